@@ -1,0 +1,36 @@
+# Compiler settings for every target.
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/bin")
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+# Kernels ask for -O3 themselves. The rest is not hot, and compiles much sooner this way.
+set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -DNDEBUG")
+
+find_program(BATON_CCACHE ccache)
+if(BATON_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  # With relative paths in its keys, the cache also serves another checkout.
+  set(CMAKE_CXX_COMPILER_LAUNCHER
+    "${CMAKE_COMMAND}" -E env "CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}" CCACHE_NOHASHDIR=1 "${BATON_CCACHE}")
+endif()
+
+# Without contraction, a result does not depend on what the compiler inlined or which vector width runs.
+add_compile_options(-ffp-contract=off -Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers)
+if(BATON_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(BATON_SANITIZER)
+  add_compile_options(-fsanitize=${BATON_SANITIZER} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${BATON_SANITIZER})
+endif()
+
+set(BATON_KERNEL_OPTIONS -fopenmp-simd -fno-math-errno -fno-trapping-math $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
+if(NOT BATON_SANITIZER)
+  list(APPEND BATON_KERNEL_OPTIONS -O3)
+endif()
+
+find_package(Threads REQUIRED)

@@ -1,0 +1,54 @@
+find_package(fmt REQUIRED)
+find_package(Eigen3 3.4 REQUIRED NO_MODULE)
+find_package(nlohmann_json REQUIRED)
+find_package(ZLIB REQUIRED)
+find_path(BATON_RANDOM123_INCLUDE Random123/philox.h REQUIRED)
+find_path(BATON_XXHASH_INCLUDE xxhash.h REQUIRED)
+
+baton_sources(sources autodiff base data formats graph layers losses memory model operators ops optim platform runtime)
+baton_sources(kernels cpu)
+list(REMOVE_ITEM kernels cpu/eigen_gemm.cpp cpu/onednn_backend.cpp)
+set_source_files_properties(${kernels} base/random.cpp base/tensor.cpp PROPERTIES COMPILE_OPTIONS "${BATON_KERNEL_OPTIONS}")
+
+baton_component(engine ${sources} ${kernels})
+target_include_directories(baton_engine SYSTEM PRIVATE "${BATON_RANDOM123_INCLUDE}" "${BATON_XXHASH_INCLUDE}")
+target_link_libraries(baton_engine
+  PUBLIC fmt::fmt Threads::Threads
+  PRIVATE ZLIB::ZLIB $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+
+function(baton_eigen_gemm isa)
+  add_library(baton_gemm_${isa} OBJECT cpu/eigen_gemm.cpp)
+  target_include_directories(baton_gemm_${isa} PRIVATE "${PROJECT_BINARY_DIR}/include/engine")
+  target_link_libraries(baton_gemm_${isa} PRIVATE Eigen3::Eigen)
+  target_compile_definitions(baton_gemm_${isa} PRIVATE
+    BATON_GEMM=eigen_gemm_${isa} Eigen=baton_eigen_${isa} EIGEN_DONT_PARALLELIZE)
+  # Always optimised, so that no standard-library function is left out of line with wide instructions in it.
+  # GCC 12 warns falsely inside its own AVX-512 headers.
+  target_compile_options(baton_gemm_${isa} PRIVATE -O2 ${ARGN} -Wno-uninitialized
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  target_sources(baton_engine PRIVATE $<TARGET_OBJECTS:baton_gemm_${isa}>)
+endfunction()
+
+baton_eigen_gemm(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  baton_eigen_gemm(avx2 -mavx2 -mfma)
+  baton_eigen_gemm(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma)
+
+  # Debian's CMake package for oneDNN demands OpenCL's headers, which a CPU build has no use for.
+  find_path(BATON_ONEDNN_INCLUDE dnnl.hpp)
+  find_library(BATON_ONEDNN_LIBRARY dnnl)
+  if(BATON_WITH_ONEDNN AND BATON_ONEDNN_INCLUDE AND BATON_ONEDNN_LIBRARY)
+    target_sources(baton_engine PRIVATE cpu/onednn_backend.cpp)
+    set_source_files_properties(cpu/onednn_backend.cpp PROPERTIES COMPILE_OPTIONS "${BATON_KERNEL_OPTIONS}")
+    target_compile_definitions(baton_engine PRIVATE BATON_WITH_ONEDNN)
+    target_include_directories(baton_engine SYSTEM PRIVATE "${BATON_ONEDNN_INCLUDE}")
+    target_link_libraries(baton_engine PRIVATE "${BATON_ONEDNN_LIBRARY}" gomp)
+  else()
+    message(STATUS "Building without the oneDNN back end")
+  endif()
+endif()
+
+install(TARGETS baton_engine EXPORT BatonTargets)
+install(DIRECTORY ./ DESTINATION include/baton/engine FILES_MATCHING PATTERN "*.h")
+install(EXPORT BatonTargets NAMESPACE Baton:: DESTINATION lib/cmake/Baton)
+install(FILES "${PROJECT_SOURCE_DIR}/cmake/BatonConfig.cmake" DESTINATION lib/cmake/Baton)

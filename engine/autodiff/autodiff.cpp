@@ -1,0 +1,99 @@
+#include "baton/engine/autodiff/autodiff.h"
+
+#include <algorithm>
+
+#include "baton/engine/graph/primitive.h"
+#include "baton/engine/ops/ops.h"
+
+namespace baton {
+namespace {
+
+class Differentiator {
+ public:
+  Differentiator(Builder& builder, const Values& inputs)
+      : builder_(builder),
+        graph_(builder.graph()),
+        wanted_(graph_.tensors.size()),
+        parts_(graph_.tensors.size()),
+        lowest_position_(graph_.tensors.size()) {
+    for (size_t id = 0; id < wanted_.size(); ++id) wanted_[id] = graph_.tensors[id].role == Role::parameter;
+    for (const Value& input : inputs) wanted_[input.id()] = input.dtype() == DType::f32;
+    for (const Node& node : graph_.nodes) {
+      wanted_[node.outputs[0]] = graph_.type(node.outputs[0]).dtype == DType::f32 &&
+                                 std::ranges::any_of(node.inputs, [&](TensorId id) { return wanted_[id]; });
+    }
+  }
+
+  Values run(const std::vector<Seed>& seeds, const Values& inputs) {
+    const size_t forward_nodes = graph_.nodes.size();
+    for (const Seed& seed : seeds) {
+      const int producer = seed.tensor.info().producer;
+      builder_.cursor() = {seed.gradient.info().lane, Pass::backward,
+                           producer < 0 ? builder_.cursor().position : graph_.nodes[producer].position};
+      contribute(seed.tensor, seed.gradient);
+    }
+    for (size_t index = forward_nodes; index-- > 0;) step_back(graph_.nodes[index]);
+
+    for (size_t id = 0; id < parts_.size(); ++id) {
+      if (graph_.tensors[id].role != Role::parameter || parts_[id].empty()) continue;
+      builder_.output(OutputKind::gradient, graph_.tensors[id].name,
+                      leaf_gradient(static_cast<TensorId>(id)));
+    }
+    Values gradients;
+    for (const Value& input : inputs) gradients.push_back(leaf_gradient(input.id()));
+    return gradients;
+  }
+
+ private:
+  void step_back(const Node& node) {
+    if (parts_[node.outputs[0]].empty()) return;
+    if (node.primitive->gradient == nullptr) {
+      throw error(Code::unsupported, "{} has no gradient", node.primitive->name);
+    }
+    builder_.cursor() = {node.lane, Pass::backward, node.position};
+    Backward call{{}, {}, total(node.outputs[0]), node.attributes};
+    for (const TensorId id : node.inputs) call.in.emplace_back(builder_, id);
+    for (const TensorId id : node.outputs) call.out.emplace_back(builder_, id);
+    const Values gradients = node.primitive->gradient(call);
+    for (size_t i = 0; i < std::min(gradients.size(), call.in.size()); ++i) {
+      if (gradients[i]) contribute(call.in[i], gradients[i]);
+    }
+  }
+
+  /// Each reader's share is reduced on the reader's side, and crosses a cut by itself.
+  void contribute(const Value& tensor, const Value& gradient) {
+    if (!wanted_[tensor.id()]) return;
+    Value part = ops::sum_to(gradient, tensor.shape());
+    if (tensor.info().lane == kOncePerStep && builder_.cursor().lane != kOncePerStep)
+      part = ops::accumulate(part);
+    const int position = builder_.cursor().position;
+    int& lowest = lowest_position_[tensor.id()];
+    lowest = parts_[tensor.id()].empty() ? position : std::min(lowest, position);
+    parts_[tensor.id()].push_back(part);
+  }
+
+  Value total(TensorId id) const {
+    Value sum;
+    for (const Value& part : parts_[id]) sum = sum ? sum + part : part;
+    return sum;
+  }
+
+  Value leaf_gradient(TensorId id) {
+    builder_.cursor() = {graph_.tensors[id].lane, Pass::backward, lowest_position_[id]};
+    return total(id);
+  }
+
+  Builder& builder_;
+  const Graph& graph_;
+  std::vector<bool> wanted_;
+  std::vector<Values> parts_;
+  std::vector<int> lowest_position_;
+};
+
+}  // namespace
+
+Values differentiate(Builder& builder, const std::vector<Seed>& seeds, const Values& inputs) {
+  return Differentiator(builder, inputs).run(seeds, inputs);
+}
+
+}  // namespace baton

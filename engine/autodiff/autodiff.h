@@ -1,0 +1,21 @@
+// Reverse-mode differentiation that appends ordinary nodes. It runs on the whole graph, before any cut, so
+// the graph alone fixes the order of every sum.
+#pragma once
+
+#include <vector>
+
+#include "baton/engine/graph/builder.h"
+
+namespace baton {
+
+/// The gradient of a tensor that comes from outside the graph: a loss's scale, or an external error.
+struct Seed {
+  Value tensor;
+  Value gradient;
+};
+
+/// Adds a `gradient` output for each parameter that the seeds reach, summed over the step's micro-batches.
+/// Returns the gradients of `inputs`, each empty if the seeds do not reach it.
+Values differentiate(Builder& builder, const std::vector<Seed>& seeds, const Values& inputs = {});
+
+}  // namespace baton

@@ -1,0 +1,119 @@
+// Dense row-major tensors. Copying a Tensor shares its memory; clone() copies the values.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "baton/engine/base/error.h"
+
+namespace baton {
+
+using std::int64_t;
+using std::size_t;
+using std::uint64_t;
+using std::uint8_t;
+
+/// Readers widen other stored types to these. A boolean is one byte, 0 or 1.
+enum class DType : uint8_t { f32, i64, u8, boolean };
+
+using Ints = std::vector<int64_t>;
+using Shape = Ints;
+
+inline constexpr size_t kMaxRank = 12;
+inline constexpr int64_t kMaxElements = int64_t{1} << 36;
+inline constexpr size_t kAlignment = 64;
+
+size_t size_of(DType dtype);
+std::string_view to_string(DType dtype);
+std::string to_string(const Ints& values);
+
+/// Throws for a negative dimension, or a rank or count past the limits, so products of dimensions never
+/// overflow.
+int64_t element_count(std::span<const int64_t> shape);
+
+/// Row-major strides, in elements.
+Ints strides_of(const Shape& shape);
+
+constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr size_t aligned(size_t bytes) { return (bytes + kAlignment - 1) / kAlignment * kAlignment; }
+
+struct TensorType {
+  DType dtype = DType::f32;
+  Shape shape;
+
+  int64_t elements() const { return element_count(shape); }
+  size_t bytes() const { return static_cast<size_t>(elements()) * size_of(dtype); }
+  bool operator==(const TensorType&) const = default;
+};
+std::string to_string(const TensorType& type);
+
+class Tensor {
+ public:
+  Tensor() = default;
+  /// Allocates aligned memory and leaves it uninitialised.
+  explicit Tensor(TensorType type);
+  /// Uses `storage`, which must hold `type.bytes()`.
+  Tensor(TensorType type, std::shared_ptr<std::byte> storage);
+
+  static Tensor zeros(TensorType type);
+  static Tensor floats(Shape shape, const std::vector<float>& values);
+  static Tensor integers(Shape shape, const Ints& values);
+  /// Wraps memory that the caller keeps alive.
+  static Tensor wrap(TensorType type, void* data);
+
+  bool defined() const { return storage_ != nullptr; }
+  const TensorType& type() const { return type_; }
+  DType dtype() const { return type_.dtype; }
+  const Shape& shape() const { return type_.shape; }
+  int64_t elements() const { return type_.elements(); }
+  std::byte* data() const { return storage_.get(); }
+  std::span<std::byte> bytes() const { return {data(), defined() ? type_.bytes() : 0}; }
+
+  template <typename T>
+  std::span<T> values() const {
+    BATON_CHECK(sizeof(T) == size_of(dtype()) && std::is_floating_point_v<T> == (dtype() == DType::f32));
+    return {reinterpret_cast<T*>(data()), static_cast<size_t>(elements())};
+  }
+
+  /// The element at a flat index, whatever the type.
+  double at(int64_t index) const;
+  Tensor clone() const;
+  Tensor cast(DType dtype) const;
+  /// These share the memory.
+  Tensor reshaped(Shape shape) const;
+  Tensor reinterpreted(TensorType type) const;
+  Tensor rows(int64_t first, int64_t count) const;
+
+ private:
+  TensorType type_;
+  std::shared_ptr<std::byte> storage_;
+};
+
+using TensorMap = std::map<std::string, Tensor, std::less<>>;
+
+/// Calls `function` with a zero of the C++ type that stores `dtype`.
+template <typename Function>
+decltype(auto) with_storage_type(DType dtype, Function&& function) {
+  if (dtype == DType::f32) return function(float{});
+  if (dtype == DType::i64) return function(int64_t{});
+  return function(uint8_t{});
+}
+
+/// Converts one element. A float that an integer cannot hold becomes 0, where C++ leaves it undefined.
+template <typename To, typename From>
+constexpr To convert_element(From value) {
+  if constexpr (std::is_floating_point_v<From> && !std::is_floating_point_v<To>) {
+    return value > -9.2e18F && value < 9.2e18F ? static_cast<To>(static_cast<int64_t>(value)) : To{};
+  } else {
+    return static_cast<To>(value);
+  }
+}
+
+}  // namespace baton

@@ -1,0 +1,59 @@
+#include "baton/engine/cpu/cpu_backend.h"
+
+#include "baton/engine/cpu/simd.h"
+#include "baton/engine/platform/system.h"
+
+namespace baton::cpu {
+namespace {
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(std::string name, int threads, GemmFunction gemm, KernelTable replacements)
+      : name_(std::move(name)), pool_(threads), gemm_(gemm), table_(std::move(replacements)) {
+    for (const auto family : {arithmetic_kernels, function_kernels, layout_kernels, reduce_kernels,
+                              matmul_kernels, conv_kernels, pool_kernels, normalization_kernels}) {
+      table_.merge(family());
+    }
+  }
+
+  std::string_view name() const override { return name_; }
+  std::string processor() const override {
+    static constexpr std::array kWidths = {"baseline", "AVX2", "AVX-512"};
+    return fmt::format("{} ({})", processor_name(), kWidths.at(static_cast<size_t>(isa())));
+  }
+  bool supports(std::string_view primitive) const override { return table_.contains(primitive); }
+  Kernel prepare(const KernelRequest& request) override {
+    return table_.at(request.primitive)(request, {&pool_, gemm_});
+  }
+  double squared_norm(std::span<const float> values) override { return cpu::squared_norm(pool_, values); }
+  void update(const UpdateRule& rule, const UpdateBuffers& buffers) override {
+    apply_update(pool_, rule, buffers);
+  }
+
+ private:
+  std::string name_;
+  ThreadPool pool_;
+  GemmFunction gemm_;
+  KernelTable table_;
+};
+
+GemmFunction widest_eigen_gemm() {
+#ifdef __x86_64__
+  if (isa() == Isa::avx512) return eigen_gemm_avx512;
+  if (isa() == Isa::avx2) return eigen_gemm_avx2;
+#endif
+  return eigen_gemm_baseline;
+}
+
+}  // namespace
+
+std::unique_ptr<Backend> make_cpu_backend(std::string name, int threads, GemmFunction gemm,
+                                          KernelTable replacements) {
+  return std::make_unique<CpuBackend>(std::move(name), threads, gemm, std::move(replacements));
+}
+
+std::unique_ptr<Backend> make_eigen_backend(int threads) {
+  return make_cpu_backend("eigen", threads, widest_eigen_gemm(), {});
+}
+
+}  // namespace baton::cpu

@@ -1,0 +1,107 @@
+// Element-wise kernels on floats: functions, activations and their gradients, dropout and accumulation.
+#include "baton/engine/base/random.h"
+#include "baton/engine/cpu/map.h"
+#include "baton/engine/ops/formulas.h"
+
+namespace baton::cpu {
+namespace {
+
+using Request = const KernelRequest&;
+
+template <auto Function>
+Kernel unary(Request request, Machine machine) {
+  return map_unary(request, machine, [](float x) { return Function(x); });
+}
+
+template <auto Function>
+Kernel binary(Request request, Machine machine) {
+  return map_binary(request, machine, [](float a, float b) { return Function(a, b); });
+}
+
+float square_root(float x) { return std::sqrt(x); }
+float relu(float x) { return x < 0 ? 0 : x; }
+float relu_gradient(float g, float y) { return y > 0 ? g : 0; }
+float tanh_gradient(float g, float y) { return g * (1 - (y * y)); }
+float sigmoid_gradient(float g, float y) { return g * (1 - y) * y; }
+float gelu_gradient(float g, float x) { return g * formula::gelu_slope(x); }
+
+Kernel clip(Request request, Machine machine) {
+  const float low = request.attributes.real("low");
+  const float high = request.attributes.real("high");
+  return map_unary(request, machine, [=](float x) {
+    const float raised = x < low ? low : x;
+    return raised > high ? high : raised;
+  });
+}
+
+Kernel clip_gradient(Request request, Machine machine) {
+  const float low = request.attributes.real("low");
+  const float high = request.attributes.real("high");
+  return map_binary(request, machine, [=](float g, float y) { return y > low && y < high ? g : 0; });
+}
+
+// An element's random word is indexed by its place in the whole batch, so the masks do not depend on the
+// micro-batches.
+Kernel dropout(Request request, Machine machine) {
+  const double probability = request.attributes.real("probability");
+  BATON_CHECK(probability >= 0 && probability <= 1);
+  const auto threshold = static_cast<std::uint32_t>(std::min(probability * 0x1p32, 0x1p32 - 1));
+  const auto scale = static_cast<float>(probability < 1 ? 1 / (1 - probability) : 0);
+  const int64_t count = request.outputs[0].elements();
+  const auto run = [=, name = request.attributes.get<std::string>("name")](const KernelCall& call) {
+    const RandomStream stream(call.moment.seed, name, call.moment.step);
+    const MicroBatch& micro_batch = call.moment.micro_batch;
+    const int64_t first =
+        micro_batch.first_sample * ceil_div(count, std::max<int64_t>(micro_batch.samples, 1));
+    for_ranges(*machine.pool, count, 1, [=, x = call.in(0), out = call.out()](int64_t begin, int64_t end) {
+      constexpr int64_t kBlock = 512;
+      std::array<std::uint32_t, kBlock> words;
+      for (int64_t at = begin; at < end; at += kBlock) {
+        const int64_t length = std::min(kBlock, end - at);
+        stream.words(first + at, std::span(words).first(length));
+        generate(out + at, length,
+                 [=, &words](int64_t i) { return x[at + i] * (words[i] >= threshold ? scale : 0); });
+      }
+    });
+  };
+  return {.run = run, .in_place = true};
+}
+
+Kernel accumulate(Request request, Machine machine) {
+  const float decay = request.attributes.real("decay");
+  const int64_t count = request.outputs[0].elements();
+  return {[=](const KernelCall& call) {
+    const bool first = call.moment.micro_batch.index_in_lane == 0;
+    for_ranges(*machine.pool, count, 1, [=, x = call.in(0), total = call.out()](int64_t begin, int64_t end) {
+      if (first) {
+        std::copy(x + begin, x + end, total + begin);
+      } else {
+        generate(total + begin, end - begin,
+                 [=](int64_t i) { return (total[begin + i] * decay) + x[begin + i]; });
+      }
+    });
+  }};
+}
+
+}  // namespace
+
+KernelTable function_kernels() {
+  return {
+      {"Sqrt", unary<square_root>},
+      {"Exp", unary<formula::exp>},
+      {"Tanh", unary<formula::tanh>},
+      {"TanhGrad", binary<tanh_gradient>},
+      {"Sigmoid", unary<formula::sigmoid>},
+      {"SigmoidGrad", binary<sigmoid_gradient>},
+      {"Relu", unary<relu>},
+      {"ReluGrad", binary<relu_gradient>},
+      {"Gelu", unary<formula::gelu>},
+      {"GeluGrad", binary<gelu_gradient>},
+      {"Clip", clip},
+      {"ClipGrad", clip_gradient},
+      {"Dropout", dropout},
+      {"Accumulate", accumulate},
+  };
+}
+
+}  // namespace baton::cpu

@@ -1,0 +1,41 @@
+// The families of CPU kernels. Each adds one factory for each of its primitives to a back end's table.
+#pragma once
+
+#include <map>
+#include <string_view>
+
+#include "baton/engine/cpu/gemm.h"
+#include "baton/engine/cpu/thread_pool.h"
+#include "baton/engine/runtime/backend.h"
+
+namespace baton::cpu {
+
+/// What a kernel computes with. It outlives the kernels.
+struct Machine {
+  ThreadPool* pool;
+  GemmFunction gemm;
+};
+
+using KernelFactory = Kernel (*)(const KernelRequest&, Machine);
+using KernelTable = std::map<std::string_view, KernelFactory>;
+
+KernelTable arithmetic_kernels();
+KernelTable function_kernels();
+KernelTable layout_kernels();
+KernelTable reduce_kernels();
+KernelTable matmul_kernels();
+KernelTable conv_kernels();
+KernelTable pool_kernels();
+KernelTable normalization_kernels();
+
+double squared_norm(ThreadPool& pool, std::span<const float> values);
+void apply_update(ThreadPool& pool, const UpdateRule& rule, const UpdateBuffers& buffers);
+
+constexpr size_t float_bytes(int64_t count) { return static_cast<size_t>(count) * sizeof(float); }
+
+/// The product of the dimensions from `begin` up to `end`.
+inline int64_t span_of(const Shape& shape, int64_t begin, int64_t end) {
+  return element_count(std::span(shape).subspan(begin, end - begin));
+}
+
+}  // namespace baton::cpu

@@ -1,0 +1,116 @@
+// Kernels that copy elements to other places.
+#include <cstring>
+
+#include "baton/engine/cpu/kernels.h"
+#include "baton/engine/cpu/tiling.h"
+#include "baton/engine/cpu/walk.h"
+
+namespace baton::cpu {
+namespace {
+
+/// Reads the input at `offset` with `strides`, and writes the output in order.
+Kernel strided_read(const KernelRequest& request, Machine machine, const Ints& strides, int64_t offset = 0) {
+  const Walk<1> walk(request.outputs[0].shape, {strides});
+  return with_storage_type(request.outputs[0].dtype, [&]<typename T>(T) -> Kernel {
+    return {[=](const KernelCall& call) {
+      for_ranges(*machine.pool, walk.elements(), 1, [&](int64_t begin, int64_t end) {
+        walk.runs(begin, end, [&](int64_t position, int64_t count, auto offsets) {
+          const T* in = call.in<T>(0) + offset + offsets[0];
+          T* out = call.out<T>() + position;
+          if (const int64_t step = walk.inner_steps()[0]; step == 1) {
+            generate(out, count, [=](int64_t i) { return in[i]; });
+          } else if (step == 0) {
+            generate(out, count, [value = *in](int64_t) { return value; });
+          } else {
+            for (int64_t i = 0; i < count; ++i) out[i] = in[i * step];
+          }
+        });
+      });
+    }};
+  });
+}
+
+Kernel reshape(const KernelRequest& request, Machine machine) {
+  return strided_read(request, machine, strides_of(request.outputs[0].shape));
+}
+
+Kernel transpose(const KernelRequest& request, Machine machine) {
+  const Ints source = strides_of(request.inputs[0].shape);
+  Ints strides;
+  for (const int64_t axis : request.attributes.ints("order")) strides.push_back(source[axis]);
+  return strided_read(request, machine, strides);
+}
+
+Kernel expand(const KernelRequest& request, Machine machine) {
+  return strided_read(request, machine, broadcast_strides(request.inputs[0].shape, request.outputs[0].shape));
+}
+
+struct SliceLayout {
+  Ints strides;
+  int64_t offset = 0;
+};
+
+SliceLayout slice_layout(const Shape& whole, const Shape& part, const Attributes& attributes) {
+  SliceLayout layout{strides_of(whole)};
+  if (element_count(part) == 0) return layout;
+  for (size_t axis = 0; axis < whole.size(); ++axis) {
+    layout.offset += attributes.ints("starts")[axis] * layout.strides[axis];
+    if (part[axis] > 1) layout.strides[axis] *= attributes.ints("steps")[axis];
+  }
+  return layout;
+}
+
+Kernel slice(const KernelRequest& request, Machine machine) {
+  const SliceLayout layout =
+      slice_layout(request.inputs[0].shape, request.outputs[0].shape, request.attributes);
+  return strided_read(request, machine, layout.strides, layout.offset);
+}
+
+Kernel unslice(const KernelRequest& request, Machine machine) {
+  const SliceLayout layout =
+      slice_layout(request.outputs[0].shape, request.inputs[0].shape, request.attributes);
+  const Walk<1> walk(request.inputs[0].shape, {layout.strides});
+  const size_t bytes = request.outputs[0].bytes();
+  return with_storage_type(request.outputs[0].dtype, [&]<typename T>(T) -> Kernel {
+    return {[=, offset = layout.offset](const KernelCall& call) {
+      std::memset(call.outputs[0], 0, bytes);
+      for_ranges(*machine.pool, walk.elements(), 1, [&](int64_t begin, int64_t end) {
+        walk.runs(begin, end, [&](int64_t position, int64_t count, auto offsets) {
+          const T* in = call.in<T>(0) + position;
+          T* out = call.out<T>() + offset + offsets[0];
+          const int64_t step = walk.inner_steps()[0];
+          for (int64_t i = 0; i < count; ++i) out[i * step] = in[i];
+        });
+      });
+    }};
+  });
+}
+
+Kernel concat(const KernelRequest& request, Machine machine) {
+  const TensorType& type = request.outputs[0];
+  if (type.elements() == 0) return {[](const KernelCall&) {}};
+  const int64_t rows = span_of(type.shape, 0, request.attributes.integer("axis"));
+  const auto row_bytes = static_cast<int64_t>(type.bytes()) / rows;
+  Ints part_bytes;
+  for (const TensorType& input : request.inputs)
+    part_bytes.push_back(static_cast<int64_t>(input.bytes()) / rows);
+  return {[=](const KernelCall& call) {
+    for_ranges(*machine.pool, rows, row_bytes / 4, [&](int64_t begin, int64_t end) {
+      std::byte* out = call.outputs[0] + (begin * row_bytes);
+      for (int64_t row = begin; row < end; ++row) {
+        for (size_t part = 0; part < part_bytes.size(); ++part) {
+          out = std::copy_n(call.inputs[part] + (row * part_bytes[part]), part_bytes[part], out);
+        }
+      }
+    });
+  }};
+}
+
+}  // namespace
+
+KernelTable layout_kernels() {
+  return {{"Reshape", reshape}, {"StopGradient", reshape}, {"Transpose", transpose}, {"Expand", expand},
+          {"Slice", slice},     {"Unslice", unslice},      {"Concat", concat}};
+}
+
+}  // namespace baton::cpu

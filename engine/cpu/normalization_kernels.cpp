@@ -1,0 +1,240 @@
+// Batch normalisation, softmax and cross-entropy.
+#include <limits>
+
+#include "baton/engine/cpu/kernels.h"
+#include "baton/engine/cpu/tiling.h"
+#include "baton/engine/ops/formulas.h"
+
+namespace baton::cpu {
+namespace {
+
+/// What both directions of batch normalisation do: one pass that sums two terms down each column, and one
+/// that writes.
+class ColumnPasses {
+ public:
+  static constexpr int64_t kVectors = 6;
+
+  ColumnPasses(const TensorType& type, Machine machine)
+      : matrix(type.elements() / type.shape.back(), type.shape.back()),
+        count(static_cast<float>(type.elements()) / static_cast<float>(matrix.columns)),
+        pool_(machine.pool),
+        stride_(padded_floats(matrix.width)),
+        sum_(*pool_, matrix.tiles(), 2 * stride_) {}
+
+  size_t scratch_bytes() const { return float_bytes((kVectors * stride_) + sum_.scratch_floats()); }
+  /// A wide vector in the scratch. sum() writes numbers 0 and 1.
+  float* vector(const KernelCall& call, int64_t index) const {
+    return call.scratch_floats() + (index * stride_);
+  }
+
+  /// `terms(element, column)` gives the pair to add up.
+  template <typename Terms>
+  void sum(const KernelCall& call, const Terms& terms) const {
+    sum_.run(vector(call, 0), vector(call, kVectors), [&](int64_t tile, int /*thread*/, float* first) {
+      vectorized([=, width = matrix.width, second = first + stride_, begin = matrix.tile_begin(tile),
+                  end = matrix.tile_end(tile)] {
+        std::fill(first, second + (second - first), 0.0F);
+        for (int64_t row = begin; row < end; ++row) {
+          BATON_SIMD
+          for (int64_t column = 0; column < width; ++column) {
+            first[column] += terms((row * width) + column, column).first;
+            second[column] += terms((row * width) + column, column).second;
+          }
+        }
+      });
+    });
+  }
+
+  template <typename Function>
+  void write(float* out, const Function& function) const {
+    for_ranges(*pool_, matrix.rows, matrix.width, [=, width = matrix.width](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        generate(out + (row * width), width,
+                 [=](int64_t column) { return function((row * width) + column, column); });
+      }
+    });
+  }
+
+  WideRows matrix;
+  float count;
+
+ private:
+  ThreadPool* pool_;
+  int64_t stride_;
+  OrderedSum sum_;
+};
+
+Kernel batch_norm(const KernelRequest& request, Machine machine) {
+  const ColumnPasses passes(request.inputs[0], machine);
+  const float epsilon = request.attributes.real("epsilon");
+  const auto run = [=](const KernelCall& call) {
+    const WideRows& matrix = passes.matrix;
+    const float* x = call.in(0);
+    float* centre = passes.vector(call, 2);
+    float* scale = passes.vector(call, 3);
+    float* shift = passes.vector(call, 4);
+    // One pass gives both moments. Measuring from a rough mean keeps the variance from cancelling.
+    constexpr int64_t kProbes = 16;
+    const int64_t rows = matrix.rows * matrix.width / matrix.columns;
+    const int64_t probes = std::min(kProbes, rows);
+    for (int64_t c = 0; c < matrix.columns; ++c) {
+      float sum = 0;
+      for (int64_t probe = 0; probe < probes; ++probe)
+        sum += x[((probe * (rows - 1) / std::max<int64_t>(probes - 1, 1)) * matrix.columns) + c];
+      matrix.spread(centre, c, sum / static_cast<float>(probes));
+    }
+    passes.sum(call, [=](int64_t i, int64_t c) {
+      return std::pair{x[i] - centre[c], (x[i] - centre[c]) * (x[i] - centre[c])};
+    });
+    for (int64_t c = 0; c < matrix.columns; ++c) {
+      const float offset = matrix.total(passes.vector(call, 0), c) / passes.count;
+      const float variance =
+          formula::max(0.0F, (matrix.total(passes.vector(call, 1), c) / passes.count) - (offset * offset));
+      call.out(1)[c] = centre[c] + offset;
+      call.out(2)[c] = variance;
+      matrix.spread(centre, c, call.out(1)[c]);
+      matrix.spread(scale, c, call.in(1)[c] / std::sqrt(variance + epsilon));
+      matrix.spread(shift, c, call.in(2)[c]);
+    }
+    passes.write(call.out(0),
+                 [=](int64_t i, int64_t c) { return ((x[i] - centre[c]) * scale[c]) + shift[c]; });
+  };
+  return {run, passes.scratch_bytes()};
+}
+
+Kernel batch_norm_gradient(const KernelRequest& request, Machine machine) {
+  const ColumnPasses passes(request.inputs[0], machine);
+  const float epsilon = request.attributes.real("epsilon");
+  const auto run = [=](const KernelCall& call) {
+    const WideRows& matrix = passes.matrix;
+    const float* g = call.in(0);
+    const float* x = call.in(1);
+    float* mean = passes.vector(call, 2);
+    float* scale = passes.vector(call, 3);
+    float* mean_gradient = passes.vector(call, 4);
+    float* slope = passes.vector(call, 5);
+    for (int64_t c = 0; c < matrix.columns; ++c) matrix.spread(mean, c, call.in(3)[c]);
+    passes.sum(call, [=](int64_t i, int64_t c) { return std::pair{g[i], g[i] * (x[i] - mean[c])}; });
+    for (int64_t c = 0; c < matrix.columns; ++c) {
+      const float inverse = 1 / std::sqrt(call.in(4)[c] + epsilon);
+      call.out(1)[c] = matrix.total(passes.vector(call, 1), c) * inverse;
+      call.out(2)[c] = matrix.total(passes.vector(call, 0), c);
+      matrix.spread(scale, c, call.in(2)[c] * inverse);
+      matrix.spread(mean_gradient, c, call.out(2)[c] / passes.count);
+      matrix.spread(slope, c, call.out(1)[c] * inverse / passes.count);
+    }
+    passes.write(call.out(0), [=](int64_t i, int64_t c) {
+      return (g[i] - mean_gradient[c] - ((x[i] - mean[c]) * slope[c])) * scale[c];
+    });
+  };
+  return {.run = run, .scratch_bytes = passes.scratch_bytes(), .in_place = true};
+}
+
+/// A kernel that calls `function(call, row, width)`, vectorised, for each row of its first input.
+template <typename Function>
+Kernel rowwise(const KernelRequest& request, Machine machine, Function function) {
+  const int64_t width = request.inputs[0].shape.back();
+  const int64_t rows = width == 0 ? 0 : request.inputs[0].elements() / width;
+  return {[=](const KernelCall& call) {
+    for_ranges(*machine.pool, rows, width, [=, &call](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) function(call, row, width);
+    });
+  }};
+}
+
+float row_max(const float* x, int64_t width) {
+  return fold_lanes(
+      width, -std::numeric_limits<float>::infinity(), [=](int64_t i) { return x[i]; },
+      [](float a, float b) { return b > a ? b : a; });
+}
+
+float log_sum_exp(const float* x, int64_t width, float highest) {
+  return std::log(sum_lanes(width, [=](int64_t i) { return formula::exp(x[i] - highest); }));
+}
+
+void softmax_row(const float* x, float* out, int64_t width) {
+  generate(out, width, [=, highest = row_max(x, width)](int64_t i) { return formula::exp(x[i] - highest); });
+  const float inverse = 1 / sum_lanes(width, [=](int64_t i) { return out[i]; });
+  generate(out, width, [=](int64_t i) { return out[i] * inverse; });
+}
+
+Kernel softmax(const KernelRequest& request, Machine machine) {
+  return rowwise(request, machine, [](const KernelCall& call, int64_t row, int64_t width) {
+    softmax_row(call.in(0) + (row * width), call.out() + (row * width), width);
+  });
+}
+
+Kernel softmax_gradient(const KernelRequest& request, Machine machine) {
+  return rowwise(request, machine, [](const KernelCall& call, int64_t row, int64_t width) {
+    const float* g = call.in(0) + (row * width);
+    const float* y = call.in(1) + (row * width);
+    const float dot = sum_lanes(width, [=](int64_t i) { return g[i] * y[i]; });
+    generate(call.out() + (row * width), width, [=](int64_t i) { return y[i] * (g[i] - dot); });
+  });
+}
+
+Kernel log_softmax(const KernelRequest& request, Machine machine) {
+  return rowwise(request, machine, [](const KernelCall& call, int64_t row, int64_t width) {
+    const float* x = call.in(0) + (row * width);
+    const float highest = row_max(x, width);
+    const float log_sum = log_sum_exp(x, width, highest);
+    generate(call.out() + (row * width), width, [=](int64_t i) { return x[i] - highest - log_sum; });
+  });
+}
+
+[[gnu::noinline]] void check_label(int64_t label, int64_t classes) {
+  if (label < 0 || label >= classes)
+    throw error(Code::data, "label {} is outside the {} classes", label, classes);
+}
+
+Kernel cross_entropy(const KernelRequest& request, Machine machine) {
+  const int64_t ignore = request.attributes.integer("ignore");
+  const float smoothing = request.attributes.real("smoothing");
+  return rowwise(request, machine, [=](const KernelCall& call, int64_t row, int64_t width) {
+    const int64_t label = call.in<int64_t>(1)[row];
+    float& loss = call.out()[row] = 0;
+    if (label == ignore) return;
+    check_label(label, width);
+    const float* x = call.in(0) + (row * width);
+    const float highest = row_max(x, width);
+    const float log_sum = log_sum_exp(x, width, highest);
+    loss = log_sum - (x[label] - highest);
+    if (smoothing == 0) return;
+    const float mean =
+        sum_lanes(width, [=](int64_t i) { return x[i] - highest; }) / static_cast<float>(width);
+    loss = ((1 - smoothing) * loss) + (smoothing * (log_sum - mean));
+  });
+}
+
+Kernel cross_entropy_gradient(const KernelRequest& request, Machine machine) {
+  const int64_t ignore = request.attributes.integer("ignore");
+  const float smoothing = request.attributes.real("smoothing");
+  Kernel kernel = rowwise(request, machine, [=](const KernelCall& call, int64_t row, int64_t width) {
+    const int64_t label = call.in<int64_t>(1)[row];
+    float* out = call.out() + (row * width);
+    if (label == ignore) return static_cast<void>(std::fill_n(out, width, 0.0F));
+    check_label(label, width);
+    softmax_row(call.in(0) + (row * width), out, width);
+    out[label] -= 1 - smoothing;
+    const float floor = smoothing / static_cast<float>(width);
+    generate(out, width, [=, g = call.in(2)[row]](int64_t i) { return (out[i] - floor) * g; });
+  });
+  kernel.in_place = true;
+  return kernel;
+}
+
+}  // namespace
+
+KernelTable normalization_kernels() {
+  return {
+      {"BatchNorm", batch_norm},
+      {"BatchNormGrad", batch_norm_gradient},
+      {"Softmax", softmax},
+      {"SoftmaxGrad", softmax_gradient},
+      {"LogSoftmax", log_softmax},
+      {"CrossEntropy", cross_entropy},
+      {"CrossEntropyGrad", cross_entropy_gradient},
+  };
+}
+
+}  // namespace baton::cpu

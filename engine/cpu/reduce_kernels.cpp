@@ -1,0 +1,98 @@
+// Reductions of the middle axis of a tensor seen as [outer, length, inner].
+#include <functional>
+
+#include "baton/engine/cpu/kernels.h"
+#include "baton/engine/cpu/tiling.h"
+
+namespace baton::cpu {
+namespace {
+
+struct Extent {
+  explicit Extent(const KernelRequest& request) {
+    const Shape& shape = request.inputs[0].shape;
+    const int64_t begin = request.attributes.integer("begin");
+    const int64_t end = request.attributes.integer("end");
+    outer = span_of(shape, 0, begin);
+    length = span_of(shape, begin, end);
+    inner = span_of(shape, end, std::ssize(shape));
+  }
+
+  int64_t outer;
+  int64_t length;
+  int64_t inner;
+};
+
+template <typename T, typename Combine>
+Kernel reduce(const Extent& extent, Machine machine, T identity, Combine combine) {
+  return {[=](const KernelCall& call) {
+    for_ranges(*machine.pool, extent.outer, extent.length * extent.inner, [&](int64_t begin, int64_t end) {
+      for (int64_t item = begin; item < end; ++item) {
+        const T* in = call.in<T>(0) + (item * extent.length * extent.inner);
+        T* out = call.out<T>() + (item * extent.inner);
+        if (extent.inner == 1) {
+          *out = fold_lanes(
+              extent.length, identity, [=](int64_t i) { return in[i]; }, combine);
+          continue;
+        }
+        std::fill_n(out, extent.inner, identity);
+        for (int64_t row = 0; row < extent.length; ++row, in += extent.inner) {
+          generate(out, extent.inner, [=](int64_t i) { return combine(out[i], in[i]); });
+        }
+      }
+    });
+  }};
+}
+
+/// The sum of a tall matrix's rows, as in a bias gradient. Summing by tiles uses all threads and loses less
+/// precision.
+Kernel column_sums(const Extent& extent, Machine machine) {
+  const WideRows matrix(extent.length, extent.inner);
+  const OrderedSum sum(*machine.pool, matrix.tiles(), matrix.width);
+  const auto run = [=](const KernelCall& call) {
+    float* wide = call.scratch_floats();
+    sum.run(wide, wide + padded_floats(matrix.width), [&](int64_t tile, int /*thread*/, float* part) {
+      vectorized([=, in = call.in(0)] {
+        std::fill_n(part, matrix.width, 0.0F);
+        for (int64_t row = matrix.tile_begin(tile), end = matrix.tile_end(tile); row < end; ++row) {
+          add_to(part, matrix.width, [=](int64_t i) { return in[(row * matrix.width) + i]; });
+        }
+      });
+    });
+    for (int64_t column = 0; column < matrix.columns; ++column)
+      call.out()[column] = matrix.total(wide, column);
+  };
+  return {run, float_bytes(padded_floats(matrix.width) + sum.scratch_floats())};
+}
+
+Kernel reduce_sum(const KernelRequest& request, Machine machine) {
+  const Extent extent(request);
+  if (request.inputs[0].dtype != DType::f32) return reduce<uint64_t>(extent, machine, 0, std::plus{});
+  return extent.outer == 1 ? column_sums(extent, machine) : reduce(extent, machine, 0.0F, std::plus{});
+}
+
+Kernel arg_max(const KernelRequest& request, Machine machine) {
+  const Extent extent(request);
+  const bool last = request.attributes.flag("last");
+  return with_storage_type(request.inputs[0].dtype, [&]<typename T>(T) -> Kernel {
+    return {[=](const KernelCall& call) {
+      for_ranges(*machine.pool, extent.outer * extent.inner, extent.length, [&](int64_t begin, int64_t end) {
+        for (int64_t at = begin; at < end; ++at) {
+          const T* in =
+              call.in<T>(0) + (at / extent.inner * extent.length * extent.inner) + (at % extent.inner);
+          int64_t best = 0;
+          for (int64_t i = 1; i < extent.length; ++i) {
+            const T value = in[i * extent.inner];
+            if (value > in[best * extent.inner] || (last && value == in[best * extent.inner])) best = i;
+          }
+          call.out<int64_t>()[at] = best;
+        }
+      });
+    }};
+  });
+}
+
+}  // namespace
+
+KernelTable reduce_kernels() { return {{"ReduceSum", reduce_sum}, {"ArgMax", arg_max}}; }
+
+}  // namespace baton::cpu

@@ -1,0 +1,97 @@
+#include "baton/engine/cpu/thread_pool.h"
+
+#include <utility>
+
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+namespace baton::cpu {
+namespace {
+
+/// Denormals are slow on many processors. The setting is per thread, and all threads must agree on it.
+class FlushDenormals {
+ public:
+  FlushDenormals() : saved_(read()) { write(saved_ | kFlushBits); }
+  ~FlushDenormals() { write(saved_); }
+  FlushDenormals(const FlushDenormals&) = delete;
+  FlushDenormals& operator=(const FlushDenormals&) = delete;
+
+ private:
+#ifdef __x86_64__
+  static constexpr std::uint64_t kFlushBits = 0x8040;
+  static std::uint64_t read() { return _mm_getcsr(); }
+  static void write(std::uint64_t bits) { _mm_setcsr(static_cast<unsigned>(bits)); }
+#elif defined(__aarch64__)
+  static constexpr std::uint64_t kFlushBits = 1U << 24U;
+  static std::uint64_t read() {
+    std::uint64_t bits = 0;
+    asm volatile("mrs %0, fpcr" : "=r"(bits));
+    return bits;
+  }
+  static void write(std::uint64_t bits) { asm volatile("msr fpcr, %0" : : "r"(bits)); }
+#else
+  static constexpr std::uint64_t kFlushBits = 0;
+  static std::uint64_t read() { return 0; }
+  static void write(std::uint64_t) {}
+#endif
+  std::uint64_t saved_;
+};
+
+/// The next kernel is usually microseconds away, so look for a while before sleeping. Yielding between looks
+/// leaves the core to other agents on the same machine.
+int wait_for_change(const std::atomic<int>& value, int old) {
+  constexpr int kLooks = 200;
+  for (int look = 0; look < kLooks && value.load() == old; ++look) std::this_thread::yield();
+  value.wait(old);
+  return value.load();
+}
+
+}  // namespace
+
+ThreadPool::ThreadPool(int threads) {
+  for (int thread = 1; thread < threads; ++thread) helpers_.emplace_back([this, thread] { serve(thread); });
+}
+
+ThreadPool::~ThreadPool() {
+  stopping_ = true;
+  ++round_;
+  round_.notify_all();
+  for (std::thread& helper : helpers_) helper.join();
+}
+
+void ThreadPool::run(std::int64_t tiles, const void* context, Trampoline trampoline) {
+  tiles_ = tiles;
+  context_ = context;
+  trampoline_ = trampoline;
+  next_tile_ = 0;
+  if (tiles > 1 && !helpers_.empty()) {
+    busy_helpers_ = static_cast<int>(helpers_.size());
+    ++round_;
+    round_.notify_all();
+  }
+  take_tiles(0);
+  for (int busy = busy_helpers_; busy != 0;) busy = wait_for_change(busy_helpers_, busy);
+  if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+}
+
+void ThreadPool::take_tiles(int thread) {
+  const FlushDenormals flush;
+  try {
+    for (std::int64_t tile = next_tile_++; tile < tiles_; tile = next_tile_++)
+      trampoline_(context_, tile, thread);
+  } catch (...) {
+    const std::scoped_lock lock(failure_mutex_);
+    failure_ = std::current_exception();
+  }
+}
+
+void ThreadPool::serve(int thread) {
+  for (int round = wait_for_change(round_, 0); !stopping_; round = wait_for_change(round_, round)) {
+    take_tiles(thread);
+    --busy_helpers_;
+    busy_helpers_.notify_one();
+  }
+}
+
+}  // namespace baton::cpu

@@ -1,0 +1,52 @@
+// The threads that a back end computes on. Work comes as numbered tiles. Which thread takes a tile must not
+// affect the result, so kernels choose their tiles from shapes alone.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <exception>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace baton::cpu {
+
+class ThreadPool {
+ public:
+  /// The calling thread is one of the `threads`.
+  explicit ThreadPool(int threads);
+  ~ThreadPool();
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+
+  int threads() const { return static_cast<int>(helpers_.size()) + 1; }
+
+  /// Calls `function(tile, thread)` for each tile, with denormal numbers flushed to zero, and waits for all.
+  /// Rethrows a tile's exception. Allocates nothing.
+  template <typename Function>
+  void for_each(std::int64_t tiles, const Function& function) {
+    run(tiles, &function, [](const void* context, std::int64_t tile, int thread) {
+      (*static_cast<const Function*>(context))(tile, thread);
+    });
+  }
+
+ private:
+  using Trampoline = void (*)(const void*, std::int64_t, int);
+
+  void run(std::int64_t tiles, const void* context, Trampoline trampoline);
+  void take_tiles(int thread);
+  void serve(int thread);
+
+  std::int64_t tiles_ = 0;
+  const void* context_ = nullptr;
+  Trampoline trampoline_ = nullptr;
+  bool stopping_ = false;
+  std::atomic<std::int64_t> next_tile_ = 0;
+  std::atomic<int> round_ = 0;
+  std::atomic<int> busy_helpers_ = 0;
+  std::mutex failure_mutex_;
+  std::exception_ptr failure_;
+  std::vector<std::thread> helpers_;
+};
+
+}  // namespace baton::cpu

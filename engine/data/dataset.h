@@ -1,0 +1,42 @@
+// Samples held in memory as named fields, each an array with one row for each sample.
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "baton/engine/base/tensor.h"
+
+namespace baton {
+
+class Setting;
+
+struct Field {
+  std::string name;
+  /// As stored. Pictures stay bytes until the graph turns them into floats in 0..1.
+  Tensor values;
+  bool pictures = false;
+  std::filesystem::path file;
+  SourceLocation where;
+
+  /// The stored type of `samples` rows.
+  TensorType batch_type(int64_t samples) const;
+  Tensor gather(std::span<const int64_t> rows) const;
+};
+
+struct Dataset {
+  std::vector<Field> fields;
+
+  int64_t samples() const { return fields.empty() ? 0 : fields[0].values.shape()[0]; }
+  /// Null if there is none.
+  const Field* find(std::string_view name) const;
+};
+
+/// Reads a source such as `data.train`. Relative paths start at `root`.
+Dataset read_dataset(Setting& source, const std::filesystem::path& root, std::vector<Warning>& warnings);
+
+/// Throws unless `other` has each field of `reference`, with samples of the same type.
+void check_same_fields(const Dataset& reference, const Dataset& other, const Setting& other_source);
+
+}  // namespace baton

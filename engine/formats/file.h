@@ -1,0 +1,47 @@
+// Reading and writing whole files, with errors that name the file.
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "baton/engine/base/tensor.h"
+
+namespace baton {
+
+/// A regular file, open for reading at any offset.
+class InputFile {
+ public:
+  explicit InputFile(std::filesystem::path path);
+  ~InputFile();
+  InputFile(const InputFile&) = delete;
+  InputFile& operator=(const InputFile&) = delete;
+
+  const std::filesystem::path& path() const { return path_; }
+  int descriptor() const { return descriptor_; }
+  uint64_t size() const { return size_; }
+  /// Fills `out`, or throws.
+  void read(uint64_t offset, std::span<std::byte> out) const;
+
+ private:
+  std::filesystem::path path_;
+  int descriptor_;
+  uint64_t size_ = 0;
+};
+
+/// Refuses a file of more than `limit_bytes` before reading it.
+std::string read_text_file(const std::filesystem::path& path, uint64_t limit_bytes);
+
+enum class Readers : uint8_t { anyone, owner };
+
+/// Writes the pieces under a temporary name, syncs and renames. A reader sees the old file or the whole new
+/// one.
+void write_file(const std::filesystem::path& path, const std::vector<std::span<const std::byte>>& pieces,
+                Readers readers = Readers::anyone);
+void write_text_file(const std::filesystem::path& path, std::string_view text,
+                     Readers readers = Readers::anyone);
+
+void make_folder(const std::filesystem::path& path);
+
+}  // namespace baton

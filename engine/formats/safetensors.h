@@ -1,0 +1,23 @@
+// The safetensors format: named tensors behind a JSON header.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "baton/engine/base/tensor.h"
+
+namespace baton {
+
+struct Safetensors {
+  TensorMap tensors;
+  std::map<std::string, std::string> metadata;
+};
+
+/// Half and double precision become float32. Refuses a file whose tensors do not tile its data exactly.
+Safetensors read_safetensors(const std::filesystem::path& path);
+
+/// Atomic. The same tensors always give the same bytes.
+void write_safetensors(const std::filesystem::path& path, const Safetensors& content);
+
+}  // namespace baton

@@ -1,0 +1,108 @@
+#include "baton/engine/graph/builder.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "baton/engine/cpu/evaluate.h"
+#include "baton/engine/graph/primitive.h"
+#include "baton/engine/ops/ops.h"
+
+namespace baton {
+namespace {
+
+// Larger constant expressions run once a step instead, so that they do not swell the plan.
+constexpr int64_t kMaxFoldedElements = 1 << 16;
+
+}  // namespace
+
+Builder& Value::builder() const {
+  if (builder_ == nullptr) throw error(Code::value, "a required input is missing");
+  return *builder_;
+}
+
+const TensorInfo& Value::info() const { return builder().graph().tensors[id_]; }
+
+int64_t Value::axis(int64_t axis) const {
+  if (axis < -rank() || axis >= rank())
+    throw error(Code::shape, "shape {} has no axis {}", to_string(shape()), axis);
+  return axis < 0 ? axis + rank() : axis;
+}
+
+const Node* Value::made_by(std::string_view primitive) const {
+  if (info().producer < 0) return nullptr;
+  const Node& node = builder_->graph().nodes[info().producer];
+  return node.primitive->name == primitive ? &node : nullptr;
+}
+
+Builder::Builder(std::vector<Lane> lanes) { graph_.lanes = std::move(lanes); }
+
+Value Builder::input(std::string name, TensorType type) {
+  return {*this,
+          graph_.add_tensor({std::move(name), std::move(type), Role::input, cursor_.lane, cursor_.pass})};
+}
+
+Value Builder::constant(Tensor value) {
+  TensorType type = value.type();
+  return {*this,
+          graph_.add_tensor({.type = std::move(type), .role = Role::constant, .value = std::move(value)})};
+}
+
+Value Builder::state(const std::string& name, const TensorType& type, Role role) {
+  if (!state_.contains(name)) state_[name] = graph_.add_tensor({name, type, role});
+  return {*this, state_[name]};
+}
+
+Values Builder::add(std::string_view primitive, const Values& inputs, Attributes attributes) {
+  Node node{&find_primitive(primitive), std::move(attributes)};
+  node.position = cursor_.position;
+  // These two must run for each micro-batch even on an input that is the same for all.
+  bool in_lane = primitive == "Dropout" || primitive == "Accumulate";
+  bool constant = !in_lane;
+  for (const Value& input : inputs) {
+    const TensorInfo& tensor = input.info();
+    node.inputs.push_back(input.id());
+    node.pass = std::max(node.pass, tensor.ready);
+    in_lane = in_lane || tensor.lane != kOncePerStep;
+    constant = constant && tensor.role == Role::constant;
+  }
+  if (in_lane) {
+    node.lane = cursor_.lane;
+    node.pass = cursor_.pass;
+  }
+  Values outputs = constant ? fold(node) : Values{};
+  if (!outputs.empty()) return outputs;
+  for (const TensorId id : graph_.add_node(std::move(node)).outputs) outputs.emplace_back(*this, id);
+  return outputs;
+}
+
+Values Builder::fold(const Node& node) {
+  const auto types = node.primitive->infer({graph_.types(node.inputs), node.attributes});
+  if (types[0].elements() > kMaxFoldedElements) return {};
+  std::vector<Tensor> inputs;
+  inputs.reserve(node.inputs.size());
+  for (const TensorId id : node.inputs) inputs.push_back(graph_.tensors[id].value);
+  Values outputs;
+  for (Tensor& tensor : evaluate(*node.primitive, node.attributes, inputs)) {
+    outputs.push_back(constant(std::move(tensor)));
+  }
+  return outputs;
+}
+
+void Builder::track(const Value& statistic, const Value& observed, float rate) {
+  BATON_CHECK(statistic.info().role == Role::statistic);
+  Value& next = next_statistics_.try_emplace(statistic.info().name, statistic).first->second;
+  const auto kept = static_cast<float>(std::pow(1.0 - rate, graph_.repeats(cursor_.lane)));
+  next = next * kept + ops::accumulate(observed, 1 - rate) * rate;
+}
+
+void Builder::output(OutputKind kind, std::string name, const Value& value) {
+  graph_.outputs.push_back({kind, std::move(name), value.id()});
+}
+
+Graph Builder::finish() {
+  for (const auto& [name, value] : std::exchange(next_statistics_, {}))
+    output(OutputKind::statistic, name, value);
+  return prune(graph_);
+}
+
+}  // namespace baton

@@ -1,0 +1,22 @@
+// One mapping that holds all of a stage's planned tensors. Pages count towards memory use once they are
+// touched.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+namespace baton {
+
+class Arena {
+ public:
+  /// Grows to at least `bytes`. Growing loses the contents and moves the memory.
+  void reserve(std::size_t bytes);
+  std::byte* data() const { return memory_.get(); }
+  std::size_t bytes() const { return bytes_; }
+
+ private:
+  std::shared_ptr<std::byte> memory_;
+  std::size_t bytes_ = 0;
+};
+
+}  // namespace baton

@@ -1,0 +1,35 @@
+// Turns a model's operations into primitives, for one micro-batch size and one mode.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "baton/engine/graph/builder.h"
+#include "baton/engine/model/model.h"
+
+namespace baton {
+
+enum class Mode : uint8_t { training, evaluation };
+
+class Lowering {
+ public:
+  /// Nodes go to the builder's current lane. The model may still grow at its end.
+  Lowering(Builder& builder, const Model& model, Mode mode) : builder_(builder), model_(model), mode_(mode) {}
+
+  void bind(const std::string& name, const Value& value) { values_[name] = value; }
+  /// Lowers the operations that are not lowered yet. An error names the operation and its place.
+  void run();
+  /// An input, a weight, or an output of a lowered operation.
+  Value value(const std::string& name);
+
+ private:
+  void lower(const Operation& operation);
+
+  Builder& builder_;
+  const Model& model_;
+  Mode mode_;
+  size_t next_ = 0;
+  std::map<std::string, Value> values_;
+};
+
+}  // namespace baton

@@ -1,0 +1,21 @@
+// The families of primitives. They are listed by hand because self-registration vanishes from static
+// libraries.
+#pragma once
+
+#include <vector>
+
+#include "baton/engine/graph/primitive.h"
+
+namespace baton {
+
+using Types = std::vector<TensorType>;
+
+std::vector<Primitive> elementwise_primitives();
+std::vector<Primitive> layout_primitives();
+std::vector<Primitive> reduce_primitives();
+std::vector<Primitive> matmul_primitives();
+std::vector<Primitive> conv_primitives();
+std::vector<Primitive> pool_primitives();
+std::vector<Primitive> normalization_primitives();
+
+}  // namespace baton

@@ -1,0 +1,53 @@
+#include "baton/engine/optim/optimizer.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "baton/engine/base/setting.h"
+
+namespace baton {
+
+Names Optimizer::slots() const {
+  if (kind != Kind::sgd) return {"exp_avg", "exp_avg_sq"};
+  return momentum == 0 ? Names{} : Names{"momentum"};
+}
+
+Optimizer read_optimizer(Setting& setting) {
+  Optimizer optimizer;
+  const std::string type = setting.type({"sgd", "adam", "adamw"});
+  if (type == "sgd") {
+    setting.allow({"type", "lr", "weight_decay", "momentum", "dampening", "nesterov"});
+    optimizer.momentum = setting.get("momentum", 0).number(kBelowOne);
+    optimizer.dampening = setting.get("dampening", 0).number(kFraction);
+    optimizer.nesterov = setting.get("nesterov", false).boolean();
+    if (optimizer.nesterov && (optimizer.momentum == 0 || optimizer.dampening != 0)) {
+      throw setting.at("nesterov")
+          .fault(Code::value, "nesterov needs a momentum and no dampening, but they are {} and {}",
+                 optimizer.momentum, optimizer.dampening);
+    }
+  } else {
+    setting.allow({"type", "lr", "weight_decay", "betas", "eps"});
+    optimizer.kind = type == "adam" ? Optimizer::Kind::adam : Optimizer::Kind::adamw;
+    Setting& betas = setting.get("betas", Setting::list({optimizer.beta1, optimizer.beta2}));
+    if (betas.items().size() != 2)
+      throw betas.fault(Code::value, "'betas' must be two numbers, such as [0.9, 0.999]");
+    optimizer.beta1 = betas.items().front().number(kBelowOne);
+    optimizer.beta2 = betas.items().back().number(kBelowOne);
+    optimizer.epsilon = setting.get("eps", optimizer.epsilon).number(kPositive);
+  }
+  optimizer.rate = setting.get("lr", optimizer.rate).number(kNonNegative);
+  optimizer.weight_decay = setting.get("weight_decay", type == "adamw" ? 0.01 : 0.0).number(kNonNegative);
+  return optimizer;
+}
+
+double total_norm(const SquaredNorms& norms) {
+  double sum = 0;
+  for (const auto& entry : norms) sum += entry.second;
+  return std::sqrt(sum);
+}
+
+float clip_scale(double total_norm, double clip_norm) {
+  return clip_norm == 0 ? 1 : static_cast<float>(std::min(1.0, clip_norm / (total_norm + 1e-6)));
+}
+
+}  // namespace baton

@@ -1,0 +1,57 @@
+// Optimizers and gradient clipping, with PyTorch's arithmetic.
+#pragma once
+
+#include <array>
+#include <map>
+#include <span>
+#include <string>
+
+#include "baton/engine/base/spelling.h"
+#include "baton/engine/base/tensor.h"
+
+namespace baton {
+
+class Setting;
+
+struct Optimizer {
+  enum class Kind : uint8_t { sgd, adam, adamw };
+
+  Kind kind = Kind::sgd;
+  double rate = 1e-3;
+  double weight_decay = 0;
+  double momentum = 0;
+  double dampening = 0;
+  bool nesterov = false;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+
+  /// The tensors that it keeps for each parameter. They are stored as "PARAMETER/SLOT".
+  Names slots() const;
+};
+
+Optimizer read_optimizer(Setting& setting);
+
+/// One update of one parameter.
+struct UpdateRule {
+  Optimizer optimizer;
+  double rate = 0;
+  float gradient_scale = 1;
+  int64_t count = 1;  ///< of this parameter's updates, this one included
+};
+
+struct UpdateBuffers {
+  std::span<float> weights;
+  std::span<const float> gradient;
+  std::array<std::span<float>, 2> slots;
+};
+
+/// By parameter name. The map's order makes their sum the same for every placement.
+using SquaredNorms = std::map<std::string, double>;
+
+double total_norm(const SquaredNorms& norms);
+
+/// What every gradient is multiplied by. A `clip_norm` of 0 means no clipping.
+float clip_scale(double total_norm, double clip_norm);
+
+}  // namespace baton

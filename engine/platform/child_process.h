@@ -1,0 +1,32 @@
+// A program that this process started and that cannot outlive it.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace baton {
+
+class ChildProcess {
+ public:
+  /// Runs `arguments[0]` in a process group of its own, so that Ctrl-C reaches only the parent, with both
+  /// output streams appended to `log`. The child is killed when the calling thread ends.
+  ChildProcess(const std::vector<std::string>& arguments, const std::filesystem::path& log);
+  /// Kills the child if it still runs, and reaps it.
+  ~ChildProcess();
+  ChildProcess(const ChildProcess&) = delete;
+  ChildProcess& operator=(const ChildProcess&) = delete;
+
+  int pid() const { return pid_; }
+  /// Once the child has ended: its exit status, or minus the signal that killed it.
+  std::optional<int> poll();
+  /// The same, after waiting for up to `timeout_ms`.
+  std::optional<int> wait(double timeout_ms);
+
+ private:
+  int pid_ = -1;
+  std::optional<int> status_;
+};
+
+}  // namespace baton

@@ -1,0 +1,48 @@
+#include "baton/engine/platform/doorbell.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+
+#include "baton/engine/base/error.h"
+#include "baton/engine/platform/system.h"
+
+namespace baton {
+
+Doorbell::Doorbell() {
+  if (pipe2(pipe_.data(), O_CLOEXEC | O_NONBLOCK) != 0)
+    throw error(Code::limit, "cannot make a pipe: {}", errno_text());
+}
+
+Doorbell::~Doorbell() {
+  for (const int end : pipe_) close(end);
+}
+
+void Doorbell::ring() const {
+  const int saved = errno;
+  const char byte = 0;
+  // A full pipe already rings.
+  [[maybe_unused]] const auto written = write(pipe_[1], &byte, 1);
+  errno = saved;
+}
+
+bool Doorbell::answer() const {
+  std::array<char, 256> bytes{};
+  return read(pipe_[0], bytes.data(), bytes.size()) > 0;
+}
+
+const Doorbell& stop_signals() {
+  static const Doorbell bell;
+  struct sigaction action {};
+  action.sa_flags = SA_RESTART;
+  action.sa_handler = [](int) { bell.ring(); };
+  sigaction(SIGINT, &action, nullptr);
+  sigaction(SIGTERM, &action, nullptr);
+  action.sa_handler = SIG_IGN;
+  sigaction(SIGPIPE, &action, nullptr);
+  return bell;
+}
+
+}  // namespace baton

@@ -1,0 +1,29 @@
+// Wakes a thread that sleeps in poll(), from another thread or from a signal handler.
+#pragma once
+
+#include <array>
+
+namespace baton {
+
+class Doorbell {
+ public:
+  Doorbell();
+  ~Doorbell();
+  Doorbell(const Doorbell&) = delete;
+  Doorbell& operator=(const Doorbell&) = delete;
+
+  /// Readable after ring(), until answer().
+  int descriptor() const { return pipe_[0]; }
+  void ring() const;
+  /// Whether it rang since the last call.
+  bool answer() const;
+
+ private:
+  std::array<int, 2> pipe_{};
+};
+
+/// Rings when the process gets SIGINT or SIGTERM, which then no longer end it. SIGPIPE is ignored from then
+/// on.
+const Doorbell& stop_signals();
+
+}  // namespace baton

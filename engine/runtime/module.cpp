@@ -1,0 +1,121 @@
+#include "baton/engine/runtime/module.h"
+
+#include "baton/engine/autodiff/autodiff.h"
+
+namespace baton {
+namespace {
+
+constexpr std::string_view kStepName = "/step";
+constexpr std::string_view kErrorSuffix = "/error";
+
+TensorMap cloned(TensorMap tensors) {
+  for (auto& entry : tensors) entry.second = entry.second.clone();
+  return tensors;
+}
+
+}  // namespace
+
+Module::Module(Model model, const ModuleOptions& options)
+    : model_(std::move(model)),
+      input_gradients_(options.input_gradients),
+      backend_(make_backend(options.backend, options.threads)),
+      stage_(*backend_, {options.seed, options.optimizer}) {
+  for (auto& [name, weight] : model_.weights) {
+    if (weight.role == Role::parameter || weight.role == Role::statistic) weight.value = weight.value.clone();
+    if (is_state(weight.role)) stage_.restore(name, weight.value);
+  }
+}
+
+Graph Module::build(const TensorMap& inputs, Mode mode) const {
+  Builder builder;
+  Lowering lowering(builder, model_, mode);
+  Values sources;
+  for (const std::string& name : model_.inputs) {
+    lowering.bind(name, sources.emplace_back(builder.input(name, inputs.at(name).type())));
+  }
+  lowering.run();
+  std::vector<Seed> seeds;
+  builder.cursor().pass = Pass::backward;
+  for (const std::string& name : model_.outputs) {
+    const Value output = lowering.value(name);
+    builder.output(OutputKind::result, name, output);
+    if (mode == Mode::evaluation || output.dtype() != DType::f32) continue;
+    seeds.push_back({output, builder.input(name + std::string(kErrorSuffix), output.type())});
+  }
+  const Values gradients = differentiate(builder, seeds, input_gradients_ ? sources : Values{});
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    if (gradients[i]) builder.output(OutputKind::result, model_.inputs[i], gradients[i]);
+  }
+  return builder.finish();
+}
+
+TensorMap Module::run(Pass pass, const TensorMap& inputs) {
+  TaskCall call{last_.graph, last_.step, pass, pass == Pass::forward || pass == Pass::backward ? 0 : -1};
+  last_.pass = Pass::prepare;
+  TensorMap results;
+  for (const Produced& produced : stage_.run(call, inputs))
+    results[produced.output.name] = produced.value.clone();
+  last_ = call;
+  return results;
+}
+
+void Module::require(Pass done, std::string_view call) const {
+  if (last_.pass == done) return;
+  throw error(Code::usage, "{}() must follow {}", call,
+              done == Pass::forward ? "forward() in training mode" : "backward()");
+}
+
+TensorMap Module::forward(const TensorMap& inputs, Mode mode) {
+  std::string key = mode == Mode::training ? "training" : "evaluation";
+  for (const std::string& name : model_.inputs) {
+    if (!inputs.contains(name))
+      throw error(Code::data, "input '{}' is missing", name).hint(suggest(name, keys_of(inputs)));
+    key += to_string(inputs.at(name).type());
+  }
+  if (!graphs_.contains(key)) graphs_[key] = stage_.add_graph(build(inputs, mode));
+  last_.graph = graphs_[key];
+  inputs_ = inputs;
+  TensorMap outputs = run(Pass::prepare, inputs);
+  outputs.merge(run(Pass::forward, inputs));
+  if (mode == Mode::evaluation) last_.pass = Pass::prepare;
+  return outputs;
+}
+
+TensorMap Module::backward(const TensorMap& external_errors) {
+  require(Pass::forward, "backward");
+  for (const auto& [name, value] : external_errors) inputs_[name + std::string(kErrorSuffix)] = value;
+  TensorMap gradients = run(Pass::backward, std::exchange(inputs_, {}));
+  run(Pass::finish, {});
+  return gradients;
+}
+
+TensorMap Module::gradients() const {
+  require(Pass::finish, "gradients");
+  return cloned(stage_.gradients(last_.graph));
+}
+
+void Module::update(double rate, float gradient_scale) {
+  require(Pass::finish, "update");
+  stage_.update(last_.graph, rate, gradient_scale);
+  last_ = {.step = last_.step + 1};
+}
+
+TensorMap Module::save() const {
+  TensorMap saved = cloned(stage_.state());
+  saved[std::string(kStepName)] = Tensor::integers({}, {last_.step});
+  return saved;
+}
+
+void Module::restore(const TensorMap& saved) {
+  TensorMap copy = cloned(saved);
+  assign_weights(model_, copy);
+  last_ = {.step = 1};
+  if (const auto step = copy.find(kStepName); step != copy.end()) {
+    last_.step = static_cast<int64_t>(step->second.at(0));
+    copy.erase(step);
+  }
+  stage_.clear_state();
+  for (const auto& [name, value] : copy) stage_.restore(name, value);
+}
+
+}  // namespace baton

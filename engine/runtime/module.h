@@ -1,0 +1,59 @@
+// A model to drive by hand, for library users: forward, backward from external errors, update, save and
+// restore. It is one stage with one micro-batch a step. Each new set of input shapes compiles once and is
+// cached.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "baton/engine/model/lowering.h"
+#include "baton/engine/runtime/stage.h"
+
+namespace baton {
+
+struct ModuleOptions {
+  std::string backend = "auto";
+  int threads = 1;
+  uint64_t seed = 0;
+  Optimizer optimizer;
+  /// Whether backward() returns the gradients of the float inputs. The first stage of a split has no use for
+  /// them.
+  bool input_gradients = true;
+};
+
+class Module {
+ public:
+  /// Starts from a copy of the model's weights.
+  explicit Module(Model model, const ModuleOptions& options = {});
+
+  /// Inputs and outputs go by the model's names.
+  TensorMap forward(const TensorMap& inputs, Mode mode = Mode::training);
+  /// After a training forward(): takes the gradient of each float output, and returns those of the inputs.
+  TensorMap backward(const TensorMap& external_errors);
+  /// After backward(): copies of the parameters' gradients.
+  TensorMap gradients() const;
+  /// After backward(): one optimizer step, which also moves the running statistics.
+  void update(double rate, float gradient_scale = 1);
+
+  /// A copy of everything that training needs to go on: weights, statistics, optimizer state and the step.
+  TensorMap save() const;
+  void restore(const TensorMap& saved);
+
+ private:
+  Graph build(const TensorMap& inputs, Mode mode) const;
+  TensorMap run(Pass pass, const TensorMap& inputs);
+  void require(Pass done, std::string_view call) const;
+
+  Model model_;
+  bool input_gradients_;
+  std::unique_ptr<Backend> backend_;
+  Stage stage_;
+  std::map<std::string, int> graphs_;
+  /// The last task that ran, or prepare if no training step is under way.
+  TaskCall last_{.step = 1};
+  /// Inputs that only the backward task reads.
+  TensorMap inputs_;
+};
+
+}  // namespace baton

@@ -1,0 +1,149 @@
+#include "baton/engine/runtime/stage.h"
+
+#include <algorithm>
+#include <cstring>
+#include <set>
+
+namespace baton {
+namespace {
+
+constexpr std::string_view kUpdateCount = "/updates";
+
+Tensor view(const Executable& executable, TensorId id, const MicroBatch& micro_batch = {}) {
+  return Tensor::wrap(executable.graph().type(id), executable.address(id, micro_batch));
+}
+
+}  // namespace
+
+int Stage::add_graph(Graph graph) {
+  const Executable& added = graphs_.emplace_back(std::move(graph), backend_, options_.in_flight);
+  for (const TensorInfo& tensor : added.graph().tensors) {
+    if (is_state(tensor.role))
+      BATON_CHECK(expected_.emplace(tensor.name, tensor.type).first->second == tensor.type);
+  }
+  for (const Output& output : added.graph().outputs) {
+    if (!output.updates_state()) continue;
+    const TensorType& type = added.graph().type(output.tensor);
+    BATON_CHECK(expected_.emplace(output.name, type).first->second == type);
+    updated_.insert(output.name);
+  }
+  bound_ = false;
+  return static_cast<int>(graphs_.size() - 1);
+}
+
+size_t Stage::planned_bytes() const {
+  size_t bytes = 0;
+  std::set<std::string> trained;
+  for (const Executable& executable : graphs_) {
+    bytes = std::max(bytes, executable.arena_bytes());
+    for (const Output& output : executable.graph().outputs) {
+      if (output.kind == OutputKind::gradient) trained.insert(output.name);
+    }
+  }
+  for (const auto& [name, type] : expected_) {
+    bytes += type.bytes() * (1 + (trained.contains(name) ? options_.optimizer.slots().size() : 0));
+  }
+  return bytes;
+}
+
+void Stage::restore(const std::string& name, Tensor value) {
+  state_.insert_or_assign(name, std::move(value));
+  bound_ = false;
+}
+
+void Stage::clear_state() {
+  state_.clear();
+  bound_ = false;
+}
+
+void Stage::bind() {
+  for (const auto& [name, type] : expected_) {
+    const auto found = state_.find(name);
+    if (found == state_.end()) throw error(Code::data, "there is no value for '{}'", name);
+    if (found->second.type() != type) {
+      throw error(Code::shape, "'{}' must be {}, but is {}", name, to_string(type),
+                  to_string(found->second.type()));
+    }
+  }
+  for (const Executable& executable : graphs_) arena_.reserve(executable.arena_bytes());
+  for (Executable& executable : graphs_) executable.bind(arena_.data(), state_);
+  bound_ = true;
+}
+
+std::vector<Produced> Stage::run(const TaskCall& call, const TensorMap& inputs) {
+  if (!bound_) bind();
+  Executable& executable = graphs_.at(call.graph);
+  const Graph& graph = executable.graph();
+  Moment moment{options_.seed, call.step};
+  if (call.micro_batch >= 0) moment.micro_batch = locate_micro_batch(graph.lanes, call.micro_batch);
+  const Task& task = executable.tasks().at(call.pass, moment.micro_batch.lane);
+
+  for (const TensorId id : task.inputs) {
+    const TensorInfo& wanted = graph.tensors[id];
+    const auto found = inputs.find(wanted.name);
+    if (found == inputs.end()) throw error(Code::data, "input '{}' is missing", wanted.name);
+    if (found->second.type() != wanted.type) {
+      throw error(Code::shape, "input '{}' must be {}, but is {}", wanted.name, to_string(wanted.type),
+                  to_string(found->second.type()));
+    }
+    std::memcpy(executable.address(id, moment.micro_batch), found->second.data(), wanted.type.bytes());
+  }
+  executable.run(task, moment);
+
+  std::vector<Produced> produced;
+  for (const int index : task.outputs) {
+    const Output& output = graph.outputs[index];
+    if (output.updates_state()) continue;
+    produced.push_back({output, view(executable, output.tensor, moment.micro_batch)});
+  }
+  return produced;
+}
+
+TensorMap Stage::gradients(int graph) const {
+  TensorMap found;
+  const Executable& executable = graphs_.at(graph);
+  for (const Output& output : executable.graph().outputs) {
+    if (output.kind == OutputKind::gradient) found[output.name] = view(executable, output.tensor);
+  }
+  return found;
+}
+
+SquaredNorms Stage::gradient_norms(int graph) {
+  SquaredNorms norms;
+  for (const auto& [name, gradient] : gradients(graph))
+    norms[name] = backend_.squared_norm(gradient.values<float>());
+  return norms;
+}
+
+std::span<float> Stage::slot(const std::string& name, const TensorType& type) {
+  auto found = state_.find(name);
+  if (found == state_.end()) found = state_.emplace(name, Tensor::zeros(type)).first;
+  if (found->second.type() != type) {
+    throw error(Code::shape, "'{}' must be {}, but is {}", name, to_string(type),
+                to_string(found->second.type()));
+  }
+  return found->second.values<float>();
+}
+
+void Stage::update(int graph, double rate, float gradient_scale) {
+  const Executable& executable = graphs_.at(graph);
+  const Names slots = options_.optimizer.slots();
+  for (const Output& output : executable.graph().outputs) {
+    if (!output.updates_state()) continue;
+    const Tensor& target = state_.at(output.name);
+    const std::span<const float> values = view(executable, output.tensor).values<float>();
+    if (output.kind == OutputKind::statistic) {
+      std::ranges::copy(values, target.values<float>().begin());
+      continue;
+    }
+    UpdateBuffers buffers{target.values<float>(), values};
+    for (size_t i = 0; i < slots.size(); ++i)
+      buffers.slots.at(i) = slot(output.name + "/" + slots[i], target.type());
+    // Counted for each parameter, so that all state is keyed by a tensor's name and can move with it.
+    Tensor& count = state_[output.name + std::string(kUpdateCount)];
+    if (!count.defined()) count = Tensor::integers({}, {0});
+    backend_.update({options_.optimizer, rate, gradient_scale, ++count.values<int64_t>()[0]}, buffers);
+  }
+}
+
+}  // namespace baton

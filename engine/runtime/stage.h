@@ -1,0 +1,77 @@
+// One stage of a run: its state, and a compiled graph for each shape of step. The graphs share one arena, so
+// a step must end before another begins. Only update() and restore() change state.
+#pragma once
+
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "baton/engine/memory/arena.h"
+#include "baton/engine/runtime/executable.h"
+
+namespace baton {
+
+struct StageOptions {
+  uint64_t seed = 0;
+  Optimizer optimizer;
+  /// The most micro-batches that are between their forward and backward tasks.
+  int in_flight = 1;
+};
+
+/// Names one run of a task. Within a step: prepare, then each micro-batch's forward and backward in order,
+/// then finish.
+struct TaskCall {
+  int graph = 0;
+  int64_t step = 0;
+  Pass pass = Pass::prepare;
+  int micro_batch = -1;
+};
+
+struct Produced {
+  const Output& output;
+  /// In the stage's arena: valid until the next task runs.
+  Tensor value;
+};
+
+class Stage {
+ public:
+  Stage(Backend& backend, StageOptions options) : backend_(backend), options_(options) {}
+
+  /// Compiles a graph and returns its index. No step may be under way.
+  int add_graph(Graph graph);
+  const Graph& graph(int index) const { return graphs_.at(index).graph(); }
+  /// The arena, the state and the optimizer's state.
+  size_t planned_bytes() const;
+
+  /// Takes over the memory of a weight, statistic or optimizer tensor. The next task checks its type.
+  void restore(const std::string& name, Tensor value);
+  void clear_state();
+  /// The weights and statistics that the graphs read, and the optimizer's state. The tensors share the
+  /// stage's memory.
+  const TensorMap& state() const { return state_; }
+  /// The weights and statistics that update() changes.
+  const std::set<std::string>& updated_names() const { return updated_; }
+
+  /// Copies the task's inputs from `inputs`, runs it, and returns its results, metrics and tensors to send.
+  std::vector<Produced> run(const TaskCall& call, const TensorMap& inputs);
+  /// After finish: the gradients that this stage owns, in its arena, and the squared norm of each.
+  TensorMap gradients(int graph) const;
+  SquaredNorms gradient_norms(int graph);
+  /// After finish: applies the gradients, each times `gradient_scale`, and moves the statistics on.
+  void update(int graph, double rate, float gradient_scale);
+
+ private:
+  void bind();
+  std::span<float> slot(const std::string& name, const TensorType& type);
+
+  Backend& backend_;
+  StageOptions options_;
+  std::deque<Executable> graphs_;
+  std::map<std::string, TensorType> expected_;
+  std::set<std::string> updated_;
+  TensorMap state_;
+  Arena arena_;
+  bool bound_ = false;
+};
+
+}  // namespace baton
