@@ -1,0 +1,38 @@
+// Runs a Worker on a thread of its own, so that computing overlaps sending and never delays a heartbeat.
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "baton/agent/worker.h"
+#include "baton/engine/platform/doorbell.h"
+
+namespace baton {
+
+class EngineThread {
+ public:
+  explicit EngineThread(DeviceLimits limits);
+  /// Waits for the job that is running.
+  ~EngineThread();
+
+  /// One job at a time: take its result before starting the next.
+  void start(Job job);
+  /// Readable when a result waits.
+  int descriptor() const { return done_.descriptor(); }
+  std::optional<JobResult> take_result();
+
+ private:
+  void serve(DeviceLimits limits);
+
+  Doorbell done_;
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::optional<Job> job_;
+  std::optional<JobResult> result_;
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace baton

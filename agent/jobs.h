@@ -1,0 +1,56 @@
+// The work that the agent's logic hands to the engine, one job at a time, and what comes back.
+#pragma once
+
+#include <map>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "baton/engine/runtime/stage.h"
+#include "baton/protocol/messages.h"
+
+namespace baton {
+
+/// Compiles the plan's stages, in place of any earlier ones. Gives Ready.
+struct LoadJob {
+  Plan plan;
+  TensorMap weights;
+};
+
+/// Gives TaskDone.
+struct TaskJob {
+  int64_t sequence = 0;
+  int stage = 0;
+  TaskCall call;
+  TensorMap inputs;
+};
+
+/// Updates all stages. Gives Updated.
+struct UpdateJob {
+  int graph = 0;
+  double rate = 0;
+  float gradient_scale = 1;
+};
+
+/// Gives Saved.
+struct SaveJob {};
+
+using Job = std::variant<LoadJob, TaskJob, UpdateJob, SaveJob>;
+
+struct TaskDone {
+  std::vector<TensorValue> sends;
+  std::map<std::string, double> metrics;
+  SquaredNorms norms;  ///< after a finish task
+};
+
+struct Updated {};
+
+/// The weights and statistics that training changes.
+struct Saved {
+  TensorMap weights;
+};
+
+/// Any job may give a Failure instead.
+using JobResult = std::variant<Ready, TaskDone, Updated, Saved, Failure>;
+
+}  // namespace baton

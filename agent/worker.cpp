@@ -1,0 +1,94 @@
+#include "baton/agent/worker.h"
+
+#include <algorithm>
+
+#include "baton/engine/base/units.h"
+#include "baton/engine/platform/system.h"
+
+namespace baton {
+namespace {
+
+template <typename T>
+T lower_limit(T a, T b) {
+  return a <= 0 || b <= 0 ? std::max({a, b, T{0}}) : std::min(a, b);
+}
+
+std::string choose_backend(const std::string& owner, const std::string& experiment) {
+  if (owner != "auto" && experiment != "auto" && owner != experiment) {
+    throw error(Code::placement, "the experiment asks for back end '{}', but the agent was started with '{}'",
+                experiment, owner);
+  }
+  return owner == "auto" ? experiment : owner;
+}
+
+}  // namespace
+
+JobResult Worker::execute(Job job) {
+  try {
+    return std::visit([this](auto& known) -> JobResult { return run(known); }, job);
+  } catch (const Error& failure) {
+    return Failure{failure.code(), failure.what()};
+  } catch (const std::exception& failure) {
+    return Failure{Code::internal, failure.what()};
+  }
+}
+
+Ready Worker::run(LoadJob& job) {
+  stages_.clear();
+  const int limit = lower_limit(limits_.threads, job.plan.threads);
+  const int threads = limit > 0 ? limit : available_cores();
+  backend_ = make_backend(choose_backend(limits_.backend, job.plan.backend), threads);
+
+  int64_t planned_bytes = 0;
+  for (StageProgram& program : job.plan.stages) {
+    Stage& stage = stages_
+                       .try_emplace(program.index, *backend_,
+                                    StageOptions{job.plan.seed, job.plan.optimizer, program.in_flight})
+                       .first->second;
+    for (Graph& graph : program.graphs) {
+      for (const std::string& name : state_names(graph)) stage.restore(name, job.weights.at(name));
+      stage.add_graph(std::move(graph));
+    }
+    planned_bytes += static_cast<int64_t>(stage.planned_bytes());
+  }
+  const int64_t allowed =
+      lower_limit(lower_limit(limits_.memory_bytes, job.plan.memory_bytes), physical_memory_bytes());
+  if (planned_bytes > allowed) {
+    throw error(Code::limit,
+                "its stages need {}, but its memory is limited to {}; use more micro-batches, a smaller "
+                "batch or another cut",
+                format_bytes(static_cast<double>(planned_bytes)), format_bytes(static_cast<double>(allowed)));
+  }
+  return {std::string(backend_->name()), threads, planned_bytes, backend_->processor()};
+}
+
+TaskDone Worker::run(TaskJob& job) {
+  Stage& stage = stages_.at(job.stage);
+  TaskDone done;
+  for (const Produced& produced : stage.run(job.call, job.inputs)) {
+    const Output& output = produced.output;
+    if (output.kind == OutputKind::metric) {
+      done.metrics[output.name] = produced.value.at(0);
+    } else {
+      done.sends.push_back(
+          {job.sequence, output.stage, job.call.micro_batch, output.name, produced.value.clone()});
+    }
+  }
+  if (job.call.pass == Pass::finish) done.norms = stage.gradient_norms(job.call.graph);
+  return done;
+}
+
+Updated Worker::run(UpdateJob& job) {
+  for (auto& entry : stages_) entry.second.update(job.graph, job.rate, job.gradient_scale);
+  return {};
+}
+
+Saved Worker::run(SaveJob& /*job*/) {
+  Saved saved;
+  for (const auto& [index, stage] : stages_) {
+    for (const std::string& name : stage.updated_names()) saved.weights[name] = stage.state().at(name);
+  }
+  return saved;
+}
+
+}  // namespace baton

@@ -1,0 +1,29 @@
+# The demo's CNN on one agent. A benchmark model.
+version: 1
+seed: 1
+
+data:
+  root: /usr/share/datasets/fashion-mnist
+  train: {arrays: {input: train-images-idx3-ubyte.gz, label: train-labels-idx1-ubyte.gz}}
+  test: {arrays: {input: t10k-images-idx3-ubyte.gz, label: t10k-labels-idx1-ubyte.gz}}
+  transforms: [{type: normalize, mean: 0.286, std: 0.353}]
+
+models:
+  net:
+    layers:
+      - {type: conv, filters: 32, kernel: 3, padding: same, name: conv1}
+      - relu
+      - {type: max_pool, kernel: 2, name: pool1}
+      - {type: conv, filters: 64, kernel: 3, padding: same, name: conv2}
+      - relu
+      - {type: max_pool, kernel: 2, name: pool2}
+      - flatten
+      - {type: dense, units: 128, name: hidden}
+      - relu
+      - {type: dense, units: 10, name: scores}
+
+train:
+  epochs: 3
+  batch_size: 64
+  optimizer: {type: sgd, lr: 0.05, momentum: 0.9}
+  lr_schedule: {type: cosine, warmup_steps: 100}

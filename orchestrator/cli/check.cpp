@@ -1,0 +1,147 @@
+// `baton check`: everything that can be said about an experiment without starting an agent.
+#include <algorithm>
+#include <cmath>
+
+#include "baton/engine/base/units.h"
+#include "baton/engine/runtime/stage.h"
+#include "baton/orchestrator/cli/commands.h"
+#include "baton/orchestrator/cli/table.h"
+#include "baton/orchestrator/planner/balance.h"
+#include "baton/orchestrator/planner/deployment.h"
+
+namespace baton {
+namespace {
+
+void print_data(const Program& program) {
+  const Experiment& experiment = program.experiment();
+  fmt::print("Data: {} training and {} test samples\n", format_count(experiment.objective.data.samples()),
+             format_count(experiment.test.samples()));
+  std::vector<Names> rows;
+  for (const Field& field : experiment.objective.data.fields)
+    rows.push_back({field.name, to_string(field.values.type()), field.file});
+  print_table("lll", rows);
+  const Training& training = experiment.training;
+  fmt::print("\nTraining: {} steps over {} epoch(s), in batches of {} as {} micro-batch(es)\n",
+             format_count(training.steps), program.epochs(), training.batching.batch_size,
+             training.micro_batches);
+}
+
+/// Each parameter counts for the first layer that reads it.
+Ints parameters_by_layer(const Model& model) {
+  Ints counts(model.layers.size());
+  std::set<std::string> seen;
+  size_t layer = 0;
+  for (int position = 0; position < std::ssize(model.operations); ++position) {
+    while (position >= model.layers[layer].end) ++layer;
+    for (const std::string& name : model.operations[position].inputs) {
+      const auto found = model.weights.find(name);
+      if (found == model.weights.end() || found->second.role != Role::parameter || !seen.insert(name).second)
+        continue;
+      counts[layer] += found->second.value.elements();
+    }
+  }
+  return counts;
+}
+
+void print_layers(const Program& program) {
+  const Objective& objective = program.experiment().objective;
+  const Model& model = objective.model;
+  const Graph& step = program.graphs()[0];
+  Builder builder(step.lanes);
+  std::map<std::string, Value> fields;
+  Lowering lowering = objective.lower(builder, Mode::evaluation, fields);
+  const std::vector<LayerCost> costs = layer_costs(model, step);
+  const Ints parameters = parameters_by_layer(model);
+  double total = 0;
+  for (const LayerCost& cost : costs) total += cost.operations;
+
+  fmt::print(
+      "\nModel '{}': {} parameters, {:.3g} GFLOP a step. A cut is legal after any layer but the last.\n",
+      program.experiment().model_name, format_count(model.parameter_count()), total / 1e9);
+  std::vector<Names> rows = {
+      {"layer", "type", "output", "parameters", "work", "a cut after it moves, each step"}};
+  for (size_t i = 0; i < model.layers.size(); ++i) {
+    const Layer& layer = model.layers[i];
+    rows.push_back({layer.name, layer.type, to_string(lowering.value(layer.output).shape()),
+                    parameters[i] > 0 ? format_count(parameters[i]) : "",
+                    fmt::format("{:.1f}%", 100 * costs[i].operations / total),
+                    i + 1 < model.layers.size() ? format_bytes(costs[i].crossing_bytes) : ""});
+  }
+  print_table("lllrrr", rows);
+}
+
+void print_stages(const Experiment& experiment, const Deployment& deployment) {
+  fmt::print("\nStages{}:\n", experiment.placement.empty() ? ", balanced by operation count" : "");
+  std::vector<Names> rows = {{"stage", "device", "layers", "memory"}};
+  const auto backend = make_backend("eigen", 1);
+  std::map<std::string, int64_t> needed;
+  for (const StageProgram& program : deployment.stages) {
+    Stage stage(*backend, {0, experiment.training.optimizer, program.in_flight});
+    for (const Graph& graph : program.graphs) stage.add_graph(graph);
+    const std::string& device = deployment.placement[program.index].device;
+    needed[device] += static_cast<int64_t>(stage.planned_bytes());
+    rows.push_back({std::to_string(program.index), device,
+                    describe_stage(experiment.objective.model, deployment.placement, program.index),
+                    "about " + format_bytes(static_cast<double>(stage.planned_bytes()))});
+  }
+  print_table("lllr", rows);
+  for (const Device& device : experiment.devices) {
+    if (device.memory_bytes == 0 || needed[device.name] <= device.memory_bytes) continue;
+    throw error(Code::limit, "device '{}' needs about {}, but its memory is limited to {}", device.name,
+                format_bytes(static_cast<double>(needed[device.name])),
+                format_bytes(static_cast<double>(device.memory_bytes)))
+        .at(device.where)
+        .hint("use more micro-batches, a smaller batch or another cut");
+  }
+}
+
+void print_links(const Experiment& experiment, const Deployment& deployment) {
+  std::vector<Names> rows = {{"from", "to", "kind", "tensor", "each step"}};
+  const auto add = [&](const std::string& from, const std::string& to, const std::string& kind,
+                       const Graph& graph, const TensorInfo& tensor) {
+    const int times = graph.repeats(tensor.lane);
+    rows.push_back({from, to, kind, fmt::format("{} x {}", times, to_string(tensor.type)),
+                    format_bytes(static_cast<double>(tensor.type.bytes()) * times)});
+  };
+  for (const StageProgram& stage : deployment.stages) {
+    const Graph& graph = stage.graphs[0];
+    const std::string& device = deployment.placement[stage.index].device;
+    std::set<std::pair<int, std::string>> fed;
+    for (const TensorInfo& tensor : graph.tensors) {
+      if (tensor.role != Role::input || experiment.objective.data.find(tensor.name) == nullptr) continue;
+      if (fed.emplace(tensor.lane, tensor.name).second)
+        add("(orchestrator)", device, "field " + tensor.name, graph, tensor);
+    }
+    for (const Output& output : graph.outputs) {
+      const std::string& to = deployment.placement[output.stage].device;
+      if (output.kind != OutputKind::send || to == device) continue;
+      const TensorInfo& tensor = graph.tensors[output.tensor];
+      const char* once = tensor.ready == Pass::prepare ? "shared weights" : "shared gradient";
+      const char* each = tensor.ready == Pass::forward ? "activation" : "external error";
+      add(device, to, tensor.lane == kOncePerStep ? once : each, graph, tensor);
+    }
+  }
+  fmt::print("\nWhat crosses each link (feature maps travel with channels last):\n");
+  print_table("llllr", rows);
+}
+
+}  // namespace
+
+int check_command(const ExperimentArguments& arguments) {
+  const Experiment experiment = arguments.load();
+  const Program program(experiment);
+  const Deployment deployment = deploy(program, initial_placement(program));
+  print_data(program);
+  print_layers(program);
+  print_stages(experiment, deployment);
+  print_links(experiment, deployment);
+  if (deployment.devices().size() > 1 && experiment.training.micro_batches < std::ssize(deployment.stages)) {
+    fmt::print(
+        "\nWith {} micro-batch(es), the {} stages mostly take turns. Set train.micro_batches to {} or more "
+        "to keep them busy.\n",
+        experiment.training.micro_batches, deployment.stages.size(), deployment.stages.size());
+  }
+  return 0;
+}
+
+}  // namespace baton

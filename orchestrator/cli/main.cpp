@@ -1,0 +1,74 @@
+// baton: reads an experiment and drives its agents.
+#include <CLI/CLI.hpp>
+#include <algorithm>
+
+#include "baton/orchestrator/cli/commands.h"
+
+namespace baton {
+namespace {
+
+void add_experiment(CLI::App& command, ExperimentArguments& arguments) {
+  command.add_option("FILE", arguments.file, "The experiment, in YAML")->required()->type_name("");
+  command
+      .add_option("--set", arguments.overrides,
+                  "Change a setting, such as train.optimizer.lr=0.1; may repeat")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false);
+}
+
+template <typename Target>
+void add_address(CLI::App& command, const std::string& flag, Target& target, const std::string& help) {
+  command
+      .add_option_function<std::string>(
+          flag, [&target](const std::string& text) { target = Address::parse(text); }, help)
+      ->type_name("HOST:PORT");
+}
+
+void refuse_unbuilt(std::span<char*> words) {
+  const Names commands = {"plan", "status", "eval", "predict", "export", "sweep", "report"};
+  for (const std::string word : words) {
+    if (word == "--resume" || (word == words[0] && std::ranges::count(commands, word) > 0)) {
+      throw error(Code::unsupported, "'{}' is not built yet", word);
+    }
+  }
+}
+
+int dispatch(int argc, char** argv) {
+  CLI::App app("Trains one neural network across several devices.", "baton");
+  app.set_version_flag("--version", "baton " BATON_VERSION);
+  app.require_subcommand(1);
+
+  RunArguments run;
+  CLI::App& run_app = *app.add_subcommand("run", "Train an experiment");
+  add_experiment(run_app, run.experiment);
+  run_app.add_option("--out", run.out, "The run folder (default runs/NAME-DATE-TIME)")->type_name("DIR");
+  add_address(run_app, "--listen", run.listen, "Where agents connect (default: a free loopback port)");
+  add_address(run_app, "--advertise", run.advertise, "The address that goes into the join token");
+  add_address(run_app, "--metrics", run.metrics,
+              "Where to serve Prometheus metrics (default 127.0.0.1:9464)");
+
+  ExperimentArguments check;
+  CLI::App& check_app = *app.add_subcommand("check", "Show layers, shapes, cuts and what crosses each link");
+  add_experiment(check_app, check);
+
+  refuse_unbuilt(std::span(argv, argc).subspan(1));
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& failure) {
+    if (argc < 2 || !app.get_subcommands().empty())
+      throw Error(Code::usage, failure.what()).hint("see baton --help");
+    Names commands;
+    for (const CLI::App* command : app.get_subcommands({})) commands.push_back(command->get_name());
+    throw error(Code::usage, "unknown command '{}'", argv[1]).hint(suggest(argv[1], commands));
+  }
+  return run_app.parsed() ? run_command(run) : check_command(check);
+}
+
+}  // namespace
+}  // namespace baton
+
+int main(int argc, char** argv) {
+  return baton::run_reporting_errors([&] { return baton::dispatch(argc, argv); });
+}

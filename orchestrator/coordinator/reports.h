@@ -1,0 +1,64 @@
+// What the coordinator tells the outside about a run.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+
+#include "baton/orchestrator/experiment/experiment.h"
+#include "baton/protocol/messages.h"
+
+namespace baton {
+
+/// A line of events.jsonl.
+struct RunEvent {
+  std::string event;
+  std::string device;
+  std::optional<int64_t> pid;
+  std::optional<int64_t> step;
+  std::string detail;
+};
+
+struct Planned {
+  Placement placement;
+};
+
+struct StepReport {
+  int64_t step = 0;
+  int64_t epoch = 0;
+  int64_t samples = 0;
+  double loss = 0;
+  /// Each term's mean, without its weight.
+  Sums terms;
+  double rate = 0;
+  double gradient_norm = 0;
+  /// Since the order before it was done.
+  double seconds = 0;
+};
+
+struct EvaluationReport {
+  int64_t step = 0;
+  int64_t epoch = 0;
+  double loss = 0;
+  std::optional<double> accuracy;
+};
+
+struct DeviceReport {
+  std::string device;
+  Ready ready;
+  Usage usage;
+};
+
+using Report = std::variant<RunEvent, Planned, StepReport, EvaluationReport, DeviceReport>;
+
+struct Outcome {
+  enum class Status : uint8_t { finished, failed, interrupted };
+
+  Status status = Status::finished;
+  std::optional<Error> failure;
+  /// The model's whole state, if it finished.
+  TensorMap weights;
+};
+
+}  // namespace baton

@@ -1,0 +1,133 @@
+#include "baton/orchestrator/experiment/experiment.h"
+
+#include <algorithm>
+
+#include "baton/orchestrator/experiment/sections.h"
+#include "baton/orchestrator/experiment/yaml.h"
+
+namespace baton {
+namespace {
+
+constexpr int64_t kFileVersion = 1;
+
+void read_recovery(Experiment& experiment) {
+  constexpr int64_t kShortestTimeoutMs = 100;
+  Setting& recovery = experiment.document.get("recovery", Setting::map());
+  recovery.allow({"heartbeat_timeout", "wait"}, {"checkpoint_every"});
+  const Setting& timeout = recovery.get("heartbeat_timeout", "5s");
+  experiment.recovery.heartbeat_timeout_ms = timeout.duration_ms();
+  if (timeout.duration_ms() < kShortestTimeoutMs) {
+    throw timeout.fault(Code::value, "'heartbeat_timeout' must be at least {}ms, but is {}",
+                        kShortestTimeoutMs, timeout.text());
+  }
+  if (const Setting* wait = recovery.find("wait")) experiment.recovery.wait_ms = wait->duration_ms();
+}
+
+}  // namespace
+
+std::filesystem::path read_path(Setting& setting, const std::filesystem::path& folder) {
+  std::error_code failure;
+  std::filesystem::path path = std::filesystem::absolute(folder / setting.text());
+  if (auto plain = std::filesystem::weakly_canonical(path.parent_path(), failure); !failure)
+    path = plain / path.filename();
+  setting.assign(path.lexically_normal().string());
+  return setting.text();
+}
+
+void check_plain_name(const Setting& entry, std::string_view what) {
+  constexpr size_t kLongest = 64;
+  const std::string& name = entry.key();
+  const auto plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '_' || c == '-' || c >= 0x80;
+  };
+  if (!name.empty() && name.size() <= kLongest && name[0] != '-' && std::ranges::all_of(name, plain)) return;
+  throw error(Code::value, "'{}' cannot name a {}", name, what)
+      .at(entry.key_where())
+      .hint(fmt::format("use up to {} letters, digits, '_' and '-'", kLongest));
+}
+
+int64_t example_samples(const Experiment& experiment) {
+  return split_batch(experiment.training.batching.size_of(1), experiment.training.micro_batches)[0].samples;
+}
+
+const Device& Experiment::device(std::string_view name) const {
+  const auto found = std::ranges::find(devices, name, &Device::name);
+  BATON_CHECK(found != devices.end());
+  return *found;
+}
+
+void read_data(Experiment& experiment, const std::filesystem::path& folder) {
+  Setting& data = experiment.document.at("data");
+  if (data.is_list())
+    throw data.fault(Code::unsupported, "a list of data blocks, a vertical split, is not built yet");
+  data.allow({"root", "train", "test", "transforms"},
+             {"device", "send", "validation", "classes", "labelled", "unlabelled"});
+  const std::filesystem::path root = read_path(data.get("root", "."), folder);
+  Objective& objective = experiment.objective;
+  objective.data = read_dataset(data.at("train"), root, experiment.warnings);
+  if (Setting* test = data.find("test")) {
+    experiment.test = read_dataset(*test, root, experiment.warnings);
+    check_same_fields(objective.data, experiment.test, *test);
+  }
+  objective.transforms = read_transforms(data.get("transforms", Setting::list()), objective.data);
+}
+
+void read_training(Experiment& experiment) {
+  constexpr Range kMicroBatches{.low = 1, .high = 4096};
+  Setting& train = experiment.document.get("train", Setting::map());
+  train.allow({"epochs", "steps", "batch_size", "micro_batches", "shuffle", "optimizer", "lr_schedule",
+               "clip_norm", "pipeline"});
+  Training& training = experiment.training;
+  training.batching = {experiment.objective.data.samples(), train.get("batch_size", 64).integer()};
+  const int64_t steps_per_epoch = training.batching.steps_per_epoch();
+  const Setting* steps = train.find("steps");
+  training.steps = steps == nullptr ? std::numeric_limits<int64_t>::max() : steps->integer();
+  if (steps == nullptr || train.find("epochs") != nullptr) {
+    training.steps = std::min(training.steps, train.get("epochs", 1).integer() * steps_per_epoch);
+  }
+  const Setting& micro_batches = train.get("micro_batches", 1);
+  training.micro_batches = micro_batches.integer(kMicroBatches);
+  if (training.micro_batches > training.batching.batch_size) {
+    throw micro_batches.fault(Code::value, "a batch of {} cannot be split into {} micro-batches",
+                              training.batching.batch_size, training.micro_batches);
+  }
+  training.shuffle = train.get("shuffle", true).boolean();
+  training.optimizer = read_optimizer(train.get("optimizer", "adam"));
+  training.schedule = read_schedule(train.get("lr_schedule", "constant"), training.optimizer.rate,
+                                    training.steps, steps_per_epoch);
+  if (const Setting* clip = train.find("clip_norm")) training.clip_norm = clip->number(kPositive);
+  train.get("pipeline", "sync").choice({"sync"}, {"async"});
+}
+
+Experiment read_experiment(Setting document, const std::filesystem::path& folder) {
+  if (!document.is_map()) {
+    throw document.fault(Code::value, "an experiment is a map with the keys 'data', 'models' and 'train'")
+        .hint("configs/ has examples");
+  }
+  Experiment experiment{std::move(document)};
+  Setting& root = experiment.document;
+  if (const Setting& version = root.get("version", kFileVersion); version.integer() != kFileVersion) {
+    throw version.fault(Code::unsupported, "the file is version {}, and this Baton reads version {}",
+                        version.text(), kFileVersion);
+  }
+  root.allow(
+      {"version", "seed", "data", "models", "losses", "train", "devices", "placement", "recovery", "anchors"},
+      {"phases", "control", "links", "clients", "faults"});
+  experiment.seed = root.get("seed", 0).integer(kNonNegative);
+  read_data(experiment, folder);
+  read_training(experiment);
+  read_model(experiment, folder);
+  read_losses(experiment);
+  read_devices(experiment);
+  read_placement(experiment);
+  read_recovery(experiment);
+  return experiment;
+}
+
+Experiment load_experiment(const std::filesystem::path& file, const Names& overrides) {
+  Setting document = load_yaml(file);
+  for (const std::string& assignment : overrides) apply_override(document, assignment);
+  return read_experiment(std::move(document), file.parent_path());
+}
+
+}  // namespace baton

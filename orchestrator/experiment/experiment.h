@@ -1,0 +1,75 @@
+// An experiment, read and checked: everything that a run needs and that can be known before any agent starts.
+// docs/experiment.md is the reference for the file.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "baton/engine/base/setting.h"
+#include "baton/engine/data/batches.h"
+#include "baton/engine/model/objective.h"
+#include "baton/engine/optim/optimizer.h"
+#include "baton/engine/optim/schedule.h"
+
+namespace baton {
+
+struct Training {
+  Batching batching;
+  int64_t steps = 0;
+  int64_t micro_batches = 1;
+  bool shuffle = true;
+  Optimizer optimizer;
+  Schedule schedule;
+  double clip_norm = 0;
+};
+
+struct Device {
+  std::string name;
+  bool local = true;  ///< Baton starts its agent; otherwise someone starts it by hand
+  int threads = 0;
+  int64_t memory_bytes = 0;
+  std::string backend = "auto";
+  SourceLocation where;
+};
+
+/// A stage runs from the end of the one before it up to, but without, position `end`.
+struct PlacedStage {
+  std::string device;
+  int end = 0;
+  bool pinned = false;
+
+  bool operator==(const PlacedStage&) const = default;
+};
+using Placement = std::vector<PlacedStage>;
+
+struct Recovery {
+  int64_t heartbeat_timeout_ms = 0;
+  /// How long to wait for devices to join. No limit if it is not set.
+  std::optional<int64_t> wait_ms;
+};
+
+struct Experiment {
+  /// The file with every default filled in and every path made absolute.
+  Setting document;
+  uint64_t seed = 0;
+  std::string model_name;
+  /// Its data is the training data.
+  Objective objective;
+  Dataset test;
+  Training training;
+  std::vector<Device> devices;
+  /// Empty if the file leaves it to the planner.
+  Placement placement;
+  Recovery recovery;
+  std::vector<Warning> warnings;
+
+  const Device& device(std::string_view name) const;
+};
+
+/// Relative paths in `document` start at `folder`.
+Experiment read_experiment(Setting document, const std::filesystem::path& folder);
+Experiment load_experiment(const std::filesystem::path& file, const Names& overrides = {});
+
+}  // namespace baton

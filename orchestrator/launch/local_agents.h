@@ -1,0 +1,33 @@
+// The agents that Baton starts on this machine. None outlives the orchestrator.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "baton/engine/platform/child_process.h"
+#include "baton/orchestrator/coordinator/coordinator.h"
+
+namespace baton {
+
+class LocalAgents {
+ public:
+  /// Starts an agent for each of the local devices. Each keeps its key and log in a folder of its own under
+  /// `folder`.
+  LocalAgents(const std::vector<Device>& devices, std::filesystem::path folder,
+              const std::filesystem::path& token_file, const Address& orchestrator);
+  /// Gives them a moment to leave, then kills the rest.
+  ~LocalAgents();
+
+  /// The agents that have ended since the last call.
+  std::vector<Coordinator::Exited> poll();
+  /// Ends an agent at once, for one that has stopped answering.
+  void kill(const std::string& device) { children_.erase(device); }
+
+ private:
+  std::filesystem::path folder_;
+  std::map<std::string, ChildProcess> children_;
+};
+
+}  // namespace baton

@@ -1,0 +1,51 @@
+#include "baton/orchestrator/planner/deployment.h"
+
+#include <algorithm>
+
+#include "baton/engine/graph/cut.h"
+#include "baton/orchestrator/planner/balance.h"
+
+namespace baton {
+
+Names Deployment::devices() const {
+  Names names;
+  for (const PlacedStage& stage : placement) {
+    if (std::ranges::count(names, stage.device) == 0) names.push_back(stage.device);
+  }
+  return names;
+}
+
+Deployment deploy(const Program& program, Placement placement) {
+  Deployment deployment{std::move(placement)};
+  const auto count = static_cast<int>(deployment.placement.size());
+  std::vector<int> ends;
+  for (int index = 0; index < count; ++index) {
+    ends.push_back(deployment.placement[index].end);
+    // Enough to keep every later stage busy, and no more, since each one holds its activations.
+    deployment.stages.push_back({index, count - index});
+  }
+  Owners owners;
+  for (const Graph& graph : program.graphs()) {
+    std::vector<Graph> parts = cut_graph(graph, ends, owners);
+    for (int index = 0; index < count; ++index)
+      deployment.stages[index].graphs.push_back(std::move(parts[index]));
+  }
+  return deployment;
+}
+
+Placement initial_placement(const Program& program) {
+  const Experiment& experiment = program.experiment();
+  if (!experiment.placement.empty()) return experiment.placement;
+  return balance(experiment.objective.model, program.graphs()[0], names_of(experiment.devices));
+}
+
+std::string describe_stage(const Model& model, const Placement& placement, size_t stage) {
+  const auto layer_at = [&](int position) {
+    return std::ranges::upper_bound(model.layers, position, {}, &Layer::end)->name;
+  };
+  const std::string first = layer_at(stage == 0 ? 0 : placement[stage - 1].end);
+  const std::string last = layer_at(placement[stage].end - 1);
+  return first == last ? first : fmt::format("{} .. {}", first, last);
+}
+
+}  // namespace baton

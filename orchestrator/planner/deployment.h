@@ -1,0 +1,27 @@
+// A program cut by a placement: what each stage runs.
+#pragma once
+
+#include <vector>
+
+#include "baton/orchestrator/planner/program.h"
+
+namespace baton {
+
+struct Deployment {
+  Placement placement;
+  /// One for each entry of the placement.
+  std::vector<StageProgram> stages;
+
+  /// The devices that have a stage, each once, in the order of their first.
+  Names devices() const;
+};
+
+Deployment deploy(const Program& program, Placement placement);
+
+/// The experiment's own placement, or else a balanced one over all its devices.
+Placement initial_placement(const Program& program);
+
+/// "0 .. pool1": the first and last layer of a stage.
+std::string describe_stage(const Model& model, const Placement& placement, size_t stage);
+
+}  // namespace baton

@@ -1,0 +1,104 @@
+#include "baton/orchestrator/telemetry/display.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+
+#include "baton/engine/base/overloaded.h"
+#include "baton/engine/base/units.h"
+#include "baton/orchestrator/planner/deployment.h"
+
+namespace baton {
+namespace {
+
+/// A closed pipe must not end the run, so failures are ignored.
+void write_out(const std::string& text) {
+  std::fputs(text.c_str(), stdout);
+  std::fflush(stdout);
+}
+
+size_t terminal_columns() {
+  winsize size{};
+  return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+std::string describe(const EvaluationReport& result) {
+  const std::string loss = fmt::format("test loss {:.4f}", result.loss);
+  return result.accuracy ? fmt::format("test accuracy {:.2f}%, {}", 100 * *result.accuracy, loss) : loss;
+}
+
+}  // namespace
+
+Display::Display(const Program& program) : program_(program), terminal_(isatty(STDOUT_FILENO) == 1) {}
+
+void Display::say(const std::string& line) {
+  write_out((std::exchange(bar_shown_, false) ? "\r\x1b[K" : "") + line + "\n");
+}
+
+void Display::tell(const RunEvent& event) {
+  if (event.event == "joined" && !program_.experiment().device(event.device).local)
+    say(fmt::format("'{}' has joined", event.device));
+  if (event.event == "waiting") say(fmt::format("Waiting for '{}'", event.device));
+  if (event.event == "refused") say("Refused " + event.detail);
+}
+
+void Display::record(double time_s, const Report& report, const RunStatus& status) {
+  std::visit(
+      Overloaded{
+          [&](const RunEvent& event) { tell(event); },
+          [&](const Planned& planned) {
+            for (size_t i = 0; i < planned.placement.size(); ++i) {
+              say(fmt::format("Stage {} on '{}': layers {}", i, planned.placement[i].device,
+                              describe_stage(program_.experiment().objective.model, planned.placement, i)));
+            }
+          },
+          [&](const StepReport& step) {
+            if (!std::isfinite(step.gradient_norm) && status.skipped_steps == 1) {
+              say(fmt::format("Step {} is skipped, because its gradient is not finite", step.step));
+            }
+            if (time_s >= next_draw_s_) draw(time_s, status);
+          },
+          [&](const EvaluationReport& result) {
+            say(fmt::format("Epoch {}/{}: {}", result.epoch, program_.epochs(), describe(result)));
+          },
+          [](const DeviceReport&) {},
+      },
+      report);
+}
+
+void Display::draw(double time_s, const RunStatus& status) {
+  next_draw_s_ = time_s + (terminal_ ? 0.1 : 5);
+  const int64_t steps = program_.experiment().training.steps;
+  const int64_t step = status.last_step.step;
+  const std::string figures =
+      fmt::format(" {}/{}  loss {:.4f}  {} samples/s  {} left", step, steps, status.recent_loss(),
+                  format_count(std::llround(status.recent_samples_per_s())),
+                  format_clock(status.recent_step_s() * static_cast<double>(steps - step)));
+  const size_t columns = terminal_columns() - 1;
+  const size_t width = std::clamp<size_t>(columns - std::min(columns, figures.size() + 2), 5, 20);
+  const auto filled = static_cast<size_t>(static_cast<double>(width) * static_cast<double>(step) /
+                                          static_cast<double>(steps));
+  const std::string line = "[" + std::string(filled, '#') + std::string(width - filled, '.') + "]" + figures;
+  write_out(terminal_ ? "\r" + line.substr(0, columns) + "\x1b[K" : line + "\n");
+  bar_shown_ = terminal_;
+}
+
+void Display::finish(double time_s, const Outcome& outcome, const RunStatus& status) {
+  if (outcome.status != Outcome::Status::finished) {
+    say(fmt::format("{} after step {}", outcome.failure ? "Failed" : "Interrupted", status.last_step.step));
+    return;
+  }
+  const auto speed = status.samples_per_s();
+  say(fmt::format("Finished {} steps in {}{}", format_count(status.last_step.step), format_clock(time_s),
+                  speed ? fmt::format(", at {} samples/s", format_count(std::llround(*speed))) : ""));
+  if (status.skipped_steps > 0)
+    say(fmt::format("Steps skipped for a non-finite gradient: {}", status.skipped_steps));
+  if (const std::string reason = status.inexact_reason(); !reason.empty()) say("Not exact: " + reason);
+  if (status.evaluation)
+    say(fmt::format("{}: {}", program_.experiment().model_name, describe(*status.evaluation)));
+}
+
+}  // namespace baton

@@ -1,0 +1,32 @@
+// What a person sees of a run. On a terminal the progress bar redraws in place; elsewhere it is a line now
+// and then.
+#pragma once
+
+#include <string>
+
+#include "baton/orchestrator/planner/program.h"
+#include "baton/orchestrator/telemetry/run_status.h"
+
+namespace baton {
+
+class Display {
+ public:
+  explicit Display(const Program& program);
+
+  /// Prints a line above the progress bar.
+  void say(const std::string& line);
+  /// `status` has already taken the report.
+  void record(double time_s, const Report& report, const RunStatus& status);
+  void finish(double time_s, const Outcome& outcome, const RunStatus& status);
+
+ private:
+  void tell(const RunEvent& event);
+  void draw(double time_s, const RunStatus& status);
+
+  const Program& program_;
+  bool terminal_;
+  bool bar_shown_ = false;
+  double next_draw_s_ = 0;
+};
+
+}  // namespace baton

@@ -1,0 +1,91 @@
+#include "baton/orchestrator/telemetry/metrics.h"
+
+#include <prometheus/counter.h>
+#include <prometheus/exposer.h>
+#include <prometheus/gauge.h>
+#include <prometheus/registry.h>
+
+#include "baton/engine/base/overloaded.h"
+
+namespace baton {
+namespace {
+
+constexpr int kUsualPort = 9464;
+
+/// Agents report totals, and a counter can only be increased.
+void raise_to(prometheus::Counter& counter, int64_t total) {
+  counter.Increment(static_cast<double>(total) - counter.Value());
+}
+
+}  // namespace
+
+struct MetricsServer::Instruments {
+  using Gauges = prometheus::Family<prometheus::Gauge>;
+  using Counters = prometheus::Family<prometheus::Counter>;
+
+  Gauges& gauges(const char* name, const char* help) const {
+    return prometheus::BuildGauge().Name(name).Help(help).Register(*registry);
+  }
+  Counters& counters(const char* name, const char* help) const {
+    return prometheus::BuildCounter().Name(name).Help(help).Register(*registry);
+  }
+
+  std::shared_ptr<prometheus::Registry> registry = std::make_shared<prometheus::Registry>();
+  prometheus::Gauge& step = gauges("baton_step", "The last training step that is done.").Add({});
+  prometheus::Gauge& epoch = gauges("baton_epoch", "The epoch of that step, from 1.").Add({});
+  prometheus::Gauge& throughput =
+      gauges("baton_samples_per_second", "Training throughput over the last 50 steps.").Add({});
+  prometheus::Counter& samples = counters("baton_samples_total", "Samples trained on.").Add({});
+  // These have no value until there is one to give.
+  Gauges& loss = gauges("baton_loss", "The training loss of the last step.");
+  Gauges& test_loss = gauges("baton_test_loss", "The loss in the last evaluation.");
+  Gauges& accuracy = gauges("baton_test_accuracy_ratio", "The accuracy in the last evaluation.");
+  Counters& sent = counters("baton_sent_bytes_total", "Bytes that a device has sent.");
+  Counters& received = counters("baton_received_bytes_total", "Bytes that a device has received.");
+  std::unique_ptr<prometheus::Exposer> exposer;
+};
+
+MetricsServer::MetricsServer(const std::optional<Address>& address)
+    : address_(address ? address->resolved() : Address{"127.0.0.1", kUsualPort}),
+      instruments_(std::make_unique<Instruments>()) {
+  while (!instruments_->exposer) {
+    try {
+      instruments_->exposer = std::make_unique<prometheus::Exposer>(address_.text(), 1);
+    } catch (const std::exception&) {
+      if (!address && std::exchange(address_.port, 0) != 0) continue;
+      throw error(Code::address,
+                  "cannot serve metrics on {}: the port is in use, or the address is not this machine's",
+                  address_.text())
+          .hint("choose another --metrics address, or port 0 for any free port");
+    }
+  }
+  instruments_->exposer->RegisterCollectable(instruments_->registry);
+  address_.port = instruments_->exposer->GetListeningPorts().at(0);
+}
+
+MetricsServer::~MetricsServer() = default;
+
+void MetricsServer::record(const Report& report, const RunStatus& status) {
+  Instruments& all = *instruments_;
+  std::visit(Overloaded{
+                 [&](const StepReport& step) {
+                   all.loss.Add({}).Set(step.loss);
+                   all.throughput.Set(status.recent_samples_per_s());
+                   all.samples.Increment(static_cast<double>(step.samples));
+                   all.epoch.Set(static_cast<double>(step.epoch));
+                   all.step.Set(static_cast<double>(step.step));
+                 },
+                 [&](const EvaluationReport& result) {
+                   all.test_loss.Add({}).Set(result.loss);
+                   if (result.accuracy) all.accuracy.Add({}).Set(*result.accuracy);
+                 },
+                 [&](const DeviceReport& device) {
+                   raise_to(all.sent.Add({{"device", device.device}}), device.usage.sent_bytes);
+                   raise_to(all.received.Add({{"device", device.device}}), device.usage.received_bytes);
+                 },
+                 [](const auto&) {},
+             },
+             report);
+}
+
+}  // namespace baton

@@ -1,0 +1,70 @@
+#include "baton/orchestrator/telemetry/run_status.h"
+
+#include <cmath>
+#include <set>
+
+#include "baton/engine/base/overloaded.h"
+
+namespace baton {
+namespace {
+
+constexpr int64_t kWarmUpSteps = 3;
+constexpr size_t kRecentSteps = 50;
+
+}  // namespace
+
+void RunStatus::take(const Report& report) {
+  std::visit(Overloaded{
+                 [&](const StepReport& step) {
+                   last_step = step;
+                   skipped_steps += std::isfinite(step.gradient_norm) ? 0 : 1;
+                   recent_.push_back(step);
+                   if (recent_.size() > kRecentSteps) recent_.pop_front();
+                   if (step.step <= kWarmUpSteps) return;
+                   ++timed_steps_;
+                   timed_samples_ += static_cast<double>(step.samples);
+                   timed_seconds_ += step.seconds;
+                 },
+                 [&](const EvaluationReport& result) { evaluation = result; },
+                 [&](const Planned& planned) { placement = planned.placement; },
+                 [&](const DeviceReport& device) { devices[device.device] = device; },
+                 [](const RunEvent&) {},
+             },
+             report);
+}
+
+std::optional<double> RunStatus::samples_per_s() const {
+  return timed_seconds_ > 0 ? std::optional(timed_samples_ / timed_seconds_) : std::nullopt;
+}
+
+std::optional<double> RunStatus::step_s() const {
+  return timed_steps_ > 0 ? std::optional(timed_seconds_ / static_cast<double>(timed_steps_)) : std::nullopt;
+}
+
+double RunStatus::recent_mean(double StepReport::*member) const {
+  double sum = 0;
+  for (const StepReport& step : recent_) sum += step.*member;
+  return recent_.empty() ? 0 : sum / static_cast<double>(recent_.size());
+}
+
+double RunStatus::recent_loss() const { return recent_mean(&StepReport::loss); }
+double RunStatus::recent_step_s() const { return recent_mean(&StepReport::seconds); }
+
+double RunStatus::recent_samples_per_s() const {
+  double samples = 0;
+  for (const StepReport& step : recent_) samples += static_cast<double>(step.samples);
+  const double seconds = recent_step_s() * static_cast<double>(recent_.size());
+  return seconds > 0 ? samples / seconds : 0;
+}
+
+std::string RunStatus::inexact_reason() const {
+  std::set<std::string> kinds;
+  for (const auto& [name, device] : devices) {
+    if (!device.ready.backend.empty()) kinds.insert(device.ready.backend + " on " + device.ready.processor);
+  }
+  if (kinds.size() <= 1) return "";
+  return "stages ran on different back ends or processors, which round differently: " +
+         quoted_list({kinds.begin(), kinds.end()});
+}
+
+}  // namespace baton

@@ -1,0 +1,43 @@
+// The state of a run so far, gathered from the coordinator's reports. The display, the metrics and the
+// summary all read it.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+
+#include "baton/orchestrator/coordinator/reports.h"
+
+namespace baton {
+
+class RunStatus {
+ public:
+  void take(const Report& report);
+
+  /// Over all training so far, without evaluation and the first three steps. Nothing before there is a
+  /// fourth.
+  std::optional<double> samples_per_s() const;
+  std::optional<double> step_s() const;
+  /// Over the last few steps, for people and dashboards.
+  double recent_loss() const;
+  double recent_samples_per_s() const;
+  double recent_step_s() const;
+  /// Why the weights may differ from those of another placement; empty if they cannot.
+  std::string inexact_reason() const;
+
+  StepReport last_step;
+  int64_t skipped_steps = 0;
+  std::optional<EvaluationReport> evaluation;
+  Placement placement;
+  std::map<std::string, DeviceReport> devices;
+
+ private:
+  double recent_mean(double StepReport::*member) const;
+
+  int64_t timed_steps_ = 0;
+  double timed_samples_ = 0;
+  double timed_seconds_ = 0;
+  std::deque<StepReport> recent_;
+};
+
+}  // namespace baton

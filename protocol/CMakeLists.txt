@@ -1,0 +1,14 @@
+find_package(CapnProto REQUIRED)
+find_package(PkgConfig REQUIRED)
+# Older versions of libzmq have known holes in CURVE.
+pkg_check_modules(BATON_ZMQ REQUIRED IMPORTED_TARGET libzmq>=4.3.3 libsodium)
+find_path(BATON_CPPZMQ_INCLUDE zmq.hpp REQUIRED)
+
+# Generated code needs the exact library version, so it is made while building.
+capnp_generate_cpp(schema_sources schema_headers baton.capnp)
+set_source_files_properties(${schema_sources} PROPERTIES COMPILE_OPTIONS -w)
+
+baton_sources(sources .)
+baton_component(protocol ${sources} ${schema_sources})
+target_include_directories(baton_protocol SYSTEM PRIVATE "${CMAKE_CURRENT_BINARY_DIR}" "${BATON_CPPZMQ_INCLUDE}")
+target_link_libraries(baton_protocol PUBLIC Baton::engine PRIVATE CapnProto::capnp PkgConfig::BATON_ZMQ)

@@ -1,0 +1,197 @@
+# Baton's wire format. messages.h and frames.h say what each field means.
+# Append fields with higher ordinals; never change a number, a type or a default.
+@0xd3b1a7c45e92f068;
+
+using Cxx = import "/capnp/c++.capnp";
+$Cxx.namespace("baton::wire");
+
+struct Frame {
+  version @0 :UInt16;
+  union {
+    greeting @1 :Void;
+    whole @2 :Void;
+    chunk @3 :Chunk;
+    credit @4 :UInt64;
+    relay @5 :Text;
+  }
+}
+
+struct Chunk {
+  number @0 :UInt64;
+  headerBytes @1 :UInt64;
+  payloadBytes @2 :UInt64;
+}
+
+struct Envelope {
+  run @0 :UInt64;
+  generation @1 :Int64;
+  union {
+    hello @2 :Hello;
+    welcome @3 :Welcome;
+    heartbeat @4 :Usage;
+    plan @5 :Plan;
+    weight @6 :Weight;
+    ready @7 :Ready;
+    order @8 :Order;
+    tensor @9 :TensorValue;
+    norms @10 :Norms;
+    orderDone @11 :OrderDone;
+    collect @12 :Void;
+    collected @13 :Usage;
+    linkLost @14 :Text;
+    failure @15 :Failure;
+    stop @16 :Void;
+  }
+}
+
+struct Hello {
+  name @0 :Text;
+  secret @1 :Data;
+  pid @2 :Int64;
+  port @3 :UInt16;
+}
+
+struct Welcome {
+  heartbeatTimeoutMs @0 :Int64;
+}
+
+struct Usage {
+  sentBytes @0 :Int64;
+  receivedBytes @1 :Int64;
+  relayedBytes @2 :Int64;
+  peakRssBytes @3 :Int64;
+}
+
+struct Plan {
+  seed @0 :UInt64;
+  optimizer @1 :Optimizer;
+  clipNorm @2 :Float64;
+  threads @3 :Int32;
+  memoryBytes @4 :Int64;
+  backend @5 :Text;
+  stageDevices @6 :List(Text);
+  stages @7 :List(StageProgram);
+  peers @8 :List(Peer);
+}
+
+struct Optimizer {
+  kind @0 :UInt8;
+  weightDecay @1 :Float64;
+  momentum @2 :Float64;
+  dampening @3 :Float64;
+  nesterov @4 :Bool;
+  beta1 @5 :Float64;
+  beta2 @6 :Float64;
+  epsilon @7 :Float64;
+}
+
+struct StageProgram {
+  index @0 :Int32;
+  inFlight @1 :Int32;
+  graphs @2 :List(Graph);
+}
+
+struct Peer {
+  name @0 :Text;
+  key @1 :Text;
+  address @2 :Text;
+}
+
+struct TensorType {
+  dtype @0 :UInt8;
+  shape @1 :List(Int64);
+}
+
+# Tensors are numbered in the order in which they appear: first the sources, then each node's outputs.
+struct Graph {
+  struct Lane {
+    samples @0 :Int64;
+    microBatches @1 :Int32;
+  }
+  struct Source {
+    name @0 :Text;
+    type @1 :TensorType;
+    role @2 :UInt8;
+    lane @3 :Int32;
+    ready @4 :UInt8;
+    value @5 :Data;
+  }
+  struct Attribute {
+    name @0 :Text;
+    union {
+      integer @1 :Int64;
+      real @2 :Float32;
+      text @3 :Text;
+      integers @4 :List(Int64);
+    }
+  }
+  struct Node {
+    primitive @0 :Text;
+    attributes @1 :List(Attribute);
+    inputs @2 :List(Int32);
+    lane @3 :Int32;
+    pass @4 :UInt8;
+    position @5 :Int32;
+  }
+  struct Output {
+    kind @0 :UInt8;
+    name @1 :Text;
+    tensor @2 :Int32;
+    stage @3 :Int32;
+  }
+  lanes @0 :List(Lane);
+  sources @1 :List(Source);
+  nodes @2 :List(Node);
+  outputs @3 :List(Output);
+}
+
+# The elements of a Weight or a TensorValue follow the message, as its payload.
+struct Weight {
+  name @0 :Text;
+  type @1 :TensorType;
+}
+
+struct TensorValue {
+  sequence @0 :Int64;
+  stage @1 :Int32;
+  microBatch @2 :Int32;
+  name @3 :Text;
+  type @4 :TensorType;
+}
+
+struct Ready {
+  backend @0 :Text;
+  threads @1 :Int32;
+  plannedBytes @2 :Int64;
+  processor @3 :Text;
+}
+
+struct Order {
+  sequence @0 :Int64;
+  step @1 :Int64;
+  graph @2 :Int32;
+  trains @3 :Bool;
+  rate @4 :Float64;
+}
+
+struct NamedNumber {
+  name @0 :Text;
+  value @1 :Float64;
+}
+
+struct Norms {
+  sequence @0 :Int64;
+  stage @1 :Int32;
+  squared @2 :List(NamedNumber);
+}
+
+struct OrderDone {
+  sequence @0 :Int64;
+  metrics @1 :List(NamedNumber);
+  gradientNorm @2 :Float64;
+}
+
+struct Failure {
+  code @0 :UInt8;
+  message @1 :Text;
+}

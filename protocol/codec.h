@@ -1,0 +1,34 @@
+// Between the plain structs and Cap'n Proto. Decoding trusts nothing: any malformed input throws an Error.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "baton/protocol/frames.h"
+#include "baton/protocol/messages.h"
+
+namespace baton {
+
+/// An encoded message. A tensor's elements stay outside the header, so they have no size limit and are not
+/// copied.
+struct Packet {
+  std::string header;
+  Tensor payload;
+};
+
+Packet encode_message(const Envelope& envelope);
+Envelope decode_message(const Packet& packet);
+
+std::string encode_frame(const Frame& frame, int version = kProtocolVersion);
+/// Throws OtherVersion for a sound frame of another protocol version.
+Frame decode_frame(std::string_view bytes);
+
+class OtherVersion : public Error {
+ public:
+  explicit OtherVersion(int theirs)
+      : Error(Code::protocol,
+              fmt::format("the other side speaks protocol version {}, and this one version {}", theirs,
+                          kProtocolVersion)) {}
+};
+
+}  // namespace baton

@@ -1,0 +1,47 @@
+// What one ZeroMQ frame holds. Frames carry messages, whole or in chunks, and the credits that pace the
+// chunks.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+
+namespace baton {
+
+/// Both ends must have the same version.
+inline constexpr int kProtocolVersion = 1;
+
+/// A connection that announces a larger frame is closed.
+inline constexpr std::int64_t kMaxFrameBytes = 1 << 20;
+
+/// Tells a listener whose connection this is, so that it can send on it.
+struct Greeting {};
+
+/// A small message, which overtakes chunks.
+struct Whole {
+  std::string data;
+};
+
+/// The next bytes of a large message: first its header, then its payload.
+struct Chunk {
+  std::uint64_t number = 0;  ///< counts this link's chunks from 0
+  std::uint64_t header_bytes = 0;
+  std::uint64_t payload_bytes = 0;
+  std::string data;
+};
+
+/// How many chunk bytes the receiver has taken so far. It is a total, so a repeated one is harmless.
+struct Credit {
+  std::uint64_t total_bytes = 0;
+};
+
+/// A frame between two agents, sealed so that the orchestrator, which passes it on, cannot read it. `peer` is
+/// the receiver's key on the way there and the sender's on the way back.
+struct Relay {
+  std::string peer;
+  std::string data;
+};
+
+using Frame = std::variant<Greeting, Whole, Chunk, Credit, Relay>;
+
+}  // namespace baton

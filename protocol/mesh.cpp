@@ -1,0 +1,166 @@
+#include "baton/protocol/mesh.h"
+
+#include "baton/engine/platform/system.h"
+
+namespace baton {
+namespace {
+
+// A flood on one socket must not starve the others or the clock.
+constexpr int kFramesAtOnce = 256;
+constexpr size_t kMostRoutes = 4096;
+// One failed handshake may be a connection that happened to drop.
+constexpr int kRejectionsToBelieve = 3;
+
+}  // namespace
+
+Mesh::Mesh(KeyPair keys, Address orchestrator, std::string orchestrator_key, bool listen)
+    : network_(std::move(keys)),
+      orchestrator_(std::move(orchestrator)),
+      orchestrator_key_(std::move(orchestrator_key)),
+      control_(network_, orchestrator_, orchestrator_key_) {
+  if (!listen) return;
+  const bool version6 = orchestrator_.host.find(':') != std::string::npos;
+  const char* loopback = version6 ? "::1" : "127.0.0.1";
+  const char* everywhere = version6 ? "::" : "0.0.0.0";
+  listener_ =
+      std::make_unique<Listener>(network_, Address{orchestrator_.is_loopback() ? loopback : everywhere});
+}
+
+Usage Mesh::usage() const {
+  Usage usage = usage_;
+  usage.peak_rss_bytes = peak_rss_bytes();
+  return usage;
+}
+
+void Mesh::open_bulk() {
+  bulk_ = std::make_unique<Dialer>(network_, orchestrator_, orchestrator_key_);
+  bulk_->send(encode_frame(Greeting{}));
+}
+
+void Mesh::connect(const std::vector<Peer>& peers) {
+  for (const Peer& peer : peers) {
+    Neighbour neighbour{peer.key, Seal(network_.keys(), peer.key)};
+    if (!peer.address.empty())
+      neighbour.dialer = std::make_unique<Dialer>(network_, Address::parse(peer.address), peer.key);
+    neighbours_.insert_or_assign(peer.name, std::move(neighbour));
+  }
+}
+
+void Mesh::send(const std::string& to, const Envelope& envelope) {
+  (to == kOrchestrator ? uplink_ : neighbours_.at(to).link).send(envelope);
+  flush(to);
+}
+
+void Mesh::flush(const std::string& to) {
+  Link& link = to == kOrchestrator ? uplink_ : neighbours_.at(to).link;
+  while (const auto frame = link.next_frame()) {
+    std::string bytes = encode_frame(*frame);
+    usage_.sent_bytes += std::ssize(bytes);
+    if (to != kOrchestrator) {
+      transmit(to, neighbours_.at(to), std::move(bytes));
+    } else {
+      (bulk_ && std::holds_alternative<Chunk>(*frame) ? *bulk_ : control_).send(std::move(bytes));
+    }
+  }
+}
+
+void Mesh::transmit(const std::string& to, Neighbour& neighbour, std::string bytes) {
+  if (neighbour.dialled) return neighbour.dialer->send(std::move(bytes));
+  if (const auto route = routes_.find(neighbour.key); route != routes_.end()) {
+    if (listener_->send(route->second, std::move(bytes))) return;
+    routes_.erase(route);
+    events_.emplace_back(Broken{to});
+    return;
+  }
+  usage_.relayed_bytes += std::ssize(bytes);
+  (bulk_ ? *bulk_ : control_).send(encode_frame(Relay{neighbour.key, neighbour.seal.close(bytes)}));
+}
+
+std::vector<Mesh::Event> Mesh::poll(const std::vector<int>& descriptors, double timeout_ms) {
+  network_.wait(descriptors, events_.empty() ? timeout_ms : 0);
+  poll_orchestrator(control_);
+  if (bulk_) poll_orchestrator(*bulk_);
+  for (auto& [name, neighbour] : neighbours_) {
+    if (neighbour.dialer) poll_neighbour(name, neighbour);
+  }
+  if (listener_) poll_listener();
+  return std::exchange(events_, {});
+}
+
+void Mesh::poll_orchestrator(Dialer& dialer) {
+  while (const auto change = dialer.next_change()) {
+    if (change == Dialer::Change::broken) events_.emplace_back(Broken{kOrchestrator});
+    if (&dialer != &control_) continue;
+    if (change == Dialer::Change::connected) events_.emplace_back(Connected{});
+    rejections_ = change == Dialer::Change::rejected ? rejections_ + 1 : 0;
+    if (rejections_ != kRejectionsToBelieve) continue;
+    events_.emplace_back(Rejected{
+        error(Code::token, "the token was not accepted: what listens at {} is not the run that issued it",
+              orchestrator_.text())
+            .hint("each run has its own token; take 'join-token' from the folder of the run that you want to "
+                  "join")});
+  }
+  for (int count = 0; count < kFramesAtOnce; ++count) {
+    const auto bytes = dialer.receive();
+    if (!bytes) break;
+    take(kOrchestrator, *bytes);
+  }
+}
+
+void Mesh::poll_neighbour(const std::string& name, Neighbour& neighbour) {
+  while (const auto change = neighbour.dialer->next_change()) {
+    neighbour.dialled = change == Dialer::Change::connected;
+    if (neighbour.dialled) neighbour.dialer->send(encode_frame(Greeting{}));
+    if (change == Dialer::Change::broken) events_.emplace_back(Broken{name});
+  }
+  for (int count = 0; count < kFramesAtOnce; ++count) {
+    const auto bytes = neighbour.dialer->receive();
+    if (!bytes) break;
+    take(name, *bytes);
+  }
+}
+
+void Mesh::poll_listener() {
+  for (int count = 0; count < kFramesAtOnce; ++count) {
+    const auto arrival = listener_->receive();
+    if (!arrival) break;
+    const std::string* name = name_of(arrival->key);
+    if (name != nullptr || routes_.size() < kMostRoutes) routes_[arrival->key] = arrival->route;
+    if (name != nullptr) take(*name, arrival->bytes);
+  }
+}
+
+const std::string* Mesh::name_of(const std::string& key) const {
+  for (const auto& [name, neighbour] : neighbours_) {
+    if (neighbour.key == key) return &name;
+  }
+  return nullptr;
+}
+
+void Mesh::take(const std::string& from, std::string_view bytes) {
+  try {
+    Frame frame = decode_frame(bytes);
+    if (const auto* relay = std::get_if<Relay>(&frame); relay != nullptr && from == kOrchestrator) {
+      const std::string* name = name_of(relay->peer);
+      if (name == nullptr) return;
+      if (const auto plain = neighbours_.at(*name).seal.open(relay->data)) take(*name, *plain);
+      return;
+    }
+    usage_.received_bytes += std::ssize(bytes);
+    for (Envelope& envelope :
+         (from == kOrchestrator ? uplink_ : neighbours_.at(from).link).receive(std::move(frame))) {
+      events_.emplace_back(Delivery{from, std::move(envelope)});
+    }
+    flush(from);
+  } catch (const OtherVersion& mismatch) {
+    if (from == kOrchestrator)
+      events_.emplace_back(Rejected{mismatch.hint("use the same release of Baton on all devices")});
+  } catch (const Error&) {
+    // A malformed frame is dropped. A malformed chunk leaves a gap in its stream, which only a new link
+    // mends.
+    if ((from == kOrchestrator ? uplink_ : neighbours_.at(from).link).damaged())
+      events_.emplace_back(Broken{from});
+  }
+}
+
+}  // namespace baton
