@@ -1,0 +1,77 @@
+# shellcheck shell=bash
+# Sourced by the other scripts: moves to the repository's root, and installs what is missing.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+cache="${XDG_CACHE_HOME:-$HOME/.cache}/baton"
+
+# need_packages PACKAGE...: Debian's names. Uses sudo only if something is missing and we are not root.
+need_packages() {
+  if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
+    echo "This system has no apt, so nothing is installed for you. If a step fails, install what Debian calls:" >&2
+    echo "  $*" >&2
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed || missing+=("$package")
+  done
+  [ ${#missing[@]} -gt 0 ] || return 0
+  if [ "$(id -u)" -ne 0 ]; then
+    if ! command -v sudo >/dev/null; then
+      echo "Packages are missing, and there is no sudo. As root, run: apt-get install ${missing[*]}" >&2
+      exit 1
+    fi
+    as_root=(sudo)
+  fi
+  echo "Installing ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# need_to_build [PACKAGE...]
+need_to_build() {
+  local packages=(
+    g++ cmake ninja-build ccache pkg-config
+    libzmq3-dev cppzmq-dev libsodium-dev capnproto libcapnp-dev
+    libeigen3-dev librandom123-dev libxxhash-dev libfmt-dev zlib1g-dev nlohmann-json3-dev
+    libyaml-cpp-dev libcli11-dev prometheus-cpp-dev libcivetweb-dev libcurl4-openssl-dev
+    libgtest-dev libgmock-dev
+  )
+  [ "$(uname -m)" != x86_64 ] || packages+=(libdnnl-dev)
+  need_packages "${packages[@]}" "$@"
+}
+
+# configure PRESET: sets $build_dir.
+configure() {
+  build_dir=build
+  [ "$1" = release ] || build_dir="build/$1"
+  cmake --preset "$1" --log-level=WARNING >/dev/null
+}
+
+# build PRESET [TARGET...]
+build() {
+  configure "$1"
+  shift
+  cmake --build "$build_dir" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "${@:-all}"
+}
+
+# need_peer: sets $peer_python to a Python with PyTorch. BATON_PEER_PYTHON names one of your own.
+need_peer() {
+  peer_python="${BATON_PEER_PYTHON:-$cache/peer/bin/python}"
+  export PYTHONPATH="$PWD/tests/reference" PYTHONDONTWRITEBYTECODE=1
+  local wanted=(onnx onnxscript onnxruntime safetensors pyyaml)
+  if "$peer_python" -c 'import torch, onnx, onnxscript, onnxruntime, safetensors, yaml' 2>/dev/null; then return; fi
+  if [ -n "${BATON_PEER_PYTHON:-}" ]; then
+    echo "$peer_python lacks one of: torch ${wanted[*]}" >&2
+    exit 1
+  fi
+  echo "Installing PyTorch in $cache/peer" >&2
+  if command -v micromamba >/dev/null; then
+    micromamba create -y -q -p "$cache/peer" -c conda-forge python=3.12 pytorch-cpu "${wanted[@]}" >&2
+  else
+    need_packages python3-venv
+    python3 -m venv "$cache/peer"
+    "$peer_python" -m pip install -q torch "${wanted[@]}" >&2
+  fi
+}

@@ -1,0 +1,15 @@
+find_package(GTest REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(ZLIB REQUIRED)
+include(GoogleTest)
+
+baton_sources(sources support engine protocol agent orchestrator end_to_end)
+add_executable(baton-tests ${sources})
+target_include_directories(baton-tests PRIVATE .)
+# The tests' own code is not hot, and compiles in half the time without optimisation.
+target_compile_options(baton-tests PRIVATE -O0)
+target_link_libraries(baton-tests PRIVATE
+  Baton::agent Baton::orchestrator GTest::gmock GTest::gtest_main nlohmann_json::nlohmann_json ZLIB::ZLIB)
+add_dependencies(baton-tests baton baton-agent)
+
+gtest_discover_tests(baton-tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT 600)

@@ -1,0 +1,92 @@
+// The order of a stage's tasks, and the exchange that ends a step.
+#include "baton/agent/scheduler.h"
+
+#include <cmath>
+
+#include "baton/engine/autodiff/autodiff.h"
+#include "baton/engine/graph/cut.h"
+#include "baton/engine/ops/ops.h"
+#include "support/checks.h"
+
+namespace baton::test {
+namespace {
+
+/// Stage 0 of two, on device 'a', for y = x * w0 * w1 in four micro-batches.
+class FirstStage : public ::testing::Test {
+ protected:
+  FirstStage() {
+    Builder builder(split_batch(4, 4));
+    Value y = builder.input("x", {});
+    for (const int position : {0, 1}) {
+      builder.cursor().position = position;
+      y = y * builder.state(fmt::format("w{}", position), {}, Role::parameter);
+    }
+    differentiate(builder, {{y, builder.input("scale", {})}});
+    Owners owners;
+    const std::vector<Graph> parts = cut_graph(builder.finish(), {1, 2}, owners);
+    error_name = std::ranges::find(parts[1].outputs, OutputKind::send, &Output::kind)->name;
+    scheduler.emplace(Plan{.clip_norm = 1, .stage_devices = {"a", "b"}, .stages = {{0, 2, {parts[0]}}}}, "a");
+    scheduler->add(Order{.step = 1, .trains = true, .rate = 0.1});
+    for (int index = 0; index < 4; ++index) give("x", index);
+  }
+
+  void give(const std::string& name, int micro_batch) {
+    scheduler->add(TensorValue{0, 0, micro_batch, name, Tensor::floats({}, {1})});
+  }
+
+  /// Runs what can run, and returns a transcript such as "F0 F1". The stage's squared gradient norm is 9.
+  std::string run() {
+    std::string transcript;
+    while (auto job = scheduler->next()) {
+      if (const auto* update = std::get_if<UpdateJob>(&*job)) {
+        transcript += fmt::format("update*{:.4f} ", update->gradient_scale);
+        scheduler->finish(Updated{});
+        continue;
+      }
+      const TaskCall call = std::get<TaskJob>(*job).call;
+      transcript += call.pass == Pass::finish
+                        ? "finish "
+                        : fmt::format("{}{} ", call.pass == Pass::forward ? 'F' : 'B', call.micro_batch);
+      scheduler->finish(TaskDone{.norms = {{"w0", 9}}});
+    }
+    return transcript;
+  }
+
+  std::string run_to_the_exchange() {
+    for (int index = 0; index < 4; ++index) give(error_name, index);
+    return run();
+  }
+
+  std::string error_name;
+  std::optional<Scheduler> scheduler;
+};
+
+TEST_F(FirstStage, RunsBackwardFirstWithinItsBoundOnMicroBatchesInFlight) {
+  EXPECT_EQ(run(), "F0 F1 ");
+  give(error_name, 1);
+  EXPECT_EQ(run(), "") << "micro-batches are taken in order";
+  give(error_name, 0);
+  EXPECT_EQ(run(), "B0 B1 F2 F3 ");
+  EXPECT_EQ(run_to_the_exchange(), "B2 B3 finish ");
+}
+
+TEST_F(FirstStage, NormsOfThreeAndFourOnTwoStagesScaleBothByAFifth) {
+  run_to_the_exchange();
+  EXPECT_EQ(std::get<Norms>(scheduler->take_outgoing().at(0).message).squared, (SquaredNorms{{"w0", 9}}));
+  scheduler->add(Norms{0, 1, {{"w1", 16}}});
+  EXPECT_EQ(run(), "update*0.2000 ");
+  EXPECT_EQ(std::get<OrderDone>(scheduler->take_outgoing().at(0).message).gradient_norm, 5);
+  scheduler->add(Order{.step = 1, .trains = true});
+  give("x", 0);
+  EXPECT_EQ(run(), "") << "a repeated order is not run again";
+}
+
+TEST_F(FirstStage, ANonFiniteGradientElsewhereSkipsTheUpdateHere) {
+  run_to_the_exchange();
+  scheduler->add(Norms{0, 1, {{"w1", NAN}}});
+  EXPECT_EQ(run(), "");
+  EXPECT_TRUE(std::isnan(std::get<OrderDone>(scheduler->take_outgoing().back().message).gradient_norm));
+}
+
+}  // namespace
+}  // namespace baton::test

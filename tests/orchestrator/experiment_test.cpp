@@ -1,0 +1,164 @@
+// Reading experiment files.
+#include "baton/engine/formats/array_file.h"
+#include "baton/engine/formats/safetensors.h"
+#include "baton/orchestrator/experiment/yaml.h"
+#include "baton/orchestrator/planner/deployment.h"
+#include "support/workbench.h"
+
+namespace baton::test {
+namespace {
+
+class ExperimentFile : public ::testing::Test {
+ protected:
+  Experiment load(const std::string& text, const Names& overrides = {}) {
+    return load_experiment(bench.write("e.yaml", text), overrides);
+  }
+
+  /// The error for the branching experiment with one piece of its text replaced.
+  std::string error_with(const std::string& old_text, const std::string& new_text) {
+    std::string text = kBranchingExperiment + "devices: {a: , b: , c: , d: }\n" + kFourStages;
+    text.replace(text.find(old_text), old_text.size(), new_text);
+    return error_of([&] {
+      const Experiment experiment = load(text);
+      const Program program(experiment);
+    });
+  }
+
+  Workbench bench;
+};
+
+TEST_F(ExperimentFile, MistakesAreRefusedWithTheirPlaceAndValues) {
+  write_npy(bench / "short.npy", random_labels({42}, 5));
+  write_npy(bench / "wide.npy", random_floats({43, 2, 8, 9}));
+  write_npy(bench / "pairs.npy", random_labels({43, 2}, 5));
+  bench.write("cut.npy", bench.read("x.npy").substr(0, 1000));
+  const std::vector<Names> cases = {
+      {"batch_size", "batchsize", "e.yaml:23:3: error[key]: unknown key 'batchsize'",
+       "did you mean 'batch_size'?"},
+      {"units: 5", "unit: 5", "e.yaml:20:23: error[key]", "did you mean 'units'?"},
+      {"batch_norm\n", "batchnorm\n", "e.yaml:10:9: error[value]", "did you mean 'batch_norm'?"},
+      {"clip_norm: 0.5", "epochs: 4",
+       "e.yaml:27:3: error[key]: key 'epochs' is repeated; it is also on line 22"},
+      {"lr: 0.01", "lr: 0.0.1", "e.yaml:25:31: error[value]", "'0.0.1' is not a number"},
+      {"batch_size: 16", "batch_size: 1.5", "e.yaml:23:15:", "whole number, but is 1.5"},
+      {"batch_size: 16", "batch_size: 0", "at least 1, but is 0"},
+      {"batch_size: 16", "batch_size: 2", "a batch of 2 cannot be split into 3"},
+      {"p: 0.2", "p: 1", "below 1, but is 1"},
+      {"{type: flatten, name: flat}", "relu", "e.yaml:20:9: error[shape]: layer 'scores' (dense)", "[6, 128]",
+       "[6, 8, 4, 4]"},
+      {"units: 5", "units: 5, inputs: 100", "layer 'scores' (dense): expects [6, 100], but gets [6, 128]"},
+      {"kernel: 2}", "kernel: 9}", "e.yaml:17:9: error[shape]: layer '8' (max_pool)", "[9, 9]", "[8, 8]"},
+      {"groups: 8", "groups: 3", "3 groups", "8 channels"},
+      {"filters: 8, kernel: 1", "filters: 4, kernel: 1", "layer '5' (residual)", "[6, 4, 8, 8]",
+       "[6, 8, 8, 8]"},
+      {"[early, late]", "[erly, late]", "did you mean 'early'?"},
+      {"name: late", "name: early", "'early' is taken"},
+      {"units: 5", "units: 4", "e.yaml:3:", "y.npy has the label 4 in sample",
+       "layer 'scores' (dense) gives 4 classes"},
+      {"units: 5", "units: 2000000000", "error[limit]"},
+      {"y.npy}}", "pairs.npy}}", "pairs.npy"},
+      {"y.npy}}", "short.npy}}", "e.yaml:3:41: error[data]", "42 samples", "has 43"},
+      {"x.npy", "absent.npy", "e.yaml:3:27: error[file]", "absent.npy: No such file"},
+      {"x.npy", "cut.npy", "e.yaml:3:27: error[data]", "cut.npy: is truncated"},
+      {"x.npy", "wide.npy", "e.yaml:4:", "[2, 8, 8]", "[2, 8, 9]"},
+      {"[0.1, -0.1]", "[1, 2, 3]", "'mean' has 3 values", "with 2 along"},
+      {"device: c", "device: phone", "e.yaml:32:14: error[placement]: unknown device 'phone'"},
+      {"until: late", "until: lat", "e.yaml:32:24: error[placement]", "did you mean 'late'?"},
+      {"until: late", "until: stem", "this stage is empty"},
+      {"{device: d}", "{device: d, until: flat}", "the placement ends before layer '10' (dropout)"},
+      {"{a: ,", "{../a: ,", "cannot name a device"},
+      {"seed: 5", "clients: {}", "error[unsupported]: key 'clients' is not built yet"},
+      {"seed: 5", "version: 2", "version 2", "version 1"},
+      {"seed: 5", "losses: [{type: mse}]", "layer 'scores' (dense)", "[6, 5]", "[6]"},
+      {"seed: 5", "losses: [{type: cross_entropy, prediction: net.score}]", "did you mean 'net.scores'?"},
+      {"seed: 5", "losses: [{type: mse, prediction: input, target: input}]", "nothing to train"},
+      {"  epochs", "\tepochs", "error[syntax]", "tabs"},
+  };
+  for (const Names& entry : cases) {
+    const std::string message = error_with(entry[0], entry[1]);
+    for (const std::string& expected : std::span(entry).subspan(2)) EXPECT_THAT(message, HasSubstr(expected));
+  }
+}
+
+TEST_F(ExperimentFile, LabelsOfTheWrongShapeNameTheLayerAndBothShapes) {
+  write_npy(bench / "y.npy", random_labels({43, 2}, 5));
+  EXPECT_THAT(error_of([&] { load(kBranchingExperiment); }),
+              AllOf(HasSubstr("e.yaml:20:9"), HasSubstr("layer 'scores' (dense)"), HasSubstr("[6, 5]"),
+                    HasSubstr("[6, 2]")));
+}
+
+TEST_F(ExperimentFile, AWeightsFileWithATensorMissingOrMisshapenIsRefusedByName) {
+  TensorMap weights = load(kBranchingExperiment).objective.model.state();
+  const auto attempt = [&] {
+    write_safetensors(bench / "w.safetensors", {weights});
+    return error_of([&] { load(kBranchingExperiment, {"models.net.weights=w.safetensors"}); });
+  };
+  EXPECT_EQ(attempt(), "no error");
+  weights["scores.bias"] = random_floats({6});
+  EXPECT_THAT(
+      attempt(),
+      HasSubstr("w.safetensors: tensor 'scores.bias' is float32 [6], but the model needs float32 [5]"));
+  weights.erase("scores.bias");
+  EXPECT_THAT(attempt(), HasSubstr("tensor 'scores.bias', of shape [5], is missing"));
+}
+
+TEST_F(ExperimentFile, AByteOrderMarkAndCrlfChangeNothing) {
+  std::string windows = "\xef\xbb\xbf";
+  for (const char letter : kBranchingExperiment) windows += letter == '\n' ? "\r\n" : std::string(1, letter);
+  EXPECT_EQ(to_yaml(load(windows).document), to_yaml(load(kBranchingExperiment).document));
+}
+
+TEST_F(ExperimentFile, TheFilledInExperimentReadsAsItself) {
+  const std::string filled = to_yaml(load(kBranchingExperiment).document);
+  EXPECT_THAT(filled, AllOf(HasSubstr("betas: [0.9, 0.999]"), HasSubstr("heartbeat_timeout: 5s"),
+                            HasSubstr(bench.path().filename())));
+  EXPECT_EQ(to_yaml(read_experiment(yaml(filled), "/elsewhere").document), filled);
+}
+
+TEST_F(ExperimentFile, OverridesReachIntoMapsListsAndBareWords) {
+  const Experiment experiment =
+      load(kBranchingExperiment,
+           {"train.optimizer=sgd", "train.optimizer.lr=1e-1", "train.steps=4",
+            "models.net.layers.scores.units=7", "models.net.layers.1.eps=0.5", "devices.w.count=2"});
+  EXPECT_EQ(experiment.training.optimizer.kind, Optimizer::Kind::sgd);
+  EXPECT_EQ(experiment.training.optimizer.rate, 0.1);
+  EXPECT_EQ(experiment.training.steps, 4);
+  EXPECT_EQ(experiment.objective.losses[0].classes, 7);
+  EXPECT_EQ(experiment.objective.model.operations[1].attributes.real("epsilon"), 0.5);
+  EXPECT_EQ(names_of(experiment.devices), (Names{"w-0", "w-1"}));
+  EXPECT_THAT(error_of([&] { load(kBranchingExperiment, {"train.epoch=1"}); }),
+              AllOf(HasSubstr("--set train.epoch=1: "), HasSubstr("'epochs'")));
+  EXPECT_THAT(error_of([&] { load(kBranchingExperiment, {"models.net.layers.12.p=1"}); }),
+              HasSubstr("has 12 items"));
+}
+
+TEST(Yaml, AnchorsAndMergesResolveWithOwnKeysWinning) {
+  EXPECT_EQ(to_yaml(yaml("a: &a {x: 1, y: 2}\nb: &b {y: 3, z: 4}\nc: {x: 0, <<: [*a, *b]}\nd: *b").at("c")),
+            "{x: 0, y: 2, z: 4}\n");
+}
+
+TEST(Yaml, FilesPastTheLimitsAreRefused) {
+  EXPECT_THAT(error_of([] { yaml(std::string(100'000, '[')); }), HasSubstr("more than 64 levels"));
+  EXPECT_THAT(error_of([] { yaml("a: &a [*a]"); }), HasSubstr("contains it"));
+  EXPECT_THAT(error_of([] { yaml("a: 1\n---\nb: 2"); }), HasSubstr("second YAML document"));
+  std::string bomb = "a0: &a0 x\n";
+  for (int level = 1; level < 40; ++level)
+    bomb += fmt::format("a{0}: &a{0} [*a{1}, *a{1}]\n", level, level - 1);
+  EXPECT_THAT(error_of([&] { yaml(bomb); }), HasSubstr("more than 200000 values"));
+  const Scratch scratch;
+  EXPECT_THAT(error_of([&] { load_yaml(scratch.write("big", std::string(kMaxYamlBytes + 1, '#'))); }),
+              HasSubstr("the limit is 1.0 MiB"));
+}
+
+TEST_F(ExperimentFile, WithoutAPlacementTheWorkIsBalanced) {
+  const Experiment experiment =
+      load(kBranchingExperiment, {"devices.w.count=2", "train.micro_batches=1", R"(models.net.layers=[flatten,
+      {type: dense, units: 128}, {type: dense, units: 2048}, {type: dense, units: 128, name: middle},
+      {type: dense, units: 2048}, {type: dense, units: 128}, {type: dense, units: 5}])"});
+  const Placement placement = initial_placement(Program(experiment));
+  ASSERT_EQ(placement.size(), 2U);
+  EXPECT_EQ(placement[0].end, experiment.objective.model.find_layer("middle")->end);
+}
+
+}  // namespace
+}  // namespace baton::test

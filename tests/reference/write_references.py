@@ -1,0 +1,243 @@
+"""Writes PyTorch's values for the tables of cases below. Run it with scripts/references.
+
+Each fixture is a safetensors file. Its metadata maps a case's name to its settings as JSON, and the
+case's tensors are stored as "CASE/WHAT".
+"""
+
+import json
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+from torch import Tensor, nn
+from torch.nn import functional
+from torch_layers import Layers, Spec
+
+Tensors = dict[str, Tensor]
+
+
+def conv(filters: int, kernel: int | list[int], **more: object) -> Spec:
+    return {"type": "conv", "filters": filters, "kernel": kernel, **more}
+
+
+def dense(units: int, **more: object) -> Spec:
+    return {"type": "dense", "units": units, **more}
+
+
+def pool(kind: str, kernel: int | list[int], **more: object) -> Spec:
+    return {"type": f"{kind}_pool", "kernel": kernel, **more}
+
+
+def layers(shape: list[int], *specs: Spec | str, scale: float = 1) -> Spec:
+    return {"shape": shape, "layers": list(specs), "scale": scale}
+
+
+LAYER_CASES = {
+    "dense": layers([3, 7], dense(5)),
+    "dense_no_bias": layers([1, 19], dense(17, bias=False)),
+    "dense_sequence": layers([2, 3, 4], dense(5)),
+    "conv": layers([2, 3, 6, 5], conv(4, 3)),
+    "conv_one_channel": layers([3, 1, 6, 6], conv(5, 3, padding="same")),
+    "conv_same_even": layers([2, 2, 5, 5], conv(3, [2, 4], padding="same")),
+    "conv_stride": layers([2, 3, 7, 8], conv(4, 3, stride=[2, 3], padding=[1, 2], bias=False)),
+    "conv_dilation": layers([1, 2, 8, 7], conv(3, 3, dilation=[2, 3], padding=2)),
+    "conv_groups": layers([2, 6, 4, 4], conv(4, 3, groups=2, padding=1)),
+    "conv_depthwise": layers([2, 19, 4, 3], conv(19, 3, groups=19, padding=1, stride=2)),
+    "conv_multiplier": layers([2, 3, 4, 4], conv(6, 3, groups=3)),
+    "conv_pointwise": layers([2, 17, 3, 3], conv(18, 1, stride=2)),
+    "conv_wide_padding": layers([1, 2, 3, 3], conv(2, 1, padding=2)),
+    "conv_1d": layers([2, 3, 9], conv(4, 3, stride=2, padding=1)),
+    "conv_3d": layers([2, 2, 3, 4, 4], conv(3, [2, 3, 2], padding=[0, 1, 1])),
+    "max_pool": layers([2, 3, 5, 6], pool("max", 2)),
+    "max_pool_overlap": layers([1, 17, 5, 4], pool("max", 3, stride=2, padding=1)),
+    "max_pool_ceil": layers([2, 2, 6, 7], pool("max", 2, stride=2, dilation=2, ceil_mode=True)),
+    "max_pool_ties": layers([2, 2, 4, 4], "relu6", pool("max", 2), scale=12),
+    "max_pool_1d": layers([2, 3, 7], pool("max", 3, stride=2)),
+    "avg_pool": layers([2, 3, 5, 6], pool("avg", 2)),
+    "avg_pool_padding": layers([1, 3, 6, 6], pool("avg", 3, stride=2, padding=1, ceil_mode=True)),
+    "avg_pool_inner": layers([1, 3, 5, 5], pool("avg", 3, stride=1, padding=1, count_include_pad=False)),
+    "avg_pool_3d": layers([1, 2, 4, 4, 4], pool("avg", 2)),
+    "global_avg_pool": layers([2, 3, 4, 5], conv(4, 1), "global_avg_pool"),
+    "batch_norm": layers([4, 3, 4, 2], {"type": "batch_norm", "momentum": 0.3, "eps": 0.01}),
+    "batch_norm_features": layers([5, 7], "batch_norm"),
+    "flatten": layers([2, 2, 3, 3], conv(3, 2), "flatten", dense(2)),
+    **{name: layers([3, 21], name, scale=4) for name in ("relu", "relu6", "gelu", "silu", "sigmoid", "tanh")},
+    "leaky_relu": layers([3, 21], {"type": "leaky_relu", "slope": 0.2}),
+    "softmax": layers([3, 37], "softmax", scale=3),
+    "softmax_channels": layers([2, 3, 2, 2], conv(4, 1), {"type": "softmax", "axis": 1}),
+    "add": layers([2, 4], dense(4, name="a"), "tanh", {"type": "add", "from": ["input", "a", "1"]}),
+    "add_broadcast": layers([2, 3, 2, 2], pool("avg", 2), {"type": "add", "from": ["input", "0"]}),
+    "concat": layers([2, 2, 3, 3], conv(3, 1), conv(2, 1), {"type": "concat", "from": ["0", "1"]}),
+    "concat_last": layers([2, 3, 2], dense(3), {"type": "concat", "from": ["input", "0"], "axis": -1}),
+    "residual": layers([2, 5], {"type": "residual", "layers": [dense(5), "tanh"]}),
+    "residual_shortcut": layers(
+        [3, 2, 4, 4],
+        {
+            "type": "residual",
+            "layers": [conv(3, 3, stride=2, padding=1, bias=False), "batch_norm", "tanh"],
+            "shortcut": [conv(3, 1, stride=2)],
+        },
+    ),
+}
+
+LOSS_CASES = {
+    "cross_entropy": {"loss": {"type": "cross_entropy"}, "shape": [6, 19]},
+    "cross_entropy_saturated": {"loss": {"type": "cross_entropy"}, "shape": [4, 5], "scale": 500},
+    "cross_entropy_smoothed": {"loss": {"type": "cross_entropy", "label_smoothing": 0.2}, "shape": [6, 4]},
+    "cross_entropy_sequence": {"loss": {"type": "cross_entropy", "ignore_label": 1}, "shape": [3, 5, 3]},
+    "cross_entropy_soft": {"loss": {"type": "cross_entropy", "label_smoothing": 0.1}, "shape": [4, 5], "soft": True},
+    "mse": {"loss": {"type": "mse"}, "shape": [5, 3]},
+}
+
+TRAINED_LAYERS: list[Spec | str] = [
+    conv(4, 3, padding=1, bias=False),
+    "batch_norm",
+    "relu",
+    pool("max", 2, name="pool"),
+    "flatten",
+    dense(8, name="hidden"),
+    "tanh",
+    dense(3),
+]
+
+
+def trained(optimizer: Spec, **more: object) -> Spec:
+    train = {"steps": 10, "batch_size": 8, "shuffle": False, "optimizer": optimizer, **more}
+    return {"layers": TRAINED_LAYERS, "train": train}
+
+
+TRAINING_CASES = {
+    "sgd": trained({"type": "sgd", "lr": 0.1}),
+    "momentum": trained({"type": "sgd", "lr": 0.05, "momentum": 0.9, "dampening": 0.2, "weight_decay": 0.01}),
+    "nesterov": trained({"type": "sgd", "lr": 0.05, "momentum": 0.8, "nesterov": True}, micro_batches=3),
+    "adam": trained({"type": "adam", "lr": 0.01, "weight_decay": 0.02, "betas": [0.8, 0.99]}),
+    "adamw": trained({"type": "adamw", "lr": 0.01}, lr_schedule={"type": "cosine", "warmup_steps": 3}),
+    "clipped": trained(
+        {"type": "sgd", "lr": 0.2, "momentum": 0.5},
+        clip_norm=0.5,
+        micro_batches=2,
+        lr_schedule={"type": "step", "every_steps": 4, "gamma": 0.5},
+    ),
+}
+
+
+def prefixed(prefix: str, tensors: Tensors) -> Tensors:
+    return {f"{prefix}/{name}": value.detach().clone() for name, value in tensors.items() if "num_batches" not in name}
+
+
+def layer_values(case: Spec) -> Tensors:
+    x = (torch.randn(case["shape"]) * case["scale"]).requires_grad_()
+    model = Layers(case["layers"], x)
+    with torch.no_grad():
+        for value in model.state_dict().values():
+            if value.is_floating_point() and value.dim() == 1:
+                value.add_(torch.rand_like(value))
+    values = prefixed("weight", model.state_dict())
+    output = model(x)
+    error = torch.randn_like(output)
+    output.backward(error)
+    assert x.grad is not None
+    values |= prefixed("gradient", {name: p.grad for name, p in model.named_parameters() if p.grad is not None})
+    values |= prefixed("statistic", dict(model.named_buffers()))
+    return values | {
+        "input/input": x,
+        "output": output,
+        "error": error,
+        "input_gradient/input": x.grad,
+        "evaluation": model.eval()(x),
+    }
+
+
+def loss_values(case: Spec) -> Tensors:
+    loss, shape = case["loss"], case["shape"]
+    prediction = (torch.randn(shape) * case.get("scale", 2)).requires_grad_()
+    if loss["type"] == "mse":
+        target = torch.randn(shape)
+        value = functional.mse_loss(prediction, target)
+    else:
+        target = torch.randn(shape).softmax(-1) if case.get("soft") else torch.randint(shape[-1], shape[:-1])
+        value = functional.cross_entropy(
+            prediction.movedim(-1, 1),
+            target,
+            ignore_index=loss.get("ignore_label", -100),
+            label_smoothing=loss.get("label_smoothing", 0),
+        )
+    return {
+        "prediction": prediction,
+        "target": target,
+        "value": value,
+        "gradient": torch.autograd.grad(value, prediction)[0],
+    }
+
+
+def make_scheduler(optimizer: torch.optim.Optimizer, train: Spec) -> torch.optim.lr_scheduler.LRScheduler:
+    schedulers = torch.optim.lr_scheduler
+    schedule = train.get("lr_schedule", {"type": "constant"})
+    if schedule["type"] == "step":
+        return schedulers.StepLR(optimizer, schedule["every_steps"], schedule["gamma"])
+    if schedule["type"] == "constant":
+        return schedulers.ConstantLR(optimizer, 1.0)
+    warmup = schedule["warmup_steps"]
+    rise = schedulers.LinearLR(optimizer, 1 / warmup, total_iters=warmup - 1)
+    fall = schedulers.CosineAnnealingLR(optimizer, train["steps"] - warmup)
+    return schedulers.SequentialLR(optimizer, [rise, fall], [warmup])
+
+
+def train_like_baton(model: nn.Module, x: Tensor, labels: Tensor, train: Spec) -> Tensor:
+    """Runs an experiment's `train` section, without shuffling, and returns each step's loss."""
+    settings = dict(train["optimizer"])
+    kind = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[settings.pop("type")]
+    optimizer = kind([p for p in model.parameters() if p.requires_grad], **settings)
+    scheduler = make_scheduler(optimizer, train)
+    batches = torch.arange(len(x)).split(train["batch_size"])
+    losses = torch.zeros(train["steps"])
+    for step in range(train["steps"]):
+        rows = batches[step % len(batches)]
+        optimizer.zero_grad()
+        for part in rows.tensor_split(min(train.get("micro_batches", 1), len(rows))):
+            scores = model(x[part]).movedim(-1, 1)
+            loss = functional.cross_entropy(scores, labels[part], reduction="sum") / (labels[rows] >= 0).sum()
+            torch.autograd.backward(loss)
+            losses[step] += loss.detach()
+        nn.utils.clip_grad_norm_(model.parameters(), train.get("clip_norm", math.inf))
+        optimizer.step()
+        scheduler.step()
+    return losses
+
+
+def training_values(case: Spec) -> Tensors:
+    x, labels = torch.randn(21, 1, 6, 6), torch.randint(3, (21,))
+    model = Layers(case["layers"], x)
+    values = prefixed("weight", model.state_dict())
+    losses = train_like_baton(model, x, labels, case["train"])
+    scores = model.eval()(x)
+    return (
+        values
+        | prefixed("final", model.state_dict())
+        | {
+            "input": x,
+            "label": labels,
+            "losses": losses,
+            "test_loss": functional.cross_entropy(scores, labels),
+            "accuracy": (scores.argmax(1) == labels).float().mean(),
+        }
+    )
+
+
+def write(name: str, cases: dict[str, Any], values_of: Callable[[Spec], Tensors]) -> None:
+    tensors = {}
+    for case_name, case in cases.items():
+        torch.manual_seed(0)
+        for key, value in values_of(case).items():
+            tensors[f"{case_name}/{key}"] = value.detach().contiguous().clone()
+    metadata = {case_name: json.dumps(case) for case_name, case in cases.items()}
+    save_file(tensors, Path(__file__).with_name(f"{name}.safetensors"), metadata)
+
+
+if __name__ == "__main__":
+    write("layers", LAYER_CASES, layer_values)
+    write("losses", LOSS_CASES, loss_values)
+    write("training", TRAINING_CASES, training_values)
