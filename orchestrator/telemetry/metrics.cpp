@@ -5,6 +5,8 @@
 #include <prometheus/gauge.h>
 #include <prometheus/registry.h>
 
+#include <thread>
+
 #include "baton/engine/base/overloaded.h"
 
 namespace baton {
@@ -63,7 +65,10 @@ MetricsServer::MetricsServer(const std::optional<Address>& address)
   address_.port = instruments_->exposer->GetListeningPorts().at(0);
 }
 
-MetricsServer::~MetricsServer() = default;
+// The web server notices a request to stop only every two seconds, which the program's exit must not wait for.
+MetricsServer::~MetricsServer() {
+  std::thread([instruments = std::move(instruments_)] {}).detach();
+}
 
 void MetricsServer::record(const Report& report, const RunStatus& status) {
   Instruments& all = *instruments_;
