@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <utility>
 #include "baton/engine/graph/primitive.h"
 #include "baton/engine/ops/ops.h"
 
@@ -27,12 +28,14 @@ class Differentiator {
   Values run(const std::vector<Seed>& seeds, const Values& inputs) {
     const size_t forward_nodes = graph_.nodes.size();
     for (const Seed& seed : seeds) {
+      leave_lane();
       const int producer = seed.tensor.info().producer;
       builder_.cursor() = {seed.gradient.info().lane, Pass::backward,
                            producer < 0 ? builder_.cursor().position : graph_.nodes[producer].position};
       contribute(seed.tensor, seed.gradient);
     }
     for (size_t index = forward_nodes; index-- > 0;) step_back(graph_.nodes[index]);
+    leave_lane();
 
     for (size_t id = 0; id < parts_.size(); ++id) {
       if (graph_.tensors[id].role != Role::parameter || parts_[id].empty()) continue;
@@ -46,12 +49,13 @@ class Differentiator {
 
  private:
   void step_back(const Node& node) {
+    if (node.lane != builder_.cursor().lane || node.position != builder_.cursor().position) leave_lane();
     if (parts_[node.outputs[0]].empty()) return;
     if (node.primitive->gradient == nullptr) {
       throw error(Code::unsupported, "{} has no gradient", node.primitive->name);
     }
     builder_.cursor() = {node.lane, Pass::backward, node.position};
-    Backward call{{}, {}, total(node.outputs[0]), node.attributes};
+    Backward call{{}, {}, ops::add_all(parts_[node.outputs[0]]), node.attributes};
     for (const TensorId id : node.inputs) call.in.emplace_back(builder_, id);
     for (const TensorId id : node.outputs) call.out.emplace_back(builder_, id);
     const Values gradients = node.primitive->gradient(call);
@@ -63,24 +67,27 @@ class Differentiator {
   /// Each reader's share is reduced on the reader's side, and crosses a cut by itself.
   void contribute(const Value& tensor, const Value& gradient) {
     if (!wanted_[tensor.id()]) return;
-    Value part = ops::sum_to(gradient, tensor.shape());
-    if (tensor.info().lane == kOncePerStep && builder_.cursor().lane != kOncePerStep)
-      part = ops::accumulate(part);
-    const int position = builder_.cursor().position;
-    int& lowest = lowest_position_[tensor.id()];
-    lowest = parts_[tensor.id()].empty() ? position : std::min(lowest, position);
-    parts_[tensor.id()].push_back(part);
+    const Value part = ops::sum_to(gradient, tensor.shape());
+    if (tensor.info().lane != kOncePerStep || builder_.cursor().lane == kOncePerStep)
+      return add_part(tensor.id(), part);
+    Value& sum = in_lane_[tensor.id()];
+    sum = sum ? sum + part : part;
   }
 
-  Value total(TensorId id) const {
-    Value sum;
-    for (const Value& part : parts_[id]) sum = sum ? sum + part : part;
-    return sum;
+  /// One operator may read a weight many times, as a recurrent one does. It accumulates only their sum.
+  void leave_lane() {
+    for (const auto& [id, sum] : std::exchange(in_lane_, {})) add_part(id, ops::accumulate(sum));
+  }
+
+  void add_part(TensorId id, const Value& part) {
+    const int position = builder_.cursor().position;
+    lowest_position_[id] = parts_[id].empty() ? position : std::min(lowest_position_[id], position);
+    parts_[id].push_back(part);
   }
 
   Value leaf_gradient(TensorId id) {
     builder_.cursor() = {graph_.tensors[id].lane, Pass::backward, lowest_position_[id]};
-    return total(id);
+    return ops::add_all(parts_[id]);
   }
 
   Builder& builder_;
@@ -88,6 +95,8 @@ class Differentiator {
   std::vector<bool> wanted_;
   std::vector<Values> parts_;
   std::vector<int> lowest_position_;
+  /// The current operator's shares for tensors that exist once a step.
+  std::map<TensorId, Value> in_lane_;
 };
 
 }  // namespace

@@ -10,8 +10,9 @@ class CpuBackend final : public Backend {
  public:
   CpuBackend(std::string name, int threads, GemmFunction gemm, KernelTable replacements)
       : name_(std::move(name)), pool_(threads), gemm_(gemm), table_(std::move(replacements)) {
-    for (const auto family : {arithmetic_kernels, function_kernels, layout_kernels, reduce_kernels,
-                              matmul_kernels, conv_kernels, pool_kernels, normalization_kernels}) {
+    for (const auto family :
+         {arithmetic_kernels, function_kernels, layout_kernels, indexing_kernels, reduce_kernels,
+          matmul_kernels, conv_kernels, pool_kernels, normalization_kernels}) {
       table_.merge(family());
     }
   }

@@ -18,6 +18,33 @@ Kernel binary(Request request, Machine machine) {
   return map_binary(request, machine, [](float a, float b) { return Function(a, b); });
 }
 
+using Named = std::pair<std::string_view, float (*)(float)>;
+/// The C library's functions, which do not vectorise and so can share one loop.
+constexpr auto kLibraryFunctions = std::to_array<Named>({{"Log", logf},
+                                                         {"Log1p", log1pf},
+                                                         {"Sin", sinf},
+                                                         {"Cos", cosf},
+                                                         {"Tan", tanf},
+                                                         {"Asin", asinf},
+                                                         {"Acos", acosf},
+                                                         {"Atan", atanf},
+                                                         {"Sinh", sinhf},
+                                                         {"Cosh", coshf},
+                                                         {"Asinh", asinhf},
+                                                         {"Acosh", acoshf},
+                                                         {"Atanh", atanhf},
+                                                         {"Floor", floorf},
+                                                         {"Round", nearbyintf}});
+
+Kernel library(Request request, Machine machine) {
+  return map_unary(request, machine,
+                   std::ranges::find(kLibraryFunctions, request.primitive, &Named::first)->second);
+}
+
+Kernel library_binary(Request request, Machine machine) {
+  return map_binary(request, machine, request.primitive == "Pow" ? powf : fmodf);
+}
+
 float square_root(float x) { return std::sqrt(x); }
 float relu(float x) { return x < 0 ? 0 : x; }
 float relu_gradient(float g, float y) { return y > 0 ? g : 0; }
@@ -86,7 +113,10 @@ Kernel accumulate(Request request, Machine machine) {
 }  // namespace
 
 KernelTable function_kernels() {
-  return {
+  KernelTable table = {
+      {"Pow", library_binary},
+      {"Fmod", library_binary},
+      {"Erf", unary<formula::erf>},
       {"Sqrt", unary<square_root>},
       {"Exp", unary<formula::exp>},
       {"Tanh", unary<formula::tanh>},
@@ -102,6 +132,8 @@ KernelTable function_kernels() {
       {"Dropout", dropout},
       {"Accumulate", accumulate},
   };
+  for (const auto& entry : kLibraryFunctions) table[entry.first] = library;
+  return table;
 }
 
 }  // namespace baton::cpu

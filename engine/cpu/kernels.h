@@ -22,6 +22,7 @@ using KernelTable = std::map<std::string_view, KernelFactory>;
 KernelTable arithmetic_kernels();
 KernelTable function_kernels();
 KernelTable layout_kernels();
+KernelTable indexing_kernels();
 KernelTable reduce_kernels();
 KernelTable matmul_kernels();
 KernelTable conv_kernels();

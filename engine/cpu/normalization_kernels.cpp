@@ -1,4 +1,4 @@
-// Batch normalisation, softmax and cross-entropy.
+// Batch normalisation, standardisation, softmax and cross-entropy.
 #include <limits>
 
 #include "baton/engine/cpu/kernels.h"
@@ -142,6 +142,34 @@ Kernel rowwise(const KernelRequest& request, Machine machine, Function function)
   }};
 }
 
+Kernel standardize(const KernelRequest& request, Machine machine) {
+  const float epsilon = request.attributes.real("epsilon");
+  Kernel kernel = rowwise(request, machine, [=](const KernelCall& call, int64_t row, int64_t width) {
+    const float* x = call.in(0) + (row * width);
+    const auto count = static_cast<float>(width);
+    const float mean = sum_lanes(width, [=](int64_t i) { return x[i]; }) / count;
+    const float variance = sum_lanes(width, [=](int64_t i) { return (x[i] - mean) * (x[i] - mean); }) / count;
+    const float inverse = call.out(1)[row] = 1 / std::sqrt(variance + epsilon);
+    generate(call.out() + (row * width), width, [=](int64_t i) { return (x[i] - mean) * inverse; });
+  });
+  kernel.in_place = true;
+  return kernel;
+}
+
+Kernel standardize_gradient(const KernelRequest& request, Machine machine) {
+  Kernel kernel = rowwise(request, machine, [](const KernelCall& call, int64_t row, int64_t width) {
+    const float* g = call.in(0) + (row * width);
+    const float* y = call.in(1) + (row * width);
+    const auto count = static_cast<float>(width);
+    const float mean = sum_lanes(width, [=](int64_t i) { return g[i]; }) / count;
+    const float slope = sum_lanes(width, [=](int64_t i) { return g[i] * y[i]; }) / count;
+    generate(call.out() + (row * width), width,
+             [=, inverse = call.in(2)[row]](int64_t i) { return (g[i] - mean - (y[i] * slope)) * inverse; });
+  });
+  kernel.in_place = true;
+  return kernel;
+}
+
 float row_max(const float* x, int64_t width) {
   return fold_lanes(
       width, -std::numeric_limits<float>::infinity(), [=](int64_t i) { return x[i]; },
@@ -229,6 +257,8 @@ KernelTable normalization_kernels() {
   return {
       {"BatchNorm", batch_norm},
       {"BatchNormGrad", batch_norm_gradient},
+      {"Standardize", standardize},
+      {"StandardizeGrad", standardize_gradient},
       {"Softmax", softmax},
       {"SoftmaxGrad", softmax_gradient},
       {"LogSoftmax", log_softmax},

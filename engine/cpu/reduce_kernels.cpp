@@ -3,6 +3,7 @@
 
 #include "baton/engine/cpu/kernels.h"
 #include "baton/engine/cpu/tiling.h"
+#include "baton/engine/ops/formulas.h"
 
 namespace baton::cpu {
 namespace {
@@ -70,6 +71,40 @@ Kernel reduce_sum(const KernelRequest& request, Machine machine) {
   return extent.outer == 1 ? column_sums(extent, machine) : reduce(extent, machine, 0.0F, std::plus{});
 }
 
+Kernel reduce_product(const KernelRequest& request, Machine machine) {
+  if (request.inputs[0].dtype == DType::f32) return reduce(Extent(request), machine, 1.0F, std::multiplies{});
+  return reduce<uint64_t>(Extent(request), machine, 1, std::multiplies{});
+}
+
+template <bool Highest>
+Kernel reduce_extreme(const KernelRequest& request, Machine machine) {
+  const auto combine = [](auto a, auto b) { return Highest ? formula::max(a, b) : formula::min(a, b); };
+  if (request.inputs[0].dtype == DType::f32)
+    return reduce(Extent(request), machine, Highest ? -INFINITY : INFINITY, combine);
+  return reduce(Extent(request), machine, Highest ? INT64_MIN : INT64_MAX, combine);
+}
+
+template <typename T>
+Kernel cumulative_sum(const Extent& extent, Machine machine, bool reverse) {
+  const int64_t step = reverse ? -extent.inner : extent.inner;
+  return {[=](const KernelCall& call) {
+    machine.pool->for_each(extent.outer, [&](int64_t item, int /*thread*/) {
+      for (int64_t row = 0; row < extent.length; ++row) {
+        const int64_t at =
+            ((item * extent.length) + (reverse ? extent.length - 1 - row : row)) * extent.inner;
+        T* out = call.out<T>() + at;
+        for (int64_t i = 0; i < extent.inner; ++i)
+          out[i] = call.in<T>(0)[at + i] + (row == 0 ? 0 : out[i - step]);
+      }
+    });
+  }};
+}
+
+Kernel running_sum(const KernelRequest& request, Machine machine) {
+  const auto make = request.inputs[0].dtype == DType::f32 ? cumulative_sum<float> : cumulative_sum<uint64_t>;
+  return make(Extent(request), machine, request.attributes.flag("reverse"));
+}
+
 Kernel arg_max(const KernelRequest& request, Machine machine) {
   const Extent extent(request);
   const bool last = request.attributes.flag("last");
@@ -93,6 +128,13 @@ Kernel arg_max(const KernelRequest& request, Machine machine) {
 
 }  // namespace
 
-KernelTable reduce_kernels() { return {{"ReduceSum", reduce_sum}, {"ArgMax", arg_max}}; }
+KernelTable reduce_kernels() {
+  return {{"ReduceSum", reduce_sum},
+          {"ReduceProd", reduce_product},
+          {"ReduceMax", reduce_extreme<true>},
+          {"ReduceMin", reduce_extreme<false>},
+          {"CumSum", running_sum},
+          {"ArgMax", arg_max}};
+}
 
 }  // namespace baton::cpu

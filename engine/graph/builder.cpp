@@ -12,6 +12,7 @@ namespace {
 
 // Larger constant expressions run once a step instead, so that they do not swell the plan.
 constexpr int64_t kMaxFoldedElements = 1 << 16;
+constexpr size_t kMaxTensors = 1 << 20;
 
 }  // namespace
 
@@ -53,6 +54,8 @@ Value Builder::state(const std::string& name, const TensorType& type, Role role)
 }
 
 Values Builder::add(std::string_view primitive, const Values& inputs, Attributes attributes) {
+  if (graph_.tensors.size() > kMaxTensors)
+    throw error(Code::limit, "the graph passes the limit of {} tensors", kMaxTensors);
   Node node{&find_primitive(primitive), std::move(attributes)};
   node.position = cursor_.position;
   // These two must run for each micro-batch even on an input that is the same for all.

@@ -32,7 +32,7 @@ void Lowering::lower(const Operation& operation) {
   Values inputs;
   for (const std::string& name : operation.inputs) inputs.push_back(name.empty() ? Value() : value(name));
   const Values outputs = definition->rule(
-      {builder_, inputs, operation.attributes, operation.outputs, model_.opset, mode_ == Mode::training});
+      {operation.type, builder_, inputs, operation.attributes, operation.outputs, mode_ == Mode::training});
   for (size_t i = 0; i < operation.outputs.size(); ++i) {
     if (operation.outputs[i].empty()) continue;
     if (i >= outputs.size() || !outputs[i]) {

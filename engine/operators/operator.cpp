@@ -1,6 +1,7 @@
 #include "baton/engine/operators/operator.h"
 
-#include <map>
+#include <algorithm>
+#include <array>
 
 namespace baton {
 
@@ -26,16 +27,58 @@ double OperatorCall::number(size_t input, double fallback) const {
   return value.at(0);
 }
 
-const Operator* find_operator(std::string_view name) {
-  static const auto table = [] {
-    std::map<std::string_view, Operator> all;
-    for (const auto family : {math_operators, shape_operators, window_operators, normalization_operators}) {
-      for (const Operator& entry : family()) BATON_CHECK(all.emplace(entry.name, entry).second);
+Ints OperatorCall::integers(size_t input) const {
+  const Tensor value = constant(input).cast(DType::i64);
+  return {value.values<int64_t>().begin(), value.values<int64_t>().end()};
+}
+
+std::string OperatorCall::choice(std::string_view attribute, const Names& choices) const {
+  std::string chosen = attributes.text(attribute, choices[0]);
+  if (std::ranges::count(choices, chosen) > 0) return chosen;
+  throw error(Code::unsupported, "{} '{}' is not supported; only {}", attribute, chosen,
+              quoted_list(choices));
+}
+
+const std::vector<Operator>& all_operators() {
+  static const std::vector<Operator> operators = [] {
+    std::vector<Operator> all;
+    for (const auto family :
+         {math_operators, activation_operators, logic_operators, product_operators, shape_operators,
+          generator_operators, indexing_operators, reduction_operators, window_operators, resize_operators,
+          normalization_operators, recurrent_operators, attention_operators, loss_operators}) {
+      std::ranges::copy(family(), std::back_inserter(all));
     }
+    std::ranges::sort(all, {}, &Operator::name);
+    BATON_CHECK(std::ranges::adjacent_find(all, {}, &Operator::name) == all.end());
     return all;
   }();
-  const auto found = table.find(name);
-  return found == table.end() ? nullptr : &found->second;
+  return operators;
+}
+
+const Operator* find_operator(std::string_view name) {
+  const auto found = std::ranges::lower_bound(all_operators(), name, {}, &Operator::name);
+  return found == all_operators().end() || found->name != name ? nullptr : &*found;
+}
+
+int64_t onnx_type(DType dtype) {
+  static constexpr std::array kCodes = {1, 7, 2, 9};
+  return kCodes.at(static_cast<size_t>(dtype));
+}
+
+DType from_onnx_type(int64_t code) {
+  for (const DType dtype : {DType::f32, DType::i64, DType::u8, DType::boolean}) {
+    if (onnx_type(dtype) == code) return dtype;
+  }
+  throw error(Code::unsupported, "element type {} is not supported", code);
+}
+
+Value widened(const Value& x) { return size_of(x.dtype()) == 1 ? ops::cast(x, DType::i64) : x; }
+
+Value activate(const std::string& name, const Value& x) {
+  for (const Operator& known : activation_operators()) {
+    if (known.name == name) return known.rule({name, x.builder(), {x}, {}, {}, false})[0];
+  }
+  throw error(Code::unsupported, "the activation '{}' is not supported", name);
 }
 
 Value along_channels(const Value& vector, const Value& x) {
@@ -43,9 +86,7 @@ Value along_channels(const Value& vector, const Value& x) {
     throw error(Code::shape, "the input {} has {} channels, but a value for each is {}", to_string(x.shape()),
                 x.dim(1), to_string(vector.shape()));
   }
-  Shape shape(x.rank() - 1, 1);
-  shape[0] = x.dim(1);
-  return ops::reshape(vector, shape);
+  return ops::along(vector, 1, x.rank());
 }
 
 }  // namespace baton

@@ -67,6 +67,13 @@ Values conv_gradient(const Backward& b) {
           builder.add("ConvWeightGrad", {b.gradient, b.in[0]}, b.attributes)[0], b.gradient};
 }
 
+// For a transposed convolution, whose forward pass is ConvInputGrad.
+Values transposed_gradient(const Backward& b) {
+  Builder& builder = b.gradient.builder();
+  return {builder.add("Conv", {b.gradient, b.in[1]}, b.attributes)[0],
+          builder.add("ConvWeightGrad", {b.in[0], b.gradient}, b.attributes)[0]};
+}
+
 double conv_operations(const Shape& output, const Shape& weights) {
   return 2 * static_cast<double>(element_count(output)) * static_cast<double>(element_count(weights)) /
          static_cast<double>(weights[0]);
@@ -80,7 +87,7 @@ std::vector<Primitive> conv_primitives() {
   return {
       {"Conv", 2, 3, infer_conv, conv_gradient,
        [](S node, T out) { return conv_operations(out.shape, node.shape(1)); }},
-      {"ConvInputGrad", 2, 2, infer_input_gradient, nullptr,
+      {"ConvInputGrad", 2, 2, infer_input_gradient, transposed_gradient,
        [](S node, T) { return conv_operations(node.shape(0), node.shape(1)); }},
       {"ConvWeightGrad", 2, 2, infer_weight_gradient, nullptr,
        [](S node, T out) { return conv_operations(node.shape(0), out.shape); }},

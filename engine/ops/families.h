@@ -11,7 +11,9 @@ namespace baton {
 using Types = std::vector<TensorType>;
 
 std::vector<Primitive> elementwise_primitives();
+std::vector<Primitive> function_primitives();
 std::vector<Primitive> layout_primitives();
+std::vector<Primitive> indexing_primitives();
 std::vector<Primitive> reduce_primitives();
 std::vector<Primitive> matmul_primitives();
 std::vector<Primitive> conv_primitives();

@@ -3,6 +3,7 @@
 #include <limits>
 #include <numeric>
 
+#include <utility>
 #include "baton/engine/ops/families.h"
 #include "baton/engine/ops/ops.h"
 
@@ -110,6 +111,39 @@ Value strided(std::string_view primitive, const Value& x, const Ints& starts, co
                         view.order);
 }
 
+/// The axis along which an Unslice pads a block that is whole in all others, or -1.
+int64_t padded_axis(const Value& part) {
+  const Node* node = part.made_by("Unslice");
+  if (node == nullptr || std::ranges::count(node->attributes.ints("steps"), 1) != part.rank()) return -1;
+  const Value block(part.builder(), node->inputs[0]);
+  Ints axes = identity_order(part.shape().size());
+  std::erase_if(axes, [&](int64_t axis) { return block.dim(axis) == part.dim(axis); });
+  return axes.size() == 1 ? axes[0] : -1;
+}
+
+/// The sum of Unslices whose blocks tile one axis, as a Concat of the blocks. Empty for any other parts.
+Value join_unslices(const Values& parts) {
+  const ops::Transposed first = ops::as_transposed(parts[0]);
+  const int64_t axis = padded_axis(first.source);
+  std::map<int64_t, Value> by_start;
+  for (const Value& part : parts) {
+    const ops::Transposed view = ops::as_transposed(part);
+    if (axis < 0 || view.order != first.order || padded_axis(view.source) != axis) return {};
+    const Node& node = *view.source.made_by("Unslice");
+    if (!by_start.try_emplace(node.attributes.ints("starts")[axis], part.builder(), node.inputs[0]).second)
+      return {};
+  }
+  Values blocks;
+  int64_t end = 0;
+  for (const auto& [start, block] : by_start) {
+    if (std::exchange(end, start + block.dim(axis)) != start) return {};
+    blocks.push_back(block);
+  }
+  if (end != first.source.dim(axis)) return {};
+  return first.order.empty() ? ops::concat(blocks, axis)
+                             : ops::transpose(ops::concat(blocks, axis), first.order);
+}
+
 }  // namespace
 
 std::vector<Primitive> layout_primitives() {
@@ -207,7 +241,8 @@ Value narrow(const Value& x, int64_t axis, int64_t start, int64_t length) {
 }
 
 Value concat(const Values& parts, int64_t axis) {
-  axis = parts.at(0).axis(axis);
+  if (parts.empty()) throw error(Code::value, "has nothing to join");
+  axis = parts[0].axis(axis);
   if (parts.size() == 1) return parts[0];
   const Ints order = as_transposed(parts[0]).order;
   bool alike = !order.empty();
@@ -223,6 +258,13 @@ Value concat(const Values& parts, int64_t axis) {
   joined_type(types, axis);
   if (alike) return transpose(concat(sources, order[axis]), order);
   return parts[0].builder().add("Concat", parts, {{"axis", axis}})[0];
+}
+
+Value add_all(const Values& parts) {
+  Value sum = parts.size() > 1 ? join_unslices(parts) : Value();
+  if (sum) return sum;
+  for (const Value& part : parts) sum = sum ? sum + part : part;
+  return sum;
 }
 
 }  // namespace ops

@@ -91,6 +91,13 @@ Value matmul(const Value& a, const Value& b) {
     const Value stored = is_swapped(x) ? as_transposed(x).source : x;
     return expand(stored, with_matrix(batch, stored.dim(-2), stored.dim(-1)));
   };
+  if (a.dtype() == DType::i64) {
+    Shape left = a.shape();
+    Shape right = b.shape();
+    left.push_back(1);
+    right.insert(right.end() - 2, 1);
+    return reshape(sum(reshape(a, left) * reshape(b, right), {-2}), with_matrix(batch, a.dim(-2), b.dim(-1)));
+  }
   const Value left = operand(a);
   const Value right = operand(b);
   return product(left, is_swapped(a), right, is_swapped(b));

@@ -1,5 +1,5 @@
-// Primitives that normalise: batch normalisation over all but the last axis, and softmax and cross-entropy
-// over it.
+// Primitives that normalise: batch normalisation over all but the last axis; standardisation, softmax and
+// cross-entropy over it.
 #include "baton/engine/ops/families.h"
 #include "baton/engine/ops/ops.h"
 
@@ -43,6 +43,23 @@ Types infer_rowwise(const Signature& node) {
   return {node.inputs[0]};
 }
 
+// x [rows, length] -> y, and each row's inverse deviation.
+Types infer_standardize(const Signature& node) {
+  node.require_floats();
+  BATON_CHECK(node.shape(0).size() == 2);
+  return {node.inputs[0], {DType::f32, {node.shape(0)[0]}}};
+}
+
+// gradient, y, inverse deviations -> the gradient of x.
+Types infer_standardize_gradient(const Signature& node) {
+  BATON_CHECK(infer_standardize(node) == (Types{node.inputs[1], node.inputs[2]}));
+  return {node.inputs[0]};
+}
+
+Values standardize_gradient(const Backward& b) {
+  return b.gradient.builder().add("StandardizeGrad", {b.gradient, b.out[0], b.out[1]});
+}
+
 // logits [rows, classes], labels [rows] -> a loss for each row. The gradient takes that loss's gradient as
 // well. Attributes: `ignore`, the label whose rows count for nothing, and `smoothing`.
 Types infer_cross_entropy(const Signature& node) {
@@ -62,6 +79,8 @@ std::vector<Primitive> normalization_primitives() {
   return {
       {"BatchNorm", 3, 3, infer_batch_norm, batch_norm_gradient},
       {"BatchNormGrad", 5, 5, infer_batch_norm_gradient},
+      {"Standardize", 1, 1, infer_standardize, standardize_gradient},
+      {"StandardizeGrad", 3, 3, infer_standardize_gradient},
       {"Softmax", 1, 1, infer_rowwise,
        [](B b) {
          return b.gradient.builder().add("SoftmaxGrad", {b.gradient, b.out[0]});
@@ -80,6 +99,12 @@ std::vector<Primitive> normalization_primitives() {
 Value ops::softmax(const Value& x, int64_t axis, bool logarithm) {
   return move_axis(x.builder().add(logarithm ? "LogSoftmax" : "Softmax", {move_axis(x, axis, -1)})[0], -1,
                    axis);
+}
+
+Value ops::standardize(const Value& x, int64_t length, float epsilon) {
+  if (x.elements() == 0) return x;
+  const Value rows = reshape(x, {x.elements() / length, length});
+  return reshape(x.builder().add("Standardize", {rows}, {{"epsilon", epsilon}})[0], x.shape());
 }
 
 }  // namespace baton

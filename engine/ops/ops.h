@@ -28,6 +28,17 @@ Value dropout(const Value& x, float probability, const std::string& name);
 /// Sums `x` over the micro-batches of its lane: total = decay * total + x.
 Value accumulate(const Value& x, float decay = 1);
 
+// Functions (functions.cpp).
+Value sqrt(const Value& x);
+Value exp(const Value& x);
+Value log(const Value& x);
+Value equal(const Value& a, const Value& b);
+Value less(const Value& a, const Value& b);
+Value sign(const Value& x);
+Value abs(const Value& x);
+/// log(1 + exp(x)).
+Value softplus(const Value& x);
+
 // Layout (layout.cpp).
 
 Value reshape(const Value& x, const Shape& shape);
@@ -41,6 +52,8 @@ Value narrow(const Value& x, int64_t axis, int64_t start, int64_t length);
 /// The inverse of slice: zeros of `shape`, with `x` at the places that the slice would take.
 Value unslice(const Value& x, const Ints& starts, const Ints& steps, const Shape& shape);
 Value concat(const Values& parts, int64_t axis);
+/// Adds the parts up in order. Unslices that lie side by side are joined instead, without their zeros.
+Value add_all(const Values& parts);
 
 /// A value seen as `source` transposed by `order`. The order is empty where it is no transpose.
 struct Transposed {
@@ -51,6 +64,24 @@ Transposed as_transposed(const Value& x);
 Ints inverse_order(const Ints& order);
 Ints permuted(const Ints& values, const Ints& order);
 
+// Indexing (indexing.cpp). An index out of range is an Error when the kernel meets it.
+/// A constant vector.
+Value integers(Builder& builder, const Ints& values);
+/// 0 to `count` - 1. Throws if that is absurdly many.
+Ints count_to(int64_t count);
+/// Reshapes a vector so that it broadcasts along `axis` of a tensor of `rank`.
+Value along(const Value& vector, int64_t axis, int64_t rank);
+/// NumPy's take.
+Value gather(const Value& x, const Value& indices, int64_t axis);
+/// The inverse of gather: zeros of `shape`, with each value added at its index.
+Value scatter_add(const Value& values, const Value& indices, int64_t axis, const Shape& shape);
+/// The indices into an axis of `size`, counted from its start.
+Value checked_indices(const Value& indices, int64_t size);
+/// Turns indices along one axis of `shape` into indices of its flattened elements.
+Value flat_indices(const Shape& shape, const Value& indices, int64_t axis);
+/// NumPy's take_along_axis.
+Value gather_elements(const Value& x, const Value& indices, int64_t axis);
+
 // Reductions (reduce.cpp). Reduced axes stay, with size 1.
 
 /// `primitive` is ReduceSum, ReduceMax, ReduceMin or ReduceProd.
@@ -58,6 +89,7 @@ Value reduce(std::string_view primitive, const Value& x, const Ints& axes);
 Value sum(const Value& x, const Ints& axes);
 Value mean(const Value& x, const Ints& axes);
 Value arg_max(const Value& x, int64_t axis, bool last = false);
+Value cumulative_sum(const Value& x, int64_t axis, bool reverse);
 /// The axes from `first` to the last.
 Ints axes_from(const Value& x, int64_t first);
 /// Undoes a broadcast from `shape` by summing.
@@ -73,6 +105,8 @@ Value swap_last(const Value& x);
 // Normalisation and losses (normalization.cpp).
 
 Value softmax(const Value& x, int64_t axis, bool logarithm = false);
+/// Gives each block of `length` consecutive elements the mean 0 and the variance 1.
+Value standardize(const Value& x, int64_t length, float epsilon);
 
 }  // namespace ops
 

@@ -65,7 +65,8 @@ MetricsServer::MetricsServer(const std::optional<Address>& address)
   address_.port = instruments_->exposer->GetListeningPorts().at(0);
 }
 
-// The web server notices a request to stop only every two seconds, which the program's exit must not wait for.
+// The web server notices a request to stop only every two seconds, which the program's exit must not wait
+// for.
 MetricsServer::~MetricsServer() {
   std::thread([instruments = std::move(instruments_)] {}).detach();
 }
