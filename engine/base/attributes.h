@@ -36,8 +36,8 @@ class Attributes {
   }
 
   template <typename T>
-  T get(std::string_view name, T fallback) const {
-    return has(name) ? get<T>(name) : std::move(fallback);
+  T get(std::string_view name, const T& fallback) const {
+    return has(name) ? get<T>(name) : fallback;
   }
 
   int64_t integer(std::string_view name) const { return get<int64_t>(name); }
@@ -45,10 +45,8 @@ class Attributes {
   float real(std::string_view name) const { return get<float>(name); }
   float real(std::string_view name, float fallback) const { return get(name, fallback); }
   const Ints& ints(std::string_view name) const { return get<Ints>(name); }
-  Ints ints(std::string_view name, Ints fallback) const { return get(name, std::move(fallback)); }
-  std::string text(std::string_view name, std::string fallback) const {
-    return get(name, std::move(fallback));
-  }
+  Ints ints(std::string_view name, const Ints& fallback) const { return get(name, fallback); }
+  std::string text(std::string_view name, const std::string& fallback) const { return get(name, fallback); }
   bool flag(std::string_view name, bool fallback = false) const {
     return integer(name, fallback ? 1 : 0) != 0;
   }
