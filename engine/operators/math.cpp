@@ -25,12 +25,17 @@ Values unary(Call call) {
 /// For an operator that is a primitive of the same name.
 Values primitive(Call call) { return {ops::map(call.type, {call[0]})}; }
 
+Value plus(const Value& a, const Value& b) { return a + b; }
+Value minus(const Value& a, const Value& b) { return a - b; }
+Value times(const Value& a, const Value& b) { return a * b; }
+Value over(const Value& a, const Value& b) { return a / b; }
+Value negative(const Value& x) { return -x; }
 Value maximum(const Value& a, const Value& b) { return ops::map("Max", {a, b}); }
 Value minimum(const Value& a, const Value& b) { return ops::map("Min", {a, b}); }
 Value reciprocal(const Value& x) { return 1 / x; }
 Value ceiling(const Value& x) { return -ops::map("Floor", {-x}); }
 
-Values mean(Call call) { return {fold < operator+>(call)[0] / static_cast<double>(call.inputs.size())}; }
+Values mean(Call call) { return {fold<plus>(call)[0] / static_cast<double>(call.inputs.size())}; }
 
 Values power(Call call) {
   const Value x = widened(call[0]);
@@ -73,20 +78,15 @@ Values clip(Call call) {
 
 std::vector<Operator> math_operators() {
   std::vector<Operator> operators = {
-      {"Add", fold < operator+> },
-       {"Sub", fold < operator-> },
-        {"Mul", fold < operator*> },
-         {"Div", fold < operator/> },
-          {"Sum", fold < operator+> }, {"Max", fold<maximum>}, {"Min", fold<minimum>}, {"Mean", mean},
-           {"Pow", power}, {"Mod", remainder}, {"Clip", clip},
-           {
-               "Neg",
-               unary < operator-> },
-               {"Abs", unary<ops::abs>},
-               {"Sign", unary<ops::sign>},
-               {"Ceil", unary<ceiling>},
-               {"Reciprocal", unary<reciprocal>},
-          };
+      {"Add", fold<plus>},      {"Sub", fold<minus>},
+      {"Mul", fold<times>},     {"Div", fold<over>},
+      {"Sum", fold<plus>},      {"Max", fold<maximum>},
+      {"Min", fold<minimum>},   {"Mean", mean},
+      {"Pow", power},           {"Mod", remainder},
+      {"Clip", clip},           {"Neg", unary<negative>},
+      {"Abs", unary<ops::abs>}, {"Sign", unary<ops::sign>},
+      {"Ceil", unary<ceiling>}, {"Reciprocal", unary<reciprocal>},
+  };
   for (const char* name : {"Sqrt", "Exp", "Log", "Erf", "Floor", "Round", "Sin", "Cos", "Tan", "Asin", "Acos",
                            "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"}) {
     operators.push_back({name, primitive});
