@@ -4,6 +4,7 @@ project(Baton VERSION 0.1.0 LANGUAGES C CXX
 
 option(BATON_WITH_ONEDNN "Build the oneDNN back end where the library is found" ON)
 option(BATON_ENGINE_ONLY "Build the engine alone, without the agent and the orchestrator" OFF)
+option(BATON_WITH_ONNX "Build ONNX import and export with the engine alone; the orchestrator always has them" ON)
 option(BATON_TESTS "Build the tests" ON)
 option(BATON_WERROR "Treat compiler warnings as errors" OFF)
 set(BATON_SANITIZER "" CACHE STRING "A value for -fsanitize=, such as address, undefined or thread")

@@ -1,4 +1,4 @@
-# find_package(Baton) gives the target Baton::engine.
+# find_package(Baton) gives the targets Baton::engine and, if it was built, Baton::onnx.
 include(CMakeFindDependencyMacro)
 find_dependency(fmt)
 find_dependency(Threads)

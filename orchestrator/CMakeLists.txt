@@ -8,7 +8,7 @@ list(REMOVE_ITEM sources cli/main.cpp)
 baton_component(orchestrator ${sources})
 # yaml-cpp's target gained its namespace in version 0.8.
 target_link_libraries(baton_orchestrator
-  PUBLIC Baton::protocol
+  PUBLIC Baton::protocol Baton::onnx
   PRIVATE $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp> nlohmann_json::nlohmann_json
           prometheus-cpp::pull)
 

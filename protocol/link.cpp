@@ -99,8 +99,8 @@ void Link::append(const Chunk& chunk, std::vector<Envelope>& complete) {
     throw error(Code::protocol, "a chunk does not fit the message that it belongs to");
   }
   if (!assembly_) {
-    assembly_ = {{std::string(chunk.header_bytes, '\0'),
-                  Tensor({DType::u8, {static_cast<int64_t>(chunk.payload_bytes)}})}};
+    assembly_ = Assembly{{std::string(chunk.header_bytes, '\0'),
+                          Tensor({DType::u8, {static_cast<int64_t>(chunk.payload_bytes)}})}};
   }
   for (std::string_view rest = chunk.data; !rest.empty();) {
     const std::span<char> part = part_at(assembly_->packet, assembly_->filled);

@@ -36,7 +36,7 @@ need_to_build() {
     libzmq3-dev cppzmq-dev libsodium-dev capnproto libcapnp-dev
     libeigen3-dev librandom123-dev libxxhash-dev libfmt-dev zlib1g-dev nlohmann-json3-dev
     libyaml-cpp-dev libcli11-dev prometheus-cpp-dev libcivetweb-dev libcurl4-openssl-dev
-    libgtest-dev libgmock-dev
+    libonnx-dev libprotobuf-dev libgtest-dev libgmock-dev
   )
   [ "$(uname -m)" != x86_64 ] || packages+=(libdnnl-dev)
   need_packages "${packages[@]}" "$@"
@@ -56,19 +56,23 @@ build() {
   cmake --build "$build_dir" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "${@:-all}"
 }
 
-# need_peer: sets $peer_python to a Python with PyTorch. BATON_PEER_PYTHON names one of your own.
+# need_peer [PACKAGE...]: sets $peer_python to a Python with PyTorch. BATON_PEER_PYTHON names one of your own.
 need_peer() {
   peer_python="${BATON_PEER_PYTHON:-$cache/peer/bin/python}"
   export PYTHONPATH="$PWD/tests/reference" PYTHONDONTWRITEBYTECODE=1
-  local wanted=(onnx onnxscript onnxruntime safetensors pyyaml)
-  if "$peer_python" -c 'import torch, onnx, onnxscript, onnxruntime, safetensors, yaml' 2>/dev/null; then return; fi
+  local wanted=(onnx onnxscript onnxruntime safetensors pyyaml "$@")
+  local modules=(torch "${wanted[@]/pyyaml/yaml}")
+  local probe='import importlib.util, sys; sys.exit(not all(map(importlib.util.find_spec, sys.argv[1:])))'
+  if "$peer_python" -c "$probe" "${modules[@]}" 2>/dev/null; then return; fi
   if [ -n "${BATON_PEER_PYTHON:-}" ]; then
     echo "$peer_python lacks one of: torch ${wanted[*]}" >&2
     exit 1
   fi
   echo "Installing PyTorch in $cache/peer" >&2
   if command -v micromamba >/dev/null; then
-    micromamba create -y -q -p "$cache/peer" -c conda-forge python=3.12 pytorch-cpu "${wanted[@]}" >&2
+    local verb=create
+    [ ! -x "$peer_python" ] || verb=install
+    micromamba "$verb" -y -q -p "$cache/peer" -c conda-forge python=3.12 pytorch-cpu "${wanted[@]}" >&2
   else
     need_packages python3-venv
     python3 -m venv "$cache/peer"

@@ -49,7 +49,9 @@ def main() -> None:
         marker = results / hashlib.sha256("".join([version, commands[source], *contents]).encode()).hexdigest()
         if marker.exists():
             return True
-        command = [tidy, "-p", str(build), "--quiet", "--extra-arg=-Wno-unknown-warning-option", str(source)]
+        # The standard library calls functions that it has deprecated itself.
+        extra = ["--extra-arg=-Wno-unknown-warning-option", "--extra-arg=-Wno-deprecated-declarations"]
+        command = [tidy, "-p", str(build), "--quiet", *extra, str(source)]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
         if result.returncode == 0:
             marker.touch()

@@ -10,6 +10,12 @@ target_include_directories(baton-tests PRIVATE .)
 target_compile_options(baton-tests PRIVATE -O0)
 target_link_libraries(baton-tests PRIVATE
   Baton::agent Baton::orchestrator GTest::gmock GTest::gtest_main nlohmann_json::nlohmann_json ZLIB::ZLIB)
+# The tests write their ONNX files with ONNX's own parser for its textual syntax.
+find_library(BATON_ONNX_PARSER_LIBRARY onnx REQUIRED)
+target_link_libraries(baton-tests PRIVATE "${BATON_ONNX_PARSER_LIBRARY}")
+set_source_files_properties(support/onnx_text.cpp PROPERTIES COMPILE_DEFINITIONS "ONNX_ML=1;ONNX_NAMESPACE=onnx")
 add_dependencies(baton-tests baton baton-agent)
 
 gtest_discover_tests(baton-tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT 600)
+
+add_subdirectory(fuzz)

@@ -23,6 +23,7 @@ class Attributes {
 
   bool has(std::string_view name) const { return values_.contains(name); }
   void set(const std::string& name, Attribute value) { values_.insert_or_assign(name, std::move(value)); }
+  void erase(const std::string& name) { values_.erase(name); }
   const Map& all() const { return values_; }
 
   /// Throws if the attribute is missing or of another kind.

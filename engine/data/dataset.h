@@ -14,7 +14,8 @@ class Setting;
 
 struct Field {
   std::string name;
-  /// As stored. Pictures stay bytes until the graph turns them into floats in 0..1.
+  /// As stored. Pictures stay bytes until the graph turns them into floats in 0..1. Where only its type is
+  /// known, the tensor is not defined.
   Tensor values;
   bool pictures = false;
   std::filesystem::path file;

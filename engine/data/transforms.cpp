@@ -19,13 +19,13 @@ std::vector<float> per_channel(const Setting& setting, Range range, const Field&
   return values;
 }
 
-Value along_channels(const Value& x, const std::vector<float>& values) {
-  Shape shape(values.size() == 1 ? 0 : x.rank() - 1, 1);
-  if (!shape.empty()) shape[0] = std::ssize(values);
-  return x.builder().constant(Tensor::floats(shape, values));
-}
-
 }  // namespace
+
+Tensor channel_values(const std::vector<float>& values, size_t rank) {
+  Shape shape(values.size() == 1 ? 0 : rank - 1, 1);
+  if (!shape.empty()) shape[0] = std::ssize(values);
+  return Tensor::floats(shape, values);
+}
 
 Transforms read_transforms(Setting& list, const Dataset& data) {
   Transforms transforms;
@@ -44,8 +44,11 @@ Value prepare_field(const Value& stored, const Field& field, const Transforms& t
   Value x = field.pictures ? ops::cast(stored, DType::f32) / 255 : stored;
   for (const Normalize& transform : transforms) {
     if (transform.field != field.name) continue;
-    const Value centred = ops::cast(x, DType::f32) - along_channels(x, transform.mean);
-    x = centred / along_channels(x, transform.deviation);
+    const auto constant = [&](const std::vector<float>& values) {
+      return x.builder().constant(channel_values(values, x.shape().size()));
+    };
+    const Value centred = ops::cast(x, DType::f32) - constant(transform.mean);
+    x = centred / constant(transform.deviation);
   }
   return x;
 }

@@ -20,6 +20,9 @@ using Transforms = std::vector<Normalize>;
 
 Transforms read_transforms(Setting& list, const Dataset& data);
 
+/// One value, or one for each channel, shaped to broadcast over a batch of `rank` axes.
+Tensor channel_values(const std::vector<float>& values, size_t rank);
+
 /// The field as a model or a loss sees it, from `stored` rows of it.
 Value prepare_field(const Value& stored, const Field& field, const Transforms& transforms);
 

@@ -9,13 +9,21 @@ std::string plain(LayerCall& layer, const std::string& operation) {
   return layer.add(operation, {layer.input()});
 }
 
-std::string number(LayerCall& layer, double value) {
-  return layer.constant(Tensor::floats({}, {static_cast<float>(value)}));
+/// The weight of an earlier layer, and a bias of its own.
+Names tied_weight_and_bias(LayerCall& layer, const Setting& tie, int64_t inputs) {
+  Names operands = {layer.weight_of(tie)};
+  const Shape shape = layer.shape(operands[0]);
+  const Shape needed = {layer.settings.get("units", shape.empty() ? 1 : shape[0]).integer(), inputs};
+  if (shape != needed)
+    throw layer.fault(Code::shape, "needs a weight of {}, but '{}' is {}", to_string(needed), operands[0],
+                      to_string(shape));
+  if (layer.settings.get("bias", true).boolean())
+    operands.push_back(layer.weight("bias", {shape[0]}, layer.initialization(shape).bias));
+  return operands;
 }
 
 std::string dense(LayerCall& layer) {
-  layer.allow({"units", "inputs", "bias", "init"});
-  const int64_t units = layer.settings.at("units").integer();
+  layer.allow({"units", "inputs", "bias", "init", "tie"});
   const std::string x = layer.input();
   const Shape shape = layer.shape(x);
   if (shape.size() != 2 && shape.size() != 3) {
@@ -31,40 +39,73 @@ std::string dense(LayerCall& layer) {
     throw layer.fault(Code::shape, "expects {}, but gets {}", to_string(expected), to_string(shape))
         .hint("'inputs' can be left out; it is only checked");
   }
-  Names operands = layer.weight_and_bias({units, shape.back()});
-  if (shape.size() == 2) {
-    operands.insert(operands.begin(), x);
-    return layer.add("Gemm", operands, {{"transB", int64_t{1}}});
-  }
-  const std::string product =
-      layer.add("MatMul", {x, layer.add("Transpose", {operands[0]}, {{"perm", Ints{1, 0}}})});
-  return operands.size() == 1 ? product : layer.add("Add", {product, operands[1]});
+  if (const Setting* tie = layer.settings.find("tie"))
+    return layer.linear(x, tied_weight_and_bias(layer, *tie, shape.back()));
+  return layer.linear(x, layer.weight_and_bias({layer.settings.at("units").integer(), shape.back()}));
+}
+
+constexpr Distribution kOnes{.scale = 1};
+
+Attributes epsilon(LayerCall& layer) {
+  return {{"epsilon", static_cast<float>(layer.settings.get("eps", 1e-5).number(kPositive))}};
+}
+
+int64_t channels_of(LayerCall& layer, const std::string& x) {
+  if (layer.shape(x).size() < 2)
+    throw layer.fault(Code::shape, "needs a channel axis, but gets {}", to_string(layer.shape(x)));
+  return layer.shape(x)[1];
 }
 
 std::string batch_norm(LayerCall& layer) {
   layer.allow({"momentum", "eps"});
   const std::string x = layer.input();
-  if (layer.shape(x).size() < 2)
-    throw layer.fault(Code::shape, "needs a channel axis, but gets {}", to_string(layer.shape(x)));
-  const Shape channels = {layer.shape(x)[1]};
-  constexpr Distribution kOnes{.scale = 1};
-  return layer.add(
-      "BatchNormalization",
-      {x, layer.weight("weight", channels, kOnes), layer.weight("bias", channels, {}),
-       layer.weight("running_mean", channels, {}, Role::statistic),
-       layer.weight("running_var", channels, kOnes, Role::statistic)},
-      {{"epsilon", static_cast<float>(layer.settings.get("eps", 1e-5).number(kPositive))},
-       {"momentum", static_cast<float>(1 - layer.settings.get("momentum", 0.1).number(kFraction))}});
+  const Shape channels = {channels_of(layer, x)};
+  Attributes attributes = epsilon(layer);
+  attributes.set("momentum", static_cast<float>(1 - layer.settings.get("momentum", 0.1).number(kFraction)));
+  return layer.add("BatchNormalization",
+                   {x, layer.weight("weight", channels, kOnes), layer.weight("bias", channels, {}),
+                    layer.weight("running_mean", channels, {}, Role::statistic),
+                    layer.weight("running_var", channels, kOnes, Role::statistic)},
+                   attributes);
+}
+
+std::string last_axis_norm(LayerCall& layer) {
+  layer.allow({"eps"});
+  const std::string x = layer.input();
+  channels_of(layer, x);
+  return layer_norm(layer, x, "");
+}
+
+// ONNX's GroupNormalization changed its meaning with opset 21, so runtimes agree better on this form.
+std::string group_norm(LayerCall& layer) {
+  layer.allow({"groups", "eps"});
+  const std::string x = layer.input();
+  const int64_t channels = channels_of(layer, x);
+  const int64_t groups = layer.settings.at("groups").integer();
+  if (channels % groups != 0)
+    throw layer.fault(Code::shape, "{} groups do not divide the {} channels of {}", groups, channels,
+                      to_string(layer.shape(x)));
+  const auto filled = [&](float value) {
+    return layer.constant(Tensor::floats({groups}, std::vector<float>(groups, value)));
+  };
+  const std::string grouped = layer.add(
+      "InstanceNormalization", {layer.reshape(x, {0, groups, -1}), filled(1), filled(0)}, epsilon(layer));
+  const std::string normalized = layer.add("Reshape", {grouped, layer.add("Shape", {x})});
+  Shape along(layer.shape(x).size() - 1, 1);
+  along[0] = channels;
+  const std::string scaled =
+      layer.add("Mul", {normalized, layer.reshape(layer.weight("weight", {channels}, kOnes), along)});
+  return layer.add("Add", {scaled, layer.reshape(layer.weight("bias", {channels}, {}), along)});
 }
 
 std::string dropout(LayerCall& layer) {
   layer.allow({"p"});
-  return layer.add("Dropout", {layer.input(), number(layer, layer.settings.get("p", 0.5).number(kBelowOne))});
+  return layer.add("Dropout", {layer.input(), layer.number(layer.settings.get("p", 0.5).number(kBelowOne))});
 }
 
 std::string relu6(LayerCall& layer) {
   layer.allow({});
-  return layer.add("Clip", {layer.input(), number(layer, 0), number(layer, 6)});
+  return layer.add("Clip", {layer.input(), layer.number(0), layer.number(6)});
 }
 
 std::string leaky_relu(LayerCall& layer) {
@@ -106,13 +147,49 @@ std::string add(LayerCall& layer) {
   return sum;
 }
 
+/// The `axis` setting, which must not be the batch.
+int64_t sample_axis(LayerCall& layer, const std::string& x) {
+  const int64_t axis = layer.settings.get("axis", 1).integer({});
+  if (axis == 0 || axis == -std::ssize(layer.shape(x)))
+    throw layer.fault(Code::shape, "axis {} is the batch", axis);
+  return axis;
+}
+
+std::string mean(LayerCall& layer) {
+  layer.allow({"axis"});
+  const std::string x = layer.input();
+  return layer.add("ReduceMean", {x, layer.integers({sample_axis(layer, x)})}, {{"keepdims", int64_t{0}}});
+}
+
+std::string select_index(LayerCall& layer) {
+  layer.allow({"axis", "index"});
+  const std::string x = layer.input();
+  const std::string index = layer.constant(Tensor::integers({}, {layer.settings.at("index").integer({})}));
+  return layer.add("Gather", {x, index}, {{"axis", sample_axis(layer, x)}});
+}
+
+std::string reshape(LayerCall& layer) {
+  layer.allow({"shape"});
+  const std::string x = layer.input();
+  Ints shape = {0};
+  for (const Setting& size : layer.settings.at("shape").items())
+    shape.push_back(size.integer({}) == -1 ? -1 : size.integer());
+  return layer.reshape(x, shape);
+}
+
 std::string concat(LayerCall& layer) {
   layer.allow({"axis"});
   const Names inputs = joined_inputs(layer);
-  const int64_t axis = layer.settings.get("axis", 1).integer({});
-  if (axis == 0 || axis == -std::ssize(layer.shape(inputs[0])))
-    throw layer.fault(Code::shape, "axis {} is the batch", axis);
-  return layer.add("Concat", inputs, {{"axis", axis}});
+  return layer.add("Concat", inputs, {{"axis", sample_axis(layer, inputs[0])}});
+}
+
+std::string repeat(LayerCall& layer) {
+  layer.allow({"times", "layers"});
+  const int64_t times = layer.settings.at("times").integer({.low = 1, .high = 10'000});
+  if (layer.settings.at("layers").items().empty()) throw layer.fault(Code::value, "has no layers to repeat");
+  std::string x = layer.input();
+  for (int64_t index = 0; index < times; ++index) x = layer.repetition(index, x);
+  return x;
 }
 
 std::string residual(LayerCall& layer) {
@@ -132,10 +209,20 @@ std::string residual(LayerCall& layer) {
 
 }  // namespace
 
+std::string layer_norm(LayerCall& layer, const std::string& x, const std::string& part) {
+  const Shape features = {layer.shape(x).back()};
+  return layer.add(
+      "LayerNormalization",
+      {x, layer.weight(part + "weight", features, kOnes), layer.weight(part + "bias", features, {})},
+      epsilon(layer));
+}
+
 std::vector<LayerType> basic_layers() {
   return {
       {"dense", dense},
       {"batch_norm", batch_norm},
+      {"layer_norm", last_axis_norm},
+      {"group_norm", group_norm},
       {"dropout", dropout},
       {"flatten", [](LayerCall& layer) { return plain(layer, "Flatten"); }},
       {"relu", [](LayerCall& layer) { return plain(layer, "Relu"); }},
@@ -149,6 +236,10 @@ std::vector<LayerType> basic_layers() {
       {"add", add},
       {"concat", concat},
       {"residual", residual},
+      {"repeat", repeat},
+      {"mean", mean},
+      {"select", select_index},
+      {"reshape", reshape},
   };
 }
 

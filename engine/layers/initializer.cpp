@@ -4,22 +4,14 @@
 
 #include "baton/engine/base/random.h"
 #include "baton/engine/base/setting.h"
-#include "baton/engine/base/units.h"
-#include "baton/engine/platform/system.h"
 
 namespace baton {
 
 using Kind = Distribution::Kind;
 
 Tensor draw(Distribution distribution, const Shape& shape, uint64_t seed, const std::string& name) {
-  const TensorType type{DType::f32, shape};
-  // Training needs a gradient and the optimizer's state beside it.
-  if (type.bytes() > static_cast<size_t>(physical_memory_bytes()) / 2) {
-    throw error(Code::limit, "'{}' would be {}, which takes {}, over half of this machine's memory", name,
-                to_string(shape), format_bytes(static_cast<double>(type.bytes())));
-  }
   const RandomStream stream(seed, name);
-  Tensor tensor(type);
+  Tensor tensor({DType::f32, shape});
   uint64_t index = 0;
   for (float& value : tensor.values<float>()) {
     double unit = 1;

@@ -10,7 +10,7 @@ namespace {
 const std::vector<LayerType>& layer_types() {
   static const std::vector<LayerType> types = [] {
     std::vector<LayerType> all;
-    for (const auto family : {basic_layers, spatial_layers})
+    for (const auto family : {basic_layers, spatial_layers, sequence_layers, recurrent_layers})
       std::ranges::copy(family(), std::back_inserter(all));
     return all;
   }();
@@ -22,21 +22,12 @@ std::string use_input(Draft& draft, const std::string& name) {
   return name;
 }
 
-/// Looks among the layer's earlier siblings, then in the lists around it, then among the model's inputs.
-std::string resolve(Draft& draft, const Setting& source, std::string prefix) {
-  const std::string& name = source.text();
-  while (true) {
-    if (const auto found = draft.layer_outputs.find(prefix + name); found != draft.layer_outputs.end())
-      return found->second;
-    if (prefix.empty()) break;
-    prefix.pop_back();
-    prefix.erase(prefix.rfind('.') + 1);
-  }
-  if (draft.options.inputs.contains(name)) return use_input(draft, name);
-  Names known = keys_of(draft.layer_outputs);
-  std::ranges::copy(keys_of(draft.options.inputs), std::back_inserter(known));
-  throw source.fault(Code::value, "'{}' is no earlier layer and no data field", name)
-      .hint(suggest(name, known));
+/// Its position, unless the model that the layers follow has weights under that name.
+std::string default_name(const Draft& draft, const std::string& prefix, int position) {
+  std::string name = std::to_string(position);
+  const auto next = draft.model.weights.lower_bound(prefix + name + ".");
+  const bool taken = next != draft.model.weights.end() && next->first.starts_with(prefix + name + ".");
+  return taken || (prefix.empty() && draft.model.find_layer(name) != nullptr) ? "head_" + name : name;
 }
 
 Names read_inputs(Draft& draft, Setting& layer, const std::string& prefix, const std::string& previous) {
@@ -49,21 +40,39 @@ Names read_inputs(Draft& draft, Setting& layer, const std::string& prefix, const
                quoted_list(keys_of(draft.options.inputs)))
         .hint("rename the field, or give the layer a 'from'");
   }
-  if (from->is_scalar()) return {resolve(draft, *from, prefix)};
+  if (from->is_scalar()) return {resolve_source(draft, *from, prefix)};
   Names inputs;
-  for (const Setting& source : from->items()) inputs.push_back(resolve(draft, source, prefix));
+  for (const Setting& source : from->items()) inputs.push_back(resolve_source(draft, source, prefix));
   return inputs;
 }
 
 }  // namespace
 
+std::optional<std::string> find_in_scope(const Draft& draft, const std::string& name, std::string prefix) {
+  while (!draft.layer_outputs.contains(prefix + name)) {
+    if (prefix.empty()) return std::nullopt;
+    prefix.pop_back();
+    prefix.erase(prefix.rfind('.') + 1);
+  }
+  return prefix + name;
+}
+
+std::string resolve_source(Draft& draft, const Setting& source, const std::string& prefix) {
+  const std::string& name = source.text();
+  if (const auto layer = find_in_scope(draft, name, prefix)) return draft.layer_outputs.at(*layer);
+  if (draft.options.inputs.contains(name)) return use_input(draft, name);
+  if (const auto imported = draft.model.locate(name)) return imported->output;
+  Names known = draft.model.place_names();
+  std::ranges::copy(keys_of(draft.options.inputs), std::back_inserter(known));
+  throw source.fault(Code::value, "'{}' is no earlier layer and no data field", name)
+      .hint(suggest(name, known));
+}
+
 std::string build_layers(Draft& draft, Setting& layers, const std::string& prefix, std::string input) {
   int position = 0;
   for (Setting& layer : layers.items()) {
-    const std::string type = layer.type(
-        names_of(layer_types()),
-        {"layer_norm", "group_norm", "embedding", "attention", "transformer", "lstm", "gru", "repeat"});
-    const Setting& given = layer.get("name", position++);
+    const std::string type = layer.type(names_of(layer_types()));
+    const Setting& given = layer.get("name", default_name(draft, prefix, position++));
     const std::string name = prefix + given.text();
     if (given.text().empty() || given.text().find_first_of("/#") != std::string::npos) {
       throw given.fault(Code::value, "a layer's name cannot be empty or hold '/' or '#', but is '{}'",
@@ -72,21 +81,26 @@ std::string build_layers(Draft& draft, Setting& layers, const std::string& prefi
     if (draft.layer_outputs.contains(name) || draft.options.inputs.contains(name)) {
       throw given.fault(Code::value, "the name '{}' is taken by an earlier layer or a data field", name);
     }
-    LayerCall call(draft, layer, name, read_inputs(draft, layer, prefix, input));
-    input = std::ranges::find(layer_types(), type, &LayerType::name)->build(call);
+    LayerCall call(draft, layer, prefix, name, read_inputs(draft, layer, prefix, input));
+    try {
+      input = std::ranges::find(layer_types(), type, &LayerType::name)->build(call);
+    } catch (const Error& failure) {
+      throw failure.where().file.empty() ? call.fault(failure.code(), "{}", failure.what()) : failure;
+    }
     draft.layer_outputs[name] = input;
-    if (prefix.empty())
-      draft.model.layers.push_back({name, type, input, static_cast<int>(draft.model.operations.size())});
+    Model& model = draft.model;
+    const auto end = static_cast<int>(model.operations.size());
+    const bool listed = prefix.empty() && (model.layers.empty() || model.layers.back().end < end);
+    (listed ? model.layers : model.inner_layers).push_back({name, type, input, end});
   }
   return input;
 }
 
-Model build_model(Setting& layers, const LayerOptions& options) {
+Model build_model(Setting& layers, const LayerOptions& options, Model base) {
   if (layers.items().empty()) throw layers.fault(Code::value, "a model needs at least one layer");
-  Model model;
-  Draft draft(model, options);
-  model.outputs = {build_layers(draft, layers, "", "")};
-  return model;
+  Draft draft(base, options);
+  base.outputs = {build_layers(draft, layers, "", base.outputs.empty() ? "" : base.outputs[0])};
+  return base;
 }
 
 }  // namespace baton

@@ -20,6 +20,7 @@ struct LayerOptions {
 };
 
 /// Checks every shape, draws the initial weights, and writes each default that it uses into `layers`.
-Model build_model(Setting& layers, const LayerOptions& options);
+/// With a `base`, the layers follow its first output, as a new head.
+Model build_model(Setting& layers, const LayerOptions& options, Model base = {});
 
 }  // namespace baton

@@ -82,6 +82,17 @@ std::string pool(LayerCall& layer, bool maximum) {
   return layer.add(maximum ? "MaxPool" : "AveragePool", {x}, attributes);
 }
 
+// Turns a feature map into a sequence, [batch, places, channels].
+std::string tokens(LayerCall& layer) {
+  layer.allow({});
+  const std::string x = layer.input();
+  Ints order = {0};
+  for (size_t axis = 0; axis < spatial_rank(layer, x); ++axis)
+    order.push_back(static_cast<int64_t>(axis) + 2);
+  order.push_back(1);
+  return layer.reshape(layer.transpose(x, order), {0, -1, layer.shape(x)[1]});
+}
+
 // Gives [batch, channels], so a dense layer can follow with or without a flatten.
 std::string global_avg_pool(LayerCall& layer) {
   layer.allow({});
@@ -98,6 +109,7 @@ std::vector<LayerType> spatial_layers() {
       {"max_pool", [](LayerCall& layer) { return pool(layer, true); }},
       {"avg_pool", [](LayerCall& layer) { return pool(layer, false); }},
       {"global_avg_pool", global_avg_pool},
+      {"tokens", tokens},
   };
 }
 

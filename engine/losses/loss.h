@@ -16,7 +16,7 @@ struct TensorName {
 };
 
 struct Loss {
-  enum class Kind : uint8_t { cross_entropy, mse };
+  enum class Kind : uint8_t { cross_entropy, binary_cross_entropy, mse };
 
   Kind kind = Kind::cross_entropy;
   std::string name;
@@ -25,12 +25,14 @@ struct Loss {
   double weight = 1;
   float label_smoothing = 0;
   int64_t ignored_label = -100;
+  /// 0 until fit_loss chooses, unless the experiment states it.
+  int64_t class_axis = 0;
   /// Where in the model it runs.
   int position = 0;
 
   // Set by fit_loss.
   int64_t classes = 0;        ///< 0 unless it classifies
-  bool takes_labels = false;  ///< the target is class numbers, not probabilities
+  bool takes_labels = false;  ///< the target is a field with one number for each item, which may be ignored
   int64_t items_per_sample = 0;
 };
 

@@ -1,8 +1,25 @@
 #include "baton/engine/model/lowering.h"
 
+#include <algorithm>
 #include "baton/engine/operators/operator.h"
+#include "baton/engine/ops/ops.h"
 
 namespace baton {
+
+void Lowering::bind(const std::string& name, const Value& value) {
+  const auto found = model_.declared.find(name);
+  if (found == model_.declared.end()) {
+    values_[name] = value;
+    return;
+  }
+  const DeclaredInput& declared = found->second;
+  const auto fits = [](int64_t wanted, int64_t given) { return wanted < 0 || wanted == given; };
+  if (declared.shape && !std::ranges::equal(*declared.shape, value.shape(), fits)) {
+    throw error(Code::shape, "the input '{}' takes {}, but gets {}", name, declared.text(),
+                to_string(value.type()));
+  }
+  values_[name] = ops::cast(value, declared.dtype);
+}
 
 void Lowering::run() {
   for (; next_ < model_.operations.size(); ++next_) {
@@ -31,15 +48,50 @@ void Lowering::lower(const Operation& operation) {
   if (definition == nullptr) throw error(Code::unsupported, "operator {} is not supported", operation.type);
   Values inputs;
   for (const std::string& name : operation.inputs) inputs.push_back(name.empty() ? Value() : value(name));
-  const Values outputs = definition->rule(
+  Values outputs = definition->rule(
       {operation.type, builder_, inputs, operation.attributes, operation.outputs, mode_ == Mode::training});
+  if (!operation.adapted.empty()) outputs[0] = outputs[0] + low_rank_term(operation, inputs);
   for (size_t i = 0; i < operation.outputs.size(); ++i) {
     if (operation.outputs[i].empty()) continue;
     if (i >= outputs.size() || !outputs[i]) {
       throw error(Code::unsupported, "output {} of {} is not supported", i, operation.type);
     }
-    bind(operation.outputs[i], outputs[i]);
+    values_[operation.outputs[i]] = outputs[i];
   }
+}
+
+// Two thin products, so that nothing of the weight's size is computed, going forward or back.
+Value Lowering::low_rank_term(const Operation& operation, const Values& inputs) {
+  const Adapter& adapter = model_.adapters.at(operation.adapted);
+  const Value down = value(adapter.down);
+  const Value up = value(adapter.up);
+  if (operation.type == "Conv") {
+    const auto conv = [&](const Value& x, const Value& weight, const Attributes& attributes) {
+      return find_operator("Conv")->rule({"Conv", builder_, {x, weight}, attributes, {}, false})[0];
+    };
+    return conv(conv(inputs[0], down, operation.attributes) * adapter.scale, up, {});
+  }
+  const Value x = operation.attributes.flag("transA") ? ops::swap_last(inputs[0]) : inputs[0];
+  const Value thin =
+      ops::matmul(x, ops::swap_last(down)) * (adapter.scale * operation.attributes.real("alpha", 1));
+  return ops::matmul(thin, ops::swap_last(up));
+}
+
+std::set<std::string> structural_tensors(const Model& model) {
+  std::set<std::string> names;
+  for (auto operation = model.operations.rbegin(); operation != model.operations.rend(); ++operation) {
+    const Operator* definition = find_operator(operation->type);
+    if (definition == nullptr) continue;
+    const bool feeds = std::ranges::any_of(operation->outputs,
+                                           [&](const std::string& name) { return names.contains(name); });
+    for (size_t input = 0; input < operation->inputs.size(); ++input) {
+      const bool needed = feeds && reads_values(operation->type, input);
+      if (!operation->inputs[input].empty() &&
+          (needed || std::ranges::count(definition->structural, input) > 0))
+        names.insert(operation->inputs[input]);
+    }
+  }
+  return names;
 }
 
 }  // namespace baton

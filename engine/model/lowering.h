@@ -16,14 +16,19 @@ class Lowering {
   /// Nodes go to the builder's current lane. The model may still grow at its end.
   Lowering(Builder& builder, const Model& model, Mode mode) : builder_(builder), model_(model), mode_(mode) {}
 
-  void bind(const std::string& name, const Value& value) { values_[name] = value; }
+  /// Gives an input its value, converted to the declared element type. Throws if its shape is not as
+  /// declared.
+  void bind(const std::string& name, const Value& value);
   /// Lowers the operations that are not lowered yet. An error names the operation and its place.
   void run();
   /// An input, a weight, or an output of a lowered operation.
   Value value(const std::string& name);
 
- private:
+  /// Lowers an operation that need not be the model's. Its outputs replace any tensors of their names.
   void lower(const Operation& operation);
+
+ private:
+  Value low_rank_term(const Operation& operation, const Values& inputs);
 
   Builder& builder_;
   const Model& model_;
@@ -31,5 +36,8 @@ class Lowering {
   size_t next_ = 0;
   std::map<std::string, Value> values_;
 };
+
+/// The tensors whose values decide a shape or a mode, and so must be constants when the model is lowered.
+std::set<std::string> structural_tensors(const Model& model);
 
 }  // namespace baton

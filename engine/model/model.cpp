@@ -1,12 +1,25 @@
 #include "baton/engine/model/model.h"
 
+#include <fmt/ranges.h>
 #include <algorithm>
 
 namespace baton {
 
+std::string DeclaredInput::text() const {
+  if (!shape) return std::string(to_string(dtype));
+  Names axes;
+  for (size_t axis = 0; axis < shape->size(); ++axis) {
+    const std::string& name = axis_names.at(axis);
+    axes.push_back((*shape)[axis] >= 0 ? std::to_string((*shape)[axis]) : (name.empty() ? "any" : name));
+  }
+  return fmt::format("{} [{}]", to_string(dtype), fmt::join(axes, ", "));
+}
+
 const Layer* Model::find_layer(std::string_view name) const {
-  const auto found = std::ranges::find(layers, name, &Layer::name);
-  return found == layers.end() ? nullptr : &*found;
+  for (const std::vector<Layer>* list : {&layers, &inner_layers}) {
+    if (const auto found = std::ranges::find(*list, name, &Layer::name); found != list->end()) return &*found;
+  }
+  return nullptr;
 }
 
 const Operation* Model::producer_of(std::string_view tensor) const {
@@ -14,6 +27,39 @@ const Operation* Model::producer_of(std::string_view tensor) const {
     return std::ranges::count(operation.outputs, tensor) > 0;
   });
   return found == operations.end() ? nullptr : &*found;
+}
+
+std::optional<Layer> Model::locate(std::string_view name) const {
+  if (const Layer* layer = find_layer(name)) return *layer;
+  const Operation* producer = name.empty() ? nullptr : producer_of(name);
+  if (producer == nullptr) return std::nullopt;
+  return Layer{std::string(name), producer->type, std::string(name),
+               static_cast<int>(producer - operations.data()) + 1};
+}
+
+Names Model::place_names() const {
+  Names names = names_of(layers);
+  std::ranges::copy(names_of(inner_layers), std::back_inserter(names));
+  for (const Operation& operation : operations) {
+    if (!operation.name.empty() && operation.name != operation.outputs.at(0))
+      names.push_back(operation.outputs[0]);
+  }
+  return names;
+}
+
+std::string Model::add_constant(const std::string& stem, Tensor value) {
+  std::string name = stem;
+  for (size_t count = weights.size(); weights.contains(name); ++count)
+    name = fmt::format("{}{}", stem, count);
+  weights[name] = {std::move(value), Role::constant};
+  return name;
+}
+
+void Model::drop_unread_weights() {
+  std::set<std::string> read(outputs.begin(), outputs.end());
+  for (const Operation& operation : operations) read.insert(operation.inputs.begin(), operation.inputs.end());
+  for (const auto& entry : adapters) read.insert({entry.second.down, entry.second.up});
+  std::erase_if(weights, [&](const auto& entry) { return !read.contains(entry.first); });
 }
 
 TensorMap Model::state() const {
@@ -24,6 +70,13 @@ TensorMap Model::state() const {
   return tensors;
 }
 
+TensorMap Model::result() const {
+  TensorMap tensors = state();
+  if (!adapters.empty())
+    std::erase_if(tensors, [&](const auto& entry) { return weights.at(entry.first).role == Role::frozen; });
+  return tensors;
+}
+
 int64_t Model::parameter_count() const {
   int64_t count = 0;
   for (const auto& [name, weight] : weights)
@@ -31,13 +84,16 @@ int64_t Model::parameter_count() const {
   return count;
 }
 
-Names assign_weights(Model& model, const TensorMap& values) {
+Names assign_weights(Model& model, const TensorMap& values, const std::set<std::string>& optional) {
   Names unused;
   for (const auto& [name, value] : values) {
     // PyTorch's batch normalisation stores a counter that only its cumulative average reads.
     if (!model.weights.contains(name) && !name.ends_with("num_batches_tracked")) unused.push_back(name);
   }
-  const TensorMap state = model.state();
+  TensorMap state = model.state();
+  std::erase_if(state, [&](const auto& entry) {
+    return optional.contains(entry.first) && !values.contains(entry.first);
+  });
   for (const auto& [name, old] : state) {
     const auto found = values.find(name);
     if (found == values.end()) {

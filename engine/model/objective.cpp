@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <cmath>
 #include "baton/engine/autodiff/autodiff.h"
 #include "baton/engine/ops/ops.h"
 
@@ -34,6 +35,32 @@ Lowering Objective::lower(Builder& builder, Mode mode, std::map<std::string, Val
 const Loss* Objective::classification() const {
   const auto found = std::ranges::find_if(losses, [](const Loss& loss) { return loss.classes > 0; });
   return found == losses.end() ? nullptr : &*found;
+}
+
+void Objective::check_indices(const Dataset& samples) const {
+  const Names renames = {"Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"};
+  std::map<std::string, std::string> field_of = input_fields;
+  for (const Operation& operation : model.operations) {
+    const Names& in = operation.inputs;
+    if (!in.empty() && field_of.contains(in[0]) && std::ranges::count(renames, operation.type) > 0)
+      field_of[operation.outputs[0]] = field_of[in[0]];
+    if (operation.type != "Gather" || in.size() != 2 || !field_of.contains(in[1]) ||
+        !model.weights.contains(in[0]))
+      continue;
+    const Field* source = samples.find(field_of[in[1]]);
+    const Shape& table = model.weights.at(in[0]).value.shape();
+    if (source == nullptr || !source->values.defined() || table.empty() ||
+        operation.attributes.integer("axis", 0) != 0)
+      continue;
+    for (int64_t i = 0, count = source->values.elements(); i < count; ++i) {
+      const double index = source->values.at(i);
+      if (index >= 0 && index < static_cast<double>(table[0]) && index == std::floor(index)) continue;
+      throw error(Code::data, "{} has the number {} in sample {}, but {} looks up 0 to {}",
+                  source->file.string(), index, i / source->batch_type(1).elements(), operation.label,
+                  table[0] - 1)
+          .at(source->where);
+    }
+  }
 }
 
 Graph Objective::build(const std::vector<Lane>& lanes, Mode mode) const {

@@ -35,6 +35,10 @@ struct Objective {
   Value field(Builder& builder, const std::string& name, std::map<std::string, Value>& fields) const;
   /// The term whose right answers are counted, if any.
   const Loss* classification() const;
+
+  /// Throws, naming the file and the sample, if a field that an embedding looks up has a number outside its
+  /// table.
+  void check_indices(const Dataset& samples) const;
 };
 
 inline constexpr std::string_view kCorrectMetric = "/correct";

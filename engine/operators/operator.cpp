@@ -60,6 +60,10 @@ const Operator* find_operator(std::string_view name) {
   return found == all_operators().end() || found->name != name ? nullptr : &*found;
 }
 
+bool reads_values(std::string_view type, size_t input) {
+  return type != "Shape" && type != "Size" && type != "EyeLike" && (type != "CastLike" || input == 0);
+}
+
 int64_t onnx_type(DType dtype) {
   static constexpr std::array kCodes = {1, 7, 2, 9};
   return kCodes.at(static_cast<size_t>(dtype));

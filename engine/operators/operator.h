@@ -51,6 +51,9 @@ const std::vector<Operator>& all_operators();
 /// Null if it is not supported.
 const Operator* find_operator(std::string_view name);
 
+/// False for an input of which an operator reads only the shape or the element type.
+bool reads_values(std::string_view type, size_t input);
+
 // The families.
 std::vector<Operator> math_operators();
 std::vector<Operator> activation_operators();

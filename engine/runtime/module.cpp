@@ -18,12 +18,10 @@ TensorMap cloned(TensorMap tensors) {
 Module::Module(Model model, const ModuleOptions& options)
     : model_(std::move(model)),
       input_gradients_(options.input_gradients),
+      structural_(structural_tensors(model_)),
       backend_(make_backend(options.backend, options.threads)),
       stage_(*backend_, {options.seed, options.optimizer}) {
-  for (auto& [name, weight] : model_.weights) {
-    if (weight.role == Role::parameter || weight.role == Role::statistic) weight.value = weight.value.clone();
-    if (is_state(weight.role)) stage_.restore(name, weight.value);
-  }
+  for (const auto& [name, value] : model_.state()) stage_.restore(name, value);
 }
 
 Graph Module::build(const TensorMap& inputs, Mode mode) const {
@@ -31,7 +29,10 @@ Graph Module::build(const TensorMap& inputs, Mode mode) const {
   Lowering lowering(builder, model_, mode);
   Values sources;
   for (const std::string& name : model_.inputs) {
-    lowering.bind(name, sources.emplace_back(builder.input(name, inputs.at(name).type())));
+    const Tensor& given = inputs.at(name);
+    sources.push_back(structural_.contains(name) ? builder.constant(given.clone())
+                                                 : builder.input(name, given.type()));
+    lowering.bind(name, sources.back());
   }
   lowering.run();
   std::vector<Seed> seeds;
@@ -71,6 +72,8 @@ TensorMap Module::forward(const TensorMap& inputs, Mode mode) {
     if (!inputs.contains(name))
       throw error(Code::data, "input '{}' is missing", name).hint(suggest(name, keys_of(inputs)));
     key += to_string(inputs.at(name).type());
+    const auto bytes = inputs.at(name).bytes();
+    if (structural_.contains(name)) key.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   }
   if (!graphs_.contains(key)) graphs_[key] = stage_.add_graph(build(inputs, mode));
   last_.graph = graphs_[key];
@@ -96,6 +99,12 @@ TensorMap Module::gradients() const {
 
 void Module::update(double rate, float gradient_scale) {
   require(Pass::finish, "update");
+  if (!std::exchange(owns_weights_, true)) {
+    for (auto& [name, weight] : model_.weights) {
+      if (weight.role == Role::parameter || weight.role == Role::statistic)
+        stage_.restore(name, weight.value = weight.value.clone());
+    }
+  }
   stage_.update(last_.graph, rate, gradient_scale);
   last_ = {.step = last_.step + 1};
 }
@@ -109,6 +118,7 @@ TensorMap Module::save() const {
 void Module::restore(const TensorMap& saved) {
   TensorMap copy = cloned(saved);
   assign_weights(model_, copy);
+  owns_weights_ = true;
   last_ = {.step = 1};
   if (const auto step = copy.find(kStepName); step != copy.end()) {
     last_.step = static_cast<int64_t>(step->second.at(0));

@@ -24,10 +24,10 @@ struct ModuleOptions {
 
 class Module {
  public:
-  /// Starts from a copy of the model's weights.
+  /// The model's own weights never change: the first update works on a copy.
   explicit Module(Model model, const ModuleOptions& options = {});
 
-  /// Inputs and outputs go by the model's names.
+  /// Inputs and outputs go by the model's names. An input that decides a shape compiles again for each value.
   TensorMap forward(const TensorMap& inputs, Mode mode = Mode::training);
   /// After a training forward(): takes the gradient of each float output, and returns those of the inputs.
   TensorMap backward(const TensorMap& external_errors);
@@ -47,6 +47,8 @@ class Module {
 
   Model model_;
   bool input_gradients_;
+  std::set<std::string> structural_;
+  bool owns_weights_ = false;
   std::unique_ptr<Backend> backend_;
   Stage stage_;
   std::map<std::string, int> graphs_;

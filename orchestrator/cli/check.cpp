@@ -6,6 +6,7 @@
 #include "baton/engine/runtime/stage.h"
 #include "baton/orchestrator/cli/commands.h"
 #include "baton/orchestrator/cli/table.h"
+#include "baton/orchestrator/launch/local_agents.h"
 #include "baton/orchestrator/planner/balance.h"
 #include "baton/orchestrator/planner/deployment.h"
 
@@ -43,6 +44,28 @@ Ints parameters_by_layer(const Model& model) {
   return counts;
 }
 
+/// The last layer of each row. A long model is shown as runs of layers: within each share of the work, the
+/// run ends where the least crosses.
+std::vector<size_t> row_ends(const std::vector<LayerCost>& costs, double total) {
+  constexpr size_t kMostRows = 40;
+  constexpr double kShares = 24;
+  std::map<int64_t, size_t> best;
+  double done = 0;
+  for (size_t i = 0; i + 1 < costs.size(); ++i) {
+    done += costs[i].operations;
+    const auto share = costs.size() <= kMostRows
+                           ? static_cast<int64_t>(i)
+                           : static_cast<int64_t>(kShares * done / std::max(total, 1.0));
+    if (costs.size() > kMostRows && (done == 0 || costs[i].crossing_bytes == 0)) continue;
+    size_t& chosen = best.try_emplace(share, i).first->second;
+    if (costs[i].crossing_bytes < costs[chosen].crossing_bytes) chosen = i;
+  }
+  std::vector<size_t> ends;
+  for (const auto& entry : best) ends.push_back(entry.second);
+  ends.push_back(costs.size() - 1);
+  return ends;
+}
+
 void print_layers(const Program& program) {
   const Objective& objective = program.experiment().objective;
   const Model& model = objective.model;
@@ -55,17 +78,35 @@ void print_layers(const Program& program) {
   double total = 0;
   for (const LayerCost& cost : costs) total += cost.operations;
 
-  fmt::print(
-      "\nModel '{}': {} parameters, {:.3g} GFLOP a step. A cut is legal after any layer but the last.\n",
-      program.experiment().model_name, format_count(model.parameter_count()), total / 1e9);
+  int64_t frozen = 0;
+  for (const auto& entry : model.weights)
+    frozen += entry.second.role == Role::frozen ? entry.second.value.elements() : 0;
+  fmt::print("\nModel '{}': {} parameters{}, {:.3g} GFLOP a step.\n", program.experiment().model_name,
+             format_count(model.parameter_count()),
+             frozen > 0 ? fmt::format(" to train and {} frozen", format_count(frozen)) : "", total / 1e9);
+  const std::vector<size_t> ends = row_ends(costs, total);
+  if (ends.size() == costs.size()) {
+    fmt::print("A cut is legal after any layer but the last.\n");
+  } else {
+    fmt::print(
+        "A cut is legal after any of its {} layers or nodes but the last. These are good ones; each row "
+        "counts all since the row before.\n",
+        format_count(std::ssize(costs)));
+  }
   std::vector<Names> rows = {
       {"layer", "type", "output", "parameters", "work", "a cut after it moves, each step"}};
-  for (size_t i = 0; i < model.layers.size(); ++i) {
-    const Layer& layer = model.layers[i];
+  size_t next = 0;
+  for (const size_t end : ends) {
+    int64_t count = 0;
+    double operations = 0;
+    for (; next <= end; ++next) {
+      count += parameters[next];
+      operations += costs[next].operations;
+    }
+    const Layer& layer = model.layers[end];
     rows.push_back({layer.name, layer.type, to_string(lowering.value(layer.output).shape()),
-                    parameters[i] > 0 ? format_count(parameters[i]) : "",
-                    fmt::format("{:.1f}%", 100 * costs[i].operations / total),
-                    i + 1 < model.layers.size() ? format_bytes(costs[i].crossing_bytes) : ""});
+                    count > 0 ? format_count(count) : "", fmt::format("{:.1f}%", 100 * operations / total),
+                    next < costs.size() ? format_bytes(costs[end].crossing_bytes) : ""});
   }
   print_table("lllrrr", rows);
 }
@@ -73,12 +114,17 @@ void print_layers(const Program& program) {
 void print_stages(const Experiment& experiment, const Deployment& deployment) {
   fmt::print("\nStages{}:\n", experiment.placement.empty() ? ", balanced by operation count" : "");
   std::vector<Names> rows = {{"stage", "device", "layers", "memory"}};
-  const auto backend = make_backend("eigen", 1);
+
   std::map<std::string, int64_t> needed;
   for (const StageProgram& program : deployment.stages) {
+    const std::string& device = deployment.placement[program.index].device;
+    // Kernels' scratch memory depends on the back end and the threads.
+    const Device& limits = experiment.device(device);
+    const bool is_built = std::ranges::count(backend_names(), limits.backend) > 0;
+    const auto backend =
+        make_backend(is_built ? limits.backend : "auto", local_threads(limits, experiment.devices));
     Stage stage(*backend, {0, experiment.training.optimizer, program.in_flight});
     for (const Graph& graph : program.graphs) stage.add_graph(graph);
-    const std::string& device = deployment.placement[program.index].device;
     needed[device] += static_cast<int64_t>(stage.planned_bytes());
     rows.push_back({std::to_string(program.index), device,
                     describe_stage(experiment.objective.model, deployment.placement, program.index),

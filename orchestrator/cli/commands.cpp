@@ -1,4 +1,5 @@
 #include "baton/orchestrator/cli/commands.h"
+#include "baton/engine/formats/file.h"
 
 namespace baton {
 
@@ -6,6 +7,18 @@ Experiment ExperimentArguments::load() const {
   Experiment experiment = load_experiment(file, overrides);
   for (const Warning& warning : experiment.warnings) fmt::print(stderr, "{}\n", warning.render());
   return experiment;
+}
+
+void check_output(const std::filesystem::path& output, const std::vector<std::filesystem::path>& inputs) {
+  std::error_code ignored;
+  for (const std::filesystem::path& input : inputs) {
+    if (!std::filesystem::equivalent(input, output, ignored)) continue;
+    throw error(Code::usage, "writing {} would replace a file that this command needs", output.string())
+        .hint("choose another --output");
+  }
+  if (std::filesystem::is_directory(output, ignored))
+    throw error(Code::usage, "--output needs a file's name, but {} is a folder", output.string());
+  if (!output.parent_path().empty()) make_folder(output.parent_path());
 }
 
 }  // namespace baton

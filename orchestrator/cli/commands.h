@@ -6,6 +6,7 @@
 #include <string>
 
 #include "baton/orchestrator/experiment/experiment.h"
+#include "baton/orchestrator/experiment/trained.h"
 #include "baton/protocol/address.h"
 
 namespace baton {
@@ -26,6 +27,31 @@ struct RunArguments {
   std::optional<Address> metrics;
 };
 
+struct EvalArguments {
+  TrainedRun run;
+  Names overrides;
+  bool json = false;
+};
+
+struct PredictArguments {
+  /// Its folder may be an ONNX file instead.
+  TrainedRun source;
+  std::filesystem::path input;
+  std::filesystem::path output;
+  int64_t batch_size = 64;
+};
+
+struct ExportArguments {
+  TrainedRun run;
+  std::filesystem::path output;
+};
+
+/// Throws if writing `output` would replace one of `inputs`. Makes its folder.
+void check_output(const std::filesystem::path& output, const std::vector<std::filesystem::path>& inputs);
+
+int eval_command(const EvalArguments& arguments);
+int predict_command(const PredictArguments& arguments);
+int export_command(const ExportArguments& arguments);
 int run_command(const RunArguments& arguments);
 int check_command(const ExperimentArguments& arguments);
 

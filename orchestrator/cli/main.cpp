@@ -7,13 +7,25 @@
 namespace baton {
 namespace {
 
-void add_experiment(CLI::App& command, ExperimentArguments& arguments) {
-  command.add_option("FILE", arguments.file, "The experiment, in YAML")->required()->type_name("");
-  command
-      .add_option("--set", arguments.overrides,
-                  "Change a setting, such as train.optimizer.lr=0.1; may repeat")
+void add_overrides(CLI::App& command, Names& overrides) {
+  command.add_option("--set", overrides, "Change a setting, such as train.optimizer.lr=0.1; may repeat")
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false);
+}
+
+void add_experiment(CLI::App& command, ExperimentArguments& arguments) {
+  command.add_option("FILE", arguments.file, "The experiment, in YAML")->required()->type_name("");
+  add_overrides(command, arguments.overrides);
+}
+
+void add_run(CLI::App& command, TrainedRun& run, const std::string& help = "The folder of a finished run") {
+  command.add_option("DIR", run.folder, help)->required()->type_name("");
+  command.add_option("--model", run.model, "Which of the run's models")->type_name("NAME");
+}
+
+void add_file(CLI::App& command, const std::string& flag, std::filesystem::path& file,
+              const std::string& help) {
+  command.add_option(flag, file, help)->required()->type_name("FILE");
 }
 
 template <typename Target>
@@ -25,7 +37,7 @@ void add_address(CLI::App& command, const std::string& flag, Target& target, con
 }
 
 void refuse_unbuilt(std::span<char*> words) {
-  const Names commands = {"plan", "status", "eval", "predict", "export", "sweep", "report"};
+  const Names commands = {"plan", "status", "sweep", "report"};
   for (const std::string word : words) {
     if (word == "--resume" || (word == words[0] && std::ranges::count(commands, word) > 0)) {
       throw error(Code::unsupported, "'{}' is not built yet", word);
@@ -51,6 +63,27 @@ int dispatch(int argc, char** argv) {
   CLI::App& check_app = *app.add_subcommand("check", "Show layers, shapes, cuts and what crosses each link");
   add_experiment(check_app, check);
 
+  EvalArguments eval;
+  CLI::App& eval_app = *app.add_subcommand("eval", "Evaluate a run's model on the test data");
+  add_run(eval_app, eval.run);
+  add_overrides(eval_app, eval.overrides);
+  eval_app.add_flag("--json", eval.json, "Print JSON");
+
+  PredictArguments predict;
+  CLI::App& predict_app =
+      *app.add_subcommand("predict", "Apply a run's model, or an ONNX file, to a file of inputs");
+  add_run(predict_app, predict.source, "The folder of a finished run, or MODEL.onnx");
+  add_file(predict_app, "--input", predict.input, "NPY or IDX, or .safetensors with a tensor for each input");
+  add_file(predict_app, "--output", predict.output, ".npy for the first output, or .safetensors for all");
+  predict_app.add_option("--batch-size", predict.batch_size, "Samples at a time (default 64)")
+      ->check(CLI::PositiveNumber);
+
+  ExportArguments exported;
+  CLI::App& export_app =
+      *app.add_subcommand("export", "Write a run's model as ONNX, for inference at any batch size");
+  add_run(export_app, exported.run);
+  add_file(export_app, "--output", exported.output, "The .onnx file to write");
+
   refuse_unbuilt(std::span(argv, argc).subspan(1));
   try {
     app.parse(argc, argv);
@@ -63,6 +96,9 @@ int dispatch(int argc, char** argv) {
     for (const CLI::App* command : app.get_subcommands({})) commands.push_back(command->get_name());
     throw error(Code::usage, "unknown command '{}'", argv[1]).hint(suggest(argv[1], commands));
   }
+  if (eval_app.parsed()) return eval_command(eval);
+  if (predict_app.parsed()) return predict_command(predict);
+  if (export_app.parsed()) return export_command(exported);
   return run_app.parsed() ? run_command(run) : check_command(check);
 }
 

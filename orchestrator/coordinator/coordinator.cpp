@@ -167,7 +167,10 @@ void Coordinator::hear(Member& member, Message& message) {
   } else if (const auto* collected = std::get_if<Collected>(&message);
              collected != nullptr && phase_ == Phase::collecting) {
     member.report.usage = collected->usage;
-    if (arrive(member)) end({.weights = weights_});
+    if (!arrive(member)) return;
+    TensorMap result = experiment_.objective.model.result();
+    for (auto& [name, value] : result) value = weights_.at(name);
+    end({.weights = result});
   }
 }
 

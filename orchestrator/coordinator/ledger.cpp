@@ -70,8 +70,9 @@ std::optional<Report> Ledger::close(double now_ms, const Open& order) {
 }
 
 std::optional<Error> Ledger::divergence() const {
-  // A short run must not end as a success with most of its steps skipped.
-  if (non_finite_steps_ < std::min(kMostNonFiniteSteps, ceil_div(program_.experiment().training.steps, 2)))
+  // A run must not end as a success while its steps are being skipped. One alone may be a bad sample.
+  const int64_t steps = program_.experiment().training.steps;
+  if (non_finite_steps_ < (step_ == steps ? std::min<int64_t>(2, steps) : kMostNonFiniteSteps) || steps == 0)
     return std::nullopt;
   return error(Code::diverged,
                "the loss or its gradient stayed non-finite for {} steps in a row, from step {}",

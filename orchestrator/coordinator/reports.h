@@ -57,7 +57,7 @@ struct Outcome {
 
   Status status = Status::finished;
   std::optional<Error> failure;
-  /// The model's whole state, if it finished.
+  /// The model's result(), if it finished.
   TensorMap weights;
 };
 

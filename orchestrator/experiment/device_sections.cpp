@@ -21,9 +21,9 @@ Device read_device(Setting& setting) {
 }
 
 int read_end(const Model& model, const Setting& until) {
-  if (const Layer* layer = model.find_layer(until.text())) return layer->end;
-  throw until.fault(Code::placement, "there is no top-level layer '{}' to cut after", until.text())
-      .hint(suggest(until.text(), names_of(model.layers)));
+  if (const auto layer = model.locate(until.text())) return layer->end;
+  throw until.fault(Code::placement, "there is no layer, node or tensor '{}' to cut after", until.text())
+      .hint(suggest(until.text(), model.place_names()));
 }
 
 }  // namespace

@@ -99,13 +99,12 @@ void read_training(Experiment& experiment) {
   train.get("pipeline", "sync").choice({"sync"}, {"async"});
 }
 
-Experiment read_experiment(Setting document, const std::filesystem::path& folder) {
-  if (!document.is_map()) {
-    throw document.fault(Code::value, "an experiment is a map with the keys 'data', 'models' and 'train'")
+void read_header(Experiment& experiment) {
+  Setting& root = experiment.document;
+  if (!root.is_map()) {
+    throw root.fault(Code::value, "an experiment is a map with the keys 'data', 'models' and 'train'")
         .hint("configs/ has examples");
   }
-  Experiment experiment{std::move(document)};
-  Setting& root = experiment.document;
   if (const Setting& version = root.get("version", kFileVersion); version.integer() != kFileVersion) {
     throw version.fault(Code::unsupported, "the file is version {}, and this Baton reads version {}",
                         version.text(), kFileVersion);
@@ -114,6 +113,11 @@ Experiment read_experiment(Setting document, const std::filesystem::path& folder
       {"version", "seed", "data", "models", "losses", "train", "devices", "placement", "recovery", "anchors"},
       {"phases", "control", "links", "clients", "faults"});
   experiment.seed = root.get("seed", 0).integer(kNonNegative);
+}
+
+Experiment read_experiment(Setting document, const std::filesystem::path& folder) {
+  Experiment experiment{std::move(document)};
+  read_header(experiment);
   read_data(experiment, folder);
   read_training(experiment);
   read_model(experiment, folder);

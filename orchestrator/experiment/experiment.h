@@ -55,6 +55,8 @@ struct Experiment {
   Setting document;
   uint64_t seed = 0;
   std::string model_name;
+  /// Empty for a model of layers alone.
+  std::filesystem::path onnx_file;
   /// Its data is the training data.
   Objective objective;
   Dataset test;

@@ -12,11 +12,12 @@ TensorName resolve(const Experiment& experiment, const Setting& setting) {
   const Model& model = experiment.objective.model;
   if (experiment.objective.data.find(name) != nullptr) return {name, true};
   if (name == experiment.model_name) return {model.outputs[0]};
+  const std::string prefix = experiment.model_name + ".";
+  if (const auto layer = name.starts_with(prefix) ? model.locate(name.substr(prefix.size())) : std::nullopt)
+    return {layer->output};
   Names known = names_of(experiment.objective.data.fields);
   known.push_back(experiment.model_name);
-  for (const Layer& layer : model.layers) {
-    if (name == known.emplace_back(experiment.model_name + "." + layer.name)) return {layer.output};
-  }
+  for (const std::string& place : model.place_names()) known.push_back(prefix + place);
   throw setting.fault(Code::value, "the {} '{}' is no data field, model or layer", setting.key(), name)
       .hint(suggest(name, known));
 }

@@ -6,6 +6,8 @@
 
 namespace baton {
 
+/// The version, the seed, and the names of the sections.
+void read_header(Experiment& experiment);
 void read_data(Experiment& experiment, const std::filesystem::path& folder);
 void read_training(Experiment& experiment);
 void read_model(Experiment& experiment, const std::filesystem::path& folder);

@@ -148,6 +148,16 @@ class TreeBuilder final : public YAML::EventHandler {
   Setting root_;
 };
 
+std::string syntax_hint(const std::string& text) {
+  const auto has = [&](std::string_view part) { return text.find(part) != std::string::npos; };
+  if (has("\t")) return "the file has tabs; YAML is indented with spaces";
+  if (has("\xc2\xa0"))
+    return "the file has non-breaking spaces, as text from a web page does; replace them with plain ones";
+  if (has("\r") && !has("\n")) return "the file's lines end in CR alone; save it with LF or CRLF";
+  return "check the indentation, brackets and quotes on this line and the one before. A value that starts "
+         "with '*' or '!' needs quotes";
+}
+
 bool fits_one_line(const Setting& setting, int levels) {
   return setting.children().empty() ||
          (levels > 0 && std::ranges::all_of(setting.children(), [&](const Setting& child) {
@@ -213,9 +223,7 @@ Setting parse_yaml(const std::string& text, const std::string& file) {
   } catch (const YAML::Exception& failure) {
     throw error(Code::syntax, "this is not valid YAML: {}", failure.msg)
         .at(location(file, failure.mark))
-        .hint(text.find('\t') == std::string::npos
-                  ? "check the indentation, brackets and quotes on this line and the one before"
-                  : "the file has tabs; YAML is indented with spaces");
+        .hint(syntax_hint(text));
   }
 }
 

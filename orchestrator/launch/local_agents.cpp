@@ -22,16 +22,19 @@ std::string last_error(const std::filesystem::path& log) {
 
 }  // namespace
 
+int local_threads(const Device& device, const std::vector<Device>& devices) {
+  const auto sharing = static_cast<int>(std::ranges::count(devices, true, &Device::local));
+  return device.threads > 0 ? device.threads : std::max(1, available_cores() / std::max(sharing, 1));
+}
+
 LocalAgents::LocalAgents(const std::vector<Device>& devices, std::filesystem::path folder,
                          const std::filesystem::path& token_file, const Address& orchestrator)
     : folder_(std::move(folder)) {
-  const auto count = static_cast<int>(std::ranges::count(devices, true, &Device::local));
   for (const Device& device : devices) {
     if (!device.local) continue;
     const std::filesystem::path state = folder_ / device.name;
     make_folder(state);
-    // Agents that share this machine share its cores.
-    const int threads = device.threads > 0 ? device.threads : std::max(1, available_cores() / count);
+    const int threads = local_threads(device, devices);
     children_.try_emplace(device.name,
                           Names{own_executable().replace_filename("baton-agent"), "--join",
                                 "@" + token_file.string(), "--name", device.name, "--orchestrator",

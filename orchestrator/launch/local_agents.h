@@ -11,6 +11,9 @@
 
 namespace baton {
 
+/// Its own limit, or else its share of this machine's cores among the local `devices`.
+int local_threads(const Device& device, const std::vector<Device>& devices);
+
 class LocalAgents {
  public:
   /// Starts an agent for each of the local devices. Each keeps its key and log in a folder of its own under

@@ -11,8 +11,8 @@ namespace baton {
 
 class Program {
  public:
-  /// The experiment must outlive the program.
-  explicit Program(const Experiment& experiment);
+  /// The experiment must outlive the program. In evaluation mode it is one evaluation, without any step.
+  explicit Program(const Experiment& experiment, Mode purpose = Mode::training);
 
   struct Item {
     Order order;
@@ -24,10 +24,10 @@ class Program {
 
   int64_t size() const;
   Item at(int64_t sequence) const;
-  int64_t epochs() const { return experiment_.training.batching.epoch_of(experiment_.training.steps); }
+  int64_t epochs() const { return steps_ == 0 ? 1 : experiment_.training.batching.epoch_of(steps_); }
   const Batching& test_batching() const { return test_; }
 
-  /// The first is that of step 1.
+  /// The first is that of the first order.
   const std::vector<Graph>& graphs() const { return graphs_; }
   const Experiment& experiment() const { return experiment_; }
 
@@ -35,6 +35,7 @@ class Program {
   int64_t batches_per_evaluation() const { return test_.steps_per_epoch(); }
 
   const Experiment& experiment_;
+  int64_t steps_;
   Batching test_;
   std::vector<Graph> graphs_;
   std::map<std::pair<Mode, int64_t>, int> graph_index_;  ///< by mode and batch size

@@ -25,12 +25,12 @@ size_t terminal_columns() {
   return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
+}  // namespace
+
 std::string describe(const EvaluationReport& result) {
   const std::string loss = fmt::format("test loss {:.4f}", result.loss);
   return result.accuracy ? fmt::format("test accuracy {:.2f}%, {}", 100 * *result.accuracy, loss) : loss;
 }
-
-}  // namespace
 
 Display::Display(const Program& program) : program_(program), terminal_(isatty(STDOUT_FILENO) == 1) {}
 

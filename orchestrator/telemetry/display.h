@@ -9,6 +9,9 @@
 
 namespace baton {
 
+/// "test accuracy 91.20%, test loss 0.2400".
+std::string describe(const EvaluationReport& result);
+
 class Display {
  public:
   explicit Display(const Program& program);

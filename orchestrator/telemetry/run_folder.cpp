@@ -8,6 +8,7 @@
 #include "baton/engine/formats/file.h"
 #include "baton/engine/formats/safetensors.h"
 #include "baton/engine/platform/system.h"
+#include "baton/orchestrator/experiment/sources.h"
 #include "baton/orchestrator/experiment/yaml.h"
 #include "baton/orchestrator/planner/deployment.h"
 
@@ -88,6 +89,7 @@ RunFolder::RunFolder(std::filesystem::path folder, const Experiment& experiment)
         .hint("choose another --out folder");
   }
   make_folder(folder_);
+  write_sources(folder_, sources_of(experiment));
   write_text_file(folder_ / "experiment.yaml", to_yaml(experiment.document));
   metrics_.open(folder_ / "metrics.jsonl");
   events_.open(folder_ / "events.jsonl");

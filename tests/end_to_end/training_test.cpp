@@ -170,6 +170,8 @@ TEST(NonFinite, ALossThatStaysSoStopsTheRun) {
               HasSubstr("error[diverged]: the loss or its gradient stayed non-finite for 20 steps"));
   EXPECT_EQ(bench.summary("run")["status"], "failed");
   EXPECT_FALSE(std::filesystem::exists(bench / "run/net.safetensors"));
+  EXPECT_EQ(bench.run(kBranchingExperiment, "short", {"--set", "train.optimizer.lr=1e30"}).status, 1)
+      << "it ends before the twentieth";
 }
 
 Names example_names() {

@@ -31,6 +31,7 @@ TEST_F(ExperimentFile, MistakesAreRefusedWithTheirPlaceAndValues) {
   write_npy(bench / "short.npy", random_labels({42}, 5));
   write_npy(bench / "wide.npy", random_floats({43, 2, 8, 9}));
   write_npy(bench / "pairs.npy", random_labels({43, 2}, 5));
+  write_npy(bench / "ignored.npy", Tensor::integers({43}, Ints(43, -100)));
   bench.write("cut.npy", bench.read("x.npy").substr(0, 1000));
   const std::vector<Names> cases = {
       {"batch_size", "batchsize", "e.yaml:23:3: error[key]: unknown key 'batchsize'",
@@ -55,7 +56,7 @@ TEST_F(ExperimentFile, MistakesAreRefusedWithTheirPlaceAndValues) {
       {"name: late", "name: early", "'early' is taken"},
       {"units: 5", "units: 4", "e.yaml:3:", "y.npy has the label 4 in sample",
        "layer 'scores' (dense) gives 4 classes"},
-      {"units: 5", "units: 2000000000", "error[limit]"},
+      {"units: 5", "units: 2000000000", "e.yaml:20:9", "layer 'scores' (dense)", "error[limit]"},
       {"y.npy}}", "pairs.npy}}", "pairs.npy"},
       {"y.npy}}", "short.npy}}", "e.yaml:3:41: error[data]", "42 samples", "has 43"},
       {"x.npy", "absent.npy", "e.yaml:3:27: error[file]", "absent.npy: No such file"},
@@ -68,6 +69,8 @@ TEST_F(ExperimentFile, MistakesAreRefusedWithTheirPlaceAndValues) {
       {"{device: d}", "{device: d, until: flat}", "the placement ends before layer '10' (dropout)"},
       {"{a: ,", "{../a: ,", "cannot name a device"},
       {"seed: 5", "clients: {}", "error[unsupported]: key 'clients' is not built yet"},
+      {"y.npy}}", "ignored.npy}}", "every label in", "is -100"},
+      {"  epochs: 3", "  epochs:\u00a03", "non-breaking spaces"},
       {"seed: 5", "version: 2", "version 2", "version 1"},
       {"seed: 5", "losses: [{type: mse}]", "layer 'scores' (dense)", "[6, 5]", "[6]"},
       {"seed: 5", "losses: [{type: cross_entropy, prediction: net.score}]", "did you mean 'net.scores'?"},
@@ -85,6 +88,21 @@ TEST_F(ExperimentFile, LabelsOfTheWrongShapeNameTheLayerAndBothShapes) {
   EXPECT_THAT(error_of([&] { load(kBranchingExperiment); }),
               AllOf(HasSubstr("e.yaml:20:9"), HasSubstr("layer 'scores' (dense)"), HasSubstr("[6, 5]"),
                     HasSubstr("[6, 2]")));
+}
+
+TEST_F(ExperimentFile, WhatWouldTrainNothingUsefulIsRefusedOrWarnedOf) {
+  const Experiment lone =
+      load(kBranchingExperiment,
+           {"train.micro_batches=16", "models.net.layers=[flatten, batch_norm, {type: dense, units: 5}]"});
+  EXPECT_THAT(error_of([&] { Program{lone}; }),
+              HasSubstr("layer '1' (batch_norm) gets one value for each channel"));
+  write_npy(bench / "x.npy", random_floats({43, 8, 8}));
+  const Names flat = {
+      "data.transforms=[]",
+      "models.net.layers=[{type: conv, filters: 2, kernel: 3}, flatten, {type: dense, units: 5}]"};
+  EXPECT_THAT(load(kBranchingExperiment, flat).warnings.at(0).message, HasSubstr("shape: [1, 8, 8]"));
+  write_npy(bench / "y.npy", random_floats({43, 5}));
+  EXPECT_THAT(error_of([&] { load(kBranchingExperiment, flat); }), HasSubstr("holds probabilities"));
 }
 
 TEST_F(ExperimentFile, AWeightsFileWithATensorMissingOrMisshapenIsRefusedByName) {

@@ -2,6 +2,7 @@
 #include "baton/protocol/link.h"
 
 #include "baton/engine/base/random.h"
+#include "baton/engine/formats/file.h"
 #include "baton/orchestrator/planner/deployment.h"
 #include "baton/protocol/keys.h"
 #include "support/workbench.h"
@@ -145,6 +146,13 @@ TEST(Keys, AKeyFileIsPrivateAndGivesTheSameIdentityAgain) {
   const KeyPair first = KeyPair::load_or_create(scratch / "key");
   EXPECT_EQ(KeyPair::load_or_create(scratch / "key").public_key, first.public_key);
   EXPECT_EQ(std::filesystem::status(scratch / "key").permissions(), std::filesystem::perms(0600));
+}
+
+TEST(StoredFormats, AStoredKeyAndTokenStillOpen) {
+  EXPECT_EQ(KeyPair::load_or_create(source_path("tests/fixtures/key-1")).public_key,
+            R"(jv426fVK:2{LV<WH+SwAWk!$C^O89RAEVc3Pg//7)");
+  EXPECT_EQ(Token::parse(read_text_file(source_path("tests/fixtures/token-1"), 4096)).address.host,
+            "127.0.0.1");
 }
 
 TEST(Seal, OnlyTheReceiverOpensIt) {

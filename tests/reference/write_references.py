@@ -35,6 +35,9 @@ def layers(shape: list[int], *specs: Spec | str, scale: float = 1) -> Spec:
     return {"shape": shape, "layers": list(specs), "scale": scale}
 
 
+EMBEDDING = {"type": "embedding", "vocabulary": 7, "units": 4, "name": "words"}
+TRANSFORMER = {"type": "transformer", "heads": 2, "hidden": 6, "dropout": 0}
+
 LAYER_CASES = {
     "dense": layers([3, 7], dense(5)),
     "dense_no_bias": layers([1, 19], dense(17, bias=False)),
@@ -81,6 +84,24 @@ LAYER_CASES = {
             "shortcut": [conv(3, 1, stride=2)],
         },
     ),
+    "layer_norm": layers([2, 3, 19], {"type": "layer_norm", "eps": 0.01}),
+    "group_norm": layers([2, 6, 3, 2], conv(6, 1), {"type": "group_norm", "groups": 2}),
+    "repeat": layers([2, 3], {"type": "repeat", "times": 3, "layers": [dense(4), "tanh"]}),
+    "tokens_mean": layers([2, 3, 2, 2], conv(4, 1), "tokens", {"type": "position_embedding", "length": 6}, "mean"),
+    "reshape_select": layers([2, 12], {"type": "reshape", "shape": [-1, 4]}, {"type": "select", "index": -1}),
+    "embedding": {**layers([2, 5], EMBEDDING), "tokens": 7},
+    "embedding_tied": {**layers([2, 5], EMBEDDING, "tanh", dense(7, tie="words")), "tokens": 7},
+    "attention": layers([2, 3, 6], {"type": "attention", "heads": 2}),
+    "attention_causal": layers([2, 4, 4], {"type": "attention", "heads": 1, "causal": True, "bias": False}),
+    "attention_across": layers([2, 3, 4], dense(4), {"type": "attention", "heads": 2, "from": ["0", "input"]}),
+    "transformer": layers([2, 2, 8], TRANSFORMER),
+    "transformer_norm_first": layers(
+        [2, 3, 4], TRANSFORMER | {"norm_first": True, "activation": "gelu", "causal": True}
+    ),
+    "lstm": layers([2, 4, 3], {"type": "lstm", "units": 4}),
+    "lstm_deep": layers([2, 3, 2], {"type": "lstm", "units": 3, "depth": 2, "bidirectional": True, "last": True}),
+    "gru": layers([2, 4, 3], {"type": "gru", "units": 4, "bidirectional": True}),
+    "gru_last": layers([3, 2, 3], {"type": "gru", "units": 2, "last": True, "bias": False}),
 }
 
 LOSS_CASES = {
@@ -89,6 +110,9 @@ LOSS_CASES = {
     "cross_entropy_smoothed": {"loss": {"type": "cross_entropy", "label_smoothing": 0.2}, "shape": [6, 4]},
     "cross_entropy_sequence": {"loss": {"type": "cross_entropy", "ignore_label": 1}, "shape": [3, 5, 3]},
     "cross_entropy_soft": {"loss": {"type": "cross_entropy", "label_smoothing": 0.1}, "shape": [4, 5], "soft": True},
+    "cross_entropy_channels": {"loss": {"type": "cross_entropy"}, "shape": [2, 3, 4, 2], "axis": 1},
+    "binary_cross_entropy": {"loss": {"type": "binary_cross_entropy"}, "shape": [5, 3]},
+    "binary_cross_entropy_saturated": {"loss": {"type": "binary_cross_entropy"}, "shape": [4, 1], "scale": 200},
     "mse": {"loss": {"type": "mse"}, "shape": [5, 3]},
 }
 
@@ -130,23 +154,24 @@ def prefixed(prefix: str, tensors: Tensors) -> Tensors:
 
 def layer_values(case: Spec) -> Tensors:
     x = (torch.randn(case["shape"]) * case["scale"]).requires_grad_()
+    if "tokens" in case:
+        x = torch.randint(case["tokens"], case["shape"])
     model = Layers(case["layers"], x)
     with torch.no_grad():
         for value in model.state_dict().values():
             if value.is_floating_point() and value.dim() == 1:
                 value.add_(torch.rand_like(value))
-    values = prefixed("weight", model.state_dict())
+    values = prefixed("weight", dict(model.named_parameters()) | dict(model.named_buffers()))
     output = model(x)
     error = torch.randn_like(output)
     output.backward(error)
-    assert x.grad is not None
+    values |= prefixed("input_gradient", {} if x.grad is None else {"input": x.grad})
     values |= prefixed("gradient", {name: p.grad for name, p in model.named_parameters() if p.grad is not None})
     values |= prefixed("statistic", dict(model.named_buffers()))
     return values | {
         "input/input": x,
         "output": output,
         "error": error,
-        "input_gradient/input": x.grad,
         "evaluation": model.eval()(x),
     }
 
@@ -157,10 +182,15 @@ def loss_values(case: Spec) -> Tensors:
     if loss["type"] == "mse":
         target = torch.randn(shape)
         value = functional.mse_loss(prediction, target)
+    elif loss["type"] == "binary_cross_entropy":
+        target = torch.randint(3, shape) / 2
+        target[0, 0] = -100
+        value = functional.binary_cross_entropy_with_logits(prediction[target >= 0], target[target >= 0])
     else:
-        target = torch.randn(shape).softmax(-1) if case.get("soft") else torch.randint(shape[-1], shape[:-1])
+        axis = case.get("axis", -1)
+        target = torch.randn(shape).softmax(-1) if case.get("soft") else torch.randn(shape).argmax(axis)
         value = functional.cross_entropy(
-            prediction.movedim(-1, 1),
+            prediction.movedim(axis, 1),
             target,
             ignore_index=loss.get("ignore_label", -100),
             label_smoothing=loss.get("label_smoothing", 0),

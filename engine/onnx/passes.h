@@ -1,0 +1,22 @@
+// The steps from a file's content to a model that can be trained, in the order in which they run.
+#pragma once
+
+#include "baton/engine/onnx/model_file.h"
+
+namespace baton {
+
+/// Keeps only what the model's outputs need, in an order that can be run. An operation on weights and
+/// constants alone goes just before its first reader, so that both land on the same stage. Throws for a
+/// cycle, or a tensor that is defined twice or never.
+void order_operations(ModelFile& file);
+
+/// Rewrites the forms of older opsets, and a few idioms of exporters, into those that the operators take.
+void upgrade_operations(Model& model);
+
+/// Decides which initializers are parameters, statistics, frozen buffers and constants.
+void assign_roles(ModelFile& file);
+
+/// What the exporter's optimisations mean for training. `present` holds the file's initializers.
+Names export_warnings(const ModelFile& file, const std::set<std::string>& present);
+
+}  // namespace baton

@@ -1,0 +1,24 @@
+// What a run was trained from, as its folder records it in sources.json: the fields' types, so that the model
+// can be built again without the data, and checksums, so that a change is noticed.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include "baton/orchestrator/experiment/experiment.h"
+
+namespace baton {
+
+struct Sources {
+  /// The training data's fields, with their types but no values.
+  Dataset data;
+  /// By what they cover, such as "data.train.input" or "models.net.onnx".
+  std::map<std::string, std::string> checksums;
+};
+
+/// Covers only the fields whose values the experiment holds.
+Sources sources_of(const Experiment& experiment);
+
+void write_sources(const std::filesystem::path& folder, const Sources& sources);
+Sources read_sources(const std::filesystem::path& folder);
+
+}  // namespace baton

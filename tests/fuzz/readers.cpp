@@ -1,0 +1,72 @@
+// Feeds bytes to the reader that BATON_FUZZ names. A reader may refuse them, but not as a fault of its own.
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+
+#include "baton/engine/formats/array_file.h"
+#include "baton/engine/formats/safetensors.h"
+#include "baton/engine/onnx/import.h"
+#include "baton/engine/runtime/module.h"
+
+namespace baton {
+namespace {
+
+std::filesystem::path as_file(std::string_view bytes) {
+  static const std::filesystem::path path =
+      std::filesystem::temp_directory_path() / fmt::format("baton-fuzz-{}", getpid());
+  std::ofstream(path, std::ios::binary) << bytes;
+  return path;
+}
+
+/// Imports a model, and if it is small, runs it forward and back on zeros.
+void try_model(std::string_view bytes) {
+  constexpr int64_t kMostElements = 1 << 14;
+  const Model model = import_onnx(as_file(bytes)).model;
+  Builder builder;
+  Lowering lowering(builder, model, Mode::training);
+  const std::set<std::string> structural = structural_tensors(model);
+  TensorMap inputs;
+  for (const auto& [name, declared] : model.declared) {
+    TensorType type{declared.dtype, declared.shape.value_or(Shape{2})};
+    std::ranges::replace(type.shape, -1, 2);
+    if (type.elements() > kMostElements) return;
+    inputs[name] = Tensor::zeros(type);
+    lowering.bind(name,
+                  structural.contains(name) ? builder.constant(inputs[name]) : builder.input(name, type));
+  }
+  lowering.run();
+  for (const TensorInfo& tensor : builder.graph().tensors) {
+    if (tensor.type.elements() > kMostElements ||
+        std::ranges::any_of(tensor.type.shape, [](int64_t size) { return size > kMostElements; }))
+      return;
+  }
+  Module module(model, {.backend = "eigen"});
+  module.backward(module.forward(inputs));
+}
+
+void read(std::string_view reader, std::string_view bytes) {
+  if (reader == "array") {
+    read_array(as_file(bytes));
+  } else if (reader == "safetensors") {
+    read_safetensors(as_file(bytes));
+  } else if (reader == "onnx") {
+    try_model(bytes);
+  } else {
+    std::abort();
+  }
+}
+
+}  // namespace
+}  // namespace baton
+
+extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
+  static const char* reader = std::getenv("BATON_FUZZ");
+  try {
+    baton::read(reader == nullptr ? "" : reader, {data, size});
+  } catch (const baton::Error& failure) {
+    if (failure.code() == baton::Code::internal) throw;
+  }
+  return 0;
+}
