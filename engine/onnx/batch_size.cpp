@@ -27,16 +27,16 @@ TensorType with_batch(TensorType type, int64_t batch) {
   return type;
 }
 
-/// The first samples are the same at every batch size. Integers are 0 or 1, which suits indices and masks.
-TensorMap random_inputs(const Model& model, const Examples& examples, int64_t batch) {
+/// Samples `first` and on of one endless series. Integers are 0 or 1, which suits indices and masks.
+TensorMap random_inputs(const Model& model, const Examples& examples, int64_t first, int64_t count) {
   TensorMap inputs;
   for (const std::string& name : model.inputs) {
-    const Tensor values({DType::f32, with_batch(examples.at(name), batch).shape});
+    const Tensor values({DType::f32, with_batch(examples.at(name), count).shape});
     const DType dtype = model.declared.at(name).dtype;
     const RandomStream stream(0, name);
-    uint64_t index = 0;
+    uint64_t index = first * (values.elements() / count);
     for (float& value : values.values<float>())
-      value = static_cast<float>(stream.uniform(index++) + (dtype == DType::f32 ? 0 : 0.75));
+      value = static_cast<float>(stream.uniform(index++) + (dtype == DType::f32 ? 0 : 0.6));
     inputs[name] = values.cast(dtype);
   }
   return inputs;
@@ -153,6 +153,7 @@ class Search {
 
   std::vector<Rewrite> rewrites(const Operation& operation) {
     if (operation.type == "Reshape" && ignores_the_batch(operation, 1)) return reshapes(operation);
+    if (picks_by_sample(operation)) return {count_samples(operation), {operation}};
     Operation changed = operation;
     if (operation.type == "Expand" && ignores_the_batch(operation, 1)) {
       Shape sizes = before_.value(operation.outputs[0]).shape();
@@ -197,6 +198,42 @@ class Search {
     std::vector<Rewrite> all;
     for (auto& entry : ranked) all.push_back(std::move(entry.second));
     return all;
+  }
+
+  /// Whether it indexes the batch axis by constants that have one slice for each sample, as `mask[arange(n),
+  /// i]` does.
+  bool picks_by_sample(const Operation& operation) {
+    if (operation.type != "Gather" && operation.type != "GatherND") return false;
+    const Value indices = before_.value(operation.inputs[1]);
+    return batch_axis(operation.inputs[0]) == 0 && batch_axis(operation.inputs[1]) < 0 &&
+           indices.rank() > (operation.type == "Gather" ? 0 : 1) && indices.dim(0) == batch_ &&
+           operation.attributes.integer("axis", 0) == 0 && operation.attributes.integer("batch_dims", 0) == 0;
+  }
+
+  /// Each sample's indices become the first sample's, moved on by its place in the batch.
+  Rewrite count_samples(const Operation& operation) {
+    const Value indices = before_.value(operation.inputs[1]);
+    Ints step(operation.type == "Gather" ? 1 : indices.dim(-1), 0);
+    step.at(0) = before_.value(operation.inputs[0]).dim(0) / batch_;
+    Shape column(indices.rank(), 1);
+    column[0] = -1;
+    Rewrite rewrite;
+    const auto add = [&](const std::string& type, Names inputs, Attributes attributes = {}) {
+      rewrite.push_back(helper(operation, type, std::move(inputs),
+                               fmt::format("{}/{}", operation.outputs[0], type), std::move(attributes)));
+      return rewrite.back().outputs[0];
+    };
+    const auto scalar = [&](int64_t value) {
+      return model_.add_constant(operation.outputs[0] + "/number", Tensor::integers({}, {value}));
+    };
+    const std::string batch = add("Squeeze", {add("Shape", {model_.inputs[0]}, {{"end", int64_t{1}}})});
+    const std::string places =
+        add("Reshape", {add("Range", {scalar(0), batch, scalar(1)}), integers(operation, column)});
+    Operation changed = operation;
+    changed.inputs[1] = add("Add", {add("Gather", {operation.inputs[1], integers(operation, {0})}),
+                                    add("Mul", {places, integers(operation, step)})});
+    rewrite.push_back(changed);
+    return rewrite;
   }
 
   /// Operands such as a class token or an initial state have one slice for each sample, all alike. This
@@ -256,12 +293,16 @@ class Search {
       declared.shape = with_batch(examples_.at(name), -1).shape;
       declared.axis_names.resize(declared.shape->size());
     }
+    // Behind one more sample, so that a rewrite that gives all samples something of the first is noticed.
+    const int64_t shared = std::min<int64_t>(batch_, 2);
     if (expected_.empty())
-      expected_ = Module(original_).forward(random_inputs(original_, examples_, batch_), Mode::evaluation);
+      expected_ = Module(original_).forward(random_inputs(original_, examples_, 1, batch_), Mode::evaluation);
     const TensorMap got =
-        Module(result).forward(random_inputs(result, examples_, batch_ == 2 ? 3 : 2), Mode::evaluation);
+        Module(result).forward(random_inputs(result, examples_, 0, 1 + shared), Mode::evaluation);
     return std::ranges::all_of(result.outputs, [&](const std::string& name) {
-      return batch_axis(name) != 0 || starts_alike(expected_.at(name), got.at(name));
+      if (batch_axis(name) != 0) return true;
+      const int64_t rows = got.at(name).shape()[0] / (1 + shared);
+      return starts_alike(expected_.at(name), got.at(name).rows(rows, rows * shared));
     });
   }
 

@@ -100,6 +100,14 @@ TEST_F(Onnx, AFixedBatchSizeIsFreed) {
   }
 }
 
+TEST_F(Onnx, IndicesThatCountTheSamplesFollowTheBatch) {
+  Model model = load("g (float[1, 3] x) => (float[1, 2] y) { y = GatherND(x, places) }",
+                     {{"places", Tensor::integers({1, 2, 2}, {0, 2, 0, 0})}});
+  free_batch_size(model, {{"x", {DType::f32, {5, 3}}}});
+  EXPECT_TRUE(is_close(run(model, Tensor::floats({2, 3}, {1, 2, 3, 4, 5, 6})),
+                       Tensor::floats({2, 2}, {3, 1, 6, 4}), 0));
+}
+
 TEST_F(Onnx, AModelThatMixesItsSamplesIsNotFreed) {
   Model model =
       load("g (float[2, 3] x) => (float[2, 3] y) { y = MatMul(w, x) }", {{"w", random_floats({2, 2})}});

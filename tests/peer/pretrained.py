@@ -84,7 +84,8 @@ def measure(name, exporter):
         optimizer.step()
         expected.append(loss.item())
     assert losses[2] < losses[0], losses
-    weights = max(distance(value, model.state_dict()[key]) for key, value in trip.weights().items())
+    trained = trip.weights()
+    weights = max(distance(trained[key], value.detach()) for key, value in model.named_parameters() if key in trained)
     return imported, distance(losses, expected), weights, trip.export_distance([1, 8])
 
 

@@ -43,7 +43,8 @@ def measure(name, source):
     x, labels = torch.randn(48, 1, 28, 28), torch.randint(10, (48,))
     model = Layers(MODELS[name], x[:2])
     trip = Trip({"input": x, "label": labels})
-    # Rounding differences grow fast in a deep, fresh network with batch normalisation, in PyTorch too.
+    # Rounding differences grow fast in a deep, fresh network with batch normalisation, in PyTorch too:
+    # its own float32 and float64 runs of mobilenetv2 differ by 2% of the weights' change here.
     deep = {"steps": 2, "optimizer": TRAIN["optimizer"] | {"lr": 1e-4}}
     train = TRAIN | (deep if name in ("resnet20", "mobilenetv2") else {})
     if source == "layers":
