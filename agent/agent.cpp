@@ -2,10 +2,13 @@
 
 #include <unistd.h>
 
+#include <cstdlib>
 #include "baton/agent/engine_thread.h"
 #include "baton/agent/logic.h"
+#include "baton/engine/base/checksum.h"
 #include "baton/engine/base/overloaded.h"
 #include "baton/engine/formats/file.h"
+#include "baton/engine/platform/file_lock.h"
 #include "baton/engine/platform/system.h"
 
 namespace baton {
@@ -25,19 +28,23 @@ KeyPair identity(const std::filesystem::path& state) {
 
 class Shell {
  public:
-  explicit Shell(const AgentOptions& options)
-      : engine_(options.limits),
-        mesh_(identity(options.state), options.orchestrator.value_or(options.token.address),
+  Shell(const AgentOptions& options, KeyPair keys, EngineThread& engine)
+      : engine_(engine),
+        mesh_(std::move(keys), options.orchestrator.value_or(options.token.address),
               options.token.orchestrator_key, options.listen),
-        logic_({options.name, options.token.secret, getpid(), mesh_.port()}) {}
+        logic_({options.name, options.token.secret, getpid(), mesh_.port(), random_number(),
+                options.limits.usable_bytes()}) {}
 
   int run() {
     const Doorbell& signals = stop_signals();
     const std::vector<int> descriptors = {engine_.descriptor(), signals.descriptor()};
     while (!status_) {
       auto events = mesh_.poll(descriptors, kTickMs);
+      redialled_ = false;
       if (auto result = engine_.take_result()) handle(*std::move(result));
-      for (Mesh::Event& event : events) std::visit([this](auto& known) { handle(std::move(known)); }, event);
+      for (Mesh::Event& event : events) {
+        if (!redialled_) std::visit([this](auto& known) { handle(std::move(known)); }, event);
+      }
       if (signals.answer()) handle(AgentLogic::Interrupted{});
       handle(AgentLogic::Tick{});
     }
@@ -47,15 +54,19 @@ class Shell {
  private:
   void handle(AgentLogic::Event event) {
     if (status_) return;
-    for (AgentLogic::Effect& effect : logic_.handle(monotonic_ms(), std::move(event))) {
+    for (AgentLogic::Effect& effect : logic_.handle(monotonic_ms() - start_ms_, std::move(event))) {
       std::visit(Overloaded{
                      [&](AgentLogic::Send& send) { transmit(send); },
                      [&](AgentLogic::Admitted&) { mesh_.open_bulk(); },
-                     [&](AgentLogic::Connect& connect) { mesh_.connect(connect.peers); },
+                     [&](AgentLogic::Redial&) {
+                       mesh_.redial();
+                       redialled_ = true;
+                     },
+                     [&](AgentLogic::Connect& connect) { mesh_.connect(connect.peers, connect.stream); },
                      [&](Job& job) { engine_.start(std::move(job)); },
-                     [&](AgentLogic::Say& say) { fmt::print(stderr, "{}\n", say.line); },
+                     [&](AgentLogic::Say& say) { tell(say.line); },
                      [&](AgentLogic::Exit& exit) {
-                       if (exit.reason) fmt::print(stderr, "{}\n", exit.reason->render());
+                       if (exit.reason) tell(exit.reason->render());
                        status_ = exit.status;
                      },
                  },
@@ -63,16 +74,23 @@ class Shell {
     }
   }
 
+  /// A full disk or a closed terminal must not end the agent.
+  static void tell(const std::string& line) { std::fputs((line + "\n").c_str(), stderr); }
+
   void transmit(AgentLogic::Send& send) {
-    if (auto* heartbeat = std::get_if<Heartbeat>(&send.envelope.message)) heartbeat->usage = mesh_.usage();
-    if (auto* collected = std::get_if<Collected>(&send.envelope.message)) collected->usage = mesh_.usage();
+    if (auto* heartbeat = std::get_if<Heartbeat>(&send.envelope.message)) {
+      heartbeat->usage = mesh_.usage();
+      heartbeat->work = engine_.work();
+    }
+    if (auto* snapshot = std::get_if<Snapshot>(&send.envelope.message)) snapshot->usage = mesh_.usage();
     mesh_.send(send.to, send.envelope);
   }
 
-  // The mesh is destroyed first, so peers see the agent leave even while a long job ends.
-  EngineThread engine_;
+  double start_ms_ = monotonic_ms();
+  EngineThread& engine_;
   Mesh mesh_;
   AgentLogic logic_;
+  bool redialled_ = false;
   std::optional<int> status_;
 };
 
@@ -81,10 +99,22 @@ class Shell {
 int run_agent(const AgentOptions& options) {
   // Fails now, and not after joining, if the back end is not in this build.
   make_backend(options.limits.backend, 1);
-  Shell shell(options);
+  KeyPair keys = identity(options.state);
+  // Two agents with one key would take turns at pushing each other out of the run. Other runs may share it.
+  const FileLock lock(options.state / "lock",
+                      static_cast<std::uint32_t>(Checksum().add(options.token.orchestrator_key).value()));
+  if (!lock.acquired()) {
+    throw error(Code::usage, "another agent in this run is using {}", options.state.string())
+        .hint("stop it, or give each agent its own --state folder");
+  }
+  EngineThread engine(options.limits);
   fmt::print(stderr, "dialling the orchestrator at {}\n",
              options.orchestrator.value_or(options.token.address).text());
-  return shell.run();
+  const int status = Shell(options, std::move(keys), engine).run();
+  // A thread that is stuck, or in a long job, cannot be joined.
+  constexpr int64_t kLastJobMs = 1000;
+  if (!engine.wait_idle(kLastJobMs)) std::_Exit(status);
+  return status;
 }
 
 }  // namespace baton

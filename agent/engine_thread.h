@@ -23,14 +23,21 @@ class EngineThread {
   int descriptor() const { return done_.descriptor(); }
   std::optional<JobResult> take_result();
 
+  int64_t work() const { return worker_.work(); }
+  /// Whether no job is running, after waiting for up to `timeout_ms`.
+  bool wait_idle(int64_t timeout_ms);
+
  private:
-  void serve(DeviceLimits limits);
+  void serve();
+
+  Worker worker_;
 
   Doorbell done_;
   std::mutex mutex_;
   std::condition_variable wake_;
   std::optional<Job> job_;
   std::optional<JobResult> result_;
+  bool running_ = false;
   bool stopping_ = false;
   std::thread thread_;
 };

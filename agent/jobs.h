@@ -33,7 +33,9 @@ struct UpdateJob {
 };
 
 /// Gives Saved.
-struct SaveJob {};
+struct SaveJob {
+  int64_t step = 0;
+};
 
 using Job = std::variant<LoadJob, TaskJob, UpdateJob, SaveJob>;
 
@@ -45,8 +47,9 @@ struct TaskDone {
 
 struct Updated {};
 
-/// The weights and statistics that training changes.
+/// Copies of all that training changes, the optimizer's state included.
 struct Saved {
+  int64_t step = 0;
   TensorMap weights;
 };
 

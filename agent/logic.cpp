@@ -1,5 +1,6 @@
 #include "baton/agent/logic.h"
 
+#include <algorithm>
 #include "baton/engine/base/overloaded.h"
 #include "baton/engine/base/units.h"
 
@@ -8,6 +9,7 @@ namespace {
 
 // A closing orchestrator's last message can arrive just after the news that the connection closed.
 constexpr double kLastWordsMs = 300;
+constexpr double kLongestAttemptMs = 30'000;
 
 }  // namespace
 
@@ -16,19 +18,21 @@ AgentLogic::Effects AgentLogic::handle(double now_ms, Event event) {
   std::visit(Overloaded{
                  [&](Mesh::Delivery& delivery) { receive(delivery); },
                  [&](Mesh::Connected&) {
-                   if (!welcomed_) send(kOrchestrator, hello_);
+                   if (welcomed_) return;
+                   send(kOrchestrator, hello_);
+                   deadline_ms_ = now_ms_ + attempt_ms_;
                  },
                  [&](Mesh::Rejected& rejected) {
-                   if (!welcomed_)
-                     effects_.emplace_back(Exit{exit_status(rejected.reason.code()), rejected.reason});
+                   if (!welcomed_) fail(rejected.reason);
                  },
                  [&](Mesh::Broken& broken) { link_broke(broken.peer); },
+                 [&](Mesh::Activity&) {
+                   if (welcomed_ && !uplink_broken_)
+                     deadline_ms_ = now_ms_ + static_cast<double>(terms_.heartbeat_timeout_ms);
+                 },
                  [&](JobResult& result) { finish(result); },
                  [&](Tick&) { tick(); },
-                 [&](Interrupted&) {
-                   if (welcomed_) send(kOrchestrator, Failure{Code::lost, "its agent was told to stop"});
-                   effects_.emplace_back(Exit{130});
-                 },
+                 [&](Interrupted&) { interrupt(); },
              },
              event);
   if (!busy_) start_next_job();
@@ -44,95 +48,135 @@ void AgentLogic::fail(const Error& reason) {
 }
 
 void AgentLogic::receive(Mesh::Delivery& delivery) {
-  Message& message = delivery.envelope.message;
+  Envelope& envelope = delivery.envelope;
+  Message& message = envelope.message;
   const bool from_orchestrator = delivery.from == kOrchestrator;
-  if (const auto* failure = std::get_if<Failure>(&message); failure != nullptr && from_orchestrator) {
-    const Error reason(failure->code, failure->message);
-    if (!welcomed_) return fail(reason.within("refused"));
-    effects_.emplace_back(Exit{1, reason.within("the run ended")});
+  if (!welcomed_) {
+    if (!from_orchestrator) return;
+    if (const auto* failure = std::get_if<Failure>(&message))
+      fail(Error(failure->code, failure->message).within("refused"));
+    if (const auto* welcome = std::get_if<Welcome>(&message);
+        welcome != nullptr && welcome->session == hello_.session)
+      join(envelope, *welcome);
     return;
   }
-  if (const auto* welcome = std::get_if<Welcome>(&message);
-      welcome != nullptr && from_orchestrator && !welcomed_) {
-    welcomed_ = true;
-    run_ = delivery.envelope.run;
-    timeout_ms_ = welcome->heartbeat_timeout_ms;
-    effects_.emplace_back(Admitted{});
-    effects_.emplace_back(Say{fmt::format("joined as '{}'", hello_.name)});
-  }
-  if (!welcomed_ || delivery.envelope.run != run_) return;
+  if (envelope.run != run_) return;
   if (from_orchestrator) {
-    if (!uplink_broken_) silent_deadline_ms_ = now_ms_ + static_cast<double>(timeout_ms_);
-    if (std::holds_alternative<Stop>(message)) {
-      effects_.emplace_back(Say{"the run has finished"});
+    if (!uplink_broken_) deadline_ms_ = now_ms_ + static_cast<double>(terms_.heartbeat_timeout_ms);
+    if (const auto* failure = std::get_if<Failure>(&message)) {
+      effects_.emplace_back(Exit{1, Error(failure->code, failure->message).within("the orchestrator says")});
+    } else if (const auto* stop = std::get_if<Stop>(&message)) {
+      effects_.emplace_back(Say{stop->why});
       effects_.emplace_back(Exit{});
+    } else if (std::holds_alternative<Reconnect>(message)) {
+      redial("the orchestrator dropped the connection");
     } else if (auto* plan = std::get_if<Plan>(&message);
-               plan != nullptr && delivery.envelope.generation > generation_) {
-      adopt(delivery.envelope.generation, std::move(*plan));
+               plan != nullptr && envelope.generation > generation_) {
+      adopt(envelope.generation, std::move(*plan));
     }
   }
-  if (delivery.envelope.generation != generation_ || !scheduler_) return;
+  if (envelope.generation != generation_ || !scheduler_) return;
   if (auto* tensor = std::get_if<TensorValue>(&message)) {
     scheduler_->add(std::move(*tensor));
   } else if (const auto* norms = std::get_if<Norms>(&message)) {
     scheduler_->add(*norms);
   } else if (from_orchestrator) {
     obey(message);
+  } else if (const auto* replica = std::get_if<Weight>(&message); replica != nullptr && keeps_copies_) {
+    shelf_.put(replica->step, replica->name, replica->value);
   }
+}
+
+void AgentLogic::join(const Envelope& envelope, const Welcome& welcome) {
+  welcomed_ = true;
+  run_ = envelope.run;
+  generation_ = envelope.generation;
+  terms_ = welcome;
+  deadline_ms_ = now_ms_ + static_cast<double>(terms_.heartbeat_timeout_ms);
+  attempt_ms_ = kFirstAttemptMs;
+  give_up_ms_.reset();
+  effects_.emplace_back(Admitted{});
+  effects_.emplace_back(Say{fmt::format("joined as '{}'", hello_.name)});
 }
 
 void AgentLogic::obey(Message& message) {
   if (auto* weight = std::get_if<Weight>(&message);
       weight != nullptr && loading_ && missing_weights_.erase(weight->name) > 0) {
     loading_->weights[weight->name] = std::move(weight->value);
-  } else if (const auto* order = std::get_if<Order>(&message); order != nullptr && scheduler_) {
+  } else if (const auto* order = std::get_if<Order>(&message)) {
     scheduler_->add(*order);
-  } else if (std::holds_alternative<Collect>(message)) {
-    collect_ = true;
+    shelf_.settle(order->settled_step);
   }
 }
 
+void AgentLogic::drop_plan() {
+  scheduler_.reset();
+  loading_.reset();
+  missing_weights_.clear();
+  job_is_stale_ = busy_;
+}
+
 void AgentLogic::adopt(int64_t generation, Plan plan) {
+  drop_plan();
   generation_ = generation;
   scheduler_.emplace(plan, hello_.name);
-  missing_weights_ = state_names(plan);
-  effects_.emplace_back(Connect{plan.peers});
-  loading_ = LoadJob{std::move(plan)};
+  keeps_copies_ = plan.keeps_copies;
+  replica_to_ = plan.replica_to;
+  TensorMap found = shelf_.collect(plan);
+  for (const auto& entry : plan.state) {
+    if (!found.contains(entry.first)) missing_weights_.insert(entry.first);
+  }
+  if (!missing_weights_.empty())
+    send(kOrchestrator, Need{{missing_weights_.begin(), missing_weights_.end()}});
+  effects_.emplace_back(Connect{plan.peers, run_ + static_cast<uint64_t>(generation_)});
+  loading_ = LoadJob{std::move(plan), std::move(found)};
 }
 
 void AgentLogic::finish(JobResult& result) {
   busy_ = false;
-  std::visit(
-      Overloaded{
-          [&](Ready& ready) {
-            effects_.emplace_back(Say{fmt::format("training on {} with {} thread{}, in {}", ready.backend,
-                                                  ready.threads, ready.threads == 1 ? "" : "s",
-                                                  format_bytes(static_cast<double>(ready.planned_bytes)))});
-            send(kOrchestrator, ready);
-          },
-          [&](Saved& saved) {
-            for (auto& [name, value] : saved.weights) send(kOrchestrator, Weight{name, value});
-            send(kOrchestrator, Collected{});
-          },
-          [&](Failure& failure) {
-            send(kOrchestrator, failure);
-            fail({failure.code, failure.message});
-            scheduler_.reset();
-          },
-          [&](auto& progress) {
-            if (scheduler_) scheduler_->finish(std::move(progress));
-          },
-      },
-      result);
+  if (std::exchange(job_is_stale_, false) || !scheduler_) return;
+  std::visit(Overloaded{
+                 [&](Ready& ready) {
+                   effects_.emplace_back(
+                       Say{ready.planned_bytes == 0
+                               ? "waiting as a spare"
+                               : fmt::format("training on {} with {} thread{}, in {}", ready.backend,
+                                             ready.threads, ready.threads == 1 ? "" : "s",
+                                             format_bytes(static_cast<double>(ready.planned_bytes)))});
+                   send(kOrchestrator, ready);
+                 },
+                 [&](Saved& saved) { share(saved); },
+                 [&](Failure& failure) {
+                   // The orchestrator decides whether that ends the run: another placement may fit.
+                   effects_.emplace_back(Say{Error(failure.code, failure.message).render()});
+                   send(kOrchestrator, failure);
+                   drop_plan();
+                 },
+                 [&](auto& progress) { scheduler_->finish(std::move(progress)); },
+             },
+             result);
+}
+
+void AgentLogic::share(const Saved& saved) {
+  scheduler_->finish(saved);
+  // The engine goes on while the snapshot is encoded.
+  start_next_job();
+  for (const auto& [name, value] : saved.weights) {
+    send(kOrchestrator, Weight{name, value, saved.step});
+    if (!replica_to_.empty()) send(replica_to_, Weight{name, value, saved.step, true});
+    if (keeps_copies_) shelf_.put(saved.step, name, value);
+  }
+  send(kOrchestrator, Snapshot{saved.step, std::ssize(saved.weights)});
 }
 
 void AgentLogic::start_next_job() {
   if (!scheduler_) return;
   std::optional<Job> job;
-  if (loading_) {
-    if (missing_weights_.empty()) job = *std::exchange(loading_, std::nullopt);
-  } else {
-    job = std::exchange(collect_, false) ? SaveJob{} : scheduler_->next();
+  if (!loading_) {
+    job = scheduler_->next();
+  } else if (missing_weights_.empty()) {
+    shelf_.keep(loading_->plan, loading_->weights);
+    job = *std::exchange(loading_, std::nullopt);
   }
   // The job first: the engine then works while the shell encodes and sends.
   busy_ = job.has_value();
@@ -142,22 +186,53 @@ void AgentLogic::start_next_job() {
 }
 
 void AgentLogic::link_broke(const std::string& peer) {
-  if (!welcomed_) return;
-  if (peer != kOrchestrator) return send(kOrchestrator, LinkLost{peer});
+  if (peer != kOrchestrator) {
+    if (scheduler_) send(kOrchestrator, LinkLost{peer});
+    return;
+  }
   uplink_broken_ = true;
-  silent_deadline_ms_ = std::min(silent_deadline_ms_, now_ms_ + kLastWordsMs);
+  deadline_ms_ = std::min(deadline_ms_, now_ms_ + kLastWordsMs);
+}
+
+void AgentLogic::interrupt() {
+  if (std::exchange(leaving_, true) || !welcomed_) {
+    effects_.emplace_back(Exit{130});
+    return;
+  }
+  effects_.emplace_back(Say{"handing its stages over; signal again to stop at once"});
+  send(kOrchestrator, Heartbeat{.busy = busy_, .leaving = true});
+}
+
+void AgentLogic::redial(const std::string& why) {
+  if (leaving_) {
+    effects_.emplace_back(Exit{130});
+    return;
+  }
+  if (std::exchange(welcomed_, false)) give_up_ms_ = now_ms_ + static_cast<double>(terms_.patience_ms);
+  drop_plan();
+  ++hello_.session;
+  uplink_broken_ = false;
+  deadline_ms_ = now_ms_ + attempt_ms_;
+  effects_.emplace_back(Say{why + "; dialling again"});
+  effects_.emplace_back(Redial{});
 }
 
 void AgentLogic::tick() {
-  if (!welcomed_) return;
-  if (now_ms_ > silent_deadline_ms_) {
-    return fail(uplink_broken_
-                    ? error(Code::lost, "the connection to the orchestrator closed")
-                    : error(Code::lost, "the orchestrator has been silent for {} ms", timeout_ms_));
+  if (give_up_ms_ && now_ms_ > *give_up_ms_) {
+    return fail(error(Code::lost, "the orchestrator has been gone for {}",
+                      format_clock(static_cast<double>(terms_.patience_ms) / 1000))
+                    .hint("start this agent again once the run is resumed"));
   }
-  if (now_ms_ < next_heartbeat_ms_) return;
-  next_heartbeat_ms_ = now_ms_ + heartbeat_interval_ms(timeout_ms_);
-  send(kOrchestrator, Heartbeat{});
+  if (now_ms_ > deadline_ms_) {
+    if (uplink_broken_) return redial("the connection to the orchestrator closed");
+    if (welcomed_)
+      return redial(fmt::format("the orchestrator has been silent for {} ms", terms_.heartbeat_timeout_ms));
+    attempt_ms_ = std::min(2 * attempt_ms_, kLongestAttemptMs);
+    return redial("no answer, so the run is not going or its port is closed");
+  }
+  if (!welcomed_ || now_ms_ < next_heartbeat_ms_) return;
+  next_heartbeat_ms_ = now_ms_ + heartbeat_interval_ms(terms_.heartbeat_timeout_ms);
+  send(kOrchestrator, Heartbeat{.busy = busy_, .leaving = leaving_});
 }
 
 }  // namespace baton

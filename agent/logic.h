@@ -4,11 +4,9 @@
 
 #include <optional>
 #include <set>
-#include <string>
 #include <variant>
-#include <vector>
-
 #include "baton/agent/scheduler.h"
+#include "baton/agent/shelf.h"
 #include "baton/protocol/mesh.h"
 
 namespace baton {
@@ -17,19 +15,22 @@ class AgentLogic {
  public:
   /// Time has passed.
   struct Tick {};
-  /// SIGINT or SIGTERM.
+  /// SIGINT or SIGTERM. The first hands the stages over; a second ends the agent at once.
   struct Interrupted {};
-  using Event = std::variant<Mesh::Delivery, Mesh::Connected, Mesh::Rejected, Mesh::Broken, JobResult, Tick,
-                             Interrupted>;
+  using Event = std::variant<Mesh::Delivery, Mesh::Connected, Mesh::Rejected, Mesh::Broken, Mesh::Activity,
+                             JobResult, Tick, Interrupted>;
 
-  /// The shell fills in the Usage of a Heartbeat or a Collected.
+  /// The shell fills in the Usage of a Heartbeat or a Snapshot, and a Heartbeat's work.
   struct Send {
     std::string to;
     Envelope envelope;
   };
   struct Admitted {};
+  /// Events from the old connections must not be handled after this.
+  struct Redial {};
   struct Connect {
     std::vector<Peer> peers;
+    uint64_t stream = 0;
   };
   struct Say {
     std::string line;
@@ -38,41 +39,58 @@ class AgentLogic {
     int status = 0;
     std::optional<Error> reason;
   };
-  using Effect = std::variant<Send, Admitted, Connect, Job, Say, Exit>;
+  using Effect = std::variant<Send, Admitted, Redial, Connect, Job, Say, Exit>;
   using Effects = std::vector<Effect>;
 
+  /// The hello's session must differ from one start of the agent to the next. Time counts from 0.
   explicit AgentLogic(Hello hello) : hello_(std::move(hello)) {}
 
   Effects handle(double now_ms, Event event);
 
  private:
   void receive(Mesh::Delivery& delivery);
+  void join(const Envelope& envelope, const Welcome& welcome);
   void obey(Message& message);
   void adopt(int64_t generation, Plan plan);
   void finish(JobResult& result);
+  void share(const Saved& saved);
   void link_broke(const std::string& peer);
+  void interrupt();
   void tick();
+  void redial(const std::string& why);
+  void drop_plan();
   void start_next_job();
   void send(std::string to, Message message);
   void fail(const Error& reason);
+
+  /// The first attempt waits this long for a Welcome; each further one twice as long, up to a limit.
+  static constexpr double kFirstAttemptMs = 2000;
 
   Hello hello_;
   Effects effects_;
   double now_ms_ = 0;
 
+  bool welcomed_ = false;
   uint64_t run_ = 0;
   int64_t generation_ = 0;
-  bool welcomed_ = false;
-  int64_t timeout_ms_ = 0;
-  double silent_deadline_ms_ = 0;
+  Welcome terms_;
+  /// When to give up on the connection, or on the attempt to make one.
+  double deadline_ms_ = kFirstAttemptMs;
+  double attempt_ms_ = kFirstAttemptMs;
+  std::optional<double> give_up_ms_;
   double next_heartbeat_ms_ = 0;
   bool uplink_broken_ = false;
+  bool leaving_ = false;
 
   std::optional<LoadJob> loading_;
   std::set<std::string> missing_weights_;
   std::optional<Scheduler> scheduler_;
-  bool collect_ = false;
+  bool keeps_copies_ = false;
+  std::string replica_to_;
+  Shelf shelf_;
   bool busy_ = false;
+  /// The running job belongs to a plan that is gone.
+  bool job_is_stale_ = false;
 };
 
 }  // namespace baton

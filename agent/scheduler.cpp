@@ -14,7 +14,10 @@ bool per_micro_batch(Pass pass) { return pass == Pass::forward || pass == Pass::
 }  // namespace
 
 Scheduler::Scheduler(const Plan& plan, std::string device)
-    : device_(std::move(device)), stage_devices_(plan.stage_devices), clip_norm_(plan.clip_norm) {
+    : device_(std::move(device)),
+      stage_devices_(plan.stage_devices),
+      clip_norm_(plan.clip_norm),
+      sequence_(plan.first_sequence) {
   for (const StageProgram& program : plan.stages) {
     StageState& stage = stages_.emplace_back(StageState{program.index, program.in_flight});
     for (const Graph& graph : program.graphs) {
@@ -96,7 +99,7 @@ std::optional<Job> Scheduler::next() {
     if (progressed) continue;
     if (!std::ranges::all_of(stages_, [](const StageState& stage) { return stage.count(Pass::finish) == 1; }))
       break;
-    if (order.trains) {
+    if (order.trains && !updated_) {
       if (norms_[sequence_].size() < stage_devices_.size()) break;
       SquaredNorms all;
       for (const auto& entry : norms_[sequence_]) all.insert(entry.second.begin(), entry.second.end());
@@ -105,6 +108,7 @@ std::optional<Job> Scheduler::next() {
         return UpdateJob{order.graph, order.rate, clip_scale(report_.gradient_norm, clip_norm_)};
       }
     }
+    if (order.snapshot) return SaveJob{order.step};
     end_order();
   }
   return std::nullopt;
@@ -122,7 +126,9 @@ void Scheduler::finish(TaskDone done) {
   end_task(*running_.first, running_.second, done.norms);
 }
 
-void Scheduler::finish(const Updated& /*updated*/) { end_order(); }
+void Scheduler::finish(const Updated& /*updated*/) { updated_ = true; }
+
+void Scheduler::finish(const Saved& /*saved*/) { end_order(); }
 
 void Scheduler::end_task(StageState& stage, Pass pass, const SquaredNorms& norms) {
   ++stage.done.at(static_cast<size_t>(pass));
@@ -136,6 +142,7 @@ void Scheduler::end_task(StageState& stage, Pass pass, const SquaredNorms& norms
 
 void Scheduler::end_order() {
   report_.sequence = sequence_;
+  updated_ = false;
   outgoing_.push_back({kOrchestrator, std::exchange(report_, {})});
   orders_.erase(sequence_);
   norms_.erase(sequence_);

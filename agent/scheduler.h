@@ -30,6 +30,7 @@ class Scheduler {
   std::optional<Job> next();
   void finish(TaskDone done);
   void finish(const Updated& updated);
+  void finish(const Saved& saved);
 
   std::vector<Outgoing> take_outgoing() { return std::exchange(outgoing_, {}); }
 
@@ -67,6 +68,7 @@ class Scheduler {
   std::map<std::tuple<int64_t, int, int>, TensorMap> inbox_;  ///< by sequence, stage and micro-batch
   std::map<int64_t, std::map<int, SquaredNorms>> norms_;      ///< by sequence and stage
   OrderDone report_;
+  bool updated_ = false;
   std::pair<StageState*, Pass> running_{};
   std::vector<Outgoing> outgoing_;
 };

@@ -23,7 +23,10 @@ std::string choose_backend(const std::string& owner, const std::string& experime
 
 }  // namespace
 
+int64_t DeviceLimits::usable_bytes() const { return lower_limit(memory_bytes, physical_memory_bytes()); }
+
 JobResult Worker::execute(Job job) {
+  ++work_;
   try {
     return std::visit([this](auto& known) -> JobResult { return run(known); }, job);
   } catch (const Error& failure) {
@@ -41,18 +44,27 @@ Ready Worker::run(LoadJob& job) {
 
   int64_t planned_bytes = 0;
   for (StageProgram& program : job.plan.stages) {
-    Stage& stage = stages_
-                       .try_emplace(program.index, *backend_,
-                                    StageOptions{job.plan.seed, job.plan.optimizer, program.in_flight})
-                       .first->second;
+    const StageOptions options{job.plan.seed, job.plan.optimizer, program.in_flight,
+                               [this](const Node&) { work_.fetch_add(1, std::memory_order_relaxed); }};
+    Stage& stage = stages_.try_emplace(program.index, *backend_, options).first->second;
     for (Graph& graph : program.graphs) {
       for (const std::string& name : state_names(graph)) stage.restore(name, job.weights.at(name));
       stage.add_graph(std::move(graph));
+      ++work_;
+    }
+    for (const std::string& parameter : stage.updated_names()) {
+      Names names = job.plan.optimizer.state_names(parameter);
+      names.push_back(parameter);
+      for (const std::string& name : names) {
+        // Training works in place, and must not change a copy that is kept.
+        const auto found = job.weights.find(name);
+        if (found != job.weights.end())
+          stage.restore(name, job.plan.keeps_copies ? found->second.clone() : found->second);
+      }
     }
     planned_bytes += static_cast<int64_t>(stage.planned_bytes());
   }
-  const int64_t allowed =
-      lower_limit(lower_limit(limits_.memory_bytes, job.plan.memory_bytes), physical_memory_bytes());
+  const int64_t allowed = lower_limit(limits_.usable_bytes(), job.plan.memory_bytes);
   if (planned_bytes > allowed) {
     throw error(Code::limit,
                 "its stages need {}, but its memory is limited to {}; use more micro-batches, a smaller "
@@ -83,11 +95,9 @@ Updated Worker::run(UpdateJob& job) {
   return {};
 }
 
-Saved Worker::run(SaveJob& /*job*/) {
-  Saved saved;
-  for (const auto& [index, stage] : stages_) {
-    for (const std::string& name : stage.updated_names()) saved.weights[name] = stage.state().at(name);
-  }
+Saved Worker::run(SaveJob& job) {
+  Saved saved{job.step};
+  for (const auto& entry : stages_) saved.weights.merge(entry.second.snapshot());
   return saved;
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 
+#include <atomic>
 #include "baton/agent/jobs.h"
 
 namespace baton {
@@ -13,6 +14,9 @@ struct DeviceLimits {
   int threads = 0;
   int64_t memory_bytes = 0;
   std::string backend = "auto";
+
+  /// The limit on memory, or the machine's memory if that is less.
+  int64_t usable_bytes() const;
 };
 
 class Worker {
@@ -21,6 +25,9 @@ class Worker {
 
   /// Never throws: an error comes back as a Failure.
   JobResult execute(Job job);
+
+  /// Grows with every job and kernel. Any thread may read it.
+  int64_t work() const { return work_.load(std::memory_order_relaxed); }
 
  private:
   Ready run(LoadJob& job);
@@ -31,6 +38,7 @@ class Worker {
   DeviceLimits limits_;
   std::unique_ptr<Backend> backend_;
   std::map<int, Stage> stages_;
+  std::atomic<int64_t> work_ = 0;
 };
 
 }  // namespace baton

@@ -3,7 +3,7 @@ find_package(nlohmann_json REQUIRED)
 find_package(yaml-cpp REQUIRED)
 find_package(prometheus-cpp REQUIRED)
 
-baton_sources(sources cli coordinator experiment launch planner telemetry)
+baton_sources(sources checkpoints cli coordinator experiment launch planner telemetry)
 list(REMOVE_ITEM sources cli/main.cpp)
 baton_component(orchestrator ${sources})
 # yaml-cpp's target gained its namespace in version 0.8.

@@ -14,6 +14,7 @@ struct Frame {
     credit @4 :UInt64;
     relay @5 :Text;
   }
+  stream @6 :UInt64;
 }
 
 struct Chunk {
@@ -28,7 +29,7 @@ struct Envelope {
   union {
     hello @2 :Hello;
     welcome @3 :Welcome;
-    heartbeat @4 :Usage;
+    heartbeat @4 :Heartbeat;
     plan @5 :Plan;
     weight @6 :Weight;
     ready @7 :Ready;
@@ -36,11 +37,12 @@ struct Envelope {
     tensor @9 :TensorValue;
     norms @10 :Norms;
     orderDone @11 :OrderDone;
-    collect @12 :Void;
-    collected @13 :Usage;
+    need @12 :List(Text);
+    snapshot @13 :Snapshot;
     linkLost @14 :Text;
     failure @15 :Failure;
-    stop @16 :Void;
+    stop @16 :Text;
+    reconnect @17 :Void;
   }
 }
 
@@ -49,10 +51,14 @@ struct Hello {
   secret @1 :Data;
   pid @2 :Int64;
   port @3 :UInt16;
+  session @4 :UInt64;
+  memoryBytes @5 :Int64;
 }
 
 struct Welcome {
   heartbeatTimeoutMs @0 :Int64;
+  session @1 :UInt64;
+  patienceMs @2 :Int64;
 }
 
 struct Usage {
@@ -60,6 +66,25 @@ struct Usage {
   receivedBytes @1 :Int64;
   relayedBytes @2 :Int64;
   peakRssBytes @3 :Int64;
+  chunks @4 :Int64;
+}
+
+struct Heartbeat {
+  usage @0 :Usage;
+  work @1 :Int64;
+  busy @2 :Bool;
+  leaving @3 :Bool;
+}
+
+struct Snapshot {
+  step @0 :Int64;
+  tensors @1 :Int64;
+  usage @2 :Usage;
+}
+
+struct NamedChecksum {
+  name @0 :Text;
+  value @1 :UInt64;
 }
 
 struct Plan {
@@ -72,6 +97,11 @@ struct Plan {
   stageDevices @6 :List(Text);
   stages @7 :List(StageProgram);
   peers @8 :List(Peer);
+  step @9 :Int64;
+  firstSequence @10 :Int64;
+  state @11 :List(NamedChecksum);
+  keepsCopies @12 :Bool;
+  replicaTo @13 :Text;
 }
 
 struct Optimizer {
@@ -149,6 +179,8 @@ struct Graph {
 struct Weight {
   name @0 :Text;
   type @1 :TensorType;
+  step @2 :Int64;
+  replica @3 :Bool;
 }
 
 struct TensorValue {
@@ -172,6 +204,8 @@ struct Order {
   graph @2 :Int32;
   trains @3 :Bool;
   rate @4 :Float64;
+  snapshot @5 :Bool;
+  settledStep @6 :Int64;
 }
 
 struct NamedNumber {

@@ -19,9 +19,10 @@ struct Packet {
 Packet encode_message(const Envelope& envelope);
 Envelope decode_message(const Packet& packet);
 
-std::string encode_frame(const Frame& frame, int version = kProtocolVersion);
+/// Between agents, `stream` tells the links of one generation from those of another.
+std::string encode_frame(const Frame& frame, uint64_t stream = 0, int version = kProtocolVersion);
 /// Throws OtherVersion for a sound frame of another protocol version.
-Frame decode_frame(std::string_view bytes);
+Frame decode_frame(std::string_view bytes, uint64_t* stream = nullptr);
 
 class OtherVersion : public Error {
  public:

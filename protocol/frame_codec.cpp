@@ -5,11 +5,12 @@
 
 namespace baton {
 
-std::string encode_frame(const Frame& frame, int version) {
+std::string encode_frame(const Frame& frame, uint64_t stream, int version) {
   constexpr unsigned kHeaderWords = 32;
   capnp::MallocMessageBuilder builder(kHeaderWords);
   auto out = builder.initRoot<wire::Frame>();
   out.setVersion(version);
+  out.setStream(stream);
   std::string_view data;
   std::visit(Overloaded{[&](const Greeting&) { out.setGreeting(); },
                         [&](const Whole& whole) {
@@ -37,7 +38,7 @@ std::string encode_frame(const Frame& frame, int version) {
   return bytes;
 }
 
-Frame decode_frame(std::string_view bytes) {
+Frame decode_frame(std::string_view bytes, uint64_t* stream) {
   constexpr std::uint32_t kLongestHeader = 1024;
   std::uint32_t length = 0;
   if (bytes.size() >= sizeof(length)) std::memcpy(&length, bytes.data(), sizeof(length));
@@ -48,6 +49,7 @@ Frame decode_frame(std::string_view bytes) {
   return wire::with_root<wire::Frame>(
       bytes.substr(sizeof(length), length), [&](wire::Frame::Reader in) -> Frame {
         if (in.getVersion() != kProtocolVersion) throw OtherVersion(in.getVersion());
+        if (stream != nullptr) *stream = in.getStream();
         if (in.isGreeting()) return Greeting{};
         if (in.isWhole()) return Whole{std::string(data)};
         if (in.isCredit()) return Credit{in.getCredit()};

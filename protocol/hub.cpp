@@ -44,6 +44,7 @@ void Hub::take(const Listener::Arrival& arrival) {
     events_.emplace_back(Delivery{arrival.key, arrival.host, std::move(envelope)});
     return;
   }
+  if (std::holds_alternative<Chunk>(frame)) events_.emplace_back(Activity{arrival.key});
   if (auto* relay = std::get_if<Relay>(&frame)) {
     transmit(std::exchange(relay->peer, arrival.key), frame);
     return;
@@ -55,8 +56,12 @@ void Hub::take(const Listener::Arrival& arrival) {
 }
 
 void Hub::admit(const std::string& key) {
-  if (const auto route = hello_routes_.find(key); route != hello_routes_.end())
-    members_[key] = {route->second};
+  const auto route = hello_routes_.find(key);
+  if (route == hello_routes_.end()) return;
+  members_[key] = {route->second};
+  std::erase_if(events_, [&](const Event& event) {
+    return std::holds_alternative<Closed>(event) && std::get<Closed>(event).key == key;
+  });
 }
 
 void Hub::refuse(const std::string& key, const Envelope& envelope) {

@@ -22,7 +22,11 @@ class Hub {
   struct Closed {
     std::string key;
   };
-  using Event = std::variant<Delivery, Closed>;
+  /// A chunk has come from an admitted key: a sign of life even while a large message is incomplete.
+  struct Activity {
+    std::string key;
+  };
+  using Event = std::variant<Delivery, Closed, Activity>;
 
   Hub(KeyPair keys, const Address& address) : network_(std::move(keys)), listener_(network_, address) {}
 
@@ -33,8 +37,10 @@ class Hub {
 
   /// Waits as Network::wait does. From a key that is not admitted, only a Hello is delivered.
   std::vector<Event> poll(const std::vector<int>& descriptors, double timeout_ms);
-  /// Admits the connection on which `key` said Hello in the last poll.
+  /// Admits the connection on which `key` said Hello in the last poll, in place of any earlier one.
   void admit(const std::string& key);
+  /// Drops what is queued for a key, and makes it a stranger again.
+  void dismiss(const std::string& key) { members_.erase(key); }
   /// Answers such a Hello without admitting it.
   void refuse(const std::string& key, const Envelope& envelope);
   void send(const std::string& key, const Envelope& envelope);

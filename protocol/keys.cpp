@@ -5,6 +5,7 @@
 
 #include <sstream>
 
+#include <cstring>
 #include "baton/engine/formats/file.h"
 
 namespace baton {
@@ -69,11 +70,19 @@ bool same_secret(std::string_view a, std::string_view b) {
 
 KeyPair KeyPair::generate() { return from_secret(random_bytes(kKeyBytes)); }
 
+void KeyPair::save(const std::filesystem::path& file) const {
+  write_text_file(file, fmt::format("{}\n{}\n", kKeyFileHeader, secret_key), Readers::owner);
+}
+
+uint64_t random_number() {
+  uint64_t number = 0;
+  std::memcpy(&number, random_bytes(sizeof(number)).data(), sizeof(number));
+  return number;
+}
+
 KeyPair KeyPair::load_or_create(const std::filesystem::path& file) {
   start_sodium();
-  if (std::error_code ignored; !std::filesystem::exists(file, ignored)) {
-    write_text_file(file, fmt::format("{}\n{}\n", kKeyFileHeader, generate().secret_key), Readers::owner);
-  }
+  if (std::error_code ignored; !std::filesystem::exists(file, ignored)) generate().save(file);
   std::istringstream content(read_text_file(file, 1024));
   std::string header;
   std::string secret;

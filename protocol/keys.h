@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include <cstdint>
 #include "baton/protocol/address.h"
 
 namespace baton {
@@ -19,10 +20,12 @@ struct KeyPair {
   static KeyPair generate();
   /// Makes the file, readable by its owner alone, if it is not there.
   static KeyPair load_or_create(const std::filesystem::path& file);
+  void save(const std::filesystem::path& file) const;
 };
 
 /// From the system's secure generator.
 std::string random_bytes(std::size_t count);
+std::uint64_t random_number();
 /// Takes the same time wherever the two differ.
 bool same_secret(std::string_view a, std::string_view b);
 

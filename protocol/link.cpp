@@ -13,7 +13,7 @@ constexpr uint64_t kLongestHeader = 1 << 30;
 
 bool keeps_order(const Message& message) {
   return std::holds_alternative<Plan>(message) || std::holds_alternative<Weight>(message) ||
-         std::holds_alternative<TensorValue>(message) || std::holds_alternative<Collected>(message);
+         std::holds_alternative<TensorValue>(message) || std::holds_alternative<Snapshot>(message);
 }
 
 size_t size_of(const Packet& packet) { return packet.header.size() + packet.payload.bytes().size(); }
@@ -29,7 +29,10 @@ std::span<char> part_at(Packet& packet, size_t offset) {
 
 void Link::send(const Envelope& envelope) {
   Packet packet = encode_message(envelope);
-  if (keeps_order(envelope.message) || packet.header.size() > kLongestWhole) {
+  if (const auto* weight = std::get_if<Weight>(&envelope.message); weight != nullptr && weight->replica) {
+    if (std::exchange(replica_step_, weight->step) != weight->step) replicas_.clear();
+    replicas_.push_back(std::move(packet));
+  } else if (keeps_order(envelope.message) || packet.header.size() > kLongestWhole) {
     queued_.push_back(std::move(packet));
   } else {
     urgent_.emplace_back(Whole{std::move(packet.header)});
@@ -43,6 +46,11 @@ std::optional<Frame> Link::next_frame() {
     return frame;
   }
   if (taken_bytes_ - reported_bytes_ >= kCreditBytes / 4) return Credit{reported_bytes_ = taken_bytes_};
+  // A replica takes at most half of the credit, so that an activation seldom waits for any.
+  if (queued_.empty() && !replicas_.empty() && sent_bytes_ - credited_bytes_ < kCreditBytes / 2) {
+    queued_.push_back(std::move(replicas_.front()));
+    replicas_.pop_front();
+  }
   if (queued_.empty() || sent_bytes_ - credited_bytes_ + kChunkBytes > kCreditBytes) return std::nullopt;
   return cut_chunk();
 }

@@ -2,7 +2,8 @@
 // may take any route, and chunks may arrive out of order or twice.
 //
 // Tensors and plans go in order, in chunks, and only as far ahead as the receiver's credit allows. That
-// bounds the bytes queued in sockets, which ZeroMQ counts only in messages. Other messages go at once.
+// bounds the bytes queued in sockets, which ZeroMQ counts only in messages. Other messages go at once, and
+// replicas only when nothing else waits.
 #pragma once
 
 #include <deque>
@@ -38,6 +39,8 @@ class Link {
 
   std::deque<Frame> urgent_;
   std::deque<Packet> queued_;
+  std::deque<Packet> replicas_;
+  int64_t replica_step_ = 0;
   size_t cut_bytes_ = 0;  ///< of the first queued packet
   uint64_t sent_chunks_ = 0;
   uint64_t sent_bytes_ = 0;

@@ -11,13 +11,26 @@ constexpr size_t kMostRoutes = 4096;
 // One failed handshake may be a connection that happened to drop.
 constexpr int kRejectionsToBelieve = 3;
 
+/// Nothing unless the frame is a Greeting.
+std::optional<uint64_t> greeting_stream(std::string_view bytes) {
+  constexpr size_t kLongest = 128;
+  try {
+    uint64_t stream = 0;
+    if (bytes.size() <= kLongest && std::holds_alternative<Greeting>(decode_frame(bytes, &stream)))
+      return stream;
+    return std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 }  // namespace
 
 Mesh::Mesh(KeyPair keys, Address orchestrator, std::string orchestrator_key, bool listen)
     : network_(std::move(keys)),
       orchestrator_(std::move(orchestrator)),
-      orchestrator_key_(std::move(orchestrator_key)),
-      control_(network_, orchestrator_, orchestrator_key_) {
+      orchestrator_key_(std::move(orchestrator_key)) {
+  redial();
   if (!listen) return;
   const bool version6 = orchestrator_.host.find(':') != std::string::npos;
   const char* loopback = version6 ? "::1" : "127.0.0.1";
@@ -37,7 +50,17 @@ void Mesh::open_bulk() {
   bulk_->send(encode_frame(Greeting{}));
 }
 
-void Mesh::connect(const std::vector<Peer>& peers) {
+void Mesh::redial() {
+  neighbours_.clear();
+  bulk_.reset();
+  uplink_ = {};
+  events_.clear();
+  control_ = std::make_unique<Dialer>(network_, orchestrator_, orchestrator_key_);
+}
+
+void Mesh::connect(const std::vector<Peer>& peers, uint64_t stream) {
+  neighbours_.clear();
+  stream_ = stream;
   for (const Peer& peer : peers) {
     Neighbour neighbour{peer.key, Seal(network_.keys(), peer.key)};
     if (!peer.address.empty())
@@ -47,6 +70,7 @@ void Mesh::connect(const std::vector<Peer>& peers) {
 }
 
 void Mesh::send(const std::string& to, const Envelope& envelope) {
+  if (to != kOrchestrator && !neighbours_.contains(to)) return;
   (to == kOrchestrator ? uplink_ : neighbours_.at(to).link).send(envelope);
   flush(to);
 }
@@ -54,31 +78,32 @@ void Mesh::send(const std::string& to, const Envelope& envelope) {
 void Mesh::flush(const std::string& to) {
   Link& link = to == kOrchestrator ? uplink_ : neighbours_.at(to).link;
   while (const auto frame = link.next_frame()) {
-    std::string bytes = encode_frame(*frame);
+    std::string bytes = encode_frame(*frame, stream_);
     usage_.sent_bytes += std::ssize(bytes);
     if (to != kOrchestrator) {
       transmit(to, neighbours_.at(to), std::move(bytes));
     } else {
-      (bulk_ && std::holds_alternative<Chunk>(*frame) ? *bulk_ : control_).send(std::move(bytes));
+      (bulk_ && std::holds_alternative<Chunk>(*frame) ? *bulk_ : *control_).send(std::move(bytes));
     }
   }
 }
 
 void Mesh::transmit(const std::string& to, Neighbour& neighbour, std::string bytes) {
   if (neighbour.dialled) return neighbour.dialer->send(std::move(bytes));
-  if (const auto route = routes_.find(neighbour.key); route != routes_.end()) {
-    if (listener_->send(route->second, std::move(bytes))) return;
+  if (const auto route = routes_.find(neighbour.key);
+      route != routes_.end() && route->second.stream == stream_) {
+    if (listener_->send(route->second.route, std::move(bytes))) return;
     routes_.erase(route);
     events_.emplace_back(Broken{to});
     return;
   }
   usage_.relayed_bytes += std::ssize(bytes);
-  (bulk_ ? *bulk_ : control_).send(encode_frame(Relay{neighbour.key, neighbour.seal.close(bytes)}));
+  (bulk_ ? *bulk_ : *control_).send(encode_frame(Relay{neighbour.key, neighbour.seal.close(bytes)}));
 }
 
 std::vector<Mesh::Event> Mesh::poll(const std::vector<int>& descriptors, double timeout_ms) {
   network_.wait(descriptors, events_.empty() ? timeout_ms : 0);
-  poll_orchestrator(control_);
+  poll_orchestrator(*control_);
   if (bulk_) poll_orchestrator(*bulk_);
   for (auto& [name, neighbour] : neighbours_) {
     if (neighbour.dialer) poll_neighbour(name, neighbour);
@@ -90,7 +115,7 @@ std::vector<Mesh::Event> Mesh::poll(const std::vector<int>& descriptors, double 
 void Mesh::poll_orchestrator(Dialer& dialer) {
   while (const auto change = dialer.next_change()) {
     if (change == Dialer::Change::broken) events_.emplace_back(Broken{kOrchestrator});
-    if (&dialer != &control_) continue;
+    if (&dialer != control_.get()) continue;
     if (change == Dialer::Change::connected) events_.emplace_back(Connected{});
     rejections_ = change == Dialer::Change::rejected ? rejections_ + 1 : 0;
     if (rejections_ != kRejectionsToBelieve) continue;
@@ -110,7 +135,7 @@ void Mesh::poll_orchestrator(Dialer& dialer) {
 void Mesh::poll_neighbour(const std::string& name, Neighbour& neighbour) {
   while (const auto change = neighbour.dialer->next_change()) {
     neighbour.dialled = change == Dialer::Change::connected;
-    if (neighbour.dialled) neighbour.dialer->send(encode_frame(Greeting{}));
+    if (neighbour.dialled) neighbour.dialer->send(encode_frame(Greeting{}, stream_));
     if (change == Dialer::Change::broken) events_.emplace_back(Broken{name});
   }
   for (int count = 0; count < kFramesAtOnce; ++count) {
@@ -125,7 +150,10 @@ void Mesh::poll_listener() {
     const auto arrival = listener_->receive();
     if (!arrival) break;
     const std::string* name = name_of(arrival->key);
-    if (name != nullptr || routes_.size() < kMostRoutes) routes_[arrival->key] = arrival->route;
+    if (const auto stream = greeting_stream(arrival->bytes);
+        stream && (name != nullptr || routes_.size() < kMostRoutes)) {
+      routes_[arrival->key] = {arrival->route, *stream};
+    }
     if (name != nullptr) take(*name, arrival->bytes);
   }
 }
@@ -139,7 +167,9 @@ const std::string* Mesh::name_of(const std::string& key) const {
 
 void Mesh::take(const std::string& from, std::string_view bytes) {
   try {
-    Frame frame = decode_frame(bytes);
+    uint64_t stream = 0;
+    Frame frame = decode_frame(bytes, &stream);
+    if (from != kOrchestrator && stream != stream_) return;
     if (const auto* relay = std::get_if<Relay>(&frame); relay != nullptr && from == kOrchestrator) {
       const std::string* name = name_of(relay->peer);
       if (name == nullptr) return;
@@ -147,6 +177,10 @@ void Mesh::take(const std::string& from, std::string_view bytes) {
       return;
     }
     usage_.received_bytes += std::ssize(bytes);
+    if (std::holds_alternative<Chunk>(frame)) {
+      ++usage_.chunks;
+      if (from == kOrchestrator) events_.emplace_back(Activity{});
+    }
     for (Envelope& envelope :
          (from == kOrchestrator ? uplink_ : neighbours_.at(from).link).receive(std::move(frame))) {
       events_.emplace_back(Delivery{from, std::move(envelope)});

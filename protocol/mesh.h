@@ -35,7 +35,9 @@ class Mesh {
   struct Broken {
     std::string peer;
   };
-  using Event = std::variant<Delivery, Connected, Rejected, Broken>;
+  /// A chunk has come from the orchestrator: a sign of life even while a large message is incomplete.
+  struct Activity {};
+  using Event = std::variant<Delivery, Connected, Rejected, Broken, Activity>;
 
   /// Listens on loopback if the orchestrator is there, and otherwise on every interface.
   Mesh(KeyPair keys, Address orchestrator, std::string orchestrator_key, bool listen);
@@ -46,7 +48,10 @@ class Mesh {
 
   /// Once admitted: opens the connection for chunks.
   void open_bulk();
-  void connect(const std::vector<Peer>& peers);
+  /// Drops every link with all that is queued on it, and dials the orchestrator afresh.
+  void redial();
+  /// Replaces the links to other agents. Frames of another `stream` are ignored from now on.
+  void connect(const std::vector<Peer>& peers, uint64_t stream);
   void send(const std::string& to, const Envelope& envelope);
   std::vector<Event> poll(const std::vector<int>& descriptors, double timeout_ms);
 
@@ -71,12 +76,17 @@ class Mesh {
   Address orchestrator_;
   std::string orchestrator_key_;
   std::unique_ptr<Listener> listener_;
-  Dialer control_;
+  std::unique_ptr<Dialer> control_;
   std::unique_ptr<Dialer> bulk_;
   Link uplink_;
   std::map<std::string, Neighbour> neighbours_;
+  struct Route {
+    std::string route;
+    uint64_t stream = 0;
+  };
   /// By key: the connections that others made to our listener, perhaps before our plan named them.
-  std::map<std::string, std::string> routes_;
+  std::map<std::string, Route> routes_;
+  uint64_t stream_ = 0;
   std::vector<Event> events_;
   Usage usage_;
   int rejections_ = 0;

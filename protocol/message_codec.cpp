@@ -21,15 +21,27 @@ Numbers read_numbers(capnp::List<wire::NamedNumber>::Reader in) {
   return numbers;
 }
 
+void write_names(capnp::List<capnp::Text>::Builder out, const Names& names) {
+  for (unsigned i = 0; i < out.size(); ++i) out.set(i, text(names[i]));
+}
+
+Names read_names(capnp::List<capnp::Text>::Reader in) {
+  Names names;
+  for (const auto name : in) names.push_back(text(name));
+  return names;
+}
+
 void write_usage(wire::Usage::Builder out, const Usage& usage) {
   out.setSentBytes(usage.sent_bytes);
   out.setReceivedBytes(usage.received_bytes);
   out.setRelayedBytes(usage.relayed_bytes);
   out.setPeakRssBytes(usage.peak_rss_bytes);
+  out.setChunks(usage.chunks);
 }
 
 Usage read_usage(wire::Usage::Reader in) {
-  return {in.getSentBytes(), in.getReceivedBytes(), in.getRelayedBytes(), in.getPeakRssBytes()};
+  return {in.getSentBytes(), in.getReceivedBytes(), in.getRelayedBytes(), in.getPeakRssBytes(),
+          in.getChunks()};
 }
 
 void write_optimizer(wire::Optimizer::Builder out, const Optimizer& optimizer) {
@@ -59,7 +71,12 @@ Plan read_plan(wire::Plan::Reader in) {
   Plan plan{in.getSeed(),        read_optimizer(in.getOptimizer()),
             in.getClipNorm(),    in.getThreads(),
             in.getMemoryBytes(), text(in.getBackend())};
-  for (const auto device : in.getStageDevices()) plan.stage_devices.push_back(text(device));
+  plan.stage_devices = read_names(in.getStageDevices());
+  plan.step = in.getStep();
+  plan.first_sequence = in.getFirstSequence();
+  plan.keeps_copies = in.getKeepsCopies();
+  plan.replica_to = text(in.getReplicaTo());
+  for (const auto entry : in.getState()) plan.state[text(entry.getName())] = entry.getValue();
   const auto is_stage = [&](int index) { return index >= 0 && index < std::ssize(plan.stage_devices); };
   for (const auto stage : in.getStages()) {
     StageProgram& program = plan.stages.emplace_back(StageProgram{stage.getIndex(), stage.getInFlight()});
@@ -92,11 +109,22 @@ struct Writer {
     out.setSecret(wire::blob(std::as_bytes(std::span(hello.secret))));
     out.setPid(hello.pid);
     out.setPort(hello.port);
+    out.setSession(hello.session);
+    out.setMemoryBytes(hello.memory_bytes);
   }
   void operator()(const Welcome& welcome) {
-    root.initWelcome().setHeartbeatTimeoutMs(welcome.heartbeat_timeout_ms);
+    auto out = root.initWelcome();
+    out.setHeartbeatTimeoutMs(welcome.heartbeat_timeout_ms);
+    out.setSession(welcome.session);
+    out.setPatienceMs(welcome.patience_ms);
   }
-  void operator()(const Heartbeat& heartbeat) { write_usage(root.initHeartbeat(), heartbeat.usage); }
+  void operator()(const Heartbeat& heartbeat) {
+    auto out = root.initHeartbeat();
+    write_usage(out.initUsage(), heartbeat.usage);
+    out.setWork(heartbeat.work);
+    out.setBusy(heartbeat.busy);
+    out.setLeaving(heartbeat.leaving);
+  }
   void operator()(const Plan& plan) {
     auto out = root.initPlan();
     out.setSeed(plan.seed);
@@ -105,8 +133,15 @@ struct Writer {
     out.setThreads(plan.threads);
     out.setMemoryBytes(plan.memory_bytes);
     out.setBackend(text(plan.backend));
-    auto devices = out.initStageDevices(plan.stage_devices.size());
-    for (unsigned i = 0; i < devices.size(); ++i) devices.set(i, text(plan.stage_devices[i]));
+    write_names(out.initStageDevices(plan.stage_devices.size()), plan.stage_devices);
+    out.setStep(plan.step);
+    out.setFirstSequence(plan.first_sequence);
+    out.setKeepsCopies(plan.keeps_copies);
+    out.setReplicaTo(text(plan.replica_to));
+    write_each(out.initState(plan.state.size()), plan.state, [](auto entry, const auto& tensor) {
+      entry.setName(text(tensor.first));
+      entry.setValue(tensor.second);
+    });
     write_each(out.initStages(plan.stages.size()), plan.stages, [](auto stage, const StageProgram& program) {
       stage.setIndex(program.index);
       stage.setInFlight(program.in_flight);
@@ -123,6 +158,8 @@ struct Writer {
     auto out = root.initWeight();
     out.setName(text(weight.name));
     wire::write(out.initType(), weight.value.type());
+    out.setStep(weight.step);
+    out.setReplica(weight.replica);
     payload = weight.value;
   }
   void operator()(const Ready& ready) {
@@ -139,6 +176,8 @@ struct Writer {
     out.setGraph(order.graph);
     out.setTrains(order.trains);
     out.setRate(order.rate);
+    out.setSnapshot(order.snapshot);
+    out.setSettledStep(order.settled_step);
   }
   void operator()(const TensorValue& tensor) {
     auto out = root.initTensor();
@@ -161,15 +200,21 @@ struct Writer {
     write_numbers(out.initMetrics(done.metrics.size()), done.metrics);
     out.setGradientNorm(done.gradient_norm);
   }
-  void operator()(const Collect& /*unused*/) { root.setCollect(); }
-  void operator()(const Collected& collected) { write_usage(root.initCollected(), collected.usage); }
+  void operator()(const Need& need) { write_names(root.initNeed(need.names.size()), need.names); }
+  void operator()(const Snapshot& snapshot) {
+    auto out = root.initSnapshot();
+    out.setStep(snapshot.step);
+    out.setTensors(snapshot.tensors);
+    write_usage(out.initUsage(), snapshot.usage);
+  }
   void operator()(const LinkLost& lost) { root.setLinkLost(text(lost.peer)); }
   void operator()(const Failure& failure) {
     auto out = root.initFailure();
     out.setCode(static_cast<uint8_t>(failure.code));
     out.setMessage(text(failure.message));
   }
-  void operator()(const Stop& /*unused*/) { root.setStop(); }
+  void operator()(const Stop& stop) { root.setStop(text(stop.why)); }
+  void operator()(const Reconnect& /*unused*/) { root.setReconnect(); }
 };
 
 Message read_message(wire::Envelope::Reader root, const Tensor& payload) {
@@ -177,17 +222,23 @@ Message read_message(wire::Envelope::Reader root, const Tensor& payload) {
     case wire::Envelope::HELLO: {
       const auto in = root.getHello();
       const auto secret = in.getSecret().asChars();
-      return Hello{text(in.getName()), {secret.begin(), secret.end()}, in.getPid(), in.getPort()};
+      return Hello{text(in.getName()), {secret.begin(), secret.end()},
+                   in.getPid(),        in.getPort(),
+                   in.getSession(),    in.getMemoryBytes()};
     }
-    case wire::Envelope::WELCOME:
-      return Welcome{root.getWelcome().getHeartbeatTimeoutMs()};
-    case wire::Envelope::HEARTBEAT:
-      return Heartbeat{read_usage(root.getHeartbeat())};
+    case wire::Envelope::WELCOME: {
+      const auto in = root.getWelcome();
+      return Welcome{in.getHeartbeatTimeoutMs(), in.getSession(), in.getPatienceMs()};
+    }
+    case wire::Envelope::HEARTBEAT: {
+      const auto in = root.getHeartbeat();
+      return Heartbeat{read_usage(in.getUsage()), in.getWork(), in.getBusy(), in.getLeaving()};
+    }
     case wire::Envelope::PLAN:
       return read_plan(root.getPlan());
     case wire::Envelope::WEIGHT: {
       const auto in = root.getWeight();
-      return Weight{text(in.getName()), read_payload(in.getType(), payload)};
+      return Weight{text(in.getName()), read_payload(in.getType(), payload), in.getStep(), in.getReplica()};
     }
     case wire::Envelope::READY: {
       const auto in = root.getReady();
@@ -195,7 +246,8 @@ Message read_message(wire::Envelope::Reader root, const Tensor& payload) {
     }
     case wire::Envelope::ORDER: {
       const auto in = root.getOrder();
-      return Order{in.getSequence(), in.getStep(), in.getGraph(), in.getTrains(), in.getRate()};
+      return Order{in.getSequence(), in.getStep(),     in.getGraph(),      in.getTrains(),
+                   in.getRate(),     in.getSnapshot(), in.getSettledStep()};
     }
     case wire::Envelope::TENSOR: {
       const auto in = root.getTensor();
@@ -210,10 +262,14 @@ Message read_message(wire::Envelope::Reader root, const Tensor& payload) {
       const auto in = root.getOrderDone();
       return OrderDone{in.getSequence(), read_numbers(in.getMetrics()), in.getGradientNorm()};
     }
-    case wire::Envelope::COLLECT:
-      return Collect{};
-    case wire::Envelope::COLLECTED:
-      return Collected{read_usage(root.getCollected())};
+    case wire::Envelope::NEED:
+      return Need{read_names(root.getNeed())};
+    case wire::Envelope::SNAPSHOT: {
+      const auto in = root.getSnapshot();
+      return Snapshot{in.getStep(), in.getTensors(), read_usage(in.getUsage())};
+    }
+    case wire::Envelope::RECONNECT:
+      return Reconnect{};
     case wire::Envelope::LINK_LOST:
       return LinkLost{text(root.getLinkLost())};
     case wire::Envelope::FAILURE: {
@@ -221,7 +277,7 @@ Message read_message(wire::Envelope::Reader root, const Tensor& payload) {
       return Failure{wire::to_enum(in.getCode(), Code::internal), text(in.getMessage())};
     }
     case wire::Envelope::STOP:
-      return Stop{};
+      return Stop{text(root.getStop())};
   }
   throw error(Code::protocol, "a message is of an unknown kind");
 }

@@ -18,10 +18,16 @@ struct Hello {
   std::string secret;
   int64_t pid = 0;
   int port = 0;  ///< where other agents can dial it; 0 if it does not listen
+  /// Another for each connection that it makes, so that a Hello said twice is told from a return.
+  uint64_t session = 0;
+  int64_t memory_bytes = 0;  ///< the most that its owner and its machine allow
 };
 
 struct Welcome {
   int64_t heartbeat_timeout_ms = 0;
+  uint64_t session = 0;
+  /// How long to go on dialling an orchestrator that is gone.
+  int64_t patience_ms = 0;
 };
 
 struct Usage {
@@ -29,11 +35,17 @@ struct Usage {
   int64_t received_bytes = 0;
   int64_t relayed_bytes = 0;  ///< the part of sent_bytes that went to other agents through the orchestrator
   int64_t peak_rss_bytes = 0;
+  int64_t chunks = 0;  ///< received
 };
 
 /// Both ways. The orchestrator's is empty.
 struct Heartbeat {
   Usage usage;
+  /// Counts the jobs and kernels that its engine has begun or done.
+  int64_t work = 0;
+  bool busy = false;
+  /// It wants to hand its stages over and go.
+  bool leaving = false;
 };
 
 struct StageProgram {
@@ -49,7 +61,7 @@ struct Peer {
   std::string address;  ///< empty if it cannot be dialled
 };
 
-/// One device's share of a generation. A Weight follows for each piece of state that its graphs read.
+/// One device's share of a generation. A spare's has no stages.
 struct Plan {
   uint64_t seed = 0;
   Optimizer optimizer;
@@ -61,20 +73,29 @@ struct Plan {
   Names stage_devices;
   std::vector<StageProgram> stages;
   std::vector<Peer> peers;
+  /// The checkpoint that it starts from, and the first order after that.
+  int64_t step = 0;
+  int64_t first_sequence = 0;
+  /// The checksum of each tensor that its stages start with. Any copy with that checksum will do.
+  std::map<std::string, uint64_t> state;
+  /// Whether it has the memory to keep its own snapshots, and a neighbour's.
+  bool keeps_copies = false;
+  /// The device that gets replicas of its snapshots, if any.
+  std::string replica_to;
 };
 
-inline std::set<std::string> state_names(const Plan& plan) {
-  std::set<std::string> names;
-  for (const StageProgram& stage : plan.stages) {
-    for (const Graph& graph : stage.graphs) names.merge(state_names(graph));
-  }
-  return names;
-}
+/// The answer to a Plan: the tensors of which the agent has no copy.
+struct Need {
+  Names names;
+};
 
-/// To an agent after its Plan, and back after Collect.
+/// A tensor of state as it was after `step`: to an agent that needs it, or from one as a part of a snapshot.
 struct Weight {
   std::string name;
   Tensor value;
+  int64_t step = 0;
+  /// For a neighbour's memory. It yields to other traffic, and to a newer replica.
+  bool replica = false;
 };
 
 /// The stages are compiled and have their weights.
@@ -92,6 +113,10 @@ struct Order {
   int graph = 0;
   bool trains = false;
   double rate = 0;
+  /// Whether to send a snapshot of the state after it.
+  bool snapshot = false;
+  /// No plan will start from before this step, so older copies can go.
+  int64_t settled_step = 0;
 };
 
 /// An input of a stage: data, an activation or an external error.
@@ -116,11 +141,10 @@ struct OrderDone {
   double gradient_norm = 0;  ///< before clipping; the step was skipped if it is not finite
 };
 
-/// Asks for the weights that the agent has trained.
-struct Collect {};
-
-/// Follows the last of them.
-struct Collected {
+/// Says how many Weights make up the agent's share of a checkpoint.
+struct Snapshot {
+  int64_t step = 0;
+  int64_t tensors = 0;
   Usage usage;
 };
 
@@ -135,13 +159,19 @@ struct Failure {
   std::string message;
 };
 
-/// The run is over and the agent may leave.
-struct Stop {};
+/// The agent may leave.
+struct Stop {
+  std::string why;
+};
+
+/// The orchestrator has dropped this connection, and the agent should make a new one.
+struct Reconnect {};
 
 using Message = std::variant<Hello, Welcome, Heartbeat, Plan, Weight, Ready, Order, TensorValue, Norms,
-                             OrderDone, Collect, Collected, LinkLost, Failure, Stop>;
+                             OrderDone, Need, Snapshot, LinkLost, Failure, Stop, Reconnect>;
 
-/// The run and the generation make a stale message harmless.
+/// The run and the generation make a stale message harmless. Each start of the orchestrator picks a new
+/// `run`.
 struct Envelope {
   uint64_t run = 0;
   int64_t generation = 0;

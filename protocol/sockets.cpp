@@ -140,7 +140,7 @@ Dialer::Dialer(Network& network, const Address& address, const std::string& list
     socket_->set(zmq::sockopt::curve_serverkey, listener_key);
     socket_->set(zmq::sockopt::curve_publickey, network.keys().public_key);
     socket_->set(zmq::sockopt::reconnect_ivl, 50);
-    socket_->set(zmq::sockopt::reconnect_ivl_max, 2000);
+    socket_->set(zmq::sockopt::reconnect_ivl_max, 1000);
     secure(*socket_, network.keys(), address);
     socket_->connect("tcp://" + address.text());
   } catch (const zmq::error_t& failure) {

@@ -3,11 +3,12 @@ find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
 include(GoogleTest)
 
-baton_sources(sources support engine protocol agent orchestrator end_to_end)
+baton_sources(sources support engine protocol agent orchestrator simulation end_to_end)
 add_executable(baton-tests ${sources})
 target_include_directories(baton-tests PRIVATE .)
 # The tests' own code is not hot, and compiles in half the time without optimisation.
 target_compile_options(baton-tests PRIVATE -O0)
+set_source_files_properties(simulation/world.cpp PROPERTIES COMPILE_OPTIONS "-O1;-Wno-maybe-uninitialized")
 target_link_libraries(baton-tests PRIVATE
   Baton::agent Baton::orchestrator GTest::gmock GTest::gtest_main nlohmann_json::nlohmann_json ZLIB::ZLIB)
 # The tests write their ONNX files with ONNX's own parser for its textual syntax.
@@ -16,6 +17,6 @@ target_link_libraries(baton-tests PRIVATE "${BATON_ONNX_PARSER_LIBRARY}")
 set_source_files_properties(support/onnx_text.cpp PROPERTIES COMPILE_DEFINITIONS "ONNX_ML=1;ONNX_NAMESPACE=onnx")
 add_dependencies(baton-tests baton baton-agent)
 
-gtest_discover_tests(baton-tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT 600)
+gtest_discover_tests(baton-tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 
 add_subdirectory(fuzz)

@@ -12,6 +12,13 @@ Names Optimizer::slots() const {
   return momentum == 0 ? Names{} : Names{"momentum"};
 }
 
+Names Optimizer::state_names(const std::string& parameter) const {
+  Names names = slots();
+  names.emplace_back("updates");
+  for (std::string& name : names) name = parameter + "/" + name;
+  return names;
+}
+
 Optimizer read_optimizer(Setting& setting) {
   Optimizer optimizer;
   const std::string type = setting.type({"sgd", "adam", "adamw"});

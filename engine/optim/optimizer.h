@@ -28,6 +28,9 @@ struct Optimizer {
 
   /// The tensors that it keeps for each parameter. They are stored as "PARAMETER/SLOT".
   Names slots() const;
+  /// All that it keeps for one parameter: the slots, then "PARAMETER/updates", which counts the updates. They
+  /// exist from the first update on.
+  Names state_names(const std::string& parameter) const;
 };
 
 Optimizer read_optimizer(Setting& setting);

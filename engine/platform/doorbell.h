@@ -22,8 +22,8 @@ class Doorbell {
   std::array<int, 2> pipe_{};
 };
 
-/// Rings when the process gets SIGINT or SIGTERM, which then no longer end it. SIGPIPE is ignored from then
-/// on.
+/// Rings when the process gets SIGINT or SIGTERM, which then no longer end it. A closed pipe, or a limit on
+/// file sizes, then makes a write fail and ends nothing.
 const Doorbell& stop_signals();
 
 }  // namespace baton

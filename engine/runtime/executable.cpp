@@ -153,7 +153,8 @@ std::byte* Executable::address(TensorId id, const MicroBatch& micro_batch) const
   return place.base + (place.stride * (micro_batch.index_in_lane % place.copies));
 }
 
-void Executable::run(const Task& task, const Moment& moment) {
+void Executable::run(const Task& task, const Moment& moment,
+                     const std::function<void(const Node&)>& after_node) {
   for (const int index : task.nodes) {
     const Step& step = steps_[index];
     if (!step.kernel.run) continue;
@@ -164,6 +165,7 @@ void Executable::run(const Task& task, const Moment& moment) {
     const std::span<std::byte* const> all(arguments_.data(), count);
     step.kernel.run(
         {all.first(node.inputs.size()), all.last(node.outputs.size()), arena_ + step.scratch_offset, moment});
+    if (after_node) after_node(node);
   }
 }
 

@@ -24,7 +24,7 @@ class Executable {
   /// are.
   void bind(std::byte* arena, const TensorMap& state);
   /// Runs the task's nodes. The caller has written its inputs. Allocates nothing.
-  void run(const Task& task, const Moment& moment);
+  void run(const Task& task, const Moment& moment, const std::function<void(const Node&)>& after_node);
   std::byte* address(TensorId id, const MicroBatch& micro_batch) const;
 
  private:

@@ -20,7 +20,7 @@ Module::Module(Model model, const ModuleOptions& options)
       input_gradients_(options.input_gradients),
       structural_(structural_tensors(model_)),
       backend_(make_backend(options.backend, options.threads)),
-      stage_(*backend_, {options.seed, options.optimizer}) {
+      stage_(*backend_, {.seed = options.seed, .optimizer = options.optimizer}) {
   for (const auto& [name, value] : model_.state()) stage_.restore(name, value);
 }
 

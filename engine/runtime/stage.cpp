@@ -7,8 +7,6 @@
 namespace baton {
 namespace {
 
-constexpr std::string_view kUpdateCount = "/updates";
-
 Tensor view(const Executable& executable, TensorId id, const MicroBatch& micro_batch = {}) {
   return Tensor::wrap(executable.graph().type(id), executable.address(id, micro_batch));
 }
@@ -88,7 +86,7 @@ std::vector<Produced> Stage::run(const TaskCall& call, const TensorMap& inputs) 
     }
     std::memcpy(executable.address(id, moment.micro_batch), found->second.data(), wanted.type.bytes());
   }
-  executable.run(task, moment);
+  executable.run(task, moment, options_.after_node);
 
   std::vector<Produced> produced;
   for (const int index : task.outputs) {
@@ -97,6 +95,17 @@ std::vector<Produced> Stage::run(const TaskCall& call, const TensorMap& inputs) 
     produced.push_back({output, view(executable, output.tensor, moment.micro_batch)});
   }
   return produced;
+}
+
+TensorMap Stage::snapshot() const {
+  TensorMap copies;
+  for (const std::string& name : updated_) {
+    copies[name] = state_.at(name).clone();
+    for (const std::string& kept : options_.optimizer.state_names(name)) {
+      if (const auto found = state_.find(kept); found != state_.end()) copies[kept] = found->second.clone();
+    }
+  }
+  return copies;
 }
 
 TensorMap Stage::gradients(int graph) const {
@@ -127,7 +136,7 @@ std::span<float> Stage::slot(const std::string& name, const TensorType& type) {
 
 void Stage::update(int graph, double rate, float gradient_scale) {
   const Executable& executable = graphs_.at(graph);
-  const Names slots = options_.optimizer.slots();
+
   for (const Output& output : executable.graph().outputs) {
     if (!output.updates_state()) continue;
     const Tensor& target = state_.at(output.name);
@@ -137,10 +146,10 @@ void Stage::update(int graph, double rate, float gradient_scale) {
       continue;
     }
     UpdateBuffers buffers{target.values<float>(), values};
-    for (size_t i = 0; i < slots.size(); ++i)
-      buffers.slots.at(i) = slot(output.name + "/" + slots[i], target.type());
+    const Names kept = options_.optimizer.state_names(output.name);
+    for (size_t i = 0; i + 1 < kept.size(); ++i) buffers.slots.at(i) = slot(kept[i], target.type());
     // Counted for each parameter, so that all state is keyed by a tensor's name and can move with it.
-    Tensor& count = state_[output.name + std::string(kUpdateCount)];
+    Tensor& count = state_[kept.back()];
     if (!count.defined()) count = Tensor::integers({}, {0});
     backend_.update({options_.optimizer, rate, gradient_scale, ++count.values<int64_t>()[0]}, buffers);
   }

@@ -16,6 +16,8 @@ struct StageOptions {
   Optimizer optimizer;
   /// The most micro-batches that are between their forward and backward tasks.
   int in_flight = 1;
+  /// If set, it is called after each kernel.
+  std::function<void(const Node&)> after_node;
 };
 
 /// Names one run of a task. Within a step: prepare, then each micro-batch's forward and backward in order,
@@ -51,6 +53,8 @@ class Stage {
   const TensorMap& state() const { return state_; }
   /// The weights and statistics that update() changes.
   const std::set<std::string>& updated_names() const { return updated_; }
+  /// Copies of those, and of the optimizer's state.
+  TensorMap snapshot() const;
 
   /// Copies the task's inputs from `inputs`, runs it, and returns its results, metrics and tensors to send.
   std::vector<Produced> run(const TaskCall& call, const TensorMap& inputs);

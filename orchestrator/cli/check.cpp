@@ -9,6 +9,7 @@
 #include "baton/orchestrator/launch/local_agents.h"
 #include "baton/orchestrator/planner/balance.h"
 #include "baton/orchestrator/planner/deployment.h"
+#include "baton/orchestrator/planner/placer.h"
 
 namespace baton {
 namespace {
@@ -73,7 +74,7 @@ void print_layers(const Program& program) {
   Builder builder(step.lanes);
   std::map<std::string, Value> fields;
   Lowering lowering = objective.lower(builder, Mode::evaluation, fields);
-  const std::vector<LayerCost> costs = layer_costs(model, step);
+  const std::vector<LayerCost> costs = layer_costs(model, step, program.experiment().training.optimizer);
   const Ints parameters = parameters_by_layer(model);
   double total = 0;
   for (const LayerCost& cost : costs) total += cost.operations;
@@ -176,7 +177,7 @@ void print_links(const Experiment& experiment, const Deployment& deployment) {
 int check_command(const ExperimentArguments& arguments) {
   const Experiment experiment = arguments.load();
   const Program program(experiment);
-  const Deployment deployment = deploy(program, initial_placement(program));
+  const Deployment deployment = deploy(program, Placer(program).initial());
   print_data(program);
   print_layers(program);
   print_stages(experiment, deployment);

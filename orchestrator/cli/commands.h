@@ -22,7 +22,8 @@ struct ExperimentArguments {
 struct RunArguments {
   ExperimentArguments experiment;
   std::filesystem::path out;
-  Address listen{"127.0.0.1"};
+  bool resume = false;
+  std::optional<Address> listen;
   std::optional<Address> advertise;
   std::optional<Address> metrics;
 };
@@ -49,6 +50,8 @@ struct ExportArguments {
 /// Throws if writing `output` would replace one of `inputs`. Makes its folder.
 void check_output(const std::filesystem::path& output, const std::vector<std::filesystem::path>& inputs);
 
+int status_command(const std::filesystem::path& folder, bool json);
+int release_command(const std::filesystem::path& folder, const std::string& device);
 int eval_command(const EvalArguments& arguments);
 int predict_command(const PredictArguments& arguments);
 int export_command(const ExportArguments& arguments);

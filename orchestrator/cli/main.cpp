@@ -37,12 +37,9 @@ void add_address(CLI::App& command, const std::string& flag, Target& target, con
 }
 
 void refuse_unbuilt(std::span<char*> words) {
-  const Names commands = {"plan", "status", "sweep", "report"};
-  for (const std::string word : words) {
-    if (word == "--resume" || (word == words[0] && std::ranges::count(commands, word) > 0)) {
-      throw error(Code::unsupported, "'{}' is not built yet", word);
-    }
-  }
+  const Names commands = {"plan", "sweep", "report"};
+  if (!words.empty() && std::ranges::count(commands, words[0]) > 0)
+    throw error(Code::unsupported, "'{}' is not built yet", words[0]);
 }
 
 int dispatch(int argc, char** argv) {
@@ -54,6 +51,7 @@ int dispatch(int argc, char** argv) {
   CLI::App& run_app = *app.add_subcommand("run", "Train an experiment");
   add_experiment(run_app, run.experiment);
   run_app.add_option("--out", run.out, "The run folder (default runs/NAME-DATE-TIME)")->type_name("DIR");
+  run_app.add_flag("--resume", run.resume, "Go on with the run in the folder, from its newest checkpoint");
   add_address(run_app, "--listen", run.listen, "Where agents connect (default: a free loopback port)");
   add_address(run_app, "--advertise", run.advertise, "The address that goes into the join token");
   add_address(run_app, "--metrics", run.metrics,
@@ -62,6 +60,17 @@ int dispatch(int argc, char** argv) {
   ExperimentArguments check;
   CLI::App& check_app = *app.add_subcommand("check", "Show layers, shapes, cuts and what crosses each link");
   add_experiment(check_app, check);
+
+  std::filesystem::path folder;
+  bool json = false;
+  CLI::App& status_app = *app.add_subcommand("status", "Show where a run is, and what each device does");
+  status_app.add_option("DIR", folder, "The run folder")->required()->type_name("");
+  status_app.add_flag("--json", json, "Print JSON");
+
+  std::string device;
+  CLI::App& release_app = *app.add_subcommand("release", "Free the name of a device that has lost its key");
+  release_app.add_option("DIR", folder, "The run folder")->required()->type_name("");
+  release_app.add_option("NAME", device, "The device")->required()->type_name("");
 
   EvalArguments eval;
   CLI::App& eval_app = *app.add_subcommand("eval", "Evaluate a run's model on the test data");
@@ -96,6 +105,8 @@ int dispatch(int argc, char** argv) {
     for (const CLI::App* command : app.get_subcommands({})) commands.push_back(command->get_name());
     throw error(Code::usage, "unknown command '{}'", argv[1]).hint(suggest(argv[1], commands));
   }
+  if (status_app.parsed()) return status_command(folder, json);
+  if (release_app.parsed()) return release_command(folder, device);
   if (eval_app.parsed()) return eval_command(eval);
   if (predict_app.parsed()) return predict_command(predict);
   if (export_app.parsed()) return export_command(exported);

@@ -1,235 +1,345 @@
 #include "baton/orchestrator/coordinator/coordinator.h"
 
 #include <algorithm>
-
+#include <cmath>
 #include "baton/engine/base/overloaded.h"
 
 namespace baton {
-namespace {
 
-// Enough that agents never wait for the orchestrator between steps.
-constexpr int64_t kOrdersAhead = 4;
-
-}  // namespace
-
-Coordinator::Coordinator(const Program& program, Deployment deployment, Options options)
+Coordinator::Coordinator(const Program& program, const Options& options)
     : program_(program),
       experiment_(program.experiment()),
-      deployment_(std::move(deployment)),
-      options_(std::move(options)),
+      run_(options.run),
+      roster_(experiment_, options.secret, options.bindings),
+      placer_(program),
       feeder_(program),
-      ledger_(program),
-      weights_(experiment_.objective.model.state()) {}
+      ledger_(program, options.start.step),
+      vault_(experiment_, options.start),
+      expected_(Deployment{placer_.initial()}.devices()),
+      stall_ms_(2 * static_cast<double>(experiment_.recovery.heartbeat_timeout_ms)),
+      offered_step_(options.start.step),
+      saved_step_(options.start.step) {
+  // A new run waits for all its devices. One that goes on may have lost some for good.
+  grace_ms_ = options.start.step == 0 ? INFINITY : stall_ms_;
+  next_fault_ = std::ranges::upper_bound(experiment_.faults, options.start.step, {}, &Fault::step) -
+                experiment_.faults.begin();
+}
 
 Coordinator::Effects Coordinator::handle(double now_ms, Event event) {
-  now_ms_ = now_ms;
   if (phase_ == Phase::ended) return {};
+  if (const double pause_ms = now_ms - now_ms_;
+      pause_ms > static_cast<double>(experiment_.recovery.heartbeat_timeout_ms) / 2) {
+    roster_.forgive(pause_ms);
+    for (double* time_ms : {&moved_ms_, &uploaded_ms_, &grace_ms_, &waiting_since_ms_}) *time_ms += pause_ms;
+  }
+  now_ms_ = now_ms;
   std::visit(Overloaded{
                  [&](Hub::Delivery& delivery) { receive(delivery); },
                  [&](Hub::Closed& closed) {
-                   if (const Member* member = find_by_key(closed.key))
-                     lose(member->report.device, "its connection closed");
+                   if (const Member* member = roster_.find_by_key(closed.key))
+                     lose(std::string(member->name()), "its connection closed");
                  },
-                 [&](Exited& exited) { lose(exited.device, "its agent " + exited.how); },
+                 [&](Hub::Activity& activity) {
+                   if (Member* member = roster_.find_by_key(activity.key))
+                     member->heard_ms = moved_ms_ = uploaded_ms_ = now_ms_;
+                 },
+                 [&](Exited& exit) { exited(exit); },
+                 [&](Stored& result) { stored(result); },
+                 [&](Released& released) { roster_.release(released.device); },
                  [&](Tick&) { tick(); },
-                 [&](Interrupted&) { end({Outcome::Status::interrupted}); },
+                 [&](Interrupted&) {
+                   if (std::exchange(interrupted_, true) || phase_ != Phase::running)
+                     close({Outcome::Status::interrupted});
+                 },
              },
              event);
+  if (phase_ == Phase::running) advance();
+  if (phase_ == Phase::waiting) try_to_start();
+  store_newest();
+  if (phase_ == Phase::closing && !storing_) end();
   return std::exchange(effects_, {});
 }
 
-Coordinator::Member* Coordinator::find_by_key(const std::string& key) {
-  for (auto& entry : members_) {
-    if (entry.second.key == key) return &entry.second;
-  }
-  return nullptr;
+bool Coordinator::is_working(const std::string& device) const {
+  return std::ranges::count(working_, device) > 0;
 }
 
 void Coordinator::send(const std::string& device, Message message) {
-  effects_.emplace_back(Send{members_.at(device).key, {options_.run, generation_, std::move(message)}});
+  effects_.emplace_back(Send{roster_.members().at(device).key, {run_, generation_, std::move(message)}});
 }
 
 void Coordinator::receive(Hub::Delivery& delivery) {
-  if (const auto* hello = std::get_if<Hello>(&delivery.envelope.message)) return greet(delivery, *hello);
-  Member* member = find_by_key(delivery.key);
-  if (member == nullptr || delivery.envelope.run != options_.run) return;
-  member->heard_ms = now_ms_;
   Message& message = delivery.envelope.message;
-  const std::string& device = member->report.device;
+  if (const auto* hello = std::get_if<Hello>(&message)) return greet(delivery, *hello);
+  Member* member = roster_.find_by_key(delivery.key);
+  if (member == nullptr || delivery.envelope.run != run_) return;
+  member->heard_ms = now_ms_;
   if (const auto* heartbeat = std::get_if<Heartbeat>(&message)) {
-    member->report.usage = heartbeat->usage;
+    members_changed_ |= heartbeat->leaving && !member->heartbeat.leaving;
+    if (Roster::take(now_ms_, *member, *heartbeat) && is_working(member->name())) moved_ms_ = now_ms_;
     effects_.emplace_back(member->report);
-  } else if (const auto* failure = std::get_if<Failure>(&message)) {
-    if (failure->code == Code::lost) return lose(device, failure->message);
-    end({Outcome::Status::failed, error(failure->code, "device '{}': {}", device, failure->message)
-                                      .at(experiment_.device(device).where)});
-  } else if (delivery.envelope.generation == generation_) {
+    if (member->heartbeat.leaving && !is_working(member->name()))
+      dismiss(std::string(member->name()), Stop{"it has no stages to hand over"});
+  } else if (delivery.envelope.generation == generation_ && is_working(member->name())) {
+    moved_ms_ = now_ms_;
     hear(*member, message);
   }
 }
 
-std::optional<Failure> Coordinator::objection(const std::string& key, const Hello& hello) const {
-  if (!same_secret(hello.secret, options_.secret))
-    return Failure{Code::token, "the join token is wrong for this run"};
-  const Names wanted = deployment_.devices();
-  if (std::ranges::count(wanted, hello.name) == 0) {
-    return Failure{Code::placement, fmt::format("this run has no stage for a device '{}'; {}",
-                                                hello.name.substr(0, 100), suggest(hello.name, wanted))};
-  }
-  if (members_.contains(hello.name))
-    return Failure{Code::placement, fmt::format("device '{}' has already joined", hello.name)};
-  for (const auto& [name, member] : members_) {
-    if (member.key != key) continue;
-    return Failure{
-        Code::token,
-        fmt::format("this agent has the same key as device '{}'; give each its own --state folder", name)};
-  }
-  return std::nullopt;
-}
-
 void Coordinator::greet(const Hub::Delivery& delivery, const Hello& hello) {
-  if (auto failure = objection(delivery.key, hello)) {
-    effects_.emplace_back(RunEvent{
-        .event = "refused", .detail = fmt::format("an agent at {}: {}", delivery.host, failure->message)});
+  if (auto failure = roster_.objection(delivery.key, hello)) {
+    report(
+        {.event = "refused", .detail = fmt::format("an agent at {}: {}", delivery.host, failure->message)});
     effects_.emplace_back(Refuse{delivery.key, {.message = *std::move(failure)}});
     return;
   }
-  members_[hello.name] = {delivery.key, {delivery.host, hello.port}, now_ms_, {hello.name}};
+  if (const Member* known = roster_.find(hello.name)) {
+    if (known->key == delivery.key && known->session == hello.session) return;
+    lose(hello.name, "it dialled again, so its connection had failed");
+  }
+  if (!roster_.is_bound(hello.name)) effects_.emplace_back(Bind{hello.name, delivery.key});
+  const Member& member = roster_.add(now_ms_, delivery.key, delivery.host, hello);
   effects_.emplace_back(Admit{delivery.key});
-  effects_.emplace_back(RunEvent{"joined", hello.name, hello.pid});
-  effects_.emplace_back(members_[hello.name].report);
-  send(hello.name, Welcome{experiment_.recovery.heartbeat_timeout_ms});
-  if (missing().empty()) hand_out_plans();
-}
-
-Names Coordinator::missing() const {
-  Names names = deployment_.devices();
-  std::erase_if(names, [&](const std::string& name) { return members_.contains(name); });
-  return names;
-}
-
-Plan Coordinator::plan_for(const std::string& device) const {
-  const Device& limits = experiment_.device(device);
-  const Training& training = experiment_.training;
-  Plan plan{experiment_.seed, training.optimizer,  training.clip_norm,
-            limits.threads,   limits.memory_bytes, limits.backend};
-  for (const StageProgram& stage : deployment_.stages) {
-    plan.stage_devices.push_back(deployment_.placement[stage.index].device);
-    if (plan.stage_devices.back() == device) plan.stages.push_back(stage);
-  }
-  // A loopback address means another machine's own to anyone who is not here too.
-  const bool is_here = members_.at(device).address.is_loopback();
-  for (const auto& [name, member] : members_) {
-    const bool can_dial = member.address.port != 0 && (is_here || !member.address.is_loopback());
-    if (name != device) plan.peers.push_back({name, member.key, can_dial ? member.address.text() : ""});
-  }
-  return plan;
-}
-
-void Coordinator::hand_out_plans() {
-  phase_ = Phase::loading;
-  ++generation_;
-  effects_.emplace_back(Planned{deployment_.placement});
-  for (auto& [device, member] : members_) {
-    member.awaited = true;
-    Plan plan = plan_for(device);
-    const std::set<std::string> names = state_names(plan);
-    send(device, std::move(plan));
-    for (const std::string& name : names) send(device, Weight{name, weights_.at(name)});
-  }
-}
-
-/// Whether this was the last member that the phase waited for.
-bool Coordinator::arrive(Member& member) {
+  report({"joined", hello.name, hello.pid});
   effects_.emplace_back(member.report);
-  return std::exchange(member.awaited, false) &&
-         std::ranges::none_of(members_, [](const auto& entry) { return entry.second.awaited; });
+  send(hello.name,
+       Welcome{experiment_.recovery.heartbeat_timeout_ms, hello.session, experiment_.recovery.wait_ms});
+  members_changed_ = true;
+  // It may have come back with more memory.
+  std::erase_if(unfit_, [&](const auto& entry) {
+    return std::ranges::count(entry.first, hello.name, &PlacedStage::device) > 0;
+  });
 }
 
 void Coordinator::hear(Member& member, Message& message) {
-  const std::string& device = member.report.device;
-  if (const auto* lost = std::get_if<LinkLost>(&message); lost != nullptr && members_.contains(lost->peer)) {
-    lose(lost->peer, fmt::format("its link to '{}' broke", device));
-  } else if (const auto* ready = std::get_if<Ready>(&message); ready != nullptr && phase_ == Phase::loading) {
+  const std::string& device = member.name();
+  if (const auto* done = std::get_if<OrderDone>(&message)) {
+    record(device, *done);
+  } else if (const auto* weight = std::get_if<Weight>(&message)) {
+    uploaded_ms_ = now_ms_;
+    vault_.add(device, *weight);
+  } else if (const auto* snapshot = std::get_if<Snapshot>(&message)) {
+    vault_.add(device, *snapshot);
+    member.report.usage = snapshot->usage;
+    effects_.emplace_back(member.report);
+  } else if (const auto* need = std::get_if<Need>(&message); need != nullptr && loading_.contains(device)) {
+    for (const std::string& name : need->names) {
+      if (const Tensor* value = vault_.find(name)) send(device, Weight{name, *value, vault_.newest().step});
+    }
+  } else if (const auto* ready = std::get_if<Ready>(&message);
+             ready != nullptr && loading_.erase(device) > 0) {
     member.report.ready = *ready;
-    if (!arrive(member)) return;
+    effects_.emplace_back(member.report);
+    if (!loading_.empty()) return;
     phase_ = Phase::running;
-    issue_orders();
-  } else if (const auto* done = std::get_if<OrderDone>(&message);
-             done != nullptr && phase_ == Phase::running) {
-    for (Report& report : ledger_.record(now_ms_, device, *done)) effects_.emplace_back(std::move(report));
-    if (auto failure = ledger_.divergence()) return end({Outcome::Status::failed, std::move(failure)});
-    issue_orders();
-  } else if (auto* weight = std::get_if<Weight>(&message); weight != nullptr && phase_ == Phase::collecting) {
-    const auto found = weights_.find(weight->name);
-    if (found != weights_.end() && found->second.type() == weight->value.type())
-      found->second = std::move(weight->value);
-  } else if (const auto* collected = std::get_if<Collected>(&message);
-             collected != nullptr && phase_ == Phase::collecting) {
-    member.report.usage = collected->usage;
-    if (!arrive(member)) return;
-    TensorMap result = experiment_.objective.model.result();
-    for (auto& [name, value] : result) value = weights_.at(name);
-    end({.weights = result});
+    proven_ = deployment_.placement;
+    last_done_ms_ = now_ms_;
+    if (setback_) setback_->loaded_ms = now_ms_;
+  } else if (const auto* lost = std::get_if<LinkLost>(&message); lost != nullptr && is_working(lost->peer)) {
+    // If the peer is dead, sending it the next plan shows that at once.
+    ++link_losses_[std::minmax(device, lost->peer)];
+    end_generation(true);
+  } else if (const auto* failure = std::get_if<Failure>(&message)) {
+    device_failed(member, *failure);
   }
 }
 
-void Coordinator::issue_orders() {
-  const Names devices = deployment_.devices();
-  while (ledger_.issued() < std::min(program_.size(), ledger_.done() + kOrdersAhead)) {
-    const Program::Item item = program_.at(ledger_.issued());
-    Feeder::Feed feed = feeder_.feed(item, deployment_.stages);
-    ledger_.issue(now_ms_, devices, std::move(feed.counts), feed.samples);
-    for (const std::string& device : devices) send(device, item.order);
-    for (TensorValue& tensor : feed.tensors) {
-      const std::string& device = deployment_.placement[tensor.stage].device;
-      send(device, std::move(tensor));
-    }
+void Coordinator::device_failed(const Member& member, const Failure& failure) {
+  const Error reason = error(failure.code, "device '{}': {}", member.name(), failure.message)
+                           .at(experiment_.device(member.name()).where);
+  const bool is_first_plan = proven_.empty() && deployment_.placement == placer_.initial();
+  if (failure.code != Code::limit || is_first_plan) return close({Outcome::Status::failed, reason});
+  unfit_.emplace_back(deployment_.placement, reason.what());
+  end_generation(false);
+}
+
+void Coordinator::exited(const Exited& exit) {
+  if (roster_.find(exit.device) != nullptr) return lose(exit.device, "its agent " + exit.how);
+  if (!exit.killed && !roster_.is_bound(exit.device)) {
+    return close(
+        {Outcome::Status::failed, error(Code::lost, "the agent of device '{}' {}", exit.device, exit.how)});
   }
-  if (ledger_.done() < program_.size()) return;
-  phase_ = Phase::collecting;
-  for (auto& [device, member] : members_) {
-    member.awaited = true;
-    send(device, Collect{});
-  }
+  std::erase(expected_, exit.device);
 }
 
 void Coordinator::tick() {
+  while (const auto verdict = roster_.find_dead(now_ms_)) {
+    lose(verdict->device, verdict->why,
+         verdict->stuck ? Message(Failure{Code::lost, verdict->why}) : Reconnect{});
+  }
+  if (phase_ == Phase::loading || phase_ == Phase::running) watch_for_stall();
+  if (now_ms_ < next_heartbeat_ms_) return;
+  next_heartbeat_ms_ = now_ms_ + heartbeat_interval_ms(experiment_.recovery.heartbeat_timeout_ms);
+  for (const auto& entry : roster_.members()) send(entry.first, Heartbeat{});
+}
+
+// All agents answer, yet none computes or receives: a connection has dropped without a word. Which one is
+// unknown.
+void Coordinator::watch_for_stall() {
+  if (!vault_.is_late(ledger_.done())) uploaded_ms_ = now_ms_;
+  if (now_ms_ - std::min(moved_ms_, uploaded_ms_) <= stall_ms_) return;
+  report({.event = "stalled",
+          .step = ledger_.step(),
+          .detail = fmt::format(
+              "nothing was computed or delivered for {:.0f} ms, so all agents connect again", stall_ms_)});
+  const Names devices = working_;
+  end_generation(true);
+  for (const std::string& device : devices) {
+    dismiss(device, Reconnect{});
+    for (const std::string& peer : devices) link_losses_[{device, peer}] += device < peer ? 1 : 0;
+  }
+  expected_ = devices;
+  grace_ms_ = now_ms_ + static_cast<double>(experiment_.recovery.heartbeat_timeout_ms);
+  // A link that is only very slow must get through in the end.
+  stall_ms_ = std::min(2 * stall_ms_,
+                       std::max(stall_ms_, static_cast<double>(experiment_.recovery.progress_timeout_ms)));
+}
+
+void Coordinator::dismiss(const std::string& device, Message last_words) {
+  if (roster_.find(device) == nullptr) return;
+  send(device, std::move(last_words));
+  effects_.emplace_back(Dismiss{roster_.members().at(device).key});
+  roster_.remove(device);
+  members_changed_ = true;
+}
+
+void Coordinator::lose(const std::string& device, const std::string& why, Message last_words) {
+  dismiss(device, std::move(last_words));
+  if (phase_ == Phase::closing) return;
+  report({.event = "lost", .device = device, .step = ledger_.step(), .detail = why});
+  // Its links did not break by themselves.
+  std::erase_if(link_losses_, [&](const auto& entry) {
+    return entry.first.first == device || entry.first.second == device;
+  });
+  if (is_working(device)) end_generation(true);
+}
+
+void Coordinator::end_generation(bool is_setback) {
+  if (is_setback && !setback_) setback_ = Setback{.lost_ms = now_ms_, .reported = ledger_.reported()};
+  phase_ = Phase::waiting;
+  waiting_since_ms_ = now_ms_;
+  members_changed_ = true;
+  draining_ = false;
+  loading_.clear();
+  vault_.abandon();
+  pacer_.interrupt();
+  for (const std::string& device : std::exchange(working_, {})) {
+    const Member* member = roster_.find(device);
+    if (member == nullptr || !member->heartbeat.leaving) continue;
+    report({.event = "left", .device = device, .step = ledger_.step()});
+    dismiss(device, Stop{"its stages are handed over"});
+  }
+}
+
+std::optional<Placement> Coordinator::choose_placement() const {
+  const std::vector<Offer> offers = roster_.offers();
+  const auto is_usable = [&](const std::optional<Placement>& placement) {
+    const auto is_offered = [&](const PlacedStage& stage) {
+      return std::ranges::count(offers, stage.device, &Offer::device) > 0;
+    };
+    return placement && !placement->empty() && std::ranges::all_of(*placement, is_offered) &&
+           std::ranges::none_of(unfit_, [&](const auto& entry) { return entry.first == *placement; });
+  };
+  for (const bool use_spares : {true, false}) {
+    if (auto placement = placer_.place(offers, use_spares); is_usable(placement)) return placement;
+  }
+  return is_usable(proven_) ? std::optional(proven_) : std::nullopt;
+}
+
+void Coordinator::try_to_start() {
+  if (interrupted_) return close({Outcome::Status::interrupted});
+  const int64_t step = vault_.newest().step;
+  if (step == experiment_.training.steps && ledger_.reported() == program_.size())
+    return close({.weights = vault_.result()});
+  if (const Names absent = roster_.missing(expected_); !absent.empty() && now_ms_ < grace_ms_)
+    return wait_for(absent, "");
+  expected_.clear();
+  if (std::exchange(members_changed_, false)) {
+    if (const auto placement = choose_placement()) return start_generation(*placement);
+  }
+  Names pinned;
+  for (const PlacedStage& stage : experiment_.placement) {
+    if (stage.pinned && std::ranges::count(pinned, stage.device) == 0) pinned.push_back(stage.device);
+  }
+  if (const Names absent = roster_.missing(pinned); !absent.empty())
+    return wait_for(absent, "a stage is pinned to it");
+  wait_for(roster_.missing(names_of(experiment_.devices)),
+           roster_.members().empty() || unfit_.empty()
+               ? "no device is left"
+               : "the model does not fit without it: " + unfit_.back().second);
+}
+
+void Coordinator::wait_for(const Names& devices, const std::string& why) {
   const Recovery& recovery = experiment_.recovery;
-  for (const auto& [device, member] : members_) {
-    if (now_ms_ - member.heard_ms <= static_cast<double>(recovery.heartbeat_timeout_ms)) continue;
-    return lose(device, fmt::format("it was silent for {} ms", recovery.heartbeat_timeout_ms));
+  if (std::exchange(reported_missing_, devices) != devices) {
+    for (const std::string& device : devices) {
+      if (!why.empty() || !experiment_.device(device).local)
+        report({.event = "waiting", .device = device, .detail = why});
+    }
+    // No step can come that would bring these.
+    for (const Fault& fault : std::span(experiment_.faults).subspan(next_fault_)) {
+      const bool revives = fault.action == Fault::Action::start || fault.action == Fault::Action::thaw;
+      if (revives && !why.empty() && std::ranges::count(devices, fault.device) > 0)
+        effects_.emplace_back(fault);
+    }
   }
-  if (now_ms_ >= next_heartbeat_ms_) {
-    next_heartbeat_ms_ = now_ms_ + heartbeat_interval_ms(recovery.heartbeat_timeout_ms);
-    for (const auto& entry : members_) send(entry.first, Heartbeat{});
-  }
-  if (phase_ != Phase::joining) return;
-  const Names absent = missing();
-  if (recovery.wait_ms && now_ms_ > static_cast<double>(*recovery.wait_ms)) {
-    return end({Outcome::Status::failed,
-                error(Code::lost, "{} did not join within {} ms", quoted_list(absent), *recovery.wait_ms)});
-  }
-  if (std::exchange(reported_missing_, absent) == absent) return;
-  for (const std::string& device : absent) {
-    if (!experiment_.device(device).local) effects_.emplace_back(RunEvent{"waiting", device});
-  }
+  const bool has_deadline = std::isinf(grace_ms_) && why.empty() ? recovery.wait_is_stated : !why.empty();
+  if (!devices.empty() &&
+      (!has_deadline || now_ms_ - waiting_since_ms_ <= static_cast<double>(recovery.wait_ms)))
+    return;
+  if (devices.empty())
+    return close({Outcome::Status::failed,
+                  error(Code::limit, "no placement fits: {}", unfit_.empty() ? why : unfit_.back().second)});
+  close({Outcome::Status::failed,
+         error(Code::lost, "{} did not {} within {} ms{}", quoted_list(devices),
+               why.empty() ? "join" : "return", recovery.wait_ms, why.empty() ? "" : ", and " + why)});
 }
 
-void Coordinator::lose(const std::string& device, const std::string& why) {
-  effects_.emplace_back(RunEvent{.event = "lost", .device = device, .step = ledger_.step(), .detail = why});
-  end({Outcome::Status::failed,
-       error(Code::lost, "lost device '{}' after step {}: {}", device, ledger_.step(), why)});
+void Coordinator::start_generation(const Placement& placement) {
+  constexpr int kLossesBeforeRelay = 2;
+  if (deployment_.placement != placement) deployment_ = deploy(program_, placement);
+  phase_ = Phase::loading;
+  ++generation_;
+  working_ = deployment_.devices();
+  loading_ = {working_.begin(), working_.end()};
+  reported_missing_.clear();
+  grace_ms_ = 0;
+  moved_ms_ = uploaded_ms_ = now_ms_;
+  ledger_.rewind(vault_.newest().step);
+  if (setback_) {
+    setback_->planned_ms = now_ms_;
+    setback_->replayed_steps = ledger_.step() - vault_.newest().step;
+  }
+  DevicePairs relayed;
+  for (const auto& [pair, losses] : link_losses_) {
+    if (losses >= kLossesBeforeRelay) relayed.insert(pair);
+  }
+  effects_.emplace_back(Planned{placement});
+  for (auto& [device, plan] : make_plans(program_, deployment_, roster_, vault_, relayed))
+    send(device, std::move(plan));
 }
 
-void Coordinator::end(Outcome outcome) {
+void Coordinator::close(Outcome outcome) {
+  if (phase_ == Phase::closing) return;
+  if (setback_ && outcome.status == Outcome::Status::finished)
+    report({.event = "recovered", .step = ledger_.step()});
+  phase_ = Phase::closing;
+  working_.clear();
+  outcome_ = std::move(outcome);
+}
+
+void Coordinator::end() {
   phase_ = Phase::ended;
-  Message last = Stop{};
-  if (outcome.status == Outcome::Status::interrupted)
-    last = Failure{Code::lost, "the orchestrator was interrupted"};
-  if (outcome.failure) last = Failure{outcome.failure->code(), outcome.failure->what()};
-  for (const auto& entry : members_) send(entry.first, last);
-  effects_.emplace_back(std::move(outcome));
+  for (const auto& entry : roster_.members()) {
+    Message last = Stop{"the run has finished"};
+    // An agent that was started by hand waits for --resume.
+    if (outcome_->status == Outcome::Status::interrupted)
+      last = experiment_.device(entry.first).local ? Message(Stop{"the run was interrupted"}) : Reconnect{};
+    if (outcome_->failure) last = Failure{outcome_->failure->code(), outcome_->failure->what()};
+    send(entry.first, std::move(last));
+  }
+  outcome_->saved_step = saved_step_;
+  effects_.emplace_back(*std::move(outcome_));
 }
 
 }  // namespace baton

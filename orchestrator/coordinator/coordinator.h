@@ -1,14 +1,17 @@
 // The orchestrator's decisions as a state machine: an event in, effects out. It has no sockets, threads or
-// clocks, so tests and simulations drive the same code as the real shell in cli/run.cpp.
+// clocks, so tests and simulations drive the same code as the real shell in cli/run_shell.cpp.
+//
+// Every trouble has one remedy: the generation ends, and a new one starts from the newest whole checkpoint on
+// the devices that are there. coordinator.cpp handles agents and generations; coordinator_steps.cpp the
+// orders and checkpoints within one.
 #pragma once
 
-#include <map>
-#include <string>
 #include <variant>
-#include <vector>
-
+#include "baton/orchestrator/checkpoints/pacer.h"
 #include "baton/orchestrator/coordinator/feeder.h"
 #include "baton/orchestrator/coordinator/ledger.h"
+#include "baton/orchestrator/coordinator/plans.h"
+#include "baton/orchestrator/planner/placer.h"
 #include "baton/protocol/hub.h"
 
 namespace baton {
@@ -17,18 +20,33 @@ class Coordinator {
  public:
   /// Time has passed.
   struct Tick {};
-  /// SIGINT or SIGTERM.
+  /// SIGINT or SIGTERM. The first saves a checkpoint; a second does not wait for one.
   struct Interrupted {};
   /// An agent that Baton started has ended.
   struct Exited {
     std::string device;
     std::string how;
+    bool killed = false;
   };
-  using Event = std::variant<Hub::Delivery, Hub::Closed, Exited, Tick, Interrupted>;
+  /// The answer to a Store.
+  struct Stored {
+    std::optional<Error> failure;
+  };
+  /// An operator has freed a device's name for another key.
+  struct Released {
+    std::string device;
+  };
+  using Event =
+      std::variant<Hub::Delivery, Hub::Closed, Hub::Activity, Exited, Stored, Released, Tick, Interrupted>;
 
   struct Send {
     std::string key;
     Envelope envelope;
+  };
+  /// Must be durable before the effects that follow it.
+  struct Bind {
+    std::string device;
+    std::string key;
   };
   struct Admit {
     std::string key;
@@ -37,60 +55,120 @@ class Coordinator {
     std::string key;
     Envelope envelope;
   };
+  struct Dismiss {
+    std::string key;
+  };
+  /// There is never more than one unanswered.
+  struct Store {
+    Checkpoint checkpoint;
+  };
   /// An Outcome is the last effect of a run.
-  using Effect = std::variant<Send, Admit, Refuse, Report, Outcome>;
+  using Effect = std::variant<Send, Bind, Admit, Refuse, Dismiss, Store, Fault, Report, Outcome>;
   using Effects = std::vector<Effect>;
 
   struct Options {
+    /// Another at each start.
     uint64_t run = 0;
     std::string secret;
+    Bindings bindings;
+    /// From disk, or empty for a new run.
+    Checkpoint start;
   };
 
   /// Time counts from 0 at construction. The program must outlive the coordinator.
-  Coordinator(const Program& program, Deployment deployment, Options options);
+  Coordinator(const Program& program, const Options& options);
 
   Effects handle(double now_ms, Event event);
 
  private:
-  enum class Phase : uint8_t { joining, loading, running, collecting, ended };
+  enum class Phase : uint8_t { waiting, loading, running, closing, ended };
 
-  struct Member {
-    std::string key;
-    Address address;
-    double heard_ms = 0;
-    DeviceReport report;
-    bool awaited = false;  ///< for a Ready or a Collected
+  /// From a loss until the first new order is done.
+  struct Setback {
+    double lost_ms = 0;
+    double planned_ms = 0;
+    double loaded_ms = 0;
+    int64_t reported = 0;
+    int64_t replayed_steps = 0;
   };
 
+  // Agents and generations.
   void receive(Hub::Delivery& delivery);
   void greet(const Hub::Delivery& delivery, const Hello& hello);
-  std::optional<Failure> objection(const std::string& key, const Hello& hello) const;
   void hear(Member& member, Message& message);
-  bool arrive(Member& member);
+  void device_failed(const Member& member, const Failure& failure);
+  void exited(const Exited& exit);
   void tick();
-  Names missing() const;
-  void hand_out_plans();
-  Plan plan_for(const std::string& device) const;
+  void watch_for_stall();
+  void dismiss(const std::string& device, Message last_words);
+  void lose(const std::string& device, const std::string& why, Message last_words = Reconnect{});
+  void end_generation(bool is_setback);
+  std::optional<Placement> choose_placement() const;
+  void try_to_start();
+  void wait_for(const Names& devices, const std::string& why);
+  void start_generation(const Placement& placement);
+  void close(Outcome outcome);
+  void end();
+
+  // Orders and checkpoints.
+  void advance();
+  void record(const std::string& device, const OrderDone& done);
+  bool wants_snapshot(const Order& order) const;
   void issue_orders();
-  void lose(const std::string& device, const std::string& why);
-  void end(Outcome outcome);
+  void store_newest();
+  void stored(const Stored& result);
+  void script_faults();
+
+  bool is_working(const std::string& device) const;
   void send(const std::string& device, Message message);
-  Member* find_by_key(const std::string& key);
+  void report(RunEvent event) { effects_.emplace_back(Report(std::move(event))); }
 
   const Program& program_;
   const Experiment& experiment_;
-  Deployment deployment_;
-  Options options_;
+  uint64_t run_;
+  Roster roster_;
+  Placer placer_;
   Feeder feeder_;
   Ledger ledger_;
+  Vault vault_;
+  Pacer pacer_;
   Effects effects_;
   double now_ms_ = 0;
   double next_heartbeat_ms_ = 0;
-  Phase phase_ = Phase::joining;
-  int64_t generation_ = 0;
-  std::map<std::string, Member> members_;
+  Phase phase_ = Phase::waiting;
+
+  /// While waiting: the devices that get until `grace_ms_` to come, before the run goes on without them.
+  Names expected_;
+  double grace_ms_ = 0;
+  double waiting_since_ms_ = 0;
   Names reported_missing_;
-  TensorMap weights_;
+  bool members_changed_ = true;
+  /// Placements that a device had no memory for, with what it said.
+  std::vector<std::pair<Placement, std::string>> unfit_;
+
+  int64_t generation_ = 0;
+  Deployment deployment_;
+  Names working_;
+  std::set<std::string> loading_;
+  /// The last placement that its devices loaded.
+  Placement proven_;
+  std::map<std::pair<std::string, std::string>, int> link_losses_;
+  std::optional<Setback> setback_;
+  /// The generation is to end at the next checkpoint, with nothing to replay.
+  bool draining_ = false;
+  bool interrupted_ = false;
+
+  double moved_ms_ = 0;
+  double uploaded_ms_ = 0;
+  double stall_ms_;
+  double last_done_ms_ = 0;
+  double order_ms_ = 0;
+  size_t next_fault_ = 0;
+
+  int64_t offered_step_;  ///< of the last checkpoint that went to the disk
+  int64_t saved_step_;
+  bool storing_ = false;
+  std::optional<Outcome> outcome_;
 };
 
 }  // namespace baton

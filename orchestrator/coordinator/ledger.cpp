@@ -18,8 +18,14 @@ double mean(const Sums& sums, std::string_view name, double count) {
 
 }  // namespace
 
+void Ledger::rewind(int64_t step) {
+  open_.clear();
+  done_ = program_.sequence_after(step);
+  reported_ = std::max(reported_, done_);
+}
+
 void Ledger::issue(double now_ms, const Names& devices, Sums counts, int64_t samples) {
-  if (open_.empty()) last_done_ms_ = now_ms;
+  if (!last_done_ms_) last_done_ms_ = now_ms;
   const int64_t sequence = issued();
   open_[sequence] = {{devices.begin(), devices.end()}, std::move(counts), samples};
 }
@@ -47,8 +53,10 @@ double Ledger::weighted_loss(const Sums& sums, const Sums& counts, Sums& terms) 
 }
 
 std::optional<Report> Ledger::close(double now_ms, const Open& order) {
+  if (done_ < reported_) return std::nullopt;
+  ++reported_;
   const Program::Item item = program_.at(done_);
-  const double seconds = (now_ms - std::exchange(last_done_ms_, now_ms)) / 1000;
+  const double seconds = (now_ms - *std::exchange(last_done_ms_, now_ms)) / 1000;
   Sums terms;
   if (item.order.trains) {
     step_ = item.order.step;

@@ -13,12 +13,19 @@ namespace baton {
 
 class Ledger {
  public:
-  explicit Ledger(const Program& program) : program_(program) {}
+  /// The run goes on after `step`.
+  explicit Ledger(const Program& program, int64_t step = 0) : program_(program), step_(step) { rewind(step); }
+
+  /// Goes back to just after `step`, and forgets the orders that are out. What is then done again is not
+  /// reported again.
+  void rewind(int64_t step);
+  /// Orders before this one have been reported.
+  int64_t reported() const { return reported_; }
 
   /// Orders before this one are done on every device.
   int64_t done() const { return done_; }
   int64_t issued() const { return done_ + std::ssize(open_); }
-  /// The last training step that is done.
+  /// The last training step that has been reported.
   int64_t step() const { return step_; }
 
   /// Notes that the next order went out to these devices.
@@ -43,8 +50,9 @@ class Ledger {
   const Program& program_;
   std::map<int64_t, Open> open_;
   int64_t done_ = 0;
+  int64_t reported_ = 0;
   int64_t step_ = 0;
-  double last_done_ms_ = 0;
+  std::optional<double> last_done_ms_;
   int64_t non_finite_steps_ = 0;
   Sums test_sums_;
   Sums test_counts_;

@@ -18,6 +18,8 @@ struct RunEvent {
   std::optional<int64_t> pid;
   std::optional<int64_t> step;
   std::string detail;
+  /// Further numbers, by their keys in the line.
+  std::map<std::string, double> figures;
 };
 
 struct Planned {
@@ -33,7 +35,7 @@ struct StepReport {
   Sums terms;
   double rate = 0;
   double gradient_norm = 0;
-  /// Since the order before it was done.
+  /// Since the order before it was first done, so any recovery in between counts.
   double seconds = 0;
 };
 
@@ -59,6 +61,8 @@ struct Outcome {
   std::optional<Error> failure;
   /// The model's result(), if it finished.
   TensorMap weights;
+  /// The step of the newest checkpoint on disk; 0 if there is none.
+  int64_t saved_step = 0;
 };
 
 }  // namespace baton

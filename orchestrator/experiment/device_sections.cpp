@@ -10,13 +10,14 @@ constexpr Range kUpTo1024{.low = 1, .high = 1024};
 
 Device read_device(Setting& setting) {
   check_plain_name(setting, "device");
-  setting.allow({"launch", "threads", "memory", "backend", "count"}, {"emulate"});
+  setting.allow({"launch", "threads", "memory", "backend", "count", "optional"}, {"emulate"});
   Device device{.name = setting.key(), .where = setting.key_where()};
   device.local = setting.get("launch", "local").choice({"local", "join"}, {"ssh", "slurm"}) == "local";
   if (const Setting* threads = setting.find("threads"))
     device.threads = static_cast<int>(threads->integer(kUpTo1024));
   if (const Setting* memory = setting.find("memory")) device.memory_bytes = memory->bytes();
   device.backend = setting.get("backend", "auto").choice({"auto", "eigen", "onednn"}, {"cuda"});
+  device.optional = setting.get("optional", false).boolean();
   return device;
 }
 
@@ -27,6 +28,12 @@ int read_end(const Model& model, const Setting& until) {
 }
 
 }  // namespace
+
+void check_device_name(const Experiment& experiment, const Setting& name) {
+  if (std::ranges::count(experiment.devices, name.text(), &Device::name) > 0) return;
+  throw name.fault(Code::placement, "unknown device '{}'", name.text())
+      .hint(suggest(name.text(), names_of(experiment.devices)));
+}
 
 void read_devices(Experiment& experiment) {
   Setting& devices = experiment.document.get("devices", Setting::map());
@@ -52,10 +59,7 @@ void read_placement(Experiment& experiment) {
   for (Setting& entry : placement->items()) {
     entry.allow({"device", "model", "until", "pinned"}, {"keep_weights"});
     const Setting& device = entry.at("device");
-    if (std::ranges::count(experiment.devices, device.text(), &Device::name) == 0) {
-      throw device.fault(Code::placement, "unknown device '{}'", device.text())
-          .hint(suggest(device.text(), names_of(experiment.devices)));
-    }
+    check_device_name(experiment, device);
     if (const Setting* name = entry.find("model")) name->choice({experiment.model_name});
     const Setting* until = entry.find("until");
     const int begin = experiment.placement.empty() ? 0 : experiment.placement.back().end;

@@ -10,19 +10,6 @@ namespace {
 
 constexpr int64_t kFileVersion = 1;
 
-void read_recovery(Experiment& experiment) {
-  constexpr int64_t kShortestTimeoutMs = 100;
-  Setting& recovery = experiment.document.get("recovery", Setting::map());
-  recovery.allow({"heartbeat_timeout", "wait"}, {"checkpoint_every"});
-  const Setting& timeout = recovery.get("heartbeat_timeout", "5s");
-  experiment.recovery.heartbeat_timeout_ms = timeout.duration_ms();
-  if (timeout.duration_ms() < kShortestTimeoutMs) {
-    throw timeout.fault(Code::value, "'heartbeat_timeout' must be at least {}ms, but is {}",
-                        kShortestTimeoutMs, timeout.text());
-  }
-  if (const Setting* wait = recovery.find("wait")) experiment.recovery.wait_ms = wait->duration_ms();
-}
-
 }  // namespace
 
 std::filesystem::path read_path(Setting& setting, const std::filesystem::path& folder) {
@@ -109,9 +96,9 @@ void read_header(Experiment& experiment) {
     throw version.fault(Code::unsupported, "the file is version {}, and this Baton reads version {}",
                         version.text(), kFileVersion);
   }
-  root.allow(
-      {"version", "seed", "data", "models", "losses", "train", "devices", "placement", "recovery", "anchors"},
-      {"phases", "control", "links", "clients", "faults"});
+  root.allow({"version", "seed", "data", "models", "losses", "train", "devices", "placement", "recovery",
+              "faults", "anchors"},
+             {"phases", "control", "links", "clients"});
   experiment.seed = root.get("seed", 0).integer(kNonNegative);
 }
 
@@ -125,6 +112,7 @@ Experiment read_experiment(Setting document, const std::filesystem::path& folder
   read_devices(experiment);
   read_placement(experiment);
   read_recovery(experiment);
+  read_faults(experiment);
   return experiment;
 }
 

@@ -32,6 +32,8 @@ struct Device {
   int64_t memory_bytes = 0;
   std::string backend = "auto";
   SourceLocation where;
+  /// The run starts without waiting for it.
+  bool optional = false;
 };
 
 /// A stage runs from the end of the one before it up to, but without, position `end`.
@@ -46,8 +48,21 @@ using Placement = std::vector<PlacedStage>;
 
 struct Recovery {
   int64_t heartbeat_timeout_ms = 0;
-  /// How long to wait for devices to join. No limit if it is not set.
-  std::optional<int64_t> wait_ms;
+  int64_t progress_timeout_ms = 0;
+  /// How long to wait for a device that the run cannot do without.
+  int64_t wait_ms = 0;
+  /// Whether that also limits the wait for the first join.
+  bool wait_is_stated = false;
+  /// In steps; 0 to follow the measured cost.
+  int64_t checkpoint_every = 0;
+};
+
+/// A scripted fault.
+struct Fault {
+  enum class Action : uint8_t { kill, start, freeze, thaw };
+  int64_t step = 0;
+  Action action = Action::kill;
+  std::string device;
 };
 
 struct Experiment {
@@ -65,6 +80,8 @@ struct Experiment {
   /// Empty if the file leaves it to the planner.
   Placement placement;
   Recovery recovery;
+  /// In the order of their steps.
+  std::vector<Fault> faults;
   std::vector<Warning> warnings;
 
   const Device& device(std::string_view name) const;

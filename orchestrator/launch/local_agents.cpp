@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <fstream>
 
+#include <csignal>
 #include "baton/engine/formats/file.h"
 #include "baton/engine/platform/system.h"
 
@@ -27,20 +28,41 @@ int local_threads(const Device& device, const std::vector<Device>& devices) {
   return device.threads > 0 ? device.threads : std::max(1, available_cores() / std::max(sharing, 1));
 }
 
-LocalAgents::LocalAgents(const std::vector<Device>& devices, std::filesystem::path folder,
-                         const std::filesystem::path& token_file, const Address& orchestrator)
-    : folder_(std::move(folder)) {
-  for (const Device& device : devices) {
-    if (!device.local) continue;
-    const std::filesystem::path state = folder_ / device.name;
-    make_folder(state);
-    const int threads = local_threads(device, devices);
-    children_.try_emplace(device.name,
-                          Names{own_executable().replace_filename("baton-agent"), "--join",
-                                "@" + token_file.string(), "--name", device.name, "--orchestrator",
-                                orchestrator.text(), "--state", state, "--threads", std::to_string(threads)},
-                          state / "log");
+LocalAgents::LocalAgents(std::vector<Device> devices, std::filesystem::path folder,
+                         std::filesystem::path token_file, Address orchestrator)
+    : devices_(std::move(devices)),
+      folder_(std::move(folder)),
+      token_file_(std::move(token_file)),
+      orchestrator_(std::move(orchestrator)) {
+  for (const Device& device : devices_) {
+    if (device.local) start(device);
   }
+}
+
+void LocalAgents::start(const Device& device) {
+  const std::filesystem::path state = folder_ / device.name;
+  make_folder(state);
+  children_.try_emplace(
+      device.name,
+      Names{own_executable().replace_filename("baton-agent"), "--join", "@" + token_file_.string(), "--name",
+            device.name, "--orchestrator", orchestrator_.text(), "--state", state, "--threads",
+            std::to_string(local_threads(device, devices_))},
+      state / "log");
+}
+
+void LocalAgents::inflict(const Fault& fault) {
+  const auto child = children_.find(fault.device);
+  if (fault.action == Fault::Action::start) {
+    if (child != children_.end() && child->second.poll()) children_.erase(child);
+    return start(*std::ranges::find(devices_, fault.device, &Device::name));
+  }
+  if (child == children_.end() || child->second.poll()) return;
+  if (fault.action != Fault::Action::kill) {
+    kill(child->second.pid(), fault.action == Fault::Action::freeze ? SIGSTOP : SIGCONT);
+    return;
+  }
+  kill(child->second.pid(), SIGKILL);
+  child->second.wait(kLeaveMs);
 }
 
 LocalAgents::~LocalAgents() {
@@ -54,9 +76,11 @@ std::vector<Coordinator::Exited> LocalAgents::poll() {
     const std::optional<int> status = child.poll();
     if (!status) continue;
     const std::filesystem::path log = folder_ / device / "log";
-    ended.push_back({device, *status < 0 ? fmt::format("was killed by signal {}", -*status)
-                                         : fmt::format("exited with status {}; {} says: {}", *status,
-                                                       log.string(), last_error(log))});
+    ended.push_back({device,
+                     *status < 0 ? fmt::format("was killed by signal {}", -*status)
+                                 : fmt::format("exited with status {}; {} says: {}", *status, log.string(),
+                                               last_error(log)),
+                     *status < 0});
   }
   for (const auto& exited : ended) children_.erase(exited.device);
   return ended;

@@ -18,18 +18,25 @@ class LocalAgents {
  public:
   /// Starts an agent for each of the local devices. Each keeps its key and log in a folder of its own under
   /// `folder`.
-  LocalAgents(const std::vector<Device>& devices, std::filesystem::path folder,
-              const std::filesystem::path& token_file, const Address& orchestrator);
+  LocalAgents(std::vector<Device> devices, std::filesystem::path folder, std::filesystem::path token_file,
+              Address orchestrator);
   /// Gives them a moment to leave, then kills the rest.
   ~LocalAgents();
 
   /// The agents that have ended since the last call.
   std::vector<Coordinator::Exited> poll();
-  /// Ends an agent at once, for one that has stopped answering.
-  void kill(const std::string& device) { children_.erase(device); }
+  /// Starting an agent that runs, or signalling one that does not, does nothing.
+  void inflict(const Fault& fault);
+  /// Ends an agent at once, without a report from poll().
+  void discard(const std::string& device) { children_.erase(device); }
 
  private:
+  void start(const Device& device);
+
+  std::vector<Device> devices_;
   std::filesystem::path folder_;
+  std::filesystem::path token_file_;
+  Address orchestrator_;
   std::map<std::string, ChildProcess> children_;
 };
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "baton/engine/graph/cut.h"
-#include "baton/orchestrator/planner/balance.h"
 
 namespace baton {
 
@@ -31,12 +30,6 @@ Deployment deploy(const Program& program, Placement placement) {
       deployment.stages[index].graphs.push_back(std::move(parts[index]));
   }
   return deployment;
-}
-
-Placement initial_placement(const Program& program) {
-  const Experiment& experiment = program.experiment();
-  if (!experiment.placement.empty()) return experiment.placement;
-  return balance(experiment.objective.model, program.graphs()[0], names_of(experiment.devices));
 }
 
 std::string describe_stage(const Model& model, const Placement& placement, size_t stage) {

@@ -18,9 +18,6 @@ struct Deployment {
 
 Deployment deploy(const Program& program, Placement placement);
 
-/// The experiment's own placement, or else a balanced one over all its devices.
-Placement initial_placement(const Program& program);
-
 /// "0 .. pool1": the first and last layer of a stage.
 std::string describe_stage(const Model& model, const Placement& placement, size_t stage);
 

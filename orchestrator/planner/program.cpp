@@ -50,6 +50,11 @@ Program::Program(const Experiment& experiment, Mode purpose)
 
 int64_t Program::size() const { return steps_ + (epochs() * batches_per_evaluation()); }
 
+int64_t Program::sequence_after(int64_t step) const {
+  return step == 0 ? 0
+                   : step + ((experiment_.training.batching.epoch_of(step) - 1) * batches_per_evaluation());
+}
+
 Program::Item Program::at(int64_t sequence) const {
   const Training& training = experiment_.training;
   const int64_t per_epoch = training.batching.steps_per_epoch();

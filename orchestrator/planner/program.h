@@ -24,6 +24,8 @@ class Program {
 
   int64_t size() const;
   Item at(int64_t sequence) const;
+  /// The order that follows a training step: the next step, or the first of an evaluation.
+  int64_t sequence_after(int64_t step) const;
   int64_t epochs() const { return steps_ == 0 ? 1 : experiment_.training.batching.epoch_of(steps_); }
   const Batching& test_batching() const { return test_; }
 

@@ -39,10 +39,23 @@ void Display::say(const std::string& line) {
 }
 
 void Display::tell(const RunEvent& event) {
-  if (event.event == "joined" && !program_.experiment().device(event.device).local)
+  const std::string& kind = event.event;
+  const int64_t step = event.step.value_or(0);
+  if (kind == "joined" && (has_planned_ || !program_.experiment().device(event.device).local))
     say(fmt::format("'{}' has joined", event.device));
-  if (event.event == "waiting") say(fmt::format("Waiting for '{}'", event.device));
-  if (event.event == "refused") say("Refused " + event.detail);
+  if (kind == "waiting")
+    say(fmt::format("Waiting for '{}'{}", event.device,
+                    event.detail.empty() ? "" : ", because " + event.detail));
+  if (kind == "refused") say("Refused " + event.detail);
+  if (kind == "resumed") say(fmt::format("Resuming after step {}", step));
+  if (kind == "lost") say(fmt::format("Lost '{}' after step {}: {}", event.device, step, event.detail));
+  if (kind == "left") say(fmt::format("'{}' has handed its stages over and left", event.device));
+  if (kind == "stalled") say("Stalled: " + event.detail);
+  if (kind == "recovered") say(fmt::format("Recovered at step {}", step));
+  if (kind == "checkpoint") checkpoints_fail_ = false;
+  if (kind == "checkpoint_failed" && !std::exchange(checkpoints_fail_, true))
+    say(fmt::format("warning: checkpoints are not being saved, and the last good one stays: {}",
+                    event.detail));
 }
 
 void Display::record(double time_s, const Report& report, const RunStatus& status) {
@@ -50,6 +63,8 @@ void Display::record(double time_s, const Report& report, const RunStatus& statu
       Overloaded{
           [&](const RunEvent& event) { tell(event); },
           [&](const Planned& planned) {
+            has_planned_ = true;
+            if (std::exchange(placement_, planned.placement) == planned.placement) return;
             for (size_t i = 0; i < planned.placement.size(); ++i) {
               say(fmt::format("Stage {} on '{}': layers {}", i, planned.placement[i].device,
                               describe_stage(program_.experiment().objective.model, planned.placement, i)));
@@ -89,6 +104,9 @@ void Display::draw(double time_s, const RunStatus& status) {
 void Display::finish(double time_s, const Outcome& outcome, const RunStatus& status) {
   if (outcome.status != Outcome::Status::finished) {
     say(fmt::format("{} after step {}", outcome.failure ? "Failed" : "Interrupted", status.last_step.step));
+    if (outcome.saved_step > 0)
+      say(fmt::format("Step {} is saved; the same command with --resume goes on from there",
+                      outcome.saved_step));
     return;
   }
   const auto speed = status.samples_per_s();

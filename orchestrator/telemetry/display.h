@@ -29,6 +29,9 @@ class Display {
   const Program& program_;
   bool terminal_;
   bool bar_shown_ = false;
+  bool has_planned_ = false;
+  bool checkpoints_fail_ = false;
+  Placement placement_;
   double next_draw_s_ = 0;
 };
 

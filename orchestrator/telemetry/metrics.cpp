@@ -14,9 +14,10 @@ namespace {
 
 constexpr int kUsualPort = 9464;
 
-/// Agents report totals, and a counter can only be increased.
-void raise_to(prometheus::Counter& counter, int64_t total) {
-  counter.Increment(static_cast<double>(total) - counter.Value());
+/// Agents report totals, which start again from 0 when an agent does.
+void follow(prometheus::Counter& counter, int64_t& last, int64_t total) {
+  counter.Increment(static_cast<double>(total >= last ? total - last : total));
+  last = total;
 }
 
 }  // namespace
@@ -44,6 +45,15 @@ struct MetricsServer::Instruments {
   Gauges& accuracy = gauges("baton_test_accuracy_ratio", "The accuracy in the last evaluation.");
   Counters& sent = counters("baton_sent_bytes_total", "Bytes that a device has sent.");
   Counters& received = counters("baton_received_bytes_total", "Bytes that a device has received.");
+  prometheus::Counter& recoveries =
+      counters("baton_recoveries_total", "Times that the run went back to a checkpoint and caught up.")
+          .Add({});
+  prometheus::Gauge& checkpoint =
+      gauges("baton_checkpoint_step",
+             "The step of the newest checkpoint that this start of the run has saved.")
+          .Add({});
+  Gauges& up = gauges("baton_device_up", "Whether a device's agent is in the run.");
+  std::map<std::string, Usage> totals;
   std::unique_ptr<prometheus::Exposer> exposer;
 };
 
@@ -73,25 +83,36 @@ MetricsServer::~MetricsServer() {
 
 void MetricsServer::record(const Report& report, const RunStatus& status) {
   Instruments& all = *instruments_;
-  std::visit(Overloaded{
-                 [&](const StepReport& step) {
-                   all.loss.Add({}).Set(step.loss);
-                   all.throughput.Set(status.recent_samples_per_s());
-                   all.samples.Increment(static_cast<double>(step.samples));
-                   all.epoch.Set(static_cast<double>(step.epoch));
-                   all.step.Set(static_cast<double>(step.step));
-                 },
-                 [&](const EvaluationReport& result) {
-                   all.test_loss.Add({}).Set(result.loss);
-                   if (result.accuracy) all.accuracy.Add({}).Set(*result.accuracy);
-                 },
-                 [&](const DeviceReport& device) {
-                   raise_to(all.sent.Add({{"device", device.device}}), device.usage.sent_bytes);
-                   raise_to(all.received.Add({{"device", device.device}}), device.usage.received_bytes);
-                 },
-                 [](const auto&) {},
-             },
-             report);
+  std::visit(
+      Overloaded{
+          [&](const StepReport& step) {
+            all.loss.Add({}).Set(step.loss);
+            all.throughput.Set(status.recent_samples_per_s());
+            all.samples.Increment(static_cast<double>(step.samples));
+            all.epoch.Set(static_cast<double>(step.epoch));
+            all.step.Set(static_cast<double>(step.step));
+          },
+          [&](const EvaluationReport& result) {
+            all.test_loss.Add({}).Set(result.loss);
+            if (result.accuracy) all.accuracy.Add({}).Set(*result.accuracy);
+          },
+          [&](const DeviceReport& device) {
+            // The report of one that has just joined has no totals yet.
+            if (device.usage.sent_bytes == 0) return;
+            Usage& last = all.totals[device.device];
+            follow(all.sent.Add({{"device", device.device}}), last.sent_bytes, device.usage.sent_bytes);
+            follow(all.received.Add({{"device", device.device}}), last.received_bytes,
+                   device.usage.received_bytes);
+          },
+          [&](const RunEvent& event) {
+            if (event.event == "recovered") all.recoveries.Increment();
+            if (event.event == "checkpoint") all.checkpoint.Set(static_cast<double>(event.step.value_or(0)));
+            if (!event.device.empty())
+              all.up.Add({{"device", event.device}}).Set(status.present.contains(event.device) ? 1 : 0);
+          },
+          [](const auto&) {},
+      },
+      report);
 }
 
 }  // namespace baton

@@ -15,14 +15,7 @@
 namespace baton {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
 constexpr int kRunFolderVersion = 1;
-
-/// Names come from users and peers, and need not be valid UTF-8. A number that is not finite becomes null.
-std::string dump(const Json& json, int indent = -1) {
-  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
-}
 
 Json or_null(const std::optional<double>& value) { return value ? Json(*value) : Json(); }
 
@@ -48,6 +41,7 @@ Json event_line(double time_s, const RunEvent& event) {
   if (event.pid) line["pid"] = *event.pid;
   if (event.step) line["step"] = *event.step;
   if (!event.detail.empty()) line["detail"] = event.detail;
+  for (const auto& [key, value] : event.figures) line[key] = to_milliseconds(value);
   return line;
 }
 
@@ -72,55 +66,84 @@ Json device_summary(const DeviceReport& device) {
 
 }  // namespace
 
-void RunFolder::check_free(const std::filesystem::path& folder) {
-  for (const char* name :
-       {"experiment.yaml", "summary.json", "metrics.jsonl", "events.jsonl", "join-token"}) {
+bool RunFolder::holds_a_run(const std::filesystem::path& folder) {
+  std::error_code ignored;
+  return std::filesystem::exists(folder / "experiment.yaml", ignored) &&
+         std::filesystem::exists(folder / "sources.json", ignored);
+}
+
+void RunFolder::check_free(const std::filesystem::path& folder, const std::string& model_name) {
+  if (holds_a_run(folder))
+    throw error(Code::usage, "{} already holds a run", folder.string())
+        .hint("go on with it with --resume, or choose another --out folder");
+  for (const std::string& name : Names{"experiment.yaml", "summary.json", "metrics.jsonl", "events.jsonl",
+                                       "join-token", "checkpoints", model_name + ".safetensors"}) {
     if (std::error_code ignored; !std::filesystem::exists(folder / name, ignored)) continue;
-    throw error(Code::usage, "{} already holds a run: it has {}", folder.string(), name)
+    throw error(Code::usage, "the run would overwrite {}", (folder / name).string())
         .hint("choose another --out folder");
   }
 }
 
-RunFolder::RunFolder(std::filesystem::path folder, const Experiment& experiment)
-    : folder_(std::move(folder)), experiment_(experiment), model_name_(experiment.model_name) {
-  check_free(folder_);
-  if (std::error_code ignored; std::filesystem::exists(weights_file(), ignored)) {
-    throw error(Code::usage, "the run would overwrite {}", weights_file().string())
-        .hint("choose another --out folder");
+Json RunFolder::read_summary(const std::filesystem::path& folder) {
+  const std::filesystem::path file = folder / "summary.json";
+  if (std::error_code ignored; !std::filesystem::exists(file, ignored)) return Json::object();
+  Json summary = Json::parse(read_text_file(file, 1 << 24), nullptr, false);
+  if (!summary.is_object() || !summary["version"].is_number() || !summary["status"].is_string() ||
+      !summary["steps"].is_number())
+    return Json::object();
+  if (summary["version"] > kRunFolderVersion) {
+    throw error(Code::unsupported, "{} has format version {}, and this Baton reads up to version {}",
+                file.string(), summary["version"].dump(), kRunFolderVersion);
   }
-  make_folder(folder_);
+  return summary;
+}
+
+RunFolder::RunFolder(std::filesystem::path folder, const Experiment& experiment, int64_t step,
+                     RunStatus& status)
+    : folder_(std::move(folder)), experiment_(experiment) {
+  // The summary goes first, because beside a longer experiment it would say that this too has finished.
+  std::error_code ignored;
+  std::filesystem::remove(folder_ / "summary.json", ignored);
   write_sources(folder_, sources_of(experiment));
   write_text_file(folder_ / "experiment.yaml", to_yaml(experiment.document));
-  metrics_.open(folder_ / "metrics.jsonl");
-  events_.open(folder_ / "events.jsonl");
-}
-
-void RunFolder::publish_token(const std::string& token) const {
-  write_text_file(token_file(), token + "\n", Readers::owner);
-}
-
-void RunFolder::append(std::ofstream& file, const std::string& line) {
-  if (!(file << line << '\n' << std::flush))
-    throw error(Code::write, "cannot write to {}: {}", folder_.string(), errno_text());
+  status.last_step.step = step;
+  // An evaluation after the checkpoint's own step runs again, if the run still has one there.
+  metrics_.emplace(folder_ / "metrics.jsonl", read_log(folder_ / "metrics.jsonl", [&](const Json& line) {
+                     if (line.at("step") > step || (line.at("step") == step && line.contains("test")))
+                       return false;
+                     status.skipped_steps += line.contains("skipped") ? 1 : 0;
+                     earlier_s_ = std::max(earlier_s_, line.value("time_s", 0.0));
+                     return true;
+                   }));
+  events_.emplace(folder_ / "events.jsonl", read_log(folder_ / "events.jsonl", [&](const Json& line) {
+                    earlier_s_ = std::max(earlier_s_, line.value("time_s", 0.0));
+                    status.recoveries += line.at("event") == "recovered" ? 1 : 0;
+                    if (line.at("event") == "platform" && step > 0)
+                      status.platforms.insert(line.value("detail", ""));
+                    return true;
+                  }));
 }
 
 void RunFolder::record(double time_s, const Report& report) {
-  time_s = to_milliseconds(time_s);
+  time_s = to_milliseconds(earlier_s_ + time_s);
   std::visit(Overloaded{
-                 [&](const RunEvent& event) { append(events_, dump(event_line(time_s, event))); },
+                 [&](const RunEvent& event) { events_->append(event_line(time_s, event)); },
                  [&](const Planned& planned) {
                    Json line = event_line(time_s, {"planned"});
                    line["stages"] = stages_of(experiment_.objective.model, planned.placement);
-                   append(events_, dump(line));
+                   events_->append(line);
                  },
-                 [&](const StepReport& step) { append(metrics_, dump(step_line(time_s, step))); },
+                 [&](const StepReport& step) { metrics_->append(step_line(time_s, step)); },
                  [&](const EvaluationReport& result) {
-                   append(metrics_, dump({{"step", result.step},
-                                          {"epoch", result.epoch},
-                                          {"time_s", time_s},
-                                          {"test", test_results(result)}}));
+                   metrics_->append({{"step", result.step},
+                                     {"epoch", result.epoch},
+                                     {"time_s", time_s},
+                                     {"test", test_results(result)}});
                  },
-                 [](const DeviceReport&) {},
+                 [&](const DeviceReport& device) {
+                   if (device.ready.backend.empty() || !platforms_.insert(platform_of(device)).second) return;
+                   events_->append(event_line(time_s, {.event = "platform", .detail = platform_of(device)}));
+                 },
              },
              report);
 }
@@ -143,15 +166,17 @@ void RunFolder::finish(double time_s, const Outcome& outcome, const RunStatus& s
   summary["samples_per_s"] = or_null(status.samples_per_s());
   summary["predicted_step_s"] = nullptr;
   summary["measured_step_s"] = or_null(status.step_s());
-  summary["recoveries"] = 0;
+  summary["recoveries"] = status.recoveries;
   summary["skipped_steps"] = status.skipped_steps;
   summary["dropped_frames"] = dropped_frames;
-  summary["time_s"] = to_milliseconds(time_s);
-  summary["models"][model_name_] = status.evaluation ? test_results(*status.evaluation) : Json::object();
-  summary["models"][model_name_]["parameters"] = experiment_.objective.model.parameter_count();
+  summary["time_s"] = to_milliseconds(earlier_s_ + time_s);
+  summary["models"][experiment_.model_name] =
+      status.evaluation ? test_results(*status.evaluation) : Json::object();
+  summary["models"][experiment_.model_name]["parameters"] = experiment_.objective.model.parameter_count();
   summary["stages"] = stages_of(experiment_.objective.model, status.placement);
   summary["devices"] = Json::object();
   for (const auto& [device, report] : status.devices) summary["devices"][device] = device_summary(report);
+  metrics_->flush();
   write_text_file(folder_ / "summary.json", dump(summary, 2) + "\n");
   record(time_s, RunEvent{.event = "finished", .step = status.last_step.step, .detail = name});
 }

@@ -2,39 +2,42 @@
 #pragma once
 
 #include <filesystem>
-#include <fstream>
-#include <string>
-
+#include <optional>
+#include "baton/orchestrator/telemetry/run_log.h"
 #include "baton/orchestrator/telemetry/run_status.h"
 
 namespace baton {
 
 class RunFolder {
  public:
-  /// Throws if the folder already holds a run.
-  static void check_free(const std::filesystem::path& folder);
+  /// Whether a run has begun in the folder.
+  static bool holds_a_run(const std::filesystem::path& folder);
+  /// Throws if a new run would replace anything there.
+  static void check_free(const std::filesystem::path& folder, const std::string& model_name);
+  /// Its summary.json, if it has one. Throws for a newer format.
+  static Json read_summary(const std::filesystem::path& folder);
+  static std::filesystem::path lock_file(const std::filesystem::path& folder) { return folder / "lock"; }
 
-  /// Makes the folder and writes experiment.yaml.
-  RunFolder(std::filesystem::path folder, const Experiment& experiment);
+  /// Writes the experiment, and takes the logs back to `step`, after which the run goes on. `status` gets
+  /// what they hold of the run so far.
+  RunFolder(std::filesystem::path folder, const Experiment& experiment, int64_t step, RunStatus& status);
 
   const std::filesystem::path& path() const { return folder_; }
-  std::filesystem::path token_file() const { return folder_ / "join-token"; }
-  std::filesystem::path weights_file() const { return folder_ / (model_name_ + ".safetensors"); }
+  std::filesystem::path weights_file() const { return folder_ / (experiment_.model_name + ".safetensors"); }
 
-  void publish_token(const std::string& token) const;
   /// Appends to metrics.jsonl or events.jsonl.
   void record(double time_s, const Report& report);
   /// Writes the weights, if the run finished, and then summary.json.
   void finish(double time_s, const Outcome& outcome, const RunStatus& status, int64_t dropped_frames);
 
  private:
-  void append(std::ofstream& file, const std::string& line);
-
   std::filesystem::path folder_;
   const Experiment& experiment_;
-  std::string model_name_;
-  std::ofstream metrics_;
-  std::ofstream events_;
+  /// The time that earlier starts of the run took. The logs' clock goes on from there.
+  double earlier_s_ = 0;
+  std::optional<RunLog> metrics_;
+  std::optional<RunLog> events_;
+  std::set<std::string> platforms_;
 };
 
 }  // namespace baton

@@ -13,24 +13,38 @@ constexpr size_t kRecentSteps = 50;
 
 }  // namespace
 
+std::string platform_of(const DeviceReport& device) {
+  return device.ready.backend + " on " + device.ready.processor;
+}
+
 void RunStatus::take(const Report& report) {
-  std::visit(Overloaded{
-                 [&](const StepReport& step) {
-                   last_step = step;
-                   skipped_steps += std::isfinite(step.gradient_norm) ? 0 : 1;
-                   recent_.push_back(step);
-                   if (recent_.size() > kRecentSteps) recent_.pop_front();
-                   if (step.step <= kWarmUpSteps) return;
-                   ++timed_steps_;
-                   timed_samples_ += static_cast<double>(step.samples);
-                   timed_seconds_ += step.seconds;
-                 },
-                 [&](const EvaluationReport& result) { evaluation = result; },
-                 [&](const Planned& planned) { placement = planned.placement; },
-                 [&](const DeviceReport& device) { devices[device.device] = device; },
-                 [](const RunEvent&) {},
-             },
-             report);
+  std::visit(
+      Overloaded{
+          [&](const StepReport& step) {
+            last_step = step;
+            skipped_steps += std::isfinite(step.gradient_norm) ? 0 : 1;
+            recent_.push_back(step);
+            if (recent_.size() > kRecentSteps) recent_.pop_front();
+            if (++seen_steps_ <= kWarmUpSteps) return;
+            ++timed_steps_;
+            timed_samples_ += static_cast<double>(step.samples);
+            timed_seconds_ += step.seconds;
+          },
+          [&](const EvaluationReport& result) { evaluation = result; },
+          [&](const Planned& planned) { placement = planned.placement; },
+          [&](const DeviceReport& device) {
+            DeviceReport& known = devices[device.device];
+            // One that has just returned, or is now a spare, is still reported with what it last worked on.
+            known = {device.device, device.ready.backend.empty() ? known.ready : device.ready, device.usage};
+            if (!device.ready.backend.empty()) platforms.insert(platform_of(device));
+          },
+          [&](const RunEvent& event) {
+            recoveries += event.event == "recovered" ? 1 : 0;
+            if (event.event == "joined") present.insert(event.device);
+            if (event.event == "lost" || event.event == "left") present.erase(event.device);
+          },
+      },
+      report);
 }
 
 std::optional<double> RunStatus::samples_per_s() const {
@@ -58,13 +72,9 @@ double RunStatus::recent_samples_per_s() const {
 }
 
 std::string RunStatus::inexact_reason() const {
-  std::set<std::string> kinds;
-  for (const auto& [name, device] : devices) {
-    if (!device.ready.backend.empty()) kinds.insert(device.ready.backend + " on " + device.ready.processor);
-  }
-  if (kinds.size() <= 1) return "";
+  if (platforms.size() <= 1) return "";
   return "stages ran on different back ends or processors, which round differently: " +
-         quoted_list({kinds.begin(), kinds.end()});
+         quoted_list({platforms.begin(), platforms.end()});
 }
 
 }  // namespace baton

@@ -6,9 +6,13 @@
 #include <map>
 #include <optional>
 
+#include <set>
 #include "baton/orchestrator/coordinator/reports.h"
 
 namespace baton {
+
+/// "onednn on PROCESSOR". Stages with the same platform give the same bits.
+std::string platform_of(const DeviceReport& device);
 
 class RunStatus {
  public:
@@ -27,6 +31,11 @@ class RunStatus {
 
   StepReport last_step;
   int64_t skipped_steps = 0;
+  int64_t recoveries = 0;
+  /// All on which the run has trained.
+  std::set<std::string> platforms;
+  /// The devices whose agents are in the run now.
+  std::set<std::string> present;
   std::optional<EvaluationReport> evaluation;
   Placement placement;
   std::map<std::string, DeviceReport> devices;
@@ -34,6 +43,7 @@ class RunStatus {
  private:
   double recent_mean(double StepReport::*member) const;
 
+  int64_t seen_steps_ = 0;
   int64_t timed_steps_ = 0;
   double timed_samples_ = 0;
   double timed_seconds_ = 0;

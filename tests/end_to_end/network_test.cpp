@@ -12,20 +12,6 @@ namespace {
 const std::string kByHand = kBranchingExperiment + R"(devices: {a: {launch: join}, b: {launch: join}}
 placement: [{device: a, until: thinned}, {device: b}]
 )";
-const std::string kEndless = kBranchingExperiment + "devices: {a: , b: , c: , d: }\n" + kFourStages;
-const Names kEndlessly = {"--set", "train.epochs=100000"};
-
-/// A process that has ended but that nobody has reaped yet counts as gone.
-bool is_running(int pid) {
-  std::ifstream status(fmt::format("/proc/{}/stat", pid));
-  std::string skipped;
-  std::string state;
-  return status >> skipped >> skipped >> state && state != "Z";
-}
-
-void expect_no_agent_left(const Workbench& bench) {
-  for (const Json& line : bench.events("run", "joined")) EXPECT_FALSE(is_running(line["pid"])) << line;
-}
 
 TEST(Links, AgentsThatCannotListenFinishThroughTheRelayWithTheSameBits) {
   Workbench bench;
@@ -98,7 +84,7 @@ TEST(Admission, AStrangerGetsNothingAndMalformedOrOversizedFramesAreDropped) {
                       std::string(4096, '\xff'),
                       whole(Hello{"b"}).substr(0, 50),
                       encode_frame(Whole{std::string(64, '\1')}),
-                      whole(Collect{}),
+                      whole(Need{}),
                       whole(Failure{}),
                       encode_frame(Chunk{0, 8, 1 << 30, "x"}),
                       encode_frame(Relay{"key", "x"})};
@@ -127,44 +113,43 @@ TEST(Admission, AMissingAgentIsNamedAndAfterTheWaitTheRunFails) {
   EXPECT_EQ(result.status, 1);
   EXPECT_THAT(result.output,
               AllOf(HasSubstr("Waiting for 'b'"), HasSubstr("--name b"), HasSubstr("'b' did not join")));
-  expect_no_agent_left(bench);
+  bench.expect_no_agent_left("run");
 }
 
-TEST(Loss, AKilledOrFrozenAgentEndsTheRunByNameAndNoProcessIsLeft) {
-  for (const int signal : {SIGKILL, SIGSTOP}) {
-    Workbench bench;
-    ChildProcess& run = bench.start_run(
-        kEndless, "run", {kEndlessly[0], kEndlessly[1], "--set", "recovery.heartbeat_timeout=2s"});
-    bench.wait_for_step("run", 3);
-    kill(bench.pid_of("run", "c"), signal);
-    const auto result = bench.finish(run, "run.log");
-    EXPECT_EQ(result.status, 1);
-    EXPECT_THAT(result.output, HasSubstr("error[lost]: lost device 'c'"));
-    EXPECT_EQ(bench.events("run", "lost").at(0)["device"], "c");
-    expect_no_agent_left(bench);
-  }
-}
-
-TEST(Loss, CtrlCExitsWith130AndNoProcessIsLeft) {
+TEST(Admission, ANameIsBoundToItsKeyUntilAnOperatorReleasesIt) {
   Workbench bench;
-  ChildProcess& run = bench.start_run(kEndless, "run", kEndlessly);
-  bench.wait_for_step("run", 3);
-  kill(run.pid(), SIGINT);
-  EXPECT_EQ(bench.finish(run, "run.log").status, 130);
-  EXPECT_EQ(bench.summary("run")["status"], "interrupted");
-  expect_no_agent_left(bench);
+  ChildProcess& run = bench.start_run(kByHand, "run");
+  const ChildProcess& first = bench.start_agent("run", "a");
+  bench.wait_for_event("run", "joined", 1);
+  const auto twin = bench.finish(
+      bench.start("baton-agent", {"--join", bench.token("run"), "--name", "a", "--state", bench / "state-a"},
+                  "twin.log"),
+      "twin.log");
+  EXPECT_THAT(twin.output, HasSubstr("another agent in this run is using"));
+  kill(first.pid(), SIGKILL);
+  bench.wait_for_event("run", "lost", 1);
+  std::filesystem::remove_all(bench / "state-a");
+  const auto wiped = bench.finish(bench.start_agent("run", "a"), "a.log");
+  EXPECT_EQ(wiped.status, 2);
+  EXPECT_THAT(wiped.output, HasSubstr("baton release DIR a"));
+  EXPECT_EQ(bench.baton({"release", bench / "run", "a"}).status, 0);
+  bench.start_agent("run", "a");
+  bench.start_agent("run", "b");
+  EXPECT_EQ(bench.finish(run, "run.log").status, 0);
 }
 
-TEST(Loss, AgentsDoNotOutliveAKilledOrchestrator) {
+TEST(Loss, AgentsGiveUpOnAKilledOrchestratorAfterTheWait) {
   Workbench bench;
-  ChildProcess& run =
-      bench.start_run(kByHand, "run", {kEndlessly[0], kEndlessly[1], "--set", "devices.a.launch=local"});
+  ChildProcess& run = bench.start_run(
+      kByHand, "run",
+      {"--set", "train.epochs=100000", "--set", "devices.a.launch=local", "--set", "recovery.wait=3s"});
   ChildProcess& by_hand = bench.start_agent("run", "b");
   bench.wait_for_step("run", 3);
   kill(run.pid(), SIGKILL);
   const auto result = bench.finish(by_hand, "b.log");
   EXPECT_EQ(result.status, 1);
-  EXPECT_THAT(result.output, HasSubstr("the connection to the orchestrator closed"));
+  EXPECT_THAT(result.output,
+              AllOf(HasSubstr("the connection to the orchestrator closed"), HasSubstr("gone for 0:03")));
   wait_until([&] { return !is_running(bench.pid_of("run", "a")); }, "the local agent to end");
 }
 

@@ -9,6 +9,9 @@
 #include "baton/engine/formats/safetensors.h"
 #include "baton/engine/onnx/import.h"
 #include "baton/engine/runtime/module.h"
+#include "baton/orchestrator/checkpoints/checkpoint.h"
+#include "baton/protocol/codec.h"
+#include "baton/protocol/link.h"
 
 namespace baton {
 namespace {
@@ -46,6 +49,16 @@ void try_model(std::string_view bytes) {
   module.backward(module.forward(inputs));
 }
 
+/// Checks of a graph from the wire are invariants, whose failure only drops the message.
+void try_message(std::string_view bytes) {
+  try {
+    if (bytes.size() % 8 == 0) decode_message({std::string(bytes)});
+    Link().receive(decode_frame(bytes));
+  } catch (const Error&) {
+    return;
+  }
+}
+
 void read(std::string_view reader, std::string_view bytes) {
   if (reader == "array") {
     read_array(as_file(bytes));
@@ -53,6 +66,10 @@ void read(std::string_view reader, std::string_view bytes) {
     read_safetensors(as_file(bytes));
   } else if (reader == "onnx") {
     try_model(bytes);
+  } else if (reader == "checkpoint") {
+    decode_checkpoint(read_safetensors(as_file(bytes)));
+  } else if (reader == "message") {
+    try_message(bytes);
   } else {
     std::abort();
   }

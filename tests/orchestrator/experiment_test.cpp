@@ -3,6 +3,7 @@
 #include "baton/engine/formats/safetensors.h"
 #include "baton/orchestrator/experiment/yaml.h"
 #include "baton/orchestrator/planner/deployment.h"
+#include "baton/orchestrator/planner/placer.h"
 #include "support/workbench.h"
 
 namespace baton::test {
@@ -173,7 +174,7 @@ TEST_F(ExperimentFile, WithoutAPlacementTheWorkIsBalanced) {
       load(kBranchingExperiment, {"devices.w.count=2", "train.micro_batches=1", R"(models.net.layers=[flatten,
       {type: dense, units: 128}, {type: dense, units: 2048}, {type: dense, units: 128, name: middle},
       {type: dense, units: 2048}, {type: dense, units: 128}, {type: dense, units: 5}])"});
-  const Placement placement = initial_placement(Program(experiment));
+  const Placement placement = Placer(Program(experiment)).initial();
   ASSERT_EQ(placement.size(), 2U);
   EXPECT_EQ(placement[0].end, experiment.objective.model.find_layer("middle")->end);
 }

@@ -81,5 +81,11 @@ def measure(name, source):
 
 
 if __name__ == "__main__":
-    columns = {"imported outputs": 1e-4, "trained weights": 1e-4, "as a share of their change": 0.05, "back in PyTorch": 1e-4, "ONNX Runtime": 1e-4}
+    columns = {
+        "imported outputs": 1e-4,
+        "trained weights": 1e-4,
+        "as a share of their change": 0.05,
+        "back in PyTorch": 1e-4,
+        "ONNX Runtime": 1e-4,
+    }
     report(columns, [(name, source) for name in sys.argv[1:] or MODELS for source in ["layers", *EXPORTERS]], measure)

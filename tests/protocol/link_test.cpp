@@ -4,6 +4,7 @@
 #include "baton/engine/base/random.h"
 #include "baton/engine/formats/file.h"
 #include "baton/orchestrator/planner/deployment.h"
+#include "baton/orchestrator/planner/placer.h"
 #include "baton/protocol/keys.h"
 #include "support/workbench.h"
 
@@ -22,26 +23,32 @@ Plan example_plan() {
           99,
           "eigen",
           {"a", "b"},
-          deploy(program, initial_placement(program)).stages,
-          {{"b", "key", "host:1"}}};
+          deploy(program, Placer(program).initial()).stages,
+          {{"b", "key", "host:1"}},
+          4,
+          5,
+          {{"w", 6}},
+          true,
+          "b"};
 }
 
 std::vector<Message> one_of_each() {
-  return {Hello{"phone", std::string("se\0ret", 6), 12, 34},
-          Welcome{5000},
-          Heartbeat{{1, 2, 3, 4}},
+  return {Hello{"phone", std::string("se\0ret", 6), 12, 34, 56, 78},
+          Welcome{5000, 1, 2},
+          Heartbeat{{1, 2, 3, 4, 5}, 6, true, true},
           example_plan(),
-          Weight{"w", random_floats({2, 3})},
+          Weight{"w", random_floats({2, 3}), 7, true},
           Ready{"eigen", 2, 77, "cpu"},
-          Order{1, 2, 3, true, 0.5},
+          Order{1, 2, 3, true, 0.5, true, 1},
           TensorValue{1, 2, 3, "t", Tensor::floats({0}, {})},
           Norms{1, 2, {{"w", 9}}},
           OrderDone{1, {{"loss", 2}}, 3},
-          Collect{},
-          Collected{{5, 6, 7, 8}},
+          Need{{"w", "b"}},
+          Snapshot{1, 2, {5, 6, 7, 8}},
           LinkLost{"b"},
           Failure{Code::limit, "why"},
-          Stop{}};
+          Stop{"why"},
+          Reconnect{}};
 }
 
 TEST(Codec, EveryMessageSurvivesARoundTrip) {
@@ -49,6 +56,9 @@ TEST(Codec, EveryMessageSurvivesARoundTrip) {
   ASSERT_EQ(messages.size(), std::variant_size_v<Message>);
   for (const Message& message : messages) {
     const Packet packet = encode_message({42, 7, message});
+    // scripts/fuzz starts from these.
+    if (const char* folder = std::getenv("BATON_MESSAGE_SAMPLES"))
+      write_text_file(fmt::format("{}/{}", folder, message.index()), packet.header);
     const Envelope back = decode_message(packet);
     EXPECT_EQ(back.run, 42U);
     EXPECT_EQ(back.generation, 7);
@@ -78,7 +88,7 @@ TEST(Codec, DamagedMessagesDecodeOrThrowButNeverCrash) {
 }
 
 TEST(Codec, AnotherVersionIsRefusedNamingBoth) {
-  EXPECT_THAT(error_of([] { decode_frame(encode_frame(Greeting{}, 9)); }),
+  EXPECT_THAT(error_of([] { decode_frame(encode_frame(Greeting{}, 0, 9)); }),
               AllOf(HasSubstr("version 9"), HasSubstr("version 1")));
 }
 
@@ -110,6 +120,18 @@ TEST(Link, ALargeTensorWaitsForCreditWhileControlMessagesPass) {
   }
   ASSERT_EQ(received.size(), 1U);
   EXPECT_TRUE(is_close(std::get<Weight>(received[0].message).value, large, 0));
+}
+
+TEST(Link, ReplicasYieldToActivationsAndToNewerReplicas) {
+  Link sender;
+  Link receiver;
+  sender.send({.message = Weight{"old", random_floats({2}), 1, true}});
+  sender.send({.message = Weight{"new", random_floats({2}), 2, true}});
+  sender.send({.message = TensorValue{.name = "activation", .value = random_floats({2})}});
+  const std::vector<Frame> frames = drain(sender);
+  ASSERT_EQ(frames.size(), 2U);
+  EXPECT_EQ(std::get<TensorValue>(receiver.receive(frames[0]).at(0).message).name, "activation");
+  EXPECT_EQ(std::get<Weight>(receiver.receive(frames[1]).at(0).message).name, "new");
 }
 
 TEST(Link, RefusesChunksThatPassItsLimits) {

@@ -4,6 +4,8 @@
 #include <sstream>
 #include <thread>
 
+#include <fstream>
+#include <set>
 #include "baton/engine/formats/array_file.h"
 #include "baton/engine/formats/safetensors.h"
 #include "baton/engine/platform/system.h"
@@ -103,6 +105,31 @@ void Workbench::wait_for_step(const std::string& out, int64_t step) const {
         return !all.empty() && all.back()["step"] >= step;
       },
       fmt::format("step {}", step));
+}
+
+void Workbench::wait_for_event(const std::string& out, const std::string& kind, size_t count) const {
+  wait_until([&] { return events(out, kind).size() >= count; }, fmt::format("{} '{}' events", count, kind));
+}
+
+bool is_running(int pid) {
+  std::ifstream status(fmt::format("/proc/{}/stat", pid));
+  std::string skipped;
+  std::string state;
+  return status >> skipped >> skipped >> state && state != "Z";
+}
+
+void Workbench::expect_no_agent_left(const std::string& out) const {
+  for (const Json& line : events(out, "joined")) EXPECT_FALSE(is_running(line["pid"])) << line;
+}
+
+void Workbench::expect_each_step_once(const std::string& out) const {
+  int64_t step = 0;
+  std::set<int64_t> evaluated;
+  for (const Json& line : lines(out + "/metrics.jsonl")) {
+    ASSERT_EQ(line["step"], line.contains("test") ? step : ++step);
+    ASSERT_TRUE(!line.contains("test") || evaluated.insert(step).second) << line;
+  }
+  EXPECT_EQ(summary(out)["steps"], step);
 }
 
 int Workbench::pid_of(const std::string& out, const std::string& device) const {

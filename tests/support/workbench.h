@@ -53,6 +53,9 @@ inline const std::string kFourStages = R"(placement:
 /// Returns once `condition` holds. Fails the test if it does not within a generous deadline.
 void wait_until(const std::function<bool()>& condition, const std::string& what);
 
+/// A process that has ended but that nobody has reaped yet counts as gone.
+bool is_running(int pid);
+
 class Workbench : public Scratch {
  public:
   /// Writes x.npy and y.npy: 43 pictures of 2 x 8 x 8, and labels of 5 classes.
@@ -83,6 +86,10 @@ class Workbench : public Scratch {
   std::vector<Json> lines(const std::string& file) const;
   std::vector<Json> events(const std::string& out, const std::string& kind) const;
   void wait_for_step(const std::string& out, int64_t step) const;
+  void wait_for_event(const std::string& out, const std::string& kind, size_t count) const;
+  void expect_no_agent_left(const std::string& out) const;
+  /// Expects a line for each step from 1 to the last, once and in order.
+  void expect_each_step_once(const std::string& out) const;
   /// The process id with which a device last joined.
   int pid_of(const std::string& out, const std::string& device) const;
 

@@ -1,0 +1,38 @@
+#include "baton/agent/shelf.h"
+
+#include "baton/engine/base/checksum.h"
+
+namespace baton {
+
+void Shelf::settle(int64_t step) { copies_.erase(copies_.begin(), copies_.lower_bound(step)); }
+
+TensorMap Shelf::collect(const Plan& plan) {
+  std::erase_if(copies_, [&](const auto& entry) { return entry.first != plan.step; });
+  TensorMap found;
+  for (const auto& [name, checksum] : plan.state) {
+    for (const TensorMap* place : {&copies_[plan.step], &unchanging_}) {
+      const auto copy = place->find(name);
+      if (copy != place->end() && Checksum().add(copy->second).value() == checksum)
+        found[name] = copy->second;
+    }
+  }
+  if (!plan.keeps_copies) copies_.clear();
+  return found;
+}
+
+void Shelf::keep(const Plan& plan, const TensorMap& state) {
+  unchanging_.clear();
+  for (const StageProgram& stage : plan.stages) {
+    for (const Graph& graph : stage.graphs) {
+      for (const TensorInfo& tensor : graph.tensors) {
+        if (tensor.role == Role::frozen && state.contains(tensor.name))
+          unchanging_[tensor.name] = state.at(tensor.name);
+      }
+    }
+  }
+  for (const auto& [name, value] : state) {
+    if (plan.keeps_copies && !unchanging_.contains(name)) put(plan.step, name, value);
+  }
+}
+
+}  // namespace baton

@@ -1,0 +1,53 @@
+// A run's checkpoints on disk: the newest two good ones.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include "baton/engine/base/spelling.h"
+#include "baton/orchestrator/checkpoints/checkpoint.h"
+
+namespace baton {
+
+/// A folder of files. The simulation has one that crashes and forgets.
+class Disk {
+ public:
+  virtual ~Disk() = default;
+  virtual Names list() = 0;
+  virtual Safetensors read(const std::string& name) = 0;
+  /// The file is durable when this returns. If it throws, a file of that name is as it was.
+  virtual void write(const std::string& name, const Safetensors& content) = 0;
+  /// Never throws, and need not be durable.
+  virtual void remove(const std::string& name) = 0;
+};
+
+class FolderDisk final : public Disk {
+ public:
+  explicit FolderDisk(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  Names list() override;
+  Safetensors read(const std::string& name) override { return read_safetensors(folder_ / name); }
+  void write(const std::string& name, const Safetensors& content) override;
+  void remove(const std::string& name) override;
+
+ private:
+  std::filesystem::path folder_;
+};
+
+class CheckpointStore {
+ public:
+  explicit CheckpointStore(Disk& disk) : disk_(disk) {}
+
+  /// The newest that is not damaged, if any. Adds a warning for each that it passes over.
+  std::optional<Checkpoint> load(std::vector<Warning>& warnings);
+
+  /// Once the checkpoint is durable, it removes all others but the last good one.
+  void save(const Checkpoint& checkpoint);
+
+  /// The steps that the files' names give, newest first. Nothing is read.
+  Ints steps() const;
+
+ private:
+  Disk& disk_;
+  std::string last_good_;
+};
+
+}  // namespace baton

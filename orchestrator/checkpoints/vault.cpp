@@ -1,0 +1,99 @@
+#include "baton/orchestrator/checkpoints/vault.h"
+
+#include <algorithm>
+#include "baton/engine/base/checksum.h"
+
+namespace baton {
+
+Vault::Vault(const Experiment& experiment, const Checkpoint& start)
+    : model_(experiment.objective.model), optimizer_(experiment.training.optimizer), newest_(start) {
+  for (const auto& [name, weight] : model_.weights) {
+    if (weight.role != Role::parameter && weight.role != Role::statistic) continue;
+    if (newest_.state.try_emplace(name, weight.value).second && start.step > 0)
+      throw error(Code::data, "the checkpoint of step {} lacks '{}'", start.step, name);
+    types_[name] = weight.value.type();
+    const Names kept = optimizer_.state_names(name);
+    for (const std::string& slot : kept)
+      types_.try_emplace(slot, slot == kept.back() ? TensorType{DType::i64} : weight.value.type());
+  }
+  for (const auto& [name, value] : start.state) {
+    if (types_.contains(name) && types_[name] == value.type()) continue;
+    throw error(Code::data, "the checkpoint of step {} has '{}', {}, which does not fit the model",
+                start.step, name, to_string(value.type()));
+  }
+}
+
+const Tensor* Vault::find(const std::string& name) const {
+  if (const auto found = newest_.state.find(name); found != newest_.state.end()) return &found->second;
+  const auto found = model_.weights.find(name);
+  return found != model_.weights.end() && found->second.role == Role::frozen ? &found->second.value : nullptr;
+}
+
+std::map<std::string, uint64_t> Vault::checksums(const std::vector<StageProgram>& stages) {
+  std::set<std::string> names;
+  for (const StageProgram& stage : stages) {
+    for (const Graph& graph : stage.graphs) {
+      names.merge(state_names(graph));
+      for (const Output& output : graph.outputs) {
+        if (output.kind == OutputKind::gradient)
+          std::ranges::copy(optimizer_.state_names(output.name), std::inserter(names, names.end()));
+      }
+    }
+  }
+  std::map<std::string, uint64_t> sums;
+  for (const std::string& name : names) {
+    const Tensor* tensor = find(name);
+    if (tensor == nullptr) continue;
+    if (!checksums_.contains(name)) checksums_[name] = Checksum().add(*tensor).value();
+    sums[name] = checksums_[name];
+  }
+  return sums;
+}
+
+TensorMap Vault::result() const {
+  TensorMap tensors = model_.result();
+  for (auto& [name, value] : tensors) value = *find(name);
+  return tensors;
+}
+
+void Vault::expect(int64_t step, int64_t sequence, const Names& devices) {
+  Open& open = open_[step] = {sequence};
+  for (const std::string& device : devices) open.shares[device];
+}
+
+Vault::Share* Vault::share_of(const std::string& device, int64_t step) {
+  const auto open = open_.find(step);
+  return open != open_.end() && open->second.shares.contains(device) ? &open->second.shares[device] : nullptr;
+}
+
+void Vault::add(const std::string& device, const Weight& weight) {
+  Share* share = share_of(device, weight.step);
+  const auto type = types_.find(weight.name);
+  if (share != nullptr && type != types_.end() && type->second == weight.value.type())
+    share->tensors.emplace(weight.name, weight.value);
+}
+
+void Vault::add(const std::string& device, const Snapshot& snapshot) {
+  if (Share* share = share_of(device, snapshot.step)) share->announced = snapshot.tensors;
+}
+
+bool Vault::settle(int64_t done) {
+  const auto is_whole = [](const auto& entry) {
+    return entry.second.announced == std::ssize(entry.second.tensors);
+  };
+  for (auto open = open_.rbegin(); open != open_.rend(); ++open) {
+    if (open->second.sequence >= done || !std::ranges::all_of(open->second.shares, is_whole)) continue;
+    newest_.step = open->first;
+    for (const auto& entry : open->second.shares) {
+      for (const auto& [name, value] : entry.second.tensors) {
+        newest_.state[name] = value;
+        checksums_.erase(name);
+      }
+    }
+    open_.erase(open_.begin(), open.base());
+    return true;
+  }
+  return false;
+}
+
+}  // namespace baton

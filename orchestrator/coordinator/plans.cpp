@@ -1,0 +1,78 @@
+#include "baton/orchestrator/coordinator/plans.h"
+
+#include <algorithm>
+
+namespace baton {
+namespace {
+
+/// The bytes of one snapshot.
+int64_t snapshot_bytes(const Plan& plan) {
+  int64_t bytes = 0;
+  for (const StageProgram& stage : plan.stages) {
+    const Graph& graph = stage.graphs[0];
+    for (const Output& output : graph.outputs) {
+      if (output.updates_state())
+        bytes +=
+            static_cast<int64_t>(graph.type(output.tensor).bytes() * (1 + plan.optimizer.slots().size()));
+    }
+  }
+  return bytes;
+}
+
+/// Each device's replicas go to a neighbour in the pipeline, which is where its layers are likeliest to move.
+/// A device keeps copies only if two of each take a small part of its memory.
+void choose_replicas(const Names& working, const Roster& roster, std::map<std::string, Plan>& plans) {
+  constexpr int64_t kPartOfMemory = 8;
+  if (roster.members().size() < 2) return;
+  std::map<std::string, int64_t> room;
+  const auto reserve = [&](const std::string& holder, const std::string& owner) {
+    const int64_t bytes = 2 * snapshot_bytes(plans.at(owner));
+    const int64_t memory_bytes = roster.members().at(holder).memory_bytes;
+    int64_t& left =
+        room.try_emplace(holder, memory_bytes > 0 ? memory_bytes / kPartOfMemory : INT64_MAX).first->second;
+    if (bytes > left) return false;
+    left -= bytes;
+    return true;
+  };
+  for (const std::string& device : working) plans.at(device).keeps_copies = reserve(device, device);
+  for (size_t i = 0; working.size() > 1 && i < working.size(); ++i) {
+    const std::string& neighbour = working[i + 1 < working.size() ? i + 1 : i - 1];
+    if (plans.at(neighbour).keeps_copies && reserve(neighbour, working[i]))
+      plans.at(working[i]).replica_to = neighbour;
+  }
+}
+
+}  // namespace
+
+std::map<std::string, Plan> make_plans(const Program& program, const Deployment& deployment,
+                                       const Roster& roster, Vault& vault, const DevicePairs& relayed) {
+  const Experiment& experiment = program.experiment();
+  const Names working = deployment.devices();
+  std::map<std::string, Plan> plans;
+  for (const auto& [device, member] : roster.members()) {
+    const Device& limits = experiment.device(device);
+    Plan& plan =
+        plans[device] = {experiment.seed, experiment.training.optimizer, experiment.training.clip_norm,
+                         limits.threads,  limits.memory_bytes,           limits.backend};
+    plan.step = vault.newest().step;
+    plan.first_sequence = program.sequence_after(plan.step);
+    for (const StageProgram& stage : deployment.stages) {
+      plan.stage_devices.push_back(deployment.placement[stage.index].device);
+      if (plan.stage_devices.back() == device) plan.stages.push_back(stage);
+    }
+    plan.state = vault.checksums(plan.stages);
+    for (const std::string& name : working) {
+      const Member& peer = roster.members().at(name);
+      // A loopback address means another machine's own to anyone who is not here too.
+      const bool can_dial = peer.address.port != 0 &&
+                            (member.address.is_loopback() || !peer.address.is_loopback()) &&
+                            !relayed.contains(std::minmax(device, name));
+      if (name != device && !plan.stages.empty())
+        plan.peers.push_back({name, peer.key, can_dial ? peer.address.text() : ""});
+    }
+  }
+  choose_replicas(working, roster, plans);
+  return plans;
+}
+
+}  // namespace baton

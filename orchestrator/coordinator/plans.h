@@ -1,0 +1,19 @@
+// Each agent's share of a deployment.
+#pragma once
+
+#include <set>
+#include "baton/orchestrator/checkpoints/vault.h"
+#include "baton/orchestrator/coordinator/roster.h"
+#include "baton/orchestrator/planner/deployment.h"
+
+namespace baton {
+
+/// Pairs of devices, the lower name first.
+using DevicePairs = std::set<std::pair<std::string, std::string>>;
+
+/// A plan for every member, from the vault's newest checkpoint. The `relayed` pairs are not told to dial each
+/// other.
+std::map<std::string, Plan> make_plans(const Program& program, const Deployment& deployment,
+                                       const Roster& roster, Vault& vault, const DevicePairs& relayed);
+
+}  // namespace baton

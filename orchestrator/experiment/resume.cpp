@@ -1,0 +1,77 @@
+#include "baton/orchestrator/experiment/resume.h"
+
+#include <fnmatch.h>
+#include <algorithm>
+#include "baton/engine/base/units.h"
+#include "baton/orchestrator/experiment/sources.h"
+#include "baton/orchestrator/experiment/yaml.h"
+
+namespace baton {
+namespace {
+
+using Scalars = std::map<std::string, const Setting*>;
+
+/// Files are compared by their checksums instead, so they may move. Initial weights matter only where frozen.
+bool may_differ(const std::string& path) {
+  const Names patterns = {"devices*",        "placement*",    "recovery*",       "faults*",
+                          "anchors*",        "train.epochs",  "train.steps",     "data.root",
+                          "data.*.arrays.*", "models.*.onnx", "models.*.weights"};
+  return std::ranges::any_of(
+      patterns, [&](const std::string& pattern) { return fnmatch(pattern.c_str(), path.c_str(), 0) == 0; });
+}
+
+void flatten(const Setting& setting, const std::string& path, Scalars& values) {
+  if (setting.is_scalar() && !may_differ(path)) values[path] = &setting;
+  size_t index = 0;
+  for (const Setting& child : setting.children()) {
+    const std::string part = setting.is_map() ? child.key() : std::to_string(index++);
+    flatten(child, path.empty() ? part : path + "." + part, values);
+  }
+}
+
+bool means_the_same(const Setting& a, const Setting& b) {
+  if (a.text() == b.text()) return true;
+  try {
+    return std::isalpha(static_cast<unsigned char>(a.text()[0])) != 0 ? a.boolean() == b.boolean()
+                                                                      : a.number() == b.number();
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+Error changed(const std::filesystem::path& folder, const std::string& what) {
+  return error(Code::value, "cannot resume the run in {}: {}", folder.string(), what)
+      .hint(
+          "a resumed run may change only its length, devices, placement and recovery. For other changes, "
+          "start a new run with 'weights'");
+}
+
+}  // namespace
+
+void check_same_run(const Experiment& experiment, const std::filesystem::path& folder) {
+  const Setting stored = load_yaml(folder / "experiment.yaml");
+  Scalars before;
+  Scalars now;
+  flatten(stored, "", before);
+  flatten(experiment.document, "", now);
+  for (const auto& [path, setting] : now) {
+    const auto found = before.find(path);
+    if (found != before.end() && means_the_same(*found->second, *setting)) continue;
+    throw changed(folder, fmt::format("{} is {}, but was {}", path, setting->text(),
+                                      found == before.end() ? "not set" : found->second->text()))
+        .at(setting->where());
+  }
+  for (const auto& [path, setting] : before) {
+    if (!now.contains(path))
+      throw changed(folder, fmt::format("{} was {}, but is not set", path, setting->text()));
+  }
+  std::map<std::string, std::string> old_sums = read_sources(folder).checksums;
+  for (const auto& [name, sum] : sources_of(experiment).checksums) {
+    const auto old = old_sums.extract(name);
+    if (old.empty() || old.mapped() != sum)
+      throw changed(folder, fmt::format("the content of {} has changed", name));
+  }
+  if (!old_sums.empty()) throw changed(folder, fmt::format("{} is gone", old_sums.begin()->first));
+}
+
+}  // namespace baton

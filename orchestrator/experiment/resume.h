@@ -1,0 +1,13 @@
+// Whether an experiment may go on from a run that an earlier form of it began.
+#pragma once
+
+#include <filesystem>
+#include "baton/orchestrator/experiment/experiment.h"
+
+namespace baton {
+
+/// Throws, naming the difference, unless the experiment differs from the one in `folder` only in its length,
+/// the places of its files, and where and how it runs.
+void check_same_run(const Experiment& experiment, const std::filesystem::path& folder);
+
+}  // namespace baton

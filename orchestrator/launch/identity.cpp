@@ -1,0 +1,67 @@
+#include "baton/orchestrator/launch/identity.h"
+
+#include "baton/engine/formats/file.h"
+
+namespace baton {
+namespace {
+
+bool is_there(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(path, ignored);
+}
+
+std::string first_line(const std::filesystem::path& file) {
+  const std::string text = read_text_file(file, 4096);
+  return text.substr(0, text.find('\n'));
+}
+
+}  // namespace
+
+RunIdentity::RunIdentity(const std::filesystem::path& run_folder) : folder_(run_folder / "identity") {
+  if (!is_there(token_file()) || !is_there(folder_ / "key")) {
+    keys_ = KeyPair::generate();
+    secret_ = random_bytes(Token::kSecretBytes);
+    return;
+  }
+  keys_ = KeyPair::load_or_create(folder_ / "key");
+  try {
+    const Token token = Token::parse(first_line(token_file()));
+    secret_ = token.secret;
+    advertised_ = token.address;
+    listened_ = Address::parse(first_line(folder_ / "address"));
+  } catch (const Error& failure) {
+    throw Error(failure.code(), failure.what())
+        .within(token_file().string())
+        .hint("delete that file, and the run gets a new token");
+  }
+}
+
+void RunIdentity::publish(const Address& listening, const Address& advertised) const {
+  make_folder(folder_ / "devices");
+  keys_.save(folder_ / "key");
+  write_text_file(folder_ / "address", listening.text() + "\n");
+  write_text_file(token_file(), Token{advertised, keys_.public_key, secret_}.text() + "\n", Readers::owner);
+}
+
+Bindings RunIdentity::bindings() const {
+  Bindings found;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(folder_ / "devices", ignored)) {
+    if (!entry.path().has_extension()) found[entry.path().filename()] = first_line(entry);
+  }
+  return found;
+}
+
+bool RunIdentity::is_bound(const std::string& device) const { return is_there(folder_ / "devices" / device); }
+
+void RunIdentity::bind(const std::string& device, const std::string& key) const {
+  write_text_file(folder_ / "devices" / device, key + "\n");
+}
+
+void RunIdentity::release(const std::string& device) const {
+  std::error_code failure;
+  std::filesystem::remove(folder_ / "devices" / device, failure);
+  if (failure) throw error(Code::write, "cannot release '{}': {}", device, failure.message());
+}
+
+}  // namespace baton

@@ -1,0 +1,40 @@
+// What lets agents find a resumed run again with the same token: the orchestrator's key, its secret and its
+// address, and the key that each device's name is bound to. They live in the run folder.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include "baton/orchestrator/coordinator/roster.h"
+#include "baton/protocol/keys.h"
+
+namespace baton {
+
+class RunIdentity {
+ public:
+  /// Reads what the folder holds, and makes the rest up. It writes nothing.
+  explicit RunIdentity(const std::filesystem::path& run_folder);
+
+  const KeyPair& keys() const { return keys_; }
+  const std::string& secret() const { return secret_; }
+  /// Where the run listened before, and the address in its token, if it has run.
+  const std::optional<Address>& listened() const { return listened_; }
+  const std::optional<Address>& advertised() const { return advertised_; }
+  std::filesystem::path token_file() const { return folder_.parent_path() / "join-token"; }
+
+  /// The token appears last.
+  void publish(const Address& listening, const Address& advertised) const;
+
+  Bindings bindings() const;
+  bool is_bound(const std::string& device) const;
+  void bind(const std::string& device, const std::string& key) const;
+  void release(const std::string& device) const;
+
+ private:
+  std::filesystem::path folder_;
+  KeyPair keys_;
+  std::string secret_;
+  std::optional<Address> listened_;
+  std::optional<Address> advertised_;
+};
+
+}  // namespace baton

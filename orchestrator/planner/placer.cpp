@@ -1,0 +1,79 @@
+#include "baton/orchestrator/planner/placer.h"
+
+#include <algorithm>
+
+namespace baton {
+namespace {
+
+const Offer* find_offer(const std::vector<Offer>& offers, const std::string& device) {
+  const auto found = std::ranges::find(offers, device, &Offer::device);
+  return found == offers.end() ? nullptr : &*found;
+}
+
+std::vector<Offer> spares_of(const Placement& placement, std::vector<Offer> present) {
+  std::erase_if(present, [&](const Offer& offer) {
+    return std::ranges::count(placement, offer.device, &PlacedStage::device) > 0;
+  });
+  return present;
+}
+
+}  // namespace
+
+Placer::Placer(const Program& program)
+    : experiment_(program.experiment()),
+      costs_(layer_costs(experiment_.objective.model, program.graphs()[0], experiment_.training.optimizer)) {}
+
+Placement Placer::initial() const {
+  if (!experiment_.placement.empty()) return experiment_.placement;
+  const bool all_optional = std::ranges::all_of(experiment_.devices, &Device::optional);
+  std::vector<Offer> offers;
+  for (const Device& device : experiment_.devices) {
+    if (all_optional || !device.optional) offers.push_back({device.name, device.memory_bytes});
+  }
+  return *place(offers);
+}
+
+std::optional<Placement> Placer::place(const std::vector<Offer>& present, bool use_spares) const {
+  const Model& model = experiment_.objective.model;
+  if (present.empty()) return std::nullopt;
+  if (experiment_.placement.empty())
+    return balance(model, costs_, 0, static_cast<int>(model.operations.size()), present);
+
+  Placement written = experiment_.placement;
+  std::vector<Offer> spares = spares_of(written, present);
+  for (const PlacedStage& stage : written) {
+    if (find_offer(present, stage.device) != nullptr) continue;
+    if (stage.pinned) return std::nullopt;
+    if (!use_spares || spares.empty()) continue;
+    const std::string lost = stage.device;
+    for (PlacedStage& other : written)
+      other.device = other.device == lost && !other.pinned ? spares[0].device : other.device;
+    spares.erase(spares.begin());
+  }
+
+  Placement placement;
+  for (auto first = written.begin(); first != written.end();) {
+    const auto last =
+        first->pinned ? first + 1 : std::ranges::find(first, written.end(), true, &PlacedStage::pinned);
+    std::vector<Offer> survivors;
+    for (const PlacedStage& stage : std::span(first, last)) {
+      if (const Offer* offer = find_offer(present, stage.device)) survivors.push_back(*offer);
+    }
+    if (std::ssize(survivors) == last - first) {
+      placement.insert(placement.end(), first, last);
+    } else {
+      std::ranges::move(std::exchange(spares, {}), std::back_inserter(survivors));
+      survivors.erase(std::ranges::unique(survivors, {}, &Offer::device).begin(), survivors.end());
+      // Between pinned stages and with no survivor, it joins a neighbour's device.
+      if (survivors.empty())
+        survivors.push_back(*find_offer(present, placement.empty() ? last->device : placement.back().device));
+      std::ranges::copy(
+          balance(model, costs_, placement.empty() ? 0 : placement.back().end, (last - 1)->end, survivors),
+          std::back_inserter(placement));
+    }
+    first = last;
+  }
+  return placement;
+}
+
+}  // namespace baton

@@ -1,0 +1,29 @@
+// Decides where the stages go, given the devices that are there.
+#pragma once
+
+#include <optional>
+#include "baton/orchestrator/planner/balance.h"
+#include "baton/orchestrator/planner/program.h"
+
+namespace baton {
+
+class Placer {
+ public:
+  /// The program must outlive the placer.
+  explicit Placer(const Program& program);
+
+  /// The placement with which a run starts: the experiment's own, or one over all devices that are not
+  /// optional.
+  Placement initial() const;
+
+  /// Without a written placement, the work is balanced over the devices that are present. A written one holds
+  /// where its devices are there. A lost device's stages go to a spare if `use_spares`; else the unpinned
+  /// stages around them are cut anew. Nothing if a pinned stage's device is missing, or all are.
+  std::optional<Placement> place(const std::vector<Offer>& present, bool use_spares = true) const;
+
+ private:
+  const Experiment& experiment_;
+  std::vector<LayerCost> costs_;
+};
+
+}  // namespace baton

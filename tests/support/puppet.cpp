@@ -1,0 +1,57 @@
+#include "support/puppet.h"
+
+#include "baton/engine/base/overloaded.h"
+#include "baton/engine/platform/system.h"
+
+namespace baton::test {
+
+Puppet::Puppet(const std::string& token, const std::string& name)
+    : token_(Token::parse(token)),
+      mesh_(KeyPair::generate(), token_.address, token_.orchestrator_key, true),
+      logic_({name, token_.secret, 0, mesh_.port(), random_number()}),
+      start_ms_(monotonic_ms()) {}
+
+std::optional<int> Puppet::run(const std::function<Fate(const Job&)>& fate_of) {
+  std::optional<int> status;
+  bool halts = false;
+  bool redialled = false;
+  const auto handle = [&](AgentLogic::Event event) {
+    for (AgentLogic::Effect& effect : logic_.handle(monotonic_ms() - start_ms_, std::move(event))) {
+      std::visit(Overloaded{
+                     [&](AgentLogic::Send& send) {
+                       if (auto* heartbeat = std::get_if<Heartbeat>(&send.envelope.message))
+                         *heartbeat = {mesh_.usage(), worker_.work(), heartbeat->busy};
+                       mesh_.send(send.to, send.envelope);
+                     },
+                     [&](AgentLogic::Admitted&) { mesh_.open_bulk(); },
+                     [&](AgentLogic::Redial&) {
+                       mesh_.redial();
+                       redialled = true;
+                     },
+                     [&](AgentLogic::Connect& connect) { mesh_.connect(connect.peers, connect.stream); },
+                     [&](Job& job) {
+                       const Fate fate = fate_of(job_.emplace(std::move(job)));
+                       due_ms_ = monotonic_ms() + fate.takes_ms;
+                       halts = fate.halts;
+                     },
+                     [&](AgentLogic::Say&) {},
+                     [&](AgentLogic::Exit& exit) { status = exit.status; },
+                 },
+                 effect);
+    }
+  };
+  while (!status) {
+    if (job_ && monotonic_ms() >= due_ms_) {
+      if (halts) return std::nullopt;
+      handle(worker_.execute(*std::exchange(job_, std::nullopt)));
+    }
+    redialled = false;
+    for (Mesh::Event& event : mesh_.poll({}, job_ && monotonic_ms() >= due_ms_ ? 0 : 5)) {
+      if (!redialled) std::visit([&](auto& known) { handle(std::move(known)); }, event);
+    }
+    handle(AgentLogic::Tick{});
+  }
+  return status;
+}
+
+}  // namespace baton::test

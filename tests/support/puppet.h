@@ -1,0 +1,37 @@
+// An agent inside the test's process, with real sockets and the real logic, whose engine the test holds up or
+// ends at an exact task.
+#pragma once
+
+#include <functional>
+#include "baton/agent/logic.h"
+#include "baton/agent/worker.h"
+#include "baton/protocol/keys.h"
+
+namespace baton::test {
+
+class Puppet {
+ public:
+  /// What becomes of a job.
+  struct Fate {
+    double takes_ms = 0;
+    /// Whether the agent stops dead when that time is up.
+    bool halts = false;
+  };
+
+  Puppet(const std::string& token, const std::string& name);
+
+  /// Returns the exit status, or nothing if it halts. Its connections stay open until it is destroyed, so it
+  /// is frozen until then, and run() thaws it.
+  std::optional<int> run(const std::function<Fate(const Job&)>& fate_of);
+
+ private:
+  Token token_;
+  Mesh mesh_;
+  AgentLogic logic_;
+  Worker worker_{{.threads = 1}};
+  double start_ms_;
+  std::optional<Job> job_;
+  double due_ms_ = 0;
+};
+
+}  // namespace baton::test
