@@ -1,4 +1,4 @@
-"""Measures what checkpoints and recoveries cost on the cnn with three agents, and prints the tables of docs/recovery.md."""
+"""Prints the tables of docs/recovery.md: what checkpoints and recoveries cost on the cnn with three agents."""
 
 import argparse
 import random
@@ -67,12 +67,10 @@ def main() -> None:
         print(
             f"| a kill every {period_s} s | {speed:,.0f} | {speed / mean(c[0] for c in calm[index : index + 2]):.0%} |"
         )
-    print(
-        f"\nCheckpoints took {mean(c[1] for c in calm):.1%} of the time, one every {seconds / sum(c[2] for c in calm):.1f} s.\n"
-    )
-    print(
-        f"| from a kill to the next new step, s, over {len(times['in all'])} kills | median | longest |\n| --- | --- | --- |"
-    )
+    interval_s = seconds / sum(c[2] for c in calm)
+    print(f"\nCheckpoints took {mean(c[1] for c in calm):.1%} of the time, one every {interval_s:.1f} s.\n")
+    print(f"| from a kill to the next new step, s, over {len(times['in all'])} kills | median | longest |")
+    print("| --- | --- | --- |")
     for part, values in times.items():
         print(f"| {part} | {median(values):.2f} | {max(values):.2f} |")
 

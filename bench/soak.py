@@ -1,4 +1,4 @@
-"""One run under random kills, freezes, restarts and cut links, against an undisturbed one. Start it with scripts/soak."""
+"""One run under random kills, freezes, restarts and cut links, against an undisturbed one. See scripts/soak."""
 
 import argparse
 import json
