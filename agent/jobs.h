@@ -28,8 +28,7 @@ struct TaskJob {
 /// Updates all stages. Gives Updated.
 struct UpdateJob {
   int graph = 0;
-  double rate = 0;
-  float gradient_scale = 1;
+  std::vector<GroupUpdate> updates;
 };
 
 /// Gives Saved.
@@ -41,6 +40,7 @@ using Job = std::variant<LoadJob, TaskJob, UpdateJob, SaveJob>;
 
 struct TaskDone {
   std::vector<TensorValue> sends;
+  std::vector<TensorValue> results;  ///< for the orchestrator
   std::map<std::string, double> metrics;
   SquaredNorms norms;  ///< after a finish task
 };

@@ -16,8 +16,11 @@ bool per_micro_batch(Pass pass) { return pass == Pass::forward || pass == Pass::
 Scheduler::Scheduler(const Plan& plan, std::string device)
     : device_(std::move(device)),
       stage_devices_(plan.stage_devices),
+      optimizers_(plan.optimizers),
       clip_norm_(plan.clip_norm),
+      updating_stages_(plan.updating_stages.begin(), plan.updating_stages.end()),
       sequence_(plan.first_sequence) {
+  for (const int stage : updating_stages_) updating_devices_.insert(stage_devices_.at(stage));
   for (const StageProgram& program : plan.stages) {
     StageState& stage = stages_.emplace_back(StageState{program.index, program.in_flight});
     for (const Graph& graph : program.graphs) {
@@ -38,7 +41,9 @@ void Scheduler::add(const Order& order) {
   const bool known = std::ranges::all_of(stages_, [&](const StageState& stage) {
     return order.graph >= 0 && order.graph < std::ssize(stage.graphs);
   });
-  if (known && order.sequence >= sequence_) orders_.emplace(order.sequence, order);
+  if (known && (!order.trains || order.rates.size() == optimizers_.groups.size()) &&
+      order.sequence >= sequence_)
+    orders_.emplace(order.sequence, order);
 }
 
 void Scheduler::add(TensorValue tensor) {
@@ -99,13 +104,13 @@ std::optional<Job> Scheduler::next() {
     if (progressed) continue;
     if (!std::ranges::all_of(stages_, [](const StageState& stage) { return stage.count(Pass::finish) == 1; }))
       break;
-    if (order.trains && !updated_) {
-      if (norms_[sequence_].size() < stage_devices_.size()) break;
+    if (order.trains && !updated_ && updating_devices_.contains(device_)) {
+      if (norms_[sequence_].size() < updating_stages_.size()) break;
       SquaredNorms all;
       for (const auto& entry : norms_[sequence_]) all.insert(entry.second.begin(), entry.second.end());
       report_.gradient_norm = total_norm(all);
       if (std::isfinite(report_.gradient_norm)) {
-        return UpdateJob{order.graph, order.rate, clip_scale(report_.gradient_norm, clip_norm_)};
+        return UpdateJob{order.graph, group_updates(optimizers_, order.rates, all, clip_norm_)};
       }
     }
     if (order.snapshot) return SaveJob{order.step};
@@ -122,6 +127,7 @@ void Scheduler::finish(TaskDone done) {
       add(std::move(tensor));
     }
   }
+  for (TensorValue& tensor : done.results) outgoing_.push_back({kOrchestrator, std::move(tensor)});
   report_.metrics.merge(done.metrics);
   end_task(*running_.first, running_.second, done.norms);
 }
@@ -132,10 +138,11 @@ void Scheduler::finish(const Saved& /*saved*/) { end_order(); }
 
 void Scheduler::end_task(StageState& stage, Pass pass, const SquaredNorms& norms) {
   ++stage.done.at(static_cast<size_t>(pass));
-  if (pass != Pass::finish || !orders_.at(sequence_).trains) return;
+  if (pass != Pass::finish || !orders_.at(sequence_).trains || !updating_stages_.contains(stage.index))
+    return;
   const Norms message{sequence_, stage.index, norms};
   add(message);
-  for (const std::string& to : std::set(stage_devices_.begin(), stage_devices_.end())) {
+  for (const std::string& to : updating_devices_) {
     if (to != device_) outgoing_.push_back({to, message});
   }
 }

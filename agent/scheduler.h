@@ -7,6 +7,7 @@
 #include <tuple>
 #include <vector>
 
+#include <set>
 #include "baton/agent/jobs.h"
 
 namespace baton {
@@ -61,7 +62,10 @@ class Scheduler {
 
   std::string device_;
   Names stage_devices_;
+  OptimizerGroups optimizers_;
   double clip_norm_;
+  std::set<int> updating_stages_;
+  std::set<std::string> updating_devices_;
   std::vector<StageState> stages_;
   int64_t sequence_ = 0;
   std::map<int64_t, Order> orders_;

@@ -44,7 +44,7 @@ Ready Worker::run(LoadJob& job) {
 
   int64_t planned_bytes = 0;
   for (StageProgram& program : job.plan.stages) {
-    const StageOptions options{job.plan.seed, job.plan.optimizer, program.in_flight,
+    const StageOptions options{job.plan.seed, job.plan.optimizers, program.in_flight,
                                [this](const Node&) { work_.fetch_add(1, std::memory_order_relaxed); }};
     Stage& stage = stages_.try_emplace(program.index, *backend_, options).first->second;
     for (Graph& graph : program.graphs) {
@@ -53,7 +53,7 @@ Ready Worker::run(LoadJob& job) {
       ++work_;
     }
     for (const std::string& parameter : stage.updated_names()) {
-      Names names = job.plan.optimizer.state_names(parameter);
+      Names names = job.plan.optimizers.of(parameter).state_names(parameter);
       names.push_back(parameter);
       for (const std::string& name : names) {
         // Training works in place, and must not change a copy that is kept.
@@ -82,8 +82,8 @@ TaskDone Worker::run(TaskJob& job) {
     if (output.kind == OutputKind::metric) {
       done.metrics[output.name] = produced.value.at(0);
     } else {
-      done.sends.push_back(
-          {job.sequence, output.stage, job.call.micro_batch, output.name, produced.value.clone()});
+      (output.kind == OutputKind::send ? done.sends : done.results)
+          .push_back({job.sequence, output.stage, job.call.micro_batch, output.name, produced.value.clone()});
     }
   }
   if (job.call.pass == Pass::finish) done.norms = stage.gradient_norms(job.call.graph);
@@ -91,7 +91,7 @@ TaskDone Worker::run(TaskJob& job) {
 }
 
 Updated Worker::run(UpdateJob& job) {
-  for (auto& entry : stages_) entry.second.update(job.graph, job.rate, job.gradient_scale);
+  for (auto& entry : stages_) entry.second.update(job.graph, job.updates);
   return {};
 }
 

@@ -89,7 +89,7 @@ struct NamedChecksum {
 
 struct Plan {
   seed @0 :UInt64;
-  optimizer @1 :Optimizer;
+  optimizers @1 :List(Optimizer);
   clipNorm @2 :Float64;
   threads @3 :Int32;
   memoryBytes @4 :Int64;
@@ -102,6 +102,7 @@ struct Plan {
   state @11 :List(NamedChecksum);
   keepsCopies @12 :Bool;
   replicaTo @13 :Text;
+  updatingStages @14 :List(Int32);
 }
 
 struct Optimizer {
@@ -113,6 +114,7 @@ struct Optimizer {
   beta1 @5 :Float64;
   beta2 @6 :Float64;
   epsilon @7 :Float64;
+  prefix @8 :Text;
 }
 
 struct StageProgram {
@@ -203,7 +205,7 @@ struct Order {
   step @1 :Int64;
   graph @2 :Int32;
   trains @3 :Bool;
-  rate @4 :Float64;
+  rates @4 :List(Float64);
   snapshot @5 :Bool;
   settledStep @6 :Int64;
 }

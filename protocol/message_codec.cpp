@@ -1,3 +1,4 @@
+#include <algorithm>
 #include "baton/protocol/codec.h"
 #include "baton/protocol/wire.h"
 
@@ -44,7 +45,9 @@ Usage read_usage(wire::Usage::Reader in) {
           in.getChunks()};
 }
 
-void write_optimizer(wire::Optimizer::Builder out, const Optimizer& optimizer) {
+void write_optimizer(wire::Optimizer::Builder out, const OptimizerGroups::Group& group) {
+  const Optimizer& optimizer = group.optimizer;
+  out.setPrefix(text(group.prefix));
   out.setKind(static_cast<uint8_t>(optimizer.kind));
   out.setWeightDecay(optimizer.weight_decay);
   out.setMomentum(optimizer.momentum);
@@ -67,8 +70,15 @@ Optimizer read_optimizer(wire::Optimizer::Reader in) {
           .epsilon = in.getEpsilon()};
 }
 
+OptimizerGroups read_optimizers(capnp::List<wire::Optimizer>::Reader in) {
+  OptimizerGroups optimizers;
+  optimizers.groups.clear();
+  for (const auto group : in) optimizers.groups.push_back({text(group.getPrefix()), read_optimizer(group)});
+  return optimizers;
+}
+
 Plan read_plan(wire::Plan::Reader in) {
-  Plan plan{in.getSeed(),        read_optimizer(in.getOptimizer()),
+  Plan plan{in.getSeed(),        read_optimizers(in.getOptimizers()),
             in.getClipNorm(),    in.getThreads(),
             in.getMemoryBytes(), text(in.getBackend())};
   plan.stage_devices = read_names(in.getStageDevices());
@@ -78,6 +88,8 @@ Plan read_plan(wire::Plan::Reader in) {
   plan.replica_to = text(in.getReplicaTo());
   for (const auto entry : in.getState()) plan.state[text(entry.getName())] = entry.getValue();
   const auto is_stage = [&](int index) { return index >= 0 && index < std::ssize(plan.stage_devices); };
+  plan.updating_stages = wire::to_vector<int>(in.getUpdatingStages());
+  BATON_CHECK(std::ranges::all_of(plan.updating_stages, is_stage));
   for (const auto stage : in.getStages()) {
     StageProgram& program = plan.stages.emplace_back(StageProgram{stage.getIndex(), stage.getInFlight()});
     BATON_CHECK(is_stage(program.index) && program.in_flight > 0);
@@ -128,7 +140,8 @@ struct Writer {
   void operator()(const Plan& plan) {
     auto out = root.initPlan();
     out.setSeed(plan.seed);
-    write_optimizer(out.initOptimizer(), plan.optimizer);
+    write_each(out.initOptimizers(plan.optimizers.groups.size()), plan.optimizers.groups, write_optimizer);
+    out.setUpdatingStages(wire::array(plan.updating_stages));
     out.setClipNorm(plan.clip_norm);
     out.setThreads(plan.threads);
     out.setMemoryBytes(plan.memory_bytes);
@@ -175,7 +188,7 @@ struct Writer {
     out.setStep(order.step);
     out.setGraph(order.graph);
     out.setTrains(order.trains);
-    out.setRate(order.rate);
+    out.setRates(wire::array(order.rates));
     out.setSnapshot(order.snapshot);
     out.setSettledStep(order.settled_step);
   }
@@ -246,8 +259,13 @@ Message read_message(wire::Envelope::Reader root, const Tensor& payload) {
     }
     case wire::Envelope::ORDER: {
       const auto in = root.getOrder();
-      return Order{in.getSequence(), in.getStep(),     in.getGraph(),      in.getTrains(),
-                   in.getRate(),     in.getSnapshot(), in.getSettledStep()};
+      return Order{in.getSequence(),
+                   in.getStep(),
+                   in.getGraph(),
+                   in.getTrains(),
+                   wire::to_vector<double>(in.getRates()),
+                   in.getSnapshot(),
+                   in.getSettledStep()};
     }
     case wire::Envelope::TENSOR: {
       const auto in = root.getTensor();

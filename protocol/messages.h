@@ -64,7 +64,7 @@ struct Peer {
 /// One device's share of a generation. A spare's has no stages.
 struct Plan {
   uint64_t seed = 0;
-  Optimizer optimizer;
+  OptimizerGroups optimizers;
   double clip_norm = 0;
   // The experiment's limits for this device; 0 where it sets none.
   int threads = 0;
@@ -82,6 +82,8 @@ struct Plan {
   bool keeps_copies = false;
   /// The device that gets replicas of its snapshots, if any.
   std::string replica_to;
+  /// The stages that have state to update. Only they exchange Norms, so the others can work ahead.
+  std::vector<int> updating_stages;
 };
 
 /// The answer to a Plan: the tensors of which the agent has no copy.
@@ -112,14 +114,15 @@ struct Order {
   int64_t step = 0;
   int graph = 0;
   bool trains = false;
-  double rate = 0;
+  std::vector<double> rates;  ///< one for each of the plan's optimizers
   /// Whether to send a snapshot of the state after it.
   bool snapshot = false;
   /// No plan will start from before this step, so older copies can go.
   int64_t settled_step = 0;
 };
 
-/// An input of a stage: data, an activation or an external error.
+/// An input of a stage: data, an activation or an external error. To the orchestrator, a result for its
+/// cache.
 struct TensorValue {
   int64_t sequence = 0;
   int stage = 0;
@@ -128,7 +131,7 @@ struct TensorValue {
   Tensor value;
 };
 
-/// From each stage to all other agents at the end of a training step. All then clip, or skip the step, alike.
+/// Among the updating stages, at the end of a training step. All then clip, or skip the step, alike.
 struct Norms {
   int64_t sequence = 0;
   int stage = 0;

@@ -102,6 +102,7 @@ Setting& Setting::at(std::string_view key) {
 
 Setting& Setting::get(const std::string& key, Setting fallback) {
   if (Setting* found = find(key)) return *found;
+  fallback.is_default_ = true;
   return set(key, std::move(fallback));
 }
 

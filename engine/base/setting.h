@@ -49,6 +49,8 @@ class Setting {
   bool is_scalar() const { return kind_ == Kind::scalar; }
   bool is_list() const { return kind_ == Kind::list; }
   bool is_map() const { return kind_ == Kind::map; }
+  /// Whether get() filled it in.
+  bool is_default() const { return is_default_; }
   /// The key under which a map holds this setting.
   const std::string& key() const { return key_; }
   const SourceLocation& where() const { return where_; }
@@ -107,6 +109,7 @@ class Setting {
   auto parsed(Parse parse) const;
 
   Kind kind_ = Kind::null;
+  bool is_default_ = false;
   std::string key_;
   std::string text_;
   std::list<Setting> children_;

@@ -66,8 +66,10 @@ const Field* Dataset::find(std::string_view name) const {
 }
 
 Dataset read_dataset(Setting& source, const std::filesystem::path& root, std::vector<Warning>& warnings) {
-  source.allow({"arrays", "limit"}, {"images", "csv", "label", "id", "columns", "drop", "field", "text",
-                                     "tokens", "sequence_length", "voc", "coco", "labelled", "unlabelled"});
+  source.allow(
+      source.key() == "train" ? Names{"arrays", "limit", "labelled", "unlabelled"} : Names{"arrays", "limit"},
+      {"images", "csv", "label", "id", "columns", "drop", "field", "text", "tokens", "sequence_length", "voc",
+       "coco"});
   Setting& arrays = source.at("arrays");
   if (arrays.entries().empty()) throw arrays.fault(Code::value, "'arrays' names no file");
   Dataset dataset;
@@ -90,7 +92,13 @@ Dataset read_dataset(Setting& source, const std::filesystem::path& root, std::ve
   return dataset;
 }
 
-void check_same_fields(const Dataset& reference, const Dataset& other, const Setting& other_source) {
+void check_same_fields(const Dataset& reference, Dataset& other, const Setting& other_source) {
+  for (Field& field : other.fields) {
+    const Field* twin = reference.find(field.name);
+    if (twin != nullptr && twin->values.dtype() == DType::i64 && size_of(field.values.dtype()) == 1 &&
+        !field.pictures)
+      field.values = field.values.cast(DType::i64);
+  }
   for (const Field& field : reference.fields) {
     const Field* twin = other.find(field.name);
     if (twin == nullptr) {

@@ -37,7 +37,8 @@ struct Dataset {
 /// Reads a source such as `data.train`. Relative paths start at `root`.
 Dataset read_dataset(Setting& source, const std::filesystem::path& root, std::vector<Warning>& warnings);
 
-/// Throws unless `other` has each field of `reference`, with samples of the same type.
-void check_same_fields(const Dataset& reference, const Dataset& other, const Setting& other_source);
+/// Throws unless `other` has each field of `reference`, with samples of the same type. Bytes are widened to
+/// match.
+void check_same_fields(const Dataset& reference, Dataset& other, const Setting& other_source);
 
 }  // namespace baton

@@ -2,7 +2,9 @@
 
 #include <cmath>
 
+#include <algorithm>
 #include "baton/engine/base/setting.h"
+#include "baton/engine/losses/distillation.h"
 #include "baton/engine/ops/ops.h"
 
 namespace baton {
@@ -52,7 +54,7 @@ void fit_cross_entropy(Loss& loss, const TensorType& prediction, const TensorTyp
         to_string(prediction.shape), to_string(rows), to_string(prediction.shape), to_string(target.shape))
         .hint("the last layer must give one score for each class; a missing 'flatten' also causes this");
   }
-  if (loss.takes_labels && !loss.target.is_field)
+  if (loss.takes_labels && !loss.targets[0].tensor.is_field)
     throw error(Code::value, "class labels must come from a data field");
 }
 
@@ -76,56 +78,80 @@ Value as_labels(const Value& target) {
 }
 Value total(const Value& x) { return ops::sum_to(ops::reshape(x, {x.elements()}), {}); }
 
-Value fixed_floats(const Value& target) {
-  return target.builder().add("StopGradient", {ops::cast(target, DType::f32)})[0];
-}
+Value floats(const Value& x) { return ops::cast(x, DType::f32); }
 
 Value cross_entropy(const Loss& loss, const Value& prediction, const Value& target) {
   if (loss.takes_labels) {
     return prediction.builder().add("CrossEntropy", {as_rows(loss, prediction), as_labels(target)},
-                                    {{"ignore", loss.ignored_label}, {"smoothing", loss.label_smoothing}})[0];
+                                    {{"ignore", loss.skipped_value}, {"smoothing", loss.label_smoothing}})[0];
   }
-  const Value smoothed = (fixed_floats(target) * (1 - loss.label_smoothing)) +
+  const Value smoothed = (floats(target) * (1 - loss.label_smoothing)) +
                          (loss.label_smoothing / static_cast<double>(loss.classes));
   return -(ops::softmax(prediction, loss.class_axis, true) * smoothed);
 }
 
-/// Zero where the label is the ignored one.
-Value counted(const Loss& loss, const Value& values, const Value& labels) {
-  if (!loss.takes_labels) return values;
-  return ops::where(ops::equal(labels, ops::scalar(labels, static_cast<double>(loss.ignored_label))),
-                    ops::scalar(values, 0), values);
+/// The sum over the items that count.
+Value counted_total(const Loss& loss, const Value& values, const Value& items) {
+  if (!items) return total(values);
+  const Value marks = ops::reshape(floats(items), values.shape());
+  return total(ops::where(ops::equal(marks, ops::scalar(marks, static_cast<double>(loss.skipped_value))),
+                          ops::scalar(values, 0), values));
 }
 
-Value binary_cross_entropy(const Loss& loss, const Value& score, const Value& target) {
-  const Value smoothed = (target * (1 - loss.label_smoothing)) + (loss.label_smoothing / 2);
-  return counted(loss, ops::softplus(score) - (score * smoothed), target);
+/// Plain `mse` takes any two tensors of one shape, such as a number for each sample.
+bool distils(const Loss& loss) {
+  return loss.kind > Loss::Kind::mse ||
+         (loss.kind == Loss::Kind::mse && (loss.adapts || !loss.item_field.empty()));
+}
+
+void check_classes(const Loss& loss, const Field& labels, const std::string& last_layer) {
+  const bool binary = loss.kind == Loss::Kind::binary_cross_entropy;
+  bool any_counts = false;
+  for (int64_t i = 0, count = labels.values.elements(); i < count; ++i) {
+    const double label = labels.values.at(i);
+    if (label == static_cast<double>(loss.skipped_value)) continue;
+    any_counts = true;
+    if (label >= 0 &&
+        (binary ? label <= 1 : label < static_cast<double>(loss.classes) && label == std::floor(label)))
+      continue;
+    const std::string found = fmt::format("{} has the label {} in sample {}", labels.file.string(), label,
+                                          i / loss.items_per_sample);
+    if (binary) throw error(Code::data, "{}, but binary_cross_entropy takes 0 to 1", found).at(labels.where);
+    throw error(Code::data, "{}, but {} gives {} classes, 0 to {}", found, last_layer, loss.classes,
+                loss.classes - 1)
+        .at(labels.where)
+        .hint("labels are whole numbers from 0, and the last layer needs one unit for each class");
+  }
+  if (any_counts || loss.is_probe) return;
+  throw error(Code::data, "every label in {} is {}, which means none, but the loss '{}' needs some",
+              labels.file.string(), loss.skipped_value, loss.name)
+      .at(labels.where);
 }
 
 }  // namespace
 
 Loss read_loss(Setting& setting) {
-  Loss loss;
-  const std::string type = setting.type({"cross_entropy", "binary_cross_entropy", "mse"},
-                                        {"kd", "dkd", "dist", "hint", "attention", "rkd", "cosine"});
-  Names keys = {"type", "name", "weight", "prediction", "target"};
-  if (type == "cross_entropy") {
+  const Names types = {
+      "cross_entropy", "binary_cross_entropy", "mse", "kd", "dkd", "dist", "hint", "attention", "rkd",
+      "cosine"};
+  Loss loss{static_cast<Loss::Kind>(std::ranges::find(types, setting.type(types)) - types.begin())};
+  Names keys = {"type", "name", "weight", "ramp_epochs", "prediction", "target"};
+  if (loss.kind == Loss::Kind::cross_entropy) {
     keys.emplace_back("class_axis");
     const Setting* axis = setting.find("class_axis");
     if (axis != nullptr) loss.class_axis = axis->integer({});
     if (axis != nullptr && loss.class_axis == 0) throw axis->fault(Code::value, "axis 0 is the batch");
   }
-  if (type != "mse") {
-    if (type == "binary_cross_entropy") loss.kind = Loss::Kind::binary_cross_entropy;
+  if (loss.kind < Loss::Kind::mse) {
     keys.insert(keys.end(), {"label_smoothing", "ignore_label"});
     loss.label_smoothing = static_cast<float>(setting.get("label_smoothing", 0).number(kFraction));
-    loss.ignored_label = setting.get("ignore_label", loss.ignored_label).integer({});
+    loss.skipped_value = setting.get("ignore_label", loss.skipped_value).integer({});
   } else {
-    loss.kind = Loss::Kind::mse;
+    read_distillation(loss, setting, keys);
   }
-  setting.allow(keys, {"ramp_epochs"});
-  loss.name = setting.get("name", type).text();
+  setting.allow(keys);
   loss.weight = setting.get("weight", 1).number(kNonNegative);
+  loss.ramp_epochs = setting.get("ramp_epochs", 0).number(kNonNegative);
   return loss;
 }
 
@@ -134,77 +160,83 @@ void fit_loss(Loss& loss, const TensorType& prediction, const TensorType& target
     throw error(Code::shape, "the prediction must be floats with a row for each sample, but is {}",
                 to_string(prediction));
   }
-  if (loss.kind == Loss::Kind::cross_entropy) return fit_cross_entropy(loss, prediction, target);
-  if (!alike(prediction.shape, target.shape)) {
+  if (distils(loss)) return fit_distillation(loss, prediction, target);
+  if (loss.kind == Loss::Kind::cross_entropy) {
+    fit_cross_entropy(loss, prediction, target);
+  } else if (alike(prediction.shape, target.shape)) {
+    loss.items_per_sample = prediction.elements() / prediction.shape[0];
+  } else {
     throw error(Code::shape, "the prediction is {}, but the target is {}", to_string(prediction.shape),
                 to_string(target.shape));
   }
-  loss.items_per_sample = prediction.elements() / prediction.shape[0];
-  if (loss.kind != Loss::Kind::binary_cross_entropy) return;
-  loss.classes = 2;
-  loss.takes_labels = loss.target.is_field;
+  if (loss.kind == Loss::Kind::binary_cross_entropy) {
+    loss.classes = 2;
+    loss.takes_labels = loss.targets[0].tensor.is_field;
+  }
+  if (loss.takes_labels) loss.item_field = loss.targets[0].tensor.name;
 }
 
-void check_labels(const Loss& loss, const Field& labels, const std::string& last_layer) {
-  if (loss.kind == Loss::Kind::mse) return;
-  if (!loss.takes_labels) return check_probabilities(labels);
-  bool any_counts = false;
-  const int64_t count = labels.values.elements();
-  for (int64_t i = 0; i < count; ++i) {
-    const double label = labels.values.at(i);
-    if (label == static_cast<double>(loss.ignored_label)) continue;
-    any_counts = true;
-    if (loss.kind == Loss::Kind::binary_cross_entropy) {
-      if (label >= 0 && label <= 1) continue;
-      throw error(Code::data, "{} has the label {} in sample {}, but binary_cross_entropy takes 0 to 1",
-                  labels.file.string(), label, i / loss.items_per_sample)
-          .at(labels.where);
-    }
-    if (label >= 0 && label < static_cast<double>(loss.classes) && label == std::floor(label)) continue;
-    throw error(Code::data, "{} has the label {} in sample {}, but {} gives {} classes, 0 to {}",
-                labels.file.string(), label, i / loss.items_per_sample, last_layer, loss.classes,
-                loss.classes - 1)
-        .at(labels.where)
-        .hint("labels are whole numbers from 0, and the last layer needs one unit for each class");
+void check_labels(const Loss& loss, const Dataset& data, const std::string& last_layer) {
+  if (data.samples() == 0) return;
+  if (loss.item_field.empty()) {
+    if (loss.is_supervised() && loss.kind == Loss::Kind::cross_entropy)
+      check_probabilities(*data.find(loss.targets[0].tensor.name));
+    return;
   }
-  if (!any_counts)
-    throw error(Code::data, "every label in {} is {}, which is ignored", labels.file.string(),
-                loss.ignored_label)
-        .at(labels.where);
+  const Field& items = *data.find(loss.item_field);
+  if (items.batch_type(1).elements() != loss.items_per_sample) {
+    throw error(Code::shape, "the loss '{}' needs {} value(s) of '{}' for each sample, but {} is {}",
+                loss.name, loss.items_per_sample, items.name, items.file.string(),
+                to_string(items.values.shape()))
+        .at(items.where);
+  }
+  if (loss.takes_labels || loss.kind == Loss::Kind::dkd) check_classes(loss, items, last_layer);
 }
 
 double loss_count(const Loss& loss, const Dataset& data, std::span<const int64_t> rows) {
   int64_t count = std::ssize(rows) * loss.items_per_sample;
-  if (loss.takes_labels) {
-    const Tensor& labels = data.find(loss.target.name)->values;
-    for (const int64_t row : rows) {
-      for (int64_t i = row * loss.items_per_sample; i < (row + 1) * loss.items_per_sample; ++i) {
-        count -= labels.at(i) == static_cast<double>(loss.ignored_label) ? 1 : 0;
-      }
-    }
+  if (loss.item_field.empty()) return static_cast<double>(count);
+  const Tensor& marks = data.find(loss.item_field)->values;
+  for (const int64_t row : rows) {
+    for (int64_t i = row * loss.items_per_sample; i < (row + 1) * loss.items_per_sample; ++i)
+      count -= marks.at(i) == static_cast<double>(loss.skipped_value) ? 1 : 0;
   }
   return static_cast<double>(count);
 }
 
-Value loss_sum(const Loss& loss, const Value& prediction, const Value& target) {
+Value loss_sum(const Loss& loss, const LossInputs& given) {
+  LossInputs inputs = given;
+  const Value& prediction = inputs.prediction;
+  Value& target = inputs.target[0];
+  if (loss.kind == Loss::Kind::cross_entropy && loss.takes_labels)
+    return total(cross_entropy(loss, prediction, target));
+  target = prediction.builder().add("StopGradient", {floats(target)})[0];
+  if (distils(loss)) return counted_total(loss, distillation_values(loss, inputs), inputs.items);
   if (loss.kind == Loss::Kind::cross_entropy) return total(cross_entropy(loss, prediction, target));
-  const Value wanted = ops::reshape(fixed_floats(target), prediction.shape());
-  if (loss.kind == Loss::Kind::binary_cross_entropy)
-    return total(binary_cross_entropy(loss, prediction, wanted));
-  const Value difference = prediction - wanted;
-  return total(difference * difference);
+  const Value wanted = ops::reshape(target, prediction.shape());
+  if (loss.kind == Loss::Kind::mse) {
+    const Value difference = prediction - wanted;
+    return total(difference * difference);
+  }
+  const Value smoothed = (wanted * (1 - loss.label_smoothing)) + (loss.label_smoothing / 2);
+  const Value smooth_maximum = ops::softplus(prediction);
+  return counted_total(loss, smooth_maximum - (prediction * smoothed), inputs.items);
 }
 
-Value correct_count(const Loss& loss, const Value& prediction, const Value& target) {
+Value correct_count(const Loss& loss, const LossInputs& inputs) {
+  const Value& prediction = inputs.prediction;
+  const Value& target = inputs.target[0];
   if (loss.kind == Loss::Kind::binary_cross_entropy) {
-    const Value wanted = ops::reshape(fixed_floats(target), prediction.shape());
+    const Value wanted = ops::reshape(floats(target), prediction.shape());
     const Value answers = ops::less(ops::scalar(prediction, 0), prediction);
-    const Value right = ops::equal(answers, ops::less(ops::scalar(wanted, 0.5), wanted));
-    return total(counted(loss, ops::cast(right, DType::f32), wanted));
+    return counted_total(loss, floats(ops::equal(answers, ops::less(ops::scalar(wanted, 0.5), wanted))),
+                         inputs.items);
   }
-  const Value answers = as_labels(ops::arg_max(prediction, loss.class_axis));
-  const Value labels = as_labels(loss.takes_labels ? target : ops::arg_max(target, loss.class_axis));
-  return total(counted(loss, ops::cast(ops::equal(answers, labels), DType::f32), labels));
+  const int64_t axis = loss.class_axis == 0 ? -1 : loss.class_axis;
+  const Value answers = as_labels(ops::arg_max(prediction, axis));
+  const Value best = inputs.target.size() > 1 ? ops::narrow(inputs.target[1], -1, 0, 1)
+                                              : (loss.takes_labels ? target : ops::arg_max(target, axis));
+  return counted_total(loss, floats(ops::equal(answers, as_labels(best))), inputs.items);
 }
 
 }  // namespace baton

@@ -1,55 +1,106 @@
 // Loss terms. A term is summed over each micro-batch, and divided once by its count over the whole batch.
 #pragma once
 
-#include <span>
-#include <string>
-
+#include "baton/engine/base/setting.h"
 #include "baton/engine/data/dataset.h"
 #include "baton/engine/graph/builder.h"
 
 namespace baton {
 
-/// A data field, or a tensor of the model.
+/// A data field, or a tensor of a model.
 struct TensorName {
   std::string name;
   bool is_field = false;
+  /// The model that has it, and where in all the models it is computed.
+  std::string model;
+  int position = 0;
 };
 
 struct Loss {
-  enum class Kind : uint8_t { cross_entropy, binary_cross_entropy, mse };
+  /// Those from `kd` on are in distillation.h.
+  enum class Kind : uint8_t {
+    cross_entropy,
+    binary_cross_entropy,
+    mse,
+    kd,
+    dkd,
+    dist,
+    hint,
+    attention,
+    rkd,
+    cosine
+  };
+  struct Target {
+    TensorName tensor;
+    double share = 1;  ///< the shares of an ensemble add up to 1
+  };
 
   Kind kind = Kind::cross_entropy;
   std::string name;
+  /// The term runs where this is.
   TensorName prediction;
-  TensorName target;
+  std::vector<Target> targets;
   double weight = 1;
+  double ramp_epochs = 0;
+
   float label_smoothing = 0;
-  int64_t ignored_label = -100;
   /// 0 until fit_loss chooses, unless the experiment states it.
   int64_t class_axis = 0;
-  /// Where in the model it runs.
-  int position = 0;
+  float temperature = 1;
+  /// Of a term's two halves, where it has two.
+  std::array<float, 2> factors{1, 1};
+  int64_t top_k = 0;
+  /// Whether a learned layer takes the prediction to the target's width, and its weight and bias if so.
+  bool adapts = false;
+  Names adapter;
+
+  /// The field, if any, with a value for each item: its label, or a mask. An item with `skipped_value` does
+  /// not count.
+  std::string item_field;
+  int64_t skipped_value = -100;
+
+  /// It only scores a model in evaluation.
+  bool is_probe = false;
+  /// Its target comes from the cache in training.
+  bool is_cached = false;
 
   // Set by fit_loss.
   int64_t classes = 0;        ///< 0 unless it classifies
-  bool takes_labels = false;  ///< the target is a field with one number for each item, which may be ignored
+  bool takes_labels = false;  ///< the target is its item field
   int64_t items_per_sample = 0;
+  Shape adapter_shape;
+
+  bool is_supervised() const { return targets[0].tensor.is_field && kind <= Kind::mse; }
+  /// Whether a sample's share depends on the others in its micro-batch.
+  bool couples_samples() const { return kind == Kind::dist || kind == Kind::rkd; }
+  /// The weight after this many epochs of its phase.
+  double weight_at(double epochs) const {
+    return epochs < ramp_epochs ? weight * epochs / ramp_epochs : weight;
+  }
 };
 
-/// Reads the type and its options. The caller resolves `prediction` and `target`.
+/// Reads the type and its options. The caller names the term, and resolves `prediction` and `target`.
 Loss read_loss(Setting& setting);
 
 /// Checks that the two types fit the term and each other, and records what they imply.
 void fit_loss(Loss& loss, const TensorType& prediction, const TensorType& target);
 
-/// Throws, naming the file and the sample, if a label is no class of the term.
-void check_labels(const Loss& loss, const Field& labels, const std::string& last_layer);
+/// Throws, naming the file and the sample, if the term's labels or mask do not fit it.
+void check_labels(const Loss& loss, const Dataset& data, const std::string& last_layer);
 
 /// What the term's sum over these rows of `data` is divided by.
 double loss_count(const Loss& loss, const Dataset& data, std::span<const int64_t> rows);
 
-/// Scalars. No gradient flows into the target.
-Value loss_sum(const Loss& loss, const Value& prediction, const Value& target);
-Value correct_count(const Loss& loss, const Value& prediction, const Value& target);
+struct LossInputs {
+  Value prediction;
+  /// From condense_targets(). No gradient flows into it.
+  Values target;
+  Value items;
+  Values adapter;
+};
+
+/// Scalars. An answer is right if it is the label or, for a target of scores, the target's own.
+Value loss_sum(const Loss& loss, const LossInputs& inputs);
+Value correct_count(const Loss& loss, const LossInputs& inputs);
 
 }  // namespace baton

@@ -31,6 +31,13 @@ void freeze_statistics(Model& model) {
   }
 }
 
+bool is_statistic(const Model& model, const std::string& name) {
+  return std::ranges::any_of(model.operations, [&](const Operation& operation) {
+    return operation.type == "BatchNormalization" && operation.inputs.size() == 5 &&
+           (operation.inputs[3] == name || operation.inputs[4] == name);
+  });
+}
+
 void freeze_all(Model& model, const std::set<std::string>& names) {
   for (const std::string& name : names) model.weights.at(name).role = Role::frozen;
 }
@@ -138,7 +145,7 @@ void freeze(Model& model, Setting& frozen, const std::set<std::string>& imported
   }
   const Names names = keys_of(model.state());
   std::set<std::string> chosen;
-  if (!patterns.empty() && patterns.front().text().starts_with('!'))
+  if (!patterns.empty() && patterns.front().text().starts_with('!') && model.adapters.empty())
     chosen.insert(names.begin(), names.end());
   for (const Setting& pattern : patterns) {
     const bool excludes = pattern.text().starts_with('!');
@@ -154,9 +161,10 @@ void freeze(Model& model, Setting& frozen, const std::set<std::string>& imported
       chosen.insert(name);
       if (!excludes) continue;
       chosen.erase(name);
-      // This overrules an importer that took a parameter for a buffer.
-      if (Role& role = model.weights.at(name).role; name == glob && role == Role::frozen)
-        role = Role::parameter;
+      // This overrules `lora` or, by its exact name, an importer that took a parameter for a buffer.
+      Role& role = model.weights.at(name).role;
+      if (role == Role::frozen && (name == glob || !model.adapters.empty()))
+        role = is_statistic(model, name) ? Role::statistic : Role::parameter;
     }
   }
   freeze_all(model, chosen);

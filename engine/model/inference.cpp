@@ -11,29 +11,25 @@ namespace {
 std::vector<Operation> preparation(Model& model, const std::string& input, const Field& field,
                                    const Transforms& transforms) {
   std::vector<Operation> operations;
-  const auto add = [&](const std::string& type, const std::vector<float>& values) {
-    const std::string name = fmt::format("{}/normalize/{}{}", input, type, operations.size());
-    const std::string operand =
-        model.add_constant(name + "/operand", channel_values(values, field.values.shape().size()));
-    operations.push_back({type,
-                          {operations.empty() ? input : operations.back().outputs[0], operand},
-                          {name},
-                          {},
-                          "the transform 'normalize'"});
-  };
-  for (const Normalize& transform : transforms) {
+  for (const Transform& transform : transforms) {
     if (transform.field != field.name) continue;
-    add("Sub", transform.mean);
-    add("Div", transform.deviation);
+    for (const Transform::Step& step : transform.steps) {
+      const std::string name = fmt::format("{}/{}/{}{}", input, transform.name, step.type, operations.size());
+      Names inputs = {operations.empty() ? input : operations.back().outputs[0]};
+      for (const Tensor& operand : step.operands)
+        inputs.push_back(operand.defined() ? model.add_constant(name + "/operand", operand) : "");
+      operations.push_back(
+          {step.type, inputs, {name}, step.attributes, fmt::format("the transform '{}'", transform.name)});
+    }
   }
   return operations;
 }
 
-void declare(Model& model, const std::string& input, const Field& field, bool as_floats) {
+void declare(Model& model, const std::string& input, const Field& field, bool is_prepared) {
   DeclaredInput& declared =
       model.declared.try_emplace(input, DeclaredInput{field.values.dtype()}).first->second;
-  if (as_floats) declared.dtype = DType::f32;
-  if (!declared.shape) {
+  if (is_prepared || field.pictures) declared.dtype = DType::f32;
+  if (is_prepared || !declared.shape) {
     declared.shape = field.values.shape();
     declared.axis_names.resize(declared.shape->size());
   }
@@ -43,13 +39,22 @@ void declare(Model& model, const std::string& input, const Field& field, bool as
 
 }  // namespace
 
-Model inference_model(const Objective& objective) {
-  Model model = objective.model;
+std::map<std::string, TensorType> example_inputs(const Part& part, const Dataset& data) {
+  std::map<std::string, TensorType> examples;
+  for (const auto& [input, name] : part.input_fields) {
+    const Field& field = *data.find(name);
+    examples[input] = {field.pictures ? DType::f32 : field.values.dtype(), field.batch_type(1).shape};
+  }
+  return examples;
+}
+
+Model inference_model(const Part& part, const Dataset& data) {
+  Model model = part.model;
   merge_adapters(model);
   for (const std::string& input : model.inputs) {
-    const Field& field = *objective.data.find(objective.input_fields.at(input));
-    const std::vector<Operation> front = preparation(model, input, field, objective.transforms);
-    declare(model, input, field, field.pictures || !front.empty());
+    const Field& field = *data.find(part.input_fields.at(input));
+    const std::vector<Operation> front = preparation(model, input, field, part.transforms);
+    declare(model, input, field, !front.empty());
     if (front.empty()) continue;
     for (Operation& operation : model.operations)
       std::ranges::replace(operation.inputs, input, front.back().outputs[0]);

@@ -48,8 +48,8 @@ void Lowering::lower(const Operation& operation) {
   if (definition == nullptr) throw error(Code::unsupported, "operator {} is not supported", operation.type);
   Values inputs;
   for (const std::string& name : operation.inputs) inputs.push_back(name.empty() ? Value() : value(name));
-  Values outputs = definition->rule(
-      {operation.type, builder_, inputs, operation.attributes, operation.outputs, mode_ == Mode::training});
+  Values outputs = definition->rule({operation.type, builder_, inputs, operation.attributes,
+                                     operation.outputs, mode_ == Mode::training && !operation.evaluates});
   if (!operation.adapted.empty()) outputs[0] = outputs[0] + low_rank_term(operation, inputs);
   for (size_t i = 0; i < operation.outputs.size(); ++i) {
     if (operation.outputs[i].empty()) continue;

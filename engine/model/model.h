@@ -31,6 +31,8 @@ struct Operation {
   std::string name;
   /// The weight, behind its second input, whose adapter it also applies. Empty if there is none.
   std::string adapted;
+  /// It runs as in evaluation even while other operations train.
+  bool evaluates = false;
 };
 
 struct ModelWeight {

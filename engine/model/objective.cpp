@@ -1,45 +1,108 @@
 #include "baton/engine/model/objective.h"
 
 #include <algorithm>
-
 #include <cmath>
 #include "baton/engine/autodiff/autodiff.h"
+#include "baton/engine/losses/distillation.h"
 #include "baton/engine/ops/ops.h"
 
 namespace baton {
+namespace {
 
-Value Objective::field(Builder& builder, const std::string& name,
-                       std::map<std::string, Value>& fields) const {
-  Value& value = fields[name];
-  if (value) return value;
+/// The position of the first operation that reads each tensor.
+std::map<std::string, int> first_readers(const Model& model) {
+  std::map<std::string, int> positions;
+  for (int position = 0; position < std::ssize(model.operations); ++position) {
+    const Operation& operation = model.operations[position];
+    for (const std::string& name : operation.inputs) positions.try_emplace(name, position);
+    if (operation.adapted.empty()) continue;
+    const Adapter& adapter = model.adapters.at(operation.adapted);
+    for (const std::string& name : {adapter.down, adapter.up}) positions.try_emplace(name, position);
+  }
+  return positions;
+}
+
+/// Each term reads its fields afresh, so that labels go straight to its stage.
+Value tensor_named(const Objective& objective, Builder& builder, Lowering& lowering, const TensorName& name,
+                   Mode mode) {
+  return name.is_field ? objective.field(builder, name.name, objective.transforms, mode)
+                       : lowering.value(name.name);
+}
+
+/// They are condensed where the last of them is computed, so that only the result crosses a link.
+Values live_targets(const Objective& objective, Builder& builder, Lowering& lowering, const Loss& loss,
+                    Mode mode) {
+  int position = -1;
+  for (const Loss::Target& target : loss.targets)
+    position = std::max(position, target.tensor.is_field ? -1 : target.tensor.position);
+  builder.cursor() = {builder.cursor().lane, position < 0 ? Pass::backward : Pass::forward,
+                      position < 0 ? loss.prediction.position : position};
+  Values targets;
+  for (const Loss::Target& target : loss.targets)
+    targets.push_back(tensor_named(objective, builder, lowering, target.tensor, mode));
+  return condense_targets(loss, targets);
+}
+
+LossInputs loss_inputs(const Objective& objective, Builder& builder, Lowering& lowering, const Loss& loss,
+                       Mode mode) {
+  LossInputs inputs{.target = live_targets(objective, builder, lowering, loss, mode)};
+  builder.cursor() = {builder.cursor().lane, Pass::backward, loss.prediction.position};
+  for (size_t i = 0; loss.is_cached && mode == Mode::training && i < inputs.target.size(); ++i)
+    inputs.target[i] = builder.input(cached_input(loss, i), inputs.target[i].type());
+  inputs.prediction = tensor_named(objective, builder, lowering, loss.prediction, mode);
+  if (!loss.item_field.empty())
+    inputs.items = loss.takes_labels ? inputs.target[0] : objective.field(builder, loss.item_field, {}, mode);
+  for (const std::string& name : loss.adapter) inputs.adapter.push_back(lowering.value(name));
+  return inputs;
+}
+
+}  // namespace
+
+const Part* Objective::find_part(std::string_view name) const {
+  const auto found = std::ranges::find(parts, name, &Part::name);
+  return found == parts.end() ? nullptr : &*found;
+}
+
+Value Objective::field(Builder& builder, const std::string& name, const Transforms& applied,
+                       Mode mode) const {
   const Field* source = data.find(name);
   BATON_CHECK(source != nullptr);
   const int64_t samples = builder.graph().lanes.at(builder.cursor().lane).samples;
-  return value = prepare_field(builder.input(name, source->batch_type(samples)), *source, transforms);
+  return prepare_field(builder.input(name, source->batch_type(samples)), *source, applied,
+                       mode == Mode::training);
 }
 
-Lowering Objective::lower(Builder& builder, Mode mode, std::map<std::string, Value>& fields) const {
+Lowering Objective::lower(Builder& builder, Mode mode, std::map<std::string, Value>& averages) const {
   Lowering lowering(builder, model, mode);
-  for (const std::string& input : model.inputs) {
-    // A field is prepared where it is first read, so it travels there as stored.
-    const auto reader = std::ranges::find_if(model.operations, [&](const Operation& operation) {
-      return std::ranges::count(operation.inputs, input) > 0;
-    });
-    builder.cursor().position = static_cast<int>(reader - model.operations.begin());
-    lowering.bind(input, field(builder, input_fields.at(input), fields));
+  std::map<std::string, int> readers = first_readers(model);
+  for (const Part& part : parts) {
+    for (const auto& [input, name] : part.input_fields) {
+      // A field is prepared where it is first read, so it travels there as stored.
+      builder.cursor().position = readers[part.prefix + input];
+      lowering.bind(part.prefix + input, field(builder, name, part.transforms, mode));
+    }
+    for (const auto& [name, weight] : part.model.weights) {
+      if (part.average_of.empty() || weight.role != Role::statistic) continue;
+      const std::string source = find_part(part.average_of)->prefix + name;
+      Value& average = averages[part.prefix + name];
+      builder.cursor().position = readers[source];
+      if (!average) {
+        const Value kept = lowering.value(part.prefix + name) * part.decay;
+        average = builder.add("StopGradient", {kept + (lowering.value(source) * (1 - part.decay))})[0];
+      }
+      lowering.bind(part.prefix + name, average);
+    }
   }
   lowering.run();
   return lowering;
 }
 
-const Loss* Objective::classification() const {
-  const auto found = std::ranges::find_if(losses, [](const Loss& loss) { return loss.classes > 0; });
-  return found == losses.end() ? nullptr : &*found;
-}
-
 void Objective::check_indices(const Dataset& samples) const {
   const Names renames = {"Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"};
-  std::map<std::string, std::string> field_of = input_fields;
+  std::map<std::string, std::string> field_of;
+  for (const Part& part : parts) {
+    for (const auto& [input, name] : part.input_fields) field_of[part.prefix + input] = name;
+  }
   for (const Operation& operation : model.operations) {
     const Names& in = operation.inputs;
     if (!in.empty() && field_of.contains(in[0]) && std::ranges::count(renames, operation.type) > 0)
@@ -67,34 +130,49 @@ Graph Objective::build(const std::vector<Lane>& lanes, Mode mode) const {
   Builder builder(lanes);
   std::vector<Seed> seeds;
   std::map<std::string, Value> metrics;
+  std::map<std::string, Value> averages;
   const auto add_metric = [&](const std::string& name, const Value& value) {
     const Value total = ops::accumulate(value);
     metrics[name] = metrics[name] ? metrics[name] + total : total;
   };
   for (int lane = 0; lane < std::ssize(lanes); ++lane) {
     builder.cursor() = {.lane = lane};
-    std::map<std::string, Value> inputs;
-    Lowering lowering = lower(builder, mode, inputs);
+    Lowering lowering = lower(builder, mode, averages);
     for (const Loss& loss : losses) {
-      builder.cursor().position = loss.position;
-      // Each term reads its fields afresh, so that labels go straight to its stage.
-      std::map<std::string, Value> fields;
-      const auto resolve = [&](const TensorName& name) {
-        return name.is_field ? field(builder, name.name, fields) : lowering.value(name.name);
-      };
-      const Value prediction = resolve(loss.prediction);
-      const Value target = resolve(loss.target);
-      const Value sum = loss_sum(loss, prediction, target);
+      if (loss.is_probe && mode == Mode::training) continue;
+      const LossInputs inputs = loss_inputs(*this, builder, lowering, loss, mode);
+      const Value sum = loss_sum(loss, inputs);
       add_metric(loss.name, sum);
-      if (mode == Mode::training) {
-        seeds.push_back({sum, builder.input(scale_input(loss), {})});
-      } else if (&loss == classification()) {
-        add_metric(std::string(kCorrectMetric), correct_count(loss, prediction, target));
-      }
+      if (mode == Mode::training) seeds.push_back({sum, builder.input(scale_input(loss), {})});
+      if (mode == Mode::evaluation && loss.classes > 0)
+        add_metric(correct_metric(loss), correct_count(loss, inputs));
     }
   }
   for (const auto& [name, value] : metrics) builder.output(OutputKind::metric, name, value);
+  for (const Part& part : parts) {
+    if (mode == Mode::evaluation || part.average_of.empty() || !find_part(part.average_of)->changes())
+      continue;
+    for (const auto& [name, value] : averages) {
+      if (name.starts_with(part.prefix)) builder.output(OutputKind::statistic, name, value);
+    }
+  }
   differentiate(builder, seeds);
+  return builder.finish();
+}
+
+Graph Objective::build_targets(const std::vector<Lane>& lanes) const {
+  Builder builder(lanes);
+  std::map<std::string, Value> averages;
+  for (int lane = 0; lane < std::ssize(lanes); ++lane) {
+    builder.cursor() = {.lane = lane};
+    Lowering lowering = lower(builder, Mode::evaluation, averages);
+    for (const Loss& loss : losses) {
+      const Values targets =
+          loss.is_cached ? live_targets(*this, builder, lowering, loss, Mode::evaluation) : Values{};
+      for (size_t i = 0; i < targets.size(); ++i)
+        builder.output(OutputKind::result, cached_input(loss, i), targets[i]);
+    }
+  }
   return builder.finish();
 }
 

@@ -1,15 +1,10 @@
-// What a run minimises: data fields, a model and loss terms. It builds the whole graph of a step, gradients
+// What a run minimises: data fields, models and loss terms. It builds the whole graph of a step, gradients
 // included.
 #pragma once
 
-#include <map>
-#include <span>
-#include <string>
-#include <vector>
-
-#include "baton/engine/data/transforms.h"
 #include "baton/engine/losses/loss.h"
 #include "baton/engine/model/lowering.h"
+#include "baton/engine/model/part.h"
 
 namespace baton {
 
@@ -19,31 +14,43 @@ using Sums = std::map<std::string, double>;
 struct Objective {
   /// Gives the fields' types. Graphs do not hold its samples.
   Dataset data;
+  /// For the fields that losses read.
   Transforms transforms;
+  std::vector<Part> parts;
+  /// The parts joined, with the losses' adapters among its weights.
   Model model;
-  /// The field that each of the model's inputs takes.
-  std::map<std::string, std::string> input_fields;
   std::vector<Loss> losses;
 
-  /// The graph's inputs are the fields, as stored, and in training each term's scale_input(). Its metrics are
-  /// each term's sum under its name, and in evaluation the right answers under kCorrectMetric.
+  /// The graph's inputs are the fields, as stored, and in training each term's scale_input() and any
+  /// cached_input(). Its metrics are each term's sum under its name, and in evaluation its correct_metric()
+  /// if it classifies.
+  ///
+  /// Terms are computed in the backward pass. No forward pass then waits for another model's, so a teacher
+  /// runs beside its student, and two models that learn from each other cannot block one another.
   Graph build(const std::vector<Lane>& lanes, Mode mode) const;
 
-  /// Adds the model for the builder's current lane. `fields` receives the fields that were read.
-  Lowering lower(Builder& builder, Mode mode, std::map<std::string, Value>& fields) const;
-  /// A field as the model sees it, added at first use.
-  Value field(Builder& builder, const std::string& name, std::map<std::string, Value>& fields) const;
-  /// The term whose right answers are counted, if any.
-  const Loss* classification() const;
+  /// A graph whose results are the cached terms' targets, each under its cached_input().
+  Graph build_targets(const std::vector<Lane>& lanes) const;
+
+  /// Adds the models for the builder's current lane. `averages` keeps the moving averages from lane to lane.
+  Lowering lower(Builder& builder, Mode mode, std::map<std::string, Value>& averages) const;
+
+  /// Adds a field, after these transforms.
+  Value field(Builder& builder, const std::string& name, const Transforms& applied, Mode mode) const;
+
+  /// Null if there is none.
+  const Part* find_part(std::string_view name) const;
 
   /// Throws, naming the file and the sample, if a field that an embedding looks up has a number outside its
   /// table.
   void check_indices(const Dataset& samples) const;
 };
 
-inline constexpr std::string_view kCorrectMetric = "/correct";
-
 /// The scalar input that holds a term's weight divided by its count over the whole batch.
 inline std::string scale_input(const Loss& loss) { return loss.name + "/scale"; }
+inline std::string cached_input(const Loss& loss, size_t index) {
+  return fmt::format("{}/target{}", loss.name, index);
+}
+inline std::string correct_metric(const Loss& loss) { return loss.name + "/correct"; }
 
 }  // namespace baton

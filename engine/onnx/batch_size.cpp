@@ -27,8 +27,9 @@ TensorType with_batch(TensorType type, int64_t batch) {
   return type;
 }
 
-/// Samples `first` and on of one endless series. Integers are 0 or 1, which suits indices and masks.
-TensorMap random_inputs(const Model& model, const Examples& examples, int64_t first, int64_t count) {
+/// Samples `first` and on of one endless series. Integers are from 0 to `most`.
+TensorMap random_inputs(const Model& model, const Examples& examples, int64_t first, int64_t count,
+                        int most) {
   TensorMap inputs;
   for (const std::string& name : model.inputs) {
     const Tensor values({DType::f32, with_batch(examples.at(name), count).shape});
@@ -36,7 +37,8 @@ TensorMap random_inputs(const Model& model, const Examples& examples, int64_t fi
     const RandomStream stream(0, name);
     uint64_t index = first * (values.elements() / count);
     for (float& value : values.values<float>())
-      value = static_cast<float>(stream.uniform(index++) + (dtype == DType::f32 ? 0 : 0.6));
+      value = static_cast<float>(dtype == DType::f32 ? stream.uniform(index++)
+                                                     : std::floor((stream.uniform(index++) * most) + 0.6));
     inputs[name] = values.cast(dtype);
   }
   return inputs;
@@ -93,8 +95,8 @@ class Search {
                 operations[furthest].label)
         .at(operations[furthest].where)
         .hint(
-            "export it with dynamic_shapes=({0: 'batch'},), or with dynamo=False and dynamic_axes={'input': "
-            "{0: 'batch'}}");
+            "add input_names=['input'], dynamic_axes={'input': {0: 'batch'}} to its export, with an entry "
+            "for each input; or with the newer exporter dynamic_shapes=({0: 'batch'},)");
   }
 
  private:
@@ -254,6 +256,7 @@ class Search {
         if (name.empty() || batch_axis(name) >= 0 || before_.value(name).rank() <= axis ||
             before_.value(name).dim(axis) != batch_)
           continue;
+        if (may_count_samples(before_.value(name), axis)) continue;
         rewrite.push_back(
             helper(operation, "Gather", {name, stem}, fmt::format("{}{}", stem, input), {{"axis", axis}}));
         name = rewrite.back().outputs[0];
@@ -262,6 +265,19 @@ class Search {
       if (changed.inputs != operation.inputs) all.push_back(std::move(rewrite));
     }
     return all;
+  }
+
+  /// Integers with a slice for each sample may be the samples' own numbers, unless the slices are seen to be
+  /// equal.
+  bool may_count_samples(const Value& operand, int64_t axis) const {
+    if (operand.dtype() != DType::i64) return false;
+    const Tensor& values = operand.info().value;
+    if (batch_ == 1 || !values.defined()) return true;
+    const int64_t stride = strides_of(values.shape())[axis];
+    for (int64_t i = 0; i < values.elements(); ++i) {
+      if (values.at(i) != values.at(i - (i / stride % batch_ * stride))) return true;
+    }
+    return false;
   }
 
   static Operation helper(const Operation& owner, const std::string& type, Names inputs,
@@ -286,7 +302,11 @@ class Search {
     const bool untouched = std::ranges::equal(result.operations, original_.operations, {}, &Operation::inputs,
                                               &Operation::inputs);
     if (batch_axis(result.outputs[0]) != 0) return false;
-    if (untouched) return true;
+    const auto picks = [&](const Operation& operation) {
+      return (operation.type.starts_with("Gather") || operation.type.starts_with("Scatter")) &&
+             batch_axis(operation.inputs[0]) >= 0 && batch_axis(operation.inputs[1]) >= 0;
+    };
+    if (untouched && std::ranges::none_of(original_.operations, picks)) return true;
     // The rewrites hold the examples' other sizes.
     for (const std::string& name : result.inputs) {
       DeclaredInput& declared = result.declared.at(name);
@@ -295,10 +315,17 @@ class Search {
     }
     // Behind one more sample, so that a rewrite that gives all samples something of the first is noticed.
     const int64_t shared = std::min<int64_t>(batch_, 2);
-    if (expected_.empty())
-      expected_ = Module(original_).forward(random_inputs(original_, examples_, 1, batch_), Mode::evaluation);
+    while (expected_.empty()) {
+      try {
+        expected_ = Module(original_).forward(random_inputs(original_, examples_, 1, batch_, most_),
+                                              Mode::evaluation);
+      } catch (const Error&) {
+        // Some input is an index into something small.
+        if ((most_ /= 2) == 0) throw;
+      }
+    }
     const TensorMap got =
-        Module(result).forward(random_inputs(result, examples_, 0, 1 + shared), Mode::evaluation);
+        Module(result).forward(random_inputs(result, examples_, 0, 1 + shared, most_), Mode::evaluation);
     return std::ranges::all_of(result.outputs, [&](const std::string& name) {
       if (batch_axis(name) != 0) return true;
       const int64_t rows = got.at(name).shape()[0] / (1 + shared);
@@ -316,7 +343,34 @@ class Search {
   Lowering after_;
   std::vector<Choice> path_;
   TensorMap expected_;
+  int most_ = 16;
 };
+
+/// A Squeeze without axes would also remove a batch of one sample.
+void pin_squeezes(Model& model, const Examples& examples) {
+  const auto is_open = [](const Operation& operation) {
+    return operation.type == "Squeeze" && (operation.inputs.size() == 1 || operation.inputs.at(1).empty());
+  };
+  if (std::ranges::none_of(model.operations, is_open)) return;
+  Builder builder;
+  Lowering lowering(builder, model, Mode::evaluation);
+  for (const std::string& name : model.inputs)
+    lowering.bind(name, builder.input(name, with_batch(examples.at(name), 2)));
+  lowering.run();
+  for (Operation& operation : model.operations) {
+    if (!is_open(operation)) continue;
+    const Value x = lowering.value(operation.inputs[0]);
+    Ints axes;
+    for (int64_t axis = 0; axis < x.rank(); ++axis) {
+      if (x.dim(axis) == 1) axes.push_back(axis);
+    }
+    operation.inputs.resize(1);
+    if (axes.empty()) operation.type = "Identity";
+    if (!axes.empty())
+      operation.inputs.push_back(
+          model.add_constant(operation.outputs[0] + "/axes", Tensor::integers({std::ssize(axes)}, axes)));
+  }
+}
 
 }  // namespace
 
@@ -332,12 +386,13 @@ void free_batch_size(Model& model, const Examples& examples) {
       throw error(Code::shape, "the input '{}' takes {}, but gets a scalar", name, declared.text());
     if (const auto size = fixed_batch(declared)) sizes.insert(*size);
   }
-  if (sizes.empty()) return;
+
   if (sizes.size() > 1)
     throw error(Code::shape,
                 "each input must have the batch as its first axis, but the model fixes those to {}",
                 to_string(Ints(sizes.begin(), sizes.end())));
-  model = Search(model, examples, *sizes.begin()).run();
+  if (!sizes.empty()) model = Search(model, examples, *sizes.begin()).run();
+  pin_squeezes(model, examples);
 }
 
 }  // namespace baton

@@ -7,10 +7,11 @@ namespace {
 
 constexpr const char* kKeepAll =
     "\n  To keep everything, export with\n"
-    "    torch.onnx.export(model, example, FILE, dynamo=False, training=torch.onnx.TrainingMode.TRAINING, "
-    "do_constant_folding=False)\n"
+    "    torch.onnx.export(model, example, FILE, dynamo=False, training=torch.onnx.TrainingMode.TRAINING,\n"
+    "                      do_constant_folding=False, input_names=['input'], dynamic_axes={'input': {0: "
+    "'batch'}})\n"
     "  or, for a model without dropout,\n"
-    "    torch.onnx.export(model.eval(), example, FILE, optimize=False)";
+    "    torch.onnx.export(model.eval(), example, FILE, optimize=False, dynamic_shapes=({0: 'batch'},))";
 
 /// The older exporter leaves an Identity in place of each parameter that equals an earlier one. It does the
 /// same for weights that are tied on purpose, but those are matrices.
@@ -76,6 +77,14 @@ Names export_warnings(const ModelFile& file, const std::set<std::string>& presen
   warn(file.lost_dropouts, "removed dropout",
        "Unless its rate was 0, the model now trains with less noise than in PyTorch");
   if (!warnings.empty()) warnings.back() += kKeepAll;
+  Names guessed;
+  for (const auto& [name, weight] : file.model.weights) {
+    if (weight.role == Role::frozen && file.origins.empty()) guessed.push_back(name);
+  }
+  if (!guessed.empty())
+    warnings.push_back(fmt::format(
+        "by their names, {} are taken for buffers and not trained. To train one, add frozen: ['!*', '!{}']",
+        quoted_list(guessed, 5), guessed[0]));
   return warnings;
 }
 

@@ -37,9 +37,12 @@ void refuse_unsupported(const ModelFile& file) {
     list += fmt::format("\n    type {}, of {}", type, quoted_list(tensors, 5));
   if (list.empty()) return;
   throw error(Code::unsupported, "it needs what Baton does not support:{}", list)
-      .hint(
-          "docs/operators.md lists what is supported. 'output' or 'until' leaves out the nodes after a "
-          "tensor");
+      .hint(list.find("operator Random") != std::string::npos ||
+                    list.find("operator Bernoulli") != std::string::npos
+                ? "random operators come from stochastic depth or noise; turn that off (drop_path_rate=0), "
+                  "or export in eval mode"
+                : "docs/operators.md lists what is supported. 'output' or 'until' leaves out the nodes after "
+                  "a tensor");
 }
 
 /// Stages and losses are placed by operation, so each output needs one.

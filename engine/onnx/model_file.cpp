@@ -233,9 +233,11 @@ class Reader {
                                names_type ? onnx_type(widen(*code, *output)) : *std::move(value));
     }
     if (operation.type == "Constant") return add_constant(operation);
-    if (operation.type == "Identity" &&
-        metadata(node, kNodeMetadata, "pkg.torch.onnx.class_hierarchy").find("modules.dropout.") !=
-            std::string::npos) {
+    const auto mentions = [&](std::string_view key, std::string_view word) {
+      return metadata(node, kNodeMetadata, key).find(word) != std::string::npos;
+    };
+    if (operation.type == "Identity" && (mentions("pkg.torch.onnx.class_hierarchy", "modules.dropout.") ||
+                                         mentions("pkg.torch.onnx.stack_trace", "dropout("))) {
       file_.lost_dropouts.push_back(operation.name);
     }
     file_.model.operations.push_back(std::move(operation));

@@ -13,17 +13,20 @@ bool is_one_of(std::string_view name, std::initializer_list<std::string_view> na
 }
 
 /// Whether an exporter made the name up, for a value that it computed.
-bool is_generated(const std::string& name) {
-  return name.starts_with("onnx::") || name.starts_with("val_") || name.starts_with('/') ||
-         name.find("Constant") != std::string::npos ||
-         name.find_first_not_of("0123456789") == std::string::npos;
+bool is_generated(const std::string& name, const std::string& producer) {
+  const auto numbered = [&](std::string_view stem) {
+    return name.starts_with(stem) && name.size() > stem.size() &&
+           name.find_first_not_of("0123456789", stem.size()) == std::string::npos;
+  };
+  return name.starts_with("onnx::") || name.starts_with('/') || numbered("val_") || numbered("Constant_") ||
+         (numbered("") && producer == "pytorch");
 }
 
 bool sounds_like_a_buffer(const std::string& name) {
   const std::string last = name.substr(name.rfind('.') + 1);
-  return is_one_of(last,
-                   {"mean", "std", "pe", "mask", "masked_bias", "inv_freq", "cos_cached", "sin_cached"}) ||
-         last.ends_with("_mean") || last.ends_with("_std") || last.ends_with("_mask");
+  return is_one_of(last, {"mean", "std", "pixel_mean", "pixel_std", "pe", "mask", "masked_bias", "inv_freq",
+                          "cos_cached", "sin_cached"}) ||
+         last.ends_with("_mask");
 }
 
 struct Readers {
@@ -98,7 +101,7 @@ Role guess_role(const ModelFile& file, const std::string& name, const Tensor& va
   }
   // An exporter may store a weight transposed or folded, under a new name.
   if (!file.origins.empty()) return lost_parameters && readers.as_weight ? Role::parameter : Role::constant;
-  if (is_generated(name)) return readers.as_weight ? Role::parameter : Role::constant;
+  if (is_generated(name, file.producer)) return readers.as_weight ? Role::parameter : Role::constant;
   // PyTorch's older exporter, like Baton's, writes its constants as nodes.
   const bool names_its_state = file.producer == "pytorch" || file.producer == "baton";
   if (!names_its_state && (!readers.as_operand || value.shape().empty())) return Role::constant;

@@ -19,6 +19,13 @@ Names Optimizer::state_names(const std::string& parameter) const {
   return names;
 }
 
+size_t OptimizerGroups::index_of(std::string_view parameter) const {
+  const auto found =
+      std::ranges::find_if(groups, [&](const Group& group) { return parameter.starts_with(group.prefix); });
+  BATON_CHECK(found != groups.end());
+  return found - groups.begin();
+}
+
 Optimizer read_optimizer(Setting& setting) {
   Optimizer optimizer;
   const std::string type = setting.type({"sgd", "adam", "adamw"});
@@ -55,6 +62,16 @@ double total_norm(const SquaredNorms& norms) {
 
 float clip_scale(double total_norm, double clip_norm) {
   return clip_norm == 0 ? 1 : static_cast<float>(std::min(1.0, clip_norm / (total_norm + 1e-6)));
+}
+
+std::vector<GroupUpdate> group_updates(const OptimizerGroups& optimizers, const std::vector<double>& rates,
+                                       const SquaredNorms& norms, double clip_norm) {
+  std::vector<double> squares(optimizers.groups.size());
+  for (const auto& [name, squared] : norms) squares[optimizers.index_of(name)] += squared;
+  std::vector<GroupUpdate> updates;
+  for (size_t i = 0; i < squares.size(); ++i)
+    updates.push_back({rates.at(i), clip_scale(std::sqrt(squares[i]), clip_norm)});
+  return updates;
 }
 
 }  // namespace baton

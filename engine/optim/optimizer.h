@@ -33,6 +33,24 @@ struct Optimizer {
   Names state_names(const std::string& parameter) const;
 };
 
+/// An optimizer for each model. A parameter belongs to the first group whose prefix its name has.
+struct OptimizerGroups {
+  struct Group {
+    std::string prefix;
+    Optimizer optimizer;
+  };
+  std::vector<Group> groups = {{}};
+
+  size_t index_of(std::string_view parameter) const;
+  const Optimizer& of(std::string_view parameter) const { return groups[index_of(parameter)].optimizer; }
+};
+
+/// One group's part in a step.
+struct GroupUpdate {
+  double rate = 0;
+  float gradient_scale = 1;
+};
+
 Optimizer read_optimizer(Setting& setting);
 
 /// One update of one parameter.
@@ -56,5 +74,9 @@ double total_norm(const SquaredNorms& norms);
 
 /// What every gradient is multiplied by. A `clip_norm` of 0 means no clipping.
 float clip_scale(double total_norm, double clip_norm);
+
+/// Each group is clipped by its own norm, so that one model's gradients never change another's step.
+std::vector<GroupUpdate> group_updates(const OptimizerGroups& optimizers, const std::vector<double>& rates,
+                                       const SquaredNorms& norms, double clip_norm);
 
 }  // namespace baton

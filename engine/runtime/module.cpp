@@ -20,7 +20,7 @@ Module::Module(Model model, const ModuleOptions& options)
       input_gradients_(options.input_gradients),
       structural_(structural_tensors(model_)),
       backend_(make_backend(options.backend, options.threads)),
-      stage_(*backend_, {.seed = options.seed, .optimizer = options.optimizer}) {
+      stage_(*backend_, {.seed = options.seed, .optimizers = {{{"", options.optimizer}}}}) {
   for (const auto& [name, value] : model_.state()) stage_.restore(name, value);
 }
 
@@ -105,7 +105,7 @@ void Module::update(double rate, float gradient_scale) {
         stage_.restore(name, weight.value = weight.value.clone());
     }
   }
-  stage_.update(last_.graph, rate, gradient_scale);
+  stage_.update(last_.graph, {{rate, gradient_scale}});
   last_ = {.step = last_.step + 1};
 }
 

@@ -39,7 +39,7 @@ size_t Stage::planned_bytes() const {
     }
   }
   for (const auto& [name, type] : expected_) {
-    bytes += type.bytes() * (1 + (trained.contains(name) ? options_.optimizer.slots().size() : 0));
+    bytes += type.bytes() * (1 + (trained.contains(name) ? options_.optimizers.of(name).slots().size() : 0));
   }
   return bytes;
 }
@@ -101,7 +101,7 @@ TensorMap Stage::snapshot() const {
   TensorMap copies;
   for (const std::string& name : updated_) {
     copies[name] = state_.at(name).clone();
-    for (const std::string& kept : options_.optimizer.state_names(name)) {
+    for (const std::string& kept : options_.optimizers.of(name).state_names(name)) {
       if (const auto found = state_.find(kept); found != state_.end()) copies[kept] = found->second.clone();
     }
   }
@@ -134,7 +134,7 @@ std::span<float> Stage::slot(const std::string& name, const TensorType& type) {
   return found->second.values<float>();
 }
 
-void Stage::update(int graph, double rate, float gradient_scale) {
+void Stage::update(int graph, const std::vector<GroupUpdate>& updates) {
   const Executable& executable = graphs_.at(graph);
 
   for (const Output& output : executable.graph().outputs) {
@@ -146,12 +146,14 @@ void Stage::update(int graph, double rate, float gradient_scale) {
       continue;
     }
     UpdateBuffers buffers{target.values<float>(), values};
-    const Names kept = options_.optimizer.state_names(output.name);
+    const Optimizer& optimizer = options_.optimizers.of(output.name);
+    const GroupUpdate& step = updates.at(options_.optimizers.index_of(output.name));
+    const Names kept = optimizer.state_names(output.name);
     for (size_t i = 0; i + 1 < kept.size(); ++i) buffers.slots.at(i) = slot(kept[i], target.type());
     // Counted for each parameter, so that all state is keyed by a tensor's name and can move with it.
     Tensor& count = state_[kept.back()];
     if (!count.defined()) count = Tensor::integers({}, {0});
-    backend_.update({options_.optimizer, rate, gradient_scale, ++count.values<int64_t>()[0]}, buffers);
+    backend_.update({optimizer, step.rate, step.gradient_scale, ++count.values<int64_t>()[0]}, buffers);
   }
 }
 

@@ -13,7 +13,7 @@ namespace baton {
 
 struct StageOptions {
   uint64_t seed = 0;
-  Optimizer optimizer;
+  OptimizerGroups optimizers;
   /// The most micro-batches that are between their forward and backward tasks.
   int in_flight = 1;
   /// If set, it is called after each kernel.
@@ -37,7 +37,7 @@ struct Produced {
 
 class Stage {
  public:
-  Stage(Backend& backend, StageOptions options) : backend_(backend), options_(options) {}
+  Stage(Backend& backend, StageOptions options) : backend_(backend), options_(std::move(options)) {}
 
   /// Compiles a graph and returns its index. No step may be under way.
   int add_graph(Graph graph);
@@ -61,8 +61,8 @@ class Stage {
   /// After finish: the gradients that this stage owns, in its arena, and the squared norm of each.
   TensorMap gradients(int graph) const;
   SquaredNorms gradient_norms(int graph);
-  /// After finish: applies the gradients, each times `gradient_scale`, and moves the statistics on.
-  void update(int graph, double rate, float gradient_scale);
+  /// After finish: applies the gradients, as each group's update says, and moves the statistics on.
+  void update(int graph, const std::vector<GroupUpdate>& updates);
 
  private:
   void bind();

@@ -6,15 +6,17 @@
 namespace baton {
 
 Vault::Vault(const Experiment& experiment, const Checkpoint& start)
-    : model_(experiment.objective.model), optimizer_(experiment.training.optimizer), newest_(start) {
+    : model_(experiment.objective.model), newest_(start) {
   for (const auto& [name, weight] : model_.weights) {
     if (weight.role != Role::parameter && weight.role != Role::statistic) continue;
     if (newest_.state.try_emplace(name, weight.value).second && start.step > 0)
       throw error(Code::data, "the checkpoint of step {} lacks '{}'", start.step, name);
     types_[name] = weight.value.type();
-    const Names kept = optimizer_.state_names(name);
-    for (const std::string& slot : kept)
-      types_.try_emplace(slot, slot == kept.back() ? TensorType{DType::i64} : weight.value.type());
+    for (const Phase& phase : experiment.phases) {
+      const Names kept = phase.training.optimizers.of(name).state_names(name);
+      for (const std::string& slot : kept)
+        types_.try_emplace(slot, slot == kept.back() ? TensorType{DType::i64} : weight.value.type());
+    }
   }
   for (const auto& [name, value] : start.state) {
     if (types_.contains(name) && types_[name] == value.type()) continue;
@@ -29,14 +31,16 @@ const Tensor* Vault::find(const std::string& name) const {
   return found != model_.weights.end() && found->second.role == Role::frozen ? &found->second.value : nullptr;
 }
 
-std::map<std::string, uint64_t> Vault::checksums(const std::vector<StageProgram>& stages) {
+std::map<std::string, uint64_t> Vault::checksums(const std::vector<StageProgram>& stages,
+                                                 const OptimizerGroups& optimizers) {
   std::set<std::string> names;
   for (const StageProgram& stage : stages) {
     for (const Graph& graph : stage.graphs) {
       names.merge(state_names(graph));
       for (const Output& output : graph.outputs) {
         if (output.kind == OutputKind::gradient)
-          std::ranges::copy(optimizer_.state_names(output.name), std::inserter(names, names.end()));
+          std::ranges::copy(optimizers.of(output.name).state_names(output.name),
+                            std::inserter(names, names.end()));
       }
     }
   }
@@ -50,10 +54,8 @@ std::map<std::string, uint64_t> Vault::checksums(const std::vector<StageProgram>
   return sums;
 }
 
-TensorMap Vault::result() const {
-  TensorMap tensors = model_.result();
-  for (auto& [name, value] : tensors) value = *find(name);
-  return tensors;
+void Vault::forget_optimizer_state() {
+  std::erase_if(newest_.state, [&](const auto& entry) { return !model_.weights.contains(entry.first); });
 }
 
 void Vault::expect(int64_t step, int64_t sequence, const Names& devices) {

@@ -19,9 +19,10 @@ class Vault {
   /// Of the newest checkpoint or the frozen weights. Null if there is none.
   const Tensor* find(const std::string& name) const;
   /// The checksums of all that these stages start with.
-  std::map<std::string, uint64_t> checksums(const std::vector<StageProgram>& stages);
-  /// The model's result() as of the newest checkpoint.
-  TensorMap result() const;
+  std::map<std::string, uint64_t> checksums(const std::vector<StageProgram>& stages,
+                                            const OptimizerGroups& optimizers);
+  /// For a new phase.
+  void forget_optimizer_state();
 
   /// Notes that the order `sequence` asks these devices for their state after `step`.
   void expect(int64_t step, int64_t sequence, const Names& devices);
@@ -56,7 +57,7 @@ class Vault {
   Share* share_of(const std::string& device, int64_t step);
 
   const Model& model_;
-  const Optimizer& optimizer_;
+
   /// Of all that a checkpoint may hold.
   std::map<std::string, TensorType> types_;
   Checkpoint newest_;

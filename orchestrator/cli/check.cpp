@@ -5,11 +5,11 @@
 #include "baton/engine/base/units.h"
 #include "baton/engine/runtime/stage.h"
 #include "baton/orchestrator/cli/commands.h"
-#include "baton/orchestrator/cli/table.h"
 #include "baton/orchestrator/launch/local_agents.h"
 #include "baton/orchestrator/planner/balance.h"
 #include "baton/orchestrator/planner/deployment.h"
 #include "baton/orchestrator/planner/placer.h"
+#include "baton/orchestrator/telemetry/table.h"
 
 namespace baton {
 namespace {
@@ -22,10 +22,27 @@ void print_data(const Program& program) {
   for (const Field& field : experiment.objective.data.fields)
     rows.push_back({field.name, to_string(field.values.type()), field.file});
   print_table("lll", rows);
-  const Training& training = experiment.training;
-  fmt::print("\nTraining: {} steps over {} epoch(s), in batches of {} as {} micro-batch(es)\n",
-             format_count(training.steps), program.epochs(), training.batching.batch_size,
+}
+
+void print_training(const Phase& phase) {
+  const Training& training = phase.training;
+  fmt::print("\n{}: {} steps over {} epoch(s), in batches of {} as {} micro-batch(es)\n",
+             phase.name.empty() ? "Training" : fmt::format("Phase '{}'", phase.name),
+             format_count(training.steps), phase.epochs(), training.batching.batch_size,
              training.micro_batches);
+  for (const Loss& loss : phase.objective.losses) {
+    if (loss.couples_samples())
+      fmt::print(
+          "The loss '{}' compares the samples of a micro-batch with each other, so their number changes "
+          "it.\n",
+          loss.name);
+    if (loss.is_cached)
+      fmt::print("The loss '{}' takes its target from a cache {}.\n", loss.name,
+                 phase.cache_spills ? "on disk" : "in memory");
+    if (loss.adapts)
+      fmt::print("The loss '{}' trains an adapter from {} to {} features, which is not exported.\n",
+                 loss.name, loss.adapter_shape[1], loss.adapter_shape[0]);
+  }
 }
 
 /// Each parameter counts for the first layer that reads it.
@@ -67,14 +84,14 @@ std::vector<size_t> row_ends(const std::vector<LayerCost>& costs, double total) 
   return ends;
 }
 
-void print_layers(const Program& program) {
-  const Objective& objective = program.experiment().objective;
+void print_layers(const Segment& segment) {
+  const Objective& objective = segment.phase->objective;
   const Model& model = objective.model;
-  const Graph& step = program.graphs()[0];
+  const Graph& step = segment.graphs[0];
   Builder builder(step.lanes);
-  std::map<std::string, Value> fields;
-  Lowering lowering = objective.lower(builder, Mode::evaluation, fields);
-  const std::vector<LayerCost> costs = layer_costs(model, step, program.experiment().training.optimizer);
+  std::map<std::string, Value> averages;
+  Lowering lowering = objective.lower(builder, Mode::evaluation, averages);
+  const std::vector<LayerCost> costs = layer_costs(model, step, segment.phase->training.optimizers);
   const Ints parameters = parameters_by_layer(model);
   double total = 0;
   for (const LayerCost& cost : costs) total += cost.operations;
@@ -82,7 +99,7 @@ void print_layers(const Program& program) {
   int64_t frozen = 0;
   for (const auto& entry : model.weights)
     frozen += entry.second.role == Role::frozen ? entry.second.value.elements() : 0;
-  fmt::print("\nModel '{}': {} parameters{}, {:.3g} GFLOP a step.\n", program.experiment().model_name,
+  fmt::print("\nModel {}: {} parameters{}, {:.3g} GFLOP a step.\n", quoted_list(names_of(objective.parts)),
              format_count(model.parameter_count()),
              frozen > 0 ? fmt::format(" to train and {} frozen", format_count(frozen)) : "", total / 1e9);
   const std::vector<size_t> ends = row_ends(costs, total);
@@ -112,7 +129,7 @@ void print_layers(const Program& program) {
   print_table("lllrrr", rows);
 }
 
-void print_stages(const Experiment& experiment, const Deployment& deployment) {
+void print_stages(const Experiment& experiment, const Phase& phase, const Deployment& deployment) {
   fmt::print("\nStages{}:\n", experiment.placement.empty() ? ", balanced by operation count" : "");
   std::vector<Names> rows = {{"stage", "device", "layers", "memory"}};
 
@@ -124,7 +141,7 @@ void print_stages(const Experiment& experiment, const Deployment& deployment) {
     const bool is_built = std::ranges::count(backend_names(), limits.backend) > 0;
     const auto backend =
         make_backend(is_built ? limits.backend : "auto", local_threads(limits, experiment.devices));
-    Stage stage(*backend, {0, experiment.training.optimizer, program.in_flight});
+    Stage stage(*backend, {0, phase.training.optimizers, program.in_flight});
     for (const Graph& graph : program.graphs) stage.add_graph(graph);
     needed[device] += static_cast<int64_t>(stage.planned_bytes());
     rows.push_back({std::to_string(program.index), device,
@@ -164,7 +181,7 @@ void print_links(const Experiment& experiment, const Deployment& deployment) {
       if (output.kind != OutputKind::send || to == device) continue;
       const TensorInfo& tensor = graph.tensors[output.tensor];
       const char* once = tensor.ready == Pass::prepare ? "shared weights" : "shared gradient";
-      const char* each = tensor.ready == Pass::forward ? "activation" : "external error";
+      const char* each = tensor.ready <= Pass::forward ? "activation" : "external error";
       add(device, to, tensor.lane == kOncePerStep ? once : each, graph, tensor);
     }
   }
@@ -177,16 +194,24 @@ void print_links(const Experiment& experiment, const Deployment& deployment) {
 int check_command(const ExperimentArguments& arguments) {
   const Experiment experiment = arguments.load();
   const Program program(experiment);
-  const Deployment deployment = deploy(program, Placer(program).initial());
   print_data(program);
-  print_layers(program);
-  print_stages(experiment, deployment);
-  print_links(experiment, deployment);
-  if (deployment.devices().size() > 1 && experiment.training.micro_batches < std::ssize(deployment.stages)) {
-    fmt::print(
-        "\nWith {} micro-batch(es), the {} stages mostly take turns. Set train.micro_batches to {} or more "
-        "to keep them busy.\n",
-        experiment.training.micro_batches, deployment.stages.size(), deployment.stages.size());
+  for (const Segment& segment : program.segments()) {
+    const Phase& phase = *segment.phase;
+    const Deployment deployment = deploy(segment, Placer(experiment, segment).initial());
+    print_training(phase);
+    print_layers(segment);
+    print_stages(experiment, phase, deployment);
+    print_links(experiment, deployment);
+    // A stage without a backward pass works ahead by whole steps.
+    const auto in_step = std::ranges::count_if(deployment.stages, [](const StageProgram& stage) {
+      return std::ranges::any_of(stage.graphs[0].outputs, &Output::updates_state);
+    });
+    if (deployment.devices().size() > 1 && phase.training.micro_batches < in_step) {
+      fmt::print(
+          "\nWith {} micro-batch(es), the {} stages mostly take turns. Set train.micro_batches to {} or more "
+          "to keep them busy.\n",
+          phase.training.micro_batches, in_step, in_step);
+    }
   }
   return 0;
 }

@@ -8,6 +8,7 @@
 #include "baton/orchestrator/coordinator/ledger.h"
 #include "baton/orchestrator/planner/deployment.h"
 #include "baton/orchestrator/telemetry/display.h"
+#include "baton/orchestrator/telemetry/run_folder.h"
 
 namespace baton {
 namespace {
@@ -23,20 +24,24 @@ OrderDone run_order(Stage& stage, const Order& order, const std::vector<TensorVa
       done.metrics[produced.output.name] = produced.value.at(0);
   };
   run(Pass::prepare, kOncePerStep);
-  for (int index = 0; index < stage.graph(order.graph).micro_batches(); ++index) run(Pass::forward, index);
+  for (int index = 0; index < stage.graph(order.graph).micro_batches(); ++index) {
+    run(Pass::forward, index);
+    run(Pass::backward, index);
+  }
   run(Pass::finish, kOncePerStep);
   return done;
 }
 
 EvaluationReport evaluate_here(const Experiment& experiment) {
-  const Model& model = experiment.objective.model;
+  const Model& model = experiment.phases.back().objective.model;
   const Program program(experiment, Mode::evaluation);
-  const Deployment deployment = deploy(program, {{"here", static_cast<int>(model.operations.size())}});
+  const Deployment deployment =
+      deploy(program.segments()[0], {{"here", static_cast<int>(model.operations.size())}});
   const auto backend = make_backend("auto", available_cores());
   Stage stage(*backend, {});
   for (const Graph& graph : deployment.stages[0].graphs) stage.add_graph(graph);
   for (const auto& [name, value] : model.state()) stage.restore(name, value);
-  Feeder feeder(program);
+  Feeder feeder(program, experiment.phases.back());
   Ledger ledger(program);
   std::vector<Report> reports;
   for (int64_t sequence = 0; sequence < program.size(); ++sequence) {
@@ -51,21 +56,24 @@ EvaluationReport evaluate_here(const Experiment& experiment) {
 }  // namespace
 
 int eval_command(const EvalArguments& arguments) {
+  const std::string name = arguments.run.chosen();
   const Experiment experiment = arguments.run.load_with_data(arguments.overrides);
   if (experiment.test.samples() == 0) {
     throw error(Code::data, "the run's experiment has no test data")
         .hint("name some, as in --set 'data.test.arrays={input: /path/x.npy, label: /path/y.npy}'");
   }
   const EvaluationReport report = evaluate_here(experiment);
+  if (!report.models.contains(name))
+    throw error(Code::data, "the model '{}' has no loss, and the test data no labels that fit its output",
+                name);
+  const Scores& scores = report.models.at(name);
   if (!arguments.json) {
-    fmt::print("{}: {}, on {} samples\n", experiment.model_name, describe(report),
-               format_count(experiment.test.samples()));
+    fmt::print("{}: {}, on {} samples\n", name, describe(scores), format_count(experiment.test.samples()));
     return 0;
   }
-  nlohmann::ordered_json json = {
-      {"model", experiment.model_name}, {"samples", experiment.test.samples()}, {"loss", report.loss}};
-  if (report.accuracy) json["accuracy"] = *report.accuracy;
-  fmt::print("{}\n", json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+  Json json = {{"model", name}, {"samples", experiment.test.samples()}};
+  json.update(to_json(scores));
+  fmt::print("{}\n", dump(json, 2));
   return 0;
 }
 

@@ -9,18 +9,18 @@ int export_command(const ExportArguments& arguments) {
   const Experiment experiment = arguments.run.load_model();
   if (arguments.output.extension() != ".onnx")
     throw error(Code::usage, "--output must end in .onnx, but is {}", arguments.output.string());
-  check_output(arguments.output, {experiment.onnx_file});
-  const Objective& objective = experiment.objective;
-  const Model model = inference_model(objective);
-  std::map<std::string, TensorType> examples;
-  for (const auto& [input, field] : objective.input_fields)
-    examples[input] = objective.data.find(field)->batch_type(1);
-  export_onnx(model, examples, arguments.output);
+  const Part& part = experiment.objective.parts[0];
+  check_output(arguments.output, {part.onnx_file});
+  const Model model = inference_model(part, experiment.objective.data);
+  export_onnx(model, example_inputs(part, experiment.objective.data), arguments.output);
   fmt::print("Wrote {}, opset {}\n", arguments.output.string(), model.opset);
   for (const std::string& input : model.inputs)
     fmt::print("  input '{}': {}\n", input, model.declared.at(input).text());
   for (const std::string& output : model.outputs) fmt::print("  output '{}'\n", output);
-  if (!objective.transforms.empty()) fmt::print("The model normalises its input itself.\n");
+  for (const Transform& transform : part.transforms) {
+    if (!transform.is_random())
+      fmt::print("  it applies '{}' to '{}' itself\n", transform.name, transform.field);
+  }
   return 0;
 }
 

@@ -28,9 +28,10 @@ Predictor load(const TrainedRun& source) {
     return {import_onnx(source.folder).model, {}, {source.folder}};
   }
   const Experiment experiment = source.load_model();
+  const Part& part = experiment.objective.parts[0];
   Predictor predictor{
-      inference_model(experiment.objective), {}, {source.folder / (experiment.model_name + ".safetensors")}};
-  for (const auto& [input, field] : experiment.objective.input_fields)
+      inference_model(part, experiment.objective.data), {}, {source.folder / (part.name + ".safetensors")}};
+  for (const auto& [input, field] : part.input_fields)
     predictor.fields[input] = *experiment.objective.data.find(field);
   return predictor;
 }

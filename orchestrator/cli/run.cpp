@@ -1,5 +1,6 @@
 // `baton run`: a new run, or one that goes on.
 #include <fmt/chrono.h>
+#include <algorithm>
 #include <ctime>
 #include <nlohmann/json.hpp>
 #include "baton/engine/platform/system.h"
@@ -38,13 +39,18 @@ int run_command(const RunArguments& given) {
     lock = lock_run_folder(folder);
     const Json summary = RunFolder::read_summary(folder);
     check_same_run(experiment, folder);
-    if (summary.value("status", "") == "finished" && summary["steps"] == experiment.training.steps) {
-      fmt::print("The run in {} has already finished its {} steps\n", folder.string(),
-                 experiment.training.steps);
+    const bool has_weights = std::ranges::all_of(experiment.objective.parts, [&](const Part& part) {
+      return !part.changes() || std::filesystem::exists(folder / (part.name + ".safetensors"));
+    });
+    if (has_weights && summary.value("status", "") == "finished" && summary["steps"] == experiment.steps()) {
+      fmt::print("The run in {} has already finished its {} steps\n", folder.string(), experiment.steps());
       return 0;
     }
   } else {
-    RunFolder::check_free(folder, experiment.model_name);
+    if (arguments.resume && std::filesystem::exists(folder / "events.jsonl"))
+      throw error(Code::file, "cannot resume the run in {}: its experiment.yaml or sources.json is missing",
+                  folder.string());
+    RunFolder::check_free(folder, experiment);
   }
   const Program program(experiment);
   stop_signals();

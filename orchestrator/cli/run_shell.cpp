@@ -1,6 +1,7 @@
 #include "baton/orchestrator/cli/run_shell.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 #include "baton/engine/base/overloaded.h"
 #include "baton/engine/base/units.h"
 #include "baton/engine/formats/file.h"
@@ -40,19 +41,25 @@ RunShell::RunShell(const RunArguments& arguments, const Program& program, std::u
   if (!resumes) {
     make_folder(arguments.out);
     lock_ = lock_run_folder(arguments.out);
-    RunFolder::check_free(arguments.out, experiment_.model_name);
+    RunFolder::check_free(arguments.out, experiment_);
   }
   const Checkpoint start = load_checkpoint();
+  if (start.step == 0 && RunFolder::read_summary(arguments.out).value("status", "") == "finished") {
+    throw error(Code::data, "the finished run in {} has no sound checkpoint to go on from",
+                arguments.out.string())
+        .hint("start a new run with its weights as 'weights'");
+  }
   Bindings bindings = identity_.bindings();
   for (const Device& device : experiment_.devices) {
     // It may have joined by hand before.
     if (device.local && bindings.erase(device.name) > 0) identity_.release(device.name);
   }
-  coordinator_.emplace(program, Coordinator::Options{random_number(), identity_.secret(), bindings, start});
+  coordinator_.emplace(
+      program, Coordinator::Options{random_number(), identity_.secret(), bindings, start, arguments.out});
   folder_.emplace(arguments.out, experiment_, start.step, status_);
 
   const bool listens_as_before =
-      identity_.listened() && identity_.listened()->text() == hub_->address().text();
+      identity_.advertised() && identity_.listened()->text() == hub_->address().text();
   Address address =
       arguments.advertise.value_or(listens_as_before ? *identity_.advertised() : hub_->address());
   if (address.port == 0) address.port = hub_->address().port;
@@ -86,9 +93,9 @@ Checkpoint RunShell::load_checkpoint() {
   std::vector<Warning> warnings;
   Checkpoint start = store_.load(warnings).value_or(Checkpoint{});
   for (const Warning& warning : warnings) fmt::print(stderr, "{}\n", warning.render());
-  if (start.step <= experiment_.training.steps) return start;
+  if (start.step <= experiment_.steps()) return start;
   throw error(Code::value, "the run has already done {} steps, but the experiment now has only {}",
-              start.step, experiment_.training.steps);
+              start.step, experiment_.steps());
 }
 
 int RunShell::run() {
@@ -116,9 +123,12 @@ int RunShell::run() {
 double RunShell::time_s() const { return (monotonic_ms() - start_ms_) / 1000; }
 
 void RunShell::introduce() {
-  display_.say(fmt::format("Training '{}', {} parameters, on {} samples", experiment_.model_name,
-                           format_count(experiment_.objective.model.parameter_count()),
-                           format_count(experiment_.objective.data.samples())));
+  for (const Part& part : experiment_.objective.parts) {
+    if (part.model.parameter_count() == 0) continue;
+    display_.say(fmt::format("Training '{}', {} parameters, on {} samples", part.name,
+                             format_count(part.model.parameter_count()),
+                             format_count(experiment_.objective.data.samples())));
+  }
   display_.say(fmt::format("Metrics: http://{}/metrics", metrics_.address().text()));
   for (const Device& device : experiment_.devices) {
     if (!experiment_.placement.empty() &&
@@ -174,21 +184,26 @@ int RunShell::finish(const Outcome& outcome) {
   for (const Device& device : experiment_.devices) {
     if (!status_.present.contains(device.name)) agents_->discard(device.name);
   }
+  const std::vector<FinalModel> models = final_models(experiment_, outcome.weights);
   try {
-    folder_->finish(time_s(), outcome, status_, hub_->dropped_frames());
+    folder_->finish(time_s(), outcome, models, status_, hub_->dropped_frames());
   } catch (const Error& failure) {
     if (!outcome.failure)
       throw failure.hint(
           fmt::format("step {} is saved; make room, and go on with --resume", outcome.saved_step));
   }
-  display_.finish(time_s(), outcome, status_);
+  display_.finish(time_s(), outcome, models, status_);
+  if (outcome.status != Outcome::Status::finished && outcome.saved_step > 0) {
+    display_.say(fmt::format("Step {} is saved. To go on: baton run {} --resume", outcome.saved_step,
+                             (folder_->path() / "experiment.yaml").string()));
+  }
   if (outcome.failure) {
     fmt::print(stderr, "{}\n", outcome.failure->render());
     return status_.last_step.step > 0 ? 1 : exit_status(outcome.failure->code());
   }
   if (outcome.status == Outcome::Status::interrupted) return 130;
   display_.say(fmt::format("Results are in {}; the weights are {}", folder_->path().string(),
-                           folder_->weights_file().filename().string()));
+                           experiment_.phases.back().students[0] + ".safetensors"));
   return 0;
 }
 

@@ -3,9 +3,9 @@
 #include "baton/engine/platform/file_lock.h"
 #include "baton/orchestrator/checkpoints/store.h"
 #include "baton/orchestrator/cli/commands.h"
-#include "baton/orchestrator/cli/table.h"
 #include "baton/orchestrator/launch/identity.h"
 #include "baton/orchestrator/telemetry/run_folder.h"
+#include "baton/orchestrator/telemetry/table.h"
 
 namespace baton {
 namespace {
@@ -63,6 +63,10 @@ Json read_status(const std::filesystem::path& folder) {
   const bool is_alive = FileLock::is_held(RunFolder::lock_file(folder));
   const Json summary = RunFolder::read_summary(folder);
   status["status"] = summary.value("status", is_alive ? (waits ? "waiting" : "running") : "stopped");
+  for (Json& device : status["devices"]) {
+    if (!is_alive && device["state"] != "lost" && device["state"] != "left")
+      device = {{"state", "was " + device.value("state", "")}, {"detail", device.value("detail", "")}};
+  }
   if (summary.contains("error")) status["error"] = summary["error"];
   return status;
 }

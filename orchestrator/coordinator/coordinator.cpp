@@ -11,22 +11,26 @@ Coordinator::Coordinator(const Program& program, const Options& options)
       experiment_(program.experiment()),
       run_(options.run),
       roster_(experiment_, options.secret, options.bindings),
-      placer_(program),
-      feeder_(program),
+      folder_(options.folder),
       ledger_(program, options.start.step),
       vault_(experiment_, options.start),
-      expected_(Deployment{placer_.initial()}.devices()),
+      expected_(Deployment{Placer(program).initial()}.devices()),
       stall_ms_(2 * static_cast<double>(experiment_.recovery.heartbeat_timeout_ms)),
       offered_step_(options.start.step),
       saved_step_(options.start.step) {
   // A new run waits for all its devices. One that goes on may have lost some for good.
-  grace_ms_ = options.start.step == 0 ? INFINITY : stall_ms_;
+  const auto has_joined = [&](const std::string& device) {
+    return experiment_.device(device).local || options.bindings.contains(device);
+  };
+  const bool goes_on =
+      options.start.step > 0 || (!options.bindings.empty() && std::ranges::all_of(expected_, has_joined));
+  grace_ms_ = goes_on ? stall_ms_ : INFINITY;
   next_fault_ = std::ranges::upper_bound(experiment_.faults, options.start.step, {}, &Fault::step) -
                 experiment_.faults.begin();
 }
 
 Coordinator::Effects Coordinator::handle(double now_ms, Event event) {
-  if (phase_ == Phase::ended) return {};
+  if (state_ == State::ended) return {};
   if (const double pause_ms = now_ms - now_ms_;
       pause_ms > static_cast<double>(experiment_.recovery.heartbeat_timeout_ms) / 2) {
     roster_.forgive(pause_ms);
@@ -48,15 +52,15 @@ Coordinator::Effects Coordinator::handle(double now_ms, Event event) {
                  [&](Released& released) { roster_.release(released.device); },
                  [&](Tick&) { tick(); },
                  [&](Interrupted&) {
-                   if (std::exchange(interrupted_, true) || phase_ != Phase::running)
+                   if (std::exchange(interrupted_, true) || state_ != State::running)
                      close({Outcome::Status::interrupted});
                  },
              },
              event);
-  if (phase_ == Phase::running) advance();
-  if (phase_ == Phase::waiting) try_to_start();
+  if (state_ == State::running) segment_->fills_cache ? fill_cache() : advance();
+  if (state_ == State::waiting) try_to_start();
   store_newest();
-  if (phase_ == Phase::closing && !storing_) end();
+  if (state_ == State::closing && !storing_) end();
   return std::exchange(effects_, {});
 }
 
@@ -78,8 +82,9 @@ void Coordinator::receive(Hub::Delivery& delivery) {
     members_changed_ |= heartbeat->leaving && !member->heartbeat.leaving;
     if (Roster::take(now_ms_, *member, *heartbeat) && is_working(member->name())) moved_ms_ = now_ms_;
     effects_.emplace_back(member->report);
-    if (member->heartbeat.leaving && !is_working(member->name()))
-      dismiss(std::string(member->name()), Stop{"it has no stages to hand over"});
+    if (!member->heartbeat.leaving || is_working(member->name())) return;
+    report({.event = "left", .device = member->name(), .step = ledger_.step()});
+    dismiss(std::string(member->name()), Stop{"it has no stages to hand over"});
   } else if (delivery.envelope.generation == generation_ && is_working(member->name())) {
     moved_ms_ = now_ms_;
     hear(*member, message);
@@ -105,16 +110,16 @@ void Coordinator::greet(const Hub::Delivery& delivery, const Hello& hello) {
   send(hello.name,
        Welcome{experiment_.recovery.heartbeat_timeout_ms, hello.session, experiment_.recovery.wait_ms});
   members_changed_ = true;
-  // It may have come back with more memory.
-  std::erase_if(unfit_, [&](const auto& entry) {
-    return std::ranges::count(entry.first, hello.name, &PlacedStage::device) > 0;
-  });
+  // It may have come back with other limits.
+  std::erase_if(unfit_, [&](const auto& entry) { return entry.device == hello.name; });
 }
 
 void Coordinator::hear(Member& member, Message& message) {
   const std::string& device = member.name();
   if (const auto* done = std::get_if<OrderDone>(&message)) {
-    record(device, *done);
+    if (!segment_->fills_cache) record(device, *done);
+  } else if (const auto* result = std::get_if<TensorValue>(&message); result != nullptr && cache_) {
+    cache_->add(*result);
   } else if (const auto* weight = std::get_if<Weight>(&message)) {
     uploaded_ms_ = now_ms_;
     vault_.add(device, *weight);
@@ -131,7 +136,7 @@ void Coordinator::hear(Member& member, Message& message) {
     member.report.ready = *ready;
     effects_.emplace_back(member.report);
     if (!loading_.empty()) return;
-    phase_ = Phase::running;
+    state_ = State::running;
     proven_ = deployment_.placement;
     last_done_ms_ = now_ms_;
     if (setback_) setback_->loaded_ms = now_ms_;
@@ -147,19 +152,20 @@ void Coordinator::hear(Member& member, Message& message) {
 void Coordinator::device_failed(const Member& member, const Failure& failure) {
   const Error reason = error(failure.code, "device '{}': {}", member.name(), failure.message)
                            .at(experiment_.device(member.name()).where);
-  const bool is_first_plan = proven_.empty() && deployment_.placement == placer_.initial();
-  if (failure.code != Code::limit || is_first_plan) return close({Outcome::Status::failed, reason});
-  unfit_.emplace_back(deployment_.placement, reason.what());
+  const bool is_first_plan =
+      proven_.empty() && generation_ == 1 && deployment_.placement == placer_->initial();
+  if (state_ != State::loading || is_first_plan) return close({Outcome::Status::failed, reason});
+  unfit_.push_back({deployment_.placement, member.name(), reason.what()});
   end_generation(false);
 }
 
 void Coordinator::exited(const Exited& exit) {
+  std::erase(expected_, exit.device);
   if (roster_.find(exit.device) != nullptr) return lose(exit.device, "its agent " + exit.how);
   if (!exit.killed && !roster_.is_bound(exit.device)) {
     return close(
         {Outcome::Status::failed, error(Code::lost, "the agent of device '{}' {}", exit.device, exit.how)});
   }
-  std::erase(expected_, exit.device);
 }
 
 void Coordinator::tick() {
@@ -167,7 +173,7 @@ void Coordinator::tick() {
     lose(verdict->device, verdict->why,
          verdict->stuck ? Message(Failure{Code::lost, verdict->why}) : Reconnect{});
   }
-  if (phase_ == Phase::loading || phase_ == Phase::running) watch_for_stall();
+  if (state_ == State::loading || state_ == State::running) watch_for_stall();
   if (now_ms_ < next_heartbeat_ms_) return;
   next_heartbeat_ms_ = now_ms_ + heartbeat_interval_ms(experiment_.recovery.heartbeat_timeout_ms);
   for (const auto& entry : roster_.members()) send(entry.first, Heartbeat{});
@@ -205,7 +211,7 @@ void Coordinator::dismiss(const std::string& device, Message last_words) {
 
 void Coordinator::lose(const std::string& device, const std::string& why, Message last_words) {
   dismiss(device, std::move(last_words));
-  if (phase_ == Phase::closing) return;
+  if (state_ == State::closing) return;
   report({.event = "lost", .device = device, .step = ledger_.step(), .detail = why});
   // Its links did not break by themselves.
   std::erase_if(link_losses_, [&](const auto& entry) {
@@ -216,7 +222,7 @@ void Coordinator::lose(const std::string& device, const std::string& why, Messag
 
 void Coordinator::end_generation(bool is_setback) {
   if (is_setback && !setback_) setback_ = Setback{.lost_ms = now_ms_, .reported = ledger_.reported()};
-  phase_ = Phase::waiting;
+  state_ = State::waiting;
   waiting_since_ms_ = now_ms_;
   members_changed_ = true;
   draining_ = false;
@@ -232,29 +238,47 @@ void Coordinator::end_generation(bool is_setback) {
 }
 
 std::optional<Placement> Coordinator::choose_placement() const {
-  const std::vector<Offer> offers = roster_.offers();
-  const auto is_usable = [&](const std::optional<Placement>& placement) {
-    const auto is_offered = [&](const PlacedStage& stage) {
-      return std::ranges::count(offers, stage.device, &Offer::device) > 0;
-    };
-    return placement && !placement->empty() && std::ranges::all_of(*placement, is_offered) &&
-           std::ranges::none_of(unfit_, [&](const auto& entry) { return entry.first == *placement; });
-  };
-  for (const bool use_spares : {true, false}) {
-    if (auto placement = placer_.place(offers, use_spares); is_usable(placement)) return placement;
+  std::vector<Offer> offers = roster_.offers();
+  const bool can_stay = !proven_.empty() && std::ranges::all_of(proven_, [&](const PlacedStage& stage) {
+    return std::ranges::count(offers, stage.device, &Offer::device) > 0;
+  });
+  // Each placement that has failed takes the device that refused it out of the next try.
+  while (auto placement = placer_->place(offers)) {
+    const auto failed = std::ranges::find(unfit_, *placement, &Unfit::placement);
+    if (failed == unfit_.end()) return placement;
+    std::erase_if(offers, [&](const Offer& offer) { return offer.device == failed->device; });
   }
-  return is_usable(proven_) ? std::optional(proven_) : std::nullopt;
+  return can_stay && std::ranges::count(unfit_, proven_, &Unfit::placement) == 0 ? std::optional(proven_)
+                                                                                 : std::nullopt;
+}
+
+void Coordinator::choose_segment() {
+  ledger_.rewind(vault_.newest().step);
+  const Segment* next = &program_.segment_at(ledger_.done());
+  const Phase& phase = *next->phase;
+  if (ledger_.done() == next->first) vault_.forget_optimizer_state();
+  const Segment* filling = vault_.newest().step < phase.last_step() ? program_.filling(phase) : nullptr;
+  if (cache_ && &cache_->filling() != filling) cache_.reset();
+  if (!cache_ && filling != nullptr) cache_.emplace(*filling, folder_);
+  if (cache_ && !cache_->is_full()) next = filling;
+  if (std::exchange(segment_, next) == next) return;
+  ledger_.pause();
+  placer_.emplace(experiment_, *segment_);
+  feeder_.emplace(program_, phase);
+  deployment_ = {};
+  unfit_.clear();
 }
 
 void Coordinator::try_to_start() {
   if (interrupted_) return close({Outcome::Status::interrupted});
   const int64_t step = vault_.newest().step;
-  if (step == experiment_.training.steps && ledger_.reported() == program_.size())
-    return close({.weights = vault_.result()});
+  if (step == experiment_.steps() && ledger_.reported() == program_.size())
+    return close({.weights = vault_.newest().state});
   if (const Names absent = roster_.missing(expected_); !absent.empty() && now_ms_ < grace_ms_)
     return wait_for(absent, "");
   expected_.clear();
   if (std::exchange(members_changed_, false)) {
+    choose_segment();
     if (const auto placement = choose_placement()) return start_generation(*placement);
   }
   Names pinned;
@@ -266,16 +290,17 @@ void Coordinator::try_to_start() {
   wait_for(roster_.missing(names_of(experiment_.devices)),
            roster_.members().empty() || unfit_.empty()
                ? "no device is left"
-               : "the model does not fit without it: " + unfit_.back().second);
+               : "the model does not fit without it: " + unfit_.back().why);
 }
 
 void Coordinator::wait_for(const Names& devices, const std::string& why) {
   const Recovery& recovery = experiment_.recovery;
-  if (std::exchange(reported_missing_, devices) != devices) {
-    for (const std::string& device : devices) {
-      if (!why.empty() || !experiment_.device(device).local)
-        report({.event = "waiting", .device = device, .detail = why});
-    }
+  // A local agent is named only once it is overdue.
+  Names shown = devices;
+  if (why.empty() && now_ms_ < static_cast<double>(recovery.heartbeat_timeout_ms))
+    std::erase_if(shown, [&](const std::string& device) { return experiment_.device(device).local; });
+  if (std::exchange(reported_missing_, shown) != shown) {
+    for (const std::string& device : shown) report({.event = "waiting", .device = device, .detail = why});
     // No step can come that would bring these.
     for (const Fault& fault : std::span(experiment_.faults).subspan(next_fault_)) {
       const bool revives = fault.action == Fault::Action::start || fault.action == Fault::Action::thaw;
@@ -289,7 +314,7 @@ void Coordinator::wait_for(const Names& devices, const std::string& why) {
     return;
   if (devices.empty())
     return close({Outcome::Status::failed,
-                  error(Code::limit, "no placement fits: {}", unfit_.empty() ? why : unfit_.back().second)});
+                  error(Code::limit, "no placement fits: {}", unfit_.empty() ? why : unfit_.back().why)});
   close({Outcome::Status::failed,
          error(Code::lost, "{} did not {} within {} ms{}", quoted_list(devices),
                why.empty() ? "join" : "return", recovery.wait_ms, why.empty() ? "" : ", and " + why)});
@@ -297,15 +322,15 @@ void Coordinator::wait_for(const Names& devices, const std::string& why) {
 
 void Coordinator::start_generation(const Placement& placement) {
   constexpr int kLossesBeforeRelay = 2;
-  if (deployment_.placement != placement) deployment_ = deploy(program_, placement);
-  phase_ = Phase::loading;
+  if (deployment_.placement != placement) deployment_ = deploy(*segment_, placement);
+  state_ = State::loading;
   ++generation_;
   working_ = deployment_.devices();
   loading_ = {working_.begin(), working_.end()};
   reported_missing_.clear();
   grace_ms_ = 0;
   moved_ms_ = uploaded_ms_ = now_ms_;
-  ledger_.rewind(vault_.newest().step);
+  next_block_ = cache_ ? cache_->filled() : 0;
   if (setback_) {
     setback_->planned_ms = now_ms_;
     setback_->replayed_steps = ledger_.step() - vault_.newest().step;
@@ -314,22 +339,24 @@ void Coordinator::start_generation(const Placement& placement) {
   for (const auto& [pair, losses] : link_losses_) {
     if (losses >= kLossesBeforeRelay) relayed.insert(pair);
   }
-  effects_.emplace_back(Planned{placement});
-  for (auto& [device, plan] : make_plans(program_, deployment_, roster_, vault_, relayed))
+  effects_.emplace_back(Planned{placement, segment_->phase->name, segment_->fills_cache});
+  for (auto& [device, plan] :
+       make_plans(experiment_, *segment_->phase, segment_->fills_cache ? next_block_ : ledger_.done(),
+                  deployment_, roster_, vault_, relayed))
     send(device, std::move(plan));
 }
 
 void Coordinator::close(Outcome outcome) {
-  if (phase_ == Phase::closing) return;
+  if (state_ == State::closing) return;
   if (setback_ && outcome.status == Outcome::Status::finished)
     report({.event = "recovered", .step = ledger_.step()});
-  phase_ = Phase::closing;
+  state_ = State::closing;
   working_.clear();
   outcome_ = std::move(outcome);
 }
 
 void Coordinator::end() {
-  phase_ = Phase::ended;
+  state_ = State::ended;
   for (const auto& entry : roster_.members()) {
     Message last = Stop{"the run has finished"};
     // An agent that was started by hand waits for --resume.

@@ -73,6 +73,8 @@ class Coordinator {
     Bindings bindings;
     /// From disk, or empty for a new run.
     Checkpoint start;
+    /// Where a cache may spill.
+    std::filesystem::path folder;
   };
 
   /// Time counts from 0 at construction. The program must outlive the coordinator.
@@ -81,7 +83,7 @@ class Coordinator {
   Effects handle(double now_ms, Event event);
 
  private:
-  enum class Phase : uint8_t { waiting, loading, running, closing, ended };
+  enum class State : uint8_t { waiting, loading, running, closing, ended };
 
   /// From a loss until the first new order is done.
   struct Setback {
@@ -90,6 +92,13 @@ class Coordinator {
     double loaded_ms = 0;
     int64_t reported = 0;
     int64_t replayed_steps = 0;
+  };
+
+  /// A placement that a device could not load.
+  struct Unfit {
+    Placement placement;
+    std::string device;
+    std::string why;
   };
 
   // Agents and generations.
@@ -104,6 +113,7 @@ class Coordinator {
   void lose(const std::string& device, const std::string& why, Message last_words = Reconnect{});
   void end_generation(bool is_setback);
   std::optional<Placement> choose_placement() const;
+  void choose_segment();
   void try_to_start();
   void wait_for(const Names& devices, const std::string& why);
   void start_generation(const Placement& placement);
@@ -111,6 +121,8 @@ class Coordinator {
   void end();
 
   // Orders and checkpoints.
+  void fill_cache();
+  void send_order(const Order& order, std::vector<TensorValue> tensors);
   void advance();
   void record(const std::string& device, const OrderDone& done);
   bool wants_snapshot(const Order& order) const;
@@ -127,15 +139,20 @@ class Coordinator {
   const Experiment& experiment_;
   uint64_t run_;
   Roster roster_;
-  Placer placer_;
-  Feeder feeder_;
+  std::filesystem::path folder_;
+  /// What the generation runs, or the next one will.
+  const Segment* segment_ = nullptr;
+  std::optional<Placer> placer_;
+  std::optional<Feeder> feeder_;
+  std::optional<TargetCache> cache_;
+  int64_t next_block_ = 0;
   Ledger ledger_;
   Vault vault_;
   Pacer pacer_;
   Effects effects_;
   double now_ms_ = 0;
   double next_heartbeat_ms_ = 0;
-  Phase phase_ = Phase::waiting;
+  State state_ = State::waiting;
 
   /// While waiting: the devices that get until `grace_ms_` to come, before the run goes on without them.
   Names expected_;
@@ -143,8 +160,7 @@ class Coordinator {
   double waiting_since_ms_ = 0;
   Names reported_missing_;
   bool members_changed_ = true;
-  /// Placements that a device had no memory for, with what it said.
-  std::vector<std::pair<Placement, std::string>> unfit_;
+  std::vector<Unfit> unfit_;
 
   int64_t generation_ = 0;
   Deployment deployment_;

@@ -4,11 +4,31 @@
 
 namespace baton {
 
+void Coordinator::fill_cache() {
+  constexpr int64_t kBlocksAhead = 4;
+  const bool moves = std::exchange(members_changed_, false) && choose_placement() != deployment_.placement;
+  if (cache_->is_full() || moves || interrupted_) return end_generation(false);
+  for (; next_block_ < std::min(segment_->end, cache_->filled() + kBlocksAhead); ++next_block_) {
+    const Program::Item item = Program::fill_item(*segment_, next_block_);
+    send_order(item.order, feeder_->feed(item, deployment_.stages).tensors);
+  }
+}
+
+void Coordinator::send_order(const Order& order, std::vector<TensorValue> tensors) {
+  for (const std::string& device : working_) send(device, order);
+  for (TensorValue& tensor : tensors) {
+    const std::string& device = deployment_.placement[tensor.stage].device;
+    send(device, std::move(tensor));
+  }
+}
+
 void Coordinator::advance() {
   vault_.settle(ledger_.done());
   const int64_t step = vault_.newest().step;
-  if (ledger_.done() == program_.size() && step == experiment_.training.steps)
-    return close({.weights = vault_.result()});
+  if (ledger_.done() == segment_->end && step == segment_->phase->last_step()) {
+    return ledger_.done() == program_.size() ? close({.weights = vault_.newest().state})
+                                             : end_generation(false);
+  }
   if (std::exchange(members_changed_, false)) draining_ |= choose_placement() != deployment_.placement;
   draining_ |= interrupted_;
   script_faults();
@@ -39,7 +59,7 @@ void Coordinator::record(const std::string& device, const OrderDone& done) {
 
 bool Coordinator::wants_snapshot(const Order& order) const {
   if (vault_.covers(order.step)) return false;
-  if (draining_ || order.step == experiment_.training.steps) return true;
+  if (draining_ || order.step == segment_->phase->last_step()) return true;
   if (const int64_t every = experiment_.recovery.checkpoint_every; every > 0) return order.step % every == 0;
   return order.trains && vault_.expected() == 0 && !storing_ && pacer_.is_due();
 }
@@ -49,7 +69,7 @@ void Coordinator::issue_orders() {
   constexpr double kLongOrderMs = 100;
   constexpr size_t kMostSnapshots = 2;
   const int64_t ahead = order_ms_ > kLongOrderMs ? 2 : 4;
-  while (ledger_.issued() < std::min(program_.size(), ledger_.done() + ahead)) {
+  while (ledger_.issued() < std::min(segment_->end, ledger_.done() + ahead)) {
     if (draining_ && (ledger_.issued() == 0 || vault_.covers(program_.at(ledger_.issued() - 1).order.step)))
       return;
     Program::Item item = program_.at(ledger_.issued());
@@ -63,13 +83,9 @@ void Coordinator::issue_orders() {
       vault_.expect(order.step, order.sequence, working_);
       pacer_.ordered(order.step);
     }
-    Feeder::Feed feed = feeder_.feed(item, deployment_.stages);
+    Feeder::Feed feed = feeder_->feed(item, deployment_.stages, cache_ ? &*cache_ : nullptr);
     ledger_.issue(now_ms_, working_, std::move(feed.counts), feed.samples);
-    for (const std::string& device : working_) send(device, order);
-    for (TensorValue& tensor : feed.tensors) {
-      const std::string& device = deployment_.placement[tensor.stage].device;
-      send(device, std::move(tensor));
-    }
+    send_order(order, std::move(feed.tensors));
   }
 }
 

@@ -4,22 +4,27 @@
 
 namespace baton {
 
-Feeder::Feeder(const Program& program)
+// Each phase shuffles with a seed of its own, since each counts its epochs from 1.
+Feeder::Feeder(const Program& program, const Phase& phase)
     : experiment_(program.experiment()),
-      train_order_(experiment_.training.batching, experiment_.training.shuffle, experiment_.seed),
-      test_order_(program.test_batching(), false, 0) {}
+      train_order_(phase.training.batching, phase.training.shuffle,
+                   experiment_.seed + (static_cast<uint64_t>(phase.earlier_epochs) << 32U)),
+      test_order_(program.test_batching(phase), false, 0),
+      fill_order_(phase.training.batching, false, 0) {}
 
-Feeder::Feed Feeder::feed(const Program::Item& item, const std::vector<StageProgram>& stages) {
+Feeder::Feed Feeder::feed(const Program::Item& item, const std::vector<StageProgram>& stages,
+                          const TargetCache* cache) {
   const Order& order = item.order;
-  const Dataset& data = order.trains ? experiment_.objective.data : experiment_.test;
-  const auto rows = order.trains ? train_order_.rows(order.step) : test_order_.rows(item.test_batch);
+  const Dataset& data = order.trains || item.fills_cache ? experiment_.objective.data : experiment_.test;
+  const auto rows =
+      (order.trains ? train_order_ : (item.fills_cache ? fill_order_ : test_order_)).rows(item.batch);
   Feed feed{.samples = std::ssize(rows)};
   TensorMap scales;
-  for (const Loss& loss : experiment_.objective.losses) {
+  for (const Loss& loss : item.phase->objective.losses) {
     const double count = feed.counts[loss.name] = loss_count(loss, data, rows);
-    scales[scale_input(loss)] = Tensor::floats({}, {static_cast<float>(count > 0 ? loss.weight / count : 0)});
+    scales[scale_input(loss)] =
+        Tensor::floats({}, {static_cast<float>(count > 0 ? item.weight_of(loss) / count : 0)});
   }
-
   std::vector<std::set<std::pair<int, std::string>>> reads(stages.size());  // lanes and names
   for (const StageProgram& stage : stages) {
     for (const TensorInfo& tensor : stage.graphs[order.graph].tensors) {
@@ -31,12 +36,12 @@ Feeder::Feed Feeder::feed(const Program::Item& item, const std::vector<StageProg
     const MicroBatch micro_batch = locate_micro_batch(any.lanes, index);
     for (const StageProgram& stage : stages) {
       for (const auto& [lane, name] : reads[stage.index]) {
-        const Field* field = data.find(name);
-        if (lane != micro_batch.lane || (field == nullptr && !scales.contains(name))) continue;
-        feed.tensors.push_back(
-            {order.sequence, stage.index, index, name,
-             field == nullptr ? scales[name]
-                              : field->gather(rows.subspan(micro_batch.first_sample, micro_batch.samples))});
+        if (lane != micro_batch.lane) continue;
+        const auto part = rows.subspan(micro_batch.first_sample, micro_batch.samples);
+        Tensor value = scales.contains(name) ? scales[name] : Tensor();
+        if (const Field* field = data.find(name)) value = field->gather(part);
+        if (cache != nullptr && cache->has(name)) value = cache->gather(name, part);
+        if (value.defined()) feed.tensors.push_back({order.sequence, stage.index, index, name, value});
       }
     }
   }

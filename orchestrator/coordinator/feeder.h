@@ -3,13 +3,14 @@
 
 #include <vector>
 
+#include "baton/orchestrator/coordinator/target_cache.h"
 #include "baton/orchestrator/planner/deployment.h"
 
 namespace baton {
 
 class Feeder {
  public:
-  explicit Feeder(const Program& program);
+  Feeder(const Program& program, const Phase& phase);
 
   struct Feed {
     std::vector<TensorValue> tensors;
@@ -17,12 +18,14 @@ class Feeder {
     Sums counts;
     int64_t samples = 0;
   };
-  Feed feed(const Program::Item& item, const std::vector<StageProgram>& stages);
+  Feed feed(const Program::Item& item, const std::vector<StageProgram>& stages,
+            const TargetCache* cache = nullptr);
 
  private:
   const Experiment& experiment_;
   BatchOrder train_order_;
   BatchOrder test_order_;
+  BatchOrder fill_order_;
 };
 
 }  // namespace baton

@@ -21,6 +21,9 @@ double mean(const Sums& sums, std::string_view name, double count) {
 void Ledger::rewind(int64_t step) {
   open_.clear();
   done_ = program_.sequence_after(step);
+  // An evaluation changes no state, so one that is reported need not run again.
+  if (step > 0 && reported_ >= program_.sequence_after_evaluation(step))
+    done_ = program_.sequence_after_evaluation(step);
   reported_ = std::max(reported_, done_);
 }
 
@@ -35,7 +38,8 @@ std::vector<Report> Ledger::record(double now_ms, const std::string& device, con
   const auto found = open_.find(result.sequence);
   if (found == open_.end() || found->second.awaited.erase(device) == 0) return reports;
   add(found->second.sums, result.metrics);
-  found->second.gradient_norm = result.gradient_norm;
+  // A device that updates nothing does not learn the norm.
+  if (result.gradient_norm != 0) found->second.gradient_norm = result.gradient_norm;
   while (!open_.empty() && open_.begin()->second.awaited.empty()) {
     if (auto report = close(now_ms, open_.begin()->second)) reports.push_back(*std::move(report));
     open_.erase(open_.begin());
@@ -44,12 +48,20 @@ std::vector<Report> Ledger::record(double now_ms, const std::string& device, con
   return reports;
 }
 
-double Ledger::weighted_loss(const Sums& sums, const Sums& counts, Sums& terms) const {
-  double loss = 0;
-  for (const Loss& term : program_.experiment().objective.losses) {
-    loss += term.weight * (terms[term.name] = mean(sums, term.name, counts.at(term.name)));
+Scores Ledger::score(const Objective& objective, const std::string& model) const {
+  Scores scores;
+  std::optional<double> supervised;
+  for (const Loss& term : objective.losses) {
+    if (term.prediction.model != model) continue;
+    const double count = test_counts_.at(term.name);
+    const double value = term.weight * mean(test_sums_, term.name, count);
+    if (term.is_supervised()) supervised = supervised.value_or(0) + value;
+    scores.loss += value;
+    std::optional<double>& share = term.is_supervised() ? scores.accuracy : scores.agreement;
+    if (term.classes > 0 && !share) share = mean(test_sums_, correct_metric(term), count);
   }
-  return loss;
+  if (objective.parts.size() > 1) scores.loss = supervised.value_or(scores.loss);
+  return scores;
 }
 
 std::optional<Report> Ledger::close(double now_ms, const Open& order) {
@@ -57,20 +69,30 @@ std::optional<Report> Ledger::close(double now_ms, const Open& order) {
   ++reported_;
   const Program::Item item = program_.at(done_);
   const double seconds = (now_ms - *std::exchange(last_done_ms_, now_ms)) / 1000;
-  Sums terms;
+  const Objective& objective = item.phase->objective;
   if (item.order.trains) {
     step_ = item.order.step;
-    const double loss = weighted_loss(order.sums, order.counts, terms);
-    non_finite_steps_ = std::isfinite(loss) && std::isfinite(order.gradient_norm) ? 0 : non_finite_steps_ + 1;
-    return StepReport{step_, item.epoch,      order.samples,       loss,
-                      terms, item.order.rate, order.gradient_norm, seconds};
+    const size_t main = objective.find_part(item.phase->students[0]) - objective.parts.data();
+    StepReport report{
+        step_,   item.epoch,      order.samples, 0, {}, item.order.rates[main], order.gradient_norm,
+        seconds, item.phase->name};
+    for (const Loss& term : objective.losses) {
+      if (term.is_probe) continue;
+      const double value = report.terms[term.name] = mean(order.sums, term.name, order.counts.at(term.name));
+      const Part* part = objective.find_part(term.prediction.model);
+      if (part == nullptr || part->control_of.empty()) report.loss += item.weight_of(term) * value;
+    }
+    non_finite_steps_ =
+        std::isfinite(report.loss) && std::isfinite(order.gradient_norm) ? 0 : non_finite_steps_ + 1;
+    return report;
   }
   add(test_sums_, order.sums);
   add(test_counts_, order.counts);
   if (!item.ends_evaluation) return std::nullopt;
-  EvaluationReport report{item.order.step, item.epoch, weighted_loss(test_sums_, test_counts_, terms)};
-  if (const Loss* term = program_.experiment().objective.classification()) {
-    report.accuracy = mean(test_sums_, kCorrectMetric, test_counts_.at(term->name));
+  EvaluationReport report{item.order.step, item.epoch, {}, item.phase->students.at(0)};
+  for (const Loss& term : objective.losses) {
+    if (!term.prediction.is_field)
+      report.models[term.prediction.model] = score(objective, term.prediction.model);
   }
   test_sums_.clear();
   test_counts_.clear();
@@ -79,7 +101,7 @@ std::optional<Report> Ledger::close(double now_ms, const Open& order) {
 
 std::optional<Error> Ledger::divergence() const {
   // A run must not end as a success while its steps are being skipped. One alone may be a bad sample.
-  const int64_t steps = program_.experiment().training.steps;
+  const int64_t steps = program_.experiment().steps();
   if (non_finite_steps_ < (step_ == steps ? std::min<int64_t>(2, steps) : kMostNonFiniteSteps) || steps == 0)
     return std::nullopt;
   return error(Code::diverged,

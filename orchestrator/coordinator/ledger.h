@@ -19,6 +19,8 @@ class Ledger {
   /// Goes back to just after `step`, and forgets the orders that are out. What is then done again is not
   /// reported again.
   void rewind(int64_t step);
+  /// The next step's time does not include what happens until its order goes out.
+  void pause() { last_done_ms_.reset(); }
   /// Orders before this one have been reported.
   int64_t reported() const { return reported_; }
 
@@ -45,7 +47,7 @@ class Ledger {
   };
 
   std::optional<Report> close(double now_ms, const Open& order);
-  double weighted_loss(const Sums& sums, const Sums& counts, Sums& terms) const;
+  Scores score(const Objective& objective, const std::string& model) const;
 
   const Program& program_;
   std::map<int64_t, Open> open_;

@@ -12,8 +12,8 @@ int64_t snapshot_bytes(const Plan& plan) {
     const Graph& graph = stage.graphs[0];
     for (const Output& output : graph.outputs) {
       if (output.updates_state())
-        bytes +=
-            static_cast<int64_t>(graph.type(output.tensor).bytes() * (1 + plan.optimizer.slots().size()));
+        bytes += static_cast<int64_t>(graph.type(output.tensor).bytes() *
+                                      (1 + plan.optimizers.of(output.name).slots().size()));
     }
   }
   return bytes;
@@ -44,23 +44,24 @@ void choose_replicas(const Names& working, const Roster& roster, std::map<std::s
 
 }  // namespace
 
-std::map<std::string, Plan> make_plans(const Program& program, const Deployment& deployment,
+std::map<std::string, Plan> make_plans(const Experiment& experiment, const Phase& phase,
+                                       int64_t first_sequence, const Deployment& deployment,
                                        const Roster& roster, Vault& vault, const DevicePairs& relayed) {
-  const Experiment& experiment = program.experiment();
   const Names working = deployment.devices();
   std::map<std::string, Plan> plans;
   for (const auto& [device, member] : roster.members()) {
     const Device& limits = experiment.device(device);
-    Plan& plan =
-        plans[device] = {experiment.seed, experiment.training.optimizer, experiment.training.clip_norm,
-                         limits.threads,  limits.memory_bytes,           limits.backend};
+    Plan& plan = plans[device] = {experiment.seed, phase.training.optimizers, phase.training.clip_norm,
+                                  limits.threads,  limits.memory_bytes,       limits.backend};
     plan.step = vault.newest().step;
-    plan.first_sequence = program.sequence_after(plan.step);
+    plan.first_sequence = first_sequence;
     for (const StageProgram& stage : deployment.stages) {
       plan.stage_devices.push_back(deployment.placement[stage.index].device);
       if (plan.stage_devices.back() == device) plan.stages.push_back(stage);
+      if (std::ranges::any_of(stage.graphs[0].outputs, &Output::updates_state))
+        plan.updating_stages.push_back(stage.index);
     }
-    plan.state = vault.checksums(plan.stages);
+    plan.state = vault.checksums(plan.stages, plan.optimizers);
     for (const std::string& name : working) {
       const Member& peer = roster.members().at(name);
       // A loopback address means another machine's own to anyone who is not here too.

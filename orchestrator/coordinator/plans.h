@@ -11,9 +11,10 @@ namespace baton {
 /// Pairs of devices, the lower name first.
 using DevicePairs = std::set<std::pair<std::string, std::string>>;
 
-/// A plan for every member, from the vault's newest checkpoint. The `relayed` pairs are not told to dial each
-/// other.
-std::map<std::string, Plan> make_plans(const Program& program, const Deployment& deployment,
+/// A plan for every member, from the vault's newest checkpoint and the order `first_sequence`. The `relayed`
+/// pairs are not told to dial each other.
+std::map<std::string, Plan> make_plans(const Experiment& experiment, const Phase& phase,
+                                       int64_t first_sequence, const Deployment& deployment,
                                        const Roster& roster, Vault& vault, const DevicePairs& relayed);
 
 }  // namespace baton

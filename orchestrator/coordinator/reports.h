@@ -24,6 +24,8 @@ struct RunEvent {
 
 struct Planned {
   Placement placement;
+  std::string phase;
+  bool fills_cache = false;
 };
 
 struct StepReport {
@@ -37,13 +39,24 @@ struct StepReport {
   double gradient_norm = 0;
   /// Since the order before it was first done, so any recovery in between counts.
   double seconds = 0;
+  std::string phase;
+};
+
+/// One model on the test data.
+struct Scores {
+  /// Of its label terms or, with none, of its others.
+  double loss = 0;
+  std::optional<double> accuracy;
+  /// How often it gives its teacher's answer.
+  std::optional<double> agreement;
 };
 
 struct EvaluationReport {
   int64_t step = 0;
   int64_t epoch = 0;
-  double loss = 0;
-  std::optional<double> accuracy;
+  std::map<std::string, Scores> models;
+  /// The phase's first student.
+  std::string main;
 };
 
 struct DeviceReport {
@@ -59,7 +72,7 @@ struct Outcome {
 
   Status status = Status::finished;
   std::optional<Error> failure;
-  /// The model's result(), if it finished.
+  /// The last checkpoint's state, if it finished.
   TensorMap weights;
   /// The step of the newest checkpoint on disk; 0 if there is none.
   int64_t saved_step = 0;

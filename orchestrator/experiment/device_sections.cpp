@@ -27,6 +27,29 @@ int read_end(const Model& model, const Setting& until) {
       .hint(suggest(until.text(), model.place_names()));
 }
 
+Placement read_stages(const Part& part, const std::vector<Setting*>& entries) {
+  const Model& model = part.model;
+  const auto last = static_cast<int>(model.operations.size());
+  Placement stages;
+  int begin = 0;
+  for (Setting* entry : entries) {
+    const Setting* until = entry->find("until");
+    const int end = until == nullptr ? last : read_end(model, *until);
+    if (end <= begin) {
+      throw entry
+          ->fault(Code::placement, "this stage is empty: the one before it already ends with {}",
+                  model.operations[begin - 1].label)
+          .hint("a model's stages follow the order of its layers, and each but the last needs an 'until'");
+    }
+    if (entry == entries.back() && end != last)
+      throw entry->fault(Code::placement, "the placement ends before {}", model.operations[end].label)
+          .hint("leave 'until' out of the last entry, or add another");
+    stages.push_back({entry->at("device").text(), part.begin + end, entry->get("pinned", false).boolean()});
+    begin = end;
+  }
+  return stages;
+}
+
 }  // namespace
 
 void check_device_name(const Experiment& experiment, const Setting& name) {
@@ -53,28 +76,29 @@ void read_devices(Experiment& experiment) {
 
 void read_placement(Experiment& experiment) {
   Setting* placement = experiment.document.find("placement");
-  if (placement == nullptr) return;
-  const Model& model = experiment.objective.model;
-  const auto last = static_cast<int>(model.operations.size());
+  if (placement == nullptr || placement->items().empty()) return;
+  const std::vector<Part>& parts = experiment.objective.parts;
+  Names declared;
+  for (const Part& part : parts) {
+    if (part.control_of.empty()) declared.push_back(part.name);
+  }
+  std::map<std::string, std::vector<Setting*>> entries;
   for (Setting& entry : placement->items()) {
     entry.allow({"device", "model", "until", "pinned"}, {"keep_weights"});
-    const Setting& device = entry.at("device");
-    check_device_name(experiment, device);
-    if (const Setting* name = entry.find("model")) name->choice({experiment.model_name});
-    const Setting* until = entry.find("until");
-    const int begin = experiment.placement.empty() ? 0 : experiment.placement.back().end;
-    const int end = until == nullptr ? last : read_end(model, *until);
-    if (end <= begin) {
-      throw entry
-          .fault(Code::placement, "this stage is empty: the one before it already ends with {}",
-                 model.operations[begin - 1].label)
-          .hint("stages follow the order of the layers, and each but the last needs an 'until'");
-    }
-    if (&entry == &placement->items().back() && end != last) {
-      throw entry.fault(Code::placement, "the placement ends before {}", model.operations[end].label)
-          .hint("leave 'until' out of the last entry, or add another");
-    }
-    experiment.placement.push_back({device.text(), end, entry.get("pinned", false).boolean()});
+    check_device_name(experiment, entry.at("device"));
+    entries[declared.size() == 1 && entry.find("model") == nullptr
+                ? declared[0]
+                : entry.at("model").choice(names_of(parts))]
+        .push_back(&entry);
+  }
+  for (const Part& part : parts) {
+    // Without entries of its own, an average or a control is cut and placed as its model is.
+    const std::string& name = entries.contains(part.name)
+                                  ? part.name
+                                  : (part.average_of.empty() ? part.control_of : part.average_of);
+    if (!entries.contains(name))
+      throw placement->fault(Code::placement, "the placement has no stage for the model '{}'", part.name);
+    std::ranges::copy(read_stages(part, entries[name]), std::back_inserter(experiment.placement));
   }
 }
 

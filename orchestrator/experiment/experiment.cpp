@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "baton/engine/data/unlabelled.h"
 #include "baton/orchestrator/experiment/sections.h"
 #include "baton/orchestrator/experiment/yaml.h"
 
@@ -34,7 +35,8 @@ void check_plain_name(const Setting& entry, std::string_view what) {
 }
 
 int64_t example_samples(const Experiment& experiment) {
-  return split_batch(experiment.training.batching.size_of(1), experiment.training.micro_batches)[0].samples;
+  const Training& training = experiment.phases[0].training;
+  return split_batch(training.batching.size_of(1), training.micro_batches)[0].samples;
 }
 
 const Device& Experiment::device(std::string_view name) const {
@@ -47,43 +49,22 @@ void read_data(Experiment& experiment, const std::filesystem::path& folder) {
   Setting& data = experiment.document.at("data");
   if (data.is_list())
     throw data.fault(Code::unsupported, "a list of data blocks, a vertical split, is not built yet");
-  data.allow({"root", "train", "test", "transforms"},
-             {"device", "send", "validation", "classes", "labelled", "unlabelled"});
+  data.allow({"root", "train", "test", "transforms", "labelled", "unlabelled"},
+             {"device", "send", "validation", "classes"});
   const std::filesystem::path root = read_path(data.get("root", "."), folder);
   Objective& objective = experiment.objective;
   objective.data = read_dataset(data.at("train"), root, experiment.warnings);
+  for (Setting* place : {&data.at("train"), &data}) {
+    if (const Setting* count = place->find("labelled")) keep_labels(objective.data, *count, experiment.seed);
+    if (Setting* files = place->find("unlabelled"))
+      add_unlabelled(objective.data, *files, root, experiment.warnings);
+  }
   if (Setting* test = data.find("test")) {
     experiment.test = read_dataset(*test, root, experiment.warnings);
+    match_label_field(objective.data, experiment.test);
     check_same_fields(objective.data, experiment.test, *test);
   }
   objective.transforms = read_transforms(data.get("transforms", Setting::list()), objective.data);
-}
-
-void read_training(Experiment& experiment) {
-  constexpr Range kMicroBatches{.low = 1, .high = 4096};
-  Setting& train = experiment.document.get("train", Setting::map());
-  train.allow({"epochs", "steps", "batch_size", "micro_batches", "shuffle", "optimizer", "lr_schedule",
-               "clip_norm", "pipeline"});
-  Training& training = experiment.training;
-  training.batching = {experiment.objective.data.samples(), train.get("batch_size", 64).integer()};
-  const int64_t steps_per_epoch = training.batching.steps_per_epoch();
-  const Setting* steps = train.find("steps");
-  training.steps = steps == nullptr ? std::numeric_limits<int64_t>::max() : steps->integer();
-  if (steps == nullptr || train.find("epochs") != nullptr) {
-    training.steps = std::min(training.steps, train.get("epochs", 1).integer() * steps_per_epoch);
-  }
-  const Setting& micro_batches = train.get("micro_batches", 1);
-  training.micro_batches = micro_batches.integer(kMicroBatches);
-  if (training.micro_batches > training.batching.batch_size) {
-    throw micro_batches.fault(Code::value, "a batch of {} cannot be split into {} micro-batches",
-                              training.batching.batch_size, training.micro_batches);
-  }
-  training.shuffle = train.get("shuffle", true).boolean();
-  training.optimizer = read_optimizer(train.get("optimizer", "adam"));
-  training.schedule = read_schedule(train.get("lr_schedule", "constant"), training.optimizer.rate,
-                                    training.steps, steps_per_epoch);
-  if (const Setting* clip = train.find("clip_norm")) training.clip_norm = clip->number(kPositive);
-  train.get("pipeline", "sync").choice({"sync"}, {"async"});
 }
 
 void read_header(Experiment& experiment) {
@@ -97,8 +78,8 @@ void read_header(Experiment& experiment) {
                         version.text(), kFileVersion);
   }
   root.allow({"version", "seed", "data", "models", "losses", "train", "devices", "placement", "recovery",
-              "faults", "anchors"},
-             {"phases", "control", "links", "clients"});
+              "faults", "phases", "control", "anchors"},
+             {"links", "clients"});
   experiment.seed = root.get("seed", 0).integer(kNonNegative);
 }
 
@@ -107,8 +88,8 @@ Experiment read_experiment(Setting document, const std::filesystem::path& folder
   read_header(experiment);
   read_data(experiment, folder);
   read_training(experiment);
-  read_model(experiment, folder);
-  read_losses(experiment);
+  read_models(experiment, folder);
+  read_objectives(experiment);
   read_devices(experiment);
   read_placement(experiment);
   read_recovery(experiment);

@@ -20,9 +20,28 @@ struct Training {
   int64_t steps = 0;
   int64_t micro_batches = 1;
   bool shuffle = true;
-  Optimizer optimizer;
-  Schedule schedule;
+  /// One of each for each part.
+  OptimizerGroups optimizers;
+  std::vector<Schedule> schedules;
   double clip_norm = 0;
+};
+
+/// A stretch of the run with its own losses, frozen weights and optimizers.
+struct Phase {
+  std::string name;
+  /// The steps and epochs of the phases before it.
+  int64_t earlier_steps = 0;
+  int64_t earlier_epochs = 0;
+  Training training;
+  Objective objective;
+  /// The parts that it trains, without controls and averages. The first is the one whose figures head the
+  /// logs.
+  Names students;
+  /// Whether its cache of targets is too large for memory.
+  bool cache_spills = false;
+
+  int64_t last_step() const { return earlier_steps + training.steps; }
+  int64_t epochs() const { return training.batching.epoch_of(training.steps); }
 };
 
 struct Device {
@@ -69,13 +88,12 @@ struct Experiment {
   /// The file with every default filled in and every path made absolute.
   Setting document;
   uint64_t seed = 0;
-  std::string model_name;
-  /// Empty for a model of layers alone.
-  std::filesystem::path onnx_file;
-  /// Its data is the training data.
+  /// What the phases share. Its data is the training data, and it has no losses. A weight has the role that
+  /// it has in the phases that train it, and is frozen if none does.
   Objective objective;
   Dataset test;
-  Training training;
+  /// There is at least one.
+  std::vector<Phase> phases;
   std::vector<Device> devices;
   /// Empty if the file leaves it to the planner.
   Placement placement;
@@ -85,6 +103,7 @@ struct Experiment {
   std::vector<Warning> warnings;
 
   const Device& device(std::string_view name) const;
+  int64_t steps() const { return phases.back().last_step(); }
 };
 
 /// Relative paths in `document` start at `folder`.

@@ -1,48 +1,236 @@
 // The `losses` section.
 #include <algorithm>
-
+#include <cmath>
+#include "baton/engine/data/unlabelled.h"
+#include "baton/engine/layers/initializer.h"
 #include "baton/orchestrator/experiment/sections.h"
 
 namespace baton {
 namespace {
 
-/// A field, the model's output (`net`) or a layer's (`net.pool1`).
-TensorName resolve(const Experiment& experiment, const Setting& setting) {
-  const std::string& name = setting.text();
-  const Model& model = experiment.objective.model;
-  if (experiment.objective.data.find(name) != nullptr) return {name, true};
-  if (name == experiment.model_name) return {model.outputs[0]};
-  const std::string prefix = experiment.model_name + ".";
-  if (const auto layer = name.starts_with(prefix) ? model.locate(name.substr(prefix.size())) : std::nullopt)
-    return {layer->output};
-  Names known = names_of(experiment.objective.data.fields);
-  known.push_back(experiment.model_name);
-  for (const std::string& place : model.place_names()) known.push_back(prefix + place);
-  throw setting.fault(Code::value, "the {} '{}' is no data field, model or layer", setting.key(), name)
+TensorName tensor_of(const Part& part, const std::string& output) {
+  const Operation* producer = part.model.producer_of(output);
+  return {part.prefix + output, false, part.name,
+          part.begin + static_cast<int>(producer == nullptr ? 0 : producer - part.model.operations.data())};
+}
+
+/// A field, a model's output (`net`) or a layer's (`net.pool1`).
+TensorName resolve(const Objective& objective, const std::string& name, const Setting& setting,
+                   const char* what) {
+  if (objective.data.find(name) != nullptr) return {name, true};
+  const size_t dot = name.find('.');
+  if (const Part* part = objective.find_part(name.substr(0, dot))) {
+    if (dot == std::string::npos) return tensor_of(*part, part->model.outputs[0]);
+    if (const auto layer = part->model.locate(name.substr(dot + 1))) return tensor_of(*part, layer->output);
+  }
+  Names known = names_of(objective.data.fields);
+  for (const Part& part : objective.parts) {
+    known.push_back(part.name);
+    for (const std::string& place : part.model.place_names()) known.push_back(part.name + "." + place);
+  }
+  throw setting.fault(Code::value, "the {} '{}' is no data field, model or layer", what, name)
       .hint(suggest(name, known));
 }
 
-int position_of(const Model& model, const TensorName& tensor) {
-  const Operation* producer = tensor.is_field ? nullptr : model.producer_of(tensor.name);
-  return producer == nullptr ? 0 : static_cast<int>(producer - model.operations.data());
+/// One name, a list of them, or a map from each to its weight.
+std::vector<Loss::Target> read_targets(const Objective& objective, const Setting& setting) {
+  if (setting.is_scalar()) return {{resolve(objective, setting.text(), setting, "target")}};
+  std::vector<Loss::Target> targets;
+  double sum = 0;
+  for (const Setting& entry : setting.children()) {
+    targets.push_back({resolve(objective, setting.is_map() ? entry.key() : entry.text(), entry, "target"),
+                       setting.is_map() ? entry.number(kPositive) : 1});
+    if (targets.back().tensor.is_field)
+      throw entry.fault(Code::value, "an ensemble is made of models, but '{}' is a field",
+                        targets.back().tensor.name);
+    sum += targets.back().share;
+  }
+  if (targets.empty()) throw setting.fault(Code::value, "'target' names nothing");
+  for (Loss::Target& target : targets) target.share /= sum;
+  return targets;
 }
 
-void warn_of_double_softmax(Experiment& experiment, const Loss& loss) {
-  const Operation* producer = experiment.objective.model.producer_of(loss.prediction.name);
-  if (loss.kind != Loss::Kind::cross_entropy || producer == nullptr || producer->type != "Softmax") return;
-  experiment.warnings.push_back(
-      {producer->where,
-       fmt::format("double softmax: {} is followed by cross_entropy, which applies a softmax itself. "
-                   "Training will be slow; give the loss the scores before the softmax",
-                   producer->label)});
-}
+class TermReader {
+ public:
+  TermReader(Experiment& experiment, Phase& phase)
+      : experiment_(experiment),
+        phase_(phase),
+        objective_(phase.objective),
+        builder_(split_batch(example_samples(experiment), 1)),
+        lowering_(objective_.lower(builder_, Mode::evaluation, averages_)) {}
+
+  void read(Setting& setting) {
+    Loss loss = read_loss(setting);
+    const Setting& prediction = setting.get("prediction", only_model(setting, "prediction", false));
+    loss.prediction = resolve(objective_, prediction.text(), prediction, "prediction");
+    if (setting.find("target") == nullptr)
+      setting.set("target", loss.kind <= Loss::Kind::mse ? kLabelField : only_model(setting, "target", true));
+    loss.targets = read_targets(objective_, setting.at("target"));
+    const std::string type = setting.at("type").text();
+    loss.name =
+        setting.get("name", is_taken(type) ? fmt::format("{}_{}", type, objective_.losses.size() + 1) : type)
+            .text();
+    if (is_taken(loss.name) || loss.name.find('/') != std::string::npos) {
+      throw setting.fault(Code::value, "the loss name '{}' is taken, or holds a '/'", loss.name)
+          .hint("give each term its own 'name'");
+    }
+    if (const Part* part = objective_.find_part(loss.prediction.model);
+        part != nullptr && (!part->average_of.empty() || !part->control_of.empty())) {
+      throw setting.fault(Code::value, "'{}' follows another model, so it cannot be a prediction",
+                          part->name);
+    }
+    if (!loss.item_field.empty())
+      setting.at(loss.kind == Loss::Kind::dkd ? "label" : "mask").choice(names_of(objective_.data.fields));
+    add(loss, setting.where());
+    warn(objective_.losses.back(), setting.where());
+  }
+
+  /// A control gets its model's label terms, scaled to a total weight of 1, or else plain cross-entropy.
+  void add_control(const Part& control) {
+    const Part& original = *objective_.find_part(control.control_of);
+    std::vector<Loss> terms;
+    std::ranges::copy_if(objective_.losses, std::back_inserter(terms),
+                         [&](const Loss& loss) { return loss.prediction.model == original.name; });
+    if (terms.empty()) return;
+    std::erase_if(terms, [](const Loss& loss) { return !loss.is_supervised() || loss.weight == 0; });
+    const SourceLocation& where = experiment_.document.at("control").where();
+    if (terms.empty() && objective_.data.find(kLabelField) == nullptr)
+      throw error(Code::data, "the control needs labels, but the data has no field '{}'", kLabelField)
+          .at(where);
+    if (terms.empty()) terms.push_back(plain_cross_entropy(original));
+    double total = 0;
+    for (const Loss& loss : terms) total += loss.weight;
+    for (Loss& loss : terms) {
+      loss.name = control.prefix + loss.name;
+      loss.prediction = tensor_of(control, loss.prediction.name.substr(original.prefix.size()));
+      loss.weight /= total;
+      add(loss, where);
+    }
+  }
+
+  /// Scores a model that has no label term, if the test labels fit its output.
+  void add_probe(const Part& part) {
+    const auto is_scored = [&](const Loss& loss) {
+      return loss.prediction.model == part.name && loss.is_supervised();
+    };
+    if (experiment_.test.find(kLabelField) == nullptr || std::ranges::any_of(objective_.losses, is_scored))
+      return;
+    Loss probe = plain_cross_entropy(part);
+    probe.name = part.name + "/probe";
+    probe.is_probe = true;
+    try {
+      add(probe, {});
+    } catch (const Error&) {
+      // It is no classifier of these labels, such as a model of embeddings.
+      return;
+    }
+  }
+
+ private:
+  static Loss plain_cross_entropy(const Part& part) {
+    return {.name = "cross_entropy",
+            .prediction = tensor_of(part, part.model.outputs[0]),
+            .targets = {{{kLabelField, true}}}};
+  }
+
+  bool is_taken(const std::string& name) const {
+    return std::ranges::count(objective_.losses, name, &Loss::name) > 0;
+  }
+
+  /// The default for a key: the only model that is a teacher, or the only one that is not.
+  std::string only_model(Setting& term, const char* key, bool teacher) {
+    if (const Setting* stated = term.find(key)) return stated->text();
+    Names found;
+    for (const Part& part : objective_.parts) {
+      if (!part.control_of.empty()) continue;
+      const Setting* frozen = experiment_.document.at("models").at(part.name).find("frozen");
+      const bool is_teacher = objective_.parts.size() > 1 &&
+                              (!part.average_of.empty() ||
+                               (frozen != nullptr && frozen->is_scalar() && frozen->text() == "true"));
+      if (is_teacher == teacher) found.push_back(part.name);
+    }
+    if (found.size() == 1) return found[0];
+    throw term.fault(Code::key, "this term needs a value for '{}'", key)
+        .hint("the models are " + quoted_list(names_of(objective_.parts)));
+  }
+
+  TensorType type_of(const TensorName& name) {
+    return (name.is_field ? objective_.field(builder_, name.name, objective_.transforms, Mode::evaluation)
+                          : lowering_.value(name.name))
+        .type();
+  }
+
+  std::string describe(const TensorName& name) const {
+    return name.is_field ? fmt::format("'{}'", name.name)
+                         : objective_.model.operations.at(name.position).label;
+  }
+
+  void add(Loss loss, const SourceLocation& where) {
+    for (const Loss::Target& target : loss.targets) {
+      try {
+        fit_loss(loss, type_of(loss.prediction), type_of(target.tensor));
+        if (type_of(target.tensor) != type_of(loss.targets[0].tensor))
+          throw error(Code::shape, "the ensemble's first tensor is {}",
+                      to_string(type_of(loss.targets[0].tensor)));
+      } catch (const Error& failure) {
+        throw failure
+            .within(fmt::format("loss '{}' of {} against {}", loss.name, describe(loss.prediction),
+                                describe(target.tensor)))
+            .at(where);
+      }
+    }
+    for (const Dataset* data : {&objective_.data, &experiment_.test})
+      check_labels(loss, *data, describe(loss.prediction));
+    if (loss.adapts) add_adapter(loss);
+    objective_.losses.push_back(std::move(loss));
+  }
+
+  /// It starts as a dense layer does, and trains with the prediction's model.
+  void add_adapter(Loss& loss) {
+    const Part* part = objective_.find_part(loss.prediction.model);
+    const std::string stem =
+        fmt::format("{}adapter/{}/{}.", (part == nullptr ? objective_.parts[0] : *part).prefix,
+                    &phase_ - experiment_.phases.data(), loss.name);
+    const Distribution spread{Distribution::Kind::uniform,
+                              1 / std::sqrt(static_cast<double>(loss.adapter_shape[1]))};
+    loss.adapter = {stem + "weight", stem + "bias"};
+    objective_.model.weights[loss.adapter[0]] = {
+        draw(spread, loss.adapter_shape, experiment_.seed, loss.adapter[0])};
+    objective_.model.weights[loss.adapter[1]] = {
+        draw(spread, {loss.adapter_shape[0]}, experiment_.seed, loss.adapter[1])};
+  }
+
+  void warn(const Loss& loss, const SourceLocation& where) {
+    if (loss.kind == Loss::Kind::dkd && loss.classes == 2)
+      experiment_.warnings.push_back(
+          {where, "with two classes there is only one other, so dkd's 'beta' half is always 0; use kd"});
+    std::vector<TensorName> scores = {loss.prediction};
+    if (loss.kind > Loss::Kind::mse) scores.push_back(loss.targets[0].tensor);
+    for (const TensorName& name : scores) {
+      const Operation& producer = objective_.model.operations.at(name.position);
+      if (name.is_field || loss.classes == 0 || producer.type != "Softmax") continue;
+      experiment_.warnings.push_back(
+          {producer.where,
+           fmt::format("double softmax: {} is followed by the loss '{}', which applies a softmax itself. "
+                       "Training will be slow; give the loss the scores before the softmax",
+                       producer.label, loss.name)});
+    }
+  }
+
+  Experiment& experiment_;
+  Phase& phase_;
+  Objective& objective_;
+  Builder builder_;
+  std::map<std::string, Value> averages_;
+  Lowering lowering_;
+};
 
 }  // namespace
 
-void read_losses(Experiment& experiment) {
-  Objective& objective = experiment.objective;
-  const bool stated = experiment.document.find("losses") != nullptr;
-  Setting& losses = experiment.document.get("losses", Setting::list());
+void read_losses(Experiment& experiment, Phase& phase, Setting& setting) {
+  Objective& objective = phase.objective;
+  const bool stated = setting.find("losses") != nullptr;
+  Setting& losses = setting.get("losses", Setting::list());
   if (!stated) {
     // Errors of the default term point at the end of the model, which is what they are about.
     Setting term = Setting::map();
@@ -51,40 +239,19 @@ void read_losses(Experiment& experiment) {
     losses.append(term);
   }
   if (losses.items().empty()) throw losses.fault(Code::value, "'losses' has no term");
-
-  Builder builder(split_batch(example_samples(experiment), 1));
-  std::map<std::string, Value> fields;
-  Lowering lowering = objective.lower(builder, Mode::evaluation, fields);
-  const auto type_of = [&](const TensorName& name) {
-    return (name.is_field ? objective.field(builder, name.name, fields) : lowering.value(name.name)).type();
-  };
-  for (Setting& setting : losses.items()) {
-    Loss loss = read_loss(setting);
-    if (std::ranges::count(objective.losses, loss.name, &Loss::name) > 0 ||
-        loss.name.find('/') != std::string::npos) {
-      throw setting.fault(Code::value, "the loss name '{}' is taken, or holds a '/'", loss.name)
-          .hint("give each term its own 'name'");
-    }
-    loss.prediction = resolve(experiment, setting.get("prediction", experiment.model_name));
-    loss.target = resolve(experiment, setting.get("target", "label"));
-    loss.position =
-        std::max(position_of(objective.model, loss.prediction), position_of(objective.model, loss.target));
-    try {
-      fit_loss(loss, type_of(loss.prediction), type_of(loss.target));
-    } catch (const Error& failure) {
-      const Operation* producer = objective.model.producer_of(loss.prediction.name);
-      throw failure
-          .within(fmt::format("loss '{}' of {} against '{}'", loss.name,
-                              producer == nullptr ? loss.prediction.name : producer->label,
-                              setting.at("target").text()))
-          .at(setting.where());
-    }
-    for (const Dataset* data : {&objective.data, &experiment.test}) {
-      const Field* labels = loss.target.is_field ? data->find(loss.target.name) : nullptr;
-      if (labels != nullptr) check_labels(loss, *labels, objective.model.operations.at(loss.position).label);
-    }
-    warn_of_double_softmax(experiment, loss);
-    objective.losses.push_back(loss);
+  TermReader reader(experiment, phase);
+  for (Setting& term : losses.items()) reader.read(term);
+  for (const Part& part : objective.parts) {
+    if (!part.control_of.empty()) reader.add_control(part);
+  }
+  for (const Part& part : objective.parts) {
+    const auto is_read = [&](const Loss& loss) {
+      return loss.prediction.model == part.name ||
+             std::ranges::any_of(
+                 loss.targets, [&](const Loss::Target& target) { return target.tensor.model == part.name; });
+    };
+    if (&phase == &experiment.phases.back() || std::ranges::any_of(objective.losses, is_read))
+      reader.add_probe(part);
   }
 }
 

@@ -1,30 +1,66 @@
 // The `models` section.
 #include <algorithm>
+#include "baton/engine/base/checksum.h"
 #include "baton/engine/formats/safetensors.h"
 #include "baton/engine/layers/layers.h"
 #include "baton/engine/model/fine_tuning.h"
 #include "baton/engine/onnx/import.h"
 #include "baton/orchestrator/experiment/sections.h"
+#include "baton/orchestrator/experiment/trained.h"
 
 namespace baton {
 namespace {
 
 /// The fields as a model sees them.
-std::map<std::string, TensorType> field_types(const Experiment& experiment) {
+std::map<std::string, TensorType> field_types(const Experiment& experiment, const Part& part) {
   Builder builder(split_batch(example_samples(experiment), 1));
-  std::map<std::string, Value> fields;
   std::map<std::string, TensorType> types;
-  for (const Field& field : experiment.objective.data.fields) {
-    types[field.name] = experiment.objective.field(builder, field.name, fields).type();
-  }
+  for (const Field& field : experiment.objective.data.fields)
+    types[field.name] =
+        experiment.objective.field(builder, field.name, part.transforms, Mode::evaluation).type();
   return types;
 }
 
+/// The data's random transforms, so that all models see the same sample, and then the model's own.
+Transforms with_own(Transforms shared, const Transforms& own) {
+  std::erase_if(shared, [](const Transform& transform) { return !transform.is_random(); });
+  std::ranges::copy_if(own, std::back_inserter(shared),
+                       [](const Transform& transform) { return !transform.is_random(); });
+  return shared;
+}
+
+void read_earlier_run(Experiment& experiment, Part& part, Setting& setting,
+                      const std::filesystem::path& folder) {
+  constexpr int kLongestChain = 16;
+  static thread_local int depth = 0;
+  Setting& run = setting.at("run");
+  const Setting* model = setting.find("model");
+  try {
+    if (++depth > kLongestChain)
+      throw error(Code::limit, "over {} runs take their model from one another", kLongestChain);
+    const Part earlier = TrainedRun{read_path(run, folder), model == nullptr ? "" : model->text()}
+                             .load_model()
+                             .objective.parts[0];
+    --depth;
+    part.model = earlier.model;
+    merge_adapters(part.model);
+    part.input_fields = earlier.input_fields;
+    if (setting.find("transforms") == nullptr)
+      part.transforms = with_own(part.transforms, earlier.transforms);
+    for (const auto& entry : part.input_fields) {
+      if (experiment.objective.data.find(entry.second) == nullptr)
+        throw error(Code::data, "its model reads the field '{}', which this data lacks", entry.second);
+    }
+  } catch (const Error& failure) {
+    depth = 0;
+    throw failure.at(run.where());
+  }
+}
+
 /// Gives each of the imported model's inputs its field, and returns their types.
-std::map<std::string, TensorType> connect_inputs(Experiment& experiment, Setting& setting,
+std::map<std::string, TensorType> connect_inputs(Part& part, Setting& setting,
                                                  const std::map<std::string, TensorType>& fields) {
-  Objective& objective = experiment.objective;
-  const Names& inputs = objective.model.inputs;
+  const Names& inputs = part.model.inputs;
   Setting& stated = setting.get("inputs", Setting::map()).allow(inputs);
   std::map<std::string, TensorType> types;
   for (const std::string& input : inputs) {
@@ -32,19 +68,19 @@ std::map<std::string, TensorType> connect_inputs(Experiment& experiment, Setting
     if (stated.find(input) == nullptr && !takes_input && !fields.contains(input)) {
       throw setting.at("onnx")
           .fault(Code::data, "the model takes '{}', {}, but the data's fields are {}", input,
-                 objective.model.declared.at(input).text(), quoted_list(keys_of(fields)))
+                 part.model.declared.at(input).text(), quoted_list(keys_of(fields)))
           .hint(fmt::format("add a field of that name, or write inputs: {{{}: FIELD}}", input));
     }
     const std::string field =
         stated.get(input, fields.contains(input) ? input : "input").choice(keys_of(fields));
-    objective.input_fields[input] = field;
+    part.input_fields[input] = field;
     types[input] = fields.at(field);
   }
   return types;
 }
 
 /// Imports the model, and adds its inputs to `fields`.
-void read_onnx(Experiment& experiment, Setting& setting, const std::filesystem::path& folder,
+void read_onnx(Experiment& experiment, Part& part, Setting& setting, const std::filesystem::path& folder,
                std::map<std::string, TensorType>& fields) {
   Setting& file = setting.at("onnx");
   const Setting* until = setting.find("until");
@@ -53,11 +89,14 @@ void read_onnx(Experiment& experiment, Setting& setting, const std::filesystem::
     throw output->fault(Code::key, "'until' and 'output' both say where the model ends; keep one");
   const Setting* end = until == nullptr ? output : until;
   try {
-    experiment.onnx_file = read_path(file, folder);
-    ImportedModel imported = import_onnx(experiment.onnx_file, end == nullptr ? "" : end->text());
-    Model& model = experiment.objective.model = std::move(imported.model);
-    std::ranges::copy(imported.warnings, std::back_inserter(experiment.warnings));
-    const std::map<std::string, TensorType> inputs = connect_inputs(experiment, setting, fields);
+    part.onnx_file = read_path(file, folder);
+    ImportedModel imported = import_onnx(part.onnx_file, end == nullptr ? "" : end->text());
+    Model& model = part.model = std::move(imported.model);
+    // What an export means for training is no news for a teacher.
+    const Setting* frozen = setting.find("frozen");
+    if (frozen == nullptr || !frozen->is_scalar() || frozen->text() != "true")
+      std::ranges::copy(imported.warnings, std::back_inserter(experiment.warnings));
+    const std::map<std::string, TensorType> inputs = connect_inputs(part, setting, fields);
     free_batch_size(model, inputs);
     for (const auto& [name, type] : inputs) fields[name] = type;
     Builder builder;
@@ -69,7 +108,7 @@ void read_onnx(Experiment& experiment, Setting& setting, const std::filesystem::
 }
 
 /// The file may leave out the whole of a group: the imported weights, the new layers' or the adapters.
-void load_weights(Experiment& experiment, Setting& setting, const std::filesystem::path& folder,
+void load_weights(Experiment& experiment, Model& model, Setting& setting, const std::filesystem::path& folder,
                   const std::vector<std::set<std::string>>& groups) {
   const std::filesystem::path file = read_path(setting, folder);
   try {
@@ -79,7 +118,6 @@ void load_weights(Experiment& experiment, Setting& setting, const std::filesyste
       if (std::ranges::none_of(group, [&](const std::string& name) { return tensors.contains(name); }))
         optional.insert(group.begin(), group.end());
     }
-    Model& model = experiment.objective.model;
     if (optional.size() == model.state().size()) optional.clear();
     try {
       const Names unused = assign_weights(model, tensors, optional);
@@ -94,8 +132,9 @@ void load_weights(Experiment& experiment, Setting& setting, const std::filesyste
   }
 }
 
-void warn_of_missing_channels(Experiment& experiment, const std::map<std::string, TensorType>& inputs) {
-  for (const Operation& operation : experiment.objective.model.operations) {
+void warn_of_missing_channels(Experiment& experiment, const Model& model,
+                              const std::map<std::string, TensorType>& inputs) {
+  for (const Operation& operation : model.operations) {
     const auto found =
         operation.type == "Conv" && operation.name.empty() ? inputs.find(operation.inputs[0]) : inputs.end();
     if (found == inputs.end() || found->second.shape.size() != 3 ||
@@ -109,9 +148,51 @@ void warn_of_missing_channels(Experiment& experiment, const std::map<std::string
   }
 }
 
-void build(Experiment& experiment, Setting& setting, const std::filesystem::path& folder) {
-  Objective& objective = experiment.objective;
-  Model& model = objective.model;
+/// The twin of a part, under another name.
+Part derived(const Part& source, const std::string& name) {
+  Part part = source;
+  part.name = name;
+  return part;
+}
+
+Part read_average(const std::vector<Part>& parts, Setting& setting) {
+  Setting& average = setting.allow({"average", "cache"}).at("average").allow({"of", "decay"});
+  Part part = derived(*std::ranges::find(parts, average.at("of").choice(names_of(parts)), &Part::name),
+                      setting.key());
+  if (!part.average_of.empty())
+    throw average.at("of").fault(Code::value, "'{}' is an average itself", average.at("of").text());
+  part.average_of = average.at("of").text();
+  part.decay = static_cast<float>(average.get("decay", 0.999).number(kBelowOne));
+  for (auto& entry : part.model.weights)
+    entry.second.role = entry.second.role == Role::parameter ? Role::statistic : entry.second.role;
+  return part;
+}
+
+}  // namespace
+
+Part read_part(Experiment& experiment, Setting& setting, const std::filesystem::path& folder) {
+  setting.allow({"layers", "onnx", "run", "model", "until", "inputs", "output", "weights", "init", "frozen",
+                 "lora", "transforms", "optimizer", "cache"});
+  Part part{.name = setting.key(), .transforms = experiment.objective.transforms};
+  Model& model = part.model;
+  if (Setting* own = setting.find("transforms")) {
+    const Transforms transforms = read_transforms(*own, experiment.objective.data);
+    if (std::ranges::any_of(transforms, &Transform::is_random))
+      throw own->fault(Code::value,
+                       "random transforms go under 'data', so that all models see the same sample");
+    part.transforms = with_own(part.transforms, transforms);
+  }
+  const auto has = [&](const char* key) { return setting.find(key) != nullptr; };
+  if (has("run") ? has("onnx") : !has("onnx") && !has("layers"))
+    throw setting.fault(Code::key, "the model '{}' needs 'layers', or one of 'onnx' and 'run'", part.name);
+  for (const std::string key : {"until", "output", "inputs", "model"}) {
+    const char* needed = key == "model" ? "run" : "onnx";
+    if (has(key.c_str()) && !has(needed))
+      throw setting.at(key)
+          .fault(Code::key, "'{}' needs '{}'", key, needed)
+          .hint("layers use 'from', and a placement has its own 'until'");
+  }
+
   std::vector<std::set<std::string>> groups;
   std::set<std::string> grouped;
   const auto end_group = [&] {
@@ -120,55 +201,58 @@ void build(Experiment& experiment, Setting& setting, const std::filesystem::path
       if (grouped.insert(entry.first).second) groups.back().insert(entry.first);
     }
   };
-  std::map<std::string, TensorType> inputs = field_types(experiment);
-  if (setting.find("onnx") != nullptr) {
-    read_onnx(experiment, setting, folder, inputs);
-    end_group();
-  } else if (setting.find("layers") == nullptr) {
-    throw setting.fault(Code::key, "the model '{}' needs 'layers' or 'onnx'", setting.key());
-  }
-  for (const char* key : {"until", "output", "inputs"}) {
-    const Setting* found = setting.find(key);
-    if (found != nullptr && experiment.onnx_file.empty())
-      throw found->fault(Code::key,
-                         "'{}' needs 'onnx'; layers use 'from', and a placement has its own 'until'", key);
-  }
-  if (Setting* layers = setting.find("layers")) {
-    model = build_model(*layers, {inputs, experiment.seed, setting.get("init", "default")}, std::move(model));
-    for (const std::string& input : model.inputs) objective.input_fields.try_emplace(input, input);
-    warn_of_missing_channels(experiment, inputs);
+  if (has("run")) read_earlier_run(experiment, part, setting, folder);
+  std::map<std::string, TensorType> inputs = field_types(experiment, part);
+  for (const auto& [input, field] : part.input_fields) inputs[input] = inputs.at(field);
+  if (has("onnx")) read_onnx(experiment, part, setting, folder, inputs);
+  if (has("run") || has("onnx")) end_group();
+  // Two models with the same layers must not start alike, or they have nothing to teach each other.
+  const uint64_t seed = Checksum().add(std::to_string(experiment.seed)).add(part.name).value();
+  if (has("layers")) {
+    model =
+        build_model(setting.at("layers"), {inputs, seed, setting.get("init", "default")}, std::move(model));
+    for (const std::string& input : model.inputs) part.input_fields.try_emplace(input, input);
+    warn_of_missing_channels(experiment, model, inputs);
     end_group();
   }
-  if (Setting* lora = setting.find("lora")) {
-    add_adapters(model, *lora, groups[0], experiment.seed);
+  part.imported = groups[0];
+  if (has("lora")) {
+    add_adapters(model, setting.at("lora"), part.imported, seed);
     end_group();
   }
-  if (Setting* frozen = setting.find("frozen")) freeze(model, *frozen, groups[0]);
-  if (Setting* weights = setting.find("weights")) load_weights(experiment, *weights, folder, groups);
+  if (has("weights")) load_weights(experiment, model, setting.at("weights"), folder, groups);
+  return part;
 }
 
-}  // namespace
-
-void read_model(Experiment& experiment, const std::filesystem::path& folder) {
+void read_models(Experiment& experiment, const std::filesystem::path& folder) {
+  Objective& objective = experiment.objective;
   Setting& models = experiment.document.at("models");
   if (models.entries().empty()) throw models.fault(Code::value, "'models' names no model");
-  Setting& setting = models.entries().front();
-  if (models.entries().size() > 1) {
-    throw error(Code::unsupported, "several models in one experiment are not built yet, and 'models' has {}",
-                models.entries().size())
-        .at(models.entries().back().key_where())
-        .hint("a model's keys, such as 'layers', go one level below its name");
+  for (Setting& setting : models.entries()) {
+    check_plain_name(setting, "model");
+    if (objective.data.find(setting.key()) != nullptr)
+      throw error(Code::value, "'{}' names both a model and a data field", setting.key())
+          .at(setting.key_where());
+    if (setting.is_list())
+      throw setting.fault(Code::value, "the model '{}' must be a map of keys, but is a list", setting.key())
+          .hint("a model's keys, such as 'layers', go one level below its name");
+    if (setting.find("average") == nullptr) objective.parts.push_back(read_part(experiment, setting, folder));
   }
-  check_plain_name(setting, "model");
-  experiment.model_name = setting.key();
-  Objective& objective = experiment.objective;
-  if (objective.data.find(setting.key()) != nullptr) {
-    throw error(Code::value, "'{}' names both a model and a data field", setting.key())
-        .at(setting.key_where());
+  // Averages and controls come last, so that all that they read comes before them.
+  for (Setting& setting : models.entries()) {
+    if (setting.find("average") != nullptr) objective.parts.push_back(read_average(objective.parts, setting));
   }
-  setting.allow({"layers", "onnx", "until", "inputs", "output", "weights", "init", "frozen", "lora"},
-                {"transforms", "optimizer"});
-  build(experiment, setting, folder);
+  if (const Setting* control = experiment.document.find("control")) {
+    Part twin = derived(*objective.find_part(control->choice(names_of(objective.parts))),
+                        control->text() + std::string(kControlSuffix));
+    if (objective.find_part(twin.name) != nullptr || !twin.average_of.empty())
+      throw control->fault(Code::value,
+                           "there can be no control '{}': the name is taken, or the model is an average",
+                           twin.name);
+    twin.control_of = control->text();
+    objective.parts.push_back(std::move(twin));
+  }
+  objective.model = join_parts(objective.parts);
   for (const Dataset* data : {&objective.data, &experiment.test}) objective.check_indices(*data);
 }
 

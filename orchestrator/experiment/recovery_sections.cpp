@@ -48,10 +48,10 @@ void read_faults(Experiment& experiment) {
     if (!experiment.device(device.text()).local)
       throw device.fault(Code::placement, "Baton can {} only agents that it starts, but '{}' joins by hand",
                          *action, device.text());
-    if (step >= experiment.training.steps)
+    if (step >= experiment.steps())
       experiment.warnings.push_back(
-          {entry.where(), fmt::format("this fault comes too late to matter: the run has {} steps",
-                                      experiment.training.steps)});
+          {entry.where(),
+           fmt::format("this fault comes too late to matter: the run has {} steps", experiment.steps())});
     experiment.faults.push_back({step, static_cast<Fault::Action>(action - actions.begin()), device.text()});
   }
   std::ranges::stable_sort(experiment.faults, {}, &Fault::step);

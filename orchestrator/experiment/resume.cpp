@@ -13,9 +13,10 @@ using Scalars = std::map<std::string, const Setting*>;
 
 /// Files are compared by their checksums instead, so they may move. Initial weights matter only where frozen.
 bool may_differ(const std::string& path) {
-  const Names patterns = {"devices*",        "placement*",    "recovery*",       "faults*",
-                          "anchors*",        "train.epochs",  "train.steps",     "data.root",
-                          "data.*.arrays.*", "models.*.onnx", "models.*.weights"};
+  const Names patterns = {"devices*",        "placement*",        "recovery*",    "faults*",
+                          "anchors*",        "train.epochs",      "train.steps",  "data.root",
+                          "data.*.arrays.*", "data*.unlabelled*", "models.*.run", "models.*.onnx",
+                          "models.*.weights"};
   return std::ranges::any_of(
       patterns, [&](const std::string& pattern) { return fnmatch(pattern.c_str(), path.c_str(), 0) == 0; });
 }
@@ -54,8 +55,15 @@ void check_same_run(const Experiment& experiment, const std::filesystem::path& f
   Scalars now;
   flatten(stored, "", before);
   flatten(experiment.document, "", now);
+  for (const char* key : {"epochs", "steps"}) {
+    const std::string length = fmt::format("phases.{}.train.{}", experiment.phases.size() - 1, key);
+    before.erase(length);
+    now.erase(length);
+  }
   for (const auto& [path, setting] : now) {
     const auto found = before.find(path);
+    // This release may fill in a default for a key that an earlier one did not have.
+    if (found == before.end() && setting->is_default()) continue;
     if (found != before.end() && means_the_same(*found->second, *setting)) continue;
     throw changed(folder, fmt::format("{} is {}, but was {}", path, setting->text(),
                                       found == before.end() ? "not set" : found->second->text()))

@@ -6,16 +6,29 @@
 
 namespace baton {
 
+inline constexpr std::string_view kControlSuffix = "-alone";
+
 /// The version, the seed, and the names of the sections.
 void read_header(Experiment& experiment);
 void read_data(Experiment& experiment, const std::filesystem::path& folder);
+/// The phases, with their lengths and batches.
 void read_training(Experiment& experiment);
-void read_model(Experiment& experiment, const std::filesystem::path& folder);
-void read_losses(Experiment& experiment);
+void read_models(Experiment& experiment, const std::filesystem::path& folder);
+/// Each phase's losses, frozen weights and optimizers.
+void read_objectives(Experiment& experiment);
 void read_devices(Experiment& experiment);
 void read_placement(Experiment& experiment);
 void read_recovery(Experiment& experiment);
 void read_faults(Experiment& experiment);
+
+/// One entry of `models`, before its `frozen` is applied. A moving average is not read this way.
+Part read_part(Experiment& experiment, Setting& setting, const std::filesystem::path& folder);
+/// A phase's entry in `phases`, or the whole document if there are none.
+Setting& phase_setting(Experiment& experiment, size_t phase);
+/// The terms of a phase whose parts are joined, with those of the controls and the probes.
+void read_losses(Experiment& experiment, Phase& phase, Setting& setting);
+/// Marks the terms whose targets can come from a cache, and warns where one is asked for in vain.
+void plan_cache(Experiment& experiment, Phase& phase);
 
 /// Resolves a path against `folder` and writes it back, so that the stored experiment runs from anywhere.
 std::filesystem::path read_path(Setting& setting, const std::filesystem::path& folder);

@@ -44,6 +44,7 @@ Sources parse(const Json& json) {
   }
   if (sources.data.fields.empty()) throw error(Code::data, "it has no field");
   json.at("checksums").get_to(sources.checksums);
+  json.at("students").get_to(sources.students);
   return sources;
 }
 
@@ -59,18 +60,29 @@ Sources sources_of(const Experiment& experiment) {
         sources.checksums[fmt::format("data.{}.{}", name, field.name)] = Checksum().add(field.values).text();
     }
   }
-  const std::string model = "models." + experiment.model_name;
-  if (!experiment.onnx_file.empty()) sources.checksums[model + ".onnx"] = file_checksum(experiment.onnx_file);
-  Checksum frozen;
-  for (const auto& [name, weight] : experiment.objective.model.weights) {
-    if (weight.role == Role::frozen)
-      sources.checksums[model + ".frozen"] = frozen.add(name).add(weight.value).text();
+  for (const Part& part : experiment.objective.parts) {
+    if (!part.average_of.empty() || !part.control_of.empty()) continue;
+    const std::string model = "models." + part.name;
+    if (!part.onnx_file.empty()) sources.checksums[model + ".onnx"] = file_checksum(part.onnx_file);
+    Checksum frozen;
+    Checksum base;
+    for (const auto& [name, weight] : part.model.weights) {
+      if (!part.model.adapters.empty() && part.imported.contains(name)) {
+        sources.checksums[model + ".base"] = base.add(name).add(weight.value).text();
+      } else if (weight.role == Role::frozen) {
+        sources.checksums[model + ".frozen"] = frozen.add(name).add(weight.value).text();
+      }
+    }
   }
+  sources.students = experiment.phases.back().students;
   return sources;
 }
 
 void write_sources(const std::filesystem::path& folder, const Sources& sources) {
-  Json json = {{"version", kSourcesVersion}, {"fields", Json::array()}, {"checksums", sources.checksums}};
+  Json json = {{"version", kSourcesVersion},
+               {"fields", Json::array()},
+               {"checksums", sources.checksums},
+               {"students", sources.students}};
   for (const Field& field : sources.data.fields) {
     json["fields"].push_back({{"name", field.name},
                               {"type", to_string(field.values.dtype())},

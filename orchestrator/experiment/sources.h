@@ -13,6 +13,8 @@ struct Sources {
   Dataset data;
   /// By what they cover, such as "data.train.input" or "models.net.onnx".
   std::map<std::string, std::string> checksums;
+  /// The models that the last phase trains.
+  Names students;
 };
 
 /// Covers only the fields whose values the experiment holds.

@@ -14,67 +14,95 @@ std::filesystem::path weights_file(const TrainedRun& run, const std::string& mod
   return run.folder / (model + ".safetensors");
 }
 
-Setting read_document(const TrainedRun& run) {
+bool is_stored(const TrainedRun& run, const std::string& model) {
   std::error_code ignored;
-  if (!std::filesystem::exists(run.folder / "experiment.yaml", ignored)) {
+  return std::filesystem::exists(weights_file(run, model), ignored);
+}
+
+Setting read_document(const TrainedRun& run) {
+  if (std::error_code ignored; !std::filesystem::exists(run.folder / "experiment.yaml", ignored)) {
     throw error(Code::usage, "{} is no run folder: it has no experiment.yaml", run.folder.string())
         .hint("name the --out folder of a finished run");
   }
-  Setting document = load_yaml(run.folder / "experiment.yaml");
-  Names names;
-  for (Setting& model : document.at("models").entries()) {
-    names.push_back(model.key());
-    if (!std::filesystem::exists(weights_file(run, model.key()), ignored)) {
-      throw error(Code::usage, "the run in {} has not finished: there is no {}", run.folder.string(),
-                  weights_file(run, model.key()).filename().string());
-    }
-    // The run's own weights replace all of the initial ones, unless it stored only adapters.
-    if (model.find("lora") == nullptr) model.set("weights", {});
+  for (const std::string& student : read_sources(run.folder).students) {
+    if (!is_stored(run, student))
+      throw error(Code::usage, "the run in {} has not finished: there is no {}.safetensors",
+                  run.folder.string(), student);
   }
-  if (!run.model.empty() && std::ranges::count(names, run.model) == 0)
-    throw error(Code::usage, "the run has no model '{}'", run.model).hint(suggest(run.model, names));
+  Setting document = load_yaml(run.folder / "experiment.yaml");
+  for (Setting& model : document.at("models").entries()) {
+    // The run's own weights replace all of the initial ones, unless it stored only adapters.
+    if (is_stored(run, model.key()) && model.find("lora") == nullptr && model.find("weights") != nullptr)
+      model.set("weights", {});
+  }
   return document;
 }
 
-void take_weights(const TrainedRun& run, Experiment& experiment, const Sources& recorded) {
-  Model& model = experiment.objective.model;
-  std::set<std::string> not_stored;
-  for (const auto& [name, weight] : model.weights) {
-    if (weight.role == Role::frozen && !model.adapters.empty()) not_stored.insert(name);
-  }
-  const std::filesystem::path file = weights_file(run, experiment.model_name);
-  const TensorMap weights = read_safetensors(file).tensors;
-  std::optional<Error> mismatch;
-  try {
-    assign_weights(model, weights, not_stored);
-  } catch (const Error& failure) {
-    mismatch = failure.within(file.string());
-  }
-  // A changed source explains a mismatch better than the tensor that shows it.
+void check_sources(const TrainedRun& run, const Experiment& experiment) {
+  const Sources recorded = read_sources(run.folder);
   for (const auto& [name, sum] : sources_of(experiment).checksums) {
     const auto found = recorded.checksums.find(name);
-    if (!name.starts_with("models.") || found == recorded.checksums.end() || found->second == sum) continue;
-    if (name.ends_with(".frozen") && model.adapters.empty()) continue;
-    throw error(Code::data, "{} changed since the run in {}",
-                name.ends_with(".onnx") ? experiment.onnx_file.string() + " has" : "the frozen weights have",
-                run.folder.string())
+    if (!name.starts_with("models.") || name.ends_with(".frozen") || found == recorded.checksums.end() ||
+        found->second == sum)
+      continue;
+    const Part& part = *experiment.objective.find_part(
+        name.substr(name.find('.') + 1, name.rfind('.') - name.find('.') - 1));
+    throw error(
+        Code::data, "{} changed since the run in {}",
+        name.ends_with(".onnx") ? part.onnx_file.string() + " has" : "the weights under the adapters have",
+        run.folder.string())
         .hint("the run's weights fit only the files that it was trained from");
   }
-  if (mismatch) throw Error(*mismatch);
+}
+
+void take_weights(const TrainedRun& run, Part& part) {
+  if (!is_stored(run, part.name)) return;
+  const std::filesystem::path file = weights_file(run, part.name);
+  const TensorMap weights = read_safetensors(file).tensors;
+  const Names names = part.model.adapters.empty() ? Names{} : keys_of(part.model.state());
+  try {
+    assign_weights(part.model, weights, {names.begin(), names.end()});
+  } catch (const Error& failure) {
+    throw failure.within(file.string());
+  }
 }
 
 }  // namespace
 
+std::string TrainedRun::chosen() const {
+  Setting document = read_document(*this);
+  Names names;
+  for (const Setting& entry : document.at("models").entries()) names.push_back(entry.key());
+  if (const Setting* control = document.find("control"))
+    names.push_back(control->text() + std::string(kControlSuffix));
+  if (std::ranges::count(names, model) > 0) return model;
+  if (!model.empty())
+    throw error(Code::usage, "the run has no model '{}'", model).hint(suggest(model, names));
+  const Names students = read_sources(folder).students;
+  if (students.size() != 1)
+    throw error(Code::usage, "the run in {} trained {}", folder.string(), quoted_list(students))
+        .hint("choose one with --model, or in an experiment with 'model'");
+  return students[0];
+}
+
 Experiment TrainedRun::load_model() const {
+  const std::string name = chosen();
   Experiment experiment{read_document(*this)};
-  const Sources sources = read_sources(folder);
   read_header(experiment);
-  experiment.objective.data = sources.data;
-  experiment.objective.transforms =
-      read_transforms(experiment.document.at("data").get("transforms", Setting::list()), sources.data);
+  Objective& objective = experiment.objective;
+  objective.data = read_sources(folder).data;
+  objective.transforms =
+      read_transforms(experiment.document.at("data").get("transforms", Setting::list()), objective.data);
   read_training(experiment);
-  read_model(experiment, folder);
-  take_weights(*this, experiment, sources);
+  // A control or an average has the layers of its model.
+  Setting& models = experiment.document.at("models");
+  Setting* setting = models.find(name);
+  if (setting == nullptr) setting = &models.at(experiment.document.at("control").text());
+  if (Setting* average = setting->find("average")) setting = &models.at(average->at("of").text());
+  objective.parts = {read_part(experiment, *setting, folder)};
+  check_sources(*this, experiment);
+  objective.parts[0].name = name;
+  take_weights(*this, objective.parts[0]);
   return experiment;
 }
 
@@ -82,7 +110,14 @@ Experiment TrainedRun::load_with_data(const Names& overrides) const {
   Setting document = read_document(*this);
   for (const std::string& assignment : overrides) apply_override(document, assignment);
   Experiment experiment = read_experiment(std::move(document), folder);
-  take_weights(*this, experiment, read_sources(folder));
+  check_sources(*this, experiment);
+  Objective& objective = experiment.phases.back().objective;
+  for (Part& part : objective.parts) {
+    take_weights(*this, part);
+    part.average_of.clear();
+    for (const auto& [name, value] : part.model.state())
+      objective.model.weights.at(part.prefix + name).value = value;
+  }
   return experiment;
 }
 

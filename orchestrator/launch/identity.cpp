@@ -1,5 +1,6 @@
 #include "baton/orchestrator/launch/identity.h"
 
+#include <sstream>
 #include "baton/engine/formats/file.h"
 
 namespace baton {
@@ -18,6 +19,12 @@ std::string first_line(const std::filesystem::path& file) {
 }  // namespace
 
 RunIdentity::RunIdentity(const std::filesystem::path& run_folder) : folder_(run_folder / "identity") {
+  if (is_there(folder_ / "address")) {
+    std::istringstream lines(read_text_file(folder_ / "address", 4096));
+    for (std::optional<Address>* address : {&listened_, &advertised_}) {
+      if (std::string text; lines >> text) *address = Address::parse(text);
+    }
+  }
   if (!is_there(token_file()) || !is_there(folder_ / "key")) {
     keys_ = KeyPair::generate();
     secret_ = random_bytes(Token::kSecretBytes);
@@ -25,10 +32,7 @@ RunIdentity::RunIdentity(const std::filesystem::path& run_folder) : folder_(run_
   }
   keys_ = KeyPair::load_or_create(folder_ / "key");
   try {
-    const Token token = Token::parse(first_line(token_file()));
-    secret_ = token.secret;
-    advertised_ = token.address;
-    listened_ = Address::parse(first_line(folder_ / "address"));
+    secret_ = Token::parse(first_line(token_file())).secret;
   } catch (const Error& failure) {
     throw Error(failure.code(), failure.what())
         .within(token_file().string())
@@ -39,7 +43,7 @@ RunIdentity::RunIdentity(const std::filesystem::path& run_folder) : folder_(run_
 void RunIdentity::publish(const Address& listening, const Address& advertised) const {
   make_folder(folder_ / "devices");
   keys_.save(folder_ / "key");
-  write_text_file(folder_ / "address", listening.text() + "\n");
+  write_text_file(folder_ / "address", listening.text() + "\n" + advertised.text() + "\n");
   write_text_file(token_file(), Token{advertised, keys_.public_key, secret_}.text() + "\n", Readers::owner);
 }
 

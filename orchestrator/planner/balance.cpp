@@ -16,7 +16,7 @@ constexpr double kWorkingRoom = 1.2;
 
 }  // namespace
 
-std::vector<LayerCost> layer_costs(const Model& model, const Graph& step, const Optimizer& optimizer) {
+std::vector<LayerCost> layer_costs(const Model& model, const Graph& step, const OptimizerGroups& optimizers) {
   std::vector<LayerCost> costs(model.layers.size());
   std::vector<bool> counted(step.tensors.size());
   for (const Node& node : step.nodes) {
@@ -29,7 +29,8 @@ std::vector<LayerCost> layer_costs(const Model& model, const Graph& step, const 
       const bool kept = node.pass == Pass::backward && tensor.ready == Pass::forward && tensor.lane == 0;
       if (counted[id] || (!kept && !is_state(tensor.role))) continue;
       counted[id] = true;
-      const size_t copies = tensor.role == Role::parameter ? 2 + optimizer.slots().size() : 1;
+      const size_t copies =
+          tensor.role == Role::parameter ? 2 + optimizers.of(tensor.name).slots().size() : 1;
       (kept ? cost.kept_bytes : cost.state_bytes) += static_cast<double>(tensor.type.bytes() * copies);
     }
   }

@@ -17,7 +17,7 @@ struct LayerCost {
   /// What it keeps from one micro-batch's forward pass for the backward.
   double kept_bytes = 0;
 };
-std::vector<LayerCost> layer_costs(const Model& model, const Graph& step, const Optimizer& optimizer);
+std::vector<LayerCost> layer_costs(const Model& model, const Graph& step, const OptimizerGroups& optimizers);
 
 /// A device that can take a stage.
 struct Offer {

@@ -14,7 +14,7 @@ Names Deployment::devices() const {
   return names;
 }
 
-Deployment deploy(const Program& program, Placement placement) {
+Deployment deploy(const Segment& segment, Placement placement) {
   Deployment deployment{std::move(placement)};
   const auto count = static_cast<int>(deployment.placement.size());
   std::vector<int> ends;
@@ -24,7 +24,7 @@ Deployment deploy(const Program& program, Placement placement) {
     deployment.stages.push_back({index, count - index});
   }
   Owners owners;
-  for (const Graph& graph : program.graphs()) {
+  for (const Graph& graph : segment.graphs) {
     std::vector<Graph> parts = cut_graph(graph, ends, owners);
     for (int index = 0; index < count; ++index)
       deployment.stages[index].graphs.push_back(std::move(parts[index]));

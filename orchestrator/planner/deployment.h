@@ -16,7 +16,7 @@ struct Deployment {
   Names devices() const;
 };
 
-Deployment deploy(const Program& program, Placement placement);
+Deployment deploy(const Segment& segment, Placement placement);
 
 /// "0 .. pool1": the first and last layer of a stage.
 std::string describe_stage(const Model& model, const Placement& placement, size_t stage);

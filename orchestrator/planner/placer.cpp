@@ -19,9 +19,10 @@ std::vector<Offer> spares_of(const Placement& placement, std::vector<Offer> pres
 
 }  // namespace
 
-Placer::Placer(const Program& program)
-    : experiment_(program.experiment()),
-      costs_(layer_costs(experiment_.objective.model, program.graphs()[0], experiment_.training.optimizer)) {}
+Placer::Placer(const Experiment& experiment, const Segment& segment)
+    : experiment_(experiment),
+      costs_(layer_costs(experiment.objective.model, segment.graphs[0], segment.phase->training.optimizers)) {
+}
 
 Placement Placer::initial() const {
   if (!experiment_.placement.empty()) return experiment_.placement;
@@ -33,7 +34,7 @@ Placement Placer::initial() const {
   return *place(offers);
 }
 
-std::optional<Placement> Placer::place(const std::vector<Offer>& present, bool use_spares) const {
+std::optional<Placement> Placer::place(const std::vector<Offer>& present) const {
   const Model& model = experiment_.objective.model;
   if (present.empty()) return std::nullopt;
   if (experiment_.placement.empty())
@@ -44,7 +45,7 @@ std::optional<Placement> Placer::place(const std::vector<Offer>& present, bool u
   for (const PlacedStage& stage : written) {
     if (find_offer(present, stage.device) != nullptr) continue;
     if (stage.pinned) return std::nullopt;
-    if (!use_spares || spares.empty()) continue;
+    if (spares.empty()) continue;
     const std::string lost = stage.device;
     for (PlacedStage& other : written)
       other.device = other.device == lost && !other.pinned ? spares[0].device : other.device;
@@ -62,11 +63,12 @@ std::optional<Placement> Placer::place(const std::vector<Offer>& present, bool u
     if (std::ssize(survivors) == last - first) {
       placement.insert(placement.end(), first, last);
     } else {
-      std::ranges::move(std::exchange(spares, {}), std::back_inserter(survivors));
       survivors.erase(std::ranges::unique(survivors, {}, &Offer::device).begin(), survivors.end());
-      // Between pinned stages and with no survivor, it joins a neighbour's device.
+      // Beside pinned stages and with no survivor, it joins the device with the most memory.
       if (survivors.empty())
-        survivors.push_back(*find_offer(present, placement.empty() ? last->device : placement.back().device));
+        survivors.push_back(*std::ranges::max_element(present, {}, [](const Offer& offer) {
+          return offer.memory_bytes == 0 ? INT64_MAX : offer.memory_bytes;
+        }));
       std::ranges::copy(
           balance(model, costs_, placement.empty() ? 0 : placement.back().end, (last - 1)->end, survivors),
           std::back_inserter(placement));

@@ -23,54 +23,110 @@ void refuse_lone_batch_norm(const Model& model, const Graph& step) {
 
 }  // namespace
 
-Program::Program(const Experiment& experiment, Mode purpose)
-    : experiment_(experiment),
-      steps_(purpose == Mode::training ? experiment.training.steps : 0),
-      test_{experiment.test.samples(), experiment.training.batching.batch_size} {
-  const Training& training = experiment.training;
-  const auto add = [&](Mode mode, int64_t samples) {
-    if (!graph_index_.emplace(std::pair{mode, samples}, static_cast<int>(graphs_.size())).second) return;
-    graphs_.push_back(experiment.objective.build(split_batch(samples, training.micro_batches), mode));
-  };
-  if (steps_ > 0) {
-    add(Mode::training, training.batching.size_of(1));
-    refuse_lone_batch_norm(experiment.objective.model, graphs_[0]);
-    add(Mode::training, training.batching.size_of(std::min(steps_, training.batching.steps_per_epoch())));
-  }
-  if (test_.samples > 0) {
-    add(Mode::evaluation, test_.size_of(1));
-    add(Mode::evaluation, test_.size_of(batches_per_evaluation()));
-  }
-  if (steps_ > 0 && std::ranges::count(graphs_[0].outputs, OutputKind::gradient, &Output::kind) == 0) {
-    throw error(Code::value, "there is nothing to train: no loss depends on a parameter of '{}'",
-                experiment.model_name)
-        .at(experiment.objective.model.operations.back().where);
-  }
+double Program::Item::weight_of(const Loss& loss) const {
+  return order.trains ? loss.weight_at(static_cast<double>(batch) /
+                                       static_cast<double>(phase->training.batching.steps_per_epoch()))
+                      : loss.weight;
 }
 
-int64_t Program::size() const { return steps_ + (epochs() * batches_per_evaluation()); }
+Program::Program(const Experiment& experiment, Mode purpose)
+    : experiment_(experiment), trains_(purpose == Mode::training) {
+  for (const Phase& phase : std::span(experiment.phases).last(trains_ ? experiment.phases.size() : 1))
+    add_phase(phase);
+}
+
+void Program::add_phase(const Phase& phase) {
+  const Training& training = phase.training;
+  const Objective& objective = phase.objective;
+  const Batching test = test_batching(phase);
+  const auto add = [&](Segment& segment, Mode mode, const Batching& batching, int64_t last) {
+    for (const int64_t samples :
+         {batching.size_of(1), batching.size_of(std::min(last, batching.steps_per_epoch()))}) {
+      if (!segment.graph_index.emplace(std::pair{mode, samples}, static_cast<int>(segment.graphs.size()))
+               .second)
+        continue;
+      const std::vector<Lane> lanes = split_batch(samples, training.micro_batches);
+      segment.graphs.push_back(segment.fills_cache ? objective.build_targets(lanes)
+                                                   : objective.build(lanes, mode));
+    }
+  };
+  const int64_t first = segments_.empty() ? 0 : size();
+  Segment& segment = segments_.emplace_back(
+      Segment{.phase = &phase,
+              .first = first,
+              .end = first + steps_of(phase) + ((trains_ ? phase.epochs() : 1) * test.steps_per_epoch())});
+  if (trains_) add(segment, Mode::training, training.batching, training.steps);
+  if (test.samples > 0) add(segment, Mode::evaluation, test, test.steps_per_epoch());
+  if (!trains_) return;
+  refuse_lone_batch_norm(objective.model, segment.graphs[0]);
+  if (phase.students.empty() ||
+      std::ranges::count(segment.graphs[0].outputs, OutputKind::gradient, &Output::kind) == 0) {
+    throw error(Code::value, "there is nothing to train{}: no loss depends on a parameter that is not frozen",
+                phase.name.empty() ? "" : fmt::format(" in the phase '{}'", phase.name))
+        .at(objective.model.operations.back().where);
+  }
+  if (std::ranges::none_of(objective.losses, &Loss::is_cached)) return;
+  const int64_t blocks = training.batching.steps_per_epoch();
+  add(fillings_.emplace_back(Segment{.phase = &phase, .fills_cache = true, .end = blocks}), Mode::evaluation,
+      training.batching, blocks);
+}
+
+const Segment& Program::segment_at(int64_t sequence) const {
+  return *std::ranges::upper_bound(segments_.begin(), segments_.end() - 1, sequence, {}, &Segment::end);
+}
+
+const Segment* Program::filling(const Phase& phase) const {
+  const auto found = std::ranges::find(fillings_, &phase, &Segment::phase);
+  return found == fillings_.end() ? nullptr : &*found;
+}
+
+Program::Item Program::fill_item(const Segment& filling, int64_t block) {
+  const int graph =
+      filling.graph_index.at({Mode::evaluation, filling.phase->training.batching.size_of(block + 1)});
+  return {.order = {.sequence = block, .graph = graph},
+          .phase = filling.phase,
+          .batch = block + 1,
+          .fills_cache = true};
+}
 
 int64_t Program::sequence_after(int64_t step) const {
-  return step == 0 ? 0
-                   : step + ((experiment_.training.batching.epoch_of(step) - 1) * batches_per_evaluation());
+  if (step == 0) return 0;
+  const Segment& segment =
+      *std::ranges::find_if(segments_.begin(), segments_.end() - 1,
+                            [&](const Segment& known) { return step <= known.phase->last_step(); });
+  const Phase& phase = *segment.phase;
+  const int64_t own = step - phase.earlier_steps;
+  return segment.first + own +
+         ((phase.training.batching.epoch_of(own) - 1) * test_batching(phase).steps_per_epoch());
+}
+
+int64_t Program::sequence_after_evaluation(int64_t step) const {
+  return step == experiment_.steps() ? size() : sequence_after(step + 1) - 1;
 }
 
 Program::Item Program::at(int64_t sequence) const {
-  const Training& training = experiment_.training;
+  const Segment& segment = segment_at(sequence);
+  const Phase& phase = *segment.phase;
+  const Training& training = phase.training;
+  const Batching test = test_batching(phase);
   const int64_t per_epoch = training.batching.steps_per_epoch();
-  const int64_t earlier_epochs = std::min(sequence / (per_epoch + batches_per_evaluation()), epochs() - 1);
-  const int64_t offset = sequence - (earlier_epochs * (per_epoch + batches_per_evaluation()));
-  const int64_t steps = std::min(per_epoch, steps_ - (earlier_epochs * per_epoch));
-
-  Item item{{sequence, (earlier_epochs * per_epoch) + std::min(offset + 1, steps)}, earlier_epochs + 1};
+  const int64_t earlier_epochs =
+      trains_
+          ? std::min((sequence - segment.first) / (per_epoch + test.steps_per_epoch()), phase.epochs() - 1)
+          : 0;
+  const int64_t offset = sequence - segment.first - (earlier_epochs * (per_epoch + test.steps_per_epoch()));
+  const int64_t steps = std::min(per_epoch, steps_of(phase) - (earlier_epochs * per_epoch));
+  const int64_t own_step = (earlier_epochs * per_epoch) + std::min(offset + 1, steps);
+  Item item{{sequence, phase.earlier_steps + own_step}, &phase, phase.earlier_epochs + earlier_epochs + 1};
   item.order.trains = offset < steps;
   if (item.order.trains) {
-    item.order.graph = graph_index_.at({Mode::training, training.batching.size_of(item.order.step)});
-    item.order.rate = training.schedule.rate(item.order.step);
+    item.batch = own_step;
+    item.order.graph = segment.graph_index.at({Mode::training, training.batching.size_of(own_step)});
+    for (const Schedule& schedule : training.schedules) item.order.rates.push_back(schedule.rate(own_step));
   } else {
-    item.test_batch = offset - steps + 1;
-    item.ends_evaluation = item.test_batch == batches_per_evaluation();
-    item.order.graph = graph_index_.at({Mode::evaluation, test_.size_of(item.test_batch)});
+    item.batch = offset - steps + 1;
+    item.ends_evaluation = item.batch == test.steps_per_epoch();
+    item.order.graph = segment.graph_index.at({Mode::evaluation, test.size_of(item.batch)});
   }
   return item;
 }

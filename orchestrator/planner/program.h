@@ -1,46 +1,75 @@
-// A run as a numbered list of orders: each epoch's training steps, then the batches of its evaluation. It
-// also holds the whole, uncut graph for each shape of batch that occurs.
+// A run as a numbered list of orders: phase by phase, each epoch's training steps, then the batches of its
+// evaluation. It also holds the whole, uncut graph for each shape of batch that occurs.
 #pragma once
-
-#include <vector>
 
 #include "baton/orchestrator/experiment/experiment.h"
 #include "baton/protocol/messages.h"
 
 namespace baton {
 
+/// What one generation runs: a phase's orders, or those that fill its cache.
+struct Segment {
+  const Phase* phase = nullptr;
+  bool fills_cache = false;
+  /// The first is that of the first order.
+  std::vector<Graph> graphs;
+  std::map<std::pair<Mode, int64_t>, int> graph_index;  ///< by mode and batch size
+  /// Its orders in the program. Those that fill a cache are numbered apart, by block.
+  int64_t first = 0;
+  int64_t end = 0;
+};
+
 class Program {
  public:
-  /// The experiment must outlive the program. In evaluation mode it is one evaluation, without any step.
+  /// The experiment must outlive the program. In evaluation mode it is one evaluation of the last phase.
   explicit Program(const Experiment& experiment, Mode purpose = Mode::training);
 
   struct Item {
     Order order;
+    const Phase* phase = nullptr;
     int64_t epoch = 0;
-    /// Which batch of the test data, from 1; 0 for a training step.
-    int64_t test_batch = 0;
+    /// The batch, from 1: of the phase's training, of the test data, or of the samples in order for the
+    /// cache.
+    int64_t batch = 0;
     bool ends_evaluation = false;
+    bool fills_cache = false;
+
+    /// What a term is multiplied by, with its ramp.
+    double weight_of(const Loss& loss) const;
   };
 
-  int64_t size() const;
+  int64_t size() const { return segments_.back().end; }
   Item at(int64_t sequence) const;
   /// The order that follows a training step: the next step, or the first of an evaluation.
   int64_t sequence_after(int64_t step) const;
-  int64_t epochs() const { return steps_ == 0 ? 1 : experiment_.training.batching.epoch_of(steps_); }
-  const Batching& test_batching() const { return test_; }
+  /// The first order after a step and any evaluation of it.
+  int64_t sequence_after_evaluation(int64_t step) const;
+  int64_t epochs() const {
+    return experiment_.phases.back().earlier_epochs + experiment_.phases.back().epochs();
+  }
 
-  /// The first is that of the first order.
-  const std::vector<Graph>& graphs() const { return graphs_; }
+  /// One for each phase.
+  const std::vector<Segment>& segments() const { return segments_; }
+  /// The one that has this order, or the last.
+  const Segment& segment_at(int64_t sequence) const;
+  /// The segment that fills a phase's cache, or null if it has none.
+  const Segment* filling(const Phase& phase) const;
+  /// The order for one block of samples, from 0.
+  static Item fill_item(const Segment& filling, int64_t block);
+
+  Batching test_batching(const Phase& phase) const {
+    return {experiment_.test.samples(), phase.training.batching.batch_size};
+  }
   const Experiment& experiment() const { return experiment_; }
 
  private:
-  int64_t batches_per_evaluation() const { return test_.steps_per_epoch(); }
+  void add_phase(const Phase& phase);
+  int64_t steps_of(const Phase& phase) const { return trains_ ? phase.training.steps : 0; }
 
   const Experiment& experiment_;
-  int64_t steps_;
-  Batching test_;
-  std::vector<Graph> graphs_;
-  std::map<std::pair<Mode, int64_t>, int> graph_index_;  ///< by mode and batch size
+  bool trains_;
+  std::vector<Segment> segments_;
+  std::vector<Segment> fillings_;
 };
 
 }  // namespace baton

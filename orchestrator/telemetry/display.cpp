@@ -10,6 +10,7 @@
 #include "baton/engine/base/overloaded.h"
 #include "baton/engine/base/units.h"
 #include "baton/orchestrator/planner/deployment.h"
+#include "baton/orchestrator/telemetry/table.h"
 
 namespace baton {
 namespace {
@@ -25,11 +26,33 @@ size_t terminal_columns() {
   return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
+std::string percent(const std::optional<double>& share) {
+  return share ? fmt::format("{:.2f}%", 100 * *share) : "";
+}
+
+void compare(const std::vector<FinalModel>& models, const std::optional<EvaluationReport>& evaluation) {
+  std::vector<Names> rows = {
+      {"model", "role", "test accuracy", "agreement", "parameters", "file", "latency"}};
+  for (const char* role : {"teacher", "trained", "alone", "taught"}) {
+    for (const FinalModel& model : models) {
+      if (model.role != role) continue;
+      const Scores scores = evaluation && evaluation->models.contains(model.name)
+                                ? evaluation->models.at(model.name)
+                                : Scores{};
+      rows.push_back({model.name, role, percent(scores.accuracy), percent(scores.agreement),
+                      format_count(model.parameters), format_bytes(static_cast<double>(model.bytes)),
+                      fmt::format("{:.3f} ms", model.latency_ms.value_or(0))});
+    }
+  }
+  print_table("llrrrrr", rows);
+}
+
 }  // namespace
 
-std::string describe(const EvaluationReport& result) {
-  const std::string loss = fmt::format("test loss {:.4f}", result.loss);
-  return result.accuracy ? fmt::format("test accuracy {:.2f}%, {}", 100 * *result.accuracy, loss) : loss;
+std::string describe(const Scores& scores) {
+  const std::string loss = fmt::format("test loss {:.4f}", scores.loss);
+  return (scores.accuracy ? "test accuracy " + percent(scores.accuracy) + ", " : "") +
+         (scores.agreement ? "agreement " + percent(scores.agreement) + ", " : "") + loss;
 }
 
 Display::Display(const Program& program) : program_(program), terminal_(isatty(STDOUT_FILENO) == 1) {}
@@ -64,7 +87,10 @@ void Display::record(double time_s, const Report& report, const RunStatus& statu
           [&](const RunEvent& event) { tell(event); },
           [&](const Planned& planned) {
             has_planned_ = true;
-            if (std::exchange(placement_, planned.placement) == planned.placement) return;
+            const Planned last = std::exchange(planned_, planned);
+            if (planned.phase != last.phase) say(fmt::format("Phase '{}'", planned.phase));
+            if (planned.fills_cache && !last.fills_cache) say("Filling the cache of the teacher's outputs");
+            if (planned.placement == last.placement) return;
             for (size_t i = 0; i < planned.placement.size(); ++i) {
               say(fmt::format("Stage {} on '{}': layers {}", i, planned.placement[i].device,
                               describe_stage(program_.experiment().objective.model, planned.placement, i)));
@@ -77,7 +103,9 @@ void Display::record(double time_s, const Report& report, const RunStatus& statu
             if (time_s >= next_draw_s_) draw(time_s, status);
           },
           [&](const EvaluationReport& result) {
-            say(fmt::format("Epoch {}/{}: {}", result.epoch, program_.epochs(), describe(result)));
+            say(fmt::format("Epoch {}/{}: {}", result.epoch, program_.epochs(),
+                            (result.models.size() > 1 ? result.main + " has " : "") +
+                                describe(result.models.at(result.main))));
           },
           [](const DeviceReport&) {},
       },
@@ -86,7 +114,7 @@ void Display::record(double time_s, const Report& report, const RunStatus& statu
 
 void Display::draw(double time_s, const RunStatus& status) {
   next_draw_s_ = time_s + (terminal_ ? 0.1 : 5);
-  const int64_t steps = program_.experiment().training.steps;
+  const int64_t steps = program_.experiment().steps();
   const int64_t step = status.last_step.step;
   const std::string figures =
       fmt::format(" {}/{}  loss {:.4f}  {} samples/s  {} left", step, steps, status.recent_loss(),
@@ -101,12 +129,11 @@ void Display::draw(double time_s, const RunStatus& status) {
   bar_shown_ = terminal_;
 }
 
-void Display::finish(double time_s, const Outcome& outcome, const RunStatus& status) {
+void Display::finish(double time_s, const Outcome& outcome, const std::vector<FinalModel>& models,
+                     const RunStatus& status) {
   if (outcome.status != Outcome::Status::finished) {
     say(fmt::format("{} after step {}", outcome.failure ? "Failed" : "Interrupted", status.last_step.step));
-    if (outcome.saved_step > 0)
-      say(fmt::format("Step {} is saved; the same command with --resume goes on from there",
-                      outcome.saved_step));
+
     return;
   }
   const auto speed = status.samples_per_s();
@@ -115,8 +142,9 @@ void Display::finish(double time_s, const Outcome& outcome, const RunStatus& sta
   if (status.skipped_steps > 0)
     say(fmt::format("Steps skipped for a non-finite gradient: {}", status.skipped_steps));
   if (const std::string reason = status.inexact_reason(); !reason.empty()) say("Not exact: " + reason);
+  if (models.size() > 1) return compare(models, status.evaluation);
   if (status.evaluation)
-    say(fmt::format("{}: {}", program_.experiment().model_name, describe(*status.evaluation)));
+    say(fmt::format("{}: {}", models[0].name, describe(status.evaluation->models.at(models[0].name))));
 }
 
 }  // namespace baton

@@ -5,12 +5,13 @@
 #include <string>
 
 #include "baton/orchestrator/planner/program.h"
+#include "baton/orchestrator/telemetry/final_models.h"
 #include "baton/orchestrator/telemetry/run_status.h"
 
 namespace baton {
 
 /// "test accuracy 91.20%, test loss 0.2400".
-std::string describe(const EvaluationReport& result);
+std::string describe(const Scores& scores);
 
 class Display {
  public:
@@ -20,7 +21,8 @@ class Display {
   void say(const std::string& line);
   /// `status` has already taken the report.
   void record(double time_s, const Report& report, const RunStatus& status);
-  void finish(double time_s, const Outcome& outcome, const RunStatus& status);
+  void finish(double time_s, const Outcome& outcome, const std::vector<FinalModel>& models,
+              const RunStatus& status);
 
  private:
   void tell(const RunEvent& event);
@@ -31,7 +33,7 @@ class Display {
   bool bar_shown_ = false;
   bool has_planned_ = false;
   bool checkpoints_fail_ = false;
-  Placement placement_;
+  Planned planned_;
   double next_draw_s_ = 0;
 };
 

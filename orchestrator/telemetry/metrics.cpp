@@ -41,6 +41,7 @@ struct MetricsServer::Instruments {
   prometheus::Counter& samples = counters("baton_samples_total", "Samples trained on.").Add({});
   // These have no value until there is one to give.
   Gauges& loss = gauges("baton_loss", "The training loss of the last step.");
+  Gauges& terms = gauges("baton_loss_term", "Each term of that loss, without its weight.");
   Gauges& test_loss = gauges("baton_test_loss", "The loss in the last evaluation.");
   Gauges& accuracy = gauges("baton_test_accuracy_ratio", "The accuracy in the last evaluation.");
   Counters& sent = counters("baton_sent_bytes_total", "Bytes that a device has sent.");
@@ -87,14 +88,17 @@ void MetricsServer::record(const Report& report, const RunStatus& status) {
       Overloaded{
           [&](const StepReport& step) {
             all.loss.Add({}).Set(step.loss);
+            for (const auto& [name, value] : step.terms) all.terms.Add({{"term", name}}).Set(value);
             all.throughput.Set(status.recent_samples_per_s());
             all.samples.Increment(static_cast<double>(step.samples));
             all.epoch.Set(static_cast<double>(step.epoch));
             all.step.Set(static_cast<double>(step.step));
           },
           [&](const EvaluationReport& result) {
-            all.test_loss.Add({}).Set(result.loss);
-            if (result.accuracy) all.accuracy.Add({}).Set(*result.accuracy);
+            for (const auto& [name, scores] : result.models) {
+              all.test_loss.Add({{"model", name}}).Set(scores.loss);
+              if (scores.accuracy) all.accuracy.Add({{"model", name}}).Set(*scores.accuracy);
+            }
           },
           [&](const DeviceReport& device) {
             // The report of one that has just joined has no totals yet.

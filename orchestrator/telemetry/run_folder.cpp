@@ -22,8 +22,10 @@ Json or_null(const std::optional<double>& value) { return value ? Json(*value) :
 double to_milliseconds(double seconds) { return std::round(seconds * 1000) / 1000; }
 
 Json test_results(const EvaluationReport& report) {
-  Json json = {{"loss", report.loss}};
-  if (report.accuracy) json["accuracy"] = *report.accuracy;
+  Json json = to_json(report.models.at(report.main));
+  for (const auto& [name, scores] : report.models) {
+    if (report.models.size() > 1) json["models"][name] = to_json(scores);
+  }
   return json;
 }
 
@@ -48,6 +50,7 @@ Json event_line(double time_s, const RunEvent& event) {
 Json step_line(double time_s, const StepReport& step) {
   Json line = {{"step", step.step}, {"epoch", step.epoch}, {"loss", step.loss},
                {"lr", step.rate},   {"time_s", time_s},    {"gradient_norm", step.gradient_norm}};
+  if (!step.phase.empty()) line["phase"] = step.phase;
   if (step.terms.size() > 1) line["terms"] = step.terms;
   if (!std::isfinite(step.gradient_norm)) line["skipped"] = true;
   return line;
@@ -66,18 +69,27 @@ Json device_summary(const DeviceReport& device) {
 
 }  // namespace
 
+Json to_json(const Scores& scores) {
+  Json json = {{"loss", scores.loss}};
+  if (scores.accuracy) json["accuracy"] = *scores.accuracy;
+  if (scores.agreement) json["agreement"] = *scores.agreement;
+  return json;
+}
+
 bool RunFolder::holds_a_run(const std::filesystem::path& folder) {
   std::error_code ignored;
   return std::filesystem::exists(folder / "experiment.yaml", ignored) &&
          std::filesystem::exists(folder / "sources.json", ignored);
 }
 
-void RunFolder::check_free(const std::filesystem::path& folder, const std::string& model_name) {
+void RunFolder::check_free(const std::filesystem::path& folder, const Experiment& experiment) {
   if (holds_a_run(folder))
     throw error(Code::usage, "{} already holds a run", folder.string())
         .hint("go on with it with --resume, or choose another --out folder");
-  for (const std::string& name : Names{"experiment.yaml", "summary.json", "metrics.jsonl", "events.jsonl",
-                                       "join-token", "checkpoints", model_name + ".safetensors"}) {
+  Names names = {"experiment.yaml", "summary.json", "metrics.jsonl",
+                 "events.jsonl",    "join-token",   "checkpoints"};
+  for (const Part& part : experiment.objective.parts) names.push_back(part.name + ".safetensors");
+  for (const std::string& name : names) {
     if (std::error_code ignored; !std::filesystem::exists(folder / name, ignored)) continue;
     throw error(Code::usage, "the run would overwrite {}", (folder / name).string())
         .hint("choose another --out folder");
@@ -130,6 +142,8 @@ void RunFolder::record(double time_s, const Report& report) {
                  [&](const RunEvent& event) { events_->append(event_line(time_s, event)); },
                  [&](const Planned& planned) {
                    Json line = event_line(time_s, {"planned"});
+                   if (!planned.phase.empty()) line["phase"] = planned.phase;
+                   if (planned.fills_cache) line["detail"] = "fills the cache";
                    line["stages"] = stages_of(experiment_.objective.model, planned.placement);
                    events_->append(line);
                  },
@@ -148,13 +162,14 @@ void RunFolder::record(double time_s, const Report& report) {
              report);
 }
 
-void RunFolder::finish(double time_s, const Outcome& outcome, const RunStatus& status,
-                       int64_t dropped_frames) {
+void RunFolder::finish(double time_s, const Outcome& outcome, const std::vector<FinalModel>& models,
+                       const RunStatus& status, int64_t dropped_frames) {
   static constexpr std::array kStatuses = {"finished", "failed", "interrupted"};
   const char* name = kStatuses.at(static_cast<size_t>(outcome.status));
-  if (outcome.status == Outcome::Status::finished)
-    write_safetensors(weights_file(), {outcome.weights, {{"format", "pt"}}});
-
+  for (const FinalModel& model : models) {
+    if (!model.result.empty())
+      write_safetensors(folder_ / (model.name + ".safetensors"), {model.result, {{"format", "pt"}}});
+  }
   const std::string inexact = status.inexact_reason();
   Json summary = {{"version", kRunFolderVersion},
                   {"status", name},
@@ -170,9 +185,14 @@ void RunFolder::finish(double time_s, const Outcome& outcome, const RunStatus& s
   summary["skipped_steps"] = status.skipped_steps;
   summary["dropped_frames"] = dropped_frames;
   summary["time_s"] = to_milliseconds(earlier_s_ + time_s);
-  summary["models"][experiment_.model_name] =
-      status.evaluation ? test_results(*status.evaluation) : Json::object();
-  summary["models"][experiment_.model_name]["parameters"] = experiment_.objective.model.parameter_count();
+  for (const FinalModel& model : models) {
+    const bool is_scored = status.evaluation && status.evaluation->models.contains(model.name);
+    Json& entry = summary["models"][model.name] =
+        is_scored ? to_json(status.evaluation->models.at(model.name)) : Json::object();
+    entry["parameters"] = model.parameters;
+    entry["file_bytes"] = model.bytes;
+    if (model.latency_ms) entry["latency_s"] = *model.latency_ms / 1000;
+  }
   summary["stages"] = stages_of(experiment_.objective.model, status.placement);
   summary["devices"] = Json::object();
   for (const auto& [device, report] : status.devices) summary["devices"][device] = device_summary(report);

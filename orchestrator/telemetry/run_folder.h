@@ -3,17 +3,21 @@
 
 #include <filesystem>
 #include <optional>
+#include "baton/orchestrator/telemetry/final_models.h"
 #include "baton/orchestrator/telemetry/run_log.h"
 #include "baton/orchestrator/telemetry/run_status.h"
 
 namespace baton {
+
+/// The keys `loss`, `accuracy` and `agreement`, as far as it has them.
+Json to_json(const Scores& scores);
 
 class RunFolder {
  public:
   /// Whether a run has begun in the folder.
   static bool holds_a_run(const std::filesystem::path& folder);
   /// Throws if a new run would replace anything there.
-  static void check_free(const std::filesystem::path& folder, const std::string& model_name);
+  static void check_free(const std::filesystem::path& folder, const Experiment& experiment);
   /// Its summary.json, if it has one. Throws for a newer format.
   static Json read_summary(const std::filesystem::path& folder);
   static std::filesystem::path lock_file(const std::filesystem::path& folder) { return folder / "lock"; }
@@ -23,12 +27,12 @@ class RunFolder {
   RunFolder(std::filesystem::path folder, const Experiment& experiment, int64_t step, RunStatus& status);
 
   const std::filesystem::path& path() const { return folder_; }
-  std::filesystem::path weights_file() const { return folder_ / (experiment_.model_name + ".safetensors"); }
 
   /// Appends to metrics.jsonl or events.jsonl.
   void record(double time_s, const Report& report);
   /// Writes the weights, if the run finished, and then summary.json.
-  void finish(double time_s, const Outcome& outcome, const RunStatus& status, int64_t dropped_frames);
+  void finish(double time_s, const Outcome& outcome, const std::vector<FinalModel>& models,
+              const RunStatus& status, int64_t dropped_frames);
 
  private:
   std::filesystem::path folder_;

@@ -25,8 +25,12 @@ class FirstStage : public ::testing::Test {
     Owners owners;
     const std::vector<Graph> parts = cut_graph(builder.finish(), {1, 2}, owners);
     error_name = std::ranges::find(parts[1].outputs, OutputKind::send, &Output::kind)->name;
-    scheduler.emplace(Plan{.clip_norm = 1, .stage_devices = {"a", "b"}, .stages = {{0, 2, {parts[0]}}}}, "a");
-    scheduler->add(Order{.step = 1, .trains = true, .rate = 0.1});
+    scheduler.emplace(Plan{.clip_norm = 1,
+                           .stage_devices = {"a", "b"},
+                           .stages = {{0, 2, {parts[0]}}},
+                           .updating_stages = {0, 1}},
+                      "a");
+    scheduler->add(Order{.step = 1, .trains = true, .rates = {0.1}});
     for (int index = 0; index < 4; ++index) give("x", index);
   }
 
@@ -39,7 +43,7 @@ class FirstStage : public ::testing::Test {
     std::string transcript;
     while (auto job = scheduler->next()) {
       if (const auto* update = std::get_if<UpdateJob>(&*job)) {
-        transcript += fmt::format("update*{:.4f} ", update->gradient_scale);
+        transcript += fmt::format("update*{:.4f} ", update->updates.at(0).gradient_scale);
         scheduler->finish(Updated{});
         continue;
       }
@@ -76,7 +80,7 @@ TEST_F(FirstStage, NormsOfThreeAndFourOnTwoStagesScaleBothByAFifth) {
   scheduler->add(Norms{0, 1, {{"w1", 16}}});
   EXPECT_EQ(run(), "update*0.2000 ");
   EXPECT_EQ(std::get<OrderDone>(scheduler->take_outgoing().at(0).message).gradient_norm, 5);
-  scheduler->add(Order{.step = 1, .trains = true});
+  scheduler->add(Order{.step = 1, .trains = true, .rates = {0.1}});
   give("x", 0);
   EXPECT_EQ(run(), "") << "a repeated order is not run again";
 }

@@ -9,24 +9,18 @@ namespace {
 
 const std::string kFour = kBranchingExperiment + "devices: {a: , b: , c: , d: }\n" + kFourStages;
 
-Names set(const Names& assignments) {
-  Names arguments;
-  for (const std::string& assignment : assignments) arguments.insert(arguments.end(), {"--set", assignment});
-  return arguments;
-}
-
 class Faults : public ::testing::Test {
  protected:
   void start(const std::string& experiment, const Names& assignments) {
-    orchestrator = &bench.start_run(experiment, "run", set(assignments));
+    orchestrator = &bench.start_run(experiment, "run", overrides(assignments));
   }
 
   /// `assignments` are those that change the arithmetic.
   void expect_undisturbed_result(const Names& assignments = {}) {
     const auto result = bench.finish(*orchestrator, "run.log");
     ASSERT_EQ(result.status, 0) << result.output;
-    EXPECT_TRUE(
-        same_bits(bench.weights("run"), bench.train(kBranchingExperiment, "unsplit", set(assignments))));
+    EXPECT_TRUE(same_bits(bench.weights("run"),
+                          bench.train(kBranchingExperiment, "unsplit", overrides(assignments))));
     EXPECT_EQ(bench.summary("run")["models"], bench.summary("unsplit")["models"]);
     EXPECT_EQ(bench.summary("run")["exact"], true);
     bench.expect_each_step_once("run");
@@ -49,7 +43,7 @@ class Faults : public ::testing::Test {
     kill(orchestrator->pid(), SIGINT);
     ASSERT_EQ(bench.finish(*orchestrator, "run.log").status, 130);
     const std::string steps = fmt::format("train.steps={}", bench.summary("run")["steps"].get<int64_t>() + 1);
-    Names arguments = set({kEndless[0], kEndless[1], steps});
+    Names arguments = overrides({kEndless[0], kEndless[1], steps});
     arguments.emplace_back("--resume");
     orchestrator = &bench.start_run(experiment, "run", arguments);
     expect_undisturbed_result({kEndless[0], kEndless[1], steps});
@@ -113,6 +107,24 @@ TEST_F(Faults, ASpareTakesTheLostStageAsItIs) {
   bench.start_agent("run", "a");
   expect_undisturbed_result();
   EXPECT_EQ(plans(), "abcd aecd");
+}
+
+TEST_F(Faults, SparesThatCannotTakeAStageAreLeftOut) {
+  start(kFour, {"devices.small={memory: 1KiB}", "devices.wrong={launch: join, backend: onednn}",
+                "devices.a.launch=join", "faults=[{at_step: 4, kill: b}]"});
+  bench.start_agent("run", "wrong", {"--backend", "eigen"});
+  bench.wait_for_event("run", "joined", 5);
+  bench.start_agent("run", "a");
+  expect_undisturbed_result();
+  EXPECT_EQ(plans(), "abcd asmallcd awrongcd acd");
+}
+
+TEST_F(Faults, ALocalAgentThatDiesBeforeTheFirstPlanIsNotWaitedFor) {
+  start(kFour, {"devices.c.launch=join"});
+  bench.wait_for_event("run", "joined", 3);
+  kill(bench.pid_of("run", "a"), SIGKILL);
+  bench.start_agent("run", "c");
+  expect_undisturbed_result();
 }
 
 TEST_F(Faults, APinnedStageIsWaitedForAndAfterTheWaitTheRunFailsWithAGoodCheckpoint) {

@@ -100,6 +100,10 @@ TEST_F(Imported, LoraStoresOnlyAdaptersAndMergesThemOnExport) {
       {"--set", "models.net.lora={rank: 2, targets: [twice, conv]}", "--set", "devices={a: , b: }"});
   EXPECT_EQ(keys_of(trained), (Names{"conv.lora_A.weight", "conv.lora_B.weight", "twice.lora_A.weight",
                                      "twice.lora_B.weight"}));
+  EXPECT_EQ(
+      changed(bench.train(kImported, "head",
+                          {"--set", "models.net={onnx: m.onnx, lora: {targets: conv}, frozen: ['!f*']}"})),
+      (Names{"conv.lora_A.weight", "conv.lora_B.weight", "fc"}));
   export_run("run");
   EXPECT_EQ(changed(import_onnx(bench / "out.onnx").model.state()), (Names{"conv", "twice"}));
   EXPECT_TRUE(is_close(predict("out.onnx"), predict("run"), 1e-5));

@@ -98,6 +98,9 @@ TEST_F(Resume, AFinishedRunIsLeftAloneUnlessItGetsMoreEpochs) {
   const std::string events = bench.read("run/events.jsonl");
   EXPECT_EQ(resume(kBranchingExperiment, "run", constant).status, 0);
   EXPECT_EQ(bench.read("run/events.jsonl"), events);
+  fs::remove(bench / "run/net.safetensors");
+  EXPECT_EQ(resume(kBranchingExperiment, "run", constant).status, 0);
+  EXPECT_TRUE(fs::exists(bench / "run/net.safetensors")) << "lost weights are written again";
   const Names longer = {"--set", constant, "--set", "train.epochs=5", "--resume"};
   EXPECT_TRUE(
       same_bits(bench.train(kFour, "run", longer), bench.train(kBranchingExperiment, "at-once", longer)));

@@ -108,6 +108,27 @@ TEST_F(Onnx, IndicesThatCountTheSamplesFollowTheBatch) {
                        Tensor::floats({2, 2}, {3, 1, 6, 4}), 0));
 }
 
+TEST_F(Onnx, ASamplesOwnNumberIsNeverRepeatedForTheOthers) {
+  for (const int64_t batch : {1, 2}) {
+    Model model = load(fmt::format(R"(g (float[{0}, 3] x, int64[{0}, 1] at) => (float[{0}] y) {{
+      places = Concat<axis = 1>(rows, at)  y = GatherND(x, places) }})",
+                                   batch),
+                       {{"rows", Tensor::integers({batch, 1}, batch == 1 ? Ints{0} : Ints{0, 1})}});
+    EXPECT_THAT(error_of([&] {
+                  free_batch_size(model, {{"x", {DType::f32, {5, 3}}}, {"at", {DType::i64, {5, 1}}}});
+                }),
+                HasSubstr("dynamic_axes"));
+  }
+}
+
+TEST_F(Onnx, ASqueezeWithoutAxesKeepsABatchOfOne) {
+  Model model =
+      load("g (float[N, 3, 1] x) => (float[N, 2] y) { flat = Squeeze(x)  y = Gemm(flat, val_head) }",
+           {{"val_head", random_floats({3, 2})}});
+  free_batch_size(model, {{"x", {DType::f32, {5, 3, 1}}}});
+  EXPECT_EQ(run(model, random_floats({1, 3, 1})).shape(), (Shape{1, 2}));
+}
+
 TEST_F(Onnx, AModelThatMixesItsSamplesIsNotFreed) {
   Model model =
       load("g (float[2, 3] x) => (float[2, 3] y) { y = MatMul(w, x) }", {{"w", random_floats({2, 2})}});

@@ -2,7 +2,9 @@
 #include <numeric>
 
 #include "baton/engine/autodiff/autodiff.h"
+#include "baton/engine/losses/distillation.h"
 #include "baton/engine/losses/loss.h"
+#include "baton/engine/ops/ops.h"
 #include "support/gradient_check.h"
 
 namespace baton::test {
@@ -52,42 +54,55 @@ TEST_P(Losses, MatchPyTorchAndFiniteDifferences) {
   const auto& [name, backend_name] = GetParam();
   ReferenceCase reference("losses", name);
   Loss loss = read_loss(reference.settings.at("loss"));
-  loss.target = {"target", true};
   const Tensor prediction = reference["prediction"].clone();
-  const Tensor& target = reference["target"];
-  fit_loss(loss, prediction.type(), target.type());
-  Ints rows(target.shape()[0]);
-  std::iota(rows.begin(), rows.end(), 0);
-  const double count = loss_count(loss, {{{"target", target}}}, rows);
-
+  TensorMap inputs = reference.group("given");
+  const TensorMap targets = reference.group("target");
+  Dataset data;
   Builder builder;
+  Values values;
+  for (const auto& [key, target] : targets) {
+    loss.targets.push_back(
+        {{key, true}, targets.size() == 1 ? 1 : reference["shares"].at(std::ssize(values))});
+    values.push_back(builder.input(key, target.type()));
+    inputs[key] = target;
+  }
+  for (const auto& [key, value] : inputs) data.fields.push_back({key, value});
+  fit_loss(loss, prediction.type(), values[0].type());
+  const double count = loss_count(loss, data, ops::count_to(prediction.shape()[0]));
+
+  const auto given = [&](const std::string& key) { return builder.input(key, inputs.at(key).type()); };
   const Value x = builder.input("prediction", prediction.type());
-  const Value sum = loss_sum(loss, x, builder.input("target", target.type()));
+  const Value sum = loss_sum(
+      loss, {x, condense_targets(loss, values), loss.item_field.empty() ? Value() : given(loss.item_field),
+             loss.adapts ? Values{given("weight"), given("bias")} : Values{}});
   builder.output(OutputKind::result, "sum", sum);
   builder.output(OutputKind::result, "gradient",
                  differentiate(builder, {{sum, builder.input("scale", {})}}, {x})[0]);
   const auto backend = make_backend(backend_name, 1);
   Stage stage(*backend, {});
   stage.add_graph(builder.finish());
-  const TensorMap inputs = {{"prediction", prediction},
-                            {"target", target},
-                            {"scale", Tensor::floats({}, {static_cast<float>(1 / count)})}};
+  inputs["prediction"] = prediction;
+  inputs["scale"] = Tensor::floats({}, {static_cast<float>(1 / count)});
   const auto mean = [&] {
     stage.run({}, inputs);
     return stage.run({.pass = Pass::forward, .micro_batch = 0}, inputs).at(0).value.at(0) / count;
   };
 
-  EXPECT_NEAR(mean(), reference["value"].at(0), 1e-6 * (1 + reference["value"].at(0)));
+  // The terms for distillation are longer chains of rounded steps, and are scaled by the temperature's
+  // square.
+  const double tolerance = loss.kind > Loss::Kind::mse ? 1e-5 : 1e-6;
+  EXPECT_NEAR(mean(), reference["value"].at(0), tolerance * (1 + reference["value"].at(0)));
   const Tensor gradient = stage.run({.pass = Pass::backward, .micro_batch = 0}, inputs).at(0).value.clone();
-  EXPECT_TRUE(is_close(gradient, reference["gradient"], 1e-6));
+  EXPECT_TRUE(is_close(gradient, reference["gradient"], tolerance));
   for (int64_t i = 0; i < prediction.elements(); ++i) {
-    constexpr float kStep = 0.0625F;
+    // Correlations curve sharply.
+    const float step = loss.kind == Loss::Kind::dist ? 0.015625F : 0.0625F;
     float& value = prediction.values<float>()[i];
-    value += kStep;
+    value += step;
     const double above = mean();
-    value -= 2 * kStep;
-    EXPECT_NEAR((above - mean()) / (2 * kStep), gradient.at(i), 2e-3) << "element " << i;
-    value += kStep;
+    value -= 2 * step;
+    EXPECT_NEAR((above - mean()) / (2 * step), gradient.at(i), 2e-3) << "element " << i;
+    value += step;
   }
 }
 

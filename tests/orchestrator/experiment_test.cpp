@@ -139,10 +139,11 @@ TEST_F(ExperimentFile, OverridesReachIntoMapsListsAndBareWords) {
       load(kBranchingExperiment,
            {"train.optimizer=sgd", "train.optimizer.lr=1e-1", "train.steps=4",
             "models.net.layers.scores.units=7", "models.net.layers.1.eps=0.5", "devices.w.count=2"});
-  EXPECT_EQ(experiment.training.optimizer.kind, Optimizer::Kind::sgd);
-  EXPECT_EQ(experiment.training.optimizer.rate, 0.1);
-  EXPECT_EQ(experiment.training.steps, 4);
-  EXPECT_EQ(experiment.objective.losses[0].classes, 7);
+  const Phase& phase = experiment.phases.at(0);
+  EXPECT_EQ(phase.training.optimizers.of("").kind, Optimizer::Kind::sgd);
+  EXPECT_EQ(phase.training.optimizers.of("").rate, 0.1);
+  EXPECT_EQ(experiment.steps(), 4);
+  EXPECT_EQ(phase.objective.losses[0].classes, 7);
   EXPECT_EQ(experiment.objective.model.operations[1].attributes.real("epsilon"), 0.5);
   EXPECT_EQ(names_of(experiment.devices), (Names{"w-0", "w-1"}));
   EXPECT_THAT(error_of([&] { load(kBranchingExperiment, {"train.epoch=1"}); }),

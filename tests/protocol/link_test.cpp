@@ -17,19 +17,20 @@ Plan example_plan() {
       load_experiment(bench.write("e.yaml", kBranchingExperiment + "devices: {a: , b: }"));
   const Program program(experiment);
   return {3,
-          {.kind = Optimizer::Kind::adamw, .beta1 = 0.5},
+          {{{"net.", {.kind = Optimizer::Kind::adamw, .beta1 = 0.5}}}},
           1.5,
           2,
           99,
           "eigen",
           {"a", "b"},
-          deploy(program, Placer(program).initial()).stages,
+          deploy(program.segments()[0], Placer(program).initial()).stages,
           {{"b", "key", "host:1"}},
           4,
           5,
           {{"w", 6}},
           true,
-          "b"};
+          "b",
+          {1}};
 }
 
 std::vector<Message> one_of_each() {
@@ -39,7 +40,7 @@ std::vector<Message> one_of_each() {
           example_plan(),
           Weight{"w", random_floats({2, 3}), 7, true},
           Ready{"eigen", 2, 77, "cpu"},
-          Order{1, 2, 3, true, 0.5, true, 1},
+          Order{1, 2, 3, true, {0.5}, true, 1},
           TensorValue{1, 2, 3, "t", Tensor::floats({0}, {})},
           Norms{1, 2, {{"w", 9}}},
           OrderDone{1, {{"loss", 2}}, 3},

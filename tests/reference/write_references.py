@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import distillation
 import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
@@ -177,6 +178,8 @@ def layer_values(case: Spec) -> Tensors:
 
 
 def loss_values(case: Spec) -> Tensors:
+    if "target" in case:
+        return distillation.values_of(case)
     loss, shape = case["loss"], case["shape"]
     prediction = (torch.randn(shape) * case.get("scale", 2)).requires_grad_()
     if loss["type"] == "mse":
@@ -197,7 +200,7 @@ def loss_values(case: Spec) -> Tensors:
         )
     return {
         "prediction": prediction,
-        "target": target,
+        "target/0": target,
         "value": value,
         "gradient": torch.autograd.grad(value, prediction)[0],
     }
@@ -269,5 +272,5 @@ def write(name: str, cases: dict[str, Any], values_of: Callable[[Spec], Tensors]
 
 if __name__ == "__main__":
     write("layers", LAYER_CASES, layer_values)
-    write("losses", LOSS_CASES, loss_values)
+    write("losses", LOSS_CASES | distillation.CASES, loss_values)
     write("training", TRAINING_CASES, training_values)

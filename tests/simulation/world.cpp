@@ -87,7 +87,7 @@ void World::transmit(const std::string& from, const std::string& to, const Envel
   for (int copies = strikes("repetition", 0.03) ? 2 : 1; copies > 0; --copies) {
     const bool is_late = copies == 2 ? below(1) < 0.7 : strikes("long delay", 0.003);
     after(below(is_late ? 1500 : 3),
-          [this, from, to, envelope]() mutable { deliver(from, to, std::move(envelope)); });
+          [this, from, to, copy = envelope]() mutable { deliver(from, to, std::move(copy)); });
   }
 }
 
@@ -228,8 +228,7 @@ void World::carry_out(Coordinator::Effect& effect) {
                    if (outcome.status == Outcome::Status::interrupted) return end_orchestrator();
                    if (learns_) truth_.weights = outcome.weights;
                    require(are_equal(outcome.weights, truth_.weights), "the final weights differ");
-                   require(logged_step_ == program_.experiment().training.steps,
-                           "steps are missing from the log");
+                   require(logged_step_ == program_.experiment().steps(), "steps are missing from the log");
                    finished_ = true;
                  },
              },

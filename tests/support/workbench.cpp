@@ -25,6 +25,12 @@ void wait_until(const std::function<bool()>& condition, const std::string& what)
   }
 }
 
+Names overrides(const Names& assignments) {
+  Names arguments;
+  for (const std::string& assignment : assignments) arguments.insert(arguments.end(), {"--set", assignment});
+  return arguments;
+}
+
 Workbench::Workbench() {
   write_npy(*this / "x.npy", random_floats({43, 2, 8, 8}));
   write_npy(*this / "y.npy", random_labels({43}, 5));

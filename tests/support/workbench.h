@@ -56,6 +56,9 @@ void wait_until(const std::function<bool()>& condition, const std::string& what)
 /// A process that has ended but that nobody has reaped yet counts as gone.
 bool is_running(int pid);
 
+/// "--set" before each.
+Names overrides(const Names& assignments);
+
 class Workbench : public Scratch {
  public:
   /// Writes x.npy and y.npy: 43 pictures of 2 x 8 x 8, and labels of 5 classes.

@@ -1,4 +1,4 @@
-#include "baton/orchestrator/cli/table.h"
+#include "baton/orchestrator/telemetry/table.h"
 
 #include <fmt/core.h>
 

@@ -1,0 +1,45 @@
+// One of an experiment's models, with what ties it to the data and to the others.
+#pragma once
+
+#include <filesystem>
+#include <set>
+#include "baton/engine/data/transforms.h"
+#include "baton/engine/model/model.h"
+
+namespace baton {
+
+struct Part {
+  std::string name;
+  /// Under its own names.
+  Model model;
+  /// All that apply to its inputs.
+  Transforms transforms;
+  /// The field that each of its inputs takes.
+  std::map<std::string, std::string> input_fields;
+  /// The weights that `frozen: true` and `lora` freeze.
+  std::set<std::string> imported;
+  std::filesystem::path onnx_file;
+
+  /// Set if it is the moving average of another part: next = decay * itself + (1 - decay) * the other.
+  std::string average_of;
+  float decay = 0;
+  /// Set if it is another part's twin that learns from labels alone.
+  std::string control_of;
+
+  /// In the joined model: what its names start with, and the position of its first operation.
+  std::string prefix;
+  int begin = 0;
+
+  int end() const { return begin + static_cast<int>(model.operations.size()); }
+  /// Whether training changes any of its weights.
+  bool changes() const;
+};
+
+/// All parts as one model, in order. A part without parameters runs as in evaluation. Sets each part's
+/// prefix, which is empty if there is only one, and its position.
+Model join_parts(std::vector<Part>& parts);
+
+/// The part's model with the values that `state` has under the joined names.
+Model with_state(const Part& part, const std::vector<Part>& parts, const TensorMap& state);
+
+}  // namespace baton

@@ -1,0 +1,187 @@
+// The `train` and `phases` sections.
+#include <algorithm>
+#include <limits>
+#include "baton/engine/model/fine_tuning.h"
+#include "baton/orchestrator/experiment/sections.h"
+
+namespace baton {
+namespace {
+
+Training read_train(Setting& train, int64_t samples) {
+  constexpr Range kMicroBatches{.low = 1, .high = 4096};
+  train.allow({"epochs", "steps", "batch_size", "micro_batches", "shuffle", "optimizer", "lr_schedule",
+               "clip_norm", "pipeline"});
+  Training training{{samples, train.get("batch_size", 64).integer()}};
+  const Setting* steps = train.find("steps");
+  training.steps = steps == nullptr ? std::numeric_limits<int64_t>::max() : steps->integer();
+  if (steps == nullptr || train.find("epochs") != nullptr)
+    training.steps =
+        std::min(training.steps, train.get("epochs", 1).integer() * training.batching.steps_per_epoch());
+  const Setting& micro_batches = train.get("micro_batches", 1);
+  training.micro_batches = micro_batches.integer(kMicroBatches);
+  if (training.micro_batches > training.batching.batch_size) {
+    throw micro_batches.fault(Code::value, "a batch of {} cannot be split into {} micro-batches",
+                              training.batching.batch_size, training.micro_batches);
+  }
+  training.shuffle = train.get("shuffle", true).boolean();
+  if (const Setting* clip = train.find("clip_norm")) training.clip_norm = clip->number(kPositive);
+  train.get("pipeline", "sync").choice({"sync"}, {"async"});
+  return training;
+}
+
+/// Copies into a phase what it does not state itself.
+void inherit(Setting& phase, Setting& document, size_t index) {
+  phase.allow({"name", "losses", "train", "models"});
+  phase.get("name", index + 1).text();
+  Setting& train = phase.get("train", Setting::map());
+  const bool has_length = train.find("epochs") != nullptr || train.find("steps") != nullptr;
+  for (const Setting& entry : document.get("train", Setting::map()).entries()) {
+    const bool is_length = entry.key() == "epochs" || entry.key() == "steps";
+    if (std::ranges::count(train.entries(), entry.key(), &Setting::key) == 0 && !(is_length && has_length))
+      train.add(entry.key(), entry, entry.key_where());
+  }
+  if (const Setting* losses = document.find("losses"); losses != nullptr && phase.find("losses") == nullptr)
+    phase.set("losses", *losses);
+}
+
+/// A key of a model as the phase has it: its own, or else the top level's. Null if neither has one.
+Setting* model_key(Experiment& experiment, Setting& phase, const Part& part, const std::string& key) {
+  const std::string& name = part.control_of.empty() ? part.name : part.control_of;
+  for (Setting* place : {&phase, &experiment.document}) {
+    Setting* model = place->find("models") == nullptr ? nullptr : place->at("models").find(name);
+    if (Setting* found = model == nullptr ? nullptr : model->find(key)) return found;
+  }
+  return nullptr;
+}
+
+void freeze_whole(Model& model) {
+  for (auto& entry : model.weights)
+    entry.second.role = entry.second.role == Role::constant ? Role::constant : Role::frozen;
+}
+
+void read_objective(Experiment& experiment, Phase& phase, Setting& setting) {
+  Objective& objective = phase.objective = experiment.objective;
+  if (Setting* models = &setting == &experiment.document ? nullptr : setting.find("models")) {
+    for (Setting& model : models->allow(names_of(objective.parts)).entries())
+      model.allow({"frozen", "optimizer"});
+  }
+  read_losses(experiment, phase, setting);
+  const Model with_adapters = objective.model;
+  Setting& train = setting.at("train");
+  Training& training = phase.training;
+  training.optimizers.groups.clear();
+  for (Part& part : objective.parts) {
+    Setting* own = model_key(experiment, setting, part, "optimizer");
+    const Optimizer optimizer = read_optimizer(own == nullptr ? train.get("optimizer", "adam") : *own);
+    training.optimizers.groups.push_back({part.prefix, optimizer});
+    training.schedules.push_back(read_schedule(train.get("lr_schedule", "constant"), optimizer.rate,
+                                               training.steps, training.batching.steps_per_epoch()));
+    if (!part.average_of.empty()) continue;
+    if (Setting* frozen = model_key(experiment, setting, part, "frozen"))
+      freeze(part.model, *frozen, part.imported);
+    const bool is_reached = std::ranges::any_of(objective.losses, [&](const Loss& loss) {
+      return !loss.is_probe && loss.prediction.model == part.name;
+    });
+    if (!is_reached || part.model.parameter_count() == 0) freeze_whole(part.model);
+    if (part.changes() && part.control_of.empty()) phase.students.push_back(part.name);
+  }
+  // A control trains only beside the model that it is the control of.
+  std::erase_if(objective.losses, [&](const Loss& loss) {
+    const Part* part = objective.find_part(loss.prediction.model);
+    return !loss.is_probe && part != nullptr && !part->control_of.empty() && !part->changes();
+  });
+  objective.model = join_parts(objective.parts);
+  objective.model.weights.insert(with_adapters.weights.begin(), with_adapters.weights.end());
+}
+
+/// Gives each weight of the whole run its role, and checks that every model has a purpose.
+void unite_roles(Experiment& experiment) {
+  std::vector<Part>& parts = experiment.objective.parts;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    Part& part = parts[i];
+    if (!part.average_of.empty()) continue;
+    freeze_whole(part.model);
+    bool is_declared_frozen = false;
+    for (size_t index = 0; index < experiment.phases.size(); ++index) {
+      is_declared_frozen |=
+          model_key(experiment, phase_setting(experiment, index), part, "frozen") != nullptr;
+      for (const auto& [name, weight] : experiment.phases[index].objective.parts[i].model.weights) {
+        if (weight.role != Role::frozen) part.model.weights.at(name).role = weight.role;
+      }
+    }
+    if (part.changes()) continue;
+    if (!part.control_of.empty())
+      throw experiment.document.at("control").fault(
+          Code::value, "'{}' is not trained, so it needs no control", part.control_of);
+    Setting& setting = experiment.document.at("models").at(part.name);
+    if (!is_declared_frozen) {
+      throw error(Code::value,
+                  "there is nothing to train in the model '{}': no loss has it as its prediction", part.name)
+          .at(setting.key_where())
+          .hint("give it a loss or, if it is a teacher, 'frozen: true'");
+    }
+    if (setting.find("weights") == nullptr && setting.find("onnx") == nullptr &&
+        setting.find("run") == nullptr) {
+      experiment.warnings.push_back(
+          {setting.key_where(),
+           fmt::format(
+               "the model '{}' is frozen with its random initial weights; give it 'weights', 'onnx' or 'run'",
+               part.name)});
+    }
+  }
+}
+
+/// An average follows only the weights that training changes.
+void follow_roles(std::vector<Part>& parts, const std::vector<Part>& whole_run) {
+  for (Part& part : parts) {
+    if (part.average_of.empty()) continue;
+    for (const auto& [name, weight] :
+         std::ranges::find(whole_run, part.average_of, &Part::name)->model.weights) {
+      part.model.weights.at(name).role = weight.role == Role::parameter ? Role::statistic : weight.role;
+    }
+  }
+}
+
+}  // namespace
+
+Setting& phase_setting(Experiment& experiment, size_t phase) {
+  Setting* phases = experiment.document.find("phases");
+  return phases == nullptr ? experiment.document
+                           : *std::next(phases->items().begin(), static_cast<int64_t>(phase));
+}
+
+void read_training(Experiment& experiment) {
+  Setting* listed = experiment.document.find("phases");
+  if (listed != nullptr && listed->items().empty()) throw listed->fault(Code::value, "'phases' has no phase");
+  for (size_t index = 0; index < (listed == nullptr ? 1 : listed->items().size()); ++index) {
+    Setting& setting = phase_setting(experiment, index);
+    if (listed != nullptr) inherit(setting, experiment.document, index);
+    Phase phase{
+        .name = listed == nullptr ? "" : setting.at("name").text(),
+        .training = read_train(setting.get("train", Setting::map()), experiment.objective.data.samples())};
+    if (index > 0) {
+      phase.earlier_steps = experiment.steps();
+      phase.earlier_epochs = experiment.phases.back().earlier_epochs + experiment.phases.back().epochs();
+    }
+    experiment.phases.push_back(std::move(phase));
+  }
+}
+
+void read_objectives(Experiment& experiment) {
+  Objective& whole = experiment.objective;
+  for (size_t index = 0; index < experiment.phases.size(); ++index)
+    read_objective(experiment, experiment.phases[index], phase_setting(experiment, index));
+  unite_roles(experiment);
+  follow_roles(whole.parts, whole.parts);
+  whole.model = join_parts(whole.parts);
+  for (Phase& phase : experiment.phases) {
+    Objective& objective = phase.objective;
+    follow_roles(objective.parts, whole.parts);
+    for (const auto& [name, weight] : join_parts(objective.parts).weights)
+      objective.model.weights[name] = weight;
+    whole.model.weights.insert(objective.model.weights.begin(), objective.model.weights.end());
+    plan_cache(experiment, phase);
+  }
+}
+
+}  // namespace baton

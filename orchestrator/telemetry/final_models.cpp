@@ -1,0 +1,67 @@
+#include "baton/orchestrator/telemetry/final_models.h"
+
+#include <algorithm>
+#include "baton/engine/model/inference.h"
+#include "baton/engine/platform/system.h"
+#include "baton/engine/runtime/module.h"
+
+namespace baton {
+namespace {
+
+/// The median of up to 200 runs in about a third of a second, after one that compiles.
+double measure_latency_ms(const Part& part, const Dataset& data) {
+  constexpr size_t kMostRuns = 200;
+  constexpr double kBudgetMs = 300;
+  Module module(inference_model(part, data));
+  TensorMap inputs;
+  for (const auto& [name, type] : example_inputs(part, data)) inputs[name] = Tensor::zeros(type);
+  module.forward(inputs, Mode::evaluation);
+  std::vector<double> times;
+  for (const double end_ms = monotonic_ms() + kBudgetMs;
+       times.empty() || (times.size() < kMostRuns && monotonic_ms() < end_ms);) {
+    const double start_ms = monotonic_ms();
+    module.forward(inputs, Mode::evaluation);
+    times.push_back(monotonic_ms() - start_ms);
+  }
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
+
+std::string role_of(const Experiment& experiment, const Part& part) {
+  if (!part.control_of.empty()) return "alone";
+  std::string role = "trained";
+  for (const Phase& phase : experiment.phases) {
+    for (const Loss& loss : phase.objective.losses) {
+      if (loss.prediction.model == part.name && !loss.is_supervised()) return "taught";
+      for (const Loss::Target& target : loss.targets)
+        role = target.tensor.model == part.name ? "teacher" : role;
+    }
+  }
+  return role;
+}
+
+}  // namespace
+
+std::vector<FinalModel> final_models(const Experiment& experiment, const TensorMap& state) {
+  const std::vector<Part>& parts = experiment.objective.parts;
+  std::vector<FinalModel> models;
+  for (Part part : parts) {
+    FinalModel& model = models.emplace_back(FinalModel{part.name, role_of(experiment, part)});
+    std::set<std::string> statistics;
+    for (const Operation& operation : part.model.operations) {
+      if (operation.type == "BatchNormalization")
+        statistics.insert(operation.inputs.begin() + 3, operation.inputs.end());
+    }
+    for (const auto& [name, value] : part.model.state()) {
+      model.parameters += statistics.contains(name) ? 0 : value.elements();
+      model.bytes += std::ssize(value.bytes());
+    }
+    if (state.empty()) continue;
+    part.model = with_state(part, parts, state);
+    if (part.changes()) model.result = part.model.result();
+    if (parts.size() > 1) model.latency_ms = measure_latency_ms(part, experiment.objective.data);
+  }
+  return models;
+}
+
+}  // namespace baton

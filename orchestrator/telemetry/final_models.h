@@ -1,0 +1,25 @@
+// The models as a run leaves them, with the figures that compare a teacher and its students.
+#pragma once
+
+#include <optional>
+#include "baton/orchestrator/experiment/experiment.h"
+
+namespace baton {
+
+struct FinalModel {
+  std::string name;
+  /// "teacher", "alone", "taught", or "trained" for a model that learned from labels and is no control.
+  std::string role;
+  /// What goes in its file; empty for a model that the run did not change.
+  TensorMap result;
+  int64_t parameters = 0;
+  /// Of all its weights, as a file holds them.
+  int64_t bytes = 0;
+  /// For one sample, on one thread of this machine. It is measured only where there are models to compare.
+  std::optional<double> latency_ms;
+};
+
+/// `state` is the last checkpoint's, or empty for a run that did not finish.
+std::vector<FinalModel> final_models(const Experiment& experiment, const TensorMap& state);
+
+}  // namespace baton
