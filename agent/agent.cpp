@@ -100,14 +100,16 @@ int run_agent(const AgentOptions& options) {
   // Fails now, and not after joining, if the back end is not in this build.
   make_backend(options.limits.backend, 1);
   KeyPair keys = identity(options.state);
+  const Checksum run = Checksum().add(options.token.orchestrator_key);
   // Two agents with one key would take turns at pushing each other out of the run. Other runs may share it.
-  const FileLock lock(options.state / "lock",
-                      static_cast<std::uint32_t>(Checksum().add(options.token.orchestrator_key).value()));
+  const FileLock lock(options.state / "lock", static_cast<std::uint32_t>(run.value()));
   if (!lock.acquired()) {
     throw error(Code::usage, "another agent in this run is using {}", options.state.string())
         .hint("stop it, or give each agent its own --state folder");
   }
-  EngineThread engine(options.limits);
+  DeviceLimits limits = options.limits;
+  limits.shares = options.state / "shares" / run.text();
+  EngineThread engine(limits);
   fmt::print(stderr, "dialling the orchestrator at {}\n",
              options.orchestrator.value_or(options.token.address).text());
   const int status = Shell(options, std::move(keys), engine).run();

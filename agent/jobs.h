@@ -34,9 +34,16 @@ struct UpdateJob {
 /// Gives Saved.
 struct SaveJob {
   int64_t step = 0;
+  int64_t retained_step = 0;
 };
 
-using Job = std::variant<LoadJob, TaskJob, UpdateJob, SaveJob>;
+/// Takes an order's samples from the owned data. Gives Fed.
+struct FeedJob {
+  Order order;
+};
+
+/// A Describe gives a Description.
+using Job = std::variant<LoadJob, TaskJob, UpdateJob, SaveJob, FeedJob, Describe>;
 
 struct TaskDone {
   std::vector<TensorValue> sends;
@@ -47,6 +54,11 @@ struct TaskDone {
 
 struct Updated {};
 
+struct Fed {
+  std::vector<TensorValue> sends;
+  std::map<std::string, double> counts;
+};
+
 /// Copies of all that training changes, the optimizer's state included.
 struct Saved {
   int64_t step = 0;
@@ -54,6 +66,6 @@ struct Saved {
 };
 
 /// Any job may give a Failure instead.
-using JobResult = std::variant<Ready, TaskDone, Updated, Saved, Failure>;
+using JobResult = std::variant<Ready, TaskDone, Updated, Saved, Fed, Description, Failure>;
 
 }  // namespace baton

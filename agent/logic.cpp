@@ -70,6 +70,8 @@ void AgentLogic::receive(Mesh::Delivery& delivery) {
       effects_.emplace_back(Exit{});
     } else if (std::holds_alternative<Reconnect>(message)) {
       redial("the orchestrator dropped the connection");
+    } else if (auto* request = std::get_if<Describe>(&message)) {
+      describing_ = std::move(*request);
     } else if (auto* plan = std::get_if<Plan>(&message);
                plan != nullptr && envelope.generation > generation_) {
       adopt(envelope.generation, std::move(*plan));
@@ -112,6 +114,7 @@ void AgentLogic::obey(Message& message) {
 void AgentLogic::drop_plan() {
   scheduler_.reset();
   loading_.reset();
+  describing_.reset();
   missing_weights_.clear();
   job_is_stale_ = busy_;
 }
@@ -126,6 +129,7 @@ void AgentLogic::adopt(int64_t generation, Plan plan) {
   for (const auto& entry : plan.state) {
     if (!found.contains(entry.first)) missing_weights_.insert(entry.first);
   }
+  for (const std::string& name : plan.stored) missing_weights_.erase(name);
   if (!missing_weights_.empty())
     send(kOrchestrator, Need{{missing_weights_.begin(), missing_weights_.end()}});
   effects_.emplace_back(Connect{plan.peers, run_ + static_cast<uint64_t>(generation_)});
@@ -134,7 +138,7 @@ void AgentLogic::adopt(int64_t generation, Plan plan) {
 
 void AgentLogic::finish(JobResult& result) {
   busy_ = false;
-  if (std::exchange(job_is_stale_, false) || !scheduler_) return;
+  if (std::exchange(job_is_stale_, false)) return;
   std::visit(Overloaded{
                  [&](Ready& ready) {
                    effects_.emplace_back(
@@ -146,6 +150,7 @@ void AgentLogic::finish(JobResult& result) {
                    send(kOrchestrator, ready);
                  },
                  [&](Saved& saved) { share(saved); },
+                 [&](Description& description) { send(kOrchestrator, std::move(description)); },
                  [&](Failure& failure) {
                    // The orchestrator decides whether that ends the run: another placement may fit.
                    effects_.emplace_back(Say{Error(failure.code, failure.message).render()});
@@ -170,6 +175,11 @@ void AgentLogic::share(const Saved& saved) {
 }
 
 void AgentLogic::start_next_job() {
+  if (describing_) {
+    busy_ = true;
+    effects_.emplace_back(Job(*std::exchange(describing_, std::nullopt)));
+    return;
+  }
   if (!scheduler_) return;
   std::optional<Job> job;
   if (!loading_) {

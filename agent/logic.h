@@ -83,6 +83,7 @@ class AgentLogic {
   bool leaving_ = false;
 
   std::optional<LoadJob> loading_;
+  std::optional<Describe> describing_;
   std::set<std::string> missing_weights_;
   std::optional<Scheduler> scheduler_;
   bool keeps_copies_ = false;

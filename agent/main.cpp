@@ -21,8 +21,7 @@ std::filesystem::path default_state(const std::string& name) {
 int run(int argc, char** argv) {
   for (const std::string_view argument : std::span(argv, argc).subspan(1)) {
     const std::string_view word = argument.substr(0, argument.find('='));
-    if (word == "--data" || word == "--keep" || word == "--metrics" ||
-        (word == "selftest" && argument == argv[1])) {
+    if (word == "--metrics" || (word == "selftest" && argument == argv[1])) {
       throw error(Code::unsupported, "'{}' is not built yet", word);
     }
   }
@@ -49,6 +48,15 @@ int run(int argc, char** argv) {
   app.add_option("--memory", memory, "The most memory that its stages may plan, such as 512MiB")
       ->type_name("SIZE");
   app.add_option("--backend", options.limits.backend, "auto, eigen or onednn")->type_name("NAME");
+  app.add_option("--data", options.limits.owner.folders,
+                 "A folder from which a run may read this device's data; may repeat")
+      ->type_name("DIR")
+      ->check(CLI::ExistingDirectory.description(""))
+      ->allow_extra_args(false);
+  app.add_option("--keep", options.limits.owner.kept_fields,
+                 "Refuse any plan that sends this field elsewhere; may repeat")
+      ->type_name("FIELD")
+      ->allow_extra_args(false);
   app.add_flag("--no-listen", no_listen, "Accept no connections from other agents");
   try {
     app.parse(argc, argv);

@@ -19,7 +19,8 @@ Scheduler::Scheduler(const Plan& plan, std::string device)
       optimizers_(plan.optimizers),
       clip_norm_(plan.clip_norm),
       updating_stages_(plan.updating_stages.begin(), plan.updating_stages.end()),
-      sequence_(plan.first_sequence) {
+      sequence_(plan.first_sequence),
+      feeds_(plan.feeding.has_value()) {
   for (const int stage : updating_stages_) updating_devices_.insert(stage_devices_.at(stage));
   for (const StageProgram& program : plan.stages) {
     StageState& stage = stages_.emplace_back(StageState{program.index, program.in_flight});
@@ -95,6 +96,7 @@ std::optional<TaskJob> Scheduler::try_task(StageState& stage, Pass pass, const O
 std::optional<Job> Scheduler::next() {
   for (auto found = orders_.find(sequence_); found != orders_.end(); found = orders_.find(sequence_)) {
     const Order& order = found->second;
+    if (feeds_ && !fed_) return FeedJob{order};
     bool progressed = false;
     for (const Pass pass : {Pass::prepare, Pass::backward, Pass::finish, Pass::forward}) {
       for (auto stage = stages_.rbegin(); stage != stages_.rend() && !progressed; ++stage) {
@@ -113,20 +115,30 @@ std::optional<Job> Scheduler::next() {
         return UpdateJob{order.graph, group_updates(optimizers_, order.rates, all, clip_norm_)};
       }
     }
-    if (order.snapshot) return SaveJob{order.step};
+    if (order.snapshot) return SaveJob{order.step, order.retained_step};
     end_order();
   }
   return std::nullopt;
 }
 
-void Scheduler::finish(TaskDone done) {
-  for (TensorValue& tensor : done.sends) {
+void Scheduler::deliver(std::vector<TensorValue> tensors) {
+  for (TensorValue& tensor : tensors) {
     if (const std::string& to = stage_devices_[tensor.stage]; to != device_) {
       outgoing_.push_back({to, std::move(tensor)});
     } else {
       add(std::move(tensor));
     }
   }
+}
+
+void Scheduler::finish(Fed fed) {
+  deliver(std::move(fed.sends));
+  report_.metrics.merge(fed.counts);
+  fed_ = true;
+}
+
+void Scheduler::finish(TaskDone done) {
+  deliver(std::move(done.sends));
   for (TensorValue& tensor : done.results) outgoing_.push_back({kOrchestrator, std::move(tensor)});
   report_.metrics.merge(done.metrics);
   end_task(*running_.first, running_.second, done.norms);
@@ -149,7 +161,7 @@ void Scheduler::end_task(StageState& stage, Pass pass, const SquaredNorms& norms
 
 void Scheduler::end_order() {
   report_.sequence = sequence_;
-  updated_ = false;
+  updated_ = fed_ = false;
   outgoing_.push_back({kOrchestrator, std::exchange(report_, {})});
   orders_.erase(sequence_);
   norms_.erase(sequence_);

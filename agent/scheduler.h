@@ -32,6 +32,7 @@ class Scheduler {
   void finish(TaskDone done);
   void finish(const Updated& updated);
   void finish(const Saved& saved);
+  void finish(Fed fed);
 
   std::vector<Outgoing> take_outgoing() { return std::exchange(outgoing_, {}); }
 
@@ -58,6 +59,7 @@ class Scheduler {
   static bool may_start(const StageState& stage, const Outline& graph, Pass pass);
   std::optional<TaskJob> try_task(StageState& stage, Pass pass, const Order& order, bool& progressed);
   void end_task(StageState& stage, Pass pass, const SquaredNorms& norms);
+  void deliver(std::vector<TensorValue> tensors);
   void end_order();
 
   std::string device_;
@@ -73,6 +75,8 @@ class Scheduler {
   std::map<int64_t, std::map<int, SquaredNorms>> norms_;      ///< by sequence and stage
   OrderDone report_;
   bool updated_ = false;
+  bool feeds_;
+  bool fed_ = false;
   std::pair<StageState*, Pass> running_{};
   std::vector<Outgoing> outgoing_;
 };

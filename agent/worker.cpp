@@ -38,6 +38,8 @@ JobResult Worker::execute(Job job) {
 
 Ready Worker::run(LoadJob& job) {
   stages_.clear();
+  data_.adopt(job.plan);
+  shares_.adopt(job.plan, job.weights);
   const int limit = lower_limit(limits_.threads, job.plan.threads);
   const int threads = limit > 0 ? limit : available_cores();
   backend_ = make_backend(choose_backend(limits_.backend, job.plan.backend), threads);
@@ -98,7 +100,13 @@ Updated Worker::run(UpdateJob& job) {
 Saved Worker::run(SaveJob& job) {
   Saved saved{job.step};
   for (const auto& entry : stages_) saved.weights.merge(entry.second.snapshot());
+  shares_.take(job.step, job.retained_step, saved.weights);
   return saved;
+}
+
+Fed Worker::run(FeedJob& job) {
+  OwnedData::Batch batch = data_.feed(job.order);
+  return {std::move(batch.tensors), std::move(batch.counts)};
 }
 
 }  // namespace baton

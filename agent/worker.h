@@ -6,6 +6,8 @@
 
 #include <atomic>
 #include "baton/agent/jobs.h"
+#include "baton/agent/kept_shares.h"
+#include "baton/agent/owned_data.h"
 
 namespace baton {
 
@@ -14,6 +16,9 @@ struct DeviceLimits {
   int threads = 0;
   int64_t memory_bytes = 0;
   std::string backend = "auto";
+  OwnerRules owner;
+  /// Where it keeps the shares of this run.
+  std::filesystem::path shares;
 
   /// The limit on memory, or the machine's memory if that is less.
   int64_t usable_bytes() const;
@@ -21,7 +26,8 @@ struct DeviceLimits {
 
 class Worker {
  public:
-  explicit Worker(DeviceLimits limits) : limits_(std::move(limits)) {}
+  explicit Worker(DeviceLimits limits)
+      : limits_(std::move(limits)), data_(limits_.owner), shares_(limits_.shares) {}
 
   /// Never throws: an error comes back as a Failure.
   JobResult execute(Job job);
@@ -34,8 +40,12 @@ class Worker {
   TaskDone run(TaskJob& job);
   Updated run(UpdateJob& job);
   Saved run(SaveJob& job);
+  Fed run(FeedJob& job);
+  Description run(Describe& job) { return data_.describe(job); }
 
   DeviceLimits limits_;
+  OwnedData data_;
+  KeptShares shares_;
   std::unique_ptr<Backend> backend_;
   std::map<int, Stage> stages_;
   std::atomic<int64_t> work_ = 0;

@@ -43,6 +43,8 @@ struct Envelope {
     failure @15 :Failure;
     stop @16 :Text;
     reconnect @17 :Void;
+    describe @18 :Describe;
+    description @19 :List(SourceDescription);
   }
 }
 
@@ -103,6 +105,9 @@ struct Plan {
   keepsCopies @12 :Bool;
   replicaTo @13 :Text;
   updatingStages @14 :List(Int32);
+  feeding @15 :Feeding;
+  keepingStages @16 :List(Int32);
+  stored @17 :List(Text);
 }
 
 struct Optimizer {
@@ -208,6 +213,9 @@ struct Order {
   rates @4 :List(Float64);
   snapshot @5 :Bool;
   settledStep @6 :Int64;
+  retainedStep @7 :Int64;
+  batch @8 :Int64;
+  weights @9 :List(Float64);
 }
 
 struct NamedNumber {
@@ -230,4 +238,52 @@ struct OrderDone {
 struct Failure {
   code @0 :UInt8;
   message @1 :Text;
+}
+
+struct Describe {
+  struct Entry {
+    path @0 :Text;
+    value @1 :Text;
+  }
+  block @0 :List(Entry);
+  seed @1 :UInt64;
+}
+
+struct SourceDescription {
+  struct Field {
+    name @0 :Text;
+    type @1 :TensorType;
+    pictures @2 :Bool;
+    checksum @3 :UInt64;
+  }
+  fields @0 :List(Field);
+  ids @1 :List(UInt64);
+}
+
+struct Feeding {
+  struct Route {
+    graph @0 :Int32;
+    stage @1 :Int32;
+    lane @2 :Int32;
+    name @3 :Text;
+  }
+  struct Term {
+    place @0 :Int32;
+    name @1 :Text;
+    kind @2 :UInt8;
+    itemField @3 :Text;
+    skippedValue @4 :Int64;
+    itemsPerSample @5 :Int64;
+    classes @6 :Int64;
+    takesLabels @7 :Bool;
+  }
+  request @0 :Describe;
+  checksum @1 :UInt64;
+  trainRows @2 :List(Int64);
+  testRows @3 :List(Int64);
+  batchSize @4 :Int64;
+  shuffle @5 :Bool;
+  shuffleSeed @6 :UInt64;
+  routes @7 :List(Route);
+  terms @8 :List(Term);
 }

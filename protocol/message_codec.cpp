@@ -90,6 +90,12 @@ Plan read_plan(wire::Plan::Reader in) {
   const auto is_stage = [&](int index) { return index >= 0 && index < std::ssize(plan.stage_devices); };
   plan.updating_stages = wire::to_vector<int>(in.getUpdatingStages());
   BATON_CHECK(std::ranges::all_of(plan.updating_stages, is_stage));
+  plan.keeping_stages = wire::to_vector<int>(in.getKeepingStages());
+  plan.stored = read_names(in.getStored());
+  if (in.hasFeeding()) {
+    for (const Route& route : plan.feeding.emplace(wire::read(in.getFeeding())).routes)
+      BATON_CHECK(is_stage(route.stage));
+  }
   for (const auto stage : in.getStages()) {
     StageProgram& program = plan.stages.emplace_back(StageProgram{stage.getIndex(), stage.getInFlight()});
     BATON_CHECK(is_stage(program.index) && program.in_flight > 0);
@@ -142,6 +148,9 @@ struct Writer {
     out.setSeed(plan.seed);
     write_each(out.initOptimizers(plan.optimizers.groups.size()), plan.optimizers.groups, write_optimizer);
     out.setUpdatingStages(wire::array(plan.updating_stages));
+    out.setKeepingStages(wire::array(plan.keeping_stages));
+    write_names(out.initStored(plan.stored.size()), plan.stored);
+    if (plan.feeding) wire::write(out.initFeeding(), *plan.feeding);
     out.setClipNorm(plan.clip_norm);
     out.setThreads(plan.threads);
     out.setMemoryBytes(plan.memory_bytes);
@@ -191,6 +200,9 @@ struct Writer {
     out.setRates(wire::array(order.rates));
     out.setSnapshot(order.snapshot);
     out.setSettledStep(order.settled_step);
+    out.setRetainedStep(order.retained_step);
+    out.setBatch(order.batch);
+    out.setWeights(wire::array(order.weights));
   }
   void operator()(const TensorValue& tensor) {
     auto out = root.initTensor();
@@ -228,6 +240,10 @@ struct Writer {
   }
   void operator()(const Stop& stop) { root.setStop(text(stop.why)); }
   void operator()(const Reconnect& /*unused*/) { root.setReconnect(); }
+  void operator()(const Describe& request) { wire::write(root.initDescribe(), request); }
+  void operator()(const Description& description) {
+    wire::write(root.initDescription(description.sources.size()), description);
+  }
 };
 
 Message read_message(wire::Envelope::Reader root, const Tensor& payload) {
@@ -265,7 +281,10 @@ Message read_message(wire::Envelope::Reader root, const Tensor& payload) {
                    in.getTrains(),
                    wire::to_vector<double>(in.getRates()),
                    in.getSnapshot(),
-                   in.getSettledStep()};
+                   in.getSettledStep(),
+                   in.getRetainedStep(),
+                   in.getBatch(),
+                   wire::to_vector<double>(in.getWeights())};
     }
     case wire::Envelope::TENSOR: {
       const auto in = root.getTensor();
@@ -286,6 +305,10 @@ Message read_message(wire::Envelope::Reader root, const Tensor& payload) {
       const auto in = root.getSnapshot();
       return Snapshot{in.getStep(), in.getTensors(), read_usage(in.getUsage())};
     }
+    case wire::Envelope::DESCRIBE:
+      return wire::read(root.getDescribe());
+    case wire::Envelope::DESCRIPTION:
+      return wire::read(root.getDescription());
     case wire::Envelope::RECONNECT:
       return Reconnect{};
     case wire::Envelope::LINK_LOST:

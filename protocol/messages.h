@@ -7,7 +7,10 @@
 #include <variant>
 #include <vector>
 
+#include <array>
+#include <optional>
 #include "baton/engine/graph/graph.h"
+#include "baton/engine/losses/loss.h"
 #include "baton/engine/optim/optimizer.h"
 
 namespace baton {
@@ -61,6 +64,58 @@ struct Peer {
   std::string address;  ///< empty if it cannot be dialled
 };
 
+/// Asks an owner what its data is like. `block` is its entry of `data`, as paths, with parts on separate
+/// lines, and their values.
+struct Describe {
+  std::map<std::string, std::string> block;
+  uint64_t seed = 0;
+  bool operator==(const Describe&) const = default;
+};
+
+struct FieldDescription {
+  std::string name;
+  TensorType type;
+  bool pictures = false;
+  uint64_t checksum = 0;
+  bool operator==(const FieldDescription&) const = default;
+};
+
+struct SourceDescription {
+  std::vector<FieldDescription> fields;
+  /// Hashes, if the block has an `id`.
+  std::vector<uint64_t> ids;
+};
+
+/// All that the orchestrator learns of owned data: of the training data, then of the test data.
+struct Description {
+  std::array<SourceDescription, 2> sources;
+};
+
+/// A stage that reads a field, or a term's scale, in one lane of a graph.
+struct Route {
+  int graph = 0;
+  int stage = 0;
+  int lane = 0;
+  std::string name;
+};
+
+/// How an owner feeds its samples to the stages.
+struct Feeding {
+  Describe request;
+  /// Of the description that the run was planned with.
+  uint64_t checksum = 0;
+  /// Of the training data and of the test data: the rows that all parties have, in their common order. Empty
+  /// for all.
+  std::array<Ints, 2> rows;
+  int64_t batch_size = 1;
+  bool shuffle = false;
+  uint64_t shuffle_seed = 0;
+  std::vector<Route> routes;
+  /// The terms that count its labels or mask, by their place in an Order's weights. Of each, only the name
+  /// and what counting and checking need cross the wire.
+  std::map<int, Loss> terms;
+};
+
 /// One device's share of a generation. A spare's has no stages.
 struct Plan {
   uint64_t seed = 0;
@@ -84,6 +139,12 @@ struct Plan {
   std::string replica_to;
   /// The stages that have state to update. Only they exchange Norms, so the others can work ahead.
   std::vector<int> updating_stages;
+  /// Set for an owner.
+  std::optional<Feeding> feeding;
+  /// The stages whose state stays on this device, and the tensors of `state` that it must find on its own
+  /// disk.
+  std::vector<int> keeping_stages;
+  Names stored;
 };
 
 /// The answer to a Plan: the tensors of which the agent has no copy.
@@ -119,6 +180,11 @@ struct Order {
   bool snapshot = false;
   /// No plan will start from before this step, so older copies can go.
   int64_t settled_step = 0;
+  /// No checkpoint on the orchestrator's disk is from before this step, so older kept shares can go.
+  int64_t retained_step = 0;
+  /// For owners: which batch of the training or test data, from 1, and each term's weight.
+  int64_t batch = 0;
+  std::vector<double> weights;
 };
 
 /// An input of a stage: data, an activation or an external error. To the orchestrator, a result for its
@@ -143,6 +209,10 @@ struct OrderDone {
   std::map<std::string, double> metrics;
   double gradient_norm = 0;  ///< before clipping; the step was skipped if it is not finite
 };
+
+/// In a snapshot, a tensor that stays on its device is replaced by its checksum, under its name with this
+/// ending.
+inline constexpr const char* kKeptSuffix = "#kept";
 
 /// Says how many Weights make up the agent's share of a checkpoint.
 struct Snapshot {
@@ -170,8 +240,9 @@ struct Stop {
 /// The orchestrator has dropped this connection, and the agent should make a new one.
 struct Reconnect {};
 
-using Message = std::variant<Hello, Welcome, Heartbeat, Plan, Weight, Ready, Order, TensorValue, Norms,
-                             OrderDone, Need, Snapshot, LinkLost, Failure, Stop, Reconnect>;
+using Message =
+    std::variant<Hello, Welcome, Heartbeat, Plan, Weight, Ready, Order, TensorValue, Norms, OrderDone, Need,
+                 Snapshot, LinkLost, Failure, Stop, Reconnect, Describe, Description>;
 
 /// The run and the generation make a stale message harmless. Each start of the orchestrator picks a new
 /// `run`.

@@ -10,6 +10,7 @@
 
 #include "baton.capnp.h"
 #include "baton/engine/graph/graph.h"
+#include "baton/protocol/messages.h"
 
 namespace baton::wire {
 
@@ -56,6 +57,13 @@ inline baton::TensorType read(TensorType::Reader in) {
 
 void write(Graph::Builder out, const baton::Graph& graph);
 baton::Graph read(Graph::Reader in);
+
+void write(Describe::Builder out, const baton::Describe& request);
+baton::Describe read(Describe::Reader in);
+void write(capnp::List<SourceDescription>::Builder out, const Description& description);
+Description read(capnp::List<SourceDescription>::Reader in);
+void write(Feeding::Builder out, const baton::Feeding& feeding);
+baton::Feeding read(Feeding::Reader in);
 
 inline std::string flatten(capnp::MessageBuilder& builder) {
   const auto words = capnp::messageToFlatArray(builder);

@@ -10,9 +10,10 @@
 namespace baton {
 namespace {
 
-Field read_field(const Setting& entry, const std::filesystem::path& root) {
-  Field field{.name = entry.key(), .file = root / entry.text(), .where = entry.where()};
+Field read_field(const Setting& entry, const Locate& locate) {
+  Field field{.name = entry.key(), .where = entry.where()};
   try {
+    field.file = locate(entry.text());
     const ArrayFile array = read_array(field.file);
     field.values = array.values;
     field.pictures = array.pictures;
@@ -65,7 +66,7 @@ const Field* Dataset::find(std::string_view name) const {
   return found == fields.end() ? nullptr : &*found;
 }
 
-Dataset read_dataset(Setting& source, const std::filesystem::path& root, std::vector<Warning>& warnings) {
+Dataset read_dataset(Setting& source, const Locate& locate, std::vector<Warning>& warnings) {
   source.allow(
       source.key() == "train" ? Names{"arrays", "limit", "labelled", "unlabelled"} : Names{"arrays", "limit"},
       {"images", "csv", "label", "id", "columns", "drop", "field", "text", "tokens", "sequence_length", "voc",
@@ -74,7 +75,7 @@ Dataset read_dataset(Setting& source, const std::filesystem::path& root, std::ve
   if (arrays.entries().empty()) throw arrays.fault(Code::value, "'arrays' names no file");
   Dataset dataset;
   for (const Setting& entry : arrays.entries()) {
-    const Field& field = dataset.fields.emplace_back(read_field(entry, root));
+    const Field& field = dataset.fields.emplace_back(read_field(entry, locate));
     if (field.values.shape()[0] != dataset.samples()) {
       throw entry.fault(Code::data, "{} has {} samples, of shape {}, but {} has {}, of shape {}",
                         field.file.string(), field.values.shape()[0], to_string(field.values.shape()),

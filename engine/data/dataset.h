@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <functional>
 #include "baton/engine/base/tensor.h"
 
 namespace baton {
@@ -20,6 +21,8 @@ struct Field {
   bool pictures = false;
   std::filesystem::path file;
   SourceLocation where;
+  /// The device that holds its values, if they are not here.
+  std::string owner;
 
   /// The stored type of `samples` rows.
   TensorType batch_type(int64_t samples) const;
@@ -34,8 +37,11 @@ struct Dataset {
   const Field* find(std::string_view name) const;
 };
 
-/// Reads a source such as `data.train`. Relative paths start at `root`.
-Dataset read_dataset(Setting& source, const std::filesystem::path& root, std::vector<Warning>& warnings);
+/// Gives the file that a source names, or throws if it may not be read.
+using Locate = std::function<std::filesystem::path(const std::string& name)>;
+
+/// Reads a source such as `data.train`.
+Dataset read_dataset(Setting& source, const Locate& locate, std::vector<Warning>& warnings);
 
 /// Throws unless `other` has each field of `reference`, with samples of the same type. Bytes are widened to
 /// match.

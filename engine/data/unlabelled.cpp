@@ -42,12 +42,11 @@ void keep_labels(Dataset& data, const Setting& count, uint64_t seed) {
     std::ranges::copy(labels.rows(row, 1).bytes(), field->values.rows(row, 1).data());
 }
 
-void add_unlabelled(Dataset& data, Setting& files, const std::filesystem::path& root,
-                    std::vector<Warning>& warnings) {
+void add_unlabelled(Dataset& data, Setting& files, const Locate& locate, std::vector<Warning>& warnings) {
   Setting source = Setting::map();
   source.locate(files.where());
   source.add("arrays", files.is_scalar() ? Setting::map({{"input", files}}) : files);
-  Dataset more = read_dataset(source, root, warnings);
+  Dataset more = read_dataset(source, locate, warnings);
   Dataset inputs = data;
   std::erase_if(inputs.fields, [](const Field& field) { return field.name == kLabelField; });
   check_same_fields(inputs, more, files);

@@ -13,8 +13,7 @@ void keep_labels(Dataset& data, const Setting& count, uint64_t seed);
 
 /// Appends samples without a label. `files` is the file of their `input`, or maps each field but the label to
 /// its file.
-void add_unlabelled(Dataset& data, Setting& files, const std::filesystem::path& root,
-                    std::vector<Warning>& warnings);
+void add_unlabelled(Dataset& data, Setting& files, const Locate& locate, std::vector<Warning>& warnings);
 
 /// If only the test data has labels, gives the training data that field, with none.
 void match_label_field(Dataset& data, const Dataset& test);

@@ -1,6 +1,7 @@
 #include "baton/engine/losses/distillation.h"
 
 #include <algorithm>
+#include <cmath>
 #include "baton/engine/ops/ops.h"
 
 namespace baton {
@@ -131,6 +132,27 @@ Value rkd(const Loss& loss, const Value& features, const Value& target) {
   return ops::expand(distance + (smooth_l1(ours[1] - theirs[1]) * loss.factors[1]), {samples});
 }
 
+/// The distance correlation of two sets of features over the same samples.
+Value nopeek(const Value& features, const Value& target) {
+  const auto centred_distances = [](const Value& x) {
+    const Value rows = by_sample(x);
+    const Value centred = rows - ops::mean(rows, {0});
+    const Value lengths = ops::sum(centred * centred, {1});
+    const Value products = ops::matmul(centred, ops::swap_last(centred));
+    // The small constant gives the root a slope on the diagonal, and rounding must not take a square below 0.
+    const Value distances =
+        ops::sqrt(ops::clip(lengths + ops::swap_last(lengths) - (products * 2), 0, INFINITY) + 1e-3);
+    const Value by_row = distances - ops::mean(distances, {0});
+    return by_row - ops::mean(by_row, {1});
+  };
+  const Value a = centred_distances(features);
+  const Value b = centred_distances(target);
+  const auto covariance = [](const Value& x, const Value& y) { return ops::mean(x * y, {0, 1}) + 1e-12; };
+  const Value spread = covariance(a, a);
+  const Value scale = ops::sqrt(spread * covariance(b, b));
+  return ops::expand(ops::sqrt(ops::clip(covariance(a, b) / scale, 1e-12F, INFINITY)), {features.dim(0), 1});
+}
+
 Value attention(const Value& map, const Value& target) {
   const auto focus = [](const Value& x, const Shape& other) {
     const Value pooled = pooled_to(x, other);
@@ -166,10 +188,10 @@ void fit_features(Loss& loss, const Shape& prediction, const Shape& target) {
     return error(Code::shape, "{}: the prediction is {}, and the target {}", why, to_string(prediction),
                  to_string(target));
   };
-  loss.items_per_sample = prediction.size() == 3 && loss.kind != Kind::rkd ? prediction[1] : 1;
+  loss.items_per_sample = prediction.size() == 3 && !loss.couples_samples() ? prediction[1] : 1;
   if (prediction.size() < 2 || target.size() < 2 || prediction[0] != target[0])
     throw refuse("it needs features for each sample");
-  if (loss.kind == Kind::rkd) return;
+  if (loss.couples_samples()) return;
   if (loss.kind == Kind::attention && (prediction.size() < 4 || prediction.size() != target.size()))
     throw refuse("it needs two feature maps");
   if (prediction.size() != target.size() || (prediction.size() == 3 && prediction[1] != target[1])) {
@@ -260,6 +282,7 @@ Value distillation_values(const Loss& loss, const LossInputs& inputs) {
   if (loss.kind == Kind::dkd) return dkd(loss, x, target, inputs.items) * scale;
   if (loss.kind == Kind::dist) return dist(loss, x, target) * scale;
   if (loss.kind == Kind::rkd) return rkd(loss, x, target);
+  if (loss.kind == Kind::nopeek) return nopeek(x, target);
   return loss.kind == Kind::attention ? attention(x, target) : compare_features(loss, inputs, target);
 }
 

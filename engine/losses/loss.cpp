@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include "baton/engine/base/setting.h"
+#include "baton/engine/data/unlabelled.h"
 #include "baton/engine/losses/distillation.h"
 #include "baton/engine/ops/ops.h"
 
@@ -59,6 +60,7 @@ void fit_cross_entropy(Loss& loss, const TensorType& prediction, const TensorTyp
 }
 
 void check_probabilities(const Field& target) {
+  if (!target.values.defined()) return;
   for (int64_t i = 0, count = target.values.elements(); i < count; ++i) {
     const double value = target.values.at(i);
     if (value >= 0 && value <= 1) continue;
@@ -66,7 +68,8 @@ void check_probabilities(const Field& target) {
                 "{} has {} in sample {}, but a target with a value for each class holds probabilities",
                 target.file.string(), value, i / target.batch_type(1).elements())
         .at(target.where)
-        .hint("apply a softmax to scores first");
+        .hint(value == kNoLabel ? "with 'labelled' or 'unlabelled', give class numbers instead"
+                                : "apply a softmax to scores first");
   }
 }
 
@@ -101,7 +104,7 @@ Value counted_total(const Loss& loss, const Value& values, const Value& items) {
 /// Plain `mse` takes any two tensors of one shape, such as a number for each sample.
 bool distils(const Loss& loss) {
   return loss.kind > Loss::Kind::mse ||
-         (loss.kind == Loss::Kind::mse && (loss.adapts || !loss.item_field.empty()));
+         (loss.kind == Loss::Kind::mse && !loss.takes_labels && (loss.adapts || !loss.item_field.empty()));
 }
 
 void check_classes(const Loss& loss, const Field& labels, const std::string& last_layer) {
@@ -131,9 +134,12 @@ void check_classes(const Loss& loss, const Field& labels, const std::string& las
 }  // namespace
 
 Loss read_loss(Setting& setting) {
-  const Names types = {
-      "cross_entropy", "binary_cross_entropy", "mse", "kd", "dkd", "dist", "hint", "attention", "rkd",
-      "cosine"};
+  const Names types = {"cross_entropy", "binary_cross_entropy",
+                       "mse",           "kd",
+                       "dkd",           "dist",
+                       "hint",          "attention",
+                       "rkd",           "cosine",
+                       "nopeek"};
   Loss loss{static_cast<Loss::Kind>(std::ranges::find(types, setting.type(types)) - types.begin())};
   Names keys = {"type", "name", "weight", "ramp_epochs", "prediction", "target"};
   if (loss.kind == Loss::Kind::cross_entropy) {
@@ -173,6 +179,8 @@ void fit_loss(Loss& loss, const TensorType& prediction, const TensorType& target
     loss.classes = 2;
     loss.takes_labels = loss.targets[0].tensor.is_field;
   }
+  if (loss.kind == Loss::Kind::mse)
+    loss.takes_labels = loss.targets[0].tensor.is_field && loss.targets[0].tensor.name == kLabelField;
   if (loss.takes_labels) loss.item_field = loss.targets[0].tensor.name;
 }
 
@@ -190,7 +198,9 @@ void check_labels(const Loss& loss, const Dataset& data, const std::string& last
                 to_string(items.values.shape()))
         .at(items.where);
   }
-  if (loss.takes_labels || loss.kind == Loss::Kind::dkd) check_classes(loss, items, last_layer);
+  if (items.values.defined() && loss.kind != Loss::Kind::mse &&
+      (loss.takes_labels || loss.kind == Loss::Kind::dkd))
+    check_classes(loss, items, last_layer);
 }
 
 double loss_count(const Loss& loss, const Dataset& data, std::span<const int64_t> rows) {
@@ -216,7 +226,7 @@ Value loss_sum(const Loss& loss, const LossInputs& given) {
   const Value wanted = ops::reshape(target, prediction.shape());
   if (loss.kind == Loss::Kind::mse) {
     const Value difference = prediction - wanted;
-    return total(difference * difference);
+    return counted_total(loss, difference * difference, inputs.items);
   }
   const Value smoothed = (wanted * (1 - loss.label_smoothing)) + (loss.label_smoothing / 2);
   const Value smooth_maximum = ops::softplus(prediction);

@@ -28,7 +28,8 @@ struct Loss {
     hint,
     attention,
     rkd,
-    cosine
+    cosine,
+    nopeek
   };
   struct Target {
     TensorName tensor;
@@ -72,7 +73,7 @@ struct Loss {
 
   bool is_supervised() const { return targets[0].tensor.is_field && kind <= Kind::mse; }
   /// Whether a sample's share depends on the others in its micro-batch.
-  bool couples_samples() const { return kind == Kind::dist || kind == Kind::rkd; }
+  bool couples_samples() const { return kind == Kind::dist || kind == Kind::rkd || kind == Kind::nopeek; }
   /// The weight after this many epochs of its phase.
   double weight_at(double epochs) const {
     return epochs < ramp_epochs ? weight * epochs / ramp_epochs : weight;
@@ -85,7 +86,8 @@ Loss read_loss(Setting& setting);
 /// Checks that the two types fit the term and each other, and records what they imply.
 void fit_loss(Loss& loss, const TensorType& prediction, const TensorType& target);
 
-/// Throws, naming the file and the sample, if the term's labels or mask do not fit it.
+/// Throws, naming the file and the sample, if the term's labels or mask do not fit it. Of an owner's field it
+/// can check only the shape.
 void check_labels(const Loss& loss, const Dataset& data, const std::string& last_layer);
 
 /// What the term's sum over these rows of `data` is divided by.

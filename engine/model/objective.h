@@ -52,5 +52,11 @@ inline std::string cached_input(const Loss& loss, size_t index) {
   return fmt::format("{}/target{}", loss.name, index);
 }
 inline std::string correct_metric(const Loss& loss) { return loss.name + "/correct"; }
+/// Under this name the owner of a term's labels reports the count over the batch.
+inline std::string count_metric(const Loss& loss) { return loss.name + "/count"; }
+/// What scale_input() holds.
+inline Tensor loss_scale(double weight, double count) {
+  return Tensor::floats({}, {static_cast<float>(count > 0 ? weight / count : 0)});
+}
 
 }  // namespace baton

@@ -18,6 +18,7 @@ Vault::Vault(const Experiment& experiment, const Checkpoint& start)
         types_.try_emplace(slot, slot == kept.back() ? TensorType{DType::i64} : weight.value.type());
     }
   }
+  for (const std::string& name : keys_of(types_)) types_[name + kKeptSuffix] = {DType::i64};
   for (const auto& [name, value] : start.state) {
     if (types_.contains(name) && types_[name] == value.type()) continue;
     throw error(Code::data, "the checkpoint of step {} has '{}', {}, which does not fit the model",
@@ -26,6 +27,7 @@ Vault::Vault(const Experiment& experiment, const Checkpoint& start)
 }
 
 const Tensor* Vault::find(const std::string& name) const {
+  if (is_kept(name)) return nullptr;
   if (const auto found = newest_.state.find(name); found != newest_.state.end()) return &found->second;
   const auto found = model_.weights.find(name);
   return found != model_.weights.end() && found->second.role == Role::frozen ? &found->second.value : nullptr;
@@ -46,6 +48,7 @@ std::map<std::string, uint64_t> Vault::checksums(const std::vector<StageProgram>
   }
   std::map<std::string, uint64_t> sums;
   for (const std::string& name : names) {
+    if (is_kept(name)) sums[name] = static_cast<uint64_t>(find(name + kKeptSuffix)->values<int64_t>()[0]);
     const Tensor* tensor = find(name);
     if (tensor == nullptr) continue;
     if (!checksums_.contains(name)) checksums_[name] = Checksum().add(*tensor).value();
@@ -55,7 +58,9 @@ std::map<std::string, uint64_t> Vault::checksums(const std::vector<StageProgram>
 }
 
 void Vault::forget_optimizer_state() {
-  std::erase_if(newest_.state, [&](const auto& entry) { return !model_.weights.contains(entry.first); });
+  std::erase_if(newest_.state, [&](const auto& entry) {
+    return !model_.weights.contains(entry.first.substr(0, entry.first.rfind(kKeptSuffix)));
+  });
 }
 
 void Vault::expect(int64_t step, int64_t sequence, const Names& devices) {

@@ -18,6 +18,8 @@ class Vault {
   const Checkpoint& newest() const { return newest_; }
   /// Of the newest checkpoint or the frozen weights. Null if there is none.
   const Tensor* find(const std::string& name) const;
+  /// Whether a device has kept the tensor, so that only its checksum is here.
+  bool is_kept(const std::string& name) const { return newest_.state.contains(name + kKeptSuffix); }
   /// The checksums of all that these stages start with.
   std::map<std::string, uint64_t> checksums(const std::vector<StageProgram>& stages,
                                             const OptimizerGroups& optimizers);

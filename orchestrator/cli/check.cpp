@@ -159,22 +159,29 @@ void print_stages(const Experiment& experiment, const Phase& phase, const Deploy
   }
 }
 
-void print_links(const Experiment& experiment, const Deployment& deployment) {
-  std::vector<Names> rows = {{"from", "to", "kind", "tensor", "each step"}};
+void print_links(const Experiment& experiment, const Phase& phase, const Deployment& deployment) {
+  std::vector<Names> rows = {{"from", "to", "kind", "tensor", "each step", "each epoch"}};
   const auto add = [&](const std::string& from, const std::string& to, const std::string& kind,
                        const Graph& graph, const TensorInfo& tensor) {
     const int times = graph.repeats(tensor.lane);
+    const double bytes = static_cast<double>(tensor.type.bytes()) * times;
+    const Batching& batching = phase.training.batching;
+    const double steps = tensor.lane == kOncePerStep
+                             ? static_cast<double>(batching.steps_per_epoch())
+                             : static_cast<double>(batching.samples) / static_cast<double>(graph.samples());
     rows.push_back({from, to, kind, fmt::format("{} x {}", times, to_string(tensor.type)),
-                    format_bytes(static_cast<double>(tensor.type.bytes()) * times)});
+                    format_bytes(bytes), format_bytes(bytes * steps)});
   };
   for (const StageProgram& stage : deployment.stages) {
     const Graph& graph = stage.graphs[0];
     const std::string& device = deployment.placement[stage.index].device;
     std::set<std::pair<int, std::string>> fed;
     for (const TensorInfo& tensor : graph.tensors) {
-      if (tensor.role != Role::input || experiment.objective.data.find(tensor.name) == nullptr) continue;
-      if (fed.emplace(tensor.lane, tensor.name).second)
-        add("(orchestrator)", device, "field " + tensor.name, graph, tensor);
+      const Field* field = tensor.role == Role::input ? experiment.objective.data.find(tensor.name) : nullptr;
+      if (field == nullptr || field->owner == device || !fed.emplace(tensor.lane, tensor.name).second)
+        continue;
+      add(field->owner.empty() ? "(orchestrator)" : field->owner, device, "field " + tensor.name, graph,
+          tensor);
     }
     for (const Output& output : graph.outputs) {
       const std::string& to = deployment.placement[output.stage].device;
@@ -186,7 +193,7 @@ void print_links(const Experiment& experiment, const Deployment& deployment) {
     }
   }
   fmt::print("\nWhat crosses each link (feature maps travel with channels last):\n");
-  print_table("llllr", rows);
+  print_table("llllrr", rows);
 }
 
 }  // namespace
@@ -194,6 +201,7 @@ void print_links(const Experiment& experiment, const Deployment& deployment) {
 int check_command(const ExperimentArguments& arguments) {
   const Experiment experiment = arguments.load();
   const Program program(experiment);
+  report_custody(program);
   print_data(program);
   for (const Segment& segment : program.segments()) {
     const Phase& phase = *segment.phase;
@@ -201,7 +209,7 @@ int check_command(const ExperimentArguments& arguments) {
     print_training(phase);
     print_layers(segment);
     print_stages(experiment, phase, deployment);
-    print_links(experiment, deployment);
+    print_links(experiment, phase, deployment);
     // A stage without a backward pass works ahead by whole steps.
     const auto in_step = std::ranges::count_if(deployment.stages, [](const StageProgram& stage) {
       return std::ranges::any_of(stage.graphs[0].outputs, &Output::updates_state);

@@ -1,12 +1,19 @@
 #include "baton/orchestrator/cli/commands.h"
 #include "baton/engine/formats/file.h"
+#include "baton/orchestrator/planner/custody.h"
 
 namespace baton {
 
-Experiment ExperimentArguments::load() const {
-  Experiment experiment = load_experiment(file, overrides);
+Experiment ExperimentArguments::load(const AskOwner& ask) const {
+  Experiment experiment = load_experiment(file, overrides, ask);
   for (const Warning& warning : experiment.warnings) fmt::print(stderr, "{}\n", warning.render());
   return experiment;
+}
+
+void report_custody(const Program& program) {
+  std::vector<Warning> warnings;
+  check_custody(program, warnings);
+  for (const Warning& warning : warnings) fmt::print(stderr, "{}\n", warning.render());
 }
 
 void check_output(const std::filesystem::path& output, const std::vector<std::filesystem::path>& inputs) {

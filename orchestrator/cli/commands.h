@@ -7,6 +7,7 @@
 
 #include "baton/orchestrator/experiment/experiment.h"
 #include "baton/orchestrator/experiment/trained.h"
+#include "baton/orchestrator/planner/program.h"
 #include "baton/protocol/address.h"
 
 namespace baton {
@@ -16,8 +17,11 @@ struct ExperimentArguments {
   Names overrides;
 
   /// Prints the experiment's warnings on standard error.
-  Experiment load() const;
+  Experiment load(const AskOwner& ask = {}) const;
 };
+
+/// Throws if the placement would send what must stay, and prints any warnings about it.
+void report_custody(const Program& program);
 
 struct RunArguments {
   ExperimentArguments experiment;

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include "baton/engine/platform/system.h"
 #include "baton/orchestrator/cli/run_shell.h"
+#include "baton/orchestrator/cli/survey.h"
 #include "baton/orchestrator/experiment/resume.h"
 
 namespace baton {
@@ -32,7 +33,11 @@ int run_command(const RunArguments& given) {
   const double start_ms = monotonic_ms();
   RunArguments arguments = given;
   const std::filesystem::path& folder = arguments.out = choose_folder(given);
-  const Experiment experiment = arguments.experiment.load();
+  std::optional<Survey> survey(std::in_place, arguments);
+  const Experiment experiment =
+      arguments.experiment.load([&](const Experiment& known, const std::string& device,
+                                    const Describe& request) { return survey->ask(known, device, request); });
+  survey.reset();
   std::unique_ptr<FileLock> lock;
   // With no run there yet, --resume starts one, so a job that may be restarted can always pass it.
   if (arguments.resume && RunFolder::holds_a_run(folder)) {
@@ -53,6 +58,7 @@ int run_command(const RunArguments& given) {
     RunFolder::check_free(folder, experiment);
   }
   const Program program(experiment);
+  report_custody(program);
   stop_signals();
   return RunShell(arguments, program, std::move(lock), start_ms).run();
 }

@@ -58,15 +58,9 @@ RunShell::RunShell(const RunArguments& arguments, const Program& program, std::u
       program, Coordinator::Options{random_number(), identity_.secret(), bindings, start, arguments.out});
   folder_.emplace(arguments.out, experiment_, start.step, status_);
 
-  const bool listens_as_before =
-      identity_.advertised() && identity_.listened()->text() == hub_->address().text();
-  Address address =
-      arguments.advertise.value_or(listens_as_before ? *identity_.advertised() : hub_->address());
-  if (address.port == 0) address.port = hub_->address().port;
-  if (address.is_wildcard()) address.host = own_host();
-  record(RunEvent{.event = "listening", .detail = address.text()});
   record(RunEvent{.event = "serving", .detail = fmt::format("http://{}/metrics", metrics_.address().text())});
-  identity_.publish(hub_->address(), address);
+  record(RunEvent{.event = "listening",
+                  .detail = identity_.publish(hub_->address(), arguments.advertise).text()});
   introduce();
   if (resumes) record(RunEvent{.event = "resumed", .step = start.step});
   listening_ms_ = monotonic_ms();
@@ -76,16 +70,13 @@ RunShell::RunShell(const RunArguments& arguments, const Program& program, std::u
 
 // Agents that were started by hand find a resumed run only at its old address.
 void RunShell::listen(const RunArguments& arguments) {
-  const Address loopback{"127.0.0.1"};
-  Address address = arguments.listen.value_or(identity_.listened().value_or(loopback));
-  if (address.port == 0 && identity_.listened()) address.port = identity_.listened()->port;
   try {
-    hub_.emplace(identity_.keys(), address);
+    hub_.emplace(identity_.keys(), identity_.listen_address(arguments.listen));
   } catch (const Error&) {
     const bool is_stated = arguments.listen && arguments.listen->port != 0;
-    if (is_stated || !identity_.listened() || !std::ranges::all_of(experiment_.devices, &Device::local))
+    if (is_stated || !identity_.has_address() || !std::ranges::all_of(experiment_.devices, &Device::local))
       throw;
-    hub_.emplace(identity_.keys(), loopback);
+    hub_.emplace(identity_.keys(), Address{"127.0.0.1"});
   }
 }
 

@@ -183,6 +183,7 @@ class Coordinator {
 
   int64_t offered_step_;  ///< of the last checkpoint that went to the disk
   int64_t saved_step_;
+  int64_t retained_step_ = 0;  ///< of the checkpoint on disk before that
   bool storing_ = false;
   std::optional<Outcome> outcome_;
 };

@@ -77,6 +77,7 @@ void Coordinator::issue_orders() {
     // A scripted fault strikes between its step and the next.
     if (next_fault_ < experiment_.faults.size() && order.step > experiment_.faults[next_fault_].step) return;
     order.settled_step = vault_.newest().step;
+    order.retained_step = retained_step_;
     order.snapshot = wants_snapshot(order);
     if (order.snapshot) {
       if (vault_.expected() >= kMostSnapshots) return;
@@ -109,7 +110,7 @@ void Coordinator::stored(const Stored& result) {
   pacer_.stored(now_ms_);
   if (result.failure)
     return report({.event = "checkpoint_failed", .step = offered_step_, .detail = result.failure->what()});
-  saved_step_ = offered_step_;
+  retained_step_ = std::exchange(saved_step_, offered_step_);
   report({.event = "checkpoint", .step = saved_step_});
 }
 

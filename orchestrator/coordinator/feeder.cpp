@@ -4,11 +4,9 @@
 
 namespace baton {
 
-// Each phase shuffles with a seed of its own, since each counts its epochs from 1.
 Feeder::Feeder(const Program& program, const Phase& phase)
     : experiment_(program.experiment()),
-      train_order_(phase.training.batching, phase.training.shuffle,
-                   experiment_.seed + (static_cast<uint64_t>(phase.earlier_epochs) << 32U)),
+      train_order_(phase.training.batching, phase.training.shuffle, phase.shuffle_seed(experiment_.seed)),
       test_order_(program.test_batching(phase), false, 0),
       fill_order_(phase.training.batching, false, 0) {}
 
@@ -21,9 +19,11 @@ Feeder::Feed Feeder::feed(const Program::Item& item, const std::vector<StageProg
   Feed feed{.samples = std::ssize(rows)};
   TensorMap scales;
   for (const Loss& loss : item.phase->objective.losses) {
+    // The owner of the labels counts them.
+    if (!loss.item_field.empty() && !experiment_.objective.data.find(loss.item_field)->owner.empty())
+      continue;
     const double count = feed.counts[loss.name] = loss_count(loss, data, rows);
-    scales[scale_input(loss)] =
-        Tensor::floats({}, {static_cast<float>(count > 0 ? item.weight_of(loss) / count : 0)});
+    scales[scale_input(loss)] = loss_scale(item.weight_of(loss), count);
   }
   std::vector<std::set<std::pair<int, std::string>>> reads(stages.size());  // lanes and names
   for (const StageProgram& stage : stages) {
@@ -39,7 +39,8 @@ Feeder::Feed Feeder::feed(const Program::Item& item, const std::vector<StageProg
         if (lane != micro_batch.lane) continue;
         const auto part = rows.subspan(micro_batch.first_sample, micro_batch.samples);
         Tensor value = scales.contains(name) ? scales[name] : Tensor();
-        if (const Field* field = data.find(name)) value = field->gather(part);
+        if (const Field* field = data.find(name); field != nullptr && field->owner.empty())
+          value = field->gather(part);
         if (cache != nullptr && cache->has(name)) value = cache->gather(name, part);
         if (value.defined()) feed.tensors.push_back({order.sequence, stage.index, index, name, value});
       }

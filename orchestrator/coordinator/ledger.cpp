@@ -38,6 +38,10 @@ std::vector<Report> Ledger::record(double now_ms, const std::string& device, con
   const auto found = open_.find(result.sequence);
   if (found == open_.end() || found->second.awaited.erase(device) == 0) return reports;
   add(found->second.sums, result.metrics);
+  for (const Loss& term : program_.segment_at(result.sequence).phase->objective.losses) {
+    const auto count = result.metrics.find(count_metric(term));
+    found->second.counts[term.name] += count == result.metrics.end() ? 0 : count->second;
+  }
   // A device that updates nothing does not learn the norm.
   if (result.gradient_norm != 0) found->second.gradient_norm = result.gradient_norm;
   while (!open_.empty() && open_.begin()->second.awaited.empty()) {

@@ -42,6 +42,35 @@ void choose_replicas(const Names& working, const Roster& roster, std::map<std::s
   }
 }
 
+Feeding feeding_for(const Experiment& experiment, const Phase& phase, const Deployment& deployment,
+                    const OwnedBlock& owned) {
+  const Training& training = phase.training;
+  Feeding feeding{owned.request,    owned.checksum,
+                  owned.rows,       training.batching.batch_size,
+                  training.shuffle, phase.shuffle_seed(experiment.seed)};
+  std::set<std::string> names;
+  for (const Field& field : experiment.objective.data.fields) {
+    if (field.owner == owned.device) names.insert(field.name);
+  }
+  const std::vector<Loss>& losses = phase.objective.losses;
+  for (int place = 0; place < std::ssize(losses); ++place) {
+    if (!names.contains(losses[place].item_field)) continue;
+    feeding.terms[place] = losses[place];
+    names.insert(scale_input(losses[place]));
+  }
+  std::set<std::tuple<int, int, int, std::string>> reads;
+  for (const StageProgram& stage : deployment.stages) {
+    for (int graph = 0; graph < std::ssize(stage.graphs); ++graph) {
+      for (const TensorInfo& tensor : stage.graphs[graph].tensors) {
+        if (tensor.role == Role::input && names.contains(tensor.name))
+          reads.emplace(graph, stage.index, tensor.lane, tensor.name);
+      }
+    }
+  }
+  for (const auto& [graph, stage, lane, name] : reads) feeding.routes.push_back({graph, stage, lane, name});
+  return feeding;
+}
+
 }  // namespace
 
 std::map<std::string, Plan> make_plans(const Experiment& experiment, const Phase& phase,
@@ -60,8 +89,14 @@ std::map<std::string, Plan> make_plans(const Experiment& experiment, const Phase
       if (plan.stage_devices.back() == device) plan.stages.push_back(stage);
       if (std::ranges::any_of(stage.graphs[0].outputs, &Output::updates_state))
         plan.updating_stages.push_back(stage.index);
+      if (deployment.placement[stage.index].keeps_weights) plan.keeping_stages.push_back(stage.index);
     }
     plan.state = vault.checksums(plan.stages, plan.optimizers);
+    for (const auto& entry : plan.state) {
+      if (vault.is_kept(entry.first)) plan.stored.push_back(entry.first);
+    }
+    const auto owned = std::ranges::find(experiment.owned, device, &OwnedBlock::device);
+    if (owned != experiment.owned.end()) plan.feeding = feeding_for(experiment, phase, deployment, *owned);
     for (const std::string& name : working) {
       const Member& peer = roster.members().at(name);
       // A loopback address means another machine's own to anyone who is not here too.

@@ -44,7 +44,9 @@ Placement read_stages(const Part& part, const std::vector<Setting*>& entries) {
     if (entry == entries.back() && end != last)
       throw entry->fault(Code::placement, "the placement ends before {}", model.operations[end].label)
           .hint("leave 'until' out of the last entry, or add another");
-    stages.push_back({entry->at("device").text(), part.begin + end, entry->get("pinned", false).boolean()});
+    const bool keeps = entry->get("keep_weights", false).boolean();
+    stages.push_back({entry->at("device").text(), part.begin + end,
+                      entry->get("pinned", false).boolean() || keeps, keeps});
     begin = end;
   }
   return stages;
@@ -76,7 +78,18 @@ void read_devices(Experiment& experiment) {
 
 void read_placement(Experiment& experiment) {
   Setting* placement = experiment.document.find("placement");
-  if (placement == nullptr || placement->items().empty()) return;
+  if (placement == nullptr || placement->items().empty()) {
+    if (experiment.owned.empty()) return;
+    if (experiment.devices.size() > 1) {
+      throw error(Code::placement, "with owned data, the experiment must say where the model is cut")
+          .at(experiment.owned[0].where)
+          .hint(fmt::format("write a placement, such as [{{device: {}, until: LAYER}}, {{device: SERVER}}]",
+                            experiment.owned[0].device));
+    }
+    experiment.placement = {
+        {experiment.owned[0].device, static_cast<int>(experiment.objective.model.operations.size()), true}};
+    return;
+  }
   const std::vector<Part>& parts = experiment.objective.parts;
   Names declared;
   for (const Part& part : parts) {
@@ -84,7 +97,7 @@ void read_placement(Experiment& experiment) {
   }
   std::map<std::string, std::vector<Setting*>> entries;
   for (Setting& entry : placement->items()) {
-    entry.allow({"device", "model", "until", "pinned"}, {"keep_weights"});
+    entry.allow({"device", "model", "until", "pinned", "keep_weights"});
     check_device_name(experiment, entry.at("device"));
     entries[declared.size() == 1 && entry.find("model") == nullptr
                 ? declared[0]
@@ -99,6 +112,11 @@ void read_placement(Experiment& experiment) {
     if (!entries.contains(name))
       throw placement->fault(Code::placement, "the placement has no stage for the model '{}'", part.name);
     std::ranges::copy(read_stages(part, entries[name]), std::back_inserter(experiment.placement));
+  }
+  for (const OwnedBlock& owned : experiment.owned) {
+    if (std::ranges::count(experiment.placement, owned.device, &PlacedStage::device) == 0)
+      throw placement->fault(Code::placement, "the device '{}' owns data, so it needs a stage", owned.device);
+    for (PlacedStage& stage : experiment.placement) stage.pinned |= stage.device == owned.device;
   }
 }
 

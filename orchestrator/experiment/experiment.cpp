@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "baton/engine/data/unlabelled.h"
 #include "baton/orchestrator/experiment/sections.h"
 #include "baton/orchestrator/experiment/yaml.h"
 
@@ -45,28 +44,6 @@ const Device& Experiment::device(std::string_view name) const {
   return *found;
 }
 
-void read_data(Experiment& experiment, const std::filesystem::path& folder) {
-  Setting& data = experiment.document.at("data");
-  if (data.is_list())
-    throw data.fault(Code::unsupported, "a list of data blocks, a vertical split, is not built yet");
-  data.allow({"root", "train", "test", "transforms", "labelled", "unlabelled"},
-             {"device", "send", "validation", "classes"});
-  const std::filesystem::path root = read_path(data.get("root", "."), folder);
-  Objective& objective = experiment.objective;
-  objective.data = read_dataset(data.at("train"), root, experiment.warnings);
-  for (Setting* place : {&data.at("train"), &data}) {
-    if (const Setting* count = place->find("labelled")) keep_labels(objective.data, *count, experiment.seed);
-    if (Setting* files = place->find("unlabelled"))
-      add_unlabelled(objective.data, *files, root, experiment.warnings);
-  }
-  if (Setting* test = data.find("test")) {
-    experiment.test = read_dataset(*test, root, experiment.warnings);
-    match_label_field(objective.data, experiment.test);
-    check_same_fields(objective.data, experiment.test, *test);
-  }
-  objective.transforms = read_transforms(data.get("transforms", Setting::list()), objective.data);
-}
-
 void read_header(Experiment& experiment) {
   Setting& root = experiment.document;
   if (!root.is_map()) {
@@ -83,24 +60,24 @@ void read_header(Experiment& experiment) {
   experiment.seed = root.get("seed", 0).integer(kNonNegative);
 }
 
-Experiment read_experiment(Setting document, const std::filesystem::path& folder) {
+Experiment read_experiment(Setting document, const std::filesystem::path& folder, const AskOwner& ask) {
   Experiment experiment{std::move(document)};
   read_header(experiment);
-  read_data(experiment, folder);
+  read_devices(experiment);
+  read_recovery(experiment);
+  read_data(experiment, folder, ask);
   read_training(experiment);
   read_models(experiment, folder);
   read_objectives(experiment);
-  read_devices(experiment);
   read_placement(experiment);
-  read_recovery(experiment);
   read_faults(experiment);
   return experiment;
 }
 
-Experiment load_experiment(const std::filesystem::path& file, const Names& overrides) {
+Experiment load_experiment(const std::filesystem::path& file, const Names& overrides, const AskOwner& ask) {
   Setting document = load_yaml(file);
   for (const std::string& assignment : overrides) apply_override(document, assignment);
-  return read_experiment(std::move(document), file.parent_path());
+  return read_experiment(std::move(document), file.parent_path(), ask);
 }
 
 }  // namespace baton

@@ -12,6 +12,7 @@
 #include "baton/engine/model/objective.h"
 #include "baton/engine/optim/optimizer.h"
 #include "baton/engine/optim/schedule.h"
+#include "baton/protocol/messages.h"
 
 namespace baton {
 
@@ -40,6 +41,8 @@ struct Phase {
   /// Whether its cache of targets is too large for memory.
   bool cache_spills = false;
 
+  /// Each phase has its own, since each counts its epochs from 1.
+  uint64_t shuffle_seed(uint64_t seed) const { return seed + (static_cast<uint64_t>(earlier_epochs) << 32U); }
   int64_t last_step() const { return earlier_steps + training.steps; }
   int64_t epochs() const { return training.batching.epoch_of(training.steps); }
 };
@@ -53,6 +56,8 @@ struct Device {
   SourceLocation where;
   /// The run starts without waiting for it.
   bool optional = false;
+  /// For a local agent: the folders of the data that it owns.
+  std::set<std::filesystem::path> data_folders;
 };
 
 /// A stage runs from the end of the one before it up to, but without, position `end`.
@@ -60,6 +65,7 @@ struct PlacedStage {
   std::string device;
   int end = 0;
   bool pinned = false;
+  bool keeps_weights = false;
 
   bool operator==(const PlacedStage&) const = default;
 };
@@ -84,6 +90,25 @@ struct Fault {
   std::string device;
 };
 
+/// A block of data that stays on a device.
+struct OwnedBlock {
+  std::string device;
+  Describe request;
+  uint64_t checksum = 0;
+  /// Its fields that must not leave.
+  std::set<std::string> kept_fields;
+  /// Of the training data and of the test data: its rows that all parties have. Empty if it is the only
+  /// block.
+  std::array<Ints, 2> rows;
+  SourceLocation where;
+};
+
+struct Experiment;
+
+/// Waits for an owner that joins by hand, and asks it about its data. The experiment has its devices by then.
+using AskOwner =
+    std::function<Description(const Experiment&, const std::string& device, const Describe& request)>;
+
 struct Experiment {
   /// The file with every default filled in and every path made absolute.
   Setting document;
@@ -92,6 +117,7 @@ struct Experiment {
   /// it has in the phases that train it, and is frozen if none does.
   Objective objective;
   Dataset test;
+  std::vector<OwnedBlock> owned;
   /// There is at least one.
   std::vector<Phase> phases;
   std::vector<Device> devices;
@@ -107,7 +133,8 @@ struct Experiment {
 };
 
 /// Relative paths in `document` start at `folder`.
-Experiment read_experiment(Setting document, const std::filesystem::path& folder);
-Experiment load_experiment(const std::filesystem::path& file, const Names& overrides = {});
+Experiment read_experiment(Setting document, const std::filesystem::path& folder, const AskOwner& ask = {});
+Experiment load_experiment(const std::filesystem::path& file, const Names& overrides = {},
+                           const AskOwner& ask = {});
 
 }  // namespace baton

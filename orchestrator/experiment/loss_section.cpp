@@ -63,6 +63,7 @@ class TermReader {
     Loss loss = read_loss(setting);
     const Setting& prediction = setting.get("prediction", only_model(setting, "prediction", false));
     loss.prediction = resolve(objective_, prediction.text(), prediction, "prediction");
+    if (loss.kind == Loss::Kind::nopeek) setting.get("target", "input");
     if (setting.find("target") == nullptr)
       setting.set("target", loss.kind <= Loss::Kind::mse ? kLabelField : only_model(setting, "target", true));
     loss.targets = read_targets(objective_, setting.at("target"));
@@ -94,10 +95,11 @@ class TermReader {
     if (terms.empty()) return;
     std::erase_if(terms, [](const Loss& loss) { return !loss.is_supervised() || loss.weight == 0; });
     const SourceLocation& where = experiment_.document.at("control").where();
-    if (terms.empty() && objective_.data.find(kLabelField) == nullptr)
-      throw error(Code::data, "the control needs labels, but the data has no field '{}'", kLabelField)
-          .at(where);
-    if (terms.empty()) terms.push_back(plain_cross_entropy(original));
+    if (terms.empty()) {
+      Loss usual = plain_cross_entropy(control);
+      usual.name = control.prefix + usual.name;
+      return add_if_it_fits(usual);
+    }
     double total = 0;
     for (const Loss& loss : terms) total += loss.weight;
     for (Loss& loss : terms) {
@@ -118,15 +120,19 @@ class TermReader {
     Loss probe = plain_cross_entropy(part);
     probe.name = part.name + "/probe";
     probe.is_probe = true;
+    add_if_it_fits(probe);
+  }
+
+ private:
+  /// For a term that the user did not write: the model may be no classifier of these labels.
+  void add_if_it_fits(const Loss& loss) {
     try {
-      add(probe, {});
+      if (objective_.data.find(kLabelField) != nullptr) add(loss, {});
     } catch (const Error&) {
-      // It is no classifier of these labels, such as a model of embeddings.
       return;
     }
   }
 
- private:
   static Loss plain_cross_entropy(const Part& part) {
     return {.name = "cross_entropy",
             .prediction = tensor_of(part, part.model.outputs[0]),

@@ -100,11 +100,16 @@ void unite_roles(Experiment& experiment) {
   for (size_t i = 0; i < parts.size(); ++i) {
     Part& part = parts[i];
     if (!part.average_of.empty()) continue;
+    const Model declared = part.model;
     freeze_whole(part.model);
     bool is_declared_frozen = false;
     for (size_t index = 0; index < experiment.phases.size(); ++index) {
-      is_declared_frozen |=
-          model_key(experiment, phase_setting(experiment, index), part, "frozen") != nullptr;
+      if (Setting* frozen = model_key(experiment, phase_setting(experiment, index), part, "frozen")) {
+        Model model = declared;
+        const Names all = keys_of(model.state());
+        freeze(model, *frozen, {all.begin(), all.end()});
+        is_declared_frozen |= model.parameter_count() == 0;
+      }
       for (const auto& [name, weight] : experiment.phases[index].objective.parts[i].model.weights) {
         if (weight.role != Role::frozen) part.model.weights.at(name).role = weight.role;
       }
@@ -112,8 +117,20 @@ void unite_roles(Experiment& experiment) {
     if (part.changes()) continue;
     if (!part.control_of.empty())
       throw experiment.document.at("control").fault(
-          Code::value, "'{}' is not trained, so it needs no control", part.control_of);
+          Code::value,
+          "the control of '{}' has nothing to train: that model must be trained, and have a label term or "
+          "classify the labels",
+          part.control_of);
     Setting& setting = experiment.document.at("models").at(part.name);
+    for (const Phase& phase : experiment.phases) {
+      for (const Loss& loss : phase.objective.losses) {
+        if (loss.is_probe || loss.prediction.model != part.name) continue;
+        throw error(Code::value, "the loss '{}' has nothing to train: its prediction, '{}', is frozen",
+                    loss.name, part.name)
+            .at(setting.key_where())
+            .hint("the prediction is the model that learns; are it and the target swapped?");
+      }
+    }
     if (!is_declared_frozen) {
       throw error(Code::value,
                   "there is nothing to train in the model '{}': no loss has it as its prediction", part.name)

@@ -14,7 +14,7 @@ using Scalars = std::map<std::string, const Setting*>;
 /// Files are compared by their checksums instead, so they may move. Initial weights matter only where frozen.
 bool may_differ(const std::string& path) {
   const Names patterns = {"devices*",        "placement*",        "recovery*",    "faults*",
-                          "anchors*",        "train.epochs",      "train.steps",  "data.root",
+                          "anchors*",        "train.epochs",      "train.steps",  "data*.root",
                           "data.*.arrays.*", "data*.unlabelled*", "models.*.run", "models.*.onnx",
                           "models.*.weights"};
   return std::ranges::any_of(

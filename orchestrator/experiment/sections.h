@@ -10,15 +10,19 @@ inline constexpr std::string_view kControlSuffix = "-alone";
 
 /// The version, the seed, and the names of the sections.
 void read_header(Experiment& experiment);
-void read_data(Experiment& experiment, const std::filesystem::path& folder);
+void read_devices(Experiment& experiment);
+void read_recovery(Experiment& experiment);
+void read_data(Experiment& experiment, const std::filesystem::path& folder, const AskOwner& ask);
+/// The last part of read_data(): the transforms of every block.
+void read_data_transforms(Experiment& experiment);
 /// The phases, with their lengths and batches.
 void read_training(Experiment& experiment);
 void read_models(Experiment& experiment, const std::filesystem::path& folder);
 /// Each phase's losses, frozen weights and optimizers.
 void read_objectives(Experiment& experiment);
-void read_devices(Experiment& experiment);
+
 void read_placement(Experiment& experiment);
-void read_recovery(Experiment& experiment);
+
 void read_faults(Experiment& experiment);
 
 /// One entry of `models`, before its `frozen` is applied. A moving average is not read this way.

@@ -74,6 +74,8 @@ Sources sources_of(const Experiment& experiment) {
       }
     }
   }
+  for (const OwnedBlock& owned : experiment.owned)
+    sources.checksums["the data on " + owned.device] = fmt::format("{:016x}", owned.checksum);
   sources.students = experiment.phases.back().students;
   return sources;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "baton/engine/formats/safetensors.h"
+#include "baton/orchestrator/checkpoints/store.h"
 #include "baton/orchestrator/experiment/sections.h"
 #include "baton/orchestrator/experiment/sources.h"
 #include "baton/orchestrator/experiment/yaml.h"
@@ -30,6 +31,14 @@ Setting read_document(const TrainedRun& run) {
                   run.folder.string(), student);
   }
   Setting document = load_yaml(run.folder / "experiment.yaml");
+  for (Setting& stage : document.get("placement", Setting::list()).items()) {
+    if (stage.find("keep_weights") == nullptr || !stage.at("keep_weights").boolean()) continue;
+    throw error(
+        Code::unsupported,
+        "a part of the model in {} stayed on '{}', and using a model across its owners is not built yet",
+        run.folder.string(), stage.at("device").text())
+        .hint("that part is the newest file under 'shares' in its agent's --state folder");
+  }
   for (Setting& model : document.at("models").entries()) {
     // The run's own weights replace all of the initial ones, unless it stored only adapters.
     if (is_stored(run, model.key()) && model.find("lora") == nullptr && model.find("weights") != nullptr)
@@ -42,15 +51,14 @@ void check_sources(const TrainedRun& run, const Experiment& experiment) {
   const Sources recorded = read_sources(run.folder);
   for (const auto& [name, sum] : sources_of(experiment).checksums) {
     const auto found = recorded.checksums.find(name);
-    if (!name.starts_with("models.") || name.ends_with(".frozen") || found == recorded.checksums.end() ||
-        found->second == sum)
-      continue;
+    if (!name.starts_with("models.") || found == recorded.checksums.end() || found->second == sum) continue;
     const Part& part = *experiment.objective.find_part(
         name.substr(name.find('.') + 1, name.rfind('.') - name.find('.') - 1));
-    throw error(
-        Code::data, "{} changed since the run in {}",
-        name.ends_with(".onnx") ? part.onnx_file.string() + " has" : "the weights under the adapters have",
-        run.folder.string())
+    if (name.ends_with(".frozen") && is_stored(run, part.name)) continue;
+    throw error(Code::data, "{} changed since the run in {}",
+                name.ends_with(".onnx") ? part.onnx_file.string() + " has"
+                                        : fmt::format("the frozen weights of '{}' have", part.name),
+                run.folder.string())
         .hint("the run's weights fit only the files that it was trained from");
   }
 }
@@ -91,8 +99,7 @@ Experiment TrainedRun::load_model() const {
   read_header(experiment);
   Objective& objective = experiment.objective;
   objective.data = read_sources(folder).data;
-  objective.transforms =
-      read_transforms(experiment.document.at("data").get("transforms", Setting::list()), objective.data);
+  read_data_transforms(experiment);
   read_training(experiment);
   // A control or an average has the layers of its model.
   Setting& models = experiment.document.at("models");
@@ -100,6 +107,9 @@ Experiment TrainedRun::load_model() const {
   if (setting == nullptr) setting = &models.at(experiment.document.at("control").text());
   if (Setting* average = setting->find("average")) setting = &models.at(average->at("of").text());
   objective.parts = {read_part(experiment, *setting, folder)};
+  for (auto& entry : objective.parts[0].model.weights) {
+    if (!is_stored(*this, name) && is_state(entry.second.role)) entry.second.role = Role::frozen;
+  }
   check_sources(*this, experiment);
   objective.parts[0].name = name;
   take_weights(*this, objective.parts[0]);
@@ -110,6 +120,10 @@ Experiment TrainedRun::load_with_data(const Names& overrides) const {
   Setting document = read_document(*this);
   for (const std::string& assignment : overrides) apply_override(document, assignment);
   Experiment experiment = read_experiment(std::move(document), folder);
+  if (!experiment.owned.empty())
+    throw error(Code::unsupported, "evaluating again on the data that '{}' owns is not built yet",
+                experiment.owned[0].device)
+        .hint("the run's summary.json has its last evaluation");
   check_sources(*this, experiment);
   Objective& objective = experiment.phases.back().objective;
   for (Part& part : objective.parts) {
@@ -117,6 +131,19 @@ Experiment TrainedRun::load_with_data(const Names& overrides) const {
     part.average_of.clear();
     for (const auto& [name, value] : part.model.state())
       objective.model.weights.at(part.prefix + name).value = value;
+  }
+  for (const Loss& loss : objective.losses) {
+    if (!loss.adapts) continue;
+    // An adapter is part of no model, so only the last checkpoint has it.
+    FolderDisk disk(folder / "checkpoints");
+    const Checkpoint last = CheckpointStore(disk).load(experiment.warnings).value_or(Checkpoint{});
+    for (const std::string& name : loss.adapter) {
+      if (last.step != experiment.steps() || !last.state.contains(name))
+        throw error(Code::data,
+                    "the loss '{}' needs its adapter from the run's last checkpoint, which is gone",
+                    loss.name);
+      objective.model.weights.at(name).value = last.state.at(name);
+    }
   }
   return experiment;
 }

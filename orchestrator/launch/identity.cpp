@@ -40,11 +40,22 @@ RunIdentity::RunIdentity(const std::filesystem::path& run_folder) : folder_(run_
   }
 }
 
-void RunIdentity::publish(const Address& listening, const Address& advertised) const {
+Address RunIdentity::listen_address(const std::optional<Address>& stated) const {
+  Address address = stated.value_or(listened_.value_or(Address{"127.0.0.1"}));
+  if (address.port == 0 && listened_) address.port = listened_->port;
+  return address;
+}
+
+Address RunIdentity::publish(const Address& listening, const std::optional<Address>& stated) const {
+  Address advertised =
+      stated.value_or(advertised_ && listened_->text() == listening.text() ? *advertised_ : listening);
+  if (advertised.port == 0) advertised.port = listening.port;
+  if (advertised.is_wildcard()) advertised.host = own_host();
   make_folder(folder_ / "devices");
   keys_.save(folder_ / "key");
   write_text_file(folder_ / "address", listening.text() + "\n" + advertised.text() + "\n");
   write_text_file(token_file(), Token{advertised, keys_.public_key, secret_}.text() + "\n", Readers::owner);
+  return advertised;
 }
 
 Bindings RunIdentity::bindings() const {

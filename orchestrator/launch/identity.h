@@ -16,13 +16,14 @@ class RunIdentity {
 
   const KeyPair& keys() const { return keys_; }
   const std::string& secret() const { return secret_; }
-  /// Where the run listened before, and the address in its token, if it has run.
-  const std::optional<Address>& listened() const { return listened_; }
-  const std::optional<Address>& advertised() const { return advertised_; }
+  /// Whether the run has listened before.
+  bool has_address() const { return listened_.has_value(); }
+  /// What is stated, with the run's earlier address for what that leaves open; or else a free loopback port.
+  Address listen_address(const std::optional<Address>& stated) const;
   std::filesystem::path token_file() const { return folder_.parent_path() / "join-token"; }
 
-  /// The token appears last.
-  void publish(const Address& listening, const Address& advertised) const;
+  /// The token appears last. Returns the address in it.
+  Address publish(const Address& listening, const std::optional<Address>& stated) const;
 
   Bindings bindings() const;
   bool is_bound(const std::string& device) const;

@@ -42,12 +42,20 @@ LocalAgents::LocalAgents(std::vector<Device> devices, std::filesystem::path fold
 void LocalAgents::start(const Device& device) {
   const std::filesystem::path state = folder_ / device.name;
   make_folder(state);
-  children_.try_emplace(
-      device.name,
-      Names{own_executable().replace_filename("baton-agent"), "--join", "@" + token_file_.string(), "--name",
-            device.name, "--orchestrator", orchestrator_.text(), "--state", state, "--threads",
-            std::to_string(local_threads(device, devices_))},
-      state / "log");
+  Names command = {own_executable().replace_filename("baton-agent"),
+                   "--join",
+                   "@" + token_file_.string(),
+                   "--name",
+                   device.name,
+                   "--orchestrator",
+                   orchestrator_.text(),
+                   "--state",
+                   state,
+                   "--threads",
+                   std::to_string(local_threads(device, devices_))};
+  for (const std::filesystem::path& data : device.data_folders)
+    command.insert(command.end(), {"--data", data});
+  children_.try_emplace(device.name, command, state / "log");
 }
 
 void LocalAgents::inflict(const Fault& fault) {

@@ -22,6 +22,12 @@ std::vector<Offer> spares_of(const Placement& placement, std::vector<Offer> pres
 Placer::Placer(const Experiment& experiment, const Segment& segment)
     : experiment_(experiment),
       costs_(layer_costs(experiment.objective.model, segment.graphs[0], segment.phase->training.optimizers)) {
+  // A cached teacher does no work in training, but its weights are there for evaluation.
+  if (std::ranges::none_of(segment.phase->objective.losses, &Loss::is_cached)) return;
+  const std::vector<LayerCost> last =
+      layer_costs(experiment.objective.model, segment.graphs.back(), segment.phase->training.optimizers);
+  for (size_t i = 0; i < costs_.size(); ++i)
+    costs_[i].state_bytes = std::max(costs_[i].state_bytes, last[i].state_bytes);
 }
 
 Placement Placer::initial() const {

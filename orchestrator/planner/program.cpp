@@ -128,6 +128,8 @@ Program::Item Program::at(int64_t sequence) const {
     item.ends_evaluation = item.batch == test.steps_per_epoch();
     item.order.graph = segment.graph_index.at({Mode::evaluation, test.size_of(item.batch)});
   }
+  item.order.batch = item.batch;
+  for (const Loss& loss : phase.objective.losses) item.order.weights.push_back(item.weight_of(loss));
   return item;
 }
 

@@ -32,7 +32,8 @@ std::string role_of(const Experiment& experiment, const Part& part) {
   std::string role = "trained";
   for (const Phase& phase : experiment.phases) {
     for (const Loss& loss : phase.objective.losses) {
-      if (loss.prediction.model == part.name && !loss.is_supervised()) return "taught";
+      if (loss.prediction.model == part.name && !loss.is_supervised() && loss.kind != Loss::Kind::nopeek)
+        return "taught";
       for (const Loss::Target& target : loss.targets)
         role = target.tensor.model == part.name ? "teacher" : role;
     }
@@ -58,7 +59,10 @@ std::vector<FinalModel> final_models(const Experiment& experiment, const TensorM
     }
     if (state.empty()) continue;
     part.model = with_state(part, parts, state);
-    if (part.changes()) model.result = part.model.result();
+    model.is_changed = part.changes();
+    if (model.is_changed) model.result = part.model.result();
+    std::erase_if(model.result,
+                  [&](const auto& entry) { return state.contains(part.prefix + entry.first + kKeptSuffix); });
     if (parts.size() > 1) model.latency_ms = measure_latency_ms(part, experiment.objective.data);
   }
   return models;

@@ -10,7 +10,8 @@ struct FinalModel {
   std::string name;
   /// "teacher", "alone", "taught", or "trained" for a model that learned from labels and is no control.
   std::string role;
-  /// What goes in its file; empty for a model that the run did not change.
+  /// Whether it gets a file, and what goes in it: not the weights that a device has kept.
+  bool is_changed = false;
   TensorMap result;
   int64_t parameters = 0;
   /// Of all its weights, as a file holds them.

@@ -86,8 +86,7 @@ void RunFolder::check_free(const std::filesystem::path& folder, const Experiment
   if (holds_a_run(folder))
     throw error(Code::usage, "{} already holds a run", folder.string())
         .hint("go on with it with --resume, or choose another --out folder");
-  Names names = {"experiment.yaml", "summary.json", "metrics.jsonl",
-                 "events.jsonl",    "join-token",   "checkpoints"};
+  Names names = {"experiment.yaml", "summary.json", "metrics.jsonl", "events.jsonl", "checkpoints"};
   for (const Part& part : experiment.objective.parts) names.push_back(part.name + ".safetensors");
   for (const std::string& name : names) {
     if (std::error_code ignored; !std::filesystem::exists(folder / name, ignored)) continue;
@@ -167,7 +166,7 @@ void RunFolder::finish(double time_s, const Outcome& outcome, const std::vector<
   static constexpr std::array kStatuses = {"finished", "failed", "interrupted"};
   const char* name = kStatuses.at(static_cast<size_t>(outcome.status));
   for (const FinalModel& model : models) {
-    if (!model.result.empty())
+    if (model.is_changed)
       write_safetensors(folder_ / (model.name + ".safetensors"), {model.result, {{"format", "pt"}}});
   }
   const std::string inexact = status.inexact_reason();

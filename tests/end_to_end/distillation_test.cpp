@@ -164,6 +164,27 @@ TEST_F(Distillation, UnlabelledSamplesCountOnlyForTheTeachersTerms) {
               bench.summary("none")["models"]["net"].contains("agreement"));
 }
 
+TEST_F(Distillation, ARegressionSkipsItsUnlabelledSamples) {
+  write_npy(bench / "values.npy", random_floats({43, 5}));
+  train(kTaught, "run",
+        {"data={train: {arrays: {input: x.npy, label: values.npy}}, labelled: 10}", "losses=[mse, kd]"});
+  EXPECT_THAT(terms("run", "mse"), ::testing::Each(::testing::Lt(10)));
+}
+
+TEST_F(Distillation, EvalUsesTheTrainedAdapterAndRefusesAChangedTeacher) {
+  train(kTaught, "run",
+        {"data={train: &all {arrays: {input: x.npy}}, test: *all}",
+         "losses=[{type: hint, prediction: net.map, target: big.late}]"});
+  EXPECT_EQ(Json::parse(bench.baton({"eval", bench / "run", "--json"}).output)["loss"],
+            bench.summary("run")["models"]["net"]["loss"]);
+  std::filesystem::remove_all(bench / "teacher");
+  bench.train(kBranchingExperiment, "teacher", {"--set", "seed=6"});
+  EXPECT_THAT(bench.baton({"eval", bench / "run"}).output,
+              HasSubstr("the frozen weights of 'big' have changed"));
+  EXPECT_THAT(bench.baton({"export", bench / "run", "--model", "big", "--output", bench / "t.onnx"}).output,
+              HasSubstr("have changed"));
+}
+
 TEST_F(Distillation, PeersThatTeachEachOtherWithTheirOwnOptimizersRunOnSeveralAgents) {
   const Names mutual = {
       "models.peer={layers: [flatten, {type: dense, units: 5}], optimizer: {type: sgd, lr: 0.1}}",
@@ -263,6 +284,8 @@ TEST_F(Distillation, MistakesAreRefusedBeforeTraining) {
       {"models.big.frozen=", "nothing to train in the model 'big'"},
       {"losses.1.mask=input", "needs 1 value(s) of 'input' for each sample"},
       {"placement=[{device: local, model: net}]", "no stage for the model 'big'"},
+      {"losses.1={type: kd, prediction: big, target: net}", "its prediction, 'big', is frozen"},
+      {"models.big.frozen=[stem.*]", "nothing to train in the model 'big'"},
       {"control=nett", "did you mean 'net'?"},
       {"data.train.labelled=44", "only 43 samples"},
   };

@@ -1,4 +1,5 @@
 // What the real binaries compute: the same bits under every placement, and PyTorch's weights.
+#include <algorithm>
 #include <cmath>
 
 #include "baton/engine/formats/array_file.h"
@@ -197,8 +198,11 @@ TEST_P(Examples, LearnInShortenedForm) {
   EXPECT_LT(lines[lines.size() - 2]["loss"], 0.8 * lines[0]["loss"].get<double>());
 }
 
-INSTANTIATE_TEST_SUITE_P(Configs, Examples, ::testing::ValuesIn(example_names()),
-                         [](const auto& test) { return test.param; });
+INSTANTIATE_TEST_SUITE_P(Configs, Examples, ::testing::ValuesIn(example_names()), [](const auto& test) {
+  std::string name = test.param;
+  std::ranges::replace(name, '-', '_');
+  return name;
+});
 
 }  // namespace
 }  // namespace baton::test

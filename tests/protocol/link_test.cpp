@@ -30,7 +30,17 @@ Plan example_plan() {
           {{"w", 6}},
           true,
           "b",
-          {1}};
+          {1},
+          Feeding{{{{"root", "x"}}, 1},
+                  2,
+                  {Ints{3}, Ints{4}},
+                  5,
+                  true,
+                  6,
+                  {{1, 1, 1, "label"}},
+                  {{0, Loss{.name = "ce", .item_field = "label", .classes = 3}}}},
+          {0},
+          {"w"}};
 }
 
 std::vector<Message> one_of_each() {
@@ -49,7 +59,9 @@ std::vector<Message> one_of_each() {
           LinkLost{"b"},
           Failure{Code::limit, "why"},
           Stop{"why"},
-          Reconnect{}};
+          Reconnect{},
+          Describe{{{"train\nlimit", "3"}}, 7},
+          Description{{SourceDescription{{{"x", {DType::u8, {2, 3}}, true, 9}}, {1, 2}}, {}}}};
 }
 
 TEST(Codec, EveryMessageSurvivesARoundTrip) {

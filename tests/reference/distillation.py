@@ -23,6 +23,7 @@ CASES = {
     "attention": case("attention", [2, 3, 3, 2], [2, 5, 6, 4]),
     "rkd": case("rkd", [5, 6], [5, 2, 2, 2], scale=3),
     "cosine": case("cosine", [4, 5]),
+    "nopeek": case("nopeek", [6, 4], [6, 1, 2, 3], scale=1),
     "cosine_adapted": case("cosine", [2, 3, 4], [2, 3, 5], adapter=True),
     "mse_masked": case("mse", [2, 3, 4], mask="keep"),
 }
@@ -64,6 +65,16 @@ def rkd(x, y):
     return 25 * functional.smooth_l1_loss(a, c) + 50 * functional.smooth_l1_loss(b, d)
 
 
+def distance_correlation(x, y):
+    def centred(features):
+        rows = features.flatten(1)
+        distances = ((rows[None] - rows[:, None]).square().sum(-1) + 1e-3).sqrt()
+        return distances - distances.mean(0) - distances.mean(1, keepdim=True) + distances.mean()
+
+    a, b = centred(x), centred(y)
+    return ((a * b).mean() / ((a * a).mean() * (b * b).mean()).sqrt()).sqrt()
+
+
 def compare_features(kind, x, y, given):
     if x.dim() == 4:
         size = [min(pair) for pair in zip(x.shape[2:], y.shape[2:], strict=True)]
@@ -97,6 +108,8 @@ def values_of(spec):
         given["label"] = torch.randint(x.shape[-1], (len(x),))
         items = temperature**2 * dkd(x / temperature, y / temperature, given["label"], 1, loss.get("beta", 8))[1:]
         given["label"] = torch.cat((torch.tensor([-100]), given["label"][1:]))
+    elif kind == "nopeek":
+        items = distance_correlation(x, y)
     elif kind == "dist":
         items = temperature**2 * dist(x / temperature, y / temperature, 1, loss["intra"])
     else:

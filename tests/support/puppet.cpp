@@ -2,13 +2,15 @@
 
 #include "baton/engine/base/overloaded.h"
 #include "baton/engine/platform/system.h"
+#include "baton/protocol/codec.h"
 
 namespace baton::test {
 
-Puppet::Puppet(const std::string& token, const std::string& name)
+Puppet::Puppet(const std::string& token, const std::string& name, DeviceLimits limits, const KeyPair& keys)
     : token_(Token::parse(token)),
-      mesh_(KeyPair::generate(), token_.address, token_.orchestrator_key, true),
+      mesh_(keys, token_.address, token_.orchestrator_key, true),
       logic_({name, token_.secret, 0, mesh_.port(), random_number()}),
+      worker_(std::move(limits)),
       start_ms_(monotonic_ms()) {}
 
 std::optional<int> Puppet::run(const std::function<Fate(const Job&)>& fate_of) {
@@ -21,6 +23,10 @@ std::optional<int> Puppet::run(const std::function<Fate(const Job&)>& fate_of) {
                      [&](AgentLogic::Send& send) {
                        if (auto* heartbeat = std::get_if<Heartbeat>(&send.envelope.message))
                          *heartbeat = {mesh_.usage(), worker_.work(), heartbeat->busy};
+                       const Packet packet = encode_message(send.envelope);
+                       sent_.append(packet.header)
+                           .append(reinterpret_cast<const char*>(packet.payload.data()),
+                                   packet.payload.bytes().size());
                        mesh_.send(send.to, send.envelope);
                      },
                      [&](AgentLogic::Admitted&) { mesh_.open_bulk(); },

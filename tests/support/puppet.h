@@ -18,17 +18,22 @@ class Puppet {
     bool halts = false;
   };
 
-  Puppet(const std::string& token, const std::string& name);
+  Puppet(const std::string& token, const std::string& name, DeviceLimits limits = {.threads = 1},
+         const KeyPair& keys = KeyPair::generate());
 
   /// Returns the exit status, or nothing if it halts. Its connections stay open until it is destroyed, so it
   /// is frozen until then, and run() thaws it.
   std::optional<int> run(const std::function<Fate(const Job&)>& fate_of);
 
+  /// All that it has handed to the transport, encoded but not yet encrypted.
+  const std::string& sent() const { return sent_; }
+
  private:
+  std::string sent_;
   Token token_;
   Mesh mesh_;
   AgentLogic logic_;
-  Worker worker_{{.threads = 1}};
+  Worker worker_;
   double start_ms_;
   std::optional<Job> job_;
   double due_ms_ = 0;

@@ -1,0 +1,133 @@
+#include "baton/agent/owned_data.h"
+
+#include <algorithm>
+#include <cstdio>
+#include "baton/engine/model/objective.h"
+
+namespace baton {
+
+std::filesystem::path OwnedData::locate(const std::filesystem::path& name) const {
+  if (rules_.folders.empty())
+    throw error(
+        Code::file,
+        "the run asks for {}, but this agent has no folder to read data from; start it with --data DIR",
+        name.string());
+  bool is_inside = false;
+  for (const std::filesystem::path& folder : rules_.folders) {
+    std::error_code failure;
+    // With links resolved, so that none leads out.
+    const std::filesystem::path root = std::filesystem::weakly_canonical(folder, failure);
+    std::filesystem::path path = std::filesystem::weakly_canonical(folder / name, failure);
+    const std::filesystem::path within = path.lexically_relative(root);
+    if (failure || within.empty() || *within.begin() == "..") continue;
+    is_inside = true;
+    if (std::filesystem::exists(path, failure)) return path;
+  }
+  throw error(Code::file, "{} is {} its --data folders", name.string(), is_inside ? "in none of" : "outside");
+}
+
+Description OwnedData::describe(const Describe& request) {
+  if (const auto id = request.block.find("id");
+      id != request.block.end() && rules_.kept_fields.contains(id->second)) {
+    throw error(Code::placement, "matching rows would send hashes of '{}', which its owner keeps",
+                id->second);
+  }
+  std::vector<Warning> warnings;
+  request_.reset();
+  data_ = read_request(
+      request, [this](const std::string& name) { return locate(name); }, warnings);
+  for (const Warning& warning : warnings) std::fputs((warning.render() + "\n").c_str(), stderr);
+  // An orchestrator names the fields, so it could otherwise get past the rule by renaming one.
+  for (const std::string& field : rules_.kept_fields) {
+    if (data_.train.find(field) == nullptr)
+      throw error(Code::placement, "its owner keeps the field '{}', but the run names its fields {}", field,
+                  quoted_list(names_of(data_.train.fields)));
+    for (const Dataset* data : {&data_.train, &data_.test}) {
+      for (const Field& other : data->fields) {
+        if (!rules_.kept_fields.contains(other.name) && other.file == data->find(field)->file)
+          throw error(Code::placement, "the run reads the file of '{}', which its owner keeps, also as '{}'",
+                      field, other.name);
+      }
+    }
+  }
+  Description description = describe_block(data_, request);
+  checksum_ = checksum_of(description);
+  request_ = request;
+  return description;
+}
+
+void OwnedData::refuse_leaks(const Plan& plan) const {
+  std::optional<Leak> leak = find_leak(plan.stages, plan.stage_devices, rules_.kept_fields);
+  for (const Route& route : plan.feeding->routes) {
+    const bool is_here = std::ranges::count(plan.stages, route.stage, &StageProgram::index) > 0;
+    if (!is_here && rules_.kept_fields.contains(route.name))
+      leak = Leak{route.name, plan.stage_devices.at(route.stage)};
+  }
+  if (!leak) return;
+  throw error(Code::placement, "its owner keeps '{}' (--keep), but the plan sends it to {}", leak->field,
+              leak->receiver.empty() ? "the orchestrator" : "'" + leak->receiver + "'");
+}
+
+void OwnedData::adopt(const Plan& plan) {
+  if (!plan.feeding) return;
+  BATON_CHECK(!plan.stages.empty());
+  refuse_leaks(plan);
+  feeding_ = *plan.feeding;
+  if (request_ != feeding_.request) describe(feeding_.request);
+  if (checksum_ != feeding_.checksum)
+    throw error(Code::data, "its data files have changed since the run began");
+  lanes_.clear();
+  for (const Graph& graph : plan.stages[0].graphs) lanes_.push_back(graph.lanes);
+  orders_.clear();
+  for (size_t source = 0; source < 2; ++source) {
+    const Dataset& data = source == 0 ? data_.train : data_.test;
+    const Ints& rows = feeding_.rows.at(source);
+    BATON_CHECK(std::ranges::all_of(rows, [&](int64_t row) { return row >= 0 && row < data.samples(); }));
+    batchings_.at(source) = {rows.empty() ? data.samples() : std::ssize(rows), feeding_.batch_size};
+    orders_.emplace_back(batchings_.at(source), source == 0 && feeding_.shuffle, feeding_.shuffle_seed);
+    for (const auto& [place, loss] : feeding_.terms) {
+      BATON_CHECK(data_.train.find(loss.item_field) != nullptr);
+      try {
+        check_labels(loss, data, "the model");
+      } catch (const Error& failure) {
+        // The label and its place stay here.
+        std::fputs((failure.render() + "\n").c_str(), stderr);
+        throw error(failure.code(),
+                    "its '{}' does not fit the {} classes of the loss '{}'; its agent's output says where",
+                    loss.item_field, loss.classes, loss.name);
+      }
+    }
+  }
+}
+
+OwnedData::Batch OwnedData::feed(const Order& order) {
+  const size_t source = order.trains ? 0 : 1;
+  const Dataset& data = order.trains ? data_.train : data_.test;
+  BATON_CHECK(order.batch > 0 && batchings_.at(source).samples > 0);
+  const auto places = orders_.at(source).rows(order.batch);
+  Ints rows(places.begin(), places.end());
+  for (int64_t& row : rows) row = feeding_.rows.at(source).empty() ? row : feeding_.rows.at(source)[row];
+
+  Batch batch;
+  TensorMap scales;
+  for (const auto& [place, loss] : feeding_.terms) {
+    const double count = batch.counts[count_metric(loss)] = loss_count(loss, data, rows);
+    scales[scale_input(loss)] = loss_scale(order.weights.at(place), count);
+  }
+  const Graph outline{lanes_.at(order.graph)};
+  BATON_CHECK(outline.samples() == std::ssize(rows));
+  for (int index = 0; index < outline.micro_batches(); ++index) {
+    const MicroBatch part = locate_micro_batch(outline.lanes, index);
+    for (const Route& route : feeding_.routes) {
+      if (route.graph != order.graph || route.lane != part.lane) continue;
+      const Field* field = data.find(route.name);
+      batch.tensors.push_back(
+          {order.sequence, route.stage, index, route.name,
+           field == nullptr ? scales.at(route.name)
+                            : field->gather(std::span(rows).subspan(part.first_sample, part.samples))});
+    }
+  }
+  return batch;
+}
+
+}  // namespace baton

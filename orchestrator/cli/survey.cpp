@@ -1,0 +1,76 @@
+#include "baton/orchestrator/cli/survey.h"
+
+#include <cstdio>
+#include "baton/engine/formats/file.h"
+#include "baton/engine/platform/system.h"
+#include "baton/orchestrator/cli/run_shell.h"
+
+namespace baton {
+
+Survey::~Survey() {
+  for (const auto& entry : present_) send(entry.second, Reconnect{});
+}
+
+void Survey::open(const Experiment& experiment) {
+  if (!arguments_.resume) RunFolder::check_free(arguments_.out, experiment);
+  identity_.emplace(arguments_.out);
+  hub_.emplace(identity_->keys(), identity_->listen_address(arguments_.listen));
+  make_folder(arguments_.out);
+  lock_ = lock_run_folder(arguments_.out);
+  identity_->publish(hub_->address(), arguments_.advertise);
+}
+
+bool Survey::greet(const Experiment& experiment, const Hub::Delivery& delivery, const Hello& hello) {
+  if (auto failure =
+          Roster(experiment, identity_->secret(), identity_->bindings()).objection(delivery.key, hello)) {
+    fmt::print("Refused an agent at {}: {}\n", delivery.host, failure->message);
+    hub_->refuse(delivery.key, {.message = *std::move(failure)});
+    return false;
+  }
+  identity_->bind(hello.name, delivery.key);
+  hub_->admit(delivery.key);
+  present_[hello.name] = delivery.key;
+  send(delivery.key,
+       Welcome{experiment.recovery.heartbeat_timeout_ms, hello.session, experiment.recovery.wait_ms});
+  return true;
+}
+
+Description Survey::ask(const Experiment& experiment, const std::string& device, const Describe& request) {
+  const Recovery& recovery = experiment.recovery;
+  if (!hub_) open(experiment);
+  if (present_.contains(device)) {
+    send(present_[device], request);
+  } else {
+    fmt::print(
+        "Waiting for '{0}', which owns data. Start it with: baton-agent --join @{1} --name {0} --data DIR\n",
+        device, identity_->token_file().string());
+    if (hub_->address().is_loopback())
+      fmt::print("Only this machine can connect. For others, run with --listen 0.0.0.0:PORT.\n");
+    std::fflush(stdout);
+  }
+  const double start_ms = monotonic_ms();
+  const double interval_ms = heartbeat_interval_ms(recovery.heartbeat_timeout_ms);
+  for (double next_heartbeat_ms = 0;;) {
+    for (Hub::Event& event : hub_->poll({}, interval_ms)) {
+      if (const auto* closed = std::get_if<Hub::Closed>(&event))
+        std::erase_if(present_, [&](const auto& entry) { return entry.second == closed->key; });
+      auto* delivery = std::get_if<Hub::Delivery>(&event);
+      if (delivery == nullptr) continue;
+      Message& message = delivery->envelope.message;
+      if (const auto* hello = std::get_if<Hello>(&message);
+          hello != nullptr && greet(experiment, *delivery, *hello) && hello->name == device)
+        send(delivery->key, request);
+      if (!present_.contains(device) || delivery->key != present_[device]) continue;
+      if (auto* description = std::get_if<Description>(&message)) return std::move(*description);
+      if (const auto* failure = std::get_if<Failure>(&message)) throw Error(failure->code, failure->message);
+    }
+    if (monotonic_ms() < next_heartbeat_ms) continue;
+    next_heartbeat_ms = monotonic_ms() + interval_ms;
+    for (const auto& entry : present_) send(entry.second, Heartbeat{});
+    if (recovery.wait_is_stated && !present_.contains(device) &&
+        monotonic_ms() - start_ms > static_cast<double>(recovery.wait_ms))
+      throw error(Code::lost, "it did not join within {} ms", recovery.wait_ms);
+  }
+}
+
+}  // namespace baton

@@ -1,0 +1,87 @@
+#include "baton/orchestrator/planner/custody.h"
+
+#include <algorithm>
+#include "baton/protocol/ownership.h"
+
+namespace baton {
+namespace {
+
+void check_fields(const Experiment& experiment, const Deployment& deployment, const OwnedBlock& owned) {
+  Names devices;
+  std::vector<StageProgram> own;
+  for (const StageProgram& stage : deployment.stages) {
+    const std::string& device = devices.emplace_back(deployment.placement[stage.index].device);
+    if (device == owned.device) own.push_back(stage);
+    for (const Graph& graph : stage.graphs) {
+      for (const TensorInfo& tensor : graph.tensors) {
+        if (device == owned.device || tensor.role != Role::input || !owned.kept_fields.contains(tensor.name))
+          continue;
+        throw error(Code::placement, "the stage {} on '{}' reads '{}', which stays on '{}'",
+                    describe_stage(experiment.objective.model, deployment.placement, stage.index), device,
+                    tensor.name, owned.device)
+            .at(owned.where)
+            .hint(fmt::format("give '{}' the layers or the loss that read it, or allow it with send: [{}]",
+                              owned.device, tensor.name));
+      }
+    }
+  }
+  if (const auto leak = find_leak(own, devices, owned.kept_fields)) {
+    throw error(Code::placement,
+                "what '{}' would send to {} is only '{}' rearranged, with no weight in between", owned.device,
+                leak->receiver.empty() ? "the orchestrator" : "'" + leak->receiver + "'", leak->field)
+        .at(owned.where)
+        .hint("cut after a layer that has weights");
+  }
+}
+
+void check_weights(const Deployment& deployment, const StageProgram& stage) {
+  const std::string& device = deployment.placement[stage.index].device;
+  for (const StageProgram& other : deployment.stages) {
+    for (const Output& output : other.graphs[0].outputs) {
+      if (output.kind != OutputKind::send || (other.index != stage.index && output.stage != stage.index) ||
+          other.graphs[0].tensors[output.tensor].lane != kOncePerStep)
+        continue;
+      const std::string& far =
+          deployment.placement[other.index == stage.index ? output.stage : other.index].device;
+      if (far != device)
+        throw error(Code::placement,
+                    "the stage with keep_weights on '{}' shares a weight with a stage on '{}'", device, far);
+    }
+  }
+}
+
+void warn_of_thin_tail(const Deployment& deployment, const OwnedBlock& owned,
+                       std::vector<Warning>& warnings) {
+  const size_t last = deployment.stages.size() - 1;
+  if (last == 0 || deployment.placement[last].device != owned.device ||
+      deployment.placement[last - 1].device == owned.device || !owned.kept_fields.contains("label"))
+    return;
+  const Graph& graph = deployment.stages[last].graphs[0];
+  const auto is_matrix = [&](const Output& output) {
+    return output.kind == OutputKind::gradient && graph.type(output.tensor).shape.size() > 1;
+  };
+  if (std::ranges::count_if(graph.outputs, is_matrix) > 1) return;
+  warnings.push_back({owned.where, fmt::format("the tail on '{}' has one layer of weights at most, so '{}' "
+                                               "can infer the labels from the gradients that it gets",
+                                               owned.device, deployment.placement[last - 1].device)});
+}
+
+}  // namespace
+
+void check_custody(const Program& program, std::vector<Warning>& warnings) {
+  const Experiment& experiment = program.experiment();
+  if (experiment.owned.empty() && std::ranges::none_of(experiment.placement, &PlacedStage::keeps_weights))
+    return;
+  for (const Segment& segment : program.segments()) {
+    const Deployment deployment = deploy(segment, experiment.placement);
+    for (const OwnedBlock& owned : experiment.owned) {
+      check_fields(experiment, deployment, owned);
+      warn_of_thin_tail(deployment, owned, warnings);
+    }
+    for (const StageProgram& stage : deployment.stages) {
+      if (deployment.placement[stage.index].keeps_weights) check_weights(deployment, stage);
+    }
+  }
+}
+
+}  // namespace baton

@@ -1,0 +1,13 @@
+// Checks that a placement lets nothing leave a device that must stay there.
+#pragma once
+
+#include "baton/orchestrator/planner/deployment.h"
+
+namespace baton {
+
+/// Throws, naming the device, if the written placement would send an owned field, a mere rearrangement of
+/// one, or a kept weight. The stages concerned are pinned, so no later placement can. Adds a warning where
+/// labels are easy to infer.
+void check_custody(const Program& program, std::vector<Warning>& warnings);
+
+}  // namespace baton

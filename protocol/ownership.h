@@ -1,0 +1,32 @@
+// What the orchestrator and an owner both need to know of owned data: how it is asked for and described, and
+// whether a plan lets it out.
+#pragma once
+
+#include <optional>
+#include <set>
+#include "baton/engine/data/data_block.h"
+#include "baton/protocol/messages.h"
+
+namespace baton {
+
+/// Takes the keys of a `data` block that say what to read.
+Describe make_request(const Setting& block, uint64_t seed);
+
+/// `locate` gets each file's name with the block's `root` before it.
+DataBlock read_request(const Describe& request, const Locate& locate, std::vector<Warning>& warnings);
+
+Description describe_block(const DataBlock& data, const Describe& request);
+uint64_t checksum_of(const Description& description);
+
+struct Leak {
+  std::string field;
+  /// A device, or empty for the orchestrator.
+  std::string receiver;
+};
+
+/// The first place where a device's stages send one of `fields` away, or a mere rearrangement of one:
+/// anything that follows from it and constants alone, with no weight in between.
+std::optional<Leak> find_leak(const std::vector<StageProgram>& stages, const Names& stage_devices,
+                              const std::set<std::string>& fields);
+
+}  // namespace baton
