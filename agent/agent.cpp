@@ -109,6 +109,7 @@ int run_agent(const AgentOptions& options) {
   }
   DeviceLimits limits = options.limits;
   limits.shares = options.state / "shares" / run.text();
+  limits.secret = keys.derive("noise " + options.token.orchestrator_key);
   EngineThread engine(limits);
   fmt::print(stderr, "dialling the orchestrator at {}\n",
              options.orchestrator.value_or(options.token.address).text());

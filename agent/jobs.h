@@ -23,11 +23,33 @@ struct TaskJob {
   int stage = 0;
   TaskCall call;
   TensorMap inputs;
+  int copy = 0;
 };
 
-/// Updates all stages. Gives Updated.
+/// Tensors by the stage that they are for.
+using StageTensors = std::map<int, TensorMap>;
+
+/// Replaces state of one copy. Gives TaskDone.
+struct RestoreJob {
+  int copy = 0;
+  StageTensors tensors;
+};
+
+/// Copies or packs what an order uploads. Gives TaskDone.
+struct UploadJob {
+  Order order;
+};
+
+/// Makes the given changes, or else the mean of the copies' own, those of the first copy's next update. Gives
+/// TaskDone.
+struct BlendJob {
+  std::vector<double> shares;
+  StageTensors changes;
+};
+
+/// Updates all stages of one copy with their latest changes. Gives TaskDone.
 struct UpdateJob {
-  int graph = 0;
+  int copy = 0;
   std::vector<GroupUpdate> updates;
 };
 
@@ -37,26 +59,21 @@ struct SaveJob {
   int64_t retained_step = 0;
 };
 
-/// Takes an order's samples from the owned data. Gives Fed.
+/// Takes an order's samples from the owned data. Gives TaskDone.
 struct FeedJob {
   Order order;
 };
 
 /// A Describe gives a Description.
-using Job = std::variant<LoadJob, TaskJob, UpdateJob, SaveJob, FeedJob, Describe>;
+using Job =
+    std::variant<LoadJob, TaskJob, RestoreJob, UploadJob, BlendJob, UpdateJob, SaveJob, FeedJob, Describe>;
 
 struct TaskDone {
   std::vector<TensorValue> sends;
   std::vector<TensorValue> results;  ///< for the orchestrator
   std::map<std::string, double> metrics;
-  SquaredNorms norms;  ///< after a finish task
-};
-
-struct Updated {};
-
-struct Fed {
-  std::vector<TensorValue> sends;
-  std::map<std::string, double> counts;
+  /// By stage, once its changes are complete.
+  std::map<int, SquaredNorms> norms;
 };
 
 /// Copies of all that training changes, the optimizer's state included.
@@ -66,6 +83,6 @@ struct Saved {
 };
 
 /// Any job may give a Failure instead.
-using JobResult = std::variant<Ready, TaskDone, Updated, Saved, Fed, Description, Failure>;
+using JobResult = std::variant<Ready, TaskDone, Saved, Description, Failure>;
 
 }  // namespace baton

@@ -40,6 +40,9 @@ AgentLogic::Effects AgentLogic::handle(double now_ms, Event event) {
 }
 
 void AgentLogic::send(std::string to, Message message) {
+  count_crossing(crossings_, to, message);
+  if (auto* done = std::get_if<OrderDone>(&message)) done->crossings = std::exchange(crossings_, {});
+  if (auto* snapshot = std::get_if<Snapshot>(&message)) snapshot->crossings = std::exchange(crossings_, {});
   effects_.emplace_back(Send{std::move(to), {run_, generation_, std::move(message)}});
 }
 
@@ -108,6 +111,8 @@ void AgentLogic::obey(Message& message) {
   } else if (const auto* order = std::get_if<Order>(&message)) {
     scheduler_->add(*order);
     shelf_.settle(order->settled_step);
+  } else if (const auto* abandon = std::get_if<Abandon>(&message)) {
+    scheduler_->add(*abandon);
   }
 }
 
@@ -157,13 +162,13 @@ void AgentLogic::finish(JobResult& result) {
                    send(kOrchestrator, failure);
                    drop_plan();
                  },
-                 [&](auto& progress) { scheduler_->finish(std::move(progress)); },
+                 [&](TaskDone& done) { scheduler_->finish(std::move(done)); },
              },
              result);
 }
 
 void AgentLogic::share(const Saved& saved) {
-  scheduler_->finish(saved);
+  scheduler_->finish({});
   // The engine goes on while the snapshot is encoded.
   start_next_job();
   for (const auto& [name, value] : saved.weights) {

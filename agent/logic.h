@@ -89,6 +89,7 @@ class AgentLogic {
   bool keeps_copies_ = false;
   std::string replica_to_;
   Shelf shelf_;
+  Crossings crossings_;
   bool busy_ = false;
   /// The running job belongs to a plan that is gone.
   bool job_is_stale_ = false;

@@ -34,14 +34,17 @@ Description OwnedData::describe(const Describe& request) {
   }
   std::vector<Warning> warnings;
   request_.reset();
-  data_ = read_request(
-      request, [this](const std::string& name) { return locate(name); }, warnings);
+  data_ = take_share(read_request(
+                         request, [this](const std::string& name) { return locate(name); }, warnings),
+                     request);
   for (const Warning& warning : warnings) std::fputs((warning.render() + "\n").c_str(), stderr);
-  // An orchestrator names the fields, so it could otherwise get past the rule by renaming one.
+  kept_fields_ = rules_.kept_fields;
   for (const std::string& field : rules_.kept_fields) {
-    if (data_.train.find(field) == nullptr)
-      throw error(Code::placement, "its owner keeps the field '{}', but the run names its fields {}", field,
-                  quoted_list(names_of(data_.train.fields)));
+    // An orchestrator names the fields, so it could otherwise get past the rule by renaming one.
+    if (data_.train.find(field) == nullptr) {
+      std::ranges::copy(names_of(data_.train.fields), std::inserter(kept_fields_, kept_fields_.end()));
+      continue;
+    }
     for (const Dataset* data : {&data_.train, &data_.test}) {
       for (const Field& other : data->fields) {
         if (!rules_.kept_fields.contains(other.name) && other.file == data->find(field)->file)
@@ -57,23 +60,29 @@ Description OwnedData::describe(const Describe& request) {
 }
 
 void OwnedData::refuse_leaks(const Plan& plan) const {
-  std::optional<Leak> leak = find_leak(plan.stages, plan.stage_devices, rules_.kept_fields);
+  std::optional<Leak> leak = find_leak(plan.stages, plan.stage_devices, kept_fields_);
   for (const Route& route : plan.feeding->routes) {
     const bool is_here = std::ranges::count(plan.stages, route.stage, &StageProgram::index) > 0;
-    if (!is_here && rules_.kept_fields.contains(route.name))
+    if (!is_here && kept_fields_.contains(route.name))
       leak = Leak{route.name, plan.stage_devices.at(route.stage)};
   }
   if (!leak) return;
-  throw error(Code::placement, "its owner keeps '{}' (--keep), but the plan sends it to {}", leak->field,
-              leak->receiver.empty() ? "the orchestrator" : "'" + leak->receiver + "'");
+  const std::string receiver = leak->receiver.empty() ? "the orchestrator" : "'" + leak->receiver + "'";
+  if (rules_.kept_fields.contains(leak->field))
+    throw error(Code::placement, "its owner keeps '{}' (--keep), but the plan sends it to {}", leak->field,
+                receiver);
+  throw error(Code::placement,
+              "the plan sends '{}' to {}. Its owner keeps {} (--keep), and since the run names its fields "
+              "otherwise, all are kept",
+              leak->field, receiver, quoted_list({rules_.kept_fields.begin(), rules_.kept_fields.end()}));
 }
 
 void OwnedData::adopt(const Plan& plan) {
   if (!plan.feeding) return;
   BATON_CHECK(!plan.stages.empty());
-  refuse_leaks(plan);
   feeding_ = *plan.feeding;
   if (request_ != feeding_.request) describe(feeding_.request);
+  refuse_leaks(plan);
   if (checksum_ != feeding_.checksum)
     throw error(Code::data, "its data files have changed since the run began");
   lanes_.clear();

@@ -37,6 +37,8 @@ class OwnedData {
   void refuse_leaks(const Plan& plan) const;
 
   OwnerRules rules_;
+  /// Those of the rules, or all if the run lacks one of them.
+  std::set<std::string> kept_fields_;
   std::optional<Describe> request_;
   DataBlock data_;
   uint64_t checksum_ = 0;

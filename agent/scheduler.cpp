@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
-
 #include "baton/protocol/mesh.h"
 
 namespace baton {
@@ -16,14 +14,16 @@ bool per_micro_batch(Pass pass) { return pass == Pass::forward || pass == Pass::
 Scheduler::Scheduler(const Plan& plan, std::string device)
     : device_(std::move(device)),
       stage_devices_(plan.stage_devices),
+      client_stages_(plan.client_stages.begin(), plan.client_stages.end()),
       optimizers_(plan.optimizers),
       clip_norm_(plan.clip_norm),
       updating_stages_(plan.updating_stages.begin(), plan.updating_stages.end()),
-      sequence_(plan.first_sequence),
-      feeds_(plan.feeding.has_value()) {
-  for (const int stage : updating_stages_) updating_devices_.insert(stage_devices_.at(stage));
+      feeds_(plan.feeding.has_value()),
+      averages_changes_(plan.exchange.has_value()),
+      copies_(std::max(1, static_cast<int>(plan.copies.size()))) {
   for (const StageProgram& program : plan.stages) {
-    StageState& stage = stages_.emplace_back(StageState{program.index, program.in_flight});
+    updates_ |= updating_stages_.contains(program.index);
+    StageOutline& stage = stages_.emplace_back(StageOutline{program.index, program.in_flight});
     for (const Graph& graph : program.graphs) {
       Outline& outline = stage.graphs.emplace_back(Outline{graph.lanes, graph.micro_batches()});
       const Tasks tasks(graph);
@@ -38,136 +38,201 @@ Scheduler::Scheduler(const Plan& plan, std::string device)
   }
 }
 
+Scheduler::Run* Scheduler::stir(int64_t sequence) {
+  if (is_over(sequence)) return nullptr;
+  stirred_.insert(sequence);
+  return &runs_[sequence];
+}
+
 void Scheduler::add(const Order& order) {
-  const bool known = std::ranges::all_of(stages_, [&](const StageState& stage) {
-    return order.graph >= 0 && order.graph < std::ssize(stage.graphs);
-  });
-  if (known && (!order.trains || order.rates.size() == optimizers_.groups.size()) &&
-      order.sequence >= sequence_)
-    orders_.emplace(order.sequence, order);
+  const bool has_graph =
+      order.kind != Order::Kind::batch || std::ranges::all_of(stages_, [&](const StageOutline& stage) {
+        return order.graph >= 0 && order.graph < std::ssize(stage.graphs) &&
+               !stage.graphs[order.graph].lanes.empty();
+      });
+  if (!has_graph || order.copy < 0 || order.copy >= copies_ ||
+      (order.trains && order.rates.size() != optimizers_.groups.size()))
+    return;
+  if (Run* run = stir(order.sequence); run != nullptr && !run->order) {
+    run->order = order;
+    if (!is_over(order.after)) followers_.emplace(order.after, order.sequence);
+  }
+  oldest_open_ = std::max(oldest_open_, order.oldest_open);
+  over_.erase(over_.begin(), over_.lower_bound(oldest_open_));
+  runs_.erase(runs_.begin(), runs_.lower_bound(oldest_open_));
+  while (!followers_.empty() && followers_.begin()->first < oldest_open_) end(followers_.begin()->first);
 }
 
 void Scheduler::add(TensorValue tensor) {
-  if (tensor.sequence < sequence_) return;
-  inbox_[{tensor.sequence, tensor.stage, tensor.micro_batch}].emplace(std::move(tensor.name),
-                                                                      std::move(tensor.value));
+  if (Run* run = stir(tensor.sequence))
+    run->inbox[{tensor.stage, tensor.micro_batch}].emplace(std::move(tensor.name), std::move(tensor.value));
 }
 
 void Scheduler::add(const Norms& norms) {
-  if (norms.sequence >= sequence_) norms_[norms.sequence].emplace(norms.stage, norms.squared);
+  if (Run* run = stir(norms.sequence)) run->norms.emplace(norms.stage, norms.squared);
 }
 
-bool Scheduler::may_start(const StageState& stage, const Outline& graph, Pass pass) {
-  const int forwards = stage.count(Pass::forward);
-  const int backwards = stage.count(Pass::backward);
-  if (stage.count(Pass::prepare) == 0) return pass == Pass::prepare;
-  if (pass == Pass::forward) return forwards < graph.micro_batches && forwards - backwards < stage.in_flight;
-  if (pass == Pass::backward) return backwards < forwards;
-  return pass == Pass::finish && backwards == graph.micro_batches && stage.count(Pass::finish) == 0;
+// An abandoned order keeps its place in line, so that the one after it still waits for the one before.
+void Scheduler::add(const Abandon& abandon) {
+  for (const int64_t sequence : abandon.sequences) {
+    if (Run* run = stir(sequence)) run->abandoned = true;
+  }
 }
 
-std::optional<TaskJob> Scheduler::try_task(StageState& stage, Pass pass, const Order& order,
-                                           bool& progressed) {
-  const Outline& graph = stage.graphs[order.graph];
-  if (!may_start(stage, graph, pass)) return std::nullopt;
-  const int micro_batch = per_micro_batch(pass) ? stage.count(pass) : kOncePerStep;
-  const int lane = per_micro_batch(pass) ? locate_micro_batch(graph.lanes, micro_batch).lane : 0;
-  const Needs& needs = graph.tasks.at({pass, lane});
-  if (needs.empty) {
-    end_task(stage, pass, {});
-    progressed = true;
-    return std::nullopt;
-  }
-  TensorMap& arrived = inbox_[{sequence_, stage.index, micro_batch}];
-  if (!std::ranges::all_of(needs.inputs, [&](const std::string& name) { return arrived.contains(name); }))
-    return std::nullopt;
+Names Scheduler::devices_of(int stage, const Order& order) const {
+  return client_stages_.contains(stage) ? order.clients : Names{stage_devices_.at(stage)};
+}
 
-  TaskJob job{sequence_, stage.index, {order.graph, order.step, pass, micro_batch}};
-  for (const std::string& name : needs.inputs) job.inputs[name] = arrived[name];
-  // A data field can be an input of both passes.
-  const Names& later = graph.tasks.at({Pass::backward, lane}).inputs;
-  for (const std::string& name : needs.inputs) {
-    if (pass != Pass::forward || std::ranges::count(later, name) == 0) arrived.erase(name);
-  }
-  running_ = {&stage, pass};
-  return job;
+bool Scheduler::exchanges_norms(const Order& order) const {
+  return updates_ && order.trains &&
+         order.kind == (averages_changes_ ? Order::Kind::apply : Order::Kind::batch);
 }
 
 std::optional<Job> Scheduler::next() {
-  for (auto found = orders_.find(sequence_); found != orders_.end(); found = orders_.find(sequence_)) {
-    const Order& order = found->second;
-    if (feeds_ && !fed_) return FeedJob{order};
-    bool progressed = false;
-    for (const Pass pass : {Pass::prepare, Pass::backward, Pass::finish, Pass::forward}) {
-      for (auto stage = stages_.rbegin(); stage != stages_.rend() && !progressed; ++stage) {
-        if (auto job = try_task(*stage, pass, order, progressed)) return *std::move(job);
+  while (!stirred_.empty()) {
+    running_ = *stirred_.begin();
+    const auto found = runs_.find(running_);
+    if (found != runs_.end()) {
+      const std::optional<Order>& order = found->second.order;
+      if (order && is_over(order->after)) {
+        if (auto job = advance(found->second, *order)) return job;
       }
     }
-    if (progressed) continue;
-    if (!std::ranges::all_of(stages_, [](const StageState& stage) { return stage.count(Pass::finish) == 1; }))
-      break;
-    if (order.trains && !updated_ && updating_devices_.contains(device_)) {
-      if (norms_[sequence_].size() < updating_stages_.size()) break;
-      SquaredNorms all;
-      for (const auto& entry : norms_[sequence_]) all.insert(entry.second.begin(), entry.second.end());
-      report_.gradient_norm = total_norm(all);
-      if (std::isfinite(report_.gradient_norm)) {
-        return UpdateJob{order.graph, group_updates(optimizers_, order.rates, all, clip_norm_)};
-      }
-    }
-    if (order.snapshot) return SaveJob{order.step, order.retained_step};
-    end_order();
+    stirred_.erase(running_);
   }
   return std::nullopt;
 }
 
-void Scheduler::deliver(std::vector<TensorValue> tensors) {
-  for (TensorValue& tensor : tensors) {
-    if (const std::string& to = stage_devices_[tensor.stage]; to != device_) {
-      outgoing_.push_back({to, std::move(tensor)});
-    } else {
-      add(std::move(tensor));
+std::optional<Job> Scheduler::advance(Run& run, const Order& order) {
+  using Next = Run::Next;
+  while (!run.abandoned && run.next != Next::report) {
+    const Next stood = run.next;
+    std::optional<Job> job;
+    if (stood == Next::opening) job = open(run, order);
+    if (stood == Next::tasks) job = next_task(run, order);
+    if (stood == Next::update) job = update(run, order);
+    if (stood == Next::snapshot) {
+      run.next = Next::report;
+      if (order.snapshot) job = SaveJob{order.step, order.retained_step};
     }
+    if (job || run.next == stood) return job;
   }
+  run.report.sequence = order.sequence;
+  if (!run.abandoned) outgoing_.push_back({kOrchestrator, std::move(run.report)});
+  end(order.sequence);
+  return std::nullopt;
 }
 
-void Scheduler::finish(Fed fed) {
-  deliver(std::move(fed.sends));
-  report_.metrics.merge(fed.counts);
-  fed_ = true;
+std::optional<StageTensors> Scheduler::take_loads(Run& run, const Order& order) {
+  int64_t count = 0;
+  for (const auto& entry : run.inbox) count += std::ssize(entry.second);
+  if (count < order.loads) return std::nullopt;
+  StageTensors tensors;
+  for (auto& [place, arrived] : run.inbox) tensors[place.first].merge(arrived);
+  return tensors;
+}
+
+std::optional<Job> Scheduler::open(Run& run, const Order& order) {
+  if (order.kind == Order::Kind::batch) {
+    run.next = Run::Next::tasks;
+    return feeds_ ? std::optional<Job>(FeedJob{order}) : std::nullopt;
+  }
+  std::optional<StageTensors> loads = take_loads(run, order);
+  if (!loads) return std::nullopt;
+  run.next = Run::Next::update;
+  if (order.kind == Order::Kind::load) return RestoreJob{order.copy, *std::move(loads)};
+  if (order.kind == Order::Kind::upload) return UploadJob{order};
+  return BlendJob{order.shares, *std::move(loads)};
+}
+
+std::optional<Job> Scheduler::next_task(Run& run, const Order& order) {
+  for (bool progressed = true; std::exchange(progressed, false);) {
+    for (const Pass pass : {Pass::prepare, Pass::backward, Pass::finish, Pass::forward}) {
+      for (auto stage = stages_.rbegin(); stage != stages_.rend() && !progressed; ++stage) {
+        if (auto job = try_task(run, order, *stage, pass, progressed)) return *std::move(job);
+      }
+    }
+  }
+  if (std::ranges::all_of(
+          stages_, [&](const StageOutline& stage) { return run.passes[stage.index][Pass::finish] == 1; }))
+    run.next = Run::Next::update;
+  return std::nullopt;
+}
+
+std::optional<TaskJob> Scheduler::try_task(Run& run, const Order& order, const StageOutline& stage, Pass pass,
+                                           bool& progressed) {
+  const Outline& graph = stage.graphs[order.graph];
+  Passes& begun = run.passes[stage.index];
+  int most = pass == Pass::prepare ? 1 : 0;
+  if (pass == Pass::forward && begun[Pass::prepare] == 1)
+    most = std::min(graph.micro_batches, begun[Pass::backward] + stage.in_flight);
+  if (pass == Pass::backward) most = begun[Pass::forward];
+  if (pass == Pass::finish && begun[Pass::backward] == graph.micro_batches) most = 1;
+  if (begun[pass] >= most) return std::nullopt;
+
+  const int micro_batch = per_micro_batch(pass) ? begun[pass] : kOncePerStep;
+  const int lane = per_micro_batch(pass) ? locate_micro_batch(graph.lanes, micro_batch).lane : 0;
+  const Needs& needs = graph.tasks.at({pass, lane});
+  TensorMap& arrived = run.inbox[{stage.index, micro_batch}];
+  if (!std::ranges::all_of(needs.inputs, [&](const std::string& name) { return arrived.contains(name); }))
+    return std::nullopt;
+  ++begun[pass];
+  progressed = true;
+  if (needs.empty) return std::nullopt;
+
+  TaskJob job{order.sequence,
+              stage.index,
+              {order.graph, order.step, pass, micro_batch, order.first_sample},
+              {},
+              order.copy};
+  // A data field can be an input of both passes.
+  const Names& later = graph.tasks.at({Pass::backward, lane}).inputs;
+  for (const std::string& name : needs.inputs) job.inputs[name] = arrived[name];
+  for (const std::string& name : needs.inputs) {
+    if (pass != Pass::forward || std::ranges::count(later, name) == 0) arrived.erase(name);
+  }
+  return job;
+}
+
+std::optional<Job> Scheduler::update(Run& run, const Order& order) {
+  if (exchanges_norms(order) && run.norms.size() < updating_stages_.size()) return std::nullopt;
+  run.next = Run::Next::snapshot;
+  if (!exchanges_norms(order)) return std::nullopt;
+  SquaredNorms all;
+  for (const auto& entry : run.norms) all.insert(entry.second.begin(), entry.second.end());
+  run.report.gradient_norm = total_norm(all);
+  if (!std::isfinite(run.report.gradient_norm)) return std::nullopt;
+  return UpdateJob{order.copy, group_updates(optimizers_, order.rates, all, clip_norm_)};
 }
 
 void Scheduler::finish(TaskDone done) {
-  deliver(std::move(done.sends));
+  Run* run = stir(running_);
+  if (run == nullptr || !run->order || run->abandoned) return;
+  const Order& order = *run->order;
+  for (TensorValue& tensor : done.sends) {
+    for (const std::string& to : devices_of(tensor.stage, order))
+      to == device_ ? add(tensor) : outgoing_.push_back({to, tensor});
+  }
+  run->report.results += std::ssize(done.results);
   for (TensorValue& tensor : done.results) outgoing_.push_back({kOrchestrator, std::move(tensor)});
-  report_.metrics.merge(done.metrics);
-  end_task(*running_.first, running_.second, done.norms);
-}
-
-void Scheduler::finish(const Updated& /*updated*/) { updated_ = true; }
-
-void Scheduler::finish(const Saved& /*saved*/) { end_order(); }
-
-void Scheduler::end_task(StageState& stage, Pass pass, const SquaredNorms& norms) {
-  ++stage.done.at(static_cast<size_t>(pass));
-  if (pass != Pass::finish || !orders_.at(sequence_).trains || !updating_stages_.contains(stage.index))
-    return;
-  const Norms message{sequence_, stage.index, norms};
-  add(message);
-  for (const std::string& to : updating_devices_) {
-    if (to != device_) outgoing_.push_back({to, message});
+  run->report.metrics.merge(done.metrics);
+  for (auto& [stage, squared] : done.norms) {
+    if (!exchanges_norms(order) || !updating_stages_.contains(stage)) continue;
+    std::set<std::string> others;
+    for (const int other : updating_stages_)
+      std::ranges::copy(devices_of(other, order), std::inserter(others, others.end()));
+    others.erase(device_);
+    for (const std::string& to : others) outgoing_.push_back({to, Norms{order.sequence, stage, squared}});
+    run->norms.emplace(stage, std::move(squared));
   }
 }
 
-void Scheduler::end_order() {
-  report_.sequence = sequence_;
-  updated_ = fed_ = false;
-  outgoing_.push_back({kOrchestrator, std::exchange(report_, {})});
-  orders_.erase(sequence_);
-  norms_.erase(sequence_);
-  std::erase_if(inbox_, [&](const auto& entry) { return std::get<0>(entry.first) == sequence_; });
-  for (StageState& stage : stages_) stage.done = {};
-  ++sequence_;
+void Scheduler::end(int64_t sequence) {
+  runs_.erase(sequence);
+  if (sequence >= oldest_open_) over_.insert(sequence);
+  const auto [first, last] = followers_.equal_range(sequence);
+  for (auto follower = first; follower != last; ++follower) stirred_.insert(follower->second);
+  followers_.erase(first, last);
 }
 
 }  // namespace baton

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include <atomic>
+#include <deque>
 #include "baton/agent/jobs.h"
 #include "baton/agent/kept_shares.h"
 #include "baton/agent/owned_data.h"
@@ -19,6 +20,8 @@ struct DeviceLimits {
   OwnerRules owner;
   /// Where it keeps the shares of this run.
   std::filesystem::path shares;
+  /// The seed of its noise in this run.
+  uint64_t secret = 0;
 
   /// The limit on memory, or the machine's memory if that is less.
   int64_t usable_bytes() const;
@@ -36,18 +39,33 @@ class Worker {
   int64_t work() const { return work_.load(std::memory_order_relaxed); }
 
  private:
+  struct Working {
+    Stage stage;
+    /// What its next update applies.
+    TensorMap changes;
+  };
+  /// By stage.
+  using Copy = std::map<int, Working>;
+
+  int64_t compile(const LoadJob& job, size_t copy);
+  Tensor pack_change(Stage& stage, const std::string& name, const Tensor& change) const;
+
   Ready run(LoadJob& job);
   TaskDone run(TaskJob& job);
-  Updated run(UpdateJob& job);
+  TaskDone run(RestoreJob& job);
+  TaskDone run(UploadJob& job);
+  TaskDone run(BlendJob& job);
+  TaskDone run(UpdateJob& job);
   Saved run(SaveJob& job);
-  Fed run(FeedJob& job);
+  TaskDone run(FeedJob& job);
   Description run(Describe& job) { return data_.describe(job); }
 
   DeviceLimits limits_;
   OwnedData data_;
   KeptShares shares_;
   std::unique_ptr<Backend> backend_;
-  std::map<int, Stage> stages_;
+  std::deque<Copy> copies_;
+  std::optional<Packing> exchange_;
   std::atomic<int64_t> work_ = 0;
 };
 

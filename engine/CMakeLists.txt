@@ -8,13 +8,14 @@ find_path(BATON_XXHASH_INCLUDE xxhash.h REQUIRED)
 baton_sources(sources autodiff base data formats graph layers losses memory model operators ops optim platform runtime)
 baton_sources(kernels cpu)
 list(REMOVE_ITEM kernels cpu/eigen_gemm.cpp cpu/onednn_backend.cpp)
-set_source_files_properties(${kernels} base/checksum.cpp base/random.cpp base/tensor.cpp PROPERTIES COMPILE_OPTIONS "${BATON_KERNEL_OPTIONS}")
+set_source_files_properties(${kernels} base/checksum.cpp base/random.cpp base/tensor.cpp formats/packing.cpp
+  PROPERTIES COMPILE_OPTIONS "${BATON_KERNEL_OPTIONS}")
 
 baton_component(engine ${sources} ${kernels})
 target_include_directories(baton_engine SYSTEM PRIVATE "${BATON_RANDOM123_INCLUDE}" "${BATON_XXHASH_INCLUDE}")
 target_link_libraries(baton_engine
   PUBLIC fmt::fmt Threads::Threads
-  PRIVATE ZLIB::ZLIB $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+  PRIVATE ZLIB::ZLIB $<BUILD_INTERFACE:Eigen3::Eigen> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 function(baton_eigen_gemm isa)
   add_library(baton_gemm_${isa} OBJECT cpu/eigen_gemm.cpp)

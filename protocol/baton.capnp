@@ -45,6 +45,7 @@ struct Envelope {
     reconnect @17 :Void;
     describe @18 :Describe;
     description @19 :List(SourceDescription);
+    abandon @20 :List(Int64);
   }
 }
 
@@ -82,6 +83,19 @@ struct Snapshot {
   step @0 :Int64;
   tensors @1 :Int64;
   usage @2 :Usage;
+  crossings @3 :List(Crossing);
+}
+
+struct Crossing {
+  to @0 :Text;
+  name @1 :Text;
+  tensors @2 :Int64;
+  bytes @3 :Int64;
+}
+
+struct Packing {
+  kind @0 :UInt8;
+  amount @1 :Float64;
 }
 
 struct NamedChecksum {
@@ -100,7 +114,7 @@ struct Plan {
   stages @7 :List(StageProgram);
   peers @8 :List(Peer);
   step @9 :Int64;
-  firstSequence @10 :Int64;
+  clientStages @10 :List(Int32);
   state @11 :List(NamedChecksum);
   keepsCopies @12 :Bool;
   replicaTo @13 :Text;
@@ -108,6 +122,8 @@ struct Plan {
   feeding @15 :Feeding;
   keepingStages @16 :List(Int32);
   stored @17 :List(Text);
+  copies @18 :List(List(Int32));
+  exchange @19 :Packing;
 }
 
 struct Optimizer {
@@ -216,6 +232,15 @@ struct Order {
   retainedStep @7 :Int64;
   batch @8 :Int64;
   weights @9 :List(Float64);
+  kind @10 :UInt8;
+  after @11 :Int64;
+  oldestOpen @12 :Int64;
+  clients @13 :List(Text);
+  copy @14 :Int32;
+  firstSample @15 :Int64;
+  loads @16 :Int64;
+  uploads @17 :List(Text);
+  shares @18 :List(Float64);
 }
 
 struct NamedNumber {
@@ -233,6 +258,8 @@ struct OrderDone {
   sequence @0 :Int64;
   metrics @1 :List(NamedNumber);
   gradientNorm @2 :Float64;
+  results @3 :Int64;
+  crossings @4 :List(Crossing);
 }
 
 struct Failure {
@@ -247,6 +274,10 @@ struct Describe {
   }
   block @0 :List(Entry);
   seed @1 :UInt64;
+  client @2 :Int32 = -1;
+  clients @3 :Int32 = 1;
+  alpha @4 :Float64;
+  shuffle @5 :Bool;
 }
 
 struct SourceDescription {

@@ -1,10 +1,15 @@
 // The messages about owned data.
+#include <cmath>
 #include "baton/protocol/wire.h"
 
 namespace baton::wire {
 
 void write(Describe::Builder out, const baton::Describe& request) {
   out.setSeed(request.seed);
+  out.setClient(request.client.value_or(-1));
+  out.setClients(request.partition.clients);
+  out.setAlpha(request.partition.alpha);
+  out.setShuffle(request.partition.shuffle);
   write_each(out.initBlock(request.block.size()), request.block, [](auto entry, const auto& pair) {
     entry.setPath(text(pair.first));
     entry.setValue(text(pair.second));
@@ -12,7 +17,12 @@ void write(Describe::Builder out, const baton::Describe& request) {
 }
 
 baton::Describe read(Describe::Reader in) {
-  baton::Describe request{.seed = in.getSeed()};
+  constexpr int kMostClients = 1 << 16;
+  baton::Describe request{.seed = in.getSeed(),
+                          .partition = {in.getClients(), in.getAlpha(), in.getShuffle(), in.getSeed()}};
+  if (in.getClient() >= 0) request.client = in.getClient();
+  BATON_CHECK(in.getClients() > 0 && in.getClients() <= kMostClients && in.getAlpha() >= 0 &&
+              std::isfinite(in.getAlpha()));
   for (const auto entry : in.getBlock()) request.block[text(entry.getPath())] = text(entry.getValue());
   return request;
 }
@@ -42,7 +52,7 @@ Description read(capnp::List<SourceDescription>::Reader in) {
               .emplace_back(FieldDescription{text(field.getName()), read(field.getType()),
                                              field.getPictures(), field.getChecksum()})
               .type;
-      BATON_CHECK(!type.shape.empty() && type.elements() > 0 &&
+      BATON_CHECK(!type.shape.empty() && type.elements() >= 0 &&
                   type.shape[0] == source.fields[0].type.shape[0]);
     }
   }

@@ -57,6 +57,14 @@ std::string checksum(std::string_view content) {
 
 }  // namespace
 
+std::uint64_t KeyPair::derive(std::string_view purpose) const {
+  std::array<std::uint64_t, crypto_generichash_BYTES_MIN / sizeof(std::uint64_t)> digest{};
+  crypto_generichash(reinterpret_cast<unsigned char*>(digest.data()), sizeof(digest),
+                     reinterpret_cast<const unsigned char*>(purpose.data()), purpose.size(),
+                     reinterpret_cast<const unsigned char*>(secret_key.data()), secret_key.size());
+  return digest[0];
+}
+
 std::string random_bytes(size_t count) {
   start_sodium();
   std::string bytes(count, '\0');

@@ -21,6 +21,8 @@ struct KeyPair {
   /// Makes the file, readable by its owner alone, if it is not there.
   static KeyPair load_or_create(const std::filesystem::path& file);
   void save(const std::filesystem::path& file) const;
+  /// A number that follows from the secret key and the purpose, and tells nothing of the key.
+  std::uint64_t derive(std::string_view purpose) const;
 };
 
 /// From the system's secure generator.

@@ -5,8 +5,10 @@
 namespace baton {
 namespace {
 
+using wire::read_names;
 using wire::text;
 using wire::write_each;
+using wire::write_names;
 using Numbers = std::map<std::string, double>;
 
 void write_numbers(capnp::List<wire::NamedNumber>::Builder out, const Numbers& numbers) {
@@ -22,14 +24,20 @@ Numbers read_numbers(capnp::List<wire::NamedNumber>::Reader in) {
   return numbers;
 }
 
-void write_names(capnp::List<capnp::Text>::Builder out, const Names& names) {
-  for (unsigned i = 0; i < out.size(); ++i) out.set(i, text(names[i]));
+void write_crossings(capnp::List<wire::Crossing>::Builder out, const Crossings& crossings) {
+  write_each(out, crossings, [](auto entry, const auto& crossing) {
+    entry.setTo(text(crossing.first.first));
+    entry.setName(text(crossing.first.second));
+    entry.setTensors(crossing.second.tensors);
+    entry.setBytes(crossing.second.bytes);
+  });
 }
 
-Names read_names(capnp::List<capnp::Text>::Reader in) {
-  Names names;
-  for (const auto name : in) names.push_back(text(name));
-  return names;
+Crossings read_crossings(capnp::List<wire::Crossing>::Reader in) {
+  Crossings crossings;
+  for (const auto entry : in)
+    crossings[{text(entry.getTo()), text(entry.getName())}] = {entry.getTensors(), entry.getBytes()};
+  return crossings;
 }
 
 void write_usage(wire::Usage::Builder out, const Usage& usage) {
@@ -43,70 +51,6 @@ void write_usage(wire::Usage::Builder out, const Usage& usage) {
 Usage read_usage(wire::Usage::Reader in) {
   return {in.getSentBytes(), in.getReceivedBytes(), in.getRelayedBytes(), in.getPeakRssBytes(),
           in.getChunks()};
-}
-
-void write_optimizer(wire::Optimizer::Builder out, const OptimizerGroups::Group& group) {
-  const Optimizer& optimizer = group.optimizer;
-  out.setPrefix(text(group.prefix));
-  out.setKind(static_cast<uint8_t>(optimizer.kind));
-  out.setWeightDecay(optimizer.weight_decay);
-  out.setMomentum(optimizer.momentum);
-  out.setDampening(optimizer.dampening);
-  out.setNesterov(optimizer.nesterov);
-  out.setBeta1(optimizer.beta1);
-  out.setBeta2(optimizer.beta2);
-  out.setEpsilon(optimizer.epsilon);
-}
-
-// The rate is not sent: each Order has its own.
-Optimizer read_optimizer(wire::Optimizer::Reader in) {
-  return {.kind = wire::to_enum(in.getKind(), Optimizer::Kind::adamw),
-          .weight_decay = in.getWeightDecay(),
-          .momentum = in.getMomentum(),
-          .dampening = in.getDampening(),
-          .nesterov = in.getNesterov(),
-          .beta1 = in.getBeta1(),
-          .beta2 = in.getBeta2(),
-          .epsilon = in.getEpsilon()};
-}
-
-OptimizerGroups read_optimizers(capnp::List<wire::Optimizer>::Reader in) {
-  OptimizerGroups optimizers;
-  optimizers.groups.clear();
-  for (const auto group : in) optimizers.groups.push_back({text(group.getPrefix()), read_optimizer(group)});
-  return optimizers;
-}
-
-Plan read_plan(wire::Plan::Reader in) {
-  Plan plan{in.getSeed(),        read_optimizers(in.getOptimizers()),
-            in.getClipNorm(),    in.getThreads(),
-            in.getMemoryBytes(), text(in.getBackend())};
-  plan.stage_devices = read_names(in.getStageDevices());
-  plan.step = in.getStep();
-  plan.first_sequence = in.getFirstSequence();
-  plan.keeps_copies = in.getKeepsCopies();
-  plan.replica_to = text(in.getReplicaTo());
-  for (const auto entry : in.getState()) plan.state[text(entry.getName())] = entry.getValue();
-  const auto is_stage = [&](int index) { return index >= 0 && index < std::ssize(plan.stage_devices); };
-  plan.updating_stages = wire::to_vector<int>(in.getUpdatingStages());
-  BATON_CHECK(std::ranges::all_of(plan.updating_stages, is_stage));
-  plan.keeping_stages = wire::to_vector<int>(in.getKeepingStages());
-  plan.stored = read_names(in.getStored());
-  if (in.hasFeeding()) {
-    for (const Route& route : plan.feeding.emplace(wire::read(in.getFeeding())).routes)
-      BATON_CHECK(is_stage(route.stage));
-  }
-  for (const auto stage : in.getStages()) {
-    StageProgram& program = plan.stages.emplace_back(StageProgram{stage.getIndex(), stage.getInFlight()});
-    BATON_CHECK(is_stage(program.index) && program.in_flight > 0);
-    for (const auto graph : stage.getGraphs()) {
-      for (const Output& output : program.graphs.emplace_back(wire::read(graph)).outputs)
-        BATON_CHECK(is_stage(output.stage));
-    }
-  }
-  for (const auto peer : in.getPeers())
-    plan.peers.push_back({text(peer.getName()), text(peer.getKey()), text(peer.getAddress())});
-  return plan;
 }
 
 Tensor read_payload(wire::TensorType::Reader in, const Tensor& payload) {
@@ -143,39 +87,9 @@ struct Writer {
     out.setBusy(heartbeat.busy);
     out.setLeaving(heartbeat.leaving);
   }
-  void operator()(const Plan& plan) {
-    auto out = root.initPlan();
-    out.setSeed(plan.seed);
-    write_each(out.initOptimizers(plan.optimizers.groups.size()), plan.optimizers.groups, write_optimizer);
-    out.setUpdatingStages(wire::array(plan.updating_stages));
-    out.setKeepingStages(wire::array(plan.keeping_stages));
-    write_names(out.initStored(plan.stored.size()), plan.stored);
-    if (plan.feeding) wire::write(out.initFeeding(), *plan.feeding);
-    out.setClipNorm(plan.clip_norm);
-    out.setThreads(plan.threads);
-    out.setMemoryBytes(plan.memory_bytes);
-    out.setBackend(text(plan.backend));
-    write_names(out.initStageDevices(plan.stage_devices.size()), plan.stage_devices);
-    out.setStep(plan.step);
-    out.setFirstSequence(plan.first_sequence);
-    out.setKeepsCopies(plan.keeps_copies);
-    out.setReplicaTo(text(plan.replica_to));
-    write_each(out.initState(plan.state.size()), plan.state, [](auto entry, const auto& tensor) {
-      entry.setName(text(tensor.first));
-      entry.setValue(tensor.second);
-    });
-    write_each(out.initStages(plan.stages.size()), plan.stages, [](auto stage, const StageProgram& program) {
-      stage.setIndex(program.index);
-      stage.setInFlight(program.in_flight);
-      write_each(stage.initGraphs(program.graphs.size()), program.graphs,
-                 [](auto graph_out, const Graph& graph) { wire::write(graph_out, graph); });
-    });
-    write_each(out.initPeers(plan.peers.size()), plan.peers, [](auto peer_out, const Peer& peer) {
-      peer_out.setName(text(peer.name));
-      peer_out.setKey(text(peer.key));
-      peer_out.setAddress(text(peer.address));
-    });
-  }
+  void operator()(const Plan& plan) { wire::write(root.initPlan(), plan); }
+  void operator()(const Order& order) { wire::write(root.initOrder(), order); }
+  void operator()(const Abandon& abandon) { root.setAbandon(wire::array(abandon.sequences)); }
   void operator()(const Weight& weight) {
     auto out = root.initWeight();
     out.setName(text(weight.name));
@@ -190,19 +104,6 @@ struct Writer {
     out.setThreads(ready.threads);
     out.setPlannedBytes(ready.planned_bytes);
     out.setProcessor(text(ready.processor));
-  }
-  void operator()(const Order& order) {
-    auto out = root.initOrder();
-    out.setSequence(order.sequence);
-    out.setStep(order.step);
-    out.setGraph(order.graph);
-    out.setTrains(order.trains);
-    out.setRates(wire::array(order.rates));
-    out.setSnapshot(order.snapshot);
-    out.setSettledStep(order.settled_step);
-    out.setRetainedStep(order.retained_step);
-    out.setBatch(order.batch);
-    out.setWeights(wire::array(order.weights));
   }
   void operator()(const TensorValue& tensor) {
     auto out = root.initTensor();
@@ -224,6 +125,8 @@ struct Writer {
     out.setSequence(done.sequence);
     write_numbers(out.initMetrics(done.metrics.size()), done.metrics);
     out.setGradientNorm(done.gradient_norm);
+    out.setResults(done.results);
+    write_crossings(out.initCrossings(done.crossings.size()), done.crossings);
   }
   void operator()(const Need& need) { write_names(root.initNeed(need.names.size()), need.names); }
   void operator()(const Snapshot& snapshot) {
@@ -231,6 +134,7 @@ struct Writer {
     out.setStep(snapshot.step);
     out.setTensors(snapshot.tensors);
     write_usage(out.initUsage(), snapshot.usage);
+    write_crossings(out.initCrossings(snapshot.crossings.size()), snapshot.crossings);
   }
   void operator()(const LinkLost& lost) { root.setLinkLost(text(lost.peer)); }
   void operator()(const Failure& failure) {
@@ -264,7 +168,11 @@ Message read_message(wire::Envelope::Reader root, const Tensor& payload) {
       return Heartbeat{read_usage(in.getUsage()), in.getWork(), in.getBusy(), in.getLeaving()};
     }
     case wire::Envelope::PLAN:
-      return read_plan(root.getPlan());
+      return wire::read(root.getPlan());
+    case wire::Envelope::ORDER:
+      return wire::read(root.getOrder());
+    case wire::Envelope::ABANDON:
+      return Abandon{wire::to_vector<int64_t>(root.getAbandon())};
     case wire::Envelope::WEIGHT: {
       const auto in = root.getWeight();
       return Weight{text(in.getName()), read_payload(in.getType(), payload), in.getStep(), in.getReplica()};
@@ -272,19 +180,6 @@ Message read_message(wire::Envelope::Reader root, const Tensor& payload) {
     case wire::Envelope::READY: {
       const auto in = root.getReady();
       return Ready{text(in.getBackend()), in.getThreads(), in.getPlannedBytes(), text(in.getProcessor())};
-    }
-    case wire::Envelope::ORDER: {
-      const auto in = root.getOrder();
-      return Order{in.getSequence(),
-                   in.getStep(),
-                   in.getGraph(),
-                   in.getTrains(),
-                   wire::to_vector<double>(in.getRates()),
-                   in.getSnapshot(),
-                   in.getSettledStep(),
-                   in.getRetainedStep(),
-                   in.getBatch(),
-                   wire::to_vector<double>(in.getWeights())};
     }
     case wire::Envelope::TENSOR: {
       const auto in = root.getTensor();
@@ -297,13 +192,15 @@ Message read_message(wire::Envelope::Reader root, const Tensor& payload) {
     }
     case wire::Envelope::ORDER_DONE: {
       const auto in = root.getOrderDone();
-      return OrderDone{in.getSequence(), read_numbers(in.getMetrics()), in.getGradientNorm()};
+      return OrderDone{in.getSequence(), read_numbers(in.getMetrics()), in.getGradientNorm(), in.getResults(),
+                       read_crossings(in.getCrossings())};
     }
     case wire::Envelope::NEED:
       return Need{read_names(root.getNeed())};
     case wire::Envelope::SNAPSHOT: {
       const auto in = root.getSnapshot();
-      return Snapshot{in.getStep(), in.getTensors(), read_usage(in.getUsage())};
+      return Snapshot{in.getStep(), in.getTensors(), read_usage(in.getUsage()),
+                      read_crossings(in.getCrossings())};
     }
     case wire::Envelope::DESCRIBE:
       return wire::read(root.getDescribe());

@@ -9,6 +9,8 @@
 
 #include <array>
 #include <optional>
+#include "baton/engine/data/partition.h"
+#include "baton/engine/formats/packing.h"
 #include "baton/engine/graph/graph.h"
 #include "baton/engine/losses/loss.h"
 #include "baton/engine/optim/optimizer.h"
@@ -69,6 +71,10 @@ struct Peer {
 struct Describe {
   std::map<std::string, std::string> block;
   uint64_t seed = 0;
+  /// For a client: its number in its group, and the partition of which it takes that share. With one client
+  /// in the partition, it takes all.
+  std::optional<int> client;
+  Partition partition;
   bool operator==(const Describe&) const = default;
 };
 
@@ -128,9 +134,8 @@ struct Plan {
   Names stage_devices;
   std::vector<StageProgram> stages;
   std::vector<Peer> peers;
-  /// The checkpoint that it starts from, and the first order after that.
+  /// The checkpoint that it starts from.
   int64_t step = 0;
-  int64_t first_sequence = 0;
   /// The checksum of each tensor that its stages start with. Any copy with that checksum will do.
   std::map<std::string, uint64_t> state;
   /// Whether it has the memory to keep its own snapshots, and a neighbour's.
@@ -145,6 +150,13 @@ struct Plan {
   /// disk.
   std::vector<int> keeping_stages;
   Names stored;
+  /// The stages that run on the client that an order names, whatever `stage_devices` says.
+  std::vector<int> client_stages;
+  /// Where it runs its stages once for each client: the graphs that each copy needs.
+  std::vector<std::vector<int>> copies;
+  /// Set if a batch updates nothing, because its gradients are averaged first. They are sent in this form,
+  /// and the copies share their state.
+  std::optional<Packing> exchange;
 };
 
 /// The answer to a Plan: the tensors of which the agent has no copy.
@@ -169,8 +181,21 @@ struct Ready {
   std::string processor;  ///< as Backend::processor gives it
 };
 
-/// One batch to train or evaluate on. Orders are numbered from 0, and the orchestrator sends several ahead.
+/// In an order's uploads: a parameter's gradient or a statistic's next value, and what a sparse exchange has
+/// not sent of a gradient yet.
+inline constexpr const char* kChangeSuffix = "/change";
+inline constexpr const char* kResidualSuffix = "/residual";
+
+/// One piece of work for the devices that get it. The orchestrator sends several ahead.
 struct Order {
+  enum class Kind : uint8_t {
+    batch,   ///< to train or evaluate on
+    load,    ///< the tensors that come with it replace state
+    upload,  ///< the tensors in `uploads` go to the orchestrator
+    apply,   ///< an update with mean changes: those that come with it, or else the copies' own
+  };
+
+  /// Its number, which no other order of the generation has.
   int64_t sequence = 0;
   int64_t step = 0;
   int graph = 0;
@@ -185,10 +210,28 @@ struct Order {
   /// For owners: which batch of the training or test data, from 1, and each term's weight.
   int64_t batch = 0;
   std::vector<double> weights;
+  Kind kind = Kind::batch;
+  /// The order that this device must finish first; -1 for none. All before `oldest_open` are over everywhere.
+  int64_t after = -1;
+  int64_t oldest_open = 0;
+  /// The clients that take part, and which of this device's copies does.
+  Names clients;
+  int copy = 0;
+  int64_t first_sample = 0;  ///< as in TaskCall
+  /// How many tensors come with a load or an apply.
+  int64_t loads = 0;
+  /// A device sends those that it has.
+  Names uploads;
+  /// For an apply: each copy's weight in the mean.
+  std::vector<double> shares;
 };
 
-/// An input of a stage: data, an activation or an external error. To the orchestrator, a result for its
-/// cache.
+/// These orders are given up, because their client is gone or late.
+struct Abandon {
+  Ints sequences;
+};
+
+/// An input of a stage: data, an activation or an external error. Also a result, a load or an upload.
 struct TensorValue {
   int64_t sequence = 0;
   int stage = 0;
@@ -204,10 +247,26 @@ struct Norms {
   SquaredNorms squared;
 };
 
+struct Traffic {
+  int64_t tensors = 0;
+  int64_t bytes = 0;
+
+  void operator+=(const Traffic& more) {
+    tensors += more.tensors;
+    bytes += more.bytes;
+  }
+};
+/// The tensors that were handed to the transport, by receiver and name.
+using Crossings = std::map<std::pair<std::string, std::string>, Traffic>;
+
 struct OrderDone {
   int64_t sequence = 0;
   std::map<std::string, double> metrics;
   double gradient_norm = 0;  ///< before clipping; the step was skipped if it is not finite
+  /// How many tensors it has sent the orchestrator for this order.
+  int64_t results = 0;
+  /// Since it last reported any.
+  Crossings crossings;
 };
 
 /// In a snapshot, a tensor that stays on its device is replaced by its checksum, under its name with this
@@ -219,6 +278,7 @@ struct Snapshot {
   int64_t step = 0;
   int64_t tensors = 0;
   Usage usage;
+  Crossings crossings;
 };
 
 /// A direct link to another agent broke, so messages may be missing.
@@ -242,7 +302,16 @@ struct Reconnect {};
 
 using Message =
     std::variant<Hello, Welcome, Heartbeat, Plan, Weight, Ready, Order, TensorValue, Norms, OrderDone, Need,
-                 Snapshot, LinkLost, Failure, Stop, Reconnect, Describe, Description>;
+                 Snapshot, LinkLost, Failure, Stop, Reconnect, Describe, Description, Abandon>;
+
+/// Counts the message, if it is a tensor.
+inline void count_crossing(Crossings& crossings, const std::string& to, const Message& message) {
+  const auto* weight = std::get_if<Weight>(&message);
+  const auto* tensor = std::get_if<TensorValue>(&message);
+  if (weight == nullptr && tensor == nullptr) return;
+  crossings[{to, weight != nullptr ? weight->name : tensor->name}] +=
+      {1, std::ssize((weight != nullptr ? weight->value : tensor->value).bytes())};
+}
 
 /// The run and the generation make a stale message harmless. Each start of the orchestrator picks a new
 /// `run`.

@@ -53,7 +53,7 @@ Names trace(const Graph& graph, const std::map<std::string, std::string>& origin
 
 Describe make_request(const Setting& block, uint64_t seed) {
   const Names keys = {"root", "train", "test", "labelled", "unlabelled", "id"};
-  Describe request{.seed = seed};
+  Describe request{.seed = seed, .partition = {.seed = seed}};
   for (const Setting& entry : block.children()) {
     if (std::ranges::count(keys, entry.key()) > 0) flatten(entry, entry.key(), request);
   }
@@ -74,6 +74,16 @@ DataBlock read_request(const Describe& request, const Locate& locate, std::vecto
   const std::filesystem::path root = block.get("root", "").text();
   return read_data_block(
       block, [&](const std::string& name) { return locate(root / name); }, request.seed, warnings);
+}
+
+DataBlock take_share(const DataBlock& data, const Describe& request) {
+  if (!request.client) {
+    for (const Dataset* source : {&data.train, &data.test}) check_has_samples(*source);
+    return data;
+  }
+  if (request.partition.clients == 1) return data;
+  return {take_rows(data.train, deal_rows(data.train, request.partition).at(*request.client)),
+          take_rows(data.test, deal_rows(data.test, {request.partition.clients}).at(*request.client))};
 }
 
 Description describe_block(const DataBlock& data, const Describe& request) {

@@ -14,6 +14,8 @@ Describe make_request(const Setting& block, uint64_t seed);
 
 /// `locate` gets each file's name with the block's `root` before it.
 DataBlock read_request(const Describe& request, const Locate& locate, std::vector<Warning>& warnings);
+/// The rows of what was read that the request asks for. Test data is always dealt evenly.
+DataBlock take_share(const DataBlock& data, const Describe& request);
 
 Description describe_block(const DataBlock& data, const Describe& request);
 uint64_t checksum_of(const Description& description);

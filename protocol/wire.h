@@ -46,6 +46,16 @@ std::vector<T> to_vector(List list) {
   return values;
 }
 
+inline void write_names(capnp::List<capnp::Text>::Builder out, const Names& names) {
+  for (unsigned i = 0; i < out.size(); ++i) out.set(i, text(names[i]));
+}
+
+inline Names read_names(capnp::List<capnp::Text>::Reader in) {
+  Names names;
+  for (const auto name : in) names.push_back(text(name));
+  return names;
+}
+
 inline void write(TensorType::Builder out, const baton::TensorType& type) {
   out.setDtype(static_cast<uint8_t>(type.dtype));
   out.setShape(array(type.shape));
@@ -57,6 +67,11 @@ inline baton::TensorType read(TensorType::Reader in) {
 
 void write(Graph::Builder out, const baton::Graph& graph);
 baton::Graph read(Graph::Reader in);
+
+void write(Plan::Builder out, const baton::Plan& plan);
+baton::Plan read(Plan::Reader in);
+void write(Order::Builder out, const baton::Order& order);
+baton::Order read(Order::Reader in);
 
 void write(Describe::Builder out, const baton::Describe& request);
 baton::Describe read(Describe::Reader in);

@@ -69,6 +69,10 @@ Kernel clip_gradient(Request request, Machine machine) {
 
 // An element's random word is indexed by its place in the whole batch, so the masks do not depend on the
 // micro-batches.
+int64_t first_element(const MicroBatch& micro_batch, int64_t count) {
+  return micro_batch.first_sample * ceil_div(count, std::max<int64_t>(micro_batch.samples, 1));
+}
+
 Kernel dropout(Request request, Machine machine) {
   const double probability = request.attributes.real("probability");
   BATON_CHECK(probability >= 0 && probability <= 1);
@@ -77,9 +81,7 @@ Kernel dropout(Request request, Machine machine) {
   const int64_t count = request.outputs[0].elements();
   const auto run = [=, name = request.attributes.get<std::string>("name")](const KernelCall& call) {
     const RandomStream stream(call.moment.seed, name, call.moment.step);
-    const MicroBatch& micro_batch = call.moment.micro_batch;
-    const int64_t first =
-        micro_batch.first_sample * ceil_div(count, std::max<int64_t>(micro_batch.samples, 1));
+    const int64_t first = first_element(call.moment.micro_batch, count);
     for_ranges(*machine.pool, count, 1, [=, x = call.in(0), out = call.out()](int64_t begin, int64_t end) {
       constexpr int64_t kBlock = 512;
       std::array<std::uint32_t, kBlock> words;
@@ -89,6 +91,20 @@ Kernel dropout(Request request, Machine machine) {
         generate(out + at, length,
                  [=, &words](int64_t i) { return x[at + i] * (words[i] >= threshold ? scale : 0); });
       }
+    });
+  };
+  return {.run = run, .in_place = true};
+}
+
+Kernel add_noise(Request request, Machine machine) {
+  const double deviation = request.attributes.real("std");
+  const int64_t count = request.outputs[0].elements();
+  const auto run = [=, name = request.attributes.get<std::string>("name")](const KernelCall& call) {
+    const RandomStream stream(call.moment.secret, name, call.moment.step);
+    const int64_t first = first_element(call.moment.micro_batch, count);
+    for_ranges(*machine.pool, count, 1, [&, x = call.in(0), out = call.out()](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i)
+        out[i] = x[i] + static_cast<float>(deviation * stream.normal(first + i));
     });
   };
   return {.run = run, .in_place = true};
@@ -130,6 +146,7 @@ KernelTable function_kernels() {
       {"Clip", clip},
       {"ClipGrad", clip_gradient},
       {"Dropout", dropout},
+      {"AddNoise", add_noise},
       {"Accumulate", accumulate},
   };
   for (const auto& entry : kLibraryFunctions) table[entry.first] = library;

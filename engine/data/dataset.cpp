@@ -20,7 +20,7 @@ Field read_field(const Setting& entry, const Locate& locate) {
   } catch (const Error& failure) {
     throw failure.at(entry.where());
   }
-  if (field.values.shape().empty() || field.values.elements() == 0) {
+  if (field.values.shape().empty() || field.batch_type(1).elements() == 0) {
     throw entry.fault(Code::data, "{} holds no samples: its shape is {}", field.file.string(),
                       to_string(field.values.shape()));
   }
@@ -91,6 +91,14 @@ Dataset read_dataset(Setting& source, const Locate& locate, std::vector<Warning>
     warn_of_non_finite(field, warnings);
   }
   return dataset;
+}
+
+void check_has_samples(const Dataset& data) {
+  if (data.fields.empty() || data.samples() > 0) return;
+  const Field& field = data.fields[0];
+  throw error(Code::data, "{} holds no samples: its shape is {}", field.file.string(),
+              to_string(field.values.shape()))
+      .at(field.where);
 }
 
 void check_same_fields(const Dataset& reference, Dataset& other, const Setting& other_source) {

@@ -43,6 +43,9 @@ using Locate = std::function<std::filesystem::path(const std::string& name)>;
 /// Reads a source such as `data.train`.
 Dataset read_dataset(Setting& source, const Locate& locate, std::vector<Warning>& warnings);
 
+/// Throws if a source was read and is empty, which only one client's of many may be.
+void check_has_samples(const Dataset& data);
+
 /// Throws unless `other` has each field of `reference`, with samples of the same type. Bytes are widened to
 /// match.
 void check_same_fields(const Dataset& reference, Dataset& other, const Setting& other_source);

@@ -58,8 +58,8 @@ Values Builder::add(std::string_view primitive, const Values& inputs, Attributes
     throw error(Code::limit, "the graph passes the limit of {} tensors", kMaxTensors);
   Node node{&find_primitive(primitive), std::move(attributes)};
   node.position = cursor_.position;
-  // These two must run for each micro-batch even on an input that is the same for all.
-  bool in_lane = primitive == "Dropout" || primitive == "Accumulate";
+  // These must run for each micro-batch even on an input that is the same for all.
+  bool in_lane = primitive == "Dropout" || primitive == "AddNoise" || primitive == "Accumulate";
   bool constant = !in_lane;
   for (const Value& input : inputs) {
     const TensorInfo& tensor = input.info();

@@ -72,7 +72,10 @@ class Cutter {
     TensorInfo tensor = graph_.tensors[id];
     if (const int source = home(id); has_one_home(tensor.role) && source != stage) {
       if (tensor.role == Role::computed) {
-        tensor.name = fmt::format("{}#{}", tensor.ready >= Pass::backward ? "error" : "activation", id);
+        const bool is_back = tensor.ready >= Pass::backward;
+        const char* each = is_back ? "error" : "activation";
+        const char* once = is_back ? "gradient" : "weights";
+        tensor.name = fmt::format("{}#{}", tensor.lane == kOncePerStep ? once : each, id);
       } else {
         tensor.name += "#value";
       }

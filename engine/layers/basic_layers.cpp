@@ -1,4 +1,5 @@
 // Layers that work on any tensor: dense, activations, normalisation, dropout, and those that join branches.
+#include <numeric>
 #include "baton/engine/layers/layer_call.h"
 
 namespace baton {
@@ -101,6 +102,23 @@ std::string group_norm(LayerCall& layer) {
 std::string dropout(LayerCall& layer) {
   layer.allow({"p"});
   return layer.add("Dropout", {layer.input(), layer.number(layer.settings.get("p", 0.5).number(kBelowOne))});
+}
+
+/// Shrinks each sample to a length of at most `clip`, and adds Gaussian noise.
+std::string noise(LayerCall& layer) {
+  layer.allow({"clip", "std"});
+  const std::string x = layer.input();
+  const double clip = layer.settings.at("clip").number({.low = 1e-15, .high = 1e15});
+  Ints axes(layer.shape(x).size() - 1);
+  std::iota(axes.begin(), axes.end(), 1);
+  if (axes.empty())
+    throw layer.fault(Code::shape, "needs samples of at least one axis, but gets {}",
+                      to_string(layer.shape(x)));
+  const std::string squares = layer.add("ReduceSumSquare", {x, layer.integers(axes)});
+  const std::string length = layer.add("Sqrt", {layer.add("Max", {squares, layer.number(clip * clip)})});
+  std::string clipped = layer.add("Mul", {x, layer.add("Div", {layer.number(clip), length})});
+  layer.add_noise(static_cast<float>(layer.settings.at("std").number(kNonNegative)));
+  return clipped;
 }
 
 std::string relu6(LayerCall& layer) {
@@ -224,6 +242,7 @@ std::vector<LayerType> basic_layers() {
       {"layer_norm", last_axis_norm},
       {"group_norm", group_norm},
       {"dropout", dropout},
+      {"noise", noise},
       {"flatten", [](LayerCall& layer) { return plain(layer, "Flatten"); }},
       {"relu", [](LayerCall& layer) { return plain(layer, "Relu"); }},
       {"relu6", relu6},

@@ -69,6 +69,8 @@ class LayerCall {
 
   /// Adds an ONNX operation and returns its output, the first unless `output` says otherwise.
   std::string add(const std::string& type, Names inputs, Attributes attributes = {}, size_t output = 0);
+  /// Gives the last operation's output noise of this standard deviation.
+  void add_noise(float deviation) { draft_.model.operations.back().noise = deviation; }
   std::string transpose(const std::string& x, const Ints& order) {
     return add("Transpose", {x}, {{"perm", order}});
   }

@@ -51,6 +51,7 @@ std::map<std::string, TensorType> example_inputs(const Part& part, const Dataset
 Model inference_model(const Part& part, const Dataset& data) {
   Model model = part.model;
   merge_adapters(model);
+  for (Operation& operation : model.operations) operation.noise = 0;
   for (const std::string& input : model.inputs) {
     const Field& field = *data.find(part.input_fields.at(input));
     const std::vector<Operation> front = preparation(model, input, field, part.transforms);

@@ -51,6 +51,11 @@ void Lowering::lower(const Operation& operation) {
   Values outputs = definition->rule({operation.type, builder_, inputs, operation.attributes,
                                      operation.outputs, mode_ == Mode::training && !operation.evaluates});
   if (!operation.adapted.empty()) outputs[0] = outputs[0] + low_rank_term(operation, inputs);
+  if (operation.noise > 0) {
+    // An evaluation has the number of the step before it, and must not repeat that step's noise.
+    const std::string stream = operation.outputs[0] + (mode_ == Mode::training ? "" : "/test");
+    outputs[0] = ops::map("AddNoise", {outputs[0]}, {{"std", operation.noise}, {"name", stream}});
+  }
   for (size_t i = 0; i < operation.outputs.size(); ++i) {
     if (operation.outputs[i].empty()) continue;
     if (i >= outputs.size() || !outputs[i]) {

@@ -33,6 +33,8 @@ struct Operation {
   std::string adapted;
   /// It runs as in evaluation even while other operations train.
   bool evaluates = false;
+  /// The standard deviation of the noise that a run adds to its output, from the device's secret.
+  float noise = 0;
 };
 
 struct ModelWeight {

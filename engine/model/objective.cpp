@@ -160,6 +160,18 @@ Graph Objective::build(const std::vector<Lane>& lanes, Mode mode) const {
   return builder.finish();
 }
 
+Graph Objective::build_outputs(const std::vector<Lane>& lanes) const {
+  Builder builder(lanes);
+  std::map<std::string, Value> averages;
+  for (int lane = 0; lane < std::ssize(lanes); ++lane) {
+    builder.cursor() = {.lane = lane};
+    Lowering lowering = lower(builder, Mode::evaluation, averages);
+    for (const std::string& name : parts.at(0).model.outputs)
+      builder.output(OutputKind::result, name, lowering.value(parts[0].prefix + name));
+  }
+  return builder.finish();
+}
+
 Graph Objective::build_targets(const std::vector<Lane>& lanes) const {
   Builder builder(lanes);
   std::map<std::string, Value> averages;

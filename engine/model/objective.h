@@ -32,6 +32,9 @@ struct Objective {
   /// A graph whose results are the cached terms' targets, each under its cached_input().
   Graph build_targets(const std::vector<Lane>& lanes) const;
 
+  /// A graph whose results are the outputs of the first part, under their own names.
+  Graph build_outputs(const std::vector<Lane>& lanes) const;
+
   /// Adds the models for the builder's current lane. `averages` keeps the moving averages from lane to lane.
   Lowering lower(Builder& builder, Mode mode, std::map<std::string, Value>& averages) const;
 

@@ -40,7 +40,7 @@ bool Part::changes() const {
 Model join_parts(std::vector<Part>& parts) {
   Model whole;
   for (Part& part : parts) {
-    part.prefix = parts.size() == 1 ? "" : part.name + ".";
+    if (parts.size() > 1) part.prefix = part.name + ".";
     part.begin = static_cast<int>(whole.operations.size());
     append(whole, part);
   }

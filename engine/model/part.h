@@ -36,7 +36,7 @@ struct Part {
 };
 
 /// All parts as one model, in order. A part without parameters runs as in evaluation. Sets each part's
-/// prefix, which is empty if there is only one, and its position.
+/// position and, if there are several, its prefix.
 Model join_parts(std::vector<Part>& parts);
 
 /// The part's model with the values that `state` has under the joined names.

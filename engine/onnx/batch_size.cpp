@@ -321,7 +321,8 @@ class Search {
                                               Mode::evaluation);
       } catch (const Error&) {
         // Some input is an index into something small.
-        if ((most_ /= 2) == 0) throw;
+        most_ /= 2;
+        if (most_ == 0) throw;
       }
     }
     const TensorMap got =

@@ -133,6 +133,7 @@ std::vector<Primitive> elementwise_primitives() {
       // keeping it.
       {"Dropout", 1, 1, floats,
        [](B b) -> Values { return b.gradient.builder().add("Dropout", {b.gradient}, b.attributes); }},
+      {"AddNoise", 1, 1, floats, [](B b) -> Values { return {b.gradient}; }},
       {"Accumulate", 1, 1, floats},
   };
 }

@@ -24,11 +24,13 @@ struct KernelRequest {
   std::vector<TensorType> outputs;
 };
 
-/// Where in the run a kernel is called. Only dropout and accumulation look at it.
+/// Where in the run a kernel is called. Only dropout, noise and accumulation look at it.
 struct Moment {
   uint64_t seed = 0;
   int64_t step = 0;
   MicroBatch micro_batch;
+  /// The seed of noise, which is the device's own.
+  uint64_t secret = 0;
 };
 
 struct KernelCall {

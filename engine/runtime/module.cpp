@@ -105,7 +105,7 @@ void Module::update(double rate, float gradient_scale) {
         stage_.restore(name, weight.value = weight.value.clone());
     }
   }
-  stage_.update(last_.graph, {{rate, gradient_scale}});
+  stage_.update(stage_.changes(last_.graph), {{rate, gradient_scale}});
   last_ = {.step = last_.step + 1};
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <set>
+#include "baton/engine/formats/packing.h"
 
 namespace baton {
 namespace {
@@ -24,22 +25,22 @@ int Stage::add_graph(Graph graph) {
     const TensorType& type = added.graph().type(output.tensor);
     BATON_CHECK(expected_.emplace(output.name, type).first->second == type);
     updated_.insert(output.name);
+    if (output.kind == OutputKind::gradient) trained_.insert(output.name);
   }
   bound_ = false;
   return static_cast<int>(graphs_.size() - 1);
 }
 
-size_t Stage::planned_bytes() const {
+size_t Stage::arena_bytes() const {
   size_t bytes = 0;
-  std::set<std::string> trained;
-  for (const Executable& executable : graphs_) {
-    bytes = std::max(bytes, executable.arena_bytes());
-    for (const Output& output : executable.graph().outputs) {
-      if (output.kind == OutputKind::gradient) trained.insert(output.name);
-    }
-  }
+  for (const Executable& executable : graphs_) bytes = std::max(bytes, executable.arena_bytes());
+  return bytes;
+}
+
+size_t Stage::planned_bytes() const {
+  size_t bytes = arena_bytes();
   for (const auto& [name, type] : expected_) {
-    bytes += type.bytes() * (1 + (trained.contains(name) ? options_.optimizers.of(name).slots().size() : 0));
+    bytes += type.bytes() * (1 + (trains(name) ? options_.optimizers.of(name).slots().size() : 0));
   }
   return bytes;
 }
@@ -47,6 +48,12 @@ size_t Stage::planned_bytes() const {
 void Stage::restore(const std::string& name, Tensor value) {
   state_.insert_or_assign(name, std::move(value));
   bound_ = false;
+}
+
+void Stage::overwrite(const std::string& name, const Tensor& value) {
+  const auto found = state_.find(name);
+  if (found == state_.end() || found->second.type() != value.type()) return restore(name, value.clone());
+  std::ranges::copy(value.bytes(), found->second.data());
 }
 
 void Stage::clear_state() {
@@ -72,19 +79,21 @@ std::vector<Produced> Stage::run(const TaskCall& call, const TensorMap& inputs) 
   if (!bound_) bind();
   Executable& executable = graphs_.at(call.graph);
   const Graph& graph = executable.graph();
-  Moment moment{options_.seed, call.step};
+  Moment moment{options_.seed, call.step, {}, options_.secret};
   if (call.micro_batch >= 0) moment.micro_batch = locate_micro_batch(graph.lanes, call.micro_batch);
+  moment.micro_batch.first_sample += call.first_sample;
   const Task& task = executable.tasks().at(call.pass, moment.micro_batch.lane);
 
   for (const TensorId id : task.inputs) {
     const TensorInfo& wanted = graph.tensors[id];
     const auto found = inputs.find(wanted.name);
     if (found == inputs.end()) throw error(Code::data, "input '{}' is missing", wanted.name);
-    if (found->second.type() != wanted.type) {
+    const Tensor value = unpack(found->second, wanted.type);
+    if (value.type() != wanted.type) {
       throw error(Code::shape, "input '{}' must be {}, but is {}", wanted.name, to_string(wanted.type),
-                  to_string(found->second.type()));
+                  to_string(value.type()));
     }
-    std::memcpy(executable.address(id, moment.micro_batch), found->second.data(), wanted.type.bytes());
+    std::memcpy(executable.address(id, moment.micro_batch), value.data(), wanted.type.bytes());
   }
   executable.run(task, moment, options_.after_node);
 
@@ -108,19 +117,26 @@ TensorMap Stage::snapshot() const {
   return copies;
 }
 
-TensorMap Stage::gradients(int graph) const {
+TensorMap Stage::changes(int graph) const {
   TensorMap found;
   const Executable& executable = graphs_.at(graph);
   for (const Output& output : executable.graph().outputs) {
-    if (output.kind == OutputKind::gradient) found[output.name] = view(executable, output.tensor);
+    if (output.updates_state()) found[output.name] = view(executable, output.tensor);
   }
   return found;
 }
 
-SquaredNorms Stage::gradient_norms(int graph) {
+TensorMap Stage::gradients(int graph) const {
+  TensorMap found = changes(graph);
+  std::erase_if(found, [&](const auto& entry) { return !trains(entry.first); });
+  return found;
+}
+
+SquaredNorms Stage::gradient_norms(const TensorMap& changes) {
   SquaredNorms norms;
-  for (const auto& [name, gradient] : gradients(graph))
-    norms[name] = backend_.squared_norm(gradient.values<float>());
+  for (const auto& [name, change] : changes) {
+    if (trains(name)) norms[name] = backend_.squared_norm(change.values<float>());
+  }
   return norms;
 }
 
@@ -134,21 +150,19 @@ std::span<float> Stage::slot(const std::string& name, const TensorType& type) {
   return found->second.values<float>();
 }
 
-void Stage::update(int graph, const std::vector<GroupUpdate>& updates) {
-  const Executable& executable = graphs_.at(graph);
-
-  for (const Output& output : executable.graph().outputs) {
-    if (!output.updates_state()) continue;
-    const Tensor& target = state_.at(output.name);
-    const std::span<const float> values = view(executable, output.tensor).values<float>();
-    if (output.kind == OutputKind::statistic) {
+void Stage::update(const TensorMap& changes, const std::vector<GroupUpdate>& updates) {
+  for (const auto& [name, change] : changes) {
+    const Tensor& target = state_.at(name);
+    const std::span<const float> values = change.values<float>();
+    BATON_CHECK(change.type() == target.type());
+    if (!trains(name)) {
       std::ranges::copy(values, target.values<float>().begin());
       continue;
     }
     UpdateBuffers buffers{target.values<float>(), values};
-    const Optimizer& optimizer = options_.optimizers.of(output.name);
-    const GroupUpdate& step = updates.at(options_.optimizers.index_of(output.name));
-    const Names kept = optimizer.state_names(output.name);
+    const Optimizer& optimizer = options_.optimizers.of(name);
+    const GroupUpdate& step = updates.at(options_.optimizers.index_of(name));
+    const Names kept = optimizer.state_names(name);
     for (size_t i = 0; i + 1 < kept.size(); ++i) buffers.slots.at(i) = slot(kept[i], target.type());
     // Counted for each parameter, so that all state is keyed by a tensor's name and can move with it.
     Tensor& count = state_[kept.back()];

@@ -1,5 +1,5 @@
 // One stage of a run: its state, and a compiled graph for each shape of step. The graphs share one arena, so
-// a step must end before another begins. Only update() and restore() change state.
+// a step must end before another begins. No task changes state.
 #pragma once
 
 #include <deque>
@@ -18,6 +18,8 @@ struct StageOptions {
   int in_flight = 1;
   /// If set, it is called after each kernel.
   std::function<void(const Node&)> after_node;
+  /// See Moment.
+  uint64_t secret = 0;
 };
 
 /// Names one run of a task. Within a step: prepare, then each micro-batch's forward and backward in order,
@@ -27,6 +29,8 @@ struct TaskCall {
   int64_t step = 0;
   Pass pass = Pass::prepare;
   int micro_batch = -1;
+  /// Where the batch starts among all that share its step, so that each draws other random numbers.
+  int64_t first_sample = 0;
 };
 
 struct Produced {
@@ -42,11 +46,14 @@ class Stage {
   /// Compiles a graph and returns its index. No step may be under way.
   int add_graph(Graph graph);
   const Graph& graph(int index) const { return graphs_.at(index).graph(); }
+  size_t arena_bytes() const;
   /// The arena, the state and the optimizer's state.
   size_t planned_bytes() const;
 
   /// Takes over the memory of a weight, statistic or optimizer tensor. The next task checks its type.
   void restore(const std::string& name, Tensor value);
+  /// Writes over such a tensor, for all that share its memory, or else adds a copy.
+  void overwrite(const std::string& name, const Tensor& value);
   void clear_state();
   /// The weights and statistics that the graphs read, and the optimizer's state. The tensors share the
   /// stage's memory.
@@ -56,13 +63,18 @@ class Stage {
   /// Copies of those, and of the optimizer's state.
   TensorMap snapshot() const;
 
-  /// Copies the task's inputs from `inputs`, runs it, and returns its results, metrics and tensors to send.
+  /// Copies the task's inputs, which may be packed, from `inputs`, runs it, and returns its results, metrics
+  /// and tensors to send.
   std::vector<Produced> run(const TaskCall& call, const TensorMap& inputs);
-  /// After finish: the gradients that this stage owns, in its arena, and the squared norm of each.
+  /// After finish: the gradients that this stage owns, in its arena.
   TensorMap gradients(int graph) const;
-  SquaredNorms gradient_norms(int graph);
-  /// After finish: applies the gradients, as each group's update says, and moves the statistics on.
-  void update(int graph, const std::vector<GroupUpdate>& updates);
+  /// Those, and the next values of its statistics.
+  TensorMap changes(int graph) const;
+  /// Of the gradients among such changes.
+  SquaredNorms gradient_norms(const TensorMap& changes);
+  /// Applies the gradients, as each group's update says, and moves the statistics on.
+  void update(const TensorMap& changes, const std::vector<GroupUpdate>& updates);
+  bool trains(const std::string& name) const { return trained_.contains(name); }
 
  private:
   void bind();
@@ -73,6 +85,7 @@ class Stage {
   std::deque<Executable> graphs_;
   std::map<std::string, TensorType> expected_;
   std::set<std::string> updated_;
+  std::set<std::string> trained_;
   TensorMap state_;
   Arena arena_;
   bool bound_ = false;

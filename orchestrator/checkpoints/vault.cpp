@@ -11,7 +11,7 @@ Vault::Vault(const Experiment& experiment, const Checkpoint& start)
     if (weight.role != Role::parameter && weight.role != Role::statistic) continue;
     if (newest_.state.try_emplace(name, weight.value).second && start.step > 0)
       throw error(Code::data, "the checkpoint of step {} lacks '{}'", start.step, name);
-    types_[name] = weight.value.type();
+    types_[name] = types_[name + kResidualSuffix] = weight.value.type();
     for (const Phase& phase : experiment.phases) {
       const Names kept = phase.training.optimizers.of(name).state_names(name);
       for (const std::string& slot : kept)
@@ -20,10 +20,16 @@ Vault::Vault(const Experiment& experiment, const Checkpoint& start)
   }
   for (const std::string& name : keys_of(types_)) types_[name + kKeptSuffix] = {DType::i64};
   for (const auto& [name, value] : start.state) {
-    if (types_.contains(name) && types_[name] == value.type()) continue;
+    if (const TensorType* type = type_of(name); type != nullptr && *type == value.type()) continue;
     throw error(Code::data, "the checkpoint of step {} has '{}', {}, which does not fit the model",
                 start.step, name, to_string(value.type()));
   }
+}
+
+const TensorType* Vault::type_of(const std::string& name) const {
+  auto found = types_.find(name);
+  if (found == types_.end()) found = types_.find(name.substr(0, name.rfind('@')));
+  return found == types_.end() ? nullptr : &found->second;
 }
 
 const Tensor* Vault::find(const std::string& name) const {
@@ -82,6 +88,11 @@ void Vault::add(const std::string& device, const Weight& weight) {
 
 void Vault::add(const std::string& device, const Snapshot& snapshot) {
   if (Share* share = share_of(device, snapshot.step)) share->announced = snapshot.tensors;
+}
+
+void Vault::contribute(int64_t step, TensorMap tensors) {
+  const int64_t count = std::ssize(tensors);
+  open_.at(step).shares[""] = {std::move(tensors), count};
 }
 
 bool Vault::settle(int64_t done) {

@@ -10,6 +10,11 @@
 
 namespace baton {
 
+/// The name under which a checkpoint has one client's own optimizer state or residual.
+inline std::string name_for_client(const std::string& name, const std::string& client) {
+  return name + "@" + client;
+}
+
 class Vault {
  public:
   /// What `start` lacks has the model's initial value. Throws if it does not fit the model.
@@ -39,6 +44,10 @@ class Vault {
   /// What is not expected, or is given twice, changes nothing.
   void add(const std::string& device, const Weight& weight);
   void add(const std::string& device, const Snapshot& snapshot);
+  /// The share of an expected checkpoint that the orchestrator has made itself, from the clients' weights.
+  void contribute(int64_t step, TensorMap tensors);
+  /// Null for a name that no checkpoint may hold.
+  const TensorType* type_of(const std::string& name) const;
 
   /// Makes the latest whole snapshot whose order is before `done` the newest checkpoint. False if there is
   /// none.

@@ -9,10 +9,21 @@
 #include "baton/orchestrator/planner/balance.h"
 #include "baton/orchestrator/planner/deployment.h"
 #include "baton/orchestrator/planner/placer.h"
+#include "baton/orchestrator/planner/traffic.h"
 #include "baton/orchestrator/telemetry/table.h"
 
 namespace baton {
 namespace {
+
+void print_clients(const Clients& clients) {
+  Ints samples;
+  for (const Client& client : clients.members) samples.push_back(client.samples[0]);
+  fmt::print(
+      "Clients: {} in '{}', {} in each round, with {} to {} training samples. Figures for a step are one "
+      "client's.\n",
+      clients.members.size(), clients.group, clients.chosen(), format_count(std::ranges::min(samples)),
+      format_count(std::ranges::max(samples)));
+}
 
 void print_data(const Program& program) {
   const Experiment& experiment = program.experiment();
@@ -22,6 +33,7 @@ void print_data(const Program& program) {
   for (const Field& field : experiment.objective.data.fields)
     rows.push_back({field.name, to_string(field.values.type()), field.file});
   print_table("lll", rows);
+  if (experiment.clients) print_clients(*experiment.clients);
 }
 
 void print_training(const Phase& phase) {
@@ -137,16 +149,25 @@ void print_stages(const Experiment& experiment, const Phase& phase, const Deploy
   for (const StageProgram& program : deployment.stages) {
     const std::string& device = deployment.placement[program.index].device;
     // Kernels' scratch memory depends on the back end and the threads.
-    const Device& limits = experiment.device(device);
+    const bool on_clients = deployment.placement[program.index].on_clients;
+    const Device& limits =
+        experiment.device(on_clients && experiment.clients ? experiment.clients->members[0].name : device);
     const bool is_built = std::ranges::count(backend_names(), limits.backend) > 0;
     const auto backend =
         make_backend(is_built ? limits.backend : "auto", local_threads(limits, experiment.devices));
     Stage stage(*backend, {0, phase.training.optimizers, program.in_flight});
     for (const Graph& graph : program.graphs) stage.add_graph(graph);
-    needed[device] += static_cast<int64_t>(stage.planned_bytes());
+    const size_t copies = experiment.clients && !on_clients && !experiment.clients->take_turns()
+                              ? experiment.clients->members.size()
+                              : 1;
+    const size_t bytes =
+        stage.planned_bytes() +
+        ((copies - 1) *
+         (experiment.clients && experiment.clients->exchange ? stage.arena_bytes() : stage.planned_bytes()));
+    needed[limits.name] += static_cast<int64_t>(bytes);
     rows.push_back({std::to_string(program.index), device,
                     describe_stage(experiment.objective.model, deployment.placement, program.index),
-                    "about " + format_bytes(static_cast<double>(stage.planned_bytes()))});
+                    "about " + format_bytes(static_cast<double>(bytes))});
   }
   print_table("lllr", rows);
   for (const Device& device : experiment.devices) {
@@ -159,39 +180,17 @@ void print_stages(const Experiment& experiment, const Phase& phase, const Deploy
   }
 }
 
-void print_links(const Experiment& experiment, const Phase& phase, const Deployment& deployment) {
+void print_links(const Program& program, const Phase& phase, const Deployment& deployment) {
   std::vector<Names> rows = {{"from", "to", "kind", "tensor", "each step", "each epoch"}};
-  const auto add = [&](const std::string& from, const std::string& to, const std::string& kind,
-                       const Graph& graph, const TensorInfo& tensor) {
-    const int times = graph.repeats(tensor.lane);
-    const double bytes = static_cast<double>(tensor.type.bytes()) * times;
-    const Batching& batching = phase.training.batching;
-    const double steps = tensor.lane == kOncePerStep
-                             ? static_cast<double>(batching.steps_per_epoch())
-                             : static_cast<double>(batching.samples) / static_cast<double>(graph.samples());
-    rows.push_back({from, to, kind, fmt::format("{} x {}", times, to_string(tensor.type)),
-                    format_bytes(bytes), format_bytes(bytes * steps)});
-  };
-  for (const StageProgram& stage : deployment.stages) {
-    const Graph& graph = stage.graphs[0];
-    const std::string& device = deployment.placement[stage.index].device;
-    std::set<std::pair<int, std::string>> fed;
-    for (const TensorInfo& tensor : graph.tensors) {
-      const Field* field = tensor.role == Role::input ? experiment.objective.data.find(tensor.name) : nullptr;
-      if (field == nullptr || field->owner == device || !fed.emplace(tensor.lane, tensor.name).second)
-        continue;
-      add(field->owner.empty() ? "(orchestrator)" : field->owner, device, "field " + tensor.name, graph,
-          tensor);
-    }
-    for (const Output& output : graph.outputs) {
-      const std::string& to = deployment.placement[output.stage].device;
-      if (output.kind != OutputKind::send || to == device) continue;
-      const TensorInfo& tensor = graph.tensors[output.tensor];
-      const char* once = tensor.ready == Pass::prepare ? "shared weights" : "shared gradient";
-      const char* each = tensor.ready <= Pass::forward ? "activation" : "external error";
-      add(device, to, tensor.lane == kOncePerStep ? once : each, graph, tensor);
-    }
+  double total = 0;
+  for (const Flow& flow : training_flows(program, phase, deployment)) {
+    rows.push_back({flow.from, flow.to,
+                    flow.cargo.kind + (flow.cargo.name.empty() ? "" : " " + flow.cargo.name), flow.tensors,
+                    flow.step_bytes > 0 ? format_bytes(flow.step_bytes) : "",
+                    format_bytes(flow.epoch_bytes)});
+    total += flow.epoch_bytes;
   }
+  rows.push_back({"all", "", "", "", "", format_bytes(total)});
   fmt::print("\nWhat crosses each link (feature maps travel with channels last):\n");
   print_table("llllrr", rows);
 }
@@ -209,12 +208,12 @@ int check_command(const ExperimentArguments& arguments) {
     print_training(phase);
     print_layers(segment);
     print_stages(experiment, phase, deployment);
-    print_links(experiment, phase, deployment);
+    print_links(program, phase, deployment);
     // A stage without a backward pass works ahead by whole steps.
     const auto in_step = std::ranges::count_if(deployment.stages, [](const StageProgram& stage) {
       return std::ranges::any_of(stage.graphs[0].outputs, &Output::updates_state);
     });
-    if (deployment.devices().size() > 1 && phase.training.micro_batches < in_step) {
+    if (!experiment.clients && deployment.devices().size() > 1 && phase.training.micro_batches < in_step) {
       fmt::print(
           "\nWith {} micro-batch(es), the {} stages mostly take turns. Set train.micro_batches to {} or more "
           "to keep them busy.\n",

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "baton/orchestrator/cli/session.h"
 #include "baton/orchestrator/experiment/experiment.h"
 #include "baton/orchestrator/experiment/trained.h"
 #include "baton/orchestrator/planner/program.h"
@@ -27,8 +28,7 @@ struct RunArguments {
   ExperimentArguments experiment;
   std::filesystem::path out;
   bool resume = false;
-  std::optional<Address> listen;
-  std::optional<Address> advertise;
+  Listening listening;
   std::optional<Address> metrics;
 };
 
@@ -36,14 +36,17 @@ struct EvalArguments {
   TrainedRun run;
   Names overrides;
   bool json = false;
+  Listening listening;
 };
 
 struct PredictArguments {
   /// Its folder may be an ONNX file instead.
   TrainedRun source;
-  std::filesystem::path input;
+  /// One file here, or DEVICE=FILE for each owner.
+  Names inputs;
   std::filesystem::path output;
   int64_t batch_size = 64;
+  Listening listening;
 };
 
 struct ExportArguments {

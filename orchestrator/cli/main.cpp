@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "baton/orchestrator/cli/commands.h"
+#include "baton/orchestrator/cli/session.h"
 
 namespace baton {
 namespace {
@@ -36,6 +37,11 @@ void add_address(CLI::App& command, const std::string& flag, Target& target, con
       ->type_name("HOST:PORT");
 }
 
+void add_listening(CLI::App& command, Listening& listening) {
+  add_address(command, "--listen", listening.listen, "Where agents connect (default: a free loopback port)");
+  add_address(command, "--advertise", listening.advertise, "The address that goes into the join token");
+}
+
 void refuse_unbuilt(std::span<char*> words) {
   const Names commands = {"plan", "sweep", "report"};
   if (!words.empty() && std::ranges::count(commands, words[0]) > 0)
@@ -52,8 +58,7 @@ int dispatch(int argc, char** argv) {
   add_experiment(run_app, run.experiment);
   run_app.add_option("--out", run.out, "The run folder (default runs/NAME-DATE-TIME)")->type_name("DIR");
   run_app.add_flag("--resume", run.resume, "Go on with the run in the folder, from its newest checkpoint");
-  add_address(run_app, "--listen", run.listen, "Where agents connect (default: a free loopback port)");
-  add_address(run_app, "--advertise", run.advertise, "The address that goes into the join token");
+  add_listening(run_app, run.listening);
   add_address(run_app, "--metrics", run.metrics,
               "Where to serve Prometheus metrics (default 127.0.0.1:9464)");
 
@@ -76,13 +81,21 @@ int dispatch(int argc, char** argv) {
   CLI::App& eval_app = *app.add_subcommand("eval", "Evaluate a run's model on the test data");
   add_run(eval_app, eval.run);
   add_overrides(eval_app, eval.overrides);
+  add_listening(eval_app, eval.listening);
   eval_app.add_flag("--json", eval.json, "Print JSON");
 
   PredictArguments predict;
   CLI::App& predict_app =
       *app.add_subcommand("predict", "Apply a run's model, or an ONNX file, to a file of inputs");
   add_run(predict_app, predict.source, "The folder of a finished run, or MODEL.onnx");
-  add_file(predict_app, "--input", predict.input, "NPY or IDX, or .safetensors with a tensor for each input");
+  predict_app
+      .add_option("--input", predict.inputs,
+                  "NPY or IDX, or .safetensors with a tensor for each input. DEVICE=FILE is read on that "
+                  "device, and may repeat")
+      ->required()
+      ->type_name("[DEVICE=]FILE")
+      ->allow_extra_args(false);
+  add_listening(predict_app, predict.listening);
   add_file(predict_app, "--output", predict.output, ".npy for the first output, or .safetensors for all");
   predict_app.add_option("--batch-size", predict.batch_size, "Samples at a time (default 64)")
       ->check(CLI::PositiveNumber);
@@ -117,5 +130,11 @@ int dispatch(int argc, char** argv) {
 }  // namespace baton
 
 int main(int argc, char** argv) {
-  return baton::run_reporting_errors([&] { return baton::dispatch(argc, argv); });
+  return baton::run_reporting_errors([&] {
+    try {
+      return baton::dispatch(argc, argv);
+    } catch (const baton::Interruption&) {
+      return 130;
+    }
+  });
 }

@@ -8,6 +8,8 @@
 #include "baton/engine/platform/system.h"
 #include "baton/engine/runtime/module.h"
 #include "baton/orchestrator/cli/commands.h"
+#include "baton/orchestrator/cli/survey.h"
+#include "baton/orchestrator/experiment/prediction.h"
 
 namespace baton {
 namespace {
@@ -18,6 +20,8 @@ struct Predictor {
   std::map<std::string, Field> fields;
   /// The files that it was read from.
   std::vector<std::filesystem::path> files;
+  /// As TrainedRun::load_model() gives it.
+  std::optional<Experiment> run;
 };
 
 Predictor load(const TrainedRun& source) {
@@ -27,10 +31,12 @@ Predictor load(const TrainedRun& source) {
                   source.folder.string());
     return {import_onnx(source.folder).model, {}, {source.folder}};
   }
-  const Experiment experiment = source.load_model();
+  const Experiment experiment = source.load_model(true);
   const Part& part = experiment.objective.parts[0];
-  Predictor predictor{
-      inference_model(part, experiment.objective.data), {}, {source.folder / (part.name + ".safetensors")}};
+  Predictor predictor{inference_model(part, experiment.objective.data),
+                      {},
+                      {source.folder / (part.name + ".safetensors")},
+                      experiment};
   for (const auto& [input, field] : part.input_fields)
     predictor.fields[input] = *experiment.objective.data.find(field);
   return predictor;
@@ -113,6 +119,71 @@ std::optional<TensorMap> run_in_parts(Module& module, const TensorMap& inputs, i
   return outputs;
 }
 
+TensorMap predict_here(Predictor& predictor, const std::filesystem::path& file, int64_t batch_size) {
+  const TensorMap inputs = read_inputs(predictor, file);
+  const std::optional<int64_t> samples = prepare_for_parts(predictor.model, inputs);
+  Module module(predictor.model, {.threads = available_cores(), .input_gradients = false});
+  std::optional<TensorMap> outputs;
+  if (samples > batch_size) outputs = run_in_parts(module, inputs, *samples, batch_size);
+  return outputs ? *outputs : module.forward(inputs, Mode::evaluation);
+}
+
+/// Empty if the input is one file on this machine.
+std::vector<RemoteInput> remote_inputs(const Names& words) {
+  std::vector<RemoteInput> inputs;
+  for (const std::string& word : words) {
+    const size_t equals = word.find('=');
+    if (std::error_code ignored; equals == std::string::npos || std::filesystem::exists(word, ignored)) {
+      if (words.size() == 1) break;
+      throw error(Code::usage, "where --input repeats, each must be DEVICE=FILE, but one is {}", word)
+          .hint("give several inputs from this machine in one .safetensors file");
+    }
+    const size_t dot = std::min(word.find('.'), equals);
+    inputs.push_back({word.substr(0, dot), dot < equals ? word.substr(dot + 1, equals - dot - 1) : "",
+                      word.substr(equals + 1)});
+  }
+  return inputs;
+}
+
+TensorMap predict_there(const PredictArguments& arguments, const Predictor& predictor, Experiment experiment,
+                        const std::vector<RemoteInput>& remote) {
+  const std::filesystem::path& folder = arguments.source.folder;
+  Dataset here;
+  for (const auto& [input, value] :
+       remote.empty() ? read_inputs(predictor, arguments.inputs[0]) : TensorMap{}) {
+    here.fields.push_back({predictor.fields.at(input).name, value, false, "in " + arguments.inputs[0]});
+    if (value.shape().empty() || value.elements() == 0)
+      throw error(Code::data, "{} holds no samples", arguments.inputs[0]);
+  }
+  prepare_prediction(experiment, here, remote, arguments.batch_size,
+                     Survey(folder, false, arguments.listening, stderr).asker());
+  const Program program(experiment, Program::Purpose::prediction);
+  report_custody(program);
+  const Batching batching = program.test_batching(experiment.phases.back());
+  const Names& names = experiment.objective.parts[0].model.outputs;
+  TensorMap outputs;
+  run_across_devices(
+      program, folder, arguments.listening, arguments.source.final_state(experiment),
+      [&](const Report& report) {
+        const auto* predicted = std::get_if<Predicted>(&report);
+        if (predicted == nullptr) return;
+        for (const TensorValue& result : predicted->results) {
+          TensorType type = result.value.type();
+          const int64_t rows = batching.size_of(predicted->batch);
+          if (type.shape.empty() || std::exchange(type.shape[0], batching.samples) != rows)
+            throw error(Code::shape, "the output '{}' is {}, which is no row for each of {} samples",
+                        result.name, to_string(result.value.shape()), rows);
+          Tensor& output =
+              outputs[predictor.model.outputs.at(std::ranges::find(names, result.name) - names.begin())];
+          if (!output.defined()) output = Tensor(type);
+          BATON_CHECK(output.type() == type);
+          std::ranges::copy(result.value.bytes(),
+                            output.rows(batching.first_sample(predicted->batch), rows).data());
+        }
+      });
+  return outputs;
+}
+
 }  // namespace
 
 int predict_command(const PredictArguments& arguments) {
@@ -121,27 +192,33 @@ int predict_command(const PredictArguments& arguments) {
     throw error(Code::usage, "--output must end in .npy or .safetensors, but is {}",
                 arguments.output.string());
   Predictor predictor = load(arguments.source);
-  predictor.files.push_back(arguments.input);
+  predictor.files.insert(predictor.files.end(), arguments.inputs.begin(), arguments.inputs.end());
+  const std::vector<RemoteInput> remote = remote_inputs(arguments.inputs);
+  for (const RemoteInput& input : remote) predictor.files.emplace_back(input.file);
   check_output(arguments.output, predictor.files);
-  const TensorMap inputs = read_inputs(predictor, arguments.input);
-  const std::optional<int64_t> samples = prepare_for_parts(predictor.model, inputs);
-  Module module(predictor.model, {.threads = available_cores(), .input_gradients = false});
-  std::optional<TensorMap> outputs;
-  if (samples > arguments.batch_size) outputs = run_in_parts(module, inputs, *samples, arguments.batch_size);
-  if (!outputs) outputs = module.forward(inputs, Mode::evaluation);
+  if (!predictor.run && !remote.empty())
+    throw error(Code::file, "there is no file {}; DEVICE=FILE needs a run folder", arguments.inputs[0]);
+  const bool is_there =
+      !remote.empty() ||
+      (predictor.run &&
+       std::ranges::any_of(keys_of(arguments.source.kept().state), [&](const std::string& name) {
+         return name.starts_with(predictor.run->objective.parts[0].prefix);
+       }));
+  const TensorMap outputs = is_there ? predict_there(arguments, predictor, *predictor.run, remote)
+                                     : predict_here(predictor, arguments.inputs[0], arguments.batch_size);
 
   Names written = predictor.model.outputs;
   if (kind == ".npy") {
     written.resize(1);
-    write_npy(arguments.output, outputs->at(written[0]));
+    write_npy(arguments.output, outputs.at(written[0]));
   } else {
-    write_safetensors(arguments.output, {*outputs});
+    write_safetensors(arguments.output, {outputs});
   }
   for (const std::string& name : written)
-    fmt::print("Wrote '{}', {}, to {}\n", name, to_string(outputs->at(name).type()),
+    fmt::print("Wrote '{}', {}, to {}\n", name, to_string(outputs.at(name).type()),
                arguments.output.string());
-  if (written.size() < outputs->size())
-    fmt::print("The model has {} outputs; a .safetensors file would hold them all.\n", outputs->size());
+  if (written.size() < outputs.size())
+    fmt::print("The model has {} outputs; a .safetensors file would hold them all.\n", outputs.size());
   return 0;
 }
 

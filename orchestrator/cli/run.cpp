@@ -33,11 +33,8 @@ int run_command(const RunArguments& given) {
   const double start_ms = monotonic_ms();
   RunArguments arguments = given;
   const std::filesystem::path& folder = arguments.out = choose_folder(given);
-  std::optional<Survey> survey(std::in_place, arguments);
   const Experiment experiment =
-      arguments.experiment.load([&](const Experiment& known, const std::string& device,
-                                    const Describe& request) { return survey->ask(known, device, request); });
-  survey.reset();
+      arguments.experiment.load(Survey(folder, !arguments.resume, arguments.listening, stdout).asker());
   std::unique_ptr<FileLock> lock;
   // With no run there yet, --resume starts one, so a job that may be restarted can always pass it.
   if (arguments.resume && RunFolder::holds_a_run(folder)) {

@@ -3,7 +3,7 @@
 #include <cstdio>
 #include "baton/engine/formats/file.h"
 #include "baton/engine/platform/system.h"
-#include "baton/orchestrator/cli/run_shell.h"
+#include "baton/orchestrator/telemetry/run_folder.h"
 
 namespace baton {
 
@@ -12,18 +12,18 @@ Survey::~Survey() {
 }
 
 void Survey::open(const Experiment& experiment) {
-  if (!arguments_.resume) RunFolder::check_free(arguments_.out, experiment);
-  identity_.emplace(arguments_.out);
-  hub_.emplace(identity_->keys(), identity_->listen_address(arguments_.listen));
-  make_folder(arguments_.out);
-  lock_ = lock_run_folder(arguments_.out);
-  identity_->publish(hub_->address(), arguments_.advertise);
+  if (is_new_) RunFolder::check_free(folder_, experiment);
+  identity_.emplace(folder_);
+  hub_.emplace(identity_->keys(), identity_->listen_address(listening_.listen));
+  make_folder(folder_);
+  lock_ = lock_run_folder(folder_);
+  identity_->publish(hub_->address(), listening_.advertise);
 }
 
 bool Survey::greet(const Experiment& experiment, const Hub::Delivery& delivery, const Hello& hello) {
   if (auto failure =
           Roster(experiment, identity_->secret(), identity_->bindings()).objection(delivery.key, hello)) {
-    fmt::print("Refused an agent at {}: {}\n", delivery.host, failure->message);
+    fmt::print(out_, "Refused an agent at {}: {}\n", delivery.host, failure->message);
     hub_->refuse(delivery.key, {.message = *std::move(failure)});
     return false;
   }
@@ -42,11 +42,12 @@ Description Survey::ask(const Experiment& experiment, const std::string& device,
     send(present_[device], request);
   } else {
     fmt::print(
+        out_,
         "Waiting for '{0}', which owns data. Start it with: baton-agent --join @{1} --name {0} --data DIR\n",
         device, identity_->token_file().string());
     if (hub_->address().is_loopback())
-      fmt::print("Only this machine can connect. For others, run with --listen 0.0.0.0:PORT.\n");
-    std::fflush(stdout);
+      fmt::print(out_, "Only this machine can connect. For others, run with --listen 0.0.0.0:PORT.\n");
+    std::fflush(out_);
   }
   const double start_ms = monotonic_ms();
   const double interval_ms = heartbeat_interval_ms(recovery.heartbeat_timeout_ms);

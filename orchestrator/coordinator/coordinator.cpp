@@ -6,6 +6,20 @@
 
 namespace baton {
 
+namespace {
+
+/// The devices that a new run waits for.
+Names first_devices(const Program& program) {
+  const Experiment& experiment = program.experiment();
+  Names clients;
+  for (const Device& device : experiment.devices) {
+    if (!device.optional && experiment.client(device.name) != nullptr) clients.push_back(device.name);
+  }
+  return Deployment{Placer(program).initial()}.devices(clients);
+}
+
+}  // namespace
+
 Coordinator::Coordinator(const Program& program, const Options& options)
     : program_(program),
       experiment_(program.experiment()),
@@ -14,7 +28,7 @@ Coordinator::Coordinator(const Program& program, const Options& options)
       folder_(options.folder),
       ledger_(program, options.start.step),
       vault_(experiment_, options.start),
-      expected_(Deployment{Placer(program).initial()}.devices()),
+      expected_(first_devices(program)),
       stall_ms_(2 * static_cast<double>(experiment_.recovery.heartbeat_timeout_ms)),
       offered_step_(options.start.step),
       saved_step_(options.start.step) {
@@ -58,6 +72,9 @@ Coordinator::Effects Coordinator::handle(double now_ms, Event event) {
              },
              event);
   if (state_ == State::running) segment_->fills_cache ? fill_cache() : advance();
+  // A round that needs nothing more from any device would otherwise wait for the next event.
+  if (state_ == State::running && rounds_ && dispatcher_->is_idle()) advance();
+  flush_orders();
   if (state_ == State::waiting) try_to_start();
   store_newest();
   if (state_ == State::closing && !storing_) end();
@@ -69,6 +86,7 @@ bool Coordinator::is_working(const std::string& device) const {
 }
 
 void Coordinator::send(const std::string& device, Message message) {
+  count_crossing(crossed_.senders[""], device, message);
   effects_.emplace_back(Send{roster_.members().at(device).key, {run_, generation_, std::move(message)}});
 }
 
@@ -78,6 +96,9 @@ void Coordinator::receive(Hub::Delivery& delivery) {
   Member* member = roster_.find_by_key(delivery.key);
   if (member == nullptr || delivery.envelope.run != run_) return;
   member->heard_ms = now_ms_;
+  if (const auto* done = std::get_if<OrderDone>(&message)) crossed_.add(member->name(), done->crossings);
+  if (const auto* snapshot = std::get_if<Snapshot>(&message))
+    crossed_.add(member->name(), snapshot->crossings);
   if (const auto* heartbeat = std::get_if<Heartbeat>(&message)) {
     members_changed_ |= heartbeat->leaving && !member->heartbeat.leaving;
     if (Roster::take(now_ms_, *member, *heartbeat) && is_working(member->name())) moved_ms_ = now_ms_;
@@ -117,9 +138,9 @@ void Coordinator::greet(const Hub::Delivery& delivery, const Hello& hello) {
 void Coordinator::hear(Member& member, Message& message) {
   const std::string& device = member.name();
   if (const auto* done = std::get_if<OrderDone>(&message)) {
-    if (!segment_->fills_cache) record(device, *done);
-  } else if (const auto* result = std::get_if<TensorValue>(&message); result != nullptr && cache_) {
-    cache_->add(*result);
+    take(dispatcher_->take(device, *done));
+  } else if (auto* result = std::get_if<TensorValue>(&message)) {
+    take(dispatcher_->take(device, std::move(*result)));
   } else if (const auto* weight = std::get_if<Weight>(&message)) {
     uploaded_ms_ = now_ms_;
     vault_.add(device, *weight);
@@ -143,7 +164,8 @@ void Coordinator::hear(Member& member, Message& message) {
   } else if (const auto* lost = std::get_if<LinkLost>(&message); lost != nullptr && is_working(lost->peer)) {
     // If the peer is dead, sending it the next plan shows that at once.
     ++link_losses_[std::minmax(device, lost->peer)];
-    end_generation(true);
+    if (experiment_.client(lost->peer) == nullptr) return end_generation(true);
+    lose(std::string(lost->peer), fmt::format("its link to '{}' broke", device));
   } else if (const auto* failure = std::get_if<Failure>(&message)) {
     device_failed(member, *failure);
   }
@@ -154,6 +176,8 @@ void Coordinator::device_failed(const Member& member, const Failure& failure) {
                            .at(experiment_.device(member.name()).where);
   const bool is_first_plan =
       proven_.empty() && generation_ == 1 && deployment_.placement == placer_->initial();
+  if (experiment_.client(member.name()) != nullptr && !proven_.empty())
+    return lose(std::string(member.name()), failure.message, failure);
   if (state_ != State::loading || is_first_plan) return close({Outcome::Status::failed, reason});
   unfit_.push_back({deployment_.placement, member.name(), reason.what()});
   end_generation(false);
@@ -217,7 +241,11 @@ void Coordinator::lose(const std::string& device, const std::string& why, Messag
   std::erase_if(link_losses_, [&](const auto& entry) {
     return entry.first.first == device || entry.first.second == device;
   });
-  if (is_working(device)) end_generation(true);
+  if (!is_working(device)) return;
+  if (state_ != State::running || experiment_.client(device) == nullptr || !rounds_->can_spare(device))
+    return end_generation(true);
+  std::erase(working_, device);
+  drop_client(*rounds_, device, why);
 }
 
 void Coordinator::end_generation(bool is_setback) {
@@ -227,6 +255,8 @@ void Coordinator::end_generation(bool is_setback) {
   members_changed_ = true;
   draining_ = false;
   loading_.clear();
+  rounds_.reset();
+  dispatcher_.reset();
   vault_.abandon();
   pacer_.interrupt();
   for (const std::string& device : std::exchange(working_, {})) {
@@ -252,6 +282,18 @@ std::optional<Placement> Coordinator::choose_placement() const {
                                                                                  : std::nullopt;
 }
 
+Names Coordinator::present_clients() const {
+  Names clients;
+  for (const Offer& offer : roster_.offers()) {
+    if (experiment_.client(offer.device) != nullptr) clients.push_back(offer.device);
+  }
+  return clients;
+}
+
+bool Coordinator::wants_to_move() const {
+  return choose_placement() != deployment_.placement || deployment_.devices(present_clients()) != working_;
+}
+
 void Coordinator::choose_segment() {
   ledger_.rewind(vault_.newest().step);
   const Segment* next = &program_.segment_at(ledger_.done());
@@ -272,7 +314,7 @@ void Coordinator::choose_segment() {
 void Coordinator::try_to_start() {
   if (interrupted_) return close({Outcome::Status::interrupted});
   const int64_t step = vault_.newest().step;
-  if (step == experiment_.steps() && ledger_.reported() == program_.size())
+  if (program_.is_trained(program_.segments().back(), step) && ledger_.reported() == program_.size())
     return close({.weights = vault_.newest().state});
   if (const Names absent = roster_.missing(expected_); !absent.empty() && now_ms_ < grace_ms_)
     return wait_for(absent, "");
@@ -281,16 +323,29 @@ void Coordinator::try_to_start() {
     choose_segment();
     if (const auto placement = choose_placement()) return start_generation(*placement);
   }
+  wait_for_missing();
+}
+
+void Coordinator::wait_for_missing() {
+  if (const std::optional<Clients>& clients = experiment_.clients) {
+    const auto able = std::ranges::count_if(
+        present_clients(), [&](const std::string& name) { return clients->find(name)->samples[0] > 0; });
+    if (able < clients->needed())
+      return wait_for(roster_.missing(names_of(clients->members)),
+                      fmt::format("a round needs {} client(s) (min_clients)", clients->needed()));
+  }
   Names pinned;
   for (const PlacedStage& stage : experiment_.placement) {
-    if (stage.pinned && std::ranges::count(pinned, stage.device) == 0) pinned.push_back(stage.device);
+    if (stage.pinned && !stage.on_clients && std::ranges::count(pinned, stage.device) == 0)
+      pinned.push_back(stage.device);
   }
   if (const Names absent = roster_.missing(pinned); !absent.empty())
     return wait_for(absent, "a stage is pinned to it");
-  wait_for(roster_.missing(names_of(experiment_.devices)),
-           roster_.members().empty() || unfit_.empty()
-               ? "no device is left"
-               : "the model does not fit without it: " + unfit_.back().why);
+  Names absent = roster_.missing(names_of(experiment_.devices));
+  std::erase_if(absent, [&](const std::string& device) { return experiment_.client(device) != nullptr; });
+  wait_for(absent, roster_.members().empty() || unfit_.empty()
+                       ? fmt::format("no device is left{}", experiment_.clients ? " but clients" : "")
+                       : "the model does not fit without it: " + unfit_.back().why);
 }
 
 void Coordinator::wait_for(const Names& devices, const std::string& why) {
@@ -325,12 +380,16 @@ void Coordinator::start_generation(const Placement& placement) {
   if (deployment_.placement != placement) deployment_ = deploy(*segment_, placement);
   state_ = State::loading;
   ++generation_;
-  working_ = deployment_.devices();
+  working_ = deployment_.devices(present_clients());
   loading_ = {working_.begin(), working_.end()};
   reported_missing_.clear();
   grace_ms_ = 0;
   moved_ms_ = uploaded_ms_ = now_ms_;
-  next_block_ = cache_ ? cache_->filled() : 0;
+  next_ = segment_->fills_cache && cache_ ? cache_->filled() : ledger_.done();
+  dispatcher_ = std::make_unique<Dispatcher>(deployment_, copies_beside_clients(experiment_));
+  if (experiment_.clients && feeder_)
+    rounds_ = std::make_unique<Rounds>(program_, *experiment_.clients, *segment_->phase, deployment_,
+                                       *dispatcher_, *feeder_, vault_);
   if (setback_) {
     setback_->planned_ms = now_ms_;
     setback_->replayed_steps = ledger_.step() - vault_.newest().step;
@@ -341,8 +400,7 @@ void Coordinator::start_generation(const Placement& placement) {
   }
   effects_.emplace_back(Planned{placement, segment_->phase->name, segment_->fills_cache});
   for (auto& [device, plan] :
-       make_plans(experiment_, *segment_->phase, segment_->fills_cache ? next_block_ : ledger_.done(),
-                  deployment_, roster_, vault_, relayed))
+       make_plans(experiment_, *segment_, deployment_, working_, roster_, vault_, relayed))
     send(device, std::move(plan));
 }
 
@@ -365,6 +423,7 @@ void Coordinator::end() {
     if (outcome_->failure) last = Failure{outcome_->failure->code(), outcome_->failure->what()};
     send(entry.first, std::move(last));
   }
+  report_crossings();
   outcome_->saved_step = saved_step_;
   effects_.emplace_back(*std::move(outcome_));
 }

@@ -2,15 +2,17 @@
 // clocks, so tests and simulations drive the same code as the real shell in cli/run_shell.cpp.
 //
 // Every trouble has one remedy: the generation ends, and a new one starts from the newest whole checkpoint on
-// the devices that are there. coordinator.cpp handles agents and generations; coordinator_steps.cpp the
-// orders and checkpoints within one.
+// the devices that are there. Only a client can be lost without that. coordinator.cpp handles agents and
+// generations; coordinator_steps.cpp the orders and checkpoints within one.
 #pragma once
 
+#include <memory>
 #include <variant>
 #include "baton/orchestrator/checkpoints/pacer.h"
 #include "baton/orchestrator/coordinator/feeder.h"
 #include "baton/orchestrator/coordinator/ledger.h"
 #include "baton/orchestrator/coordinator/plans.h"
+#include "baton/orchestrator/coordinator/rounds.h"
 #include "baton/orchestrator/planner/placer.h"
 #include "baton/protocol/hub.h"
 
@@ -113,6 +115,10 @@ class Coordinator {
   void lose(const std::string& device, const std::string& why, Message last_words = Reconnect{});
   void end_generation(bool is_setback);
   std::optional<Placement> choose_placement() const;
+  Names present_clients() const;
+  /// Whether the devices that are there call for a new generation.
+  bool wants_to_move() const;
+  void wait_for_missing();
   void choose_segment();
   void try_to_start();
   void wait_for(const Names& devices, const std::string& why);
@@ -122,14 +128,19 @@ class Coordinator {
 
   // Orders and checkpoints.
   void fill_cache();
-  void send_order(const Order& order, std::vector<TensorValue> tensors);
   void advance();
-  void record(const std::string& device, const OrderDone& done);
+  void advance_rounds(Rounds& rounds);
+  void take(std::optional<Ticket> ticket);
+  void drop_client(Rounds& rounds, const std::string& device, const std::string& why);
+  void close_items(int64_t issued);
+  int64_t last_step_before_fault() const;
   bool wants_snapshot(const Order& order) const;
   void issue_orders();
+  void report_crossings();
   void store_newest();
   void stored(const Stored& result);
-  void script_faults();
+  void script_faults(int64_t step);
+  void flush_orders();
 
   bool is_working(const std::string& device) const;
   void send(const std::string& device, Message message);
@@ -145,7 +156,12 @@ class Coordinator {
   std::optional<Placer> placer_;
   std::optional<Feeder> feeder_;
   std::optional<TargetCache> cache_;
-  int64_t next_block_ = 0;
+  /// These last for a generation.
+  std::unique_ptr<Dispatcher> dispatcher_;
+  std::unique_ptr<Rounds> rounds_;
+  /// The next item to issue, or the next block of the cache.
+  int64_t next_ = 0;
+  Crossed crossed_;
   Ledger ledger_;
   Vault vault_;
   Pacer pacer_;
@@ -185,6 +201,8 @@ class Coordinator {
   int64_t saved_step_;
   int64_t retained_step_ = 0;  ///< of the checkpoint on disk before that
   bool storing_ = false;
+  /// The last round went on without a client, which a replay could not repeat.
+  bool awaits_disk_ = false;
   std::optional<Outcome> outcome_;
 };
 

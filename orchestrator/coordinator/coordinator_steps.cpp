@@ -6,40 +6,86 @@ namespace baton {
 
 void Coordinator::fill_cache() {
   constexpr int64_t kBlocksAhead = 4;
-  const bool moves = std::exchange(members_changed_, false) && choose_placement() != deployment_.placement;
+  const bool moves = std::exchange(members_changed_, false) && wants_to_move();
   if (cache_->is_full() || moves || interrupted_) return end_generation(false);
-  for (; next_block_ < std::min(segment_->end, cache_->filled() + kBlocksAhead); ++next_block_) {
-    const Program::Item item = Program::fill_item(*segment_, next_block_);
-    send_order(item.order, feeder_->feed(item, deployment_.stages).tensors);
+  for (; next_ < std::min(segment_->end, cache_->filled() + kBlocksAhead); ++next_) {
+    const Program::Item item = Program::fill_item(*segment_, next_);
+    dispatcher_->issue(item.order, {next_}, feeder_->feed(item, deployment_.stages).tensors);
   }
 }
 
-void Coordinator::send_order(const Order& order, std::vector<TensorValue> tensors) {
-  for (const std::string& device : working_) send(device, order);
-  for (TensorValue& tensor : tensors) {
-    const std::string& device = deployment_.placement[tensor.stage].device;
-    send(device, std::move(tensor));
+void Coordinator::flush_orders() {
+  if (!dispatcher_) return;
+  for (auto& [device, message] : dispatcher_->take_outgoing()) {
+    if (is_working(device)) send(device, std::move(message));
   }
+}
+
+void Coordinator::take(std::optional<Ticket> ticket) {
+  if (!ticket) return;
+  if (segment_->fills_cache && cache_) {
+    for (TensorValue& result : ticket->results) {
+      result.sequence = ticket->item;
+      cache_->add(result);
+    }
+    return;
+  }
+  ledger_.add(ticket->item, ticket->tally);
+  if (!rounds_) {
+    if (!ticket->results.empty())
+      effects_.emplace_back(Predicted{program_.at(ticket->item).batch, std::move(ticket->results)});
+  } else if (const auto client = rounds_->take(*std::move(ticket))) {
+    report({.event = "turn", .device = *client});
+  }
+}
+
+void Coordinator::drop_client(Rounds& rounds, const std::string& device, const std::string& why) {
+  for (Ticket& ticket : rounds.drop(device, why)) take(std::move(ticket));
 }
 
 void Coordinator::advance() {
+  close_items(rounds_ ? std::max(ledger_.done(), rounds_->issued()) : next_);
+  if (state_ != State::running) return;
   vault_.settle(ledger_.done());
+  if (auto round = rounds_ ? rounds_->conclude(ledger_.done()) : std::nullopt) {
+    awaits_disk_ = !round->missing.empty();
+    effects_.emplace_back(*std::move(round));
+  }
   const int64_t step = vault_.newest().step;
-  if (ledger_.done() == segment_->end && step == segment_->phase->last_step()) {
+  if (ledger_.done() == segment_->end && program_.is_trained(*segment_, step)) {
     return ledger_.done() == program_.size() ? close({.weights = vault_.newest().state})
                                              : end_generation(false);
   }
-  if (std::exchange(members_changed_, false)) draining_ |= choose_placement() != deployment_.placement;
+  if (std::exchange(members_changed_, false)) draining_ |= wants_to_move();
   draining_ |= interrupted_;
-  script_faults();
+  script_faults(ledger_.step());
+  ledger_.start(now_ms_);
+  dispatcher_->note_checkpoints(step, retained_step_);
+  if (rounds_) return advance_rounds(*rounds_);
   issue_orders();
-  const bool all_saved = ledger_.issued() == 0 || step >= program_.at(ledger_.issued() - 1).order.step;
-  if (draining_ && all_saved && ledger_.done() == ledger_.issued()) end_generation(false);
+  const bool all_saved =
+      next_ == 0 || program_.is_trained(*segment_, step) || step >= program_.at(next_ - 1).order.step;
+  if (draining_ && all_saved && ledger_.done() == next_) end_generation(false);
 }
 
-void Coordinator::record(const std::string& device, const OrderDone& done) {
+void Coordinator::advance_rounds(Rounds& rounds) {
+  if (rounds.is_idle()) {
+    if (awaits_disk_ && (storing_ || offered_step_ < vault_.newest().step)) return;
+    if (draining_) return end_generation(false);
+    rounds.begin(ledger_.done(), working_);
+  }
+  while (const auto late = rounds.find_straggler(now_ms_)) {
+    report({.event = "late", .device = *late, .step = ledger_.step()});
+    drop_client(rounds, *late, "it missed the deadline");
+  }
+  while (rounds.issue(now_ms_, last_step_before_fault()) && dispatcher_->is_idle())
+    script_faults(last_step_before_fault());
+}
+
+void Coordinator::close_items(int64_t issued) {
   const int64_t before = ledger_.done();
-  for (Report& result : ledger_.record(now_ms_, device, done)) effects_.emplace_back(std::move(result));
+  for (Report& result : ledger_.close(now_ms_, dispatcher_->first_open_item(issued)))
+    effects_.emplace_back(std::move(result));
   for (int64_t sequence = before; sequence < ledger_.done(); ++sequence) {
     order_ms_ = now_ms_ - std::exchange(last_done_ms_, now_ms_);
     if (const Order order = program_.at(sequence).order; order.trains)
@@ -58,7 +104,7 @@ void Coordinator::record(const std::string& device, const OrderDone& done) {
 }
 
 bool Coordinator::wants_snapshot(const Order& order) const {
-  if (vault_.covers(order.step)) return false;
+  if (program_.purpose() != Program::Purpose::training || vault_.covers(order.step)) return false;
   if (draining_ || order.step == segment_->phase->last_step()) return true;
   if (const int64_t every = experiment_.recovery.checkpoint_every; every > 0) return order.step % every == 0;
   return order.trains && vault_.expected() == 0 && !storing_ && pacer_.is_due();
@@ -69,33 +115,35 @@ void Coordinator::issue_orders() {
   constexpr double kLongOrderMs = 100;
   constexpr size_t kMostSnapshots = 2;
   const int64_t ahead = order_ms_ > kLongOrderMs ? 2 : 4;
-  while (ledger_.issued() < std::min(segment_->end, ledger_.done() + ahead)) {
-    if (draining_ && (ledger_.issued() == 0 || vault_.covers(program_.at(ledger_.issued() - 1).order.step)))
-      return;
-    Program::Item item = program_.at(ledger_.issued());
+  for (; next_ < std::min(segment_->end, ledger_.done() + ahead); ++next_) {
+    if (draining_ && (next_ == 0 || vault_.covers(program_.at(next_ - 1).order.step))) return;
+    Program::Item item = program_.at(next_);
     Order& order = item.order;
-    // A scripted fault strikes between its step and the next.
-    if (next_fault_ < experiment_.faults.size() && order.step > experiment_.faults[next_fault_].step) return;
-    order.settled_step = vault_.newest().step;
-    order.retained_step = retained_step_;
+    if (order.step > last_step_before_fault()) return;
     order.snapshot = wants_snapshot(order);
     if (order.snapshot) {
       if (vault_.expected() >= kMostSnapshots) return;
-      vault_.expect(order.step, order.sequence, working_);
+      vault_.expect(order.step, next_, working_);
       pacer_.ordered(order.step);
     }
+    // New inputs must not get the noise of earlier ones.
+    if (program_.purpose() == Program::Purpose::prediction) order.step = static_cast<int64_t>(run_ >> 1U);
     Feeder::Feed feed = feeder_->feed(item, deployment_.stages, cache_ ? &*cache_ : nullptr);
-    ledger_.issue(now_ms_, working_, std::move(feed.counts), feed.samples);
-    send_order(order, std::move(feed.tensors));
+    dispatcher_->issue(order, {next_, -1, std::move(feed.tally)}, std::move(feed.tensors));
   }
 }
 
-void Coordinator::script_faults() {
-  for (; next_fault_ < experiment_.faults.size() && experiment_.faults[next_fault_].step <= ledger_.step();
-       ++next_fault_) {
-    effects_.emplace_back(experiment_.faults[next_fault_]);
-  }
+// A scripted fault strikes between its step and the next.
+int64_t Coordinator::last_step_before_fault() const {
+  return next_fault_ < experiment_.faults.size() ? experiment_.faults[next_fault_].step : INT64_MAX;
 }
+
+void Coordinator::script_faults(int64_t step) {
+  for (; last_step_before_fault() <= step; ++next_fault_)
+    effects_.emplace_back(experiment_.faults[next_fault_]);
+}
+
+void Coordinator::report_crossings() { effects_.emplace_back(std::exchange(crossed_, {})); }
 
 // A disk that is slower than the checkpoints come gets only the newest.
 void Coordinator::store_newest() {
@@ -107,6 +155,7 @@ void Coordinator::store_newest() {
 
 void Coordinator::stored(const Stored& result) {
   storing_ = false;
+  report_crossings();
   pacer_.stored(now_ms_);
   if (result.failure)
     return report({.event = "checkpoint_failed", .step = offered_step_, .detail = result.failure->what()});

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "baton/orchestrator/coordinator/ledger.h"
 #include "baton/orchestrator/coordinator/target_cache.h"
 #include "baton/orchestrator/planner/deployment.h"
 
@@ -14,18 +15,21 @@ class Feeder {
 
   struct Feed {
     std::vector<TensorValue> tensors;
-    /// What each loss term's sum is divided by.
-    Sums counts;
-    int64_t samples = 0;
+    /// Its counts and its number of samples.
+    Tally tally;
   };
   Feed feed(const Program::Item& item, const std::vector<StageProgram>& stages,
             const TargetCache* cache = nullptr);
 
  private:
+  Ints rows_of(const Program::Item& item);
+
   const Experiment& experiment_;
   BatchOrder train_order_;
   BatchOrder test_order_;
   BatchOrder fill_order_;
+  /// Of each client's training data and test data.
+  std::vector<std::array<BatchOrder, 2>> client_orders_;
 };
 
 }  // namespace baton

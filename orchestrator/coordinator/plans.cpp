@@ -42,15 +42,27 @@ void choose_replicas(const Names& working, const Roster& roster, std::map<std::s
   }
 }
 
+/// The first graph, and those for the sizes of a client's batches.
+std::vector<int> graphs_for(const Segment& segment, const Client& client) {
+  const int64_t full = segment.phase->training.batching.batch_size;
+  std::vector<int> graphs;
+  for (const auto& [kind, index] : segment.graph_index) {
+    const int64_t samples = client.samples.at(kind.first == Mode::training ? 0 : 1);
+    if (index == 0 || kind.second == std::min(samples, full) || kind.second == samples % full)
+      graphs.push_back(index);
+  }
+  return graphs;
+}
+
 Feeding feeding_for(const Experiment& experiment, const Phase& phase, const Deployment& deployment,
                     const OwnedBlock& owned) {
   const Training& training = phase.training;
   Feeding feeding{owned.request,    owned.checksum,
                   owned.rows,       training.batching.batch_size,
-                  training.shuffle, phase.shuffle_seed(experiment.seed)};
+                  training.shuffle, phase.shuffle_seed(experiment.seed, owned.request.client.value_or(0))};
   std::set<std::string> names;
   for (const Field& field : experiment.objective.data.fields) {
-    if (field.owner == owned.device) names.insert(field.name);
+    if (field.owner == owned.holder) names.insert(field.name);
   }
   const std::vector<Loss>& losses = phase.objective.losses;
   for (int place = 0; place < std::ssize(losses); ++place) {
@@ -71,43 +83,85 @@ Feeding feeding_for(const Experiment& experiment, const Phase& phase, const Depl
   return feeding;
 }
 
+void add_stages(const Experiment& experiment, const Segment& segment, const Deployment& deployment,
+                const std::string& device, bool is_working, Plan& plan) {
+  const Client* client = experiment.client(device);
+  for (const StageProgram& stage : deployment.stages) {
+    const PlacedStage& placed = deployment.placement[stage.index];
+    plan.stage_devices.push_back(placed.on_clients && client != nullptr ? device : placed.device);
+    if (placed.on_clients && client == nullptr) plan.client_stages.push_back(stage.index);
+    if (is_working && plan.stage_devices.back() == device) plan.stages.push_back(stage);
+    if (std::ranges::any_of(stage.graphs[0].outputs, &Output::updates_state))
+      plan.updating_stages.push_back(stage.index);
+    if (placed.keeps_weights) plan.keeping_stages.push_back(stage.index);
+  }
+  if (!experiment.clients || !is_working) return;
+  plan.exchange = experiment.clients->exchange;
+  if (client == nullptr) {
+    for (int copy = 0; !experiment.clients->take_turns() && copy < copies_beside_clients(experiment); ++copy)
+      plan.copies.push_back(graphs_for(segment, experiment.clients->members[copy]));
+    return;
+  }
+  const std::vector<int> needed = graphs_for(segment, *client);
+  for (StageProgram& stage : plan.stages) {
+    for (int index = 0; index < std::ssize(stage.graphs); ++index) {
+      if (std::ranges::count(needed, index) == 0) stage.graphs[index] = {};
+    }
+  }
+}
+
+bool can_dial(const Member& from, const Member& to) {
+  // A loopback address means another machine's own to anyone who is not here too.
+  return to.address.port != 0 && (from.address.is_loopback() || !to.address.is_loopback());
+}
+
+/// Clients have no links to each other. They dial the others where they can, so that a server does not hold a
+/// socket for each.
+std::vector<Peer> peers_of(const Experiment& experiment, const Member& member, const Names& working,
+                           const Roster& roster, const DevicePairs& relayed) {
+  std::vector<Peer> peers;
+  const bool is_client = experiment.client(member.name()) != nullptr;
+  for (const std::string& name : working) {
+    const Member& peer = roster.members().at(name);
+    const bool to_client = experiment.clients && experiment.device(name).group == experiment.clients->group;
+    if (name == member.name() || (is_client && to_client)) continue;
+    const bool dials = can_dial(member, peer) && !(to_client && can_dial(peer, member)) &&
+                       !relayed.contains(std::minmax(member.name(), name));
+    peers.push_back({name, peer.key, dials ? peer.address.text() : ""});
+  }
+  return peers;
+}
+
 }  // namespace
 
-std::map<std::string, Plan> make_plans(const Experiment& experiment, const Phase& phase,
-                                       int64_t first_sequence, const Deployment& deployment,
+int copies_beside_clients(const Experiment& experiment) {
+  return experiment.clients && !experiment.clients->take_turns()
+             ? static_cast<int>(experiment.clients->members.size())
+             : 1;
+}
+
+std::map<std::string, Plan> make_plans(const Experiment& experiment, const Segment& segment,
+                                       const Deployment& deployment, const Names& working,
                                        const Roster& roster, Vault& vault, const DevicePairs& relayed) {
-  const Names working = deployment.devices();
+  const Phase& phase = *segment.phase;
   std::map<std::string, Plan> plans;
   for (const auto& [device, member] : roster.members()) {
     const Device& limits = experiment.device(device);
     Plan& plan = plans[device] = {experiment.seed, phase.training.optimizers, phase.training.clip_norm,
                                   limits.threads,  limits.memory_bytes,       limits.backend};
     plan.step = vault.newest().step;
-    plan.first_sequence = first_sequence;
-    for (const StageProgram& stage : deployment.stages) {
-      plan.stage_devices.push_back(deployment.placement[stage.index].device);
-      if (plan.stage_devices.back() == device) plan.stages.push_back(stage);
-      if (std::ranges::any_of(stage.graphs[0].outputs, &Output::updates_state))
-        plan.updating_stages.push_back(stage.index);
-      if (deployment.placement[stage.index].keeps_weights) plan.keeping_stages.push_back(stage.index);
-    }
+    add_stages(experiment, segment, deployment, device, std::ranges::count(working, device) > 0, plan);
+    if (plan.stages.empty()) continue;
     plan.state = vault.checksums(plan.stages, plan.optimizers);
     for (const auto& entry : plan.state) {
       if (vault.is_kept(entry.first)) plan.stored.push_back(entry.first);
     }
     const auto owned = std::ranges::find(experiment.owned, device, &OwnedBlock::device);
     if (owned != experiment.owned.end()) plan.feeding = feeding_for(experiment, phase, deployment, *owned);
-    for (const std::string& name : working) {
-      const Member& peer = roster.members().at(name);
-      // A loopback address means another machine's own to anyone who is not here too.
-      const bool can_dial = peer.address.port != 0 &&
-                            (member.address.is_loopback() || !peer.address.is_loopback()) &&
-                            !relayed.contains(std::minmax(device, name));
-      if (name != device && !plan.stages.empty())
-        plan.peers.push_back({name, peer.key, can_dial ? peer.address.text() : ""});
-    }
+    plan.peers = peers_of(experiment, member, working, roster, relayed);
   }
-  choose_replicas(working, roster, plans);
+  // With clients, the orchestrator makes the checkpoints, so no agent has a copy.
+  if (!experiment.clients) choose_replicas(working, roster, plans);
   return plans;
 }
 

@@ -11,10 +11,13 @@ namespace baton {
 /// Pairs of devices, the lower name first.
 using DevicePairs = std::set<std::pair<std::string, std::string>>;
 
-/// A plan for every member, from the vault's newest checkpoint and the order `first_sequence`. The `relayed`
-/// pairs are not told to dial each other.
-std::map<std::string, Plan> make_plans(const Experiment& experiment, const Phase& phase,
-                                       int64_t first_sequence, const Deployment& deployment,
+/// How many copies of their stages the devices other than clients have.
+int copies_beside_clients(const Experiment& experiment);
+
+/// A plan for every member, from the vault's newest checkpoint. `working` are the devices that take part. The
+/// `relayed` pairs are not told to dial each other.
+std::map<std::string, Plan> make_plans(const Experiment& experiment, const Segment& segment,
+                                       const Deployment& deployment, const Names& working,
                                        const Roster& roster, Vault& vault, const DevicePairs& relayed);
 
 }  // namespace baton

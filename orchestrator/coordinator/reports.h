@@ -22,6 +22,12 @@ struct RunEvent {
   std::map<std::string, double> figures;
 };
 
+/// Follows which devices have an agent in the run.
+inline void note_presence(const RunEvent& event, std::set<std::string>& present) {
+  if (event.event == "joined") present.insert(event.device);
+  if (event.event == "lost" || event.event == "left") present.erase(event.device);
+}
+
 struct Planned {
   Placement placement;
   std::string phase;
@@ -57,6 +63,33 @@ struct EvaluationReport {
   std::map<std::string, Scores> models;
   /// The phase's first student.
   std::string main;
+  int64_t samples = 0;
+};
+
+/// A round of the clients, once its checkpoint is whole.
+struct RoundReport {
+  int64_t round = 0;
+  int64_t step = 0;
+  /// Those whose work counts, with the samples that each trained on.
+  std::map<std::string, int64_t> clients;
+  /// Those that were to take part and did not, or not to the end, with the reason.
+  std::map<std::string, std::string> missing;
+};
+
+/// The tensors that have crossed since the last such report, by sender.
+struct Crossed {
+  std::map<std::string, Crossings> senders;
+
+  void add(const std::string& sender, const Crossings& more) {
+    Crossings& known = senders[sender];
+    for (const auto& [key, traffic] : more) known[key] += traffic;
+  }
+};
+
+/// The results of one batch of a prediction, from 1.
+struct Predicted {
+  int64_t batch = 0;
+  std::vector<TensorValue> results;
 };
 
 struct DeviceReport {
@@ -65,7 +98,8 @@ struct DeviceReport {
   Usage usage;
 };
 
-using Report = std::variant<RunEvent, Planned, StepReport, EvaluationReport, DeviceReport>;
+using Report = std::variant<RunEvent, Planned, StepReport, EvaluationReport, RoundReport, DeviceReport,
+                            Crossed, Predicted>;
 
 struct Outcome {
   enum class Status : uint8_t { finished, failed, interrupted };

@@ -56,6 +56,7 @@ void plan_cache(Experiment& experiment, Phase& phase) {
                                target.tensor.is_field ? target.tensor.name : target.tensor.model, why);
     }
     if (!experiment.owned.empty()) obstacle = "the orchestrator would hold an output for each owned sample";
+    if (experiment.clients) obstacle = "the run has clients";
     if (!limits) continue;
     if (!obstacle.empty()) decline(*limits, loss, obstacle);
     loss.is_cached = obstacle.empty();

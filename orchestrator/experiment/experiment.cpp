@@ -55,8 +55,8 @@ void read_header(Experiment& experiment) {
                         version.text(), kFileVersion);
   }
   root.allow({"version", "seed", "data", "models", "losses", "train", "devices", "placement", "recovery",
-              "faults", "phases", "control", "anchors"},
-             {"links", "clients"});
+              "faults", "phases", "control", "clients", "anchors"},
+             {"links"});
   experiment.seed = root.get("seed", 0).integer(kNonNegative);
 }
 
@@ -65,7 +65,9 @@ Experiment read_experiment(Setting document, const std::filesystem::path& folder
   read_header(experiment);
   read_devices(experiment);
   read_recovery(experiment);
+  read_clients(experiment);
   read_data(experiment, folder, ask);
+  deal_to_clients(experiment);
   read_training(experiment);
   read_models(experiment, folder);
   read_objectives(experiment);

@@ -17,6 +17,7 @@
 namespace baton {
 
 struct Training {
+  /// With clients, of the one that has the most samples.
   Batching batching;
   int64_t steps = 0;
   int64_t micro_batches = 1;
@@ -41,8 +42,10 @@ struct Phase {
   /// Whether its cache of targets is too large for memory.
   bool cache_spills = false;
 
-  /// Each phase has its own, since each counts its epochs from 1.
-  uint64_t shuffle_seed(uint64_t seed) const { return seed + (static_cast<uint64_t>(earlier_epochs) << 32U); }
+  /// Each phase has its own, since each counts its epochs from 1. So has each client.
+  uint64_t shuffle_seed(uint64_t seed, int64_t client = 0) const {
+    return seed + (static_cast<uint64_t>(earlier_epochs) << 32U) + (static_cast<uint64_t>(client) << 52U);
+  }
   int64_t last_step() const { return earlier_steps + training.steps; }
   int64_t epochs() const { return training.batching.epoch_of(training.steps); }
 };
@@ -58,6 +61,8 @@ struct Device {
   bool optional = false;
   /// For a local agent: the folders of the data that it owns.
   std::set<std::filesystem::path> data_folders;
+  /// The entry with a `count` that it comes from, if any.
+  std::string group;
 };
 
 /// A stage runs from the end of the one before it up to, but without, position `end`.
@@ -66,6 +71,8 @@ struct PlacedStage {
   int end = 0;
   bool pinned = false;
   bool keeps_weights = false;
+  /// Each client runs it, and `device` names their group.
+  bool on_clients = false;
 
   bool operator==(const PlacedStage&) const = default;
 };
@@ -101,6 +108,53 @@ struct OwnedBlock {
   /// block.
   std::array<Ints, 2> rows;
   SourceLocation where;
+  /// The name that its fields and the placement know it by: the device's, or for a client its group's.
+  std::string holder;
+};
+
+struct Client {
+  std::string name;
+  /// Of the training data and of the test data.
+  std::array<int64_t, 2> samples{};
+  /// Which ones, if the orchestrator reads the data.
+  std::array<Ints, 2> rows;
+};
+
+/// A group of devices that each run the same stages on their own samples.
+struct Clients {
+  enum class Scheme : uint8_t { relay, splitfed_v1, splitfed_v2, fedavg, data_parallel };
+
+  Scheme scheme = Scheme::fedavg;
+  std::string group;
+  std::vector<Client> members;
+  /// With one client in it, each has its own files.
+  Partition partition;
+  /// The steps of a round; 0 for an epoch.
+  int64_t average_every = 0;
+  double fraction = 1;
+  int64_t min_clients = 1;
+  /// 0 for none.
+  int64_t deadline_ms = 0;
+  /// Set if gradients are averaged at each step.
+  std::optional<Packing> exchange;
+  /// Above 0 if instead one of this many chunks of the weights is.
+  int64_t chunks = 0;
+  /// The clients divide each batch of one shuffled data set, as a single device would take it.
+  bool divide_batches = false;
+
+  /// Whether they train one after another, on one copy of the other stages.
+  bool take_turns() const { return scheme == Scheme::relay || scheme == Scheme::splitfed_v2; }
+  /// Whether the other stages too are averaged, from a copy for each client.
+  bool average_all() const { return !take_turns() && !exchange; }
+  /// Whether each has its own weights until they are averaged, and its own optimizer state for good.
+  bool diverge() const { return scheme != Scheme::relay && !exchange; }
+  /// How many take part in a round, and the fewest with which it goes on.
+  int64_t chosen() const;
+  int64_t needed() const { return std::min(min_clients, chosen()); }
+  /// The most that one client has of the training data (0) or the test data (1).
+  int64_t most_samples(size_t source) const;
+  /// Null if the device is none of them.
+  const Client* find(std::string_view device) const;
 };
 
 struct Experiment;
@@ -118,6 +172,7 @@ struct Experiment {
   Objective objective;
   Dataset test;
   std::vector<OwnedBlock> owned;
+  std::optional<Clients> clients;
   /// There is at least one.
   std::vector<Phase> phases;
   std::vector<Device> devices;
@@ -129,6 +184,8 @@ struct Experiment {
   std::vector<Warning> warnings;
 
   const Device& device(std::string_view name) const;
+  /// Null if the device is no client.
+  const Client* client(std::string_view name) const { return clients ? clients->find(name) : nullptr; }
   int64_t steps() const { return phases.back().last_step(); }
 };
 

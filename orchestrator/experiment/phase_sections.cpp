@@ -173,9 +173,10 @@ void read_training(Experiment& experiment) {
   for (size_t index = 0; index < (listed == nullptr ? 1 : listed->items().size()); ++index) {
     Setting& setting = phase_setting(experiment, index);
     if (listed != nullptr) inherit(setting, experiment.document, index);
-    Phase phase{
-        .name = listed == nullptr ? "" : setting.at("name").text(),
-        .training = read_train(setting.get("train", Setting::map()), experiment.objective.data.samples())};
+    Phase phase{.name = listed == nullptr ? "" : setting.at("name").text(),
+                .training = read_train(setting.get("train", Setting::map()),
+                                       experiment.clients ? experiment.clients->most_samples(0)
+                                                          : experiment.objective.data.samples())};
     if (index > 0) {
       phase.earlier_steps = experiment.steps();
       phase.earlier_epochs = experiment.phases.back().earlier_epochs + experiment.phases.back().epochs();

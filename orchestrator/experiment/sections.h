@@ -12,7 +12,10 @@ inline constexpr std::string_view kControlSuffix = "-alone";
 void read_header(Experiment& experiment);
 void read_devices(Experiment& experiment);
 void read_recovery(Experiment& experiment);
+void read_clients(Experiment& experiment);
 void read_data(Experiment& experiment, const std::filesystem::path& folder, const AskOwner& ask);
+/// Gives each client its share of data that has no owner.
+void deal_to_clients(Experiment& experiment);
 /// The last part of read_data(): the transforms of every block.
 void read_data_transforms(Experiment& experiment);
 /// The phases, with their lengths and batches.
@@ -25,6 +28,12 @@ void read_placement(Experiment& experiment);
 
 void read_faults(Experiment& experiment);
 
+/// The one block of `data`, or those of a vertical split.
+std::vector<Setting*> data_blocks(Experiment& experiment);
+/// Learns what an owner's data is like, and completes its block.
+Description survey_owner(Experiment& experiment, OwnedBlock& owned, const AskOwner& ask);
+/// Adds the fields of an owner's training data (0) or test data (1), without their values.
+void add_owned_fields(const OwnedBlock& owned, const Description& description, size_t source, Dataset& data);
 /// One entry of `models`, before its `frozen` is applied. A moving average is not read this way.
 Part read_part(Experiment& experiment, Setting& setting, const std::filesystem::path& folder);
 /// A phase's entry in `phases`, or the whole document if there are none.
@@ -42,6 +51,8 @@ void check_plain_name(const Setting& entry, std::string_view what);
 
 /// Throws unless the setting names one of the devices.
 void check_device_name(const Experiment& experiment, const Setting& name);
+/// The same, where the clients' group may stand but no single client. Returns whether it is the group.
+bool check_holder_name(const Experiment& experiment, const Setting& name);
 
 /// The size of the first micro-batch. Shapes in messages are shown for it.
 int64_t example_samples(const Experiment& experiment);

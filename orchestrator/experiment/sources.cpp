@@ -76,6 +76,15 @@ Sources sources_of(const Experiment& experiment) {
   }
   for (const OwnedBlock& owned : experiment.owned)
     sources.checksums["the data on " + owned.device] = fmt::format("{:016x}", owned.checksum);
+  if (experiment.clients) {
+    Checksum sum = Checksum().add(experiment.clients->members.back().name);
+    int begin = 0;
+    for (const PlacedStage& stage : experiment.placement) {
+      if (stage.on_clients) sum.add(fmt::format("{}-{}", begin, stage.end));
+      begin = stage.end;
+    }
+    sources.checksums["the group of clients, or their layers,"] = sum.text();
+  }
   sources.students = experiment.phases.back().students;
   return sources;
 }

@@ -31,14 +31,6 @@ Setting read_document(const TrainedRun& run) {
                   run.folder.string(), student);
   }
   Setting document = load_yaml(run.folder / "experiment.yaml");
-  for (Setting& stage : document.get("placement", Setting::list()).items()) {
-    if (stage.find("keep_weights") == nullptr || !stage.at("keep_weights").boolean()) continue;
-    throw error(
-        Code::unsupported,
-        "a part of the model in {} stayed on '{}', and using a model across its owners is not built yet",
-        run.folder.string(), stage.at("device").text())
-        .hint("that part is the newest file under 'shares' in its agent's --state folder");
-  }
   for (Setting& model : document.at("models").entries()) {
     // The run's own weights replace all of the initial ones, unless it stored only adapters.
     if (is_stored(run, model.key()) && model.find("lora") == nullptr && model.find("weights") != nullptr)
@@ -63,13 +55,27 @@ void check_sources(const TrainedRun& run, const Experiment& experiment) {
   }
 }
 
-void take_weights(const TrainedRun& run, Part& part) {
-  if (!is_stored(run, part.name)) return;
+Checkpoint last_checkpoint(const TrainedRun& run) {
+  FolderDisk disk(run.folder / "checkpoints");
+  std::vector<Warning> ignored;
+  return CheckpointStore(disk).load(ignored).value_or(Checkpoint{});
+}
+
+/// Returns whether some stayed on a device.
+bool take_weights(const TrainedRun& run, Part& part, const TensorMap& kept) {
+  if (!is_stored(run, part.name)) return false;
   const std::filesystem::path file = weights_file(run, part.name);
+  std::set<std::string> absent;
+  bool is_partial = false;
+  for (const auto& entry : part.model.state()) {
+    const bool stayed = kept.contains(part.prefix + entry.first + kKeptSuffix);
+    if (stayed || !part.model.adapters.empty()) absent.insert(entry.first);
+    is_partial |= stayed;
+  }
   const TensorMap weights = read_safetensors(file).tensors;
-  const Names names = part.model.adapters.empty() ? Names{} : keys_of(part.model.state());
   try {
-    assign_weights(part.model, weights, {names.begin(), names.end()});
+    assign_weights(part.model, weights, absent);
+    return is_partial;
   } catch (const Error& failure) {
     throw failure.within(file.string());
   }
@@ -93,7 +99,33 @@ std::string TrainedRun::chosen() const {
   return students[0];
 }
 
-Experiment TrainedRun::load_model() const {
+Checkpoint TrainedRun::kept() const {
+  Setting document = read_document(*this);
+  std::list<Setting>& stages = document.get("placement", Setting::list()).items();
+  if (std::ranges::none_of(stages, [](Setting& stage) { return stage.get("keep_weights", false).boolean(); }))
+    return {};
+  Checkpoint last = last_checkpoint(*this);
+  if (last.state.empty())
+    throw error(Code::data,
+                "the last checkpoint in {} is gone, and only it says which weights the devices have kept",
+                folder.string());
+  std::erase_if(last.state, [](const auto& entry) { return !entry.first.ends_with(kKeptSuffix); });
+  return last;
+}
+
+Checkpoint TrainedRun::final_state(const Experiment& experiment) const {
+  const auto [step, checksums] = kept();
+  Checkpoint state{checksums.empty() ? experiment.steps() : step};
+  for (const auto& [name, weight] : experiment.objective.model.weights) {
+    if (weight.role != Role::parameter && weight.role != Role::statistic) continue;
+    state.state[name] = weight.value;
+    if (const auto found = checksums.find(name + kKeptSuffix); found != checksums.end())
+      state.state.insert(*found);
+  }
+  return state;
+}
+
+Experiment TrainedRun::load_model(bool may_be_partial) const {
   const std::string name = chosen();
   Experiment experiment{read_document(*this)};
   read_header(experiment);
@@ -112,22 +144,30 @@ Experiment TrainedRun::load_model() const {
   }
   check_sources(*this, experiment);
   objective.parts[0].name = name;
-  take_weights(*this, objective.parts[0]);
+  const bool is_alone = models.entries().size() == 1 && experiment.document.find("control") == nullptr;
+  objective.parts[0].prefix = is_alone ? "" : name + ".";
+  if (take_weights(*this, objective.parts[0], kept().state) && !may_be_partial) {
+    throw error(Code::usage,
+                "some weights of '{}' stayed on their devices (keep_weights), so the run in {} does not have "
+                "the whole model",
+                name, folder.string())
+        .hint(
+            "'eval' and 'predict' work across those devices. Each one's part is the newest file under "
+            "'shares' in its --state folder");
+  }
   return experiment;
 }
 
-Experiment TrainedRun::load_with_data(const Names& overrides) const {
+Experiment TrainedRun::load_with_data(const Names& overrides, const AskOwner& ask) const {
   Setting document = read_document(*this);
   for (const std::string& assignment : overrides) apply_override(document, assignment);
-  Experiment experiment = read_experiment(std::move(document), folder);
-  if (!experiment.owned.empty())
-    throw error(Code::unsupported, "evaluating again on the data that '{}' owns is not built yet",
-                experiment.owned[0].device)
-        .hint("the run's summary.json has its last evaluation");
+  Experiment experiment = read_experiment(std::move(document), folder, ask);
+  experiment.faults.clear();
+  const TensorMap checksums = kept().state;
   check_sources(*this, experiment);
   Objective& objective = experiment.phases.back().objective;
   for (Part& part : objective.parts) {
-    take_weights(*this, part);
+    take_weights(*this, part, checksums);
     part.average_of.clear();
     for (const auto& [name, value] : part.model.state())
       objective.model.weights.at(part.prefix + name).value = value;
@@ -135,8 +175,7 @@ Experiment TrainedRun::load_with_data(const Names& overrides) const {
   for (const Loss& loss : objective.losses) {
     if (!loss.adapts) continue;
     // An adapter is part of no model, so only the last checkpoint has it.
-    FolderDisk disk(folder / "checkpoints");
-    const Checkpoint last = CheckpointStore(disk).load(experiment.warnings).value_or(Checkpoint{});
+    const Checkpoint last = last_checkpoint(*this);
     for (const std::string& name : loss.adapter) {
       if (last.step != experiment.steps() || !last.state.contains(name))
         throw error(Code::data,
@@ -145,6 +184,8 @@ Experiment TrainedRun::load_with_data(const Names& overrides) const {
       objective.model.weights.at(name).value = last.state.at(name);
     }
   }
+  for (const auto& [name, weight] : objective.model.weights)
+    experiment.objective.model.weights.at(name).value = weight.value;
   return experiment;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include "baton/orchestrator/checkpoints/checkpoint.h"
 #include "baton/orchestrator/experiment/experiment.h"
 
 namespace baton {
@@ -12,10 +13,14 @@ struct TrainedRun {
   std::string model;
 
   /// Reads no data file: the fields have only their types, its only part is the model, and there are no
-  /// losses or devices.
-  Experiment load_model() const;
-  /// The whole experiment, with its data.
-  Experiment load_with_data(const Names& overrides) const;
+  /// losses or devices. Throws if some of its weights stayed on a device, unless `may_be_partial`.
+  Experiment load_model(bool may_be_partial = false) const;
+  /// The whole experiment, with its data. Weights that stayed on a device have their initial values.
+  Experiment load_with_data(const Names& overrides, const AskOwner& ask) const;
+  /// The checksums that stand for the weights that stayed on their devices, from the last checkpoint.
+  Checkpoint kept() const;
+  /// What an evaluation or a prediction with such an experiment starts from.
+  Checkpoint final_state(const Experiment& experiment) const;
   /// The name of the model that is meant.
   std::string chosen() const;
 };

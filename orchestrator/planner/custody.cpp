@@ -11,23 +11,23 @@ void check_fields(const Experiment& experiment, const Deployment& deployment, co
   std::vector<StageProgram> own;
   for (const StageProgram& stage : deployment.stages) {
     const std::string& device = devices.emplace_back(deployment.placement[stage.index].device);
-    if (device == owned.device) own.push_back(stage);
+    if (device == owned.holder) own.push_back(stage);
     for (const Graph& graph : stage.graphs) {
       for (const TensorInfo& tensor : graph.tensors) {
-        if (device == owned.device || tensor.role != Role::input || !owned.kept_fields.contains(tensor.name))
+        if (device == owned.holder || tensor.role != Role::input || !owned.kept_fields.contains(tensor.name))
           continue;
         throw error(Code::placement, "the stage {} on '{}' reads '{}', which stays on '{}'",
                     describe_stage(experiment.objective.model, deployment.placement, stage.index), device,
-                    tensor.name, owned.device)
+                    tensor.name, owned.holder)
             .at(owned.where)
             .hint(fmt::format("give '{}' the layers or the loss that read it, or allow it with send: [{}]",
-                              owned.device, tensor.name));
+                              owned.holder, tensor.name));
       }
     }
   }
   if (const auto leak = find_leak(own, devices, owned.kept_fields)) {
     throw error(Code::placement,
-                "what '{}' would send to {} is only '{}' rearranged, with no weight in between", owned.device,
+                "what '{}' would send to {} is only '{}' rearranged, with no weight in between", owned.holder,
                 leak->receiver.empty() ? "the orchestrator" : "'" + leak->receiver + "'", leak->field)
         .at(owned.where)
         .hint("cut after a layer that has weights");
@@ -53,8 +53,8 @@ void check_weights(const Deployment& deployment, const StageProgram& stage) {
 void warn_of_thin_tail(const Deployment& deployment, const OwnedBlock& owned,
                        std::vector<Warning>& warnings) {
   const size_t last = deployment.stages.size() - 1;
-  if (last == 0 || deployment.placement[last].device != owned.device ||
-      deployment.placement[last - 1].device == owned.device || !owned.kept_fields.contains("label"))
+  if (last == 0 || deployment.placement[last].device != owned.holder ||
+      deployment.placement[last - 1].device == owned.holder || !owned.kept_fields.contains("label"))
     return;
   const Graph& graph = deployment.stages[last].graphs[0];
   const auto is_matrix = [&](const Output& output) {
@@ -63,7 +63,7 @@ void warn_of_thin_tail(const Deployment& deployment, const OwnedBlock& owned,
   if (std::ranges::count_if(graph.outputs, is_matrix) > 1) return;
   warnings.push_back({owned.where, fmt::format("the tail on '{}' has one layer of weights at most, so '{}' "
                                                "can infer the labels from the gradients that it gets",
-                                               owned.device, deployment.placement[last - 1].device)});
+                                               owned.holder, deployment.placement[last - 1].device)});
 }
 
 }  // namespace
@@ -74,9 +74,12 @@ void check_custody(const Program& program, std::vector<Warning>& warnings) {
     return;
   for (const Segment& segment : program.segments()) {
     const Deployment deployment = deploy(segment, experiment.placement);
-    for (const OwnedBlock& owned : experiment.owned) {
+    // All clients are alike.
+    for (const OwnedBlock& owned :
+         std::span(experiment.owned)
+             .first(std::min<size_t>(experiment.owned.size(), experiment.clients ? 1 : SIZE_MAX))) {
       check_fields(experiment, deployment, owned);
-      warn_of_thin_tail(deployment, owned, warnings);
+      if (program.purpose() == Program::Purpose::training) warn_of_thin_tail(deployment, owned, warnings);
     }
     for (const StageProgram& stage : deployment.stages) {
       if (deployment.placement[stage.index].keeps_weights) check_weights(deployment, stage);

@@ -6,10 +6,12 @@
 
 namespace baton {
 
-Names Deployment::devices() const {
+Names Deployment::devices(const Names& clients) const {
   Names names;
   for (const PlacedStage& stage : placement) {
-    if (std::ranges::count(names, stage.device) == 0) names.push_back(stage.device);
+    for (const std::string& device : stage.on_clients ? clients : Names{stage.device}) {
+      if (std::ranges::count(names, device) == 0) names.push_back(device);
+    }
   }
   return names;
 }

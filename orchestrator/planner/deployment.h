@@ -12,8 +12,8 @@ struct Deployment {
   /// One for each entry of the placement.
   std::vector<StageProgram> stages;
 
-  /// The devices that have a stage, each once, in the order of their first.
-  Names devices() const;
+  /// The devices that have a stage, each once, in the order of their first. `clients` stand for their group.
+  Names devices(const Names& clients = {}) const;
 };
 
 Deployment deploy(const Segment& segment, Placement placement);

@@ -40,17 +40,25 @@ Placement Placer::initial() const {
   return *place(offers);
 }
 
-std::optional<Placement> Placer::place(const std::vector<Offer>& present) const {
+std::optional<Placement> Placer::place(std::vector<Offer> present) const {
   const Model& model = experiment_.objective.model;
   if (present.empty()) return std::nullopt;
+  // Clients take no stages but their own, since that would change the scheme.
+  if (const std::optional<Clients>& clients = experiment_.clients) {
+    const auto able = std::ranges::count_if(clients->members, [&](const Client& client) {
+      return client.samples[0] > 0 && find_offer(present, client.name) != nullptr;
+    });
+    if (able < clients->needed()) return std::nullopt;
+    std::erase_if(present, [&](const Offer& offer) { return clients->find(offer.device) != nullptr; });
+  }
   if (experiment_.placement.empty())
     return balance(model, costs_, 0, static_cast<int>(model.operations.size()), present);
 
   Placement written = experiment_.placement;
   std::vector<Offer> spares = spares_of(written, present);
   for (const PlacedStage& stage : written) {
-    if (find_offer(present, stage.device) != nullptr) continue;
-    if (stage.pinned) return std::nullopt;
+    if (stage.on_clients || find_offer(present, stage.device) != nullptr) continue;
+    if (stage.pinned || present.empty()) return std::nullopt;
     if (spares.empty()) continue;
     const std::string lost = stage.device;
     for (PlacedStage& other : written)
@@ -66,7 +74,7 @@ std::optional<Placement> Placer::place(const std::vector<Offer>& present) const 
     for (const PlacedStage& stage : std::span(first, last)) {
       if (const Offer* offer = find_offer(present, stage.device)) survivors.push_back(*offer);
     }
-    if (std::ssize(survivors) == last - first) {
+    if (first->on_clients || std::ssize(survivors) == last - first) {
       placement.insert(placement.end(), first, last);
     } else {
       survivors.erase(std::ranges::unique(survivors, {}, &Offer::device).begin(), survivors.end());

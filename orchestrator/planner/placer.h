@@ -20,8 +20,9 @@ class Placer {
 
   /// Without a written placement, the work is balanced over the devices that are present. A written one holds
   /// where its devices are there. A lost device's stages go to a spare  if there is one; else the unpinned
-  /// stages around them are cut anew. Nothing if a pinned stage's device is missing, or all are.
-  std::optional<Placement> place(const std::vector<Offer>& present) const;
+  /// stages around them are cut anew. Nothing if a pinned stage's device is missing, or all are, or too many
+  /// clients.
+  std::optional<Placement> place(std::vector<Offer> present) const;
 
  private:
   const Experiment& experiment_;

@@ -29,34 +29,56 @@ double Program::Item::weight_of(const Loss& loss) const {
                       : loss.weight;
 }
 
-Program::Program(const Experiment& experiment, Mode purpose)
-    : experiment_(experiment), trains_(purpose == Mode::training) {
+Program::Program(const Experiment& experiment, Purpose purpose)
+    : experiment_(experiment), purpose_(purpose), trains_(purpose == Purpose::training) {
   for (const Phase& phase : std::span(experiment.phases).last(trains_ ? experiment.phases.size() : 1))
     add_phase(phase);
+}
+
+void Program::add_graphs(Segment& segment, Mode mode, const Batching& batching, int64_t last) const {
+  if (batching.samples == 0) return;
+  const Objective& objective = segment.phase->objective;
+  for (const int64_t samples :
+       {batching.size_of(1), batching.size_of(std::min(last, batching.steps_per_epoch()))}) {
+    if (!segment.graph_index.emplace(std::pair{mode, samples}, static_cast<int>(segment.graphs.size()))
+             .second)
+      continue;
+    const std::vector<Lane> lanes = split_batch(samples, segment.phase->training.micro_batches);
+    if (purpose_ == Purpose::prediction) {
+      segment.graphs.push_back(objective.build_outputs(lanes));
+    } else {
+      segment.graphs.push_back(segment.fills_cache ? objective.build_targets(lanes)
+                                                   : objective.build(lanes, mode));
+    }
+  }
+}
+
+int64_t Program::round_steps(const Phase& phase) const {
+  const int64_t every = experiment_.clients ? experiment_.clients->average_every : 0;
+  return every > 0 ? every : phase.training.batching.steps_per_epoch();
+}
+
+int64_t Program::period(const Phase& phase) const {
+  return ceil_div(phase.training.batching.steps_per_epoch(), round_steps(phase)) * round_steps(phase);
 }
 
 void Program::add_phase(const Phase& phase) {
   const Training& training = phase.training;
   const Objective& objective = phase.objective;
   const Batching test = test_batching(phase);
-  const auto add = [&](Segment& segment, Mode mode, const Batching& batching, int64_t last) {
-    for (const int64_t samples :
-         {batching.size_of(1), batching.size_of(std::min(last, batching.steps_per_epoch()))}) {
-      if (!segment.graph_index.emplace(std::pair{mode, samples}, static_cast<int>(segment.graphs.size()))
-               .second)
-        continue;
-      const std::vector<Lane> lanes = split_batch(samples, training.micro_batches);
-      segment.graphs.push_back(segment.fills_cache ? objective.build_targets(lanes)
-                                                   : objective.build(lanes, mode));
-    }
-  };
   const int64_t first = segments_.empty() ? 0 : size();
+  const int64_t evaluations = trains_ ? ceil_div(training.steps, period(phase)) : 1;
   Segment& segment = segments_.emplace_back(
       Segment{.phase = &phase,
               .first = first,
-              .end = first + steps_of(phase) + ((trains_ ? phase.epochs() : 1) * test.steps_per_epoch())});
-  if (trains_) add(segment, Mode::training, training.batching, training.steps);
-  if (test.samples > 0) add(segment, Mode::evaluation, test, test.steps_per_epoch());
+              .end = first + steps_of(phase) + (evaluations * test.steps_per_epoch())});
+  if (trains_) add_graphs(segment, Mode::training, training.batching, training.steps);
+  add_graphs(segment, Mode::evaluation, test, test.steps_per_epoch());
+  for (const Client& client :
+       experiment_.clients ? std::span(experiment_.clients->members) : std::span<const Client>()) {
+    if (trains_) add_graphs(segment, Mode::training, {client.samples[0], test.batch_size}, training.steps);
+    add_graphs(segment, Mode::evaluation, {client.samples[1], test.batch_size}, test.steps_per_epoch());
+  }
   if (!trains_) return;
   refuse_lone_batch_norm(objective.model, segment.graphs[0]);
   if (phase.students.empty() ||
@@ -67,8 +89,8 @@ void Program::add_phase(const Phase& phase) {
   }
   if (std::ranges::none_of(objective.losses, &Loss::is_cached)) return;
   const int64_t blocks = training.batching.steps_per_epoch();
-  add(fillings_.emplace_back(Segment{.phase = &phase, .fills_cache = true, .end = blocks}), Mode::evaluation,
-      training.batching, blocks);
+  add_graphs(fillings_.emplace_back(Segment{.phase = &phase, .fills_cache = true, .end = blocks}),
+             Mode::evaluation, training.batching, blocks);
 }
 
 const Segment& Program::segment_at(int64_t sequence) const {
@@ -90,18 +112,17 @@ Program::Item Program::fill_item(const Segment& filling, int64_t block) {
 }
 
 int64_t Program::sequence_after(int64_t step) const {
-  if (step == 0) return 0;
+  if (step == 0 || !trains_) return 0;
   const Segment& segment =
       *std::ranges::find_if(segments_.begin(), segments_.end() - 1,
                             [&](const Segment& known) { return step <= known.phase->last_step(); });
   const Phase& phase = *segment.phase;
   const int64_t own = step - phase.earlier_steps;
-  return segment.first + own +
-         ((phase.training.batching.epoch_of(own) - 1) * test_batching(phase).steps_per_epoch());
+  return segment.first + own + ((own - 1) / period(phase) * test_batching(phase).steps_per_epoch());
 }
 
 int64_t Program::sequence_after_evaluation(int64_t step) const {
-  return step == experiment_.steps() ? size() : sequence_after(step + 1) - 1;
+  return !trains_ || step == experiment_.steps() ? size() : sequence_after(step + 1) - 1;
 }
 
 Program::Item Program::at(int64_t sequence) const {
@@ -109,15 +130,17 @@ Program::Item Program::at(int64_t sequence) const {
   const Phase& phase = *segment.phase;
   const Training& training = phase.training;
   const Batching test = test_batching(phase);
-  const int64_t per_epoch = training.batching.steps_per_epoch();
-  const int64_t earlier_epochs =
-      trains_
-          ? std::min((sequence - segment.first) / (per_epoch + test.steps_per_epoch()), phase.epochs() - 1)
-          : 0;
-  const int64_t offset = sequence - segment.first - (earlier_epochs * (per_epoch + test.steps_per_epoch()));
-  const int64_t steps = std::min(per_epoch, steps_of(phase) - (earlier_epochs * per_epoch));
-  const int64_t own_step = (earlier_epochs * per_epoch) + std::min(offset + 1, steps);
-  Item item{{sequence, phase.earlier_steps + own_step}, &phase, phase.earlier_epochs + earlier_epochs + 1};
+  const int64_t between = period(phase);
+  const int64_t evaluations = trains_
+                                  ? std::min((sequence - segment.first) / (between + test.steps_per_epoch()),
+                                             (training.steps - 1) / between)
+                                  : 0;
+  const int64_t offset = sequence - segment.first - (evaluations * (between + test.steps_per_epoch()));
+  const int64_t steps = std::min(between, steps_of(phase) - (evaluations * between));
+  const int64_t own_step = trains_ ? (evaluations * between) + std::min(offset + 1, steps) : training.steps;
+  Item item{{sequence, phase.earlier_steps + own_step},
+            &phase,
+            phase.earlier_epochs + training.batching.epoch_of(own_step)};
   item.order.trains = offset < steps;
   if (item.order.trains) {
     item.batch = own_step;
@@ -127,10 +150,50 @@ Program::Item Program::at(int64_t sequence) const {
     item.batch = offset - steps + 1;
     item.ends_evaluation = item.batch == test.steps_per_epoch();
     item.order.graph = segment.graph_index.at({Mode::evaluation, test.size_of(item.batch)});
+    item.order.first_sample = test.first_sample(item.batch);
   }
   item.order.batch = item.batch;
   for (const Loss& loss : phase.objective.losses) item.order.weights.push_back(item.weight_of(loss));
   return item;
+}
+
+std::optional<Program::Item> Program::at(int64_t sequence, int client) const {
+  BATON_CHECK(experiment_.clients.has_value());
+  Item item = at(sequence);
+  const bool trains = item.order.trains;
+  const Batching most = trains ? item.phase->training.batching : test_batching(*item.phase);
+  const int64_t first = most.first_sample(item.batch);
+  const auto samples_of = [&](int index) {
+    return experiment_.clients->members.at(index).samples.at(trains ? 0 : 1);
+  };
+  const auto size_for = [&](int index) {
+    return std::clamp<int64_t>(samples_of(index) - first, 0, most.batch_size);
+  };
+  if (size_for(client) == 0) return std::nullopt;
+  item.client = client;
+  item.order.graph =
+      segment_at(sequence).graph_index.at({trains ? Mode::training : Mode::evaluation, size_for(client)});
+  item.order.batch = ((most.epoch_of(item.batch) - 1) * ceil_div(samples_of(client), most.batch_size)) +
+                     (first / most.batch_size) + 1;
+  for (int before = 0; trains && before < client; ++before) item.order.first_sample += size_for(before);
+  return item;
+}
+
+int64_t Program::end_of_round(int64_t sequence) const {
+  const Item item = at(sequence);
+  const Phase& phase = *item.phase;
+  if (!item.order.trains) return sequence + test_batching(phase).steps_per_epoch() - (item.batch - 1);
+  return sequence +
+         std::min(ceil_div(item.batch, round_steps(phase)) * round_steps(phase), phase.training.steps) -
+         (item.batch - 1);
+}
+
+int64_t Program::round_of(int64_t step) const {
+  int64_t rounds = 0;
+  for (const Phase& phase : experiment_.phases)
+    rounds += ceil_div(std::clamp<int64_t>(step - phase.earlier_steps, 0, phase.training.steps),
+                       round_steps(phase));
+  return rounds;
 }
 
 }  // namespace baton

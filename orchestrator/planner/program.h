@@ -1,5 +1,6 @@
-// A run as a numbered list of orders: phase by phase, each epoch's training steps, then the batches of its
-// evaluation. It also holds the whole, uncut graph for each shape of batch that occurs.
+// A run as a numbered list of items: phase by phase, each epoch's training steps, then the batches of its
+// evaluation. An item is one order or, with clients, one for each of them. It also holds the whole, uncut
+// graph for each shape of batch that occurs.
 #pragma once
 
 #include "baton/orchestrator/experiment/experiment.h"
@@ -21,8 +22,11 @@ struct Segment {
 
 class Program {
  public:
-  /// The experiment must outlive the program. In evaluation mode it is one evaluation of the last phase.
-  explicit Program(const Experiment& experiment, Mode purpose = Mode::training);
+  /// An evaluation or a prediction is one pass over the test data, with the last phase's models.
+  enum class Purpose : uint8_t { training, evaluation, prediction };
+
+  /// The experiment must outlive the program.
+  explicit Program(const Experiment& experiment, Purpose purpose = Purpose::training);
 
   struct Item {
     Order order;
@@ -33,13 +37,23 @@ class Program {
     int64_t batch = 0;
     bool ends_evaluation = false;
     bool fills_cache = false;
+    /// -1 without clients.
+    int client = -1;
 
     /// What a term is multiplied by, with its ramp.
     double weight_of(const Loss& loss) const;
   };
 
   int64_t size() const { return segments_.back().end; }
+  /// With clients, as for the one with the most samples.
   Item at(int64_t sequence) const;
+  /// One client's part in it. Nothing if its samples have run out for this epoch.
+  std::optional<Item> at(int64_t sequence, int client) const;
+  /// One past the last item of the round or the evaluation that begins here.
+  int64_t end_of_round(int64_t sequence) const;
+  /// From 1.
+  int64_t round_of(int64_t step) const;
+  int64_t round_steps(const Phase& phase) const;
   /// The order that follows a training step: the next step, or the first of an evaluation.
   int64_t sequence_after(int64_t step) const;
   /// The first order after a step and any evaluation of it.
@@ -58,15 +72,26 @@ class Program {
   static Item fill_item(const Segment& filling, int64_t block);
 
   Batching test_batching(const Phase& phase) const {
-    return {experiment_.test.samples(), phase.training.batching.batch_size};
+    return {experiment_.clients ? experiment_.clients->most_samples(1) : experiment_.test.samples(),
+            phase.training.batching.batch_size};
   }
+  /// Whether a checkpoint of this step holds all that the segment trains.
+  bool is_trained(const Segment& segment, int64_t step) const {
+    return !trains_ || step == segment.phase->last_step();
+  }
+  Purpose purpose() const { return purpose_; }
   const Experiment& experiment() const { return experiment_; }
 
  private:
   void add_phase(const Phase& phase);
+  void add_graphs(Segment& segment, Mode mode, const Batching& batching, int64_t last) const;
+  /// The steps from one evaluation to the next: an epoch, and with clients the rest of the round that ends
+  /// it.
+  int64_t period(const Phase& phase) const;
   int64_t steps_of(const Phase& phase) const { return trains_ ? phase.training.steps : 0; }
 
   const Experiment& experiment_;
+  Purpose purpose_;
   bool trains_;
   std::vector<Segment> segments_;
   std::vector<Segment> fillings_;

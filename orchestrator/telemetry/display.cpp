@@ -61,7 +61,7 @@ void Display::say(const std::string& line) {
   write_out((std::exchange(bar_shown_, false) ? "\r\x1b[K" : "") + line + "\n");
 }
 
-void Display::tell(const RunEvent& event) {
+void Display::tell(double time_s, const RunEvent& event) {
   const std::string& kind = event.event;
   const int64_t step = event.step.value_or(0);
   if (kind == "joined" && (has_planned_ || !program_.experiment().device(event.device).local))
@@ -73,6 +73,10 @@ void Display::tell(const RunEvent& event) {
   if (kind == "resumed") say(fmt::format("Resuming after step {}", step));
   if (kind == "lost") say(fmt::format("Lost '{}' after step {}: {}", event.device, step, event.detail));
   if (kind == "left") say(fmt::format("'{}' has handed its stages over and left", event.device));
+  if (kind == "late") say(fmt::format("'{}' has missed the deadline", event.device));
+  if (kind == "turn" && std::exchange(last_turn_s_, time_s) + 1 < time_s)
+    say(fmt::format("'{}' has had its turn", event.device));
+  if (kind == "interrupted") say("Saving a checkpoint; interrupt again to stop without it");
   if (kind == "stalled") say("Stalled: " + event.detail);
   if (kind == "recovered") say(fmt::format("Recovered at step {}", step));
   if (kind == "checkpoint") checkpoints_fail_ = false;
@@ -84,7 +88,7 @@ void Display::tell(const RunEvent& event) {
 void Display::record(double time_s, const Report& report, const RunStatus& status) {
   std::visit(
       Overloaded{
-          [&](const RunEvent& event) { tell(event); },
+          [&](const RunEvent& event) { tell(time_s, event); },
           [&](const Planned& planned) {
             has_planned_ = true;
             const Planned last = std::exchange(planned_, planned);
@@ -107,7 +111,13 @@ void Display::record(double time_s, const Report& report, const RunStatus& statu
                             (result.models.size() > 1 ? result.main + " has " : "") +
                                 describe(result.models.at(result.main))));
           },
-          [](const DeviceReport&) {},
+          [&](const RoundReport& round) {
+            if (!round.missing.empty() &&
+                std::exchange(missing_, keys_of(round.missing)) != keys_of(round.missing))
+              say(fmt::format("Round {} went on without {}", round.round, quoted_list(missing_)));
+            missing_ = keys_of(round.missing);
+          },
+          [](const auto&) {},
       },
       report);
 }
@@ -141,7 +151,8 @@ void Display::finish(double time_s, const Outcome& outcome, const std::vector<Fi
                   speed ? fmt::format(", at {} samples/s", format_count(std::llround(*speed))) : ""));
   if (status.skipped_steps > 0)
     say(fmt::format("Steps skipped for a non-finite gradient: {}", status.skipped_steps));
-  if (const std::string reason = status.inexact_reason(); !reason.empty()) say("Not exact: " + reason);
+  if (const std::string reason = status.inexact_reason(program_.experiment()); !reason.empty())
+    say("Not exact: " + reason);
   if (models.size() > 1) return compare(models, status.evaluation);
   if (status.evaluation)
     say(fmt::format("{}: {}", models[0].name, describe(status.evaluation->models.at(models[0].name))));

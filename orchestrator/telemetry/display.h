@@ -25,11 +25,15 @@ class Display {
               const RunStatus& status);
 
  private:
-  void tell(const RunEvent& event);
+  void tell(double time_s, const RunEvent& event);
   void draw(double time_s, const RunStatus& status);
 
   const Program& program_;
   bool terminal_;
+  /// From the last round. The same ones are not named again.
+  Names missing_;
+  /// Only long turns are announced.
+  double last_turn_s_ = 0;
   bool bar_shown_ = false;
   bool has_planned_ = false;
   bool checkpoints_fail_ = false;

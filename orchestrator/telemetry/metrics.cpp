@@ -87,7 +87,7 @@ void MetricsServer::record(const Report& report, const RunStatus& status) {
   std::visit(
       Overloaded{
           [&](const StepReport& step) {
-            all.loss.Add({}).Set(step.loss);
+            if (step.samples > 0) all.loss.Add({}).Set(step.loss);
             for (const auto& [name, value] : step.terms) all.terms.Add({{"term", name}}).Set(value);
             all.throughput.Set(status.recent_samples_per_s());
             all.samples.Increment(static_cast<double>(step.samples));

@@ -23,6 +23,7 @@ double to_milliseconds(double seconds) { return std::round(seconds * 1000) / 100
 
 Json test_results(const EvaluationReport& report) {
   Json json = to_json(report.models.at(report.main));
+  json["samples"] = report.samples;
   for (const auto& [name, scores] : report.models) {
     if (report.models.size() > 1) json["models"][name] = to_json(scores);
   }
@@ -50,6 +51,7 @@ Json event_line(double time_s, const RunEvent& event) {
 Json step_line(double time_s, const StepReport& step) {
   Json line = {{"step", step.step}, {"epoch", step.epoch}, {"loss", step.loss},
                {"lr", step.rate},   {"time_s", time_s},    {"gradient_norm", step.gradient_norm}};
+  if (step.samples == 0) line["loss"] = nullptr;
   if (!step.phase.empty()) line["phase"] = step.phase;
   if (step.terms.size() > 1) line["terms"] = step.terms;
   if (!std::isfinite(step.gradient_norm)) line["skipped"] = true;
@@ -86,7 +88,8 @@ void RunFolder::check_free(const std::filesystem::path& folder, const Experiment
   if (holds_a_run(folder))
     throw error(Code::usage, "{} already holds a run", folder.string())
         .hint("go on with it with --resume, or choose another --out folder");
-  Names names = {"experiment.yaml", "summary.json", "metrics.jsonl", "events.jsonl", "checkpoints"};
+  Names names = {"experiment.yaml", "summary.json", "metrics.jsonl",
+                 "events.jsonl",    "links.json",   "checkpoints"};
   for (const Part& part : experiment.objective.parts) names.push_back(part.name + ".safetensors");
   for (const std::string& name : names) {
     if (std::error_code ignored; !std::filesystem::exists(folder / name, ignored)) continue;
@@ -111,7 +114,9 @@ Json RunFolder::read_summary(const std::filesystem::path& folder) {
 
 RunFolder::RunFolder(std::filesystem::path folder, const Experiment& experiment, int64_t step,
                      RunStatus& status)
-    : folder_(std::move(folder)), experiment_(experiment) {
+    : folder_(std::move(folder)),
+      experiment_(experiment),
+      links_(folder_ / "links.json", experiment, holds_a_run(folder_)) {
   // The summary goes first, because beside a longer experiment it would say that this too has finished.
   std::error_code ignored;
   std::filesystem::remove(folder_ / "summary.json", ignored);
@@ -128,6 +133,11 @@ RunFolder::RunFolder(std::filesystem::path folder, const Experiment& experiment,
                    }));
   events_.emplace(folder_ / "events.jsonl", read_log(folder_ / "events.jsonl", [&](const Json& line) {
                     earlier_s_ = std::max(earlier_s_, line.value("time_s", 0.0));
+                    if (line.at("event") == "round") {
+                      if (line.at("step") > step) return false;
+                      status.take(RoundReport{line.at("round"), line.at("step"), line.at("clients"),
+                                              line.value("missing", Json::object())});
+                    }
                     status.recoveries += line.at("event") == "recovered" ? 1 : 0;
                     if (line.at("event") == "platform" && step > 0)
                       status.platforms.insert(line.value("detail", ""));
@@ -153,12 +163,34 @@ void RunFolder::record(double time_s, const Report& report) {
                                      {"time_s", time_s},
                                      {"test", test_results(result)}});
                  },
+                 [&](const RoundReport& round) {
+                   Json line = event_line(time_s, {.event = "round", .step = round.step});
+                   line["round"] = round.round;
+                   line["clients"] = round.clients;
+                   if (!round.missing.empty()) line["missing"] = round.missing;
+                   events_->append(line);
+                 },
+                 [&](const Crossed& crossed) { record_links(time_s, crossed); },
+                 [](const Predicted&) {},
                  [&](const DeviceReport& device) {
                    if (device.ready.backend.empty() || !platforms_.insert(platform_of(device)).second) return;
                    events_->append(event_line(time_s, {.event = "platform", .detail = platform_of(device)}));
                  },
              },
              report);
+}
+
+void RunFolder::record_links(double time_s, const Crossed& crossed) {
+  constexpr double kIntervalS = 10;
+  links_.add(crossed);
+  if (time_s < links_due_s_) return;
+  try {
+    links_due_s_ = time_s + kIntervalS;
+    links_.write();
+  } catch (const Error&) {
+    // A full disk does not end the run. The next report tries again.
+    links_due_s_ = time_s;
+  }
 }
 
 void RunFolder::finish(double time_s, const Outcome& outcome, const std::vector<FinalModel>& models,
@@ -169,7 +201,7 @@ void RunFolder::finish(double time_s, const Outcome& outcome, const std::vector<
     if (model.is_changed)
       write_safetensors(folder_ / (model.name + ".safetensors"), {model.result, {{"format", "pt"}}});
   }
-  const std::string inexact = status.inexact_reason();
+  const std::string inexact = status.inexact_reason(experiment_);
   Json summary = {{"version", kRunFolderVersion},
                   {"status", name},
                   {"steps", status.last_step.step},
@@ -181,6 +213,10 @@ void RunFolder::finish(double time_s, const Outcome& outcome, const std::vector<
   summary["predicted_step_s"] = nullptr;
   summary["measured_step_s"] = or_null(status.step_s());
   summary["recoveries"] = status.recoveries;
+  if (experiment_.clients) {
+    summary["rounds"] = status.rounds;
+    summary["incomplete_rounds"] = status.incomplete_rounds;
+  }
   summary["skipped_steps"] = status.skipped_steps;
   summary["dropped_frames"] = dropped_frames;
   summary["time_s"] = to_milliseconds(earlier_s_ + time_s);
@@ -196,6 +232,7 @@ void RunFolder::finish(double time_s, const Outcome& outcome, const std::vector<
   summary["devices"] = Json::object();
   for (const auto& [device, report] : status.devices) summary["devices"][device] = device_summary(report);
   metrics_->flush();
+  links_.write();
   write_text_file(folder_ / "summary.json", dump(summary, 2) + "\n");
   record(time_s, RunEvent{.event = "finished", .step = status.last_step.step, .detail = name});
 }

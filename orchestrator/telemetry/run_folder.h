@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 #include "baton/orchestrator/telemetry/final_models.h"
+#include "baton/orchestrator/telemetry/link_record.h"
 #include "baton/orchestrator/telemetry/run_log.h"
 #include "baton/orchestrator/telemetry/run_status.h"
 
@@ -28,13 +29,15 @@ class RunFolder {
 
   const std::filesystem::path& path() const { return folder_; }
 
-  /// Appends to metrics.jsonl or events.jsonl.
+  /// Adds to metrics.jsonl, events.jsonl or links.json.
   void record(double time_s, const Report& report);
   /// Writes the weights, if the run finished, and then summary.json.
   void finish(double time_s, const Outcome& outcome, const std::vector<FinalModel>& models,
               const RunStatus& status, int64_t dropped_frames);
 
  private:
+  void record_links(double time_s, const Crossed& crossed);
+
   std::filesystem::path folder_;
   const Experiment& experiment_;
   /// The time that earlier starts of the run took. The logs' clock goes on from there.
@@ -42,6 +45,8 @@ class RunFolder {
   std::optional<RunLog> metrics_;
   std::optional<RunLog> events_;
   std::set<std::string> platforms_;
+  LinkRecord links_;
+  double links_due_s_ = 0;
 };
 
 }  // namespace baton

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <set>
 
+#include <fmt/ranges.h>
+#include <algorithm>
 #include "baton/engine/base/overloaded.h"
 
 namespace baton {
@@ -23,7 +25,7 @@ void RunStatus::take(const Report& report) {
           [&](const StepReport& step) {
             last_step = step;
             skipped_steps += std::isfinite(step.gradient_norm) ? 0 : 1;
-            recent_.push_back(step);
+            if (step.samples > 0) recent_.push_back(step);
             if (recent_.size() > kRecentSteps) recent_.pop_front();
             if (++seen_steps_ <= kWarmUpSteps) return;
             ++timed_steps_;
@@ -31,6 +33,12 @@ void RunStatus::take(const Report& report) {
             timed_seconds_ += step.seconds;
           },
           [&](const EvaluationReport& result) { evaluation = result; },
+          [&](const RoundReport& round) {
+            rounds = round.round;
+            if (!round.missing.empty() && incomplete_rounds++ == 0) first_incomplete_ = round;
+          },
+          [](const Crossed&) {},
+          [](const Predicted&) {},
           [&](const Planned& planned) { placement = planned.placement; },
           [&](const DeviceReport& device) {
             DeviceReport& known = devices[device.device];
@@ -40,8 +48,7 @@ void RunStatus::take(const Report& report) {
           },
           [&](const RunEvent& event) {
             recoveries += event.event == "recovered" ? 1 : 0;
-            if (event.event == "joined") present.insert(event.device);
-            if (event.event == "lost" || event.event == "left") present.erase(event.device);
+            note_presence(event, present);
           },
       },
       report);
@@ -71,10 +78,23 @@ double RunStatus::recent_samples_per_s() const {
   return seconds > 0 ? samples / seconds : 0;
 }
 
-std::string RunStatus::inexact_reason() const {
-  if (platforms.size() <= 1) return "";
-  return "stages ran on different back ends or processors, which round differently: " +
-         quoted_list({platforms.begin(), platforms.end()});
+std::string RunStatus::inexact_reason(const Experiment& experiment) const {
+  Names reasons;
+  if (platforms.size() > 1)
+    reasons.push_back("stages ran on different back ends or processors, which round differently: " +
+                      quoted_list({platforms.begin(), platforms.end()}));
+  if (incomplete_rounds > 0)
+    reasons.push_back(fmt::format("{} round(s) went on without a client, first round {} without {}",
+                                  incomplete_rounds, first_incomplete_.round,
+                                  quoted_list(keys_of(first_incomplete_.missing))));
+  if (const std::optional<Clients>& clients = experiment.clients;
+      clients && (clients->chunks > 0 || (clients->exchange && !clients->exchange->is_lossless())))
+    reasons.push_back(
+        fmt::format("the exchange {} is lossy", clients->exchange ? clients->exchange->name() : "partial"));
+  if (std::ranges::any_of(experiment.objective.model.operations,
+                          [](const Operation& operation) { return operation.noise > 0; }))
+    reasons.emplace_back("noise comes from a device's own secret");
+  return fmt::format("{}", fmt::join(reasons, "; "));
 }
 
 }  // namespace baton

@@ -27,11 +27,14 @@ class RunStatus {
   double recent_samples_per_s() const;
   double recent_step_s() const;
   /// Why the weights may differ from those of another placement; empty if they cannot.
-  std::string inexact_reason() const;
+  std::string inexact_reason(const Experiment& experiment) const;
 
   StepReport last_step;
   int64_t skipped_steps = 0;
   int64_t recoveries = 0;
+  int64_t rounds = 0;
+  /// Those that went on without a client.
+  int64_t incomplete_rounds = 0;
   /// All on which the run has trained.
   std::set<std::string> platforms;
   /// The devices whose agents are in the run now.
@@ -43,6 +46,7 @@ class RunStatus {
  private:
   double recent_mean(double StepReport::*member) const;
 
+  RoundReport first_incomplete_;
   int64_t seen_steps_ = 0;
   int64_t timed_steps_ = 0;
   double timed_samples_ = 0;

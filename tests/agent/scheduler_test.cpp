@@ -44,14 +44,16 @@ class FirstStage : public ::testing::Test {
     while (auto job = scheduler->next()) {
       if (const auto* update = std::get_if<UpdateJob>(&*job)) {
         transcript += fmt::format("update*{:.4f} ", update->updates.at(0).gradient_scale);
-        scheduler->finish(Updated{});
+        scheduler->finish({});
         continue;
       }
       const TaskCall call = std::get<TaskJob>(*job).call;
       transcript += call.pass == Pass::finish
                         ? "finish "
                         : fmt::format("{}{} ", call.pass == Pass::forward ? 'F' : 'B', call.micro_batch);
-      scheduler->finish(TaskDone{.norms = {{"w0", 9}}});
+      scheduler->finish(TaskDone{.norms = call.pass == Pass::finish
+                                              ? std::map<int, SquaredNorms>{{0, {{"w0", 9}}}}
+                                              : std::map<int, SquaredNorms>{}});
     }
     return transcript;
   }

@@ -1,4 +1,6 @@
 // Data and weights that stay on their devices.
+#include <numeric>
+#include <thread>
 #include "baton/engine/formats/array_file.h"
 #include "baton/engine/formats/safetensors.h"
 #include "support/puppet.h"
@@ -166,6 +168,100 @@ TEST_F(Owners, AnAgentReadsOnlyUnderItsFoldersAndKeepsWhatItsOwnerSays) {
               HasSubstr("its owner keeps 'label' (--keep), but the plan sends it to 'server'"));
   EXPECT_THAT(run({"data.train.arrays.copy=y.npy", "data.test.arrays.copy=y.npy"}),
               HasSubstr("also as 'copy'"));
+}
+
+TEST_F(Owners, EvalAndPredictWorkOnAModelWhosePartsStayedWithTheirOwner) {
+  unsplit();
+  ASSERT_EQ(bench
+                .baton({"predict", bench / "unsplit", "--input", bench / "x.npy", "--output",
+                        bench / "whole.npy", "--batch-size", "16"})
+                .status,
+            0);
+  const Tensor expected = read_array(bench / "whole.npy").values;
+  fs::create_directory(bench / "mine");
+  for (const char* file : {"x.npy", "y.npy"}) fs::copy(bench / file, bench / "mine");
+  const auto with_phone = [&](ChildProcess& command, const std::string& log) {
+    ChildProcess& phone =
+        bench.start_agent("run", "phone", {"--data", bench / "mine", "--keep", "input", "--keep", "label"});
+    Workbench::Result result = bench.finish(command, log);
+    EXPECT_EQ(result.status, 0) << result.output;
+    bench.finish(phone, "phone.log");
+    return result.output;
+  };
+  with_phone(bench.start_run(kUShaped, "run",
+                             overrides({"data.device=phone", "devices.phone.launch=join",
+                                        "placement.0.keep_weights=true", "placement.2.keep_weights=true"})),
+             "run.log");
+
+  const std::string said =
+      with_phone(bench.start("baton", {"eval", bench / "run", "--json"}, "eval.log"), "eval.log");
+  EXPECT_EQ(Json::parse(said.substr(said.find('{')))["loss"],
+            bench.summary("unsplit")["models"]["net"]["loss"]);
+  fs::rename(bench / "mine/x.npy", bench / "mine/new.npy");
+  for (const std::string& input : Names{"phone=new.npy", bench / "x.npy"}) {
+    fs::remove(bench / "parts.npy");
+    with_phone(bench.start("baton",
+                           {"predict", bench / "run", "--input", input, "--output", bench / "parts.npy",
+                            "--batch-size", "16"},
+                           "predict.log"),
+               "predict.log");
+    EXPECT_TRUE(is_close(read_array(bench / "parts.npy").values, expected, 1e-6)) << input;
+  }
+  EXPECT_THAT(bench.baton({"export", bench / "run", "--output", bench / "net.onnx"}).output,
+              HasSubstr("stayed on their devices"));
+  EXPECT_THAT(
+      bench.baton({"predict", bench / "run", "--input", "phnoe=x.npy", "--output", bench / "parts.npy"})
+          .output,
+      HasSubstr("did you mean 'phone'?"));
+}
+
+TEST_F(Owners, NoiseAtACutComesFromTheOwnersSecretAndSurvivesARecovery) {
+  const std::string layers =
+      "models.net.layers=[flatten, {type: dense, units: 2000}, {type: noise, clip: 2, std: 0.5, name: "
+      "early}, {type: dense, units: 4, name: late}, tanh, {type: dense, units: 5}]";
+  // What the server gets first, and the weights.
+  const auto run = [&](const std::string& out, uint64_t secret, Names more) {
+    more.insert(more.begin(),
+                {layers, "data.device=phone", "devices={phone: {launch: join}, server: {launch: join}}"});
+    ChildProcess& orchestrator = bench.start_run(kUShaped, out, overrides(more));
+    std::jthread phone([&, token = bench.token(out)] {
+      Puppet(token, "phone", {.threads = 1, .owner = {{bench.path()}}, .secret = secret}).run([](const Job&) {
+        return Puppet::Fate{};
+      });
+    });
+    Tensor first;
+    const KeyPair keys = KeyPair::generate();
+    for (const int64_t last_step : {out == "recovered" ? 4 : 0, 0}) {
+      if (Puppet(bench.token(out), "server", {.threads = 1}, keys).run([&](const Job& job) -> Puppet::Fate {
+            const auto* task = std::get_if<TaskJob>(&job);
+            if (task != nullptr && !first.defined() && !task->inputs.empty())
+              first = task->inputs.begin()->second;
+            return {.halts = task != nullptr && task->call.step == last_step};
+          }))
+        break;
+    }
+    EXPECT_EQ(bench.finish(orchestrator, out + ".log").status, 0);
+    return first;
+  };
+  const auto squares = [](const Tensor& rows) {
+    const auto values = rows.rows(0, 1).values<float>();
+    return std::inner_product(values.begin(), values.end(), values.begin(), 0.0);
+  };
+  EXPECT_NEAR(squares(run("clipped", 1, {"models.net.layers.early.std=0"})), 4, 1e-4);
+  EXPECT_NEAR(squares(run("noisy", 1, {})), 4 + (2000 * 0.25), 50);
+  run("recovered", 1, {"placement.1.pinned=true"});
+  run("other", 2, {});
+  EXPECT_TRUE(same_bits(bench.weights("recovered"), bench.weights("noisy")));
+  EXPECT_FALSE(same_bits(bench.weights("other"), bench.weights("noisy")));
+  EXPECT_THAT(bench.summary("noisy")["inexact_because"].get<std::string>(), HasSubstr("noise"));
+  EXPECT_EQ(bench.baton({"export", bench / "noisy", "--output", bench / "net.onnx"}).status, 0);
+
+  const Names local = {layers, "data.device=phone"};
+  EXPECT_FALSE(same_bits(train(kUShaped, "one", local), train(kUShaped, "two", local)))
+      << "the same seed, but other keys";
+  EXPECT_THAT(
+      bench.run(kUShaped, "bad", overrides({layers, "data.device=phone", "placement.0.until=1"})).output,
+      HasSubstr("runs on 'server', which owns no data"));
 }
 
 }  // namespace

@@ -69,7 +69,7 @@ TEST_F(ExperimentFile, MistakesAreRefusedWithTheirPlaceAndValues) {
       {"until: late", "until: stem", "this stage is empty"},
       {"{device: d}", "{device: d, until: flat}", "the placement ends before layer '10' (dropout)"},
       {"{a: ,", "{../a: ,", "cannot name a device"},
-      {"seed: 5", "clients: {}", "error[unsupported]: key 'clients' is not built yet"},
+      {"seed: 5", "links: {}", "error[unsupported]: key 'links' is not built yet"},
       {"y.npy}}", "ignored.npy}}", "every label in", "is -100"},
       {"  epochs: 3", "  epochs:\u00a03", "non-breaking spaces"},
       {"seed: 5", "version: 2", "version 2", "version 1"},

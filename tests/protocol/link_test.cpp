@@ -26,12 +26,11 @@ Plan example_plan() {
           deploy(program.segments()[0], Placer(program).initial()).stages,
           {{"b", "key", "host:1"}},
           4,
-          5,
           {{"w", 6}},
           true,
           "b",
           {1},
-          Feeding{{{{"root", "x"}}, 1},
+          Feeding{{{{"root", "x"}}, 1, 2, {3, 0.5, true, 1}},
                   2,
                   {Ints{3}, Ints{4}},
                   5,
@@ -40,28 +39,33 @@ Plan example_plan() {
                   {{1, 1, 1, "label"}},
                   {{0, Loss{.name = "ce", .item_field = "label", .classes = 3}}}},
           {0},
-          {"w"}};
+          {"w"},
+          {1},
+          {{0}, {0, 1}},
+          Packing{Packing::Kind::top_k, 0.25}};
 }
 
 std::vector<Message> one_of_each() {
-  return {Hello{"phone", std::string("se\0ret", 6), 12, 34, 56, 78},
-          Welcome{5000, 1, 2},
-          Heartbeat{{1, 2, 3, 4, 5}, 6, true, true},
-          example_plan(),
-          Weight{"w", random_floats({2, 3}), 7, true},
-          Ready{"eigen", 2, 77, "cpu"},
-          Order{1, 2, 3, true, {0.5}, true, 1},
-          TensorValue{1, 2, 3, "t", Tensor::floats({0}, {})},
-          Norms{1, 2, {{"w", 9}}},
-          OrderDone{1, {{"loss", 2}}, 3},
-          Need{{"w", "b"}},
-          Snapshot{1, 2, {5, 6, 7, 8}},
-          LinkLost{"b"},
-          Failure{Code::limit, "why"},
-          Stop{"why"},
-          Reconnect{},
-          Describe{{{"train\nlimit", "3"}}, 7},
-          Description{{SourceDescription{{{"x", {DType::u8, {2, 3}}, true, 9}}, {1, 2}}, {}}}};
+  return {
+      Hello{"phone", std::string("se\0ret", 6), 12, 34, 56, 78},
+      Welcome{5000, 1, 2},
+      Heartbeat{{1, 2, 3, 4, 5}, 6, true, true},
+      example_plan(),
+      Weight{"w", random_floats({2, 3}), 7, true},
+      Ready{"eigen", 2, 77, "cpu"},
+      Order{1, 2, 3, true, {0.5}, true, 1, 2, 3, {4}, Order::Kind::apply, 5, 6, {"c"}, 7, 8, 9, {"w"}, {0.5}},
+      Abandon{{1, 2}},
+      TensorValue{1, 2, 3, "t", Tensor::floats({0}, {})},
+      Norms{1, 2, {{"w", 9}}},
+      OrderDone{1, {{"loss", 2}}, 3, 4, {{{"b", "t"}, {5, 6}}}},
+      Need{{"w", "b"}},
+      Snapshot{1, 2, {5, 6, 7, 8}},
+      LinkLost{"b"},
+      Failure{Code::limit, "why"},
+      Stop{"why"},
+      Reconnect{},
+      Describe{{{"train\nlimit", "3"}}, 7},
+      Description{{SourceDescription{{{"x", {DType::u8, {2, 3}}, true, 9}}, {1, 2}}, {}}}};
 }
 
 TEST(Codec, EveryMessageSurvivesARoundTrip) {

@@ -4,6 +4,7 @@ Each fixture is a safetensors file. Its metadata maps a case's name to its setti
 case's tensors are stored as "CASE/WHAT".
 """
 
+import copy
 import json
 import math
 from collections.abc import Callable
@@ -260,6 +261,31 @@ def training_values(case: Spec) -> Tensors:
     )
 
 
+def fedavg_values(case: Spec) -> Tensors:
+    """Each round, every client trains a copy for an epoch with its own Adam, and the copies are averaged."""
+    shards = [(torch.randn(size, 1, 6, 6), torch.randint(3, (size,))) for size in case["shards"]]
+    model = Layers(case["layers"], shards[0][0])
+    values = prefixed("weight", model.state_dict())
+    copies = [copy.deepcopy(model) for _ in shards]
+    optimizers = [torch.optim.Adam(own.parameters(), 0.01) for own in copies]
+    for _ in range(3):
+        for own, optimizer, (x, labels) in zip(copies, optimizers, shards, strict=True):
+            own.load_state_dict(model.state_dict())
+            for rows in torch.arange(len(x)).split(4):
+                optimizer.zero_grad()
+                functional.cross_entropy(own(x[rows]), labels[rows]).backward()
+                optimizer.step()
+        shares = [
+            (size / sum(case["shards"]), own.state_dict()) for size, own in zip(case["shards"], copies, strict=True)
+        ]
+        model.load_state_dict(
+            {name: sum(share * state[name] for share, state in shares) for name in model.state_dict()}
+        )
+    for index, (x, labels) in enumerate(shards):
+        values |= {f"x{index}": x, f"y{index}": labels}
+    return values | prefixed("final", model.state_dict())
+
+
 def write(name: str, cases: dict[str, Any], values_of: Callable[[Spec], Tensors]) -> None:
     tensors = {}
     for case_name, case in cases.items():
@@ -274,3 +300,6 @@ if __name__ == "__main__":
     write("layers", LAYER_CASES, layer_values)
     write("losses", LOSS_CASES | distillation.CASES, loss_values)
     write("training", TRAINING_CASES, training_values)
+    normalised = [{"type": "conv", "filters": 3, "kernel": 3, "bias": False}, "batch_norm", "tanh", "flatten"]
+    layers = [*normalised, {"type": "dense", "units": 3}]
+    write("clients", {"fedavg": {"layers": layers, "shards": [14, 3, 8]}}, fedavg_values)

@@ -29,7 +29,13 @@ class Simulation : public ::testing::Test {
     for (const Names& overrides : variants)
       programs.emplace_back(
           experiments.emplace_back(load_experiment(bench.write("e.yaml", kSmall), overrides)));
-    for (uint64_t seed = 0; truth.checkpoints.size() < 9; ++seed) {
+    learn_truth(9);
+  }
+
+  /// A run may pass over a checkpoint while the disk is busy, so it can take several to see all.
+  void learn_truth(size_t checkpoints) {
+    truth = {};
+    for (uint64_t seed = 0; truth.checkpoints.size() < checkpoints; ++seed) {
       truth.weights.clear();
       World(programs[0], truth, {seed}).run();
     }
@@ -67,6 +73,24 @@ TEST_F(Simulation, KeepsItsPromisesUnderEveryFault) {
   for (const char* name : {"agent crash", "orchestrator crash", "partition", "loss", "stalled", "left",
                            "recovered", "torn checkpoint passed over", "checkpoint_failed"})
     EXPECT_GT(counts[name], 20) << name;
+}
+
+TEST_F(Simulation, KeepsItsPromisesWithClientsWhereAllAreNeeded) {
+  constexpr uint64_t kSeedsEach = 60;
+  uint64_t seed = 0;
+  for (const std::string scheme :
+       {"relay", "splitfed_v1", "splitfed_v2", "data_parallel, exchange: {type: top_k, keep: 0.3}",
+        "data_parallel, exchange: partial"}) {
+    programs.clear();
+    programs.emplace_back(experiments.emplace_back(load_experiment(
+        bench / "e.yaml", {"devices={a: {launch: join}, c: {launch: join, count: 2}}",
+                           "placement=[{device: c, until: first}, {device: a}]", "train.batch_size=2",
+                           "clients={min_clients: 2, average_every: 2, scheme: " + scheme + "}"})));
+    learn_truth(5);
+    for (const uint64_t end = seed + kSeedsEach; seed < end; ++seed)
+      ASSERT_EQ(simulate({.seed = seed}), "") << scheme;
+  }
+  EXPECT_GT(counts["recovered"], 100);
 }
 
 TEST_F(Simulation, ASeedReplays) {

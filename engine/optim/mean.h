@@ -1,0 +1,24 @@
+// The weighted mean with which the replicas of a stage are averaged.
+#pragma once
+
+#include "baton/engine/base/tensor.h"
+
+namespace baton {
+
+/// The result depends on the order of the calls to add(), and on nothing else.
+class WeightedMean {
+ public:
+  /// Takes floats, always of one type under one name.
+  void add(const std::string& name, const Tensor& value, double weight);
+  TensorMap result() const;
+
+ private:
+  struct Sum {
+    TensorType type;
+    std::vector<double> values;
+    double weight = 0;
+  };
+  std::map<std::string, Sum> sums_;
+};
+
+}  // namespace baton

@@ -1,0 +1,153 @@
+#include "baton/orchestrator/cli/session.h"
+
+#include <algorithm>
+#include "baton/engine/base/overloaded.h"
+#include "baton/engine/platform/system.h"
+#include "baton/orchestrator/telemetry/run_folder.h"
+
+namespace baton {
+namespace {
+
+constexpr double kTickMs = 20;
+
+Address from_this_machine(Address bound) {
+  if (bound.is_wildcard()) bound.host = bound.host == "::" ? "::1" : "127.0.0.1";
+  return bound;
+}
+
+}  // namespace
+
+std::unique_ptr<FileLock> lock_run_folder(const std::filesystem::path& folder) {
+  auto lock = std::make_unique<FileLock>(RunFolder::lock_file(folder));
+  if (!lock->acquired())
+    throw error(Code::usage, "another orchestrator is running in {}", folder.string())
+        .hint("see baton status " + folder.string());
+  return lock;
+}
+
+// Agents that were started by hand find a run again only at its old address.
+Session::Session(const Program& program, const std::filesystem::path& folder,
+                 const std::optional<Address>& listen)
+    : program_(program),
+      experiment_(program.experiment()),
+      folder_(folder),
+      identity_(folder),
+      disk_(folder / "checkpoints") {
+  try {
+    hub_.emplace(identity_.keys(), identity_.listen_address(listen));
+  } catch (const Error&) {
+    const bool is_stated = listen && listen->port != 0;
+    if (is_stated || !identity_.has_address() || !std::ranges::all_of(experiment_.devices, &Device::local))
+      throw;
+    hub_.emplace(identity_.keys(), Address{"127.0.0.1"});
+  }
+}
+
+void Session::start_from(const Checkpoint& start) {
+  Bindings bindings = identity_.bindings();
+  for (const Device& device : experiment_.devices) {
+    // It may have joined by hand before.
+    if (device.local && bindings.erase(device.name) > 0) identity_.release(device.name);
+  }
+  coordinator_.emplace(program_,
+                       Coordinator::Options{random_number(), identity_.secret(), bindings, start, folder_});
+}
+
+Names Session::instructions() const {
+  Names lines;
+  for (const Device& device : experiment_.devices) {
+    if (!device.local)
+      lines.push_back(fmt::format("Start '{0}' with: baton-agent --join @{1} --name {0}", device.name,
+                                  identity_.token_file().string()));
+  }
+  if (hub_->address().is_loopback() && !lines.empty()) {
+    lines.emplace_back(
+        "Only this machine can connect. For others, run with --listen 0.0.0.0:PORT, open that TCP port, and "
+        "copy the token.");
+  }
+  return lines;
+}
+
+Outcome Session::run(const std::function<void(const Report&)>& record) {
+  record_ = record;
+  listening_ms_ = monotonic_ms();
+  agents_.emplace(experiment_.devices, folder_ / "agents", identity_.token_file(),
+                  from_this_machine(hub_->address()));
+  const Doorbell& signals = stop_signals();
+  const std::vector<int> descriptors = {signals.descriptor(), writer_.descriptor()};
+  double next_tick_ms = 0;
+  while (!outcome_) {
+    // An agent's last message says more than its exit status, so it is read first.
+    const bool ticks = monotonic_ms() >= next_tick_ms;
+    const auto exits = ticks ? agents_->poll() : std::vector<Coordinator::Exited>{};
+    for (Hub::Event& event : hub_->poll(descriptors, kTickMs)) take(event);
+    if (writer_.has_result()) handle(Coordinator::Stored{writer_.take_result()});
+    if (!ticks) continue;
+    next_tick_ms = monotonic_ms() + kTickMs;
+    for (const auto& exited : exits) handle(exited);
+    if (signals.answer()) {
+      record_(RunEvent{.event = "interrupted"});
+      handle(Coordinator::Interrupted{});
+    }
+    handle(Coordinator::Tick{});
+  }
+  // An agent that is not in the run has not been told to leave.
+  for (const Device& device : experiment_.devices) {
+    if (!present_.contains(device.name)) agents_->discard(device.name);
+  }
+  return *outcome_;
+}
+
+void Session::take(Hub::Event& event) {
+  // `baton release` only removes a file, so that it works whether or not the run is going.
+  const auto* delivery = std::get_if<Hub::Delivery>(&event);
+  const auto* hello = delivery == nullptr ? nullptr : std::get_if<Hello>(&delivery->envelope.message);
+  if (hello != nullptr && std::ranges::count(experiment_.devices, hello->name, &Device::name) > 0 &&
+      !identity_.is_bound(hello->name))
+    handle(Coordinator::Released{hello->name});
+  std::visit([this](auto& known) { handle(std::move(known)); }, event);
+}
+
+void Session::handle(Coordinator::Event event) {
+  for (Coordinator::Effect& effect : coordinator_->handle(monotonic_ms() - listening_ms_, std::move(event))) {
+    std::visit(Overloaded{
+                   [&](Coordinator::Send& send) { hub_->send(send.key, send.envelope); },
+                   [&](Coordinator::Bind& bind) { identity_.bind(bind.device, bind.key); },
+                   [&](Coordinator::Admit& admit) { hub_->admit(admit.key); },
+                   [&](Coordinator::Refuse& refuse) { hub_->refuse(refuse.key, refuse.envelope); },
+                   [&](Coordinator::Dismiss& dismiss) { hub_->dismiss(dismiss.key); },
+                   [&](Coordinator::Store& store) { writer_.start(std::move(store.checkpoint)); },
+                   [&](Fault& fault) { agents_->inflict(fault); },
+                   [&](Report& report) {
+                     if (const auto* news = std::get_if<RunEvent>(&report)) note_presence(*news, present_);
+                     record_(report);
+                   },
+                   [&](Outcome& outcome) { outcome_ = std::move(outcome); },
+               },
+               effect);
+  }
+}
+
+void run_across_devices(const Program& program, const std::filesystem::path& folder,
+                        const Listening& listening, const Checkpoint& weights,
+                        const std::function<void(const Report&)>& record) {
+  const std::unique_ptr<FileLock> lock = lock_run_folder(folder);
+  stop_signals();
+  Session session(program, folder, listening.listen);
+  session.start_from(weights);
+  session.publish(listening.advertise);
+  for (const std::string& line : session.instructions()) fmt::print(stderr, "{}\n", line);
+  const Outcome outcome = session.run([&](const Report& report) {
+    const auto* event = std::get_if<RunEvent>(&report);
+    if (event != nullptr && event->event == "waiting")
+      fmt::print(stderr, "Waiting for '{}'\n", event->device);
+    if (event != nullptr && event->event == "refused") fmt::print(stderr, "Refused {}\n", event->detail);
+    if (event != nullptr && event->event == "lost")
+      fmt::print(stderr, "Lost '{}': {}\n", event->device, event->detail);
+    record(report);
+  });
+  if (outcome.failure) throw Error(*outcome.failure);
+  if (outcome.status == Outcome::Status::interrupted) throw Interruption();
+}
+
+}  // namespace baton

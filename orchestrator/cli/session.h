@@ -1,0 +1,71 @@
+// The shell that joins sockets, processes, checkpoint files and the clock to the coordinator.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include "baton/engine/platform/file_lock.h"
+#include "baton/orchestrator/checkpoints/writer.h"
+#include "baton/orchestrator/launch/identity.h"
+#include "baton/orchestrator/launch/local_agents.h"
+
+namespace baton {
+
+/// Where agents connect, and the address that the token gives them.
+struct Listening {
+  std::optional<Address> listen;
+  std::optional<Address> advertise;
+};
+
+/// Throws if another orchestrator has the folder.
+std::unique_ptr<FileLock> lock_run_folder(const std::filesystem::path& folder);
+
+class Session {
+ public:
+  /// Listens, and writes nothing yet. The program must outlive it.
+  Session(const Program& program, const std::filesystem::path& folder, const std::optional<Address>& listen);
+
+  CheckpointStore& store() { return store_; }
+  int64_t dropped_frames() const { return hub_->dropped_frames(); }
+
+  /// Throws if the checkpoint does not fit the model.
+  void start_from(const Checkpoint& start);
+  /// Writes the token, and returns the address in it.
+  Address publish(const std::optional<Address>& advertise) const {
+    return identity_.publish(hub_->address(), advertise);
+  }
+  /// How to start the agents that join by hand.
+  Names instructions() const;
+
+  /// Starts the local agents, and returns when the program has ended.
+  Outcome run(const std::function<void(const Report&)>& record);
+
+ private:
+  void take(Hub::Event& event);
+  void handle(Coordinator::Event event);
+
+  const Program& program_;
+  const Experiment& experiment_;
+  std::filesystem::path folder_;
+  double listening_ms_ = 0;
+  RunIdentity identity_;
+  FolderDisk disk_;
+  CheckpointStore store_{disk_};
+  CheckpointWriter writer_{store_};
+  std::optional<Hub> hub_;
+  std::optional<Coordinator> coordinator_;
+  std::optional<LocalAgents> agents_;
+  std::function<void(const Report&)> record_;
+  std::set<std::string> present_;
+  std::optional<Outcome> outcome_;
+};
+
+/// Ends a command that has been interrupted.
+struct Interruption : std::exception {};
+
+/// Runs an evaluation or a prediction on the devices of a finished run, and says on standard error whom it
+/// waits for. Throws if it fails.
+void run_across_devices(const Program& program, const std::filesystem::path& folder,
+                        const Listening& listening, const Checkpoint& weights,
+                        const std::function<void(const Report&)>& record);
+
+}  // namespace baton

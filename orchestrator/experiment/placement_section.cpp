@@ -1,0 +1,148 @@
+// The `placement` section.
+#include <algorithm>
+#include "baton/orchestrator/experiment/sections.h"
+
+namespace baton {
+namespace {
+
+int read_end(const Model& model, const Setting& until) {
+  if (const auto layer = model.locate(until.text())) return layer->end;
+  throw until.fault(Code::placement, "there is no layer, node or tensor '{}' to cut after", until.text())
+      .hint(suggest(until.text(), model.place_names()));
+}
+
+Placement read_stages(const Part& part, const std::vector<Setting*>& entries) {
+  const Model& model = part.model;
+  const auto last = static_cast<int>(model.operations.size());
+  Placement stages;
+  int begin = 0;
+  for (Setting* entry : entries) {
+    const Setting* until = entry->find("until");
+    const int end = until == nullptr ? last : read_end(model, *until);
+    if (end <= begin) {
+      throw entry
+          ->fault(Code::placement, "this stage is empty: the one before it already ends with {}",
+                  model.operations[begin - 1].label)
+          .hint("a model's stages follow the order of its layers, and each but the last needs an 'until'");
+    }
+    if (entry == entries.back() && end != last)
+      throw entry->fault(Code::placement, "the placement ends before {}", model.operations[end].label)
+          .hint("leave 'until' out of the last entry, or add another");
+    const bool keeps = entry->get("keep_weights", false).boolean();
+    stages.push_back({entry->at("device").text(), part.begin + end,
+                      entry->get("pinned", false).boolean() || keeps, keeps});
+    begin = end;
+  }
+  return stages;
+}
+
+using Entries = std::map<std::string, std::vector<Setting*>>;
+
+Entries entries_by_model(Experiment& experiment, Setting& placement) {
+  const std::vector<Part>& parts = experiment.objective.parts;
+  Names declared;
+  for (const Part& part : parts) {
+    if (part.control_of.empty()) declared.push_back(part.name);
+  }
+  Entries entries;
+  for (Setting& entry : placement.items()) {
+    entry.allow({"device", "model", "until", "pinned", "keep_weights"});
+    const bool on_clients = check_holder_name(experiment, entry.at("device"));
+    if (const Setting& keeps = entry.get("keep_weights", false);
+        keeps.boolean() && experiment.clients && (on_clients || experiment.clients->average_all())) {
+      throw keeps.fault(
+          Code::placement, "the stage on '{}' cannot keep its weights: this scheme {}",
+          entry.at("device").text(),
+          experiment.clients->scheme == Clients::Scheme::relay ? "passes them on" : "averages them");
+    }
+    entries[declared.size() == 1 && entry.find("model") == nullptr
+                ? declared[0]
+                : entry.at("model").choice(names_of(parts))]
+        .push_back(&entry);
+  }
+  return entries;
+}
+
+void read_written(Experiment& experiment, Setting& placement) {
+  Entries entries = entries_by_model(experiment, placement);
+  for (const Part& part : experiment.objective.parts) {
+    // Without entries of its own, an average or a control is cut and placed as its model is.
+    const std::string& name = entries.contains(part.name)
+                                  ? part.name
+                                  : (part.average_of.empty() ? part.control_of : part.average_of);
+    if (!entries.contains(name))
+      throw placement.fault(Code::placement, "the placement has no stage for the model '{}'", part.name);
+    Placement stages = read_stages(part, entries[name]);
+    // So that one key turns a split into FedAvg.
+    if (experiment.clients && experiment.clients->scheme == Clients::Scheme::fedavg && part.changes())
+      stages = {{experiment.clients->group, part.end()}};
+    std::ranges::copy(stages, std::back_inserter(experiment.placement));
+  }
+}
+
+/// All on the clients or the owner, if there are any. Otherwise the planner decides.
+void place_by_default(Experiment& experiment) {
+  const auto end = static_cast<int>(experiment.objective.model.operations.size());
+  if (const std::optional<Clients>& clients = experiment.clients) {
+    const bool splits =
+        clients->scheme != Clients::Scheme::fedavg && clients->scheme != Clients::Scheme::data_parallel;
+    if (splits && experiment.devices.size() > clients->members.size()) {
+      throw experiment.document.at("clients")
+          .at("scheme")
+          .fault(Code::placement, "this scheme needs to know where the model is cut")
+          .hint(fmt::format("write a placement, such as [{{device: {}, until: LAYER}}, {{device: SERVER}}]",
+                            clients->group));
+    }
+    experiment.placement = {{clients->group, end}};
+    return;
+  }
+  if (experiment.owned.empty()) return;
+  if (experiment.devices.size() > 1) {
+    throw error(Code::placement, "with owned data, the experiment must say where the model is cut")
+        .at(experiment.owned[0].where)
+        .hint(fmt::format("write a placement, such as [{{device: {}, until: LAYER}}, {{device: SERVER}}]",
+                          experiment.owned[0].device));
+  }
+  experiment.placement = {{experiment.owned[0].device, end}};
+}
+
+/// Noise comes from the secret of the device that adds it.
+void pin_noise(Experiment& experiment) {
+  const std::vector<Operation>& operations = experiment.objective.model.operations;
+  for (int position = 0; !experiment.placement.empty() && position < std::ssize(operations); ++position) {
+    if (operations[position].noise == 0) continue;
+    PlacedStage& stage = *std::ranges::upper_bound(experiment.placement, position, {}, &PlacedStage::end);
+    stage.pinned = true;
+    if (experiment.owned.empty() ||
+        std::ranges::count(experiment.owned, stage.device, &OwnedBlock::holder) > 0)
+      continue;
+    throw error(Code::placement,
+                "{} runs on '{}', which owns no data, so it would hide nothing from that device",
+                operations[position].label, stage.device)
+        .at(operations[position].where)
+        .hint("cut after it");
+  }
+}
+
+}  // namespace
+
+void read_placement(Experiment& experiment) {
+  Setting* written = experiment.document.find("placement");
+  written == nullptr || written->items().empty() ? place_by_default(experiment)
+                                                 : read_written(experiment, *written);
+  const auto pin = [&](const std::string& holder, const char* why) {
+    if (std::ranges::count(experiment.placement, holder, &PlacedStage::device) == 0)
+      throw experiment.document.at("placement")
+          .fault(Code::placement, "'{}' {}, so it needs a stage", holder, why);
+    for (PlacedStage& stage : experiment.placement) stage.pinned |= stage.device == holder;
+  };
+  for (const OwnedBlock& owned : experiment.owned) pin(owned.holder, "owns data");
+  if (experiment.clients) {
+    pin(experiment.clients->group, "is the group of clients");
+    for (PlacedStage& stage : experiment.placement)
+      stage.on_clients = stage.device == experiment.clients->group;
+  }
+  pin_noise(experiment);
+}
+
+}  // namespace baton

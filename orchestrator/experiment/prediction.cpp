@@ -1,0 +1,127 @@
+#include "baton/orchestrator/experiment/prediction.h"
+
+#include <algorithm>
+#include "baton/orchestrator/experiment/sections.h"
+#include "baton/protocol/ownership.h"
+
+namespace baton {
+namespace {
+
+/// The run's block of data that this device, or its group, owned. Null if there is none.
+Setting* block_of(Experiment& experiment, const std::string& device) {
+  for (Setting* block : data_blocks(experiment)) {
+    const Setting* owner = block->find("device");
+    if (owner != nullptr && (owner->text() == device || owner->text() == experiment.device(device).group))
+      return block;
+  }
+  return nullptr;
+}
+
+std::string field_for(Experiment& experiment, const RemoteInput& input) {
+  std::set<std::string> read;
+  for (const auto& entry : experiment.objective.parts[0].input_fields) read.insert(entry.second);
+  if (Setting* block = block_of(experiment, input.device);
+      block != nullptr && input.field.empty() && read.size() > 1)
+    std::erase_if(read, [&](const std::string& field) {
+      return block->at("train").at("arrays").find(field) == nullptr;
+    });
+  if (read.contains(input.field)) return input.field;
+  if (input.field.empty() && read.size() == 1) return *read.begin();
+  throw error(Code::usage, "--input for '{}' must name one of the fields {}", input.device,
+              quoted_list({read.begin(), read.end()}))
+      .hint(fmt::format("write --input {}.FIELD=FILE", input.device));
+}
+
+void add_owners(Experiment& experiment, const std::vector<RemoteInput>& inputs, const AskOwner& ask) {
+  std::map<std::string, Setting> arrays;
+  for (const RemoteInput& input : inputs) {
+    check_device_name(experiment, input.device);
+    const bool is_local = experiment.device(input.device).local;
+    arrays.try_emplace(input.device, Setting::map())
+        .first->second.set(field_for(experiment, input),
+                           is_local ? std::filesystem::absolute(input.file).string() : input.file);
+  }
+  for (const auto& [device, files] : arrays) {
+    const Setting source = Setting::map({{"arrays", files}});
+    OwnedBlock& owned = experiment.owned.emplace_back(
+        OwnedBlock{.device = device,
+                   .request = make_request(Setting::map({{"train", source}, {"test", source}}), 0),
+                   .holder = device});
+    add_owned_fields(owned, survey_owner(experiment, owned, ask), 1, experiment.test);
+    Setting* block = block_of(experiment, device);
+    if (block == nullptr) continue;
+    Setting& sent = block->get("send", Setting::list());
+    for (const Setting& field : sent.is_scalar() ? std::list{sent} : sent.items())
+      owned.kept_fields.erase(field.text());
+  }
+}
+
+void check_inputs(Experiment& experiment) {
+  for (const auto& entry : experiment.objective.parts[0].input_fields) {
+    const auto given = std::ranges::find(experiment.test.fields, entry.second, &Field::name);
+    if (given == experiment.test.fields.end())
+      throw error(Code::usage, "the model also takes the field '{}'", entry.second)
+          .hint("add an --input DEVICE=FILE for it");
+    const Field& trained = *experiment.objective.data.find(entry.second);
+    given->pictures |= trained.pictures && given->values.dtype() == DType::u8;
+    if (given->batch_type(1).shape != trained.batch_type(1).shape ||
+        given->values.shape()[0] != experiment.test.samples()) {
+      throw error(Code::shape, "'{}' {} is {}, but must be {}", given->name, given->file.string(),
+                  to_string(given->values.shape()),
+                  to_string(trained.batch_type(experiment.test.samples()).shape));
+    }
+  }
+}
+
+/// Leaves the entries of this one model. One client stands for its group.
+void narrow_placement(Experiment& experiment) {
+  Setting& document = experiment.document;
+  std::list<Setting>& entries = document.get("placement", Setting::list()).items();
+  std::string model = experiment.objective.parts[0].name;
+  const auto is_foreign = [&](Setting& entry) {
+    return entry.find("model") != nullptr && entry.at("model").text() != model;
+  };
+  if (!entries.empty() && std::ranges::all_of(entries, is_foreign)) {
+    Setting* own = document.at("models").find(model);
+    model = (own == nullptr ? document.at("control") : own->at("average").at("of")).text();
+  }
+  entries.remove_if(is_foreign);
+  Setting* clients = document.find("clients");
+  if (clients != nullptr && clients->at("scheme").text() == "fedavg") entries.clear();
+  if (entries.empty() && !experiment.owned.empty())
+    entries.push_back(Setting::map({{"device", experiment.owned[0].device}}));
+  for (Setting& entry : entries) {
+    entry.set("model", {});
+    const auto member = std::ranges::find(experiment.devices, entry.at("device").text(), &Device::group);
+    if (member != experiment.devices.end())
+      entry.set("device", experiment.owned.empty() ? member->name : experiment.owned[0].device);
+  }
+}
+
+}  // namespace
+
+void prepare_prediction(Experiment& experiment, const Dataset& here, const std::vector<RemoteInput>& inputs,
+                        int64_t batch_size, const AskOwner& ask) {
+  read_devices(experiment);
+  read_recovery(experiment);
+  experiment.test = here;
+  add_owners(experiment, inputs, ask);
+  check_inputs(experiment);
+  Objective& objective = experiment.objective;
+  objective.data = experiment.test;
+  objective.model = join_parts(objective.parts);
+  Phase& phase = experiment.phases.back();
+  phase.objective = objective;
+  phase.students = {objective.parts[0].name};
+  phase.training.batching.batch_size = batch_size;
+  phase.training.micro_batches = 1;
+  narrow_placement(experiment);
+  read_placement(experiment);
+  if (!experiment.placement.empty()) {
+    std::erase_if(experiment.devices, [&](const Device& device) {
+      return std::ranges::count(experiment.placement, device.name, &PlacedStage::device) == 0;
+    });
+  }
+}
+
+}  // namespace baton

@@ -1,0 +1,20 @@
+// An experiment that applies a finished run's model on the run's devices.
+#pragma once
+
+#include "baton/orchestrator/experiment/trained.h"
+
+namespace baton {
+
+/// A file that is read on a device. An empty field is the one that the model takes from that device.
+struct RemoteInput {
+  std::string device;
+  std::string field;
+  std::string file;
+};
+
+/// Completes what TrainedRun::load_model() gives. Its test data is either `here` or the remote inputs, whose
+/// rows are matched by their order.
+void prepare_prediction(Experiment& experiment, const Dataset& here, const std::vector<RemoteInput>& inputs,
+                        int64_t batch_size, const AskOwner& ask);
+
+}  // namespace baton
