@@ -57,8 +57,9 @@ void KeptShares::take(int64_t step, int64_t retained_step, TensorMap& snapshot) 
         Tensor::integers({}, {std::bit_cast<int64_t>(Checksum().add(taken.mapped()).value())});
   }
   make_folder(folder_);
-  write_safetensors(file_of(step), share);
   std::error_code ignored;
+  std::filesystem::permissions(folder_, std::filesystem::perms::owner_all, ignored);
+  write_safetensors(file_of(step), share);
   for (const auto& entry : std::filesystem::directory_iterator(folder_, ignored)) {
     if (entry.path() < file_of(retained_step) && entry.path().filename().string().starts_with("step-"))
       std::filesystem::remove(entry, ignored);

@@ -56,7 +56,7 @@ def client_mib(summary: dict[str, Any]) -> float:
 
 def schemes(scratch: Path) -> None:
     own = write_shards(scratch, 5)
-    rows = {name: (config, ["train.epochs=5"]) for name, config in SPLITS.items()}
+    rows: dict[str, tuple[str, list[str]]] = {name: (config, []) for name, config in SPLITS.items()}
     rows |= {name: (config, own) for name, config in SCHEMES.items()}
     rows |= {f"`data_parallel`, `{kind}`": ("data-parallel", [*own, f"clients.exchange={kind}"]) for kind in EXCHANGES}
     print("| scheme | accuracy | on all links, MiB | time, s | a client's peak RSS, MiB |\n" + "| --- " * 5 + "|")

@@ -25,7 +25,7 @@ models:
       - {type: dense, units: 10, name: scores}
 
 train:
-  epochs: 5
+  epochs: 3
   batch_size: 64
   optimizer: {type: adam, lr: 0.002}
   lr_schedule: cosine

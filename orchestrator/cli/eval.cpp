@@ -72,7 +72,8 @@ EvaluationReport evaluate_there(const EvalArguments& arguments, const Experiment
 int eval_command(const EvalArguments& arguments) {
   const std::string name = arguments.run.chosen();
   Experiment experiment = arguments.run.load_with_data(
-      arguments.overrides, Survey(arguments.run.folder, false, arguments.listening, stderr).asker());
+      arguments.overrides,
+      Survey(arguments.run.folder, Survey::Occasion::evaluation, arguments.listening, stderr).asker());
   if (experiment.test.samples() == 0) {
     throw error(Code::data, "the run's experiment has no test data")
         .hint("name some, as in --set 'data.test.arrays={input: /path/x.npy, label: /path/y.npy}'");

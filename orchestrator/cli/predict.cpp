@@ -156,7 +156,7 @@ TensorMap predict_there(const PredictArguments& arguments, const Predictor& pred
       throw error(Code::data, "{} holds no samples", arguments.inputs[0]);
   }
   prepare_prediction(experiment, here, remote, arguments.batch_size,
-                     Survey(folder, false, arguments.listening, stderr).asker());
+                     Survey(folder, Survey::Occasion::prediction, arguments.listening, stderr).asker());
   const Program program(experiment, Program::Purpose::prediction);
   report_custody(program);
   const Batching batching = program.test_batching(experiment.phases.back());

@@ -33,8 +33,10 @@ int run_command(const RunArguments& given) {
   const double start_ms = monotonic_ms();
   RunArguments arguments = given;
   const std::filesystem::path& folder = arguments.out = choose_folder(given);
-  const Experiment experiment =
-      arguments.experiment.load(Survey(folder, !arguments.resume, arguments.listening, stdout).asker());
+  const Experiment experiment = arguments.experiment.load(
+      Survey(folder, arguments.resume ? Survey::Occasion::resumed_run : Survey::Occasion::new_run,
+             arguments.listening, stdout)
+          .asker());
   std::unique_ptr<FileLock> lock;
   // With no run there yet, --resume starts one, so a job that may be restarted can always pass it.
   if (arguments.resume && RunFolder::holds_a_run(folder)) {

@@ -57,8 +57,10 @@ Names Session::instructions() const {
   Names lines;
   for (const Device& device : experiment_.devices) {
     if (!device.local)
-      lines.push_back(fmt::format("Start '{0}' with: baton-agent --join @{1} --name {0}", device.name,
-                                  identity_.token_file().string()));
+      lines.push_back(fmt::format(
+          "Unless it is running, start '{0}' with: baton-agent --join @{1} --name {0}{2}", device.name,
+          identity_.token_file().string(),
+          std::ranges::count(experiment_.owned, device.name, &OwnedBlock::device) > 0 ? " --data DIR" : ""));
   }
   if (hub_->address().is_loopback() && !lines.empty()) {
     lines.emplace_back(

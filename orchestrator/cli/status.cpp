@@ -33,10 +33,13 @@ void take_event(const Json& line, Json& status) {
     if (device.contains("pid")) device = {{"state", "spare"}, {"pid", device["pid"]}};
   }
   for (const Json& stage : line.at("stages")) {
-    Json& device = devices[stage.at("device").get<std::string>()];
-    device["state"] = "working";
-    device["detail"] = (device.contains("detail") ? device["detail"].get<std::string>() + ", " : "layers ") +
-                       stage.at("layers").get<std::string>();
+    for (const std::string& name : stage.value("clients", Names{stage.at("device").get<std::string>()})) {
+      Json& device = devices[name];
+      device["state"] = "working";
+      device["detail"] =
+          (device.contains("detail") ? device["detail"].get<std::string>() + ", " : "layers ") +
+          stage.at("layers").get<std::string>();
+    }
   }
 }
 

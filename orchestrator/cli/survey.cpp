@@ -3,16 +3,21 @@
 #include <cstdio>
 #include "baton/engine/formats/file.h"
 #include "baton/engine/platform/system.h"
+#include "baton/orchestrator/launch/descriptions.h"
 #include "baton/orchestrator/telemetry/run_folder.h"
 
 namespace baton {
+
+Survey::Survey(std::filesystem::path folder, Occasion occasion, Listening listening, std::FILE* out)
+    : folder_(std::move(folder)), occasion_(occasion), listening_(std::move(listening)), out_(out) {
+  if (occasion_ == Occasion::new_run) RunFolder::check_free(folder_, {});
+}
 
 Survey::~Survey() {
   for (const auto& entry : present_) send(entry.second, Reconnect{});
 }
 
-void Survey::open(const Experiment& experiment) {
-  if (is_new_) RunFolder::check_free(folder_, experiment);
+void Survey::open() {
   identity_.emplace(folder_);
   hub_.emplace(identity_->keys(), identity_->listen_address(listening_.listen));
   make_folder(folder_);
@@ -35,20 +40,37 @@ bool Survey::greet(const Experiment& experiment, const Hub::Delivery& delivery, 
   return true;
 }
 
-Description Survey::ask(const Experiment& experiment, const std::string& device, const Describe& request) {
-  const Recovery& recovery = experiment.recovery;
-  if (!hub_) open(experiment);
-  if (present_.contains(device)) {
-    send(present_[device], request);
-  } else {
+void Survey::announce(const Experiment& experiment, const std::string& device) {
+  const bool is_first = announced_.empty();
+  for (const std::string& name : experiment.client(device) != nullptr && experiment.clients
+                                     ? names_of(experiment.clients->members)
+                                     : Names{device}) {
+    if (present_.contains(name) || !announced_.insert(name).second) continue;
     fmt::print(
         out_,
         "Waiting for '{0}', which owns data. Start it with: baton-agent --join @{1} --name {0} --data DIR\n",
-        device, identity_->token_file().string());
-    if (hub_->address().is_loopback())
-      fmt::print(out_, "Only this machine can connect. For others, run with --listen 0.0.0.0:PORT.\n");
-    std::fflush(out_);
+        name, identity_->token_file().string());
   }
+  if (is_first && hub_->address().is_loopback())
+    fmt::print(out_, "Only this machine can connect. For others, run with --listen 0.0.0.0:PORT.\n");
+  std::fflush(out_);
+}
+
+Description Survey::ask(const Experiment& experiment, const std::string& device, const Describe& request) {
+  const bool has_run = RunFolder::holds_a_run(folder_);
+  if (auto stored = has_run && occasion_ != Occasion::prediction ? find_description(folder_, device, request)
+                                                                 : std::nullopt)
+    return *std::move(stored);
+  Description description = wait_for_answer(experiment, device, request);
+  if (occasion_ <= Occasion::resumed_run) store_description(folder_, device, request, description);
+  return description;
+}
+
+Description Survey::wait_for_answer(const Experiment& experiment, const std::string& device,
+                                    const Describe& request) {
+  const Recovery& recovery = experiment.recovery;
+  if (!hub_) open();
+  present_.contains(device) ? send(present_[device], request) : announce(experiment, device);
   const double start_ms = monotonic_ms();
   const double interval_ms = heartbeat_interval_ms(recovery.heartbeat_timeout_ms);
   for (double next_heartbeat_ms = 0;;) {

@@ -13,10 +13,12 @@ namespace baton {
 
 class Survey {
  public:
-  /// It listens only from the first question on. `is_new` says that the folder must hold no run. It tells
-  /// `out` whom it waits for.
-  Survey(std::filesystem::path folder, bool is_new, Listening listening, std::FILE* out)
-      : folder_(std::move(folder)), is_new_(is_new), listening_(std::move(listening)), out_(out) {}
+  /// A new run needs a folder without one. It and a resumed run store the answers. A resumed run and an
+  /// evaluation use stored ones. A prediction's files are new, so it always asks.
+  enum class Occasion : uint8_t { new_run, resumed_run, evaluation, prediction };
+
+  /// It listens only from the first question on, and tells `out` whom it waits for.
+  Survey(std::filesystem::path folder, Occasion occasion, Listening listening, std::FILE* out);
   ~Survey();
   Survey(const Survey&) = delete;
   Survey& operator=(const Survey&) = delete;
@@ -27,13 +29,16 @@ class Survey {
  private:
   Description ask(const Experiment& experiment, const std::string& device, const Describe& request);
 
-  void open(const Experiment& experiment);
+  Description wait_for_answer(const Experiment& experiment, const std::string& device,
+                              const Describe& request);
+  void open();
+  void announce(const Experiment& experiment, const std::string& device);
   /// Returns whether the agent is admitted.
   bool greet(const Experiment& experiment, const Hub::Delivery& delivery, const Hello& hello);
   void send(const std::string& key, Message message) { hub_->send(key, {run_, 0, std::move(message)}); }
 
   std::filesystem::path folder_;
-  bool is_new_;
+  Occasion occasion_;
   Listening listening_;
   std::FILE* out_;
   std::unique_ptr<FileLock> lock_;
@@ -41,6 +46,7 @@ class Survey {
   std::optional<Hub> hub_;
   uint64_t run_ = random_number();
   Bindings present_;
+  std::set<std::string> announced_;
 };
 
 }  // namespace baton

@@ -74,7 +74,8 @@ std::vector<TensorValue> Averager::step_mean(const std::vector<Upload>& uploads)
   for (const Upload& upload : uploads) {
     for (const TensorValue& tensor : upload.tensors) {
       const std::string name = tensor.name.substr(0, tensor.name.size() - suffix.size());
-      mean.add(name, checked(tensor, name), static_cast<double>(upload.samples));
+      const bool is_gradient = clients_.exchange && parameters_.contains(name);
+      mean.add(name, checked(tensor, name), is_gradient ? upload.count : static_cast<double>(upload.samples));
     }
   }
   // The mean of sparse gradients goes back whole, without its zeros.

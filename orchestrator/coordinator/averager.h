@@ -13,6 +13,8 @@ struct Upload {
   int client = 0;
   int64_t samples = 0;
   std::vector<TensorValue> tensors;
+  /// What its gradients were divided by.
+  double count = 0;
 };
 
 class Averager {
@@ -23,6 +25,12 @@ class Averager {
 
   /// What a client lacks of the current state, which it then counts as having.
   std::vector<TensorValue> loads_for(int client, bool trains);
+
+  /// For one whose orders were given up, so that it may not have loaded what it was sent.
+  void distrust(int client) {
+    is_stale_[client] = true;
+    has_own_[client] = false;
+  }
 
   /// What the clients of data_parallel upload at a step: their changes, or one chunk of their weights.
   Names step_uploads(int64_t step) const;

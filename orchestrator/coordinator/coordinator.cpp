@@ -39,6 +39,8 @@ Coordinator::Coordinator(const Program& program, const Options& options)
   const bool goes_on =
       options.start.step > 0 || (!options.bindings.empty() && std::ranges::all_of(expected_, has_joined));
   grace_ms_ = goes_on ? stall_ms_ : INFINITY;
+  if (const Recovery& recovery = experiment_.recovery; program.purpose() != Program::Purpose::training)
+    grace_ms_ = recovery.wait_is_stated ? static_cast<double>(recovery.wait_ms) : INFINITY;
   next_fault_ = std::ranges::upper_bound(experiment_.faults, options.start.step, {}, &Fault::step) -
                 experiment_.faults.begin();
 }
@@ -398,7 +400,7 @@ void Coordinator::start_generation(const Placement& placement) {
   for (const auto& [pair, losses] : link_losses_) {
     if (losses >= kLossesBeforeRelay) relayed.insert(pair);
   }
-  effects_.emplace_back(Planned{placement, segment_->phase->name, segment_->fills_cache});
+  effects_.emplace_back(Planned{placement, segment_->phase->name, segment_->fills_cache, present_clients()});
   for (auto& [device, plan] :
        make_plans(experiment_, *segment_, deployment_, working_, roster_, vault_, relayed))
     send(device, std::move(plan));

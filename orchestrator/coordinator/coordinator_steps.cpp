@@ -126,8 +126,6 @@ void Coordinator::issue_orders() {
       vault_.expect(order.step, next_, working_);
       pacer_.ordered(order.step);
     }
-    // New inputs must not get the noise of earlier ones.
-    if (program_.purpose() == Program::Purpose::prediction) order.step = static_cast<int64_t>(run_ >> 1U);
     Feeder::Feed feed = feeder_->feed(item, deployment_.stages, cache_ ? &*cache_ : nullptr);
     dispatcher_->issue(order, {next_, -1, std::move(feed.tally)}, std::move(feed.tensors));
   }

@@ -14,7 +14,7 @@ double value_of(const Sums& sums, const std::string& name) {
 
 /// The metric of this name, divided by the term's count.
 double mean(const Tally& tally, const std::string& name, const Loss& term) {
-  const double count = value_of(tally.counts, term.name) + value_of(tally.sums, count_metric(term));
+  const double count = tally.count_of(term);
   return count > 0 ? value_of(tally.sums, name) / count : 0;
 }
 
@@ -34,6 +34,10 @@ Scores score(const Tally& test, const Objective& objective, const std::string& m
 }
 
 }  // namespace
+
+double Tally::count_of(const Loss& term) const {
+  return value_of(counts, term.name) + value_of(sums, count_metric(term));
+}
 
 void Tally::add(const Tally& other) {
   for (const auto& [name, value] : other.sums) sums[name] += value;

@@ -19,6 +19,8 @@ struct Tally {
   double gradient_norm = 0;
 
   void add(const Tally& other);
+  /// With what the labels' owner has counted.
+  double count_of(const Loss& term) const;
 };
 
 class Ledger {

@@ -32,6 +32,8 @@ struct Planned {
   Placement placement;
   std::string phase;
   bool fills_cache = false;
+  /// Those that run the stages of the group.
+  Names clients;
 };
 
 struct StepReport {

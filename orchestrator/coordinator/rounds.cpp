@@ -13,7 +13,11 @@ Rounds::Rounds(const Program& program, const Clients& clients, const Phase& phas
       dispatcher_(dispatcher),
       feeder_(feeder),
       vault_(vault),
-      averager_(clients, phase.training.optimizers, deployment, vault) {}
+      averager_(clients, phase.training.optimizers, deployment, vault) {
+  const std::vector<Loss>& terms = phase.objective.losses;
+  if (std::ranges::count(terms, false, &Loss::is_probe) == 1)
+    only_term_ = &*std::ranges::find(terms, false, &Loss::is_probe);
+}
 
 void Rounds::begin(int64_t item, const Names& present) {
   state_ = State::turns;
@@ -24,25 +28,25 @@ void Rounds::begin(int64_t item, const Names& present) {
   report_ = {program_.round_of(step), step};
   gathering_ = false;
   turns_.clear();
-  members_.clear();
+
   choose(present);
 }
 
-// One that is absent gives its place to the next in the seeded order.
+// Only those with a batch in the round count. One that is absent gives its place to the next in the seeded
+// order.
 void Rounds::choose(const Names& present) {
   int64_t ranked = 0;
   for (const int64_t index : RandomStream(program_.experiment().seed, "clients", report_.round)
                                  .permutation(std::ssize(clients_.members))) {
     const Client& client = clients_.members[index];
-    if (trains_ && client.samples[0] == 0) continue;
-    const bool is_present = std::ranges::count(present, client.name) > 0;
-    if (ranked++ < clients_.chosen() && !is_present) report_.missing[client.name] = "it was not there";
-    if (!is_present || (trains_ && std::ssize(members_) == clients_.chosen())) continue;
-    members_.insert(client.name);
-    bool has_work = is_in_lock_step();
+    bool has_work = false;
     for (int64_t item = first_; item < end_ && !has_work; ++item)
       has_work = program_.at(item, static_cast<int>(index)).has_value();
-    if (has_work) turns_.push_back({.client = static_cast<int>(index), .next = first_});
+    if (!has_work) continue;
+    const bool is_present = std::ranges::count(present, client.name) > 0;
+    if (ranked++ < clients_.chosen() && !is_present) report_.missing[client.name] = "it was not there";
+    if (is_present && (!trains_ || std::ssize(turns_) < clients_.chosen()))
+      turns_.push_back({.client = static_cast<int>(index), .next = first_});
   }
   if (clients_.scheme != Clients::Scheme::splitfed_v2) std::ranges::sort(turns_, {}, &Turn::client);
 }
@@ -64,7 +68,7 @@ bool Rounds::send_batch(Turn& turn, int64_t item) {
   const std::optional<Program::Item> own = program_.at(item, turn.client);
   if (!own) return false;
   Feeder::Feed feed = feeder_.feed(*own, deployment_.stages);
-  turn.upload = {turn.client, feed.tally.samples};
+  turn.upload = {turn.client, feed.tally.samples, {}, static_cast<double>(feed.tally.samples)};
   turn.samples += feed.tally.samples;
   send(turn, own->order, item, std::move(feed));
   return true;
@@ -92,7 +96,7 @@ void Rounds::exchange() {
   order.shares.resize(clients_.members.size());
   for (Turn& turn : turns_) {
     order.clients.push_back(name_of(turn));
-    order.shares[turn.client] = static_cast<double>(turn.upload.samples);
+    order.shares[turn.client] = turn.upload.count;
     if (turn.upload.samples > 0) uploads.push_back(std::exchange(turn.upload, {}));
   }
   if (uploads.empty()) return;
@@ -148,6 +152,10 @@ bool Rounds::issue(double now_ms, int64_t last_step) {
 std::optional<std::string> Rounds::take(Ticket ticket) {
   const auto turn = std::ranges::find(turns_, ticket.client, &Turn::client);
   if (turn == turns_.end()) return std::nullopt;
+  // A batch without a label has a gradient of zero, which must weigh next to nothing.
+  constexpr double kLeastCount = 1e-30;
+  if (only_term_ != nullptr && ticket.tally.samples > 0)
+    turn->upload.count = std::max(kLeastCount, ticket.tally.count_of(*only_term_));
   if (!ticket.results.empty()) turn->upload.tensors = std::move(ticket.results);
   if (--turn->open > 0 || turn->state != Turn::State::uploading || !trains_) return std::nullopt;
   averager_.end_turn({turn->client, turn->samples,
@@ -189,7 +197,7 @@ std::optional<RoundReport> Rounds::conclude(int64_t done) {
 bool Rounds::can_spare(const std::string& device) const {
   const bool has_ended = std::ranges::none_of(
       turns_, [&](const Turn& turn) { return name_of(turn) == device && turn.state != Turn::State::ended; });
-  return state_ != State::turns || has_ended || std::ssize(members_) > clients_.needed();
+  return state_ != State::turns || has_ended || std::ssize(turns_) > clients_.needed();
 }
 
 std::vector<Ticket> Rounds::drop(const std::string& device, const std::string& why) {
@@ -197,7 +205,7 @@ std::vector<Ticket> Rounds::drop(const std::string& device, const std::string& w
   const auto turn = std::ranges::find(turns_, index, &Turn::client);
   if (state_ == State::turns && turn != turns_.end() && turn->state != Turn::State::ended) {
     turns_.erase(turn);
-    members_.erase(device);
+    averager_.distrust(index);
     report_.missing[device] = why;
   }
   return dispatcher_.abandon(index, device);

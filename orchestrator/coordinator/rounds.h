@@ -77,9 +77,10 @@ class Rounds {
   bool trains_ = false;
   int64_t first_ = 0;
   int64_t end_ = 0;
+  /// Without those that were dropped.
   std::vector<Turn> turns_;
-  /// Those that the round began with and has not dropped.
-  std::set<std::string> members_;
+  /// The term that is trained on, if there is only one.
+  const Loss* only_term_ = nullptr;
   RoundReport report_;
   /// In lock step: the item that all are at, and whether its batches are out.
   int64_t next_ = 0;

@@ -37,9 +37,11 @@ void add_owners(Experiment& experiment, const std::vector<RemoteInput>& inputs, 
   for (const RemoteInput& input : inputs) {
     check_device_name(experiment, input.device);
     const bool is_local = experiment.device(input.device).local;
-    arrays.try_emplace(input.device, Setting::map())
-        .first->second.set(field_for(experiment, input),
-                           is_local ? std::filesystem::absolute(input.file).string() : input.file);
+    Setting& files = arrays.try_emplace(input.device, Setting::map()).first->second;
+    const std::string field = field_for(experiment, input);
+    if (files.find(field) != nullptr)
+      throw error(Code::usage, "--input gives '{}' of device '{}' twice", field, input.device);
+    files.set(field, is_local ? std::filesystem::absolute(input.file).string() : input.file);
   }
   for (const auto& [device, files] : arrays) {
     const Setting source = Setting::map({{"arrays", files}});
@@ -64,8 +66,13 @@ void check_inputs(Experiment& experiment) {
           .hint("add an --input DEVICE=FILE for it");
     const Field& trained = *experiment.objective.data.find(entry.second);
     given->pictures |= trained.pictures && given->values.dtype() == DType::u8;
-    if (given->batch_type(1).shape != trained.batch_type(1).shape ||
+    if (const Field& first = experiment.test.fields[0];
         given->values.shape()[0] != experiment.test.samples()) {
+      throw error(Code::shape, "'{}' {} has {} samples, but '{}' {} has {}", given->name,
+                  given->file.string(), given->values.shape()[0], first.name, first.file.string(),
+                  experiment.test.samples());
+    }
+    if (given->batch_type(1).shape != trained.batch_type(1).shape) {
       throw error(Code::shape, "'{}' {} is {}, but must be {}", given->name, given->file.string(),
                   to_string(given->values.shape()),
                   to_string(trained.batch_type(experiment.test.samples()).shape));

@@ -48,7 +48,7 @@ void read_faults(Experiment& experiment) {
     if (!experiment.device(device.text()).local)
       throw device.fault(Code::placement, "Baton can {} only agents that it starts, but '{}' joins by hand",
                          *action, device.text());
-    if (step >= experiment.steps())
+    if (step > experiment.steps() - (experiment.clients ? 0 : 1))
       experiment.warnings.push_back(
           {entry.where(),
            fmt::format("this fault comes too late to matter: the run has {} steps", experiment.steps())});

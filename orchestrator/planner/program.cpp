@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include "baton/engine/graph/primitive.h"
+#include "baton/protocol/keys.h"
 
 namespace baton {
 
@@ -30,7 +31,10 @@ double Program::Item::weight_of(const Loss& loss) const {
 }
 
 Program::Program(const Experiment& experiment, Purpose purpose)
-    : experiment_(experiment), purpose_(purpose), trains_(purpose == Purpose::training) {
+    : experiment_(experiment),
+      purpose_(purpose),
+      trains_(purpose == Purpose::training),
+      pass_step_(static_cast<int64_t>(random_number() >> 2U)) {
   for (const Phase& phase : std::span(experiment.phases).last(trains_ ? experiment.phases.size() : 1))
     add_phase(phase);
 }
@@ -141,6 +145,7 @@ Program::Item Program::at(int64_t sequence) const {
   Item item{{sequence, phase.earlier_steps + own_step},
             &phase,
             phase.earlier_epochs + training.batching.epoch_of(own_step)};
+  if (!trains_) item.order.step = pass_step_;
   item.order.trains = offset < steps;
   if (item.order.trains) {
     item.batch = own_step;

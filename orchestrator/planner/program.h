@@ -93,6 +93,8 @@ class Program {
   const Experiment& experiment_;
   Purpose purpose_;
   bool trains_;
+  /// The step of a pass that trains nothing. It is new each time, since noise follows from it.
+  int64_t pass_step_;
   std::vector<Segment> segments_;
   std::vector<Segment> fillings_;
 };

@@ -153,6 +153,10 @@ void Display::finish(double time_s, const Outcome& outcome, const std::vector<Fi
     say(fmt::format("Steps skipped for a non-finite gradient: {}", status.skipped_steps));
   if (const std::string reason = status.inexact_reason(program_.experiment()); !reason.empty())
     say("Not exact: " + reason);
+  if (const int64_t all = program_.experiment().test.samples();
+      status.evaluation && status.evaluation->samples < all)
+    say(fmt::format("A client was missing, so the scores are on {} of the {} test samples",
+                    format_count(status.evaluation->samples), format_count(all)));
   if (models.size() > 1) return compare(models, status.evaluation);
   if (status.evaluation)
     say(fmt::format("{}: {}", models[0].name, describe(status.evaluation->models.at(models[0].name))));

@@ -154,6 +154,9 @@ void RunFolder::record(double time_s, const Report& report) {
                    if (!planned.phase.empty()) line["phase"] = planned.phase;
                    if (planned.fills_cache) line["detail"] = "fills the cache";
                    line["stages"] = stages_of(experiment_.objective.model, planned.placement);
+                   for (size_t i = 0; i < planned.placement.size(); ++i) {
+                     if (planned.placement[i].on_clients) line["stages"][i]["clients"] = planned.clients;
+                   }
                    events_->append(line);
                  },
                  [&](const StepReport& step) { metrics_->append(step_line(time_s, step)); },
@@ -217,6 +220,7 @@ void RunFolder::finish(double time_s, const Outcome& outcome, const std::vector<
     summary["rounds"] = status.rounds;
     summary["incomplete_rounds"] = status.incomplete_rounds;
   }
+  if (status.evaluation) summary["test_samples"] = status.evaluation->samples;
   summary["skipped_steps"] = status.skipped_steps;
   summary["dropped_frames"] = dropped_frames;
   summary["time_s"] = to_milliseconds(earlier_s_ + time_s);

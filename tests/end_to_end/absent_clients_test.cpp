@@ -68,6 +68,46 @@ TEST_P(AbsentClients, OneThatIsLateMissesThatRoundAndTakesPartAgain) {
       << "it has the common weights again";
 }
 
+TEST_P(AbsentClients, OneThatIsLateForAnEvaluationStillTrainsFromTheCommonWeights) {
+  ChildProcess& run = start_without_one({"clients.deadline=1s"});
+  Puppet late(bench.token("run"), "c-1");
+  // It stops once it has uploaded its first turn, and so before it has loaded the average.
+  int uploads = 0;
+  late.run([&](const Job& job) -> Puppet::Fate {
+    const auto* upload = std::get_if<UploadJob>(&job);
+    const bool halts = uploads > 0;
+    uploads += upload != nullptr && std::ranges::count(upload->order.uploads, "stem.weight") > 0 ? 1 : 0;
+    return {.halts = halts, .is_void = halts};
+  });
+  bench.wait_for_event("run", "late", 1);
+  late.run([](const Job&) { return Puppet::Fate{}; });
+  ASSERT_EQ(bench.finish(run, "run.log").status, 0);
+  EXPECT_TRUE(same_bits(bench.weights("run"), train("calm", with({}))));
+}
+
+TEST_P(AbsentClients, ARunResumesWithoutAnOwnerThatHasLeftForGood) {
+  write_shards({15, 14, 14});
+  const auto start = [&](const std::string& epochs) -> ChildProcess& {
+    Names arguments = overrides(with(
+        {kOwnFiles, "devices.c.launch=join", "recovery.heartbeat_timeout=1s", "train.epochs=" + epochs}));
+    arguments.emplace_back("--resume");
+    return bench.start_run(kThreeClients, "run", arguments);
+  };
+  for (const auto& [epochs, names] :
+       std::map<std::string, Names>{{"1", {"c-0", "c-1", "c-2"}}, {"2", {"c-0", "c-2"}}}) {
+    ChildProcess& run = start(epochs);
+    std::vector<ChildProcess*> agents;
+    for (const std::string& name : names)
+      agents.push_back(&bench.start_agent("run", name, {"--data", bench.path()}));
+    ASSERT_EQ(bench.finish(run, "run.log").status, 0);
+    for (ChildProcess* agent : agents) bench.finish(*agent, "c-0.log");
+  }
+  EXPECT_EQ(bench.summary("run")["incomplete_rounds"], 1);
+  EXPECT_THAT(bench.finish(start("2"), "run.log").output, HasSubstr("has already finished"));
+  EXPECT_EQ(Json::parse(bench.baton({"status", bench / "run", "--json"}).output)["devices"]["c-2"]["state"],
+            "was working");
+}
+
 TEST_P(AbsentClients, WithAllClientsNeededEveryFailureLeavesTheSameWeights) {
   const TensorMap expected = train("calm", with({}));
   EXPECT_TRUE(same_bits(train("client", with({"clients.min_clients=3",

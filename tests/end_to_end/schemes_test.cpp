@@ -83,6 +83,10 @@ TEST_F(Schemes, SplitFedV2HasOneServerPartAndAveragesTheClients) {
 
 TEST_F(Schemes, DataParallelEqualsOneDeviceAtThreeTimesTheBatchAlsoInsideAPipeline) {
   const std::string optimizer = "train.optimizer={type: sgd, lr: 0.1, momentum: 0.9}";
+  const Tensor labels = read_array(bench / "y.npy").values;
+  for (int64_t row = 0; row < 43; ++row)
+    labels.values<int64_t>()[row] = row % 5 < 3 ? -100 : labels.values<int64_t>()[row];
+  write_npy(bench / "y.npy", labels);
   const TensorMap expected =
       bench.train(kBranchingExperiment, "one", overrides({kPlainLayers, optimizer, "train.batch_size=21"}));
   int count = 0;
@@ -197,6 +201,12 @@ TEST_F(Schemes, AFractionIsChosenAnewEachRoundByTheSeed) {
     EXPECT_NEAR(here["loss"], bench.summary(scheme)["models"]["net"]["loss"], 1e-5)
         << "all clients evaluate the last weights";
   }
+}
+
+TEST_F(Schemes, OnlyClientsWithABatchInARoundAreChosenForIt) {
+  write_shards({4, 30, 9});
+  train("run", {kOwnFiles, "train.batch_size=4", "clients.fraction=0.34", "clients.average_every=1"});
+  for (const Json& round : bench.events("run", "round")) EXPECT_EQ(round["clients"].size(), 1) << round;
 }
 
 TEST_F(Schemes, ARoundMaySpanEpochsAndPhasesFollowEachOther) {

@@ -39,6 +39,7 @@ std::optional<int> Puppet::run(const std::function<Fate(const Job&)>& fate_of) {
                        const Fate fate = fate_of(job_.emplace(std::move(job)));
                        due_ms_ = monotonic_ms() + fate.takes_ms;
                        halts = fate.halts;
+                       if (fate.is_void) job_ = RestoreJob{};
                      },
                      [&](AgentLogic::Say&) {},
                      [&](AgentLogic::Exit& exit) { status = exit.status; },

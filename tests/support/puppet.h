@@ -16,6 +16,8 @@ class Puppet {
     double takes_ms = 0;
     /// Whether the agent stops dead when that time is up.
     bool halts = false;
+    /// The engine never does it, as if its order had been given up first.
+    bool is_void = false;
   };
 
   Puppet(const std::string& token, const std::string& name, DeviceLimits limits = {.threads = 1},

@@ -1,0 +1,68 @@
+#include "baton/orchestrator/launch/descriptions.h"
+
+#include <nlohmann/json.hpp>
+#include "baton/engine/formats/file.h"
+
+namespace baton {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr int kDescriptionVersion = 1;
+
+std::filesystem::path file_of(const std::filesystem::path& run_folder, const std::string& device) {
+  return run_folder / "identity/owners" / (device + ".json");
+}
+
+std::string text_of(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+std::string text_of(const Describe& request) {
+  const Partition& partition = request.partition;
+  return text_of(Json::array({request.block, request.seed, request.client.value_or(-1), partition.clients,
+                              partition.alpha, partition.shuffle}));
+}
+
+}  // namespace
+
+void store_description(const std::filesystem::path& run_folder, const std::string& device,
+                       const Describe& request, const Description& description) {
+  Json json = {{"version", kDescriptionVersion}, {"request", text_of(request)}};
+  for (const SourceDescription& source : description.sources) {
+    Json fields = Json::array();
+    for (const FieldDescription& field : source.fields) {
+      fields.push_back({{"name", field.name},
+                        {"type", field.type.dtype},
+                        {"shape", field.type.shape},
+                        {"pictures", field.pictures},
+                        {"checksum", field.checksum}});
+    }
+    json["sources"].push_back({{"fields", fields}, {"ids", source.ids}});
+  }
+  make_folder(file_of(run_folder, device).parent_path());
+  write_text_file(file_of(run_folder, device), text_of(json), Readers::owner);
+}
+
+std::optional<Description> find_description(const std::filesystem::path& run_folder,
+                                            const std::string& device, const Describe& request) {
+  try {
+    const Json json = Json::parse(read_text_file(file_of(run_folder, device), 1 << 30));
+    if (json.at("version") != kDescriptionVersion || json.at("request") != text_of(request))
+      return std::nullopt;
+    Description description;
+    for (size_t index = 0; index < description.sources.size(); ++index) {
+      const Json& source = json.at("sources").at(index);
+      source.at("ids").get_to(description.sources.at(index).ids);
+      for (const Json& field : source.at("fields")) {
+        const TensorType type{field.at("type"), field.at("shape").get<Shape>()};
+        BATON_CHECK(type.dtype <= DType::boolean && !type.shape.empty() && type.elements() >= 0);
+        description.sources.at(index).fields.push_back(
+            {field.at("name"), type, field.at("pictures"), field.at("checksum")});
+      }
+    }
+    return description;
+  } catch (const std::exception&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace baton
