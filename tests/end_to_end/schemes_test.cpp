@@ -162,11 +162,12 @@ TEST_F(Schemes, RunningStatisticsAreAveragedByTheNumberOfSamples) {
               Tensor::floats({samples, 1}, std::vector<float>(samples, mean)));
     write_npy(bench / fmt::format("y{}.npy", index), random_labels({samples}, 2));
   }
+  const std::string layers =
+      "[{type: dense, units: 1, bias: false, name: same}, {type: batch_norm, momentum: 1}, {type: dense, "
+      "units: 2}]";
   const TensorMap weights = train(
       "run", {kOwnFiles, "clients.scheme=fedavg", "devices.c.count=2", "placement=", "train={batch_size: 10}",
-              "models.net.layers=[{type: dense, units: 1, bias: false, name: same}, {type: batch_norm, "
-              "momentum: 1}, {type: dense, units: 2}]",
-              "models.net.frozen=[same.weight]"});
+              "models.net.layers=" + layers, "models.net.frozen=[same.weight]"});
   EXPECT_NEAR(weights.at("1.running_mean").at(0), 9 * weights.at("same.weight").at(0), 1e-5);
 }
 
