@@ -5,10 +5,12 @@
 #include <cstdlib>
 #include "baton/agent/engine_thread.h"
 #include "baton/agent/logic.h"
+#include "baton/agent/round_trips.h"
 #include "baton/engine/base/checksum.h"
 #include "baton/engine/base/overloaded.h"
 #include "baton/engine/formats/file.h"
 #include "baton/engine/platform/file_lock.h"
+#include "baton/engine/platform/sensors.h"
 #include "baton/engine/platform/system.h"
 
 namespace baton {
@@ -54,16 +56,29 @@ class Shell {
  private:
   void handle(AgentLogic::Event event) {
     if (status_) return;
+    if (const auto* delivery = std::get_if<Mesh::Delivery>(&event)) {
+      const auto* pong = std::get_if<Pong>(&delivery->envelope.message);
+      if (pong != nullptr && round_trips_.take(monotonic_ms(), delivery->from, *pong)) return;
+    }
     for (AgentLogic::Effect& effect : logic_.handle(monotonic_ms() - start_ms_, std::move(event))) {
       std::visit(Overloaded{
                      [&](AgentLogic::Send& send) { transmit(send); },
                      [&](AgentLogic::Admitted&) { mesh_.open_bulk(); },
                      [&](AgentLogic::Redial&) {
                        mesh_.redial();
+                       mesh_.emulate({});
+                       engine_.slow_down(1);
                        redialled_ = true;
                      },
-                     [&](AgentLogic::Connect& connect) { mesh_.connect(connect.peers, connect.stream); },
+                     [&](AgentLogic::Connect& connect) {
+                       mesh_.connect(connect.peers, connect.stream);
+                       round_trips_.follow(connect.peers);
+                     },
                      [&](Job& job) { engine_.start(std::move(job)); },
+                     [&](Emulation& emulation) {
+                       mesh_.emulate(emulation);
+                       engine_.slow_down(emulation.slowdown);
+                     },
                      [&](AgentLogic::Say& say) { tell(say.line); },
                      [&](AgentLogic::Exit& exit) {
                        if (exit.reason) tell(exit.reason->render());
@@ -77,19 +92,36 @@ class Shell {
   /// A full disk or a closed terminal must not end the agent.
   static void tell(const std::string& line) { std::fputs((line + "\n").c_str(), stderr); }
 
+  Usage usage() const {
+    Usage usage = mesh_.usage();
+    usage.computing_s = engine_.computing_s();
+    usage.sending_s = threads_cpu_ms("ZMQ") / 1000;
+    usage.sensors = read_sensors();
+    usage.round_trips_s = round_trips_.seconds();
+    return usage;
+  }
+
   void transmit(AgentLogic::Send& send) {
-    if (auto* heartbeat = std::get_if<Heartbeat>(&send.envelope.message)) {
-      heartbeat->usage = mesh_.usage();
+    Envelope& envelope = send.envelope;
+    if (auto* heartbeat = std::get_if<Heartbeat>(&envelope.message)) {
+      heartbeat->usage = usage();
       heartbeat->work = engine_.work();
     }
-    if (auto* snapshot = std::get_if<Snapshot>(&send.envelope.message)) snapshot->usage = mesh_.usage();
-    mesh_.send(send.to, send.envelope);
+    if (auto* snapshot = std::get_if<Snapshot>(&envelope.message)) snapshot->usage = usage();
+    if (auto* done = std::get_if<OrderDone>(&envelope.message)) {
+      for (Span& span : done->spans) span.start_s += round_trips_.offset_s();
+    }
+    mesh_.send(send.to, envelope);
+    if (std::holds_alternative<Hello>(envelope.message)) return;
+    for (const std::string& party : round_trips_.due(monotonic_ms()))
+      mesh_.send(party, {envelope.run, envelope.generation, round_trips_.ping()});
   }
 
   double start_ms_ = monotonic_ms();
   EngineThread& engine_;
   Mesh mesh_;
   AgentLogic logic_;
+  RoundTrips round_trips_;
   bool redialled_ = false;
   std::optional<int> status_;
 };
@@ -109,6 +141,7 @@ int run_agent(const AgentOptions& options) {
   }
   DeviceLimits limits = options.limits;
   limits.shares = options.state / "shares" / run.text();
+  limits.times = options.state / "kernel-times";
   limits.secret = keys.derive("noise " + options.token.orchestrator_key);
   EngineThread engine(limits);
   fmt::print(stderr, "dialling the orchestrator at {}\n",

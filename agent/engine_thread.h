@@ -24,11 +24,17 @@ class EngineThread {
   std::optional<JobResult> take_result();
 
   int64_t work() const { return worker_.work(); }
+  /// In all tasks so far.
+  double computing_s() const { return computing_s_; }
   /// Whether no job is running, after waiting for up to `timeout_ms`.
   bool wait_idle(int64_t timeout_ms);
 
+  /// From now on, each task takes this many times its processor time.
+  void slow_down(double factor);
+
  private:
   void serve();
+  void linger(std::unique_lock<std::mutex>& lock, double start_ms, double duration_ms);
 
   Worker worker_;
 
@@ -39,6 +45,9 @@ class EngineThread {
   std::optional<JobResult> result_;
   bool running_ = false;
   bool stopping_ = false;
+  double slowdown_ = 1;
+  double overslept_ms_ = 0;
+  std::atomic<double> computing_s_ = 0;
   std::thread thread_;
 };
 

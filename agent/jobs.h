@@ -11,6 +11,9 @@
 
 namespace baton {
 
+/// Frees the stages, so that new weights do not arrive beside old ones. Gives Unloaded.
+struct UnloadJob {};
+
 /// Compiles the plan's stages, in place of any earlier ones. Gives Ready.
 struct LoadJob {
   Plan plan;
@@ -24,6 +27,7 @@ struct TaskJob {
   TaskCall call;
   TensorMap inputs;
   int copy = 0;
+  bool profiles = false;
 };
 
 /// Tensors by the stage that they are for.
@@ -50,7 +54,9 @@ struct BlendJob {
 /// Updates all stages of one copy with their latest changes. Gives TaskDone.
 struct UpdateJob {
   int copy = 0;
+  /// Empty for a step that is skipped.
   std::vector<GroupUpdate> updates;
+  bool aggregates = false;
 };
 
 /// Gives Saved.
@@ -64,9 +70,9 @@ struct FeedJob {
   Order order;
 };
 
-/// A Describe gives a Description.
-using Job =
-    std::variant<LoadJob, TaskJob, RestoreJob, UploadJob, BlendJob, UpdateJob, SaveJob, FeedJob, Describe>;
+/// A Describe gives a Description, and a Probe a Profile.
+using Job = std::variant<LoadJob, TaskJob, RestoreJob, UploadJob, BlendJob, UpdateJob, SaveJob, FeedJob,
+                         Describe, Probe, UnloadJob>;
 
 struct TaskDone {
   std::vector<TensorValue> sends;
@@ -74,7 +80,14 @@ struct TaskDone {
   std::map<std::string, double> metrics;
   /// By stage, once its changes are complete.
   std::map<int, SquaredNorms> norms;
+  /// If it profiles.
+  std::map<std::string, double> activities;
+  /// Filled in by whoever has the clock.
+  double start_s = 0;
+  double seconds = 0;
 };
+
+struct Unloaded {};
 
 /// Copies of all that training changes, the optimizer's state included.
 struct Saved {
@@ -83,6 +96,6 @@ struct Saved {
 };
 
 /// Any job may give a Failure instead.
-using JobResult = std::variant<Ready, TaskDone, Saved, Description, Failure>;
+using JobResult = std::variant<Ready, TaskDone, Saved, Description, Profile, Unloaded, Failure>;
 
 }  // namespace baton

@@ -66,20 +66,11 @@ void AgentLogic::receive(Mesh::Delivery& delivery) {
   if (envelope.run != run_) return;
   if (from_orchestrator) {
     if (!uplink_broken_) deadline_ms_ = now_ms_ + static_cast<double>(terms_.heartbeat_timeout_ms);
-    if (const auto* failure = std::get_if<Failure>(&message)) {
-      effects_.emplace_back(Exit{1, Error(failure->code, failure->message).within("the orchestrator says")});
-    } else if (const auto* stop = std::get_if<Stop>(&message)) {
-      effects_.emplace_back(Say{stop->why});
-      effects_.emplace_back(Exit{});
-    } else if (std::holds_alternative<Reconnect>(message)) {
-      redial("the orchestrator dropped the connection");
-    } else if (auto* request = std::get_if<Describe>(&message)) {
-      describing_ = std::move(*request);
-    } else if (auto* plan = std::get_if<Plan>(&message);
-               plan != nullptr && envelope.generation > generation_) {
-      adopt(envelope.generation, std::move(*plan));
-    }
+    command(envelope.generation, message);
   }
+  if (const auto* ping = std::get_if<Ping>(&message)) send(delivery.from, Pong{ping->number});
+  if (const auto* pong = std::get_if<Pong>(&message); pong != nullptr && prober_)
+    send(prober_->take(now_ms_, delivery.from, *pong));
   if (envelope.generation != generation_ || !scheduler_) return;
   if (auto* tensor = std::get_if<TensorValue>(&message)) {
     scheduler_->add(std::move(*tensor));
@@ -90,6 +81,43 @@ void AgentLogic::receive(Mesh::Delivery& delivery) {
   } else if (const auto* replica = std::get_if<Weight>(&message); replica != nullptr && keeps_copies_) {
     shelf_.put(replica->step, replica->name, replica->value);
   }
+}
+
+void AgentLogic::command(int64_t generation, Message& message) {
+  if (const auto* failure = std::get_if<Failure>(&message)) {
+    effects_.emplace_back(Exit{1, Error(failure->code, failure->message).within("the orchestrator says")});
+  } else if (const auto* stop = std::get_if<Stop>(&message)) {
+    effects_.emplace_back(Say{stop->why});
+    effects_.emplace_back(Exit{});
+  } else if (std::holds_alternative<Reconnect>(message)) {
+    redial("the orchestrator dropped the connection");
+  } else if (auto* request = std::get_if<Describe>(&message)) {
+    errands_.emplace_back(std::move(*request));
+  } else if (const auto* emulation = std::get_if<Emulation>(&message)) {
+    effects_.emplace_back(*emulation);
+    effects_.emplace_back(Say{"it emulates a slower device or link, as the experiment asks"});
+  } else if (auto* kernels = std::get_if<Probe>(&message)) {
+    probe(generation, std::move(*kernels));
+  } else if (auto* links = std::get_if<MeasureLinks>(&message);
+             links != nullptr && generation == generation_) {
+    send(prober_.emplace(std::move(links->parties)).tick(now_ms_));
+  } else if (auto* plan = std::get_if<Plan>(&message); plan != nullptr && generation > generation_) {
+    adopt(generation, std::move(*plan));
+  }
+}
+
+// A survey of all devices is a generation of its own. A spare is also measured within one that trains.
+void AgentLogic::probe(int64_t generation, Probe request) {
+  if (generation > generation_) {
+    drop_plan();
+    generation_ = generation;
+    effects_.emplace_back(Connect{request.peers, run_ + static_cast<uint64_t>(generation_)});
+  }
+  if (generation == generation_ && !has_stages_) errands_.emplace_back(std::move(request));
+}
+
+void AgentLogic::send(std::optional<Outgoing> outgoing) {
+  if (outgoing) send(std::move(outgoing->to), std::move(outgoing->message));
 }
 
 void AgentLogic::join(const Envelope& envelope, const Welcome& welcome) {
@@ -119,7 +147,9 @@ void AgentLogic::obey(Message& message) {
 void AgentLogic::drop_plan() {
   scheduler_.reset();
   loading_.reset();
-  describing_.reset();
+  errands_.clear();
+  prober_.reset();
+  has_stages_ = false;
   missing_weights_.clear();
   job_is_stale_ = busy_;
 }
@@ -128,6 +158,7 @@ void AgentLogic::adopt(int64_t generation, Plan plan) {
   drop_plan();
   generation_ = generation;
   scheduler_.emplace(plan, hello_.name);
+  has_stages_ = !plan.stages.empty();
   keeps_copies_ = plan.keeps_copies;
   replica_to_ = plan.replica_to;
   TensorMap found = shelf_.collect(plan);
@@ -135,8 +166,7 @@ void AgentLogic::adopt(int64_t generation, Plan plan) {
     if (!found.contains(entry.first)) missing_weights_.insert(entry.first);
   }
   for (const std::string& name : plan.stored) missing_weights_.erase(name);
-  if (!missing_weights_.empty())
-    send(kOrchestrator, Need{{missing_weights_.begin(), missing_weights_.end()}});
+  if (!missing_weights_.empty()) errands_.emplace_back(UnloadJob{});
   effects_.emplace_back(Connect{plan.peers, run_ + static_cast<uint64_t>(generation_)});
   loading_ = LoadJob{std::move(plan), std::move(found)};
 }
@@ -155,6 +185,10 @@ void AgentLogic::finish(JobResult& result) {
                    send(kOrchestrator, ready);
                  },
                  [&](Saved& saved) { share(saved); },
+                 [&](Unloaded&) {
+                   send(kOrchestrator, Need{{missing_weights_.begin(), missing_weights_.end()}});
+                 },
+                 [&](Profile& profile) { send(kOrchestrator, std::move(profile)); },
                  [&](Description& description) { send(kOrchestrator, std::move(description)); },
                  [&](Failure& failure) {
                    // The orchestrator decides whether that ends the run: another placement may fit.
@@ -180,9 +214,10 @@ void AgentLogic::share(const Saved& saved) {
 }
 
 void AgentLogic::start_next_job() {
-  if (describing_) {
+  if (!errands_.empty()) {
     busy_ = true;
-    effects_.emplace_back(Job(*std::exchange(describing_, std::nullopt)));
+    effects_.emplace_back(std::move(errands_.front()));
+    errands_.pop_front();
     return;
   }
   if (!scheduler_) return;
@@ -245,6 +280,7 @@ void AgentLogic::tick() {
     attempt_ms_ = std::min(2 * attempt_ms_, kLongestAttemptMs);
     return redial("no answer, so the run is not going or its port is closed");
   }
+  if (prober_) send(prober_->tick(now_ms_));
   if (!welcomed_ || now_ms_ < next_heartbeat_ms_) return;
   next_heartbeat_ms_ = now_ms_ + heartbeat_interval_ms(terms_.heartbeat_timeout_ms);
   send(kOrchestrator, Heartbeat{.busy = busy_, .leaving = leaving_});

@@ -2,9 +2,11 @@
 // simulations drive the same code as the real shell in agent.cpp.
 #pragma once
 
+#include <deque>
 #include <optional>
 #include <set>
 #include <variant>
+#include "baton/agent/link_prober.h"
 #include "baton/agent/scheduler.h"
 #include "baton/agent/shelf.h"
 #include "baton/protocol/mesh.h"
@@ -39,7 +41,7 @@ class AgentLogic {
     int status = 0;
     std::optional<Error> reason;
   };
-  using Effect = std::variant<Send, Admitted, Redial, Connect, Job, Say, Exit>;
+  using Effect = std::variant<Send, Admitted, Redial, Connect, Job, Say, Exit, Emulation>;
   using Effects = std::vector<Effect>;
 
   /// The hello's session must differ from one start of the agent to the next. Time counts from 0.
@@ -50,7 +52,10 @@ class AgentLogic {
  private:
   void receive(Mesh::Delivery& delivery);
   void join(const Envelope& envelope, const Welcome& welcome);
+  void command(int64_t generation, Message& message);
   void obey(Message& message);
+  void probe(int64_t generation, Probe request);
+  void send(std::optional<Outgoing> outgoing);
   void adopt(int64_t generation, Plan plan);
   void finish(JobResult& result);
   void share(const Saved& saved);
@@ -83,9 +88,12 @@ class AgentLogic {
   bool leaving_ = false;
 
   std::optional<LoadJob> loading_;
-  std::optional<Describe> describing_;
+  /// Jobs that belong to no order, and go first.
+  std::deque<Job> errands_;
+  std::optional<LinkProber> prober_;
   std::set<std::string> missing_weights_;
   std::optional<Scheduler> scheduler_;
+  bool has_stages_ = false;
   bool keeps_copies_ = false;
   std::string replica_to_;
   Shelf shelf_;

@@ -45,8 +45,7 @@ int run(int argc, char** argv) {
       ->type_name("DIR");
   app.add_option("--threads", options.limits.threads, "The most threads to compute on")
       ->check(CLI::Range(1, 1024));
-  app.add_option("--memory", memory, "The most memory that its stages may plan, such as 512MiB")
-      ->type_name("SIZE");
+  app.add_option("--memory", memory, "The most memory that it may take, such as 512MiB")->type_name("SIZE");
   app.add_option("--backend", options.limits.backend, "auto, eigen or onednn")->type_name("NAME");
   app.add_option("--data", options.limits.owner.folders,
                  "A folder from which a run may read this device's data; may repeat")

@@ -2,12 +2,20 @@
 
 #include <algorithm>
 #include <cmath>
+#include "baton/protocol/footprint.h"
 #include "baton/protocol/mesh.h"
 
 namespace baton {
+
 namespace {
 
-bool per_micro_batch(Pass pass) { return pass == Pass::forward || pass == Pass::backward; }
+Span describe(const Job& job) {
+  static constexpr std::array kPasses = {"prepare", "forward", "backward", "deferred", "finish"};
+  if (const auto* task = std::get_if<TaskJob>(&job))
+    return {kPasses.at(static_cast<size_t>(task->call.pass)), task->stage, task->call.micro_batch};
+  if (std::holds_alternative<FeedJob>(job)) return {"feeding"};
+  return {std::holds_alternative<UpdateJob>(job) ? "update" : "exchange"};
+}
 
 }  // namespace
 
@@ -20,14 +28,15 @@ Scheduler::Scheduler(const Plan& plan, std::string device)
       updating_stages_(plan.updating_stages.begin(), plan.updating_stages.end()),
       feeds_(plan.feeding.has_value()),
       averages_changes_(plan.exchange.has_value()),
-      copies_(std::max(1, static_cast<int>(plan.copies.size()))) {
+      has_versions_(plan.versions > 1),
+      copies_(copies_of(plan).count) {
   for (const StageProgram& program : plan.stages) {
     updates_ |= updating_stages_.contains(program.index);
     StageOutline& stage = stages_.emplace_back(StageOutline{program.index, program.in_flight});
     for (const Graph& graph : program.graphs) {
       Outline& outline = stage.graphs.emplace_back(Outline{graph.lanes, graph.micro_batches()});
       const Tasks tasks(graph);
-      for (const Pass pass : {Pass::prepare, Pass::forward, Pass::backward, Pass::finish}) {
+      for (const Pass pass : {Pass::prepare, Pass::forward, Pass::backward, Pass::deferred, Pass::finish}) {
         for (int lane = 0; lane < std::ssize(graph.lanes); ++lane) {
           Needs& needs = outline.tasks[{pass, lane}] = {tasks.at(pass, lane).empty()};
           for (const TensorId id : tasks.at(pass, lane).inputs)
@@ -55,7 +64,9 @@ void Scheduler::add(const Order& order) {
     return;
   if (Run* run = stir(order.sequence); run != nullptr && !run->order) {
     run->order = order;
-    if (!is_over(order.after)) followers_.emplace(order.after, order.sequence);
+    for (const int64_t earlier : {order.after, order.behind}) {
+      if (!is_over(earlier)) followers_.emplace(earlier, order.sequence);
+    }
   }
   oldest_open_ = std::max(oldest_open_, order.oldest_open);
   over_.erase(over_.begin(), over_.lower_bound(oldest_open_));
@@ -95,7 +106,10 @@ std::optional<Job> Scheduler::next() {
     if (found != runs_.end()) {
       const std::optional<Order>& order = found->second.order;
       if (order && is_over(order->after)) {
-        if (auto job = advance(found->second, *order)) return job;
+        if (auto job = advance(found->second, *order)) {
+          running_span_ = describe(*job);
+          return job;
+        }
       }
     }
     stirred_.erase(running_);
@@ -147,7 +161,7 @@ std::optional<Job> Scheduler::open(Run& run, const Order& order) {
 
 std::optional<Job> Scheduler::next_task(Run& run, const Order& order) {
   for (bool progressed = true; std::exchange(progressed, false);) {
-    for (const Pass pass : {Pass::prepare, Pass::backward, Pass::finish, Pass::forward}) {
+    for (const Pass pass : {Pass::prepare, Pass::backward, Pass::finish, Pass::forward, Pass::deferred}) {
       for (auto stage = stages_.rbegin(); stage != stages_.rend() && !progressed; ++stage) {
         if (auto job = try_task(run, order, *stage, pass, progressed)) return *std::move(job);
       }
@@ -165,44 +179,52 @@ std::optional<TaskJob> Scheduler::try_task(Run& run, const Order& order, const S
   Passes& begun = run.passes[stage.index];
   int most = pass == Pass::prepare ? 1 : 0;
   if (pass == Pass::forward && begun[Pass::prepare] == 1)
-    most = std::min(graph.micro_batches, begun[Pass::backward] + stage.in_flight);
+    most = std::min(graph.micro_batches, begun[Pass::deferred] + stage.in_flight);
   if (pass == Pass::backward) most = begun[Pass::forward];
-  if (pass == Pass::finish && begun[Pass::backward] == graph.micro_batches) most = 1;
+  if (pass == Pass::deferred) most = begun[Pass::backward];
+  if (pass == Pass::finish && begun[Pass::deferred] == graph.micro_batches) most = 1;
   if (begun[pass] >= most) return std::nullopt;
 
-  const int micro_batch = per_micro_batch(pass) ? begun[pass] : kOncePerStep;
-  const int lane = per_micro_batch(pass) ? locate_micro_batch(graph.lanes, micro_batch).lane : 0;
+  const int micro_batch = is_per_micro_batch(pass) ? begun[pass] : kOncePerStep;
+  const int lane = is_per_micro_batch(pass) ? locate_micro_batch(graph.lanes, micro_batch).lane : 0;
   const Needs& needs = graph.tasks.at({pass, lane});
   TensorMap& arrived = run.inbox[{stage.index, micro_batch}];
   if (!std::ranges::all_of(needs.inputs, [&](const std::string& name) { return arrived.contains(name); }))
     return std::nullopt;
   ++begun[pass];
   progressed = true;
+  // A backward pass with nothing deferred frees its place at once.
+  if (pass == Pass::backward && begun[Pass::deferred] == micro_batch &&
+      graph.tasks.at({Pass::deferred, lane}).empty)
+    ++begun[Pass::deferred];
   if (needs.empty) return std::nullopt;
 
-  TaskJob job{order.sequence,
-              stage.index,
-              {order.graph, order.step, pass, micro_batch, order.first_sample},
-              {},
-              order.copy};
-  // A data field can be an input of both passes.
-  const Names& later = graph.tasks.at({Pass::backward, lane}).inputs;
+  TaskJob job{
+      order.sequence, stage.index,   {order.graph, order.step, pass, micro_batch, order.first_sample}, {},
+      order.copy,     order.profiles};
   for (const std::string& name : needs.inputs) job.inputs[name] = arrived[name];
+  // A data field can be an input of several passes.
   for (const std::string& name : needs.inputs) {
-    if (pass != Pass::forward || std::ranges::count(later, name) == 0) arrived.erase(name);
+    const auto is_read_in = [&](Pass later) {
+      return later > pass && std::ranges::count(graph.tasks.at({later, lane}).inputs, name) > 0;
+    };
+    if (!is_per_micro_batch(pass) || !(is_read_in(Pass::backward) || is_read_in(Pass::deferred)))
+      arrived.erase(name);
   }
   return job;
 }
 
 std::optional<Job> Scheduler::update(Run& run, const Order& order) {
-  if (exchanges_norms(order) && run.norms.size() < updating_stages_.size()) return std::nullopt;
+  if (!is_over(order.behind) || (exchanges_norms(order) && run.norms.size() < updating_stages_.size()))
+    return std::nullopt;
   run.next = Run::Next::snapshot;
   if (!exchanges_norms(order)) return std::nullopt;
   SquaredNorms all;
   for (const auto& entry : run.norms) all.insert(entry.second.begin(), entry.second.end());
   run.report.gradient_norm = total_norm(all);
-  if (!std::isfinite(run.report.gradient_norm)) return std::nullopt;
-  return UpdateJob{order.copy, group_updates(optimizers_, order.rates, all, clip_norm_)};
+  if (!std::isfinite(run.report.gradient_norm))
+    return has_versions_ ? std::optional<Job>(UpdateJob{order.copy}) : std::nullopt;
+  return UpdateJob{order.copy, group_updates(optimizers_, order.rates, all, clip_norm_), order.aggregates};
 }
 
 void Scheduler::finish(TaskDone done) {
@@ -216,6 +238,13 @@ void Scheduler::finish(TaskDone done) {
   run->report.results += std::ssize(done.results);
   for (TensorValue& tensor : done.results) outgoing_.push_back({kOrchestrator, std::move(tensor)});
   run->report.metrics.merge(done.metrics);
+  run->report.busy_s += done.seconds;
+  if (order.profiles && done.activities.empty() && done.seconds > 0)
+    run->report.seconds[running_span_.name] += done.seconds;
+  for (const auto& [activity, seconds] : done.activities) run->report.seconds[activity] += seconds;
+  if (order.traces && done.seconds > 0)
+    run->report.spans.push_back(
+        {running_span_.name, running_span_.stage, running_span_.micro_batch, done.start_s, done.seconds});
   for (auto& [stage, squared] : done.norms) {
     if (!exchanges_norms(order) || !updating_stages_.contains(stage)) continue;
     std::set<std::string> others;

@@ -1,5 +1,6 @@
 // Decides which task runs next on one device. It runs whichever task has its inputs, backward first, with a
 // bound on each stage's micro-batches in flight. That one rule gives the 1F1B pipeline, and U-shapes too.
+// Deferred weight gradients fill the gaps.
 // Orders for different copies of its stages run side by side, the oldest first.
 #pragma once
 
@@ -52,7 +53,7 @@ class Scheduler {
   };
   /// How often each pass of one stage has begun.
   struct Passes {
-    std::array<int, 4> counts{};
+    std::array<int, 5> counts{};
 
     int& operator[](Pass pass) { return counts.at(static_cast<size_t>(pass)); }
   };
@@ -94,6 +95,7 @@ class Scheduler {
   bool updates_ = false;
   bool feeds_;
   bool averages_changes_;
+  bool has_versions_;
   int copies_;
   std::vector<StageOutline> stages_;
 
@@ -106,6 +108,7 @@ class Scheduler {
   std::set<int64_t> over_;
   int64_t oldest_open_ = 0;
   int64_t running_ = 0;
+  Span running_span_;
   std::vector<Outgoing> outgoing_;
 };
 

@@ -17,6 +17,7 @@ TensorMap Shelf::collect(const Plan& plan) {
     }
   }
   if (!plan.keeps_copies) copies_.clear();
+  std::erase_if(unchanging_, [&](const auto& entry) { return !found.contains(entry.first); });
   return found;
 }
 

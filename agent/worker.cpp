@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include <cmath>
-#include "baton/engine/base/units.h"
+
 #include "baton/engine/optim/mean.h"
 #include "baton/engine/platform/system.h"
 
@@ -38,22 +38,40 @@ JobResult Worker::execute(Job job) {
   }
 }
 
-int64_t Worker::compile(const LoadJob& job, size_t copy) {
+int Worker::threads_within(int asked) const {
+  const int limit = lower_limit(limits_.threads, asked);
+  return limit > 0 ? limit : available_cores();
+}
+
+Profile Worker::run(Probe& job) {
+  constexpr int64_t kMostBytes = 128 << 20;
+  constexpr int64_t kLeastBytes = 2 << 20;
+  if (!job.kernels.nodes.empty()) copies_.clear();
+  const int threads = threads_within(job.threads);
+  const int64_t room = (lower_limit(limits_.usable_bytes(), job.memory_bytes) - kAgentBytes) / 2;
+  Profile profile = times_.measure(job, *make_backend(choose_backend(limits_.backend, job.backend), threads),
+                                   threads, std::clamp(room, kLeastBytes, kMostBytes), [this] { ++work_; });
+  return_free_memory();
+  return profile;
+}
+
+Unloaded Worker::run(UnloadJob& /*job*/) {
+  copies_.clear();
+  return_free_memory();
+  return {};
+}
+
+void Worker::compile(const LoadJob& job, size_t copy) {
   const Plan& plan = job.plan;
-  const bool shares_state = copy > 0 && exchange_;
-  // Training works in place, and must not change a copy that is kept, or another's.
-  const bool clones = !shares_state && (plan.keeps_copies || plan.copies.size() > 1);
+  const Copies copies = copies_of(plan);
   Copy& stages = copies_.emplace_back();
-  size_t planned_bytes = 0;
   for (const StageProgram& program : plan.stages) {
     const StageOptions options{plan.seed, plan.optimizers, program.in_flight,
-                               [this](const Node&) { work_.fetch_add(1, std::memory_order_relaxed); },
-                               limits_.secret};
+                               [this](const std::string& activity) { note(activity); }, limits_.secret};
     Stage& stage = stages.emplace(program.index, Working{{*backend_, options}}).first->second.stage;
-    const TensorMap& weights = shares_state ? copies_[0].at(program.index).stage.state() : job.weights;
     for (int index = 0; index < std::ssize(program.graphs); ++index) {
       const Graph& graph = program.graphs[index];
-      for (const std::string& name : state_names(graph)) stage.restore(name, weights.at(name));
+      for (const std::string& name : state_names(graph)) stage.restore(name, job.weights.at(name));
       stage.add_graph(plan.copies.empty() || std::ranges::count(plan.copies[copy], index) > 0 ? graph
                                                                                               : Graph{});
       ++work_;
@@ -62,51 +80,75 @@ int64_t Worker::compile(const LoadJob& job, size_t copy) {
       Names names = plan.optimizers.of(parameter).state_names(parameter);
       names.push_back(parameter);
       for (const std::string& name : names) {
-        if (weights.contains(name)) stage.restore(name, clones ? weights.at(name).clone() : weights.at(name));
+        if (!job.weights.contains(name)) continue;
+        const bool is_own = name == parameter ? copies.own_weights : copies.own_optimizers;
+        // Training works in place, and must not change a copy that the shelf keeps.
+        const Tensor& value =
+            copy == 0 ? job.weights.at(name) : copies_[0].at(program.index).stage.state().at(name);
+        stage.restore(name, (copy == 0 ? plan.keeps_copies : is_own) ? value.clone() : value);
       }
     }
-    planned_bytes += shares_state ? stage.arena_bytes() : stage.planned_bytes();
   }
-  return static_cast<int64_t>(planned_bytes);
 }
 
 Ready Worker::run(LoadJob& job) {
   copies_.clear();
-  exchange_ = job.plan.exchange;
-  data_.adopt(job.plan);
-  shares_.adopt(job.plan, job.weights);
-  const int limit = lower_limit(limits_.threads, job.plan.threads);
-  const int threads = limit > 0 ? limit : available_cores();
-  backend_ = make_backend(choose_backend(limits_.backend, job.plan.backend), threads);
+  const Plan& plan = job.plan;
+  exchange_ = plan.exchange;
+  codecs_ = plan.codecs;
+  stage_devices_ = plan.stage_devices;
+  has_versions_ = plan.versions > 1;
+  latest_ = 0;
+  data_.adopt(plan);
+  shares_.adopt(plan, job.weights);
+  const int threads = threads_within(plan.threads);
+  backend_ = make_backend(choose_backend(limits_.backend, plan.backend), threads);
 
-  int64_t planned_bytes = 0;
-  for (size_t copy = 0; copy < std::max<size_t>(1, job.plan.copies.size()); ++copy)
-    planned_bytes += compile(job, copy);
-  const int64_t allowed = lower_limit(limits_.usable_bytes(), job.plan.memory_bytes);
-  if (planned_bytes > allowed) {
-    throw error(Code::limit,
-                "its stages need {}, but its memory is limited to {}; use more micro-batches, a smaller "
-                "batch or another cut",
-                format_bytes(static_cast<double>(planned_bytes)), format_bytes(static_cast<double>(allowed)));
-  }
-  return {std::string(backend_->name()), threads, planned_bytes, backend_->processor()};
+  compile(job, 0);
+  Footprint footprint;
+  for (const StageProgram& program : plan.stages)
+    footprint.add(copies_[0].at(program.index).stage, program, copies_of(plan));
+  if (!plan.stages.empty()) footprint.check(lower_limit(limits_.usable_bytes(), plan.memory_bytes));
+  for (int copy = 1; copy < copies_of(plan).count; ++copy) compile(job, copy);
+  return {std::string(backend_->name()), threads, footprint.planned_bytes, backend_->processor()};
+}
+
+Tensor Worker::pack_for(int from, const Output& output, const Tensor& value) const {
+  if (output.kind != OutputKind::send || stage_devices_.at(output.stage) == stage_devices_.at(from))
+    return value.clone();
+  if (output.name.starts_with("activation#")) return pack(value, codecs_.activations);
+  return output.name.starts_with("error#") ? pack(value, codecs_.gradients) : value.clone();
+}
+
+void Worker::note(const std::string& activity) {
+  work_.fetch_add(1, std::memory_order_relaxed);
+  if (!noted_ms_) return;
+  const double now_ms = monotonic_ms();
+  activities_[activity] += (now_ms - *noted_ms_) / 1000;
+  noted_ms_ = now_ms;
 }
 
 TaskDone Worker::run(TaskJob& job) {
   auto& [stage, changes] = copies_.at(job.copy).at(job.stage);
   TaskDone done;
+  noted_ms_ = job.profiles ? std::optional(monotonic_ms()) : std::nullopt;
   for (const Produced& produced : stage.run(job.call, job.inputs)) {
     const Output& output = produced.output;
     if (output.kind == OutputKind::metric) {
       done.metrics[output.name] = produced.value.at(0);
     } else {
       (output.kind == OutputKind::send ? done.sends : done.results)
-          .push_back({job.sequence, output.stage, job.call.micro_batch, output.name, produced.value.clone()});
+          .push_back({job.sequence, output.stage, job.call.micro_batch, output.name,
+                      pack_for(job.stage, output, produced.value)});
     }
   }
-  if (job.call.pass != Pass::finish) return done;
-  changes = stage.changes(job.call.graph);
-  if (!exchange_) done.norms[job.stage] = stage.gradient_norms(changes);
+  note(kCoding);
+  if (job.call.pass == Pass::finish) {
+    changes = stage.changes(job.call.graph);
+    if (!exchange_) done.norms[job.stage] = stage.gradient_norms(changes);
+    note("norms");
+  }
+  done.activities = std::exchange(activities_, {});
   return done;
 }
 
@@ -172,15 +214,46 @@ TaskDone Worker::run(BlendJob& job) {
   return done;
 }
 
+// The copy's own weights have served its step, so the newest take their place and are updated there.
+void Worker::catch_up(Copy& copy) {
+  for (auto& [index, working] : copy) {
+    for (const auto& [name, value] : copies_.at(latest_).at(index).stage.state()) {
+      const auto own = working.stage.state().find(name);
+      if (own != working.stage.state().end() && own->second.data() == value.data()) continue;
+      working.stage.updated_names().contains(name) ? working.stage.overwrite(name, value)
+                                                   : working.stage.restore(name, value);
+    }
+  }
+}
+
+void Worker::aggregate(Copy& copy) {
+  for (auto& [index, working] : copy) {
+    for (const std::string& name : working.stage.updated_names()) {
+      if (!working.stage.trains(name)) continue;
+      WeightedMean mean;
+      for (const Copy& version : copies_) mean.add(name, version.at(index).stage.state().at(name), 1);
+      working.stage.overwrite(name, mean.result().at(name));
+    }
+  }
+}
+
 TaskDone Worker::run(UpdateJob& job) {
-  for (auto& entry : copies_.at(job.copy))
-    entry.second.stage.update(std::exchange(entry.second.changes, {}), job.updates);
+  Copy& copy = copies_.at(job.copy);
+  if (has_versions_) {
+    catch_up(copy);
+    latest_ = job.copy;
+  }
+  for (auto& entry : copy) {
+    const TensorMap changes = std::exchange(entry.second.changes, {});
+    if (!job.updates.empty()) entry.second.stage.update(changes, job.updates);
+  }
+  if (job.aggregates && has_versions_) aggregate(copy);
   return {};
 }
 
 Saved Worker::run(SaveJob& job) {
   Saved saved{job.step};
-  for (const auto& entry : copies_.at(0)) saved.weights.merge(entry.second.stage.snapshot());
+  for (const auto& entry : copies_.at(latest_)) saved.weights.merge(entry.second.stage.snapshot());
   shares_.take(job.step, job.retained_step, saved.weights);
   return saved;
 }

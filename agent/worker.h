@@ -8,7 +8,9 @@
 #include <deque>
 #include "baton/agent/jobs.h"
 #include "baton/agent/kept_shares.h"
+#include "baton/agent/kernel_times.h"
 #include "baton/agent/owned_data.h"
+#include "baton/protocol/footprint.h"
 
 namespace baton {
 
@@ -22,6 +24,8 @@ struct DeviceLimits {
   std::filesystem::path shares;
   /// The seed of its noise in this run.
   uint64_t secret = 0;
+  /// Where it keeps the times of its kernels.
+  std::filesystem::path times;
 
   /// The limit on memory, or the machine's memory if that is less.
   int64_t usable_bytes() const;
@@ -30,7 +34,7 @@ struct DeviceLimits {
 class Worker {
  public:
   explicit Worker(DeviceLimits limits)
-      : limits_(std::move(limits)), data_(limits_.owner), shares_(limits_.shares) {}
+      : limits_(std::move(limits)), data_(limits_.owner), shares_(limits_.shares), times_(limits_.times) {}
 
   /// Never throws: an error comes back as a Failure.
   JobResult execute(Job job);
@@ -47,9 +51,16 @@ class Worker {
   /// By stage.
   using Copy = std::map<int, Working>;
 
-  int64_t compile(const LoadJob& job, size_t copy);
+  void compile(const LoadJob& job, size_t copy);
+  int threads_within(int asked) const;
+  Tensor pack_for(int from, const Output& output, const Tensor& value) const;
+  void note(const std::string& activity);
+  void catch_up(Copy& copy);
+  void aggregate(Copy& copy);
   Tensor pack_change(Stage& stage, const std::string& name, const Tensor& change) const;
 
+  Profile run(Probe& job);
+  Unloaded run(UnloadJob& job);
   Ready run(LoadJob& job);
   TaskDone run(TaskJob& job);
   TaskDone run(RestoreJob& job);
@@ -63,9 +74,18 @@ class Worker {
   DeviceLimits limits_;
   OwnedData data_;
   KeptShares shares_;
+  KernelTimes times_;
   std::unique_ptr<Backend> backend_;
   std::deque<Copy> copies_;
   std::optional<Packing> exchange_;
+  LinkCodecs codecs_;
+  Names stage_devices_;
+  bool has_versions_ = false;
+  /// With versions: the copy that has the newest weights.
+  int latest_ = 0;
+  /// While a task profiles.
+  std::optional<double> noted_ms_;
+  std::map<std::string, double> activities_;
   std::atomic<int64_t> work_ = 0;
 };
 

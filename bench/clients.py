@@ -1,21 +1,18 @@
 """Prints the tables of docs/split-learning.md: the schemes on Fashion-MNIST, and a growing number of clients."""
 
-import argparse
 import gzip
 import json
 import os
 import struct
-import subprocess
-import tempfile
 import time
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-from cluster import ROOT, Log
+from cluster import Log
+from runs import MIB, finish, header, print_tables, row, start
 
 DATA = Path("/usr/share/datasets/fashion-mnist")
-MIB = 2**20
 SPLITS = {"plain, one owner": "split-plain", "U-shaped, one owner": "split-u-shaped"}
 SCHEMES = {f"`{name}`": name.replace("_", "-") for name in ["relay", "splitfed_v1", "splitfed_v2", "fedavg"]}
 EXCHANGES = ["fp32", "fp16", "partial", "top_k", "threshold"]
@@ -37,19 +34,6 @@ def write_shards(folder: Path, clients: int, most: int = 60_000) -> list[str]:
     return [f"data.root='{folder}/{{index}}'", "clients.partition=own", f"devices.phone.count={clients}"]
 
 
-def start(config: str, settings: list[str], out: Path) -> subprocess.Popen[bytes]:
-    command = [str(ROOT / "build/bin/baton"), "run", str(ROOT / f"configs/{config}.yaml"), f"--out={out}"]
-    command += ["--metrics=127.0.0.1:0", *(f"--set={setting}" for setting in settings)]
-    return subprocess.Popen(command, stdout=subprocess.DEVNULL)
-
-
-def finish(process: subprocess.Popen[bytes], out: Path) -> dict[str, Any]:
-    if process.wait() != 0:
-        raise RuntimeError(f"the run in {out} failed")
-    summary: dict[str, Any] = json.loads((out / "summary.json").read_text())
-    return summary
-
-
 def client_mib(summary: dict[str, Any]) -> float:
     return float(max(d["peak_rss_bytes"] for name, d in summary["devices"].items() if name != "server") / MIB)
 
@@ -59,13 +43,13 @@ def schemes(scratch: Path) -> None:
     rows: dict[str, tuple[str, list[str]]] = {name: (config, []) for name, config in SPLITS.items()}
     rows |= {name: (config, own) for name, config in SCHEMES.items()}
     rows |= {f"`data_parallel`, `{kind}`": ("data-parallel", [*own, f"clients.exchange={kind}"]) for kind in EXCHANGES}
-    print("| scheme | accuracy | on all links, MiB | time, s | a client's peak RSS, MiB |\n" + "| --- " * 5 + "|")
+    header("scheme", "accuracy", "on all links, MiB", "time, s", "a client's peak RSS, MiB")
     for index, (name, (config, settings)) in enumerate(rows.items()):
         out = scratch / f"run{index}"
         summary = finish(start(config, settings, out), out)
         crossed = sum(link["bytes"] for link in json.loads((out / "links.json").read_text())["links"])
         cells = [f"{summary['models']['net']['accuracy']:.1%}", f"{crossed / MIB:,.0f}", f"{summary['time_s']:.0f}"]
-        print("|", name, "|", " | ".join(cells), f"| {client_mib(summary):.0f} |", flush=True)
+        row(name, *cells, f"{client_mib(summary):.0f}")
 
 
 def cpu_ms(pid: int) -> float:
@@ -88,23 +72,13 @@ def round_costs(settings: list[str], out: Path, rounds: int) -> tuple[list[float
 
 
 def scale(scratch: Path) -> None:
-    print("| clients | orchestrator, ms | server, ms | a client's peak RSS, MiB |\n" + "| --- " * 4 + "|")
+    header("clients", "orchestrator, ms a client", "server, ms a client", "a client's peak RSS, MiB")
     for clients in (6, 16, 64):
         settings = [*write_shards(scratch, clients, 640), f"models.net.layers={SMALL_CNN}", "data.test="]
         runs = [round_costs(settings, scratch / f"scale{clients}-{i}", 2 + 256 // clients) for i in range(3)]
         cells = [f"{median(costs[i] for costs, _ in runs) / clients:.1f}" for i in (0, 1)]
-        print("|", clients, "|", " | ".join(cells), f"| {max(memory for _, memory in runs):.0f} |", flush=True)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["schemes", "scale"])
-    arguments = parser.parse_args()
-    for name, table in {"schemes": schemes, "scale": scale}.items():
-        if arguments.only in (None, name):
-            with tempfile.TemporaryDirectory() as scratch:
-                table(Path(scratch))
+        row(clients, *cells, f"{max(memory for _, memory in runs):.0f}")
 
 
 if __name__ == "__main__":
-    main()
+    print_tables(__doc__, [schemes, scale])

@@ -14,6 +14,7 @@ from pathlib import Path
 from statistics import median
 
 from cluster import ORCHESTRATOR, Cluster
+from network import LISTEN, ip, make_network
 
 # The survivor is never killed, so that a leak would show in it. For the same reason the orchestrator is spared in
 # the second half.
@@ -26,25 +27,6 @@ SETTINGS = [
     "train={epochs: 1000000, micro_batches: 2, optimizer: adam, clip_norm: 1}",
     "recovery.heartbeat_timeout=500ms",
 ]
-
-
-def ip(arguments: str) -> None:
-    subprocess.run(["ip", *arguments.split()], check=True)
-
-
-def make_network() -> None:
-    """Each agent gets a namespace, joined to this one by a bridge."""
-    if os.getpid() != 1:
-        sys.exit("Start this with scripts/soak, which gives it a network of its own.")
-    subprocess.run(["mount", "-t", "tmpfs", "tmpfs", "/run"], check=True)
-    for command in ("link set lo up", "link add hub type bridge", "addr add 10.77.0.1/24 dev hub", "link set hub up"):
-        ip(command)
-    for index, name in enumerate(AGENTS):
-        ip(f"netns add {name}")
-        ip(f"link add to-{name} type veth peer name wire netns {name}")
-        ip(f"link set dev to-{name} master hub up")
-        ip(f"-n {name} addr add 10.77.0.{index + 2}/24 dev wire")
-        ip(f"-n {name} link set wire up")
 
 
 def resident_mib(process: subprocess.Popen[bytes]) -> float:
@@ -79,12 +61,12 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
     chance = random.Random(arguments.seed)
-    make_network()
+    prefixes = make_network(AGENTS)
     folder = Path(tempfile.mkdtemp(prefix="baton-soak-"))
     print(f"The logs are in {folder}", flush=True)
     cluster = Cluster(folder / "shaken", "cnn", AGENTS, SETTINGS)
-    cluster.run.append("--listen=10.77.0.1:5555")
-    cluster.prefixes = {name: ["ip", "netns", "exec", name] for name in AGENTS}
+    cluster.run.append(LISTEN)
+    cluster.prefixes = prefixes
     kinds: Counter[str] = Counter()
     memory: dict[str, list[float]] = {"survivor": [], ORCHESTRATOR: []}
     with cluster:

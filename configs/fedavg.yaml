@@ -35,3 +35,4 @@ devices:
 clients:
   scheme: fedavg
   partition: even  # with `own`, each reads its own files
+  average_every: 20  # steps; averaging only once an epoch learns more slowly

@@ -41,3 +41,4 @@ placement:
 clients:
   scheme: splitfed_v1
   partition: even  # with `own`, each reads its own files
+  average_every: 20  # steps; averaging only once an epoch learns more slowly

@@ -46,6 +46,13 @@ struct Envelope {
     describe @18 :Describe;
     description @19 :List(SourceDescription);
     abandon @20 :List(Int64);
+    emulation @21 :Emulation;
+    probe @22 :Probe;
+    profile @23 :Profile;
+    measureLinks @24 :List(Text);
+    ping @25 :Int64;
+    pong @26 :Pong;
+    linkReport @27 :List(LinkSpeed);
   }
 }
 
@@ -70,6 +77,11 @@ struct Usage {
   relayedBytes @2 :Int64;
   peakRssBytes @3 :Int64;
   chunks @4 :Int64;
+  rssBytes @5 :Int64;
+  computingS @6 :Float64;
+  sendingS @7 :Float64;
+  sensors @8 :List(NamedNumber);
+  roundTripsS @9 :List(NamedNumber);
 }
 
 struct Heartbeat {
@@ -124,6 +136,9 @@ struct Plan {
   stored @17 :List(Text);
   copies @18 :List(List(Int32));
   exchange @19 :Packing;
+  versions @20 :Int32 = 1;
+  activations @21 :Packing;
+  gradients @22 :Packing;
 }
 
 struct Optimizer {
@@ -148,6 +163,7 @@ struct Peer {
   name @0 :Text;
   key @1 :Text;
   address @2 :Text;
+  emulation @3 :Emulation;
 }
 
 struct TensorType {
@@ -241,6 +257,10 @@ struct Order {
   loads @16 :Int64;
   uploads @17 :List(Text);
   shares @18 :List(Float64);
+  behind @19 :Int64;
+  aggregates @20 :Bool;
+  profiles @21 :Bool;
+  traces @22 :Bool;
 }
 
 struct NamedNumber {
@@ -254,12 +274,28 @@ struct Norms {
   squared @2 :List(NamedNumber);
 }
 
+struct Span {
+  name @0 :Text;
+  stage @1 :Int32;
+  microBatch @2 :Int32;
+  startS @3 :Float64;
+  seconds @4 :Float64;
+}
+
+struct Pong {
+  number @0 :Int64;
+  timeMs @1 :Float64;
+}
+
 struct OrderDone {
   sequence @0 :Int64;
   metrics @1 :List(NamedNumber);
   gradientNorm @2 :Float64;
   results @3 :Int64;
   crossings @4 :List(Crossing);
+  busyS @5 :Float64;
+  seconds @6 :List(NamedNumber);
+  spans @7 :List(Span);
 }
 
 struct Failure {
@@ -317,4 +353,35 @@ struct Feeding {
   shuffleSeed @6 :UInt64;
   routes @7 :List(Route);
   terms @8 :List(Term);
+}
+
+struct Emulation {
+  slowdown @0 :Float64 = 1;
+  bytesPerS @1 :Float64;
+  latencyMs @2 :Float64;
+}
+
+struct Probe {
+  kernels @0 :Graph;
+  optimizers @1 :List(Optimizer);
+  threads @2 :Int32;
+  memoryBytes @3 :Int64;
+  backend @4 :Text;
+  peers @5 :List(Peer);
+}
+
+struct Profile {
+  backend @0 :Text;
+  threads @1 :Int32;
+  seconds @2 :List(Float64);
+  updateS @3 :Float64;
+  pace @4 :Float64;
+  lacks @5 :List(Text);
+  freeBytes @6 :Int64;
+}
+
+struct LinkSpeed {
+  party @0 :Text;
+  bytesPerS @1 :Float64;
+  latencyS @2 :Float64;
 }

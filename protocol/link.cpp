@@ -13,7 +13,8 @@ constexpr uint64_t kLongestHeader = 1 << 30;
 
 bool keeps_order(const Message& message) {
   return std::holds_alternative<Plan>(message) || std::holds_alternative<Weight>(message) ||
-         std::holds_alternative<TensorValue>(message) || std::holds_alternative<Snapshot>(message);
+         std::holds_alternative<TensorValue>(message) || std::holds_alternative<Snapshot>(message) ||
+         (std::holds_alternative<Ping>(message) && !std::get<Ping>(message).payload.bytes().empty());
 }
 
 size_t size_of(const Packet& packet) { return packet.header.size() + packet.payload.bytes().size(); }

@@ -42,6 +42,7 @@ Mesh::Mesh(KeyPair keys, Address orchestrator, std::string orchestrator_key, boo
 Usage Mesh::usage() const {
   Usage usage = usage_;
   usage.peak_rss_bytes = peak_rss_bytes();
+  usage.rss_bytes = rss_bytes();
   return usage;
 }
 
@@ -54,6 +55,7 @@ void Mesh::redial() {
   neighbours_.clear();
   bulk_.reset();
   uplink_ = {};
+  shaper_.clear(std::nullopt);
   events_.clear();
   control_ = std::make_unique<Dialer>(network_, orchestrator_, orchestrator_key_);
 }
@@ -61,8 +63,9 @@ void Mesh::redial() {
 void Mesh::connect(const std::vector<Peer>& peers, uint64_t stream) {
   neighbours_.clear();
   stream_ = stream;
+  shaper_.clear(kOrchestrator);
   for (const Peer& peer : peers) {
-    Neighbour neighbour{peer.key, Seal(network_.keys(), peer.key)};
+    Neighbour neighbour{peer.key, Seal(network_.keys(), peer.key), peer.emulation};
     if (!peer.address.empty())
       neighbour.dialer = std::make_unique<Dialer>(network_, Address::parse(peer.address), peer.key);
     neighbours_.insert_or_assign(peer.name, std::move(neighbour));
@@ -71,21 +74,22 @@ void Mesh::connect(const std::vector<Peer>& peers, uint64_t stream) {
 
 void Mesh::send(const std::string& to, const Envelope& envelope) {
   if (to != kOrchestrator && !neighbours_.contains(to)) return;
-  (to == kOrchestrator ? uplink_ : neighbours_.at(to).link).send(envelope);
+  link_to(to).send(envelope);
   flush(to);
 }
 
 void Mesh::flush(const std::string& to) {
-  Link& link = to == kOrchestrator ? uplink_ : neighbours_.at(to).link;
-  while (const auto frame = link.next_frame()) {
-    std::string bytes = encode_frame(*frame, stream_);
-    usage_.sent_bytes += std::ssize(bytes);
-    if (to != kOrchestrator) {
-      transmit(to, neighbours_.at(to), std::move(bytes));
-    } else {
-      (bulk_ && std::holds_alternative<Chunk>(*frame) ? *bulk_ : *control_).send(std::move(bytes));
-    }
-  }
+  const Emulation& emulation = to == kOrchestrator ? emulation_ : neighbours_.at(to).emulation;
+  while (auto frame = link_to(to).next_frame())
+    Shaper::applies(emulation) ? shaper_.hold(monotonic_ms(), emulation, {to, false, *std::move(frame)})
+                               : emit(to, *frame);
+}
+
+void Mesh::emit(const std::string& to, const Frame& frame) {
+  std::string bytes = encode_frame(frame, stream_);
+  usage_.sent_bytes += std::ssize(bytes);
+  if (to != kOrchestrator) return transmit(to, neighbours_.at(to), std::move(bytes));
+  (bulk_ && std::holds_alternative<Chunk>(frame) ? *bulk_ : *control_).send(std::move(bytes));
 }
 
 void Mesh::transmit(const std::string& to, Neighbour& neighbour, std::string bytes) {
@@ -102,7 +106,9 @@ void Mesh::transmit(const std::string& to, Neighbour& neighbour, std::string byt
 }
 
 std::vector<Mesh::Event> Mesh::poll(const std::vector<int>& descriptors, double timeout_ms) {
-  network_.wait(descriptors, events_.empty() ? timeout_ms : 0);
+  network_.wait(descriptors, events_.empty() ? shaper_.wait_ms(monotonic_ms(), timeout_ms) : 0);
+  while (auto held = shaper_.release(monotonic_ms()))
+    held->is_incoming ? accept(held->party, std::move(held->frame)) : emit(held->party, held->frame);
   poll_orchestrator(*control_);
   if (bulk_) poll_orchestrator(*bulk_);
   for (auto& [name, neighbour] : neighbours_) {
@@ -177,23 +183,29 @@ void Mesh::take(const std::string& from, std::string_view bytes) {
       return;
     }
     usage_.received_bytes += std::ssize(bytes);
-    if (std::holds_alternative<Chunk>(frame)) {
-      ++usage_.chunks;
-      if (from == kOrchestrator) events_.emplace_back(Activity{});
-    }
-    for (Envelope& envelope :
-         (from == kOrchestrator ? uplink_ : neighbours_.at(from).link).receive(std::move(frame))) {
-      events_.emplace_back(Delivery{from, std::move(envelope)});
-    }
-    flush(from);
+    if (from != kOrchestrator || !Shaper::applies(emulation_)) return accept(from, std::move(frame));
+    shaper_.hold(monotonic_ms(), emulation_, {from, true, std::move(frame)});
   } catch (const OtherVersion& mismatch) {
     if (from == kOrchestrator)
       events_.emplace_back(Rejected{mismatch.hint("use the same release of Baton on all devices")});
   } catch (const Error&) {
-    // A malformed frame is dropped. A malformed chunk leaves a gap in its stream, which only a new link
-    // mends.
-    if ((from == kOrchestrator ? uplink_ : neighbours_.at(from).link).damaged())
-      events_.emplace_back(Broken{from});
+    // A malformed frame is dropped.
+    return;
+  }
+}
+
+void Mesh::accept(const std::string& from, Frame frame) {
+  if (std::holds_alternative<Chunk>(frame)) {
+    ++usage_.chunks;
+    if (from == kOrchestrator) events_.emplace_back(Activity{});
+  }
+  try {
+    for (Envelope& envelope : link_to(from).receive(std::move(frame)))
+      events_.emplace_back(Delivery{from, std::move(envelope)});
+    flush(from);
+  } catch (const Error&) {
+    // A malformed chunk leaves a gap in its stream, which only a new link mends.
+    if (link_to(from).damaged()) events_.emplace_back(Broken{from});
   }
 }
 

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "baton/protocol/link.h"
+#include "baton/protocol/shaper.h"
 #include "baton/protocol/sockets.h"
 
 namespace baton {
@@ -52,6 +53,8 @@ class Mesh {
   void redial();
   /// Replaces the links to other agents. Frames of another `stream` are ignored from now on.
   void connect(const std::vector<Peer>& peers, uint64_t stream);
+  /// For the link to the orchestrator, both ways. Each end of a link between agents slows what it sends.
+  void emulate(const Emulation& uplink) { emulation_ = uplink; }
   void send(const std::string& to, const Envelope& envelope);
   std::vector<Event> poll(const std::vector<int>& descriptors, double timeout_ms);
 
@@ -59,6 +62,7 @@ class Mesh {
   struct Neighbour {
     std::string key;
     Seal seal;
+    Emulation emulation;
     Link link;
     std::unique_ptr<Dialer> dialer;
     bool dialled = false;
@@ -68,7 +72,12 @@ class Mesh {
   void poll_neighbour(const std::string& name, Neighbour& neighbour);
   void poll_listener();
   void take(const std::string& from, std::string_view bytes);
+  void accept(const std::string& from, Frame frame);
   void flush(const std::string& to);
+  void emit(const std::string& to, const Frame& frame);
+  Link& link_to(const std::string& party) {
+    return party == kOrchestrator ? uplink_ : neighbours_.at(party).link;
+  }
   void transmit(const std::string& to, Neighbour& neighbour, std::string bytes);
   const std::string* name_of(const std::string& key) const;
 
@@ -79,6 +88,8 @@ class Mesh {
   std::unique_ptr<Dialer> control_;
   std::unique_ptr<Dialer> bulk_;
   Link uplink_;
+  Emulation emulation_;
+  Shaper shaper_;
   std::map<std::string, Neighbour> neighbours_;
   struct Route {
     std::string route;

@@ -46,11 +46,32 @@ void write_usage(wire::Usage::Builder out, const Usage& usage) {
   out.setRelayedBytes(usage.relayed_bytes);
   out.setPeakRssBytes(usage.peak_rss_bytes);
   out.setChunks(usage.chunks);
+  out.setRssBytes(usage.rss_bytes);
+  out.setComputingS(usage.computing_s);
+  out.setSendingS(usage.sending_s);
+  write_numbers(out.initSensors(usage.sensors.size()), usage.sensors);
+  write_numbers(out.initRoundTripsS(usage.round_trips_s.size()), usage.round_trips_s);
 }
 
 Usage read_usage(wire::Usage::Reader in) {
-  return {in.getSentBytes(), in.getReceivedBytes(), in.getRelayedBytes(), in.getPeakRssBytes(),
-          in.getChunks()};
+  return {in.getSentBytes(),
+          in.getReceivedBytes(),
+          in.getRelayedBytes(),
+          in.getPeakRssBytes(),
+          in.getChunks(),
+          in.getRssBytes(),
+          in.getComputingS(),
+          in.getSendingS(),
+          read_numbers(in.getSensors()),
+          read_numbers(in.getRoundTripsS())};
+}
+
+std::vector<Span> read_spans(capnp::List<wire::Span>::Reader in) {
+  std::vector<Span> spans;
+  for (const auto span : in)
+    spans.push_back(
+        {text(span.getName()), span.getStage(), span.getMicroBatch(), span.getStartS(), span.getSeconds()});
+  return spans;
 }
 
 Tensor read_payload(wire::TensorType::Reader in, const Tensor& payload) {
@@ -90,6 +111,22 @@ struct Writer {
   void operator()(const Plan& plan) { wire::write(root.initPlan(), plan); }
   void operator()(const Order& order) { wire::write(root.initOrder(), order); }
   void operator()(const Abandon& abandon) { root.setAbandon(wire::array(abandon.sequences)); }
+  void operator()(const Emulation& emulation) { wire::write(root.initEmulation(), emulation); }
+  void operator()(const Probe& probe) { wire::write(root.initProbe(), probe); }
+  void operator()(const Profile& profile) { wire::write(root.initProfile(), profile); }
+  void operator()(const MeasureLinks& request) {
+    write_names(root.initMeasureLinks(request.parties.size()), request.parties);
+  }
+  void operator()(const LinkReport& report) { wire::write(root.initLinkReport(report.links.size()), report); }
+  void operator()(const Ping& ping) {
+    root.setPing(ping.number);
+    payload = ping.payload;
+  }
+  void operator()(const Pong& pong) {
+    auto out = root.initPong();
+    out.setNumber(pong.number);
+    out.setTimeMs(pong.time_ms);
+  }
   void operator()(const Weight& weight) {
     auto out = root.initWeight();
     out.setName(text(weight.name));
@@ -126,6 +163,15 @@ struct Writer {
     write_numbers(out.initMetrics(done.metrics.size()), done.metrics);
     out.setGradientNorm(done.gradient_norm);
     out.setResults(done.results);
+    out.setBusyS(done.busy_s);
+    write_numbers(out.initSeconds(done.seconds.size()), done.seconds);
+    write_each(out.initSpans(done.spans.size()), done.spans, [](auto entry, const Span& span) {
+      entry.setName(text(span.name));
+      entry.setStage(span.stage);
+      entry.setMicroBatch(span.micro_batch);
+      entry.setStartS(span.start_s);
+      entry.setSeconds(span.seconds);
+    });
     write_crossings(out.initCrossings(done.crossings.size()), done.crossings);
   }
   void operator()(const Need& need) { write_names(root.initNeed(need.names.size()), need.names); }
@@ -171,6 +217,20 @@ Message read_message(wire::Envelope::Reader root, const Tensor& payload) {
       return wire::read(root.getPlan());
     case wire::Envelope::ORDER:
       return wire::read(root.getOrder());
+    case wire::Envelope::EMULATION:
+      return wire::read(root.getEmulation());
+    case wire::Envelope::PROBE:
+      return wire::read(root.getProbe());
+    case wire::Envelope::PROFILE:
+      return wire::read(root.getProfile());
+    case wire::Envelope::MEASURE_LINKS:
+      return MeasureLinks{read_names(root.getMeasureLinks())};
+    case wire::Envelope::LINK_REPORT:
+      return wire::read(root.getLinkReport());
+    case wire::Envelope::PING:
+      return Ping{root.getPing(), payload};
+    case wire::Envelope::PONG:
+      return Pong{root.getPong().getNumber(), root.getPong().getTimeMs()};
     case wire::Envelope::ABANDON:
       return Abandon{wire::to_vector<int64_t>(root.getAbandon())};
     case wire::Envelope::WEIGHT: {
@@ -192,8 +252,14 @@ Message read_message(wire::Envelope::Reader root, const Tensor& payload) {
     }
     case wire::Envelope::ORDER_DONE: {
       const auto in = root.getOrderDone();
-      return OrderDone{in.getSequence(), read_numbers(in.getMetrics()), in.getGradientNorm(), in.getResults(),
-                       read_crossings(in.getCrossings())};
+      return OrderDone{in.getSequence(),
+                       read_numbers(in.getMetrics()),
+                       in.getGradientNorm(),
+                       in.getResults(),
+                       read_crossings(in.getCrossings()),
+                       in.getBusyS(),
+                       read_numbers(in.getSeconds()),
+                       read_spans(in.getSpans())};
     }
     case wire::Envelope::NEED:
       return Need{read_names(root.getNeed())};

@@ -35,12 +35,30 @@ struct Welcome {
   int64_t patience_ms = 0;
 };
 
+/// Makes a device or its links slower than they are, for experiments.
+struct Emulation {
+  double slowdown = 1;
+  /// Each way on each link; 0 for no limit.
+  double bytes_per_s = 0;
+  double latency_ms = 0;
+
+  bool operator==(const Emulation&) const = default;
+};
+
 struct Usage {
   int64_t sent_bytes = 0;
   int64_t received_bytes = 0;
   int64_t relayed_bytes = 0;  ///< the part of sent_bytes that went to other agents through the orchestrator
   int64_t peak_rss_bytes = 0;
   int64_t chunks = 0;  ///< received
+  int64_t rss_bytes = 0;
+  /// Since it started: how long its engine has worked, and the processor time of its messages and sockets.
+  double computing_s = 0;
+  double sending_s = 0;
+  /// Such as "battery", from 0 to 1, and "temperature", in degrees Celsius, where the system gives them.
+  std::map<std::string, double> sensors;
+  /// By party.
+  std::map<std::string, double> round_trips_s;
 };
 
 /// Both ways. The orchestrator's is empty.
@@ -64,6 +82,68 @@ struct Peer {
   std::string name;
   std::string key;
   std::string address;  ///< empty if it cannot be dialled
+  /// Of the link to it.
+  Emulation emulation;
+};
+
+/// Asks an agent to time kernels. Without any, it says only how its pace has changed since it last did.
+struct Probe {
+  /// Each node by itself.
+  Graph kernels;
+  OptimizerGroups optimizers;
+  // As in a Plan.
+  int threads = 0;
+  int64_t memory_bytes = 0;
+  std::string backend = "auto";
+  std::vector<Peer> peers;
+};
+
+struct Profile {
+  std::string backend;
+  int threads = 0;
+  /// For each kernel; NaN if it could not be run. Some may be from an earlier run.
+  std::vector<double> seconds;
+  /// For one value of a parameter.
+  double update_s = 0;
+  /// How much longer than those times it takes now.
+  double pace = 1;
+  /// The primitives that its back end does not have.
+  Names lacks;
+  int64_t free_bytes = 0;
+};
+
+/// Asks an agent to time its links to these parties, with Pings.
+struct MeasureLinks {
+  Names parties;
+};
+
+struct Ping {
+  /// Negative where it only follows the round trip.
+  int64_t number = 0;
+  Tensor payload;
+};
+
+struct Pong {
+  int64_t number = 0;
+  /// On the clock of whoever answers.
+  double time_ms = 0;
+};
+
+struct LinkSpeed {
+  double bytes_per_s = 0;
+  /// One way.
+  double latency_s = 0;
+};
+
+/// Without the parties that never answered.
+struct LinkReport {
+  std::map<std::string, LinkSpeed> links;
+};
+
+/// How tensors cross between two agents.
+struct LinkCodecs {
+  Packing activations;
+  Packing gradients;
 };
 
 /// Asks an owner what its data is like. `block` is its entry of `data`, as paths, with parts on separate
@@ -157,6 +237,10 @@ struct Plan {
   /// Set if a batch updates nothing, because its gradients are averaged first. They are sent in this form,
   /// and the copies share their state.
   std::optional<Packing> exchange;
+  /// Above 1 in the asynchronous pipeline: it has this many copies, which take the steps in turn and share
+  /// the optimizer's state. Each holds the weights that its step began with.
+  int versions = 1;
+  LinkCodecs codecs;
 };
 
 /// The answer to a Plan: the tensors of which the agent has no copy.
@@ -224,6 +308,13 @@ struct Order {
   Names uploads;
   /// For an apply: each copy's weight in the mean.
   std::vector<double> shares;
+  /// With several versions: the order whose update must come first, and whether the new weights then become
+  /// the mean of all versions.
+  int64_t behind = -1;
+  bool aggregates = false;
+  /// Whether OrderDone is to have the `seconds`, and the `spans`.
+  bool profiles = false;
+  bool traces = false;
 };
 
 /// These orders are given up, because their client is gone or late.
@@ -259,6 +350,16 @@ struct Traffic {
 /// The tensors that were handed to the transport, by receiver and name.
 using Crossings = std::map<std::pair<std::string, std::string>, Traffic>;
 
+/// One job of an engine, on the orchestrator's clock.
+struct Span {
+  /// A pass, or "update", "snapshot" and the like.
+  std::string name;
+  int stage = -1;
+  int micro_batch = -1;
+  double start_s = 0;
+  double seconds = 0;
+};
+
 struct OrderDone {
   int64_t sequence = 0;
   std::map<std::string, double> metrics;
@@ -267,6 +368,11 @@ struct OrderDone {
   int64_t results = 0;
   /// Since it last reported any.
   Crossings crossings;
+  /// How long its engine worked on the order.
+  double busy_s = 0;
+  /// That time, by primitive or other activity.
+  std::map<std::string, double> seconds;
+  std::vector<Span> spans;
 };
 
 /// In a snapshot, a tensor that stays on its device is replaced by its checksum, under its name with this
@@ -302,7 +408,8 @@ struct Reconnect {};
 
 using Message =
     std::variant<Hello, Welcome, Heartbeat, Plan, Weight, Ready, Order, TensorValue, Norms, OrderDone, Need,
-                 Snapshot, LinkLost, Failure, Stop, Reconnect, Describe, Description, Abandon>;
+                 Snapshot, LinkLost, Failure, Stop, Reconnect, Describe, Description, Abandon, Emulation,
+                 Probe, Profile, MeasureLinks, Ping, Pong, LinkReport>;
 
 /// Counts the message, if it is a tensor.
 inline void count_crossing(Crossings& crossings, const std::string& to, const Message& message) {

@@ -25,8 +25,9 @@ SourceDescription describe_source(const Dataset& data, const Describe& request) 
   return source;
 }
 
-/// For each tensor, the field that it merely rearranges, or nothing. `origins` gives that for inputs by name.
-Names trace(const Graph& graph, const std::map<std::string, std::string>& origins) {
+}  // namespace
+
+Names trace_fields(const Graph& graph, const std::map<std::string, std::string>& origins) {
   Names fields(graph.tensors.size());
   std::vector<bool> is_plain(graph.tensors.size());
   for (size_t id = 0; id < fields.size(); ++id) {
@@ -48,8 +49,6 @@ Names trace(const Graph& graph, const std::map<std::string, std::string>& origin
   }
   return fields;
 }
-
-}  // namespace
 
 Describe make_request(const Setting& block, uint64_t seed) {
   const Names keys = {"root", "train", "test", "labelled", "unlabelled", "id"};
@@ -107,7 +106,7 @@ std::optional<Leak> find_leak(const std::vector<StageProgram>& stages, const Nam
     for (const StageProgram& stage : stages) {
       for (size_t index = 0; index < stage.graphs.size(); ++index) {
         for (const std::string& field : fields) origins[index].emplace(field, field);
-        const Names traced = trace(stage.graphs[index], origins[index]);
+        const Names traced = trace_fields(stage.graphs[index], origins[index]);
         for (const Output& output : stage.graphs[index].outputs) {
           if (traced[output.tensor].empty()) continue;
           const std::string receiver = output.kind == OutputKind::send ? stage_devices.at(output.stage) : "";

@@ -20,6 +20,9 @@ DataBlock take_share(const DataBlock& data, const Describe& request);
 Description describe_block(const DataBlock& data, const Describe& request);
 uint64_t checksum_of(const Description& description);
 
+/// For each tensor, the field that it merely rearranges, or nothing. `origins` gives that for inputs by name.
+Names trace_fields(const Graph& graph, const std::map<std::string, std::string>& origins);
+
 struct Leak {
   std::string field;
   /// A device, or empty for the orchestrator.

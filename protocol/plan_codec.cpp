@@ -1,5 +1,6 @@
-// Plans and orders.
+// Plans and orders, and the measurements that plans are made from.
 #include <algorithm>
+#include <cmath>
 #include "baton/protocol/wire.h"
 
 namespace baton {
@@ -51,6 +52,27 @@ Packing read_packing(wire::Packing::Reader in) {
   return packing;
 }
 
+void write_peer(wire::Peer::Builder out, const Peer& peer) {
+  out.setName(text(peer.name));
+  out.setKey(text(peer.key));
+  out.setAddress(text(peer.address));
+  wire::write(out.initEmulation(), peer.emulation);
+}
+
+std::vector<Peer> read_peers(capnp::List<wire::Peer>::Reader in) {
+  std::vector<Peer> peers;
+  for (const auto peer : in)
+    peers.push_back({text(peer.getName()), text(peer.getKey()), text(peer.getAddress()),
+                     wire::read(peer.getEmulation())});
+  return peers;
+}
+
+/// Throws unless it is finite and at least `least`.
+double checked(double value, double least = 0) {
+  if (std::isfinite(value) && value >= least) return value;
+  throw error(Code::protocol, "a message holds the figure {}, where the least is {}", value, least);
+}
+
 Plan read_plan(wire::Plan::Reader in) {
   Plan plan{in.getSeed(),        read_optimizers(in.getOptimizers()),
             in.getClipNorm(),    in.getThreads(),
@@ -80,8 +102,10 @@ Plan read_plan(wire::Plan::Reader in) {
         BATON_CHECK(is_stage(output.stage));
     }
   }
-  for (const auto peer : in.getPeers())
-    plan.peers.push_back({text(peer.getName()), text(peer.getKey()), text(peer.getAddress())});
+  plan.peers = read_peers(in.getPeers());
+  plan.versions = in.getVersions();
+  BATON_CHECK(plan.versions > 0 && plan.versions <= std::max<int64_t>(1, std::ssize(plan.stage_devices)));
+  plan.codecs = {read_packing(in.getActivations()), read_packing(in.getGradients())};
   return plan;
 }
 
@@ -122,11 +146,10 @@ void wire::write(Plan::Builder out, const baton::Plan& plan) {
                write_each(stage.initGraphs(program.graphs.size()), program.graphs,
                           [](auto graph_out, const baton::Graph& graph) { write(graph_out, graph); });
              });
-  write_each(out.initPeers(plan.peers.size()), plan.peers, [](auto peer_out, const baton::Peer& peer) {
-    peer_out.setName(text(peer.name));
-    peer_out.setKey(text(peer.key));
-    peer_out.setAddress(text(peer.address));
-  });
+  write_each(out.initPeers(plan.peers.size()), plan.peers, write_peer);
+  out.setVersions(plan.versions);
+  write_packing(out.initActivations(), plan.codecs.activations);
+  write_packing(out.initGradients(), plan.codecs.gradients);
 }
 
 void wire::write(Order::Builder out, const baton::Order& order) {
@@ -149,6 +172,10 @@ void wire::write(Order::Builder out, const baton::Order& order) {
   out.setLoads(order.loads);
   write_names(out.initUploads(order.uploads.size()), order.uploads);
   out.setShares(array(order.shares));
+  out.setBehind(order.behind);
+  out.setAggregates(order.aggregates);
+  out.setProfiles(order.profiles);
+  out.setTraces(order.traces);
 }
 
 Order wire::read(Order::Reader in) {
@@ -170,7 +197,71 @@ Order wire::read(Order::Reader in) {
           in.getFirstSample(),
           in.getLoads(),
           read_names(in.getUploads()),
-          to_vector<double>(in.getShares())};
+          to_vector<double>(in.getShares()),
+          in.getBehind(),
+          in.getAggregates(),
+          in.getProfiles(),
+          in.getTraces()};
+}
+
+void wire::write(Emulation::Builder out, const baton::Emulation& emulation) {
+  out.setSlowdown(emulation.slowdown);
+  out.setBytesPerS(emulation.bytes_per_s);
+  out.setLatencyMs(emulation.latency_ms);
+}
+
+Emulation wire::read(Emulation::Reader in) {
+  return {checked(in.getSlowdown(), 1), checked(in.getBytesPerS()), checked(in.getLatencyMs())};
+}
+
+void wire::write(Probe::Builder out, const baton::Probe& probe) {
+  write(out.initKernels(), probe.kernels);
+  write_each(out.initOptimizers(probe.optimizers.groups.size()), probe.optimizers.groups, write_optimizer);
+  out.setThreads(probe.threads);
+  out.setMemoryBytes(probe.memory_bytes);
+  out.setBackend(text(probe.backend));
+  write_each(out.initPeers(probe.peers.size()), probe.peers, write_peer);
+}
+
+Probe wire::read(Probe::Reader in) {
+  return {read(in.getKernels()), read_optimizers(in.getOptimizers()),
+          in.getThreads(),       in.getMemoryBytes(),
+          text(in.getBackend()), read_peers(in.getPeers())};
+}
+
+void wire::write(Profile::Builder out, const baton::Profile& profile) {
+  out.setBackend(text(profile.backend));
+  out.setThreads(profile.threads);
+  out.setSeconds(array(profile.seconds));
+  out.setUpdateS(profile.update_s);
+  out.setPace(profile.pace);
+  write_names(out.initLacks(profile.lacks.size()), profile.lacks);
+  out.setFreeBytes(profile.free_bytes);
+}
+
+Profile wire::read(Profile::Reader in) {
+  return {text(in.getBackend()),
+          in.getThreads(),
+          to_vector<double>(in.getSeconds()),
+          checked(in.getUpdateS()),
+          checked(in.getPace(), 1e-6),
+          read_names(in.getLacks()),
+          in.getFreeBytes()};
+}
+
+void wire::write(capnp::List<LinkSpeed>::Builder out, const LinkReport& report) {
+  write_each(out, report.links, [](auto entry, const auto& link) {
+    entry.setParty(text(link.first));
+    entry.setBytesPerS(link.second.bytes_per_s);
+    entry.setLatencyS(link.second.latency_s);
+  });
+}
+
+LinkReport wire::read(capnp::List<LinkSpeed>::Reader in) {
+  LinkReport report;
+  for (const auto entry : in)
+    report.links[text(entry.getParty())] = {checked(entry.getBytesPerS(), 1), checked(entry.getLatencyS())};
+  return report;
 }
 
 }  // namespace baton

@@ -73,6 +73,15 @@ baton::Plan read(Plan::Reader in);
 void write(Order::Builder out, const baton::Order& order);
 baton::Order read(Order::Reader in);
 
+void write(Emulation::Builder out, const baton::Emulation& emulation);
+baton::Emulation read(Emulation::Reader in);
+void write(Probe::Builder out, const baton::Probe& probe);
+baton::Probe read(Probe::Reader in);
+void write(Profile::Builder out, const baton::Profile& profile);
+baton::Profile read(Profile::Reader in);
+void write(capnp::List<LinkSpeed>::Builder out, const LinkReport& report);
+LinkReport read(capnp::List<LinkSpeed>::Reader in);
+
 void write(Describe::Builder out, const baton::Describe& request);
 baton::Describe read(Describe::Reader in);
 void write(capnp::List<SourceDescription>::Builder out, const Description& description);

@@ -177,6 +177,8 @@ int64_t Setting::integer(Range range) const {
 }
 
 int64_t Setting::bytes() const { return parsed(parse_bytes); }
+double Setting::bandwidth() const { return parsed(parse_bandwidth); }
+
 int64_t Setting::duration_ms() const { return parsed(parse_duration_ms); }
 
 Ints Setting::integers(size_t count, Range range) const {

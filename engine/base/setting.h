@@ -93,6 +93,8 @@ class Setting {
   int64_t integer(Range range = kCount) const;
   int64_t bytes() const;
   int64_t duration_ms() const;
+  /// In bytes a second.
+  double bandwidth() const;
   /// A list of `count` values, or one value that stands for all of them.
   Ints integers(size_t count, Range range = kCount) const;
 

@@ -79,6 +79,34 @@ std::int64_t parse_duration_ms(std::string_view text) {
                         "a duration such as 500ms, 5s or 10m");
 }
 
+double parse_bandwidth(std::string_view text) {
+  if (text.ends_with("/s")) text.remove_suffix(2);
+  const std::int64_t bits = parse_quantity(text,
+                                           {{"bit", 1},
+                                            {"kbit", 1e3},
+                                            {"mbit", 1e6},
+                                            {"gbit", 1e9},
+                                            {"kbps", 1e3},
+                                            {"mbps", 1e6},
+                                            {"gbps", 1e9},
+                                            {"kb", 8e3},
+                                            {"mb", 8e6},
+                                            {"gb", 8e9},
+                                            {"kib", 0x1p13},
+                                            {"mib", 0x1p23},
+                                            {"gib", 0x1p33}},
+                                           "a bandwidth such as 50Mbit or 2MB/s");
+  return static_cast<double>(bits) / 8;
+}
+
+std::string format_bandwidth(double bytes_per_s) {
+  return fmt::format("{:.1f} Mbit/s", bytes_per_s * 8 / 1e6);
+}
+
+std::string format_seconds(double seconds) {
+  return seconds < 1 ? fmt::format("{:.2f} ms", seconds * 1000) : fmt::format("{:.2f} s", seconds);
+}
+
 std::string format_bytes(double bytes) {
   static constexpr std::array kUnits = {"B", "KiB", "MiB", "GiB", "TiB"};
   size_t unit = 0;

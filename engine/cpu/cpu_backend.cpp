@@ -8,34 +8,33 @@ namespace {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(std::string name, int threads, GemmFunction gemm, KernelTable replacements)
-      : name_(std::move(name)), pool_(threads), gemm_(gemm), table_(std::move(replacements)) {
+  CpuBackend(Library library, int threads) : library_(std::move(library)), pool_(threads) {
     for (const auto family :
          {arithmetic_kernels, function_kernels, layout_kernels, indexing_kernels, reduce_kernels,
           matmul_kernels, conv_kernels, pool_kernels, normalization_kernels}) {
-      table_.merge(family());
+      library_.kernels.merge(family());
     }
   }
 
-  std::string_view name() const override { return name_; }
+  std::string_view name() const override { return library_.name; }
   std::string processor() const override {
     static constexpr std::array kWidths = {"baseline", "AVX2", "AVX-512"};
     return fmt::format("{} ({})", processor_name(), kWidths.at(static_cast<size_t>(isa())));
   }
-  bool supports(std::string_view primitive) const override { return table_.contains(primitive); }
+  bool supports(std::string_view primitive) const override { return library_.kernels.contains(primitive); }
   Kernel prepare(const KernelRequest& request) override {
-    return table_.at(request.primitive)(request, {&pool_, gemm_});
+    return library_.kernels.at(request.primitive)(request, {&pool_, library_.gemm});
   }
   double squared_norm(std::span<const float> values) override { return cpu::squared_norm(pool_, values); }
   void update(const UpdateRule& rule, const UpdateBuffers& buffers) override {
     apply_update(pool_, rule, buffers);
   }
 
+  void forget_kernels() override { library_.forget_kernels(); }
+
  private:
-  std::string name_;
+  Library library_;
   ThreadPool pool_;
-  GemmFunction gemm_;
-  KernelTable table_;
 };
 
 GemmFunction widest_eigen_gemm() {
@@ -48,13 +47,12 @@ GemmFunction widest_eigen_gemm() {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_cpu_backend(std::string name, int threads, GemmFunction gemm,
-                                          KernelTable replacements) {
-  return std::make_unique<CpuBackend>(std::move(name), threads, gemm, std::move(replacements));
+std::unique_ptr<Backend> make_cpu_backend(Library library, int threads) {
+  return std::make_unique<CpuBackend>(std::move(library), threads);
 }
 
 std::unique_ptr<Backend> make_eigen_backend(int threads) {
-  return make_cpu_backend("eigen", threads, widest_eigen_gemm(), {});
+  return make_cpu_backend({"eigen", widest_eigen_gemm()}, threads);
 }
 
 }  // namespace baton::cpu

@@ -8,9 +8,16 @@
 
 namespace baton::cpu {
 
-/// A back end with the portable kernels, except where `replacements` has others.
-std::unique_ptr<Backend> make_cpu_backend(std::string name, int threads, GemmFunction gemm,
-                                          KernelTable replacements);
+/// What a back end takes from its library.
+struct Library {
+  std::string name;
+  GemmFunction gemm = nullptr;
+  /// These take the place of portable kernels.
+  KernelTable kernels;
+  void (*forget_kernels)() = [] {};
+};
+
+std::unique_ptr<Backend> make_cpu_backend(Library library, int threads);
 
 std::unique_ptr<Backend> make_eigen_backend(int threads);
 /// Only in builds with oneDNN.

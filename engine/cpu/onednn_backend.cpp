@@ -259,9 +259,17 @@ Kernel convolution(const KernelRequest& request, Machine machine) {
 }  // namespace
 
 std::unique_ptr<Backend> make_onednn_backend(int threads) {
+  const auto forget = [] {
+    const int capacity = dnnl::get_primitive_cache_capacity();
+    dnnl::set_primitive_cache_capacity(0);
+    dnnl::set_primitive_cache_capacity(capacity);
+  };
   return make_cpu_backend(
-      "onednn", threads, onednn_gemm,
-      {{"Conv", convolution}, {"ConvInputGrad", convolution}, {"ConvWeightGrad", convolution}});
+      {"onednn",
+       onednn_gemm,
+       {{"Conv", convolution}, {"ConvInputGrad", convolution}, {"ConvWeightGrad", convolution}},
+       forget},
+      threads);
 }
 
 }  // namespace baton::cpu

@@ -23,6 +23,17 @@ std::vector<int> home_positions(const Graph& graph) {
   return homes;
 }
 
+/// Whether each tensor depends on a weight.
+std::vector<bool> learned_tensors(const Graph& graph) {
+  std::vector<bool> is_learned(graph.tensors.size());
+  for (size_t id = 0; id < is_learned.size(); ++id) is_learned[id] = is_state(graph.tensors[id].role);
+  for (const Node& node : graph.nodes) {
+    for (const TensorId output : node.outputs)
+      is_learned[output] = std::ranges::any_of(node.inputs, [&](TensorId id) { return is_learned[id]; });
+  }
+  return is_learned;
+}
+
 class Cutter {
  public:
   Cutter(const Graph& graph, const std::vector<int>& ends, Owners& owners)
@@ -30,6 +41,7 @@ class Cutter {
         ends_(ends),
         owners_(owners),
         homes_(home_positions(graph)),
+        is_learned_(learned_tensors(graph)),
         stages_(ends.size(), Graph{.lanes = graph.lanes}),
         local_(ends.size(), std::vector<TensorId>(graph.tensors.size(), -1)) {}
 
@@ -73,7 +85,8 @@ class Cutter {
     if (const int source = home(id); has_one_home(tensor.role) && source != stage) {
       if (tensor.role == Role::computed) {
         const bool is_back = tensor.ready >= Pass::backward;
-        const char* each = is_back ? "error" : "activation";
+        const char* forward = is_learned_[id] ? "activation" : "derived";
+        const char* each = is_back ? "error" : forward;
         const char* once = is_back ? "gradient" : "weights";
         tensor.name = fmt::format("{}#{}", tensor.lane == kOncePerStep ? once : each, id);
       } else {
@@ -91,6 +104,7 @@ class Cutter {
   const std::vector<int>& ends_;
   Owners& owners_;
   std::vector<int> homes_;
+  std::vector<bool> is_learned_;
   std::vector<Graph> stages_;
   std::vector<std::vector<TensorId>> local_;
 };
@@ -102,7 +116,8 @@ std::vector<Graph> cut_graph(const Graph& graph, const std::vector<int>& ends, O
   return Cutter(graph, ends, owners).run();
 }
 
-std::vector<double> crossing_bytes(const Graph& graph, int positions) {
+std::vector<double> crossing_bytes(const Graph& graph, int positions,
+                                   const std::function<double(const TensorInfo&)>& bytes_of) {
   std::vector<int> first = home_positions(graph);
   std::vector<int> last = first;
   for (const Node& node : graph.nodes) {
@@ -115,7 +130,7 @@ std::vector<double> crossing_bytes(const Graph& graph, int positions) {
   for (size_t id = 0; id < graph.tensors.size(); ++id) {
     const TensorInfo& tensor = graph.tensors[id];
     if (!has_one_home(tensor.role)) continue;
-    const double size = static_cast<double>(tensor.type.bytes()) * graph.repeats(tensor.lane);
+    const double size = bytes_of(tensor) * graph.repeats(tensor.lane);
     bytes[std::min(first[id], positions)] += size;
     bytes[std::min(last[id], positions)] -= size;
   }

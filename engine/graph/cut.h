@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <functional>
 #include "baton/engine/graph/graph.h"
 
 namespace baton {
@@ -15,12 +16,16 @@ using Owners = std::map<std::string, int>;
 
 /// Stage s takes the positions from ends[s - 1] up to, but without, ends[s]; the last takes all the rest.
 /// A tensor that crosses becomes a `send` output on one side and an input of the same name on the other. Data
-/// inputs, constants and frozen state go to every stage that reads them.
+/// inputs, constants and frozen state go to every stage that reads them. The name starts with "activation#",
+/// "error#", or "derived#" for what depends on no weight, such as a mask. Once a step it is "weights#" or
+/// "gradient#".
 ///
 /// State that is not in `owners` yet goes to its first reader. Pass the same map for all graphs of a run.
 std::vector<Graph> cut_graph(const Graph& graph, const std::vector<int>& ends, Owners& owners);
 
-/// Element p: the bytes that cross, both ways, in one step if the graph is cut after position p.
-std::vector<double> crossing_bytes(const Graph& graph, int positions);
+/// Element p: the bytes that cross in one step if the graph is cut after position p, where `bytes_of` says
+/// what each tensor counts for.
+std::vector<double> crossing_bytes(const Graph& graph, int positions,
+                                   const std::function<double(const TensorInfo&)>& bytes_of);
 
 }  // namespace baton

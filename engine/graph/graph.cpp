@@ -122,6 +122,15 @@ Graph prune(const Graph& graph) {
   return result;
 }
 
+bool only_renames(const Graph& graph, const Node& node) {
+  const std::string_view name = node.primitive->name;
+  if (name == "Accumulate") return graph.micro_batches() == 1;
+  if (name != "Transpose") return name == "Reshape" || name == "StopGradient";
+  Ints order = node.attributes.ints("order");
+  std::erase_if(order, [&](int64_t axis) { return graph.type(node.inputs[0]).shape[axis] == 1; });
+  return std::ranges::is_sorted(order);
+}
+
 double operation_count(const Graph& graph, const Node& node) {
   const TensorType& output = graph.type(node.outputs[0]);
   double count = 0;

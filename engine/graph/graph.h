@@ -42,8 +42,11 @@ enum class Role : uint8_t {
 
 constexpr bool is_state(Role role) { return role >= Role::parameter; }
 
-/// The four parts of a step, in order. `prepare` and `finish` run once; the others for each micro-batch.
-enum class Pass : uint8_t { prepare, forward, backward, finish };
+/// The parts of a step, in order. `prepare` and `finish` run once; the others for each micro-batch.
+/// `deferred` is the rest of a backward pass, for which no other stage waits.
+enum class Pass : uint8_t { prepare, forward, backward, deferred, finish };
+
+constexpr bool is_per_micro_batch(Pass pass) { return pass != Pass::prepare && pass != Pass::finish; }
 
 struct TensorInfo {
   std::string name;
@@ -117,6 +120,9 @@ std::set<std::string> state_names(const Graph& graph);
 
 /// The graph without the nodes and tensors that no output needs.
 Graph prune(const Graph& graph);
+
+/// Whether the output is the memory of the input under another name, so that the node needs no kernel.
+bool only_renames(const Graph& graph, const Node& node);
 
 /// Arithmetic operations that `node` costs in one step.
 double operation_count(const Graph& graph, const Node& node);

@@ -2,7 +2,7 @@
 
 namespace baton {
 
-Tasks::Tasks(const Graph& graph) : tasks_(2 + (2 * graph.lanes.size())) {
+Tasks::Tasks(const Graph& graph) : tasks_(2 + (3 * graph.lanes.size())) {
   std::vector<size_t> first_need(graph.tensors.size(), tasks_.size());
   for (size_t i = 0; i < graph.nodes.size(); ++i) {
     const Node& node = graph.nodes[i];
@@ -31,7 +31,7 @@ size_t Tasks::index(Pass pass, int lane) const {
   if (pass == Pass::prepare) return 0;
   if (pass == Pass::finish) return tasks_.size() - 1;
   BATON_CHECK(lane >= 0);
-  return (2 * static_cast<size_t>(lane)) + (pass == Pass::forward ? 1 : 2);
+  return (3 * static_cast<size_t>(lane)) + static_cast<size_t>(pass);
 }
 
 }  // namespace baton

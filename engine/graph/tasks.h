@@ -17,7 +17,7 @@ struct Task {
   bool empty() const { return nodes.empty() && inputs.empty() && outputs.empty(); }
 };
 
-/// The tasks in order: prepare, each lane's forward and backward, finish.
+/// The tasks in order: prepare, each lane's forward, backward and deferred, finish.
 class Tasks {
  public:
   explicit Tasks(const Graph& graph);

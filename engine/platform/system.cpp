@@ -6,21 +6,64 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include <malloc.h>
+#include <algorithm>
 #include <cerrno>
 #include <chrono>
 #include <csignal>
+#include <ctime>
 #include <fstream>
 #include <system_error>
 
 namespace baton {
 
-std::int64_t peak_rss_bytes() {
-  std::ifstream status("/proc/self/status");
+namespace {
+
+std::int64_t kibibytes_in(const char* file, std::string_view key) {
+  std::ifstream words(file);
   std::int64_t kibibytes = 0;
-  for (std::string word; status >> word;) {
-    if (word == "VmHWM:" && status >> kibibytes) break;
+  for (std::string word; words >> word;) {
+    if (word == key && words >> kibibytes) break;
   }
-  return kibibytes * 1024;
+  return kibibytes;
+}
+
+}  // namespace
+
+std::int64_t peak_rss_bytes() { return kibibytes_in("/proc/self/status", "VmHWM:") * 1024; }
+
+std::int64_t rss_bytes() { return kibibytes_in("/proc/self/status", "VmRSS:") * 1024; }
+
+std::int64_t available_memory_bytes() {
+  std::int64_t bytes = kibibytes_in("/proc/meminfo", "MemAvailable:") * 1024;
+  if (bytes == 0) bytes = physical_memory_bytes();
+  std::int64_t limit = 0;
+  return std::ifstream("/sys/fs/cgroup/memory.max") >> limit ? std::min(bytes, limit) : bytes;
+}
+
+void return_free_memory() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
+double thread_cpu_ms() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return (static_cast<double>(time.tv_sec) * 1e3) + (static_cast<double>(time.tv_nsec) / 1e6);
+}
+
+double threads_cpu_ms(std::string_view prefix) {
+  double total_ms = thread_cpu_ms();
+  std::error_code ignored;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task", ignored)) {
+    std::string name;
+    double nanoseconds = 0;
+    if (std::ifstream(task.path() / "comm") >> name && name.starts_with(prefix) &&
+        std::ifstream(task.path() / "schedstat") >> nanoseconds)
+      total_ms += nanoseconds / 1e6;
+  }
+  return total_ms;
 }
 
 std::int64_t physical_memory_bytes() { return std::int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE); }

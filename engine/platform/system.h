@@ -10,8 +10,13 @@ namespace baton {
 
 /// The process's highest resident set size so far (VmHWM).
 std::int64_t peak_rss_bytes();
+std::int64_t rss_bytes();
 /// The machine's physical memory.
 std::int64_t physical_memory_bytes();
+/// What could be taken now without swapping, within the limit of the process's control group.
+std::int64_t available_memory_bytes();
+/// Gives the system back what the allocator holds unused.
+void return_free_memory();
 /// The cores that this process may run on.
 int available_cores();
 /// The processor's model, or else its architecture.
@@ -23,6 +28,10 @@ void die_with_parent();
 void prefer_large_pages(void* memory, std::size_t bytes);
 /// Milliseconds on a clock that never steps.
 double monotonic_ms();
+/// The processor time that the calling thread has used.
+double thread_cpu_ms();
+/// That of the calling thread, and of the process's threads whose names begin with `prefix`.
+double threads_cpu_ms(std::string_view prefix);
 /// The text for the current `errno`.
 std::string errno_text();
 

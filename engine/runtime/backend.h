@@ -70,6 +70,8 @@ class Backend {
   /// Not finite if any value is not.
   virtual double squared_norm(std::span<const float> values) = 0;
   virtual void update(const UpdateRule& rule, const UpdateBuffers& buffers) = 0;
+  /// Frees what its library has kept in case the same kernels are prepared again.
+  virtual void forget_kernels() = 0;
 };
 
 /// The back ends in this build, the fastest first.

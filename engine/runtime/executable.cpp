@@ -23,7 +23,7 @@ Executable::Executable(Graph graph, Backend& backend, int in_flight)
   for (size_t id = 0; id < places_.size(); ++id) places_[id].owner = static_cast<TensorId>(id);
   for (const Node& node : graph_.nodes) {
     Step& step = steps_.emplace_back();
-    if (only_renames(node)) {
+    if (only_renames(graph_, node)) {
       places_[node.outputs[0]].owner = places_[node.inputs[0]].owner;
       continue;
     }
@@ -32,20 +32,13 @@ Executable::Executable(Graph graph, Backend& backend, int in_flight)
     }
     step.kernel = backend.prepare(
         {node.primitive->name, node.attributes, graph_.types(node.inputs), graph_.types(node.outputs)});
+    step.label = node.primitive->name;
+    for (const TensorId id : node.inputs) step.label += " " + to_string(graph_.type(id).shape);
     arguments_.resize(std::max(arguments_.size(), node.inputs.size() + node.outputs.size()));
   }
   Timeline timeline = trace();
   reuse_dying_inputs(timeline);
   plan(std::move(timeline), in_flight);
-}
-
-bool Executable::only_renames(const Node& node) const {
-  const std::string_view name = node.primitive->name;
-  if (name == "Accumulate") return graph_.micro_batches() == 1;
-  if (name != "Transpose") return name == "Reshape" || name == "StopGradient";
-  Ints order = node.attributes.ints("order");
-  std::erase_if(order, [&](int64_t axis) { return graph_.type(node.inputs[0]).shape[axis] == 1; });
-  return std::ranges::is_sorted(order);
 }
 
 bool Executable::in_arena(TensorId id) const {
@@ -153,8 +146,7 @@ std::byte* Executable::address(TensorId id, const MicroBatch& micro_batch) const
   return place.base + (place.stride * (micro_batch.index_in_lane % place.copies));
 }
 
-void Executable::run(const Task& task, const Moment& moment,
-                     const std::function<void(const Node&)>& after_node) {
+void Executable::run(const Task& task, const Moment& moment, const Progress& progress) {
   for (const int index : task.nodes) {
     const Step& step = steps_[index];
     if (!step.kernel.run) continue;
@@ -165,7 +157,7 @@ void Executable::run(const Task& task, const Moment& moment,
     const std::span<std::byte* const> all(arguments_.data(), count);
     step.kernel.run(
         {all.first(node.inputs.size()), all.last(node.outputs.size()), arena_ + step.scratch_offset, moment});
-    if (after_node) after_node(node);
+    if (progress) progress(step.label);
   }
 }
 

@@ -10,10 +10,13 @@ namespace baton {
 
 struct Lifetime;
 
+/// Takes a kernel's primitive, a space, and the shapes of its inputs.
+using Progress = std::function<void(const std::string&)>;
+
 class Executable {
  public:
   /// At most `in_flight` micro-batches may be between the start of their forward task and the end of their
-  /// backward.
+  /// last.
   Executable(Graph graph, Backend& backend, int in_flight);
 
   const Graph& graph() const { return graph_; }
@@ -24,7 +27,7 @@ class Executable {
   /// are.
   void bind(std::byte* arena, const TensorMap& state);
   /// Runs the task's nodes. The caller has written its inputs. Allocates nothing.
-  void run(const Task& task, const Moment& moment, const std::function<void(const Node&)>& after_node);
+  void run(const Task& task, const Moment& moment, const Progress& progress);
   std::byte* address(TensorId id, const MicroBatch& micro_batch) const;
 
  private:
@@ -39,10 +42,10 @@ class Executable {
   struct Step {
     Kernel kernel;  ///< empty where the output is only another name for the input
     size_t scratch_offset = 0;
+    std::string label;
   };
   struct Timeline;
 
-  bool only_renames(const Node& node) const;
   bool in_arena(TensorId id) const;
   Timeline trace() const;
   void reuse_dying_inputs(Timeline& timeline);

@@ -37,11 +37,22 @@ size_t Stage::arena_bytes() const {
   return bytes;
 }
 
+size_t Stage::updated_bytes() const {
+  size_t bytes = 0;
+  for (const std::string& name : updated_) bytes += expected_.at(name).bytes();
+  return bytes;
+}
+
+size_t Stage::optimizer_bytes() const {
+  size_t bytes = 0;
+  for (const std::string& name : trained_)
+    bytes += expected_.at(name).bytes() * options_.optimizers.of(name).slots().size();
+  return bytes;
+}
+
 size_t Stage::planned_bytes() const {
-  size_t bytes = arena_bytes();
-  for (const auto& [name, type] : expected_) {
-    bytes += type.bytes() * (1 + (trains(name) ? options_.optimizers.of(name).slots().size() : 0));
-  }
+  size_t bytes = arena_bytes() + optimizer_bytes();
+  for (const auto& entry : expected_) bytes += entry.second.bytes();
   return bytes;
 }
 
@@ -95,7 +106,8 @@ std::vector<Produced> Stage::run(const TaskCall& call, const TensorMap& inputs) 
     }
     std::memcpy(executable.address(id, moment.micro_batch), value.data(), wanted.type.bytes());
   }
-  executable.run(task, moment, options_.after_node);
+  if (options_.progress) options_.progress(kCoding);
+  executable.run(task, moment, options_.progress);
 
   std::vector<Produced> produced;
   for (const int index : task.outputs) {

@@ -11,18 +11,20 @@
 
 namespace baton {
 
+inline const std::string kCoding = "coding";
+
 struct StageOptions {
   uint64_t seed = 0;
   OptimizerGroups optimizers;
   /// The most micro-batches that are between their forward and backward tasks.
   int in_flight = 1;
-  /// If set, it is called after each kernel.
-  std::function<void(const Node&)> after_node;
+  /// If set, it is called after each kernel, and with kCoding once a task's inputs are in place.
+  Progress progress;
   /// See Moment.
   uint64_t secret = 0;
 };
 
-/// Names one run of a task. Within a step: prepare, then each micro-batch's forward and backward in order,
+/// Names one run of a task. Within a step: prepare, then each micro-batch's passes in order,
 /// then finish.
 struct TaskCall {
   int graph = 0;
@@ -47,6 +49,9 @@ class Stage {
   int add_graph(Graph graph);
   const Graph& graph(int index) const { return graphs_.at(index).graph(); }
   size_t arena_bytes() const;
+  /// Of the weights and statistics that update() changes, and of the optimizer's state.
+  size_t updated_bytes() const;
+  size_t optimizer_bytes() const;
   /// The arena, the state and the optimizer's state.
   size_t planned_bytes() const;
 

@@ -3,10 +3,7 @@
 #include <cmath>
 
 #include "baton/engine/base/units.h"
-#include "baton/engine/runtime/stage.h"
 #include "baton/orchestrator/cli/commands.h"
-#include "baton/orchestrator/launch/local_agents.h"
-#include "baton/orchestrator/planner/balance.h"
 #include "baton/orchestrator/planner/deployment.h"
 #include "baton/orchestrator/planner/placer.h"
 #include "baton/orchestrator/planner/traffic.h"
@@ -76,7 +73,7 @@ Ints parameters_by_layer(const Model& model) {
 
 /// The last layer of each row. A long model is shown as runs of layers: within each share of the work, the
 /// run ends where the least crosses.
-std::vector<size_t> row_ends(const std::vector<LayerCost>& costs, double total) {
+std::vector<size_t> row_ends(const std::vector<Piece>& costs, double total) {
   constexpr size_t kMostRows = 40;
   constexpr double kShares = 24;
   std::map<int64_t, size_t> best;
@@ -96,17 +93,28 @@ std::vector<size_t> row_ends(const std::vector<LayerCost>& costs, double total) 
   return ends;
 }
 
-void print_layers(const Segment& segment) {
+std::vector<Piece> by_layer(const Model& model, const Costs& costs) {
+  std::vector<Piece> layers(model.layers.size());
+  for (const Piece& piece : costs.pieces) {
+    Piece& layer =
+        layers[std::ranges::lower_bound(model.layers, piece.end, {}, &Layer::end) - model.layers.begin()];
+    layer.operations += piece.operations;
+    layer.crossing_bytes = piece.forward_bytes + piece.backward_bytes;
+  }
+  return layers;
+}
+
+void print_layers(const Segment& segment, const Costs& pieces) {
   const Objective& objective = segment.phase->objective;
   const Model& model = objective.model;
   const Graph& step = segment.graphs[0];
   Builder builder(step.lanes);
   std::map<std::string, Value> averages;
   Lowering lowering = objective.lower(builder, Mode::evaluation, averages);
-  const std::vector<LayerCost> costs = layer_costs(model, step, segment.phase->training.optimizers);
+  const std::vector<Piece> costs = by_layer(model, pieces);
   const Ints parameters = parameters_by_layer(model);
   double total = 0;
-  for (const LayerCost& cost : costs) total += cost.operations;
+  for (const Piece& cost : costs) total += cost.operations;
 
   int64_t frozen = 0;
   for (const auto& entry : model.weights)
@@ -141,43 +149,19 @@ void print_layers(const Segment& segment) {
   print_table("lllrrr", rows);
 }
 
-void print_stages(const Experiment& experiment, const Phase& phase, const Deployment& deployment) {
-  fmt::print("\nStages{}:\n", experiment.placement.empty() ? ", balanced by operation count" : "");
-  std::vector<Names> rows = {{"stage", "device", "layers", "memory"}};
-
-  std::map<std::string, int64_t> needed;
-  for (const StageProgram& program : deployment.stages) {
-    const std::string& device = deployment.placement[program.index].device;
-    // Kernels' scratch memory depends on the back end and the threads.
-    const bool on_clients = deployment.placement[program.index].on_clients;
-    const Device& limits =
-        experiment.device(on_clients && experiment.clients ? experiment.clients->members[0].name : device);
-    const bool is_built = std::ranges::count(backend_names(), limits.backend) > 0;
-    const auto backend =
-        make_backend(is_built ? limits.backend : "auto", local_threads(limits, experiment.devices));
-    Stage stage(*backend, {0, phase.training.optimizers, program.in_flight});
-    for (const Graph& graph : program.graphs) stage.add_graph(graph);
-    const size_t copies = experiment.clients && !on_clients && !experiment.clients->take_turns()
-                              ? experiment.clients->members.size()
-                              : 1;
-    const size_t bytes =
-        stage.planned_bytes() +
-        ((copies - 1) *
-         (experiment.clients && experiment.clients->exchange ? stage.arena_bytes() : stage.planned_bytes()));
-    needed[limits.name] += static_cast<int64_t>(bytes);
-    rows.push_back({std::to_string(program.index), device,
-                    describe_stage(experiment.objective.model, deployment.placement, program.index),
-                    "about " + format_bytes(static_cast<double>(bytes))});
+void print_stages(const Experiment& experiment, const Deployment& deployment) {
+  const bool has_choice = experiment.placement.empty() && experiment.devices.size() > 1;
+  fmt::print("\nStages{}:\n",
+             has_choice ? ", if all devices and links were ordinary ones ('baton plan' measures them)" : "");
+  std::vector<Names> rows = {{"stage", "device", "layers", "the device's memory"}};
+  for (size_t index = 0; index < deployment.placement.size(); ++index) {
+    const std::string& device = deployment.placement[index].device;
+    rows.push_back(
+        {std::to_string(index), device,
+         describe_stage(experiment.objective.model, deployment.placement, index),
+         "about " + format_bytes(static_cast<double>(deployment.forecast.devices.at(device).bytes))});
   }
   print_table("lllr", rows);
-  for (const Device& device : experiment.devices) {
-    if (device.memory_bytes == 0 || needed[device.name] <= device.memory_bytes) continue;
-    throw error(Code::limit, "device '{}' needs about {}, but its memory is limited to {}", device.name,
-                format_bytes(static_cast<double>(needed[device.name])),
-                format_bytes(static_cast<double>(device.memory_bytes)))
-        .at(device.where)
-        .hint("use more micro-batches, a smaller batch or another cut");
-  }
 }
 
 void print_links(const Program& program, const Phase& phase, const Deployment& deployment) {
@@ -202,18 +186,25 @@ int check_command(const ExperimentArguments& arguments) {
   const Program program(experiment);
   report_custody(program);
   print_data(program);
+  const Catalog catalog(program);
+  const Fleet unmeasured;
+  const Situation situation{listed_offers(experiment), unmeasured};
   for (const Segment& segment : program.segments()) {
     const Phase& phase = *segment.phase;
-    const Deployment deployment = deploy(segment, Placer(experiment, segment).initial());
+    const Placer placer(experiment, segment, catalog);
     print_training(phase);
-    print_layers(segment);
-    print_stages(experiment, phase, deployment);
+    print_layers(segment, placer.costs());
+    const Deployment deployment =
+        placer.fit(placer.plan(situation, true).value_or(Deployment{}).placement, situation, true)
+            .value_or(Deployment{});
+    print_stages(experiment, deployment);
     print_links(program, phase, deployment);
     // A stage without a backward pass works ahead by whole steps.
     const auto in_step = std::ranges::count_if(deployment.stages, [](const StageProgram& stage) {
       return std::ranges::any_of(stage.graphs[0].outputs, &Output::updates_state);
     });
-    if (!experiment.clients && deployment.devices().size() > 1 && phase.training.micro_batches < in_step) {
+    if (!experiment.clients && !phase.training.is_async && deployment.devices().size() > 1 &&
+        phase.training.micro_batches < in_step) {
       fmt::print(
           "\nWith {} micro-batch(es), the {} stages mostly take turns. Set train.micro_batches to {} or more "
           "to keep them busy.\n",

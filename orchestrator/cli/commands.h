@@ -30,6 +30,13 @@ struct RunArguments {
   bool resume = false;
   Listening listening;
   std::optional<Address> metrics;
+  bool profiles = false;
+};
+
+struct PlanArguments {
+  ExperimentArguments experiment;
+  Listening listening;
+  bool json = false;
 };
 
 struct EvalArguments {
@@ -64,5 +71,6 @@ int predict_command(const PredictArguments& arguments);
 int export_command(const ExportArguments& arguments);
 int run_command(const RunArguments& arguments);
 int check_command(const ExperimentArguments& arguments);
+int plan_command(const PlanArguments& arguments);
 
 }  // namespace baton

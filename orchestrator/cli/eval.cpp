@@ -60,7 +60,7 @@ EvaluationReport evaluate_there(const EvalArguments& arguments, const Experiment
   report_custody(program);
   EvaluationReport result;
   run_across_devices(program, arguments.run.folder, arguments.listening,
-                     arguments.run.final_state(experiment), [&](const Report& report) {
+                     {.start = arguments.run.final_state(experiment)}, [&](const Report& report) {
                        if (const auto* evaluation = std::get_if<EvaluationReport>(&report))
                          result = *evaluation;
                      });

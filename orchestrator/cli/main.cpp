@@ -43,7 +43,7 @@ void add_listening(CLI::App& command, Listening& listening) {
 }
 
 void refuse_unbuilt(std::span<char*> words) {
-  const Names commands = {"plan", "sweep", "report"};
+  const Names commands = {"sweep", "report"};
   if (!words.empty() && std::ranges::count(commands, words[0]) > 0)
     throw error(Code::unsupported, "'{}' is not built yet", words[0]);
 }
@@ -61,10 +61,17 @@ int dispatch(int argc, char** argv) {
   add_listening(run_app, run.listening);
   add_address(run_app, "--metrics", run.metrics,
               "Where to serve Prometheus metrics (default 127.0.0.1:9464)");
+  run_app.add_flag("--profile", run.profiles, "Say at the end where the time of a step went on each device");
 
   ExperimentArguments check;
   CLI::App& check_app = *app.add_subcommand("check", "Show layers, shapes, cuts and what crosses each link");
   add_experiment(check_app, check);
+
+  PlanArguments plan;
+  CLI::App& plan_app = *app.add_subcommand("plan", "Measure the devices, and show where the stages would go");
+  add_experiment(plan_app, plan.experiment);
+  add_listening(plan_app, plan.listening);
+  plan_app.add_flag("--json", plan.json, "Print JSON");
 
   std::filesystem::path folder;
   bool json = false;
@@ -118,6 +125,7 @@ int dispatch(int argc, char** argv) {
     for (const CLI::App* command : app.get_subcommands({})) commands.push_back(command->get_name());
     throw error(Code::usage, "unknown command '{}'", argv[1]).hint(suggest(argv[1], commands));
   }
+  if (plan_app.parsed()) return plan_command(plan);
   if (status_app.parsed()) return status_command(folder, json);
   if (release_app.parsed()) return release_command(folder, device);
   if (eval_app.parsed()) return eval_command(eval);

@@ -163,7 +163,7 @@ TensorMap predict_there(const PredictArguments& arguments, const Predictor& pred
   const Names& names = experiment.objective.parts[0].model.outputs;
   TensorMap outputs;
   run_across_devices(
-      program, folder, arguments.listening, arguments.source.final_state(experiment),
+      program, folder, arguments.listening, {.start = arguments.source.final_state(experiment)},
       [&](const Report& report) {
         const auto* predicted = std::get_if<Predicted>(&report);
         if (predicted == nullptr) return;

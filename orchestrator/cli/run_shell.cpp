@@ -14,7 +14,7 @@ RunShell::RunShell(const RunArguments& arguments, const Program& program, std::u
     : experiment_(program.experiment()),
       start_ms_(start_ms),
       lock_(std::move(lock)),
-      metrics_(arguments.metrics),
+      metrics_(arguments.metrics, experiment_.is_emulated()),
       session_(program, arguments.out, arguments.listening.listen),
       display_(program) {
   const bool resumes = lock_ != nullptr;
@@ -29,7 +29,8 @@ RunShell::RunShell(const RunArguments& arguments, const Program& program, std::u
                 arguments.out.string())
         .hint("start a new run with its weights as 'weights'");
   }
-  session_.start_from(start);
+  session_.start_from({.start = start, .profiles = arguments.profiles});
+  if (arguments.profiles) profile_.emplace();
   folder_.emplace(arguments.out, experiment_, start.step, status_);
 
   record(RunEvent{.event = "serving", .detail = fmt::format("http://{}/metrics", metrics_.address().text())});
@@ -62,11 +63,14 @@ void RunShell::introduce() {
         std::ranges::count(experiment_.placement, device.name, &PlacedStage::device) == 0)
       display_.say(fmt::format("Device '{}' has no stage, so it is a spare", device.name));
   }
+  if (experiment_.is_emulated())
+    display_.say("Some devices or links are emulated, and so are all times of this run");
   for (const std::string& line : session_.instructions()) display_.say(line);
 }
 
 void RunShell::record(const Report& report) {
   status_.take(report);
+  if (const auto* work = std::get_if<WorkReport>(&report); work != nullptr && profile_) profile_->take(*work);
   metrics_.record(report, status_);
   folder_->record(time_s(), report);
   display_.record(time_s(), report, status_);
@@ -82,6 +86,7 @@ int RunShell::finish(const Outcome& outcome) {
           fmt::format("step {} is saved; make room, and go on with --resume", outcome.saved_step));
   }
   display_.finish(time_s(), outcome, models, status_);
+  if (profile_ && !outcome.failure) profile_->finish(status_, folder_->path() / "profile.json");
   if (outcome.status != Outcome::Status::finished && outcome.saved_step > 0) {
     display_.say(fmt::format("Step {} is saved. To go on: baton run {} --resume", outcome.saved_step,
                              (folder_->path() / "experiment.yaml").string()));

@@ -6,6 +6,7 @@
 #include "baton/orchestrator/telemetry/display.h"
 #include "baton/orchestrator/telemetry/metrics.h"
 #include "baton/orchestrator/telemetry/run_folder.h"
+#include "baton/orchestrator/telemetry/step_profile.h"
 
 namespace baton {
 
@@ -36,6 +37,7 @@ class RunShell {
   Display display_;
   RunStatus status_;
   std::optional<RunFolder> folder_;
+  std::optional<StepProfile> profile_;
 };
 
 }  // namespace baton

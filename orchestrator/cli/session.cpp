@@ -43,14 +43,17 @@ Session::Session(const Program& program, const std::filesystem::path& folder,
   }
 }
 
-void Session::start_from(const Checkpoint& start) {
+void Session::start_from(Coordinator::Options options) {
   Bindings bindings = identity_.bindings();
   for (const Device& device : experiment_.devices) {
     // It may have joined by hand before.
     if (device.local && bindings.erase(device.name) > 0) identity_.release(device.name);
   }
-  coordinator_.emplace(program_,
-                       Coordinator::Options{random_number(), identity_.secret(), bindings, start, folder_});
+  options.run = random_number();
+  options.secret = identity_.secret();
+  options.bindings = bindings;
+  options.folder = folder_;
+  coordinator_.emplace(program_, options);
 }
 
 Names Session::instructions() const {
@@ -73,7 +76,7 @@ Names Session::instructions() const {
 Outcome Session::run(const std::function<void(const Report&)>& record) {
   record_ = record;
   listening_ms_ = monotonic_ms();
-  agents_.emplace(experiment_.devices, folder_ / "agents", identity_.token_file(),
+  agents_.emplace(experiment_, folder_ / "agents", identity_.token_file(),
                   from_this_machine(hub_->address()));
   const Doorbell& signals = stop_signals();
   const std::vector<int> descriptors = {signals.descriptor(), writer_.descriptor()};
@@ -130,16 +133,16 @@ void Session::handle(Coordinator::Event event) {
   }
 }
 
-void run_across_devices(const Program& program, const std::filesystem::path& folder,
-                        const Listening& listening, const Checkpoint& weights,
-                        const std::function<void(const Report&)>& record) {
+Outcome run_across_devices(const Program& program, const std::filesystem::path& folder,
+                           const Listening& listening, const Coordinator::Options& start,
+                           const std::function<void(const Report&)>& record) {
   const std::unique_ptr<FileLock> lock = lock_run_folder(folder);
   stop_signals();
   Session session(program, folder, listening.listen);
-  session.start_from(weights);
+  session.start_from(start);
   session.publish(listening.advertise);
   for (const std::string& line : session.instructions()) fmt::print(stderr, "{}\n", line);
-  const Outcome outcome = session.run([&](const Report& report) {
+  Outcome outcome = session.run([&](const Report& report) {
     const auto* event = std::get_if<RunEvent>(&report);
     if (event != nullptr && event->event == "waiting")
       fmt::print(stderr, "Waiting for '{}'\n", event->device);
@@ -150,6 +153,7 @@ void run_across_devices(const Program& program, const std::filesystem::path& fol
   });
   if (outcome.failure) throw Error(*outcome.failure);
   if (outcome.status == Outcome::Status::interrupted) throw Interruption();
+  return outcome;
 }
 
 }  // namespace baton

@@ -27,8 +27,8 @@ class Session {
   CheckpointStore& store() { return store_; }
   int64_t dropped_frames() const { return hub_->dropped_frames(); }
 
-  /// Throws if the checkpoint does not fit the model.
-  void start_from(const Checkpoint& start);
+  /// It fills in what the options say of the run's identity. Throws if the checkpoint does not fit the model.
+  void start_from(Coordinator::Options options);
   /// Writes the token, and returns the address in it.
   Address publish(const std::optional<Address>& advertise) const {
     return identity_.publish(hub_->address(), advertise);
@@ -62,10 +62,10 @@ class Session {
 /// Ends a command that has been interrupted.
 struct Interruption : std::exception {};
 
-/// Runs an evaluation or a prediction on the devices of a finished run, and says on standard error whom it
+/// Runs an evaluation, a prediction or only the measuring, and says on standard error whom it
 /// waits for. Throws if it fails.
-void run_across_devices(const Program& program, const std::filesystem::path& folder,
-                        const Listening& listening, const Checkpoint& weights,
-                        const std::function<void(const Report&)>& record);
+Outcome run_across_devices(const Program& program, const std::filesystem::path& folder,
+                           const Listening& listening, const Coordinator::Options& start,
+                           const std::function<void(const Report&)>& record);
 
 }  // namespace baton

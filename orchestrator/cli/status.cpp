@@ -28,6 +28,7 @@ void take_event(const Json& line, Json& status) {
                                                      {"detail", line.value("detail", "")}};
   }
   if (event != "planned") return;
+  if (line.contains("emulated")) status["emulated"] = true;
   for (Json& device : devices) {
     if (device["state"] == "awaited") device["state"] = "lost";
     if (device.contains("pid")) device = {{"state", "spare"}, {"pid", device["pid"]}};
@@ -86,8 +87,9 @@ int status_command(const std::filesystem::path& folder, bool json) {
   const std::string state = status["status"];
   std::vector<Names> rows = {
       {"status", state == "stopped" ? "stopped without a word; go on with --resume" : state}};
-  for (const char* key : {"error", "step", "epoch", "loss", "test", "checkpoint_step", "recoveries"}) {
-    if (!status[key].is_null()) rows.push_back({key, dump(status[key])});
+  for (const char* key :
+       {"error", "step", "epoch", "loss", "test", "checkpoint_step", "recoveries", "emulated"}) {
+    if (status.contains(key) && !status[key].is_null()) rows.push_back({key, dump(status[key])});
   }
   for (const auto& [name, device] : status["devices"].items()) {
     const std::string detail = device.value("detail", "");

@@ -11,11 +11,19 @@ namespace {
 /// The devices that a new run waits for.
 Names first_devices(const Program& program) {
   const Experiment& experiment = program.experiment();
-  Names clients;
-  for (const Device& device : experiment.devices) {
-    if (!device.optional && experiment.client(device.name) != nullptr) clients.push_back(device.name);
+  Names devices;
+  for (const Offer& offer : listed_offers(experiment)) {
+    const Device& device = experiment.device(offer.device);
+    const bool is_placed = experiment.placement.empty() ||
+                           std::ranges::count(experiment.placement, device.name, &PlacedStage::device) > 0;
+    if (experiment.client(device.name) != nullptr ? !device.optional : is_placed)
+      devices.push_back(device.name);
   }
-  return Deployment{Placer(program).initial()}.devices(clients);
+  return devices;
+}
+
+Error reason_for(const Experiment& experiment, const std::string& device, const Failure& failure) {
+  return error(failure.code, "device '{}': {}", device, failure.message).at(experiment.device(device).where);
 }
 
 }  // namespace
@@ -26,6 +34,10 @@ Coordinator::Coordinator(const Program& program, const Options& options)
       run_(options.run),
       roster_(experiment_, options.secret, options.bindings),
       folder_(options.folder),
+      only_measures_(options.only_measures),
+      profiles_(options.profiles),
+      traces_(options.traces),
+      catalog_(program),
       ledger_(program, options.start.step),
       vault_(experiment_, options.start),
       expected_(first_devices(program)),
@@ -77,6 +89,7 @@ Coordinator::Effects Coordinator::handle(double now_ms, Event event) {
   // A round that needs nothing more from any device would otherwise wait for the next event.
   if (state_ == State::running && rounds_ && dispatcher_->is_idle()) advance();
   flush_orders();
+  if (state_ == State::surveying && !surveyor_.is_surveying()) end_generation(false);
   if (state_ == State::waiting) try_to_start();
   store_newest();
   if (state_ == State::closing && !storing_) end();
@@ -90,6 +103,42 @@ bool Coordinator::is_working(const std::string& device) const {
 void Coordinator::send(const std::string& device, Message message) {
   count_crossing(crossed_.senders[""], device, message);
   effects_.emplace_back(Send{roster_.members().at(device).key, {run_, generation_, std::move(message)}});
+}
+
+void Coordinator::send(Surveyor::Messages messages) {
+  for (auto& [device, message] : messages) send(device, std::move(message));
+}
+
+void Coordinator::emulate(const std::string& device) {
+  if (roster_.find(device) == nullptr || !experiment_.is_emulated(device)) return;
+  Emulation emulation = experiment_.device(device).emulation;
+  double factor = 1;
+  for (const Fault& fault : std::span(experiment_.faults).first(next_fault_))
+    factor = fault.action == Fault::Action::slow && fault.device == device ? fault.by : factor;
+  emulation.slowdown *= factor;
+  send(device, emulation);
+}
+
+bool Coordinator::take_measurement(const Member& member, Message& message) {
+  const std::string device = member.name();
+  const auto* failure = std::get_if<Failure>(&message);
+  if (const auto* ping = std::get_if<Ping>(&message)) {
+    send(device, Pong{ping->number, now_ms_});
+    if (ping->number < 0) return true;
+  } else if (auto* profile = std::get_if<Profile>(&message)) {
+    send(surveyor_.take(device, std::move(*profile)));
+  } else if (const auto* links = std::get_if<LinkReport>(&message)) {
+    surveyor_.take(device, *links);
+    members_changed_ = true;
+  } else if (failure != nullptr && (state_ == State::surveying || !is_working(device))) {
+    const bool is_needed = !has_run_ && std::ranges::count(first_devices(program_), device) > 0;
+    is_needed ? close({Outcome::Status::failed, reason_for(experiment_, device, *failure)})
+              : lose(device, failure->message, *failure);
+  } else {
+    return false;
+  }
+  if (state_ == State::surveying) moved_ms_ = now_ms_;
+  return true;
 }
 
 void Coordinator::receive(Hub::Delivery& delivery) {
@@ -108,7 +157,8 @@ void Coordinator::receive(Hub::Delivery& delivery) {
     if (!member->heartbeat.leaving || is_working(member->name())) return;
     report({.event = "left", .device = member->name(), .step = ledger_.step()});
     dismiss(std::string(member->name()), Stop{"it has no stages to hand over"});
-  } else if (delivery.envelope.generation == generation_ && is_working(member->name())) {
+  } else if (delivery.envelope.generation == generation_ && !take_measurement(*member, message) &&
+             is_working(member->name()) && state_ != State::surveying) {
     moved_ms_ = now_ms_;
     hear(*member, message);
   }
@@ -133,8 +183,10 @@ void Coordinator::greet(const Hub::Delivery& delivery, const Hello& hello) {
   send(hello.name,
        Welcome{experiment_.recovery.heartbeat_timeout_ms, hello.session, experiment_.recovery.wait_ms});
   members_changed_ = true;
+  emulate(hello.name);
   // It may have come back with other limits.
-  std::erase_if(unfit_, [&](const auto& entry) { return entry.device == hello.name; });
+  unfit_.erase(hello.name);
+  surveyor_.rejoined(hello.name);
 }
 
 void Coordinator::hear(Member& member, Message& message) {
@@ -160,7 +212,8 @@ void Coordinator::hear(Member& member, Message& message) {
     effects_.emplace_back(member.report);
     if (!loading_.empty()) return;
     state_ = State::running;
-    proven_ = deployment_.placement;
+    has_run_ = true;
+    balancer_.begin(now_ms_, now_ms_ - planned_ms_, deployment_.forecast, surveyor_.fleet());
     last_done_ms_ = now_ms_;
     if (setback_) setback_->loaded_ms = now_ms_;
   } else if (const auto* lost = std::get_if<LinkLost>(&message); lost != nullptr && is_working(lost->peer)) {
@@ -174,14 +227,14 @@ void Coordinator::hear(Member& member, Message& message) {
 }
 
 void Coordinator::device_failed(const Member& member, const Failure& failure) {
-  const Error reason = error(failure.code, "device '{}': {}", member.name(), failure.message)
-                           .at(experiment_.device(member.name()).where);
-  const bool is_first_plan =
-      proven_.empty() && generation_ == 1 && deployment_.placement == placer_->initial();
-  if (experiment_.client(member.name()) != nullptr && !proven_.empty())
+  const Error reason = reason_for(experiment_, member.name(), failure);
+  if (experiment_.client(member.name()) != nullptr && has_run_)
     return lose(std::string(member.name()), failure.message, failure);
+  const bool is_first_plan =
+      !has_run_ && (experiment_.placement.empty() || deployment_.placement == experiment_.placement);
   if (state_ != State::loading || is_first_plan) return close({Outcome::Status::failed, reason});
-  unfit_.push_back({deployment_.placement, member.name(), reason.what()});
+  unfit_.insert(member.name());
+  misfit_ = reason;
   end_generation(false);
 }
 
@@ -199,7 +252,9 @@ void Coordinator::tick() {
     lose(verdict->device, verdict->why,
          verdict->stuck ? Message(Failure{Code::lost, verdict->why}) : Reconnect{});
   }
-  if (state_ == State::loading || state_ == State::running) watch_for_stall();
+  if (state_ != State::waiting && state_ != State::closing) watch_for_stall();
+  if (state_ == State::running && program_.purpose() == Program::Purpose::training)
+    send(surveyor_.watch_spares(now_ms_, working_, experiment_.placement.empty() && !experiment_.clients));
   if (now_ms_ < next_heartbeat_ms_) return;
   next_heartbeat_ms_ = now_ms_ + heartbeat_interval_ms(experiment_.recovery.heartbeat_timeout_ms);
   for (const auto& entry : roster_.members()) send(entry.first, Heartbeat{});
@@ -251,12 +306,14 @@ void Coordinator::lose(const std::string& device, const std::string& why, Messag
 }
 
 void Coordinator::end_generation(bool is_setback) {
-  if (is_setback && !setback_) setback_ = Setback{.lost_ms = now_ms_, .reported = ledger_.reported()};
+  if (is_setback && !setback_ && state_ != State::surveying)
+    setback_ = Setback{.lost_ms = now_ms_, .reported = ledger_.reported()};
   state_ = State::waiting;
   waiting_since_ms_ = now_ms_;
   members_changed_ = true;
   draining_ = false;
   loading_.clear();
+  surveyor_.abandon();
   rounds_.reset();
   dispatcher_.reset();
   vault_.abandon();
@@ -267,143 +324,6 @@ void Coordinator::end_generation(bool is_setback) {
     report({.event = "left", .device = device, .step = ledger_.step()});
     dismiss(device, Stop{"its stages are handed over"});
   }
-}
-
-std::optional<Placement> Coordinator::choose_placement() const {
-  std::vector<Offer> offers = roster_.offers();
-  const bool can_stay = !proven_.empty() && std::ranges::all_of(proven_, [&](const PlacedStage& stage) {
-    return std::ranges::count(offers, stage.device, &Offer::device) > 0;
-  });
-  // Each placement that has failed takes the device that refused it out of the next try.
-  while (auto placement = placer_->place(offers)) {
-    const auto failed = std::ranges::find(unfit_, *placement, &Unfit::placement);
-    if (failed == unfit_.end()) return placement;
-    std::erase_if(offers, [&](const Offer& offer) { return offer.device == failed->device; });
-  }
-  return can_stay && std::ranges::count(unfit_, proven_, &Unfit::placement) == 0 ? std::optional(proven_)
-                                                                                 : std::nullopt;
-}
-
-Names Coordinator::present_clients() const {
-  Names clients;
-  for (const Offer& offer : roster_.offers()) {
-    if (experiment_.client(offer.device) != nullptr) clients.push_back(offer.device);
-  }
-  return clients;
-}
-
-bool Coordinator::wants_to_move() const {
-  return choose_placement() != deployment_.placement || deployment_.devices(present_clients()) != working_;
-}
-
-void Coordinator::choose_segment() {
-  ledger_.rewind(vault_.newest().step);
-  const Segment* next = &program_.segment_at(ledger_.done());
-  const Phase& phase = *next->phase;
-  if (ledger_.done() == next->first) vault_.forget_optimizer_state();
-  const Segment* filling = vault_.newest().step < phase.last_step() ? program_.filling(phase) : nullptr;
-  if (cache_ && &cache_->filling() != filling) cache_.reset();
-  if (!cache_ && filling != nullptr) cache_.emplace(*filling, folder_);
-  if (cache_ && !cache_->is_full()) next = filling;
-  if (std::exchange(segment_, next) == next) return;
-  ledger_.pause();
-  placer_.emplace(experiment_, *segment_);
-  feeder_.emplace(program_, phase);
-  deployment_ = {};
-  unfit_.clear();
-}
-
-void Coordinator::try_to_start() {
-  if (interrupted_) return close({Outcome::Status::interrupted});
-  const int64_t step = vault_.newest().step;
-  if (program_.is_trained(program_.segments().back(), step) && ledger_.reported() == program_.size())
-    return close({.weights = vault_.newest().state});
-  if (const Names absent = roster_.missing(expected_); !absent.empty() && now_ms_ < grace_ms_)
-    return wait_for(absent, "");
-  expected_.clear();
-  if (std::exchange(members_changed_, false)) {
-    choose_segment();
-    if (const auto placement = choose_placement()) return start_generation(*placement);
-  }
-  wait_for_missing();
-}
-
-void Coordinator::wait_for_missing() {
-  if (const std::optional<Clients>& clients = experiment_.clients) {
-    const auto able = std::ranges::count_if(
-        present_clients(), [&](const std::string& name) { return clients->find(name)->samples[0] > 0; });
-    if (able < clients->needed())
-      return wait_for(roster_.missing(names_of(clients->members)),
-                      fmt::format("a round needs {} client(s) (min_clients)", clients->needed()));
-  }
-  Names pinned;
-  for (const PlacedStage& stage : experiment_.placement) {
-    if (stage.pinned && !stage.on_clients && std::ranges::count(pinned, stage.device) == 0)
-      pinned.push_back(stage.device);
-  }
-  if (const Names absent = roster_.missing(pinned); !absent.empty())
-    return wait_for(absent, "a stage is pinned to it");
-  Names absent = roster_.missing(names_of(experiment_.devices));
-  std::erase_if(absent, [&](const std::string& device) { return experiment_.client(device) != nullptr; });
-  wait_for(absent, roster_.members().empty() || unfit_.empty()
-                       ? fmt::format("no device is left{}", experiment_.clients ? " but clients" : "")
-                       : "the model does not fit without it: " + unfit_.back().why);
-}
-
-void Coordinator::wait_for(const Names& devices, const std::string& why) {
-  const Recovery& recovery = experiment_.recovery;
-  // A local agent is named only once it is overdue.
-  Names shown = devices;
-  if (why.empty() && now_ms_ < static_cast<double>(recovery.heartbeat_timeout_ms))
-    std::erase_if(shown, [&](const std::string& device) { return experiment_.device(device).local; });
-  if (std::exchange(reported_missing_, shown) != shown) {
-    for (const std::string& device : shown) report({.event = "waiting", .device = device, .detail = why});
-    // No step can come that would bring these.
-    for (const Fault& fault : std::span(experiment_.faults).subspan(next_fault_)) {
-      const bool revives = fault.action == Fault::Action::start || fault.action == Fault::Action::thaw;
-      if (revives && !why.empty() && std::ranges::count(devices, fault.device) > 0)
-        effects_.emplace_back(fault);
-    }
-  }
-  const bool has_deadline = std::isinf(grace_ms_) && why.empty() ? recovery.wait_is_stated : !why.empty();
-  if (!devices.empty() &&
-      (!has_deadline || now_ms_ - waiting_since_ms_ <= static_cast<double>(recovery.wait_ms)))
-    return;
-  if (devices.empty())
-    return close({Outcome::Status::failed,
-                  error(Code::limit, "no placement fits: {}", unfit_.empty() ? why : unfit_.back().why)});
-  close({Outcome::Status::failed,
-         error(Code::lost, "{} did not {} within {} ms{}", quoted_list(devices),
-               why.empty() ? "join" : "return", recovery.wait_ms, why.empty() ? "" : ", and " + why)});
-}
-
-void Coordinator::start_generation(const Placement& placement) {
-  constexpr int kLossesBeforeRelay = 2;
-  if (deployment_.placement != placement) deployment_ = deploy(*segment_, placement);
-  state_ = State::loading;
-  ++generation_;
-  working_ = deployment_.devices(present_clients());
-  loading_ = {working_.begin(), working_.end()};
-  reported_missing_.clear();
-  grace_ms_ = 0;
-  moved_ms_ = uploaded_ms_ = now_ms_;
-  next_ = segment_->fills_cache && cache_ ? cache_->filled() : ledger_.done();
-  dispatcher_ = std::make_unique<Dispatcher>(deployment_, copies_beside_clients(experiment_));
-  if (experiment_.clients && feeder_)
-    rounds_ = std::make_unique<Rounds>(program_, *experiment_.clients, *segment_->phase, deployment_,
-                                       *dispatcher_, *feeder_, vault_);
-  if (setback_) {
-    setback_->planned_ms = now_ms_;
-    setback_->replayed_steps = ledger_.step() - vault_.newest().step;
-  }
-  DevicePairs relayed;
-  for (const auto& [pair, losses] : link_losses_) {
-    if (losses >= kLossesBeforeRelay) relayed.insert(pair);
-  }
-  effects_.emplace_back(Planned{placement, segment_->phase->name, segment_->fills_cache, present_clients()});
-  for (auto& [device, plan] :
-       make_plans(experiment_, *segment_, deployment_, working_, roster_, vault_, relayed))
-    send(device, std::move(plan));
 }
 
 void Coordinator::close(Outcome outcome) {
@@ -418,7 +338,7 @@ void Coordinator::close(Outcome outcome) {
 void Coordinator::end() {
   state_ = State::ended;
   for (const auto& entry : roster_.members()) {
-    Message last = Stop{"the run has finished"};
+    Message last = Stop{only_measures_ ? "it has been measured" : "the run has finished"};
     // An agent that was started by hand waits for --resume.
     if (outcome_->status == Outcome::Status::interrupted)
       last = experiment_.device(entry.first).local ? Message(Stop{"the run was interrupted"}) : Reconnect{};
@@ -426,6 +346,8 @@ void Coordinator::end() {
     send(entry.first, std::move(last));
   }
   report_crossings();
+  outcome_->offers = roster_.offers();
+  outcome_->fleet = surveyor_.fleet();
   outcome_->saved_step = saved_step_;
   effects_.emplace_back(*std::move(outcome_));
 }

@@ -9,6 +9,7 @@
 #include <memory>
 #include <variant>
 #include "baton/orchestrator/checkpoints/pacer.h"
+#include "baton/orchestrator/coordinator/balancer.h"
 #include "baton/orchestrator/coordinator/feeder.h"
 #include "baton/orchestrator/coordinator/ledger.h"
 #include "baton/orchestrator/coordinator/plans.h"
@@ -77,6 +78,12 @@ class Coordinator {
     Checkpoint start;
     /// Where a cache may spill.
     std::filesystem::path folder;
+    /// It ends once the devices are measured.
+    bool only_measures = false;
+    /// Every order gives a WorkReport with the `seconds`, or with the `spans`. Otherwise one now and then has
+    /// the spans.
+    bool profiles = false;
+    bool traces = false;
   };
 
   /// Time counts from 0 at construction. The program must outlive the coordinator.
@@ -85,7 +92,7 @@ class Coordinator {
   Effects handle(double now_ms, Event event);
 
  private:
-  enum class State : uint8_t { waiting, loading, running, closing, ended };
+  enum class State : uint8_t { waiting, surveying, loading, running, closing, ended };
 
   /// From a loss until the first new order is done.
   struct Setback {
@@ -96,14 +103,7 @@ class Coordinator {
     int64_t replayed_steps = 0;
   };
 
-  /// A placement that a device could not load.
-  struct Unfit {
-    Placement placement;
-    std::string device;
-    std::string why;
-  };
-
-  // Agents and generations.
+  // Agents.
   void receive(Hub::Delivery& delivery);
   void greet(const Hub::Delivery& delivery, const Hello& hello);
   void hear(Member& member, Message& message);
@@ -114,17 +114,26 @@ class Coordinator {
   void dismiss(const std::string& device, Message last_words);
   void lose(const std::string& device, const std::string& why, Message last_words = Reconnect{});
   void end_generation(bool is_setback);
-  std::optional<Placement> choose_placement() const;
-  Names present_clients() const;
-  /// Whether the devices that are there call for a new generation.
-  bool wants_to_move() const;
-  void wait_for_missing();
-  void choose_segment();
-  void try_to_start();
-  void wait_for(const Names& devices, const std::string& why);
-  void start_generation(const Placement& placement);
+  void emulate(const std::string& device);
+  bool take_measurement(const Member& member, Message& message);
   void close(Outcome outcome);
   void end();
+
+  // Plans.
+  Situation situation() const;
+  /// Nothing if a device is missing, or nothing fits, which sets `misfit_`.
+  std::optional<Deployment> choose_deployment();
+  Names present_clients() const;
+  /// Whether the devices that are there force a new generation.
+  bool must_move();
+  void consider_moving();
+  void choose_segment();
+  void try_to_start();
+  void wait_for_missing();
+  void wait_for(const Names& devices, const std::string& why);
+  void begin_generation(State state, Names devices);
+  DevicePairs relayed_pairs() const;
+  void start_generation(Deployment deployment);
 
   // Orders and checkpoints.
   void fill_cache();
@@ -144,6 +153,7 @@ class Coordinator {
 
   bool is_working(const std::string& device) const;
   void send(const std::string& device, Message message);
+  void send(Surveyor::Messages messages);
   void report(RunEvent event) { effects_.emplace_back(Report(std::move(event))); }
 
   const Program& program_;
@@ -151,6 +161,13 @@ class Coordinator {
   uint64_t run_;
   Roster roster_;
   std::filesystem::path folder_;
+  bool only_measures_;
+  bool profiles_;
+  bool traces_;
+  double traced_ms_ = -INFINITY;
+  Catalog catalog_;
+  Surveyor surveyor_{program_, catalog_, roster_};
+  Balancer balancer_;
   /// What the generation runs, or the next one will.
   const Segment* segment_ = nullptr;
   std::optional<Placer> placer_;
@@ -176,14 +193,19 @@ class Coordinator {
   double waiting_since_ms_ = 0;
   Names reported_missing_;
   bool members_changed_ = true;
-  std::vector<Unfit> unfit_;
+  /// The devices that could not load a plan that should have fitted.
+  std::set<std::string> unfit_;
+  std::optional<Error> misfit_;
+  /// Without a written placement: the one to go on with, if it still can.
+  Placement wish_;
+  double planned_ms_ = 0;
 
   int64_t generation_ = 0;
   Deployment deployment_;
   Names working_;
   std::set<std::string> loading_;
-  /// The last placement that its devices loaded.
-  Placement proven_;
+  /// Some plan has been loaded.
+  bool has_run_ = false;
   std::map<std::pair<std::string, std::string>, int> link_losses_;
   std::optional<Setback> setback_;
   /// The generation is to end at the next checkpoint, with nothing to replay.

@@ -6,7 +6,7 @@ namespace baton {
 
 void Coordinator::fill_cache() {
   constexpr int64_t kBlocksAhead = 4;
-  const bool moves = std::exchange(members_changed_, false) && wants_to_move();
+  const bool moves = std::exchange(members_changed_, false) && must_move();
   if (cache_->is_full() || moves || interrupted_) return end_generation(false);
   for (; next_ < std::min(segment_->end, cache_->filled() + kBlocksAhead); ++next_) {
     const Program::Item item = Program::fill_item(*segment_, next_);
@@ -31,7 +31,11 @@ void Coordinator::take(std::optional<Ticket> ticket) {
     return;
   }
   ledger_.add(ticket->item, ticket->tally);
+  if (ticket->work.is_detailed) effects_.emplace_back(ticket->work);
   if (!rounds_) {
+    const Order order = program_.at(ticket->item).order;
+    if (order.trains && order.graph == 0 && balancer_.observe(now_ms_, ticket->work, surveyor_))
+      consider_moving();
     if (!ticket->results.empty())
       effects_.emplace_back(Predicted{program_.at(ticket->item).batch, std::move(ticket->results)});
   } else if (const auto client = rounds_->take(*std::move(ticket))) {
@@ -56,11 +60,16 @@ void Coordinator::advance() {
     return ledger_.done() == program_.size() ? close({.weights = vault_.newest().state})
                                              : end_generation(false);
   }
-  if (std::exchange(members_changed_, false)) draining_ |= wants_to_move();
+  if (std::exchange(members_changed_, false)) draining_ |= must_move();
   draining_ |= interrupted_;
   script_faults(ledger_.step());
   ledger_.start(now_ms_);
   dispatcher_->note_checkpoints(step, retained_step_);
+  constexpr double kTraceIntervalMs = 2000;
+  if (now_ms_ > traced_ms_ + kTraceIntervalMs) {
+    traced_ms_ = now_ms_;
+    dispatcher_->trace_next_step();
+  }
   if (rounds_) return advance_rounds(*rounds_);
   issue_orders();
   const bool all_saved =
@@ -113,8 +122,17 @@ bool Coordinator::wants_snapshot(const Order& order) const {
 void Coordinator::issue_orders() {
   // Enough that agents never wait between orders, and so few that a hand-over comes soon.
   constexpr double kLongOrderMs = 100;
-  constexpr size_t kMostSnapshots = 2;
-  const int64_t ahead = order_ms_ > kLongOrderMs ? 2 : 4;
+  int64_t ahead = order_ms_ > kLongOrderMs ? 2 : 4;
+  for (const auto& entry : deployment_.versions) ahead = std::max<int64_t>(ahead, entry.second + 2);
+  // A device's memory is planned for one.
+  const size_t most_snapshots = std::ranges::any_of(deployment_.forecast.devices,
+                                                    [&](const auto& entry) {
+                                                      const Member* member = roster_.find(entry.first);
+                                                      return member != nullptr && member->memory_bytes > 0 &&
+                                                             member->memory_bytes < 2 * entry.second.bytes;
+                                                    })
+                                    ? 1
+                                    : 2;
   for (; next_ < std::min(segment_->end, ledger_.done() + ahead); ++next_) {
     if (draining_ && (next_ == 0 || vault_.covers(program_.at(next_ - 1).order.step))) return;
     Program::Item item = program_.at(next_);
@@ -122,7 +140,7 @@ void Coordinator::issue_orders() {
     if (order.step > last_step_before_fault()) return;
     order.snapshot = wants_snapshot(order);
     if (order.snapshot) {
-      if (vault_.expected() >= kMostSnapshots) return;
+      if (vault_.expected() >= most_snapshots) return;
       vault_.expect(order.step, next_, working_);
       pacer_.ordered(order.step);
     }
@@ -137,8 +155,11 @@ int64_t Coordinator::last_step_before_fault() const {
 }
 
 void Coordinator::script_faults(int64_t step) {
-  for (; last_step_before_fault() <= step; ++next_fault_)
-    effects_.emplace_back(experiment_.faults[next_fault_]);
+  while (last_step_before_fault() <= step) {
+    const Fault& fault = experiment_.faults[next_fault_++];
+    fault.action == Fault::Action::slow ? emulate(fault.device)
+                                        : static_cast<void>(effects_.emplace_back(fault));
+  }
 }
 
 void Coordinator::report_crossings() { effects_.emplace_back(std::exchange(crossed_, {})); }

@@ -4,10 +4,22 @@
 
 namespace baton {
 
+Dispatcher::Dispatcher(const Experiment& experiment, const Deployment& deployment) : deployment_(deployment) {
+  for (const std::string& device : deployment.devices())
+    copies_[device] = deployment.copies_on(experiment, device).count;
+}
+
 void Dispatcher::issue(Order order, Ticket ticket, std::vector<TensorValue> tensors) {
   const Names devices = deployment_.devices(order.clients);
   const int client = ticket.client;
+  const bool is_async = !deployment_.versions.empty();
+  steps_ += order.trains ? 1 : 0;
   order.sequence = next_++;
+  order.profiles = profiles_ && order.trains;
+  order.traces =
+      traces_ || (order.trains && order.kind == Order::Kind::batch && std::exchange(traces_next_, false));
+  ticket.work = {order.step, order.trains && order.kind == Order::Kind::batch,
+                 order.profiles || order.traces};
   order.settled_step = settled_step_;
   order.retained_step = retained_step_;
   open_[order.sequence] = {std::move(ticket), devices, {devices.begin(), devices.end()}};
@@ -18,10 +30,13 @@ void Dispatcher::issue(Order order, Ticket ticket, std::vector<TensorValue> tens
       const PlacedStage& stage = deployment_.placement.at(tensor.stage);
       return stage.on_clients ? is_client : stage.device == device;
     };
-    const int copies = is_client ? 1 : copies_;
-    order.copy = copies > 1 ? std::max(client, 0) : 0;
+    const int copies = is_client ? 1 : copies_.at(device);
+    // An evaluation takes the version of the last step.
+    order.copy = static_cast<int>((is_async ? steps_ : std::max(client, 0)) % copies);
+    order.behind = is_async ? order.sequence - 1 : -1;
     order.after = std::exchange(last_.try_emplace({device, order.copy}, -1).first->second, order.sequence);
-    for (int copy = 0; client < 0 && copy < copies; ++copy) last_[{device, copy}] = order.sequence;
+    for (int copy = 0; client < 0 && !(is_async && order.trains) && copy < copies; ++copy)
+      last_[{device, copy}] = order.sequence;
     order.loads = std::ranges::count_if(tensors, is_here);
     outgoing_.emplace_back(device, order);
     for (TensorValue& tensor : tensors) {
@@ -35,6 +50,7 @@ std::optional<Ticket> Dispatcher::take(const std::string& device, const OrderDon
   const auto found = open_.find(done.sequence);
   if (found == open_.end() || found->second.awaited.erase(device) == 0) return std::nullopt;
   found->second.ticket.tally.add({.sums = done.metrics, .gradient_norm = done.gradient_norm});
+  found->second.ticket.work.devices[device] = {done.busy_s, done.seconds, done.spans};
   found->second.owed[device] += done.results;
   return close_if_done(done.sequence);
 }

@@ -18,13 +18,13 @@ struct Ticket {
   Tally tally;
   /// What the devices have sent the orchestrator for it.
   std::vector<TensorValue> results;
+  WorkReport work;
 };
 
 class Dispatcher {
  public:
-  /// `copies` is how many the devices other than clients have of their stages. The deployment must outlive
-  /// it.
-  Dispatcher(const Deployment& deployment, int copies) : deployment_(deployment), copies_(copies) {}
+  /// These must outlive it.
+  Dispatcher(const Experiment& experiment, const Deployment& deployment);
 
   /// Later orders tell the agents what they can forget.
   void note_checkpoints(int64_t settled_step, int64_t retained_step) {
@@ -32,8 +32,16 @@ class Dispatcher {
     retained_step_ = retained_step;
   }
 
+  /// As in Order, for all orders from now on.
+  void watch(bool profiles, bool traces) {
+    profiles_ = profiles;
+    traces_ = traces;
+  }
+  void trace_next_step() { traces_next_ = true; }
+
   /// Sends the order to its clients and to all other devices, and each tensor to those that run its stage. A
-  /// client's order follows the one before it on the same copy; any other follows and precedes all.
+  /// client's order follows the one before it on the same copy; so does a step of the asynchronous pipeline.
+  /// Any other order follows and precedes all.
   void issue(Order order, Ticket ticket, std::vector<TensorValue> tensors = {});
   /// Each returns the ticket that it completes. What is repeated or not expected changes nothing.
   std::optional<Ticket> take(const std::string& device, const OrderDone& done);
@@ -60,7 +68,12 @@ class Dispatcher {
   std::optional<Ticket> close_if_done(int64_t sequence);
 
   const Deployment& deployment_;
-  int copies_;
+  /// Of the devices other than clients.
+  std::map<std::string, int> copies_;
+  int64_t steps_ = 0;
+  bool profiles_ = false;
+  bool traces_ = false;
+  bool traces_next_ = false;
   int64_t settled_step_ = 0;
   int64_t retained_step_ = 0;
   int64_t next_ = 0;

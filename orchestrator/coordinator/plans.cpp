@@ -20,8 +20,10 @@ int64_t snapshot_bytes(const Plan& plan) {
 }
 
 /// Each device's replicas go to a neighbour in the pipeline, which is where its layers are likeliest to move.
-/// A device keeps copies only if two of each take a small part of its memory.
-void choose_replicas(const Names& working, const Roster& roster, std::map<std::string, Plan>& plans) {
+/// A device keeps copies only if two of each take a small part of its memory, and one that its stages leave
+/// free.
+void choose_replicas(const Names& working, const Forecast& forecast, const Roster& roster,
+                     std::map<std::string, Plan>& plans) {
   constexpr int64_t kPartOfMemory = 8;
   if (roster.members().size() < 2) return;
   std::map<std::string, int64_t> room;
@@ -29,7 +31,10 @@ void choose_replicas(const Names& working, const Roster& roster, std::map<std::s
     const int64_t bytes = 2 * snapshot_bytes(plans.at(owner));
     const int64_t memory_bytes = roster.members().at(holder).memory_bytes;
     int64_t& left =
-        room.try_emplace(holder, memory_bytes > 0 ? memory_bytes / kPartOfMemory : INT64_MAX).first->second;
+        room.try_emplace(holder, memory_bytes > 0 ? std::min(memory_bytes / kPartOfMemory,
+                                                             memory_bytes - forecast.devices.at(holder).bytes)
+                                                  : INT64_MAX)
+            .first->second;
     if (bytes > left) return false;
     left -= bytes;
     return true;
@@ -91,14 +96,19 @@ void add_stages(const Experiment& experiment, const Segment& segment, const Depl
     plan.stage_devices.push_back(placed.on_clients && client != nullptr ? device : placed.device);
     if (placed.on_clients && client == nullptr) plan.client_stages.push_back(stage.index);
     if (is_working && plan.stage_devices.back() == device) plan.stages.push_back(stage);
-    if (std::ranges::any_of(stage.graphs[0].outputs, &Output::updates_state))
+    // In the asynchronous pipeline no device waits for another's norms.
+    if (std::ranges::any_of(stage.graphs[0].outputs, &Output::updates_state) &&
+        (deployment.versions.empty() || placed.device == device))
       plan.updating_stages.push_back(stage.index);
     if (placed.keeps_weights) plan.keeping_stages.push_back(stage.index);
   }
+  plan.codecs = experiment.codecs;
+  if (deployment.versions.contains(device)) plan.versions = deployment.versions.at(device);
   if (!experiment.clients || !is_working) return;
   plan.exchange = experiment.clients->exchange;
   if (client == nullptr) {
-    for (int copy = 0; !experiment.clients->take_turns() && copy < copies_beside_clients(experiment); ++copy)
+    for (int copy = 0; !experiment.clients->take_turns() && copy < std::ssize(experiment.clients->members);
+         ++copy)
       plan.copies.push_back(graphs_for(segment, experiment.clients->members[copy]));
     return;
   }
@@ -115,8 +125,10 @@ bool can_dial(const Member& from, const Member& to) {
   return to.address.port != 0 && (from.address.is_loopback() || !to.address.is_loopback());
 }
 
-/// Clients have no links to each other. They dial the others where they can, so that a server does not hold a
-/// socket for each.
+}  // namespace
+
+// Clients have no links to each other. They dial the others where they can, so that a server does not hold a
+// socket for each.
 std::vector<Peer> peers_of(const Experiment& experiment, const Member& member, const Names& working,
                            const Roster& roster, const DevicePairs& relayed) {
   std::vector<Peer> peers;
@@ -127,17 +139,10 @@ std::vector<Peer> peers_of(const Experiment& experiment, const Member& member, c
     if (name == member.name() || (is_client && to_client)) continue;
     const bool dials = can_dial(member, peer) && !(to_client && can_dial(peer, member)) &&
                        !relayed.contains(std::minmax(member.name(), name));
-    peers.push_back({name, peer.key, dials ? peer.address.text() : ""});
+    peers.push_back(
+        {name, peer.key, dials ? peer.address.text() : "", experiment.link_emulation(member.name(), name)});
   }
   return peers;
-}
-
-}  // namespace
-
-int copies_beside_clients(const Experiment& experiment) {
-  return experiment.clients && !experiment.clients->take_turns()
-             ? static_cast<int>(experiment.clients->members.size())
-             : 1;
 }
 
 std::map<std::string, Plan> make_plans(const Experiment& experiment, const Segment& segment,
@@ -161,7 +166,7 @@ std::map<std::string, Plan> make_plans(const Experiment& experiment, const Segme
     plan.peers = peers_of(experiment, member, working, roster, relayed);
   }
   // With clients, the orchestrator makes the checkpoints, so no agent has a copy.
-  if (!experiment.clients) choose_replicas(working, roster, plans);
+  if (!experiment.clients) choose_replicas(working, deployment.forecast, roster, plans);
   return plans;
 }
 

@@ -11,8 +11,9 @@ namespace baton {
 /// Pairs of devices, the lower name first.
 using DevicePairs = std::set<std::pair<std::string, std::string>>;
 
-/// How many copies of their stages the devices other than clients have.
-int copies_beside_clients(const Experiment& experiment);
+/// The others among `working` that a member exchanges tensors with.
+std::vector<Peer> peers_of(const Experiment& experiment, const Member& member, const Names& working,
+                           const Roster& roster, const DevicePairs& relayed);
 
 /// A plan for every member, from the vault's newest checkpoint. `working` are the devices that take part. The
 /// `relayed` pairs are not told to dial each other.

@@ -7,6 +7,8 @@
 #include <variant>
 
 #include "baton/orchestrator/experiment/experiment.h"
+#include "baton/orchestrator/planner/deployment.h"
+#include "baton/orchestrator/planner/fleet.h"
 #include "baton/protocol/messages.h"
 
 namespace baton {
@@ -34,6 +36,7 @@ struct Planned {
   bool fills_cache = false;
   /// Those that run the stages of the group.
   Names clients;
+  Forecast forecast;
 };
 
 struct StepReport {
@@ -94,6 +97,22 @@ struct Predicted {
   std::vector<TensorValue> results;
 };
 
+/// What the engines did for one order.
+struct WorkReport {
+  /// As in OrderDone.
+  struct Work {
+    double busy_s = 0;
+    std::map<std::string, double> seconds;
+    std::vector<Span> spans;
+  };
+
+  int64_t step = 0;
+  bool trains = false;
+  /// It has more than `busy_s`.
+  bool is_detailed = false;
+  std::map<std::string, Work> devices;
+};
+
 struct DeviceReport {
   std::string device;
   Ready ready;
@@ -101,7 +120,7 @@ struct DeviceReport {
 };
 
 using Report = std::variant<RunEvent, Planned, StepReport, EvaluationReport, RoundReport, DeviceReport,
-                            Crossed, Predicted>;
+                            Crossed, Predicted, WorkReport>;
 
 struct Outcome {
   enum class Status : uint8_t { finished, failed, interrupted };
@@ -112,6 +131,9 @@ struct Outcome {
   TensorMap weights;
   /// The step of the newest checkpoint on disk; 0 if there is none.
   int64_t saved_step = 0;
+  /// The devices that were there in the end, and what was measured.
+  std::vector<Offer> offers;
+  Fleet fleet;
 };
 
 }  // namespace baton

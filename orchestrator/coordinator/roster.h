@@ -4,7 +4,7 @@
 #include <map>
 #include <optional>
 #include "baton/orchestrator/coordinator/reports.h"
-#include "baton/orchestrator/planner/balance.h"
+
 #include "baton/protocol/address.h"
 
 namespace baton {

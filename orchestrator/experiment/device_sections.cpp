@@ -1,4 +1,4 @@
-// The `devices` section.
+// The `devices` and `links` sections.
 #include <algorithm>
 
 #include "baton/orchestrator/experiment/sections.h"
@@ -8,9 +8,19 @@ namespace {
 
 constexpr Range kUpTo1024{.low = 1, .high = 1024};
 
+Emulation read_emulation(Setting& setting) {
+  setting.allow({"slowdown", "bandwidth", "latency"});
+  Emulation emulation{setting.get("slowdown", 1).number(kSlowdowns)};
+  if (const Setting* bandwidth = setting.find("bandwidth")) emulation.bytes_per_s = bandwidth->bandwidth();
+  if (const Setting* latency = setting.find("latency");
+      latency != nullptr && latency->text() != "0" && latency->text() != "0ms")
+    emulation.latency_ms = static_cast<double>(latency->duration_ms());
+  return emulation;
+}
+
 Device read_device(Setting& setting) {
   check_plain_name(setting, "device");
-  setting.allow({"launch", "threads", "memory", "backend", "count", "optional"}, {"emulate"});
+  setting.allow({"launch", "threads", "memory", "backend", "count", "optional", "emulate"});
   Device device{.name = setting.key(), .where = setting.key_where()};
   device.local = setting.get("launch", "local").choice({"local", "join"}, {"ssh", "slurm"}) == "local";
   if (const Setting* threads = setting.find("threads"))
@@ -18,6 +28,7 @@ Device read_device(Setting& setting) {
   if (const Setting* memory = setting.find("memory")) device.memory_bytes = memory->bytes();
   device.backend = setting.get("backend", "auto").choice({"auto", "eigen", "onednn"}, {"cuda"});
   device.optional = setting.get("optional", false).boolean();
+  if (Setting* emulate = setting.find("emulate")) device.emulation = read_emulation(*emulate);
   return device;
 }
 
@@ -32,6 +43,16 @@ void check_device_name(const Experiment& experiment, const Setting& name) {
                           name.text()));
   throw name.fault(Code::placement, "unknown device '{}'", name.text())
       .hint(suggest(name.text(), names_of(experiment.devices)));
+}
+
+void read_links(Experiment& experiment) {
+  Setting* links = experiment.document.find("links");
+  if (links == nullptr) return;
+  links->allow({"activations", "gradients"});
+  const auto read = [&](const std::string& key) {
+    return read_packing(links->get(key, "fp32"), {"fp32", "fp16", "bf16", "int8", "top_k"}, 0.1);
+  };
+  experiment.codecs = {read("activations"), read("gradients")};
 }
 
 void read_devices(Experiment& experiment) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "baton/engine/platform/system.h"
 #include "baton/orchestrator/experiment/sections.h"
 #include "baton/orchestrator/experiment/yaml.h"
 
@@ -44,6 +45,32 @@ const Device& Experiment::device(std::string_view name) const {
   return *found;
 }
 
+bool Experiment::is_emulated(std::string_view name) const {
+  return device(name).emulation != Emulation{} || std::ranges::any_of(faults, [&](const Fault& fault) {
+           return fault.action == Fault::Action::slow && fault.device == name;
+         });
+}
+
+bool Experiment::is_emulated() const {
+  return std::ranges::any_of(devices, [&](const Device& known) { return is_emulated(known.name); });
+}
+
+Emulation Experiment::link_emulation(const std::string& a, const std::string& b) const {
+  Emulation link;
+  for (const std::string& name : {a, b}) {
+    const Emulation end = name.empty() ? Emulation{} : device(name).emulation;
+    if (end.bytes_per_s > 0 && (link.bytes_per_s == 0 || end.bytes_per_s < link.bytes_per_s))
+      link.bytes_per_s = end.bytes_per_s;
+    link.latency_ms += end.latency_ms;
+  }
+  return link;
+}
+
+int Experiment::local_threads(const Device& local) const {
+  const auto sharing = static_cast<int>(std::ranges::count(devices, true, &Device::local));
+  return local.threads > 0 ? local.threads : std::max(1, available_cores() / std::max(sharing, 1));
+}
+
 void read_header(Experiment& experiment) {
   Setting& root = experiment.document;
   if (!root.is_map()) {
@@ -55,8 +82,7 @@ void read_header(Experiment& experiment) {
                         version.text(), kFileVersion);
   }
   root.allow({"version", "seed", "data", "models", "losses", "train", "devices", "placement", "recovery",
-              "faults", "phases", "control", "clients", "anchors"},
-             {"links"});
+              "faults", "phases", "control", "clients", "links", "anchors"});
   experiment.seed = root.get("seed", 0).integer(kNonNegative);
 }
 
@@ -64,6 +90,7 @@ Experiment read_experiment(Setting document, const std::filesystem::path& folder
   Experiment experiment{std::move(document)};
   read_header(experiment);
   read_devices(experiment);
+  read_links(experiment);
   read_recovery(experiment);
   read_clients(experiment);
   read_data(experiment, folder, ask);

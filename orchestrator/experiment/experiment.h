@@ -26,6 +26,10 @@ struct Training {
   OptimizerGroups optimizers;
   std::vector<Schedule> schedules;
   double clip_norm = 0;
+  /// Steps overlap, and each stage updates by itself.
+  bool is_async = false;
+  /// The steps between two weight aggregations; 0 for none.
+  int64_t aggregate_every = 0;
 };
 
 /// A stretch of the run with its own losses, frozen weights and optimizers.
@@ -63,6 +67,7 @@ struct Device {
   std::set<std::filesystem::path> data_folders;
   /// The entry with a `count` that it comes from, if any.
   std::string group;
+  Emulation emulation;
 };
 
 /// A stage runs from the end of the one before it up to, but without, position `end`.
@@ -91,10 +96,12 @@ struct Recovery {
 
 /// A scripted fault.
 struct Fault {
-  enum class Action : uint8_t { kill, start, freeze, thaw };
+  enum class Action : uint8_t { kill, start, freeze, thaw, slow };
   int64_t step = 0;
   Action action = Action::kill;
   std::string device;
+  /// For `slow`: the factor on its emulated slowdown from then on.
+  double by = 1;
 };
 
 /// A block of data that stays on a device.
@@ -178,6 +185,7 @@ struct Experiment {
   std::vector<Device> devices;
   /// Empty if the file leaves it to the planner.
   Placement placement;
+  LinkCodecs codecs;
   Recovery recovery;
   /// In the order of their steps.
   std::vector<Fault> faults;
@@ -186,6 +194,13 @@ struct Experiment {
   const Device& device(std::string_view name) const;
   /// Null if the device is no client.
   const Client* client(std::string_view name) const { return clients ? clients->find(name) : nullptr; }
+  /// Whether a device or a link is made slower than it is, at any time.
+  bool is_emulated(std::string_view name) const;
+  bool is_emulated() const;
+  /// Of the link between two devices; an empty name is the orchestrator.
+  Emulation link_emulation(const std::string& a, const std::string& b) const;
+  /// The threads of an agent that Baton starts.
+  int local_threads(const Device& local) const;
   int64_t steps() const { return phases.back().last_step(); }
 };
 

@@ -7,6 +7,22 @@
 namespace baton {
 namespace {
 
+void read_pipeline(Setting& train, Training& training) {
+  Setting& pipeline = train.get("pipeline", "sync");
+  // A bare word stays one, as stored experiments have it.
+  training.is_async =
+      (pipeline.is_scalar() ? pipeline : pipeline.at("type")).choice({"sync", "async"}) == "async";
+  if (pipeline.is_map()) {
+    pipeline.allow(training.is_async ? Names{"type", "aggregate_every"} : Names{"type"});
+    if (const Setting* every = pipeline.find("aggregate_every")) training.aggregate_every = every->integer();
+  }
+  if (training.is_async && training.clip_norm > 0)
+    throw train.at("clip_norm")
+        .fault(
+            Code::value,
+            "'clip_norm' needs the norm over all stages, and the asynchronous pipeline has no common step");
+}
+
 Training read_train(Setting& train, int64_t samples) {
   constexpr Range kMicroBatches{.low = 1, .high = 4096};
   train.allow({"epochs", "steps", "batch_size", "micro_batches", "shuffle", "optimizer", "lr_schedule",
@@ -25,7 +41,7 @@ Training read_train(Setting& train, int64_t samples) {
   }
   training.shuffle = train.get("shuffle", true).boolean();
   if (const Setting* clip = train.find("clip_norm")) training.clip_norm = clip->number(kPositive);
-  train.get("pipeline", "sync").choice({"sync"}, {"async"});
+  read_pipeline(train, training);
   return training;
 }
 
@@ -177,6 +193,10 @@ void read_training(Experiment& experiment) {
                 .training = read_train(setting.get("train", Setting::map()),
                                        experiment.clients ? experiment.clients->most_samples(0)
                                                           : experiment.objective.data.samples())};
+    if (phase.training.is_async && experiment.clients)
+      throw setting.at("train")
+          .at("pipeline")
+          .fault(Code::value, "the asynchronous pipeline cannot have clients");
     if (index > 0) {
       phase.earlier_steps = experiment.steps();
       phase.earlier_epochs = experiment.phases.back().earlier_epochs + experiment.phases.back().epochs();

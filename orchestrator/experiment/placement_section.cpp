@@ -80,36 +80,28 @@ void read_written(Experiment& experiment, Setting& placement) {
   }
 }
 
-/// All on the clients or the owner, if there are any. Otherwise the planner decides.
+/// The planner decides, except where the scheme has no cut, or the cut would change the result.
 void place_by_default(Experiment& experiment) {
-  const auto end = static_cast<int>(experiment.objective.model.operations.size());
-  if (const std::optional<Clients>& clients = experiment.clients) {
-    const bool splits =
-        clients->scheme != Clients::Scheme::fedavg && clients->scheme != Clients::Scheme::data_parallel;
-    if (splits && experiment.devices.size() > clients->members.size()) {
-      throw experiment.document.at("clients")
-          .at("scheme")
-          .fault(Code::placement, "this scheme needs to know where the model is cut")
-          .hint(fmt::format("write a placement, such as [{{device: {}, until: LAYER}}, {{device: SERVER}}]",
-                            clients->group));
-    }
-    experiment.placement = {{clients->group, end}};
-    return;
-  }
-  if (experiment.owned.empty()) return;
-  if (experiment.devices.size() > 1) {
-    throw error(Code::placement, "with owned data, the experiment must say where the model is cut")
-        .at(experiment.owned[0].where)
+  const std::optional<Clients>& clients = experiment.clients;
+  if (!clients) return;
+  const bool splits =
+      clients->scheme != Clients::Scheme::fedavg && clients->scheme != Clients::Scheme::data_parallel;
+  if (!splits || experiment.devices.size() == clients->members.size()) {
+    experiment.placement = {{clients->group, static_cast<int>(experiment.objective.model.operations.size())}};
+  } else if (clients->scheme == Clients::Scheme::splitfed_v2) {
+    throw experiment.document.at("clients")
+        .at("scheme")
+        .fault(Code::placement,
+               "in this scheme the cut changes the result, so the experiment must say where it is")
         .hint(fmt::format("write a placement, such as [{{device: {}, until: LAYER}}, {{device: SERVER}}]",
-                          experiment.owned[0].device));
+                          clients->group));
   }
-  experiment.placement = {{experiment.owned[0].device, end}};
 }
 
 /// Noise comes from the secret of the device that adds it.
 void pin_noise(Experiment& experiment) {
   const std::vector<Operation>& operations = experiment.objective.model.operations;
-  for (int position = 0; !experiment.placement.empty() && position < std::ssize(operations); ++position) {
+  for (int position = 0; position < std::ssize(operations); ++position) {
     if (operations[position].noise == 0) continue;
     PlacedStage& stage = *std::ranges::upper_bound(experiment.placement, position, {}, &PlacedStage::end);
     stage.pinned = true;
@@ -130,6 +122,7 @@ void read_placement(Experiment& experiment) {
   Setting* written = experiment.document.find("placement");
   written == nullptr || written->items().empty() ? place_by_default(experiment)
                                                  : read_written(experiment, *written);
+  if (experiment.placement.empty()) return;
   const auto pin = [&](const std::string& holder, const char* why) {
     if (std::ranges::count(experiment.placement, holder, &PlacedStage::device) == 0)
       throw experiment.document.at("placement")

@@ -95,7 +95,7 @@ void narrow_placement(Experiment& experiment) {
   entries.remove_if(is_foreign);
   Setting* clients = document.find("clients");
   if (clients != nullptr && clients->at("scheme").text() == "fedavg") entries.clear();
-  if (entries.empty() && !experiment.owned.empty())
+  if (entries.empty() && experiment.owned.size() == 1)
     entries.push_back(Setting::map({{"device", experiment.owned[0].device}}));
   for (Setting& entry : entries) {
     entry.set("model", {});
@@ -110,6 +110,7 @@ void narrow_placement(Experiment& experiment) {
 void prepare_prediction(Experiment& experiment, const Dataset& here, const std::vector<RemoteInput>& inputs,
                         int64_t batch_size, const AskOwner& ask) {
   read_devices(experiment);
+  read_links(experiment);
   read_recovery(experiment);
   experiment.test = here;
   add_owners(experiment, inputs, ask);

@@ -33,26 +33,29 @@ void read_recovery(Experiment& experiment) {
 }
 
 void read_faults(Experiment& experiment) {
-  const Names actions = {"kill", "start", "freeze", "thaw"};
+  const Names actions = {"kill", "start", "freeze", "thaw", "slow"};
   Setting* faults = experiment.document.find("faults");
   if (faults == nullptr) return;
   for (Setting& entry : faults->items()) {
-    entry.allow({"at_step", "kill", "start", "freeze", "thaw"});
+    entry.allow({"at_step", "kill", "start", "freeze", "thaw", "slow", "by"});
+    const bool slows = entry.find("slow") != nullptr;
+    const double by = slows ? entry.at("by").number(kSlowdowns) : 1;
     const int64_t step = entry.at("at_step").integer();
     const auto action =
         std::ranges::find_if(actions, [&](const std::string& name) { return entry.find(name) != nullptr; });
-    if (action == actions.end() || entry.entries().size() != 2)
+    if (action == actions.end() || entry.entries().size() != (slows ? 3 : 2))
       throw entry.fault(Code::key, "a fault needs 'at_step' and one of {}", quoted_list(actions));
     const Setting& device = entry.at(*action);
     check_device_name(experiment, device);
-    if (!experiment.device(device.text()).local)
+    if (!slows && !experiment.device(device.text()).local)
       throw device.fault(Code::placement, "Baton can {} only agents that it starts, but '{}' joins by hand",
                          *action, device.text());
     if (step > experiment.steps() - (experiment.clients ? 0 : 1))
       experiment.warnings.push_back(
           {entry.where(),
            fmt::format("this fault comes too late to matter: the run has {} steps", experiment.steps())});
-    experiment.faults.push_back({step, static_cast<Fault::Action>(action - actions.begin()), device.text()});
+    experiment.faults.push_back(
+        {step, static_cast<Fault::Action>(action - actions.begin()), device.text(), by});
   }
   std::ranges::stable_sort(experiment.faults, {}, &Fault::step);
 }

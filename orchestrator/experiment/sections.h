@@ -7,10 +7,12 @@
 namespace baton {
 
 inline constexpr std::string_view kControlSuffix = "-alone";
+inline constexpr Range kSlowdowns{.low = 1, .high = 1e4};
 
 /// The version, the seed, and the names of the sections.
 void read_header(Experiment& experiment);
 void read_devices(Experiment& experiment);
+void read_links(Experiment& experiment);
 void read_recovery(Experiment& experiment);
 void read_clients(Experiment& experiment);
 void read_data(Experiment& experiment, const std::filesystem::path& folder, const AskOwner& ask);

@@ -80,7 +80,8 @@ Sources sources_of(const Experiment& experiment) {
     Checksum sum = Checksum().add(experiment.clients->members.back().name);
     int begin = 0;
     for (const PlacedStage& stage : experiment.placement) {
-      if (stage.on_clients) sum.add(fmt::format("{}-{}", begin, stage.end));
+      if (stage.on_clients && experiment.clients->scheme == Clients::Scheme::splitfed_v2)
+        sum.add(fmt::format("{}-{}", begin, stage.end));
       begin = stage.end;
     }
     sources.checksums["the group of clients, or their layers,"] = sum.text();

@@ -23,18 +23,13 @@ std::string last_error(const std::filesystem::path& log) {
 
 }  // namespace
 
-int local_threads(const Device& device, const std::vector<Device>& devices) {
-  const auto sharing = static_cast<int>(std::ranges::count(devices, true, &Device::local));
-  return device.threads > 0 ? device.threads : std::max(1, available_cores() / std::max(sharing, 1));
-}
-
-LocalAgents::LocalAgents(std::vector<Device> devices, std::filesystem::path folder,
+LocalAgents::LocalAgents(const Experiment& experiment, std::filesystem::path folder,
                          std::filesystem::path token_file, Address orchestrator)
-    : devices_(std::move(devices)),
+    : experiment_(experiment),
       folder_(std::move(folder)),
       token_file_(std::move(token_file)),
       orchestrator_(std::move(orchestrator)) {
-  for (const Device& device : devices_) {
+  for (const Device& device : experiment_.devices) {
     if (device.local) start(device);
   }
 }
@@ -52,7 +47,7 @@ void LocalAgents::start(const Device& device) {
                    "--state",
                    state,
                    "--threads",
-                   std::to_string(local_threads(device, devices_))};
+                   std::to_string(experiment_.local_threads(device))};
   for (const std::filesystem::path& data : device.data_folders)
     command.insert(command.end(), {"--data", data});
   children_.try_emplace(device.name, command, state / "log");
@@ -62,7 +57,7 @@ void LocalAgents::inflict(const Fault& fault) {
   const auto child = children_.find(fault.device);
   if (fault.action == Fault::Action::start) {
     if (child != children_.end() && child->second.poll()) children_.erase(child);
-    return start(*std::ranges::find(devices_, fault.device, &Device::name));
+    return start(experiment_.device(fault.device));
   }
   if (child == children_.end() || child->second.poll()) return;
   if (fault.action != Fault::Action::kill) {

@@ -11,14 +11,11 @@
 
 namespace baton {
 
-/// Its own limit, or else its share of this machine's cores among the local `devices`.
-int local_threads(const Device& device, const std::vector<Device>& devices);
-
 class LocalAgents {
  public:
   /// Starts an agent for each of the local devices. Each keeps its key and log in a folder of its own under
   /// `folder`.
-  LocalAgents(std::vector<Device> devices, std::filesystem::path folder, std::filesystem::path token_file,
+  LocalAgents(const Experiment& experiment, std::filesystem::path folder, std::filesystem::path token_file,
               Address orchestrator);
   /// Gives them a moment to leave, then kills the rest.
   ~LocalAgents();
@@ -33,7 +30,7 @@ class LocalAgents {
  private:
   void start(const Device& device);
 
-  std::vector<Device> devices_;
+  const Experiment& experiment_;
   std::filesystem::path folder_;
   std::filesystem::path token_file_;
   Address orchestrator_;

@@ -1,6 +1,7 @@
 #include "baton/orchestrator/planner/custody.h"
 
 #include <algorithm>
+#include "baton/orchestrator/planner/placer.h"
 #include "baton/protocol/ownership.h"
 
 namespace baton {
@@ -72,8 +73,11 @@ void check_custody(const Program& program, std::vector<Warning>& warnings) {
   const Experiment& experiment = program.experiment();
   if (experiment.owned.empty() && std::ranges::none_of(experiment.placement, &PlacedStage::keeps_weights))
     return;
+  const Catalog catalog(program);
   for (const Segment& segment : program.segments()) {
-    const Deployment deployment = deploy(segment, experiment.placement);
+    const Deployment deployment = deploy(segment, Placer(experiment, segment, catalog)
+                                                      .place({listed_offers(experiment), {}})
+                                                      .value_or(experiment.placement));
     // All clients are alike.
     for (const OwnedBlock& owned :
          std::span(experiment.owned)

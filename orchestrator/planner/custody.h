@@ -5,7 +5,7 @@
 
 namespace baton {
 
-/// Throws, naming the device, if the written placement would send an owned field, a mere rearrangement of
+/// Throws, naming the device, if the placement would send an owned field, a mere rearrangement of
 /// one, or a kept weight. The stages concerned are pinned, so no later placement can. Adds a warning where
 /// labels are easy to infer.
 void check_custody(const Program& program, std::vector<Warning>& warnings);

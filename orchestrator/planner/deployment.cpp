@@ -16,6 +16,14 @@ Names Deployment::devices(const Names& clients) const {
   return names;
 }
 
+Copies Deployment::copies_on(const Experiment& experiment, const std::string& device) const {
+  if (const auto found = versions.find(device); found != versions.end()) return {found->second, true, false};
+  const std::optional<Clients>& clients = experiment.clients;
+  if (!clients || clients->take_turns() || device == clients->group || clients->find(device) != nullptr)
+    return {};
+  return {static_cast<int>(clients->members.size()), !clients->exchange, !clients->exchange};
+}
+
 Deployment deploy(const Segment& segment, Placement placement) {
   Deployment deployment{std::move(placement)};
   const auto count = static_cast<int>(deployment.placement.size());

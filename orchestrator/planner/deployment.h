@@ -4,16 +4,37 @@
 #include <vector>
 
 #include "baton/orchestrator/planner/program.h"
+#include "baton/protocol/footprint.h"
 
 namespace baton {
+
+/// What the planner expects of a placement.
+struct Forecast {
+  struct Load {
+    double busy_s = 0;
+    /// With the agent's own.
+    int64_t bytes = 0;
+    bool recomputes = false;
+  };
+
+  double step_s = 0;
+  /// In words, such as "device 'phone'".
+  std::string bottleneck;
+  std::map<std::string, Load> devices;
+};
 
 struct Deployment {
   Placement placement;
   /// One for each entry of the placement.
   std::vector<StageProgram> stages;
+  Forecast forecast;
+  /// In the asynchronous pipeline: how many steps each device has under way.
+  std::map<std::string, int> versions;
 
   /// The devices that have a stage, each once, in the order of their first. `clients` stand for their group.
   Names devices(const Names& clients = {}) const;
+  /// For a device, or for the group.
+  Copies copies_on(const Experiment& experiment, const std::string& device) const;
 };
 
 Deployment deploy(const Segment& segment, Placement placement);

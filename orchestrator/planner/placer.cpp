@@ -1,95 +1,186 @@
+// Which placement to try. placer_fit.cpp sees whether it fits.
 #include "baton/orchestrator/planner/placer.h"
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
+#include "baton/protocol/footprint.h"
 
 namespace baton {
 namespace {
 
-const Offer* find_offer(const std::vector<Offer>& offers, const std::string& device) {
+/// -1 if it has no offer.
+int index_of(const std::vector<Offer>& offers, const std::string& device) {
   const auto found = std::ranges::find(offers, device, &Offer::device);
-  return found == offers.end() ? nullptr : &*found;
+  return found == offers.end() ? -1 : static_cast<int>(found - offers.begin());
 }
 
-std::vector<Offer> spares_of(const Placement& placement, std::vector<Offer> present) {
-  std::erase_if(present, [&](const Offer& offer) {
-    return std::ranges::count(placement, offer.device, &PlacedStage::device) > 0;
-  });
-  return present;
-}
+int64_t lower_limit(int64_t a, int64_t b) { return a == 0 || b == 0 ? std::max(a, b) : std::min(a, b); }
 
 }  // namespace
 
-Placer::Placer(const Experiment& experiment, const Segment& segment)
-    : experiment_(experiment),
-      costs_(layer_costs(experiment.objective.model, segment.graphs[0], segment.phase->training.optimizers)) {
-  // A cached teacher does no work in training, but its weights are there for evaluation.
-  if (std::ranges::none_of(segment.phase->objective.losses, &Loss::is_cached)) return;
-  const std::vector<LayerCost> last =
-      layer_costs(experiment.objective.model, segment.graphs.back(), segment.phase->training.optimizers);
-  for (size_t i = 0; i < costs_.size(); ++i)
-    costs_[i].state_bytes = std::max(costs_[i].state_bytes, last[i].state_bytes);
-}
-
-Placement Placer::initial() const {
-  if (!experiment_.placement.empty()) return experiment_.placement;
-  const bool all_optional = std::ranges::all_of(experiment_.devices, &Device::optional);
+std::vector<Offer> listed_offers(const Experiment& experiment) {
+  const bool all_optional = std::ranges::all_of(experiment.devices, &Device::optional);
   std::vector<Offer> offers;
-  for (const Device& device : experiment_.devices) {
-    if (all_optional || !device.optional) offers.push_back({device.name, device.memory_bytes});
+  for (const Device& device : experiment.devices) {
+    const bool is_needed = std::ranges::count(experiment.placement, device.name, &PlacedStage::device) > 0 ||
+                           std::ranges::count(experiment.owned, device.name, &OwnedBlock::device) > 0 ||
+                           experiment.client(device.name) != nullptr;
+    if (all_optional || !device.optional || is_needed) offers.push_back({device.name, device.memory_bytes});
   }
-  return *place(offers);
+  return offers;
 }
 
-std::optional<Placement> Placer::place(std::vector<Offer> present) const {
-  const Model& model = experiment_.objective.model;
-  if (present.empty()) return std::nullopt;
-  // Clients take no stages but their own, since that would change the scheme.
-  if (const std::optional<Clients>& clients = experiment_.clients) {
-    const auto able = std::ranges::count_if(clients->members, [&](const Client& client) {
-      return client.samples[0] > 0 && find_offer(present, client.name) != nullptr;
-    });
-    if (able < clients->needed()) return std::nullopt;
-    std::erase_if(present, [&](const Offer& offer) { return clients->find(offer.device) != nullptr; });
-  }
-  if (experiment_.placement.empty())
-    return balance(model, costs_, 0, static_cast<int>(model.operations.size()), present);
+Placer::Placer(const Experiment& experiment, const Segment& segment, const Catalog& catalog)
+    : experiment_(experiment), segment_(segment), catalog_(catalog), costs_(experiment, segment, catalog) {}
 
+std::vector<Offer> Placer::usable(const Situation& situation) const {
+  std::vector<Offer> offers;
+  Offer group;
+  int64_t able = 0;
+  for (Offer offer : situation.offers) {
+    if (const auto profile = situation.fleet.profiles.find(offer.device);
+        profile != situation.fleet.profiles.end() && profile->second.free_bytes > 0)
+      offer.memory_bytes = lower_limit(offer.memory_bytes, profile->second.free_bytes + kAgentBytes);
+    const Client* client = experiment_.client(offer.device);
+    if (client == nullptr) offers.push_back(offer);
+    if (client != nullptr)
+      group = {experiment_.device(client->name).group, lower_limit(group.memory_bytes, offer.memory_bytes)};
+    able += client != nullptr && client->samples[0] > 0 ? 1 : 0;
+  }
+  if (experiment_.clients && able >= experiment_.clients->needed()) offers.insert(offers.begin(), group);
+  return offers;
+}
+
+std::vector<Placer::Fixed> Placer::held_stages() const {
+  std::vector<Fixed> fixed;
+  int begin = 0;
+  for (const Piece& piece : costs_.pieces) {
+    if (!fixed.empty() && fixed.back().stage.end == begin && fixed.back().stage.device == piece.holder) {
+      fixed.back().stage.end = piece.end;
+    } else if (!piece.holder.empty()) {
+      fixed.push_back({begin, {piece.holder, piece.end}});
+    }
+    begin = piece.end;
+  }
+  return fixed;
+}
+
+std::vector<Pin> Placer::pins_of(const std::vector<Fixed>& fixed, const std::vector<Offer>& offers) const {
+  std::vector<Pin> pins;
+  for (const auto& [begin, stage] : fixed)
+    pins.push_back(
+        {costs_.piece_at(begin), {index_of(offers, stage.device), costs_.piece_at(stage.end - 1) + 1}});
+  return pins;
+}
+
+// The search joins neighbours on one device. Written stages are parted again, since each has its own rules.
+Placement Placer::to_placement(const std::vector<Slice>& slices, const std::vector<Fixed>& fixed,
+                               const std::vector<Offer>& offers) const {
+  std::map<int, PlacedStage> by_end;
+  const auto add = [&](int end) {
+    const std::string& device =
+        offers[std::ranges::upper_bound(slices, costs_.piece_at(end - 1), {}, &Slice::end)->device].device;
+    by_end[end] = {.device = device,
+                   .end = end,
+                   .on_clients = experiment_.clients && device == experiment_.clients->group};
+  };
+  for (const Slice& slice : slices) add(costs_.pieces[slice.end - 1].end);
+  for (const auto& [begin, stage] : fixed) {
+    if (begin > 0 && !by_end.contains(begin)) add(begin);
+    by_end[stage.end] = stage;
+  }
+  Placement placement;
+  for (const auto& entry : by_end) placement.push_back(entry.second);
+  return placement;
+}
+
+std::vector<Slice> Placer::to_slices(const Placement& placement, const std::vector<Offer>& offers) const {
+  std::vector<Slice> slices;
+  for (const PlacedStage& stage : placement) {
+    if (index_of(offers, stage.device) < 0) return {};
+    slices.push_back({index_of(offers, stage.device), costs_.piece_at(stage.end - 1) + 1});
+  }
+  return slices;
+}
+
+std::optional<Placement> Placer::mend_written(const std::vector<Offer>& offers, Estimator& estimator) const {
   Placement written = experiment_.placement;
-  std::vector<Offer> spares = spares_of(written, present);
+  const auto is_there = [&](const PlacedStage& stage) { return index_of(offers, stage.device) >= 0; };
   for (const PlacedStage& stage : written) {
-    if (stage.on_clients || find_offer(present, stage.device) != nullptr) continue;
-    if (stage.pinned || present.empty()) return std::nullopt;
-    if (spares.empty()) continue;
+    if (is_there(stage)) continue;
+    if (stage.pinned) return std::nullopt;
+    const auto spare = std::ranges::find_if(offers, [&](const Offer& offer) {
+      return std::ranges::count(written, offer.device, &PlacedStage::device) == 0;
+    });
     const std::string lost = stage.device;
     for (PlacedStage& other : written)
-      other.device = other.device == lost && !other.pinned ? spares[0].device : other.device;
-    spares.erase(spares.begin());
+      other.device =
+          spare != offers.end() && other.device == lost && !other.pinned ? spare->device : other.device;
   }
+  if (std::ranges::all_of(written, is_there)) return written;
 
-  Placement placement;
+  std::vector<Fixed> fixed;
+  std::set<int> survivors;
   for (auto first = written.begin(); first != written.end();) {
     const auto last =
         first->pinned ? first + 1 : std::ranges::find(first, written.end(), true, &PlacedStage::pinned);
-    std::vector<Offer> survivors;
-    for (const PlacedStage& stage : std::span(first, last)) {
-      if (const Offer* offer = find_offer(present, stage.device)) survivors.push_back(*offer);
+    const bool is_whole = std::all_of(first, last, is_there);
+    for (; first != last; ++first) {
+      if (is_whole) fixed.push_back({first == written.begin() ? 0 : (first - 1)->end, *first});
+      if (!is_whole && is_there(*first)) survivors.insert(index_of(offers, first->device));
     }
-    if (first->on_clients || std::ssize(survivors) == last - first) {
-      placement.insert(placement.end(), first, last);
-    } else {
-      survivors.erase(std::ranges::unique(survivors, {}, &Offer::device).begin(), survivors.end());
-      // Beside pinned stages and with no survivor, it joins the device with the most memory.
-      if (survivors.empty())
-        survivors.push_back(*std::ranges::max_element(present, {}, [](const Offer& offer) {
-          return offer.memory_bytes == 0 ? INT64_MAX : offer.memory_bytes;
-        }));
-      std::ranges::copy(
-          balance(model, costs_, placement.empty() ? 0 : placement.back().end, (last - 1)->end, survivors),
-          std::back_inserter(placement));
-    }
-    first = last;
   }
-  return placement;
+  // With no survivor among them, any device may take them. Clients take none, since that would change the
+  // scheme.
+  const bool is_anyones = survivors.empty();
+  for (int index = experiment_.clients ? 1 : 0; is_anyones && index < std::ssize(offers); ++index)
+    survivors.insert(index);
+  if (survivors.empty()) return std::nullopt;
+  return to_placement(search(estimator, static_cast<int>(costs_.pieces.size()),
+                             {survivors.begin(), survivors.end()}, pins_of(fixed, offers)),
+                      fixed, offers);
+}
+
+std::optional<Placement> Placer::place(const Situation& situation, int micro_batches) const {
+  const std::vector<Offer> offers = usable(situation);
+  if (offers.empty()) return std::nullopt;
+  Estimator estimator(experiment_, costs_, catalog_, situation.fleet, offers,
+                      micro_batches > 0 ? micro_batches : costs_.micro_batches);
+  if (!experiment_.placement.empty()) return mend_written(offers, estimator);
+  const std::vector<Pin> pins = pins_of(held_stages(), offers);
+  if (std::ranges::any_of(pins, [](const Pin& pin) { return pin.slice.device < 0; })) return std::nullopt;
+  std::vector<int> candidates(offers.size());
+  std::iota(candidates.begin(), candidates.end(), 0);
+  return to_placement(search(estimator, static_cast<int>(costs_.pieces.size()), candidates, pins), {},
+                      offers);
+}
+
+Placement Placer::with_holders(const std::vector<Slice>& free, const std::vector<Offer>& offers) const {
+  std::vector<Slice> slices;
+  overlay(free, pins_of(held_stages(), offers), slices);
+  return to_placement(slices, {}, offers);
+}
+
+Placement Placer::equal_split(const Situation& situation) const {
+  const std::vector<Offer> offers = usable(situation);
+  std::vector<double> before = {0};
+  for (const Piece& piece : costs_.pieces) before.push_back(before.back() + piece.operations);
+  std::vector<Slice> slices;
+  for (int device = 0; device < std::ssize(offers); ++device) {
+    const double share = before.back() * (device + 1) / static_cast<double>(offers.size());
+    const auto nearest =
+        std::ranges::min_element(before, {}, [&](double sum) { return std::abs(sum - share); });
+    slices.push_back({device, static_cast<int>(nearest - before.begin())});
+  }
+  slices.back().end = static_cast<int>(costs_.pieces.size());
+  return with_holders(slices, offers);
+}
+
+Placement Placer::all_on(const std::string& device, const Situation& situation) const {
+  const std::vector<Offer> offers = usable(situation);
+  return with_holders({{std::max(0, index_of(offers, device)), static_cast<int>(costs_.pieces.size())}},
+                      offers);
 }
 
 }  // namespace baton

@@ -150,6 +150,7 @@ Program::Item Program::at(int64_t sequence) const {
   if (item.order.trains) {
     item.batch = own_step;
     item.order.graph = segment.graph_index.at({Mode::training, training.batching.size_of(own_step)});
+    item.order.aggregates = training.aggregate_every > 0 && own_step % training.aggregate_every == 0;
     for (const Schedule& schedule : training.schedules) item.order.rates.push_back(schedule.rate(own_step));
   } else {
     item.batch = offset - steps + 1;

@@ -17,12 +17,19 @@ void add_tensors(const Experiment& experiment, const Phase& phase, const Deploym
   const auto add = [&](const std::string& from, const std::string& to, const std::string& name,
                        const TensorInfo& tensor) {
     const int times = graph.repeats(tensor.lane);
-    const double bytes = static_cast<double>(tensor.type.bytes()) * times;
+    const Packing plain;
+    const Packing& codec = name.starts_with("activation#")
+                               ? experiment.codecs.activations
+                               : (name.starts_with("error#") ? experiment.codecs.gradients : plain);
+    const double bytes = codec.bytes_of(tensor.type) * times;
     const double batches =
         static_cast<double>(experiment.objective.data.samples()) / static_cast<double>(graph.samples());
     const bool is_once = tensor.lane == kOncePerStep && !experiment.clients;
     flows.push_back(
-        {from, to, cargo_of(experiment, name), fmt::format("{} x {}", times, to_string(tensor.type)), bytes,
+        {from, to, cargo_of(experiment, name),
+         fmt::format("{} x {}{}", times, to_string(tensor.type),
+                     codec.is_lossless() ? "" : " as " + codec.name()),
+         bytes,
          bytes * share_of_samples(experiment) *
              (is_once ? static_cast<double>(phase.training.batching.steps_per_epoch()) : batches)});
   };
@@ -90,6 +97,7 @@ Cargo cargo_of(const Experiment& experiment, const std::string& name) {
   if (name.ends_with(kKeptSuffix)) return {"checksum"};
   if (name.ends_with("#value")) return {"shared weights", name.substr(0, name.rfind('#'))};
   const std::map<std::string, std::string> cuts = {{"activation", "activation"},
+                                                   {"derived", "activation"},
                                                    {"error", "external error"},
                                                    {"weights", "shared weights"},
                                                    {"gradient", "shared gradient"}};

@@ -77,6 +77,7 @@ void Display::tell(double time_s, const RunEvent& event) {
   if (kind == "turn" && std::exchange(last_turn_s_, time_s) + 1 < time_s)
     say(fmt::format("'{}' has had its turn", event.device));
   if (kind == "interrupted") say("Saving a checkpoint; interrupt again to stop without it");
+  if (kind == "rebalancing") say(fmt::format("Moving stages after step {}: {}", step, event.detail));
   if (kind == "stalled") say("Stalled: " + event.detail);
   if (kind == "recovered") say(fmt::format("Recovered at step {}", step));
   if (kind == "checkpoint") checkpoints_fail_ = false;
@@ -99,6 +100,11 @@ void Display::record(double time_s, const Report& report, const RunStatus& statu
               say(fmt::format("Stage {} on '{}': layers {}", i, planned.placement[i].device,
                               describe_stage(program_.experiment().objective.model, planned.placement, i)));
             }
+            if (const Experiment& experiment = program_.experiment();
+                experiment.placement.empty() && last.placement.empty() && !experiment.clients &&
+                planned.forecast.devices.size() < experiment.devices.size())
+              say("The other devices would not help, and wait as spares. 'baton plan' explains, and may "
+                  "advise more micro-batches");
           },
           [&](const StepReport& step) {
             if (!std::isfinite(step.gradient_norm) && status.skipped_steps == 1) {
@@ -148,7 +154,8 @@ void Display::finish(double time_s, const Outcome& outcome, const std::vector<Fi
   }
   const auto speed = status.samples_per_s();
   say(fmt::format("Finished {} steps in {}{}", format_count(status.last_step.step), format_clock(time_s),
-                  speed ? fmt::format(", at {} samples/s", format_count(std::llround(*speed))) : ""));
+                  speed ? fmt::format(", at {} samples/s", format_count(std::llround(*speed))) : "") +
+      (program_.experiment().is_emulated() ? " (emulated devices)" : ""));
   if (status.skipped_steps > 0)
     say(fmt::format("Steps skipped for a non-finite gradient: {}", status.skipped_steps));
   if (const std::string reason = status.inexact_reason(program_.experiment()); !reason.empty())

@@ -53,14 +53,18 @@ struct MetricsServer::Instruments {
       gauges("baton_checkpoint_step",
              "The step of the newest checkpoint that this start of the run has saved.")
           .Add({});
+  prometheus::Gauge& emulated =
+      gauges("baton_emulated", "Whether some devices or links are emulated, so that times are not real.")
+          .Add({});
   Gauges& up = gauges("baton_device_up", "Whether a device's agent is in the run.");
   std::map<std::string, Usage> totals;
   std::unique_ptr<prometheus::Exposer> exposer;
 };
 
-MetricsServer::MetricsServer(const std::optional<Address>& address)
+MetricsServer::MetricsServer(const std::optional<Address>& address, bool is_emulated)
     : address_(address ? address->resolved() : Address{"127.0.0.1", kUsualPort}),
       instruments_(std::make_unique<Instruments>()) {
+  instruments_->emulated.Set(is_emulated ? 1 : 0);
   while (!instruments_->exposer) {
     try {
       instruments_->exposer = std::make_unique<prometheus::Exposer>(address_.text(), 1);

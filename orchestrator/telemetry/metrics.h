@@ -12,7 +12,7 @@ namespace baton {
 class MetricsServer {
  public:
   /// Without an address it takes loopback port 9464, or any free port if that one is in use.
-  explicit MetricsServer(const std::optional<Address>& address);
+  MetricsServer(const std::optional<Address>& address, bool is_emulated);
   ~MetricsServer();
 
   const Address& address() const { return address_; }

@@ -152,6 +152,9 @@ void RunFolder::record(double time_s, const Report& report) {
                  [&](const Planned& planned) {
                    Json line = event_line(time_s, {"planned"});
                    if (!planned.phase.empty()) line["phase"] = planned.phase;
+                   line["predicted_step_s"] = planned.forecast.step_s;
+                   line["bottleneck"] = planned.forecast.bottleneck;
+                   if (experiment_.is_emulated()) line["emulated"] = true;
                    if (planned.fills_cache) line["detail"] = "fills the cache";
                    line["stages"] = stages_of(experiment_.objective.model, planned.placement);
                    for (size_t i = 0; i < planned.placement.size(); ++i) {
@@ -175,6 +178,7 @@ void RunFolder::record(double time_s, const Report& report) {
                  },
                  [&](const Crossed& crossed) { record_links(time_s, crossed); },
                  [](const Predicted&) {},
+                 [](const WorkReport&) {},
                  [&](const DeviceReport& device) {
                    if (device.ready.backend.empty() || !platforms_.insert(platform_of(device)).second) return;
                    events_->append(event_line(time_s, {.event = "platform", .detail = platform_of(device)}));
@@ -213,7 +217,8 @@ void RunFolder::finish(double time_s, const Outcome& outcome, const std::vector<
   if (outcome.failure)
     summary["error"] = {{"code", to_string(outcome.failure->code())}, {"message", outcome.failure->what()}};
   summary["samples_per_s"] = or_null(status.samples_per_s());
-  summary["predicted_step_s"] = nullptr;
+  summary["emulated"] = experiment_.is_emulated();
+  summary["predicted_step_s"] = or_null(status.predicted_step_s);
   summary["measured_step_s"] = or_null(status.step_s());
   summary["recoveries"] = status.recoveries;
   if (experiment_.clients) {
@@ -234,7 +239,8 @@ void RunFolder::finish(double time_s, const Outcome& outcome, const std::vector<
   }
   summary["stages"] = stages_of(experiment_.objective.model, status.placement);
   summary["devices"] = Json::object();
-  for (const auto& [device, report] : status.devices) summary["devices"][device] = device_summary(report);
+  for (const auto& [device, report] : status.devices)
+    (summary["devices"][device] = device_summary(report))["emulated"] = experiment_.is_emulated(device);
   metrics_->flush();
   links_.write();
   write_text_file(folder_ / "summary.json", dump(summary, 2) + "\n");

@@ -10,7 +10,6 @@
 namespace baton {
 namespace {
 
-constexpr int64_t kWarmUpSteps = 3;
 constexpr size_t kRecentSteps = 50;
 
 }  // namespace
@@ -39,7 +38,11 @@ void RunStatus::take(const Report& report) {
           },
           [](const Crossed&) {},
           [](const Predicted&) {},
-          [&](const Planned& planned) { placement = planned.placement; },
+          [](const WorkReport&) {},
+          [&](const Planned& planned) {
+            placement = planned.placement;
+            if (!planned.fills_cache) predicted_step_s = planned.forecast.step_s;
+          },
           [&](const DeviceReport& device) {
             DeviceReport& known = devices[device.device];
             // One that has just returned, or is now a spare, is still reported with what it last worked on.
@@ -94,6 +97,13 @@ std::string RunStatus::inexact_reason(const Experiment& experiment) const {
   if (std::ranges::any_of(experiment.objective.model.operations,
                           [](const Operation& operation) { return operation.noise > 0; }))
     reasons.emplace_back("noise comes from a device's own secret");
+  for (const auto& [what, codec] : {std::pair{"activations", experiment.codecs.activations},
+                                    {"gradients", experiment.codecs.gradients}}) {
+    if (!codec.is_lossless())
+      reasons.push_back(fmt::format("{} cross the links as {}, which is lossy", what, codec.name()));
+  }
+  if (std::ranges::any_of(experiment.phases, [](const Phase& phase) { return phase.training.is_async; }))
+    reasons.emplace_back("the pipeline is asynchronous");
   return fmt::format("{}", fmt::join(reasons, "; "));
 }
 

@@ -11,6 +11,9 @@
 
 namespace baton {
 
+/// The first steps of each start count in no figure of speed.
+inline constexpr int64_t kWarmUpSteps = 3;
+
 /// "onednn on PROCESSOR". Stages with the same platform give the same bits.
 std::string platform_of(const DeviceReport& device);
 
@@ -41,6 +44,8 @@ class RunStatus {
   std::set<std::string> present;
   std::optional<EvaluationReport> evaluation;
   Placement placement;
+  /// For the last plan that trains.
+  std::optional<double> predicted_step_s;
   std::map<std::string, DeviceReport> devices;
 
  private:

@@ -1,5 +1,6 @@
 // Agents that die, freeze, stall and return. The run must end with the weights of an undisturbed one.
 #include <csignal>
+#include "baton/protocol/footprint.h"
 #include "support/proxy.h"
 #include "support/puppet.h"
 #include "support/workbench.h"
@@ -8,6 +9,11 @@ namespace baton::test {
 namespace {
 
 const std::string kFour = kBranchingExperiment + "devices: {a: , b: , c: , d: }\n" + kFourStages;
+
+/// With the ends pinned, the planner has no choice where a middle stage goes.
+const std::string kPinnedEnds =
+    "placement=[{device: a, until: early, pinned: true}, {device: b, until: thinned}, {device: c, until: "
+    "late}, {device: d, pinned: true}]";
 
 class Faults : public ::testing::Test {
  protected:
@@ -64,7 +70,7 @@ class MiddleStage : public Faults,
 TEST_P(MiddleStage, GoesAwayAtAnExactTask) {
   const std::string moment = std::get<1>(GetParam());
   const bool freezes = std::get<0>(GetParam()) == "freeze";
-  start(kFour, {"devices.c.launch=join", "recovery.checkpoint_every=2",
+  start(kFour, {kPinnedEnds, "devices.c.launch=join", "recovery.checkpoint_every=2",
                 freezes ? "recovery.heartbeat_timeout=1s" : "recovery.heartbeat_timeout=1h"});
   std::optional<Puppet> middle(std::in_place, bench.token("run"), "c");
   middle->run([&](const Job& job) -> Puppet::Fate {
@@ -89,15 +95,17 @@ INSTANTIATE_TEST_SUITE_P(Faults, MiddleStage,
                          });
 
 TEST_F(Faults, FourAgentsDieDownToOneAndOneOfThemDuringARecovery) {
-  start(kFour, {"devices.b.launch=join", "recovery.checkpoint_every=2",
-                "faults=[{at_step: 3, kill: d}, {at_step: 7, kill: a}]"});
+  // The planner prefers b, and then a.
+  start(kFour, {"devices.b.launch=join", "devices.a.emulate.slowdown=10", "devices.c.emulate.slowdown=100",
+                "recovery.checkpoint_every=2", "faults=[{at_step: 3, kill: d}, {at_step: 7, kill: a}]"});
   int loads = 0;
   Puppet(bench.token("run"), "b").run([&](const Job& job) -> Puppet::Fate {
     const auto* load = std::get_if<LoadJob>(&job);
-    return {.halts = load != nullptr && ++loads > 1 && load->plan.stage_devices.size() == 3};
+    return {.halts =
+                load != nullptr && ++loads > 1 && std::ranges::count(load->plan.stage_devices, "d") == 0};
   });
   expect_undisturbed_result();
-  EXPECT_EQ(plans(), "abcd abc ac c");
+  EXPECT_THAT(plans(), ::testing::MatchesRegex("abcd [ac]*b[ac]* c?ac? c"));
   bench.expect_no_agent_left("run");
 }
 
@@ -110,13 +118,13 @@ TEST_F(Faults, ASpareTakesTheLostStageAsItIs) {
 }
 
 TEST_F(Faults, SparesThatCannotTakeAStageAreLeftOut) {
-  start(kFour, {"devices.small={memory: 1KiB}", "devices.wrong={launch: join, backend: onednn}",
+  start(kFour, {kPinnedEnds, "devices.small={memory: 1KiB}", "devices.wrong={launch: join, backend: onednn}",
                 "devices.a.launch=join", "faults=[{at_step: 4, kill: b}]"});
   bench.start_agent("run", "wrong", {"--backend", "eigen"});
   bench.wait_for_event("run", "joined", 5);
   bench.start_agent("run", "a");
   expect_undisturbed_result();
-  EXPECT_EQ(plans(), "abcd asmallcd awrongcd acd");
+  EXPECT_EQ(plans(), "abcd acd");
 }
 
 TEST_F(Faults, ALocalAgentThatDiesBeforeTheFirstPlanIsNotWaitedFor) {
@@ -143,10 +151,11 @@ TEST_F(Faults, APinnedStageIsWaitedForAndAfterTheWaitTheRunFailsWithAGoodCheckpo
 TEST_F(Faults, AModelThatNoLongerFitsWaitsForItsDevice) {
   const std::string two =
       kBranchingExperiment + "devices: {a: , b: }\nplacement: [{device: a, until: flat}, {device: b}]\n";
-  start(two, {"devices.b.memory=40KiB", "faults=[{at_step: 4, kill: a}, {at_step: 5, start: a}]"});
+  start(two, {fmt::format("devices.b.memory={}KiB", (kAgentBytes >> 10) + 60),
+              "faults=[{at_step: 4, kill: a}, {at_step: 5, start: a}]"});
   expect_undisturbed_result();
   EXPECT_THAT(bench.events("run", "waiting").at(0)["detail"],
-              AllOf(HasSubstr("does not fit"), HasSubstr("limited to 40.0 KiB")));
+              AllOf(HasSubstr("does not fit"), HasSubstr("'b' is limited to")));
 }
 
 TEST_F(Faults, AStepOfFiveTimeoutsEvictsNobody) {
@@ -202,7 +211,7 @@ TEST_F(Faults, ALinkDropsSilentlyAndTheAgentReturnsBeforeOrAfterItsEviction) {
 }
 
 TEST_F(Faults, AFrozenAgentThatWakesWithAnOldPlanChangesNothingAndWorksAgain) {
-  start(kFour, {kEndless[0], kEndless[1], "recovery.heartbeat_timeout=1s",
+  start(kFour, {kEndless[0], kEndless[1], kPinnedEnds, "recovery.heartbeat_timeout=1s",
                 "faults=[{at_step: 5, freeze: b}, {at_step: 12, thaw: b}]"});
   wait_until([&] { return plans() == "abcd acd abcd"; }, "its return");
   wait_for_more_steps();
@@ -210,14 +219,17 @@ TEST_F(Faults, AFrozenAgentThatWakesWithAnOldPlanChangesNothingAndWorksAgain) {
 }
 
 TEST_F(Faults, AnAgentHandsOverOnSigtermAndALateOneIsPutToWorkWithNothingReplayed) {
-  start(kBranchingExperiment + "devices: {a: , b: {launch: join}, late: {launch: join, optional: true}}",
-        kEndless);
+  start(
+      kBranchingExperiment +
+          "devices: {a: {emulate: {slowdown: 100}}, b: {launch: join}, late: {launch: join, optional: true}}",
+      kEndless);
   ChildProcess& b = bench.start_agent("run", "b");
   bench.wait_for_step("run", 3);
   kill(b.pid(), SIGTERM);
   EXPECT_EQ(bench.finish(b, "b.log").status, 0);
+  wait_until([&] { return plans() == "b a"; }, "the hand-over");
   bench.start_agent("run", "late");
-  wait_until([&] { return plans() == "ab a alate"; }, "the late agent");
+  wait_until([&] { return plans() == "b a late"; }, "the late agent");
   wait_for_more_steps();
   const Json status = Json::parse(bench.baton({"status", bench / "run", "--json"}).output);
   EXPECT_EQ(status["status"], "running");

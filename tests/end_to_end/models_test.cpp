@@ -95,9 +95,10 @@ TEST_F(Imported, FrozenPatternsSelectAndExclude) {
 }
 
 TEST_F(Imported, LoraStoresOnlyAdaptersAndMergesThemOnExport) {
-  const TensorMap trained = bench.train(
-      kImported, "run",
-      {"--set", "models.net.lora={rank: 2, targets: [twice, conv]}", "--set", "devices={a: , b: }"});
+  const TensorMap trained =
+      bench.train(kImported, "run",
+                  {"--set", "models.net.lora={rank: 2, targets: [twice, conv]}", "--set",
+                   "devices={a: , b: }", "--set", "placement=[{device: a, until: once}, {device: b}]"});
   EXPECT_EQ(keys_of(trained), (Names{"conv.lora_A.weight", "conv.lora_B.weight", "twice.lora_A.weight",
                                      "twice.lora_B.weight"}));
   EXPECT_EQ(

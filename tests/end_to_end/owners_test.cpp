@@ -133,7 +133,7 @@ TEST_F(Owners, APlacementThatWouldSendOwnedDataIsRefusedNamingTheDevice) {
        "units: 5}]",
        "what 'phone' would send to 'server' is only 'input' rearranged"},
       {"placement=[{device: server}]", "'phone' owns data, so it needs a stage"},
-      {"placement=", "must say where the model is cut"},
+
       {"data.send=[lable]", "did you mean 'label'?"},
       {"models.net.layers.scores.units=4", "device 'phone': its 'label' does not fit the 4 classes"},
   };

@@ -44,10 +44,12 @@ TEST_F(Resume, SavedOnFourStagesItGoesOnWithOneTwoOrThree) {
   stop_early("run");
   EXPECT_THAT(bench.baton({"status", bench / "run"}).output,
               AllOf(HasSubstr("stopped"), ::testing::ContainsRegex("checkpoint_step +4")));
+  const Names placements = {"[{device: a}]", "[{device: b, until: late}, {device: a}]",
+                            "[{device: c, until: stem}, {device: b, until: flat}, {device: a}]"};
   for (const int count : {1, 2, 3}) {
     const std::string out = fmt::format("on{}", count);
     fs::copy(bench / "run", bench / out, fs::copy_options::recursive);
-    const auto result = resume(kBranchingExperiment, out, fmt::format("devices.w.count={}", count));
+    const auto result = resume(kFour, out, "placement=" + placements[count - 1]);
     ASSERT_THAT(result.output, HasSubstr("Resuming after step 4"));
     EXPECT_TRUE(same_bits(bench.weights(out), reference)) << count;
     bench.expect_each_step_once(out);
@@ -55,9 +57,9 @@ TEST_F(Resume, SavedOnFourStagesItGoesOnWithOneTwoOrThree) {
 }
 
 TEST_F(Resume, AfterKillsInMidCheckpointAgentsStartedByHandFindItAgain) {
-  const std::string by_hand =
-      kBranchingExperiment +
-      "devices: {a: {launch: join}, b: {launch: join}}\nrecovery: {checkpoint_every: 1}\n";
+  const std::string by_hand = kBranchingExperiment +
+                              "devices: {a: {launch: join}, b: {launch: join}}\nplacement: [{device: a, "
+                              "until: late}, {device: b}]\nrecovery: {checkpoint_every: 1}\n";
   const Names arguments = {"--set", "train.epochs=100", "--resume"};
   ChildProcess* run = &bench.start_run(by_hand, "run", arguments);
   const std::string token = bench.token("run");

@@ -250,7 +250,7 @@ TEST_F(Schemes, BadInputIsRefusedNamingTheDevice) {
       {"placement.1.keep_weights=true", "the stage on 'server' cannot keep its weights"},
       {"placement.0.device=c-1", "'c-1' is a client, and all clients are alike"},
       {"placement=[{device: server}]", "'c' is the group of clients, so it needs a stage"},
-      {"placement=", "this scheme needs to know where the model is cut"},
+
       {"clients=", "'c' is a group, not a device"},
       {"devices.c.count=", "'clients' needs one group of devices, but there is none"},
       {"clients.min_clients=4", "'min_clients' is 4, but a round has only 3"},

@@ -37,7 +37,7 @@ TEST_P(Exactness, OneTwoAndFourAgentsOnOneThreadOrTwoGiveTheSameBits) {
   EXPECT_GT(bench.lines("unsplit/metrics.jsonl")[0]["gradient_norm"], 0.5) << "clipping must be at work";
   const std::map<std::string, std::string> splits = {
       {"one-2", devices({"a"}, options(2))},
-      {"two-1", devices({"a", "b"}, options(1))},
+      {"two-1", devices({"a", "b"}, options(1)) + "placement: [{device: a, until: thinned}, {device: b}]"},
       {"u-shape-2", devices({"a", "b"}, options(2)) +
                         "placement: [{device: a, until: stem}, {device: b, until: flat}, {device: a}]"},
       {"four-1", devices({"a", "b", "c", "d"}, options(1)) + kFourStages},

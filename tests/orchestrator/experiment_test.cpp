@@ -3,7 +3,6 @@
 #include "baton/engine/formats/safetensors.h"
 #include "baton/orchestrator/experiment/yaml.h"
 #include "baton/orchestrator/planner/deployment.h"
-#include "baton/orchestrator/planner/placer.h"
 #include "support/workbench.h"
 
 namespace baton::test {
@@ -69,7 +68,7 @@ TEST_F(ExperimentFile, MistakesAreRefusedWithTheirPlaceAndValues) {
       {"until: late", "until: stem", "this stage is empty"},
       {"{device: d}", "{device: d, until: flat}", "the placement ends before layer '10' (dropout)"},
       {"{a: ,", "{../a: ,", "cannot name a device"},
-      {"seed: 5", "links: {}", "error[unsupported]: key 'links' is not built yet"},
+      {"seed: 5", "links: {activations: int4}", "'int4'"},
       {"y.npy}}", "ignored.npy}}", "every label in", "is -100"},
       {"  epochs: 3", "  epochs:\u00a03", "non-breaking spaces"},
       {"seed: 5", "version: 2", "version 2", "version 1"},
@@ -168,16 +167,6 @@ TEST(Yaml, FilesPastTheLimitsAreRefused) {
   const Scratch scratch;
   EXPECT_THAT(error_of([&] { load_yaml(scratch.write("big", std::string(kMaxYamlBytes + 1, '#'))); }),
               HasSubstr("the limit is 1.0 MiB"));
-}
-
-TEST_F(ExperimentFile, WithoutAPlacementTheWorkIsBalanced) {
-  const Experiment experiment =
-      load(kBranchingExperiment, {"devices.w.count=2", "train.micro_batches=1", R"(models.net.layers=[flatten,
-      {type: dense, units: 128}, {type: dense, units: 2048}, {type: dense, units: 128, name: middle},
-      {type: dense, units: 2048}, {type: dense, units: 128}, {type: dense, units: 5}])"});
-  const Placement placement = Placer(Program(experiment)).initial();
-  ASSERT_EQ(placement.size(), 2U);
-  EXPECT_EQ(placement[0].end, experiment.objective.model.find_layer("middle")->end);
 }
 
 }  // namespace

@@ -49,7 +49,7 @@ class Trip:
         result = subprocess.run([BATON, *arguments], cwd=self.folder, capture_output=True, text=True, check=False)
         if result.returncode != 0:
             raise RuntimeError(result.stderr)
-        return result.stderr
+        return result
 
     def export(self, model, exporter, batch):
         """The batch size is baked in, as it is by default."""
@@ -71,8 +71,11 @@ class Trip:
             "devices": {"agent": {"count": agents, "threads": 1}},
         }
         (self.folder / "e.yaml").write_text(json.dumps(experiment))
-        said = self.baton("run", "e.yaml", "--out", "run", "--metrics", "127.0.0.1:0")
-        assert len(json.loads((self.folder / "run/summary.json").read_text())["devices"]) == agents
+        # Left to itself, the planner would give a small model to one agent.
+        stages = json.loads(self.baton("plan", "e.yaml", "--json").stdout)["equal_split"]["stages"]
+        assert len(stages) == agents
+        placement = json.dumps([{"device": stage["device"], "until": stage["until"]} for stage in stages])
+        said = self.baton("run", "e.yaml", "--out=run", "--metrics=127.0.0.1:0", f"--set=placement={placement}").stderr
         return said, [json.loads(line)["loss"] for line in (self.folder / "run/metrics.jsonl").read_text().splitlines()]
 
     def weights(self):

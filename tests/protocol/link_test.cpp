@@ -4,7 +4,7 @@
 #include "baton/engine/base/random.h"
 #include "baton/engine/formats/file.h"
 #include "baton/orchestrator/planner/deployment.h"
-#include "baton/orchestrator/planner/placer.h"
+
 #include "baton/protocol/keys.h"
 #include "support/workbench.h"
 
@@ -13,8 +13,9 @@ namespace {
 
 Plan example_plan() {
   const Workbench bench;
-  const Experiment experiment =
-      load_experiment(bench.write("e.yaml", kBranchingExperiment + "devices: {a: , b: }"));
+  const Experiment experiment = load_experiment(bench.write(
+      "e.yaml",
+      kBranchingExperiment + "devices: {a: , b: }\nplacement: [{device: a, until: late}, {device: b}]"));
   const Program program(experiment);
   return {3,
           {{{"net.", {.kind = Optimizer::Kind::adamw, .beta1 = 0.5}}}},
@@ -23,7 +24,7 @@ Plan example_plan() {
           99,
           "eigen",
           {"a", "b"},
-          deploy(program.segments()[0], Placer(program).initial()).stages,
+          deploy(program.segments()[0], experiment.placement).stages,
           {{"b", "key", "host:1"}},
           4,
           {{"w", 6}},
@@ -65,7 +66,14 @@ std::vector<Message> one_of_each() {
       Stop{"why"},
       Reconnect{},
       Describe{{{"train\nlimit", "3"}}, 7},
-      Description{{SourceDescription{{{"x", {DType::u8, {2, 3}}, true, 9}}, {1, 2}}, {}}}};
+      Description{{SourceDescription{{{"x", {DType::u8, {2, 3}}, true, 9}}, {1, 2}}, {}}},
+      Emulation{2, 3, 4},
+      Probe{example_plan().stages[0].graphs[0], {{{"", {}}}}, 1, 2, "eigen", {{"b", "key", "host:1"}}},
+      Profile{"eigen", 1, {0.5}, 0.25, 2, {"Conv"}, 3},
+      MeasureLinks{{"b"}},
+      Ping{1, Tensor::zeros({DType::u8, {3}})},
+      Pong{1},
+      LinkReport{{{"b", {1, 2}}}}};
 }
 
 TEST(Codec, EveryMessageSurvivesARoundTrip) {

@@ -102,9 +102,11 @@ TEST_F(Simulation, ASeedReplays) {
 
 TEST_F(Simulation, CatchesAgentsThatIgnoreTheGeneration) {
   std::string caught;
-  for (uint64_t seed = 1; seed <= 1000 && caught.empty(); ++seed)
+  const auto is_a_wrong_result =
+      ::testing::AnyOf(HasSubstr("differ"), HasSubstr("is wrong"), HasSubstr("error["));
+  for (uint64_t seed = 1; seed <= 1000 && !::testing::Matches(is_a_wrong_result)(caught); ++seed)
     caught = simulate({.seed = seed, .unfenced = true});
-  EXPECT_THAT(caught, ::testing::AnyOf(HasSubstr("differ"), HasSubstr("is wrong"), HasSubstr("error[")));
+  EXPECT_THAT(caught, is_a_wrong_result);
 }
 
 }  // namespace

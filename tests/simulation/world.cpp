@@ -16,6 +16,14 @@ bool are_equal(const TensorMap& a, const TensorMap& b) {
   });
 }
 
+/// A clock would make the plans differ from one run of a seed to the next. These kernels are so slow that the
+/// planner uses several devices.
+JobResult execute(Worker& worker, Job job) {
+  const auto* probe = std::get_if<Probe>(&job);
+  return probe == nullptr ? worker.execute(std::move(job))
+                          : Profile{"eigen", 1, std::vector<double>(probe->kernels.nodes.size(), 0.01)};
+}
+
 }  // namespace
 
 void ShakyDisk::write(const std::string& name, const Safetensors& content) {
@@ -104,7 +112,7 @@ void World::deliver(const std::string& from, const std::string& to, Envelope env
       std::holds_alternative<TensorValue>(envelope.message))
     ++agent.received;
   if (options_.unfenced && !std::holds_alternative<Plan>(envelope.message) &&
-      !std::holds_alternative<Welcome>(envelope.message))
+      !std::holds_alternative<Probe>(envelope.message) && !std::holds_alternative<Welcome>(envelope.message))
     envelope.generation = agent.generation;
   tell(agent, Mesh::Delivery{from, std::move(envelope)});
 }
@@ -163,7 +171,7 @@ void World::carry_out(Agent& agent, AgentLogic::Effect& effect) {
                  [&](Job& job) {
                    after(strikes("slow job", 0.002) ? below(1000) : below(8),
                          [this, &agent, life = agent.life, job = std::move(job)]() mutable {
-                           if (agent.life == life) tell(agent, agent.worker->execute(std::move(job)));
+                           if (agent.life == life) tell(agent, execute(*agent.worker, std::move(job)));
                          });
                  },
                  [&](AgentLogic::Say& say) {

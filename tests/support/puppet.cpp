@@ -42,6 +42,7 @@ std::optional<int> Puppet::run(const std::function<Fate(const Job&)>& fate_of) {
                        if (fate.is_void) job_ = RestoreJob{};
                      },
                      [&](AgentLogic::Say&) {},
+                     [&](Emulation& emulation) { mesh_.emulate(emulation); },
                      [&](AgentLogic::Exit& exit) { status = exit.status; },
                  },
                  effect);

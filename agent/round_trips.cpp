@@ -1,0 +1,34 @@
+#include "baton/agent/round_trips.h"
+
+namespace baton {
+
+void RoundTrips::follow(const std::vector<Peer>& peers) {
+  parties_ = {kOrchestrator};
+  for (const Peer& peer : peers) parties_.push_back(peer.name);
+  seconds_.clear();
+  sent_ms_ = -INFINITY;
+  best_ms_ = INFINITY;
+}
+
+Names RoundTrips::due(double now_ms) {
+  constexpr double kIntervalMs = 2000;
+  if (now_ms < sent_ms_ + kIntervalMs) return {};
+  sent_ms_ = now_ms;
+  --number_;
+  return parties_;
+}
+
+bool RoundTrips::take(double now_ms, const std::string& from, const Pong& pong) {
+  // Clocks drift, so an old best must give way.
+  constexpr double kAgeing = 1.1;
+  if (pong.number != number_) return pong.number < 0;
+  const double took_ms = now_ms - sent_ms_;
+  seconds_[from] = took_ms / 1000;
+  if (from == kOrchestrator && took_ms < (best_ms_ *= kAgeing)) {
+    best_ms_ = took_ms;
+    offset_ms_ = pong.time_ms - (sent_ms_ + (took_ms / 2));
+  }
+  return true;
+}
+
+}  // namespace baton

@@ -1,0 +1,31 @@
+// Follows the round trip to each party, and how far the orchestrator's clock is from this one. Pure logic.
+#pragma once
+
+#include <cmath>
+#include "baton/protocol/mesh.h"
+
+namespace baton {
+
+class RoundTrips {
+ public:
+  void follow(const std::vector<Peer>& peers);
+  /// The parties to send `ping()` to now.
+  Names due(double now_ms);
+  Ping ping() const { return {number_}; }
+  /// Whether it answers one of these pings.
+  bool take(double now_ms, const std::string& from, const Pong& pong);
+
+  const std::map<std::string, double>& seconds() const { return seconds_; }
+  /// What to add to a time here. It is right to within half of the shortest recent round trip.
+  double offset_s() const { return offset_ms_ / 1000; }
+
+ private:
+  Names parties_ = {kOrchestrator};
+  int64_t number_ = 0;
+  double sent_ms_ = -INFINITY;
+  std::map<std::string, double> seconds_;
+  double best_ms_ = INFINITY;
+  double offset_ms_ = 0;
+};
+
+}  // namespace baton

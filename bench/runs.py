@@ -1,0 +1,63 @@
+"""Runs `baton` with local agents, and prints tables."""
+
+import argparse
+import json
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from cluster import ROOT
+
+MIB = 2**20
+
+
+def command(verb: str, config: str | Path, settings: list[str]) -> list[str]:
+    """A config that is no path names a file in configs/."""
+    file = config if isinstance(config, Path) else ROOT / f"configs/{config}.yaml"
+    return [str(ROOT / "build/bin/baton"), verb, str(file), *(f"--set={setting}" for setting in settings)]
+
+
+def start(config: str | Path, settings: list[str], out: Path) -> subprocess.Popen[bytes]:
+    words = [*command("run", config, settings), f"--out={out}", "--metrics=127.0.0.1:0"]
+    return subprocess.Popen(words, stdout=subprocess.DEVNULL)
+
+
+def finish(process: subprocess.Popen[bytes], out: Path) -> dict[str, Any]:
+    if process.wait() != 0:
+        raise RuntimeError(f"the run in {out} failed")
+    summary: dict[str, Any] = json.loads((out / "summary.json").read_text())
+    return summary
+
+
+def train(config: str | Path, settings: list[str], scratch: Path) -> dict[str, Any]:
+    """The summary, with the run's folder as `out`."""
+    out = Path(tempfile.mkdtemp(dir=scratch))
+    return finish(start(config, settings, out), out) | {"out": out}
+
+
+def plan(config: str | Path, settings: list[str]) -> dict[str, Any]:
+    result: dict[str, Any] = json.loads(subprocess.check_output([*command("plan", config, settings), "--json"]))
+    return result
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def header(*cells: str) -> None:
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))
+
+
+def print_tables(description: str | None, tables: list[Callable[[Path], None]]) -> None:
+    """Each gets a scratch folder."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--only", choices=[table.__name__ for table in tables])
+    only = parser.parse_args().only
+    for table in tables:
+        if only in (None, table.__name__):
+            with tempfile.TemporaryDirectory() as scratch:
+                table(Path(scratch))

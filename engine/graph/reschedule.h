@@ -1,0 +1,21 @@
+// Changes when the nodes of a stage run, to trade time, memory and waiting against each other. No node's
+// arithmetic changes, so no bit does.
+#pragma once
+
+#include "baton/engine/graph/graph.h"
+
+namespace baton {
+
+/// Moves all of the backward pass that no external error depends on into the deferred pass, so that the
+/// errors leave first. What the weight gradients read then lives longer. A stage that sends no error stays as
+/// it is.
+Graph defer_weight_gradients(Graph graph);
+
+/// Divides the forward pass into about `segments` runs of positions, and keeps only what passes from one to
+/// the next. The backward pass computes the rest again, one run at a time.
+Graph recompute_activations(const Graph& graph, int segments);
+
+/// For each tensor, whether it takes memory from the first lane's forward pass until the backward.
+std::vector<bool> kept_tensors(const Graph& graph);
+
+}  // namespace baton

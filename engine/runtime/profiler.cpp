@@ -1,0 +1,118 @@
+#include "baton/engine/runtime/profiler.h"
+
+#include <fmt/ranges.h>
+#include <algorithm>
+#include <cmath>
+#include "baton/engine/base/overloaded.h"
+#include "baton/engine/graph/primitive.h"
+#include "baton/engine/platform/system.h"
+
+namespace baton {
+namespace {
+
+/// More than the caches that a core has to itself.
+constexpr size_t kColdBytes = 2 << 20;
+
+void touch(const std::byte* memory, size_t bytes) {
+  for (size_t at = 0; at < bytes; at += kAlignment)
+    static_cast<void>(*static_cast<const volatile std::byte*>(memory + at));
+}
+
+/// `prepare` is not timed.
+template <typename Prepare, typename Action>
+Timing repeat(double budget_ms, const Prepare& prepare, const Action& action) {
+  constexpr double kLongMs = 30;
+  // The first run may compile code and warms the caches. It counts only if it is so long that this hardly
+  // matters.
+  constexpr double kVeryLongMs = 1000;
+  const double first_ms = monotonic_ms();
+  action();
+  if (const double took_ms = monotonic_ms() - first_ms; took_ms > kVeryLongMs)
+    return {took_ms / 1000, took_ms / 1000};
+  Timing timing{INFINITY, 0};
+  int runs = 0;
+  for (const double start_ms = monotonic_ms();
+       (runs < 2 && timing.mean_s * 1000 < kLongMs) || monotonic_ms() - start_ms < budget_ms; ++runs) {
+    prepare();
+    const double before_ms = monotonic_ms();
+    action();
+    const double seconds = (monotonic_ms() - before_ms) / 1000;
+    timing = {std::min(timing.least_s, seconds), timing.mean_s + seconds};
+  }
+  timing.mean_s /= runs;
+  return timing;
+}
+
+/// Zero is a valid index and label anywhere. Floats vary, so that no branch always goes one way.
+void fill(std::byte* memory, const TensorType& type) {
+  if (type.dtype != DType::f32) return static_cast<void>(std::fill_n(memory, type.bytes(), std::byte{}));
+  auto* values = reinterpret_cast<float*>(memory);
+  const auto count = static_cast<std::uint32_t>(type.elements());
+  for (std::uint32_t i = 0; i < count; ++i)
+    values[i] = 0.5F + (static_cast<float>((i * 2654435761U) >> 16U) * 0x1p-16F);
+}
+
+}  // namespace
+
+std::string kernel_signature(const Graph& graph, const Node& node) {
+  std::string text(node.primitive->name);
+  for (const TensorId id : node.inputs) text += " " + to_string(graph.type(id));
+  for (const auto& [name, value] : node.attributes.all()) {
+    // The name of a random stream makes no difference.
+    if (name == "name") continue;
+    text += " " + name + "=";
+    std::visit(Overloaded{[&](const Tensor& tensor) { text += to_string(tensor.type()); },
+                          [&](const auto& plain) { text += fmt::format("{}", plain); }},
+               value);
+  }
+  return text;
+}
+
+std::optional<Timing> Profiler::time(const Graph& graph, const Node& node, double budget_ms) {
+  std::vector<TensorType> types = graph.types(node.inputs);
+  std::ranges::copy(graph.types(node.outputs), std::back_inserter(types));
+  size_t bytes = 0;
+  for (const TensorType& type : types) bytes += aligned(type.bytes());
+  if (bytes > most_bytes_ || !backend_.supports(node.primitive->name)) return std::nullopt;
+  const Kernel kernel = backend_.prepare(
+      {node.primitive->name, node.attributes, graph.types(node.inputs), graph.types(node.outputs)});
+  if (bytes + kernel.scratch_bytes > most_bytes_) return std::nullopt;
+  arena_.reserve(bytes + aligned(kernel.scratch_bytes) + kColdBytes);
+  std::vector<std::byte*> places;
+  std::byte* next = arena_.data();
+  for (const TensorType& type : types) {
+    fill(places.emplace_back(next), type);
+    next += aligned(type.bytes());
+  }
+  const Moment moment{.micro_batch = {.lane = 0, .index_in_lane = 1, .samples = 1}};
+  const std::span<std::byte* const> all(places);
+  // In a real step, only what the kernel before has written is still in the cache.
+  std::byte* other = next + aligned(kernel.scratch_bytes);
+  std::fill_n(other, kColdBytes, std::byte{1});
+  const auto cool = [&] {
+    touch(other, kColdBytes);
+    touch(places[0], types[0].bytes());
+  };
+  return repeat(budget_ms, cool, [&] {
+    kernel.run({all.first(node.inputs.size()), all.last(node.outputs.size()), next, moment});
+  });
+}
+
+double Profiler::time_update_s(const Optimizer& optimizer) {
+  constexpr int64_t kValues = 1 << 17;
+  arena_.reserve(4 * kValues * sizeof(float));
+  fill(arena_.data(), {DType::f32, {4 * kValues}});
+  const auto part = [&](int64_t index) {
+    return std::span(reinterpret_cast<float*>(arena_.data()) + (index * kValues), kValues);
+  };
+  return repeat(
+             0, [] {},
+             [&] {
+               backend_.squared_norm(part(1));
+               backend_.update({optimizer, 0, 1, 2}, {part(0), part(1), {part(2), part(3)}});
+             })
+             .least_s /
+         kValues;
+}
+
+}  // namespace baton

@@ -1,0 +1,34 @@
+// Times kernels one by one, on made-up values. It holds only the largest one's tensors, so a device can
+// measure a model that it could never load.
+#pragma once
+
+#include <optional>
+#include "baton/engine/memory/arena.h"
+#include "baton/engine/runtime/backend.h"
+
+namespace baton {
+
+/// Equal for nodes whose kernels do the same work.
+std::string kernel_signature(const Graph& graph, const Node& node);
+
+struct Timing {
+  double least_s = 0;
+  double mean_s = 0;
+};
+
+class Profiler {
+ public:
+  Profiler(Backend& backend, size_t most_bytes) : backend_(backend), most_bytes_(most_bytes) {}
+
+  /// Repeats the kernel for about `budget_ms`. Nothing if the back end lacks it or its tensors are too large.
+  std::optional<Timing> time(const Graph& graph, const Node& node, double budget_ms);
+  /// For one value of a parameter: its part in the norm, and its update.
+  double time_update_s(const Optimizer& optimizer);
+
+ private:
+  Backend& backend_;
+  size_t most_bytes_;
+  Arena arena_;
+};
+
+}  // namespace baton

@@ -1,0 +1,203 @@
+// `baton plan`: starts and measures the devices, and explains where the stages would go.
+#include <nlohmann/json.hpp>
+#include "baton/engine/base/units.h"
+#include "baton/engine/formats/file.h"
+#include "baton/engine/platform/system.h"
+#include "baton/orchestrator/cli/commands.h"
+#include "baton/orchestrator/cli/survey.h"
+#include "baton/orchestrator/planner/traffic.h"
+#include "baton/orchestrator/telemetry/run_log.h"
+#include "baton/orchestrator/telemetry/table.h"
+
+namespace baton {
+namespace {
+
+/// Holds the token and the local agents' keys for as long as the command runs.
+class ScratchFolder {
+ public:
+  ScratchFolder()
+      : path_(std::filesystem::temp_directory_path() / fmt::format("baton-plan-{:016x}", random_number())) {
+    make_folder(path_);
+    std::filesystem::permissions(path_, std::filesystem::perms::owner_all);
+  }
+  ~ScratchFolder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+  }
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
+Json describe(const Experiment& experiment, const Placement& placement, const Forecast& forecast) {
+  const Model& model = experiment.objective.model;
+  Json json = {
+      {"predicted_step_s", forecast.step_s}, {"bottleneck", forecast.bottleneck}, {"stages", Json::array()}};
+  for (size_t index = 0; index < placement.size(); ++index) {
+    json["stages"].push_back(
+        {{"device", placement[index].device},
+         {"layers", describe_stage(model, placement, index)},
+         {"until", std::ranges::lower_bound(model.layers, placement[index].end, {}, &Layer::end)->name}});
+  }
+  for (const auto& [device, load] : forecast.devices)
+    json["devices"][device] = {{"memory_bytes", load.bytes},
+                               {"busy_share", load.busy_s / forecast.step_s},
+                               {"recomputes", load.recomputes}};
+  return json;
+}
+
+Json compare(const Experiment& experiment, const Placer& placer, const Placement& placement,
+             const Situation& situation) {
+  Forecast forecast = placer.forecast(placement, situation);
+  std::string misfit;
+  try {
+    forecast = placer.fit(placement, situation, true).value_or(Deployment{}).forecast;
+  } catch (const Error& failure) {
+    misfit = failure.what();
+  }
+  Json json = describe(experiment, placement, forecast);
+  json["fits"] = misfit.empty();
+  if (!misfit.empty()) json["why_not"] = misfit;
+  return json;
+}
+
+/// The fastest that fits, or else the fastest.
+Json best_single(const Experiment& experiment, const Placer& placer, const Situation& situation) {
+  std::multimap<double, Placement> by_time;
+  for (const Offer& offer : situation.offers) {
+    const Placement placement = placer.all_on(offer.device, situation);
+    if (std::ranges::none_of(by_time, [&](const auto& entry) { return entry.second == placement; }))
+      by_time.emplace(placer.forecast(placement, situation).step_s, placement);
+  }
+  for (const auto& entry : by_time) {
+    if (Json json = compare(experiment, placer, entry.second, situation); json["fits"]) return json;
+  }
+  return compare(experiment, placer, by_time.begin()->second, situation);
+}
+
+/// Null unless more micro-batches would clearly help. The estimate takes a sample to cost the same in each.
+Json advise(const Placer& placer, const Segment& segment, const Situation& situation, double step_s) {
+  constexpr double kClearGain = 0.85;
+  constexpr int kMost = 16;
+  Json advice;
+  for (int count = 2 * placer.costs().micro_batches;
+       count <= kMost && 2 * count <= segment.graphs[0].samples(); count *= 2) {
+    const double seconds =
+        placer.forecast(placer.place(situation, count).value_or(Placement{}), situation, count).step_s;
+    if (seconds > kClearGain * step_s) continue;
+    step_s = seconds;
+    advice = {{"micro_batches", count}, {"predicted_step_s", seconds}};
+  }
+  return advice;
+}
+
+Json plan_phase(const Experiment& experiment, const Segment& segment, const Catalog& catalog,
+                const Situation& situation) {
+  const double start_ms = monotonic_ms();
+  const Placer placer(experiment, segment, catalog);
+  const std::optional<Deployment> deployment = placer.plan(situation, true);
+  if (!deployment) throw error(Code::lost, "a device that the run needs has gone");
+  const double planning_s = (monotonic_ms() - start_ms) / 1000;
+  Json json = compare(experiment, placer, deployment->placement, situation);
+  if (!segment.phase->name.empty()) json["phase"] = segment.phase->name;
+  json["planning_s"] = planning_s;
+  json["equal_split"] = compare(experiment, placer, placer.equal_split(situation), situation);
+  json["best_single"] = best_single(experiment, placer, situation);
+  json["advice"] = advise(placer, segment, situation, deployment->forecast.step_s);
+  return json;
+}
+
+void print_placement(const std::string& title, const Json& plan) {
+  fmt::print("\n{}: {} a step, limited by {}\n", title, format_seconds(plan["predicted_step_s"]),
+             plan["bottleneck"].get<std::string>());
+  std::vector<Names> rows = {{"device", "layers", "memory", "busy", ""}};
+  for (const Json& stage : plan["stages"]) {
+    const Json& load = plan["devices"][stage["device"].get<std::string>()];
+    rows.push_back({stage["device"], stage["layers"], format_bytes(load["memory_bytes"]),
+                    fmt::format("{:.0f}%", 100 * load["busy_share"].get<double>()),
+                    load["recomputes"] ? "recomputes activations" : ""});
+  }
+  print_table("llrrl", rows);
+  if (!plan["fits"]) fmt::print("It does not fit: {}\n", plan["why_not"].get<std::string>());
+}
+
+void print_phase(const Experiment& experiment, const Json& plan) {
+  if (plan.contains("phase")) fmt::print("\nPhase '{}'\n", plan["phase"].get<std::string>());
+  print_placement(experiment.placement.empty() ? "The plan" : "The written placement", plan);
+  for (const Device& device : experiment.devices) {
+    if (experiment.placement.empty() && !plan["devices"].contains(device.name) &&
+        experiment.client(device.name) == nullptr)
+      fmt::print("'{}' is left out, because it would not help\n", device.name);
+  }
+  print_placement("An equal split", plan["equal_split"]);
+  print_placement("The best single device", plan["best_single"]);
+  if (plan["advice"].is_null()) return;
+  fmt::print(
+      "\nWith train.micro_batches={}, a step could take about {}. That changes what batch normalisation "
+      "sees.\n",
+      plan["advice"]["micro_batches"].get<int>(), format_seconds(plan["advice"]["predicted_step_s"]));
+}
+
+void add_measurements(const Experiment& experiment, const Fleet& fleet, Json& json) {
+  json["emulated"] = experiment.is_emulated();
+  for (const auto& [name, profile] : fleet.profiles) {
+    json["measured"]["devices"][name] = {{"backend", profile.backend},
+                                         {"threads", profile.threads},
+                                         {"free_bytes", profile.free_bytes},
+                                         {"emulated", experiment.is_emulated(name)}};
+  }
+  json["measured"]["links"] = Json::array();
+  for (const auto& [ends, link] : fleet.links) {
+    json["measured"]["links"].push_back({{"from", ends.first.empty() ? kOrchestratorLabel : ends.first},
+                                         {"to", ends.second},
+                                         {"bytes_per_s", link.bytes_per_s},
+                                         {"latency_s", link.latency_s}});
+  }
+}
+
+void print_measurements(const Json& measured) {
+  std::vector<Names> rows = {{"device", "back end", "threads", "free memory", ""}};
+  for (const auto& [name, device] : measured["devices"].items())
+    rows.push_back({name, device["backend"], device["threads"].dump(), format_bytes(device["free_bytes"]),
+                    device["emulated"] ? "emulated" : ""});
+  print_table("llrrl", rows);
+  rows = {{"link between", "and", "bandwidth", "latency"}};
+  for (const Json& link : measured["links"])
+    rows.push_back(
+        {link["from"], link["to"], format_bandwidth(link["bytes_per_s"]), format_seconds(link["latency_s"])});
+  fmt::print("\n");
+  print_table("llrr", rows);
+}
+
+}  // namespace
+
+int plan_command(const PlanArguments& arguments) {
+  const ScratchFolder folder;
+  const Experiment experiment = arguments.experiment.load(
+      Survey(folder.path(), Survey::Occasion::new_run, arguments.listening, stderr).asker());
+  const Program program(experiment);
+  report_custody(program);
+  const Outcome measured = run_across_devices(program, folder.path(), arguments.listening,
+                                              {.only_measures = true}, [](const Report&) {});
+  const Catalog catalog(program);
+  std::vector<Json> phases;
+  for (const Segment& segment : program.segments())
+    phases.push_back(plan_phase(experiment, segment, catalog, {measured.offers, measured.fleet}));
+  Json json = phases[0];
+  if (phases.size() > 1) json["phases"] = phases;
+  add_measurements(experiment, measured.fleet, json);
+  if (arguments.json) {
+    fmt::print("{}\n", dump(json, 2));
+    return 0;
+  }
+  print_measurements(json["measured"]);
+  for (const Json& phase : phases) print_phase(experiment, phase);
+  if (experiment.is_emulated()) fmt::print("\nThese figures are for emulated devices.\n");
+  return 0;
+}
+
+}  // namespace baton

@@ -1,0 +1,87 @@
+#include "baton/orchestrator/coordinator/balancer.h"
+
+#include <algorithm>
+
+namespace baton {
+namespace {
+
+constexpr size_t kWindowSteps = 3;
+constexpr double kWindowMs = 1500;
+/// A pace that differs by less is the same.
+constexpr double kNoticeable = 1.1;
+/// A plan that takes more than this share of the current time is not worth a move. Above the second it must
+/// be found better twice in a row.
+constexpr double kWorthwhile = 0.85;
+constexpr double kObvious = 0.7;
+constexpr double kShortestRestMs = 3000;
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+}  // namespace
+
+void Balancer::begin(double now_ms, double loading_ms, const Forecast& forecast, const Fleet& fleet) {
+  unit_s_.clear();
+  window_.clear();
+  window_start_ms_ = now_ms;
+  is_warm_ = has_doubt_ = false;
+  loading_s_ = loading_ms / 1000;
+  for (const auto& [device, load] : forecast.devices) {
+    const auto profile = fleet.profiles.find(device);
+    if (profile == fleet.profiles.end() || load.busy_s <= 0) continue;
+    planned_paces_[device] = profile->second.pace;
+    unit_s_[device] = load.busy_s / profile->second.pace;
+  }
+}
+
+bool Balancer::observe(double now_ms, const WorkReport& step, Surveyor& surveyor) {
+  // The first step touches its memory for the first time.
+  if (!std::exchange(is_warm_, true)) return false;
+  for (const auto& [device, work] : step.devices) {
+    if (unit_s_.contains(device) && work.busy_s > 0) window_[device].push_back(work.busy_s / unit_s_[device]);
+  }
+  if (window_.empty() || window_.begin()->second.size() < kWindowSteps ||
+      now_ms < window_start_ms_ + kWindowMs)
+    return false;
+  // What even the device that is closest to its forecast is off by is the forecast's own error.
+  double least = INFINITY;
+  for (const auto& [device, paces] : window_) {
+    // A device that slows down within the first window is no such error.
+    least = std::min(least, std::min(median(paces), 2 * paces.front()) / planned_paces_[device]);
+  }
+  if (!std::exchange(is_calibrated_, true)) surveyor.calibrate(least);
+  for (const auto& [device, paces] : std::exchange(window_, {})) surveyor.set_pace(device, median(paces));
+  window_start_ms_ = now_ms;
+  return true;
+}
+
+bool Balancer::is_worth_a_look(double now_ms, const std::map<std::string, double>& paces) {
+  const auto is_same = [](const auto& a, const auto& b) {
+    return a.first == b.first && a.second < kNoticeable * b.second && b.second < kNoticeable * a.second;
+  };
+  if (now_ms < moved_ms_ + rest_ms_ || (!has_doubt_ && std::ranges::equal(paces, considered_, is_same)))
+    return false;
+  considered_ = paces;
+  return true;
+}
+
+// Moves that follow each other closely double the rest between them, so devices that keep changing cannot
+// make the run swing.
+bool Balancer::approves(double now_ms, const Proposal& proposal) {
+  constexpr double kRepayments = 2;
+  constexpr double kCalmRests = 4;
+  const double cost_s = loading_s_ + proposal.transfer_s + proposal.current_s;
+  const double saved_s =
+      (proposal.current_s - proposal.proposed_s) * static_cast<double>(proposal.steps_left);
+  const bool pays = proposal.proposed_s < kWorthwhile * proposal.current_s && saved_s > kRepayments * cost_s;
+  const bool is_sure = std::exchange(has_doubt_, pays) || proposal.proposed_s < kObvious * proposal.current_s;
+  if (!pays || !is_sure) return false;
+  rest_ms_ = std::max({kShortestRestMs, kRepayments * cost_s * 1000,
+                       now_ms < moved_ms_ + (kCalmRests * rest_ms_) ? 2 * rest_ms_ : 0});
+  moved_ms_ = now_ms;
+  return true;
+}
+
+}  // namespace baton

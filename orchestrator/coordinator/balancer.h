@@ -1,0 +1,46 @@
+// Follows how fast the devices really are, and decides when a better plan is worth the move. Pure logic.
+#pragma once
+
+#include <cmath>
+#include "baton/orchestrator/coordinator/reports.h"
+#include "baton/orchestrator/coordinator/surveyor.h"
+
+namespace baton {
+
+class Balancer {
+ public:
+  /// A generation has begun to run, after `loading_ms` of planning and loading.
+  void begin(double now_ms, double loading_ms, const Forecast& forecast, const Fleet& fleet);
+  /// Takes one full step's working times. Every few steps it sets the devices' paces, and returns true.
+  bool observe(double now_ms, const WorkReport& step, Surveyor& surveyor);
+
+  /// Whether the last move is long enough ago, and something has changed since the last look.
+  bool is_worth_a_look(double now_ms, const std::map<std::string, double>& paces);
+
+  struct Proposal {
+    double current_s = 0;
+    double proposed_s = 0;
+    int64_t steps_left = 0;
+    /// For the weights that change devices.
+    double transfer_s = 0;
+  };
+  /// If so, the move counts as made.
+  bool approves(double now_ms, const Proposal& proposal);
+
+ private:
+  /// What a device's step should take at a pace of 1.
+  std::map<std::string, double> unit_s_;
+  std::map<std::string, double> planned_paces_;
+  std::map<std::string, std::vector<double>> window_;
+  double window_start_ms_ = 0;
+  bool is_warm_ = false;
+  bool is_calibrated_ = false;
+  double loading_s_ = 0;
+
+  std::map<std::string, double> considered_;
+  bool has_doubt_ = false;
+  double moved_ms_ = -INFINITY;
+  double rest_ms_ = 0;
+};
+
+}  // namespace baton

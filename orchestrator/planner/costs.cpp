@@ -1,0 +1,157 @@
+#include "baton/orchestrator/planner/costs.h"
+
+#include <algorithm>
+#include "baton/engine/graph/cut.h"
+#include "baton/engine/graph/primitive.h"
+#include "baton/engine/graph/reschedule.h"
+#include "baton/protocol/ownership.h"
+
+namespace baton {
+namespace {
+
+double bytes_of(const TensorInfo& tensor) { return static_cast<double>(tensor.type.bytes()); }
+
+void add_work(const Graph& graph, const Catalog& catalog, Costs& costs) {
+  const double lane_runs = static_cast<double>(graph.samples()) / static_cast<double>(graph.lanes[0].samples);
+  std::vector<bool> is_kept = kept_tensors(graph);
+  std::set<std::string> fed;
+  for (const Node& node : graph.nodes) {
+    Piece& piece = costs.pieces[costs.piece_at(node.position)];
+    piece.operations += operation_count(graph, node);
+    if (node.lane > 0) continue;
+    if (!only_renames(graph, node))
+      (node.lane == 0 ? piece.lane_kernels : piece.once_kernels)
+          .emplace_back(catalog.index_of(graph, node), node.lane == 0 ? lane_runs : 1);
+    double touched = 0;
+    for (const std::vector<TensorId>* ids : {&node.inputs, &node.outputs}) {
+      for (const TensorId id : *ids) {
+        const TensorInfo& tensor = graph.tensors[id];
+        touched += tensor.lane == 0 ? bytes_of(tensor) : 0;
+        piece.kept_bytes += is_kept[id] ? bytes_of(tensor) : 0;
+        is_kept[id] = false;
+        if (tensor.role == Role::input && fed.insert(tensor.name).second)
+          piece.fed_bytes += bytes_of(tensor) * lane_runs;
+      }
+    }
+    piece.working_bytes = std::max(piece.working_bytes, touched);
+    piece.has_backward |= node.pass == Pass::backward;
+  }
+}
+
+/// From all graphs, since evaluation may read weights that training does not.
+void add_state(const Segment& segment, Costs& costs) {
+  std::map<std::string, std::pair<const TensorInfo*, std::set<int>>> readers;
+  for (const Graph& graph : segment.graphs) {
+    for (const Node& node : graph.nodes) {
+      const int piece = costs.piece_at(node.position);
+      if (!only_renames(graph, node)) costs.pieces[piece].primitives.emplace(node.primitive->name);
+      for (const TensorId id : node.inputs) {
+        const TensorInfo& tensor = graph.tensors[id];
+        if (is_state(tensor.role))
+          readers.try_emplace(tensor.name, &tensor, std::set<int>()).first->second.second.insert(piece);
+      }
+    }
+  }
+  for (const auto& [name, entry] : readers) {
+    const auto& [tensor, pieces] = entry;
+    Piece& first = costs.pieces[*pieces.begin()];
+    (tensor->role == Role::frozen ? first.frozen_bytes : first.updated_bytes) += bytes_of(*tensor);
+    if (tensor->role == Role::frozen && pieces.size() > 1)
+      costs.shared.push_back({bytes_of(*tensor), {pieces.begin(), pieces.end()}});
+    if (tensor->role != Role::parameter) continue;
+    first.trained_values += static_cast<double>(tensor->type.elements());
+    first.optimizer_bytes +=
+        bytes_of(*tensor) * static_cast<double>(segment.phase->training.optimizers.of(name).slots().size());
+  }
+}
+
+void add_crossings(const Graph& graph, const LinkCodecs& codecs, Costs& costs) {
+  const auto packed = [&](bool backward) {
+    return crossing_bytes(graph, costs.pieces.back().end, [&](const TensorInfo& tensor) {
+      if ((tensor.ready >= Pass::backward) != backward) return 0.0;
+      return tensor.lane == kOncePerStep
+                 ? bytes_of(tensor)
+                 : (backward ? codecs.gradients : codecs.activations).bytes_of(tensor.type);
+    });
+  };
+  const std::vector<double> forward = packed(false);
+  const std::vector<double> backward = packed(true);
+  const std::vector<double> plain = crossing_bytes(graph, costs.pieces.back().end, bytes_of);
+  for (Piece& piece : std::span(costs.pieces).first(costs.pieces.size() - 1)) {
+    piece.forward_bytes = forward[piece.end - 1];
+    piece.backward_bytes = backward[piece.end - 1];
+    piece.crossing_bytes = plain[piece.end - 1];
+  }
+}
+
+/// Whatever reads a kept field, or a mere rearrangement of one, is its owner's.
+void hold_readers(const Experiment& experiment, const Segment& segment, const OwnedBlock& owned,
+                  Costs& costs) {
+  std::map<std::string, std::string> origins;
+  for (const std::string& field : owned.kept_fields) origins[field] = field;
+  for (const Graph& graph : segment.graphs) {
+    const Names traced = trace_fields(graph, origins);
+    for (const Node& node : graph.nodes) {
+      const auto is_its = [&](TensorId id) {
+        const Field* field = graph.tensors[id].role == Role::input
+                                 ? experiment.objective.data.find(graph.tensors[id].name)
+                                 : nullptr;
+        // An owner that sends all its fields still needs a stage to feed from.
+        const bool is_first = field != nullptr && field->owner == owned.holder && owned.kept_fields.empty() &&
+                              std::ranges::count(costs.pieces, owned.holder, &Piece::holder) == 0;
+        return !traced[id].empty() || is_first;
+      };
+      if (std::ranges::any_of(node.inputs, is_its))
+        costs.pieces[costs.piece_at(node.position)].holder = owned.holder;
+    }
+  }
+}
+
+void add_holders(const Experiment& experiment, const Segment& segment, Costs& costs) {
+  std::vector<Piece>& pieces = costs.pieces;
+  for (const OwnedBlock& owned : experiment.owned) {
+    hold_readers(experiment, segment, owned, costs);
+    if (experiment.clients) break;
+  }
+  if (experiment.clients && experiment.owned.empty()) pieces[0].holder = experiment.clients->group;
+  // Noise hides something only if its owner adds it, with all that comes before.
+  const std::vector<Operation>& operations = experiment.objective.model.operations;
+  for (int position = 0; position < std::ssize(operations); ++position) {
+    if (operations[position].noise == 0) continue;
+    const auto last = pieces.rend() - costs.piece_at(position) - 1;
+    const auto held =
+        std::find_if(last, pieces.rend(), [](const Piece& piece) { return !piece.holder.empty(); });
+    for (auto piece = last; held != pieces.rend() && piece != held; ++piece) piece->holder = held->holder;
+  }
+  // A tail with one layer of weights would give the labels away.
+  int weighted = 0;
+  for (auto piece = pieces.rbegin(); piece != pieces.rend() && weighted < 2 && !pieces.back().holder.empty();
+       ++piece) {
+    if (piece->holder.empty()) piece->holder = pieces.back().holder;
+    weighted += piece->trained_values > 0 ? 1 : 0;
+  }
+}
+
+}  // namespace
+
+Costs::Costs(const Experiment& experiment, const Segment& segment, const Catalog& catalog)
+    : micro_batches(segment.graphs[0].micro_batches()),
+      is_async(segment.phase->training.is_async && !segment.fills_cache) {
+  std::set<int> ends;
+  for (const Layer& layer : experiment.objective.model.layers) ends.insert(layer.end);
+  for (const PlacedStage& stage : experiment.placement) ends.insert(stage.end);
+  ends.erase(0);
+  for (const int end : ends) pieces.push_back({end});
+  for (const Part& part : experiment.objective.parts) pieces[piece_at(part.end() - 1)].ends_part = true;
+  add_work(segment.graphs[0], catalog, *this);
+  add_state(segment, *this);
+  add_crossings(segment.graphs[0], experiment.codecs, *this);
+  add_holders(experiment, segment, *this);
+}
+
+int Costs::piece_at(int position) const {
+  return static_cast<int>(
+      std::ranges::upper_bound(pieces.begin(), pieces.end() - 1, position, {}, &Piece::end) - pieces.begin());
+}
+
+}  // namespace baton

@@ -1,0 +1,35 @@
+// Tunes the stages of one device to its memory. The planner's estimate is rough, so where it comes near the
+// limit the stages are compiled, and counted as the agent will count them.
+#pragma once
+
+#include "baton/orchestrator/planner/deployment.h"
+#include "baton/orchestrator/planner/estimator.h"
+#include "baton/protocol/footprint.h"
+
+namespace baton {
+
+/// One of the device's stages.
+struct FittedStage {
+  StageProgram* program = nullptr;
+  Estimate::Stage estimate;
+  /// For recomputation, with as many in flight as the estimate's `lean`, and with one.
+  std::array<int, 2> segments{};
+};
+
+struct FittedDevice {
+  std::vector<FittedStage> stages;
+  Copies copies;
+  std::string backend;
+  int threads = 1;
+  /// 0 for none.
+  int64_t limit_bytes = 0;
+  /// With the agent's own.
+  int64_t estimated_bytes = 0;
+};
+
+/// Sets how many micro-batches each stage has in flight, and whether it defers or recomputes. It gives up as
+/// little speed as it can, and throws if nothing fits. With `counts`, the bytes that it returns are never
+/// estimates.
+Forecast::Load fit_device(const FittedDevice& device, const OptimizerGroups& optimizers, bool counts);
+
+}  // namespace baton

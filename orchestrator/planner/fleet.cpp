@@ -1,0 +1,88 @@
+#include "baton/orchestrator/planner/fleet.h"
+
+#include <algorithm>
+#include <cmath>
+#include "baton/engine/graph/primitive.h"
+#include "baton/engine/runtime/profiler.h"
+
+namespace baton {
+namespace {
+
+constexpr LinkSpeed kOrdinaryLink{.bytes_per_s = 125e6, .latency_s = 2e-4};
+
+double ordinary_seconds(const Graph& graph, const Node& node) {
+  constexpr double kCallS = 1e-6;
+  constexpr double kProductOperationsPerS = 80e9;
+  constexpr double kElementsPerS = 8e9;
+  return kCallS + (operation_count(graph, node) /
+                   (node.primitive->cost != nullptr ? kProductOperationsPerS : kElementsPerS));
+}
+
+}  // namespace
+
+Catalog::Catalog(const Program& program) {
+  std::vector<const Graph*> graphs;
+  for (const Segment& segment : program.segments()) {
+    graphs.push_back(segment.graphs.data());
+    if (const Segment* filling = program.filling(*segment.phase)) graphs.push_back(filling->graphs.data());
+  }
+  for (const Graph* graph : graphs) {
+    for (const Node& node : graph->nodes) {
+      if (node.lane > 0 || only_renames(*graph, node) ||
+          !indices_.emplace(kernel_signature(*graph, node), kernels_.nodes.size()).second)
+        continue;
+      Node alone{node.primitive, node.attributes, {}, {}, 0, Pass::forward};
+      for (const TensorId id : node.inputs)
+        alone.inputs.push_back(kernels_.add_tensor({"", graph->type(id), Role::input, 0, Pass::forward}));
+      kernels_.add_node(std::move(alone));
+    }
+  }
+}
+
+int Catalog::index_of(const Graph& graph, const Node& node) const {
+  return indices_.at(kernel_signature(graph, node));
+}
+
+std::vector<double> Fleet::kernel_seconds(const Catalog& catalog, const std::string& device) const {
+  const Graph& kernels = catalog.kernels();
+  const auto profile = profiles.find(device);
+  std::vector<double> seconds = profile == profiles.end() ? std::vector<double>() : profile->second.seconds;
+  seconds.resize(kernels.nodes.size(), NAN);
+  // A kernel too large to time is taken to run as far from an ordinary device as the others of its primitive.
+  std::map<const Primitive*, std::pair<double, double>> sums;
+  for (size_t i = 0; i < seconds.size(); ++i) {
+    for (const Primitive* kind : {kernels.nodes[i].primitive, static_cast<const Primitive*>(nullptr)}) {
+      if (!(seconds[i] > 0)) continue;
+      sums[kind].first += seconds[i];
+      sums[kind].second += ordinary_seconds(kernels, kernels.nodes[i]);
+    }
+  }
+  sums.try_emplace(nullptr, 1, 1);
+  for (size_t i = 0; i < seconds.size(); ++i) {
+    const Node& node = kernels.nodes[i];
+    const auto [measured, ordinary] = sums.at(sums.contains(node.primitive) ? node.primitive : nullptr);
+    if (!(seconds[i] > 0)) seconds[i] = ordinary_seconds(kernels, node) * measured / ordinary;
+  }
+  return seconds;
+}
+
+double Fleet::pace(const Device& device) const {
+  const auto profile = profiles.find(device.name);
+  return profile == profiles.end() ? device.emulation.slowdown : profile->second.pace;
+}
+
+LinkSpeed Fleet::link(const Experiment& experiment, const std::string& a, const std::string& b) const {
+  if (const auto found = links.find(std::minmax(a, b)); found != links.end()) return found->second;
+  if (!a.empty() && !b.empty()) {
+    // As if it went by way of the orchestrator.
+    const LinkSpeed first = link(experiment, "", a);
+    const LinkSpeed second = link(experiment, "", b);
+    return {std::min(first.bytes_per_s, second.bytes_per_s), first.latency_s + second.latency_s};
+  }
+  const Emulation emulation = experiment.link_emulation(a, b);
+  return {emulation.bytes_per_s > 0 ? std::min(emulation.bytes_per_s, kOrdinaryLink.bytes_per_s)
+                                    : kOrdinaryLink.bytes_per_s,
+          kOrdinaryLink.latency_s + (emulation.latency_ms / 1000)};
+}
+
+}  // namespace baton

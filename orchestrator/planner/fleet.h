@@ -1,0 +1,44 @@
+// What is known of the devices and their links.
+#pragma once
+
+#include <map>
+#include "baton/orchestrator/planner/program.h"
+
+namespace baton {
+
+/// A device that can take a stage.
+struct Offer {
+  std::string device;
+  /// 0 for no limit.
+  int64_t memory_bytes = 0;
+};
+
+/// The distinct kernels of a program, which are what agents time.
+class Catalog {
+ public:
+  explicit Catalog(const Program& program);
+
+  const Graph& kernels() const { return kernels_; }
+  /// For a node of a segment's first graph that runs once a step or in the first lane, and needs a kernel.
+  int index_of(const Graph& graph, const Node& node) const;
+
+ private:
+  Graph kernels_{.lanes = {Lane{}}};
+  std::map<std::string, int> indices_;
+};
+
+/// A device or link that has not been measured counts as an ordinary one, slowed as the experiment emulates
+/// it.
+struct Fleet {
+  std::map<std::string, Profile> profiles;
+  /// By the two names, the lower first. The orchestrator's is empty.
+  std::map<std::pair<std::string, std::string>, LinkSpeed> links;
+
+  /// For each kernel of the catalog, without the device's pace.
+  std::vector<double> kernel_seconds(const Catalog& catalog, const std::string& device) const;
+  /// How many times that long the device takes now.
+  double pace(const Device& device) const;
+  LinkSpeed link(const Experiment& experiment, const std::string& a, const std::string& b) const;
+};
+
+}  // namespace baton

@@ -1,0 +1,181 @@
+// Whether a placement fits its devices, and what to say when none does.
+#include <fmt/ranges.h>
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+#include "baton/engine/base/units.h"
+#include "baton/orchestrator/planner/fitting.h"
+#include "baton/orchestrator/planner/placer.h"
+
+namespace baton {
+namespace {
+
+std::string name_bottleneck(const Estimate& estimate, const std::vector<Offer>& offers) {
+  const auto [from, to] = estimate.bottleneck;
+  if (to < 0) return "the cores that the local agents share";
+  if (from == to) return fmt::format("device '{}'", offers[to].device);
+  return fmt::format("the link from {} to '{}'",
+                     from < 0 ? "the orchestrator" : "'" + offers[from].device + "'", offers[to].device);
+}
+
+Forecast to_forecast(const Estimate& estimate, const std::vector<Offer>& offers) {
+  Forecast forecast{estimate.step_s, name_bottleneck(estimate, offers)};
+  for (size_t index = 0; index < offers.size(); ++index) {
+    const Estimate::Load& load = estimate.devices[index];
+    if (load.bytes > 0)
+      forecast.devices[offers[index].device] = {load.busy_s, kAgentBytes + static_cast<int64_t>(load.bytes),
+                                                load.thrift >= Thrift::recomputes};
+  }
+  return forecast;
+}
+
+/// As many as there are stages that update, from the device's first on.
+void count_versions(Deployment& deployment) {
+  int updating = 0;
+  for (size_t index = deployment.stages.size(); index-- > 0;) {
+    if (std::ranges::any_of(deployment.stages[index].graphs[0].outputs, &Output::updates_state))
+      deployment.versions[deployment.placement[index].device] = ++updating;
+  }
+}
+
+}  // namespace
+
+Forecast Placer::forecast(const Placement& placement, const Situation& situation, int micro_batches) const {
+  const std::vector<Offer> offers = usable(situation);
+  const std::vector<Slice> slices = to_slices(placement, offers);
+  if (slices.empty()) return {INFINITY};
+  return to_forecast(Estimator(experiment_, costs_, catalog_, situation.fleet, offers,
+                               micro_batches > 0 ? micro_batches : costs_.micro_batches)
+                         .estimate(slices),
+                     offers);
+}
+
+void Placer::check_operators(const Placement& placement, const Fleet& fleet) const {
+  const Model& model = experiment_.objective.model;
+  for (const auto& [device, profile] : fleet.profiles) {
+    for (const Piece& piece : costs_.pieces) {
+      const PlacedStage& stage = *std::ranges::lower_bound(placement, piece.end, {}, &PlacedStage::end);
+      const auto lacked = std::ranges::find_if(
+          profile.lacks, [&](const std::string& name) { return piece.primitives.contains(name); });
+      if (lacked == profile.lacks.end() ||
+          (stage.device != device && stage.device != experiment_.device(device).group))
+        continue;
+      throw error(Code::unsupported, "{} needs {}, which the back end '{}' of device '{}' lacks",
+                  model.operations[piece.end - 1].label, *lacked, profile.backend, device)
+          .at(model.operations[piece.end - 1].where)
+          .hint("give that layer to a device that has it, or choose another back end");
+    }
+  }
+}
+
+std::optional<Deployment> Placer::try_fit(const Placement& placement, const Situation& situation, bool counts,
+                                          std::string& device) const {
+  const std::vector<Offer> offers = usable(situation);
+  const std::vector<Slice> slices = to_slices(placement, offers);
+  if (slices.empty()) return std::nullopt;
+  Estimator estimator(experiment_, costs_, catalog_, situation.fleet, offers, costs_.micro_batches);
+  const Estimate& estimate = estimator.estimate(slices);
+  Deployment deployment = deploy(segment_, placement);
+  deployment.forecast = to_forecast(estimate, offers);
+  if (costs_.is_async) count_versions(deployment);
+  for (auto& [name, load] : deployment.forecast.devices) {
+    device = name;
+    const bool is_group = experiment_.clients && name == experiment_.clients->group;
+    const Device& limits = experiment_.device(is_group ? experiment_.clients->members[0].name : name);
+    const auto profile = situation.fleet.profiles.find(limits.name);
+    const bool is_known = profile != situation.fleet.profiles.end();
+    FittedDevice fitted{
+        {},
+        deployment.copies_on(experiment_, name),
+        is_known ? profile->second.backend : limits.backend,
+        is_known ? std::clamp(profile->second.threads, 1, 1024) : experiment_.local_threads(limits),
+        std::ranges::find(offers, name, &Offer::device)->memory_bytes,
+        load.bytes};
+    for (size_t index = 0; index < slices.size(); ++index) {
+      if (placement[index].device != name) continue;
+      const auto segments = [&](int in_flight) {
+        return estimator.recomputed_segments(index == 0 ? 0 : slices[index - 1].end, slices[index].end,
+                                             in_flight);
+      };
+      fitted.stages.push_back({&deployment.stages[index],
+                               estimate.stages[index],
+                               {segments(estimate.stages[index].lean), segments(1)}});
+    }
+    try {
+      const Forecast::Load counted = fit_device(fitted, segment_.phase->training.optimizers, counts);
+      load = {load.busy_s, counted.bytes, counted.recomputes};
+    } catch (const Error& failure) {
+      throw failure.within(fmt::format("device '{}'", name)).at(limits.where);
+    }
+  }
+  device.clear();
+  check_operators(placement, situation.fleet);
+  return deployment;
+}
+
+std::optional<Deployment> Placer::fit(const Placement& placement, const Situation& situation,
+                                      bool counts) const {
+  std::string device;
+  return try_fit(placement, situation, counts, device);
+}
+
+Error Placer::nothing_fits(const Situation& situation, const Error& last) const {
+  if (last.code() != Code::limit) return last;
+  const std::vector<Offer> offers = usable(situation);
+  const Estimator estimator(experiment_, costs_, catalog_, situation.fleet, offers, costs_.micro_batches);
+  const auto pieces = std::views::iota(0, static_cast<int>(costs_.pieces.size()));
+  const int largest =
+      std::ranges::max(pieces, {}, [&](int piece) { return estimator.least_bytes(piece, piece + 1); });
+  const Layer& layer = *std::ranges::lower_bound(experiment_.objective.model.layers,
+                                                 costs_.pieces[largest].end, {}, &Layer::end);
+  Names limits;
+  for (const Offer& offer : offers)
+    limits.push_back(fmt::format("'{}' is limited to {}", offer.device,
+                                 format_bytes(static_cast<double>(offer.memory_bytes))));
+  return error(Code::limit,
+               "no placement fits: the layer '{}' needs about {} by itself, and all layers {}. Each agent "
+               "also takes {}, and {}",
+               layer.name, format_bytes(estimator.least_bytes(largest, largest + 1)),
+               format_bytes(estimator.least_bytes(0, static_cast<int>(pieces.size()))),
+               format_bytes(kAgentBytes), fmt::join(limits, ", "))
+      .hint(
+          "add a device or raise a 'memory'; use more micro-batches or a smaller batch; or train fewer "
+          "weights, with 'frozen', 'lora' or plain sgd");
+}
+
+// Where the estimate was too hopeful, the device is taken to have a little less, and the search runs again.
+std::optional<Deployment> Placer::plan(const Situation& situation, bool insists) const {
+  constexpr int kMostTries = 12;
+  constexpr double kLess = 0.9;
+  Situation assumed = situation;
+  std::optional<Error> failure;
+  Placement refused;
+  std::string device;
+  for (int tries = 0; tries < kMostTries; ++tries) {
+    const std::optional<Placement> placement = place(assumed);
+    if (!placement) break;
+    const bool is_repeated = *placement == refused;
+    try {
+      if (!is_repeated) return try_fit(*placement, situation, false, device);
+    } catch (const Error& reason) {
+      if (insists && *placement == experiment_.placement) throw;
+      failure = reason;
+      refused = *placement;
+    }
+    const auto is_meant = [&](const Offer& offer) {
+      return offer.device == device || experiment_.device(offer.device).group == device;
+    };
+    if (device.empty()) break;
+    for (Offer& offer : assumed.offers) {
+      if (is_meant(offer))
+        offer.memory_bytes =
+            kAgentBytes + static_cast<int64_t>(kLess * static_cast<double>(offer.memory_bytes - kAgentBytes));
+    }
+    // A spare gets the lost stages as they are, so less memory changes nothing.
+    if (is_repeated && !experiment_.placement.empty()) std::erase_if(assumed.offers, is_meant);
+  }
+  if (failure) throw nothing_fits(situation, *failure);
+  return std::nullopt;
+}
+
+}  // namespace baton

@@ -1,0 +1,221 @@
+#include "baton/orchestrator/planner/search.h"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+#include <ranges>
+
+namespace baton {
+namespace {
+
+using Slices = std::vector<Slice>;
+
+class Annealer {
+ public:
+  Annealer(Estimator& estimator, int pieces, std::vector<int> candidates, const std::vector<Pin>& pins)
+      : estimator_(estimator), pieces_(pieces), candidates_(std::move(candidates)), pins_(pins) {
+    std::ranges::stable_sort(candidates_, {},
+                             [&](int device) { return estimator.work_before(device, pieces); });
+  }
+
+  Slices run() {
+    constexpr int64_t kMostMoves = 50'000;
+    if (count_choices() <= kMostMoves) {
+      Slices slices;
+      try_all(slices);
+      return best_;
+    }
+    std::vector<std::pair<double, Slices>> starts;
+    Slices fastest;
+    for (const int device : candidates_) {
+      fastest.push_back({device, pieces_});
+      for (Slices start : {Slices{{device, pieces_}}, fastest}) {
+        share_by_speed(start);
+        starts.emplace_back(weigh(start), start);
+      }
+    }
+
+    const int64_t devices = std::ssize(candidates_);
+    const int64_t moves = std::min(kMostMoves, 10 * devices * (pieces_ + devices));
+    anneal(std::ranges::min(starts, {}, [](const auto& start) { return start.first; }).second, moves, 0.1);
+    // With unequal links, another order of the devices can be far from any small change.
+    for (int64_t walk = 0; walk < std::min(devices * devices * (devices - 1) / 2, kMostMoves / moves);
+         ++walk) {
+      share_by_speed(fastest);
+      anneal(fastest, moves, 0.2);
+      for (size_t index = 1; index < fastest.size(); ++index)
+        std::swap(fastest[index], fastest[below(index + 1)]);
+    }
+    anneal(best_free_, moves, 0.01);
+    return best_;
+  }
+
+ private:
+  size_t below(size_t count) { return random_() % count; }
+  double uniform() { return static_cast<double>(random_() >> 11U) * 0x1p-53; }
+  double work_before(int end) const { return estimator_.work_before(candidates_[0], end); }
+
+  double count_choices() const {
+    double total = 0;
+    double orders = 1;
+    double cuts = 1;
+    for (int stages = 1; stages <= std::min<int64_t>(pieces_, std::ssize(candidates_)); ++stages) {
+      orders *= static_cast<double>(std::ssize(candidates_) - stages + 1);
+      total += orders * cuts;
+      cuts *= static_cast<double>(pieces_ - stages) / stages;
+    }
+    return total;
+  }
+
+  void try_all(Slices& slices) {
+    const int begin = slices.empty() ? 0 : slices.back().end;
+    if (begin == pieces_) return static_cast<void>(weigh(slices));
+    for (const int device : candidates_) {
+      if (std::ranges::count(slices, device, &Slice::device) > 0) continue;
+      for (int end = pieces_; end > (slices.size() + 1 == candidates_.size() ? pieces_ - 1 : begin); --end) {
+        slices.push_back({device, end});
+        try_all(slices);
+        slices.pop_back();
+      }
+    }
+  }
+
+  /// The cut that comes nearest to this much work.
+  int cut_at(double work_s) const {
+    const auto ends = std::views::iota(0, pieces_);
+    const auto above = static_cast<int>(
+        std::ranges::lower_bound(ends, work_s, {}, [&](int end) { return work_before(end); }) - ends.begin());
+    return above > 0 && work_s - work_before(above - 1) < work_before(above) - work_s ? above - 1 : above;
+  }
+
+  void share_by_speed(Slices& slices) const {
+    const auto speed_of = [&](const Slice& slice) {
+      return 1 / std::max(estimator_.work_before(slice.device, pieces_), 1e-12);
+    };
+    double total = 0;
+    for (const Slice& slice : slices) total += speed_of(slice);
+    double before = 0;
+    for (Slice& slice : slices)
+      slice.end = cut_at((before += speed_of(slice)) / total * work_before(pieces_));
+    slices.back().end = pieces_;
+  }
+
+  /// The step time is flat while a stage that is not the slowest changes, so the walk also follows the sum of
+  /// all loads' squares.
+  double weigh(const Slices& free) {
+    overlay(free, pins_, placed_);
+    const Estimate& estimate = estimator_.estimate(placed_);
+    const double value = score(estimate);
+    if (value < best_score_) {
+      best_score_ = value;
+      best_ = placed_;
+      best_free_ = free;
+    }
+    double squares = 0;
+    for (const Estimate::Load& load : estimate.devices) squares += load.busy_s * load.busy_s;
+    return std::log(value + (0.1 * std::sqrt(squares)));
+  }
+
+  /// Moves one cut, or a run of them by the same amount of work.
+  void shift(Slices& slices) {
+    const size_t first = below(slices.size() - 1);
+    const double reach = static_cast<double>(pieces_) / static_cast<double>(slices.size());
+    const int step = static_cast<int>(std::pow(2 * reach, uniform())) * (below(2) == 0 ? 1 : -1);
+    const int moved = std::clamp(slices[first].end + (step == 0 ? 1 : step), 0, pieces_);
+    const double by_s = work_before(moved) - work_before(std::exchange(slices[first].end, moved));
+    const size_t last = below(3) == 0 ? first + below(slices.size() - 1 - first) : first;
+    for (size_t index = first + 1; index <= last; ++index)
+      slices[index].end = cut_at(work_before(slices[index].end) + by_s);
+  }
+
+  void regroup(Slices& slices) {
+    const auto at = slices.begin() + static_cast<int64_t>(below(slices.size()));
+    const int device = candidates_[below(candidates_.size())];
+    const auto used = std::ranges::find(slices, device, &Slice::device);
+    if (used == at && slices.size() > 1) {
+      slices.erase(at);
+    } else if (used != slices.end()) {
+      std::swap(used->device, at->device);
+    } else if (below(2) == 0) {
+      at->device = device;
+    } else {
+      const int begin = at == slices.begin() ? 0 : (at - 1)->end;
+      const Slice added{below(2) == 0 ? device : std::exchange(at->device, device),
+                        begin + static_cast<int>(below(at->end - begin + 1))};
+      slices.insert(at, added);
+    }
+    if (below(2) == 0) share_by_speed(slices);
+  }
+
+  void tidy(Slices& slices) const {
+    slices.back().end = pieces_;
+    int before = 0;
+    std::erase_if(slices, [&](const Slice& slice) {
+      return slice.end <= std::exchange(before, std::max(before, slice.end));
+    });
+  }
+
+  void anneal(Slices current, int64_t moves, double heat) {
+    constexpr double kCoolest = 0.001;
+    tidy(current);
+    double value = weigh(current);
+    Slices next;
+    for (int64_t move = 0; move < moves; ++move) {
+      next = current;
+      next.size() > 1 && below(4) > 0 ? shift(next) : regroup(next);
+      tidy(next);
+      const double tried = weigh(next);
+      const double temperature =
+          heat * std::pow(kCoolest / heat, static_cast<double>(move) / static_cast<double>(moves));
+      if (tried > value - (temperature * std::log(1 - uniform()))) continue;
+      value = tried;
+      current.swap(next);
+    }
+  }
+
+  Estimator& estimator_;
+  int pieces_;
+  /// The fastest first.
+  std::vector<int> candidates_;
+  const std::vector<Pin>& pins_;
+  std::mt19937_64
+      random_;  // NOLINT(bugprone-random-generator-seed,cert-msc32-c,cert-msc51-cpp): plans must repeat
+  Slices placed_;
+  Slices best_;
+  Slices best_free_;
+  double best_score_ = INFINITY;
+};
+
+}  // namespace
+
+void overlay(std::span<const Slice> free, const std::vector<Pin>& pins, std::vector<Slice>& result) {
+  result.clear();
+  auto pin = pins.begin();
+  auto slice = free.begin();
+  for (int at = 0; at < free.back().end; at = result.back().end) {
+    while (slice->end <= at) ++slice;
+    const bool is_pinned = pin != pins.end() && pin->begin <= at;
+    const Slice next =
+        is_pinned ? (pin++)->slice
+                  : Slice{slice->device, pin == pins.end() ? slice->end : std::min(slice->end, pin->begin)};
+    if (!result.empty() && result.back().device == next.device) result.pop_back();
+    result.push_back(next);
+  }
+}
+
+double score(const Estimate& estimate) {
+  constexpr double kEachDevice = 0.01;
+  constexpr double kUnfitS = 1e4;
+  const auto used =
+      std::ranges::count_if(estimate.devices, [](const Estimate::Load& load) { return load.bytes > 0; });
+  const double misfit = estimate.excess + estimate.lacking;
+  return (estimate.step_s * (1 + (kEachDevice * static_cast<double>(used)))) +
+         (misfit > 0 ? kUnfitS * (0.1 + misfit) : 0);
+}
+
+std::vector<Slice> search(Estimator& estimator, int pieces, const std::vector<int>& candidates,
+                          const std::vector<Pin>& pins) {
+  return Annealer(estimator, pieces, candidates, pins).run();
+}
+
+}  // namespace baton

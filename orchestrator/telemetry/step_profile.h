@@ -1,0 +1,22 @@
+// Where the time of a training step goes on each device, for `baton run --profile`.
+#pragma once
+
+#include <filesystem>
+#include "baton/orchestrator/telemetry/run_status.h"
+
+namespace baton {
+
+class StepProfile {
+ public:
+  void take(const WorkReport& report);
+  /// Prints a table for each device, and writes each kernel's time to the file.
+  void finish(const RunStatus& status, const std::filesystem::path& file) const;
+
+ private:
+  /// The first steps touch their memory for the first time, so they are left out.
+  std::optional<int64_t> first_step_;
+  int64_t last_step_ = 0;
+  std::map<std::string, std::map<std::string, double>> seconds_;
+};
+
+}  // namespace baton
