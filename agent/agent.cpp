@@ -3,8 +3,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
-#include "baton/agent/engine_thread.h"
-#include "baton/agent/logic.h"
+#include "baton/agent/driver.h"
 #include "baton/agent/round_trips.h"
 #include "baton/engine/base/checksum.h"
 #include "baton/engine/base/overloaded.h"
@@ -30,20 +29,15 @@ KeyPair identity(const std::filesystem::path& state) {
 
 class Shell {
  public:
-  Shell(const AgentOptions& options, KeyPair keys, EngineThread& engine)
-      : engine_(engine),
-        mesh_(std::move(keys), options.orchestrator.value_or(options.token.address),
-              options.token.orchestrator_key, options.listen),
-        logic_({options.name, options.token.secret, getpid(), mesh_.port(), random_number(),
-                options.limits.usable_bytes()}) {}
+  Shell(Mesh& mesh, Driver& driver) : mesh_(mesh), driver_(driver), engine_(driver.engine()) {}
 
   int run() {
     const Doorbell& signals = stop_signals();
-    const std::vector<int> descriptors = {engine_.descriptor(), signals.descriptor()};
+    const std::vector<int> descriptors = {driver_.doorbell().descriptor(), signals.descriptor()};
     while (!status_) {
       auto events = mesh_.poll(descriptors, kTickMs);
       redialled_ = false;
-      if (auto result = engine_.take_result()) handle(*std::move(result));
+      driver_.doorbell().answer();
       for (Mesh::Event& event : events) {
         if (!redialled_) std::visit([this](auto& known) { handle(std::move(known)); }, event);
       }
@@ -60,7 +54,8 @@ class Shell {
       const auto* pong = std::get_if<Pong>(&delivery->envelope.message);
       if (pong != nullptr && round_trips_.take(monotonic_ms(), delivery->from, *pong)) return;
     }
-    for (AgentLogic::Effect& effect : logic_.handle(monotonic_ms() - start_ms_, std::move(event))) {
+    driver_.handle(std::move(event));
+    for (AgentLogic::Effect& effect : driver_.take_effects()) {
       std::visit(Overloaded{
                      [&](AgentLogic::Send& send) { transmit(send); },
                      [&](AgentLogic::Admitted&) { mesh_.open_bulk(); },
@@ -74,7 +69,7 @@ class Shell {
                        mesh_.connect(connect.peers, connect.stream);
                        round_trips_.follow(connect.peers);
                      },
-                     [&](Job& job) { engine_.start(std::move(job)); },
+                     [](Job&) {},
                      [&](Emulation& emulation) {
                        mesh_.emulate(emulation);
                        engine_.slow_down(emulation.slowdown);
@@ -117,10 +112,9 @@ class Shell {
       mesh_.send(party, {envelope.run, envelope.generation, round_trips_.ping()});
   }
 
-  double start_ms_ = monotonic_ms();
+  Mesh& mesh_;
+  Driver& driver_;
   EngineThread& engine_;
-  Mesh mesh_;
-  AgentLogic logic_;
   RoundTrips round_trips_;
   bool redialled_ = false;
   std::optional<int> status_;
@@ -143,13 +137,19 @@ int run_agent(const AgentOptions& options) {
   limits.shares = options.state / "shares" / run.text();
   limits.times = options.state / "kernel-times";
   limits.secret = keys.derive("noise " + options.token.orchestrator_key);
-  EngineThread engine(limits);
+  std::optional<Mesh> mesh(std::in_place, std::move(keys),
+                           options.orchestrator.value_or(options.token.address),
+                           options.token.orchestrator_key, options.listen);
+  Driver driver(
+      {options.name, options.token.secret, getpid(), mesh->port(), random_number(), limits.usable_bytes()},
+      limits);
   fmt::print(stderr, "dialling the orchestrator at {}\n",
              options.orchestrator.value_or(options.token.address).text());
-  const int status = Shell(options, std::move(keys), engine).run();
+  const int status = Shell(*mesh, driver).run();
+  mesh.reset();
   // A thread that is stuck, or in a long job, cannot be joined.
   constexpr int64_t kLastJobMs = 1000;
-  if (!engine.wait_idle(kLastJobMs)) std::_Exit(status);
+  if (!driver.engine().wait_idle(kLastJobMs)) std::_Exit(status);
   return status;
 }
 

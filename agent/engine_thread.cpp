@@ -4,8 +4,8 @@
 
 namespace baton {
 
-EngineThread::EngineThread(DeviceLimits limits)
-    : worker_(std::move(limits)), thread_(&EngineThread::serve, this) {}
+EngineThread::EngineThread(DeviceLimits limits, std::function<void(JobResult)> finished)
+    : worker_(std::move(limits)), finished_(std::move(finished)), thread_(&EngineThread::serve, this) {}
 
 EngineThread::~EngineThread() {
   {
@@ -23,12 +23,6 @@ void EngineThread::start(Job job) {
     running_ = true;
   }
   wake_.notify_one();
-}
-
-std::optional<JobResult> EngineThread::take_result() {
-  if (!done_.answer()) return std::nullopt;
-  const std::scoped_lock lock(mutex_);
-  return std::exchange(result_, std::nullopt);
 }
 
 bool EngineThread::wait_idle(int64_t timeout_ms) {
@@ -69,11 +63,11 @@ void EngineThread::serve() {
       done->seconds = (monotonic_ms() - start_ms) / 1000;
       computing_s_ = computing_s_ + done->seconds;
     }
-    result_ = std::move(result);
-    running_ = false;
     lock.unlock();
-    wake_.notify_all();
-    done_.ring();
+    finished_(std::move(result));
+    lock.lock();
+    running_ = job_.has_value();
+    if (!running_) wake_.notify_all();
   }
 }
 

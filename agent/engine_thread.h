@@ -7,21 +7,18 @@
 #include <thread>
 
 #include "baton/agent/worker.h"
-#include "baton/engine/platform/doorbell.h"
 
 namespace baton {
 
 class EngineThread {
  public:
-  explicit EngineThread(DeviceLimits limits);
+  /// `finished` gets each result on this thread, and may start the next job.
+  EngineThread(DeviceLimits limits, std::function<void(JobResult)> finished);
   /// Waits for the job that is running.
   ~EngineThread();
 
-  /// One job at a time: take its result before starting the next.
+  /// One job at a time.
   void start(Job job);
-  /// Readable when a result waits.
-  int descriptor() const { return done_.descriptor(); }
-  std::optional<JobResult> take_result();
 
   int64_t work() const { return worker_.work(); }
   /// In all tasks so far.
@@ -38,11 +35,11 @@ class EngineThread {
 
   Worker worker_;
 
-  Doorbell done_;
+  std::function<void(JobResult)> finished_;
   std::mutex mutex_;
   std::condition_variable wake_;
   std::optional<Job> job_;
-  std::optional<JobResult> result_;
+
   bool running_ = false;
   bool stopping_ = false;
   double slowdown_ = 1;

@@ -30,6 +30,7 @@ Outgoing LinkProber::next_party(double now_ms) {
   if (number_ > 0) parties_.pop_back();
   is_done_ = parties_.empty();
   pings_ = 0;
+  begun_ms_ = now_ms;
   round_trip_ms_ = INFINITY;
   return is_done_ ? Outgoing{kOrchestrator, report_} : ping(now_ms, 0);
 }
@@ -47,11 +48,12 @@ std::optional<Outgoing> LinkProber::take(double now_ms, const std::string& from,
   if (is_done_ || number_ == 0 || from != parties_.back() || pong.number != number_) return std::nullopt;
   if (sent_bytes_ == 0) {
     round_trip_ms_ = std::min(round_trip_ms_, now_ms - sent_ms_);
-    return ping(now_ms, pings_ < kSmallPings ? 0 : kFirstBytes);
+    return ping(now_ms, pings_ < kSmallPings && round_trip_ms_ < kLongEnoughMs ? 0 : kFirstBytes);
   }
   const double took_ms = std::max(now_ms - sent_ms_ - round_trip_ms_, 0.01);
   const double bytes_per_s = static_cast<double>(sent_bytes_) / took_ms * 1000;
-  if (took_ms < kLongEnoughMs && sent_bytes_ < kMostBytes) {
+  const bool is_late = now_ms - begun_ms_ > kPatienceMs;
+  if (took_ms < kLongEnoughMs && sent_bytes_ < kMostBytes && !is_late) {
     report_.links.erase(from);
     return ping(now_ms, 4 * sent_bytes_);
   }
@@ -59,7 +61,7 @@ std::optional<Outgoing> LinkProber::take(double now_ms, const std::string& from,
   const auto [known, is_first] =
       report_.links.try_emplace(from, LinkSpeed{bytes_per_s, round_trip_ms_ / 2000});
   known->second.bytes_per_s = std::max(known->second.bytes_per_s, bytes_per_s);
-  return is_first ? ping(now_ms, sent_bytes_) : next_party(now_ms);
+  return is_first && !is_late ? ping(now_ms, sent_bytes_) : next_party(now_ms);
 }
 
 }  // namespace baton

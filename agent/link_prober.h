@@ -26,6 +26,7 @@ class LinkProber {
   bool is_done_ = false;
   int pings_ = 0;
   double round_trip_ms_ = 0;
+  double begun_ms_ = 0;
   double sent_ms_ = 0;
   int64_t sent_bytes_ = 0;
 };

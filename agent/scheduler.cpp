@@ -162,6 +162,7 @@ std::optional<Job> Scheduler::open(Run& run, const Order& order) {
 std::optional<Job> Scheduler::next_task(Run& run, const Order& order) {
   for (bool progressed = true; std::exchange(progressed, false);) {
     for (const Pass pass : {Pass::prepare, Pass::backward, Pass::finish, Pass::forward, Pass::deferred}) {
+      if (pass == Pass::finish && !is_over(order.behind)) continue;
       for (auto stage = stages_.rbegin(); stage != stages_.rend() && !progressed; ++stage) {
         if (auto job = try_task(run, order, *stage, pass, progressed)) return *std::move(job);
       }

@@ -81,7 +81,9 @@ void Worker::compile(const LoadJob& job, size_t copy) {
       names.push_back(parameter);
       for (const std::string& name : names) {
         if (!job.weights.contains(name)) continue;
-        const bool is_own = name == parameter ? copies.own_weights : copies.own_optimizers;
+        // Versions share their statistics, which no backward pass reads.
+        const bool is_own = name == parameter ? copies.own_weights && (!has_versions_ || stage.trains(name))
+                                              : copies.own_optimizers;
         // Training works in place, and must not change a copy that the shelf keeps.
         const Tensor& value =
             copy == 0 ? job.weights.at(name) : copies_[0].at(program.index).stage.state().at(name);
@@ -93,6 +95,7 @@ void Worker::compile(const LoadJob& job, size_t copy) {
 
 Ready Worker::run(LoadJob& job) {
   copies_.clear();
+  if (limits_.memory_bytes > 0 || job.plan.memory_bytes > 0) return_large_blocks_at_once();
   const Plan& plan = job.plan;
   exchange_ = plan.exchange;
   codecs_ = plan.codecs;

@@ -7,7 +7,8 @@ find_path(BATON_XXHASH_INCLUDE xxhash.h REQUIRED)
 
 baton_sources(sources autodiff base data formats graph layers losses memory model operators ops optim platform runtime)
 baton_sources(kernels cpu)
-list(REMOVE_ITEM kernels cpu/eigen_gemm.cpp cpu/onednn_backend.cpp)
+baton_sources(routines cpu/wide)
+list(REMOVE_ITEM kernels ${routines} cpu/onednn_backend.cpp)
 set_source_files_properties(${kernels} base/checksum.cpp base/random.cpp base/tensor.cpp formats/packing.cpp
   PROPERTIES COMPILE_OPTIONS "${BATON_KERNEL_OPTIONS}")
 
@@ -17,23 +18,23 @@ target_link_libraries(baton_engine
   PUBLIC fmt::fmt Threads::Threads
   PRIVATE ZLIB::ZLIB $<BUILD_INTERFACE:Eigen3::Eigen> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
-function(baton_eigen_gemm isa)
-  add_library(baton_gemm_${isa} OBJECT cpu/eigen_gemm.cpp)
-  target_include_directories(baton_gemm_${isa} PRIVATE "${PROJECT_BINARY_DIR}/include/engine")
-  target_link_libraries(baton_gemm_${isa} PRIVATE Eigen3::Eigen)
-  target_compile_definitions(baton_gemm_${isa} PRIVATE
-    BATON_GEMM=eigen_gemm_${isa} Eigen=baton_eigen_${isa} EIGEN_DONT_PARALLELIZE)
+function(baton_routines isa table)
+  add_library(baton_routines_${isa} OBJECT ${routines})
+  target_include_directories(baton_routines_${isa} PRIVATE "${PROJECT_BINARY_DIR}/include/engine")
+  target_link_libraries(baton_routines_${isa} PRIVATE Eigen3::Eigen)
+  target_compile_definitions(baton_routines_${isa} PRIVATE
+    BATON_ISA=${isa} BATON_ROUTINES=${table} Eigen=baton_eigen_${isa} EIGEN_DONT_PARALLELIZE)
   # Always optimised, so that no standard-library function is left out of line with wide instructions in it.
   # GCC 12 warns falsely inside its own AVX-512 headers.
-  target_compile_options(baton_gemm_${isa} PRIVATE -O2 ${ARGN} -Wno-uninitialized
+  target_compile_options(baton_routines_${isa} PRIVATE -O2 ${ARGN} -Wno-uninitialized
     $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
-  target_sources(baton_engine PRIVATE $<TARGET_OBJECTS:baton_gemm_${isa}>)
+  target_sources(baton_engine PRIVATE $<TARGET_OBJECTS:baton_routines_${isa}>)
 endfunction()
 
-baton_eigen_gemm(baseline)
+baton_routines(baseline kBaselineRoutines)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  baton_eigen_gemm(avx2 -mavx2 -mfma)
-  baton_eigen_gemm(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma)
+  baton_routines(avx2 kAvx2Routines -mavx2 -mfma)
+  baton_routines(avx512 kAvx512Routines -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma)
 
   # Debian's CMake package for oneDNN demands OpenCL's headers, which a CPU build has no use for.
   find_path(BATON_ONEDNN_INCLUDE dnnl.hpp)

@@ -9,6 +9,7 @@ target_include_directories(baton-tests PRIVATE .)
 # The tests' own code is not hot, and compiles in half the time without optimisation.
 target_compile_options(baton-tests PRIVATE -O0)
 set_source_files_properties(simulation/world.cpp PROPERTIES COMPILE_OPTIONS "-O1;-Wno-maybe-uninitialized")
+set_source_files_properties(engine/kernels_test.cpp PROPERTIES COMPILE_OPTIONS "-O1;-fopenmp-simd")
 target_link_libraries(baton-tests PRIVATE
   Baton::agent Baton::orchestrator GTest::gmock GTest::gtest_main nlohmann_json::nlohmann_json ZLIB::ZLIB)
 # The tests write their ONNX files with ONNX's own parser for its textual syntax.

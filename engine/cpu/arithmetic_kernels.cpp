@@ -56,21 +56,20 @@ Kernel cast(Request request, Machine machine) {
 
 template <typename T>
 Kernel select(Request request, Machine machine) {
-  const auto run = [=, walk = broadcast_walk<3>(request)](const KernelCall& call) {
-    for_ranges(*machine.pool, walk.elements(), 1, [&](int64_t begin, int64_t end) {
-      walk.runs(begin, end, [&](int64_t position, int64_t count, auto offsets) {
-        const uint8_t* condition = call.in<uint8_t>(0) + offsets[0];
-        const T* a = call.in<T>(1) + offsets[1];
-        const T* b = call.in<T>(2) + offsets[2];
-        generate(call.out<T>() + position, count, [=, steps = walk.inner_steps()](int64_t i) {
-          const T yes = a[i * steps[1]];
-          const T no = b[i * steps[2]];
-          return condition[i * steps[0]] != 0 ? yes : no;
-        });
-      });
-    });
-  };
-  return {.run = run, .in_place = true};
+  return elementwise(request, machine,
+                     [walk = broadcast_walk<3>(request)](const KernelCall& call, int64_t begin, int64_t end) {
+                       walk.runs(begin, end, [&](int64_t position, int64_t count, auto offsets) {
+                         const uint8_t* condition = call.in<uint8_t>(0) + offsets[0];
+                         const T* a = call.in<T>(1) + offsets[1];
+                         const T* b = call.in<T>(2) + offsets[2];
+                         generate(call.out<T>() + position, count,
+                                  [=, steps = walk.inner_steps()](int64_t i) {
+                                    const T yes = a[i * steps[1]];
+                                    const T no = b[i * steps[2]];
+                                    return condition[i * steps[0]] != 0 ? yes : no;
+                                  });
+                       });
+                     });
 }
 
 }  // namespace

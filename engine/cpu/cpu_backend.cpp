@@ -6,6 +6,14 @@
 namespace baton::cpu {
 namespace {
 
+const Routines& widest_routines() {
+#ifdef __x86_64__
+  if (isa() == Isa::avx512) return kAvx512Routines;
+  if (isa() == Isa::avx2) return kAvx2Routines;
+#endif
+  return kBaselineRoutines;
+}
+
 class CpuBackend final : public Backend {
  public:
   CpuBackend(Library library, int threads) : library_(std::move(library)), pool_(threads) {
@@ -23,7 +31,7 @@ class CpuBackend final : public Backend {
   }
   bool supports(std::string_view primitive) const override { return library_.kernels.contains(primitive); }
   Kernel prepare(const KernelRequest& request) override {
-    return library_.kernels.at(request.primitive)(request, {&pool_, library_.gemm});
+    return library_.kernels.at(request.primitive)(request, {&pool_, &widest_routines(), library_.gemm});
   }
   double squared_norm(std::span<const float> values) override { return cpu::squared_norm(pool_, values); }
   void update(const UpdateRule& rule, const UpdateBuffers& buffers) override {
@@ -37,14 +45,6 @@ class CpuBackend final : public Backend {
   ThreadPool pool_;
 };
 
-GemmFunction widest_eigen_gemm() {
-#ifdef __x86_64__
-  if (isa() == Isa::avx512) return eigen_gemm_avx512;
-  if (isa() == Isa::avx2) return eigen_gemm_avx2;
-#endif
-  return eigen_gemm_baseline;
-}
-
 }  // namespace
 
 std::unique_ptr<Backend> make_cpu_backend(Library library, int threads) {
@@ -52,7 +52,7 @@ std::unique_ptr<Backend> make_cpu_backend(Library library, int threads) {
 }
 
 std::unique_ptr<Backend> make_eigen_backend(int threads) {
-  return make_cpu_backend({"eigen", widest_eigen_gemm()}, threads);
+  return make_cpu_backend({"eigen", widest_routines().eigen_gemm}, threads);
 }
 
 }  // namespace baton::cpu

@@ -79,21 +79,22 @@ Kernel dropout(Request request, Machine machine) {
   const auto threshold = static_cast<std::uint32_t>(std::min(probability * 0x1p32, 0x1p32 - 1));
   const auto scale = static_cast<float>(probability < 1 ? 1 / (1 - probability) : 0);
   const int64_t count = request.outputs[0].elements();
-  const auto run = [=, name = request.attributes.get<std::string>("name")](const KernelCall& call) {
-    const RandomStream stream(call.moment.seed, name, call.moment.step);
-    const int64_t first = first_element(call.moment.micro_batch, count);
-    for_ranges(*machine.pool, count, 1, [=, x = call.in(0), out = call.out()](int64_t begin, int64_t end) {
-      constexpr int64_t kBlock = 512;
-      std::array<std::uint32_t, kBlock> words;
-      for (int64_t at = begin; at < end; at += kBlock) {
-        const int64_t length = std::min(kBlock, end - at);
-        stream.words(first + at, std::span(words).first(length));
-        generate(out + at, length,
-                 [=, &words](int64_t i) { return x[at + i] * (words[i] >= threshold ? scale : 0); });
-      }
-    });
-  };
-  return {.run = run, .in_place = true};
+  return elementwise(request, machine,
+                     [=, name = request.attributes.get<std::string>("name")](const KernelCall& call,
+                                                                             int64_t begin, int64_t end) {
+                       const RandomStream stream(call.moment.seed, name, call.moment.step);
+                       const int64_t first = first_element(call.moment.micro_batch, count);
+                       constexpr int64_t kBlock = 512;
+                       std::array<std::uint32_t, kBlock> words;
+                       for (int64_t at = begin; at < end; at += kBlock) {
+                         const int64_t length = std::min(kBlock, end - at);
+                         stream.words(first + at, std::span(words).first(length));
+                         generate(call.out() + at, length,
+                                  [&words, threshold, scale, x = call.in(0) + at](int64_t i) {
+                                    return x[i] * (words[i] >= threshold ? scale : 0);
+                                  });
+                       }
+                     });
 }
 
 Kernel add_noise(Request request, Machine machine) {
@@ -111,19 +112,18 @@ Kernel add_noise(Request request, Machine machine) {
 }
 
 Kernel accumulate(Request request, Machine machine) {
-  const float decay = request.attributes.real("decay");
-  const int64_t count = request.outputs[0].elements();
-  return {[=](const KernelCall& call) {
-    const bool first = call.moment.micro_batch.index_in_lane == 0;
-    for_ranges(*machine.pool, count, 1, [=, x = call.in(0), total = call.out()](int64_t begin, int64_t end) {
-      if (first) {
-        std::copy(x + begin, x + end, total + begin);
-      } else {
-        generate(total + begin, end - begin,
-                 [=](int64_t i) { return (total[begin + i] * decay) + x[begin + i]; });
-      }
-    });
-  }};
+  Kernel kernel = elementwise(
+      request, machine,
+      [decay = request.attributes.real("decay")](const KernelCall& call, int64_t begin, int64_t end) {
+        const float* x = call.in(0) + begin;
+        float* total = call.out() + begin;
+        if (call.moment.micro_batch.index_in_lane == 0)
+          return generate(total, end - begin, [=](int64_t i) { return x[i]; });
+        generate(total, end - begin, [=](int64_t i) { return (total[i] * decay) + x[i]; });
+      });
+  // Its output outlives the micro-batch, and is final only after the last.
+  kernel.in_place = kernel.announces = false;
+  return kernel;
 }
 
 }  // namespace

@@ -4,7 +4,8 @@
 #include <map>
 #include <string_view>
 
-#include "baton/engine/cpu/gemm.h"
+#include <algorithm>
+#include "baton/engine/cpu/routines.h"
 #include "baton/engine/cpu/thread_pool.h"
 #include "baton/engine/runtime/backend.h"
 
@@ -13,7 +14,15 @@ namespace baton::cpu {
 /// What a kernel computes with. It outlives the kernels.
 struct Machine {
   ThreadPool* pool;
-  GemmFunction gemm;
+  const Routines* routines;
+  /// The library's, which is made for large matrices.
+  GemmFunction large_gemm;
+
+  void gemm(const Gemm& product) const {
+    constexpr int64_t kLarge = 512;
+    (std::min({product.rows, product.columns, product.depth}) >= kLarge ? large_gemm
+                                                                        : routines->direct_gemm)(product);
+  }
 };
 
 using KernelFactory = Kernel (*)(const KernelRequest&, Machine);

@@ -1,6 +1,7 @@
 // Kernels that copy elements to other places.
 #include <cstring>
 
+#include <optional>
 #include "baton/engine/cpu/kernels.h"
 #include "baton/engine/cpu/tiling.h"
 #include "baton/engine/cpu/walk.h"
@@ -34,7 +35,30 @@ Kernel reshape(const KernelRequest& request, Machine machine) {
   return strided_read(request, machine, strides_of(request.outputs[0].shape));
 }
 
+/// For an order that keeps the first axes and swaps the two runs that the rest form, as a change of layout
+/// does.
+std::optional<Kernel> swap_runs(const KernelRequest& request, Machine machine) {
+  const Ints& order = request.attributes.ints("order");
+  const Shape& shape = request.inputs[0].shape;
+  int64_t kept = 0;
+  while (kept < std::ssize(order) && order[kept] == kept) ++kept;
+  if (kept == std::ssize(order) || request.inputs[0].dtype != DType::f32) return std::nullopt;
+  Ints swapped = order;
+  std::ranges::sort(swapped);
+  std::rotate(swapped.begin() + kept, swapped.begin() + order[kept], swapped.end());
+  const int64_t rows = span_of(shape, kept, order[kept]);
+  const int64_t columns = span_of(shape, order[kept], std::ssize(shape));
+  if (swapped != order) return std::nullopt;
+  const auto range = [=](const KernelCall& call, int64_t begin, int64_t end) {
+    for (int64_t at = begin * rows * columns; at < end * rows * columns; at += rows * columns)
+      machine.routines->transpose({rows, columns, call.in(0) + at, columns, call.out() + at, rows});
+  };
+  return Kernel{.run = run_in_ranges(*machine.pool, span_of(shape, 0, kept), rows * columns, range),
+                .announces = true};
+}
+
 Kernel transpose(const KernelRequest& request, Machine machine) {
+  if (auto kernel = swap_runs(request, machine)) return *std::move(kernel);
   const Ints source = strides_of(request.inputs[0].shape);
   Ints strides;
   for (const int64_t axis : request.attributes.ints("order")) strides.push_back(source[axis]);

@@ -7,17 +7,23 @@
 
 namespace baton::cpu {
 
+/// `function(call, begin, end)` computes a range of the output's elements, each by itself.
+template <typename Function>
+Kernel elementwise(const KernelRequest& request, Machine machine, Function function) {
+  Kernel kernel{.in_place = true, .announces = true};
+  kernel.run_range = [=](const KernelCall& call, int64_t begin, int64_t end) {
+    vectorized([&function, &call, begin, end] { function(call, begin, end); });
+  };
+  kernel.run = run_in_ranges(*machine.pool, request.outputs[0].elements(), 1, kernel.run_range);
+  return kernel;
+}
+
 template <typename In = float, typename Out = In, typename Function>
 Kernel map_unary(const KernelRequest& request, Machine machine, Function function) {
-  const int64_t count = request.outputs[0].elements();
-  const auto run = [=](const KernelCall& call) {
-    const In* x = call.in<In>(0);
-    Out* out = call.out<Out>();
-    for_ranges(*machine.pool, count, 1, [=](int64_t begin, int64_t end) {
-      generate(out + begin, end - begin, [=](int64_t i) { return static_cast<Out>(function(x[begin + i])); });
-    });
-  };
-  return {.run = run, .in_place = true};
+  return elementwise(request, machine, [function](const KernelCall& call, int64_t begin, int64_t end) {
+    generate(call.out<Out>() + begin, end - begin,
+             [function, x = call.in<In>(0) + begin](int64_t i) { return static_cast<Out>(function(x[i])); });
+  });
 }
 
 template <size_t N>
@@ -30,28 +36,28 @@ Walk<N> broadcast_walk(const KernelRequest& request) {
 
 template <typename In = float, typename Out = In, typename Function>
 Kernel map_binary(const KernelRequest& request, Machine machine, Function function) {
-  const auto run = [=, walk = broadcast_walk<2>(request)](const KernelCall& call) {
-    const In* first = call.in<In>(0);
-    const In* second = call.in<In>(1);
-    Out* result = call.out<Out>();
-    for_ranges(*machine.pool, walk.elements(), 1, [=, &walk](int64_t begin, int64_t end) {
-      walk.runs(begin, end, [=, steps = walk.inner_steps()](int64_t position, int64_t count, auto offsets) {
-        const In* a = first + offsets[0];
-        const In* b = second + offsets[1];
-        Out* out = result + position;
-        if (steps[0] == steps[1]) {
-          generate(out, count, [=](int64_t i) { return static_cast<Out>(function(a[i], b[i])); });
-        } else if (steps[0] == 0) {
-          generate(out, count,
-                   [=, fixed = *a](int64_t i) { return static_cast<Out>(function(fixed, b[i])); });
-        } else {
-          generate(out, count,
-                   [=, fixed = *b](int64_t i) { return static_cast<Out>(function(a[i], fixed)); });
-        }
+  return elementwise(
+      request, machine,
+      [=, walk = broadcast_walk<2>(request)](const KernelCall& call, int64_t begin, int64_t end) {
+        const In* first = call.in<In>(0);
+        const In* second = call.in<In>(1);
+        Out* result = call.out<Out>();
+
+        walk.runs(begin, end, [=, steps = walk.inner_steps()](int64_t position, int64_t count, auto offsets) {
+          const In* a = first + offsets[0];
+          const In* b = second + offsets[1];
+          Out* out = result + position;
+          if (steps[0] == steps[1]) {
+            generate(out, count, [=](int64_t i) { return static_cast<Out>(function(a[i], b[i])); });
+          } else if (steps[0] == 0) {
+            generate(out, count,
+                     [=, fixed = *a](int64_t i) { return static_cast<Out>(function(fixed, b[i])); });
+          } else {
+            generate(out, count,
+                     [=, fixed = *b](int64_t i) { return static_cast<Out>(function(a[i], fixed)); });
+          }
+        });
       });
-    });
-  };
-  return {.run = run, .in_place = true};
 }
 
 }  // namespace baton::cpu

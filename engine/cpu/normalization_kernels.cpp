@@ -27,9 +27,9 @@ class ColumnPasses {
     return call.scratch_floats() + (index * stride_);
   }
 
-  /// `terms(element, column)` gives the pair to add up.
-  template <typename Terms>
-  void sum(const KernelCall& call, const Terms& terms) const {
+  /// Each term is a function of an element and its column.
+  template <typename First, typename Second>
+  void sum(const KernelCall& call, const First& first_term, const Second& second_term) const {
     sum_.run(vector(call, 0), vector(call, kVectors), [&](int64_t tile, int /*thread*/, float* first) {
       vectorized([=, width = matrix.width, second = first + stride_, begin = matrix.tile_begin(tile),
                   end = matrix.tile_end(tile)] {
@@ -37,22 +37,27 @@ class ColumnPasses {
         for (int64_t row = begin; row < end; ++row) {
           BATON_SIMD
           for (int64_t column = 0; column < width; ++column) {
-            first[column] += terms((row * width) + column, column).first;
-            second[column] += terms((row * width) + column, column).second;
+            const float one = first_term((row * width) + column, column);
+            second[column] += second_term((row * width) + column, column);
+            first[column] += one;
           }
         }
       });
     });
+    matrix.gather(vector(call, 0));
+    matrix.gather(vector(call, 1));
   }
 
   template <typename Function>
-  void write(float* out, const Function& function) const {
-    for_ranges(*pool_, matrix.rows, matrix.width, [=, width = matrix.width](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; ++row) {
-        generate(out + (row * width), width,
-                 [=](int64_t column) { return function((row * width) + column, column); });
-      }
-    });
+  void write(const KernelCall& call, const Function& function) const {
+    for_ranges(*pool_, matrix.rows, matrix.width,
+               [=, &call, out = call.out(), width = matrix.width](int64_t begin, int64_t end) {
+                 for (int64_t row = begin; row < end; ++row) {
+                   generate(out + (row * width), width,
+                            [=](int64_t column) { return function((row * width) + column, column); });
+                 }
+                 call.finished(begin * width, end * width);
+               });
   }
 
   WideRows matrix;
@@ -77,29 +82,33 @@ Kernel batch_norm(const KernelRequest& request, Machine machine) {
     constexpr int64_t kProbes = 16;
     const int64_t rows = matrix.rows * matrix.width / matrix.columns;
     const int64_t probes = std::min(kProbes, rows);
-    for (int64_t c = 0; c < matrix.columns; ++c) {
-      float sum = 0;
-      for (int64_t probe = 0; probe < probes; ++probe)
-        sum += x[((probe * (rows - 1) / std::max<int64_t>(probes - 1, 1)) * matrix.columns) + c];
-      matrix.spread(centre, c, sum / static_cast<float>(probes));
-    }
-    passes.sum(call, [=](int64_t i, int64_t c) {
-      return std::pair{x[i] - centre[c], (x[i] - centre[c]) * (x[i] - centre[c])};
+    const int64_t columns = matrix.columns;
+    vectorized([=] {
+      std::fill_n(centre, columns, 0.0F);
+      for (int64_t probe = 0; probe < probes; ++probe) {
+        const float* row = x + ((probe * (rows - 1) / std::max<int64_t>(probes - 1, 1)) * columns);
+        add_to(centre, columns, [=](int64_t c) { return row[c] / static_cast<float>(probes); });
+      }
     });
-    for (int64_t c = 0; c < matrix.columns; ++c) {
-      const float offset = matrix.total(passes.vector(call, 0), c) / passes.count;
-      const float variance =
-          formula::max(0.0F, (matrix.total(passes.vector(call, 1), c) / passes.count) - (offset * offset));
-      call.out(1)[c] = centre[c] + offset;
-      call.out(2)[c] = variance;
-      matrix.spread(centre, c, call.out(1)[c]);
-      matrix.spread(scale, c, call.in(1)[c] / std::sqrt(variance + epsilon));
-      matrix.spread(shift, c, call.in(2)[c]);
-    }
-    passes.write(call.out(0),
-                 [=](int64_t i, int64_t c) { return ((x[i] - centre[c]) * scale[c]) + shift[c]; });
+    matrix.spread({centre});
+    passes.sum(
+        call, [=](int64_t i, int64_t c) { return x[i] - centre[c]; },
+        [=](int64_t i, int64_t c) { return (x[i] - centre[c]) * (x[i] - centre[c]); });
+    vectorized([=, count = passes.count, sums = passes.vector(call, 0), squares = passes.vector(call, 1),
+                gain = call.in(1), bias = call.in(2), mean = call.out(1), variance = call.out(2)] {
+      BATON_SIMD
+      for (int64_t c = 0; c < columns; ++c) {
+        const float offset = sums[c] / count;
+        variance[c] = formula::max(0.0F, (squares[c] / count) - (offset * offset));
+        mean[c] = centre[c] += offset;
+        scale[c] = gain[c] / std::sqrt(variance[c] + epsilon);
+        shift[c] = bias[c];
+      }
+    });
+    matrix.spread({centre, scale, shift});
+    passes.write(call, [=](int64_t i, int64_t c) { return ((x[i] - centre[c]) * scale[c]) + shift[c]; });
   };
-  return {run, passes.scratch_bytes()};
+  return {.run = run, .scratch_bytes = passes.scratch_bytes(), .in_place = true, .announces = true};
 }
 
 Kernel batch_norm_gradient(const KernelRequest& request, Machine machine) {
@@ -113,38 +122,57 @@ Kernel batch_norm_gradient(const KernelRequest& request, Machine machine) {
     float* scale = passes.vector(call, 3);
     float* mean_gradient = passes.vector(call, 4);
     float* slope = passes.vector(call, 5);
-    for (int64_t c = 0; c < matrix.columns; ++c) matrix.spread(mean, c, call.in(3)[c]);
-    passes.sum(call, [=](int64_t i, int64_t c) { return std::pair{g[i], g[i] * (x[i] - mean[c])}; });
-    for (int64_t c = 0; c < matrix.columns; ++c) {
-      const float inverse = 1 / std::sqrt(call.in(4)[c] + epsilon);
-      call.out(1)[c] = matrix.total(passes.vector(call, 1), c) * inverse;
-      call.out(2)[c] = matrix.total(passes.vector(call, 0), c);
-      matrix.spread(scale, c, call.in(2)[c] * inverse);
-      matrix.spread(mean_gradient, c, call.out(2)[c] / passes.count);
-      matrix.spread(slope, c, call.out(1)[c] * inverse / passes.count);
-    }
-    passes.write(call.out(0), [=](int64_t i, int64_t c) {
+    std::copy_n(call.in(3), matrix.columns, mean);
+    matrix.spread({mean});
+    passes.sum(
+        call, [=](int64_t i, int64_t) { return g[i]; },
+        [=](int64_t i, int64_t c) { return g[i] * (x[i] - mean[c]); });
+    vectorized([=, columns = matrix.columns, count = passes.count, sums = passes.vector(call, 0),
+                products = passes.vector(call, 1), gain = call.in(2), variance = call.in(4),
+                to_gain = call.out(1), to_bias = call.out(2)] {
+      BATON_SIMD
+      for (int64_t c = 0; c < columns; ++c) {
+        const float inverse = 1 / std::sqrt(variance[c] + epsilon);
+        to_gain[c] = products[c] * inverse;
+        to_bias[c] = sums[c];
+        scale[c] = gain[c] * inverse;
+        mean_gradient[c] = sums[c] / count;
+        slope[c] = to_gain[c] * inverse / count;
+      }
+    });
+    matrix.spread({scale, mean_gradient, slope});
+    passes.write(call, [=](int64_t i, int64_t c) {
       return (g[i] - mean_gradient[c] - ((x[i] - mean[c]) * slope[c])) * scale[c];
     });
   };
-  return {.run = run, .scratch_bytes = passes.scratch_bytes(), .in_place = true};
+  return {.run = run, .scratch_bytes = passes.scratch_bytes(), .in_place = true, .announces = true};
 }
 
-/// A kernel that calls `function(call, row, width)`, vectorised, for each row of its first input.
+/// A kernel that calls `function(call, begin, end, width)` for ranges of its first input's rows. An output of
+/// the same type may take the place of an input.
 template <typename Function>
-Kernel rowwise(const KernelRequest& request, Machine machine, Function function) {
+Kernel in_rows(const KernelRequest& request, Machine machine, Function function) {
   const int64_t width = request.inputs[0].shape.back();
   const int64_t rows = width == 0 ? 0 : request.inputs[0].elements() / width;
-  return {[=](const KernelCall& call) {
-    for_ranges(*machine.pool, rows, width, [=, &call](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; ++row) function(call, row, width);
-    });
-  }};
+  const auto range = [=](const KernelCall& call, int64_t begin, int64_t end) {
+    vectorized([=, &call] { function(call, begin, end, width); });
+  };
+  return {.run = run_in_ranges(*machine.pool, rows, width, range),
+          .in_place = true,
+          .announces = request.outputs[0] == request.inputs[0]};
+}
+
+/// The same with `function(call, row, width)`.
+template <typename Function>
+Kernel rowwise(const KernelRequest& request, Machine machine, Function function) {
+  return in_rows(request, machine, [=](const KernelCall& call, int64_t begin, int64_t end, int64_t width) {
+    for (int64_t row = begin; row < end; ++row) function(call, row, width);
+  });
 }
 
 Kernel standardize(const KernelRequest& request, Machine machine) {
   const float epsilon = request.attributes.real("epsilon");
-  Kernel kernel = rowwise(request, machine, [=](const KernelCall& call, int64_t row, int64_t width) {
+  return rowwise(request, machine, [=](const KernelCall& call, int64_t row, int64_t width) {
     const float* x = call.in(0) + (row * width);
     const auto count = static_cast<float>(width);
     const float mean = sum_lanes(width, [=](int64_t i) { return x[i]; }) / count;
@@ -152,12 +180,10 @@ Kernel standardize(const KernelRequest& request, Machine machine) {
     const float inverse = call.out(1)[row] = 1 / std::sqrt(variance + epsilon);
     generate(call.out() + (row * width), width, [=](int64_t i) { return (x[i] - mean) * inverse; });
   });
-  kernel.in_place = true;
-  return kernel;
 }
 
 Kernel standardize_gradient(const KernelRequest& request, Machine machine) {
-  Kernel kernel = rowwise(request, machine, [](const KernelCall& call, int64_t row, int64_t width) {
+  return rowwise(request, machine, [](const KernelCall& call, int64_t row, int64_t width) {
     const float* g = call.in(0) + (row * width);
     const float* y = call.in(1) + (row * width);
     const auto count = static_cast<float>(width);
@@ -166,8 +192,6 @@ Kernel standardize_gradient(const KernelRequest& request, Machine machine) {
     generate(call.out() + (row * width), width,
              [=, inverse = call.in(2)[row]](int64_t i) { return (g[i] - mean - (y[i] * slope)) * inverse; });
   });
-  kernel.in_place = true;
-  return kernel;
 }
 
 float row_max(const float* x, int64_t width) {
@@ -180,24 +204,23 @@ float log_sum_exp(const float* x, int64_t width, float highest) {
   return std::log(sum_lanes(width, [=](int64_t i) { return formula::exp(x[i] - highest); }));
 }
 
-void softmax_row(const float* x, float* out, int64_t width) {
-  generate(out, width, [=, highest = row_max(x, width)](int64_t i) { return formula::exp(x[i] - highest); });
-  const float inverse = 1 / sum_lanes(width, [=](int64_t i) { return out[i]; });
-  generate(out, width, [=](int64_t i) { return out[i] * inverse; });
+void softmax_rows(const Routines& routines, int64_t rows, int64_t width, const float* x, float* out) {
+  routines.subtract_maxima(rows, width, x, out);
+  generate(out, rows * width, [=](int64_t i) { return formula::exp(out[i]); });
+  routines.divide_by_sums(rows, width, out);
 }
 
 Kernel softmax(const KernelRequest& request, Machine machine) {
-  return rowwise(request, machine, [](const KernelCall& call, int64_t row, int64_t width) {
-    softmax_row(call.in(0) + (row * width), call.out() + (row * width), width);
+  return in_rows(request, machine, [=](const KernelCall& call, int64_t begin, int64_t end, int64_t width) {
+    softmax_rows(*machine.routines, end - begin, width, call.in(0) + (begin * width),
+                 call.out() + (begin * width));
   });
 }
 
 Kernel softmax_gradient(const KernelRequest& request, Machine machine) {
-  return rowwise(request, machine, [](const KernelCall& call, int64_t row, int64_t width) {
-    const float* g = call.in(0) + (row * width);
-    const float* y = call.in(1) + (row * width);
-    const float dot = sum_lanes(width, [=](int64_t i) { return g[i] * y[i]; });
-    generate(call.out() + (row * width), width, [=](int64_t i) { return y[i] * (g[i] - dot); });
+  return in_rows(request, machine, [=](const KernelCall& call, int64_t begin, int64_t end, int64_t width) {
+    const int64_t at = begin * width;
+    machine.routines->softmax_gradient(end - begin, width, call.in(0) + at, call.in(1) + at, call.out() + at);
   });
 }
 
@@ -237,18 +260,16 @@ Kernel cross_entropy(const KernelRequest& request, Machine machine) {
 Kernel cross_entropy_gradient(const KernelRequest& request, Machine machine) {
   const int64_t ignore = request.attributes.integer("ignore");
   const float smoothing = request.attributes.real("smoothing");
-  Kernel kernel = rowwise(request, machine, [=](const KernelCall& call, int64_t row, int64_t width) {
+  return rowwise(request, machine, [=](const KernelCall& call, int64_t row, int64_t width) {
     const int64_t label = call.in<int64_t>(1)[row];
     float* out = call.out() + (row * width);
     if (label == ignore) return static_cast<void>(std::fill_n(out, width, 0.0F));
     check_label(label, width);
-    softmax_row(call.in(0) + (row * width), out, width);
+    softmax_rows(*machine.routines, 1, width, call.in(0) + (row * width), out);
     out[label] -= 1 - smoothing;
     const float floor = smoothing / static_cast<float>(width);
     generate(out, width, [=, g = call.in(2)[row]](int64_t i) { return (out[i] - floor) * g; });
   });
-  kernel.in_place = true;
-  return kernel;
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 extern "C" void omp_set_num_threads(int threads);
 #endif
 
+#include "baton/engine/cpu/convolution.h"
 #include "baton/engine/cpu/cpu_backend.h"
 #include "baton/engine/cpu/tiling.h"
 #include "baton/engine/ops/window.h"
@@ -114,9 +115,9 @@ Operation::primitive_desc describe(const std::tuple<Hint...>& hint, const Argume
       hint);
 }
 
-class Convolution {
+class LibraryConvolution {
  public:
-  Convolution(const Shape& input, const Shape& weights, const Attributes& attributes, Machine machine)
+  LibraryConvolution(const Shape& input, const Shape& weights, const Attributes& attributes, Machine machine)
       : window_(input, attributes), pool_(machine.pool), dilations_(window_.dilations) {
     for (int64_t& dilation : dilations_) --dilation;  // oneDNN counts the gaps
     const int64_t tile_samples = choose_tile(weights);
@@ -239,20 +240,18 @@ class Convolution {
 };
 
 Kernel convolution(const KernelRequest& request, Machine machine) {
+  if (auto kernel = special_convolution(Convolution(request), machine)) return *std::move(kernel);
   const bool forward = request.primitive == "Conv";
   const bool to_input = request.primitive == "ConvInputGrad";
   const Shape& weights = (forward || to_input ? request.inputs[1] : request.outputs[0]).shape;
   const Shape& input = to_input ? request.outputs[0].shape : request.inputs[forward ? 0 : 1].shape;
-  // oneDNN's channels-last kernels fill their vectors along the input's channels, and a picture has too few.
-  constexpr int64_t kFewChannels = 4;
-  if (forward && input.back() < kFewChannels) return conv_kernels().at(request.primitive)(request, machine);
   try {
-    const Convolution plan(input, weights, request.attributes, machine);
+    const LibraryConvolution plan(input, weights, request.attributes, machine);
     if (forward) return plan.forward(request.inputs.size() == 3);
     return to_input ? plan.input_gradient() : plan.weight_gradient();
   } catch (const dnnl::error&) {
     // oneDNN declines some shapes. That depends on the node alone, so every placement falls back alike.
-    return conv_kernels().at(request.primitive)(request, machine);
+    return direct_convolution(Convolution(request), machine);
   }
 }
 

@@ -1,10 +1,8 @@
 // Pooling over channels-last tensors. A tile is whole samples, so overlapping windows never race.
-#include <limits>
 
 #include "baton/engine/cpu/kernels.h"
 #include "baton/engine/cpu/taps.h"
 #include "baton/engine/cpu/tiling.h"
-#include "baton/engine/ops/formulas.h"
 
 namespace baton::cpu {
 namespace {
@@ -27,50 +25,38 @@ void for_windows(Machine machine, const Taps& taps, float* cleared, const Visit&
 
 using WindowTaps = std::span<const std::int32_t>;
 
-Kernel max_pool(const KernelRequest& request, Machine machine) {
-  return {[=, taps = Taps({request.inputs[0].shape, request.attributes})](const KernelCall& call) {
-    const int64_t channels = taps.channels;
-    for_windows(machine, taps, nullptr,
-                [=, x = call.in(0), y = call.out()](int64_t in, int64_t at, WindowTaps window) {
-                  float* out = y + at;
-                  generate(out, channels, [](int64_t) { return -std::numeric_limits<float>::infinity(); });
-                  for (const int64_t tap : window) {
-                    if (tap < 0) continue;
-                    generate(out, channels,
-                             [=](int64_t c) { return formula::max(out[c], x[in + (tap * channels) + c]); });
-                  }
-                });
-  }};
+Windows windows_of(const Taps& taps, const float* x, int64_t sample) {
+  return {x + (sample * taps.input_positions * taps.channels),
+          taps.channels,
+          taps.channels,
+          taps.at(0),
+          taps.output_positions,
+          taps.count};
 }
 
-// As in PyTorch, the first tap that holds the maximum takes the whole gradient.
+Kernel max_pool(const KernelRequest& request, Machine machine) {
+  const Taps taps({request.inputs[0].shape, request.attributes});
+  const int64_t size = taps.output_positions * taps.channels;
+  const auto range = [=](const KernelCall& call, int64_t begin, int64_t end) {
+    for (int64_t sample = begin; sample < end; ++sample)
+      machine.routines->max_pool(windows_of(taps, call.in(0), sample), call.out() + (sample * size));
+  };
+  return {.run = run_in_ranges(*machine.pool, taps.samples, size, range), .announces = true};
+}
+
 Kernel max_pool_gradient(const KernelRequest& request, Machine machine) {
-  return {[=, taps = Taps({request.inputs[1].shape, request.attributes})](const KernelCall& call) {
-    const int64_t channels = taps.channels;
-    const float* g = call.in(0);
-    const float* x = call.in(1);
-    const float* y = call.in(2);
-    float* out = call.out();
-    for_windows(machine, taps, out, [=](int64_t in, int64_t at, WindowTaps window) {
-      constexpr int64_t kBlock = 256;
-      std::array<float, kBlock> unclaimed;
-      for (int64_t first = 0; first < channels; first += kBlock) {
-        const int64_t count = std::min(kBlock, channels - first);
-        generate(unclaimed.data(), count, [=](int64_t c) { return g[at + first + c]; });
-        for (const int64_t tap : window) {
-          if (tap < 0) continue;
-          const int64_t source = in + (tap * channels) + first;
-          BATON_SIMD
-          for (int64_t c = 0; c < count; ++c) {
-            const float left = unclaimed[c];
-            const bool wins = x[source + c] == y[at + first + c];
-            out[source + c] += wins ? left : 0;
-            unclaimed[c] = wins ? 0 : left;
-          }
-        }
-      }
-    });
-  }};
+  const Taps taps({request.inputs[1].shape, request.attributes});
+  const int64_t size = taps.input_positions * taps.channels;
+  const auto range = [=](const KernelCall& call, int64_t begin, int64_t end) {
+    for (int64_t sample = begin; sample < end; ++sample) {
+      const int64_t pooled = sample * taps.output_positions * taps.channels;
+      float* out = call.out() + (sample * size);
+      std::fill_n(out, size, 0.0F);
+      machine.routines->max_unpool(windows_of(taps, call.in(1), sample), call.in(2) + pooled,
+                                   call.in(0) + pooled, out);
+    }
+  };
+  return {.run = run_in_ranges(*machine.pool, taps.samples, size, range), .announces = true};
 }
 
 float divisor(WindowTaps window, bool count_padding) {

@@ -59,8 +59,8 @@ Kernel column_sums(const Extent& extent, Machine machine) {
         }
       });
     });
-    for (int64_t column = 0; column < matrix.columns; ++column)
-      call.out()[column] = matrix.total(wide, column);
+    matrix.gather(wide);
+    std::copy_n(wide, matrix.columns, call.out());
   };
   return {run, float_bytes(padded_floats(matrix.width) + sum.scratch_floats())};
 }

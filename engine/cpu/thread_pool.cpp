@@ -4,10 +4,13 @@
 
 #ifdef __x86_64__
 #include <xmmintrin.h>
+#include <algorithm>
 #endif
 
 namespace baton::cpu {
 namespace {
+
+constexpr int kOpen = 1 << 30;
 
 /// Denormals are slow on many processors. The setting is per thread, and all threads must agree on it.
 class FlushDenormals {
@@ -41,7 +44,7 @@ class FlushDenormals {
 /// The next kernel is usually microseconds away, so look for a while before sleeping. Yielding between looks
 /// leaves the core to other agents on the same machine.
 int wait_for_change(const std::atomic<int>& value, int old) {
-  constexpr int kLooks = 200;
+  constexpr int kLooks = 1000;
   for (int look = 0; look < kLooks && value.load() == old; ++look) std::this_thread::yield();
   value.wait(old);
   return value.load();
@@ -49,7 +52,7 @@ int wait_for_change(const std::atomic<int>& value, int old) {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) {
+ThreadPool::ThreadPool(int threads) : shares_(std::max(threads, 1)) {
   for (int thread = 1; thread < threads; ++thread) helpers_.emplace_back([this, thread] { serve(thread); });
 }
 
@@ -61,25 +64,31 @@ ThreadPool::~ThreadPool() {
 }
 
 void ThreadPool::run(std::int64_t tiles, const void* context, Trampoline trampoline) {
-  tiles_ = tiles;
   context_ = context;
   trampoline_ = trampoline;
-  next_tile_ = 0;
-  if (tiles > 1 && !helpers_.empty()) {
-    busy_helpers_ = static_cast<int>(helpers_.size());
+  for (int thread = 0; thread < threads(); ++thread) {
+    shares_[thread].next.store(((tiles * thread) + threads() - 1) / threads(), std::memory_order_relaxed);
+    shares_[thread].end = ((tiles * (thread + 1)) + threads() - 1) / threads();
+  }
+  const bool is_shared = tiles > 1 && !helpers_.empty();
+  if (is_shared) {
+    gate_ = kOpen;
     ++round_;
     round_.notify_all();
   }
   take_tiles(0);
-  for (int busy = busy_helpers_; busy != 0;) busy = wait_for_change(busy_helpers_, busy);
+  for (int busy = is_shared ? gate_ -= kOpen : 0; busy != 0;) busy = wait_for_change(gate_, busy);
   if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 
 void ThreadPool::take_tiles(int thread) {
   const FlushDenormals flush;
   try {
-    for (std::int64_t tile = next_tile_++; tile < tiles_; tile = next_tile_++)
-      trampoline_(context_, tile, thread);
+    for (size_t other = 0; other < shares_.size(); ++other) {
+      Share& share = shares_[(thread + other) % shares_.size()];
+      for (std::int64_t tile = share.next++; tile < share.end; tile = share.next++)
+        trampoline_(context_, tile, thread);
+    }
   } catch (...) {
     const std::scoped_lock lock(failure_mutex_);
     failure_ = std::current_exception();
@@ -88,9 +97,13 @@ void ThreadPool::take_tiles(int thread) {
 
 void ThreadPool::serve(int thread) {
   for (int round = wait_for_change(round_, 0); !stopping_; round = wait_for_change(round_, round)) {
+    int seen = gate_;
+    while (seen >= kOpen && !gate_.compare_exchange_weak(seen, seen + 1)) {
+    }
+    if (seen < kOpen) continue;
     take_tiles(thread);
-    --busy_helpers_;
-    busy_helpers_.notify_one();
+    --gate_;
+    gate_.notify_one();
   }
 }
 

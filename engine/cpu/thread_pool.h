@@ -37,13 +37,21 @@ class ThreadPool {
   void take_tiles(int thread);
   void serve(int thread);
 
-  std::int64_t tiles_ = 0;
+  /// Each thread starts on its own run of tiles, so that it tends to find in its cache what it wrote in the
+  /// kernel before.
+  struct alignas(64) Share {
+    std::atomic<std::int64_t> next = 0;
+    std::int64_t end = 0;
+  };
+
+  std::vector<Share> shares_;
   const void* context_ = nullptr;
   Trampoline trampoline_ = nullptr;
   bool stopping_ = false;
-  std::atomic<std::int64_t> next_tile_ = 0;
+
   std::atomic<int> round_ = 0;
-  std::atomic<int> busy_helpers_ = 0;
+  /// How many helpers are at work, plus kOpen while more may join. A helper that comes late holds nobody up.
+  std::atomic<int> gate_ = 0;
   std::mutex failure_mutex_;
   std::exception_ptr failure_;
   std::vector<std::thread> helpers_;

@@ -3,9 +3,11 @@
 
 #include <algorithm>
 
+#include <bit>
 #include "baton/engine/base/tensor.h"
 #include "baton/engine/cpu/simd.h"
 #include "baton/engine/cpu/thread_pool.h"
+#include "baton/engine/runtime/backend.h"
 
 namespace baton::cpu {
 
@@ -31,6 +33,29 @@ void for_ranges(ThreadPool& pool, int64_t count, int64_t item_elements, const Fu
     const int64_t end = std::min(count, begin + size);
     vectorized([function, begin, end] { function(begin, end); });
   });
+}
+
+/// A kernel's `run` that calls `function(call, begin, end)` over such ranges, and announces the
+/// `item_elements` of each item.
+inline std::function<void(const KernelCall&)> run_in_ranges(
+    ThreadPool& pool, int64_t count, int64_t item_elements,
+    std::function<void(const KernelCall&, int64_t, int64_t)> function) {
+  return [=, pool = &pool, size = items_per_tile(item_elements),
+          function = std::move(function)](const KernelCall& call) {
+    pool->for_each(ceil_div(count, size), [&](int64_t tile, int /*thread*/) {
+      const int64_t end = std::min(count, (tile + 1) * size);
+      function(call, tile * size, end);
+      call.finished(tile * size * item_elements, end * item_elements);
+    });
+  };
+}
+
+/// Into how many parts to divide a sum of `terms`, so that threads can share it. A power of two, so that they
+/// share it evenly.
+inline int64_t count_parts(int64_t terms, int64_t fewest_terms) {
+  constexpr int64_t kMostParts = 16;
+  return static_cast<int64_t>(
+      std::bit_floor(static_cast<uint64_t>(std::clamp<int64_t>(terms / fewest_terms, 1, kMostParts))));
 }
 
 /// Adds up one vector for each tile, strictly in tile order. Tiles are computed a wave at a time; the size of
@@ -86,15 +111,16 @@ struct WideRows {
   int64_t tile_begin(int64_t tile) const { return tile * tile_rows(); }
   int64_t tile_end(int64_t tile) const { return std::min(rows, tile_begin(tile + 1)); }
 
-  /// Adds up the entries of a wide vector that belong to one real column.
-  float total(const float* wide, int64_t column) const {
-    float sum = 0;
-    for (int64_t at = column; at < width; at += columns) sum += wide[at];
-    return sum;
+  /// Leaves each real column's total at the start of a wide vector.
+  void gather(float* wide) const {
+    for (int64_t at = columns; at < width; at += columns)
+      add_to(wide, columns, [=](int64_t i) { return wide[at + i]; });
   }
-  /// Sets all entries of a wide vector that belong to one real column.
-  void spread(float* wide, int64_t column, float value) const {
-    for (int64_t at = column; at < width; at += columns) wide[at] = value;
+  /// Repeats the start of each wide vector over the rest.
+  void spread(std::initializer_list<float*> vectors) const {
+    for (float* wide : vectors) {
+      for (int64_t at = columns; at < width; at += columns) std::copy_n(wide, columns, wide + at);
+    }
   }
 
   int64_t rows;

@@ -95,7 +95,10 @@ void Builder::track(const Value& statistic, const Value& observed, float rate) {
   BATON_CHECK(statistic.info().role == Role::statistic);
   Value& next = next_statistics_.try_emplace(statistic.info().name, statistic).first->second;
   const auto kept = static_cast<float>(std::pow(1.0 - rate, graph_.repeats(cursor_.lane)));
-  next = next * kept + ops::accumulate(observed, 1 - rate) * rate;
+  const Value old = add("Mul", {next, ops::scalar(next, kept)})[0];
+  // It is read last, so that where steps overlap, each builds on the one before.
+  graph_.nodes.back().pass = graph_.tensors[old.id()].ready = Pass::finish;
+  next = old + ops::accumulate(observed, 1 - rate) * rate;
 }
 
 void Builder::output(OutputKind kind, std::string name, const Value& value) {

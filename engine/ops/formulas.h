@@ -42,28 +42,39 @@ inline float tanh(float x) {
   return square < 0.09F ? x * series : far;
 }
 
-/// Taylor's series near 0, and formula 7.1.26 of Abramowitz and Stegun elsewhere: absolute error under 3e-7.
+/// erfc(|x|) / exp(-x * x), by formula 7.1.26 of Abramowitz and Stegun.
+inline float scaled_tail(float x) {
+  const float t = 1 / (1 + (0.3275911F * std::fabs(x)));
+  float tail = 1.061405429F;
+  for (const float coefficient : {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F}) {
+    tail = (tail * t) + coefficient;
+  }
+  return tail * t;
+}
+
+/// Taylor's series near 0, and the tail elsewhere: absolute error under 3e-7.
 inline float erf(float x) {
   const float square = x * x;
   float series = -1.0F / 1320;
   for (const float coefficient : {1.0F / 216, -1.0F / 42, 1.0F / 10, -1.0F / 3, 1.0F}) {
     series = (series * square) + coefficient;
   }
-  const float t = 1 / (1 + (0.3275911F * std::fabs(x)));
-  float tail = 1.061405429F;
-  for (const float coefficient : {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F}) {
-    tail = (tail * t) + coefficient;
-  }
-  const float far = std::copysign(1 - (tail * t * exp(-square)), x);
+  const float far = std::copysign(1 - (scaled_tail(x) * exp(-square)), x);
   return square < 0.25F ? 2 * std::numbers::inv_sqrtpi_v<float> * x * series : far;
 }
 
-inline float normal_cdf(float x) { return 0.5F + (0.5F * erf(x * (std::numbers::sqrt2_v<float> / 2))); }
-inline float gelu(float x) { return x * normal_cdf(x); }
+/// `bell` is exp(-x * x / 2). Near 0 the result is near a half, so it needs no series.
+inline float normal_cdf(float x, float bell) {
+  const float tail = 0.5F * scaled_tail(x * (std::numbers::sqrt2_v<float> / 2)) * bell;
+  return x < 0 ? tail : 1 - tail;
+}
+
+inline float gelu(float x) { return x * normal_cdf(x, exp(-0.5F * x * x)); }
 
 inline float gelu_slope(float x) {
   constexpr float kDensityAtZero = std::numbers::inv_sqrtpi_v<float> / std::numbers::sqrt2_v<float>;
-  return normal_cdf(x) + (x * kDensityAtZero * exp(-0.5F * x * x));
+  const float bell = exp(-0.5F * x * x);
+  return normal_cdf(x, bell) + (x * kDensityAtZero * bell);
 }
 
 template <typename T>

@@ -17,6 +17,9 @@ std::int64_t physical_memory_bytes();
 std::int64_t available_memory_bytes();
 /// Gives the system back what the allocator holds unused.
 void return_free_memory();
+/// From now on the allocator keeps no large block for later. That costs page faults, and bounds the resident
+/// size.
+void return_large_blocks_at_once();
 /// The cores that this process may run on.
 int available_cores();
 /// The processor's model, or else its architecture.

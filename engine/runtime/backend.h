@@ -38,6 +38,14 @@ struct KernelCall {
   std::span<std::byte* const> outputs;
   std::byte* scratch = nullptr;
   const Moment& moment;
+  /// The element-wise kernels that follow this one, if any.
+  const std::function<void(int64_t, int64_t)>* followers = nullptr;
+
+  /// These elements of the first output are final, and the kernel will not touch them again. Any thread may
+  /// say so.
+  void finished(int64_t begin, int64_t end) const {
+    if (followers != nullptr) (*followers)(begin, end);
+  }
 
   template <typename T = float>
   const T* in(size_t index) const {
@@ -55,6 +63,11 @@ struct Kernel {
   size_t scratch_bytes = 0;
   /// The kernel is still right when its first output takes the place of an input of the same type.
   bool in_place = false;
+  /// It calls finished() once for each element of its first output.
+  bool announces = false;
+  /// For an element-wise kernel: computes some of its elements on the calling thread, with the bits that
+  /// `run` gives them.
+  std::function<void(const KernelCall&, int64_t begin, int64_t end)> run_range;
 };
 
 /// Used by one thread at a time. It must outlive its kernels.

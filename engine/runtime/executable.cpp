@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include <ranges>
 #include "baton/engine/graph/primitive.h"
 #include "baton/engine/memory/planner.h"
 
@@ -14,6 +15,8 @@ struct Executable::Timeline {
   std::vector<Lifetime> tensors;
   std::vector<int> node_ticks;
   std::vector<size_t> task_at;  ///< by tick
+  /// By tick: the first and last tick of its chain, whose nodes run at the same time.
+  std::vector<std::pair<int, int>> together;
 
   bool spans_tasks(TensorId id) const { return task_at[tensors[id].first] != task_at[tensors[id].last]; }
 };
@@ -22,7 +25,8 @@ Executable::Executable(Graph graph, Backend& backend, int in_flight)
     : graph_(std::move(graph)), tasks_(graph_), places_(graph_.tensors.size()) {
   for (size_t id = 0; id < places_.size(); ++id) places_[id].owner = static_cast<TensorId>(id);
   for (const Node& node : graph_.nodes) {
-    Step& step = steps_.emplace_back();
+    Kernel& kernel = kernels_.emplace_back();
+    steps_.push_back({0, std::vector<std::byte*>(node.inputs.size() + node.outputs.size())});
     if (only_renames(graph_, node)) {
       places_[node.outputs[0]].owner = places_[node.inputs[0]].owner;
       continue;
@@ -30,11 +34,17 @@ Executable::Executable(Graph graph, Backend& backend, int in_flight)
     if (!backend.supports(node.primitive->name)) {
       throw error(Code::unsupported, "back end '{}' lacks {}", backend.name(), node.primitive->name);
     }
-    step.kernel = backend.prepare(
+    kernel = backend.prepare(
         {node.primitive->name, node.attributes, graph_.types(node.inputs), graph_.types(node.outputs)});
-    step.label = node.primitive->name;
-    for (const TensorId id : node.inputs) step.label += " " + to_string(graph_.type(id).shape);
-    arguments_.resize(std::max(arguments_.size(), node.inputs.size() + node.outputs.size()));
+  }
+  std::vector<TensorId> owners;
+  for (const Place& place : places_) owners.push_back(place.owner);
+  chains_ = chain_nodes(graph_, tasks_, kernels_, owners);
+  for (const Chain& chain : chains_ | std::views::join) {
+    std::string& label = steps_[chain[0]].label;
+    for (const int node : chain)
+      label.append(label.empty() ? "" : "+").append(graph_.nodes[node].primitive->name);
+    for (const TensorId id : graph_.nodes[chain[0]].inputs) label += " " + to_string(graph_.type(id).shape);
   }
   Timeline timeline = trace();
   reuse_dying_inputs(timeline);
@@ -46,26 +56,39 @@ bool Executable::in_arena(TensorId id) const {
   return places_[id].owner == id && (role == Role::computed || role == Role::input);
 }
 
+TensorId Executable::owner_of(TensorId id) const {
+  while (places_[id].owner != id) id = places_[id].owner;
+  return id;
+}
+
 Executable::Timeline Executable::trace() const {
   Timeline timeline{std::vector<Lifetime>(places_.size(), {0, std::numeric_limits<int>::max(), 0}),
                     std::vector<int>(graph_.nodes.size())};
-  const auto touch = [&](TensorId id) {
-    const int now = static_cast<int>(timeline.task_at.size()) - 1;
-    Lifetime& life = timeline.tensors[places_[id].owner];
-    life = {graph_.type(id).bytes(), std::min(life.first, now), now};
+  const auto touch = [&](const std::vector<TensorId>& ids, int tick) {
+    for (const TensorId id : ids) {
+      Lifetime& life = timeline.tensors[places_[id].owner];
+      life = {graph_.type(id).bytes(), std::min(life.first, tick), tick};
+    }
+  };
+  const auto add_ticks = [&](size_t task, size_t count) {
+    const auto first = static_cast<int>(timeline.together.size());
+    timeline.together.insert(timeline.together.end(), count, {first, first + static_cast<int>(count) - 1});
+    timeline.task_at.insert(timeline.task_at.end(), count, task);
+    return first;
   };
   for (size_t index = 0; index < tasks_.all().size(); ++index) {
     const Task& task = tasks_.all()[index];
-    timeline.task_at.push_back(index);
-    std::ranges::for_each(task.inputs, touch);
-    for (const int node : task.nodes) {
-      timeline.node_ticks[node] = static_cast<int>(timeline.task_at.size());
-      timeline.task_at.push_back(index);
-      std::ranges::for_each(graph_.nodes[node].inputs, touch);
-      std::ranges::for_each(graph_.nodes[node].outputs, touch);
+    touch(task.inputs, add_ticks(index, 1));
+    for (const Chain& chain : chains_[index]) {
+      int tick = add_ticks(index, chain.size());
+      for (const int node : chain) {
+        timeline.node_ticks[node] = tick;
+        touch(graph_.nodes[node].inputs, tick);
+        touch(graph_.nodes[node].outputs, tick++);
+      }
     }
-    timeline.task_at.push_back(index);
-    for (const int output : task.outputs) touch(graph_.outputs[output].tensor);
+    const int end = add_ticks(index, 1);
+    for (const int output : task.outputs) touch({graph_.outputs[output].tensor}, end);
   }
   for (Lifetime& life : timeline.tensors) life.first = std::min(life.first, life.last);
   return timeline;
@@ -74,24 +97,24 @@ Executable::Timeline Executable::trace() const {
 // An element-wise node writes over an input that nothing reads afterwards. That saves memory and cache
 // misses.
 void Executable::reuse_dying_inputs(Timeline& timeline) {
-  const auto owner_of = [&](TensorId id) {
-    while (places_[id].owner != id) id = places_[id].owner;
-    return id;
-  };
-  for (size_t index = 0; index < graph_.nodes.size(); ++index) {
-    const Node& node = graph_.nodes[index];
-    if (!steps_[index].kernel.in_place) continue;
-    const TensorId output = node.outputs[0];
-    for (const TensorId input : node.inputs) {
-      const TensorId owner = owner_of(input);
-      if (!in_arena(owner) || graph_.type(input) != graph_.type(output) ||
-          graph_.tensors[owner].lane != node.lane ||
-          timeline.tensors[owner].last != timeline.node_ticks[index]) {
-        continue;
-      }
-      timeline.tensors[owner].last = timeline.tensors[output].last;
-      places_[output].owner = owner;
-      break;
+  for (const Chain& chain : chains_ | std::views::join) {
+    const Node& head = graph_.nodes[chain[0]];
+    for (const int index : chain) {
+      const Node& node = graph_.nodes[index];
+      const TensorId output = node.outputs[0];
+      const auto found = std::ranges::find_if(node.inputs, [&](TensorId input) {
+        const TensorId owner = owner_of(input);
+        // The head may still be reading any part of its inputs.
+        const bool is_read =
+            index != chain[0] && owner != owner_of(head.outputs[0]) &&
+            std::ranges::any_of(head.inputs, [&](TensorId id) { return owner_of(id) == owner; });
+        return !is_read && in_arena(owner) && graph_.type(input) == graph_.type(output) &&
+               graph_.tensors[owner].lane == node.lane &&
+               timeline.tensors[owner].last == timeline.node_ticks[index];
+      });
+      if (!kernels_[index].in_place || found == node.inputs.end()) continue;
+      timeline.tensors[owner_of(*found)].last = timeline.tensors[output].last;
+      places_[output].owner = owner_of(*found);
     }
   }
   for (Place& place : places_) place.owner = owner_of(place.owner);
@@ -118,10 +141,12 @@ void Executable::plan(Timeline timeline, int in_flight) {
              std::max(block.last, loop_last)};
   }
   for (size_t node = 0; node < steps_.size(); ++node) {
-    blocks.push_back(
-        {steps_[node].kernel.scratch_bytes, timeline.node_ticks[node], timeline.node_ticks[node]});
+    blocks.push_back({kernels_[node].scratch_bytes, timeline.node_ticks[node], timeline.node_ticks[node]});
   }
 
+  for (Lifetime& block : blocks)
+    block = {block.bytes, timeline.together[block.first].first, timeline.together[block.last].second};
+  live_bytes_ = peak_live_bytes(blocks);
   const MemoryPlan memory = plan_memory(blocks);
   for (size_t id = 0; id < places_.size(); ++id) places_[id].offset = memory.offsets[id];
   for (size_t node = 0; node < steps_.size(); ++node)
@@ -146,18 +171,36 @@ std::byte* Executable::address(TensorId id, const MicroBatch& micro_batch) const
   return place.base + (place.stride * (micro_batch.index_in_lane % place.copies));
 }
 
+KernelCall Executable::call_of(int node, const Moment& moment) const {
+  const std::span<std::byte* const> all(steps_[node].arguments);
+  const size_t inputs = graph_.nodes[node].inputs.size();
+  return {all.first(inputs), all.subspan(inputs), arena_ + steps_[node].scratch_offset, moment};
+}
+
+void Executable::run(const Chain& chain, const Moment& moment) {
+  for (const int index : chain) {
+    auto argument = steps_[index].arguments.begin();
+    for (const TensorId id : graph_.nodes[index].inputs) *argument++ = address(id, moment.micro_batch);
+    for (const TensorId id : graph_.nodes[index].outputs) *argument++ = address(id, moment.micro_batch);
+  }
+  const auto follow = [&](int64_t begin, int64_t end) {
+    constexpr int64_t kPieceElements = 4096;
+    for (; begin < end; begin += kPieceElements) {
+      for (const int index : std::span(chain).subspan(1))
+        kernels_[index].run_range(call_of(index, moment), begin, std::min(end, begin + kPieceElements));
+    }
+  };
+  // By reference, so that nothing is allocated.
+  const std::function<void(int64_t, int64_t)> followers = std::cref(follow);
+  KernelCall call = call_of(chain[0], moment);
+  if (chain.size() > 1) call.followers = &followers;
+  kernels_[chain[0]].run(call);
+}
+
 void Executable::run(const Task& task, const Moment& moment, const Progress& progress) {
-  for (const int index : task.nodes) {
-    const Step& step = steps_[index];
-    if (!step.kernel.run) continue;
-    const Node& node = graph_.nodes[index];
-    size_t count = 0;
-    for (const TensorId id : node.inputs) arguments_[count++] = address(id, moment.micro_batch);
-    for (const TensorId id : node.outputs) arguments_[count++] = address(id, moment.micro_batch);
-    const std::span<std::byte* const> all(arguments_.data(), count);
-    step.kernel.run(
-        {all.first(node.inputs.size()), all.last(node.outputs.size()), arena_ + step.scratch_offset, moment});
-    if (progress) progress(step.label);
+  for (const Chain& chain : chains_[&task - tasks_.all().data()]) {
+    run(chain, moment);
+    if (progress) progress(steps_[chain[0]].label);
   }
 }
 

@@ -5,12 +5,13 @@
 
 #include "baton/engine/graph/tasks.h"
 #include "baton/engine/runtime/backend.h"
+#include "baton/engine/runtime/chains.h"
 
 namespace baton {
 
 struct Lifetime;
 
-/// Takes a kernel's primitive, a space, and the shapes of its inputs.
+/// Takes the primitives of a chain, joined by '+', and after a space the shapes of its inputs.
 using Progress = std::function<void(const std::string&)>;
 
 class Executable {
@@ -22,6 +23,8 @@ class Executable {
   const Graph& graph() const { return graph_; }
   const Tasks& tasks() const { return tasks_; }
   size_t arena_bytes() const { return arena_bytes_; }
+  /// The most that is in use at any one time, which no plan can undercut.
+  size_t live_bytes() const { return live_bytes_; }
 
   /// Points the tensors at an arena of arena_bytes() and at the state, both of which must stay where they
   /// are.
@@ -40,24 +43,32 @@ class Executable {
     std::byte* base = nullptr;
   };
   struct Step {
-    Kernel kernel;  ///< empty where the output is only another name for the input
     size_t scratch_offset = 0;
+    /// The addresses of its inputs and outputs.
+    std::vector<std::byte*> arguments;
     std::string label;
   };
   struct Timeline;
 
   bool in_arena(TensorId id) const;
+  TensorId owner_of(TensorId id) const;
+  KernelCall call_of(int node, const Moment& moment) const;
+  void run(const Chain& chain, const Moment& moment);
   Timeline trace() const;
   void reuse_dying_inputs(Timeline& timeline);
   void plan(Timeline timeline, int in_flight);
 
   Graph graph_;
   Tasks tasks_;
+  /// By node. One that only renames has an empty kernel.
+  std::vector<Kernel> kernels_;
   std::vector<Step> steps_;
+  /// By task.
+  std::vector<std::vector<Chain>> chains_;
   std::vector<Place> places_;
   size_t arena_bytes_ = 0;
   std::byte* arena_ = nullptr;
-  std::vector<std::byte*> arguments_;
+  size_t live_bytes_ = 0;
 };
 
 }  // namespace baton

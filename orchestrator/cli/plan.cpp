@@ -125,13 +125,20 @@ void print_placement(const std::string& title, const Json& plan) {
   if (!plan["fits"]) fmt::print("It does not fit: {}\n", plan["why_not"].get<std::string>());
 }
 
-void print_phase(const Experiment& experiment, const Json& plan) {
+void print_phase(const Experiment& experiment, const Json& plan, const Json& measured) {
   if (plan.contains("phase")) fmt::print("\nPhase '{}'\n", plan["phase"].get<std::string>());
   print_placement(experiment.placement.empty() ? "The plan" : "The written placement", plan);
   for (const Device& device : experiment.devices) {
     if (experiment.placement.empty() && !plan["devices"].contains(device.name) &&
         experiment.client(device.name) == nullptr)
-      fmt::print("'{}' is left out, because it would not help\n", device.name);
+      fmt::print(
+          "'{}' is left out, because {}\n", device.name,
+          !measured["devices"].contains(device.name)
+              ? "it has not joined"
+              : fmt::format("it would not help with its speed and links{}",
+                            device.memory_bytes == 0
+                                ? ""
+                                : ", and its " + format_bytes(static_cast<double>(device.memory_bytes))));
   }
   print_placement("An equal split", plan["equal_split"]);
   print_placement("The best single device", plan["best_single"]);
@@ -195,7 +202,7 @@ int plan_command(const PlanArguments& arguments) {
     return 0;
   }
   print_measurements(json["measured"]);
-  for (const Json& phase : phases) print_phase(experiment, phase);
+  for (const Json& phase : phases) print_phase(experiment, phase, json["measured"]);
   if (experiment.is_emulated()) fmt::print("\nThese figures are for emulated devices.\n");
   return 0;
 }

@@ -146,6 +146,8 @@ Outcome run_across_devices(const Program& program, const std::filesystem::path& 
     const auto* event = std::get_if<RunEvent>(&report);
     if (event != nullptr && event->event == "waiting")
       fmt::print(stderr, "Waiting for '{}'\n", event->device);
+    if (event != nullptr && event->event == "measuring")
+      fmt::print(stderr, "Measuring the devices and their links\n");
     if (event != nullptr && event->event == "refused") fmt::print(stderr, "Refused {}\n", event->detail);
     if (event != nullptr && event->event == "lost")
       fmt::print(stderr, "Lost '{}': {}\n", event->device, event->detail);

@@ -47,11 +47,11 @@ bool Balancer::observe(double now_ms, const WorkReport& step, Surveyor& surveyor
     return false;
   // What even the device that is closest to its forecast is off by is the forecast's own error.
   double least = INFINITY;
-  for (const auto& [device, paces] : window_) {
-    // A device that slows down within the first window is no such error.
-    least = std::min(least, std::min(median(paces), 2 * paces.front()) / planned_paces_[device]);
-  }
-  if (!std::exchange(is_calibrated_, true)) surveyor.calibrate(least);
+  for (const auto& [device, paces] : window_) least = std::min(least, median(paces) / planned_paces_[device]);
+  // Beyond this it is the devices that have changed.
+  constexpr double kLargestError = 2;
+  if (!std::exchange(is_calibrated_, true))
+    surveyor.calibrate(std::clamp(least, 1 / kLargestError, kLargestError));
   for (const auto& [device, paces] : std::exchange(window_, {})) surveyor.set_pace(device, median(paces));
   window_start_ms_ = now_ms;
   return true;

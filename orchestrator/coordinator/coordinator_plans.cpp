@@ -117,6 +117,7 @@ void Coordinator::try_to_start() {
   const auto is_known = [&](const auto& entry) { return surveyor_.knows(entry.first); };
   if (program_.purpose() == Program::Purpose::training && !std::ranges::all_of(roster_.members(), is_known)) {
     begin_generation(State::surveying, keys_of(roster_.members()));
+    report({"measuring"});
     return send(surveyor_.begin(relayed_pairs()));
   }
   if (only_measures_) return close({});

@@ -20,6 +20,13 @@ void read_recovery(Experiment& experiment) {
   setting.allow({"heartbeat_timeout", "progress_timeout", "wait", "checkpoint_every"});
   Recovery& recovery = experiment.recovery;
   recovery.heartbeat_timeout_ms = read_timeout(setting.get("heartbeat_timeout", "5s"));
+  for (const Device& device : experiment.devices) {
+    if (4 * device.emulation.latency_ms <= static_cast<double>(recovery.heartbeat_timeout_ms)) continue;
+    throw error(Code::value, "with a latency of {} ms, device '{}' would seem lost",
+                device.emulation.latency_ms, device.name)
+        .at(device.where)
+        .hint("set recovery.heartbeat_timeout to at least four times that");
+  }
   recovery.progress_timeout_ms = read_timeout(setting.get("progress_timeout", "60s"));
   const Setting* wait = setting.find("wait");
   recovery.wait_is_stated = wait != nullptr;

@@ -118,12 +118,15 @@ int Estimator::recomputed_segments(int begin, int end, int in_flight) const {
   return static_cast<int>(std::clamp(std::round(best), 1.0, 64.0));
 }
 
+double Estimator::end_bytes(int begin, int end) const {
+  return ((begin > 0 ? costs_.pieces[begin - 1].crossing_bytes : 0) + costs_.pieces[end - 1].crossing_bytes) /
+         costs_.micro_batches;
+}
+
 double Estimator::stage_bytes(int begin, int end, const Estimate::Stage& stage, Thrift thrift,
                               double copies) const {
   const int in_flight = stage.in_flight(thrift);
-  const double ends =
-      ((begin > 0 ? costs_.pieces[begin - 1].crossing_bytes : 0) + costs_.pieces[end - 1].crossing_bytes) /
-      costs_.micro_batches;
+  const double ends = end_bytes(begin, end);
   double kept = between(kept_, begin, end) * in_flight;
   if (thrift >= Thrift::recomputes) {
     const int segments = recomputed_segments(begin, end, in_flight);
@@ -144,6 +147,10 @@ double Estimator::stage_bytes(int begin, int end, const Estimate::Stage& stage, 
                       (scale_ * (kept + most_working_bytes(begin, end) + (ends * (in_flight + 1)))) +
                       (4 * between(fed_, begin, end));
   return bytes + (copies * ((each * stage.versions) + optimizer + (updated + optimizer)));
+}
+
+double Estimator::least_bytes(int begin, int end) const {
+  return stage_bytes(begin, end, {}, Thrift::one_in_flight, 1) - (2 * scale_ * end_bytes(begin, end));
 }
 
 void Estimator::time_stages(std::span<const Slice> slices) {

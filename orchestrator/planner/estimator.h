@@ -61,10 +61,8 @@ class Estimator {
   double work_before(int device, int end) const {
     return devices_[device].lane_s[end] * devices_[device].pace;
   }
-  /// The least memory that a stage of these pieces needs.
-  double least_bytes(int begin, int end) const {
-    return stage_bytes(begin, end, {}, Thrift::one_in_flight, 1);
-  }
+  /// The least memory that these pieces need, without what would cross a cut at their ends.
+  double least_bytes(int begin, int end) const;
   /// Into how many runs such a stage divides its forward pass to recompute it.
   int recomputed_segments(int begin, int end, int in_flight) const;
 
@@ -98,6 +96,8 @@ class Estimator {
   Worker make_worker(const Experiment& experiment, const Catalog& catalog, const Fleet& fleet,
                      const Device& device) const;
   double stage_bytes(int begin, int end, const Estimate::Stage& stage, Thrift thrift, double copies) const;
+  /// What crosses at both ends for one micro-batch.
+  double end_bytes(int begin, int end) const;
   double most_working_bytes(int begin, int end) const;
   double repeats_of(int device) const { return devices_[device].is_group ? 1 : served_; }
   void time_stages(std::span<const Slice> slices);

@@ -123,6 +123,20 @@ Error Placer::nothing_fits(const Situation& situation, const Error& last) const 
   if (last.code() != Code::limit) return last;
   const std::vector<Offer> offers = usable(situation);
   const Estimator estimator(experiment_, costs_, catalog_, situation.fleet, offers, costs_.micro_batches);
+  for (const auto& [begin, stage] : held_stages()) {
+    const auto offer = std::ranges::find(offers, stage.device, &Offer::device);
+    const double bytes = estimator.least_bytes(costs_.piece_at(begin), costs_.piece_at(stage.end - 1) + 1);
+    if (offer == offers.end() || offer->memory_bytes == 0 ||
+        bytes + kAgentBytes <= static_cast<double>(offer->memory_bytes))
+      continue;
+    return error(Code::limit,
+                 "no placement fits: the layers {} must stay with the data on '{}' and need about {} beside "
+                 "the agent's own {}, but it is limited to {}",
+                 describe_stage(experiment_.objective.model, {{"", begin}, stage}, 1), stage.device,
+                 format_bytes(bytes), format_bytes(kAgentBytes),
+                 format_bytes(static_cast<double>(offer->memory_bytes)))
+        .hint("raise its 'memory', or use more micro-batches or a smaller batch");
+  }
   const auto pieces = std::views::iota(0, static_cast<int>(costs_.pieces.size()));
   const int largest =
       std::ranges::max(pieces, {}, [&](int piece) { return estimator.least_bytes(piece, piece + 1); });

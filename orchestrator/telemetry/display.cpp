@@ -69,6 +69,8 @@ void Display::tell(double time_s, const RunEvent& event) {
   if (kind == "waiting")
     say(fmt::format("Waiting for '{}'{}", event.device,
                     event.detail.empty() ? "" : ", because " + event.detail));
+  if (kind == "measuring" && program_.experiment().devices.size() > 1)
+    say("Measuring the devices and their links");
   if (kind == "refused") say("Refused " + event.detail);
   if (kind == "resumed") say(fmt::format("Resuming after step {}", step));
   if (kind == "lost") say(fmt::format("Lost '{}' after step {}: {}", event.device, step, event.detail));

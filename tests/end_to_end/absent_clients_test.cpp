@@ -131,7 +131,7 @@ TEST_P(AbsentClients, OneThatComesBackJoinsAtTheEndOfARound) {
       },
       "a whole round");
   kill(run.pid(), SIGINT);
-  ASSERT_EQ(bench.finish(run, "run.log").status, 130);
+  ASSERT_EQ(bench.finish(run, "run.log").status, 130) << bench.read("run.log");
   const Json stopped = bench.summary("run");
   EXPECT_EQ(stopped["steps"].get<int>() % 3, 0) << "it ends with a round";
   Names resumed = overrides(with({fmt::format("train.epochs={}", (stopped["steps"].get<int>() / 3) + 1)}));

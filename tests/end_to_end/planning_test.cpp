@@ -68,6 +68,16 @@ TEST_F(Planning, AnEmulatedLinkIsMeasuredAsSlowAndNotUsed) {
   EXPECT_EQ(slow_links, 2);
 }
 
+TEST_F(Planning, AProfileAccountsForEachDevicesOperatorsAndWaiting) {
+  const auto result = bench.run(kBranchingExperiment + kTwoStages, "run", {"--profile"});
+  EXPECT_THAT(result.output, AllOf(HasSubstr("On 'a'"), HasSubstr("On 'b'"), HasSubstr("ConvWeightGrad"),
+                                   HasSubstr("waiting"), HasSubstr("coding"), HasSubstr("sending")));
+  const Json devices = Json::parse(bench.read("run/profile.json"))["devices"];
+  EXPECT_GT(devices["a"]["activities_s"]["BatchNorm+Relu"], 0);
+  EXPECT_FALSE(devices["a"]["activities_s"].contains("MaxPool"));
+  EXPECT_GT(devices["b"]["activities_s"]["MaxPool"], 0);
+}
+
 TEST_F(Planning, AnAgentKeepsItsKernelTimesForTheNextRun) {
   std::string first;
   for (const std::string out : {"first", "second"}) {
@@ -93,6 +103,18 @@ TEST_F(Planning, ATightLimitHoldsByRecomputingWithTheSameBits) {
   }
 }
 
+TEST_F(Planning, ThePlannedMemoryHoldsThroughManyCheckpoints) {
+  Names settings = {
+      "models.net.layers=[flatten, {type: dense, units: 2000}, {type: dense, units: 1000}, {type: dense, "
+      "units: 5}]",
+      "train.epochs=10", "recovery.checkpoint_every=2", "devices={a: {threads: 1, memory: 150MiB}}"};
+  const int64_t limit = plan(kBranchingExperiment, settings)["devices"]["a"]["memory_bytes"];
+  settings.push_back(fmt::format("devices.a.memory={}KiB", (limit >> 10) + 1));
+  bench.train(kBranchingExperiment, "run", overrides(settings));
+  EXPECT_TRUE(!kMeasuresMemory || bench.summary("run")["devices"]["a"]["peak_rss_bytes"] <= limit)
+      << bench.summary("run")["devices"] << limit;
+}
+
 TEST_F(Planning, AModelThatFitsNoOneDeviceIsSpreadAndOneThatFitsNoneIsRefused) {
   const Names wide = {
       "models.net.layers=[flatten, {type: repeat, times: 7, layers: [{type: dense, units: 512}]}, {type: "
@@ -115,7 +137,7 @@ TEST_F(Planning, StagesLeaveADeviceThatSlowsDownAndComeBackWithTheSameBits) {
   };
   const Names endless = {"train.epochs=100000", "train.lr_schedule=constant", "train.micro_batches=1"};
   ChildProcess& run = bench.start_run(kBranchingExperiment + R"(devices: {a: , b: {emulate: {slowdown: 20}}}
-faults: [{at_step: 2, slow: a, by: 400}, {at_step: 60, slow: a, by: 1}])",
+faults: [{at_step: 1, slow: a, by: 400}, {at_step: 60, slow: a, by: 1}])",
                                       "run", overrides(endless));
   wait_until([&] { return is_alone_on("b"); }, "the move to b");
   wait_until([&] { return is_alone_on("a"); }, "the move back");
@@ -198,6 +220,14 @@ placement: [{device: a, until: 0}, {device: b, until: 1}, {device: c}]
           << out << " " << stage;
     EXPECT_EQ(bench.summary(out)["exact"], false);
   }
+}
+
+TEST_F(Planning, TheAsynchronousPipelineCountsEveryBatchInItsRunningStatistics) {
+  const std::string four = kBranchingExperiment + "devices: {a: , b: , c: , d: }\n" + kFourStages;
+  EXPECT_TRUE(
+      same_bits(bench.train(four, "async",
+                            overrides({"train.pipeline=async", "train.clip_norm=", "train.optimizer.lr=0"})),
+                bench.train(four, "sync", overrides({"train.optimizer.lr=0"}))));
 }
 
 TEST_F(Planning, TheAsynchronousPipelineRepeatsAndSurvivesAKill) {

@@ -69,6 +69,7 @@ TEST_F(ExperimentFile, MistakesAreRefusedWithTheirPlaceAndValues) {
       {"{device: d}", "{device: d, until: flat}", "the placement ends before layer '10' (dropout)"},
       {"{a: ,", "{../a: ,", "cannot name a device"},
       {"seed: 5", "links: {activations: int4}", "'int4'"},
+      {"{a: ,", "{a: {emulate: {latency: 2s}},", "device 'a' would seem lost"},
       {"y.npy}}", "ignored.npy}}", "every label in", "is -100"},
       {"  epochs: 3", "  epochs:\u00a03", "non-breaking spaces"},
       {"seed: 5", "version: 2", "version 2", "version 1"},

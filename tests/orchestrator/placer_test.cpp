@@ -182,6 +182,12 @@ TEST(Placer, WhenNothingFitsItNamesTheLayerTheLimitsAndTheRemedy) {
             HasSubstr("'a' is limited to 38.0 MiB, 'b' is limited to 40.0 MiB"), HasSubstr("add a device")));
 }
 
+TEST(Placer, WhenAnOwnersLayersDoNotFitItSaysSo) {
+  const Question question(kChain, {"data.device=a", "devices.a={memory: 37MiB}"});
+  EXPECT_THAT(error_of([&] { question.plan(); }),
+              HasSubstr("the layers 0 .. 1 must stay with the data on 'a'"));
+}
+
 TEST(Placer, KeepsTheReadersOfOwnedFieldsWithTheirOwner) {
   Question question(kChain, {"data.device=a", "devices.a={}"});
   question.set_pace("a", 1000);

@@ -1,11 +1,10 @@
-// Eigen fixes its instruction set at compile time, so the build compiles this file once for each. BATON_GEMM
-// names the entry point, and the build renames the Eigen namespace, so that the linker cannot merge copies of
-// different widths.
+// Eigen fixes its instruction set at compile time. The build renames its namespace for each, so that the
+// linker cannot merge copies of different widths.
 #include <Eigen/Core>
 
-#include "baton/engine/cpu/gemm.h"
+#include "baton/engine/cpu/wide/wide.h"
 
-namespace baton::cpu {
+namespace baton::cpu::BATON_ISA {
 namespace {
 
 // Fixed blocks. Eigen's own follow the cache sizes that it detects, which would make rounding differ between
@@ -41,7 +40,7 @@ void multiply(const Gemm& gemm, Blocking& blocking) {
 
 }  // namespace
 
-void BATON_GEMM(const Gemm& gemm) {
+void eigen_gemm(const Gemm& gemm) {
   thread_local Blocking blocking;
   for (std::int64_t row = 0; row < gemm.rows && !gemm.accumulate; ++row) {
     __builtin_memset(gemm.out + (row * gemm.out_stride), 0, gemm.columns * sizeof(float));
@@ -55,4 +54,4 @@ void BATON_GEMM(const Gemm& gemm) {
   }
 }
 
-}  // namespace baton::cpu
+}  // namespace baton::cpu::BATON_ISA

@@ -1,0 +1,34 @@
+#include "baton/agent/driver.h"
+
+#include "baton/engine/platform/system.h"
+
+namespace baton {
+
+Driver::Driver(Hello hello, DeviceLimits limits)
+    : start_ms_(monotonic_ms()),
+      logic_(std::move(hello)),
+      engine_(std::move(limits), [this](JobResult result) { handle(std::move(result)); }) {}
+
+void Driver::handle(AgentLogic::Event event) {
+  const bool is_result = std::holds_alternative<JobResult>(event);
+  std::unique_lock lock(mutex_);
+  if (has_ended_) return;
+  for (AgentLogic::Effect& effect : logic_.handle(monotonic_ms() - start_ms_, std::move(event))) {
+    has_ended_ |= std::holds_alternative<AgentLogic::Exit>(effect);
+    if (auto* job = std::get_if<Job>(&effect)) {
+      engine_.start(std::move(*job));
+    } else {
+      effects_.push_back(std::move(effect));
+    }
+  }
+  const bool rings = is_result && !effects_.empty();
+  lock.unlock();
+  if (rings) doorbell_.ring();
+}
+
+AgentLogic::Effects Driver::take_effects() {
+  const std::scoped_lock lock(mutex_);
+  return std::exchange(effects_, {});
+}
+
+}  // namespace baton

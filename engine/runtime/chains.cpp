@@ -1,0 +1,45 @@
+#include "baton/engine/runtime/chains.h"
+
+#include <algorithm>
+
+namespace baton {
+
+std::vector<std::vector<Chain>> chain_nodes(const Graph& graph, const Tasks& tasks,
+                                            const std::vector<Kernel>& kernels,
+                                            const std::vector<TensorId>& owners) {
+  std::vector<std::vector<int>> readers(graph.tensors.size());
+  for (int node = 0; node < std::ssize(graph.nodes); ++node) {
+    if (!kernels[node].run_range) continue;
+    for (const TensorId id : graph.nodes[node].inputs) readers[owners[id]].push_back(node);
+  }
+  std::vector<bool> is_placed(graph.nodes.size());
+  const auto can_follow = [&](int head, int index) {
+    const Node& first = graph.nodes[head];
+    const Node& node = graph.nodes[index];
+    const auto is_ready = [&](TensorId id) {
+      const int producer = graph.tensors[owners[id]].producer;
+      return producer < 0 || (producer == head ? owners[id] == first.outputs[0] : is_placed[producer]);
+    };
+    return !is_placed[index] && node.pass == first.pass && node.lane == first.lane &&
+           graph.type(node.outputs[0]).elements() == graph.type(first.outputs[0]).elements() &&
+           std::ranges::all_of(node.inputs, is_ready);
+  };
+  std::vector<std::vector<Chain>> chains;
+  for (const Task& task : tasks.all()) {
+    chains.emplace_back();
+    for (const int head : task.nodes) {
+      if (is_placed[head] || !kernels[head].run) continue;
+      Chain& chain = chains.back().emplace_back(Chain{head});
+      is_placed[head] = true;
+      while (kernels[head].announces) {
+        const std::vector<int>& next = readers[graph.nodes[chain.back()].outputs[0]];
+        const auto found = std::ranges::find_if(next, [&](int node) { return can_follow(head, node); });
+        if (found == next.end()) break;
+        is_placed[chain.emplace_back(*found)] = true;
+      }
+    }
+  }
+  return chains;
+}
+
+}  // namespace baton

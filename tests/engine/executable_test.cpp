@@ -1,0 +1,120 @@
+// Fusion, the arena and allocations, on the benchmark models.
+#include <algorithm>
+#include "baton/engine/runtime/stage.h"
+#include "baton/orchestrator/planner/program.h"
+#include "support/allocations.h"
+#include "support/checks.h"
+
+namespace baton::test {
+
+namespace {
+
+/// The same kernels, but none that leads, follows or works in place.
+class Unfused final : public Backend {
+ public:
+  std::string_view name() const override { return inner_->name(); }
+  std::string processor() const override { return inner_->processor(); }
+  bool supports(std::string_view primitive) const override { return inner_->supports(primitive); }
+  Kernel prepare(const KernelRequest& request) override {
+    const Kernel kernel = inner_->prepare(request);
+    return {kernel.run, kernel.scratch_bytes};
+  }
+  double squared_norm(std::span<const float> values) override { return inner_->squared_norm(values); }
+  void update(const UpdateRule& rule, const UpdateBuffers& buffers) override {
+    inner_->update(rule, buffers);
+  }
+  void forget_kernels() override {}
+
+ private:
+  std::unique_ptr<Backend> inner_ = make_backend("auto", 1);
+};
+
+class BenchmarkModels : public ::testing::TestWithParam<std::string> {
+ protected:
+  Graph graph_with(int batch_size, int micro_batches) {
+    const Experiment experiment =
+        load_experiment(source_path("configs/" + GetParam() + ".yaml"),
+                        {"data.train={arrays: {input: t10k-images-idx3-ubyte.gz, label: "
+                         "t10k-labels-idx1-ubyte.gz}, limit: 64}",
+                         "data.test=", fmt::format("train.batch_size={}", batch_size),
+                         fmt::format("train.micro_batches={}", micro_batches)});
+    for (const auto& [name, weight] : experiment.objective.model.weights) weights[name] = weight.value;
+    return Program(experiment).segments()[0].graphs[0];
+  }
+
+  /// The gradients and statistics of one step, and how many kernels it took.
+  std::pair<TensorMap, int> step(Backend& chosen, const Graph& graph) const {
+    int kernels = 0;
+    Stage stage(chosen, {.progress = [&](const std::string&) { ++kernels; }});
+    stage.add_graph(graph);
+    for (const auto& [name, value] : weights) stage.restore(name, value);
+    TensorMap inputs;
+    for (const TensorInfo& tensor : graph.tensors) {
+      if (tensor.role != Role::input) continue;
+      const Tensor& value = inputs[tensor.name] =
+          tensor.name == "label" ? random_labels(tensor.type.shape, 10).cast(tensor.type.dtype)
+                                 : Tensor::zeros(tensor.type);
+      if (tensor.type.dtype == DType::f32) std::ranges::fill(value.values<float>(), 0.125F);
+      for (int64_t i = 0; tensor.name == "input" && i < value.elements(); ++i)
+        value.data()[i] = static_cast<std::byte>(i * i % 251);
+    }
+    stage.run({0, 1, Pass::prepare}, inputs);
+    for (int index = 0; index < graph.micro_batches(); ++index) {
+      for (const Pass pass : {Pass::forward, Pass::backward}) stage.run({0, 1, pass, index}, inputs);
+    }
+    stage.run({0, 1, Pass::finish}, inputs);
+    TensorMap changes = stage.changes(0);
+    for (auto& entry : changes) entry.second = entry.second.clone();
+    return {changes, kernels};
+  }
+
+  TensorMap weights;
+  std::unique_ptr<Backend> backend = make_backend("auto", 2);
+};
+
+TEST_P(BenchmarkModels, FusedKernelsGiveTheBitsOfTheirCompositeForm) {
+  for (const int micro_batches : {1, 2}) {
+    const Graph graph = graph_with(8, micro_batches);
+    Unfused unfused;
+    const auto [apart, all_kernels] = step(unfused, graph);
+    const auto [together, kernels] = step(*backend, graph);
+    EXPECT_TRUE(same_bits(together, apart));
+    EXPECT_LT(kernels, all_kernels * 9 / 10);
+    EXPECT_GT(backend->squared_norm(together.begin()->second.values<float>()), 0);
+  }
+}
+
+TEST_P(BenchmarkModels, TheArenaIsWithinATenthOfWhatIsAliveAtOnce) {
+  const Executable executable(graph_with(64, 1), *backend, 1);
+  EXPECT_LE(executable.arena_bytes(), executable.live_bytes() * 11 / 10);
+}
+
+// oneDNN allocates inside each call, for the few convolutions that it gets.
+TEST_P(BenchmarkModels, ASteadyStepAllocatesNothing) {
+  backend = make_backend("eigen", 1);
+  Executable executable(graph_with(8, 2), *backend, 1);
+  Arena arena;
+  arena.reserve(executable.arena_bytes());
+  executable.bind(arena.data(), weights);
+  const Moment moment{.micro_batch = {0, 0, 0, 4}};
+  int64_t before = 0;
+  for (int step = 0; step < 2; ++step) {
+    before = allocations();
+    for (const Task& task : executable.tasks().all()) {
+      for (const TensorId id : task.inputs)
+        std::fill_n(executable.address(id, moment.micro_batch), executable.graph().type(id).bytes(),
+                    std::byte{});
+      executable.run(task, moment, {});
+    }
+  }
+  EXPECT_EQ(allocations(), before);
+  EXPECT_GT(before, 0) << "the count must be at work";
+}
+
+INSTANTIATE_TEST_SUITE_P(Executable, BenchmarkModels,
+                         ::testing::Values("mlp", "cnn", "resnet20", "mobilenetv2", "vit"),
+                         [](const auto& test) { return test.param; });
+
+}  // namespace
+
+}  // namespace baton::test
