@@ -6,6 +6,12 @@
 
 namespace baton {
 
+namespace {
+
+void show(const Error& failure) { std::fputs((failure.render() + "\n").c_str(), stderr); }
+
+}  // namespace
+
 std::filesystem::path OwnedData::locate(const std::filesystem::path& name) const {
   if (rules_.folders.empty())
     throw error(
@@ -34,29 +40,39 @@ Description OwnedData::describe(const Describe& request) {
   }
   std::vector<Warning> warnings;
   request_.reset();
-  data_ = take_share(read_request(
-                         request, [this](const std::string& name) { return locate(name); }, warnings),
-                     request);
+  // One thread, since it works beside the engine's.
+  prefetcher_ = std::make_unique<Prefetcher>(1);
+  data_ = take_share(
+      read_request(request, {[this](const std::string& name) { return locate(name); }, warnings, show}),
+      request);
   for (const Warning& warning : warnings) std::fputs((warning.render() + "\n").c_str(), stderr);
-  kept_fields_ = rules_.kept_fields;
-  for (const std::string& field : rules_.kept_fields) {
-    // An orchestrator names the fields, so it could otherwise get past the rule by renaming one.
-    if (data_.train.find(field) == nullptr) {
-      std::ranges::copy(names_of(data_.train.fields), std::inserter(kept_fields_, kept_fields_.end()));
-      continue;
-    }
-    for (const Dataset* data : {&data_.train, &data_.test}) {
-      for (const Field& other : data->fields) {
-        if (!rules_.kept_fields.contains(other.name) && other.file == data->find(field)->file)
-          throw error(Code::placement, "the run reads the file of '{}', which its owner keeps, also as '{}'",
-                      field, other.name);
-      }
-    }
-  }
+  find_kept_fields();
   Description description = describe_block(data_, request);
   checksum_ = checksum_of(description);
   request_ = request;
   return description;
+}
+
+// An orchestrator names the fields and picks a table's columns, so it could otherwise get past the rule by
+// renaming.
+void OwnedData::find_kept_fields() {
+  kept_fields_ = rules_.kept_fields;
+  for (const std::string& name : rules_.kept_fields) {
+    if (data_[kTraining].find(name) == nullptr)
+      std::ranges::copy(names_of(data_[kTraining].fields), std::inserter(kept_fields_, kept_fields_.end()));
+    for (const Dataset& data : data_) {
+      const Field* kept = data.find(name);
+      for (const Field& other : data.fields) {
+        if (kept == nullptr || rules_.kept_fields.contains(other.name) || other.file != kept->file ||
+            other.pictures != kept->pictures)
+          continue;
+        if (other.encoding.kind == Encoding::Kind::array)
+          throw error(Code::placement, "the run reads the file of '{}', which its owner keeps, also as '{}'",
+                      name, other.name);
+        kept_fields_.insert(other.name);
+      }
+    }
+  }
 }
 
 void OwnedData::refuse_leaks(const Plan& plan) const {
@@ -72,8 +88,8 @@ void OwnedData::refuse_leaks(const Plan& plan) const {
     throw error(Code::placement, "its owner keeps '{}' (--keep), but the plan sends it to {}", leak->field,
                 receiver);
   throw error(Code::placement,
-              "the plan sends '{}' to {}. Its owner keeps {} (--keep), and since the run names its fields "
-              "otherwise, all are kept",
+              "the plan sends '{}' to {}. Its owner keeps {} (--keep), and that covers all of one table or "
+              "text, or all fields if the run names them otherwise",
               leak->field, receiver, quoted_list({rules_.kept_fields.begin(), rules_.kept_fields.end()}));
 }
 
@@ -88,19 +104,20 @@ void OwnedData::adopt(const Plan& plan) {
   lanes_.clear();
   for (const Graph& graph : plan.stages[0].graphs) lanes_.push_back(graph.lanes);
   orders_.clear();
-  for (size_t source = 0; source < 2; ++source) {
-    const Dataset& data = source == 0 ? data_.train : data_.test;
+  for (const Source source : kSources) {
+    const Dataset& data = data_[source];
     const Ints& rows = feeding_.rows.at(source);
     BATON_CHECK(std::ranges::all_of(rows, [&](int64_t row) { return row >= 0 && row < data.samples(); }));
     batchings_.at(source) = {rows.empty() ? data.samples() : std::ssize(rows), feeding_.batch_size};
-    orders_.emplace_back(batchings_.at(source), source == 0 && feeding_.shuffle, feeding_.shuffle_seed);
+    orders_.emplace_back(batchings_.at(source), source == kTraining && feeding_.shuffle,
+                         feeding_.shuffle_seed);
     for (const auto& [place, loss] : feeding_.terms) {
-      BATON_CHECK(data_.train.find(loss.item_field) != nullptr);
+      BATON_CHECK(data_[kTraining].find(loss.item_field) != nullptr);
       try {
         check_labels(loss, data, "the model");
       } catch (const Error& failure) {
         // The label and its place stay here.
-        std::fputs((failure.render() + "\n").c_str(), stderr);
+        show(failure);
         throw error(failure.code(),
                     "its '{}' does not fit the {} classes of the loss '{}'; its agent's output says where",
                     loss.item_field, loss.classes, loss.name);
@@ -109,18 +126,25 @@ void OwnedData::adopt(const Plan& plan) {
   }
 }
 
-OwnedData::Batch OwnedData::feed(const Order& order) {
-  const size_t source = order.trains ? 0 : 1;
-  const Dataset& data = order.trains ? data_.train : data_.test;
-  BATON_CHECK(order.batch > 0 && batchings_.at(source).samples > 0);
-  const auto places = orders_.at(source).rows(order.batch);
+Prefetcher::Batch OwnedData::batch_of(Source source, int64_t number) {
+  const auto places = orders_.at(source).rows(number);
   Ints rows(places.begin(), places.end());
   for (int64_t& row : rows) row = feeding_.rows.at(source).empty() ? row : feeding_.rows.at(source)[row];
+  return {&data_[source], rows, source == kTraining ? orders_[source].draw(number) : Draw{}};
+}
+
+OwnedData::Batch OwnedData::feed(const Order& order) {
+  const Dataset& data = data_.at(order.source);
+  BATON_CHECK(order.batch > 0 && order.batch < kMaxElements && batchings_.at(order.source).samples > 0);
+  const Prefetcher::Batch wanted = batch_of(order.source, order.batch);
+  const Ints& rows = wanted.rows;
+  const TensorMap loaded = prefetcher_->take(wanted);
+  if (!loaded.empty()) prefetcher_->request(batch_of(order.source, order.batch + 1));
 
   Batch batch;
   TensorMap scales;
   for (const auto& [place, loss] : feeding_.terms) {
-    const double count = batch.counts[count_metric(loss)] = loss_count(loss, data, rows);
+    const double count = batch.counts[count_metric(loss)] = loss_count(loss, data, rows, wanted.draw);
     scales[scale_input(loss)] = loss_scale(order.weights.at(place), count);
   }
   const Graph outline{lanes_.at(order.graph)};
@@ -130,10 +154,10 @@ OwnedData::Batch OwnedData::feed(const Order& order) {
     for (const Route& route : feeding_.routes) {
       if (route.graph != order.graph || route.lane != part.lane) continue;
       const Field* field = data.find(route.name);
-      batch.tensors.push_back(
-          {order.sequence, route.stage, index, route.name,
-           field == nullptr ? scales.at(route.name)
-                            : field->gather(std::span(rows).subspan(part.first_sample, part.samples))});
+      batch.tensors.push_back({order.sequence, route.stage, index, route.name,
+                               field == nullptr
+                                   ? scales.at(route.name)
+                                   : wanted.part(*field, loaded, part.first_sample, part.samples)});
     }
   }
   return batch;

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 #include "baton/engine/data/batches.h"
+#include "baton/engine/data/prefetcher.h"
 #include "baton/protocol/ownership.h"
 
 namespace baton {
@@ -34,18 +35,21 @@ class OwnedData {
 
  private:
   std::filesystem::path locate(const std::filesystem::path& name) const;
+  void find_kept_fields();
   void refuse_leaks(const Plan& plan) const;
+  Prefetcher::Batch batch_of(Source source, int64_t number);
 
   OwnerRules rules_;
-  /// Those of the rules, or all if the run lacks one of them.
+  /// Those of the rules and what the same table or text gives, or all if the run lacks one of them.
   std::set<std::string> kept_fields_;
   std::optional<Describe> request_;
   DataBlock data_;
   uint64_t checksum_ = 0;
   Feeding feeding_;
   std::vector<std::vector<Lane>> lanes_;  ///< by graph
-  std::array<Batching, 2> batchings_;
+  BySource<Batching> batchings_;
   std::vector<BatchOrder> orders_;
+  std::unique_ptr<Prefetcher> prefetcher_;
 };
 
 }  // namespace baton

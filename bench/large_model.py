@@ -23,7 +23,7 @@ class Scores(nn.Module):
         self.model = transformers.AutoModelForCausalLM.from_pretrained(NAME, use_cache=False).eval()
 
     def forward(self, input_ids: Tensor) -> Tensor:
-        return self.model(input_ids=input_ids).logits
+        return self.model(input_ids=input_ids, attention_mask=torch.ones_like(input_ids)).logits
 
 
 def peer_losses(model: Scores, adapters: dict[str, Tensor], inputs: Tensor, labels: Tensor) -> list[float]:

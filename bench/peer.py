@@ -73,9 +73,8 @@ def operations(module: nn.Module, x: Tensor) -> tuple[int, Tensor]:
 
     with FlopCounterMode(display=False) as counter:
         y = module(x)
-        if y.requires_grad:
-            y.sum().backward()
-    return counter.get_total_flops(), y.detach()
+    # A backward pass is taken as two forward ones, since PyTorch's counter ignores a convolution's groups there.
+    return 3 * counter.get_total_flops(), y.detach()
 
 
 def top_layers(model: nn.Module) -> list[nn.Module]:

@@ -2,6 +2,10 @@ find_package(fmt REQUIRED)
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
+foreach(library turbojpeg spng pugixml minizip)
+  find_library(BATON_${library}_LIBRARY ${library} REQUIRED)
+  list(APPEND readers "${BATON_${library}_LIBRARY}")
+endforeach()
 find_path(BATON_RANDOM123_INCLUDE Random123/philox.h REQUIRED)
 find_path(BATON_XXHASH_INCLUDE xxhash.h REQUIRED)
 
@@ -9,14 +13,15 @@ baton_sources(sources autodiff base data formats graph layers losses memory mode
 baton_sources(kernels cpu)
 baton_sources(routines cpu/wide)
 list(REMOVE_ITEM kernels ${routines} cpu/onednn_backend.cpp)
-set_source_files_properties(${kernels} base/checksum.cpp base/random.cpp base/tensor.cpp formats/packing.cpp
+set_source_files_properties(${kernels} base/checksum.cpp base/random.cpp base/tensor.cpp data/render.cpp
+  formats/packing.cpp formats/picture_file.cpp
   PROPERTIES COMPILE_OPTIONS "${BATON_KERNEL_OPTIONS}")
 
 baton_component(engine ${sources} ${kernels})
 target_include_directories(baton_engine SYSTEM PRIVATE "${BATON_RANDOM123_INCLUDE}" "${BATON_XXHASH_INCLUDE}")
 target_link_libraries(baton_engine
   PUBLIC fmt::fmt Threads::Threads
-  PRIVATE ZLIB::ZLIB $<BUILD_INTERFACE:Eigen3::Eigen> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+  PRIVATE ${readers} ZLIB::ZLIB $<BUILD_INTERFACE:Eigen3::Eigen> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 function(baton_routines isa table)
   add_library(baton_routines_${isa} OBJECT ${routines})

@@ -261,6 +261,7 @@ struct Order {
   aggregates @20 :Bool;
   profiles @21 :Bool;
   traces @22 :Bool;
+  source @23 :UInt8;
 }
 
 struct NamedNumber {
@@ -322,9 +323,11 @@ struct SourceDescription {
     type @1 :TensorType;
     pictures @2 :Bool;
     checksum @3 :UInt64;
+    vocabulary @4 :UInt64;
   }
   fields @0 :List(Field);
   ids @1 :List(UInt64);
+  skipped @2 :Int64;
 }
 
 struct Feeding {
@@ -353,6 +356,7 @@ struct Feeding {
   shuffleSeed @6 :UInt64;
   routes @7 :List(Route);
   terms @8 :List(Term);
+  validationRows @9 :List(Int64);
 }
 
 struct Emulation {

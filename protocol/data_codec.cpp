@@ -30,12 +30,14 @@ baton::Describe read(Describe::Reader in) {
 void write(capnp::List<SourceDescription>::Builder out, const Description& description) {
   write_each(out, description.sources, [](auto source_out, const baton::SourceDescription& source) {
     source_out.setIds(array(source.ids));
+    source_out.setSkipped(source.skipped);
     write_each(source_out.initFields(source.fields.size()), source.fields,
                [](auto field_out, const FieldDescription& field) {
                  field_out.setName(text(field.name));
                  write(field_out.initType(), field.type);
                  field_out.setPictures(field.pictures);
                  field_out.setChecksum(field.checksum);
+                 field_out.setVocabulary(field.vocabulary);
                });
   });
 }
@@ -46,11 +48,12 @@ Description read(capnp::List<SourceDescription>::Reader in) {
   for (unsigned index = 0; index < in.size(); ++index) {
     baton::SourceDescription& source = description.sources.at(index);
     source.ids = to_vector<uint64_t>(in[index].getIds());
+    source.skipped = in[index].getSkipped();
     for (const auto field : in[index].getFields()) {
       const baton::TensorType& type =
           source.fields
               .emplace_back(FieldDescription{text(field.getName()), read(field.getType()),
-                                             field.getPictures(), field.getChecksum()})
+                                             field.getPictures(), field.getChecksum(), field.getVocabulary()})
               .type;
       BATON_CHECK(!type.shape.empty() && type.elements() >= 0 &&
                   type.shape[0] == source.fields[0].type.shape[0]);
@@ -65,6 +68,7 @@ void write(Feeding::Builder out, const baton::Feeding& feeding) {
   out.setChecksum(feeding.checksum);
   out.setTrainRows(array(feeding.rows[0]));
   out.setTestRows(array(feeding.rows[1]));
+  out.setValidationRows(array(feeding.rows[2]));
   out.setBatchSize(feeding.batch_size);
   out.setShuffle(feeding.shuffle);
   out.setShuffleSeed(feeding.shuffle_seed);
@@ -90,7 +94,8 @@ void write(Feeding::Builder out, const baton::Feeding& feeding) {
 baton::Feeding read(Feeding::Reader in) {
   baton::Feeding feeding{read(in.getRequest()),
                          in.getChecksum(),
-                         {to_vector<int64_t>(in.getTrainRows()), to_vector<int64_t>(in.getTestRows())},
+                         {to_vector<int64_t>(in.getTrainRows()), to_vector<int64_t>(in.getTestRows()),
+                          to_vector<int64_t>(in.getValidationRows())},
                          in.getBatchSize(),
                          in.getShuffle(),
                          in.getShuffleSeed()};

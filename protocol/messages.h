@@ -163,6 +163,8 @@ struct FieldDescription {
   TensorType type;
   bool pictures = false;
   uint64_t checksum = 0;
+  /// As in Encoding. The names themselves stay.
+  uint64_t vocabulary = 0;
   bool operator==(const FieldDescription&) const = default;
 };
 
@@ -170,11 +172,12 @@ struct SourceDescription {
   std::vector<FieldDescription> fields;
   /// Hashes, if the block has an `id`.
   std::vector<uint64_t> ids;
+  int64_t skipped = 0;
 };
 
-/// All that the orchestrator learns of owned data: of the training data, then of the test data.
+/// All that the orchestrator learns of owned data.
 struct Description {
-  std::array<SourceDescription, 2> sources;
+  BySource<SourceDescription> sources;
 };
 
 /// A stage that reads a field, or a term's scale, in one lane of a graph.
@@ -190,9 +193,8 @@ struct Feeding {
   Describe request;
   /// Of the description that the run was planned with.
   uint64_t checksum = 0;
-  /// Of the training data and of the test data: the rows that all parties have, in their common order. Empty
-  /// for all.
-  std::array<Ints, 2> rows;
+  /// The rows that all parties have, in their common order. Empty for all.
+  BySource<Ints> rows;
   int64_t batch_size = 1;
   bool shuffle = false;
   uint64_t shuffle_seed = 0;
@@ -291,7 +293,7 @@ struct Order {
   int64_t settled_step = 0;
   /// No checkpoint on the orchestrator's disk is from before this step, so older kept shares can go.
   int64_t retained_step = 0;
-  /// For owners: which batch of the training or test data, from 1, and each term's weight.
+  /// For owners: which batch of its source, from 1, and each term's weight.
   int64_t batch = 0;
   std::vector<double> weights;
   Kind kind = Kind::batch;
@@ -315,6 +317,7 @@ struct Order {
   /// Whether OrderDone is to have the `seconds`, and the `spans`.
   bool profiles = false;
   bool traces = false;
+  Source source = kTraining;
 };
 
 /// These orders are given up, because their client is gone or late.

@@ -4,23 +4,40 @@
 #include <sstream>
 #include "baton/engine/base/checksum.h"
 #include "baton/engine/base/setting.h"
+#include "baton/engine/data/transforms.h"
 #include "baton/engine/graph/primitive.h"
 
 namespace baton {
 namespace {
 
+/// In a path, an item of a list is this and its number.
+constexpr char kItemMark = '\t';
+
 void flatten(const Setting& setting, const std::string& path, Describe& request) {
   if (setting.is_scalar()) request.block[path] = setting.text();
-  if (setting.is_list()) throw setting.fault(Code::value, "'{}' cannot be a list", setting.key());
-  for (const Setting& child : setting.children()) flatten(child, path + "\n" + child.key(), request);
+  size_t index = 0;
+  for (const Setting& child : setting.children())
+    flatten(child,
+            path + "\n" + (setting.is_list() ? fmt::format("{}{:06}", kItemMark, index++) : child.key()),
+            request);
+}
+
+void restore_lists(Setting& setting) {
+  for (Setting& child : setting.children()) restore_lists(child);
+  if (setting.children().empty() || !setting.children().front().key().starts_with(kItemMark)) return;
+  Setting list = Setting::list();
+  for (Setting& child : setting.children()) list.append(std::move(child));
+  setting.assign(std::move(list));
 }
 
 SourceDescription describe_source(const Dataset& data, const Describe& request) {
-  SourceDescription source;
+  SourceDescription source{.skipped = data.skipped};
   for (const Field& field : data.fields)
     source.fields.push_back(
-        {field.name, field.values.type(), field.pictures, Checksum().add(field.values).value()});
-  if (const auto id = request.block.find("id"); id != request.block.end())
+        {field.name, field.values.type(), field.pictures, field.checksum(), field.encoding.vocabulary()});
+  const bool predicts = std::ranges::any_of(
+      request.block, [](const auto& entry) { return entry.first.starts_with("test\ninputs\n"); });
+  if (const auto id = request.block.find("id"); id != request.block.end() && !predicts)
     source.ids = hashed_ids(data, id->second);
   return source;
 }
@@ -50,16 +67,18 @@ Names trace_fields(const Graph& graph, const std::map<std::string, std::string>&
   return fields;
 }
 
-Describe make_request(const Setting& block, uint64_t seed) {
-  const Names keys = {"root", "train", "test", "labelled", "unlabelled", "id"};
+Describe make_request(Setting block, uint64_t seed) {
+  // Reading them fills in their defaults, so that a stored experiment makes the same request.
+  if (read_picture_steps(block).empty()) block.set("transforms", {});
   Describe request{.seed = seed, .partition = {.seed = seed}};
   for (const Setting& entry : block.children()) {
-    if (std::ranges::count(keys, entry.key()) > 0) flatten(entry, entry.key(), request);
+    if (entry.key() == "id" || std::ranges::count(reading_keys(), entry.key()) > 0)
+      flatten(entry, entry.key(), request);
   }
   return request;
 }
 
-DataBlock read_request(const Describe& request, const Locate& locate, std::vector<Warning>& warnings) {
+DataBlock read_request(const Describe& request, const DataAccess& access) {
   constexpr int kDeepest = 4;
   Setting block = Setting::map();
   for (const auto& [path, value] : request.block) {
@@ -70,23 +89,27 @@ DataBlock read_request(const Describe& request, const Locate& locate, std::vecto
     for (std::string part; std::getline(parts, part);) place = &place->get(part, Setting::map());
     place->assign(value);
   }
-  const std::filesystem::path root = block.get("root", "").text();
-  return read_data_block(
-      block, [&](const std::string& name) { return locate(root / name); }, request.seed, warnings);
+  restore_lists(block);
+  return read_data_block(block, access, request.seed);
 }
 
 DataBlock take_share(const DataBlock& data, const Describe& request) {
-  if (!request.client) {
-    for (const Dataset* source : {&data.train, &data.test}) check_has_samples(*source);
-    return data;
+  DataBlock share = data;
+  for (const Source source : kSources) {
+    if (!request.client) check_has_samples(data[source]);
+    if (!request.client || request.partition.clients == 1) continue;
+    const Partition partition =
+        source == kTraining ? request.partition : Partition{request.partition.clients};
+    share[source] = take_rows(data[source], deal_rows(data[source], partition).at(*request.client));
+    if (*request.client > 0) share[source].skipped = 0;
   }
-  if (request.partition.clients == 1) return data;
-  return {take_rows(data.train, deal_rows(data.train, request.partition).at(*request.client)),
-          take_rows(data.test, deal_rows(data.test, {request.partition.clients}).at(*request.client))};
+  return share;
 }
 
 Description describe_block(const DataBlock& data, const Describe& request) {
-  return {{describe_source(data.train, request), describe_source(data.test, request)}};
+  Description description;
+  for (const Source source : kSources) description.sources[source] = describe_source(data[source], request);
+  return description;
 }
 
 uint64_t checksum_of(const Description& description) {

@@ -10,11 +10,10 @@
 namespace baton {
 
 /// Takes the keys of a `data` block that say what to read.
-Describe make_request(const Setting& block, uint64_t seed);
+Describe make_request(Setting block, uint64_t seed);
 
-/// `locate` gets each file's name with the block's `root` before it.
-DataBlock read_request(const Describe& request, const Locate& locate, std::vector<Warning>& warnings);
-/// The rows of what was read that the request asks for. Test data is always dealt evenly.
+DataBlock read_request(const Describe& request, const DataAccess& access);
+/// The rows of what was read that the request asks for. Test and validation data are always dealt evenly.
 DataBlock take_share(const DataBlock& data, const Describe& request);
 
 Description describe_block(const DataBlock& data, const Describe& request);

@@ -176,6 +176,7 @@ void wire::write(Order::Builder out, const baton::Order& order) {
   out.setAggregates(order.aggregates);
   out.setProfiles(order.profiles);
   out.setTraces(order.traces);
+  out.setSource(order.source);
 }
 
 Order wire::read(Order::Reader in) {
@@ -201,7 +202,8 @@ Order wire::read(Order::Reader in) {
           in.getBehind(),
           in.getAggregates(),
           in.getProfiles(),
-          in.getTraces()};
+          in.getTraces(),
+          to_enum(in.getSource(), kValidation)};
 }
 
 void wire::write(Emulation::Builder out, const baton::Emulation& emulation) {

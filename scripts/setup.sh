@@ -5,6 +5,12 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 cache="${XDG_CACHE_HOME:-$HOME/.cache}/baton"
 
+as_root() {
+  if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+update_packages() { as_root apt-get update -qq; }
+
 # need_packages PACKAGE...: Debian's names. Uses sudo only if something is missing and we are not root.
 need_packages() {
   if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
@@ -12,21 +18,18 @@ need_packages() {
     echo "  $*" >&2
     return
   fi
-  local package missing=() as_root=()
+  local package missing=()
   for package in "$@"; do
     dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed || missing+=("$package")
   done
   [ ${#missing[@]} -gt 0 ] || return 0
-  if [ "$(id -u)" -ne 0 ]; then
-    if ! command -v sudo >/dev/null; then
-      echo "Packages are missing, and there is no sudo. As root, run: apt-get install ${missing[*]}" >&2
-      exit 1
-    fi
-    as_root=(sudo)
+  if [ "$(id -u)" -ne 0 ] && ! command -v sudo >/dev/null; then
+    echo "Packages are missing, and there is no sudo. As root, run: apt-get install ${missing[*]}" >&2
+    exit 1
   fi
   echo "Installing ${missing[*]}"
-  "${as_root[@]}" apt-get update -qq
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+  update_packages
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
 # need_to_build [PACKAGE...]
@@ -35,6 +38,7 @@ need_to_build() {
     g++ cmake ninja-build ccache pkg-config
     libzmq3-dev cppzmq-dev libsodium-dev capnproto libcapnp-dev
     libeigen3-dev librandom123-dev libxxhash-dev libfmt-dev zlib1g-dev nlohmann-json3-dev
+    libturbojpeg0-dev libspng-dev libpugixml-dev libminizip-dev libstb-dev
     libyaml-cpp-dev libcli11-dev prometheus-cpp-dev libcivetweb-dev libcurl4-openssl-dev
     libonnx-dev libprotobuf-dev libgtest-dev libgmock-dev
   )

@@ -19,7 +19,7 @@ class CpuBackend final : public Backend {
   CpuBackend(Library library, int threads) : library_(std::move(library)), pool_(threads) {
     for (const auto family :
          {arithmetic_kernels, function_kernels, layout_kernels, indexing_kernels, reduce_kernels,
-          matmul_kernels, conv_kernels, pool_kernels, normalization_kernels}) {
+          matmul_kernels, conv_kernels, pool_kernels, normalization_kernels, box_kernels}) {
       library_.kernels.merge(family());
     }
   }

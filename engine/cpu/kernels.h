@@ -37,6 +37,7 @@ KernelTable matmul_kernels();
 KernelTable conv_kernels();
 KernelTable pool_kernels();
 KernelTable normalization_kernels();
+KernelTable box_kernels();
 
 double squared_norm(ThreadPool& pool, std::span<const float> values);
 void apply_update(ThreadPool& pool, const UpdateRule& rule, const UpdateBuffers& buffers);

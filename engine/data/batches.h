@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "baton/engine/base/tensor.h"
+#include "baton/engine/data/picture_steps.h"
 
 namespace baton {
 
@@ -27,13 +27,14 @@ class BatchOrder {
 
   /// Valid until the next call.
   std::span<const int64_t> rows(int64_t step);
+  Draw draw(int64_t step) const { return {seed_, batching_.epoch_of(step)}; }
 
  private:
   Batching batching_;
   bool shuffle_;
   uint64_t seed_;
-  int64_t epoch_ = 0;
-  Ints order_;
+  /// Two epochs and their orders, since loading looks ahead across an epoch's end.
+  std::array<std::pair<int64_t, Ints>, 2> orders_;
 };
 
 }  // namespace baton

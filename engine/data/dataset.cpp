@@ -4,39 +4,11 @@
 #include <cmath>
 #include <cstring>
 
-#include "baton/engine/base/setting.h"
-#include "baton/engine/formats/array_file.h"
+#include "baton/engine/base/checksum.h"
+#include "baton/engine/data/render.h"
 
 namespace baton {
 namespace {
-
-Field read_field(const Setting& entry, const Locate& locate) {
-  Field field{.name = entry.key(), .where = entry.where()};
-  try {
-    field.file = locate(entry.text());
-    const ArrayFile array = read_array(field.file);
-    field.values = array.values;
-    field.pictures = array.pictures;
-  } catch (const Error& failure) {
-    throw failure.at(entry.where());
-  }
-  if (field.values.shape().empty() || field.batch_type(1).elements() == 0) {
-    throw entry.fault(Code::data, "{} holds no samples: its shape is {}", field.file.string(),
-                      to_string(field.values.shape()));
-  }
-  return field;
-}
-
-void warn_of_non_finite(const Field& field, std::vector<Warning>& warnings) {
-  if (field.values.dtype() != DType::f32) return;
-  const auto values = field.values.values<float>();
-  const auto found = std::ranges::find_if(values, [](float value) { return !std::isfinite(value); });
-  if (found == values.end()) return;
-  warnings.push_back(
-      {field.where,
-       fmt::format("{} holds {} in sample {}; a step with such a sample is skipped", field.file.string(),
-                   *found, (found - values.begin()) / field.batch_type(1).elements())});
-}
 
 std::string describe_sample(const Field& field) {
   TensorType type = field.values.type();
@@ -46,19 +18,41 @@ std::string describe_sample(const Field& field) {
 
 }  // namespace
 
+const char* name_of(Source source) {
+  return BySource<const char*>{"training", "test", "validation"}.at(source);
+}
+
 TensorType Field::batch_type(int64_t samples) const {
   TensorType type = values.type();
   type.shape[0] = samples;
   return type;
 }
 
-Tensor Field::gather(std::span<const int64_t> rows) const {
+void Field::read(int64_t row, const Draw& draw, const Tensor& out) const {
+  if (load) return load(row, draw, out);
+  const std::span<std::byte> bytes = out.bytes();
+  std::memcpy(bytes.data(), values.data() + (row * bytes.size()), bytes.size());
+}
+
+Tensor Field::gather(std::span<const int64_t> rows, const Draw& draw) const {
   Tensor batch(batch_type(std::ssize(rows)));
-  const size_t row_bytes = batch_type(1).bytes();
-  for (size_t i = 0; i < rows.size(); ++i) {
-    std::memcpy(batch.data() + (i * row_bytes), values.data() + (rows[i] * row_bytes), row_bytes);
-  }
+  for (int64_t i = 0; i < std::ssize(rows); ++i) read(rows[i], draw, batch.rows(i, 1));
   return batch;
+}
+
+void Field::for_each_value(const std::function<void(double, int64_t)>& visit) const {
+  const Tensor sample(batch_type(1));
+  for (int64_t row = 0, count = sample.elements(); is_here() && row < samples(); ++row) {
+    read(row, {}, sample);
+    for (int64_t i = 0; i < count; ++i) visit(sample.at(i), row);
+  }
+}
+
+uint64_t Field::checksum() const {
+  Checksum sum = load ? Checksum().add(to_string(values.type())).add(std::to_string(loaded_checksum))
+                      : Checksum().add(values);
+  const uint64_t vocabulary = encoding.vocabulary();
+  return vocabulary == 0 ? sum.value() : sum.add(std::to_string(vocabulary)).value();
 }
 
 const Field* Dataset::find(std::string_view name) const {
@@ -66,31 +60,56 @@ const Field* Dataset::find(std::string_view name) const {
   return found == fields.end() ? nullptr : &*found;
 }
 
-Dataset read_dataset(Setting& source, const Locate& locate, std::vector<Warning>& warnings) {
-  source.allow(
-      source.key() == "train" ? Names{"arrays", "limit", "labelled", "unlabelled"} : Names{"arrays", "limit"},
-      {"images", "csv", "label", "id", "columns", "drop", "field", "text", "tokens", "sequence_length", "voc",
-       "coco"});
-  Setting& arrays = source.at("arrays");
-  if (arrays.entries().empty()) throw arrays.fault(Code::value, "'arrays' names no file");
-  Dataset dataset;
-  for (const Setting& entry : arrays.entries()) {
-    const Field& field = dataset.fields.emplace_back(read_field(entry, locate));
-    if (field.values.shape()[0] != dataset.samples()) {
-      throw entry.fault(Code::data, "{} has {} samples, of shape {}, but {} has {}, of shape {}",
-                        field.file.string(), field.values.shape()[0], to_string(field.values.shape()),
-                        dataset.fields[0].file.string(), dataset.samples(),
-                        to_string(dataset.fields[0].values.shape()));
-    }
+Dataset take_rows(Dataset data, const Ints& rows) {
+  const auto shared = std::make_shared<const Ints>(rows);
+  for (Field& field : data.fields) {
+    field.values = field.load ? Tensor(field.batch_type(std::ssize(rows)), nullptr) : field.gather(rows);
+    if (!field.load) continue;
+    field.load = [shared, whole = field.load](int64_t row, const Draw& draw, const Tensor& out) {
+      whole((*shared)[row], draw, out);
+    };
+    field.loaded_checksum =
+        Checksum().add(std::to_string(field.loaded_checksum)).add(std::as_bytes(std::span(rows))).value();
   }
-  const Setting* limit = source.find("limit");
-  const int64_t samples =
-      limit == nullptr ? dataset.samples() : std::min(limit->integer(), dataset.samples());
-  for (Field& field : dataset.fields) {
-    field.values = field.values.rows(0, samples);
-    warn_of_non_finite(field, warnings);
+  return data;
+}
+
+Field joined(Field first, const Field& second) {
+  const TensorType type = first.batch_type(first.samples() + second.samples());
+  if (!first.load && !second.load) {
+    const Tensor all(type);
+    std::ranges::copy(second.values.bytes(), std::ranges::copy(first.values.bytes(), all.data()).out);
+    first.values = all;
+    return first;
   }
-  return dataset;
+  first.loaded_checksum = Checksum().add(fmt::format("{} {}", first.checksum(), second.checksum())).value();
+  first.load = [first, second](int64_t row, const Draw& draw, const Tensor& out) {
+    row < first.samples() ? first.read(row, draw, out) : second.read(row - first.samples(), draw, out);
+  };
+  first.values = Tensor(type, nullptr);
+  return first;
+}
+
+Field with_steps(Field field, const PictureSteps& steps) {
+  if (steps.empty()) return field;
+  const Shape shape = field.values.shape();
+  if (shape.size() != 4)
+    throw error(Code::shape, "{} takes [batch, channels, height, width], but '{}' is {}",
+                picture_step_names().at(static_cast<size_t>(steps[0].kind)), field.name, to_string(shape));
+  const Extent size = choose_view(steps, {shape[2], shape[3]}).size;
+  const DType dtype = field.values.dtype();
+  // Whole numbers, such as a mask's, pass through floats.
+  const DType working = dtype == DType::u8 ? dtype : DType::f32;
+  field.loaded_checksum = field.checksum();
+  field.load = [stored = field, steps, working](int64_t row, const Draw& draw, const Tensor& out) {
+    const Tensor planes = stored.gather({&row, 1}, draw).cast(working);
+    const Tensor result = out.dtype() == working ? out : Tensor({working, out.shape()});
+    render(choose_view(steps, {planes.shape()[2], planes.shape()[3]}, draw, row), planes, result);
+    if (out.dtype() != working) std::ranges::copy(result.cast(out.dtype()).bytes(), out.data());
+  };
+  field.values = Tensor({dtype, {shape[0], shape[1], size.height, size.width}}, nullptr);
+  field.encoding.steps = steps;
+  return field;
 }
 
 void check_has_samples(const Dataset& data) {
@@ -105,7 +124,7 @@ void check_same_fields(const Dataset& reference, Dataset& other, const Setting& 
   for (Field& field : other.fields) {
     const Field* twin = reference.find(field.name);
     if (twin != nullptr && twin->values.dtype() == DType::i64 && size_of(field.values.dtype()) == 1 &&
-        !field.pictures)
+        !field.pictures && !field.load)
       field.values = field.values.cast(DType::i64);
   }
   for (const Field& field : reference.fields) {

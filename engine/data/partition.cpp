@@ -4,7 +4,6 @@
 #include <cmath>
 #include <numeric>
 #include "baton/engine/base/random.h"
-#include "baton/engine/data/unlabelled.h"
 
 namespace baton {
 namespace {
@@ -46,11 +45,17 @@ std::vector<Ints> deal_rows(const Dataset& data, const Partition& partition) {
     return shares;
   }
   const Field* labels = data.find(kLabelField);
-  if (labels == nullptr || labels->batch_type(1).elements() != 1 || labels->values.dtype() == DType::f32)
+  bool is_whole = labels != nullptr && labels->batch_type(1).elements() == 1;
+  Ints numbers;
+  if (is_whole)
+    labels->for_each_value([&](double label, int64_t /*sample*/) {
+      is_whole &= static_cast<double>(numbers.emplace_back(convert_element<int64_t>(label))) == label;
+    });
+  if (!is_whole)
     throw error(Code::data, "a dirichlet partition needs a field '{}' with one whole number for each sample",
                 kLabelField);
   std::map<int64_t, Ints> classes;
-  for (const int64_t row : order) classes[static_cast<int64_t>(labels->values.at(row))].push_back(row);
+  for (const int64_t row : order) classes[numbers[row]].push_back(row);
   for (const auto& [label, rows] : classes) {
     const std::vector<double> bounds = class_bounds(partition, label);
     for (size_t place = 0; place < rows.size(); ++place) {
@@ -60,11 +65,6 @@ std::vector<Ints> deal_rows(const Dataset& data, const Partition& partition) {
   }
   for (Ints& rows : shares) std::ranges::sort(rows);
   return shares;
-}
-
-Dataset take_rows(Dataset data, const Ints& rows) {
-  for (Field& field : data.fields) field.values = field.gather(rows);
-  return data;
 }
 
 }  // namespace baton

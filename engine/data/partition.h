@@ -20,6 +20,4 @@ struct Partition {
 /// Dirichlet partition finds no class labels.
 std::vector<Ints> deal_rows(const Dataset& data, const Partition& partition);
 
-Dataset take_rows(Dataset data, const Ints& rows);
-
 }  // namespace baton

@@ -1,5 +1,7 @@
 #include "baton/engine/data/transforms.h"
 
+#include <algorithm>
+#include <set>
 #include "baton/engine/base/setting.h"
 #include "baton/engine/operators/operator.h"
 #include "baton/engine/ops/ops.h"
@@ -25,58 +27,113 @@ Tensor per_channel(const Setting& setting, Range range, const Field& field) {
   return Tensor::floats(along, values);
 }
 
-Transform read_transform(Setting& item, const Dataset& data) {
-  const std::string type = item.type({"normalize", "resize", "random_flip"},
-                                     {"center_crop", "random_crop", "color_jitter", "random_erasing"});
-  const Field& field = *data.find(item.get("field", "input").choice(names_of(data.fields)));
-  if (type == "normalize") {
-    item.allow({"type", "field", "mean", "std"});
-    return {type,
-            field.name,
-            {{"Sub", {per_channel(item.get("mean", 0), {}, field)}},
-             {"Div", {per_channel(item.get("std", 1), kPositive, field)}}}};
+struct Listed {
+  Setting* item = nullptr;
+  std::string type;
+  std::string field;
+  /// Nothing for `normalize`.
+  std::optional<PictureStep> step;
+  bool runs_in_graph = true;
+};
+
+std::vector<Listed> read_list(Setting& holder) {
+  Names types = picture_step_names();
+  types.insert(types.begin(), "normalize");
+  std::vector<Listed> listed;
+  for (Setting& item : holder.get("transforms", Setting::list()).items()) {
+    const std::string type = item.type(types);
+    listed.push_back({&item, type, item.get("field", kInputField).text()});
   }
-  if (field.values.shape().size() != 4) {
-    throw item.fault(Code::shape, "{} takes [batch, channels, height, width], but '{}' is {}", type,
-                     field.name, to_string(field.values.shape()));
+  std::set<std::string> cropped;
+  std::set<std::string> loaded;
+  if (reads_picture_files(holder)) loaded.insert(kInputField);
+  for (auto entry = listed.rbegin(); entry != listed.rend(); ++entry) {
+    if (entry->type == "normalize") {
+      entry->item->allow({"type", "field", "mean", "std"}).get("mean", 0);
+      entry->item->get("std", 1);
+      continue;
+    }
+    const PictureStep& step =
+        entry->step.emplace(read_picture_step(*entry->item, cropped.contains(entry->field)));
+    if (entry->type.ends_with("_crop")) cropped.insert(entry->field);
+    if (step.is_random()) loaded.insert(entry->field);
+    entry->runs_in_graph = !loaded.contains(entry->field);
   }
-  if (type == "random_flip")
-    return {type,
-            field.name,
-            {},
-            static_cast<float>(item.allow({"type", "field", "p"}).get("p", 0.5).number(kBelowOne))};
-  const Tensor size = Tensor::integers(
-      {2}, item.allow({"type", "field", "size"}).at("size").integers(2, {.low = 1, .high = 1 << 14}));
-  return {
-      type,
-      field.name,
-      {{"Resize", {{}, {}, size}, {{"axes", Ints{2, 3}}, {"mode", "linear"}, {"antialias", int64_t{1}}}}}};
+  return listed;
 }
 
-Value flipped_at_random(const Value& x, float chance, const std::string& stream) {
-  const Value kept = ops::dropout(ops::expand(ops::scalar(x, 1), {x.dim(0), 1, 1, 1}), chance, stream);
-  return ops::where(ops::cast(kept, DType::boolean), x,
-                    ops::slice(x, {0, 0, 0, x.dim(3) - 1}, {1, 1, 1, -1}, x.shape()));
+/// `size` is the field's before it, and becomes that after it.
+Transform::Step graph_step(const Listed& entry, Extent& size) {
+  const View view = choose_view({*entry.step}, size);
+  const Extent before = std::exchange(size, view.size);
+  const auto pair = [](double a, double b) {
+    return Tensor::integers({2}, {static_cast<int64_t>(a), static_cast<int64_t>(b)});
+  };
+  if (entry.type == "resize")
+    return {"Resize",
+            {{}, {}, Tensor::integers({2}, {size.height, size.width})},
+            {{"axes", Ints{2, 3}}, {"mode", "linear"}, {"antialias", int64_t{1}}}};
+  if (size.height > before.height || size.width > before.width)
+    throw entry.item->fault(Code::shape, "a crop of {} x {} does not fit pictures of {} x {}", size.width,
+                            size.height, before.width, before.height);
+  return {"Slice", {pair(view.shown[1], view.shown[0]), pair(view.shown[3], view.shown[2]), pair(2, 3)}};
 }
 
 }  // namespace
 
-Transforms read_transforms(Setting& list, const Dataset& data) {
+bool reads_picture_files(Setting& holder) {
+  Setting* source = holder.find("train");
+  return source != nullptr &&
+         std::ranges::any_of(Names{"images", "voc", "coco"},
+                             [&](const std::string& key) { return source->find(key) != nullptr; });
+}
+
+std::map<std::string, PictureSteps> read_picture_steps(Setting& block) {
+  std::map<std::string, PictureSteps> steps;
+  // After a `normalize`, padding and erasing leave what it takes to 0.
+  std::map<std::string, std::vector<float>> means;
+  for (Listed& entry : read_list(block)) {
+    if (!entry.step) {
+      const Setting& mean = entry.item->at("mean");
+      means[entry.field].clear();
+      for (const Setting& value : mean.is_list() ? mean.children() : std::list{mean})
+        means[entry.field].push_back(static_cast<float>(value.number()));
+    } else if (!entry.runs_in_graph) {
+      if (!means[entry.field].empty()) entry.step->fill = means[entry.field];
+      steps[entry.field].push_back(*entry.step);
+    }
+  }
+  return steps;
+}
+
+Transforms read_transforms(Setting& holder, const Dataset& data) {
   Transforms transforms;
-  for (Setting& item : list.items()) transforms.push_back(read_transform(item, data));
+  std::map<std::string, Extent> sizes;
+  for (const Listed& entry : read_list(holder)) {
+    Setting& item = *entry.item;
+    const Field& field = *data.find(item.at("field").choice(names_of(data.fields)));
+    const Shape& shape = field.values.shape();
+    Transform& transform =
+        transforms.emplace_back(Transform{entry.type, field.name, {}, entry.step && entry.step->is_random()});
+    if (!entry.step) {
+      transform.steps = {{"Sub", {per_channel(item.at("mean"), {}, field)}},
+                         {"Div", {per_channel(item.at("std"), kPositive, field)}}};
+    } else if (shape.size() != 4) {
+      throw item.fault(Code::shape, "{} takes [batch, channels, height, width], but '{}' is {}", entry.type,
+                       field.name, to_string(shape));
+    } else if (entry.runs_in_graph) {
+      transform.steps = {
+          graph_step(entry, sizes.try_emplace(field.name, Extent{shape[2], shape[3]}).first->second)};
+    }
+  }
   return transforms;
 }
 
-Value prepare_field(const Value& stored, const Field& field, const Transforms& transforms, bool training) {
+Value prepare_field(const Value& stored, const Field& field, const Transforms& transforms) {
   Builder& builder = stored.builder();
   Value x = field.pictures ? ops::cast(stored, DType::f32) / 255 : stored;
-  int flips = 0;
   for (const Transform& transform : transforms) {
     if (transform.field != field.name) continue;
-    if (transform.is_random() && training)
-      x = ops::cast(flipped_at_random(ops::cast(x, DType::f32), transform.flip_chance,
-                                      fmt::format("{}/flip{}", field.name, flips++)),
-                    x.dtype());
     for (const Transform::Step& step : transform.steps) {
       Values inputs = {ops::cast(x, DType::f32)};
       for (const Tensor& operand : step.operands)

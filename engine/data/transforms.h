@@ -1,4 +1,6 @@
-// What happens to a field between its file and the model. It is part of the graph, so it runs on the device.
+// What happens to a field between its file and the model. Picture files, and whatever leads up to a random
+// transform, are transformed where they are read (picture_steps.h). The rest is part of the graph, so it runs
+// on the device.
 #pragma once
 
 #include "baton/engine/data/dataset.h"
@@ -16,19 +18,22 @@ struct Transform {
 
   std::string name;
   std::string field;
-  /// What it does in every mode, and so in an export too.
+  /// What it does in the graph, and so in an export too. None if the field comes with it applied.
   std::vector<Step> steps;
-  /// The chance that it mirrors a sample's last axis in training.
-  float flip_chance = 0;
-
-  bool is_random() const { return steps.empty(); }
+  bool is_random = false;
 };
 using Transforms = std::vector<Transform>;
 
-Transforms read_transforms(Setting& list, const Dataset& data);
+/// Whether it is a data block whose `input` comes from picture files.
+bool reads_picture_files(Setting& holder);
 
-/// The field as a model or a loss sees it, from `stored` rows of it. Random choices depend only on the step
-/// and the sample's place in it, so all readers of a field see the same.
-Value prepare_field(const Value& stored, const Field& field, const Transforms& transforms, bool training);
+/// By field: those of a data block's `transforms` that run where it is read.
+std::map<std::string, PictureSteps> read_picture_steps(Setting& block);
+
+/// Reads the `transforms` of a data block or of a model.
+Transforms read_transforms(Setting& holder, const Dataset& data);
+
+/// The field as a model or a loss sees it, from `stored` rows of it.
+Value prepare_field(const Value& stored, const Field& field, const Transforms& transforms);
 
 }  // namespace baton

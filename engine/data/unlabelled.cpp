@@ -1,6 +1,7 @@
 #include "baton/engine/data/unlabelled.h"
 
 #include <algorithm>
+#include <numeric>
 #include "baton/engine/base/random.h"
 #include "baton/engine/base/setting.h"
 
@@ -13,16 +14,12 @@ Tensor no_labels(TensorType type) {
 }
 
 /// In a type that can hold the mark for none.
-Tensor signed_labels(const Field& labels) {
-  return labels.values.dtype() == DType::f32 ? labels.values : labels.values.cast(DType::i64);
-}
-
-Tensor joined(const Tensor& first, const Tensor& second) {
-  TensorType type = first.type();
-  type.shape[0] += second.shape()[0];
-  Tensor all(type);
-  std::ranges::copy(second.bytes(), std::ranges::copy(first.bytes(), all.data()).out);
-  return all;
+Field signed_labels(Field labels) {
+  Ints rows(labels.samples());
+  std::iota(rows.begin(), rows.end(), 0);
+  labels.values = labels.gather(rows).cast(labels.values.dtype() == DType::f32 ? DType::f32 : DType::i64);
+  labels.load = nullptr;
+  return labels;
 }
 
 }  // namespace
@@ -35,25 +32,33 @@ void keep_labels(Dataset& data, const Setting& count, uint64_t seed) {
   const int64_t kept = count.integer(kCountOrZero);
   if (kept > data.samples())
     throw count.fault(Code::value, "'labelled' is {}, but there are only {} samples", kept, data.samples());
-  const Tensor labels = signed_labels(*field);
+  *field = signed_labels(*field);
+  const Tensor labels = field->values;
   field->values = no_labels(labels.type());
   const Ints order = RandomStream(seed, "labelled").permutation(data.samples());
   for (const int64_t row : std::span(order).first(kept))
     std::ranges::copy(labels.rows(row, 1).bytes(), field->values.rows(row, 1).data());
 }
 
-void add_unlabelled(Dataset& data, Setting& files, const Locate& locate, std::vector<Warning>& warnings) {
-  Setting source = Setting::map();
-  source.locate(files.where());
-  source.add("arrays", files.is_scalar() ? Setting::map({{"input", files}}) : files);
-  Dataset more = read_dataset(source, locate, warnings);
+void add_unlabelled(Dataset& data, Setting& files, Reading& reading) {
+  reading.where = files.where();
   Dataset inputs = data;
   std::erase_if(inputs.fields, [](const Field& field) { return field.name == kLabelField; });
+  Setting named = files.is_scalar() ? Setting::map({{kInputField, files}}) : files;
+  Dataset more;
+  for (const Setting& entry : named.allow(names_of(inputs.fields)).entries()) {
+    const Field& field =
+        more.fields.emplace_back(read_new_samples(entry.text(), *inputs.find(entry.key()), reading).field);
+    if (field.samples() != more.samples())
+      throw entry.fault(Code::data, "{} has {} samples, but {} has {}", field.file.string(), field.samples(),
+                        more.fields[0].file.string(), more.samples());
+  }
+  data.skipped += reading.count_skipped();
   check_same_fields(inputs, more, files);
   for (Field& field : data.fields) {
-    const bool is_label = field.name == kLabelField;
-    field.values = is_label ? joined(signed_labels(field), no_labels(field.batch_type(more.samples())))
-                            : joined(field.values, more.find(field.name)->values);
+    field = field.name == kLabelField
+                ? joined(signed_labels(field), {.values = no_labels(field.batch_type(more.samples()))})
+                : joined(field, *more.find(field.name));
   }
 }
 
@@ -61,7 +66,7 @@ void match_label_field(Dataset& data, const Dataset& test) {
   const Field* labels = test.find(kLabelField);
   if (labels == nullptr || data.find(kLabelField) != nullptr) return;
   data.fields.push_back({kLabelField, no_labels(labels->batch_type(data.samples())), false,
-                         "the training data", data.fields[0].where});
+                         "the training data", data.fields[0].where, "", labels->encoding});
 }
 
 }  // namespace baton

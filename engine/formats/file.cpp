@@ -6,6 +6,7 @@
 
 #include <cerrno>
 
+#include "baton/engine/base/checksum.h"
 #include "baton/engine/base/units.h"
 #include "baton/engine/platform/system.h"
 
@@ -67,6 +68,18 @@ std::string read_text_file(const std::filesystem::path& path, uint64_t limit_byt
   std::string text(file.size(), '\0');
   file.read(0, std::as_writable_bytes(std::span(text)));
   return text;
+}
+
+uint64_t file_checksum(const std::filesystem::path& path) {
+  const InputFile file(path);
+  std::vector<std::byte> block(1 << 20);
+  Checksum sum;
+  for (uint64_t offset = 0; offset < file.size(); offset += block.size()) {
+    const auto part = std::span(block).first(std::min<uint64_t>(block.size(), file.size() - offset));
+    file.read(offset, part);
+    sum.add(part);
+  }
+  return sum.value();
 }
 
 void write_file(const std::filesystem::path& path, const std::vector<std::span<const std::byte>>& pieces,

@@ -33,6 +33,8 @@ class InputFile {
 /// Refuses a file of more than `limit_bytes` before reading it.
 std::string read_text_file(const std::filesystem::path& path, uint64_t limit_bytes);
 
+uint64_t file_checksum(const std::filesystem::path& path);
+
 enum class Readers : uint8_t { anyone, owner };
 
 /// Writes the pieces under a temporary name, syncs and renames. A reader sees the old file or the whole new

@@ -70,10 +70,15 @@ Tensor read_elements(StoredType stored, const Shape& shape, const ByteReader& re
                 format_bytes(static_cast<double>(type.bytes())));
   }
   Tensor tensor(type);
+  read_elements(stored, tensor, read);
+  return tensor;
+}
+
+void read_elements(StoredType stored, const Tensor& tensor, const ByteReader& read) {
+  const TensorType& type = tensor.type();
   if (stored.bytes == size_of(type.dtype) && (!stored.big_endian || stored.bytes == 1) &&
       stored.kind != Kind::boolean) {
-    read(tensor.bytes());
-    return tensor;
+    return read(tensor.bytes());
   }
   constexpr size_t kBlockElements = 1 << 14;
   const auto count = static_cast<size_t>(type.elements());
@@ -83,7 +88,6 @@ Tensor read_elements(StoredType stored, const Shape& shape, const ByteReader& re
     read(raw);
     convert(stored, raw, tensor, done);
   }
-  return tensor;
 }
 
 }  // namespace baton

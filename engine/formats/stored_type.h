@@ -25,5 +25,7 @@ using ByteReader = std::function<void(std::span<std::byte>)>;
 
 /// Reads a row-major tensor. Refuses one that is larger than the machine's memory before reading any of it.
 Tensor read_elements(StoredType stored, const Shape& shape, const ByteReader& read);
+/// The same, into a tensor of the stored type's dtype().
+void read_elements(StoredType stored, const Tensor& tensor, const ByteReader& read);
 
 }  // namespace baton

@@ -114,6 +114,7 @@ std::vector<LayerType> basic_layers();
 std::vector<LayerType> spatial_layers();
 std::vector<LayerType> sequence_layers();
 std::vector<LayerType> recurrent_layers();
+std::vector<LayerType> detection_layers();
 
 /// Normalises the last axis, with "NAME.PARTweight" and "NAME.PARTbias" and the `eps` setting.
 std::string layer_norm(LayerCall& layer, const std::string& x, const std::string& part);

@@ -10,7 +10,8 @@ namespace {
 const std::vector<LayerType>& layer_types() {
   static const std::vector<LayerType> types = [] {
     std::vector<LayerType> all;
-    for (const auto family : {basic_layers, spatial_layers, sequence_layers, recurrent_layers})
+    for (const auto family :
+         {basic_layers, spatial_layers, sequence_layers, recurrent_layers, detection_layers})
       std::ranges::copy(family(), std::back_inserter(all));
     return all;
   }();

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include "baton/engine/base/setting.h"
-#include "baton/engine/data/unlabelled.h"
+#include "baton/engine/graph/primitive.h"
+#include "baton/engine/losses/detection.h"
 #include "baton/engine/losses/distillation.h"
+#include "baton/engine/ops/boxes.h"
 #include "baton/engine/ops/ops.h"
 
 namespace baton {
@@ -60,17 +62,15 @@ void fit_cross_entropy(Loss& loss, const TensorType& prediction, const TensorTyp
 }
 
 void check_probabilities(const Field& target) {
-  if (!target.values.defined()) return;
-  for (int64_t i = 0, count = target.values.elements(); i < count; ++i) {
-    const double value = target.values.at(i);
-    if (value >= 0 && value <= 1) continue;
+  target.for_each_value([&](double value, int64_t sample) {
+    if (value >= 0 && value <= 1) return;
     throw error(Code::data,
                 "{} has {} in sample {}, but a target with a value for each class holds probabilities",
-                target.file.string(), value, i / target.batch_type(1).elements())
+                target.file.string(), value, sample)
         .at(target.where)
         .hint(value == kNoLabel ? "with 'labelled' or 'unlabelled', give class numbers instead"
                                 : "apply a softmax to scores first");
-  }
+  });
 }
 
 Value as_rows(const Loss& loss, const Value& x) {
@@ -103,42 +103,93 @@ Value counted_total(const Loss& loss, const Value& values, const Value& items) {
 
 /// Plain `mse` takes any two tensors of one shape, such as a number for each sample.
 bool distils(const Loss& loss) {
-  return loss.kind > Loss::Kind::mse ||
+  return loss.kind > Loss::Kind::multibox ||
          (loss.kind == Loss::Kind::mse && !loss.takes_labels && (loss.adapts || !loss.item_field.empty()));
 }
 
 void check_classes(const Loss& loss, const Field& labels, const std::string& last_layer) {
   const bool binary = loss.kind == Loss::Kind::binary_cross_entropy;
   bool any_counts = false;
-  for (int64_t i = 0, count = labels.values.elements(); i < count; ++i) {
-    const double label = labels.values.at(i);
-    if (label == static_cast<double>(loss.skipped_value)) continue;
+  const Names& names = labels.encoding.names;
+  if (std::ssize(names) > loss.classes)
+    throw error(Code::data, "{} has {} classes, {}, but {} gives {}", labels.file.string(), names.size(),
+                quoted_list(names, 12), last_layer, loss.classes)
+        .at(labels.where)
+        .hint("the last layer needs one unit for each class");
+  labels.for_each_value([&](double label, int64_t sample) {
+    if (label == static_cast<double>(loss.skipped_value)) return;
     any_counts = true;
     if (label >= 0 &&
         (binary ? label <= 1 : label < static_cast<double>(loss.classes) && label == std::floor(label)))
-      continue;
-    const std::string found = fmt::format("{} has the label {} in sample {}", labels.file.string(), label,
-                                          i / loss.items_per_sample);
+      return;
+    const std::string found =
+        fmt::format("{} has the label {} in sample {}", labels.file.string(), label, sample);
     if (binary) throw error(Code::data, "{}, but binary_cross_entropy takes 0 to 1", found).at(labels.where);
     throw error(Code::data, "{}, but {} gives {} classes, 0 to {}", found, last_layer, loss.classes,
                 loss.classes - 1)
         .at(labels.where)
-        .hint("labels are whole numbers from 0, and the last layer needs one unit for each class");
-  }
+        .hint(labels.encoding.kind == Encoding::Kind::table
+                  ? "to take the numbers as names of classes, list the column under 'categories'; to predict "
+                    "them, use the loss mse"
+                  : "labels are whole numbers from 0, and the last layer needs one unit for each class");
+  });
   if (any_counts || loss.is_probe) return;
   throw error(Code::data, "every label in {} is {}, which means none, but the loss '{}' needs some",
               labels.file.string(), loss.skipped_value, loss.name)
       .at(labels.where);
 }
 
+void check_boxes(const Loss& loss, const Field& boxes, const std::string& last_layer) {
+  auto classes = static_cast<double>(boxes.encoding.names.size());
+  int64_t index = 0;
+  if (classes == 0)
+    boxes.for_each_value([&](double value, int64_t /*sample*/) {
+      classes = std::max(classes, index++ % kBoxWidth == 0 ? value + 1 : 0);
+    });
+  if (classes > static_cast<double>(loss.box_classes))
+    throw error(Code::data, "{} has {} classes, but {} has {}", boxes.file.string(), classes, last_layer,
+                loss.box_classes)
+        .at(boxes.where);
+}
+
+Value class_answers(const Loss& loss, const Value& prediction) {
+  return as_labels(loss.kind == Loss::Kind::binary_cross_entropy
+                       ? ops::less(ops::scalar(prediction, 0), prediction)
+                       : ops::arg_max(prediction, loss.class_axis == 0 ? -1 : loss.class_axis));
+}
+
+Value right_answers(const Loss& loss, const Values& target) {
+  if (loss.kind == Loss::Kind::binary_cross_entropy)
+    return as_labels(ops::less(ops::scalar(floats(target[0]), 0.5), floats(target[0])));
+  if (target.size() > 1) return as_labels(ops::narrow(target[1], -1, 0, 1));
+  return loss.takes_labels ? as_labels(target[0]) : class_answers(loss, target[0]);
+}
+
+/// 1 where fewer than k other classes score as high as the label.
+Value in_top(const Loss& loss, const Value& prediction, const Value& target) {
+  const Value rows = as_rows(loss, prediction);
+  const Value labels = ops::reshape(as_labels(target), {rows.dim(0), 1});
+  const Value none = ops::equal(labels, ops::scalar(labels, static_cast<double>(loss.skipped_value)));
+  const Value own = ops::gather_elements(rows, ops::where(none, ops::scalar(labels, 0), labels), 1);
+  const Value below = ops::sum(floats(ops::less(rows, own)), {1});
+  return floats(
+      ops::less(ops::scalar(below, static_cast<double>(loss.classes - loss.scored_top - 1)), below));
+}
+
 }  // namespace
 
 Loss read_loss(Setting& setting) {
-  const Names types = {"cross_entropy", "binary_cross_entropy",
-                       "mse",           "kd",
-                       "dkd",           "dist",
-                       "hint",          "attention",
-                       "rkd",           "cosine",
+  const Names types = {"cross_entropy",
+                       "binary_cross_entropy",
+                       "mse",
+                       "multibox",
+                       "kd",
+                       "dkd",
+                       "dist",
+                       "hint",
+                       "attention",
+                       "rkd",
+                       "cosine",
                        "nopeek"};
   Loss loss{static_cast<Loss::Kind>(std::ranges::find(types, setting.type(types)) - types.begin())};
   Names keys = {"type", "name", "weight", "ramp_epochs", "prediction", "target"};
@@ -152,6 +203,11 @@ Loss read_loss(Setting& setting) {
     keys.insert(keys.end(), {"label_smoothing", "ignore_label"});
     loss.label_smoothing = static_cast<float>(setting.get("label_smoothing", 0).number(kFraction));
     loss.skipped_value = setting.get("ignore_label", loss.skipped_value).integer({});
+  } else if (loss.kind == Loss::Kind::multibox) {
+    keys.insert(keys.end(), {"overlap", "negative_ratio"});
+    loss.overlap = static_cast<float>(setting.get("overlap", 0.5).number(kFraction));
+    loss.negative_ratio =
+        static_cast<float>(setting.get("negative_ratio", 3).number({.low = 0, .high = 1e4}));
   } else {
     read_distillation(loss, setting, keys);
   }
@@ -167,7 +223,11 @@ void fit_loss(Loss& loss, const TensorType& prediction, const TensorType& target
                 to_string(prediction));
   }
   if (distils(loss)) return fit_distillation(loss, prediction, target);
-  if (loss.kind == Loss::Kind::cross_entropy) {
+  if (loss.kind == Loss::Kind::multibox) {
+    find_primitive("MultiboxTarget").infer({{prediction, target}, {}});
+    loss.items_per_sample = 1;
+    loss.box_classes = prediction.shape[2] - kPriorTail - 1;
+  } else if (loss.kind == Loss::Kind::cross_entropy) {
     fit_cross_entropy(loss, prediction, target);
   } else if (alike(prediction.shape, target.shape)) {
     loss.items_per_sample = prediction.elements() / prediction.shape[0];
@@ -189,6 +249,8 @@ void check_labels(const Loss& loss, const Dataset& data, const std::string& last
   if (loss.item_field.empty()) {
     if (loss.is_supervised() && loss.kind == Loss::Kind::cross_entropy)
       check_probabilities(*data.find(loss.targets[0].tensor.name));
+    if (loss.is_supervised() && loss.kind == Loss::Kind::multibox)
+      check_boxes(loss, *data.find(loss.targets[0].tensor.name), last_layer);
     return;
   }
   const Field& items = *data.find(loss.item_field);
@@ -198,19 +260,16 @@ void check_labels(const Loss& loss, const Dataset& data, const std::string& last
                 to_string(items.values.shape()))
         .at(items.where);
   }
-  if (items.values.defined() && loss.kind != Loss::Kind::mse &&
-      (loss.takes_labels || loss.kind == Loss::Kind::dkd))
+  if (items.is_here() && loss.kind != Loss::Kind::mse && (loss.takes_labels || loss.kind == Loss::Kind::dkd))
     check_classes(loss, items, last_layer);
 }
 
-double loss_count(const Loss& loss, const Dataset& data, std::span<const int64_t> rows) {
+double loss_count(const Loss& loss, const Dataset& data, std::span<const int64_t> rows, const Draw& draw) {
   int64_t count = std::ssize(rows) * loss.items_per_sample;
   if (loss.item_field.empty()) return static_cast<double>(count);
-  const Tensor& marks = data.find(loss.item_field)->values;
-  for (const int64_t row : rows) {
-    for (int64_t i = row * loss.items_per_sample; i < (row + 1) * loss.items_per_sample; ++i)
-      count -= marks.at(i) == static_cast<double>(loss.skipped_value) ? 1 : 0;
-  }
+  const Tensor marks = data.find(loss.item_field)->gather(rows, draw);
+  for (int64_t i = 0, all = count; i < all; ++i)
+    count -= marks.at(i) == static_cast<double>(loss.skipped_value) ? 1 : 0;
   return static_cast<double>(count);
 }
 
@@ -218,6 +277,7 @@ Value loss_sum(const Loss& loss, const LossInputs& given) {
   LossInputs inputs = given;
   const Value& prediction = inputs.prediction;
   Value& target = inputs.target[0];
+  if (loss.kind == Loss::Kind::multibox) return multibox_sum(loss, prediction, target);
   if (loss.kind == Loss::Kind::cross_entropy && loss.takes_labels)
     return total(cross_entropy(loss, prediction, target));
   target = prediction.builder().add("StopGradient", {floats(target)})[0];
@@ -233,20 +293,30 @@ Value loss_sum(const Loss& loss, const LossInputs& given) {
   return counted_total(loss, smooth_maximum - (prediction * smoothed), inputs.items);
 }
 
-Value correct_count(const Loss& loss, const LossInputs& inputs) {
+std::map<std::string, Value> score_sums(const Loss& loss, const LossInputs& inputs) {
   const Value& prediction = inputs.prediction;
-  const Value& target = inputs.target[0];
-  if (loss.kind == Loss::Kind::binary_cross_entropy) {
-    const Value wanted = ops::reshape(floats(target), prediction.shape());
-    const Value answers = ops::less(ops::scalar(prediction, 0), prediction);
-    return counted_total(loss, floats(ops::equal(answers, ops::less(ops::scalar(wanted, 0.5), wanted))),
-                         inputs.items);
-  }
-  const int64_t axis = loss.class_axis == 0 ? -1 : loss.class_axis;
-  const Value answers = as_labels(ops::arg_max(prediction, axis));
-  const Value best = inputs.target.size() > 1 ? ops::narrow(inputs.target[1], -1, 0, 1)
-                                              : (loss.takes_labels ? target : ops::arg_max(target, axis));
-  return counted_total(loss, floats(ops::equal(answers, as_labels(best))), inputs.items);
+  std::map<std::string, Value> values;
+  if (loss.classes > 0)
+    values["correct"] =
+        floats(ops::equal(class_answers(loss, prediction), right_answers(loss, inputs.target)));
+  if (loss.scored_top > 0) values["in_top"] = in_top(loss, prediction, inputs.target[0]);
+  if (loss.has_absolute_error())
+    values["absolute_error"] =
+        ops::abs(prediction - ops::reshape(floats(inputs.target[0]), prediction.shape()));
+  for (auto& entry : values) entry.second = counted_total(loss, entry.second, inputs.items);
+  return values;
+}
+
+Value answers(const Loss& loss, const LossInputs& inputs) {
+  if (loss.kind == Loss::Kind::multibox)
+    return ops::concat({found_boxes(inputs.prediction), inputs.target[0]}, 1);
+  const Value given = as_labels(inputs.target[0]);
+  const Value labels =
+      ops::where(ops::equal(given, ops::scalar(given, static_cast<double>(loss.skipped_value))),
+                 ops::scalar(given, -1), right_answers(loss, inputs.target));
+  return ops::concat({ops::reshape(labels, {labels.elements(), 1}),
+                      ops::reshape(class_answers(loss, inputs.prediction), {labels.elements(), 1})},
+                     1);
 }
 
 }  // namespace baton

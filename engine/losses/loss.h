@@ -22,6 +22,7 @@ struct Loss {
     cross_entropy,
     binary_cross_entropy,
     mse,
+    multibox,
     kd,
     dkd,
     dist,
@@ -54,6 +55,14 @@ struct Loss {
   /// Whether a learned layer takes the prediction to the target's width, and its weight and bias if so.
   bool adapts = false;
   Names adapter;
+  /// Of `multibox`: the overlap above which a prior is positive, and the negatives kept for each; 0 for all.
+  float overlap = 0;
+  float negative_ratio = 0;
+
+  /// In evaluation: the k of its top-k accuracy, if it has one, and whether it gives its answers() for each
+  /// sample.
+  int64_t scored_top = 0;
+  bool lists_answers = false;
 
   /// The field, if any, with a value for each item: its label, or a mask. An item with `skipped_value` does
   /// not count.
@@ -69,9 +78,13 @@ struct Loss {
   int64_t classes = 0;        ///< 0 unless it classifies
   bool takes_labels = false;  ///< the target is its item field
   int64_t items_per_sample = 0;
+  int64_t box_classes = 0;
   Shape adapter_shape;
 
-  bool is_supervised() const { return targets[0].tensor.is_field && kind <= Kind::mse; }
+  bool is_supervised() const { return targets[0].tensor.is_field && kind <= Kind::multibox; }
+  bool has_absolute_error() const {
+    return kind == Kind::mse && is_supervised() && (takes_labels || (!adapts && item_field.empty()));
+  }
   /// Whether a sample's share depends on the others in its micro-batch.
   bool couples_samples() const { return kind == Kind::dist || kind == Kind::rkd || kind == Kind::nopeek; }
   /// The weight after this many epochs of its phase.
@@ -91,7 +104,8 @@ void fit_loss(Loss& loss, const TensorType& prediction, const TensorType& target
 void check_labels(const Loss& loss, const Dataset& data, const std::string& last_layer);
 
 /// What the term's sum over these rows of `data` is divided by.
-double loss_count(const Loss& loss, const Dataset& data, std::span<const int64_t> rows);
+double loss_count(const Loss& loss, const Dataset& data, std::span<const int64_t> rows,
+                  const Draw& draw = {});
 
 struct LossInputs {
   Value prediction;
@@ -101,8 +115,13 @@ struct LossInputs {
   Values adapter;
 };
 
-/// Scalars. An answer is right if it is the label or, for a target of scores, the target's own.
+/// A scalar.
 Value loss_sum(const Loss& loss, const LossInputs& inputs);
-Value correct_count(const Loss& loss, const LossInputs& inputs);
+
+/// The scalars that score a term in evaluation, as far as they apply: "correct", "in_top" and
+/// "absolute_error". An answer is right if it is the label or, for a target of scores, the target's own.
+std::map<std::string, Value> score_sums(const Loss& loss, const LossInputs& inputs);
+/// For each item its label and its answer or, for each picture, the found boxes and then the true ones.
+Value answers(const Loss& loss, const LossInputs& inputs);
 
 }  // namespace baton

@@ -23,15 +23,13 @@ std::map<std::string, int> first_readers(const Model& model) {
 }
 
 /// Each term reads its fields afresh, so that labels go straight to its stage.
-Value tensor_named(const Objective& objective, Builder& builder, Lowering& lowering, const TensorName& name,
-                   Mode mode) {
-  return name.is_field ? objective.field(builder, name.name, objective.transforms, mode)
+Value tensor_named(const Objective& objective, Builder& builder, Lowering& lowering, const TensorName& name) {
+  return name.is_field ? objective.field(builder, name.name, objective.transforms)
                        : lowering.value(name.name);
 }
 
 /// They are condensed where the last of them is computed, so that only the result crosses a link.
-Values live_targets(const Objective& objective, Builder& builder, Lowering& lowering, const Loss& loss,
-                    Mode mode) {
+Values live_targets(const Objective& objective, Builder& builder, Lowering& lowering, const Loss& loss) {
   int position = -1;
   for (const Loss::Target& target : loss.targets)
     position = std::max(position, target.tensor.is_field ? -1 : target.tensor.position);
@@ -39,19 +37,19 @@ Values live_targets(const Objective& objective, Builder& builder, Lowering& lowe
                       position < 0 ? loss.prediction.position : position};
   Values targets;
   for (const Loss::Target& target : loss.targets)
-    targets.push_back(tensor_named(objective, builder, lowering, target.tensor, mode));
+    targets.push_back(tensor_named(objective, builder, lowering, target.tensor));
   return condense_targets(loss, targets);
 }
 
 LossInputs loss_inputs(const Objective& objective, Builder& builder, Lowering& lowering, const Loss& loss,
                        Mode mode) {
-  LossInputs inputs{.target = live_targets(objective, builder, lowering, loss, mode)};
+  LossInputs inputs{.target = live_targets(objective, builder, lowering, loss)};
   builder.cursor() = {builder.cursor().lane, Pass::backward, loss.prediction.position};
   for (size_t i = 0; loss.is_cached && mode == Mode::training && i < inputs.target.size(); ++i)
     inputs.target[i] = builder.input(cached_input(loss, i), inputs.target[i].type());
-  inputs.prediction = tensor_named(objective, builder, lowering, loss.prediction, mode);
+  inputs.prediction = tensor_named(objective, builder, lowering, loss.prediction);
   if (!loss.item_field.empty())
-    inputs.items = loss.takes_labels ? inputs.target[0] : objective.field(builder, loss.item_field, {}, mode);
+    inputs.items = loss.takes_labels ? inputs.target[0] : objective.field(builder, loss.item_field, {});
   for (const std::string& name : loss.adapter) inputs.adapter.push_back(lowering.value(name));
   return inputs;
 }
@@ -63,13 +61,11 @@ const Part* Objective::find_part(std::string_view name) const {
   return found == parts.end() ? nullptr : &*found;
 }
 
-Value Objective::field(Builder& builder, const std::string& name, const Transforms& applied,
-                       Mode mode) const {
+Value Objective::field(Builder& builder, const std::string& name, const Transforms& applied) const {
   const Field* source = data.find(name);
   BATON_CHECK(source != nullptr);
   const int64_t samples = builder.graph().lanes.at(builder.cursor().lane).samples;
-  return prepare_field(builder.input(name, source->batch_type(samples)), *source, applied,
-                       mode == Mode::training);
+  return prepare_field(builder.input(name, source->batch_type(samples)), *source, applied);
 }
 
 Lowering Objective::lower(Builder& builder, Mode mode, std::map<std::string, Value>& averages) const {
@@ -79,7 +75,7 @@ Lowering Objective::lower(Builder& builder, Mode mode, std::map<std::string, Val
     for (const auto& [input, name] : part.input_fields) {
       // A field is prepared where it is first read, so it travels there as stored.
       builder.cursor().position = readers[part.prefix + input];
-      lowering.bind(part.prefix + input, field(builder, name, part.transforms, mode));
+      lowering.bind(part.prefix + input, field(builder, name, part.transforms));
     }
     for (const auto& [name, weight] : part.model.weights) {
       if (part.average_of.empty() || weight.role != Role::statistic) continue;
@@ -112,17 +108,13 @@ void Objective::check_indices(const Dataset& samples) const {
       continue;
     const Field* source = samples.find(field_of[in[1]]);
     const Shape& table = model.weights.at(in[0]).value.shape();
-    if (source == nullptr || !source->values.defined() || table.empty() ||
-        operation.attributes.integer("axis", 0) != 0)
-      continue;
-    for (int64_t i = 0, count = source->values.elements(); i < count; ++i) {
-      const double index = source->values.at(i);
-      if (index >= 0 && index < static_cast<double>(table[0]) && index == std::floor(index)) continue;
+    if (source == nullptr || table.empty() || operation.attributes.integer("axis", 0) != 0) continue;
+    source->for_each_value([&](double index, int64_t sample) {
+      if (index >= 0 && index < static_cast<double>(table[0]) && index == std::floor(index)) return;
       throw error(Code::data, "{} has the number {} in sample {}, but {} looks up 0 to {}",
-                  source->file.string(), index, i / source->batch_type(1).elements(), operation.label,
-                  table[0] - 1)
+                  source->file.string(), index, sample, operation.label, table[0] - 1)
           .at(source->where);
-    }
+    });
   }
 }
 
@@ -144,8 +136,10 @@ Graph Objective::build(const std::vector<Lane>& lanes, Mode mode) const {
       const Value sum = loss_sum(loss, inputs);
       add_metric(loss.name, sum);
       if (mode == Mode::training) seeds.push_back({sum, builder.input(scale_input(loss), {})});
-      if (mode == Mode::evaluation && loss.classes > 0)
-        add_metric(correct_metric(loss), correct_count(loss, inputs));
+      if (mode == Mode::training) continue;
+      for (const auto& [what, value] : score_sums(loss, inputs)) add_metric(score_name(loss, what), value);
+      if (loss.lists_answers)
+        builder.output(OutputKind::result, score_name(loss, "answers"), answers(loss, inputs));
     }
   }
   for (const auto& [name, value] : metrics) builder.output(OutputKind::metric, name, value);
@@ -179,8 +173,7 @@ Graph Objective::build_targets(const std::vector<Lane>& lanes) const {
     builder.cursor() = {.lane = lane};
     Lowering lowering = lower(builder, Mode::evaluation, averages);
     for (const Loss& loss : losses) {
-      const Values targets =
-          loss.is_cached ? live_targets(*this, builder, lowering, loss, Mode::evaluation) : Values{};
+      const Values targets = loss.is_cached ? live_targets(*this, builder, lowering, loss) : Values{};
       for (size_t i = 0; i < targets.size(); ++i)
         builder.output(OutputKind::result, cached_input(loss, i), targets[i]);
     }

@@ -22,8 +22,8 @@ struct Objective {
   std::vector<Loss> losses;
 
   /// The graph's inputs are the fields, as stored, and in training each term's scale_input() and any
-  /// cached_input(). Its metrics are each term's sum under its name, and in evaluation its correct_metric()
-  /// if it classifies.
+  /// cached_input(). Its metrics are each term's sum under its name, and in evaluation its score_sums()
+  /// under score_name(). A term that lists its answers gives them as a result.
   ///
   /// Terms are computed in the backward pass. No forward pass then waits for another model's, so a teacher
   /// runs beside its student, and two models that learn from each other cannot block one another.
@@ -39,7 +39,7 @@ struct Objective {
   Lowering lower(Builder& builder, Mode mode, std::map<std::string, Value>& averages) const;
 
   /// Adds a field, after these transforms.
-  Value field(Builder& builder, const std::string& name, const Transforms& applied, Mode mode) const;
+  Value field(Builder& builder, const std::string& name, const Transforms& applied) const;
 
   /// Null if there is none.
   const Part* find_part(std::string_view name) const;
@@ -54,7 +54,7 @@ inline std::string scale_input(const Loss& loss) { return loss.name + "/scale"; 
 inline std::string cached_input(const Loss& loss, size_t index) {
   return fmt::format("{}/target{}", loss.name, index);
 }
-inline std::string correct_metric(const Loss& loss) { return loss.name + "/correct"; }
+inline std::string score_name(const Loss& loss, const std::string& what) { return loss.name + "/" + what; }
 /// Under this name the owner of a term's labels reports the count over the batch.
 inline std::string count_metric(const Loss& loss) { return loss.name + "/count"; }
 /// What scale_input() holds.

@@ -141,11 +141,17 @@ int ir_version(int opset) { return opset <= 20 ? 9 : std::max(10, opset - 12); }
 }  // namespace
 
 void export_onnx(const Model& model, const std::map<std::string, TensorType>& examples,
-                 const std::filesystem::path& path, size_t most_inline_bytes) {
+                 const std::filesystem::path& path, const std::map<std::string, std::string>& metadata,
+                 size_t most_inline_bytes) {
   BATON_CHECK(model.adapters.empty());
   onnx::ModelProto proto;
   proto.set_ir_version(ir_version(model.opset));
   proto.set_producer_name("baton");
+  for (const auto& [key, value] : metadata) {
+    auto& entry = *proto.add_metadata_props();
+    entry.set_key(key);
+    entry.set_value(value);
+  }
   proto.add_opset_import()->set_version(model.opset);
   onnx::GraphProto& graph = *proto.mutable_graph();
   graph.set_name(path.stem().string());

@@ -75,7 +75,7 @@ ImportedModel import_onnx(const std::filesystem::path& path, const std::string& 
       model.layers.push_back(
           {operation.name, operation.type, *output, static_cast<int>(model.layers.size()) + 1});
     }
-    ImportedModel imported;
+    ImportedModel imported{.metadata = file.metadata};
     for (std::string& text : export_warnings(file, {initializers.begin(), initializers.end()}))
       imported.warnings.push_back({{path.string()}, std::move(text)});
     imported.model = std::move(model);

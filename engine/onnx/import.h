@@ -11,6 +11,7 @@ struct ImportedModel {
   Model model;
   /// What the way in which it was exported means for training.
   std::vector<Warning> warnings;
+  std::map<std::string, std::string> metadata;
 };
 
 /// With `end`, the name of an output, tensor or node, the model has that one output and nothing that follows

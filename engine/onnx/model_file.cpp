@@ -84,6 +84,7 @@ class Reader {
       throw error(Code::limit, "it has {} nodes; the limit is {}", graph.node_size(), kMaxOperations);
     read_opset(proto);
     file_.producer = proto.producer_name();
+    for (const auto& entry : proto.metadata_props()) file_.metadata[entry.key()] = entry.value();
     file_.origins = read_origins(graph);
     for (const auto& sparse : graph.sparse_initializer())
       file_.foreign_types[sparse.values().name()] = "sparse tensor";

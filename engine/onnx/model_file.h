@@ -14,6 +14,7 @@ struct ModelFile {
   /// In the file's order and opset. Initializers are parameters, and Constant nodes are constants.
   Model model;
   std::string producer;
+  std::map<std::string, std::string> metadata;
   /// By name. Empty for other exporters.
   std::map<std::string, Origin> origins;
   /// Whether that exporter's optimiser ran, which turns all Constant nodes into initializers.

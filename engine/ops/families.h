@@ -19,5 +19,6 @@ std::vector<Primitive> matmul_primitives();
 std::vector<Primitive> conv_primitives();
 std::vector<Primitive> pool_primitives();
 std::vector<Primitive> normalization_primitives();
+std::vector<Primitive> box_primitives();
 
 }  // namespace baton

@@ -11,7 +11,7 @@ Vault::Vault(const Experiment& experiment, const Checkpoint& start)
     if (weight.role != Role::parameter && weight.role != Role::statistic) continue;
     if (newest_.state.try_emplace(name, weight.value).second && start.step > 0)
       throw error(Code::data, "the checkpoint of step {} lacks '{}'", start.step, name);
-    types_[name] = types_[name + kResidualSuffix] = weight.value.type();
+    types_[name] = types_[name + kResidualSuffix] = types_[kBestPrefix + name] = weight.value.type();
     for (const Phase& phase : experiment.phases) {
       const Names kept = phase.training.optimizers.of(name).state_names(name);
       for (const std::string& slot : kept)
@@ -19,6 +19,8 @@ Vault::Vault(const Experiment& experiment, const Checkpoint& start)
     }
   }
   for (const std::string& name : keys_of(types_)) types_[name + kKeptSuffix] = {DType::i64};
+  types_[kWatchedSteps] = {DType::i64, {3}};
+  types_[kWatchedScores] = {DType::f32, {2}};
   for (const auto& [name, value] : start.state) {
     if (const TensorType* type = type_of(name); type != nullptr && *type == value.type()) continue;
     throw error(Code::data, "the checkpoint of step {} has '{}', {}, which does not fit the model",
@@ -95,18 +97,19 @@ void Vault::contribute(int64_t step, TensorMap tensors) {
   open_.at(step).shares[""] = {std::move(tensors), count};
 }
 
+bool Vault::has_share(const std::string& device) const {
+  if (open_.empty()) return false;
+  const std::map<std::string, Share>& shares = open_.begin()->second.shares;
+  return shares.contains(device) && shares.at(device).is_whole();
+}
+
 bool Vault::settle(int64_t done) {
-  const auto is_whole = [](const auto& entry) {
-    return entry.second.announced == std::ssize(entry.second.tensors);
-  };
+  const auto is_whole = [](const auto& entry) { return entry.second.is_whole(); };
   for (auto open = open_.rbegin(); open != open_.rend(); ++open) {
     if (open->second.sequence >= done || !std::ranges::all_of(open->second.shares, is_whole)) continue;
     newest_.step = open->first;
     for (const auto& entry : open->second.shares) {
-      for (const auto& [name, value] : entry.second.tensors) {
-        newest_.state[name] = value;
-        checksums_.erase(name);
-      }
+      for (const auto& [name, value] : entry.second.tensors) put(name, value);
     }
     open_.erase(open_.begin(), open.base());
     return true;

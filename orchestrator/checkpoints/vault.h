@@ -28,6 +28,11 @@ class Vault {
   /// The checksums of all that these stages start with.
   std::map<std::string, uint64_t> checksums(const std::vector<StageProgram>& stages,
                                             const OptimizerGroups& optimizers);
+  /// Changes the newest checkpoint.
+  void put(const std::string& name, Tensor value) {
+    newest_.state[name] = std::move(value);
+    checksums_.erase(name);
+  }
   /// For a new phase.
   void forget_optimizer_state();
 
@@ -40,6 +45,8 @@ class Vault {
   size_t expected() const { return open_.size(); }
   /// Whether one is still incomplete though its order is before `done`.
   bool is_late(int64_t done) const { return !open_.empty() && open_.begin()->second.sequence < done; }
+  /// Whether the device's share of the oldest expected one has arrived.
+  bool has_share(const std::string& device) const;
 
   /// What is not expected, or is given twice, changes nothing.
   void add(const std::string& device, const Weight& weight);
@@ -59,6 +66,8 @@ class Vault {
   struct Share {
     TensorMap tensors;
     std::optional<int64_t> announced;
+
+    bool is_whole() const { return announced == std::ssize(tensors); }
   };
   struct Open {
     int64_t sequence = 0;

@@ -24,12 +24,28 @@ void print_clients(const Clients& clients) {
 
 void print_data(const Program& program) {
   const Experiment& experiment = program.experiment();
-  fmt::print("Data: {} training and {} test samples\n", format_count(experiment.objective.data.samples()),
+  const int64_t held_out = experiment.validation.samples();
+  fmt::print("Data: {} training{} and {} test samples\n", format_count(experiment.objective.data.samples()),
+             held_out > 0 ? fmt::format(", {} validation", format_count(held_out)) : "",
              format_count(experiment.test.samples()));
   std::vector<Names> rows;
   for (const Field& field : experiment.objective.data.fields)
     rows.push_back({field.name, to_string(field.values.type()), field.file});
   print_table("lll", rows);
+  for (const Field& field : experiment.objective.data.fields) {
+    const Encoding& encoding = field.encoding;
+    if (!encoding.names.empty() && encoding.kind != Encoding::Kind::text)
+      fmt::print("{} classes: {}\n", encoding.names.size(), quoted_list(encoding.names));
+    if (!encoding.names.empty() && encoding.kind == Encoding::Kind::text && field.name == kLabelField)
+      fmt::print("{} characters\n", encoding.names.size());
+    rows.clear();
+    for (const Column& column : encoding.columns)
+      rows.push_back({column.name, column.categories.empty()
+                                       ? fmt::format("numbers, with mean {:.4g} and deviation {:.4g}",
+                                                     column.mean, column.deviation)
+                                       : quoted_list(column.categories, 8)});
+    if (!rows.empty()) print_table("ll", rows);
+  }
   if (experiment.clients) print_clients(*experiment.clients);
 }
 

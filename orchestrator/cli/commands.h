@@ -52,6 +52,9 @@ struct PredictArguments {
   /// One file here, or DEVICE=FILE for each owner.
   Names inputs;
   std::filesystem::path output;
+  /// A folder for the pictures with their boxes, or empty.
+  std::filesystem::path drawings;
+  double least_score = 0.5;
   int64_t batch_size = 64;
   Listening listening;
 };

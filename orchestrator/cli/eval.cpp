@@ -15,16 +15,18 @@
 namespace baton {
 namespace {
 
-Sums run_order(Stage& stage, const Order& order, const std::vector<TensorValue>& tensors) {
-  Sums metrics;
+void run_order(Stage& stage, const Order& order, const std::vector<TensorValue>& tensors, Tally& tally) {
   const auto run = [&](Pass pass, int micro_batch) {
     TensorMap inputs;
     for (const TensorValue& tensor : tensors) {
       if (tensor.micro_batch == micro_batch) inputs[tensor.name] = tensor.value;
     }
     for (const Produced& produced :
-         stage.run({order.graph, order.step, pass, micro_batch, order.first_sample}, inputs))
-      metrics[produced.output.name] = produced.value.at(0);
+         stage.run({order.graph, order.step, pass, micro_batch, order.first_sample}, inputs)) {
+      if (produced.output.kind == OutputKind::metric) tally.sums[produced.output.name] = produced.value.at(0);
+      if (produced.output.kind == OutputKind::result)
+        tally.answers.push_back({0, 0, micro_batch, produced.output.name, produced.value.clone()});
+    }
   };
   run(Pass::prepare, kOncePerStep);
   for (int index = 0; index < stage.graph(order.graph).micro_batches(); ++index) {
@@ -32,7 +34,6 @@ Sums run_order(Stage& stage, const Order& order, const std::vector<TensorValue>&
     run(Pass::backward, index);
   }
   run(Pass::finish, kOncePerStep);
-  return metrics;
 }
 
 EvaluationReport evaluate_here(const Experiment& experiment) {
@@ -49,7 +50,7 @@ EvaluationReport evaluate_here(const Experiment& experiment) {
   for (int64_t sequence = 0; sequence < program.size(); ++sequence) {
     const Program::Item item = program.at(sequence);
     Feeder::Feed feed = feeder.feed(item, deployment.stages);
-    feed.tally.sums = run_order(stage, item.order, feed.tensors);
+    run_order(stage, item.order, feed.tensors, feed.tally);
     ledger.add(sequence, feed.tally);
   }
   return std::get<EvaluationReport>(ledger.close(0, program.size()).at(0));
@@ -74,7 +75,7 @@ int eval_command(const EvalArguments& arguments) {
   Experiment experiment = arguments.run.load_with_data(
       arguments.overrides,
       Survey(arguments.run.folder, Survey::Occasion::evaluation, arguments.listening, stderr).asker());
-  if (experiment.test.samples() == 0) {
+  if (experiment.test.samples() + experiment.validation.samples() == 0) {
     throw error(Code::data, "the run's experiment has no test data")
         .hint("name some, as in --set 'data.test.arrays={input: /path/x.npy, label: /path/y.npy}'");
   }
@@ -87,11 +88,14 @@ int eval_command(const EvalArguments& arguments) {
                 name);
   const Scores& scores = report.models.at(name);
   if (!arguments.json) {
-    fmt::print("{}: {}, on {} samples\n", name, describe(scores), format_count(report.samples));
+    fmt::print("{}: {}, on {} samples\n", name, describe(scores, report.source),
+               format_count(report.samples));
+    print_classes(scores);
     return 0;
   }
   Json json = {{"model", name}, {"samples", report.samples}};
-  json.update(to_json(scores));
+  json["data"] = name_of(report.source);
+  json.update(to_json(scores, true));
   fmt::print("{}\n", dump(json, 2));
   return 0;
 }

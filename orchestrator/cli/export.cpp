@@ -2,6 +2,7 @@
 #include "baton/engine/onnx/export.h"
 #include "baton/engine/model/inference.h"
 #include "baton/orchestrator/cli/commands.h"
+#include "baton/orchestrator/experiment/model_card.h"
 
 namespace baton {
 
@@ -12,15 +13,17 @@ int export_command(const ExportArguments& arguments) {
   const Part& part = experiment.objective.parts[0];
   check_output(arguments.output, {part.onnx_file});
   const Model model = inference_model(part, experiment.objective.data);
-  export_onnx(model, example_inputs(part, experiment.objective.data), arguments.output);
+  export_onnx(model, example_inputs(part, experiment.objective.data), arguments.output,
+              {{kCardKey, to_text(card_of(experiment, arguments.run.folder))}});
   fmt::print("Wrote {}, opset {}\n", arguments.output.string(), model.opset);
   for (const std::string& input : model.inputs)
     fmt::print("  input '{}': {}\n", input, model.declared.at(input).text());
   for (const std::string& output : model.outputs) fmt::print("  output '{}'\n", output);
   for (const Transform& transform : part.transforms) {
-    if (!transform.is_random())
+    if (!transform.steps.empty())
       fmt::print("  it applies '{}' to '{}' itself\n", transform.name, transform.field);
   }
+  fmt::print("  its metadata '{}' has the classes, and how files become inputs\n", kCardKey);
   return 0;
 }
 

@@ -97,13 +97,19 @@ int dispatch(int argc, char** argv) {
   add_run(predict_app, predict.source, "The folder of a finished run, or MODEL.onnx");
   predict_app
       .add_option("--input", predict.inputs,
-                  "NPY or IDX, or .safetensors with a tensor for each input. DEVICE=FILE is read on that "
-                  "device, and may repeat")
+                  "A picture, a folder of them, a table, NPY, or .safetensors with a tensor for each input. "
+                  "DEVICE=FILE is read on that device, and may repeat")
       ->required()
       ->type_name("[DEVICE=]FILE")
       ->allow_extra_args(false);
   add_listening(predict_app, predict.listening);
-  add_file(predict_app, "--output", predict.output, ".npy for the first output, or .safetensors for all");
+  add_file(predict_app, "--output", predict.output,
+           ".csv for answers with names, .npy for the first output, or .safetensors for all");
+  predict_app
+      .add_option("--draw", predict.drawings, "Write each picture with a detector's boxes to this folder")
+      ->type_name("DIR");
+  predict_app.add_option("--min-score", predict.least_score, "Leave out boxes that score less (default 0.5)")
+      ->check(CLI::Range(0.0, 1.0));
   predict_app.add_option("--batch-size", predict.batch_size, "Samples at a time (default 64)")
       ->check(CLI::PositiveNumber);
 

@@ -1,12 +1,16 @@
-// `baton predict`: a run's model, or an ONNX file, on the tensors in a file.
+// `baton predict`: a run's model, or an ONNX file, on pictures, a table or tensors.
 #include <algorithm>
 #include <cstring>
+#include "baton/engine/data/album.h"
+#include "baton/engine/data/prefetcher.h"
 #include "baton/engine/formats/array_file.h"
 #include "baton/engine/formats/safetensors.h"
 #include "baton/engine/model/inference.h"
 #include "baton/engine/onnx/import.h"
+#include "baton/engine/ops/ops.h"
 #include "baton/engine/platform/system.h"
 #include "baton/engine/runtime/module.h"
+#include "baton/orchestrator/cli/answers.h"
 #include "baton/orchestrator/cli/commands.h"
 #include "baton/orchestrator/cli/survey.h"
 #include "baton/orchestrator/experiment/prediction.h"
@@ -16,8 +20,7 @@ namespace {
 
 struct Predictor {
   Model model;
-  /// The training data's field for each input, if the model comes from a run.
-  std::map<std::string, Field> fields;
+  ModelCard card;
   /// The files that it was read from.
   std::vector<std::filesystem::path> files;
   /// As TrainedRun::load_model() gives it.
@@ -29,24 +32,26 @@ Predictor load(const TrainedRun& source) {
     if (!source.model.empty())
       throw error(Code::usage, "--model picks among the models of a run folder, but {} is none",
                   source.folder.string());
-    return {import_onnx(source.folder).model, {}, {source.folder}};
+    ImportedModel imported = import_onnx(source.folder);
+    try {
+      return {std::move(imported.model),
+              imported.metadata.contains(kCardKey) ? parse_card(imported.metadata[kCardKey]) : ModelCard{},
+              {source.folder}};
+    } catch (const Error& failure) {
+      throw failure.within(source.folder.string());
+    }
   }
   const Experiment experiment = source.load_model(true);
   const Part& part = experiment.objective.parts[0];
-  Predictor predictor{inference_model(part, experiment.objective.data),
-                      {},
-                      {source.folder / (part.name + ".safetensors")},
-                      experiment};
-  for (const auto& [input, field] : part.input_fields)
-    predictor.fields[input] = *experiment.objective.data.find(field);
-  return predictor;
+  return {inference_model(part, experiment.objective.data),
+          card_of(experiment, source.folder),
+          {source.folder / (part.name + ".safetensors")},
+          experiment};
 }
 
-/// As in training: floats in 0..1, with a channel axis.
+/// As in training: floats in 0..1.
 Tensor from_pictures(const Tensor& bytes) {
-  Shape shape = bytes.shape();
-  if (shape.size() == 3) shape.insert(shape.begin() + 1, 1);
-  Tensor floats = bytes.cast(DType::f32).reshaped(shape);
+  Tensor floats = bytes.cast(DType::f32);
   for (float& value : floats.values<float>()) value /= 255;
   return floats;
 }
@@ -54,16 +59,18 @@ Tensor from_pictures(const Tensor& bytes) {
 TensorMap read_inputs(const Predictor& predictor, const std::filesystem::path& file) {
   const Names& names = predictor.model.inputs;
   TensorMap given;
+  bool are_pictures = false;
   if (file.extension() == ".safetensors") {
     given = read_safetensors(file).tensors;
   } else {
     const ArrayFile array = read_array(file);
-    given[file.filename().string()] = array.pictures ? from_pictures(array.values) : array.values;
+    given[file.filename().string()] = array.values;
+    are_pictures = array.pictures;
   }
   TensorMap inputs;
   for (const std::string& name : names) {
-    const auto field = predictor.fields.find(name);
-    const bool is_known = field != predictor.fields.end();
+    const auto field = predictor.card.inputs.find(name);
+    const bool is_known = field != predictor.card.inputs.end();
     auto found = names.size() == 1 && given.size() == 1 ? given.begin() : given.find(name);
     if (found == given.end() && is_known) found = given.find(field->second.name);
     if (found == given.end()) {
@@ -73,11 +80,61 @@ TensorMap read_inputs(const Predictor& predictor, const std::filesystem::path& f
                     ? "it has " + quoted_list(keys_of(given))
                     : "give several inputs in one .safetensors file, by their names");
     }
-    inputs[name] = is_known && field->second.pictures && found->second.dtype() == DType::u8
-                       ? from_pictures(found->second)
-                       : found->second;
+    Tensor value = found->second;
+    are_pictures |= is_known && field->second.pictures && value.dtype() == DType::u8;
+    if (are_pictures && value.shape().size() == 3)
+      value = value.reshaped({value.shape()[0], 1, value.shape()[1], value.shape()[2]});
+    if (is_known && field->second.encoding.kind == Encoding::Kind::array &&
+        !field->second.encoding.steps.empty()) {
+      const Field prepared = with_steps({name, value}, field->second.encoding.steps);
+      value = prepared.gather(ops::count_to(prepared.samples()));
+    }
+    inputs[name] = are_pictures && value.dtype() == DType::u8 ? from_pictures(value) : value;
   }
   return inputs;
+}
+
+/// For a model whose file says only its shape.
+Field picture_input(const Model& model) {
+  const DeclaredInput& declared = model.declared.at(model.inputs[0]);
+  Shape shape = declared.shape.value_or(Shape{});
+  if (shape.size() != 4 || (shape[1] != 1 && shape[1] != 3) || shape[2] < 1 || shape[3] < 1)
+    throw error(Code::shape,
+                "a picture needs a model that takes [batch, 1 or 3, height, width], but this one takes {}",
+                declared.text());
+  shape[0] = 1;
+  return {model.inputs[0], Tensor({DType::u8, shape}, nullptr), true};
+}
+
+/// Nothing for a file of tensors.
+std::optional<NewSamples> read_samples(const Predictor& predictor, const std::filesystem::path& file) {
+  const std::string extension = lower_extension(file);
+  std::error_code ignored;
+  const bool are_pictures =
+      std::filesystem::is_directory(file, ignored) || std::ranges::count(kPictureExtensions, extension) > 0;
+  const Names& inputs = predictor.model.inputs;
+  const auto known = inputs.size() == 1 ? predictor.card.inputs.find(inputs[0]) : predictor.card.inputs.end();
+  const bool is_known = known != predictor.card.inputs.end();
+  const bool takes_table = is_known && !known->second.encoding.columns.empty();
+  if (!are_pictures && extension != ".csv" && extension != ".tsv" &&
+      (!takes_table || extension == ".npy" || extension == ".safetensors"))
+    return std::nullopt;
+  if (inputs.size() != 1 || (are_pictures ? takes_table : !takes_table)) {
+    throw error(Code::data, "the model has no record of how to prepare {}",
+                are_pictures ? "pictures" : "a table")
+        .hint("give it what it was trained on. If a device owned that, write --input DEVICE=FILE");
+  }
+  Field like =
+      is_known && (takes_table || known->second.pictures) ? known->second : picture_input(predictor.model);
+  if (are_pictures) like.encoding.kind = Encoding::Kind::picture_files;
+  std::vector<Warning> warnings;
+  Setting options = Setting::map();
+  Reading reading(options, {std::identity{}, warnings}, 0);
+  reading.skip_hint = "";
+  NewSamples samples = read_new_samples(file, like, reading);
+  for (const Warning& warning : warnings) fmt::print(stderr, "{}\n", warning.render());
+  check_has_samples({{samples.field}});
+  return samples;
 }
 
 /// The number of samples, if the inputs are a batch that the model can take in parts.
@@ -100,32 +157,75 @@ std::optional<int64_t> prepare_for_parts(Model& model, const TensorMap& inputs) 
   return *counts.begin();
 }
 
+/// Runs the model on some samples, and returns what is to be written of them.
+using Apply = std::function<TensorMap(const TensorMap& inputs)>;
+
 /// Nothing if an output turns out not to have a row for each sample.
-std::optional<TensorMap> run_in_parts(Module& module, const TensorMap& inputs, int64_t samples,
-                                      int64_t batch_size) {
+std::optional<TensorMap> run_in_parts(const Batching& batching,
+                                      const std::function<TensorMap(int64_t step)>& run) {
   TensorMap outputs;
-  for (int64_t first = 0; first < samples; first += batch_size) {
-    const int64_t count = std::min(batch_size, samples - first);
-    TensorMap part;
-    for (const auto& [name, value] : inputs) part[name] = value.rows(first, count);
-    for (const auto& [name, value] : module.forward(part, Mode::evaluation)) {
+  for (int64_t step = 1; step <= batching.steps_per_epoch(); ++step) {
+    for (const auto& [name, value] : run(step)) {
       TensorType type = value.type();
-      if (type.shape.empty() || std::exchange(type.shape[0], samples) != count) return std::nullopt;
-      if (first == 0) outputs[name] = Tensor(type);
+      if (type.shape.empty() || std::exchange(type.shape[0], batching.samples) != batching.size_of(step))
+        return std::nullopt;
+      if (step == 1) outputs[name] = Tensor(type);
       if (outputs[name].type() != type) return std::nullopt;
-      std::ranges::copy(value.bytes(), outputs[name].rows(first, count).data());
+      std::ranges::copy(value.bytes(),
+                        outputs[name].rows(batching.first_sample(step), batching.size_of(step)).data());
     }
   }
   return outputs;
 }
 
-TensorMap predict_here(Predictor& predictor, const std::filesystem::path& file, int64_t batch_size) {
-  const TensorMap inputs = read_inputs(predictor, file);
-  const std::optional<int64_t> samples = prepare_for_parts(predictor.model, inputs);
-  Module module(predictor.model, {.threads = available_cores(), .input_gradients = false});
+TensorMap condense_for(const PredictArguments& arguments, const Predictor& predictor,
+                       const TensorMap& outputs) {
+  const std::string& first = predictor.model.outputs[0];
+  return arguments.output.extension() == ".csv"
+             ? TensorMap{{first, condensed(predictor.card, outputs.at(first))}}
+             : outputs;
+}
+
+Apply compile(const PredictArguments& arguments, const Predictor& predictor) {
+  const auto module = std::make_shared<Module>(
+      predictor.model, ModuleOptions{.threads = available_cores(), .input_gradients = false});
+  return [&, module](const TensorMap& inputs) {
+    return condense_for(arguments, predictor, module->forward(inputs, Mode::evaluation));
+  };
+}
+
+TensorMap predict_tensors(const PredictArguments& arguments, Predictor& predictor) {
+  const TensorMap inputs = read_inputs(predictor, arguments.inputs[0]);
+  const Batching batching{prepare_for_parts(predictor.model, inputs).value_or(0), arguments.batch_size};
+  const Apply apply = compile(arguments, predictor);
   std::optional<TensorMap> outputs;
-  if (samples > batch_size) outputs = run_in_parts(module, inputs, *samples, batch_size);
-  return outputs ? *outputs : module.forward(inputs, Mode::evaluation);
+  if (batching.samples > batching.batch_size) {
+    outputs = run_in_parts(batching, [&](int64_t step) {
+      TensorMap part;
+      for (const auto& [name, value] : inputs)
+        part[name] = value.rows(batching.first_sample(step), batching.size_of(step));
+      return apply(part);
+    });
+  }
+  return outputs ? *outputs : apply(inputs);
+}
+
+TensorMap predict_samples(const PredictArguments& arguments, Predictor& predictor, const Field& field) {
+  const std::string input = predictor.model.inputs[0];
+  prepare_for_parts(predictor.model, {{input, Tensor({DType::f32, field.values.shape()}, nullptr)}});
+  const Apply apply = compile(arguments, predictor);
+  const Dataset data{{field}};
+  const Batching batching{field.samples(), arguments.batch_size};
+  BatchOrder order(batching, false, 0);
+  Prefetcher prefetcher(available_cores());
+  const std::optional<TensorMap> outputs = run_in_parts(batching, [&](int64_t step) {
+    const std::span<const int64_t> rows = order.rows(step);
+    const Prefetcher::Batch batch{&data, {rows.begin(), rows.end()}};
+    const Tensor values = batch.part(field, prefetcher.take(batch), 0, std::ssize(rows));
+    return apply({{input, field.pictures ? from_pictures(values) : values}});
+  });
+  if (!outputs) throw error(Code::shape, "the model's output has no row for each sample");
+  return *outputs;
 }
 
 /// Empty if the input is one file on this machine.
@@ -146,12 +246,13 @@ std::vector<RemoteInput> remote_inputs(const Names& words) {
 }
 
 TensorMap predict_there(const PredictArguments& arguments, const Predictor& predictor, Experiment experiment,
-                        const std::vector<RemoteInput>& remote) {
+                        const std::vector<RemoteInput>& remote, const std::optional<NewSamples>& samples) {
   const std::filesystem::path& folder = arguments.source.folder;
   Dataset here;
+  if (samples) here.fields.push_back(samples->field);
   for (const auto& [input, value] :
-       remote.empty() ? read_inputs(predictor, arguments.inputs[0]) : TensorMap{}) {
-    here.fields.push_back({predictor.fields.at(input).name, value, false, "in " + arguments.inputs[0]});
+       remote.empty() && !samples ? read_inputs(predictor, arguments.inputs[0]) : TensorMap{}) {
+    here.fields.push_back({predictor.card.inputs.at(input).name, value, false, "in " + arguments.inputs[0]});
     if (value.shape().empty() || value.elements() == 0)
       throw error(Code::data, "{} holds no samples", arguments.inputs[0]);
   }
@@ -181,15 +282,15 @@ TensorMap predict_there(const PredictArguments& arguments, const Predictor& pred
                             output.rows(batching.first_sample(predicted->batch), rows).data());
         }
       });
-  return outputs;
+  return condense_for(arguments, predictor, outputs);
 }
 
 }  // namespace
 
 int predict_command(const PredictArguments& arguments) {
   const std::filesystem::path kind = arguments.output.extension();
-  if (kind != ".npy" && kind != ".safetensors")
-    throw error(Code::usage, "--output must end in .npy or .safetensors, but is {}",
+  if (kind != ".csv" && kind != ".npy" && kind != ".safetensors")
+    throw error(Code::usage, "--output must end in .csv, .npy or .safetensors, but is {}",
                 arguments.output.string());
   Predictor predictor = load(arguments.source);
   predictor.files.insert(predictor.files.end(), arguments.inputs.begin(), arguments.inputs.end());
@@ -204,8 +305,18 @@ int predict_command(const PredictArguments& arguments) {
        std::ranges::any_of(keys_of(arguments.source.kept().state), [&](const std::string& name) {
          return name.starts_with(predictor.run->objective.parts[0].prefix);
        }));
-  const TensorMap outputs = is_there ? predict_there(arguments, predictor, *predictor.run, remote)
-                                     : predict_here(predictor, arguments.inputs[0], arguments.batch_size);
+  const std::optional<NewSamples> samples =
+      remote.empty() ? read_samples(predictor, arguments.inputs[0]) : std::nullopt;
+  if (!arguments.drawings.empty() && (kind != ".csv" || predictor.card.task != "boxes" || !samples))
+    throw error(Code::usage,
+                "--draw needs a detector, pictures on this machine as --input, and a .csv as --output");
+  const TensorMap outputs = is_there ? predict_there(arguments, predictor, *predictor.run, remote, samples)
+                                     : (samples ? predict_samples(arguments, predictor, samples->field)
+                                                : predict_tensors(arguments, predictor));
+  if (kind == ".csv") {
+    write_answers(arguments, predictor.card, samples.value_or(NewSamples{}), outputs.begin()->second);
+    return 0;
+  }
 
   Names written = predictor.model.outputs;
   if (kind == ".npy") {

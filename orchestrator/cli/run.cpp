@@ -46,8 +46,10 @@ int run_command(const RunArguments& given) {
     const bool has_weights = std::ranges::all_of(experiment.objective.parts, [&](const Part& part) {
       return !part.changes() || std::filesystem::exists(folder / (part.name + ".safetensors"));
     });
-    if (has_weights && summary.value("status", "") == "finished" && summary["steps"] == experiment.steps()) {
-      fmt::print("The run in {} has already finished its {} steps\n", folder.string(), experiment.steps());
+    if (has_weights && summary.value("status", "") == "finished" &&
+        (summary["steps"] == experiment.steps() || summary.value("stopped_early", Json()) == true)) {
+      fmt::print("The run in {} has already finished its {} steps\n", folder.string(),
+                 summary["steps"].dump());
       return 0;
     }
   } else {

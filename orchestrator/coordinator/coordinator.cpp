@@ -72,8 +72,11 @@ Coordinator::Effects Coordinator::handle(double now_ms, Event event) {
                      lose(std::string(member->name()), "its connection closed");
                  },
                  [&](Hub::Activity& activity) {
-                   if (Member* member = roster_.find_by_key(activity.key))
-                     member->heard_ms = moved_ms_ = uploaded_ms_ = now_ms_;
+                   Member* member = roster_.find_by_key(activity.key);
+                   if (member == nullptr) return;
+                   member->heard_ms = moved_ms_ = now_ms_;
+                   // What else a device sends must not hide that another's share is stuck.
+                   if (!vault_.has_share(member->name())) uploaded_ms_ = now_ms_;
                  },
                  [&](Exited& exit) { exited(exit); },
                  [&](Stored& result) { stored(result); },
@@ -85,9 +88,7 @@ Coordinator::Effects Coordinator::handle(double now_ms, Event event) {
                  },
              },
              event);
-  if (state_ == State::running) segment_->fills_cache ? fill_cache() : advance();
-  // A round that needs nothing more from any device would otherwise wait for the next event.
-  if (state_ == State::running && rounds_ && dispatcher_->is_idle()) advance();
+  go_on();
   flush_orders();
   if (state_ == State::surveying && !surveyor_.is_surveying()) end_generation(false);
   if (state_ == State::waiting) try_to_start();

@@ -11,6 +11,7 @@
 #include "baton/orchestrator/checkpoints/pacer.h"
 #include "baton/orchestrator/coordinator/balancer.h"
 #include "baton/orchestrator/coordinator/feeder.h"
+#include "baton/orchestrator/coordinator/judge.h"
 #include "baton/orchestrator/coordinator/ledger.h"
 #include "baton/orchestrator/coordinator/plans.h"
 #include "baton/orchestrator/coordinator/rounds.h"
@@ -136,7 +137,12 @@ class Coordinator {
   void start_generation(Deployment deployment);
 
   // Orders and checkpoints.
+  void go_on();
   void fill_cache();
+  /// Whether the next item's samples are loaded. Waiting for them is no stall.
+  bool is_loaded(const Program::Item& item);
+  void consult_judge();
+  bool has_trained(const Segment& segment) const;
   void advance();
   void advance_rounds(Rounds& rounds);
   void take(std::optional<Ticket> ticket);
@@ -181,6 +187,7 @@ class Coordinator {
   Crossed crossed_;
   Ledger ledger_;
   Vault vault_;
+  Judge judge_{program_, vault_};
   Pacer pacer_;
   Effects effects_;
   double now_ms_ = 0;

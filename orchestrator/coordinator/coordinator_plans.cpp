@@ -94,7 +94,8 @@ void Coordinator::choose_segment() {
   const Segment* next = &program_.segment_at(ledger_.done());
   const Phase& phase = *next->phase;
   if (ledger_.done() == next->first) vault_.forget_optimizer_state();
-  const Segment* filling = vault_.newest().step < phase.last_step() ? program_.filling(phase) : nullptr;
+  const Segment* filling =
+      vault_.newest().step < phase.last_step() && !judge_.is_over() ? program_.filling(phase) : nullptr;
   if (cache_ && &cache_->filling() != filling) cache_.reset();
   if (!cache_ && filling != nullptr) cache_.emplace(*filling, folder_);
   if (cache_ && !cache_->is_full()) next = filling;
@@ -108,8 +109,8 @@ void Coordinator::choose_segment() {
 
 void Coordinator::try_to_start() {
   if (interrupted_) return close({Outcome::Status::interrupted});
-  const int64_t step = vault_.newest().step;
-  if (program_.is_trained(program_.segments().back(), step) && ledger_.reported() == program_.size())
+  consult_judge();
+  if (has_trained(program_.segments().back()) && ledger_.reported() == program_.size())
     return close({.weights = vault_.newest().state});
   if (const Names absent = roster_.missing(expected_); !absent.empty() && now_ms_ < grace_ms_)
     return wait_for(absent, "");

@@ -4,12 +4,47 @@
 
 namespace baton {
 
+void Coordinator::go_on() {
+  try {
+    if (state_ == State::running) segment_->fills_cache ? fill_cache() : advance();
+    // A round that needs nothing more from any device would otherwise wait for the next event.
+    if (state_ == State::running && rounds_ && dispatcher_->is_idle()) advance();
+  } catch (const Error& failure) {
+    // A data file can break while the run reads it.
+    close({Outcome::Status::failed, failure});
+  }
+}
+
+bool Coordinator::is_loaded(const Program::Item& item) {
+  if (feeder_ && feeder_->prepare(item)) return true;
+  moved_ms_ = now_ms_;
+  return false;
+}
+
+bool Coordinator::has_trained(const Segment& segment) const {
+  return judge_.is_over() ||
+         (!judge_.is_watching(segment) && program_.is_trained(segment, vault_.newest().step));
+}
+
+void Coordinator::consult_judge() {
+  store_newest();
+  const std::optional<Verdict> verdict =
+      offered_step_ < vault_.newest().step ? std::nullopt : judge_.decide();
+  if (!verdict) return;
+  effects_.emplace_back(*verdict);
+  next_fault_ = experiment_.faults.size();
+  ledger_.skip_to(program_.closing_test());
+  // The closing test starts from the weights that the judge has chosen.
+  if (state_ == State::running) end_generation(false);
+}
+
 void Coordinator::fill_cache() {
   constexpr int64_t kBlocksAhead = 4;
   const bool moves = std::exchange(members_changed_, false) && must_move();
   if (cache_->is_full() || moves || interrupted_) return end_generation(false);
   for (; next_ < std::min(segment_->end, cache_->filled() + kBlocksAhead); ++next_) {
     const Program::Item item = Program::fill_item(*segment_, next_);
+    if (!is_loaded(item)) return;
     dispatcher_->issue(item.order, {next_}, feeder_->feed(item, deployment_.stages).tensors);
   }
 }
@@ -30,6 +65,9 @@ void Coordinator::take(std::optional<Ticket> ticket) {
     }
     return;
   }
+  if (program_.purpose() != Program::Purpose::prediction && !ticket->results.empty() &&
+      !program_.at(ticket->item).order.trains)
+    ticket->tally.answers = std::exchange(ticket->results, {});
   ledger_.add(ticket->item, ticket->tally);
   if (ticket->work.is_detailed) effects_.emplace_back(ticket->work);
   if (!rounds_) {
@@ -55,8 +93,10 @@ void Coordinator::advance() {
     awaits_disk_ = !round->missing.empty();
     effects_.emplace_back(*std::move(round));
   }
+  consult_judge();
+  if (state_ != State::running) return;
   const int64_t step = vault_.newest().step;
-  if (ledger_.done() == segment_->end && program_.is_trained(*segment_, step)) {
+  if (ledger_.done() == segment_->end && has_trained(*segment_)) {
     return ledger_.done() == program_.size() ? close({.weights = vault_.newest().state})
                                              : end_generation(false);
   }
@@ -72,8 +112,7 @@ void Coordinator::advance() {
   }
   if (rounds_) return advance_rounds(*rounds_);
   issue_orders();
-  const bool all_saved =
-      next_ == 0 || program_.is_trained(*segment_, step) || step >= program_.at(next_ - 1).order.step;
+  const bool all_saved = next_ == 0 || has_trained(*segment_) || step >= program_.at(next_ - 1).order.step;
   if (draining_ && all_saved && ledger_.done() == next_) end_generation(false);
 }
 
@@ -81,6 +120,7 @@ void Coordinator::advance_rounds(Rounds& rounds) {
   if (rounds.is_idle()) {
     if (awaits_disk_ && (storing_ || offered_step_ < vault_.newest().step)) return;
     if (draining_) return end_generation(false);
+    if (ledger_.done() >= judge_.barrier()) return;
     rounds.begin(ledger_.done(), working_);
   }
   while (const auto late = rounds.find_straggler(now_ms_)) {
@@ -93,8 +133,10 @@ void Coordinator::advance_rounds(Rounds& rounds) {
 
 void Coordinator::close_items(int64_t issued) {
   const int64_t before = ledger_.done();
-  for (Report& result : ledger_.close(now_ms_, dispatcher_->first_open_item(issued)))
+  for (Report& result : ledger_.close(now_ms_, dispatcher_->first_open_item(issued))) {
+    if (const auto* evaluation = std::get_if<EvaluationReport>(&result)) judge_.note(*evaluation);
     effects_.emplace_back(std::move(result));
+  }
   for (int64_t sequence = before; sequence < ledger_.done(); ++sequence) {
     order_ms_ = now_ms_ - std::exchange(last_done_ms_, now_ms_);
     if (const Order order = program_.at(sequence).order; order.trains)
@@ -113,8 +155,10 @@ void Coordinator::close_items(int64_t issued) {
 }
 
 bool Coordinator::wants_snapshot(const Order& order) const {
-  if (program_.purpose() != Program::Purpose::training || vault_.covers(order.step)) return false;
-  if (draining_ || order.step == segment_->phase->last_step()) return true;
+  if (program_.purpose() != Program::Purpose::training || vault_.covers(order.step) || judge_.is_over())
+    return false;
+  if (draining_ || order.step == segment_->phase->last_step() || order.step == judge_.awaited_step())
+    return true;
   if (const int64_t every = experiment_.recovery.checkpoint_every; every > 0) return order.step % every == 0;
   return order.trains && vault_.expected() == 0 && !storing_ && pacer_.is_due();
 }
@@ -133,11 +177,12 @@ void Coordinator::issue_orders() {
                                                     })
                                     ? 1
                                     : 2;
-  for (; next_ < std::min(segment_->end, ledger_.done() + ahead); ++next_) {
-    if (draining_ && (next_ == 0 || vault_.covers(program_.at(next_ - 1).order.step))) return;
+  for (; next_ < std::min({segment_->end, ledger_.done() + ahead, judge_.barrier()}); ++next_) {
+    if (draining_ && (next_ == 0 || judge_.is_over() || vault_.covers(program_.at(next_ - 1).order.step)))
+      return;
     Program::Item item = program_.at(next_);
     Order& order = item.order;
-    if (order.step > last_step_before_fault()) return;
+    if (order.step > last_step_before_fault() || !is_loaded(item)) return;
     order.snapshot = wants_snapshot(order);
     if (order.snapshot) {
       if (vault_.expected() >= most_snapshots) return;

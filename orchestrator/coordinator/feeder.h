@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "baton/engine/data/prefetcher.h"
 #include "baton/orchestrator/coordinator/ledger.h"
 #include "baton/orchestrator/coordinator/target_cache.h"
 #include "baton/orchestrator/planner/deployment.h"
@@ -21,15 +22,20 @@ class Feeder {
   Feed feed(const Program::Item& item, const std::vector<StageProgram>& stages,
             const TargetCache* cache = nullptr);
 
- private:
-  Ints rows_of(const Program::Item& item);
+  /// Has this item and the next ones loaded in the background. Returns whether feed() would not wait.
+  bool prepare(const Program::Item& item);
 
+ private:
+  Prefetcher::Batch batch_of(const Program::Item& item);
+  std::optional<Program::Item> following(const Program::Item& item, int64_t distance) const;
+
+  const Program& program_;
   const Experiment& experiment_;
-  BatchOrder train_order_;
-  BatchOrder test_order_;
+  /// By source.
+  std::vector<BatchOrder> orders_;
+  std::vector<std::vector<BatchOrder>> client_orders_;
   BatchOrder fill_order_;
-  /// Of each client's training data and test data.
-  std::vector<std::array<BatchOrder, 2>> client_orders_;
+  Prefetcher prefetcher_;
 };
 
 }  // namespace baton

@@ -1,5 +1,6 @@
 #include "baton/orchestrator/coordinator/ledger.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace baton {
@@ -18,21 +19,6 @@ double mean(const Tally& tally, const std::string& name, const Loss& term) {
   return count > 0 ? value_of(tally.sums, name) / count : 0;
 }
 
-Scores score(const Tally& test, const Objective& objective, const std::string& model) {
-  Scores scores;
-  std::optional<double> supervised;
-  for (const Loss& term : objective.losses) {
-    if (term.prediction.model != model) continue;
-    const double value = term.weight * mean(test, term.name, term);
-    if (term.is_supervised()) supervised = supervised.value_or(0) + value;
-    scores.loss += value;
-    std::optional<double>& share = term.is_supervised() ? scores.accuracy : scores.agreement;
-    if (term.classes > 0 && !share) share = mean(test, correct_metric(term), term);
-  }
-  if (objective.parts.size() > 1) scores.loss = supervised.value_or(scores.loss);
-  return scores;
-}
-
 }  // namespace
 
 double Tally::count_of(const Loss& term) const {
@@ -43,6 +29,7 @@ void Tally::add(const Tally& other) {
   for (const auto& [name, value] : other.sums) sums[name] += value;
   for (const auto& [name, value] : other.counts) counts[name] += value;
   samples += other.samples;
+  answers.insert(answers.end(), other.answers.begin(), other.answers.end());
   if (std::isnan(other.gradient_norm) || other.gradient_norm > gradient_norm)
     gradient_norm = other.gradient_norm;
 }
@@ -53,7 +40,13 @@ void Ledger::rewind(int64_t step) {
   // An evaluation changes no state, so one that is reported need not run again.
   if (step > 0 && reported_ >= program_.sequence_after_evaluation(step))
     done_ = program_.sequence_after_evaluation(step);
+  done_ = std::max(done_, skipped_to_);
   reported_ = std::max(reported_, done_);
+}
+
+void Ledger::skip_to(int64_t item) {
+  skipped_to_ = item;
+  rewind(step_);
 }
 
 std::vector<Report> Ledger::close(double now_ms, int64_t end) {
@@ -70,8 +63,7 @@ std::vector<Report> Ledger::close(double now_ms, int64_t end) {
       reports.emplace_back(close_step(item, open_[done_], seconds));
       continue;
     }
-    test_.add(open_[done_]);
-    if (item.ends_evaluation) reports.emplace_back(close_evaluation(item));
+    if (auto report = close_evaluation(item, open_[done_])) reports.emplace_back(*std::move(report));
   }
   return reports;
 }
@@ -95,14 +87,22 @@ StepReport Ledger::close_step(const Program::Item& item, const Tally& tally, dou
   return report;
 }
 
-EvaluationReport Ledger::close_evaluation(const Program::Item& item) {
-  const Objective& objective = item.phase->objective;
+std::optional<EvaluationReport> Ledger::close_evaluation(const Program::Item& item, Tally tally) {
+  if (!scorer_) scorer_.emplace(item.phase->objective);
+  std::ranges::stable_sort(tally.answers, {}, &TensorValue::micro_batch);
+  for (const TensorValue& result : std::exchange(tally.answers, {})) scorer_->add(result.name, result.value);
+  test_.add(tally);
+  if (!item.ends_evaluation) return std::nullopt;
   const Tally test = std::exchange(test_, {});
-  EvaluationReport report{item.order.step, item.epoch, {}, item.phase->students.at(0), test.samples};
-  for (const Loss& term : objective.losses) {
-    if (!term.prediction.is_field)
-      report.models[term.prediction.model] = score(test, objective, term.prediction.model);
-  }
+  const Program::Item last = skipped_to_ > 0 ? program_.at(program_.sequence_after(step_) - 1) : item;
+  EvaluationReport report{
+      last.order.step,
+      last.epoch,
+      scorer_->finish([&](const std::string& metric, const Loss& term) { return mean(test, metric, term); }),
+      item.phase->students.at(0),
+      test.samples,
+      item.order.source};
+  scorer_.reset();
   return report;
 }
 

@@ -17,6 +17,8 @@ struct Tally {
   int64_t samples = 0;
   /// With clients, the largest. 0 where nothing was updated.
   double gradient_norm = 0;
+  /// Of an evaluation, as Scorer takes them.
+  std::vector<TensorValue> answers;
 
   void add(const Tally& other);
   /// With what the labels' owner has counted.
@@ -30,6 +32,8 @@ class Ledger {
 
   /// Goes back to just after `step`. What is then done again is not reported again.
   void rewind(int64_t step);
+  /// Leaves out the items before this one, for good.
+  void skip_to(int64_t item);
   /// The next step's time does not include what happens until start() is called.
   void pause() { last_done_ms_.reset(); }
   void start(double now_ms) { last_done_ms_ = last_done_ms_.value_or(now_ms); }
@@ -48,7 +52,7 @@ class Ledger {
 
  private:
   StepReport close_step(const Program::Item& item, const Tally& tally, double seconds);
-  EvaluationReport close_evaluation(const Program::Item& item);
+  std::optional<EvaluationReport> close_evaluation(const Program::Item& item, Tally tally);
 
   const Program& program_;
   std::map<int64_t, Tally> open_;
@@ -57,7 +61,9 @@ class Ledger {
   int64_t step_ = 0;
   std::optional<double> last_done_ms_;
   int64_t non_finite_steps_ = 0;
+  int64_t skipped_to_ = 0;
   Tally test_;
+  std::optional<Scorer> scorer_;
 };
 
 }  // namespace baton

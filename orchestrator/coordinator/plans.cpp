@@ -52,9 +52,12 @@ std::vector<int> graphs_for(const Segment& segment, const Client& client) {
   const int64_t full = segment.phase->training.batching.batch_size;
   std::vector<int> graphs;
   for (const auto& [kind, index] : segment.graph_index) {
-    const int64_t samples = client.samples.at(kind.first == Mode::training ? 0 : 1);
-    if (index == 0 || kind.second == std::min(samples, full) || kind.second == samples % full)
-      graphs.push_back(index);
+    const auto is_needed = [&, mode = kind.first, size = kind.second](Source source) {
+      const int64_t samples = client.samples.at(source);
+      return (source == kTraining) == (mode == Mode::training) &&
+             (size == std::min(samples, full) || size == samples % full);
+    };
+    if (index == 0 || std::ranges::any_of(kSources, is_needed)) graphs.push_back(index);
   }
   return graphs;
 }

@@ -6,6 +6,7 @@
 #include <string>
 #include <variant>
 
+#include "baton/engine/model/scores.h"
 #include "baton/orchestrator/experiment/experiment.h"
 #include "baton/orchestrator/planner/deployment.h"
 #include "baton/orchestrator/planner/fleet.h"
@@ -53,15 +54,6 @@ struct StepReport {
   std::string phase;
 };
 
-/// One model on the test data.
-struct Scores {
-  /// Of its label terms or, with none, of its others.
-  double loss = 0;
-  std::optional<double> accuracy;
-  /// How often it gives its teacher's answer.
-  std::optional<double> agreement;
-};
-
 struct EvaluationReport {
   int64_t step = 0;
   int64_t epoch = 0;
@@ -69,6 +61,7 @@ struct EvaluationReport {
   /// The phase's first student.
   std::string main;
   int64_t samples = 0;
+  Source source = kTest;
 };
 
 /// A round of the clients, once its checkpoint is whole.
@@ -119,8 +112,15 @@ struct DeviceReport {
   Usage usage;
 };
 
+/// The end of a run that watches its validation data.
+struct Verdict {
+  bool stopped_early = false;
+  int64_t best_step = 0;
+  double best_score = 0;
+};
+
 using Report = std::variant<RunEvent, Planned, StepReport, EvaluationReport, RoundReport, DeviceReport,
-                            Crossed, Predicted, WorkReport>;
+                            Crossed, Predicted, WorkReport, Verdict>;
 
 struct Outcome {
   enum class Status : uint8_t { finished, failed, interrupted };

@@ -27,7 +27,7 @@ std::string why_it_varies(const Part& part) {
   for (const Transform& transform : part.transforms) {
     const bool is_read = std::ranges::any_of(
         part.input_fields, [&](const auto& entry) { return entry.second == transform.field; });
-    if (is_read && transform.is_random())
+    if (is_read && transform.is_random)
       return fmt::format("{} makes its input differ from one epoch to the next", transform.name);
   }
   return "";

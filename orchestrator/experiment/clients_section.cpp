@@ -79,7 +79,7 @@ int64_t Clients::chosen() const {
   return std::max<int64_t>(1, std::llround(fraction * static_cast<double>(able)));
 }
 
-int64_t Clients::most_samples(size_t source) const {
+int64_t Clients::most_samples(Source source) const {
   int64_t most = 0;
   for (const Client& client : members) most = std::max(most, client.samples.at(source));
   return most;
@@ -127,10 +127,12 @@ void read_clients(Experiment& experiment) {
 void deal_to_clients(Experiment& experiment) {
   if (!experiment.clients) return;
   Clients& clients = *experiment.clients;
-  for (size_t source = 0; experiment.owned.empty() && source < 2; ++source) {
+  for (const Source source : kSources) {
+    if (!experiment.owned.empty()) break;
     try {
-      std::vector<Ints> shares = source == 0 ? deal_rows(experiment.objective.data, clients.partition)
-                                             : deal_rows(experiment.test, {clients.partition.clients});
+      std::vector<Ints> shares =
+          deal_rows(experiment.data(source),
+                    source == kTraining ? clients.partition : Partition{clients.partition.clients});
       for (size_t index = 0; index < shares.size(); ++index) {
         clients.members[index].samples.at(source) = std::ssize(shares[index]);
         clients.members[index].rows.at(source) = std::move(shares[index]);
@@ -140,7 +142,7 @@ void deal_to_clients(Experiment& experiment) {
     }
   }
   const SourceLocation& where = experiment.document.at("clients").key_where();
-  if (clients.most_samples(0) == 0)
+  if (clients.most_samples(kTraining) == 0)
     throw error(Code::data, "no client of '{}' has a training sample", clients.group).at(where);
   Names idle;
   for (const Client& client : clients.members) {

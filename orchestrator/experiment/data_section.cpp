@@ -21,10 +21,15 @@ Description describe_here(Experiment& experiment, Device& device, const Describe
     read = {request.block};
     const auto locate = [&](const std::string& name) {
       std::error_code ignored;
-      read.folders.insert(std::filesystem::weakly_canonical(name, ignored).parent_path());
+      const std::filesystem::path path = std::filesystem::weakly_canonical(name, ignored);
+      const auto holds_it = [&](const std::filesystem::path& known) {
+        return std::ranges::mismatch(known, path).in1 == known.end();
+      };
+      if (std::ranges::none_of(read.folders, holds_it))
+        read.folders.insert(std::filesystem::is_directory(path, ignored) ? path : path.parent_path());
       return name;
     };
-    read.data = read_request(request, locate, experiment.warnings);
+    read.data = read_request(request, {locate, experiment.warnings});
   }
   device.data_folders = read.folders;
   return describe_block(take_share(read.data, request), request);
@@ -76,20 +81,6 @@ std::string describe_samples(const SourceDescription& source) {
   return fmt::format("{}", fmt::join(fields, ", "));
 }
 
-Describe request_of_client(Describe request, const Clients& clients, int index) {
-  request.client = index;
-  request.partition = clients.partition;
-  const std::map<std::string, std::string> words = {{"{client}", clients.members[index].name},
-                                                    {"{index}", std::to_string(index)}};
-  for (auto& entry : request.block) {
-    for (const auto& [word, value] : words) {
-      for (size_t at = 0; (at = entry.second.find(word, at)) != std::string::npos;)
-        entry.second.replace(at, word.size(), value);
-    }
-  }
-  return request;
-}
-
 /// Returns what they have together.
 Description read_clients_data(Experiment& experiment, Clients& clients, Setting& block,
                               const Describe& request, const AskOwner& ask) {
@@ -97,11 +88,24 @@ Description read_clients_data(Experiment& experiment, Clients& clients, Setting&
   ReadBlock read;
   for (int index = 0; index < std::ssize(clients.members); ++index) {
     Client& client = clients.members[index];
-    const Description own =
-        read_owner(experiment, block, client.name, request_of_client(request, clients, index), ask, read);
+    Describe own_request = with_client_named(request, client.name, index);
+    own_request.client = index;
+    own_request.partition = clients.partition;
+    const Description own = read_owner(experiment, block, client.name, own_request, ask, read);
     if (index == 0) all = own;
-    for (size_t source = 0; source < 2; ++source) {
+    for (const Source source : kSources) {
       SourceDescription& sum = all.sources.at(source);
+      const std::vector<FieldDescription>& fields = own.sources.at(source).fields;
+      for (size_t field = 0; field < std::min(fields.size(), sum.fields.size()); ++field) {
+        if (fields[field].vocabulary == sum.fields[field].vocabulary) continue;
+        throw block.at("device")
+            .fault(Code::data, "devices '{}' and '{}' have other classes, columns or categories in '{}'",
+                   clients.members[0].name, client.name, fields[field].name)
+            .hint(
+                "list them for all, as the block's 'classes' and a table's 'columns' and 'categories: "
+                "{COLUMN: [...]}'");
+      }
+      sum.skipped += index == 0 ? 0 : own.sources.at(source).skipped;
       if (describe_samples(own.sources.at(source)) != describe_samples(sum)) {
         throw block.at("device").fault(
             Code::data, "the samples of device '{}' are {}, but those of '{}' are {}", client.name,
@@ -137,8 +141,7 @@ Description read_owned(Experiment& experiment, Setting& block, const std::filesy
 
 /// Finds the rows of one source that all parties have, in the first party's order.
 void match_rows(Experiment& experiment, const std::vector<Setting*>& blocks,
-                const std::vector<Description>& descriptions, size_t source) {
-  const char* what = source == 0 ? "training" : "test";
+                const std::vector<Description>& descriptions, Source source) {
   std::vector<std::unordered_map<uint64_t, int64_t>> rows_by_id(blocks.size());
   for (size_t party = 0; party < blocks.size(); ++party) {
     const std::vector<uint64_t>& ids = descriptions[party].sources.at(source).ids;
@@ -158,7 +161,7 @@ void match_rows(Experiment& experiment, const std::vector<Setting*>& blocks,
     if (own == matched) continue;
     const OwnedBlock& owned = experiment.owned[party];
     const std::string found = fmt::format("{} of the {} {} ids of device '{}' are not on every other device",
-                                          own - matched, own, what, owned.device);
+                                          own - matched, own, name_of(source), owned.device);
     if (!drops || matched == 0)
       throw Error(Code::data, found)
           .at(owned.where)
@@ -169,6 +172,17 @@ void match_rows(Experiment& experiment, const std::vector<Setting*>& blocks,
 
 }  // namespace
 
+Describe with_client_named(Describe request, const std::string& client, int index) {
+  const std::map<std::string, std::string> words = {{"{client}", client}, {"{index}", std::to_string(index)}};
+  for (auto& entry : request.block) {
+    for (const auto& [word, value] : words) {
+      for (size_t at = 0; (at = entry.second.find(word, at)) != std::string::npos;)
+        entry.second.replace(at, word.size(), value);
+    }
+  }
+  return request;
+}
+
 std::vector<Setting*> data_blocks(Experiment& experiment) {
   Setting& data = experiment.document.at("data");
   if (!data.is_list()) return {&data};
@@ -178,7 +192,8 @@ std::vector<Setting*> data_blocks(Experiment& experiment) {
   return blocks;
 }
 
-void add_owned_fields(const OwnedBlock& owned, const Description& description, size_t source, Dataset& data) {
+void add_owned_fields(const OwnedBlock& owned, const Description& description, Source source, Dataset& data) {
+  data.skipped += description.sources.at(source).skipped;
   const auto id = owned.request.block.find("id");
   for (FieldDescription field : description.sources.at(source).fields) {
     if (id != owned.request.block.end() && id->second == field.name) continue;
@@ -201,36 +216,37 @@ Description survey_owner(Experiment& experiment, OwnedBlock& owned, const AskOwn
 void read_data_transforms(Experiment& experiment) {
   Objective& objective = experiment.objective;
   for (Setting* block : data_blocks(experiment))
-    std::ranges::copy(read_transforms(block->get("transforms", Setting::list()), objective.data),
-                      std::back_inserter(objective.transforms));
+    std::ranges::copy(read_transforms(*block, objective.data), std::back_inserter(objective.transforms));
 }
 
 void read_data(Experiment& experiment, const std::filesystem::path& folder, const AskOwner& ask) {
   const std::vector<Setting*> blocks = data_blocks(experiment);
   std::vector<Description> descriptions;
   for (Setting* block : blocks) {
-    Names keys = {"root", "train", "test", "transforms", "labelled", "unlabelled", "device"};
+    Names keys = reading_keys();
+    keys.emplace_back("device");
     const bool is_owned = blocks.size() > 1 || block->find("device") != nullptr;
     if (is_owned) keys.emplace_back("send");
     if (blocks.size() > 1) keys.insert(keys.end(), {"id", "unmatched"});
-    block->allow(keys, {"validation", "classes"});
+    block->allow(keys);
     if (blocks.size() > 1) block->get("id", "id");
     if (is_owned) {
       descriptions.push_back(read_owned(experiment, *block, folder, ask));
       continue;
     }
-    const std::filesystem::path root = read_path(block->get("root", "."), folder);
-    const DataBlock data = read_data_block(
-        *block, [&](const std::string& name) { return root / name; }, experiment.seed, experiment.warnings);
-    for (const Dataset* source : {&data.train, &data.test}) check_has_samples(*source);
-    experiment.objective.data = data.train;
-    experiment.test = data.test;
+    read_path(block->get("root", "."), folder);
+    const DataBlock data = read_data_block(*block, {std::identity{}, experiment.warnings}, experiment.seed);
+    for (const Source source : kSources) check_has_samples(experiment.data(source) = data[source]);
   }
-  for (size_t source = 0; source < 2; ++source) {
+  for (const Source source : kSources) {
     if (blocks.size() > 1) match_rows(experiment, blocks, descriptions, source);
-    for (size_t party = 0; party < descriptions.size(); ++party)
-      add_owned_fields(experiment.owned[party], descriptions[party], source,
-                       source == 0 ? experiment.objective.data : experiment.test);
+    std::vector<Field>& fields = experiment.data(source).fields;
+    for (size_t party = 0; party < descriptions.size(); ++party) {
+      const size_t known = fields.size();
+      add_owned_fields(experiment.owned[party], descriptions[party], source, experiment.data(source));
+      for (Field& field : std::span(fields).subspan(known))
+        field.encoding = stated_encoding(*blocks[party], field.name);
+    }
   }
   if (experiment.objective.data.fields.empty())
     throw blocks[0]->fault(Code::data, "the data has no field but its ids");

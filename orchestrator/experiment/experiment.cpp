@@ -99,6 +99,7 @@ Experiment read_experiment(Setting document, const std::filesystem::path& folder
   read_models(experiment, folder);
   read_objectives(experiment);
   read_placement(experiment);
+  read_watch(experiment);
   read_faults(experiment);
   return experiment;
 }

@@ -54,6 +54,19 @@ struct Phase {
   int64_t epochs() const { return training.batching.epoch_of(training.steps); }
 };
 
+/// Follows one score of the last phase's first student on the validation data.
+struct Watch {
+  std::string score;
+  /// The evaluations in a row without a gain of over `min_delta` after which training stops; 0 for never.
+  int64_t patience = 0;
+  double min_delta = 0;
+  bool keeps_best = false;
+
+  bool wants_high() const {
+    return score != "loss" && score != "mean_absolute_error" && score != "perplexity";
+  }
+};
+
 struct Device {
   std::string name;
   bool local = true;  ///< Baton starts its agent; otherwise someone starts it by hand
@@ -111,9 +124,8 @@ struct OwnedBlock {
   uint64_t checksum = 0;
   /// Its fields that must not leave.
   std::set<std::string> kept_fields;
-  /// Of the training data and of the test data: its rows that all parties have. Empty if it is the only
-  /// block.
-  std::array<Ints, 2> rows;
+  /// Its rows that all parties have. Empty if it is the only block.
+  BySource<Ints> rows;
   SourceLocation where;
   /// The name that its fields and the placement know it by: the device's, or for a client its group's.
   std::string holder;
@@ -121,10 +133,9 @@ struct OwnedBlock {
 
 struct Client {
   std::string name;
-  /// Of the training data and of the test data.
-  std::array<int64_t, 2> samples{};
+  BySource<int64_t> samples{};
   /// Which ones, if the orchestrator reads the data.
-  std::array<Ints, 2> rows;
+  BySource<Ints> rows;
 };
 
 /// A group of devices that each run the same stages on their own samples.
@@ -158,8 +169,8 @@ struct Clients {
   /// How many take part in a round, and the fewest with which it goes on.
   int64_t chosen() const;
   int64_t needed() const { return std::min(min_clients, chosen()); }
-  /// The most that one client has of the training data (0) or the test data (1).
-  int64_t most_samples(size_t source) const;
+  /// The most that one client has.
+  int64_t most_samples(Source source) const;
   /// Null if the device is none of them.
   const Client* find(std::string_view device) const;
 };
@@ -178,6 +189,8 @@ struct Experiment {
   /// it has in the phases that train it, and is frozen if none does.
   Objective objective;
   Dataset test;
+  Dataset validation;
+  std::optional<Watch> watch;
   std::vector<OwnedBlock> owned;
   std::optional<Clients> clients;
   /// There is at least one.
@@ -191,6 +204,12 @@ struct Experiment {
   std::vector<Fault> faults;
   std::vector<Warning> warnings;
 
+  const Dataset& data(Source source) const {
+    return source == kTraining ? objective.data : (source == kTest ? test : validation);
+  }
+  Dataset& data(Source source) {
+    return source == kTraining ? objective.data : (source == kTest ? test : validation);
+  }
   const Device& device(std::string_view name) const;
   /// Null if the device is no client.
   const Client* client(std::string_view name) const { return clients ? clients->find(name) : nullptr; }

@@ -1,7 +1,7 @@
 // The `losses` section.
 #include <algorithm>
 #include <cmath>
-#include "baton/engine/data/unlabelled.h"
+
 #include "baton/engine/layers/initializer.h"
 #include "baton/orchestrator/experiment/sections.h"
 
@@ -52,8 +52,9 @@ std::vector<Loss::Target> read_targets(const Objective& objective, const Setting
 
 class TermReader {
  public:
-  TermReader(Experiment& experiment, Phase& phase)
-      : experiment_(experiment),
+  TermReader(Experiment& experiment, Phase& phase, int64_t top_k)
+      : top_k_(top_k),
+        experiment_(experiment),
         phase_(phase),
         objective_(phase.objective),
         builder_(split_batch(example_samples(experiment), 1)),
@@ -64,6 +65,7 @@ class TermReader {
     const Setting& prediction = setting.get("prediction", only_model(setting, "prediction", false));
     loss.prediction = resolve(objective_, prediction.text(), prediction, "prediction");
     if (loss.kind == Loss::Kind::nopeek) setting.get("target", "input");
+    if (loss.kind == Loss::Kind::multibox) setting.get("target", kBoxesField);
     if (setting.find("target") == nullptr)
       setting.set("target", loss.kind <= Loss::Kind::mse ? kLabelField : only_model(setting, "target", true));
     loss.targets = read_targets(objective_, setting.at("target"));
@@ -115,7 +117,9 @@ class TermReader {
     const auto is_scored = [&](const Loss& loss) {
       return loss.prediction.model == part.name && loss.is_supervised();
     };
-    if (experiment_.test.find(kLabelField) == nullptr || std::ranges::any_of(objective_.losses, is_scored))
+    if ((experiment_.test.find(kLabelField) == nullptr &&
+         experiment_.validation.find(kLabelField) == nullptr) ||
+        std::ranges::any_of(objective_.losses, is_scored))
       return;
     Loss probe = plain_cross_entropy(part);
     probe.name = part.name + "/probe";
@@ -161,7 +165,7 @@ class TermReader {
   }
 
   TensorType type_of(const TensorName& name) {
-    return (name.is_field ? objective_.field(builder_, name.name, objective_.transforms, Mode::evaluation)
+    return (name.is_field ? objective_.field(builder_, name.name, objective_.transforms)
                           : lowering_.value(name.name))
         .type();
   }
@@ -185,10 +189,22 @@ class TermReader {
             .at(where);
       }
     }
-    for (const Dataset* data : {&objective_.data, &experiment_.test})
-      check_labels(loss, *data, describe(loss.prediction));
+    for (const Source source : kSources)
+      check_labels(loss, experiment_.data(source), describe(loss.prediction));
+    choose_scores(loss);
     if (loss.adapts) add_adapter(loss);
     objective_.losses.push_back(std::move(loss));
+  }
+
+  void choose_scores(Loss& loss) const {
+    constexpr int64_t kMostListedClasses = 1000;
+    const bool classifies = loss.is_supervised() && loss.takes_labels && loss.classes > 0;
+    if (classifies && loss.kind == Loss::Kind::cross_entropy && loss.classes > top_k_)
+      loss.scored_top = top_k_;
+    // Answers go to the orchestrator with their labels, which an owner's must not.
+    loss.lists_answers = experiment_.owned.empty() &&
+                         (loss.kind == Loss::Kind::multibox ||
+                          (classifies && loss.items_per_sample == 1 && loss.classes <= kMostListedClasses));
   }
 
   /// It starts as a dense layer does, and trains with the prediction's model.
@@ -211,7 +227,7 @@ class TermReader {
       experiment_.warnings.push_back(
           {where, "with two classes there is only one other, so dkd's 'beta' half is always 0; use kd"});
     std::vector<TensorName> scores = {loss.prediction};
-    if (loss.kind > Loss::Kind::mse) scores.push_back(loss.targets[0].tensor);
+    if (loss.kind > Loss::Kind::multibox) scores.push_back(loss.targets[0].tensor);
     for (const TensorName& name : scores) {
       const Operation& producer = objective_.model.operations.at(name.position);
       if (name.is_field || loss.classes == 0 || producer.type != "Softmax") continue;
@@ -223,6 +239,7 @@ class TermReader {
     }
   }
 
+  int64_t top_k_;
   Experiment& experiment_;
   Phase& phase_;
   Objective& objective_;
@@ -241,11 +258,11 @@ void read_losses(Experiment& experiment, Phase& phase, Setting& setting) {
     // Errors of the default term point at the end of the model, which is what they are about.
     Setting term = Setting::map();
     term.locate(objective.model.operations.back().where);
-    term.set("type", "cross_entropy");
+    term.set("type", objective.data.find(kBoxesField) == nullptr ? "cross_entropy" : "multibox");
     losses.append(term);
   }
   if (losses.items().empty()) throw losses.fault(Code::value, "'losses' has no term");
-  TermReader reader(experiment, phase);
+  TermReader reader(experiment, phase, setting.at("train").get("top_k", 5).integer());
   for (Setting& term : losses.items()) reader.read(term);
   for (const Part& part : objective.parts) {
     if (!part.control_of.empty()) reader.add_control(part);

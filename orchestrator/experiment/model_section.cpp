@@ -16,16 +16,16 @@ std::map<std::string, TensorType> field_types(const Experiment& experiment, cons
   Builder builder(split_batch(example_samples(experiment), 1));
   std::map<std::string, TensorType> types;
   for (const Field& field : experiment.objective.data.fields)
-    types[field.name] =
-        experiment.objective.field(builder, field.name, part.transforms, Mode::evaluation).type();
+    types[field.name] = experiment.objective.field(builder, field.name, part.transforms).type();
   return types;
 }
 
-/// The data's random transforms, so that all models see the same sample, and then the model's own.
+/// The data's transforms that run where it is read, so that all models see the same sample, and then the
+/// model's own.
 Transforms with_own(Transforms shared, const Transforms& own) {
-  std::erase_if(shared, [](const Transform& transform) { return !transform.is_random(); });
-  std::ranges::copy_if(own, std::back_inserter(shared),
-                       [](const Transform& transform) { return !transform.is_random(); });
+  const auto runs_in_graph = [](const Transform& transform) { return !transform.steps.empty(); };
+  std::erase_if(shared, runs_in_graph);
+  std::ranges::copy_if(own, std::back_inserter(shared), runs_in_graph);
   return shared;
 }
 
@@ -176,7 +176,7 @@ Part read_part(Experiment& experiment, Setting& setting, const std::filesystem::
   Part part{.name = setting.key(), .transforms = experiment.objective.transforms};
   Model& model = part.model;
   if (Setting* own = setting.find("transforms")) {
-    const Transforms transforms = read_transforms(*own, experiment.objective.data);
+    const Transforms transforms = read_transforms(setting, experiment.objective.data);
     if (std::ranges::any_of(transforms, &Transform::is_random))
       throw own->fault(Code::value,
                        "random transforms go under 'data', so that all models see the same sample");
@@ -253,7 +253,7 @@ void read_models(Experiment& experiment, const std::filesystem::path& folder) {
     objective.parts.push_back(std::move(twin));
   }
   objective.model = join_parts(objective.parts);
-  for (const Dataset* data : {&objective.data, &experiment.test}) objective.check_indices(*data);
+  for (const Source source : kSources) objective.check_indices(experiment.data(source));
 }
 
 }  // namespace baton

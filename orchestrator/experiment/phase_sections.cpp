@@ -26,7 +26,7 @@ void read_pipeline(Setting& train, Training& training) {
 Training read_train(Setting& train, int64_t samples) {
   constexpr Range kMicroBatches{.low = 1, .high = 4096};
   train.allow({"epochs", "steps", "batch_size", "micro_batches", "shuffle", "optimizer", "lr_schedule",
-               "clip_norm", "pipeline"});
+               "clip_norm", "pipeline", "top_k", "early_stopping", "keep_best", "watch"});
   Training training{{samples, train.get("batch_size", 64).integer()}};
   const Setting* steps = train.find("steps");
   training.steps = steps == nullptr ? std::numeric_limits<int64_t>::max() : steps->integer();
@@ -52,6 +52,8 @@ void inherit(Setting& phase, Setting& document, size_t index) {
   Setting& train = phase.get("train", Setting::map());
   const bool has_length = train.find("epochs") != nullptr || train.find("steps") != nullptr;
   for (const Setting& entry : document.get("train", Setting::map()).entries()) {
+    if (index + 1 < document.at("phases").items().size() && std::ranges::count(kWatchKeys, entry.key()) > 0)
+      continue;
     const bool is_length = entry.key() == "epochs" || entry.key() == "steps";
     if (std::ranges::count(train.entries(), entry.key(), &Setting::key) == 0 && !(is_length && has_length))
       train.add(entry.key(), entry, entry.key_where());
@@ -191,7 +193,7 @@ void read_training(Experiment& experiment) {
     if (listed != nullptr) inherit(setting, experiment.document, index);
     Phase phase{.name = listed == nullptr ? "" : setting.at("name").text(),
                 .training = read_train(setting.get("train", Setting::map()),
-                                       experiment.clients ? experiment.clients->most_samples(0)
+                                       experiment.clients ? experiment.clients->most_samples(kTraining)
                                                           : experiment.objective.data.samples())};
     if (phase.training.is_async && experiment.clients)
       throw setting.at("train")

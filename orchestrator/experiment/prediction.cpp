@@ -23,13 +23,38 @@ std::string field_for(Experiment& experiment, const RemoteInput& input) {
   if (Setting* block = block_of(experiment, input.device);
       block != nullptr && input.field.empty() && read.size() > 1)
     std::erase_if(read, [&](const std::string& field) {
-      return block->at("train").at("arrays").find(field) == nullptr;
+      Setting& source = block->at("train");
+      Setting* arrays = source.find("arrays");
+      return arrays == nullptr ? source.get("field", kInputField).text() != field
+                               : arrays->find(field) == nullptr;
     });
   if (read.contains(input.field)) return input.field;
   if (input.field.empty() && read.size() == 1) return *read.begin();
   throw error(Code::usage, "--input for '{}' must name one of the fields {}", input.device,
               quoted_list({read.begin(), read.end()}))
       .hint(fmt::format("write --input {}.FIELD=FILE", input.device));
+}
+
+/// An owner prepares new files as it did its training data. Only a table needs all of that data for it.
+Describe request_for(Experiment& experiment, const std::string& device, const Setting& files) {
+  Setting* owned = block_of(experiment, device);
+  if (owned == nullptr ||
+      (owned->at("train").find("arrays") != nullptr && read_picture_steps(*owned).empty())) {
+    const Setting source = Setting::map({{"arrays", files}});
+    return make_request(Setting::map({{"train", source}, {"test", source}}), 0);
+  }
+  Setting block = *owned;
+  block.set("test", Setting::map({{"inputs", files}}));
+  for (Setting* place : {&block, &block.at("train")}) {
+    for (const char* key : {"labelled", "unlabelled"}) place->set(key, {});
+  }
+  if (block.at("train").find("csv") == nullptr) {
+    block.at("train").set("limit", 1);
+    block.set("validation", {});
+  }
+  const Device& own = experiment.device(device);
+  const auto first = std::ranges::find(experiment.devices, own.group, &Device::group);
+  return with_client_named(make_request(block, experiment.seed), device, static_cast<int>(&own - &*first));
 }
 
 void add_owners(Experiment& experiment, const std::vector<RemoteInput>& inputs, const AskOwner& ask) {
@@ -44,12 +69,9 @@ void add_owners(Experiment& experiment, const std::vector<RemoteInput>& inputs, 
     files.set(field, is_local ? std::filesystem::absolute(input.file).string() : input.file);
   }
   for (const auto& [device, files] : arrays) {
-    const Setting source = Setting::map({{"arrays", files}});
     OwnedBlock& owned = experiment.owned.emplace_back(
-        OwnedBlock{.device = device,
-                   .request = make_request(Setting::map({{"train", source}, {"test", source}}), 0),
-                   .holder = device});
-    add_owned_fields(owned, survey_owner(experiment, owned, ask), 1, experiment.test);
+        OwnedBlock{.device = device, .request = request_for(experiment, device, files), .holder = device});
+    add_owned_fields(owned, survey_owner(experiment, owned, ask), kTest, experiment.test);
     Setting* block = block_of(experiment, device);
     if (block == nullptr) continue;
     Setting& sent = block->get("send", Setting::list());

@@ -9,6 +9,8 @@ namespace baton {
 inline constexpr std::string_view kControlSuffix = "-alone";
 inline constexpr Range kSlowdowns{.low = 1, .high = 1e4};
 
+inline const Names kWatchKeys = {"early_stopping", "keep_best", "watch"};
+
 /// The version, the seed, and the names of the sections.
 void read_header(Experiment& experiment);
 void read_devices(Experiment& experiment);
@@ -27,6 +29,8 @@ void read_models(Experiment& experiment, const std::filesystem::path& folder);
 void read_objectives(Experiment& experiment);
 
 void read_placement(Experiment& experiment);
+/// Early stopping, and keeping the best weights.
+void read_watch(Experiment& experiment);
 
 void read_faults(Experiment& experiment);
 
@@ -34,8 +38,10 @@ void read_faults(Experiment& experiment);
 std::vector<Setting*> data_blocks(Experiment& experiment);
 /// Learns what an owner's data is like, and completes its block.
 Description survey_owner(Experiment& experiment, OwnedBlock& owned, const AskOwner& ask);
-/// Adds the fields of an owner's training data (0) or test data (1), without their values.
-void add_owned_fields(const OwnedBlock& owned, const Description& description, size_t source, Dataset& data);
+/// Fills in `{client}` and `{index}`.
+Describe with_client_named(Describe request, const std::string& client, int index);
+/// Adds the fields of one of an owner's sources, without their values.
+void add_owned_fields(const OwnedBlock& owned, const Description& description, Source source, Dataset& data);
 /// One entry of `models`, before its `frozen` is applied. A moving average is not read this way.
 Part read_part(Experiment& experiment, Setting& setting, const std::filesystem::path& folder);
 /// A phase's entry in `phases`, or the whole document if there are none.

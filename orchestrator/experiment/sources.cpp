@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include "baton/engine/base/checksum.h"
 #include "baton/engine/formats/file.h"
+#include "baton/orchestrator/experiment/model_card.h"
 
 namespace baton {
 namespace {
@@ -12,24 +13,7 @@ using Json = nlohmann::ordered_json;
 constexpr int kSourcesVersion = 1;
 constexpr const char* kFileName = "sources.json";
 
-std::string file_checksum(const std::filesystem::path& path) {
-  const InputFile file(path);
-  std::vector<std::byte> block(1 << 20);
-  Checksum sum;
-  for (uint64_t offset = 0; offset < file.size(); offset += block.size()) {
-    const auto part = std::span(block).first(std::min<uint64_t>(block.size(), file.size() - offset));
-    file.read(offset, part);
-    sum.add(part);
-  }
-  return sum.text();
-}
-
-DType dtype_named(const std::string& name) {
-  for (const DType dtype : {DType::f32, DType::i64, DType::u8, DType::boolean}) {
-    if (to_string(dtype) == name) return dtype;
-  }
-  throw error(Code::data, "it has the unknown element type '{}'", name);
-}
+std::string hex(uint64_t checksum) { return fmt::format("{:016x}", checksum); }
 
 Sources parse(const Json& json) {
   if (json.at("version") != kSourcesVersion) {
@@ -37,14 +21,11 @@ Sources parse(const Json& json) {
                 json["version"].dump(), kSourcesVersion);
   }
   Sources sources;
-  for (const Json& field : json.at("fields")) {
-    const TensorType type{dtype_named(field.at("type")), field.at("shape").get<Shape>()};
-    if (type.shape.empty() || type.elements() == 0) throw error(Code::data, "it has a field without samples");
-    sources.data.fields.push_back({field.at("name"), Tensor(type, nullptr), field.at("pictures")});
-  }
+  for (const Json& field : json.at("fields")) sources.data.fields.push_back(parse_outline(field));
   if (sources.data.fields.empty()) throw error(Code::data, "it has no field");
   json.at("checksums").get_to(sources.checksums);
   json.at("students").get_to(sources.students);
+  json.value("tasks", Json::object()).get_to(sources.tasks);
   return sources;
 }
 
@@ -52,18 +33,22 @@ Sources parse(const Json& json) {
 
 Sources sources_of(const Experiment& experiment) {
   Sources sources{experiment.objective.data};
-  for (Field& field : sources.data.fields) field.values = Tensor(field.values.type(), nullptr);
-  for (const auto& [name, data] :
-       {std::pair{"train", &experiment.objective.data}, {"test", &experiment.test}}) {
-    for (const Field& field : data->fields) {
-      if (field.values.defined())
-        sources.checksums[fmt::format("data.{}.{}", name, field.name)] = Checksum().add(field.values).text();
+  for (Field& field : sources.data.fields) {
+    field.values = Tensor(field.values.type(), nullptr);
+    field.load = nullptr;
+  }
+  for (const Source source : kSources) {
+    for (const Field& field : experiment.data(source).fields) {
+      if (field.is_here())
+        sources.checksums[fmt::format("data.{}.{}", source == kTraining ? "train" : name_of(source),
+                                      field.name)] = hex(field.checksum());
     }
   }
   for (const Part& part : experiment.objective.parts) {
+    sources.tasks[part.name] = task_of(experiment, part);
     if (!part.average_of.empty() || !part.control_of.empty()) continue;
     const std::string model = "models." + part.name;
-    if (!part.onnx_file.empty()) sources.checksums[model + ".onnx"] = file_checksum(part.onnx_file);
+    if (!part.onnx_file.empty()) sources.checksums[model + ".onnx"] = hex(file_checksum(part.onnx_file));
     Checksum frozen;
     Checksum base;
     for (const auto& [name, weight] : part.model.weights) {
@@ -75,7 +60,7 @@ Sources sources_of(const Experiment& experiment) {
     }
   }
   for (const OwnedBlock& owned : experiment.owned)
-    sources.checksums["the data on " + owned.device] = fmt::format("{:016x}", owned.checksum);
+    sources.checksums["the data on " + owned.device] = hex(owned.checksum);
   if (experiment.clients) {
     Checksum sum = Checksum().add(experiment.clients->members.back().name);
     int begin = 0;
@@ -94,24 +79,17 @@ void write_sources(const std::filesystem::path& folder, const Sources& sources) 
   Json json = {{"version", kSourcesVersion},
                {"fields", Json::array()},
                {"checksums", sources.checksums},
-               {"students", sources.students}};
-  for (const Field& field : sources.data.fields) {
-    json["fields"].push_back({{"name", field.name},
-                              {"type", to_string(field.values.dtype())},
-                              {"shape", field.values.shape()},
-                              {"pictures", field.pictures}});
-  }
+               {"students", sources.students},
+               {"tasks", sources.tasks}};
+  for (const Field& field : sources.data.fields) json["fields"].push_back(outline_of(field));
   write_text_file(folder / kFileName, json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
 }
 
 Sources read_sources(const std::filesystem::path& folder) {
   const std::filesystem::path path = folder / kFileName;
-  const std::string text = read_text_file(path, 1 << 24);
+  const std::string text = read_text_file(path, 1 << 28);
   try {
-    return parse(Json::parse(text, [](int depth, Json::parse_event_t, const Json&) {
-      if (depth > 8) throw error(Code::data, "it is nested too deeply");
-      return true;
-    }));
+    return parse(parse_shallow(text));
   } catch (const Json::exception& failure) {
     throw error(Code::data, "{} is malformed: {}", path.string(), failure.what());
   } catch (const Error& failure) {

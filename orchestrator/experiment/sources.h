@@ -9,12 +9,14 @@
 namespace baton {
 
 struct Sources {
-  /// The training data's fields, with their types but no values.
+  /// The training data's fields, with their types and encodings but no values.
   Dataset data;
   /// By what they cover, such as "data.train.input" or "models.net.onnx".
   std::map<std::string, std::string> checksums;
   /// The models that the last phase trains.
   Names students;
+  /// By model, as a ModelCard has it.
+  std::map<std::string, std::string> tasks;
 };
 
 /// Covers only the fields whose values the experiment holds.

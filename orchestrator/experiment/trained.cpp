@@ -177,11 +177,12 @@ Experiment TrainedRun::load_with_data(const Names& overrides, const AskOwner& as
     // An adapter is part of no model, so only the last checkpoint has it.
     const Checkpoint last = last_checkpoint(*this);
     for (const std::string& name : loss.adapter) {
-      if (last.step != experiment.steps() || !last.state.contains(name))
+      if ((last.step != experiment.steps() && !experiment.watch) || !last.state.contains(name))
         throw error(Code::data,
                     "the loss '{}' needs its adapter from the run's last checkpoint, which is gone",
                     loss.name);
-      objective.model.weights.at(name).value = last.state.at(name);
+      objective.model.weights.at(name).value =
+          last.state.at(last.state.contains(kBestPrefix + name) ? kBestPrefix + name : name);
     }
   }
   for (const auto& [name, weight] : objective.model.weights)

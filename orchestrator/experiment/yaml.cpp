@@ -10,6 +10,7 @@
 #include <sstream>
 
 #include "baton/engine/formats/file.h"
+#include "baton/engine/formats/text_file.h"
 
 namespace baton {
 namespace {
@@ -228,7 +229,13 @@ Setting parse_yaml(const std::string& text, const std::string& file) {
 }
 
 Setting load_yaml(const std::filesystem::path& file) {
-  return parse_yaml(read_text_file(file, kMaxYamlBytes), file.string());
+  std::string text = read_text_file(file, kMaxYamlBytes);
+  try {
+    text = to_utf8(std::move(text));
+  } catch (const Error& failure) {
+    throw Error(Code::syntax, failure.what()).at({file.string()});
+  }
+  return parse_yaml(text, file.string());
 }
 
 std::string to_yaml(const Setting& setting) {

@@ -34,9 +34,10 @@ void store_description(const std::filesystem::path& run_folder, const std::strin
                         {"type", field.type.dtype},
                         {"shape", field.type.shape},
                         {"pictures", field.pictures},
-                        {"checksum", field.checksum}});
+                        {"checksum", field.checksum},
+                        {"vocabulary", field.vocabulary}});
     }
-    json["sources"].push_back({{"fields", fields}, {"ids", source.ids}});
+    json["sources"].push_back({{"fields", fields}, {"ids", source.ids}, {"skipped", source.skipped}});
   }
   make_folder(file_of(run_folder, device).parent_path());
   write_text_file(file_of(run_folder, device), text_of(json), Readers::owner);
@@ -52,11 +53,12 @@ std::optional<Description> find_description(const std::filesystem::path& run_fol
     for (size_t index = 0; index < description.sources.size(); ++index) {
       const Json& source = json.at("sources").at(index);
       source.at("ids").get_to(description.sources.at(index).ids);
+      source.at("skipped").get_to(description.sources.at(index).skipped);
       for (const Json& field : source.at("fields")) {
         const TensorType type{field.at("type"), field.at("shape").get<Shape>()};
         BATON_CHECK(type.dtype <= DType::boolean && !type.shape.empty() && type.elements() >= 0);
         description.sources.at(index).fields.push_back(
-            {field.at("name"), type, field.at("pictures"), field.at("checksum")});
+            {field.at("name"), type, field.at("pictures"), field.at("checksum"), field.at("vocabulary")});
       }
     }
     return description;

@@ -34,9 +34,26 @@ Program::Program(const Experiment& experiment, Purpose purpose)
     : experiment_(experiment),
       purpose_(purpose),
       trains_(purpose == Purpose::training),
+      evaluated_(experiment.validation.samples() > 0 && (trains_ || experiment.test.samples() == 0)
+                     ? kValidation
+                     : kTest),
       pass_step_(static_cast<int64_t>(random_number() >> 2U)) {
   for (const Phase& phase : std::span(experiment.phases).last(trains_ ? experiment.phases.size() : 1))
     add_phase(phase);
+  closing_test_ = size();
+  if (evaluated_ == kTest || !trains_) return;
+  segments_.back().end += batching(experiment.phases.back(), kTest).steps_per_epoch();
+  add_graphs(segments_.back(), kTest);
+}
+
+void Program::add_graphs(Segment& segment, Source source) const {
+  const Mode mode = source == kTraining ? Mode::training : Mode::evaluation;
+  const Batching most = batching(*segment.phase, source);
+  const int64_t last = source == kTraining ? segment.phase->training.steps : most.steps_per_epoch();
+  add_graphs(segment, mode, most, last);
+  for (const Client& client :
+       experiment_.clients ? std::span(experiment_.clients->members) : std::span<const Client>())
+    add_graphs(segment, mode, {client.samples.at(source), most.batch_size}, last);
 }
 
 void Program::add_graphs(Segment& segment, Mode mode, const Batching& batching, int64_t last) const {
@@ -76,13 +93,8 @@ void Program::add_phase(const Phase& phase) {
       Segment{.phase = &phase,
               .first = first,
               .end = first + steps_of(phase) + (evaluations * test.steps_per_epoch())});
-  if (trains_) add_graphs(segment, Mode::training, training.batching, training.steps);
-  add_graphs(segment, Mode::evaluation, test, test.steps_per_epoch());
-  for (const Client& client :
-       experiment_.clients ? std::span(experiment_.clients->members) : std::span<const Client>()) {
-    if (trains_) add_graphs(segment, Mode::training, {client.samples[0], test.batch_size}, training.steps);
-    add_graphs(segment, Mode::evaluation, {client.samples[1], test.batch_size}, test.steps_per_epoch());
-  }
+  if (trains_) add_graphs(segment, kTraining);
+  add_graphs(segment, evaluated_);
   if (!trains_) return;
   refuse_lone_batch_norm(objective.model, segment.graphs[0]);
   if (phase.students.empty() ||
@@ -126,7 +138,13 @@ int64_t Program::sequence_after(int64_t step) const {
 }
 
 int64_t Program::sequence_after_evaluation(int64_t step) const {
-  return !trains_ || step == experiment_.steps() ? size() : sequence_after(step + 1) - 1;
+  return !trains_ || step == experiment_.steps() ? closing_test_ : sequence_after(step + 1) - 1;
+}
+
+int64_t Program::next_evaluated_step(int64_t step) const {
+  const Phase& phase = experiment_.phases.back();
+  const int64_t periods = ceil_div(std::max<int64_t>(step - phase.earlier_steps, 1), period(phase));
+  return std::min(phase.earlier_steps + (periods * period(phase)), phase.last_step());
 }
 
 Program::Item Program::at(int64_t sequence) const {
@@ -153,10 +171,13 @@ Program::Item Program::at(int64_t sequence) const {
     item.order.aggregates = training.aggregate_every > 0 && own_step % training.aggregate_every == 0;
     for (const Schedule& schedule : training.schedules) item.order.rates.push_back(schedule.rate(own_step));
   } else {
-    item.batch = offset - steps + 1;
-    item.ends_evaluation = item.batch == test.steps_per_epoch();
-    item.order.graph = segment.graph_index.at({Mode::evaluation, test.size_of(item.batch)});
-    item.order.first_sample = test.first_sample(item.batch);
+    const bool closes = sequence >= closing_test_;
+    item.order.source = closes ? kTest : evaluated_;
+    const Batching own = batching(phase, item.order.source);
+    item.batch = (closes ? sequence - closing_test_ : offset - steps) + 1;
+    item.ends_evaluation = item.batch == own.steps_per_epoch();
+    item.order.graph = segment.graph_index.at({Mode::evaluation, own.size_of(item.batch)});
+    item.order.first_sample = own.first_sample(item.batch);
   }
   item.order.batch = item.batch;
   for (const Loss& loss : phase.objective.losses) item.order.weights.push_back(item.weight_of(loss));
@@ -167,10 +188,10 @@ std::optional<Program::Item> Program::at(int64_t sequence, int client) const {
   BATON_CHECK(experiment_.clients.has_value());
   Item item = at(sequence);
   const bool trains = item.order.trains;
-  const Batching most = trains ? item.phase->training.batching : test_batching(*item.phase);
+  const Batching most = batching(*item.phase, item.order.source);
   const int64_t first = most.first_sample(item.batch);
   const auto samples_of = [&](int index) {
-    return experiment_.clients->members.at(index).samples.at(trains ? 0 : 1);
+    return experiment_.clients->members.at(index).samples.at(item.order.source);
   };
   const auto size_for = [&](int index) {
     return std::clamp<int64_t>(samples_of(index) - first, 0, most.batch_size);
@@ -188,7 +209,8 @@ std::optional<Program::Item> Program::at(int64_t sequence, int client) const {
 int64_t Program::end_of_round(int64_t sequence) const {
   const Item item = at(sequence);
   const Phase& phase = *item.phase;
-  if (!item.order.trains) return sequence + test_batching(phase).steps_per_epoch() - (item.batch - 1);
+  if (!item.order.trains)
+    return sequence + batching(phase, item.order.source).steps_per_epoch() - (item.batch - 1);
   return sequence +
          std::min(ceil_div(item.batch, round_steps(phase)) * round_steps(phase), phase.training.steps) -
          (item.batch - 1);

@@ -1,5 +1,6 @@
 // A run as a numbered list of items: phase by phase, each epoch's training steps, then the batches of its
-// evaluation. An item is one order or, with clients, one for each of them. It also holds the whole, uncut
+// evaluation. If that is on validation data, a closing test follows the last phase.
+// An item is one order or, with clients, one for each of them. It also holds the whole, uncut
 // graph for each shape of batch that occurs.
 #pragma once
 
@@ -32,7 +33,7 @@ class Program {
     Order order;
     const Phase* phase = nullptr;
     int64_t epoch = 0;
-    /// The batch, from 1: of the phase's training, of the test data, or of the samples in order for the
+    /// The batch, from 1: of the phase's training, of its evaluation, or of the samples in order for the
     /// cache.
     int64_t batch = 0;
     bool ends_evaluation = false;
@@ -71,10 +72,19 @@ class Program {
   /// The order for one block of samples, from 0.
   static Item fill_item(const Segment& filling, int64_t block);
 
-  Batching test_batching(const Phase& phase) const {
-    return {experiment_.clients ? experiment_.clients->most_samples(1) : experiment_.test.samples(),
-            phase.training.batching.batch_size};
+  /// The first item of the closing test, or size() if there is none.
+  int64_t closing_test() const { return closing_test_; }
+  /// The first step of the last phase, from `step` on, that an evaluation follows.
+  int64_t next_evaluated_step(int64_t step) const;
+
+  /// With clients, of the one with the most samples.
+  Batching batching(const Phase& phase, Source source) const {
+    return {
+        experiment_.clients ? experiment_.clients->most_samples(source) : experiment_.data(source).samples(),
+        phase.training.batching.batch_size};
   }
+  /// Of the evaluations other than the closing test.
+  Batching test_batching(const Phase& phase) const { return batching(phase, evaluated_); }
   /// Whether a checkpoint of this step holds all that the segment trains.
   bool is_trained(const Segment& segment, int64_t step) const {
     return !trains_ || step == segment.phase->last_step();
@@ -84,6 +94,7 @@ class Program {
 
  private:
   void add_phase(const Phase& phase);
+  void add_graphs(Segment& segment, Source source) const;
   void add_graphs(Segment& segment, Mode mode, const Batching& batching, int64_t last) const;
   /// The steps from one evaluation to the next: an epoch, and with clients the rest of the round that ends
   /// it.
@@ -93,6 +104,8 @@ class Program {
   const Experiment& experiment_;
   Purpose purpose_;
   bool trains_;
+  Source evaluated_;
+  int64_t closing_test_ = 0;
   /// The step of a pass that trains nothing. It is new each time, since noise follows from it.
   int64_t pass_step_;
   std::vector<Segment> segments_;

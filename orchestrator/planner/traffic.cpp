@@ -106,6 +106,7 @@ Cargo cargo_of(const Experiment& experiment, const std::string& name) {
     return {found->second};
   const std::string stem = name.substr(0, name.rfind('/'));
   if (weights.contains(stem)) return {name.ends_with(kChangeSuffix) ? "gradient" : "optimizer state", stem};
+  if (name.ends_with("/answers")) return {"answers", stem};
   return {name.ends_with("/scale") ? "loss scale" : "cached target", stem};
 }
 

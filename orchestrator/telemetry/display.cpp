@@ -49,10 +49,36 @@ void compare(const std::vector<FinalModel>& models, const std::optional<Evaluati
 
 }  // namespace
 
-std::string describe(const Scores& scores) {
-  const std::string loss = fmt::format("test loss {:.4f}", scores.loss);
-  return (scores.accuracy ? "test accuracy " + percent(scores.accuracy) + ", " : "") +
-         (scores.agreement ? "agreement " + percent(scores.agreement) + ", " : "") + loss;
+std::string describe(const Scores& scores, Source source) {
+  std::string text =
+      scores.accuracy ? fmt::format("{} accuracy {}, ", name_of(source), percent(scores.accuracy)) : "";
+  if (scores.agreement) text += "agreement " + percent(scores.agreement) + ", ";
+  text += fmt::format("{} loss {:.4f}", name_of(source), scores.loss);
+  for (const auto& [key, value] : scores.others) {
+    std::string name = key == "map" ? "mAP" : key;
+    std::ranges::replace(name, '_', ' ');
+    text += fmt::format(", {} {}", name,
+                        key.ends_with("accuracy") ? percent(value) : fmt::format("{:.4g}", value));
+  }
+  return text;
+}
+
+void print_classes(const Scores& scores) {
+  constexpr size_t kWidestMatrix = 20;
+  const size_t shown = scores.confusion.size() > kWidestMatrix ? 0 : scores.confusion.size();
+  std::vector<Names> rows = {scores.confusion.empty() ? Names{"class", "average precision"}
+                                                      : Names{"class", "precision", "recall"}};
+  for (size_t answer = 0; answer < shown; ++answer) rows[0].push_back(fmt::format("as {}", answer));
+  for (size_t label = 0; label < scores.confusion.size(); ++label) {
+    const std::string& name = scores.classes[label];
+    rows.push_back({name == std::to_string(label) ? name : fmt::format("{} {}", label, name),
+                    percent(scores.precision(label)), percent(scores.recall(label))});
+    for (size_t answer = 0; answer < shown; ++answer)
+      rows.back().push_back(std::to_string(scores.confusion[label][answer]));
+  }
+  for (const auto& [label, precision] : scores.average_precisions)
+    rows.push_back({scores.classes.at(label), percent(precision)});
+  if (rows.size() > 1) print_table("l" + std::string(rows[0].size() - 1, 'r'), rows);
 }
 
 Display::Display(const Program& program) : program_(program), terminal_(isatty(STDOUT_FILENO) == 1) {}
@@ -117,13 +143,22 @@ void Display::record(double time_s, const Report& report, const RunStatus& statu
           [&](const EvaluationReport& result) {
             say(fmt::format("Epoch {}/{}: {}", result.epoch, program_.epochs(),
                             (result.models.size() > 1 ? result.main + " has " : "") +
-                                describe(result.models.at(result.main))));
+                                describe(result.models.at(result.main), result.source)));
           },
           [&](const RoundReport& round) {
             if (!round.missing.empty() &&
                 std::exchange(missing_, keys_of(round.missing)) != keys_of(round.missing))
               say(fmt::format("Round {} went on without {}", round.round, quoted_list(missing_)));
             missing_ = keys_of(round.missing);
+          },
+          [&](const Verdict& verdict) {
+            const Watch watch = program_.experiment().watch.value_or(Watch{});
+            if (verdict.stopped_early)
+              say(fmt::format("Stopping early: the validation {} has not gained in {} evaluation(s)",
+                              watch.score, watch.patience));
+            if (watch.keeps_best)
+              say(fmt::format("Keeping the weights of step {}, with the best validation {}, {:.4g}",
+                              verdict.best_step, watch.score, verdict.best_score));
           },
           [](const auto&) {},
       },

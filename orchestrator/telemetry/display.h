@@ -11,7 +11,9 @@
 namespace baton {
 
 /// "test accuracy 91.20%, test loss 0.2400".
-std::string describe(const Scores& scores);
+std::string describe(const Scores& scores, Source source = kTest);
+/// Prints each class's figures, and the confusion matrix if it is small.
+void print_classes(const Scores& scores);
 
 class Display {
  public:

@@ -100,6 +100,7 @@ void MetricsServer::record(const Report& report, const RunStatus& status) {
           },
           [&](const EvaluationReport& result) {
             for (const auto& [name, scores] : result.models) {
+              if (result.source != kTest) break;
               all.test_loss.Add({{"model", name}}).Set(scores.loss);
               if (scores.accuracy) all.accuracy.Add({{"model", name}}).Set(*scores.accuracy);
             }

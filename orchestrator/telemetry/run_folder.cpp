@@ -71,10 +71,20 @@ Json device_summary(const DeviceReport& device) {
 
 }  // namespace
 
-Json to_json(const Scores& scores) {
+Json to_json(const Scores& scores, bool with_classes) {
   Json json = {{"loss", scores.loss}};
-  if (scores.accuracy) json["accuracy"] = *scores.accuracy;
-  if (scores.agreement) json["agreement"] = *scores.agreement;
+  json.update(scores.figures());
+  for (size_t label = 0; with_classes && label < scores.classes.size(); ++label) {
+    Json entry = {{"name", scores.classes[label]}};
+    if (!scores.confusion.empty())
+      entry.update(
+          {{"precision", or_null(scores.precision(label))}, {"recall", or_null(scores.recall(label))}});
+    if (const auto found = scores.average_precisions.find(static_cast<int64_t>(label));
+        found != scores.average_precisions.end())
+      entry["average_precision"] = found->second;
+    json["classes"].push_back(entry);
+  }
+  if (with_classes && !scores.confusion.empty()) json["confusion"] = scores.confusion;
   return json;
 }
 
@@ -125,7 +135,7 @@ RunFolder::RunFolder(std::filesystem::path folder, const Experiment& experiment,
   status.last_step.step = step;
   // An evaluation after the checkpoint's own step runs again, if the run still has one there.
   metrics_.emplace(folder_ / "metrics.jsonl", read_log(folder_ / "metrics.jsonl", [&](const Json& line) {
-                     if (line.at("step") > step || (line.at("step") == step && line.contains("test")))
+                     if (line.at("step") > step || (line.at("step") == step && !line.contains("loss")))
                        return false;
                      status.skipped_steps += line.contains("skipped") ? 1 : 0;
                      earlier_s_ = std::max(earlier_s_, line.value("time_s", 0.0));
@@ -147,44 +157,49 @@ RunFolder::RunFolder(std::filesystem::path folder, const Experiment& experiment,
 
 void RunFolder::record(double time_s, const Report& report) {
   time_s = to_milliseconds(earlier_s_ + time_s);
-  std::visit(Overloaded{
-                 [&](const RunEvent& event) { events_->append(event_line(time_s, event)); },
-                 [&](const Planned& planned) {
-                   Json line = event_line(time_s, {"planned"});
-                   if (!planned.phase.empty()) line["phase"] = planned.phase;
-                   line["predicted_step_s"] = planned.forecast.step_s;
-                   line["bottleneck"] = planned.forecast.bottleneck;
-                   if (experiment_.is_emulated()) line["emulated"] = true;
-                   if (planned.fills_cache) line["detail"] = "fills the cache";
-                   line["stages"] = stages_of(experiment_.objective.model, planned.placement);
-                   for (size_t i = 0; i < planned.placement.size(); ++i) {
-                     if (planned.placement[i].on_clients) line["stages"][i]["clients"] = planned.clients;
-                   }
-                   events_->append(line);
-                 },
-                 [&](const StepReport& step) { metrics_->append(step_line(time_s, step)); },
-                 [&](const EvaluationReport& result) {
-                   metrics_->append({{"step", result.step},
-                                     {"epoch", result.epoch},
-                                     {"time_s", time_s},
-                                     {"test", test_results(result)}});
-                 },
-                 [&](const RoundReport& round) {
-                   Json line = event_line(time_s, {.event = "round", .step = round.step});
-                   line["round"] = round.round;
-                   line["clients"] = round.clients;
-                   if (!round.missing.empty()) line["missing"] = round.missing;
-                   events_->append(line);
-                 },
-                 [&](const Crossed& crossed) { record_links(time_s, crossed); },
-                 [](const Predicted&) {},
-                 [](const WorkReport&) {},
-                 [&](const DeviceReport& device) {
-                   if (device.ready.backend.empty() || !platforms_.insert(platform_of(device)).second) return;
-                   events_->append(event_line(time_s, {.event = "platform", .detail = platform_of(device)}));
-                 },
-             },
-             report);
+  std::visit(
+      Overloaded{
+          [&](const RunEvent& event) { events_->append(event_line(time_s, event)); },
+          [&](const Planned& planned) {
+            Json line = event_line(time_s, {"planned"});
+            if (!planned.phase.empty()) line["phase"] = planned.phase;
+            line["predicted_step_s"] = planned.forecast.step_s;
+            line["bottleneck"] = planned.forecast.bottleneck;
+            if (experiment_.is_emulated()) line["emulated"] = true;
+            if (planned.fills_cache) line["detail"] = "fills the cache";
+            line["stages"] = stages_of(experiment_.objective.model, planned.placement);
+            for (size_t i = 0; i < planned.placement.size(); ++i) {
+              if (planned.placement[i].on_clients) line["stages"][i]["clients"] = planned.clients;
+            }
+            events_->append(line);
+          },
+          [&](const StepReport& step) { metrics_->append(step_line(time_s, step)); },
+          [&](const EvaluationReport& result) {
+            metrics_->append({{"step", result.step},
+                              {"epoch", result.epoch},
+                              {"time_s", time_s},
+                              {name_of(result.source), test_results(result)}});
+          },
+          [&](const RoundReport& round) {
+            Json line = event_line(time_s, {.event = "round", .step = round.step});
+            line["round"] = round.round;
+            line["clients"] = round.clients;
+            if (!round.missing.empty()) line["missing"] = round.missing;
+            events_->append(line);
+          },
+          [&](const Crossed& crossed) { record_links(time_s, crossed); },
+          [&](const Verdict& verdict) {
+            events_->append(event_line(time_s, {.event = verdict.stopped_early ? "stopped_early" : "judged",
+                                                .step = verdict.best_step}));
+          },
+          [](const Predicted&) {},
+          [](const WorkReport&) {},
+          [&](const DeviceReport& device) {
+            if (device.ready.backend.empty() || !platforms_.insert(platform_of(device)).second) return;
+            events_->append(event_line(time_s, {.event = "platform", .detail = platform_of(device)}));
+          },
+      },
+      report);
 }
 
 void RunFolder::record_links(double time_s, const Crossed& crossed) {
@@ -226,13 +241,25 @@ void RunFolder::finish(double time_s, const Outcome& outcome, const std::vector<
     summary["incomplete_rounds"] = status.incomplete_rounds;
   }
   if (status.evaluation) summary["test_samples"] = status.evaluation->samples;
+  if (status.verdict && experiment_.watch) {
+    summary["stopped_early"] = status.verdict->stopped_early;
+    summary["best"] = {{"step", status.verdict->best_step},
+                       {experiment_.watch->score, status.verdict->best_score},
+                       {"kept", experiment_.watch->keeps_best}};
+  }
+  for (const Source source : kSources) {
+    if (experiment_.data(source).skipped > 0)
+      summary["skipped_samples"][name_of(source)] = experiment_.data(source).skipped;
+  }
   summary["skipped_steps"] = status.skipped_steps;
   summary["dropped_frames"] = dropped_frames;
   summary["time_s"] = to_milliseconds(earlier_s_ + time_s);
   for (const FinalModel& model : models) {
     const bool is_scored = status.evaluation && status.evaluation->models.contains(model.name);
     Json& entry = summary["models"][model.name] =
-        is_scored ? to_json(status.evaluation->models.at(model.name)) : Json::object();
+        is_scored ? to_json(status.evaluation->models.at(model.name), true) : Json::object();
+    if (status.validation && status.validation->models.contains(model.name))
+      entry["validation"] = to_json(status.validation->models.at(model.name));
     entry["parameters"] = model.parameters;
     entry["file_bytes"] = model.bytes;
     if (model.latency_ms) entry["latency_s"] = *model.latency_ms / 1000;

@@ -10,8 +10,8 @@
 
 namespace baton {
 
-/// The keys `loss`, `accuracy` and `agreement`, as far as it has them.
-Json to_json(const Scores& scores);
+/// Its single figures, and `with_classes` those of each class too.
+Json to_json(const Scores& scores, bool with_classes = false);
 
 class RunFolder {
  public:

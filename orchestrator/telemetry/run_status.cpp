@@ -31,7 +31,10 @@ void RunStatus::take(const Report& report) {
             timed_samples_ += static_cast<double>(step.samples);
             timed_seconds_ += step.seconds;
           },
-          [&](const EvaluationReport& result) { evaluation = result; },
+          [&](const EvaluationReport& result) {
+            (result.source == kTest ? evaluation : validation) = result;
+          },
+          [&](const Verdict& end) { verdict = end; },
           [&](const RoundReport& round) {
             rounds = round.round;
             if (!round.missing.empty() && incomplete_rounds++ == 0) first_incomplete_ = round;

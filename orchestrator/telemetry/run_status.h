@@ -42,7 +42,10 @@ class RunStatus {
   std::set<std::string> platforms;
   /// The devices whose agents are in the run now.
   std::set<std::string> present;
+  /// The last on the test data, and on the validation data.
   std::optional<EvaluationReport> evaluation;
+  std::optional<EvaluationReport> validation;
+  std::optional<Verdict> verdict;
   Placement placement;
   /// For the last plan that trains.
   std::optional<double> predicted_step_s;

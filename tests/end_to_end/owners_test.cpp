@@ -39,7 +39,7 @@ TEST_F(Owners, PlainAndUShapedSplitsGiveTheUnsplitBits) {
                                "placement=[{device: phone, until: early}, {device: server}]"}),
                         expected));
   for (const char* out : {"u", "plain"})
-    EXPECT_EQ(bench.summary(out)["models"], bench.summary("unsplit")["models"]);
+    EXPECT_EQ(bench.summary(out)["models"], bench.summed_scores("unsplit"));
   // 43 labels of 8 bytes, of which the first two micro-batch sizes take 6 and 10 in 16.
   EXPECT_THAT(bench.baton({"check", bench / "plain/experiment.yaml"}).output,
               AllOf(::testing::ContainsRegex("phone +server +field label +1 x int64 \\[6\\] +48 B +129 B"),

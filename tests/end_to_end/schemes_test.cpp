@@ -49,7 +49,7 @@ TEST_F(Schemes, OwnersThatTakeTheirShareThemselvesEqualTheOrchestratorsDeal) {
               {common[0], common[1], common[2], "data.device=c",
                "placement=[{device: c, until: early}, {device: server, until: late}, {device: c}]"}),
         train(partition, common)));
-    EXPECT_EQ(bench.summary(partition + "-owned")["models"], bench.summary(partition)["models"]);
+    EXPECT_EQ(bench.summary(partition + "-owned")["models"], bench.summed_scores(partition));
     EXPECT_EQ(crossed(partition + "-owned", kOrchestratorName, "c-0", "field"), 0);
     EXPECT_GT(crossed(partition, kOrchestratorName, "c-0", "field"), 0);
   }

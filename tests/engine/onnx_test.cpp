@@ -195,7 +195,7 @@ TEST_F(Onnx, AnExportReadsBackWithItsWeightsInsideOrOutside) {
            {{"w", random_floats({3, 2})}}, 10);
   const Tensor x = random_floats({5, 3});
   for (const size_t most_inline_bytes : {1000, 0}) {
-    export_onnx(model, {{"x", x.type()}}, scratch / "out.onnx", most_inline_bytes);
+    export_onnx(model, {{"x", x.type()}}, scratch / "out.onnx", {}, most_inline_bytes);
     EXPECT_EQ(std::filesystem::exists(scratch / "out.onnx.data"), most_inline_bytes == 0);
     const Model back = import_onnx(scratch / "out.onnx").model;
     EXPECT_TRUE(same_bits(back.state(), model.state()));

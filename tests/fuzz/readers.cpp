@@ -5,11 +5,14 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "baton/engine/data/data_block.h"
+#include "baton/engine/formats/annotations.h"
 #include "baton/engine/formats/array_file.h"
 #include "baton/engine/formats/safetensors.h"
 #include "baton/engine/onnx/import.h"
 #include "baton/engine/runtime/module.h"
 #include "baton/orchestrator/checkpoints/checkpoint.h"
+#include "baton/orchestrator/experiment/model_card.h"
 #include "baton/protocol/codec.h"
 #include "baton/protocol/link.h"
 
@@ -59,6 +62,14 @@ void try_message(std::string_view bytes) {
   }
 }
 
+void try_table(std::string_view bytes) {
+  const Setting source = Setting::map({{"csv", as_file(bytes).string()}, {"label", "y"}});
+  Setting block = Setting::map(
+      {{"train", source}, {"test", source}, {"bad_samples", bytes.size() % 2 == 0 ? "skip" : "refuse"}});
+  std::vector<Warning> warnings;
+  read_data_block(block, {std::identity{}, warnings}, 0);
+}
+
 void read(std::string_view reader, std::string_view bytes) {
   if (reader == "array") {
     read_array(as_file(bytes));
@@ -70,6 +81,14 @@ void read(std::string_view reader, std::string_view bytes) {
     decode_checkpoint(read_safetensors(as_file(bytes)));
   } else if (reader == "message") {
     try_message(bytes);
+  } else if (reader == "table") {
+    try_table(bytes);
+  } else if (reader == "picture") {
+    decode_picture(bytes, 1 << 16);
+  } else if (reader == "boxes") {
+    bytes.starts_with('{') ? static_cast<void>(parse_coco(bytes)) : static_cast<void>(parse_voc(bytes));
+  } else if (reader == "card") {
+    parse_card(std::string(bytes));
   } else {
     std::abort();
   }

@@ -91,6 +91,15 @@ TensorMap Workbench::weights(const std::string& out) const {
   return read_safetensors(*this / out / "net.safetensors").tensors;
 }
 
+Json Workbench::summed_scores(const std::string& out) const {
+  Json models = summary(out)["models"];
+  for (Json& model : models) {
+    model.erase("classes");
+    model.erase("confusion");
+  }
+  return models;
+}
+
 std::vector<Json> Workbench::lines(const std::string& file) const {
   std::istringstream content(read(file));
   std::vector<Json> parsed;

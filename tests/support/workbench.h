@@ -85,6 +85,8 @@ class Workbench : public Scratch {
   std::string token(const std::string& out) const;
   TensorMap weights(const std::string& out) const;
   Json summary(const std::string& out) const { return Json::parse(read(out + "/summary.json")); }
+  /// The summary's models without the figures for each class, as a run on owned data has them.
+  Json summed_scores(const std::string& out) const;
   /// The whole lines of a .jsonl file.
   std::vector<Json> lines(const std::string& file) const;
   std::vector<Json> events(const std::string& out, const std::string& kind) const;

@@ -1,0 +1,111 @@
+// What the readers of one data block share: its options, where its files are, and what becomes of bad
+// samples.
+#pragma once
+
+#include "baton/engine/data/dataset.h"
+
+namespace baton {
+
+/// Where a block's files are.
+struct DataAccess {
+  /// Gives the file or folder of that name, or throws if it may not be read.
+  std::function<std::filesystem::path(const std::string& name)> locate;
+  std::vector<Warning>& warnings;
+  /// Set by an owner. An error that quotes its files is shown here alone, and a bare one is thrown.
+  std::function<void(const Error&)> confide;
+};
+
+class Reading {
+ public:
+  /// Reads the block's options.
+  Reading(Setting& block, DataAccess access, uint64_t block_seed);
+
+  std::filesystem::path locate(const std::string& name) const { return access_.locate(root / name); }
+  void warn(std::string message) const { access_.warnings.push_back({where, std::move(message)}); }
+  /// The error as it may be thrown, though it quotes a file.
+  Error discreet(const Error& failure) const { return discretion()(failure); }
+  /// The same, for a field that loads after the reading is over.
+  std::function<Error(const Error&)> discretion() const;
+  /// Throws for a bad sample, unless such are to be skipped.
+  void reject(const Error& failure);
+  /// Warns of the samples skipped since the last call, and returns their number.
+  int64_t count_skipped();
+
+  /// The classes of the block: those that it states, those of its training data, or else `found` in order.
+  Names settle_classes(Names found) const;
+  /// Whether each of so many training samples goes to validation. With `ids`, all parties of a vertical split
+  /// choose alike.
+  std::vector<bool> held_out(int64_t samples, const std::vector<uint64_t>& ids) const;
+
+  std::filesystem::path root;
+  uint64_t seed;
+  int64_t most_pixels;
+  int64_t most_boxes;
+  /// A larger array or text is read as it is needed.
+  int64_t memory_bytes;
+  Names classes;
+  /// By field.
+  std::map<std::string, PictureSteps> steps;
+  double validation_share = 0;
+  /// The field by which a vertical split matches rows.
+  std::string id;
+
+  std::string skip_hint = "'bad_samples: skip' in the data block leaves such samples out";
+
+  /// Of the source that is being read.
+  SourceLocation where;
+  int64_t limit = INT64_MAX;
+  /// Null while it is the training data.
+  const Dataset* trained = nullptr;
+
+ private:
+  DataAccess access_;
+  bool skips_;
+  int64_t skipped_ = 0;
+  Names skip_reasons_;
+};
+
+/// The block's `classes`.
+Names stated_classes(Setting& block);
+
+/// Numbers the classes.
+class ClassIndex {
+ public:
+  explicit ClassIndex(const Names& names);
+  /// Throws for one that is not among them.
+  int64_t of(std::string_view name) const;
+
+ private:
+  std::map<std::string, int64_t, std::less<>> numbers_;
+};
+
+/// Each reads one kind of source.
+Dataset read_arrays(Setting& source, Reading& reading);
+Dataset read_cifar(Setting& source, Reading& reading);
+Dataset read_text(Setting& source, Reading& reading);
+Dataset read_csv(Setting& source, Reading& reading);
+Dataset read_class_folders(Setting& source, Reading& reading);
+Dataset read_voc(Setting& source, Reading& reading);
+Dataset read_coco(Setting& source, Reading& reading);
+
+/// An array, which `name` may pick from an archive as FILE:ARRAY.
+Field read_array_field(const std::string& field, const std::string& name, const Reading& reading);
+
+/// Samples without labels, prepared as a field of the training data was.
+struct NewSamples {
+  Field field;
+  /// What to call each. Empty if they have only their numbers.
+  Names names;
+  /// Of picture files.
+  std::vector<std::filesystem::path> files;
+  std::vector<Extent> sizes;
+};
+/// From a picture or a folder of them, a table, or an array, as `like` came from.
+NewSamples read_new_samples(const std::string& name, const Field& like, Reading& reading);
+NewSamples read_new_pictures(const std::string& name, const Field& like, Reading& reading);
+NewSamples read_new_rows(const std::string& name, const Field& like, Reading& reading);
+
+/// Of an id, as the parties of a vertical split compare it.
+uint64_t hash_of_id(const Tensor& id);
+
+}  // namespace baton

@@ -1,0 +1,94 @@
+#include "baton/engine/model/scores.h"
+
+#include <numeric>
+#include "baton/engine/ops/boxes.h"
+
+namespace baton {
+namespace {
+
+std::optional<double> share(int64_t part, int64_t whole) {
+  return whole > 0 ? std::optional(static_cast<double>(part) / static_cast<double>(whole)) : std::nullopt;
+}
+
+}  // namespace
+
+std::map<std::string, double> Scores::figures() const {
+  std::map<std::string, double> all = others;
+  all["loss"] = loss;
+  if (accuracy) all["accuracy"] = *accuracy;
+  if (agreement) all["agreement"] = *agreement;
+  return all;
+}
+
+std::optional<double> Scores::precision(size_t label) const {
+  int64_t answered = 0;
+  for (const Ints& row : confusion) answered += row[label];
+  return share(confusion[label][label], answered);
+}
+
+std::optional<double> Scores::recall(size_t label) const {
+  return share(confusion[label][label],
+               std::accumulate(confusion[label].begin(), confusion[label].end(), int64_t{0}));
+}
+
+void Scorer::add(const std::string& name, const Tensor& answers) {
+  const auto term = std::ranges::find(objective_.losses, name,
+                                      [](const Loss& loss) { return score_name(loss, "answers"); });
+  BATON_CHECK(term != objective_.losses.end());
+  if (term->kind == Loss::Kind::multibox) {
+    BATON_CHECK(answers.shape().size() == 3 && answers.shape()[1] >= kMostFound &&
+                answers.shape()[2] == kBoxWidth);
+    for (int64_t picture = 0; picture < answers.shape()[0]; ++picture) {
+      const std::span<const float> rows = answers.rows(picture, 1).values<float>();
+      precisions_[term->name].add(rows.first(kMostFound * kBoxWidth), rows.subspan(kMostFound * kBoxWidth));
+    }
+    return;
+  }
+  std::vector<Ints>& confusion = confusions_[term->name];
+  if (confusion.empty()) confusion.assign(term->classes, Ints(term->classes));
+  const auto pairs = answers.values<int64_t>();
+  for (size_t at = 0; at + 1 < pairs.size(); at += 2) {
+    if (pairs[at] >= 0) ++confusion.at(pairs[at]).at(pairs[at + 1]);
+  }
+}
+
+void Scorer::score(const Loss& term, const Mean& mean, Scores& scores) const {
+  std::optional<double>& right = term.is_supervised() ? scores.accuracy : scores.agreement;
+  if (term.classes > 0 && !right) right = mean(score_name(term, "correct"), term);
+  if (!term.is_supervised()) return;
+  if (term.scored_top > 0)
+    scores.others.emplace(fmt::format("top_{}_accuracy", term.scored_top),
+                          mean(score_name(term, "in_top"), term));
+  if (term.has_absolute_error())
+    scores.others.emplace("mean_absolute_error", mean(score_name(term, "absolute_error"), term));
+  const Field& labels = *objective_.data.find(term.targets[0].tensor.name);
+  const bool is_sequence = term.class_axis == 2 && labels.values.shape().size() == 2;
+  if (term.kind == Loss::Kind::cross_entropy && term.takes_labels && is_sequence && term.label_smoothing == 0)
+    scores.others.emplace("perplexity", std::exp(mean(term.name, term)));
+  if (!term.lists_answers || !scores.classes.empty()) return;
+  scores.classes = labels.encoding.names;
+  while (std::ssize(scores.classes) < std::max(term.classes, term.box_classes))
+    scores.classes.push_back(std::to_string(scores.classes.size()));
+  if (confusions_.contains(term.name)) scores.confusion = confusions_.at(term.name);
+  if (term.kind != Loss::Kind::multibox) return;
+  if (precisions_.contains(term.name)) scores.average_precisions = precisions_.at(term.name).by_class();
+  double& mean_precision = scores.others["map"];
+  for (const auto& entry : scores.average_precisions)
+    mean_precision += entry.second / static_cast<double>(scores.average_precisions.size());
+}
+
+std::map<std::string, Scores> Scorer::finish(const Mean& mean) const {
+  std::map<std::string, Scores> models;
+  Sums supervised;
+  for (const Loss& term : objective_.losses) {
+    if (term.prediction.is_field) continue;
+    const double value = term.weight * mean(term.name, term);
+    if (term.is_supervised() && objective_.parts.size() > 1) supervised[term.prediction.model] += value;
+    models[term.prediction.model].loss += value;
+    score(term, mean, models[term.prediction.model]);
+  }
+  for (const auto& [model, loss] : supervised) models[model].loss = loss;
+  return models;
+}
+
+}  // namespace baton

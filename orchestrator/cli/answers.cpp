@@ -1,0 +1,108 @@
+#include "baton/orchestrator/cli/answers.h"
+
+#include <fmt/ranges.h>
+#include <algorithm>
+#include "baton/engine/cpu/evaluate.h"
+#include "baton/engine/formats/file.h"
+#include "baton/engine/formats/table_file.h"
+#include "baton/engine/graph/primitive.h"
+#include "baton/engine/losses/detection.h"
+#include "baton/engine/ops/boxes.h"
+#include "baton/orchestrator/cli/drawing.h"
+#include "baton/orchestrator/telemetry/table.h"
+
+namespace baton {
+namespace {
+
+std::string class_name(const ModelCard& card, int64_t label) {
+  return label < std::ssize(card.classes) ? card.classes[label] : std::to_string(label);
+}
+
+Names best_class(const ModelCard& card, std::span<const float> scores) {
+  int64_t label = std::ranges::max_element(scores) - scores.begin();
+  double probability = scores[label];
+  if (card.task == "classes" && scores.size() == 1) {
+    label = scores[0] > 0 ? 1 : 0;
+    probability = 1 / (1 + std::exp(-std::abs(scores[0])));
+  } else if (card.task == "classes") {
+    double sum = 0;
+    for (const float score : scores) sum += std::exp(score - scores[label]);
+    probability = 1 / sum;
+  }
+  return {class_name(card, label), fmt::format("{:.4f}", probability)};
+}
+
+/// In the picture's own pixels, where it is known, and else from 0 to 1.
+std::vector<DrawnBox> boxes_of(const ModelCard& card, const NewSamples& samples, int64_t row,
+                               std::span<const float> found, double least_score) {
+  std::vector<DrawnBox> boxes;
+  for (size_t at = 0; at < found.size() && found[at + 1] >= least_score; at += kBoxWidth) {
+    const auto label = static_cast<int64_t>(found[at]);
+    const Edges edges = {found[at + 2], found[at + 3], found[at + 4], found[at + 5]};
+    boxes.push_back({label, class_name(card, label), found[at + 1],
+                     samples.sizes.empty()
+                         ? edges
+                         : choose_view(samples.field.encoding.steps, samples.sizes[row]).to_source(edges)});
+  }
+  return boxes;
+}
+
+void draw(const PredictArguments& arguments, const NewSamples& samples, int64_t row,
+          const std::vector<DrawnBox>& boxes) {
+  const std::filesystem::path file = arguments.drawings / (samples.names[row] + ".boxes.png");
+  make_folder(file.parent_path());
+  Picture picture = decode_picture(read_text_file(samples.files[row], UINT32_MAX), INT64_MAX).picture;
+  write_png(file, with_boxes(std::move(picture), boxes));
+}
+
+}  // namespace
+
+Tensor condensed(const ModelCard& card, const Tensor& output) {
+  if (card.task != "boxes") return output.cast(DType::f32);
+  return evaluate(find_primitive("MultiboxDetection"), detection_attributes(), {output})[0];
+}
+
+void write_answers(const PredictArguments& arguments, const ModelCard& card, const NewSamples& samples,
+                   const Tensor& output) {
+  constexpr size_t kShownRows = 11;
+  constexpr int64_t kMostColumns = 16'000;
+  const int64_t width = output.shape().empty() || output.elements() == 0 ? 0 : output.rows(0, 1).elements();
+  if (width == 0 || (card.task == "values" && width > kMostColumns))
+    throw error(Code::shape, "the output is {}, which makes no table", to_string(output.shape()))
+        .hint("write it to a .npy file");
+  std::vector<Names> rows = {{"sample", "label", "probability"}};
+  if (card.task == "boxes") rows[0].insert(rows[0].end(), {"xmin", "ymin", "xmax", "ymax"});
+  if (card.task == "values") rows[0].resize(1);
+  for (int64_t column = 0; card.task == "values" && column < width; ++column)
+    rows[0].push_back(width == 1 ? "value" : fmt::format("value_{}", column));
+  for (int64_t row = 0; row < output.shape()[0]; ++row) {
+    const std::string name = samples.names.empty() ? std::to_string(row) : samples.names.at(row);
+    const auto values = output.rows(row, 1).values<float>();
+    if (card.task == "boxes") {
+      const std::vector<DrawnBox> boxes = boxes_of(card, samples, row, values, arguments.least_score);
+      for (const DrawnBox& box : boxes) {
+        rows.push_back({name, box.name, fmt::format("{:.4f}", box.score)});
+        for (const double edge : box.edges)
+          rows.back().push_back(fmt::format("{:.{}f}", edge, samples.sizes.empty() ? 5 : 2));
+      }
+      if (!arguments.drawings.empty()) draw(arguments, samples, row, boxes);
+      continue;
+    }
+    rows.push_back(card.task == "values" ? Names{} : best_class(card, values));
+    rows.back().insert(rows.back().begin(), name);
+    for (size_t at = 0; card.task == "values" && at < values.size(); ++at)
+      rows.back().push_back(fmt::format("{}", values[at]));
+  }
+  std::string text;
+  for (Names row : rows) {
+    std::ranges::transform(row, row.begin(), text_cell);
+    text += fmt::format("{}\n", fmt::join(row, ","));
+  }
+  write_text_file(arguments.output, text);
+  const size_t count = rows.size() - 1;
+  rows.resize(std::min(rows.size(), kShownRows));
+  if (rows[0].size() < kShownRows) print_table("ll" + std::string(rows[0].size() - 2, 'r'), rows);
+  fmt::print("Wrote {} row(s) for {} sample(s) to {}\n", count, output.shape()[0], arguments.output.string());
+}
+
+}  // namespace baton
