@@ -11,6 +11,7 @@ set(BATON_SANITIZER "" CACHE STRING "A value for -fsanitize=, such as address, u
 
 include(cmake/Toolchain.cmake)
 include(cmake/Component.cmake)
+include(cmake/Embed.cmake)
 
 add_subdirectory(engine)
 if(NOT BATON_ENGINE_ONLY)

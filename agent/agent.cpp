@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 #include "baton/agent/driver.h"
+#include "baton/agent/own_metrics.h"
 #include "baton/agent/round_trips.h"
 #include "baton/engine/base/checksum.h"
 #include "baton/engine/base/overloaded.h"
@@ -29,7 +30,9 @@ KeyPair identity(const std::filesystem::path& state) {
 
 class Shell {
  public:
-  Shell(Mesh& mesh, Driver& driver) : mesh_(mesh), driver_(driver), engine_(driver.engine()) {}
+  /// `metrics` may be null.
+  Shell(Mesh& mesh, Driver& driver, OwnMetrics* metrics)
+      : mesh_(mesh), driver_(driver), engine_(driver.engine()), metrics_(metrics) {}
 
   int run() {
     const Doorbell& signals = stop_signals();
@@ -43,6 +46,7 @@ class Shell {
       }
       if (signals.answer()) handle(AgentLogic::Interrupted{});
       handle(AgentLogic::Tick{});
+      update_metrics();
     }
     return *status_;
   }
@@ -58,12 +62,16 @@ class Shell {
     for (AgentLogic::Effect& effect : driver_.take_effects()) {
       std::visit(Overloaded{
                      [&](AgentLogic::Send& send) { transmit(send); },
-                     [&](AgentLogic::Admitted&) { mesh_.open_bulk(); },
+                     [&](AgentLogic::Admitted&) {
+                       mesh_.open_bulk();
+                       is_admitted_ = true;
+                     },
                      [&](AgentLogic::Redial&) {
                        mesh_.redial();
                        mesh_.emulate({});
                        engine_.slow_down(1);
                        redialled_ = true;
+                       is_admitted_ = false;
                      },
                      [&](AgentLogic::Connect& connect) {
                        mesh_.connect(connect.peers, connect.stream);
@@ -96,6 +104,13 @@ class Shell {
     return usage;
   }
 
+  void update_metrics() {
+    constexpr double kIntervalMs = 200;
+    if (metrics_ == nullptr || monotonic_ms() < metrics_due_ms_) return;
+    metrics_due_ms_ = monotonic_ms() + kIntervalMs;
+    metrics_->update(usage(), is_admitted_);
+  }
+
   void transmit(AgentLogic::Send& send) {
     Envelope& envelope = send.envelope;
     if (auto* heartbeat = std::get_if<Heartbeat>(&envelope.message)) {
@@ -106,6 +121,7 @@ class Shell {
     if (auto* done = std::get_if<OrderDone>(&envelope.message)) {
       for (Span& span : done->spans) span.start_s += round_trips_.offset_s();
     }
+    if (metrics_ != nullptr) metrics_->note(envelope.message);
     mesh_.send(send.to, envelope);
     if (std::holds_alternative<Hello>(envelope.message)) return;
     for (const std::string& party : round_trips_.due(monotonic_ms()))
@@ -115,6 +131,9 @@ class Shell {
   Mesh& mesh_;
   Driver& driver_;
   EngineThread& engine_;
+  OwnMetrics* metrics_;
+  double metrics_due_ms_ = 0;
+  bool is_admitted_ = false;
   RoundTrips round_trips_;
   bool redialled_ = false;
   std::optional<int> status_;
@@ -137,6 +156,11 @@ int run_agent(const AgentOptions& options) {
   limits.shares = options.state / "shares" / run.text();
   limits.times = options.state / "kernel-times";
   limits.secret = keys.derive("noise " + options.token.orchestrator_key);
+  std::optional<OwnMetrics> metrics;
+  if (options.metrics) {
+    metrics.emplace(*options.metrics, options.name, limits.usable_bytes());
+    fmt::print(stderr, "serving metrics at http://{}/metrics\n", metrics->address().text());
+  }
   std::optional<Mesh> mesh(std::in_place, std::move(keys),
                            options.orchestrator.value_or(options.token.address),
                            options.token.orchestrator_key, options.listen);
@@ -145,7 +169,7 @@ int run_agent(const AgentOptions& options) {
       limits);
   fmt::print(stderr, "dialling the orchestrator at {}\n",
              options.orchestrator.value_or(options.token.address).text());
-  const int status = Shell(*mesh, driver).run();
+  const int status = Shell(*mesh, driver, metrics ? &*metrics : nullptr).run();
   mesh.reset();
   // A thread that is stuck, or in a long job, cannot be joined.
   constexpr int64_t kLastJobMs = 1000;

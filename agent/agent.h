@@ -19,6 +19,7 @@ struct AgentOptions {
   std::filesystem::path state;
   DeviceLimits limits;
   bool listen = true;
+  std::optional<Address> metrics;
 };
 
 /// Takes part in one run, reports on standard error, and returns the exit status. Throws if it cannot start.

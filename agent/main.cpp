@@ -19,12 +19,8 @@ std::filesystem::path default_state(const std::string& name) {
 }
 
 int run(int argc, char** argv) {
-  for (const std::string_view argument : std::span(argv, argc).subspan(1)) {
-    const std::string_view word = argument.substr(0, argument.find('='));
-    if (word == "--metrics" || (word == "selftest" && argument == argv[1])) {
-      throw error(Code::unsupported, "'{}' is not built yet", word);
-    }
-  }
+  if (argc > 1 && std::string_view(argv[1]) == "selftest")
+    throw error(Code::unsupported, "'selftest' is not built yet");
   CLI::App app("Runs the stages that a Baton orchestrator gives it.", "baton-agent");
   app.set_version_flag("--version", "baton-agent " BATON_VERSION);
   AgentOptions options;
@@ -32,6 +28,7 @@ int run(int argc, char** argv) {
   std::string orchestrator;
   std::string state;
   std::string memory;
+  std::string metrics;
   bool no_listen = false;
   app.add_option("--join", token, "The run's join token, or @FILE that holds it")
       ->required()
@@ -57,6 +54,10 @@ int run(int argc, char** argv) {
       ->type_name("FIELD")
       ->allow_extra_args(false);
   app.add_flag("--no-listen", no_listen, "Accept no connections from other agents");
+  app.add_option("--metrics", metrics, "Serve this device's Prometheus metrics here")->type_name("HOST:PORT");
+  app.footer(
+      "Examples:\n  baton-agent --join @join-token --name phone\n"
+      "  baton-agent --join @join-token --name clinic --data /srv/scans --keep label --memory 2GiB");
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
@@ -66,6 +67,7 @@ int run(int argc, char** argv) {
   }
   options.token = Token::parse(token.starts_with('@') ? read_text_file(token.substr(1), 4096) : token);
   if (!orchestrator.empty()) options.orchestrator = Address::parse(orchestrator);
+  if (!metrics.empty()) options.metrics = Address::parse(metrics);
   if (!memory.empty()) options.limits.memory_bytes = parse_bytes(memory);
   options.state = state.empty() ? default_state(options.name) : std::filesystem::path(state);
   options.listen = !no_listen;

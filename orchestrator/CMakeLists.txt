@@ -1,16 +1,24 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(yaml-cpp REQUIRED)
-find_package(prometheus-cpp REQUIRED)
+find_file(BATON_CHART_JS chart.min.js PATHS /usr/share/javascript/chart.js REQUIRED DOC "Chart.js 3, for the live page")
 
 baton_sources(sources checkpoints cli coordinator experiment launch planner telemetry)
 list(REMOVE_ITEM sources cli/main.cpp)
 baton_component(orchestrator ${sources})
 # yaml-cpp's target gained its namespace in version 0.8.
 target_link_libraries(baton_orchestrator
-  PUBLIC Baton::protocol Baton::onnx
-  PRIVATE $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp> nlohmann_json::nlohmann_json
-          prometheus-cpp::pull)
+  PUBLIC Baton::protocol Baton::onnx nlohmann_json::nlohmann_json
+  PRIVATE $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
+
+set(page "${PROJECT_SOURCE_DIR}/dashboards/page")
+baton_embed(baton_orchestrator page_frame "${page}/frame.html")
+baton_embed(baton_orchestrator page_style "${page}/style.css")
+baton_embed(baton_orchestrator page_chart_library "${BATON_CHART_JS}")
+foreach(script parts charts run comparison main)
+  baton_embed(baton_orchestrator page_${script} "${page}/${script}.js")
+endforeach()
+baton_embed(baton_orchestrator experiment_keys "${CMAKE_CURRENT_SOURCE_DIR}/experiment/keys.yaml")
 
 add_executable(baton cli/main.cpp)
 target_compile_definitions(baton PRIVATE BATON_VERSION="${PROJECT_VERSION}")

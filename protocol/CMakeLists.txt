@@ -1,5 +1,7 @@
 find_package(CapnProto REQUIRED)
 find_package(PkgConfig REQUIRED)
+find_package(prometheus-cpp REQUIRED)
+find_library(BATON_CIVETWEB civetweb REQUIRED)
 # Older versions of libzmq have known holes in CURVE.
 pkg_check_modules(BATON_ZMQ REQUIRED IMPORTED_TARGET libzmq>=4.3.3 libsodium)
 find_path(BATON_CPPZMQ_INCLUDE zmq.hpp REQUIRED)
@@ -11,5 +13,7 @@ set_source_files_properties(${schema_sources} PROPERTIES COMPILE_OPTIONS -w)
 baton_sources(sources .)
 baton_component(protocol ${sources} ${schema_sources})
 target_include_directories(baton_protocol SYSTEM PRIVATE "${CMAKE_CURRENT_BINARY_DIR}" "${BATON_CPPZMQ_INCLUDE}")
-target_link_libraries(baton_protocol PUBLIC Baton::engine PRIVATE CapnProto::capnp PkgConfig::BATON_ZMQ)
+target_link_libraries(baton_protocol
+  PUBLIC Baton::engine
+  PRIVATE CapnProto::capnp PkgConfig::BATON_ZMQ prometheus-cpp::core "${BATON_CIVETWEB}")
 target_compile_options(baton_protocol PRIVATE -include baton/protocol/capnp_comparisons.h)

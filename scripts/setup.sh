@@ -32,6 +32,24 @@ need_packages() {
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# unpack_package PACKAGE FOLDER: its files alone, without its dependencies and without starting its services.
+unpack_package() {
+  local download
+  download="$(mktemp -d)"
+  chmod a+rwx "$download"
+  (cd "$download" && { apt-get download -qq "$1" || { update_packages && apt-get download -qq "$1"; }; })
+  mkdir -p "$(dirname "$2")"
+  dpkg-deb --extract "$download"/*.deb "$2.part"
+  rm -rf "$download" "$2"
+  mv "$2.part" "$2"
+}
+
+# Puts prometheus and promtool on the path. Installing Debian's package would start a service on all interfaces.
+need_prometheus() {
+  PATH="$PATH:$cache/prometheus/usr/bin"
+  command -v prometheus >/dev/null || unpack_package prometheus "$cache/prometheus"
+}
+
 # need_to_build [PACKAGE...]
 need_to_build() {
   local packages=(
@@ -39,7 +57,7 @@ need_to_build() {
     libzmq3-dev cppzmq-dev libsodium-dev capnproto libcapnp-dev
     libeigen3-dev librandom123-dev libxxhash-dev libfmt-dev zlib1g-dev nlohmann-json3-dev
     libturbojpeg0-dev libspng-dev libpugixml-dev libminizip-dev libstb-dev
-    libyaml-cpp-dev libcli11-dev prometheus-cpp-dev libcivetweb-dev libcurl4-openssl-dev
+    libyaml-cpp-dev libcli11-dev prometheus-cpp-dev libcivetweb-dev libcurl4-openssl-dev libjs-chart.js
     libonnx-dev libprotobuf-dev libgtest-dev libgmock-dev
   )
   [ "$(uname -m)" != x86_64 ] || packages+=(libdnnl-dev)

@@ -20,4 +20,14 @@ add_dependencies(baton-tests baton baton-agent)
 
 gtest_discover_tests(baton-tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 
+# These drive the binaries together with a browser, Prometheus and a schema validator.
+find_program(BATON_PYTHON python3 PATHS /usr/bin NO_DEFAULT_PATH)
+find_program(BATON_PYTHON python3)
+file(GLOB python_tests CONFIGURE_DEPENDS python/*_test.py)
+foreach(file IN LISTS python_tests)
+  cmake_path(GET file STEM name)
+  add_test(NAME Python.${name} COMMAND "${BATON_PYTHON}" -B "${file}")
+  set_tests_properties(Python.${name} PROPERTIES ENVIRONMENT "BATON_BIN=$<TARGET_FILE_DIR:baton>")
+endforeach()
+
 add_subdirectory(fuzz)

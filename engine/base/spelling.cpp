@@ -9,6 +9,9 @@
 namespace baton {
 namespace {
 
+/// Enough for every type of layer.
+constexpr size_t kMostChoices = 40;
+
 size_t edit_distance(std::string_view a, std::string_view b) {
   constexpr size_t kLongest = 200;
   a = a.substr(0, kLongest);
@@ -49,7 +52,7 @@ std::string suggest(std::string_view name, const Names& known) {
   Names nearest_first;
   nearest_first.reserve(ranked.size());
   for (const auto& entry : ranked) nearest_first.push_back(entry.second);
-  return "choose from " + quoted_list(nearest_first);
+  return "choose from " + quoted_list(nearest_first, kMostChoices);
 }
 
 }  // namespace baton

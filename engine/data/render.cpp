@@ -15,18 +15,21 @@ struct Taps {
     size_t weights = 0;
   };
 
-  Taps(const View& view, size_t axis, int64_t stored) {
-    const double shrunk =
-        static_cast<double>(stored) / static_cast<double>(axis == 0 ? view.source.width : view.source.height);
+  Taps(const View& view, size_t axis, const Picture& source) {
+    const int64_t stored = axis == 0 ? source.size.width : source.size.height;
+    const double shrunk = 1 / static_cast<double>(source.shrunk_by);
+    const auto overhang = static_cast<double>(axis == 0 ? source.overhang.width : source.overhang.height);
     const int64_t places = axis == 0 ? view.size.width : view.size.height;
     const double step =
         (view.shown.at(axis + 2) - view.shown.at(axis)) * shrunk / static_cast<double>(places);
     const double reach = std::max(step, 1.0);
-    const double low = view.visible.at(axis) * shrunk;
-    const double high = std::min(view.visible.at(axis + 2) * shrunk, static_cast<double>(stored));
+    const double low = (view.visible.at(axis) + overhang) * shrunk;
+    const double high =
+        std::min((view.visible.at(axis + 2) + overhang) * shrunk, static_cast<double>(stored));
     spans.resize(places);
     for (int64_t place = 0; place < places; ++place) {
-      const double centre = (view.shown.at(axis) * shrunk) + ((static_cast<double>(place) + 0.5) * step);
+      const double centre =
+          ((view.shown.at(axis) + overhang) * shrunk) + ((static_cast<double>(place) + 0.5) * step);
       if (centre < low || centre >= high) continue;
       const auto first = static_cast<int64_t>(std::max(std::floor(low), std::floor(centre - reach + 0.5)));
       const auto last = static_cast<int64_t>(std::min(std::ceil(high), std::ceil(centre + reach - 0.5)));
@@ -51,11 +54,12 @@ struct Taps {
 /// The result, plane by plane, with white at `top`.
 class Canvas {
  public:
-  Canvas(const View& view, Extent stored, const Tensor& out)
+  /// It reads only the geometry of `source`.
+  Canvas(const View& view, const Picture& source, const Tensor& out)
       : view_(view),
-        across_(view, 0, stored.width),
-        down_(view, 1, stored.height),
-        stored_width_(stored.width),
+        across_(view, 0, source),
+        down_(view, 1, source),
+        stored_width_(source.size.width),
         channels_(out.shape()[1]),
         plane_(view.size.height * view.size.width),
         top_(out.dtype() == DType::f32 ? 1 : 255),
@@ -174,14 +178,14 @@ class Canvas {
 }  // namespace
 
 void render(const View& view, const Picture& picture, const Tensor& out) {
-  Canvas canvas(view, picture.size, out);
+  Canvas canvas(view, picture, out);
   canvas.resample<3>(picture.pixels.data(), 0);
   canvas.finish(out);
 }
 
 void render(const View& view, const Tensor& planes, const Tensor& out) {
   const Shape& shape = planes.shape();
-  Canvas canvas(view, {shape[2], shape[3]}, out);
+  Canvas canvas(view, {.size = {shape[2], shape[3]}}, out);
   for (int64_t channel = 0; channel < shape[1]; ++channel) {
     const int64_t first = channel * shape[2] * shape[3];
     planes.dtype() == DType::f32 ? canvas.resample<1>(&planes.values<float>()[first], channel)

@@ -52,6 +52,9 @@ DecodedPicture upright(DecodedPicture stored, size_t orientation) {
   const auto turned = [&](Extent size) { return swaps ? Extent{size.width, size.height} : size; };
   const auto [height, width] = stored.picture.size;
   Picture picture{turned(stored.picture.size), std::vector<uint8_t>(stored.picture.pixels.size())};
+  const int64_t side = picture.shrunk_by = stored.picture.shrunk_by;
+  picture.overhang = turned({from_bottom ? (height * side) - stored.full_size.height : 0,
+                             from_right ? (width * side) - stored.full_size.width : 0});
   for (int64_t y = 0; y < height; ++y) {
     for (int64_t x = 0; x < width; ++x) {
       const int64_t row = from_bottom ? height - 1 - y : y;
@@ -105,7 +108,7 @@ DecodedPicture decode_jpeg(std::string_view bytes, int64_t most_pixels, double s
   int64_t divisor = 8;
   while (divisor > 1 && static_cast<double>(divisor) > shrink) divisor /= 2;
   const bool is_ink = colours == TJCS_CMYK || colours == TJCS_YCCK;
-  Picture picture{{ceil_div(height, divisor), ceil_div(width, divisor)}};
+  Picture picture{{ceil_div(height, divisor), ceil_div(width, divisor)}, {}, divisor};
   picture.pixels.resize(picture.size.height * picture.size.width * (is_ink ? 4 : 3));
   check(tjDecompress2(decoder.get(), data, bytes.size(), picture.pixels.data(),
                       static_cast<int>(picture.size.width), 0, static_cast<int>(picture.size.height),

@@ -17,6 +17,10 @@ struct Picture {
   Extent size;
   /// Row by row, three bytes a pixel.
   std::vector<uint8_t> pixels;
+  /// Each pixel stands for a square of the full picture with this side. Where that does not divide its size,
+  /// the squares start `overhang` pixels before its edges.
+  int64_t shrunk_by = 1;
+  Extent overhang;
 };
 
 struct DecodedPicture {

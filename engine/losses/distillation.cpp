@@ -227,10 +227,10 @@ void read_distillation(Loss& loss, Setting& setting, Names& keys) {
     factors("alpha", 1, "beta", 8);
     loss.item_field = option("label", "label").text();
   } else if (!loss.couples_samples()) {
-    keys.emplace_back("mask");
-    if (setting.find("mask") == nullptr) return;
+    keys.insert(keys.end(), {"mask", "mask_value"});
+    if (setting.find("mask") == nullptr && setting.find("mask_value") == nullptr) return;
     loss.item_field = setting.at("mask").text();
-    loss.skipped_value = option("mask_value", 0).integer({});
+    loss.skipped_value = setting.get("mask_value", 0).integer({});
   }
 }
 

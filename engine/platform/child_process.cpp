@@ -8,12 +8,25 @@
 #include <csignal>
 #include <thread>
 
+#include <algorithm>
 #include "baton/engine/base/error.h"
 #include "baton/engine/platform/system.h"
 
 namespace baton {
 
-ChildProcess::ChildProcess(const std::vector<std::string>& arguments, const std::filesystem::path& log) {
+std::string shell_word(const std::string& text) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c >= 0x80 ||
+           std::string_view("_-+./:@,=").find(static_cast<char>(c)) != std::string_view::npos;
+  };
+  if (!text.empty() && std::ranges::all_of(text, is_plain)) return text;
+  std::string word = "'";
+  for (const char character : text) character == '\'' ? word += "'\\''" : word += character;
+  return word + "'";
+}
+
+ChildProcess::ChildProcess(const std::vector<std::string>& arguments, const std::filesystem::path& log,
+                           Logged logged) {
   if (access(arguments.at(0).c_str(), X_OK) != 0) {
     throw error(Code::file, "cannot run {}: {}", arguments[0], errno_text());
   }
@@ -29,7 +42,7 @@ ChildProcess::ChildProcess(const std::vector<std::string>& arguments, const std:
   if (pid_ == 0) {
     die_with_parent();
     setpgid(0, 0);
-    dup2(output, STDOUT_FILENO);
+    if (logged == Logged::both_streams) dup2(output, STDOUT_FILENO);
     dup2(output, STDERR_FILENO);
     if (getppid() == parent) execv(pointers[0], pointers.data());
     _exit(127);

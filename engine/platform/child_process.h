@@ -8,11 +8,17 @@
 
 namespace baton {
 
+/// The text as one word of a shell's command.
+std::string shell_word(const std::string& text);
+
 class ChildProcess {
  public:
-  /// Runs `arguments[0]` in a process group of its own, so that Ctrl-C reaches only the parent, with both
-  /// output streams appended to `log`. The child is killed when the calling thread ends.
-  ChildProcess(const std::vector<std::string>& arguments, const std::filesystem::path& log);
+  enum class Logged : unsigned char { both_streams, errors };
+
+  /// Runs `arguments[0]` in a process group of its own, so that Ctrl-C reaches only the parent, with its
+  /// output appended to `log`. The child is killed when the calling thread ends.
+  ChildProcess(const std::vector<std::string>& arguments, const std::filesystem::path& log,
+               Logged logged = Logged::both_streams);
   /// Kills the child if it still runs, and reaps it.
   ~ChildProcess();
   ChildProcess(const ChildProcess&) = delete;

@@ -1,6 +1,7 @@
 #include "baton/orchestrator/cli/commands.h"
 #include "baton/engine/formats/file.h"
 #include "baton/orchestrator/planner/custody.h"
+#include "baton/orchestrator/telemetry/run_folder.h"
 
 namespace baton {
 
@@ -14,6 +15,11 @@ void report_custody(const Program& program) {
   std::vector<Warning> warnings;
   check_custody(program, warnings);
   for (const Warning& warning : warnings) fmt::print(stderr, "{}\n", warning.render());
+}
+
+void require_run(const std::filesystem::path& folder) {
+  if (!RunFolder::holds_a_run(folder))
+    throw error(Code::usage, "{} holds no run", folder.string()).hint("name the --out folder of a run");
 }
 
 void check_output(const std::filesystem::path& output, const std::vector<std::filesystem::path>& inputs) {

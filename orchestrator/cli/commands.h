@@ -31,6 +31,18 @@ struct RunArguments {
   Listening listening;
   std::optional<Address> metrics;
   bool profiles = false;
+  bool traces = false;
+};
+
+struct SweepArguments {
+  /// What its runs share. `out` is the sweep's folder.
+  RunArguments common;
+  Names variations;
+};
+
+struct ReportArguments {
+  std::vector<std::filesystem::path> folders;
+  std::filesystem::path output;
 };
 
 struct PlanArguments {
@@ -67,12 +79,17 @@ struct ExportArguments {
 /// Throws if writing `output` would replace one of `inputs`. Makes its folder.
 void check_output(const std::filesystem::path& output, const std::vector<std::filesystem::path>& inputs);
 
+/// Throws if the folder holds no run.
+void require_run(const std::filesystem::path& folder);
+
 int status_command(const std::filesystem::path& folder, bool json);
 int release_command(const std::filesystem::path& folder, const std::string& device);
 int eval_command(const EvalArguments& arguments);
 int predict_command(const PredictArguments& arguments);
 int export_command(const ExportArguments& arguments);
 int run_command(const RunArguments& arguments);
+int sweep_command(const SweepArguments& arguments);
+int report_command(const ReportArguments& arguments);
 int check_command(const ExperimentArguments& arguments);
 int plan_command(const PlanArguments& arguments);
 

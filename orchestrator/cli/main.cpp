@@ -4,6 +4,7 @@
 
 #include "baton/orchestrator/cli/commands.h"
 #include "baton/orchestrator/cli/session.h"
+#include "baton/orchestrator/experiment/schema.h"
 
 namespace baton {
 namespace {
@@ -42,10 +43,36 @@ void add_listening(CLI::App& command, Listening& listening) {
   add_address(command, "--advertise", listening.advertise, "The address that goes into the join token");
 }
 
-void refuse_unbuilt(std::span<char*> words) {
-  const Names commands = {"sweep", "report"};
-  if (!words.empty() && std::ranges::count(commands, words[0]) > 0)
-    throw error(Code::unsupported, "'{}' is not built yet", words[0]);
+void add_examples(CLI::App& app) {
+  const std::map<std::string, Names> examples = {
+      {"run",
+       {"configs/cnn.yaml --out runs/first --set train.epochs=1", "runs/first/experiment.yaml --resume",
+        "phones.yaml --listen 0.0.0.0:5555 --trace"}},
+      {"sweep", {"configs/mlp.yaml --vary train.optimizer.lr=0.1,0.01 --vary seed=1,2,3 --out runs/rates"}},
+      {"report", {"runs/first runs/second --output both.html"}},
+      {"check", {"configs/cnn.yaml --set train.batch_size=128"}},
+      {"plan", {"configs/unequal.yaml"}},
+      {"status", {"runs/first --json"}},
+      {"release", {"runs/first phone"}},
+      {"eval", {"runs/first"}},
+      {"predict",
+       {"runs/first --input photos --output answers.csv", "net.onnx --input x.npy --output y.npy"}},
+      {"export", {"runs/first --output net.onnx"}},
+      {"schema", {"> baton.schema.json"}}};
+  for (const auto& [command, lines] : examples) {
+    std::string text = "Examples:";
+    for (const std::string& line : lines) text += fmt::format("\n  baton {} {}", command, line);
+    app.get_subcommand(command)->footer(text);
+  }
+  app.footer(
+      "Examples:\n  baton check configs/cnn.yaml\n  baton run configs/cnn.yaml --out runs/first\n"
+      "  baton run --help");
+}
+
+void add_addresses(CLI::App& command, RunArguments& run) {
+  add_listening(command, run.listening);
+  add_address(command, "--metrics", run.metrics,
+              "Where to serve the live page and Prometheus metrics (default 127.0.0.1:9464)");
 }
 
 int dispatch(int argc, char** argv) {
@@ -58,10 +85,27 @@ int dispatch(int argc, char** argv) {
   add_experiment(run_app, run.experiment);
   run_app.add_option("--out", run.out, "The run folder (default runs/NAME-DATE-TIME)")->type_name("DIR");
   run_app.add_flag("--resume", run.resume, "Go on with the run in the folder, from its newest checkpoint");
-  add_listening(run_app, run.listening);
-  add_address(run_app, "--metrics", run.metrics,
-              "Where to serve Prometheus metrics (default 127.0.0.1:9464)");
+  add_addresses(run_app, run);
   run_app.add_flag("--profile", run.profiles, "Say at the end where the time of a step went on each device");
+  run_app.add_flag("--trace", run.traces, "Write the jobs of all devices to trace.json, for Perfetto");
+
+  SweepArguments sweep;
+  CLI::App& sweep_app =
+      *app.add_subcommand("sweep", "Train every combination of some settings, and compare them");
+  add_experiment(sweep_app, sweep.common.experiment);
+  sweep_app.add_option("--vary", sweep.variations, "A setting and its values; may repeat")
+      ->required()
+      ->type_name("KEY=V1,V2")
+      ->allow_extra_args(false);
+  sweep_app.add_option("--out", sweep.common.out, "The sweep's folder. If it has begun there, it goes on")
+      ->required()
+      ->type_name("DIR");
+  add_addresses(sweep_app, sweep.common);
+
+  ReportArguments report;
+  CLI::App& report_app = *app.add_subcommand("report", "Write a page that shows a run, or compares several");
+  report_app.add_option("DIR", report.folders, "The run folders")->required()->type_name("");
+  add_file(report_app, "--output", report.output, "The .html file to write");
 
   ExperimentArguments check;
   CLI::App& check_app = *app.add_subcommand("check", "Show layers, shapes, cuts and what crosses each link");
@@ -119,7 +163,10 @@ int dispatch(int argc, char** argv) {
   add_run(export_app, exported.run);
   add_file(export_app, "--output", exported.output, "The .onnx file to write");
 
-  refuse_unbuilt(std::span(argv, argc).subspan(1));
+  const CLI::App& schema_app =
+      *app.add_subcommand("schema", "Print a JSON Schema of the experiment file, for editors");
+
+  add_examples(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
@@ -131,6 +178,9 @@ int dispatch(int argc, char** argv) {
     for (const CLI::App* command : app.get_subcommands({})) commands.push_back(command->get_name());
     throw error(Code::usage, "unknown command '{}'", argv[1]).hint(suggest(argv[1], commands));
   }
+  if (schema_app.parsed()) return std::fputs(experiment_schema().c_str(), stdout) < 0 ? 1 : 0;
+  if (sweep_app.parsed()) return sweep_command(sweep);
+  if (report_app.parsed()) return report_command(report);
   if (plan_app.parsed()) return plan_command(plan);
   if (status_app.parsed()) return status_command(folder, json);
   if (release_app.parsed()) return release_command(folder, device);

@@ -5,6 +5,7 @@
 
 #include "baton/engine/base/units.h"
 #include "baton/engine/formats/file.h"
+#include "baton/engine/platform/child_process.h"
 #include "baton/engine/platform/system.h"
 
 namespace baton {
@@ -14,9 +15,9 @@ RunShell::RunShell(const RunArguments& arguments, const Program& program, std::u
     : experiment_(program.experiment()),
       start_ms_(start_ms),
       lock_(std::move(lock)),
-      metrics_(arguments.metrics, experiment_.is_emulated()),
+      monitor_(experiment_, arguments.out, arguments.metrics),
       session_(program, arguments.out, arguments.listening.listen),
-      display_(program) {
+      display_(program, [this] { return monitor_.panel(); }) {
   const bool resumes = lock_ != nullptr;
   if (!resumes) {
     make_folder(arguments.out);
@@ -29,14 +30,22 @@ RunShell::RunShell(const RunArguments& arguments, const Program& program, std::u
                 arguments.out.string())
         .hint("start a new run with its weights as 'weights'");
   }
-  session_.start_from({.start = start, .profiles = arguments.profiles});
+  session_.start_from({.start = start, .profiles = arguments.profiles, .traces = arguments.traces});
   if (arguments.profiles) profile_.emplace();
-  folder_.emplace(arguments.out, experiment_, start.step, status_);
+  folder_.emplace(arguments.out, experiment_, start.step, status_,
+                  [this](const Json& line) { monitor_.take(line); });
+  if (arguments.traces) trace_.emplace(arguments.out / "trace.json", experiment_);
 
-  record(RunEvent{.event = "serving", .detail = fmt::format("http://{}/metrics", metrics_.address().text())});
+  record(RunEvent{.event = "serving", .detail = fmt::format("http://{}/metrics", monitor_.address().text())});
   record(RunEvent{.event = "listening", .detail = session_.publish(arguments.listening.advertise).text()});
   introduce();
   if (resumes) record(RunEvent{.event = "resumed", .step = start.step});
+}
+
+int RunShell::run() {
+  const int status = finish(session_.run([this](const Report& report) { record(report); }));
+  monitor_.see_off();
+  return status;
 }
 
 Checkpoint RunShell::load_checkpoint() {
@@ -57,7 +66,7 @@ void RunShell::introduce() {
                              format_count(part.model.parameter_count()),
                              format_count(experiment_.objective.data.samples())));
   }
-  display_.say(fmt::format("Metrics: http://{}/metrics", metrics_.address().text()));
+  display_.say(fmt::format("Watch it at http://{}/ (metrics at /metrics)", monitor_.address().text()));
   for (const Device& device : experiment_.devices) {
     if (!experiment_.placement.empty() && experiment_.client(device.name) == nullptr &&
         std::ranges::count(experiment_.placement, device.name, &PlacedStage::device) == 0)
@@ -71,33 +80,39 @@ void RunShell::introduce() {
 void RunShell::record(const Report& report) {
   status_.take(report);
   if (const auto* work = std::get_if<WorkReport>(&report); work != nullptr && profile_) profile_->take(*work);
-  metrics_.record(report, status_);
   folder_->record(time_s(), report);
+  monitor_.record(report, status_);
+  if (trace_) trace_->take(session_.clock_s(), report);
   display_.record(time_s(), report, status_);
 }
 
-int RunShell::finish(const Outcome& outcome) {
-  const std::vector<FinalModel> models = final_models(experiment_, outcome.weights);
+void RunShell::write_results(const Outcome& outcome, const std::vector<FinalModel>& models) {
   try {
-    folder_->finish(time_s(), outcome, models, status_, session_.dropped_frames());
+    monitor_.finish(folder_->finish(time_s(), outcome, models, status_, session_.dropped_frames()));
   } catch (const Error& failure) {
     if (!outcome.failure)
       throw failure.hint(
           fmt::format("step {} is saved; make room, and go on with --resume", outcome.saved_step));
   }
+}
+
+int RunShell::finish(const Outcome& outcome) {
+  const std::vector<FinalModel> models = final_models(experiment_, outcome.weights);
+  write_results(outcome, models);
   display_.finish(time_s(), outcome, models, status_);
+  if (trace_) display_.say(trace_->finish());
   if (profile_ && !outcome.failure) profile_->finish(status_, folder_->path() / "profile.json");
   if (outcome.status != Outcome::Status::finished && outcome.saved_step > 0) {
     display_.say(fmt::format("Step {} is saved. To go on: baton run {} --resume", outcome.saved_step,
-                             (folder_->path() / "experiment.yaml").string()));
+                             shell_word(folder_->path() / "experiment.yaml")));
   }
   if (outcome.failure) {
     fmt::print(stderr, "{}\n", outcome.failure->render());
     return status_.last_step.step > 0 ? 1 : exit_status(outcome.failure->code());
   }
   if (outcome.status == Outcome::Status::interrupted) return 130;
-  display_.say(fmt::format("Results are in {}; the weights are {}", folder_->path().string(),
-                           experiment_.phases.back().students[0] + ".safetensors"));
+  display_.say(fmt::format("Results are in {}; the weights are {}, and report.html shows the run",
+                           folder_->path().string(), experiment_.phases.back().students[0] + ".safetensors"));
   return 0;
 }
 

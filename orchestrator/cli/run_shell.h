@@ -4,9 +4,10 @@
 #include "baton/orchestrator/cli/commands.h"
 #include "baton/orchestrator/cli/session.h"
 #include "baton/orchestrator/telemetry/display.h"
-#include "baton/orchestrator/telemetry/metrics.h"
+#include "baton/orchestrator/telemetry/monitor.h"
 #include "baton/orchestrator/telemetry/run_folder.h"
 #include "baton/orchestrator/telemetry/step_profile.h"
+#include "baton/orchestrator/telemetry/trace_file.h"
 
 namespace baton {
 
@@ -18,26 +19,26 @@ class RunShell {
            double start_ms);
 
   /// Returns the exit status.
-  int run() {
-    return finish(session_.run([this](const Report& report) { record(report); }));
-  }
+  int run();
 
  private:
   double time_s() const;
   Checkpoint load_checkpoint();
   void introduce();
   void record(const Report& report);
+  void write_results(const Outcome& outcome, const std::vector<FinalModel>& models);
   int finish(const Outcome& outcome);
 
   const Experiment& experiment_;
   double start_ms_;
   std::unique_ptr<FileLock> lock_;
-  MetricsServer metrics_;
+  Monitor monitor_;
   Session session_;
   Display display_;
   RunStatus status_;
   std::optional<RunFolder> folder_;
   std::optional<StepProfile> profile_;
+  std::optional<TraceFile> trace_;
 };
 
 }  // namespace baton

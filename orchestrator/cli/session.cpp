@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include "baton/engine/base/overloaded.h"
+#include "baton/engine/platform/child_process.h"
 #include "baton/engine/platform/system.h"
 #include "baton/orchestrator/telemetry/run_folder.h"
 
@@ -61,8 +62,8 @@ Names Session::instructions() const {
   for (const Device& device : experiment_.devices) {
     if (!device.local)
       lines.push_back(fmt::format(
-          "Unless it is running, start '{0}' with: baton-agent --join @{1} --name {0}{2}", device.name,
-          identity_.token_file().string(),
+          "Unless it is running, start '{}' with: baton-agent --join {} --name {}{}", device.name,
+          shell_word("@" + identity_.token_file().string()), shell_word(device.name),
           std::ranges::count(experiment_.owned, device.name, &OwnedBlock::device) > 0 ? " --data DIR" : ""));
   }
   if (hub_->address().is_loopback() && !lines.empty()) {
@@ -102,6 +103,8 @@ Outcome Session::run(const std::function<void(const Report&)>& record) {
   }
   return *outcome_;
 }
+
+double Session::clock_s() const { return listening_ms_ > 0 ? (monotonic_ms() - listening_ms_) / 1000 : 0; }
 
 void Session::take(Hub::Event& event) {
   // `baton release` only removes a file, so that it works whether or not the run is going.

@@ -38,6 +38,8 @@ class Session {
 
   /// Starts the local agents, and returns when the program has ended.
   Outcome run(const std::function<void(const Report&)>& record);
+  /// The coordinator's clock, on which agents give their spans. It starts with `run`.
+  double clock_s() const;
 
  private:
   void take(Hub::Event& event);

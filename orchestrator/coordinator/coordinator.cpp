@@ -210,7 +210,7 @@ void Coordinator::hear(Member& member, Message& message) {
   } else if (const auto* ready = std::get_if<Ready>(&message);
              ready != nullptr && loading_.erase(device) > 0) {
     member.report.ready = *ready;
-    effects_.emplace_back(member.report);
+    effects_.emplace_back(DeviceReport{device, *ready, member.report.usage, member.memory_bytes, true});
     if (!loading_.empty()) return;
     state_ = State::running;
     has_run_ = true;
@@ -259,6 +259,7 @@ void Coordinator::tick() {
   if (now_ms_ < next_heartbeat_ms_) return;
   next_heartbeat_ms_ = now_ms_ + heartbeat_interval_ms(experiment_.recovery.heartbeat_timeout_ms);
   for (const auto& entry : roster_.members()) send(entry.first, Heartbeat{});
+  report_crossings();
 }
 
 // All agents answer, yet none computes or receives: a connection has dropped without a word. Which one is

@@ -219,7 +219,6 @@ void Coordinator::store_newest() {
 
 void Coordinator::stored(const Stored& result) {
   storing_ = false;
-  report_crossings();
   pacer_.stored(now_ms_);
   if (result.failure)
     return report({.event = "checkpoint_failed", .step = offered_step_, .detail = result.failure->what()});

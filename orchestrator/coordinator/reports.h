@@ -110,6 +110,10 @@ struct DeviceReport {
   std::string device;
   Ready ready;
   Usage usage;
+  /// The most memory that it may take.
+  int64_t limit_bytes = 0;
+  /// It has just loaded a plan.
+  bool is_ready = false;
 };
 
 /// The end of a run that watches its validation data.

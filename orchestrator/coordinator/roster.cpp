@@ -34,7 +34,8 @@ Member& Roster::add(double now_ms, const std::string& key, const std::string& ho
   const int64_t stated = experiment_.device(hello.name).memory_bytes;
   const int64_t memory_bytes =
       stated > 0 && (hello.memory_bytes <= 0 || stated < hello.memory_bytes) ? stated : hello.memory_bytes;
-  return members_[hello.name] = {key, hello.session, {host, hello.port}, memory_bytes, now_ms, {hello.name}};
+  return members_[hello.name] = {key,          hello.session, {host, hello.port},
+                                 memory_bytes, now_ms,        {hello.name, {}, {}, memory_bytes}};
 }
 
 Member* Roster::find(const std::string& device) {

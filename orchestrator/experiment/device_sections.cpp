@@ -18,8 +18,22 @@ Emulation read_emulation(Setting& setting) {
   return emulation;
 }
 
+/// It names a folder, and is a part of --set paths and of DEVICE=FILE.
+void check_new_name(const Setting& entry) {
+  constexpr size_t kLongest = 64;
+  const std::string& name = entry.key();
+  if (!name.empty() && name.size() <= kLongest && name.find_first_of("-( ") != 0 &&
+      name.find_first_of("/.=") == std::string::npos &&
+      std::ranges::none_of(name, [](unsigned char c) { return std::iscntrl(c) != 0; }))
+    return;
+  throw error(Code::value, "'{}' cannot name a device", name)
+      .at(entry.key_where())
+      .hint(
+          fmt::format("use up to {} characters without '/', '.' or '=', and start with a letter", kLongest));
+}
+
 Device read_device(Setting& setting) {
-  check_plain_name(setting, "device");
+  check_new_name(setting);
   setting.allow({"launch", "threads", "memory", "backend", "count", "optional", "emulate"});
   Device device{.name = setting.key(), .where = setting.key_where()};
   device.local = setting.get("launch", "local").choice({"local", "join"}, {"ssh", "slurm"}) == "local";

@@ -22,18 +22,6 @@ std::filesystem::path read_path(Setting& setting, const std::filesystem::path& f
   return setting.text();
 }
 
-void check_plain_name(const Setting& entry, std::string_view what) {
-  constexpr size_t kLongest = 64;
-  const std::string& name = entry.key();
-  const auto plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 || c == '_' || c == '-' || c >= 0x80;
-  };
-  if (!name.empty() && name.size() <= kLongest && name[0] != '-' && std::ranges::all_of(name, plain)) return;
-  throw error(Code::value, "'{}' cannot name a {}", name, what)
-      .at(entry.key_where())
-      .hint(fmt::format("use up to {} letters, digits, '_' and '-'", kLongest));
-}
-
 int64_t example_samples(const Experiment& experiment) {
   const Training& training = experiment.phases[0].training;
   return split_batch(training.batching.size_of(1), training.micro_batches)[0].samples;

@@ -11,6 +11,19 @@
 namespace baton {
 namespace {
 
+/// It becomes a part of file and tensor names.
+void check_model_name(const Setting& entry) {
+  constexpr size_t kLongest = 64;
+  const std::string& name = entry.key();
+  const auto plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '_' || c == '-' || c >= 0x80;
+  };
+  if (!name.empty() && name.size() <= kLongest && name[0] != '-' && std::ranges::all_of(name, plain)) return;
+  throw error(Code::value, "'{}' cannot name a model", name)
+      .at(entry.key_where())
+      .hint(fmt::format("use up to {} letters, digits, '_' and '-'", kLongest));
+}
+
 /// The fields as a model sees them.
 std::map<std::string, TensorType> field_types(const Experiment& experiment, const Part& part) {
   Builder builder(split_batch(example_samples(experiment), 1));
@@ -229,7 +242,7 @@ void read_models(Experiment& experiment, const std::filesystem::path& folder) {
   Setting& models = experiment.document.at("models");
   if (models.entries().empty()) throw models.fault(Code::value, "'models' names no model");
   for (Setting& setting : models.entries()) {
-    check_plain_name(setting, "model");
+    check_model_name(setting);
     if (objective.data.find(setting.key()) != nullptr)
       throw error(Code::value, "'{}' names both a model and a data field", setting.key())
           .at(setting.key_where());

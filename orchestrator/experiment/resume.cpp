@@ -9,8 +9,6 @@
 namespace baton {
 namespace {
 
-using Scalars = std::map<std::string, const Setting*>;
-
 /// Files are compared by their checksums instead, so they may move. Initial weights matter only where frozen.
 bool may_differ(const std::string& path) {
   const Names patterns = {"devices*",         "placement*",        "recovery*",           "faults*",
@@ -23,13 +21,10 @@ bool may_differ(const std::string& path) {
       patterns, [&](const std::string& pattern) { return fnmatch(pattern.c_str(), path.c_str(), 0) == 0; });
 }
 
-void flatten(const Setting& setting, const std::string& path, Scalars& values) {
-  if (setting.is_scalar() && !may_differ(path)) values[path] = &setting;
-  size_t index = 0;
-  for (const Setting& child : setting.children()) {
-    const std::string part = setting.is_map() ? child.key() : std::to_string(index++);
-    flatten(child, path.empty() ? part : path + "." + part, values);
-  }
+Scalars fixed_settings(const Setting& document) {
+  Scalars values = scalars_of(document);
+  std::erase_if(values, [](const auto& entry) { return may_differ(entry.first); });
+  return values;
 }
 
 bool means_the_same(const Setting& a, const Setting& b) {
@@ -53,10 +48,8 @@ Error changed(const std::filesystem::path& folder, const std::string& what) {
 
 void check_same_run(const Experiment& experiment, const std::filesystem::path& folder) {
   const Setting stored = load_yaml(folder / "experiment.yaml");
-  Scalars before;
-  Scalars now;
-  flatten(stored, "", before);
-  flatten(experiment.document, "", now);
+  Scalars before = fixed_settings(stored);
+  Scalars now = fixed_settings(experiment.document);
   for (const char* key : {"epochs", "steps"}) {
     const std::string length = fmt::format("phases.{}.train.{}", experiment.phases.size() - 1, key);
     before.erase(length);

@@ -54,9 +54,6 @@ void plan_cache(Experiment& experiment, Phase& phase);
 /// Resolves a path against `folder` and writes it back, so that the stored experiment runs from anywhere.
 std::filesystem::path read_path(Setting& setting, const std::filesystem::path& folder);
 
-/// Names of models and devices become file names and metric labels, so they are kept plain.
-void check_plain_name(const Setting& entry, std::string_view what);
-
 /// Throws unless the setting names one of the devices.
 void check_device_name(const Experiment& experiment, const Setting& name);
 /// The same, where the clients' group may stand but no single client. Returns whether it is the group.

@@ -244,6 +244,17 @@ std::string to_yaml(const Setting& setting) {
   return std::string(out.c_str()) + "\n";
 }
 
+Scalars scalars_of(const Setting& document) {
+  Scalars values;
+  size_t index = 0;
+  for (const Setting& child : document.children()) {
+    const std::string part = document.is_map() ? child.key() : std::to_string(index++);
+    if (child.is_scalar()) values[part] = &child;
+    for (const auto& [path, value] : scalars_of(child)) values[part + "." + path] = value;
+  }
+  return values;
+}
+
 void apply_override(Setting& document, const std::string& assignment) {
   const size_t equals = assignment.find('=');
   const SourceLocation where{"--set " + assignment};

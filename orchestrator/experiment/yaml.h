@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <string>
 
+#include <map>
 #include "baton/engine/base/setting.h"
 
 namespace baton {
@@ -17,6 +18,10 @@ inline constexpr size_t kMaxYamlValues = 200'000;
 Setting parse_yaml(const std::string& text, const std::string& file);
 Setting load_yaml(const std::filesystem::path& file);
 std::string to_yaml(const Setting& setting);
+
+using Scalars = std::map<std::string, const Setting*>;
+/// Its single values, by their dotted paths.
+Scalars scalars_of(const Setting& document);
 
 /// Applies "dotted.path=VALUE", where VALUE is YAML. In a list, a part of the path is a position or an item's
 /// `name`.

@@ -2,11 +2,9 @@
 #pragma once
 
 #include "baton/orchestrator/planner/deployment.h"
+#include "baton/protocol/device_meter.h"
 
 namespace baton {
-
-/// Stands for the orchestrator where users read a device's name.
-inline constexpr const char* kOrchestratorLabel = "(orchestrator)";
 
 /// What a tensor that travels under this name is, such as "activation", "field" or "weights", and the name
 /// that users know it by, if any.

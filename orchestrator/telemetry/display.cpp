@@ -21,9 +21,24 @@ void write_out(const std::string& text) {
   std::fflush(stdout);
 }
 
-size_t terminal_columns() {
+winsize terminal_size() {
   winsize size{};
-  return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+  return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 && size.ws_row > 0
+             ? size
+             : winsize{24, 80, 0, 0};
+}
+
+bool can_redraw() {
+  const char* kind = std::getenv("TERM");
+  return isatty(STDOUT_FILENO) == 1 && (kind == nullptr || std::string_view(kind) != "dumb");
+}
+
+/// So that it takes one row. Bytes are never fewer than columns.
+std::string fitted(std::string line, size_t columns) {
+  std::ranges::replace_if(
+      line, [](unsigned char c) { return std::iscntrl(c) != 0; }, ' ');
+  while (columns > 0 && columns < line.size() && (line[columns] & 0xc0) == 0x80) --columns;
+  return line.substr(0, columns);
 }
 
 std::string percent(const std::optional<double>& share) {
@@ -81,11 +96,16 @@ void print_classes(const Scores& scores) {
   if (rows.size() > 1) print_table("l" + std::string(rows[0].size() - 1, 'r'), rows);
 }
 
-Display::Display(const Program& program) : program_(program), terminal_(isatty(STDOUT_FILENO) == 1) {}
+Display::Display(const Program& program, std::function<Names()> panel)
+    : program_(program), panel_(std::move(panel)), terminal_(can_redraw()) {}
 
-void Display::say(const std::string& line) {
-  write_out((std::exchange(bar_shown_, false) ? "\r\x1b[K" : "") + line + "\n");
+std::string Display::erasure() {
+  const size_t lines = std::exchange(shown_lines_, 0);
+  if (lines == 0) return "";
+  return (lines > 1 ? fmt::format("\x1b[{}A", lines - 1) : "") + "\r\x1b[J";
 }
+
+void Display::say(const std::string& line) { write_out(erasure() + line + "\n"); }
 
 void Display::tell(double time_s, const RunEvent& event) {
   const std::string& kind = event.event;
@@ -140,6 +160,9 @@ void Display::record(double time_s, const Report& report, const RunStatus& statu
             }
             if (time_s >= next_draw_s_) draw(time_s, status);
           },
+          [&](const DeviceReport&) {
+            if (terminal_ && status.recent_step_s() > 0 && time_s >= next_draw_s_) draw(time_s, status);
+          },
           [&](const EvaluationReport& result) {
             say(fmt::format("Epoch {}/{}: {}", result.epoch, program_.epochs(),
                             (result.models.size() > 1 ? result.main + " has " : "") +
@@ -166,20 +189,28 @@ void Display::record(double time_s, const Report& report, const RunStatus& statu
 }
 
 void Display::draw(double time_s, const RunStatus& status) {
-  next_draw_s_ = time_s + (terminal_ ? 0.1 : 5);
+  next_draw_s_ = time_s + (terminal_ ? 0.2 : 5);
   const int64_t steps = program_.experiment().steps();
   const int64_t step = status.last_step.step;
   const std::string figures =
       fmt::format(" {}/{}  loss {:.4f}  {} samples/s  {} left", step, steps, status.recent_loss(),
                   format_count(std::llround(status.recent_samples_per_s())),
                   format_clock(status.recent_step_s() * static_cast<double>(steps - step)));
-  const size_t columns = terminal_columns() - 1;
+  const winsize screen = terminal_size();
+  const size_t columns = screen.ws_col - 1;
   const size_t width = std::clamp<size_t>(columns - std::min(columns, figures.size() + 2), 5, 20);
   const auto filled = static_cast<size_t>(static_cast<double>(width) * static_cast<double>(step) /
                                           static_cast<double>(steps));
   const std::string line = "[" + std::string(filled, '#') + std::string(width - filled, '.') + "]" + figures;
-  write_out(terminal_ ? "\r" + line.substr(0, columns) + "\x1b[K" : line + "\n");
-  bar_shown_ = terminal_;
+  if (!terminal_) return write_out(line + "\n");
+  std::string text = erasure() + fitted(line, columns);
+  shown_lines_ = 1;
+  for (const std::string& row : panel_()) {
+    if (shown_lines_ + 1 >= screen.ws_row) break;
+    text += "\n" + fitted(row, columns);
+    ++shown_lines_;
+  }
+  write_out(text);
 }
 
 void Display::finish(double time_s, const Outcome& outcome, const std::vector<FinalModel>& models,

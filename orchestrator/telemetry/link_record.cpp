@@ -31,10 +31,9 @@ LinkRecord::LinkRecord(std::filesystem::path file, const Experiment& experiment,
 }
 
 void LinkRecord::add(const Crossed& crossed) {
-  const auto label = [](const std::string& device) { return device.empty() ? kOrchestratorLabel : device; };
   for (const auto& [from, crossings] : crossed.senders) {
     for (const auto& [key, traffic] : crossings)
-      links_[{label(from), label(key.first)}][cargo_of(experiment_, key.second)] += traffic;
+      links_[{party_label(from), party_label(key.first)}][cargo_of(experiment_, key.second)] += traffic;
   }
 }
 

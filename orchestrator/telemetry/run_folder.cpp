@@ -17,8 +17,6 @@ namespace {
 
 constexpr int kRunFolderVersion = 1;
 
-Json or_null(const std::optional<double>& value) { return value ? Json(*value) : Json(); }
-
 double to_milliseconds(double seconds) { return std::round(seconds * 1000) / 1000; }
 
 Json test_results(const EvaluationReport& report) {
@@ -71,19 +69,24 @@ Json device_summary(const DeviceReport& device) {
 
 }  // namespace
 
-Json to_json(const Scores& scores, bool with_classes) {
-  Json json = {{"loss", scores.loss}};
-  json.update(scores.figures());
-  for (size_t label = 0; with_classes && label < scores.classes.size(); ++label) {
-    Json entry = {{"name", scores.classes[label]}};
+Json classes_json(const Scores& scores) {
+  Json classes = Json::array();
+  for (size_t label = 0; label < scores.classes.size(); ++label) {
+    Json& entry = classes.emplace_back(Json{{"name", scores.classes[label]}});
     if (!scores.confusion.empty())
       entry.update(
           {{"precision", or_null(scores.precision(label))}, {"recall", or_null(scores.recall(label))}});
     if (const auto found = scores.average_precisions.find(static_cast<int64_t>(label));
         found != scores.average_precisions.end())
       entry["average_precision"] = found->second;
-    json["classes"].push_back(entry);
   }
+  return classes;
+}
+
+Json to_json(const Scores& scores, bool with_classes) {
+  Json json = {{"loss", scores.loss}};
+  json.update(scores.figures());
+  if (with_classes && !scores.classes.empty()) json["classes"] = classes_json(scores);
   if (with_classes && !scores.confusion.empty()) json["confusion"] = scores.confusion;
   return json;
 }
@@ -98,8 +101,8 @@ void RunFolder::check_free(const std::filesystem::path& folder, const Experiment
   if (holds_a_run(folder))
     throw error(Code::usage, "{} already holds a run", folder.string())
         .hint("go on with it with --resume, or choose another --out folder");
-  Names names = {"experiment.yaml", "summary.json", "metrics.jsonl",
-                 "events.jsonl",    "links.json",   "checkpoints"};
+  Names names = {"experiment.yaml", "summary.json", "metrics.jsonl", "events.jsonl", "links.json",
+                 "checkpoints",     "report.html",  "activity.json", "trace.json"};
   for (const Part& part : experiment.objective.parts) names.push_back(part.name + ".safetensors");
   for (const std::string& name : names) {
     if (std::error_code ignored; !std::filesystem::exists(folder / name, ignored)) continue;
@@ -123,9 +126,10 @@ Json RunFolder::read_summary(const std::filesystem::path& folder) {
 }
 
 RunFolder::RunFolder(std::filesystem::path folder, const Experiment& experiment, int64_t step,
-                     RunStatus& status)
+                     RunStatus& status, std::function<void(const Json&)> reader)
     : folder_(std::move(folder)),
       experiment_(experiment),
+      reader_(std::move(reader)),
       links_(folder_ / "links.json", experiment, holds_a_run(folder_)) {
   // The summary goes first, because beside a longer experiment it would say that this too has finished.
   std::error_code ignored;
@@ -139,6 +143,7 @@ RunFolder::RunFolder(std::filesystem::path folder, const Experiment& experiment,
                        return false;
                      status.skipped_steps += line.contains("skipped") ? 1 : 0;
                      earlier_s_ = std::max(earlier_s_, line.value("time_s", 0.0));
+                     reader_(line);
                      return true;
                    }));
   events_.emplace(folder_ / "events.jsonl", read_log(folder_ / "events.jsonl", [&](const Json& line) {
@@ -151,55 +156,61 @@ RunFolder::RunFolder(std::filesystem::path folder, const Experiment& experiment,
                     status.recoveries += line.at("event") == "recovered" ? 1 : 0;
                     if (line.at("event") == "platform" && step > 0)
                       status.platforms.insert(line.value("detail", ""));
+                    reader_(line);
                     return true;
                   }));
 }
 
+void RunFolder::append(RunLog& log, const Json& line) {
+  log.append(line);
+  reader_(line);
+}
+
 void RunFolder::record(double time_s, const Report& report) {
   time_s = to_milliseconds(earlier_s_ + time_s);
-  std::visit(
-      Overloaded{
-          [&](const RunEvent& event) { events_->append(event_line(time_s, event)); },
-          [&](const Planned& planned) {
-            Json line = event_line(time_s, {"planned"});
-            if (!planned.phase.empty()) line["phase"] = planned.phase;
-            line["predicted_step_s"] = planned.forecast.step_s;
-            line["bottleneck"] = planned.forecast.bottleneck;
-            if (experiment_.is_emulated()) line["emulated"] = true;
-            if (planned.fills_cache) line["detail"] = "fills the cache";
-            line["stages"] = stages_of(experiment_.objective.model, planned.placement);
-            for (size_t i = 0; i < planned.placement.size(); ++i) {
-              if (planned.placement[i].on_clients) line["stages"][i]["clients"] = planned.clients;
-            }
-            events_->append(line);
-          },
-          [&](const StepReport& step) { metrics_->append(step_line(time_s, step)); },
-          [&](const EvaluationReport& result) {
-            metrics_->append({{"step", result.step},
-                              {"epoch", result.epoch},
-                              {"time_s", time_s},
-                              {name_of(result.source), test_results(result)}});
-          },
-          [&](const RoundReport& round) {
-            Json line = event_line(time_s, {.event = "round", .step = round.step});
-            line["round"] = round.round;
-            line["clients"] = round.clients;
-            if (!round.missing.empty()) line["missing"] = round.missing;
-            events_->append(line);
-          },
-          [&](const Crossed& crossed) { record_links(time_s, crossed); },
-          [&](const Verdict& verdict) {
-            events_->append(event_line(time_s, {.event = verdict.stopped_early ? "stopped_early" : "judged",
-                                                .step = verdict.best_step}));
-          },
-          [](const Predicted&) {},
-          [](const WorkReport&) {},
-          [&](const DeviceReport& device) {
-            if (device.ready.backend.empty() || !platforms_.insert(platform_of(device)).second) return;
-            events_->append(event_line(time_s, {.event = "platform", .detail = platform_of(device)}));
-          },
-      },
-      report);
+  std::visit(Overloaded{
+                 [&](const RunEvent& event) { append(*events_, event_line(time_s, event)); },
+                 [&](const Planned& planned) {
+                   Json line = event_line(time_s, {"planned"});
+                   if (!planned.phase.empty()) line["phase"] = planned.phase;
+                   line["predicted_step_s"] = planned.forecast.step_s;
+                   line["bottleneck"] = planned.forecast.bottleneck;
+                   if (experiment_.is_emulated()) line["emulated"] = true;
+                   if (planned.fills_cache) line["detail"] = "fills the cache";
+                   line["stages"] = stages_of(experiment_.objective.model, planned.placement);
+                   for (size_t i = 0; i < planned.placement.size(); ++i) {
+                     if (planned.placement[i].on_clients) line["stages"][i]["clients"] = planned.clients;
+                   }
+                   append(*events_, line);
+                 },
+                 [&](const StepReport& step) { append(*metrics_, step_line(time_s, step)); },
+                 [&](const EvaluationReport& result) {
+                   append(*metrics_, {{"step", result.step},
+                                      {"epoch", result.epoch},
+                                      {"time_s", time_s},
+                                      {name_of(result.source), test_results(result)}});
+                 },
+                 [&](const RoundReport& round) {
+                   Json line = event_line(time_s, {.event = "round", .step = round.step});
+                   line["round"] = round.round;
+                   line["clients"] = round.clients;
+                   if (!round.missing.empty()) line["missing"] = round.missing;
+                   append(*events_, line);
+                 },
+                 [&](const Crossed& crossed) { record_links(time_s, crossed); },
+                 [&](const Verdict& verdict) {
+                   append(*events_,
+                          event_line(time_s, {.event = verdict.stopped_early ? "stopped_early" : "judged",
+                                              .step = verdict.best_step}));
+                 },
+                 [](const Predicted&) {},
+                 [](const WorkReport&) {},
+                 [&](const DeviceReport& device) {
+                   if (device.ready.backend.empty() || !platforms_.insert(platform_of(device)).second) return;
+                   append(*events_, event_line(time_s, {.event = "platform", .detail = platform_of(device)}));
+                 },
+             },
+             report);
 }
 
 void RunFolder::record_links(double time_s, const Crossed& crossed) {
@@ -215,7 +226,7 @@ void RunFolder::record_links(double time_s, const Crossed& crossed) {
   }
 }
 
-void RunFolder::finish(double time_s, const Outcome& outcome, const std::vector<FinalModel>& models,
+Json RunFolder::finish(double time_s, const Outcome& outcome, const std::vector<FinalModel>& models,
                        const RunStatus& status, int64_t dropped_frames) {
   static constexpr std::array kStatuses = {"finished", "failed", "interrupted"};
   const char* name = kStatuses.at(static_cast<size_t>(outcome.status));
@@ -272,6 +283,7 @@ void RunFolder::finish(double time_s, const Outcome& outcome, const std::vector<
   links_.write();
   write_text_file(folder_ / "summary.json", dump(summary, 2) + "\n");
   record(time_s, RunEvent{.event = "finished", .step = status.last_step.step, .detail = name});
+  return summary;
 }
 
 }  // namespace baton

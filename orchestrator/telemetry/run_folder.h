@@ -12,6 +12,8 @@ namespace baton {
 
 /// Its single figures, and `with_classes` those of each class too.
 Json to_json(const Scores& scores, bool with_classes = false);
+/// A list with the name and the figures of each class.
+Json classes_json(const Scores& scores);
 
 class RunFolder {
  public:
@@ -24,22 +26,25 @@ class RunFolder {
   static std::filesystem::path lock_file(const std::filesystem::path& folder) { return folder / "lock"; }
 
   /// Writes the experiment, and takes the logs back to `step`, after which the run goes on. `status` gets
-  /// what they hold of the run so far.
-  RunFolder(std::filesystem::path folder, const Experiment& experiment, int64_t step, RunStatus& status);
+  /// what they hold of the run so far, and `reader` each of their lines, now and as they are written.
+  RunFolder(std::filesystem::path folder, const Experiment& experiment, int64_t step, RunStatus& status,
+            std::function<void(const Json&)> reader);
 
   const std::filesystem::path& path() const { return folder_; }
 
   /// Adds to metrics.jsonl, events.jsonl or links.json.
   void record(double time_s, const Report& report);
-  /// Writes the weights, if the run finished, and then summary.json.
-  void finish(double time_s, const Outcome& outcome, const std::vector<FinalModel>& models,
+  /// Writes the weights, if the run finished, and then summary.json, which it returns.
+  Json finish(double time_s, const Outcome& outcome, const std::vector<FinalModel>& models,
               const RunStatus& status, int64_t dropped_frames);
 
  private:
+  void append(RunLog& log, const Json& line);
   void record_links(double time_s, const Crossed& crossed);
 
   std::filesystem::path folder_;
   const Experiment& experiment_;
+  std::function<void(const Json&)> reader_;
   /// The time that earlier starts of the run took. The logs' clock goes on from there.
   double earlier_s_ = 0;
   std::optional<RunLog> metrics_;

@@ -13,6 +13,8 @@ std::string dump(const Json& json, int indent) {
   return json.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
+Json or_null(const std::optional<double>& value) { return value ? Json(*value) : Json(); }
+
 std::uintmax_t read_log(const std::filesystem::path& file, const std::function<bool(const Json&)>& visit) {
   std::ifstream lines(file);
   std::uintmax_t bytes = 0;

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <nlohmann/json_fwd.hpp>
+#include <optional>
 #include <string>
 
 namespace baton {
@@ -12,6 +13,8 @@ using Json = nlohmann::ordered_json;
 
 /// Names come from users and peers, and need not be valid UTF-8. A number that is not finite becomes null.
 std::string dump(const Json& json, int indent = -1);
+
+Json or_null(const std::optional<double>& value);
 
 /// Calls `visit` with each whole line in turn, until it returns false. Returns the bytes up to the line at
 /// which it stopped. A missing file has no lines.

@@ -87,7 +87,7 @@ TEST(Run, BadInputExitsWithTwoAndLeavesNoFolder) {
     EXPECT_FALSE(std::filesystem::exists(bench / "run"));
   }
   EXPECT_THAT(bench.baton({"chek"}).output, HasSubstr("did you mean 'check'?"));
-  EXPECT_THAT(bench.baton({"sweep", "x"}).output, HasSubstr("'sweep' is not built yet"));
+  EXPECT_THAT(bench.baton({"sweep", "x"}).output, HasSubstr("--vary is required"));
 }
 
 TEST(Run, AStageThatPassesItsMemoryLimitIsRefusedBeforeTraining) {

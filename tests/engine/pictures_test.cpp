@@ -1,6 +1,7 @@
 // Pictures: decoding, class folders and transforms.
 #include <set>
 #include "baton/engine/data/prefetcher.h"
+#include "baton/engine/data/render.h"
 #include "baton/engine/formats/array_file.h"
 #include "support/data_files.h"
 
@@ -39,6 +40,24 @@ TEST(Pictures, AJpegIsTurnedByItsOrientation) {
       EXPECT_EQ(upright.pixels[3 * ((corner / 2 * (height - 1) * width) + (corner % 2 * (width - 1)))] > 128,
                 corner == corners.at(orientation - 1))
           << orientation;
+  }
+}
+
+TEST(Pictures, AJpegThatIsDecodedSmallerShowsTheSamePlaces) {
+  // Neither side divides by 8.
+  const Picture stored =
+      painted({121, 161}, [](int64_t x, int64_t y, int channel) { return channel == 0 ? 2 * y : 3 * x / 2; });
+  for (int orientation = 1; orientation <= 8; ++orientation) {
+    const auto middle = [&](double shrink) {
+      const DecodedPicture decoded = decode_picture(jpeg_of(stored, orientation), 20'000, shrink);
+      View view = choose_view({}, decoded.full_size, {}, 0);
+      view.shown = {30, 30, 90, 90};
+      view.size = {3, 3};
+      const Tensor out({DType::u8, {1, 3, 3, 3}});
+      render(view, decoded.picture, out);
+      return values_of(out);
+    };
+    EXPECT_THAT(middle(8), Pointwise(DoubleNear(2), middle(1))) << orientation;
   }
 }
 

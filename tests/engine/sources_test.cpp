@@ -51,7 +51,7 @@ TEST_F(DataSources, ArraysGiveTheSameFromArchivesAndFromDisk) {
       const ReadData data(
           scratch,
           fmt::format("in_memory: {1}\ntrain: {{arrays: {{input: {0}, label: '{0}:ids'}}}}", file, memory));
-      EXPECT_EQ(data.field("input").values.defined(), memory != "0" || file == "packed.npz");
+      EXPECT_EQ(data.field("input").values.defined(), memory != "1" || file == "packed.npz");
       EXPECT_TRUE(same_bits({{"input", data.all("input")}, {"ids", data.all("label")}}, arrays));
       const ReadData tokens(
           scratch,

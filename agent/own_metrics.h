@@ -1,0 +1,29 @@
+// The metrics that an agent serves by itself, under the names that the orchestrator gives them.
+#pragma once
+
+#include <mutex>
+#include "baton/protocol/device_meter.h"
+#include "baton/protocol/http_server.h"
+
+namespace baton {
+
+class OwnMetrics {
+ public:
+  OwnMetrics(const Address& address, std::string device, int64_t limit_bytes);
+
+  const Address& address() const { return server_.address(); }
+  /// Learns from what the agent sends.
+  void note(const Message& message);
+  void update(const Usage& usage, bool is_in_a_run);
+
+ private:
+  std::string text();
+
+  std::string device_;
+  std::mutex mutex_;
+  DeviceMeter meter_;
+  bool is_in_a_run_ = false;
+  HttpServer server_;
+};
+
+}  // namespace baton

@@ -1,0 +1,33 @@
+// `baton report`: one page on one run or several.
+#include <algorithm>
+#include "baton/engine/formats/file.h"
+#include "baton/orchestrator/cli/commands.h"
+#include "baton/orchestrator/telemetry/comparison.h"
+#include "baton/orchestrator/telemetry/page.h"
+#include "baton/orchestrator/telemetry/run_folder.h"
+
+namespace baton {
+
+int report_command(const ReportArguments& arguments) {
+  if (const std::string ending = arguments.output.extension(); ending != ".html" && ending != ".htm")
+    throw error(Code::usage, "--output must end in .html, but is {}", arguments.output.string());
+  std::vector<std::filesystem::path> folders;
+  for (const std::filesystem::path& folder : arguments.folders) {
+    // DIR/* of a sweep also names its tables.
+    if (arguments.folders.size() > 1 && std::filesystem::is_regular_file(folder)) {
+      fmt::print(stderr, "Passing over {}, which is no folder\n", folder.string());
+      continue;
+    }
+    require_run(folder);
+    if (std::ranges::none_of(folders,
+                             [&](const auto& known) { return std::filesystem::equivalent(known, folder); }))
+      folders.push_back(folder);
+  }
+  if (folders.empty()) require_run(arguments.folders.at(0));
+  check_output(arguments.output, {});
+  write_text_file(arguments.output, render_page(Comparison::of(folders).page_data()));
+  fmt::print("Wrote a report on {} run(s) to {}\n", folders.size(), arguments.output.string());
+  return 0;
+}
+
+}  // namespace baton

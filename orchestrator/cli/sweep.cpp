@@ -1,0 +1,119 @@
+// `baton sweep`: a run for each combination. Each is a process of its own, so that no failure of one can end
+// the sweep.
+#include <fmt/ranges.h>
+#include <csignal>
+#include <sstream>
+#include "baton/engine/formats/file.h"
+#include "baton/engine/platform/child_process.h"
+#include "baton/engine/platform/system.h"
+#include "baton/orchestrator/cli/commands.h"
+#include "baton/orchestrator/experiment/grid.h"
+#include "baton/orchestrator/experiment/yaml.h"
+#include "baton/orchestrator/telemetry/comparison.h"
+#include "baton/orchestrator/telemetry/page.h"
+#include "baton/orchestrator/telemetry/run_folder.h"
+
+namespace baton {
+namespace {
+
+constexpr int kInterrupted = 130;
+/// Also marks the folder as a sweep's.
+constexpr const char* kLockFile = "sweep-lock";
+
+void check_folder(const std::filesystem::path& folder) {
+  if (std::error_code ignored; std::filesystem::exists(folder / kLockFile, ignored)) return;
+  for (const char* name : {"report.html", "runs.csv", "summary.csv", "errors.log"}) {
+    if (std::error_code ignored; !std::filesystem::exists(folder / name, ignored)) continue;
+    throw error(Code::usage, "the sweep would overwrite {}", (folder / name).string())
+        .hint("choose another --out folder");
+  }
+}
+
+Names command_for(const RunArguments& common, const std::filesystem::path& folder, const Names& assignments) {
+  Names words = {own_executable(), "run", "--resume", "--out=" + folder.string()};
+  for (const Names* list : {&common.experiment.overrides, &assignments}) {
+    for (const std::string& assignment : *list) words.push_back("--set=" + assignment);
+  }
+  for (const auto& [flag, address] : {std::pair{"--listen=", common.listening.listen},
+                                      {"--advertise=", common.listening.advertise},
+                                      {"--metrics=", common.metrics}}) {
+    if (address) words.push_back(flag + address->text());
+  }
+  words.insert(words.end(), {"--", common.experiment.file});
+  return words;
+}
+
+/// Passes on what it writes to standard error, and keeps the error in `failure`. Returns the exit status.
+int run_to_its_end(const Names& command, const std::filesystem::path& log, std::string& failure) {
+  constexpr double kTickMs = 20;
+  ChildProcess child(command, log, ChildProcess::Logged::errors);
+  const Doorbell& signals = stop_signals();
+  bool is_interrupted = false;
+  std::optional<int> status;
+  while (!(status = child.wait(kTickMs))) {
+    if (!signals.answer()) continue;
+    is_interrupted = true;
+    kill(child.pid(), SIGINT);
+  }
+  std::istringstream lines(read_text_file(log, 1 << 26));
+  std::filesystem::remove(log);
+  for (std::string line; std::getline(lines, line);) {
+    fmt::print(stderr, "{}\n", line);
+    if (line.find("error[") != std::string::npos) failure = line;
+  }
+  if (is_interrupted || *status == kInterrupted) return kInterrupted;
+  if (*status != 0 && failure.empty())
+    failure = *status < 0 ? fmt::format("it was killed by signal {}", -*status)
+                          : fmt::format("it exited with {}", *status);
+  return *status;
+}
+
+}  // namespace
+
+int sweep_command(const SweepArguments& arguments) {
+  const Grid grid(arguments.variations);
+  const std::filesystem::path& out = arguments.common.out;
+  Setting document = load_yaml(arguments.common.experiment.file);
+  for (const std::string& assignment : arguments.common.experiment.overrides)
+    apply_override(document, assignment);
+  check_folder(out);
+  make_folder(out);
+  const FileLock lock(out / kLockFile);
+  if (!lock.acquired()) throw error(Code::usage, "another sweep is running in {}", out.string());
+  std::filesystem::remove(out / "errors.log");
+
+  std::vector<Comparison::Run> runs;
+  for (const Names& point : grid.points)
+    runs.push_back({grid.folder_name(point), out / grid.folder_name(point), point});
+  Ints statuses;
+  for (Comparison::Run& run : runs) {
+    const Names assignments = grid.assignments(run.settings);
+    fmt::print("\nRun {} of {}: {}\n", statuses.size() + 1, runs.size(), fmt::join(assignments, ", "));
+    std::fflush(stdout);
+    statuses.push_back(run_to_its_end(command_for(arguments.common, run.folder, assignments),
+                                      out / "errors.log", run.failure));
+    if (statuses.back() == kInterrupted) break;
+  }
+
+  const Comparison comparison(grid.keys, runs);
+  write_text_file(out / "runs.csv", comparison.runs_csv());
+  write_text_file(out / "summary.csv", comparison.groups_csv());
+  write_text_file(out / "report.html", render_page(comparison.page_data()));
+  fmt::print("\n");
+  comparison.print();
+  for (const Comparison::Run& run : runs) {
+    if (!run.failure.empty())
+      fmt::print("Failed with {}: {}\n", fmt::join(grid.assignments(run.settings), ", "), run.failure);
+  }
+  fmt::print("report.html, runs.csv and summary.csv are in {}\n", out.string());
+  if (statuses.back() == kInterrupted) {
+    fmt::print("The same command goes on with the sweep\n");
+    return kInterrupted;
+  }
+  const auto all_are = [&](int status) {
+    return std::ranges::count(statuses, status) == std::ssize(statuses);
+  };
+  return all_are(0) ? 0 : (all_are(exit_status(Code::usage)) ? exit_status(Code::usage) : 1);
+}
+
+}  // namespace baton

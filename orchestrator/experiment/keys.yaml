@@ -1,0 +1,278 @@
+# The keys of an experiment file, from which `baton schema` makes a JSON Schema. tests/python/schema_test.py fails if
+# the parser takes other keys, types or choices than these.
+#
+# A key's line is `KIND KIND. What it means`. A kind is text, integer, number, boolean, any, or a definition of this
+# file. X[] is a list of X, X{} maps names to X, and =word is that word. `types` has the further keys of each type.
+experiment:
+  version: integer. Of the file's format, 1
+  seed: integer. Fixes the initial weights, the shuffling and dropout (0)
+  data: data data[]. The samples. A list is a vertical split
+  models: model{}. The models, by name
+  losses: loss[]. The terms of the loss (one cross_entropy)
+  train: train
+  phases: phase[]. Run in order, each overriding the top level
+  control: text. Also trains this model on the label terms alone
+  devices: device{}. The devices, by name (one local agent)
+  placement: stage[]. The stages. Without it, the planner decides
+  links: links. How tensors are packed between agents
+  clients: clients. Makes a device with a count a group of clients
+  recovery: recovery
+  faults: fault[]. Scripted faults
+  anchors: any. Ignored, so anchors can be defined here
+
+data:
+  root: text. The folder of the data files
+  train: source
+  test: source
+  validation: number source. A share of the training samples, or a source
+  classes: text[]. The names of the classes, in order
+  transforms: transform[]
+  bad_samples: =refuse =skip
+  max_pixels: integer. A picture with more is a bad sample
+  max_boxes: integer. A picture with more is a bad sample (100)
+  in_memory: text. An array that is larger stays on disk (256MiB)
+  device: text. The owner. The files are read there and never sent
+  send: text text[]. The owned fields that may leave
+  labelled: integer. Keeps the labels of this many training samples
+  unlabelled: text text{}. Adds training samples without labels
+  id: text. In a vertical split, the field by which rows are matched
+  unmatched: =refuse =drop. In a vertical split, rows that not all parties have
+
+source:
+  limit: integer. Keeps the first N samples
+  labelled: integer. Keeps the labels of this many training samples
+  unlabelled: text text{}. Adds training samples without labels
+  arrays: text{}. An IDX, NPY or NPZ file for each field
+  images: text. A folder of class folders, or with coco that of its pictures
+  coco: text. COCO annotations
+  voc: text. A folder in Pascal VOC's layout
+  split: text. With voc, a list in ImageSets/Main
+  csv: text. A table with a header
+  label: text. The label's column, or for cifar100 fine or coarse
+  id: text. A column that names the rows
+  columns: text text[]. The columns to take
+  drop: text text[]. The columns to leave out
+  field: text. The name of the table's field (input)
+  categories: text text[] text[]{}. Columns whose numbers are names
+  missing: =fill =refuse
+  decimal: =point =comma
+  text: text. A text file
+  tokens: text. An array with one row of tokens
+  sequence_length: integer
+  unit: =bytes =characters
+  cifar10: text text[]. CIFAR-10's binary files
+  cifar100: text text[]. CIFAR-100's binary files
+
+transform:
+  field: text. The field that it changes (input)
+  types:
+    normalize:
+      mean: number number[]
+      std: number number[]
+    resize center_crop:
+      size: &sizes integer integer[]. One number, or one for each dimension
+    random_crop:
+      size: *sizes
+      padding: *sizes
+      scale: &area number[]. The least and the most of the area
+      ratio: &ratio number[]. The least and the most width over height
+    random_flip: {p: number}
+    color_jitter: {brightness: number, contrast: number, saturation: number, hue: number, p: number}
+    random_erasing: {p: number, scale: *area, ratio: *ratio}
+
+model:
+  layers: layer[]. With onnx, they follow it as a new head
+  onnx: text. An ONNX file
+  run: text. The folder of a finished run
+  model: text. Which of that run's models
+  until: text. The ONNX node or tensor at which the imported model ends
+  output: text. Which of the imported outputs
+  inputs: text{}. The field of each ONNX input
+  weights: text. Initial values, in safetensors
+  init: init
+  frozen: &frozen text text[]. true, or patterns of the weights that are not trained
+  lora: lora
+  transforms: transform[]. Replace those of the data's that are part of the model
+  optimizer: optimizer. Replaces the one in train
+  cache: boolean cache. Keeps a teacher's outputs by sample
+  average: average. Makes it the moving average of another model
+
+lora:
+  rank: integer
+  alpha: number
+  targets: text text[]
+cache:
+  memory: text. Such as 256MiB
+  disk: text. Such as 8GiB
+average: {of: text, decay: number}
+
+init:
+  types:
+    default kaiming_uniform kaiming_normal xavier_uniform xavier_normal zeros: {}
+    uniform: {bound: number}
+    normal: {std: number}
+
+layer:
+  name: text. By default its position from 0
+  from: text text[]. Its inputs, which are layers or fields (the layer before)
+  types:
+    dense:
+      units: integer
+      inputs: integer. Only checked
+      tie: text. Shares that layer's weight
+      bias: boolean
+      init: init
+    conv:
+      filters: integer
+      kernel: *sizes
+      stride: *sizes
+      padding: &padding integer integer[] =same =valid
+      dilation: *sizes
+      groups: integer
+      bias: boolean
+      init: init
+    max_pool: {kernel: *sizes, stride: *sizes, padding: *padding, dilation: *sizes, ceil_mode: boolean}
+    avg_pool: {kernel: *sizes, stride: *sizes, padding: *padding, ceil_mode: boolean, count_include_pad: boolean}
+    global_avg_pool flatten relu relu6 gelu silu sigmoid tanh add tokens: {}
+    batch_norm: {momentum: number, eps: number}
+    layer_norm: {eps: number}
+    group_norm: {groups: integer, eps: number}
+    dropout: {p: number}
+    noise: {clip: number, std: number}
+    leaky_relu: {slope: number}
+    softmax concat mean: {axis: integer}
+    select: {axis: integer, index: integer}
+    residual:
+      layers: layer[]
+      shortcut: layer[]
+    repeat:
+      times: integer
+      layers: layer[]
+    reshape:
+      shape: integer[]. Of one sample. One size may be -1
+    embedding: {vocabulary: integer, units: integer, init: init}
+    position_embedding: {length: integer, init: init}
+    attention: &attention {heads: integer, causal: boolean, mask: text, dropout: number, bias: boolean, init: init}
+    transformer: {<<: *attention, hidden: integer, activation: =relu =gelu, norm_first: boolean, eps: number}
+    lstm gru:
+      {units: integer, depth: integer, bidirectional: boolean, last: boolean, dropout: number, bias: boolean, init: init}
+    ssd:
+      classes: integer
+      sizes: &by_map number number[] number[][]. One list for all feature maps, or one for each
+      ratios: *by_map
+      steps: *by_map
+      clip: boolean
+      bias: boolean
+      init: init
+
+loss:
+  name: text. Its name in the metrics (its type)
+  weight: number. Its factor in the total (1)
+  ramp_epochs: number. The weight rises over this many epochs
+  prediction: text. A model, or MODEL.LAYER
+  target: text. A field, a model, or MODEL.LAYER
+  types:
+    cross_entropy: {class_axis: integer, label_smoothing: number, ignore_label: integer}
+    binary_cross_entropy: {label_smoothing: number, ignore_label: integer}
+    multibox: {overlap: number, negative_ratio: number}
+    kd: {temperature: number, top_k: integer, mask: text, mask_value: integer}
+    dkd: {temperature: number, alpha: number, beta: number, label: text}
+    dist: {temperature: number, inter: number, intra: number}
+    hint mse cosine: {adapter: boolean, mask: text, mask_value: integer}
+    rkd: {distance: number, angle: number}
+    attention: {mask: text, mask_value: integer}
+    nopeek: {}
+
+train:
+  epochs: integer
+  steps: integer. With epochs too, the run ends at whichever comes first
+  batch_size: integer
+  micro_batches: integer. The parts of a batch that flow through the stages at the same time (1)
+  shuffle: boolean
+  optimizer: optimizer
+  lr_schedule: schedule
+  clip_norm: number
+  pipeline: pipeline
+  top_k: integer. For the top-k accuracy (5)
+  early_stopping: boolean early_stopping
+  keep_best: boolean. End with the weights of the best evaluation
+  watch: text. The validation score that early_stopping and keep_best follow (loss)
+
+optimizer:
+  lr: number. The learning rate (0.001)
+  weight_decay: number
+  types:
+    sgd: {momentum: number, dampening: number, nesterov: boolean}
+    adam adamw:
+      betas: number[]
+      eps: number
+schedule:
+  warmup_steps: integer
+  types:
+    constant: {}
+    step: {every_steps: integer, every_epochs: integer, gamma: number}
+    cosine: {min_lr: number}
+pipeline:
+  types:
+    sync: {}
+    async: {aggregate_every: integer}
+early_stopping: {patience: integer, min_delta: number}
+
+phase:
+  name: text
+  losses: loss[]
+  train: train
+  models: phase_model{}
+phase_model: {frozen: *frozen, optimizer: optimizer}
+
+device:
+  launch: =local =join. Baton starts a local agent. You start one that joins
+  threads: integer. The most threads
+  memory: text. The most memory, such as 256MiB
+  backend: =auto =eigen =onednn
+  count: integer. Makes that many devices, NAME-0, NAME-1 and so on
+  optional: boolean. The run starts without it
+  emulate: emulation. Makes it slower than it is
+emulation:
+  slowdown: number
+  bandwidth: text. Such as 50Mbit
+  latency: text. One way, such as 5ms
+
+stage:
+  device: text
+  model: text. Which model, if there are several
+  until: text. The layer, ONNX node or tensor with which it ends
+  pinned: boolean. It never moves
+  keep_weights: boolean. It is pinned, and its weights stay on its device
+
+links: {activations: codec, gradients: codec}
+codec:
+  types:
+    fp32 fp16 bf16 int8: {}
+    top_k: {keep: number}
+
+clients:
+  scheme: =relay =splitfed_v1 =splitfed_v2 =fedavg =data_parallel
+  partition: partition
+  average_every: integer =epoch. The length of a round, in steps
+  fraction: number. The share of the clients that takes part in a round
+  min_clients: integer. The fewest with which a round goes on
+  deadline: text. The longest that a client may take, such as 30s
+  exchange: exchange. How data_parallel sends gradients
+partition:
+  types:
+    own even: {}
+    dirichlet: {alpha: number}
+exchange:
+  types:
+    fp32 fp16: {}
+    partial: {chunks: integer}
+    top_k: {keep: number}
+    threshold: {threshold: number}
+
+recovery:
+  heartbeat_timeout: text. An agent that is silent for this long is lost (5s)
+  progress_timeout: text. An agent whose engine finishes no kernel for this long is lost (60s)
+  checkpoint_every: integer =auto. In steps
+  wait: text. How long to wait for a device that is needed (10m)
+fault: {at_step: integer, kill: text, start: text, freeze: text, thaw: text, slow: text, by: number}

@@ -1,0 +1,51 @@
+// What the logs of a run do not say: how busy its devices and links are, one step's timeline, and the figures
+// of each class. It covers the last start of the run.
+#pragma once
+
+#include "baton/orchestrator/telemetry/run_log.h"
+#include "baton/orchestrator/telemetry/run_status.h"
+#include "baton/protocol/device_meter.h"
+
+namespace baton {
+
+class Activity {
+ public:
+  explicit Activity(const Experiment& experiment) : experiment_(experiment) {}
+
+  /// A run folder's activity.json; empty if it has none that is sound. Throws for a newer format.
+  static Json read(const std::filesystem::path& folder);
+
+  /// `status` has already taken the report.
+  void take(double time_s, const Report& report, const RunStatus& status);
+  /// Once the run has ended, shares and speed are not those of its last seconds.
+  Json to_json(bool has_ended) const;
+  void describe(MetricList& metrics) const;
+
+ private:
+  struct Watched {
+    DeviceMeter meter;
+    std::string platform;
+    bool is_up = false;
+    bool is_lost = false;
+  };
+  /// From and to.
+  using Ends = std::pair<std::string, std::string>;
+
+  void take(double time_s, const DeviceReport& report);
+  void take(const RunEvent& event);
+  /// Agents name their peers themselves, so labels are bounded only by this.
+  bool is_party(const std::string& name) const { return name.empty() || devices_.contains(name); }
+  Json links() const;
+  Json timeline() const;
+
+  const Experiment& experiment_;
+  std::map<std::string, Watched> devices_;
+  std::map<Ends, int64_t> link_bytes_;
+  WorkReport traced_;
+  Scores scores_;
+  double recent_samples_per_s_ = 0;
+  double recent_step_s_ = 0;
+  std::optional<double> samples_per_s_;
+};
+
+}  // namespace baton

@@ -1,0 +1,55 @@
+// Shows a run to the outside: the live page and the metrics over HTTP, and the report in its folder.
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+#include "baton/orchestrator/telemetry/activity.h"
+#include "baton/orchestrator/telemetry/history.h"
+#include "baton/orchestrator/telemetry/training_metrics.h"
+#include "baton/protocol/http_server.h"
+
+namespace baton {
+
+class Monitor {
+ public:
+  /// Serves at once, and writes nothing yet.
+  Monitor(const Experiment& experiment, std::filesystem::path folder, const std::optional<Address>& address);
+
+  const Address& address() const { return server_.address(); }
+
+  /// A line that is in the run's logs.
+  void take(const Json& line);
+  /// `status` has already taken the report. Now and then it writes the report, for a run that never ends
+  /// well.
+  void record(const Report& report, const RunStatus& status);
+  /// A line for each device, for a terminal.
+  Names panel();
+
+  /// Writes activity.json and report.html for the last time.
+  void finish(Json summary);
+  /// If a page is open, waits a moment for it to learn of the end.
+  void see_off();
+
+ private:
+  /// It needs the lock.
+  Json view() const;
+  std::string metrics();
+  std::string state();
+  void write();
+
+  std::filesystem::path folder_;
+  std::string name_;
+  double write_due_ms_ = 0;
+  std::mutex mutex_;
+  History history_;
+  Activity activity_;
+  TrainingMetrics training_;
+  /// Empty until the end.
+  Json summary_ = Json::object();
+  /// When a page last asked. Nothing once one knows of the end.
+  std::optional<double> asked_ms_;
+  std::condition_variable told_;
+  HttpServer server_;
+};
+
+}  // namespace baton

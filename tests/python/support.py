@@ -1,0 +1,88 @@
+"""A scratch folder with a small table and an experiment, and ways to run the real binaries on it."""
+
+import json
+import os
+import random
+import subprocess
+import tempfile
+import time
+import unittest
+import urllib.request
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BATON = str(Path(os.environ.get("BATON_BIN", ROOT / "build/bin")) / "baton")
+MARKUP = '<script>"&'
+EXPERIMENT = {
+    "seed": 1,
+    "data": {"train": {"csv": "table.csv", "label": "kind"}, "test": {"csv": "table.csv", "label": "kind"}},
+    "models": {
+        "net": {"layers": [{"type": "dense", "units": 16}, {"type": "relu", "name": "cut"}, {"type": "dense", "units": 3}]}
+    },
+    "train": {"epochs": 3, "batch_size": 32, "micro_batches": 2, "optimizer": {"type": "adam", "lr": 0.01}},
+    "devices": {MARKUP: {"threads": 1}, "server": {"threads": 1}},
+    "placement": [{"device": MARKUP, "until": "cut"}, {"device": "server"}],
+}
+# The first device sleeps most of the time, so the run leaves the cores to whatever watches it.
+ENDLESS = ["--set=train.epochs=1000000", f"--set=devices.{MARKUP}.emulate.slowdown=300"]
+
+
+def wait_for(find, what):
+    """Returns the first true result."""
+    deadline = time.monotonic() + 120
+    while not (found := find()):
+        if time.monotonic() > deadline:
+            raise AssertionError(f"gave up waiting for {what}")
+        time.sleep(0.02)
+    return found
+
+
+def fetch(url, method="GET"):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(urllib.request.Request(url, method=method), timeout=60) as answer:
+        return answer.read().decode()
+
+
+class Workbench(unittest.TestCase):
+    def setUp(self):
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        rng = random.Random(1)
+        kinds = ['"<script>""&"', "</script><!--", "plain"]
+        rows = [f"{i % 3 + rng.gauss(0, 0.4):.3f},{i},{kinds[i % 3]}\n" for i in range(320)]
+        (self.folder / "table.csv").write_text("x,id,kind\n" + "".join(rows))
+        (self.folder / "e.yaml").write_text(json.dumps(EXPERIMENT))
+
+    def baton(self, *words, status=0):
+        """Returns both of its streams."""
+        done = subprocess.run([BATON, *words], cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        self.assertEqual(done.returncode, status, done.stdout)
+        return done.stdout
+
+    def train(self, out, *words, status=0):
+        return self.baton("run", "e.yaml", f"--out={out}", "--metrics=127.0.0.1:0", *words, status=status)
+
+    def start(self, command, **options):
+        process = subprocess.Popen(command, **({"cwd": self.folder, "stdout": subprocess.DEVNULL} | options))
+        self.addCleanup(process.wait)
+        self.addCleanup(process.terminate)
+        return process
+
+    def start_run(self, *words, **options):
+        """Returns the process and its page's address, once it has done some steps in the folder `run`."""
+        process = self.start([BATON, "run", "e.yaml", "--out=run", "--metrics=127.0.0.1:0", *words], **options)
+        self.addCleanup(process.kill)
+        wait_for(lambda: len(self.lines("run/metrics.jsonl")) > 12, "steps")
+        return process, self.events("serving")[0]["detail"].removesuffix("metrics")
+
+    def lines(self, file):
+        path = self.folder / file
+        return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+    def events(self, kind):
+        return [line for line in self.lines("run/events.jsonl") if line["event"] == kind]
+
+    def pid_of(self, device):
+        return [event["pid"] for event in self.events("joined") if event["device"] == device][-1]
+
+    def summary(self, out):
+        return json.loads((self.folder / out / "summary.json").read_text())
