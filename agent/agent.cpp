@@ -1,26 +1,24 @@
 #include "baton/agent/agent.h"
 
 #include <unistd.h>
-
-#include <cstdlib>
-#include "baton/agent/driver.h"
-#include "baton/agent/own_metrics.h"
-#include "baton/agent/round_trips.h"
+#include <thread>
 #include "baton/engine/base/checksum.h"
-#include "baton/engine/base/overloaded.h"
 #include "baton/engine/formats/file.h"
+#include "baton/engine/platform/cores.h"
 #include "baton/engine/platform/file_lock.h"
-#include "baton/engine/platform/sensors.h"
 #include "baton/engine/platform/system.h"
 
 namespace baton {
 namespace {
 
-constexpr double kTickMs = 20;
+/// A phone has dozens of sensors, and some are slow to read.
+constexpr double kSenseMs = 1000;
 
 KeyPair identity(const std::filesystem::path& state) {
   try {
     make_folder(state);
+    if (access(state.c_str(), W_OK) != 0)
+      throw error(Code::file, "cannot write to {}: {}", state.string(), errno_text());
     return KeyPair::load_or_create(state / "key");
   } catch (const Error& failure) {
     throw Error(Code::file, failure.what())
@@ -28,153 +26,119 @@ KeyPair identity(const std::filesystem::path& state) {
   }
 }
 
-class Shell {
- public:
-  /// `metrics` may be null.
-  Shell(Mesh& mesh, Driver& driver, OwnMetrics* metrics)
-      : mesh_(mesh), driver_(driver), engine_(driver.engine()), metrics_(metrics) {}
-
-  int run() {
-    const Doorbell& signals = stop_signals();
-    const std::vector<int> descriptors = {driver_.doorbell().descriptor(), signals.descriptor()};
-    while (!status_) {
-      auto events = mesh_.poll(descriptors, kTickMs);
-      redialled_ = false;
-      driver_.doorbell().answer();
-      for (Mesh::Event& event : events) {
-        if (!redialled_) std::visit([this](auto& known) { handle(std::move(known)); }, event);
-      }
-      if (signals.answer()) handle(AgentLogic::Interrupted{});
-      handle(AgentLogic::Tick{});
-      update_metrics();
-    }
-    return *status_;
-  }
-
- private:
-  void handle(AgentLogic::Event event) {
-    if (status_) return;
-    if (const auto* delivery = std::get_if<Mesh::Delivery>(&event)) {
-      const auto* pong = std::get_if<Pong>(&delivery->envelope.message);
-      if (pong != nullptr && round_trips_.take(monotonic_ms(), delivery->from, *pong)) return;
-    }
-    driver_.handle(std::move(event));
-    for (AgentLogic::Effect& effect : driver_.take_effects()) {
-      std::visit(Overloaded{
-                     [&](AgentLogic::Send& send) { transmit(send); },
-                     [&](AgentLogic::Admitted&) {
-                       mesh_.open_bulk();
-                       is_admitted_ = true;
-                     },
-                     [&](AgentLogic::Redial&) {
-                       mesh_.redial();
-                       mesh_.emulate({});
-                       engine_.slow_down(1);
-                       redialled_ = true;
-                       is_admitted_ = false;
-                     },
-                     [&](AgentLogic::Connect& connect) {
-                       mesh_.connect(connect.peers, connect.stream);
-                       round_trips_.follow(connect.peers);
-                     },
-                     [](Job&) {},
-                     [&](Emulation& emulation) {
-                       mesh_.emulate(emulation);
-                       engine_.slow_down(emulation.slowdown);
-                     },
-                     [&](AgentLogic::Say& say) { tell(say.line); },
-                     [&](AgentLogic::Exit& exit) {
-                       if (exit.reason) tell(exit.reason->render());
-                       status_ = exit.status;
-                     },
-                 },
-                 effect);
-    }
-  }
-
-  /// A full disk or a closed terminal must not end the agent.
-  static void tell(const std::string& line) { std::fputs((line + "\n").c_str(), stderr); }
-
-  Usage usage() const {
-    Usage usage = mesh_.usage();
-    usage.computing_s = engine_.computing_s();
-    usage.sending_s = threads_cpu_ms("ZMQ") / 1000;
-    usage.sensors = read_sensors();
-    usage.round_trips_s = round_trips_.seconds();
-    return usage;
-  }
-
-  void update_metrics() {
-    constexpr double kIntervalMs = 200;
-    if (metrics_ == nullptr || monotonic_ms() < metrics_due_ms_) return;
-    metrics_due_ms_ = monotonic_ms() + kIntervalMs;
-    metrics_->update(usage(), is_admitted_);
-  }
-
-  void transmit(AgentLogic::Send& send) {
-    Envelope& envelope = send.envelope;
-    if (auto* heartbeat = std::get_if<Heartbeat>(&envelope.message)) {
-      heartbeat->usage = usage();
-      heartbeat->work = engine_.work();
-    }
-    if (auto* snapshot = std::get_if<Snapshot>(&envelope.message)) snapshot->usage = usage();
-    if (auto* done = std::get_if<OrderDone>(&envelope.message)) {
-      for (Span& span : done->spans) span.start_s += round_trips_.offset_s();
-    }
-    if (metrics_ != nullptr) metrics_->note(envelope.message);
-    mesh_.send(send.to, envelope);
-    if (std::holds_alternative<Hello>(envelope.message)) return;
-    for (const std::string& party : round_trips_.due(monotonic_ms()))
-      mesh_.send(party, {envelope.run, envelope.generation, round_trips_.ping()});
-  }
-
-  Mesh& mesh_;
-  Driver& driver_;
-  EngineThread& engine_;
-  OwnMetrics* metrics_;
-  double metrics_due_ms_ = 0;
-  bool is_admitted_ = false;
-  RoundTrips round_trips_;
-  bool redialled_ = false;
-  std::optional<int> status_;
-};
+/// Returns whether it is still working. A thread that is stuck, or in a long job, cannot be joined here.
+bool let_go(std::unique_ptr<Driver> driver) {
+  constexpr int64_t kLastJobMs = 1000;
+  if (driver->engine().wait_idle(kLastJobMs)) return false;
+  std::thread([left = std::move(driver)] {}).detach();
+  return true;
+}
 
 }  // namespace
 
-int run_agent(const AgentOptions& options) {
-  // Fails now, and not after joining, if the back end is not in this build.
-  make_backend(options.limits.backend, 1);
-  KeyPair keys = identity(options.state);
-  const Checksum run = Checksum().add(options.token.orchestrator_key);
+Agent::Agent(AgentOptions options) : options_(std::move(options)), manners_(options_.manners, sensors()) {
+  if (!options_.is_service || !options_.join.starts_with('@')) Token::parse(token_text());
+  // Fails now, and not after joining, if the back end cannot run here.
+  if (options_.limits.backend != "auto") make_backend(options_.limits.backend, 1, options_.limits.gpu);
+  keys_ = identity(options_.state);
+  if (!options_.metrics) return;
+  metrics_.emplace(*options_.metrics, options_.name, options_.limits.usable_bytes());
+  tell(fmt::format("serving metrics at http://{}/metrics", metrics_->address().text()));
+}
+
+std::string Agent::token_text() const {
+  if (!options_.join.starts_with('@')) return options_.join;
+  try {
+    return read_text_file(options_.join.substr(1), 4096);
+  } catch (const Error& failure) {
+    if (options_.is_service) return "";
+    throw failure.hint("copy 'join-token' from the run folder to this device");
+  }
+}
+
+const Sensors& Agent::sensors() {
+  if (monotonic_ms() < sensed_ms_ + kSenseMs) return sensors_;
+  sensed_ms_ = monotonic_ms();
+  return sensors_ = read_sensors();
+}
+
+Ending Agent::run(const Doorbell& stop) {
+  if (const std::vector<int> cores = fast_cores();
+      !options_.uses_all_cores && std::ssize(cores) < available_cores() &&
+      options_.limits.threads <= std::ssize(cores) && keep_to(cores))
+    tell(fmt::format("using the {} fast core(s); --all-cores takes the others too", cores.size()));
+  Ending ending{.patience_ms = options_.wait_ms};
+  while (rest(stop)) {
+    const bool was_working = ending.is_still_working;
+    try {
+      ending = take_part(stop, options_.is_service ? 0 : ending.patience_ms);
+    } catch (const Error& failure) {
+      ending = {exit_status(failure.code()), failure};
+    }
+    ending.is_still_working |= was_working;
+    if (ending.was_stopped || (!ending.was_called_away && !options_.is_service)) return ending;
+    if (!ending.was_called_away && !await_next_run(stop, ending)) break;
+  }
+  return {.status = kInterruptedStatus, .is_still_working = ending.is_still_working};
+}
+
+bool Agent::rest(const Doorbell& stop) {
+  for (std::string said; const auto condition = manners_.pause_until(sensors());) {
+    if (std::exchange(said, *condition) != *condition) tell("pausing until " + *condition);
+    if (metrics_) metrics_->start_again();
+    if (metrics_) metrics_->update({.rss_bytes = rss_bytes(), .sensors = sensors()}, false);
+    if (stop.wait(kSenseMs)) return false;
+  }
+  return true;
+}
+
+// After a failure it tries again soon, in case another run has begun. If the same one refuses it again, it
+// waits for longer.
+bool Agent::await_next_run(const Doorbell& stop, const Ending& last) {
+  constexpr double kLookMs = 250;
+  const std::string failure = last.reason ? last.reason->render() : "";
+  const bool repeats = !failure.empty() && failure == last_failure_;
+  last_failure_ = failure;
+  if (!repeats) tell(failure + (failure.empty() ? "" : "\n") + "waiting for the next run");
+  const double end_ms = monotonic_ms() + (repeats ? 30'000 : kLookMs);
+  while (monotonic_ms() < end_ms && token_text() == token_) {
+    if (stop.wait(kLookMs)) return false;
+  }
+  return true;
+}
+
+Ending Agent::take_part(const Doorbell& stop, int64_t wait_ms) {
+  token_ = token_text();
+  if (token_.empty())
+    throw error(Code::token, "there is no token in {} yet", options_.join.substr(1))
+        .hint("copy 'join-token' there from the run folder");
+  const Token token = Token::parse(token_);
+  const Checksum run = Checksum().add(token.orchestrator_key);
   // Two agents with one key would take turns at pushing each other out of the run. Other runs may share it.
-  const FileLock lock(options.state / "lock", static_cast<std::uint32_t>(run.value()));
+  const FileLock lock(options_.state / "lock", static_cast<std::uint32_t>(run.value()));
   if (!lock.acquired()) {
-    throw error(Code::usage, "another agent in this run is using {}", options.state.string())
+    throw error(Code::usage, "another agent in this run is using {}", options_.state.string())
         .hint("stop it, or give each agent its own --state folder");
   }
-  DeviceLimits limits = options.limits;
-  limits.shares = options.state / "shares" / run.text();
-  limits.times = options.state / "kernel-times";
-  limits.secret = keys.derive("noise " + options.token.orchestrator_key);
-  std::optional<OwnMetrics> metrics;
-  if (options.metrics) {
-    metrics.emplace(*options.metrics, options.name, limits.usable_bytes());
-    fmt::print(stderr, "serving metrics at http://{}/metrics\n", metrics->address().text());
-  }
-  std::optional<Mesh> mesh(std::in_place, std::move(keys),
-                           options.orchestrator.value_or(options.token.address),
-                           options.token.orchestrator_key, options.listen);
-  Driver driver(
-      {options.name, options.token.secret, getpid(), mesh->port(), random_number(), limits.usable_bytes()},
-      limits);
-  fmt::print(stderr, "dialling the orchestrator at {}\n",
-             options.orchestrator.value_or(options.token.address).text());
-  const int status = Shell(*mesh, driver, metrics ? &*metrics : nullptr).run();
+  DeviceLimits limits = options_.limits;
+  limits.shares = options_.state / "shares" / run.text();
+  limits.times = options_.state / "kernel-times";
+  limits.secret = keys_.derive("noise " + token.orchestrator_key);
+  const Address address = options_.orchestrator.value_or(token.address);
+  std::optional<Mesh> mesh(std::in_place, keys_, address, token.orchestrator_key, options_.listen);
+  auto driver = std::make_unique<Driver>(
+      Hello{options_.name, token.secret, getpid(), mesh->port(), random_number(), limits.usable_bytes()},
+      wait_ms, limits);
+  if (last_failure_.empty()) tell("dialling the orchestrator at " + address.text());
+  if (metrics_) metrics_->start_again();
+  const auto calls_away = [&](bool is_admitted) {
+    return manners_.pause_until(sensors()) || (options_.is_service && !is_admitted && token_text() != token_);
+  };
+  Ending ending = run_shell(
+      *mesh, *driver, {stop, [this] { return sensors(); }, calls_away, metrics_ ? &*metrics_ : nullptr});
   mesh.reset();
-  // A thread that is stuck, or in a long job, cannot be joined.
-  constexpr int64_t kLastJobMs = 1000;
-  if (!driver.engine().wait_idle(kLastJobMs)) std::_Exit(status);
-  return status;
+  ending.is_still_working = let_go(std::move(driver));
+  return ending;
 }
 
 }  // namespace baton

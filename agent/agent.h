@@ -1,28 +1,38 @@
-// The agent's shell: it joins sockets, the clock and the engine's thread to the logic.
+// An agent from its start to its end: it joins runs, rests when its owner's rules say so, and comes back.
 #pragma once
 
-#include <filesystem>
-#include <optional>
-#include <string>
-
-#include "baton/agent/worker.h"
-#include "baton/protocol/keys.h"
+#include <cmath>
+#include "baton/agent/options.h"
+#include "baton/agent/shell.h"
 
 namespace baton {
 
-struct AgentOptions {
-  Token token;
-  std::string name;
-  /// Overrides the token's address.
-  std::optional<Address> orchestrator;
-  /// Holds the agent's key. Nothing is written elsewhere.
-  std::filesystem::path state;
-  DeviceLimits limits;
-  bool listen = true;
-  std::optional<Address> metrics;
-};
+class Agent {
+ public:
+  /// Throws if it cannot start.
+  explicit Agent(AgentOptions options);
 
-/// Takes part in one run, reports on standard error, and returns the exit status. Throws if it cannot start.
-int run_agent(const AgentOptions& options);
+  /// Reports on standard error. The first ring of `stop` hands its stages over and ends it, and a second ends
+  /// it at once.
+  Ending run(const Doorbell& stop);
+
+ private:
+  std::string token_text() const;
+  const Sensors& sensors();
+  /// These return false if it was stopped meanwhile.
+  bool rest(const Doorbell& stop);
+  bool await_next_run(const Doorbell& stop, const Ending& last);
+  Ending take_part(const Doorbell& stop, int64_t wait_ms);
+
+  AgentOptions options_;
+  KeyPair keys_;
+  Sensors sensors_;
+  double sensed_ms_ = -INFINITY;
+  Manners manners_;
+  std::optional<OwnMetrics> metrics_;
+  /// What it last joined with, or tried to.
+  std::string token_;
+  std::string last_failure_;
+};
 
 }  // namespace baton

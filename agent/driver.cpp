@@ -4,9 +4,9 @@
 
 namespace baton {
 
-Driver::Driver(Hello hello, DeviceLimits limits)
+Driver::Driver(Hello hello, int64_t wait_ms, DeviceLimits limits)
     : start_ms_(monotonic_ms()),
-      logic_(std::move(hello)),
+      logic_(std::move(hello), wait_ms),
       engine_(std::move(limits), [this](JobResult result) { handle(std::move(result)); }) {}
 
 void Driver::handle(AgentLogic::Event event) {

@@ -10,7 +10,7 @@ namespace baton {
 
 class Driver {
  public:
-  Driver(Hello hello, DeviceLimits limits);
+  Driver(Hello hello, int64_t wait_ms, DeviceLimits limits);
 
   /// Any thread may call it. After an Exit it does nothing.
   void handle(AgentLogic::Event event);

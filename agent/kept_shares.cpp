@@ -18,6 +18,8 @@ std::filesystem::path KeptShares::file_of(int64_t step) const {
 }
 
 void KeptShares::adopt(const Plan& plan, TensorMap& weights) {
+  folder_ = first_folder_;
+  if (!plan.lineage.empty()) folder_ += "-" + Checksum().add(plan.lineage).text();
   // What has once been kept stays kept, whatever a later plan says.
   kept_ = {plan.stored.begin(), plan.stored.end()};
   for (const StageProgram& stage : plan.stages) {

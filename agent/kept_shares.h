@@ -10,8 +10,8 @@ namespace baton {
 
 class KeptShares {
  public:
-  /// One folder for each run.
-  explicit KeptShares(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  /// One folder for each token.
+  explicit KeptShares(std::filesystem::path folder) : first_folder_(std::move(folder)) {}
 
   /// Adds to `weights` the tensors that the plan says are stored here. Throws if one is missing or has
   /// changed.
@@ -24,6 +24,8 @@ class KeptShares {
  private:
   std::filesystem::path file_of(int64_t step) const;
 
+  std::filesystem::path first_folder_;
+  /// Of the plan's run.
   std::filesystem::path folder_;
   std::set<std::string> kept_;
   /// What the last share holds beside that, such as weights that are frozen in this phase.

@@ -79,7 +79,8 @@ Profile KernelTimes::measure(const Probe& probe, Backend& backend, int threads, 
   for (const Primitive& primitive : all_primitives()) {
     if (!backend.supports(primitive.name)) profile.lacks.emplace_back(primitive.name);
   }
-  profile.free_bytes = available_memory_bytes();
+  profile.free_bytes =
+      backend.memory() == nullptr ? available_memory_bytes() : backend.memory()->free_bytes();
   backend.forget_kernels();
   return profile;
 }

@@ -10,8 +10,16 @@ namespace {
 // A closing orchestrator's last message can arrive just after the news that the connection closed.
 constexpr double kLastWordsMs = 300;
 constexpr double kLongestAttemptMs = 30'000;
+constexpr const char* kReachIt =
+    "check that the run is going, that it has --listen 0.0.0.0:PORT, and that this port is open; "
+    "--orchestrator HOST:PORT dials another address";
 
 }  // namespace
+
+AgentLogic::AgentLogic(Hello hello, int64_t wait_ms)
+    : hello_(std::move(hello)), terms_{.patience_ms = wait_ms} {
+  if (wait_ms > 0) give_up_ms_ = wait_ms;
+}
 
 AgentLogic::Effects AgentLogic::handle(double now_ms, Event event) {
   now_ms_ = now_ms;
@@ -88,7 +96,7 @@ void AgentLogic::command(int64_t generation, Message& message) {
     effects_.emplace_back(Exit{1, Error(failure->code, failure->message).within("the orchestrator says")});
   } else if (const auto* stop = std::get_if<Stop>(&message)) {
     effects_.emplace_back(Say{stop->why});
-    effects_.emplace_back(Exit{});
+    leave(0);
   } else if (std::holds_alternative<Reconnect>(message)) {
     redial("the orchestrator dropped the connection");
   } else if (auto* request = std::get_if<Describe>(&message)) {
@@ -128,6 +136,7 @@ void AgentLogic::join(const Envelope& envelope, const Welcome& welcome) {
   deadline_ms_ = now_ms_ + static_cast<double>(terms_.heartbeat_timeout_ms);
   attempt_ms_ = kFirstAttemptMs;
   give_up_ms_.reset();
+  has_said_no_answer_ = false;
   effects_.emplace_back(Admitted{});
   effects_.emplace_back(Say{fmt::format("joined as '{}'", hello_.name)});
 }
@@ -246,7 +255,7 @@ void AgentLogic::link_broke(const std::string& peer) {
 
 void AgentLogic::interrupt() {
   if (std::exchange(leaving_, true) || !welcomed_) {
-    effects_.emplace_back(Exit{130});
+    leave(130);
     return;
   }
   effects_.emplace_back(Say{"handing its stages over; signal again to stop at once"});
@@ -255,7 +264,7 @@ void AgentLogic::interrupt() {
 
 void AgentLogic::redial(const std::string& why) {
   if (leaving_) {
-    effects_.emplace_back(Exit{130});
+    leave(130);
     return;
   }
   if (std::exchange(welcomed_, false)) give_up_ms_ = now_ms_ + static_cast<double>(terms_.patience_ms);
@@ -263,12 +272,16 @@ void AgentLogic::redial(const std::string& why) {
   ++hello_.session;
   uplink_broken_ = false;
   deadline_ms_ = now_ms_ + attempt_ms_;
-  effects_.emplace_back(Say{why + "; dialling again"});
+  if (!why.empty()) effects_.emplace_back(Say{why + "; dialling again"});
   effects_.emplace_back(Redial{});
 }
 
 void AgentLogic::tick() {
   if (give_up_ms_ && now_ms_ > *give_up_ms_) {
+    if (terms_.heartbeat_timeout_ms == 0)
+      return fail(
+          error(Code::lost, "no orchestrator has answered within {}", format_seconds(*give_up_ms_ / 1000))
+              .hint(kReachIt));
     return fail(error(Code::lost, "the orchestrator has been gone for {}",
                       format_clock(static_cast<double>(terms_.patience_ms) / 1000))
                     .hint("start this agent again once the run is resumed"));
@@ -278,7 +291,9 @@ void AgentLogic::tick() {
     if (welcomed_)
       return redial(fmt::format("the orchestrator has been silent for {} ms", terms_.heartbeat_timeout_ms));
     attempt_ms_ = std::min(2 * attempt_ms_, kLongestAttemptMs);
-    return redial("no answer, so the run is not going or its port is closed");
+    if (!std::exchange(has_said_no_answer_, true))
+      effects_.emplace_back(Say{fmt::format("no answer yet, and it goes on dialling: {}", kReachIt)});
+    return redial("");
   }
   if (prober_) send(prober_->tick(now_ms_));
   if (!welcomed_ || now_ms_ < next_heartbeat_ms_) return;

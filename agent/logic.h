@@ -40,12 +40,15 @@ class AgentLogic {
   struct Exit {
     int status = 0;
     std::optional<Error> reason;
+    /// For how long it may dial if it comes back; 0 for ever.
+    int64_t patience_ms = 0;
   };
   using Effect = std::variant<Send, Admitted, Redial, Connect, Job, Say, Exit, Emulation>;
   using Effects = std::vector<Effect>;
 
-  /// The hello's session must differ from one start of the agent to the next. Time counts from 0.
-  explicit AgentLogic(Hello hello) : hello_(std::move(hello)) {}
+  /// The hello's session must differ from one start of the agent to the next. Time counts from 0. It gives up
+  /// after `wait_ms` without an answer, unless that is 0.
+  explicit AgentLogic(Hello hello, int64_t wait_ms = 0);
 
   Effects handle(double now_ms, Event event);
 
@@ -67,6 +70,7 @@ class AgentLogic {
   void start_next_job();
   void send(std::string to, Message message);
   void fail(const Error& reason);
+  void leave(int status) { effects_.emplace_back(Exit{status, {}, terms_.patience_ms}); }
 
   /// The first attempt waits this long for a Welcome; each further one twice as long, up to a limit.
   static constexpr double kFirstAttemptMs = 2000;
@@ -86,6 +90,7 @@ class AgentLogic {
   double next_heartbeat_ms_ = 0;
   bool uplink_broken_ = false;
   bool leaving_ = false;
+  bool has_said_no_answer_ = false;
 
   std::optional<LoadJob> loading_;
   /// Jobs that belong to no order, and go first.

@@ -24,6 +24,11 @@ void OwnMetrics::update(const Usage& usage, bool is_in_a_run) {
   is_in_a_run_ = is_in_a_run;
 }
 
+void OwnMetrics::start_again() {
+  const std::scoped_lock lock(mutex_);
+  meter_.interrupt();
+}
+
 std::string OwnMetrics::text() {
   MetricList metrics;
   const std::scoped_lock lock(mutex_);

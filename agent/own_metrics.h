@@ -15,6 +15,8 @@ class OwnMetrics {
   /// Learns from what the agent sends.
   void note(const Message& message);
   void update(const Usage& usage, bool is_in_a_run);
+  /// The totals of the next usage begin at zero.
+  void start_again();
 
  private:
   std::string text();

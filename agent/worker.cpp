@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "baton/engine/base/checksum.h"
 #include "baton/engine/optim/mean.h"
 #include "baton/engine/platform/system.h"
 
@@ -15,14 +16,6 @@ T lower_limit(T a, T b) {
   return a <= 0 || b <= 0 ? std::max({a, b, T{0}}) : std::min(a, b);
 }
 
-std::string choose_backend(const std::string& owner, const std::string& experiment) {
-  if (owner != "auto" && experiment != "auto" && owner != experiment) {
-    throw error(Code::placement, "the experiment asks for back end '{}', but the agent was started with '{}'",
-                experiment, owner);
-  }
-  return owner == "auto" ? experiment : owner;
-}
-
 }  // namespace
 
 int64_t DeviceLimits::usable_bytes() const { return lower_limit(memory_bytes, physical_memory_bytes()); }
@@ -32,6 +25,11 @@ JobResult Worker::execute(Job job) {
   try {
     return std::visit([this](auto& known) -> JobResult { return run(known); }, job);
   } catch (const Error& failure) {
+    if (failure.code() == Code::lost) {
+      backends_.give_up_gpu(failure.what());
+      copies_.clear();
+      backend_.reset();
+    }
     return Failure{failure.code(), failure.what()};
   } catch (const std::exception& failure) {
     return Failure{Code::internal, failure.what()};
@@ -49,8 +47,10 @@ Profile Worker::run(Probe& job) {
   if (!job.kernels.nodes.empty()) copies_.clear();
   const int threads = threads_within(job.threads);
   const int64_t room = (lower_limit(limits_.usable_bytes(), job.memory_bytes) - kAgentBytes) / 2;
-  Profile profile = times_.measure(job, *make_backend(choose_backend(limits_.backend, job.backend), threads),
-                                   threads, std::clamp(room, kLeastBytes, kMostBytes), [this] { ++work_; });
+  const std::unique_ptr<Backend> backend = backends_.make(job.backend, threads);
+  const int64_t own_room = backend->memory() == nullptr ? room : backend->memory()->free_bytes() / 4;
+  Profile profile = times_.measure(job, *backend, threads, std::clamp(own_room, kLeastBytes, kMostBytes),
+                                   [this] { ++work_; });
   return_free_memory();
   return profile;
 }
@@ -64,10 +64,12 @@ Unloaded Worker::run(UnloadJob& /*job*/) {
 void Worker::compile(const LoadJob& job, size_t copy) {
   const Plan& plan = job.plan;
   const Copies copies = copies_of(plan);
+  // Noise that came again in another run could be subtracted.
+  const uint64_t secret = limits_.secret ^ (plan.lineage.empty() ? 0 : Checksum().add(plan.lineage).value());
   Copy& stages = copies_.emplace_back();
   for (const StageProgram& program : plan.stages) {
     const StageOptions options{plan.seed, plan.optimizers, program.in_flight,
-                               [this](const std::string& activity) { note(activity); }, limits_.secret};
+                               [this](const std::string& activity) { note(activity); }, secret};
     Stage& stage = stages.emplace(program.index, Working{{*backend_, options}}).first->second.stage;
     for (int index = 0; index < std::ssize(program.graphs); ++index) {
       const Graph& graph = program.graphs[index];
@@ -105,7 +107,12 @@ Ready Worker::run(LoadJob& job) {
   data_.adopt(plan);
   shares_.adopt(plan, job.weights);
   const int threads = threads_within(plan.threads);
-  backend_ = make_backend(choose_backend(limits_.backend, plan.backend), threads);
+  backend_.reset();
+  backend_ = backends_.make(plan.backend, threads);
+  // Once, so that stages and copies share what they do not change.
+  for (auto& entry : job.weights) {
+    if (entry.second.dtype() == DType::f32) entry.second = entry.second.moved_to(backend_->memory());
+  }
 
   compile(job, 0);
   Footprint footprint;
@@ -119,8 +126,8 @@ Ready Worker::run(LoadJob& job) {
 Tensor Worker::pack_for(int from, const Output& output, const Tensor& value) const {
   if (output.kind != OutputKind::send || stage_devices_.at(output.stage) == stage_devices_.at(from))
     return value.clone();
-  if (output.name.starts_with("activation#")) return pack(value, codecs_.activations);
-  return output.name.starts_with("error#") ? pack(value, codecs_.gradients) : value.clone();
+  if (output.name.starts_with("activation#")) return backend_->pack(value, codecs_.activations);
+  return output.name.starts_with("error#") ? backend_->pack(value, codecs_.gradients) : value.clone();
 }
 
 void Worker::note(const std::string& activity) {
@@ -164,17 +171,19 @@ TaskDone Worker::run(RestoreJob& job) {
 
 Tensor Worker::pack_change(Stage& stage, const std::string& name, const Tensor& change) const {
   const Packing packing = stage.trains(name) ? exchange_.value_or(Packing{}) : Packing{};
-  if (!packing.is_sparse()) return pack(change, packing);
+  if (!packing.is_sparse()) return backend_->pack(change, packing);
   // A step that will be skipped must not spoil the residual.
-  if (!std::isfinite(backend_->squared_norm(change.values<float>()))) return change.clone();
+  if (!std::isfinite(backend_->squared_norms({change.moved_to(backend_->memory())})[0]))
+    return change.clone();
   if (!stage.state().contains(name + kResidualSuffix))
     stage.restore(name + kResidualSuffix, Tensor::zeros(change.type()));
-  const Tensor& residual = stage.state().at(name + kResidualSuffix);
+  const Tensor residual = stage.state().at(name + kResidualSuffix).clone();
   BATON_CHECK(residual.type() == change.type());
   const std::span<float> owed = residual.values<float>();
-  std::ranges::transform(owed, change.values<float>(), owed.begin(), std::plus{});
+  std::ranges::transform(owed, change.moved_to(nullptr).values<float>(), owed.begin(), std::plus{});
   Tensor packed = pack(residual, packing);
   std::ranges::transform(owed, unpack(packed, change.type()).values<float>(), owed.begin(), std::minus{});
+  stage.overwrite(name + kResidualSuffix, residual);
   return packed;
 }
 

@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <deque>
+#include "baton/agent/backends.h"
 #include "baton/agent/jobs.h"
 #include "baton/agent/kept_shares.h"
 #include "baton/agent/kernel_times.h"
@@ -26,6 +27,7 @@ struct DeviceLimits {
   uint64_t secret = 0;
   /// Where it keeps the times of its kernels.
   std::filesystem::path times;
+  int gpu = 0;
 
   /// The limit on memory, or the machine's memory if that is less.
   int64_t usable_bytes() const;
@@ -34,7 +36,11 @@ struct DeviceLimits {
 class Worker {
  public:
   explicit Worker(DeviceLimits limits)
-      : limits_(std::move(limits)), data_(limits_.owner), shares_(limits_.shares), times_(limits_.times) {}
+      : limits_(std::move(limits)),
+        data_(limits_.owner),
+        shares_(limits_.shares),
+        times_(limits_.times),
+        backends_(limits_.backend, limits_.gpu) {}
 
   /// Never throws: an error comes back as a Failure.
   JobResult execute(Job job);
@@ -75,6 +81,7 @@ class Worker {
   OwnedData data_;
   KeptShares shares_;
   KernelTimes times_;
+  Backends backends_;
   std::unique_ptr<Backend> backend_;
   std::deque<Copy> copies_;
   std::optional<Packing> exchange_;

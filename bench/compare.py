@@ -40,7 +40,8 @@ def run_peer(model: str, *commands: list[str]) -> Result:
         environment.pop(name, None)
     start = [sys.executable, "-Wignore", str(ROOT / "bench/peer.py"), str(ROOT / f"configs/{model}.yaml")]
     processes = [subprocess.Popen([*start, *flags], env=environment, stdout=subprocess.PIPE) for flags in commands]
-    result: Result = json.loads([process.communicate()[0] for process in processes][0].splitlines()[-1])
+    outputs = [process.communicate()[0] for process in processes]
+    result: Result = json.loads(outputs[0].splitlines()[-1])
     return result
 
 
@@ -135,7 +136,8 @@ def print_resources(models: dict[str, dict[str, list[Result]]], scratch: Path) -
         row(model, f"{share:.0%}", *(f"{size / MIB:.0f}" for size in sizes))
     whole, growth = (geometric_mean(column) for column in zip(*shares, strict=True))
     print(
-        f"\nMemory is {whole:.2f} of PyTorch's, and {growth:.2f} without the idle process, {idle / MIB:.0f} MiB for an agent."
+        f"\nMemory is {whole:.2f} of PyTorch's, and {growth:.2f} without the idle process,",
+        f"{idle / MIB:.0f} MiB for an agent.",
     )
     print(f"{agent['processor']}, peak {peak / 1e9:.0f} GFLOP/s; PyTorch {peer['version']}.")
 

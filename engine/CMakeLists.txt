@@ -9,7 +9,7 @@ endforeach()
 find_path(BATON_RANDOM123_INCLUDE Random123/philox.h REQUIRED)
 find_path(BATON_XXHASH_INCLUDE xxhash.h REQUIRED)
 
-baton_sources(sources autodiff base data formats graph layers losses memory model operators ops optim platform runtime)
+baton_sources(sources autodiff base data formats gpu graph layers losses memory model operators ops optim platform runtime)
 baton_sources(kernels cpu)
 baton_sources(routines cpu/wide)
 list(REMOVE_ITEM kernels ${routines} cpu/onednn_backend.cpp)
@@ -21,7 +21,9 @@ baton_component(engine ${sources} ${kernels})
 target_include_directories(baton_engine SYSTEM PRIVATE "${BATON_RANDOM123_INCLUDE}" "${BATON_XXHASH_INCLUDE}")
 target_link_libraries(baton_engine
   PUBLIC fmt::fmt Threads::Threads
-  PRIVATE ${readers} ZLIB::ZLIB $<BUILD_INTERFACE:Eigen3::Eigen> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+  PRIVATE ${readers} ${CMAKE_DL_LIBS} ZLIB::ZLIB $<BUILD_INTERFACE:Eigen3::Eigen> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+
+set_source_files_properties(gpu/loader.cpp PROPERTIES COMPILE_DEFINITIONS BATON_VERSION="${PROJECT_VERSION}")
 
 function(baton_routines isa table)
   add_library(baton_routines_${isa} OBJECT ${routines})
@@ -55,11 +57,18 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   endif()
 endif()
 
-if(BATON_WITH_ONNX OR NOT BATON_ENGINE_ONLY)
+if(BATON_WITH_ONNX)
   add_subdirectory(onnx)
 endif()
 
-install(TARGETS baton_engine EXPORT BatonTargets)
+if(BATON_WITH_CUDA AND NOT CMAKE_CROSSCOMPILING AND NOT BATON_SANITIZER)
+  add_subdirectory(cuda)
+endif()
+
+install(TARGETS baton_engine EXPORT baton-targets)
 install(DIRECTORY ./ DESTINATION include/baton/engine FILES_MATCHING PATTERN "*.h")
-install(EXPORT BatonTargets NAMESPACE Baton:: DESTINATION lib/cmake/Baton)
-install(FILES "${PROJECT_SOURCE_DIR}/cmake/BatonConfig.cmake" DESTINATION lib/cmake/Baton)
+install(EXPORT baton-targets NAMESPACE baton:: DESTINATION lib/cmake/baton)
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(baton-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES "${PROJECT_SOURCE_DIR}/cmake/baton-config.cmake" "${CMAKE_CURRENT_BINARY_DIR}/baton-config-version.cmake"
+  DESTINATION lib/cmake/baton)

@@ -8,7 +8,7 @@ list(REMOVE_ITEM sources cli/main.cpp)
 baton_component(orchestrator ${sources})
 # yaml-cpp's target gained its namespace in version 0.8.
 target_link_libraries(baton_orchestrator
-  PUBLIC Baton::protocol Baton::onnx nlohmann_json::nlohmann_json
+  PUBLIC baton::protocol baton::onnx nlohmann_json::nlohmann_json
   PRIVATE $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
 
 set(page "${PROJECT_SOURCE_DIR}/dashboards/page")
@@ -22,5 +22,5 @@ baton_embed(baton_orchestrator experiment_keys "${CMAKE_CURRENT_SOURCE_DIR}/expe
 
 add_executable(baton cli/main.cpp)
 target_compile_definitions(baton PRIVATE BATON_VERSION="${PROJECT_VERSION}")
-target_link_libraries(baton PRIVATE Baton::orchestrator CLI11::CLI11)
+target_link_libraries(baton PRIVATE baton::orchestrator CLI11::CLI11)
 install(TARGETS baton)

@@ -1,3 +1,8 @@
+if(CMAKE_CROSSCOMPILING)
+  # The schema's compiler must run on this machine.
+  find_program(CAPNP_EXECUTABLE capnp REQUIRED)
+  find_program(CAPNPC_CXX_EXECUTABLE capnpc-c++ REQUIRED)
+endif()
 find_package(CapnProto REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(prometheus-cpp REQUIRED)
@@ -14,6 +19,6 @@ baton_sources(sources .)
 baton_component(protocol ${sources} ${schema_sources})
 target_include_directories(baton_protocol SYSTEM PRIVATE "${CMAKE_CURRENT_BINARY_DIR}" "${BATON_CPPZMQ_INCLUDE}")
 target_link_libraries(baton_protocol
-  PUBLIC Baton::engine
+  PUBLIC baton::engine
   PRIVATE CapnProto::capnp PkgConfig::BATON_ZMQ prometheus-cpp::core "${BATON_CIVETWEB}")
 target_compile_options(baton_protocol PRIVATE -include baton/protocol/capnp_comparisons.h)

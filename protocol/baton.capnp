@@ -139,6 +139,7 @@ struct Plan {
   versions @20 :Int32 = 1;
   activations @21 :Packing;
   gradients @22 :Packing;
+  lineage @23 :Text;
 }
 
 struct Optimizer {

@@ -243,6 +243,8 @@ struct Plan {
   /// the optimizer's state. Each holds the weights that its step began with.
   int versions = 1;
   LinkCodecs codecs;
+  /// Tells apart the runs that share a token; empty for the one that made it.
+  std::string lineage;
 };
 
 /// The answer to a Plan: the tensors of which the agent has no copy.

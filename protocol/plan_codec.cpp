@@ -84,6 +84,7 @@ Plan read_plan(wire::Plan::Reader in) {
   if (in.hasExchange()) plan.exchange = read_packing(in.getExchange());
   plan.keeps_copies = in.getKeepsCopies();
   plan.replica_to = text(in.getReplicaTo());
+  plan.lineage = text(in.getLineage());
   for (const auto entry : in.getState()) plan.state[text(entry.getName())] = entry.getValue();
   const auto is_stage = [&](int index) { return index >= 0 && index < std::ssize(plan.stage_devices); };
   plan.updating_stages = wire::to_vector<int>(in.getUpdatingStages());
@@ -135,6 +136,7 @@ void wire::write(Plan::Builder out, const baton::Plan& plan) {
   if (plan.exchange) write_packing(out.initExchange(), *plan.exchange);
   out.setKeepsCopies(plan.keeps_copies);
   out.setReplicaTo(text(plan.replica_to));
+  out.setLineage(text(plan.lineage));
   write_each(out.initState(plan.state.size()), plan.state, [](auto entry, const auto& tensor) {
     entry.setName(text(tensor.first));
     entry.setValue(tensor.second);

@@ -58,7 +58,7 @@ need_to_build() {
     libeigen3-dev librandom123-dev libxxhash-dev libfmt-dev zlib1g-dev nlohmann-json3-dev
     libturbojpeg0-dev libspng-dev libpugixml-dev libminizip-dev libstb-dev
     libyaml-cpp-dev libcli11-dev prometheus-cpp-dev libcivetweb-dev libcurl4-openssl-dev libjs-chart.js
-    libonnx-dev libprotobuf-dev libgtest-dev libgmock-dev
+    libonnx-dev libprotobuf-dev libgtest-dev libgmock-dev libblas-dev
   )
   [ "$(uname -m)" != x86_64 ] || packages+=(libdnnl-dev)
   need_packages "${packages[@]}" "$@"

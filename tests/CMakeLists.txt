@@ -3,7 +3,7 @@ find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
 include(GoogleTest)
 
-baton_sources(sources support engine protocol agent orchestrator simulation end_to_end)
+baton_sources(sources support engine protocol agent orchestrator simulation end_to_end library)
 add_executable(baton-tests ${sources})
 target_include_directories(baton-tests PRIVATE .)
 # The tests' own code is not hot, and compiles in half the time without optimisation.
@@ -11,12 +11,15 @@ target_compile_options(baton-tests PRIVATE -O0)
 set_source_files_properties(simulation/world.cpp PROPERTIES COMPILE_OPTIONS "-O1;-Wno-maybe-uninitialized")
 set_source_files_properties(engine/kernels_test.cpp PROPERTIES COMPILE_OPTIONS "-O1;-fopenmp-simd")
 target_link_libraries(baton-tests PRIVATE
-  Baton::agent Baton::orchestrator GTest::gmock GTest::gtest_main nlohmann_json::nlohmann_json ZLIB::ZLIB)
+  baton::agent baton::c baton::orchestrator GTest::gmock GTest::gtest_main nlohmann_json::nlohmann_json ZLIB::ZLIB)
 # The tests write their ONNX files with ONNX's own parser for its textual syntax.
 find_library(BATON_ONNX_PARSER_LIBRARY onnx REQUIRED)
 target_link_libraries(baton-tests PRIVATE "${BATON_ONNX_PARSER_LIBRARY}")
 set_source_files_properties(support/onnx_text.cpp PROPERTIES COMPILE_DEFINITIONS "ONNX_ML=1;ONNX_NAMESPACE=onnx")
 add_dependencies(baton-tests baton baton-agent)
+find_library(BATON_BLAS_LIBRARY blas REQUIRED)
+target_link_libraries(baton-tests PRIVATE "${BATON_BLAS_LIBRARY}")
+set_source_files_properties(end_to_end/gpu_test.cpp PROPERTIES COMPILE_DEFINITIONS BATON_VERSION="${PROJECT_VERSION}")
 
 gtest_discover_tests(baton-tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 
@@ -29,5 +32,17 @@ foreach(file IN LISTS python_tests)
   add_test(NAME Python.${name} COMMAND "${BATON_PYTHON}" -B "${file}")
   set_tests_properties(Python.${name} PROPERTIES ENVIRONMENT "BATON_BIN=$<TARGET_FILE_DIR:baton>")
 endforeach()
+
+add_subdirectory(../examples examples)
+add_test(NAME Examples.Chain COMMAND example-chain)
+add_test(NAME Examples.OnDevice COMMAND example-on-device)
+set_tests_properties(Examples.OnDevice PROPERTIES PASS_REGULAR_EXPRESSION "-0.2. is inside.*0.9. is outside")
+
+if(TARGET baton_jar AND NOT BATON_SANITIZER)
+  find_package(Java REQUIRED COMPONENTS Runtime)
+  add_test(NAME Java.Binding COMMAND "${Java_JAVA_EXECUTABLE}" -Xcheck:jni "-Djava.library.path=$<TARGET_FILE_DIR:baton_jni>"
+    -cp "$<TARGET_PROPERTY:baton_jar,JAR_FILE>" "${CMAKE_CURRENT_SOURCE_DIR}/library/BindingTest.java")
+  set_tests_properties(Java.Binding PROPERTIES ENVIRONMENT LC_ALL=C.UTF-8 FAIL_REGULAR_EXPRESSION WARNING)
+endif()
 
 add_subdirectory(fuzz)

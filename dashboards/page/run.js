@@ -80,7 +80,8 @@ function deviceOrder(run) {
 }
 
 function devicesView({ order, devices, bottleneck, expected }) {
-  const allWait = bottleneck && devices[bottleneck].busy < 0.6;
+  const shares = Object.values(devices).filter((device) => device.state === 'working' && device.busy != null).map((device) => device.busy);
+  const allWait = shares.length > 0 && Math.max(...shares) < 0.6;
   const advice = `Even the busiest device waits much of the time: for links, for data, or for want of micro-batches. The plan expected ${expected} to set the pace.`;
   return order.length > 0 && card(
     'Devices',

@@ -16,6 +16,8 @@ class RandomStream {
   /// `round` is the step or the epoch, where the stream has one.
   RandomStream(uint64_t seed, std::string_view name, uint64_t round = 0);
 
+  /// For a Philox of the same numbers.
+  uint64_t key() const { return key_; }
   /// Writes words `first` to `first + out.size()` of the stream.
   void words(uint64_t first, std::span<std::uint32_t> out) const;
   /// In [0, 1).
@@ -25,8 +27,6 @@ class RandomStream {
   Ints permutation(int64_t count) const;
 
  private:
-  std::array<std::uint32_t, 4> block(uint64_t index) const;
-
   uint64_t key_;
   uint64_t round_;
 };

@@ -55,8 +55,14 @@ Tensor::Tensor(TensorType type) : type_(std::move(type)) {
   storage_.reset(static_cast<std::byte*>(memory), [](std::byte* pointer) { std::free(pointer); });
 }
 
-Tensor::Tensor(TensorType type, std::shared_ptr<std::byte> storage)
-    : type_(std::move(type)), storage_(std::move(storage)) {}
+Tensor::Tensor(TensorType type, std::shared_ptr<std::byte> storage, Memory* memory)
+    : type_(std::move(type)), storage_(std::move(storage)), memory_(memory) {}
+
+Tensor Tensor::in(Memory* memory, TensorType type) {
+  if (memory == nullptr) return Tensor(std::move(type));
+  std::shared_ptr<std::byte> storage = memory->allocate(type.bytes());
+  return {std::move(type), std::move(storage), memory};
+}
 
 Tensor Tensor::zeros(TensorType type) {
   Tensor tensor(std::move(type));
@@ -78,20 +84,41 @@ Tensor Tensor::integers(Shape shape, const Ints& values) {
   return tensor;
 }
 
-Tensor Tensor::wrap(TensorType type, void* data) {
-  return {std::move(type),
-          std::shared_ptr<std::byte>(std::shared_ptr<void>(), static_cast<std::byte*>(data))};
+Tensor Tensor::wrap(TensorType type, void* data, Memory* memory) {
+  return {std::move(type), std::shared_ptr<std::byte>(std::shared_ptr<void>(), static_cast<std::byte*>(data)),
+          memory};
 }
 
 double Tensor::at(int64_t index) const {
+  if (memory_ != nullptr) return clone().at(index);
   return with_storage_type(
       dtype(), [&]<typename T>(T) { return static_cast<double>(reinterpret_cast<const T*>(data())[index]); });
 }
 
 Tensor Tensor::clone() const {
   Tensor copy(type_);
-  std::ranges::copy(bytes(), copy.data());
+  if (defined()) copy.assign(*this);
   return copy;
+}
+
+Tensor Tensor::moved_to(Memory* memory) const {
+  if (memory == memory_) return *this;
+  Tensor copy = in(memory, type_);
+  copy.assign(*this);
+  return copy;
+}
+
+void Tensor::assign(const Tensor& values) const {
+  BATON_CHECK(type_ == values.type_);
+  if (memory_ == nullptr && values.memory_ == nullptr) {
+    std::ranges::copy(values.bytes(), data());
+  } else if (memory_ == nullptr) {
+    values.memory_->copy_out(bytes(), values.data());
+  } else if (memory_ == values.memory_) {
+    memory_->copy_within(data(), values.data(), type_.bytes());
+  } else {
+    memory_->copy_in(data(), values.moved_to(nullptr).bytes());
+  }
 }
 
 Tensor Tensor::cast(DType dtype) const {
@@ -111,7 +138,7 @@ Tensor Tensor::reshaped(Shape shape) const { return reinterpreted({dtype(), std:
 
 Tensor Tensor::reinterpreted(TensorType type) const {
   BATON_CHECK(type.bytes() == type_.bytes());
-  return {std::move(type), storage_};
+  return {std::move(type), storage_, memory_};
 }
 
 Tensor Tensor::rows(int64_t first, int64_t count) const {
@@ -120,7 +147,7 @@ Tensor Tensor::rows(int64_t first, int64_t count) const {
   part.shape[0] = first;
   const size_t offset = part.bytes();
   part.shape[0] = count;
-  return {std::move(part), std::shared_ptr<std::byte>(storage_, data() + offset)};
+  return {std::move(part), std::shared_ptr<std::byte>(storage_, data() + offset), memory_};
 }
 
 }  // namespace baton

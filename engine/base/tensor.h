@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "baton/engine/base/error.h"
+#include "baton/engine/base/memory.h"
 
 namespace baton {
 
@@ -60,13 +61,15 @@ class Tensor {
   /// Allocates aligned memory and leaves it uninitialised.
   explicit Tensor(TensorType type);
   /// Uses `storage`, which must hold `type.bytes()`.
-  Tensor(TensorType type, std::shared_ptr<std::byte> storage);
+  Tensor(TensorType type, std::shared_ptr<std::byte> storage, Memory* memory = nullptr);
 
   static Tensor zeros(TensorType type);
   static Tensor floats(Shape shape, const std::vector<float>& values);
   static Tensor integers(Shape shape, const Ints& values);
   /// Wraps memory that the caller keeps alive.
-  static Tensor wrap(TensorType type, void* data);
+  static Tensor wrap(TensorType type, void* data, Memory* memory = nullptr);
+  /// Uninitialised, and on the host if `memory` is null.
+  static Tensor in(Memory* memory, TensorType type);
 
   bool defined() const { return storage_ != nullptr; }
   const TensorType& type() const { return type_; }
@@ -74,17 +77,28 @@ class Tensor {
   const Shape& shape() const { return type_.shape; }
   int64_t elements() const { return type_.elements(); }
   std::byte* data() const { return storage_.get(); }
-  std::span<std::byte> bytes() const { return {data(), defined() ? type_.bytes() : 0}; }
+  /// Null on the host. Of a tensor elsewhere, bytes() and values() must not be called.
+  Memory* memory() const { return memory_; }
+  std::span<std::byte> bytes() const {
+    BATON_CHECK(memory_ == nullptr);
+    return {data(), defined() ? type_.bytes() : 0};
+  }
 
   template <typename T>
   std::span<T> values() const {
-    BATON_CHECK(sizeof(T) == size_of(dtype()) && std::is_floating_point_v<T> == (dtype() == DType::f32));
+    BATON_CHECK(memory_ == nullptr && sizeof(T) == size_of(dtype()) &&
+                std::is_floating_point_v<T> == (dtype() == DType::f32));
     return {reinterpret_cast<T*>(data()), static_cast<size_t>(elements())};
   }
 
   /// The element at a flat index, whatever the type.
   double at(int64_t index) const;
+  /// A copy on the host.
   Tensor clone() const;
+  /// Itself if it is there, and else a copy there.
+  Tensor moved_to(Memory* memory) const;
+  /// Writes over its values with those of a tensor of the same type, wherever either is.
+  void assign(const Tensor& values) const;
   Tensor cast(DType dtype) const;
   /// These share the memory.
   Tensor reshaped(Shape shape) const;
@@ -94,6 +108,7 @@ class Tensor {
  private:
   TensorType type_;
   std::shared_ptr<std::byte> storage_;
+  Memory* memory_ = nullptr;
 };
 
 using TensorMap = std::map<std::string, Tensor, std::less<>>;

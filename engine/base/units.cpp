@@ -76,7 +76,7 @@ std::int64_t parse_bytes(std::string_view text) {
 
 std::int64_t parse_duration_ms(std::string_view text) {
   return parse_quantity(text, {{"", 1e3}, {"ms", 1}, {"s", 1e3}, {"m", 6e4}, {"min", 6e4}, {"h", 3.6e6}},
-                        "a duration such as 500ms, 5s or 10m");
+                        "a duration of at least 1ms, such as 500ms, 5s or 10m");
 }
 
 double parse_bandwidth(std::string_view text) {

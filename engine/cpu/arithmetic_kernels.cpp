@@ -36,11 +36,7 @@ Kernel negate(Request request, Machine machine) {
 
 Kernel divide(Request request, Machine machine) {
   if (request.inputs[0].dtype == DType::f32) return map_binary(request, machine, std::divides{});
-  // The processor traps on a division by 0, and on the lowest integer divided by -1.
-  return map_binary<int64_t>(request, machine, [](int64_t a, int64_t b) {
-    return b == 0 || b == -1 ? static_cast<int64_t>(static_cast<uint64_t>(a) * static_cast<uint64_t>(b))
-                             : a / b;
-  });
+  return map_binary<int64_t>(request, machine, [](int64_t a, int64_t b) { return formula::divide(a, b); });
 }
 
 Kernel cast(Request request, Machine machine) {

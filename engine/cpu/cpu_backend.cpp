@@ -26,14 +26,25 @@ class CpuBackend final : public Backend {
 
   std::string_view name() const override { return library_.name; }
   std::string processor() const override {
-    static constexpr std::array kWidths = {"baseline", "AVX2", "AVX-512"};
+#ifdef __aarch64__
+    constexpr const char* kBaseline = "NEON";
+#else
+    constexpr const char* kBaseline = "baseline";
+#endif
+    static constexpr std::array kWidths = {kBaseline, "AVX2", "AVX-512"};
     return fmt::format("{} ({})", processor_name(), kWidths.at(static_cast<size_t>(isa())));
   }
-  bool supports(std::string_view primitive) const override { return library_.kernels.contains(primitive); }
+  bool supports(std::string_view primitive) const override {
+    return library_.kernels.contains(primitive) && !is_withheld(primitive);
+  }
   Kernel prepare(const KernelRequest& request) override {
     return library_.kernels.at(request.primitive)(request, {&pool_, &widest_routines(), library_.gemm});
   }
-  double squared_norm(std::span<const float> values) override { return cpu::squared_norm(pool_, values); }
+  std::vector<double> squared_norms(const std::vector<Tensor>& tensors) override {
+    std::vector<double> norms;
+    for (const Tensor& tensor : tensors) norms.push_back(squared_norm(pool_, tensor.values<float>()));
+    return norms;
+  }
   void update(const UpdateRule& rule, const UpdateBuffers& buffers) override {
     apply_update(pool_, rule, buffers);
   }

@@ -20,64 +20,33 @@ Kernel binary(Request request, Machine machine) {
 
 using Named = std::pair<std::string_view, float (*)(float)>;
 /// The C library's functions, which do not vectorise and so can share one loop.
-constexpr auto kLibraryFunctions = std::to_array<Named>({{"Log", logf},
-                                                         {"Log1p", log1pf},
-                                                         {"Sin", sinf},
-                                                         {"Cos", cosf},
-                                                         {"Tan", tanf},
-                                                         {"Asin", asinf},
-                                                         {"Acos", acosf},
-                                                         {"Atan", atanf},
-                                                         {"Sinh", sinhf},
-                                                         {"Cosh", coshf},
-                                                         {"Asinh", asinhf},
-                                                         {"Acosh", acoshf},
-                                                         {"Atanh", atanhf},
-                                                         {"Floor", floorf},
-                                                         {"Round", nearbyintf}});
+#define BATON_NAMED(Name, function) {#Name, function},
+constexpr auto kLibraryFunctions = std::to_array<Named>({BATON_UNARY_LIBRARY_FUNCTIONS(BATON_NAMED)});
 
 Kernel library(Request request, Machine machine) {
   return map_unary(request, machine,
                    std::ranges::find(kLibraryFunctions, request.primitive, &Named::first)->second);
 }
 
-Kernel library_binary(Request request, Machine machine) {
-  return map_binary(request, machine, request.primitive == "Pow" ? powf : fmodf);
-}
-
-float square_root(float x) { return std::sqrt(x); }
-float relu(float x) { return x < 0 ? 0 : x; }
-float relu_gradient(float g, float y) { return y > 0 ? g : 0; }
-float tanh_gradient(float g, float y) { return g * (1 - (y * y)); }
-float sigmoid_gradient(float g, float y) { return g * (1 - y) * y; }
-float gelu_gradient(float g, float x) { return g * formula::gelu_slope(x); }
-
 Kernel clip(Request request, Machine machine) {
   const float low = request.attributes.real("low");
   const float high = request.attributes.real("high");
-  return map_unary(request, machine, [=](float x) {
-    const float raised = x < low ? low : x;
-    return raised > high ? high : raised;
-  });
+  return map_unary(request, machine, [=](float x) { return formula::clip(x, low, high); });
 }
 
 Kernel clip_gradient(Request request, Machine machine) {
   const float low = request.attributes.real("low");
   const float high = request.attributes.real("high");
-  return map_binary(request, machine, [=](float g, float y) { return y > low && y < high ? g : 0; });
+  return map_binary(request, machine,
+                    [=](float g, float y) { return formula::clip_gradient(g, y, low, high); });
 }
 
-// An element's random word is indexed by its place in the whole batch, so the masks do not depend on the
-// micro-batches.
 int64_t first_element(const MicroBatch& micro_batch, int64_t count) {
-  return micro_batch.first_sample * ceil_div(count, std::max<int64_t>(micro_batch.samples, 1));
+  return micro_batch.first_sample * words_per_sample(micro_batch, count);
 }
 
 Kernel dropout(Request request, Machine machine) {
-  const double probability = request.attributes.real("probability");
-  BATON_CHECK(probability >= 0 && probability <= 1);
-  const auto threshold = static_cast<std::uint32_t>(std::min(probability * 0x1p32, 0x1p32 - 1));
-  const auto scale = static_cast<float>(probability < 1 ? 1 / (1 - probability) : 0);
+  const DropoutMask mask(request.attributes);
   const int64_t count = request.outputs[0].elements();
   return elementwise(request, machine,
                      [=, name = request.attributes.get<std::string>("name")](const KernelCall& call,
@@ -89,10 +58,9 @@ Kernel dropout(Request request, Machine machine) {
                        for (int64_t at = begin; at < end; at += kBlock) {
                          const int64_t length = std::min(kBlock, end - at);
                          stream.words(first + at, std::span(words).first(length));
-                         generate(call.out() + at, length,
-                                  [&words, threshold, scale, x = call.in(0) + at](int64_t i) {
-                                    return x[i] * (words[i] >= threshold ? scale : 0);
-                                  });
+                         generate(call.out() + at, length, [&words, mask, x = call.in(0) + at](int64_t i) {
+                           return x[i] * mask(words[i]);
+                         });
                        }
                      });
 }
@@ -129,26 +97,14 @@ Kernel accumulate(Request request, Machine machine) {
 }  // namespace
 
 KernelTable function_kernels() {
-  KernelTable table = {
-      {"Pow", library_binary},
-      {"Fmod", library_binary},
-      {"Erf", unary<formula::erf>},
-      {"Sqrt", unary<square_root>},
-      {"Exp", unary<formula::exp>},
-      {"Tanh", unary<formula::tanh>},
-      {"TanhGrad", binary<tanh_gradient>},
-      {"Sigmoid", unary<formula::sigmoid>},
-      {"SigmoidGrad", binary<sigmoid_gradient>},
-      {"Relu", unary<relu>},
-      {"ReluGrad", binary<relu_gradient>},
-      {"Gelu", unary<formula::gelu>},
-      {"GeluGrad", binary<gelu_gradient>},
-      {"Clip", clip},
-      {"ClipGrad", clip_gradient},
-      {"Dropout", dropout},
-      {"AddNoise", add_noise},
-      {"Accumulate", accumulate},
-  };
+#define BATON_UNARY(Name, function) {#Name, unary<function>},
+#define BATON_BINARY(Name, function) {#Name, binary<function>},
+  KernelTable table = {{"Clip", clip},
+                       {"ClipGrad", clip_gradient},
+                       {"Dropout", dropout},
+                       {"AddNoise", add_noise},
+                       {"Accumulate", accumulate},
+                       BATON_UNARY_FORMULAS(BATON_UNARY) BATON_BINARY_FORMULAS(BATON_BINARY)};
   for (const auto& entry : kLibraryFunctions) table[entry.first] = library;
   return table;
 }

@@ -1,10 +1,9 @@
 // Kernels that follow indices.
 #include <cstring>
-#include <numeric>
 
 #include "baton/engine/cpu/kernels.h"
 #include "baton/engine/cpu/tiling.h"
-#include "baton/engine/ops/formulas.h"
+#include "baton/engine/ops/sorting.h"
 
 namespace baton::cpu {
 namespace {
@@ -78,15 +77,7 @@ Kernel arg_sort(const KernelRequest& request, Machine machine) {
   return with_storage_type(request.inputs[0].dtype, [&]<typename T>(T) -> Kernel {
     return {[=](const KernelCall& call) {
       machine.pool->for_each(rows, [&](int64_t row, int /*thread*/) {
-        const T* x = call.in<T>(0) + (row * width);
-        const auto below = [=](int64_t a, int64_t b) {
-          return x[a] < x[b] || (formula::is_nan(x[b]) && !formula::is_nan(x[a]));
-        };
-        int64_t* order = call.out<int64_t>() + (row * width);
-        std::iota(order, order + width, 0);
-        std::sort(order, order + width, [=](int64_t a, int64_t b) {
-          return below(a, b) == below(b, a) ? a < b : below(a, b) != descending;
-        });
+        sort_indices(call.in<T>(0) + (row * width), width, descending, call.out<int64_t>() + (row * width));
       });
     }};
   });

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include "baton/engine/cpu/routines.h"
 #include "baton/engine/cpu/thread_pool.h"
-#include "baton/engine/runtime/backend.h"
+#include "baton/engine/runtime/geometry.h"
 
 namespace baton::cpu {
 
@@ -43,10 +43,5 @@ double squared_norm(ThreadPool& pool, std::span<const float> values);
 void apply_update(ThreadPool& pool, const UpdateRule& rule, const UpdateBuffers& buffers);
 
 constexpr size_t float_bytes(int64_t count) { return static_cast<size_t>(count) * sizeof(float); }
-
-/// The product of the dimensions from `begin` up to `end`.
-inline int64_t span_of(const Shape& shape, int64_t begin, int64_t end) {
-  return element_count(std::span(shape).subspan(begin, end - begin));
-}
 
 }  // namespace baton::cpu

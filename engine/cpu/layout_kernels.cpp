@@ -9,9 +9,10 @@
 namespace baton::cpu {
 namespace {
 
-/// Reads the input at `offset` with `strides`, and writes the output in order.
-Kernel strided_read(const KernelRequest& request, Machine machine, const Ints& strides, int64_t offset = 0) {
-  const Walk<1> walk(request.outputs[0].shape, {strides});
+Kernel strided_read(const KernelRequest& request, Machine machine) {
+  const Strided view = strided_view(request);
+  const int64_t offset = view.offset;
+  const Walk<1> walk(request.outputs[0].shape, {view.strides});
   return with_storage_type(request.outputs[0].dtype, [&]<typename T>(T) -> Kernel {
     return {[=](const KernelCall& call) {
       for_ranges(*machine.pool, walk.elements(), 1, [&](int64_t begin, int64_t end) {
@@ -29,10 +30,6 @@ Kernel strided_read(const KernelRequest& request, Machine machine, const Ints& s
       });
     }};
   });
-}
-
-Kernel reshape(const KernelRequest& request, Machine machine) {
-  return strided_read(request, machine, strides_of(request.outputs[0].shape));
 }
 
 /// For an order that keeps the first axes and swaps the two runs that the rest form, as a change of layout
@@ -59,40 +56,11 @@ std::optional<Kernel> swap_runs(const KernelRequest& request, Machine machine) {
 
 Kernel transpose(const KernelRequest& request, Machine machine) {
   if (auto kernel = swap_runs(request, machine)) return *std::move(kernel);
-  const Ints source = strides_of(request.inputs[0].shape);
-  Ints strides;
-  for (const int64_t axis : request.attributes.ints("order")) strides.push_back(source[axis]);
-  return strided_read(request, machine, strides);
-}
-
-Kernel expand(const KernelRequest& request, Machine machine) {
-  return strided_read(request, machine, broadcast_strides(request.inputs[0].shape, request.outputs[0].shape));
-}
-
-struct SliceLayout {
-  Ints strides;
-  int64_t offset = 0;
-};
-
-SliceLayout slice_layout(const Shape& whole, const Shape& part, const Attributes& attributes) {
-  SliceLayout layout{strides_of(whole)};
-  if (element_count(part) == 0) return layout;
-  for (size_t axis = 0; axis < whole.size(); ++axis) {
-    layout.offset += attributes.ints("starts")[axis] * layout.strides[axis];
-    if (part[axis] > 1) layout.strides[axis] *= attributes.ints("steps")[axis];
-  }
-  return layout;
-}
-
-Kernel slice(const KernelRequest& request, Machine machine) {
-  const SliceLayout layout =
-      slice_layout(request.inputs[0].shape, request.outputs[0].shape, request.attributes);
-  return strided_read(request, machine, layout.strides, layout.offset);
+  return strided_read(request, machine);
 }
 
 Kernel unslice(const KernelRequest& request, Machine machine) {
-  const SliceLayout layout =
-      slice_layout(request.outputs[0].shape, request.inputs[0].shape, request.attributes);
+  const Strided layout = strided_view(request);
   const Walk<1> walk(request.inputs[0].shape, {layout.strides});
   const size_t bytes = request.outputs[0].bytes();
   return with_storage_type(request.outputs[0].dtype, [&]<typename T>(T) -> Kernel {
@@ -133,8 +101,9 @@ Kernel concat(const KernelRequest& request, Machine machine) {
 }  // namespace
 
 KernelTable layout_kernels() {
-  return {{"Reshape", reshape}, {"StopGradient", reshape}, {"Transpose", transpose}, {"Expand", expand},
-          {"Slice", slice},     {"Unslice", unslice},      {"Concat", concat}};
+  return {{"Reshape", strided_read}, {"StopGradient", strided_read}, {"Transpose", transpose},
+          {"Expand", strided_read},  {"Slice", strided_read},        {"Unslice", unslice},
+          {"Concat", concat}};
 }
 
 }  // namespace baton::cpu

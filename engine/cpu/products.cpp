@@ -92,13 +92,7 @@ Kernel in_tiles(const Product& product, Machine machine) {
 }
 
 Kernel matmul(const KernelRequest& request, Machine machine) {
-  const Shape& shape = request.outputs[0].shape;
-  const Shape& a = request.inputs[0].shape;
-  const bool transpose_a = request.attributes.flag("transpose_a");
-  return product_kernel(
-      {span_of(shape, 0, std::ssize(shape) - 2), shape[shape.size() - 2], shape.back(),
-       a[a.size() - (transpose_a ? 2 : 1)], transpose_a, request.attributes.flag("transpose_b")},
-      machine);
+  return product_kernel(product_of(request), machine);
 }
 
 }  // namespace

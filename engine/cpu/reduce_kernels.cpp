@@ -8,23 +8,8 @@
 namespace baton::cpu {
 namespace {
 
-struct Extent {
-  explicit Extent(const KernelRequest& request) {
-    const Shape& shape = request.inputs[0].shape;
-    const int64_t begin = request.attributes.integer("begin");
-    const int64_t end = request.attributes.integer("end");
-    outer = span_of(shape, 0, begin);
-    length = span_of(shape, begin, end);
-    inner = span_of(shape, end, std::ssize(shape));
-  }
-
-  int64_t outer;
-  int64_t length;
-  int64_t inner;
-};
-
 template <typename T, typename Combine>
-Kernel reduce(const Extent& extent, Machine machine, T identity, Combine combine) {
+Kernel reduce(const Middle& extent, Machine machine, T identity, Combine combine) {
   return {[=](const KernelCall& call) {
     for_ranges(*machine.pool, extent.outer, extent.length * extent.inner, [&](int64_t begin, int64_t end) {
       for (int64_t item = begin; item < end; ++item) {
@@ -46,7 +31,7 @@ Kernel reduce(const Extent& extent, Machine machine, T identity, Combine combine
 
 /// The sum of a tall matrix's rows, as in a bias gradient. Summing by tiles uses all threads and loses less
 /// precision.
-Kernel column_sums(const Extent& extent, Machine machine) {
+Kernel column_sums(const Middle& extent, Machine machine) {
   const WideRows matrix(extent.length, extent.inner);
   const OrderedSum sum(*machine.pool, matrix.tiles(), matrix.width);
   const auto run = [=](const KernelCall& call) {
@@ -66,26 +51,27 @@ Kernel column_sums(const Extent& extent, Machine machine) {
 }
 
 Kernel reduce_sum(const KernelRequest& request, Machine machine) {
-  const Extent extent(request);
+  const Middle extent = reduced_axes(request);
   if (request.inputs[0].dtype != DType::f32) return reduce<uint64_t>(extent, machine, 0, std::plus{});
   return extent.outer == 1 ? column_sums(extent, machine) : reduce(extent, machine, 0.0F, std::plus{});
 }
 
 Kernel reduce_product(const KernelRequest& request, Machine machine) {
-  if (request.inputs[0].dtype == DType::f32) return reduce(Extent(request), machine, 1.0F, std::multiplies{});
-  return reduce<uint64_t>(Extent(request), machine, 1, std::multiplies{});
+  if (request.inputs[0].dtype == DType::f32)
+    return reduce(reduced_axes(request), machine, 1.0F, std::multiplies{});
+  return reduce<uint64_t>(reduced_axes(request), machine, 1, std::multiplies{});
 }
 
 template <bool Highest>
 Kernel reduce_extreme(const KernelRequest& request, Machine machine) {
   const auto combine = [](auto a, auto b) { return Highest ? formula::max(a, b) : formula::min(a, b); };
   if (request.inputs[0].dtype == DType::f32)
-    return reduce(Extent(request), machine, Highest ? -INFINITY : INFINITY, combine);
-  return reduce(Extent(request), machine, Highest ? INT64_MIN : INT64_MAX, combine);
+    return reduce(reduced_axes(request), machine, Highest ? -INFINITY : INFINITY, combine);
+  return reduce(reduced_axes(request), machine, Highest ? INT64_MIN : INT64_MAX, combine);
 }
 
 template <typename T>
-Kernel cumulative_sum(const Extent& extent, Machine machine, bool reverse) {
+Kernel cumulative_sum(const Middle& extent, Machine machine, bool reverse) {
   const int64_t step = reverse ? -extent.inner : extent.inner;
   return {[=](const KernelCall& call) {
     machine.pool->for_each(extent.outer, [&](int64_t item, int /*thread*/) {
@@ -102,11 +88,11 @@ Kernel cumulative_sum(const Extent& extent, Machine machine, bool reverse) {
 
 Kernel running_sum(const KernelRequest& request, Machine machine) {
   const auto make = request.inputs[0].dtype == DType::f32 ? cumulative_sum<float> : cumulative_sum<uint64_t>;
-  return make(Extent(request), machine, request.attributes.flag("reverse"));
+  return make(reduced_axes(request), machine, request.attributes.flag("reverse"));
 }
 
 Kernel arg_max(const KernelRequest& request, Machine machine) {
-  const Extent extent(request);
+  const Middle extent = reduced_axes(request);
   const bool last = request.attributes.flag("last");
   return with_storage_type(request.inputs[0].dtype, [&]<typename T>(T) -> Kernel {
     return {[=](const KernelCall& call) {
@@ -114,12 +100,7 @@ Kernel arg_max(const KernelRequest& request, Machine machine) {
         for (int64_t at = begin; at < end; ++at) {
           const T* in =
               call.in<T>(0) + (at / extent.inner * extent.length * extent.inner) + (at % extent.inner);
-          int64_t best = 0;
-          for (int64_t i = 1; i < extent.length; ++i) {
-            const T value = in[i * extent.inner];
-            if (value > in[best * extent.inner] || (last && value == in[best * extent.inner])) best = i;
-          }
-          call.out<int64_t>()[at] = best;
+          call.out<int64_t>()[at] = formula::arg_max(in, extent.length, extent.inner, last);
         }
       });
     }};

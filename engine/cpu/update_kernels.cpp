@@ -3,66 +3,22 @@
 
 #include "baton/engine/cpu/kernels.h"
 #include "baton/engine/cpu/tiling.h"
+#include "baton/engine/optim/steps.h"
 
 namespace baton::cpu {
-namespace {
-
-/// Calls `step(index, weight, gradient)` with the scaled and decayed gradient, and stores the weight that it
-/// returns.
-template <typename Step>
-void for_weights(ThreadPool& pool, const UpdateBuffers& buffers, float scale, float decay, const Step& step) {
-  float* weights = buffers.weights.data();
-  const float* gradient = buffers.gradient.data();
-  for_ranges(pool, std::ssize(buffers.weights), 1, [=](int64_t begin, int64_t end) {
-    BATON_SIMD
-    for (int64_t i = begin; i < end; ++i)
-      weights[i] = step(i, weights[i], (gradient[i] * scale) + (weights[i] * decay));
-  });
-}
-
-void sgd(ThreadPool& pool, const UpdateRule& rule, const UpdateBuffers& buffers) {
-  const Optimizer& optimizer = rule.optimizer;
-  const auto rate = static_cast<float>(rule.rate);
-  const auto decay = static_cast<float>(optimizer.weight_decay);
-  if (optimizer.momentum == 0) {
-    return for_weights(pool, buffers, rule.gradient_scale, decay,
-                       [=](int64_t, float w, float g) { return w - (rate * g); });
-  }
-  const auto momentum = static_cast<float>(optimizer.momentum);
-  const auto undamped = static_cast<float>(rule.count == 1 ? 1 : 1 - optimizer.dampening);
-  const float direct = optimizer.nesterov ? 1 : 0;
-  const float carried = optimizer.nesterov ? momentum : 1;
-  for_weights(pool, buffers, rule.gradient_scale, decay,
-              [=, velocity = buffers.slots[0].data()](int64_t i, float w, float g) {
-                velocity[i] = (velocity[i] * momentum) + (g * undamped);
-                return w - (rate * ((direct * g) + (carried * velocity[i])));
-              });
-}
-
-void adam(ThreadPool& pool, const UpdateRule& rule, const UpdateBuffers& buffers) {
-  const Optimizer& optimizer = rule.optimizer;
-  const bool decoupled = optimizer.kind == Optimizer::Kind::adamw;
-  const auto decay = static_cast<float>(decoupled ? 0 : optimizer.weight_decay);
-  const auto shrink = static_cast<float>(decoupled ? 1 - (rule.rate * optimizer.weight_decay) : 1);
-  const auto step_size = static_cast<float>(rule.rate / (1 - std::pow(optimizer.beta1, rule.count)));
-  const auto correction = static_cast<float>(1 / std::sqrt(1 - std::pow(optimizer.beta2, rule.count)));
-  const auto gain1 = static_cast<float>(1 - optimizer.beta1);
-  const auto beta2 = static_cast<float>(optimizer.beta2);
-  const auto gain2 = static_cast<float>(1 - optimizer.beta2);
-  const auto epsilon = static_cast<float>(optimizer.epsilon);
-  float* mean = buffers.slots[0].data();
-  float* square = buffers.slots[1].data();
-  for_weights(pool, buffers, rule.gradient_scale, decay, [=](int64_t i, float w, float g) {
-    mean[i] += (g - mean[i]) * gain1;
-    square[i] = (square[i] * beta2) + (g * g * gain2);
-    return (w * shrink) - (step_size * mean[i] / ((std::sqrt(square[i]) * correction) + epsilon));
-  });
-}
-
-}  // namespace
 
 void apply_update(ThreadPool& pool, const UpdateRule& rule, const UpdateBuffers& buffers) {
-  (rule.optimizer.kind == Optimizer::Kind::sgd ? sgd : adam)(pool, rule, buffers);
+  const StepBuffers places{buffers.weights.data(), buffers.gradient.data(), buffers.slots[0].data(),
+                           buffers.slots[1].data()};
+  with_step(rule, [&](const auto& step) {
+    for_ranges(pool, std::ssize(buffers.weights), 1, [=](int64_t begin, int64_t end) {
+      // Copies that no store can alias.
+      const auto own = step;
+      const StepBuffers at = places;
+      BATON_SIMD
+      for (int64_t i = begin; i < end; ++i) own(at, i);
+    });
+  });
 }
 
 double squared_norm(ThreadPool& pool, std::span<const float> values) {

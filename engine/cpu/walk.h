@@ -9,14 +9,6 @@
 
 namespace baton::cpu {
 
-/// Strides that read `operand` as if it had been broadcast to `shape`.
-inline Ints broadcast_strides(const Shape& operand, const Shape& shape) {
-  Ints strides = strides_of(operand);
-  for (size_t axis = 0; axis < operand.size(); ++axis) strides[axis] *= operand[axis] == 1 ? 0 : 1;
-  strides.insert(strides.begin(), shape.size() - operand.size(), 0);
-  return strides;
-}
-
 template <size_t N>
 class Walk {
  public:

@@ -101,7 +101,7 @@ Album::Album(const Names& names, PictureSteps steps, Reading& reading, const Che
     uint64_t checksum = 0;
     std::optional<Error> failure;
   };
-  cpu::ThreadPool pool(std::min(available_cores(), kMostThreads));
+  cpu::ThreadPool pool(reading.is_on_owner() ? 1 : std::min(available_cores(), kMostThreads));
   Checksum sum;
   for (size_t first = 0; first < names.size(); first += kBlock) {
     std::vector<Trial> trials(std::min(kBlock, names.size() - first));

@@ -12,6 +12,8 @@ struct Column {
   Names categories;
   double mean = 0;
   double deviation = 1;
+
+  bool operator==(const Column&) const = default;
 };
 
 struct Encoding {
@@ -30,6 +32,8 @@ struct Encoding {
 
   /// Covers the names, but not the statistics. Clients must agree in it.
   uint64_t vocabulary() const;
+  /// Whether it gives the same numbers for a table's cells, a class or a character.
+  bool codes_like(const Encoding& other) const { return names == other.names && columns == other.columns; }
 };
 
 /// As JSON, with the steps as they act in evaluation.

@@ -53,6 +53,7 @@ std::vector<Box> checked_boxes(const Annotation& annotation, const Album::Entry&
                                const ClassIndex& classes, int64_t most) {
   // Tools round, so an edge may be this many pixels out.
   constexpr double kSlack = 1;
+  if (!annotation.fault.empty()) throw Error(Code::data, annotation.fault);
   const auto [height, width] = picture.size;
   if (annotation.size.width > 0 && annotation.size != picture.size)
     throw error(Code::data, "it says that {} is {} x {}, but upright that is {} x {}", picture.file,
@@ -80,6 +81,25 @@ std::vector<Box> checked_boxes(const Annotation& annotation, const Album::Entry&
   return boxes;
 }
 
+/// Of several with one name, the one in `folder`.
+std::string picture_called(const std::string& stem, const Path& folder,
+                           const std::multimap<std::string, std::string>& by_stem,
+                           const std::string& stated) {
+  Names found;
+  for (auto [entry, end] = by_stem.equal_range(stem); entry != end; ++entry) found.push_back(entry->second);
+  if (found.empty())
+    throw error(Code::data, "there is no picture of that name, and none called '{}'", stated);
+  Names near = found;
+  std::erase_if(near, [&](const Path& file) {
+    return file.lexically_normal() != (folder / file.filename()).lexically_normal();
+  });
+  if (near.size() > 1)
+    std::erase_if(near, [&](const Path& file) { return file.filename() != Path(stated).filename(); });
+  if (found.size() > 1 && near.size() != 1)
+    throw error(Code::data, "its picture may be any of {}", quoted_list(found, 5));
+  return found.size() == 1 ? found[0] : near[0];
+}
+
 Dataset with_boxes(const std::vector<Scene>& scenes, const Names& found_classes, const Path& origin,
                    Reading& reading) {
   const Names classes = reading.settle_classes(found_classes);
@@ -96,6 +116,11 @@ Dataset with_boxes(const std::vector<Scene>& scenes, const Names& found_classes,
           throw failure.within(scenes[place].origin);
         }
       });
+  const auto is_real = [](const Box& box) { return box.edges[2] > 1 || box.edges[3] > 1; };
+  if (std::ranges::none_of(*boxes,
+                           [&](const std::vector<Box>& own) { return std::ranges::any_of(own, is_real); }))
+    reading.warn(fmt::format("{} has no box of more than a pixel. Edges are in pixels, not from 0 to 1",
+                             origin.string()));
   Checksum sum;
   for (const std::vector<Box>& own : *boxes) {
     for (const Box& box : own)
@@ -192,7 +217,7 @@ Dataset read_class_folders(Setting& source, Reading& reading) {
 Dataset read_voc(Setting& source, Reading& reading) {
   const Path root = source.at("voc").text();
   const auto inner = [&](const char* name) { return is_there(root / name, reading) ? root / name : root; };
-  std::map<std::string, std::string> by_stem;
+  std::multimap<std::string, std::string> by_stem;
   for (const std::string& file : FileFinder(reading, kPictureExtensions).files_under(inner("JPEGImages")))
     by_stem.emplace(Path(file).stem(), file);
   std::vector<Scene> scenes;
@@ -202,11 +227,10 @@ Dataset read_voc(Setting& source, Reading& reading) {
       const std::string origin = reading.locate(name);
       Annotation annotation = parse_voc(read_text_file(origin, 1 << 24));
       // Files get renamed in pairs, so their own names are surer than the name inside.
-      auto picture = by_stem.find(Path(name).stem());
-      if (picture == by_stem.end()) picture = by_stem.find(Path(annotation.picture).stem());
-      if (picture == by_stem.end())
-        throw error(Code::data, "there is no picture of that name, and none called '{}'", annotation.picture);
-      annotation.picture = picture->second;
+      const std::string stem = Path(by_stem.contains(Path(name).stem()) ? name : annotation.picture).stem();
+      const Path folder =
+          inner("JPEGImages") / Path(name).lexically_relative(inner("Annotations")).parent_path();
+      annotation.picture = picture_called(stem, folder, by_stem, annotation.picture);
       std::ranges::copy(names_of(annotation.objects), std::back_inserter(classes));
       scenes.push_back({std::move(annotation), origin});
     } catch (const Error& failure) {

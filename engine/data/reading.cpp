@@ -93,8 +93,10 @@ ClassIndex::ClassIndex(const Names& names) {
 
 int64_t ClassIndex::of(std::string_view name) const {
   if (const auto found = numbers_.find(name); found != numbers_.end()) return found->second;
-  throw error(Code::data, "the class '{}' is none of those trained on, {}", name,
-              quoted_list(keys_of(numbers_), 12));
+  const bool is_plain = std::ranges::none_of(name, [](unsigned char c) { return c >= 0x80; });
+  throw error(Code::data, "the class '{}' is none of those trained on, {}{}", name,
+              quoted_list(keys_of(numbers_), 12),
+              is_plain ? "" : ". Names are compared byte by byte, and macOS spells accents differently");
 }
 
 NewSamples read_new_samples(const std::string& name, const Field& like, Reading& reading) {

@@ -26,6 +26,8 @@ class Reading {
   Error discreet(const Error& failure) const { return discretion()(failure); }
   /// The same, for a field that loads after the reading is over.
   std::function<Error(const Error&)> discretion() const;
+  /// Such a device has limits of its own on threads and memory.
+  bool is_on_owner() const { return access_.confide != nullptr; }
   /// Throws for a bad sample, unless such are to be skipped.
   void reject(const Error& failure);
   /// Warns of the samples skipped since the last call, and returns their number.

@@ -81,10 +81,17 @@ bool Sheet::is_numeric(size_t column) const {
 std::string Sheet::settle_decimal(const std::vector<size_t>& columns, const std::string& stated,
                                   const std::string& usual) {
   int64_t balance = 0;
+  // The usual mark says nothing of a file that has the other mark, and the separator that goes with that.
+  bool is_foreign = false;
+  const bool has_usual_separator = table_.separator == (usual == "," ? ';' : ',');
   for (const Row& row : rows()) {
-    for (const size_t column : columns)
-      balance += (parse_cell(row.cells[column], '.') ? 1 : 0) - (parse_cell(row.cells[column], ',') ? 1 : 0);
+    for (const size_t column : columns) {
+      const std::string_view cell = row.cells[column];
+      balance += (parse_cell(cell, '.') ? 1 : 0) - (parse_cell(cell, ',') ? 1 : 0);
+      is_foreign |= !has_usual_separator && cell.find(usual == "," ? '.' : ',') != std::string_view::npos;
+    }
   }
+  if (stated.empty() && balance == 0 && is_foreign) return decimal_ = "";
   return decimal_ = !stated.empty() ? stated : (balance == 0 ? usual : (balance > 0 ? "." : ","));
 }
 

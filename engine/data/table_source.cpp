@@ -6,6 +6,7 @@
 #include <set>
 #include "baton/engine/base/checksum.h"
 #include "baton/engine/data/sheet.h"
+#include "baton/engine/formats/text_file.h"
 
 namespace baton {
 namespace {
@@ -123,18 +124,44 @@ class Inputs {
   std::vector<size_t> places_;
 };
 
-/// Empty for a column of numbers.
-Names categories_of(Setting& source, const Sheet& sheet, size_t place) {
-  constexpr size_t kMostUnasked = 1000;
-  constexpr size_t kFewRows = 20;
+/// Of words that were probably not meant as so many categories.
+void warn_of_odd_words(const Names& words, const Sheet& sheet, size_t place, const Reading& reading) {
+  const std::string column = fmt::format("{}: the column '{}'", sheet.file().string(), sheet.names()[place]);
+  const auto has_digit = [](const std::string& word) {
+    return word.find_first_of("0123456789") != std::string::npos;
+  };
+  if (2 * std::ranges::count_if(words, has_digit) > std::ssize(words))
+    reading.warn(
+        fmt::format("{} is taken as {} categories, not as numbers, since most of its cells are no plain "
+                    "numbers: {}. List it under 'categories' if that is meant",
+                    column, words.size(), quoted_list(words, 4)));
+  std::map<std::string, std::string> spellings;
+  for (const std::string& word : words) {
+    if (const auto [first, is_new] = spellings.emplace(folded(word), word); !is_new)
+      return reading.warn(
+          fmt::format("{} has both '{}' and '{}', which count as two", column, first->second, word));
+  }
+}
+
+/// Nothing unless `categories` lists the column.
+std::optional<Names> stated_categories(Setting& source, const Sheet& sheet, size_t place) {
   for (const std::string& name : listed(source, "categories")) {
     if (sheet.find(name) != place) continue;
     Setting& stated = source.at("categories");
-    return stated.is_map() && stated.find(name) != nullptr ? listed(stated, name.c_str())
-                                                           : distinct(sheet, place);
+    return stated.is_map() ? listed(stated, name.c_str()) : Names{};
   }
+  return std::nullopt;
+}
+
+/// Empty for a column of numbers.
+Names categories_of(Setting& source, const Sheet& sheet, size_t place, const Reading& reading) {
+  constexpr size_t kMostUnasked = 1000;
+  constexpr size_t kFewRows = 20;
+  if (const auto stated = stated_categories(source, sheet, place))
+    return stated->empty() ? distinct(sheet, place) : *stated;
   if (sheet.is_numeric(place)) return {};
   Names found = distinct(sheet, place);
+  warn_of_odd_words(found, sheet, place, reading);
   if (found.size() <= std::min(kMostUnasked, std::max(kFewRows, sheet.rows().size() / 2))) return found;
   throw error(
       Code::data,
@@ -143,7 +170,8 @@ Names categories_of(Setting& source, const Sheet& sheet, size_t place) {
       .hint("name it under 'drop' or 'id', or under 'categories' if they are");
 }
 
-std::vector<Column> choose_columns(Setting& source, const Sheet& sheet, const Names& set_aside) {
+std::vector<Column> choose_columns(Setting& source, const Sheet& sheet, const Names& set_aside,
+                                   const Reading& reading) {
   std::set<size_t> unused;
   for (const Names& names : {set_aside, listed(source, "drop")}) {
     for (const std::string& name : names) unused.insert(sheet.find(name));
@@ -157,7 +185,7 @@ std::vector<Column> choose_columns(Setting& source, const Sheet& sheet, const Na
     if (!is_stated && !sheet.is_named(place))
       throw error(Code::data, "{}: {} has values but no name", sheet.file().string(), name)
           .hint(fmt::format("if it only numbers the rows, add drop: [{}]", name));
-    columns.push_back({sheet.names()[place], categories_of(source, sheet, place)});
+    columns.push_back({sheet.names()[place], categories_of(source, sheet, place, reading)});
   }
   return columns;
 }
@@ -168,11 +196,13 @@ class Labels {
   Labels(Setting& source, const Sheet& sheet, const Reading& reading)
       : sheet_(sheet), place_(sheet.find(source.at("label").text())) {
     const Field* known = reading.trained == nullptr ? nullptr : reading.trained->find(kLabelField);
-    const bool is_listed = std::ranges::any_of(
-        listed(source, "categories"), [&](const std::string& name) { return sheet.find(name) == place_; });
+    const std::optional<Names> stated = stated_categories(source, sheet, place_);
     if (known != nullptr ? !known->encoding.names.empty()
-                         : is_listed || !reading.classes.empty() || !sheet.is_numeric(place_))
+                         : stated || !reading.classes.empty() || !sheet.is_numeric(place_))
       classes_ = reading.settle_classes(distinct(sheet, place_));
+    if (known == nullptr && reading.classes.empty() && !stated)
+      warn_of_odd_words(classes_, sheet, place_, reading);
+    if (known == nullptr && reading.classes.empty() && stated && !stated->empty()) classes_ = *stated;
     index_ = ClassIndex(classes_);
   }
 
@@ -226,7 +256,7 @@ Dataset read_csv(Setting& source, Reading& reading) {
 
   Sheet sheet(source.at("csv").text(), set_aside, reading);
   sheet.keep_first(reading.limit);
-  if (known == nullptr) encoding.columns = choose_columns(source, sheet, set_aside);
+  if (known == nullptr) encoding.columns = choose_columns(source, sheet, set_aside, reading);
   Inputs inputs(sheet, encoding);
   std::optional<Labels> labels;
   if (source.find("label") != nullptr) labels.emplace(source, sheet, reading);

@@ -28,11 +28,18 @@ CocoFile read_coco(const Json& json) {
   size_t count = 0;
   for (const Json& entry : json.at("annotations")) {
     const std::string label = fmt::format("annotation {}", entry.value("id", Json(++count)).dump());
-    if (!places.contains(entry.at("image_id")) || !names.contains(entry.at("category_id")))
-      throw error(Code::data, "{} has the image {} and the category {}, and one of them is not listed", label,
-                  entry.at("image_id").dump(), entry.at("category_id").dump());
-    if (!entry.contains("bbox") || entry["bbox"].size() != 4)
-      throw error(Code::data, "{} has no 'bbox' of four numbers", label);
+    const Json image = entry.value("image_id", Json());
+    const Json category = entry.value("category_id", Json());
+    if (!places.contains(image))
+      throw error(Code::data, "{} has the image {}, which is not listed", label, image.dump());
+    std::string& fault = file.pictures[places[image]].fault;
+    const Json box = entry.value("bbox", Json());
+    if (!names.contains(category))
+      fault = fmt::format("{} has the category {}, which is not listed", label, category.dump());
+    if (!box.is_array() || box.size() != 4 ||
+        !std::all_of(box.begin(), box.end(), [](const Json& edge) { return edge.is_number(); }))
+      fault = label + " has no 'bbox' of four numbers";
+    if (!fault.empty()) continue;
     const auto [x, y, width, height] = entry["bbox"].get<std::array<double, 4>>();
     const Json crowd = entry.value("iscrowd", Json(0));
     file.pictures[places[entry["image_id"]]].objects.push_back(

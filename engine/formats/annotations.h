@@ -24,6 +24,8 @@ struct Annotation {
   /// 0 if the file does not say.
   Extent size;
   std::vector<Object> objects;
+  /// Not empty if one of its objects is malformed.
+  std::string fault;
 };
 
 Annotation parse_voc(std::string_view xml);

@@ -1,11 +1,11 @@
 #include "baton/engine/formats/packing.h"
 
-#include <Eigen/Core>
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstring>
 #include "baton/engine/base/setting.h"
+#include "baton/engine/formats/narrow_floats.h"
 
 namespace baton {
 namespace {
@@ -13,12 +13,8 @@ namespace {
 using Kind = Packing::Kind;
 
 const Names kNames = {"fp32", "fp16", "bf16", "int8", "top_k", "threshold"};
-/// The values that share one scale in int8.
-constexpr size_t kBlock = 64;
-constexpr float kLargestByte = 127;
+constexpr size_t kBlock = kInt8Block;
 
-/// The first four bytes hold the kind.
-constexpr size_t kHeaderBytes = 4;
 struct Entry {
   std::uint32_t index;
   float value;
@@ -34,34 +30,19 @@ size_t dense_bytes(Kind kind, size_t count) {
 }
 
 Tensor blank(Kind kind, size_t bytes) {
-  Tensor packed({DType::u8, {static_cast<int64_t>(kHeaderBytes + bytes)}});
+  Tensor packed({DType::u8, {static_cast<int64_t>(kPackedHeaderBytes + bytes)}});
   const auto header = static_cast<std::uint32_t>(kind);
-  std::memcpy(packed.data(), &header, kHeaderBytes);
+  std::memcpy(packed.data(), &header, kPackedHeaderBytes);
   return packed;
 }
 
 template <typename T>
 T* body(const Tensor& packed, size_t offset = 0) {
-  return reinterpret_cast<T*>(packed.data() + kHeaderBytes + offset);
+  return reinterpret_cast<T*>(packed.data() + kPackedHeaderBytes + offset);
 }
 
-/// As integers these order like the magnitudes, with infinity and NaN on top.
-std::uint32_t magnitude_bits(float value) { return std::bit_cast<std::uint32_t>(value) & 0x7fffffffU; }
-
-void quantize(std::span<const float> values, float* scales, std::int8_t* bytes) {
-  for (size_t first = 0; first < values.size(); first += kBlock) {
-    const auto block = values.subspan(first, std::min(kBlock, values.size() - first));
-    std::uint32_t largest = 0;
-    for (const float value : block) largest = std::max(largest, magnitude_bits(value));
-    const float scale = scales[first / kBlock] = std::bit_cast<float>(largest) / kLargestByte;
-    if (!std::isnormal(scale)) {
-      std::fill_n(bytes + first, block.size(), 0);
-      continue;
-    }
-    const float inverse = 1 / scale;
-    for (size_t i = 0; i < block.size(); ++i)
-      bytes[first + i] = static_cast<std::int8_t>((block[i] * inverse) + std::copysign(0.5F, block[i]));
-  }
+Error malformed(const Tensor& packed, const TensorType& type) {
+  return error(Code::protocol, "{} bytes are no packed form of {}", packed.bytes().size(), to_string(type));
 }
 
 /// Among equal magnitudes, the first ones are kept.
@@ -88,7 +69,7 @@ std::vector<Entry> select(std::span<const float> values, const Packing& packing)
 
 Tensor pack_sparse(const Tensor& tensor, const Packing& packing) {
   const std::vector<Entry> entries = select(tensor.values<float>(), packing);
-  if (kHeaderBytes + (entries.size() * sizeof(Entry)) < tensor.bytes().size()) {
+  if (kPackedHeaderBytes + (entries.size() * sizeof(Entry)) < tensor.bytes().size()) {
     Tensor packed = blank(packing.kind, entries.size() * sizeof(Entry));
     std::ranges::copy(entries, body<Entry>(packed));
     return packed;
@@ -98,22 +79,23 @@ Tensor pack_sparse(const Tensor& tensor, const Packing& packing) {
   return dense;
 }
 
-template <typename To, typename From>
-void convert(const From* from, size_t count, To* to) {
-  for (size_t i = 0; i < count; ++i) to[i] = static_cast<To>(from[i]);
-}
-
 }  // namespace
 
 std::string Packing::name() const { return kNames.at(static_cast<size_t>(kind)); }
+
+bool Packing::applies_to(const TensorType& type) const {
+  return !is_lossless() && type.dtype == DType::f32 && type.elements() > 0 && type.elements() <= UINT32_MAX;
+}
+
+Tensor blank_dense(Kind kind, int64_t count) { return blank(kind, dense_bytes(kind, count)); }
 
 double Packing::bytes_of(const TensorType& type) const {
   const auto count = static_cast<size_t>(type.elements());
   size_t bytes = type.bytes();
   if (type.dtype == DType::f32 && kind == Kind::top_k)
-    bytes = std::min(bytes, kHeaderBytes + (kept_of(count, amount) * sizeof(Entry)));
+    bytes = std::min(bytes, kPackedHeaderBytes + (kept_of(count, amount) * sizeof(Entry)));
   if (type.dtype == DType::f32 && !is_lossless() && !is_sparse())
-    bytes = kHeaderBytes + dense_bytes(kind, count);
+    bytes = kPackedHeaderBytes + dense_bytes(kind, count);
   return static_cast<double>(bytes);
 }
 
@@ -131,36 +113,46 @@ Packing read_packing(Setting& setting, const Names& kinds, double usual_share) {
 
 Tensor pack(const Tensor& values, const Packing& packing) {
   const auto count = static_cast<size_t>(values.elements());
-  if (packing.is_lossless() || values.dtype() != DType::f32 || count == 0 || count > UINT32_MAX)
-    return values.clone();
+  if (!packing.applies_to(values.type())) return values.clone();
   if (packing.is_sparse()) return pack_sparse(values, packing);
   const std::span<const float> floats = values.values<float>();
-  Tensor packed = blank(packing.kind, dense_bytes(packing.kind, count));
-  if (packing.kind == Kind::fp16) convert(floats.data(), count, body<Eigen::half>(packed));
-  if (packing.kind == Kind::bf16) convert(floats.data(), count, body<Eigen::bfloat16>(packed));
-  if (packing.kind == Kind::int8)
-    quantize(floats, body<float>(packed), body<std::int8_t>(packed, blocks_of(count) * sizeof(float)));
+  Tensor packed = blank_dense(packing.kind, values.elements());
+  if (packing.kind == Kind::fp16)
+    std::ranges::transform(floats, body<std::uint16_t>(packed), [](float x) { return to_fp16(x); });
+  if (packing.kind == Kind::bf16)
+    std::ranges::transform(floats, body<std::uint16_t>(packed), [](float x) { return to_bf16(x); });
+  for (size_t at = 0; packing.kind == Kind::int8 && at < count; at += kBlock) {
+    body<float>(packed)[at / kBlock] =
+        quantize(&floats[at], static_cast<int64_t>(std::min(kBlock, count - at)),
+                 body<std::int8_t>(packed, (blocks_of(count) * sizeof(float)) + at));
+  }
   return packed;
 }
 
-Tensor unpack(const Tensor& packed, const TensorType& type) {
-  if (type.dtype != DType::f32 || packed.dtype() != DType::u8) return packed;
-  const auto malformed = [&] {
-    return error(Code::protocol, "{} bytes are no packed form of {}", packed.bytes().size(), to_string(type));
-  };
+Packing packing_of(const Tensor& packed, const TensorType& type) {
+  if (type.dtype != DType::f32 || packed.dtype() != DType::u8) return {};
   std::uint32_t header = 0;
-  if (packed.bytes().size() >= kHeaderBytes) std::memcpy(&header, packed.data(), kHeaderBytes);
-  if (header == 0 || header >= kNames.size()) throw malformed();
+  if (packed.bytes().size() >= kPackedHeaderBytes) std::memcpy(&header, packed.data(), kPackedHeaderBytes);
+  if (header == 0 || header >= kNames.size()) throw malformed(packed, type);
   const Packing packing{static_cast<Kind>(header)};
-  const size_t bytes = packed.bytes().size() - kHeaderBytes;
-  const auto count = static_cast<size_t>(type.elements());
-  if (packing.is_sparse() ? bytes % sizeof(Entry) != 0 : bytes != dense_bytes(packing.kind, count))
-    throw malformed();
+  const size_t bytes = packed.bytes().size() - kPackedHeaderBytes;
+  if (packing.is_sparse() ? bytes % sizeof(Entry) != 0 : bytes != dense_bytes(packing.kind, type.elements()))
+    throw malformed(packed, type);
+  return packing;
+}
 
+Tensor unpack(const Tensor& packed, const TensorType& type) {
+  const Packing packing = packing_of(packed, type);
+  if (packing.is_lossless()) return packed;
+  const size_t bytes = packed.bytes().size() - kPackedHeaderBytes;
+  const auto count = static_cast<size_t>(type.elements());
   Tensor tensor = packing.is_sparse() ? Tensor::zeros(type) : Tensor(type);
   float* values = tensor.values<float>().data();
-  if (packing.kind == Kind::fp16) convert(body<Eigen::half>(packed), count, values);
-  if (packing.kind == Kind::bf16) convert(body<Eigen::bfloat16>(packed), count, values);
+  const std::uint16_t* narrow = body<std::uint16_t>(packed);
+  if (packing.kind == Kind::fp16)
+    std::transform(narrow, narrow + count, values, [](std::uint16_t x) { return from_fp16(x); });
+  if (packing.kind == Kind::bf16)
+    std::transform(narrow, narrow + count, values, [](std::uint16_t x) { return from_bf16(x); });
   for (size_t first = 0; packing.kind == Kind::int8 && first < count; first += kBlock) {
     const float scale = body<float>(packed)[first / kBlock];
     const std::int8_t* block = body<std::int8_t>(packed, (blocks_of(count) * sizeof(float)) + first);
@@ -168,7 +160,7 @@ Tensor unpack(const Tensor& packed, const TensorType& type) {
       values[first + i] = static_cast<float>(block[i]) * scale;
   }
   for (const Entry& entry : std::span(body<Entry>(packed), packing.is_sparse() ? bytes / sizeof(Entry) : 0)) {
-    if (entry.index >= count) throw malformed();
+    if (entry.index >= count) throw malformed(packed, type);
     values[entry.index] = entry.value;
   }
   return tensor;

@@ -10,9 +10,15 @@
 
 namespace baton {
 
-void Arena::reserve(size_t bytes) {
+void Arena::reserve(size_t bytes, Memory* place) {
   bytes = std::max(bytes, kAlignment);
   if (bytes <= bytes_) return;
+  if (place != nullptr) {
+    *this = {};
+    memory_ = place->allocate(bytes);
+    bytes_ = bytes;
+    return;
+  }
   void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) {
     throw error(Code::limit, "no memory for an arena of {}", format_bytes(static_cast<double>(bytes)))

@@ -4,13 +4,15 @@
 
 #include <cstddef>
 #include <memory>
+#include "baton/engine/base/memory.h"
 
 namespace baton {
 
 class Arena {
  public:
-  /// Grows to at least `bytes`. Growing loses the contents and moves the memory.
-  void reserve(std::size_t bytes);
+  /// Grows to at least `bytes`. Growing loses the contents and moves the memory. It is on the host unless
+  /// `place` says otherwise.
+  void reserve(std::size_t bytes, Memory* place = nullptr);
   std::byte* data() const { return memory_.get(); }
   std::size_t bytes() const { return bytes_; }
 

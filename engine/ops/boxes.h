@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include "baton/engine/base/portable.h"
 #include "baton/engine/base/tensor.h"
 
 namespace baton {
@@ -17,19 +18,19 @@ inline constexpr int64_t kBoxWidth = 6;
 inline constexpr int64_t kPriorTail = 8;
 
 template <typename T>
-T box_area(const T* box) {
+BATON_PORTABLE T box_area(const T* box) {
   return (box[2] - box[0]) * (box[3] - box[1]);
 }
 
 template <typename T>
-T shared_area(const T* a, const T* b) {
+BATON_PORTABLE T shared_area(const T* a, const T* b) {
   return std::max(T{0}, std::min(a[2], b[2]) - std::max(a[0], b[0])) *
          std::max(T{0}, std::min(a[3], b[3]) - std::max(a[1], b[1]));
 }
 
 /// Intersection over union.
 template <typename T>
-T box_overlap(const T* a, const T* b) {
+BATON_PORTABLE T box_overlap(const T* a, const T* b) {
   const T shared = shared_area(a, b);
   return shared > 0 ? shared / (box_area(a) + box_area(b) - shared) : 0;
 }
@@ -37,7 +38,7 @@ T box_overlap(const T* a, const T* b) {
 inline constexpr float kCentreVariance = 0.1F;
 inline constexpr float kSizeVariance = 0.2F;
 
-inline void encode_offsets(const float* prior, const float* box, float* offsets) {
+BATON_PORTABLE inline void encode_offsets(const float* prior, const float* box, float* offsets) {
   for (int axis = 0; axis < 2; ++axis) {
     const float side = prior[axis + 2] - prior[axis];
     offsets[axis] = (box[axis] + box[axis + 2] - prior[axis] - prior[axis + 2]) / 2 / side / kCentreVariance;
@@ -46,7 +47,7 @@ inline void encode_offsets(const float* prior, const float* box, float* offsets)
 }
 
 /// Clipped to the picture.
-inline void decode_offsets(const float* prior, const float* offsets, float* box) {
+BATON_PORTABLE inline void decode_offsets(const float* prior, const float* offsets, float* box) {
   for (int axis = 0; axis < 2; ++axis) {
     const float side = prior[axis + 2] - prior[axis];
     const float centre = ((prior[axis] + prior[axis + 2]) / 2) + (offsets[axis] * kCentreVariance * side);

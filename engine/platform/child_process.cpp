@@ -9,10 +9,42 @@
 #include <thread>
 
 #include <algorithm>
+#include <array>
+#include <sstream>
+#include <utility>
 #include "baton/engine/base/error.h"
 #include "baton/engine/platform/system.h"
 
 namespace baton {
+namespace {
+
+std::string locate(const std::string& program) {
+  if (program.find('/') != std::string::npos) {
+    if (access(program.c_str(), X_OK) == 0) return program;
+    throw error(Code::file, "cannot run {}: {}", program, errno_text());
+  }
+  const char* path = std::getenv("PATH");
+  std::istringstream folders(path == nullptr ? "/usr/bin:/bin" : path);
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    if (std::string file = std::filesystem::path(folder) / program; access(file.c_str(), X_OK) == 0)
+      return file;
+  }
+  throw error(Code::file, "cannot run {}: it is not on the PATH", program);
+}
+
+/// The ends of a pipe that holds the text; both -1 if there is none.
+std::array<int, 2> pipe_with(const std::string& text) {
+  std::array ends = {-1, -1};
+  // More than a pipe holds would block.
+  constexpr size_t kMostBytes = 60'000;
+  if (text.size() > kMostBytes) throw error(Code::limit, "a program's input may have {} bytes", kMostBytes);
+  if (!text.empty() &&
+      (pipe2(ends.data(), O_CLOEXEC) != 0 || write(ends[1], text.data(), text.size()) != std::ssize(text)))
+    throw error(Code::limit, "cannot make a pipe: {}", errno_text());
+  return ends;
+}
+
+}  // namespace
 
 std::string shell_word(const std::string& text) {
   const auto is_plain = [](unsigned char c) {
@@ -26,14 +58,13 @@ std::string shell_word(const std::string& text) {
 }
 
 ChildProcess::ChildProcess(const std::vector<std::string>& arguments, const std::filesystem::path& log,
-                           Logged logged) {
-  if (access(arguments.at(0).c_str(), X_OK) != 0) {
-    throw error(Code::file, "cannot run {}: {}", arguments[0], errno_text());
-  }
+                           const Streams& streams) {
+  const std::string program = locate(arguments.at(0));
   std::vector<char*> pointers;
   pointers.reserve(arguments.size() + 1);
   for (const std::string& argument : arguments) pointers.push_back(const_cast<char*>(argument.c_str()));
   pointers.push_back(nullptr);
+  const auto [read_end, write_end] = pipe_with(streams.input);
   const int output = open(log.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644);
   if (output < 0) throw error(Code::write, "cannot write {}: {}", log.string(), errno_text());
 
@@ -42,17 +73,22 @@ ChildProcess::ChildProcess(const std::vector<std::string>& arguments, const std:
   if (pid_ == 0) {
     die_with_parent();
     setpgid(0, 0);
-    if (logged == Logged::both_streams) dup2(output, STDOUT_FILENO);
+    if (read_end >= 0) dup2(read_end, STDIN_FILENO);
+    if (!streams.logs_only_errors) dup2(output, STDOUT_FILENO);
     dup2(output, STDERR_FILENO);
-    if (getppid() == parent) execv(pointers[0], pointers.data());
+    if (getppid() == parent) execv(program.c_str(), pointers.data());
     _exit(127);
   }
   const std::string reason = errno_text();
   close(output);
+  if (read_end >= 0) close(read_end);
+  input_ = write_end;
+  if (input_ >= 0 && (streams.closes_input || pid_ < 0)) close(std::exchange(input_, -1));
   if (pid_ < 0) throw error(Code::limit, "cannot start {}: {}", arguments[0], reason);
 }
 
 ChildProcess::~ChildProcess() {
+  if (input_ >= 0) close(input_);
   if (poll()) return;
   kill(pid_, SIGKILL);
   waitpid(pid_, nullptr, 0);

@@ -13,12 +13,19 @@ std::string shell_word(const std::string& text);
 
 class ChildProcess {
  public:
-  enum class Logged : unsigned char { both_streams, errors };
+  struct Streams {
+    /// Its standard output stays this process's.
+    bool logs_only_errors;
+    /// If not empty, its standard input has this, and then stays open for as long as this object lives.
+    std::string input;
+    bool closes_input;
+  };
 
-  /// Runs `arguments[0]` in a process group of its own, so that Ctrl-C reaches only the parent, with its
-  /// output appended to `log`. The child is killed when the calling thread ends.
+  /// Runs `arguments[0]`, from the PATH unless it has a slash, in a process group of its own, so that Ctrl-C
+  /// reaches only the parent, with its output appended to `log`. The child is killed when the calling thread
+  /// ends.
   ChildProcess(const std::vector<std::string>& arguments, const std::filesystem::path& log,
-               Logged logged = Logged::both_streams);
+               const Streams& streams = {});
   /// Kills the child if it still runs, and reaps it.
   ~ChildProcess();
   ChildProcess(const ChildProcess&) = delete;
@@ -32,6 +39,7 @@ class ChildProcess {
 
  private:
   int pid_ = -1;
+  int input_ = -1;
   std::optional<int> status_;
 };
 

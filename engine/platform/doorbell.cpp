@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <csignal>
 
+#include <poll.h>
 #include "baton/engine/base/error.h"
 #include "baton/engine/platform/system.h"
 
@@ -31,6 +32,12 @@ void Doorbell::ring() const {
 bool Doorbell::answer() const {
   std::array<char, 256> bytes{};
   return read(pipe_[0], bytes.data(), bytes.size()) > 0;
+}
+
+bool Doorbell::wait(double timeout_ms) const {
+  pollfd watched{pipe_[0], POLLIN, 0};
+  poll(&watched, 1, static_cast<int>(timeout_ms));
+  return answer();
 }
 
 const Doorbell& stop_signals() {

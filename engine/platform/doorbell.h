@@ -17,6 +17,8 @@ class Doorbell {
   void ring() const;
   /// Whether it rang since the last call.
   bool answer() const;
+  /// The same, after waiting for up to `timeout_ms`.
+  bool wait(double timeout_ms) const;
 
  private:
   std::array<int, 2> pipe_{};

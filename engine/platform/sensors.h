@@ -1,4 +1,4 @@
-// A device's battery and temperature, as Linux shows them.
+// A device's battery, power supply and temperature, as Linux shows them.
 #pragma once
 
 #include <filesystem>
@@ -7,8 +7,12 @@
 
 namespace baton {
 
-/// Those that can be read of "battery", the emptiest one's charge from 0 to 1, and "temperature", the hottest
-/// zone's in degrees Celsius.
-std::map<std::string, double> read_sensors(const std::filesystem::path& sysfs = "/sys");
+/// Those that can be read of "battery", the emptiest one's charge from 0 to 1, "plugged", which is 0 or 1,
+/// and "temperature", the hottest zone's in degrees Celsius.
+using Sensors = std::map<std::string, double>;
+
+/// /sys, or what BATON_SYSFS names.
+std::filesystem::path sysfs_root();
+Sensors read_sensors(const std::filesystem::path& sysfs = sysfs_root());
 
 }  // namespace baton

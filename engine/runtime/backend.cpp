@@ -1,25 +1,39 @@
 #include "baton/engine/runtime/backend.h"
 
-#include "baton/engine/cpu/cpu_backend.h"
+#include "baton/engine/graph/primitive.h"
 
 namespace baton {
 
-Names backend_names() {
-#ifdef BATON_WITH_ONEDNN
-  return {"onednn", "eigen"};
-#else
-  return {"eigen"};
-#endif
+Tensor Backend::pack(const Tensor& values, const Packing& packing) {
+  return packing.applies_to(values.type()) ? baton::pack(values.moved_to(nullptr), packing) : values.clone();
 }
 
-std::unique_ptr<Backend> make_backend(std::string_view name, int threads) {
-  const std::string chosen = name == "auto" ? backend_names()[0] : std::string(name);
-  if (chosen == "eigen") return cpu::make_eigen_backend(threads);
-#ifdef BATON_WITH_ONEDNN
-  if (chosen == "onednn") return cpu::make_onednn_backend(threads);
-#endif
-  throw error(Code::unsupported, "back end '{}' is not in this build", name)
-      .hint(suggest(name, backend_names()));
+void Backend::unpack(const Tensor& packed, const Tensor& target) {
+  target.assign(baton::unpack(packed, target.type()));
+}
+
+std::vector<Tensor> run_primitive(Backend& backend, const Primitive& primitive, const Attributes& attributes,
+                                  const std::vector<Tensor>& inputs, const Moment& moment) {
+  KernelRequest request{primitive.name, attributes};
+  std::vector<Tensor> placed;
+  std::vector<std::byte*> input_data;
+  for (const Tensor& input : inputs) {
+    request.inputs.push_back(input.type());
+    input_data.push_back(placed.emplace_back(input.moved_to(backend.memory())).data());
+  }
+  request.outputs = primitive.infer({request.inputs, attributes});
+  std::vector<Tensor> outputs;
+  std::vector<std::byte*> output_data;
+  for (const TensorType& type : request.outputs)
+    output_data.push_back(outputs.emplace_back(Tensor::in(backend.memory(), type)).data());
+
+  const Kernel kernel = backend.prepare(request);
+  const Tensor scratch =
+      Tensor::in(backend.memory(), {DType::u8, {static_cast<int64_t>(kernel.scratch_bytes)}});
+  Recording once;
+  backend.run(moment, once, [&] { kernel.run({input_data, output_data, scratch.data(), moment}); });
+  for (Tensor& output : outputs) output = output.moved_to(nullptr);
+  return outputs;
 }
 
 }  // namespace baton

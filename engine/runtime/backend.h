@@ -9,8 +9,10 @@
 #include <string_view>
 #include <vector>
 
+#include <set>
 #include "baton/engine/base/attributes.h"
 #include "baton/engine/base/spelling.h"
+#include "baton/engine/formats/packing.h"
 #include "baton/engine/graph/graph.h"
 #include "baton/engine/optim/optimizer.h"
 
@@ -70,6 +72,12 @@ struct Kernel {
   std::function<void(const KernelCall&, int64_t begin, int64_t end)> run_range;
 };
 
+/// What a back end keeps of a task, in order to repeat it faster.
+struct Recording {
+  bool has_run = false;
+  std::function<void()> replay;
+};
+
 /// Used by one thread at a time. It must outlive its kernels.
 class Backend {
  public:
@@ -80,17 +88,46 @@ class Backend {
   virtual std::string processor() const = 0;
   virtual bool supports(std::string_view primitive) const = 0;
   virtual Kernel prepare(const KernelRequest& request) = 0;
-  /// Not finite if any value is not.
-  virtual double squared_norm(std::span<const float> values) = 0;
+  /// Of tensors in its memory. One is not finite if any of its values is not.
+  virtual std::vector<double> squared_norms(const std::vector<Tensor>& tensors) = 0;
   virtual void update(const UpdateRule& rule, const UpdateBuffers& buffers) = 0;
   /// Frees what its library has kept in case the same kernels are prepared again.
   virtual void forget_kernels() = 0;
+
+  /// Where the tensors of its kernels and updates must be. Null for the host.
+  virtual Memory* memory() { return nullptr; }
+  /// Kernels run only within this. `kernels` calls them, with the same addresses and seeds each time that it
+  /// comes with one recording. They may not be done when it returns.
+  virtual void run(const Moment& /*moment*/, Recording& /*recording*/, const std::function<void()>& kernels) {
+    kernels();
+  }
+  /// Until they are. Reading a tensor waits too.
+  virtual void wait() {}
+  /// From its memory to the host, for a link.
+  virtual Tensor pack(const Tensor& values, const Packing& packing);
+  /// The other way.
+  virtual void unpack(const Tensor& packed, const Tensor& target);
+
+  /// From now on it does not support the primitive.
+  void withhold(const std::string& primitive) { withheld_.insert(primitive); }
+
+ protected:
+  bool is_withheld(std::string_view primitive) const { return withheld_.contains(primitive); }
+
+ private:
+  std::set<std::string, std::less<>> withheld_;
 };
 
-/// The back ends in this build, the fastest first.
+/// The CPU's back ends in this build, the fastest first.
 Names backend_names();
+/// These need a GPU: in float32, and with products in TF32 or bf16.
+Names gpu_backend_names();
 
-/// `name` is one of backend_names(), or "auto" for the first.
-std::unique_ptr<Backend> make_backend(std::string_view name, int threads);
+/// `name` is one of those, "auto" for the CPU's first, or "simulated" for the GPU's kernels on the host.
+std::unique_ptr<Backend> make_backend(std::string_view name, int threads, int gpu = 0);
+
+/// Runs one primitive at once, from the host's tensors to the host's.
+std::vector<Tensor> run_primitive(Backend& backend, const Primitive& primitive, const Attributes& attributes,
+                                  const std::vector<Tensor>& inputs, const Moment& moment);
 
 }  // namespace baton

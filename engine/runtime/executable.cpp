@@ -22,7 +22,11 @@ struct Executable::Timeline {
 };
 
 Executable::Executable(Graph graph, Backend& backend, int in_flight)
-    : graph_(std::move(graph)), tasks_(graph_), places_(graph_.tensors.size()) {
+    : backend_(backend),
+      in_flight_(std::max(1, std::min(in_flight, graph.micro_batches()))),
+      graph_(std::move(graph)),
+      tasks_(graph_),
+      places_(graph_.tensors.size()) {
   for (size_t id = 0; id < places_.size(); ++id) places_[id].owner = static_cast<TensorId>(id);
   for (const Node& node : graph_.nodes) {
     Kernel& kernel = kernels_.emplace_back();
@@ -156,12 +160,16 @@ void Executable::plan(Timeline timeline, int in_flight) {
 
 void Executable::bind(std::byte* arena, const TensorMap& state) {
   arena_ = arena;
+  recordings_.assign(tasks_.all().size() * in_flight_, {});
   for (size_t id = 0; id < places_.size(); ++id) {
     const TensorInfo& tensor = graph_.tensors[id];
     if (is_state(tensor.role)) {
       places_[id].base = state.at(tensor.name).data();
+    } else if (tensor.role == Role::constant) {
+      if (!constants_.contains(id)) constants_[id] = tensor.value.moved_to(backend_.memory());
+      places_[id].base = constants_[id].data();
     } else {
-      places_[id].base = tensor.role == Role::constant ? tensor.value.data() : arena + places_[id].offset;
+      places_[id].base = arena + places_[id].offset;
     }
   }
 }
@@ -198,10 +206,16 @@ void Executable::run(const Chain& chain, const Moment& moment) {
 }
 
 void Executable::run(const Task& task, const Moment& moment, const Progress& progress) {
-  for (const Chain& chain : chains_[&task - tasks_.all().data()]) {
-    run(chain, moment);
-    if (progress) progress(steps_[chain[0]].label);
-  }
+  const size_t index = &task - tasks_.all().data();
+  const auto kernels = [&] {
+    for (const Chain& chain : chains_[index]) {
+      run(chain, moment);
+      if (progress) progress(steps_[chain[0]].label);
+    }
+  };
+  if (chains_[index].empty()) return;
+  backend_.run(moment, recordings_[(index * in_flight_) + (moment.micro_batch.index_in_lane % in_flight_)],
+               std::cref(kernels));
 }
 
 }  // namespace baton

@@ -58,6 +58,8 @@ class Executable {
   void reuse_dying_inputs(Timeline& timeline);
   void plan(Timeline timeline, int in_flight);
 
+  Backend& backend_;
+  int in_flight_;
   Graph graph_;
   Tasks tasks_;
   /// By node. One that only renames has an empty kernel.
@@ -66,6 +68,10 @@ class Executable {
   /// By task.
   std::vector<std::vector<Chain>> chains_;
   std::vector<Place> places_;
+  /// By task, and then by which copy of the places a micro-batch has.
+  std::vector<Recording> recordings_;
+  /// By tensor, in the back end's memory.
+  std::map<size_t, Tensor> constants_;
   size_t arena_bytes_ = 0;
   std::byte* arena_ = nullptr;
   size_t live_bytes_ = 0;

@@ -1,6 +1,8 @@
 #include "baton/engine/runtime/module.h"
 
+#include <cstring>
 #include "baton/engine/autodiff/autodiff.h"
+#include "baton/engine/base/checksum.h"
 
 namespace baton {
 namespace {
@@ -11,6 +13,19 @@ constexpr std::string_view kErrorSuffix = "/error";
 TensorMap cloned(TensorMap tensors) {
   for (auto& entry : tensors) entry.second = entry.second.clone();
   return tensors;
+}
+
+/// Shared weights lie in the order of their names, each aligned, behind a checksum of all names and types.
+std::string shared_header(const TensorMap& state) {
+  Checksum sum;
+  for (const auto& [name, value] : state) sum.add(name + to_string(value.type()));
+  return "baton-weights-1 " + sum.text();
+}
+
+size_t shared_bytes(const TensorMap& state) {
+  size_t bytes = kAlignment;
+  for (const auto& entry : state) bytes += aligned(entry.second.type().bytes());
+  return bytes;
 }
 
 }  // namespace
@@ -75,6 +90,7 @@ TensorMap Module::forward(const TensorMap& inputs, Mode mode) {
     const auto bytes = inputs.at(name).bytes();
     if (structural_.contains(name)) key.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   }
+  const auto lock = lock_weights(false);
   if (!graphs_.contains(key)) graphs_[key] = stage_.add_graph(build(inputs, mode));
   last_.graph = graphs_[key];
   inputs_ = inputs;
@@ -97,8 +113,14 @@ TensorMap Module::gradients() const {
   return cloned(stage_.gradients(last_.graph));
 }
 
+double Module::gradient_norm() {
+  require(Pass::finish, "gradient_norm");
+  return total_norm(stage_.gradient_norms(stage_.changes(last_.graph)));
+}
+
 void Module::update(double rate, float gradient_scale) {
   require(Pass::finish, "update");
+  const auto lock = lock_weights(true);
   if (!std::exchange(owns_weights_, true)) {
     for (auto& [name, weight] : model_.weights) {
       if (weight.role == Role::parameter || weight.role == Role::statistic)
@@ -116,8 +138,11 @@ TensorMap Module::save() const {
 }
 
 void Module::restore(const TensorMap& saved) {
+  const auto lock = lock_weights(true);
   TensorMap copy = cloned(saved);
-  assign_weights(model_, copy);
+  Model restored = model_;
+  assign_weights(restored, copy);
+  model_ = std::move(restored);
   owns_weights_ = true;
   last_ = {.step = 1};
   if (const auto step = copy.find(kStepName); step != copy.end()) {
@@ -126,6 +151,48 @@ void Module::restore(const TensorMap& saved) {
   }
   stage_.clear_state();
   for (const auto& [name, value] : copy) stage_.restore(name, value);
+  if (shared_) move_weights(*shared_);
+}
+
+std::unique_lock<SharedMemory> Module::lock_weights(bool writes) {
+  if (writes && shared_ && !shared_->is_writable())
+    throw error(Code::usage, "the model is attached to another's weights, and cannot change them");
+  return shared_ && writes == shared_->is_writable() ? std::unique_lock(*shared_)
+                                                     : std::unique_lock<SharedMemory>();
+}
+
+void Module::move_weights(const SharedMemory& memory) {
+  size_t offset = kAlignment;
+  for (const auto& [name, value] : model_.state()) {
+    const Tensor shared(value.type(), {memory.data(), memory.data().get() + offset});
+    if (memory.is_writable()) std::ranges::copy(value.bytes(), shared.data());
+    stage_.restore(name, model_.weights.at(name).value = shared);
+    offset += aligned(value.type().bytes());
+  }
+  owns_weights_ = true;
+}
+
+int Module::share() {
+  if (shared_) return shared_->descriptor();
+  if (backend_->memory() != nullptr) throw error(Code::unsupported, "weights on a GPU cannot be shared");
+  shared_ = std::make_unique<SharedMemory>(shared_bytes(model_.state()));
+  std::ranges::copy(shared_header(model_.state()), reinterpret_cast<char*>(shared_->data().get()));
+  move_weights(*shared_);
+  return shared_->descriptor();
+}
+
+void Module::attach(int descriptor) {
+  if (backend_->memory() != nullptr) throw error(Code::unsupported, "weights on a GPU cannot be shared");
+  std::unique_ptr<SharedMemory> memory = SharedMemory::attach(descriptor);
+  const std::string header = shared_header(model_.state());
+  if (memory->size() != shared_bytes(model_.state()) ||
+      std::memcmp(memory->data().get(), header.data(), header.size()) != 0)
+    throw error(Code::shape, "the shared weights are not those of this model")
+        .hint("give both processes the same description");
+  stage_.clear_state();
+  last_.pass = Pass::prepare;
+  move_weights(*memory);
+  shared_ = std::move(memory);
 }
 
 }  // namespace baton

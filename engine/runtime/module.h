@@ -7,7 +7,9 @@
 #include <memory>
 #include <string>
 
+#include <mutex>
 #include "baton/engine/model/lowering.h"
+#include "baton/engine/platform/shared_memory.h"
 #include "baton/engine/runtime/stage.h"
 
 namespace baton {
@@ -27,12 +29,16 @@ class Module {
   /// The model's own weights never change: the first update works on a copy.
   explicit Module(Model model, const ModuleOptions& options = {});
 
+  const Model& model() const { return model_; }
+
   /// Inputs and outputs go by the model's names. An input that decides a shape compiles again for each value.
   TensorMap forward(const TensorMap& inputs, Mode mode = Mode::training);
   /// After a training forward(): takes the gradient of each float output, and returns those of the inputs.
   TensorMap backward(const TensorMap& external_errors);
   /// After backward(): copies of the parameters' gradients.
   TensorMap gradients() const;
+  /// After backward(): their norm, which is not finite if any of them is not.
+  double gradient_norm();
   /// After backward(): one optimizer step, which also moves the running statistics.
   void update(double rate, float gradient_scale = 1);
 
@@ -40,15 +46,24 @@ class Module {
   TensorMap save() const;
   void restore(const TensorMap& saved);
 
+  /// Moves the weights to a file in memory, where training goes on, and returns its descriptor.
+  int share();
+  /// From now on it only infers, from the weights that a module of the same model shares in another process.
+  void attach(int descriptor);
+
  private:
   Graph build(const TensorMap& inputs, Mode mode) const;
   TensorMap run(Pass pass, const TensorMap& inputs);
   void require(Pass done, std::string_view call) const;
+  /// Points the weights at their places in the shared memory, after copying them there if it is writable.
+  void move_weights(const SharedMemory& memory);
+  std::unique_lock<SharedMemory> lock_weights(bool writes);
 
   Model model_;
   bool input_gradients_;
   std::set<std::string> structural_;
   bool owns_weights_ = false;
+  std::unique_ptr<SharedMemory> shared_;
   std::unique_ptr<Backend> backend_;
   Stage stage_;
   std::map<std::string, int> graphs_;

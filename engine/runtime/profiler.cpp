@@ -44,7 +44,12 @@ Timing repeat(double budget_ms, const Prepare& prepare, const Action& action) {
 }
 
 /// Zero is a valid index and label anywhere. Floats vary, so that no branch always goes one way.
-void fill(std::byte* memory, const TensorType& type) {
+void fill(std::byte* memory, const TensorType& type, Memory* place) {
+  if (place != nullptr) {
+    const Tensor made(type);
+    fill(made.data(), type, nullptr);
+    return place->copy_in(memory, made.bytes());
+  }
   if (type.dtype != DType::f32) return static_cast<void>(std::fill_n(memory, type.bytes(), std::byte{}));
   auto* values = reinterpret_cast<float*>(memory);
   const auto count = static_cast<std::uint32_t>(type.elements());
@@ -77,39 +82,46 @@ std::optional<Timing> Profiler::time(const Graph& graph, const Node& node, doubl
   const Kernel kernel = backend_.prepare(
       {node.primitive->name, node.attributes, graph.types(node.inputs), graph.types(node.outputs)});
   if (bytes + kernel.scratch_bytes > most_bytes_) return std::nullopt;
-  arena_.reserve(bytes + aligned(kernel.scratch_bytes) + kColdBytes);
+  arena_.reserve(bytes + aligned(kernel.scratch_bytes) + kColdBytes, backend_.memory());
   std::vector<std::byte*> places;
   std::byte* next = arena_.data();
   for (const TensorType& type : types) {
-    fill(places.emplace_back(next), type);
+    fill(places.emplace_back(next), type, backend_.memory());
     next += aligned(type.bytes());
   }
   const Moment moment{.micro_batch = {.lane = 0, .index_in_lane = 1, .samples = 1}};
   const std::span<std::byte* const> all(places);
   // In a real step, only what the kernel before has written is still in the cache.
   std::byte* other = next + aligned(kernel.scratch_bytes);
-  std::fill_n(other, kColdBytes, std::byte{1});
+  const bool is_here = backend_.memory() == nullptr;
+  if (is_here) std::fill_n(other, kColdBytes, std::byte{1});
   const auto cool = [&] {
+    if (!is_here) return;
     touch(other, kColdBytes);
     touch(places[0], types[0].bytes());
   };
   return repeat(budget_ms, cool, [&] {
-    kernel.run({all.first(node.inputs.size()), all.last(node.outputs.size()), next, moment});
+    Recording once;
+    backend_.run(moment, once, [&] {
+      kernel.run({all.first(node.inputs.size()), all.last(node.outputs.size()), next, moment});
+    });
+    backend_.wait();
   });
 }
 
 double Profiler::time_update_s(const Optimizer& optimizer) {
   constexpr int64_t kValues = 1 << 17;
-  arena_.reserve(4 * kValues * sizeof(float));
-  fill(arena_.data(), {DType::f32, {4 * kValues}});
+  arena_.reserve(4 * kValues * sizeof(float), backend_.memory());
+  fill(arena_.data(), {DType::f32, {4 * kValues}}, backend_.memory());
   const auto part = [&](int64_t index) {
     return std::span(reinterpret_cast<float*>(arena_.data()) + (index * kValues), kValues);
   };
   return repeat(
              0, [] {},
              [&] {
-               backend_.squared_norm(part(1));
                backend_.update({optimizer, 0, 1, 2}, {part(0), part(1), {part(2), part(3)}});
+               backend_.squared_norms(
+                   {Tensor::wrap({DType::f32, {kValues}}, part(1).data(), backend_.memory())});
              })
              .least_s /
          kValues;

@@ -1,18 +1,24 @@
 #include "baton/engine/runtime/stage.h"
 
 #include <algorithm>
-#include <cstring>
+
 #include <set>
 #include "baton/engine/formats/packing.h"
 
 namespace baton {
 namespace {
 
-Tensor view(const Executable& executable, TensorId id, const MicroBatch& micro_batch = {}) {
-  return Tensor::wrap(executable.graph().type(id), executable.address(id, micro_batch));
+/// As the back end addresses them, which the host may not be able to.
+std::span<float> floats_of(const Tensor& tensor) {
+  BATON_CHECK(tensor.dtype() == DType::f32);
+  return {reinterpret_cast<float*>(tensor.data()), static_cast<size_t>(tensor.elements())};
 }
 
 }  // namespace
+
+Tensor Stage::view(const Executable& executable, TensorId id, const MicroBatch& micro_batch) const {
+  return Tensor::wrap(executable.graph().type(id), executable.address(id, micro_batch), backend_.memory());
+}
 
 int Stage::add_graph(Graph graph) {
   const Executable& added = graphs_.emplace_back(std::move(graph), backend_, options_.in_flight);
@@ -57,14 +63,16 @@ size_t Stage::planned_bytes() const {
 }
 
 void Stage::restore(const std::string& name, Tensor value) {
-  state_.insert_or_assign(name, std::move(value));
+  // The optimizer's counts stay on the host. bind() moves any other integers.
+  state_.insert_or_assign(name,
+                          value.dtype() == DType::f32 ? value.moved_to(backend_.memory()) : std::move(value));
   bound_ = false;
 }
 
 void Stage::overwrite(const std::string& name, const Tensor& value) {
   const auto found = state_.find(name);
   if (found == state_.end() || found->second.type() != value.type()) return restore(name, value.clone());
-  std::ranges::copy(value.bytes(), found->second.data());
+  found->second.assign(value);
 }
 
 void Stage::clear_state() {
@@ -80,8 +88,9 @@ void Stage::bind() {
       throw error(Code::shape, "'{}' must be {}, but is {}", name, to_string(type),
                   to_string(found->second.type()));
     }
+    found->second = found->second.moved_to(backend_.memory());
   }
-  for (const Executable& executable : graphs_) arena_.reserve(executable.arena_bytes());
+  arena_.reserve(arena_bytes(), backend_.memory());
   for (Executable& executable : graphs_) executable.bind(arena_.data(), state_);
   bound_ = true;
 }
@@ -99,12 +108,11 @@ std::vector<Produced> Stage::run(const TaskCall& call, const TensorMap& inputs) 
     const TensorInfo& wanted = graph.tensors[id];
     const auto found = inputs.find(wanted.name);
     if (found == inputs.end()) throw error(Code::data, "input '{}' is missing", wanted.name);
-    const Tensor value = unpack(found->second, wanted.type);
-    if (value.type() != wanted.type) {
+    if (packing_of(found->second, wanted.type).is_lossless() && found->second.type() != wanted.type) {
       throw error(Code::shape, "input '{}' must be {}, but is {}", wanted.name, to_string(wanted.type),
-                  to_string(value.type()));
+                  to_string(found->second.type()));
     }
-    std::memcpy(executable.address(id, moment.micro_batch), value.data(), wanted.type.bytes());
+    backend_.unpack(found->second, view(executable, id, moment.micro_batch));
   }
   if (options_.progress) options_.progress(kCoding);
   executable.run(task, moment, options_.progress);
@@ -145,33 +153,41 @@ TensorMap Stage::gradients(int graph) const {
 }
 
 SquaredNorms Stage::gradient_norms(const TensorMap& changes) {
-  SquaredNorms norms;
+  Names names;
+  std::vector<Tensor> gradients;
   for (const auto& [name, change] : changes) {
-    if (trains(name)) norms[name] = backend_.squared_norm(change.values<float>());
+    if (!trains(name)) continue;
+    names.push_back(name);
+    gradients.push_back(change.moved_to(backend_.memory()));
   }
+  const std::vector<double> squares = backend_.squared_norms(gradients);
+  SquaredNorms norms;
+  for (size_t i = 0; i < names.size(); ++i) norms[names[i]] = squares[i];
   return norms;
 }
 
 std::span<float> Stage::slot(const std::string& name, const TensorType& type) {
   auto found = state_.find(name);
-  if (found == state_.end()) found = state_.emplace(name, Tensor::zeros(type)).first;
+  if (found == state_.end())
+    found = state_.emplace(name, Tensor::zeros(type).moved_to(backend_.memory())).first;
   if (found->second.type() != type) {
     throw error(Code::shape, "'{}' must be {}, but is {}", name, to_string(type),
                 to_string(found->second.type()));
   }
-  return found->second.values<float>();
+  return floats_of(found->second);
 }
 
 void Stage::update(const TensorMap& changes, const std::vector<GroupUpdate>& updates) {
   for (const auto& [name, change] : changes) {
     const Tensor& target = state_.at(name);
-    const std::span<const float> values = change.values<float>();
+
     BATON_CHECK(change.type() == target.type());
     if (!trains(name)) {
-      std::ranges::copy(values, target.values<float>().begin());
+      target.assign(change);
       continue;
     }
-    UpdateBuffers buffers{target.values<float>(), values};
+    const Tensor gradient = change.moved_to(backend_.memory());
+    UpdateBuffers buffers{floats_of(target), floats_of(gradient)};
     const Optimizer& optimizer = options_.optimizers.of(name);
     const GroupUpdate& step = updates.at(options_.optimizers.index_of(name));
     const Names kept = optimizer.state_names(name);

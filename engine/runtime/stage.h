@@ -55,7 +55,8 @@ class Stage {
   /// The arena, the state and the optimizer's state.
   size_t planned_bytes() const;
 
-  /// Takes over the memory of a weight, statistic or optimizer tensor. The next task checks its type.
+  /// Takes over the memory of a weight, statistic or optimizer tensor, unless the back end needs a copy in
+  /// its own. The next task checks its type.
   void restore(const std::string& name, Tensor value);
   /// Writes over such a tensor, for all that share its memory, or else adds a copy.
   void overwrite(const std::string& name, const Tensor& value);
@@ -83,6 +84,7 @@ class Stage {
 
  private:
   void bind();
+  Tensor view(const Executable& executable, TensorId id, const MicroBatch& micro_batch = {}) const;
   std::span<float> slot(const std::string& name, const TensorType& type);
 
   Backend& backend_;

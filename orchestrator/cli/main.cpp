@@ -41,6 +41,10 @@ void add_address(CLI::App& command, const std::string& flag, Target& target, con
 void add_listening(CLI::App& command, Listening& listening) {
   add_address(command, "--listen", listening.listen, "Where agents connect (default: a free loopback port)");
   add_address(command, "--advertise", listening.advertise, "The address that goes into the join token");
+  command
+      .add_option("--token-from", listening.token_from,
+                  "Take this earlier run's token and address, for agents that stay")
+      ->type_name("DIR");
 }
 
 void add_examples(CLI::App& app) {
@@ -155,7 +159,7 @@ int dispatch(int argc, char** argv) {
   predict_app.add_option("--min-score", predict.least_score, "Leave out boxes that score less (default 0.5)")
       ->check(CLI::Range(0.0, 1.0));
   predict_app.add_option("--batch-size", predict.batch_size, "Samples at a time (default 64)")
-      ->check(CLI::PositiveNumber);
+      ->check(CLI::Range(1, 1 << 30));
 
   ExportArguments exported;
   CLI::App& export_app =

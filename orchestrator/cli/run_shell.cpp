@@ -16,7 +16,7 @@ RunShell::RunShell(const RunArguments& arguments, const Program& program, std::u
       start_ms_(start_ms),
       lock_(std::move(lock)),
       monitor_(experiment_, arguments.out, arguments.metrics),
-      session_(program, arguments.out, arguments.listening.listen),
+      session_(program, arguments.out, arguments.listening),
       display_(program, [this] { return monitor_.panel(); }) {
   const bool resumes = lock_ != nullptr;
   if (!resumes) {
@@ -37,7 +37,7 @@ RunShell::RunShell(const RunArguments& arguments, const Program& program, std::u
   if (arguments.traces) trace_.emplace(arguments.out / "trace.json", experiment_);
 
   record(RunEvent{.event = "serving", .detail = fmt::format("http://{}/metrics", monitor_.address().text())});
-  record(RunEvent{.event = "listening", .detail = session_.publish(arguments.listening.advertise).text()});
+  record(RunEvent{.event = "listening", .detail = session_.publish().text()});
   introduce();
   if (resumes) record(RunEvent{.event = "resumed", .step = start.step});
 }
@@ -84,6 +84,11 @@ void RunShell::record(const Report& report) {
   monitor_.record(report, status_);
   if (trace_) trace_->take(session_.clock_s(), report);
   display_.record(time_s(), report, status_);
+  // The first commands have scrolled away by now.
+  const auto* event = std::get_if<RunEvent>(&report);
+  if (event != nullptr && event->event == "waiting" && !status_.placement.empty() &&
+      experiment_.device(event->device).joins())
+    display_.say(session_.instruction(event->device));
 }
 
 void RunShell::write_results(const Outcome& outcome, const std::vector<FinalModel>& models) {
@@ -102,7 +107,8 @@ int RunShell::finish(const Outcome& outcome) {
   display_.finish(time_s(), outcome, models, status_);
   if (trace_) display_.say(trace_->finish());
   if (profile_ && !outcome.failure) profile_->finish(status_, folder_->path() / "profile.json");
-  if (outcome.status != Outcome::Status::finished && outcome.saved_step > 0) {
+  const bool would_repeat = outcome.failure && outcome.failure->code() == Code::diverged;
+  if (outcome.status != Outcome::Status::finished && outcome.saved_step > 0 && !would_repeat) {
     display_.say(fmt::format("Step {} is saved. To go on: baton run {} --resume", outcome.saved_step,
                              shell_word(folder_->path() / "experiment.yaml")));
   }

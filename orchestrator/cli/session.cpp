@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include "baton/engine/base/overloaded.h"
-#include "baton/engine/platform/child_process.h"
+
 #include "baton/engine/platform/system.h"
 #include "baton/orchestrator/telemetry/run_folder.h"
 
@@ -10,11 +10,6 @@ namespace baton {
 namespace {
 
 constexpr double kTickMs = 20;
-
-Address from_this_machine(Address bound) {
-  if (bound.is_wildcard()) bound.host = bound.host == "::" ? "::1" : "127.0.0.1";
-  return bound;
-}
 
 }  // namespace
 
@@ -27,18 +22,19 @@ std::unique_ptr<FileLock> lock_run_folder(const std::filesystem::path& folder) {
 }
 
 // Agents that were started by hand find a run again only at its old address.
-Session::Session(const Program& program, const std::filesystem::path& folder,
-                 const std::optional<Address>& listen)
+Session::Session(const Program& program, const std::filesystem::path& folder, const Listening& listening)
     : program_(program),
       experiment_(program.experiment()),
       folder_(folder),
-      identity_(folder),
+      advertise_(listening.advertise),
+      identity_(folder, listening.token_from),
       disk_(folder / "checkpoints") {
+  const std::optional<Address>& listen = listening.listen;
   try {
     hub_.emplace(identity_.keys(), identity_.listen_address(listen));
   } catch (const Error&) {
     const bool is_stated = listen && listen->port != 0;
-    if (is_stated || !identity_.has_address() || !std::ranges::all_of(experiment_.devices, &Device::local))
+    if (is_stated || !identity_.has_address() || !std::ranges::all_of(experiment_.devices, &Device::is_local))
       throw;
     hub_.emplace(identity_.keys(), Address{"127.0.0.1"});
   }
@@ -48,37 +44,41 @@ void Session::start_from(Coordinator::Options options) {
   Bindings bindings = identity_.bindings();
   for (const Device& device : experiment_.devices) {
     // It may have joined by hand before.
-    if (device.local && bindings.erase(device.name) > 0) identity_.release(device.name);
+    if (!device.joins() && bindings.erase(device.name) > 0) identity_.release(device.name);
   }
   options.run = random_number();
   options.secret = identity_.secret();
   options.bindings = bindings;
   options.folder = folder_;
+  options.lineage = identity_.lineage();
   coordinator_.emplace(program_, options);
+}
+
+std::string Session::instruction(const std::string& name) const {
+  const Device& device = experiment_.device(name);
+  if (!device.joins()) return "";
+  return fmt::format("Unless it is running, start '{}' with: {}", name,
+                     join_command(device, rendezvous(),
+                                  std::ranges::count(experiment_.owned, name, &OwnedBlock::device) > 0));
 }
 
 Names Session::instructions() const {
   Names lines;
-  for (const Device& device : experiment_.devices) {
-    if (!device.local)
-      lines.push_back(fmt::format(
-          "Unless it is running, start '{}' with: baton-agent --join {} --name {}{}", device.name,
-          shell_word("@" + identity_.token_file().string()), shell_word(device.name),
-          std::ranges::count(experiment_.owned, device.name, &OwnedBlock::device) > 0 ? " --data DIR" : ""));
-  }
-  if (hub_->address().is_loopback() && !lines.empty()) {
-    lines.emplace_back(
-        "Only this machine can connect. For others, run with --listen 0.0.0.0:PORT, open that TCP port, and "
-        "copy the token.");
-  }
+  for (const Device& device : experiment_.devices) lines.push_back(instruction(device.name));
+  lines.push_back(listening_advice(experiment_, rendezvous()));
+  std::erase(lines, "");
   return lines;
 }
 
 Outcome Session::run(const std::function<void(const Report&)>& record) {
   record_ = record;
   listening_ms_ = monotonic_ms();
-  agents_.emplace(experiment_, folder_ / "agents", identity_.token_file(),
-                  from_this_machine(hub_->address()));
+  agents_.emplace(rendezvous());
+  try {
+    for (const Device& device : experiment_.devices) agents_->start(experiment_, device);
+  } catch (const Error& failure) {
+    outcome_ = {Outcome::Status::failed, failure};
+  }
   const Doorbell& signals = stop_signals();
   const std::vector<int> descriptors = {signals.descriptor(), writer_.descriptor()};
   double next_tick_ms = 0;
@@ -125,7 +125,7 @@ void Session::handle(Coordinator::Event event) {
                    [&](Coordinator::Refuse& refuse) { hub_->refuse(refuse.key, refuse.envelope); },
                    [&](Coordinator::Dismiss& dismiss) { hub_->dismiss(dismiss.key); },
                    [&](Coordinator::Store& store) { writer_.start(std::move(store.checkpoint)); },
-                   [&](Fault& fault) { agents_->inflict(fault); },
+                   [&](Fault& fault) { agents_->inflict(experiment_, fault); },
                    [&](Report& report) {
                      if (const auto* news = std::get_if<RunEvent>(&report)) note_presence(*news, present_);
                      record_(report);
@@ -141,9 +141,9 @@ Outcome run_across_devices(const Program& program, const std::filesystem::path& 
                            const std::function<void(const Report&)>& record) {
   const std::unique_ptr<FileLock> lock = lock_run_folder(folder);
   stop_signals();
-  Session session(program, folder, listening.listen);
+  Session session(program, folder, listening);
   session.start_from(start);
-  session.publish(listening.advertise);
+  session.publish();
   for (const std::string& line : session.instructions()) fmt::print(stderr, "{}\n", line);
   Outcome outcome = session.run([&](const Report& report) {
     const auto* event = std::get_if<RunEvent>(&report);

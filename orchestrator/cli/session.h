@@ -6,15 +6,9 @@
 #include "baton/engine/platform/file_lock.h"
 #include "baton/orchestrator/checkpoints/writer.h"
 #include "baton/orchestrator/launch/identity.h"
-#include "baton/orchestrator/launch/local_agents.h"
+#include "baton/orchestrator/launch/launched_agents.h"
 
 namespace baton {
-
-/// Where agents connect, and the address that the token gives them.
-struct Listening {
-  std::optional<Address> listen;
-  std::optional<Address> advertise;
-};
 
 /// Throws if another orchestrator has the folder.
 std::unique_ptr<FileLock> lock_run_folder(const std::filesystem::path& folder);
@@ -22,7 +16,7 @@ std::unique_ptr<FileLock> lock_run_folder(const std::filesystem::path& folder);
 class Session {
  public:
   /// Listens, and writes nothing yet. The program must outlive it.
-  Session(const Program& program, const std::filesystem::path& folder, const std::optional<Address>& listen);
+  Session(const Program& program, const std::filesystem::path& folder, const Listening& listening);
 
   CheckpointStore& store() { return store_; }
   int64_t dropped_frames() const { return hub_->dropped_frames(); }
@@ -30,24 +24,26 @@ class Session {
   /// It fills in what the options say of the run's identity. Throws if the checkpoint does not fit the model.
   void start_from(Coordinator::Options options);
   /// Writes the token, and returns the address in it.
-  Address publish(const std::optional<Address>& advertise) const {
-    return identity_.publish(hub_->address(), advertise);
-  }
+  Address publish() const { return identity_.publish(hub_->address(), advertise_); }
   /// How to start the agents that join by hand.
   Names instructions() const;
+  /// The same for one device; empty if Baton starts it.
+  std::string instruction(const std::string& name) const;
 
-  /// Starts the local agents, and returns when the program has ended.
+  /// Launches the agents, and returns when the program has ended.
   Outcome run(const std::function<void(const Report&)>& record);
   /// The coordinator's clock, on which agents give their spans. It starts with `run`.
   double clock_s() const;
 
  private:
+  Rendezvous rendezvous() const { return {folder_, identity_.token_file(), hub_->address()}; }
   void take(Hub::Event& event);
   void handle(Coordinator::Event event);
 
   const Program& program_;
   const Experiment& experiment_;
   std::filesystem::path folder_;
+  std::optional<Address> advertise_;
   double listening_ms_ = 0;
   RunIdentity identity_;
   FolderDisk disk_;
@@ -55,7 +51,7 @@ class Session {
   CheckpointWriter writer_{store_};
   std::optional<Hub> hub_;
   std::optional<Coordinator> coordinator_;
-  std::optional<LocalAgents> agents_;
+  std::optional<LaunchedAgents> agents_;
   std::function<void(const Report&)> record_;
   std::set<std::string> present_;
   std::optional<Outcome> outcome_;

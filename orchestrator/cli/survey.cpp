@@ -14,15 +14,17 @@ Survey::Survey(std::filesystem::path folder, Occasion occasion, Listening listen
 }
 
 Survey::~Survey() {
-  for (const auto& entry : present_) send(entry.second, Reconnect{});
+  for (const auto& [device, key] : present_)
+    send(key, launched_.contains(device) ? Message(Stop{"it has described its data"}) : Reconnect{});
 }
 
 void Survey::open() {
-  identity_.emplace(folder_);
+  identity_.emplace(folder_, listening_.token_from);
   hub_.emplace(identity_->keys(), identity_->listen_address(listening_.listen));
   make_folder(folder_);
   lock_ = lock_run_folder(folder_);
   identity_->publish(hub_->address(), listening_.advertise);
+  agents_.emplace(rendezvous());
 }
 
 bool Survey::greet(const Experiment& experiment, const Hub::Delivery& delivery, const Hello& hello) {
@@ -46,13 +48,17 @@ void Survey::announce(const Experiment& experiment, const std::string& device) {
                                      ? names_of(experiment.clients->members)
                                      : Names{device}) {
     if (present_.contains(name) || !announced_.insert(name).second) continue;
-    fmt::print(
-        out_,
-        "Waiting for '{0}', which owns data. Start it with: baton-agent --join @{1} --name {0} --data DIR\n",
-        name, identity_->token_file().string());
+    const Device& owner = experiment.device(name);
+    if (!owner.joins()) {
+      identity_->release(name);
+      launched_.insert(name);
+    }
+    agents_->start(experiment, owner);
+    fmt::print(out_, "Waiting for '{}', which owns data{}\n", name,
+               owner.joins() ? ". Start it with: " + join_command(owner, rendezvous(), true) : "");
   }
-  if (is_first && hub_->address().is_loopback())
-    fmt::print(out_, "Only this machine can connect. For others, run with --listen 0.0.0.0:PORT.\n");
+  if (const std::string advice = listening_advice(experiment, rendezvous()); is_first && !advice.empty())
+    fmt::print(out_, "{}\n", advice);
   std::fflush(out_);
 }
 
@@ -89,6 +95,8 @@ Description Survey::wait_for_answer(const Experiment& experiment, const std::str
     }
     if (monotonic_ms() < next_heartbeat_ms) continue;
     next_heartbeat_ms = monotonic_ms() + interval_ms;
+    for (const Coordinator::Exited& exit : agents_->poll())
+      throw error(Code::lost, "the agent of device '{}' {}", exit.device, exit.how);
     for (const auto& entry : present_) send(entry.second, Heartbeat{});
     if (recovery.wait_is_stated && !present_.contains(device) &&
         monotonic_ms() - start_ms > static_cast<double>(recovery.wait_ms))

@@ -32,6 +32,7 @@ class Survey {
   Description wait_for_answer(const Experiment& experiment, const std::string& device,
                               const Describe& request);
   void open();
+  Rendezvous rendezvous() const { return {folder_, identity_->token_file(), hub_->address()}; }
   void announce(const Experiment& experiment, const std::string& device);
   /// Returns whether the agent is admitted.
   bool greet(const Experiment& experiment, const Hub::Delivery& delivery, const Hello& hello);
@@ -44,6 +45,9 @@ class Survey {
   std::unique_ptr<FileLock> lock_;
   std::optional<RunIdentity> identity_;
   std::optional<Hub> hub_;
+  /// The run launches them again, with the same keys.
+  std::optional<LaunchedAgents> agents_;
+  std::set<std::string> launched_;
   uint64_t run_ = random_number();
   Bindings present_;
   std::set<std::string> announced_;

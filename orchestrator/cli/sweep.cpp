@@ -39,6 +39,8 @@ Names command_for(const RunArguments& common, const std::filesystem::path& folde
                                       {"--metrics=", common.metrics}}) {
     if (address) words.push_back(flag + address->text());
   }
+  if (!common.listening.token_from.empty())
+    words.push_back("--token-from=" + common.listening.token_from.string());
   words.insert(words.end(), {"--", common.experiment.file});
   return words;
 }
@@ -46,7 +48,7 @@ Names command_for(const RunArguments& common, const std::filesystem::path& folde
 /// Passes on what it writes to standard error, and keeps the error in `failure`. Returns the exit status.
 int run_to_its_end(const Names& command, const std::filesystem::path& log, std::string& failure) {
   constexpr double kTickMs = 20;
-  ChildProcess child(command, log, ChildProcess::Logged::errors);
+  ChildProcess child(command, log, {.logs_only_errors = true});
   const Doorbell& signals = stop_signals();
   bool is_interrupted = false;
   std::optional<int> status;
@@ -85,16 +87,24 @@ int sweep_command(const SweepArguments& arguments) {
   std::vector<Comparison::Run> runs;
   for (const Names& point : grid.points)
     runs.push_back({grid.folder_name(point), out / grid.folder_name(point), point});
+  RunArguments common = arguments.common;
   Ints statuses;
   for (Comparison::Run& run : runs) {
     const Names assignments = grid.assignments(run.settings);
     fmt::print("\nRun {} of {}: {}\n", statuses.size() + 1, runs.size(), fmt::join(assignments, ", "));
     std::fflush(stdout);
-    statuses.push_back(run_to_its_end(command_for(arguments.common, run.folder, assignments),
-                                      out / "errors.log", run.failure));
+    statuses.push_back(
+        run_to_its_end(command_for(common, run.folder, assignments), out / "errors.log", run.failure));
     if (statuses.back() == kInterrupted) break;
+    if (common.listening.token_from.empty() && std::filesystem::exists(run.folder / "join-token"))
+      common.listening.token_from = run.folder;
   }
 
+  const auto all_are = [&](int status) {
+    return std::ranges::count(statuses, status) == std::ssize(statuses);
+  };
+  if (all_are(exit_status(Code::usage)))
+    throw error(Code::usage, "no run of the sweep could start, so its tables stay as they were");
   const Comparison comparison(grid.keys, runs);
   write_text_file(out / "runs.csv", comparison.runs_csv());
   write_text_file(out / "summary.csv", comparison.groups_csv());
@@ -110,10 +120,7 @@ int sweep_command(const SweepArguments& arguments) {
     fmt::print("The same command goes on with the sweep\n");
     return kInterrupted;
   }
-  const auto all_are = [&](int status) {
-    return std::ranges::count(statuses, status) == std::ssize(statuses);
-  };
-  return all_are(0) ? 0 : (all_are(exit_status(Code::usage)) ? exit_status(Code::usage) : 1);
+  return all_are(0) ? 0 : 1;
 }
 
 }  // namespace baton

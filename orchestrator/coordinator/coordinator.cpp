@@ -37,6 +37,7 @@ Coordinator::Coordinator(const Program& program, const Options& options)
       only_measures_(options.only_measures),
       profiles_(options.profiles),
       traces_(options.traces),
+      lineage_(options.lineage),
       catalog_(program),
       ledger_(program, options.start.step),
       vault_(experiment_, options.start),
@@ -46,7 +47,7 @@ Coordinator::Coordinator(const Program& program, const Options& options)
       saved_step_(options.start.step) {
   // A new run waits for all its devices. One that goes on may have lost some for good.
   const auto has_joined = [&](const std::string& device) {
-    return experiment_.device(device).local || options.bindings.contains(device);
+    return !experiment_.device(device).joins() || options.bindings.contains(device);
   };
   const bool goes_on =
       options.start.step > 0 || (!options.bindings.empty() && std::ranges::all_of(expected_, has_joined));
@@ -131,6 +132,11 @@ bool Coordinator::take_measurement(const Member& member, Message& message) {
   } else if (const auto* links = std::get_if<LinkReport>(&message)) {
     surveyor_.take(device, *links);
     members_changed_ = true;
+  } else if (failure != nullptr && failure->code == Code::lost) {
+    // Its GPU has failed. It may come back with its CPU; if it fails again instead, it is sent away.
+    const bool is_again = failed_gpus_.erase(device) > 0;
+    if (!is_again) failed_gpus_.insert(device);
+    lose(device, failure->message, is_again ? Message(*failure) : Reconnect{});
   } else if (failure != nullptr && (state_ == State::surveying || !is_working(device))) {
     const bool is_needed = !has_run_ && std::ranges::count(first_devices(program_), device) > 0;
     is_needed ? close({Outcome::Status::failed, reason_for(experiment_, device, *failure)})
@@ -242,10 +248,13 @@ void Coordinator::device_failed(const Member& member, const Failure& failure) {
 void Coordinator::exited(const Exited& exit) {
   std::erase(expected_, exit.device);
   if (roster_.find(exit.device) != nullptr) return lose(exit.device, "its agent " + exit.how);
-  if (!exit.killed && !roster_.is_bound(exit.device)) {
-    return close(
-        {Outcome::Status::failed, error(Code::lost, "the agent of device '{}' {}", exit.device, exit.how)});
-  }
+  if (exit.killed || roster_.is_bound(exit.device)) return;
+  // A run that has begun goes on without a machine that is down.
+  const Device& device = experiment_.device(exit.device);
+  if (!device.is_local() && (device.optional || has_run_ || ledger_.step() > 0))
+    return report(
+        {.event = "lost", .device = exit.device, .step = ledger_.step(), .detail = "its agent " + exit.how});
+  close({Outcome::Status::failed, error(Code::lost, "the agent of device '{}' {}", exit.device, exit.how)});
 }
 
 void Coordinator::tick() {
@@ -343,7 +352,8 @@ void Coordinator::end() {
     Message last = Stop{only_measures_ ? "it has been measured" : "the run has finished"};
     // An agent that was started by hand waits for --resume.
     if (outcome_->status == Outcome::Status::interrupted)
-      last = experiment_.device(entry.first).local ? Message(Stop{"the run was interrupted"}) : Reconnect{};
+      last =
+          !experiment_.device(entry.first).joins() ? Message(Stop{"the run was interrupted"}) : Reconnect{};
     if (outcome_->failure) last = Failure{outcome_->failure->code(), outcome_->failure->what()};
     send(entry.first, std::move(last));
   }

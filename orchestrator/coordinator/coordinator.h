@@ -85,6 +85,8 @@ class Coordinator {
     /// the spans.
     bool profiles = false;
     bool traces = false;
+    /// As in a Plan.
+    std::string lineage;
   };
 
   /// Time counts from 0 at construction. The program must outlive the coordinator.
@@ -170,6 +172,7 @@ class Coordinator {
   bool only_measures_;
   bool profiles_;
   bool traces_;
+  std::string lineage_;
   double traced_ms_ = -INFINITY;
   Catalog catalog_;
   Surveyor surveyor_{program_, catalog_, roster_};
@@ -202,6 +205,7 @@ class Coordinator {
   bool members_changed_ = true;
   /// The devices that could not load a plan that should have fitted.
   std::set<std::string> unfit_;
+  std::set<std::string> failed_gpus_;
   std::optional<Error> misfit_;
   /// Without a written placement: the one to go on with, if it still can.
   Placement wish_;

@@ -165,7 +165,7 @@ void Coordinator::wait_for(const Names& devices, const std::string& why) {
   // A local agent is named only once it is overdue.
   Names shown = devices;
   if (why.empty() && now_ms_ < static_cast<double>(recovery.heartbeat_timeout_ms))
-    std::erase_if(shown, [&](const std::string& device) { return experiment_.device(device).local; });
+    std::erase_if(shown, [&](const std::string& device) { return experiment_.device(device).is_local(); });
   if (std::exchange(reported_missing_, shown) != shown) {
     for (const std::string& device : shown) report({.event = "waiting", .device = device, .detail = why});
     // No step can come that would bring these.
@@ -223,8 +223,10 @@ void Coordinator::start_generation(Deployment deployment) {
   effects_.emplace_back(Planned{deployment_.placement, segment_->phase->name, segment_->fills_cache,
                                 present_clients(), deployment_.forecast});
   for (auto& [device, plan] :
-       make_plans(experiment_, *segment_, deployment_, working_, roster_, vault_, relayed_pairs()))
+       make_plans(experiment_, *segment_, deployment_, working_, roster_, vault_, relayed_pairs())) {
+    plan.lineage = lineage_;
     send(device, std::move(plan));
+  }
 }
 
 }  // namespace baton

@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 #include <algorithm>
 #include <unordered_map>
+#include "baton/engine/base/checksum.h"
 #include "baton/orchestrator/experiment/sections.h"
 #include "baton/protocol/ownership.h"
 
@@ -35,9 +36,20 @@ Description describe_here(Experiment& experiment, Device& device, const Describe
   return describe_block(take_share(read.data, request), request);
 }
 
+/// An owner tells no statistics, so for a table any change of its values counts.
+uint64_t coding_of(const Description& description) {
+  Checksum sum;
+  for (const FieldDescription& field : description.sources[kTraining].fields) {
+    const bool is_fitted = field.type.dtype == DType::f32 && field.name != kBoxesField &&
+                           field.vocabulary != Encoding{}.vocabulary();
+    sum.add(fmt::format("{} {};", field.vocabulary, is_fitted ? field.checksum : 0));
+  }
+  return sum.value();
+}
+
 Description survey(Experiment& experiment, OwnedBlock& owned, const AskOwner& ask, ReadBlock& read) {
   Device& device = *std::ranges::find(experiment.devices, owned.device, &Device::name);
-  if (!device.local && !ask) {
+  if (!device.is_local() && !ask) {
     throw error(Code::unsupported,
                 "this command starts no agent, so it cannot ask the device '{}' about its data", device.name)
         .at(owned.where)
@@ -46,9 +58,10 @@ Description survey(Experiment& experiment, OwnedBlock& owned, const AskOwner& as
             device.group.empty() ? device.name : device.group));
   }
   try {
-    Description description = device.local ? describe_here(experiment, device, owned.request, read)
-                                           : ask(experiment, device.name, owned.request);
+    Description description = device.is_local() ? describe_here(experiment, device, owned.request, read)
+                                                : ask(experiment, device.name, owned.request);
     owned.checksum = checksum_of(description);
+    owned.coding = coding_of(description);
     const Names fields = names_of(description.sources[0].fields);
     owned.kept_fields = {fields.begin(), fields.end()};
     return description;
@@ -130,7 +143,7 @@ Description read_owned(Experiment& experiment, Setting& block, const std::filesy
                        const AskOwner& ask) {
   const Setting& name = block.at("device");
   check_holder_name(experiment, name);
-  if (experiment.device(experiment.clients ? experiment.clients->members[0].name : name.text()).local)
+  if (experiment.device(experiment.clients ? experiment.clients->members[0].name : name.text()).is_local())
     read_path(block.get("root", "."), folder);
   block.at("train");
   const Describe request = make_request(block, experiment.seed);

@@ -32,15 +32,57 @@ void check_new_name(const Setting& entry) {
           fmt::format("use up to {} characters without '/', '.' or '=', and start with a letter", kLongest));
 }
 
+Device::Remote read_remote(Setting& setting, const Device& device) {
+  const bool is_ssh = device.launch == Device::Launch::ssh;
+  if (const Setting* host = setting.find("host"); host != nullptr && device.launch == Device::Launch::slurm)
+    throw host->fault(Code::key, "'host' is for 'launch: ssh'")
+        .hint("for Slurm, write options: [--nodelist=NAME]");
+  // So that --set can make such a device local, these keys are passed over for the other launches.
+  if (device.is_local() || device.joins()) return {};
+  const auto words = [&](const char* key) {
+    Names all;
+    if (Setting* list = setting.find(key)) {
+      for (const Setting& word : list->items()) all.push_back(word.text());
+    }
+    return all;
+  };
+  const Setting* agent = setting.find("agent");
+  return {is_ssh && !setting.at("host").is_list() ? setting.at("host").text() : "",
+          agent == nullptr ? "" : agent->text(), words("options"), words("flags")};
+}
+
+/// With a list of hosts, each device of a group has its own.
+void deal_host(Setting& setting, int64_t index, int64_t count, Device& device) {
+  if (device.launch != Device::Launch::ssh || !setting.at("host").is_list()) return;
+  const std::list<Setting>& hosts = setting.at("host").items();
+  if (std::ssize(hosts) != count)
+    throw setting.at("host")
+        .fault(Code::value, "there are {} hosts for {} device(s)", hosts.size(), count)
+        .hint("set 'count' to their number");
+  device.remote.host = std::next(hosts.begin(), index)->text();
+}
+
 Device read_device(Setting& setting) {
   check_new_name(setting);
-  setting.allow({"launch", "threads", "memory", "backend", "count", "optional", "emulate"});
+  setting.allow({"launch", "threads", "memory", "backend", "gpu", "count", "optional", "emulate", "host",
+                 "agent", "options", "flags"});
   Device device{.name = setting.key(), .where = setting.key_where()};
-  device.local = setting.get("launch", "local").choice({"local", "join"}, {"ssh", "slurm"}) == "local";
+  const Names launches = {"local", "join", "ssh", "slurm"};
+  device.launch = static_cast<Device::Launch>(
+      std::ranges::find(launches, setting.get("launch", "local").choice(launches)) - launches.begin());
+  device.remote = read_remote(setting, device);
   if (const Setting* threads = setting.find("threads"))
     device.threads = static_cast<int>(threads->integer(kUpTo1024));
   if (const Setting* memory = setting.find("memory")) device.memory_bytes = memory->bytes();
-  device.backend = setting.get("backend", "auto").choice({"auto", "eigen", "onednn"}, {"cuda"});
+  device.backend =
+      setting.get("backend", "auto").choice({"auto", "eigen", "onednn", "cuda", "cuda-tf32", "cuda-bf16"});
+  if (const Setting* gpu = setting.find("gpu")) {
+    if (device.joins())
+      throw gpu->fault(Code::key, "an agent that joins by hand chooses its own GPU")
+          .hint("start it with --gpu INDEX");
+    device.remote.flags.insert(device.remote.flags.end(),
+                               {"--gpu", std::to_string(gpu->integer({.low = 0, .high = 1023}))});
+  }
   device.optional = setting.get("optional", false).boolean();
   if (Setting* emulate = setting.find("emulate")) device.emulation = read_emulation(*emulate);
   return device;
@@ -75,7 +117,9 @@ void read_devices(Experiment& experiment) {
   for (Setting& setting : devices.entries()) {
     Device device = read_device(setting);
     const Setting* count = setting.find("count");
-    for (int64_t index = 0; index < (count == nullptr ? 1 : count->integer(kUpTo1024)); ++index) {
+    const int64_t members = count == nullptr ? 1 : count->integer(kUpTo1024);
+    for (int64_t index = 0; index < members; ++index) {
+      deal_host(setting, index, members, device);
       if (count != nullptr) {
         device.group = setting.key();
         device.name = fmt::format("{}-{}", device.group, index);

@@ -55,7 +55,7 @@ Emulation Experiment::link_emulation(const std::string& a, const std::string& b)
 }
 
 int Experiment::local_threads(const Device& local) const {
-  const auto sharing = static_cast<int>(std::ranges::count(devices, true, &Device::local));
+  const auto sharing = static_cast<int>(std::ranges::count(devices, true, &Device::is_local));
   return local.threads > 0 ? local.threads : std::max(1, available_cores() / std::max(sharing, 1));
 }
 

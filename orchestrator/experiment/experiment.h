@@ -68,8 +68,19 @@ struct Watch {
 };
 
 struct Device {
+  enum class Launch : uint8_t { local, join, ssh, slurm };
+  /// For ssh and Slurm, apart from the flags, which a local agent has too.
+  struct Remote {
+    std::string host;
+    /// The program there; empty for the usual one.
+    std::string agent;
+    /// Further words for the launcher, and for the agent.
+    Names options;
+    Names flags;
+  };
+
   std::string name;
-  bool local = true;  ///< Baton starts its agent; otherwise someone starts it by hand
+  Launch launch = Launch::local;
   int threads = 0;
   int64_t memory_bytes = 0;
   std::string backend = "auto";
@@ -81,6 +92,11 @@ struct Device {
   /// The entry with a `count` that it comes from, if any.
   std::string group;
   Emulation emulation;
+  Remote remote;
+
+  bool is_local() const { return launch == Launch::local; }
+  /// Someone starts its agent by hand.
+  bool joins() const { return launch == Launch::join; }
 };
 
 /// A stage runs from the end of the one before it up to, but without, position `end`.
@@ -129,6 +145,8 @@ struct OwnedBlock {
   SourceLocation where;
   /// The name that its fields and the placement know it by: the device's, or for a client its group's.
   std::string holder;
+  /// Changes when the training data comes to code tables, classes or characters differently.
+  uint64_t coding = 0;
 };
 
 struct Client {

@@ -45,6 +45,12 @@ Grid::Grid(const Names& variations) {
     if (equals == std::string::npos || equals == 0) throw refusal("this is no KEY=V1,V2");
     const std::string key = variation.substr(0, equals);
     if (std::ranges::count(keys, key) > 0) throw refusal(fmt::format("'{}' is varied twice", key));
+    for (const std::string& earlier : keys) {
+      if (earlier.starts_with(key + "."))
+        throw Error(Code::usage, fmt::format("'{}' would replace '{}'", key, earlier))
+            .at(where)
+            .hint("vary the outer key first");
+    }
     keys.push_back(key);
     const Names values = split_values(std::string_view(variation).substr(equals + 1));
     if (points.size() * values.size() > kMostPoints)

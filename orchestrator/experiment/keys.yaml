@@ -226,10 +226,15 @@ phase:
 phase_model: {frozen: *frozen, optimizer: optimizer}
 
 device:
-  launch: =local =join. Baton starts a local agent. You start one that joins
+  launch: =local =join =ssh =slurm. How its agent starts. You start one that joins
+  host: text text[]. For ssh, the destination, or one for each device of a group
+  agent: text. For ssh and slurm, the path of baton-agent there
+  options: text[]. Further words for ssh, srun or sbatch
+  flags: text[]. Further flags for that agent, such as --data
   threads: integer. The most threads
   memory: text. The most memory, such as 256MiB
-  backend: =auto =eigen =onednn
+  backend: =auto =eigen =onednn =cuda =cuda-tf32 =cuda-bf16
+  gpu: integer. Which GPU, counted from 0
   count: integer. Makes that many devices, NAME-0, NAME-1 and so on
   optional: boolean. The run starts without it
   emulate: emulation. Makes it slower than it is

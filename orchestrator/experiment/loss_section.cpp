@@ -84,6 +84,14 @@ class TermReader {
     }
     if (!loss.item_field.empty())
       setting.at(loss.kind == Loss::Kind::dkd ? "label" : "mask").choice(names_of(objective_.data.fields));
+    if (const Field* field = objective_.data.find(loss.targets[0].tensor.name);
+        loss.kind == Loss::Kind::mse && loss.targets[0].tensor.is_field && field != nullptr &&
+        !field->encoding.names.empty()) {
+      throw setting
+          .fault(Code::data, "mse needs numbers, but '{}' holds classes, such as {}", field->name,
+                 quoted_list(field->encoding.names, 3))
+          .hint("if they are amounts, write them without a currency or a unit");
+    }
     add(loss, setting.where());
     warn(objective_.losses.back(), setting.where());
   }

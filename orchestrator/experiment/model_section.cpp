@@ -51,10 +51,19 @@ void read_earlier_run(Experiment& experiment, Part& part, Setting& setting,
   try {
     if (++depth > kLongestChain)
       throw error(Code::limit, "over {} runs take their model from one another", kLongestChain);
-    const Part earlier = TrainedRun{read_path(run, folder), model == nullptr ? "" : model->text()}
-                             .load_model()
-                             .objective.parts[0];
+    const Objective trained =
+        TrainedRun{read_path(run, folder), model == nullptr ? "" : model->text()}.load_model().objective;
+    const Part& earlier = trained.parts[0];
     --depth;
+    for (const Field& then : trained.data.fields) {
+      const Field* now = experiment.objective.data.find(then.name);
+      const bool is_replaced = then.name == kLabelField && setting.find("layers") != nullptr;
+      if (now != nullptr && !is_replaced && !now->encoding.codes_like(then.encoding))
+        experiment.warnings.push_back(
+            {run.where(), fmt::format("that run had other classes, columns or statistics for '{}', so its "
+                                      "numbers meant something else there",
+                                      then.name)});
+    }
     part.model = earlier.model;
     merge_adapters(part.model);
     part.input_fields = earlier.input_fields;

@@ -61,7 +61,7 @@ void add_owners(Experiment& experiment, const std::vector<RemoteInput>& inputs, 
   std::map<std::string, Setting> arrays;
   for (const RemoteInput& input : inputs) {
     check_device_name(experiment, input.device);
-    const bool is_local = experiment.device(input.device).local;
+    const bool is_local = experiment.device(input.device).is_local();
     Setting& files = arrays.try_emplace(input.device, Setting::map()).first->second;
     const std::string field = field_for(experiment, input);
     if (files.find(field) != nullptr)

@@ -54,9 +54,11 @@ void read_faults(Experiment& experiment) {
       throw entry.fault(Code::key, "a fault needs 'at_step' and one of {}", quoted_list(actions));
     const Setting& device = entry.at(*action);
     check_device_name(experiment, device);
-    if (!slows && !experiment.device(device.text()).local)
-      throw device.fault(Code::placement, "Baton can {} only agents that it starts, but '{}' joins by hand",
-                         *action, device.text());
+    if (!slows && !experiment.device(device.text()).is_local())
+      throw device.fault(
+          Code::placement,
+          "Baton can {} only agents that it starts here, but '{}' joins by hand or is launched elsewhere",
+          *action, device.text());
     if (step > experiment.steps() - (experiment.clients ? 0 : 1))
       experiment.warnings.push_back(
           {entry.where(),

@@ -59,8 +59,10 @@ Sources sources_of(const Experiment& experiment) {
       }
     }
   }
-  for (const OwnedBlock& owned : experiment.owned)
+  for (const OwnedBlock& owned : experiment.owned) {
     sources.checksums["the data on " + owned.device] = hex(owned.checksum);
+    sources.checksums[kCodingSource + owned.device] = hex(owned.coding);
+  }
   if (experiment.clients) {
     Checksum sum = Checksum().add(experiment.clients->members.back().name);
     int begin = 0;

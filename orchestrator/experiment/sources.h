@@ -8,6 +8,9 @@
 
 namespace baton {
 
+/// With a device's name after it, a key of the checksums.
+inline constexpr const char* kCodingSource = "the training data on ";
+
 struct Sources {
   /// The training data's fields, with their types and encodings but no values.
   Dataset data;

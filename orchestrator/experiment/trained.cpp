@@ -55,6 +55,28 @@ void check_sources(const TrainedRun& run, const Experiment& experiment) {
   }
 }
 
+/// Tables, classes and characters are coded as the training data has them, which must not have changed in
+/// that.
+void check_coding(const TrainedRun& run, const Experiment& experiment) {
+  const Sources recorded = read_sources(run.folder);
+  const auto refuse = [&](const std::string& what) {
+    return error(Code::data,
+                 "{} has changed since the run in {}, so inputs or labels would be coded differently", what,
+                 run.folder.string())
+        .hint("put back the file that it was trained on");
+  };
+  for (const Field& field : experiment.objective.data.fields) {
+    const Field* then = recorded.data.find(field.name);
+    if (then != nullptr && field.is_here() && !field.encoding.codes_like(then->encoding))
+      throw refuse(field.file);
+  }
+  for (const auto& [name, sum] : sources_of(experiment).checksums) {
+    if (name.starts_with(kCodingSource) && recorded.checksums.contains(name) &&
+        recorded.checksums.at(name) != sum)
+      throw refuse(name);
+  }
+}
+
 Checkpoint last_checkpoint(const TrainedRun& run) {
   FolderDisk disk(run.folder / "checkpoints");
   std::vector<Warning> ignored;
@@ -165,6 +187,7 @@ Experiment TrainedRun::load_with_data(const Names& overrides, const AskOwner& as
   experiment.faults.clear();
   const TensorMap checksums = kept().state;
   check_sources(*this, experiment);
+  check_coding(*this, experiment);
   Objective& objective = experiment.phases.back().objective;
   for (Part& part : objective.parts) {
     take_weights(*this, part, checksums);

@@ -18,7 +18,18 @@ std::string first_line(const std::filesystem::path& file) {
 
 }  // namespace
 
-RunIdentity::RunIdentity(const std::filesystem::path& run_folder) : folder_(run_folder / "identity") {
+RunIdentity::RunIdentity(const std::filesystem::path& run_folder, const std::filesystem::path& token_from)
+    : folder_(run_folder / "identity") {
+  if (!token_from.empty() && !is_there(token_file())) {
+    if (!is_there(token_from / "join-token") || !is_there(token_from / "identity/key"))
+      throw error(Code::usage, "{} has no token to take", token_from.string())
+          .hint("--token-from names the folder of an earlier run");
+    *this = RunIdentity(token_from);
+    folder_ = run_folder / "identity";
+    lineage_ = fmt::format("{:016x}", random_number());
+    return;
+  }
+  if (is_there(folder_ / "lineage")) lineage_ = first_line(folder_ / "lineage");
   if (is_there(folder_ / "address")) {
     std::istringstream lines(read_text_file(folder_ / "address", 4096));
     for (std::optional<Address>* address : {&listened_, &advertised_}) {
@@ -53,6 +64,7 @@ Address RunIdentity::publish(const Address& listening, const std::optional<Addre
   if (advertised.is_wildcard()) advertised.host = own_host();
   make_folder(folder_ / "devices");
   keys_.save(folder_ / "key");
+  if (!lineage_.empty()) write_text_file(folder_ / "lineage", lineage_ + "\n");
   write_text_file(folder_ / "address", listening.text() + "\n" + advertised.text() + "\n");
   write_text_file(token_file(), Token{advertised, keys_.public_key, secret_}.text() + "\n", Readers::owner);
   return advertised;

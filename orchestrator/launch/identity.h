@@ -9,13 +9,24 @@
 
 namespace baton {
 
+/// Where agents connect, and how they learn it.
+struct Listening {
+  std::optional<Address> listen;
+  /// The address in the token.
+  std::optional<Address> advertise;
+  /// An earlier run whose token serves a new one too. Usually empty.
+  std::filesystem::path token_from;
+};
+
 class RunIdentity {
  public:
-  /// Reads what the folder holds, and makes the rest up. It writes nothing.
-  explicit RunIdentity(const std::filesystem::path& run_folder);
+  /// Reads what the folder holds, or else what `token_from` does, and makes the rest up. It writes nothing.
+  explicit RunIdentity(const std::filesystem::path& run_folder, const std::filesystem::path& token_from = {});
 
   const KeyPair& keys() const { return keys_; }
   const std::string& secret() const { return secret_; }
+  /// As in a Plan.
+  const std::string& lineage() const { return lineage_; }
   /// Whether the run has listened before.
   bool has_address() const { return listened_.has_value(); }
   /// What is stated, with the run's earlier address for what that leaves open; or else a free loopback port.
@@ -34,6 +45,7 @@ class RunIdentity {
   std::filesystem::path folder_;
   KeyPair keys_;
   std::string secret_;
+  std::string lineage_;
   std::optional<Address> listened_;
   std::optional<Address> advertised_;
 };

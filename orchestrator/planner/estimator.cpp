@@ -55,7 +55,7 @@ Estimator::Worker Estimator::make_worker(const Experiment& experiment, const Cat
           running_sums(costs_, lacks),
           fleet.pace(device),
           INFINITY,
-          device.local ? static_cast<double>(experiment.local_threads(device)) : 0,
+          device.is_local() ? static_cast<double>(experiment.local_threads(device)) : 0,
           false,
           fleet.link(experiment, "", device.name)};
 }

@@ -110,7 +110,7 @@ void Display::say(const std::string& line) { write_out(erasure() + line + "\n");
 void Display::tell(double time_s, const RunEvent& event) {
   const std::string& kind = event.event;
   const int64_t step = event.step.value_or(0);
-  if (kind == "joined" && (has_planned_ || !program_.experiment().device(event.device).local))
+  if (kind == "joined" && (has_planned_ || !program_.experiment().device(event.device).is_local()))
     say(fmt::format("'{}' has joined", event.device));
   if (kind == "waiting")
     say(fmt::format("Waiting for '{}'{}", event.device,

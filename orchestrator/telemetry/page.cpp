@@ -18,10 +18,10 @@ std::string_view page_main();
 
 namespace {
 
-/// The busiest of several working devices. Empty if there is none.
+/// The busiest of several working devices. Empty if there is none, or if even that one mostly waits.
 std::string bottleneck(const Json& devices) {
   std::string busiest;
-  double most = 0;
+  double most = 0.25;
   int working = 0;
   for (const auto& [name, device] : devices.items()) {
     if (device.value("state", "") != "working") continue;
@@ -55,6 +55,10 @@ Json run_view(const std::string& name, const History& history, Json activity, co
   for (const char* key : {"samples_per_s", "inexact_because", "stopped_early"}) {
     if (summary.contains(key)) view[key] = summary[key];
   }
+  // With keep_best, the last evaluation is not that of the weights.
+  if (const Json models = summary.value("models", Json::object());
+      models.size() == 1 && models.front().contains("validation"))
+    view["validation"] = models.front()["validation"];
   view["bottleneck"] = bottleneck(view["devices"]);
   return view;
 }

@@ -28,6 +28,16 @@ Json test_results(const EvaluationReport& report) {
   return json;
 }
 
+/// From the log, since an earlier start of the run may have had it.
+Json validation_at(const std::filesystem::path& folder, int64_t step) {
+  Json found;
+  read_log(folder / "metrics.jsonl", [&](const Json& line) {
+    if (line.at("step") == step && line.contains("validation")) found = line["validation"];
+    return found.is_null();
+  });
+  return found;
+}
+
 Json stages_of(const Model& model, const Placement& placement) {
   Json stages = Json::array();
   for (size_t i = 0; i < placement.size(); ++i) {
@@ -265,12 +275,17 @@ Json RunFolder::finish(double time_s, const Outcome& outcome, const std::vector<
   summary["skipped_steps"] = status.skipped_steps;
   summary["dropped_frames"] = dropped_frames;
   summary["time_s"] = to_milliseconds(earlier_s_ + time_s);
+  metrics_->flush();
+  Json validation = status.validation ? test_results(*status.validation) : Json();
+  if (status.verdict && experiment_.watch && experiment_.watch->keeps_best)
+    validation = validation_at(folder_, status.verdict->best_step);
   for (const FinalModel& model : models) {
     const bool is_scored = status.evaluation && status.evaluation->models.contains(model.name);
     Json& entry = summary["models"][model.name] =
         is_scored ? to_json(status.evaluation->models.at(model.name), true) : Json::object();
-    if (status.validation && status.validation->models.contains(model.name))
-      entry["validation"] = to_json(status.validation->models.at(model.name));
+    if (const Json& own = validation.contains("models") ? validation["models"][model.name] : validation;
+        own.is_object())
+      (entry["validation"] = own).erase("samples");
     entry["parameters"] = model.parameters;
     entry["file_bytes"] = model.bytes;
     if (model.latency_ms) entry["latency_s"] = *model.latency_ms / 1000;
@@ -279,7 +294,6 @@ Json RunFolder::finish(double time_s, const Outcome& outcome, const std::vector<
   summary["devices"] = Json::object();
   for (const auto& [device, report] : status.devices)
     (summary["devices"][device] = device_summary(report))["emulated"] = experiment_.is_emulated(device);
-  metrics_->flush();
   links_.write();
   write_text_file(folder_ / "summary.json", dump(summary, 2) + "\n");
   record(time_s, RunEvent{.event = "finished", .step = status.last_step.step, .detail = name});

@@ -58,6 +58,22 @@ class UsersFiles : public ::testing::Test {
   Workbench bench;
 };
 
+TEST_F(UsersFiles, EvalRefusesATrainingTableThatIsNowCodedDifferently) {
+  bench.train(kTableExperiment, "run");
+  bench.write("t.csv", replaced(table, "large", "+big"));
+  const auto result = bench.baton({"eval", bench / "run"});
+  EXPECT_EQ(result.status, 2);
+  EXPECT_THAT(result.output, HasSubstr("would be coded differently"));
+}
+
+TEST_F(UsersFiles, ClassesAreNoTargetForMse) {
+  EXPECT_THAT(bench
+                  .run(kTableExperiment + "losses: [{type: mse, prediction: net, target: label}]", "run",
+                       {"--set=models.net.layers.2.units=1"})
+                  .output,
+              HasSubstr("mse needs numbers"));
+}
+
 TEST_F(UsersFiles, EveryWayOfSavingATableTrainsToTheSameBits) {
   const TensorMap clean = bench.train(kTableExperiment, "clean");
   const std::string latin = replaced(table, "ü", "\xFC");

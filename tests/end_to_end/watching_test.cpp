@@ -33,6 +33,7 @@ class Watching : public ::testing::Test {
     EXPECT_EQ((*best)["validation"]["samples"], 13);
     EXPECT_EQ(summary["stopped_early"], true);
     EXPECT_EQ(summary["best"]["step"], (*best)["step"]);
+    EXPECT_EQ(summary["models"]["net"]["validation"]["loss"], (*best)["validation"]["loss"]);
     EXPECT_TRUE(same_bits(
         train(experiment, "short", {"train.early_stopping=", "train.steps=" + (*best)["step"].dump()}),
         kept));

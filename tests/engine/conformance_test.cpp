@@ -128,7 +128,7 @@ TEST_P(Conformance, GradientsMatchFiniteDifferences) {
   EXPECT_GE(checked.size(), 90U);
 }
 
-INSTANTIATE_TEST_SUITE_P(Onnx, Conformance, ::testing::ValuesIn(backend_names()),
+INSTANTIATE_TEST_SUITE_P(Onnx, Conformance, ::testing::ValuesIn(tested_backends()),
                          [](const auto& test) { return test.param; });
 
 TEST(Manual, ListsTheOperatorsThatTheCodeHas) {

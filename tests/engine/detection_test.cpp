@@ -141,7 +141,7 @@ TEST_P(Detection, BoxesOfOneClassAreSuppressedFromExactlyHalf) {
                                                          -1,    -1}));
 }
 
-INSTANTIATE_TEST_SUITE_P(Backends, Detection, ::testing::ValuesIn(backend_names()),
+INSTANTIATE_TEST_SUITE_P(Backends, Detection, ::testing::ValuesIn(tested_backends()),
                          [](const auto& test) { return test.param; });
 
 TEST(MeanAveragePrecision, CountsEachBoxOnceAndIgnoresCrowds) {
@@ -210,6 +210,16 @@ TEST_F(Annotations, BothFormatsGiveTheSameBoxesWhichMoveWithThePicture) {
       }
     }
   }
+}
+
+TEST_F(Annotations, OfPicturesWithOneNameItTakesTheOneInItsPlace) {
+  write_box(8);
+  std::filesystem::create_directories(scratch / "voc/JPEGImages/old");
+  for (const char* other : {"voc/JPEGImages/old/a.png", "voc/JPEGImages/old/a.jpg"})
+    scratch.write(other, png_of(painted({8, 16}, [](auto...) { return 7; })));
+  EXPECT_EQ(ReadData(scratch, sources[0]).all("input").at(2), 255);
+  scratch.write("voc/JPEGImages/a.jpg", jpeg_of(painted({8, 16}, [](auto...) { return 7; })));
+  EXPECT_THAT(error_of([&] { ReadData(scratch, sources[0]); }), HasSubstr("may be any of"));
 }
 
 TEST_F(Annotations, ABoxOutsideItsPictureIsNamed) {

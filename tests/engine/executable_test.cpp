@@ -19,7 +19,9 @@ class Unfused final : public Backend {
     const Kernel kernel = inner_->prepare(request);
     return {kernel.run, kernel.scratch_bytes};
   }
-  double squared_norm(std::span<const float> values) override { return inner_->squared_norm(values); }
+  std::vector<double> squared_norms(const std::vector<Tensor>& tensors) override {
+    return inner_->squared_norms(tensors);
+  }
   void update(const UpdateRule& rule, const UpdateBuffers& buffers) override {
     inner_->update(rule, buffers);
   }
@@ -80,7 +82,7 @@ TEST_P(BenchmarkModels, FusedKernelsGiveTheBitsOfTheirCompositeForm) {
     const auto [together, kernels] = step(*backend, graph);
     EXPECT_TRUE(same_bits(together, apart));
     EXPECT_LT(kernels, all_kernels * 9 / 10);
-    EXPECT_GT(backend->squared_norm(together.begin()->second.values<float>()), 0);
+    EXPECT_GT(backend->squared_norms({together.begin()->second})[0], 0);
   }
 }
 

@@ -29,7 +29,7 @@ TEST(Kernels, GiveTheSameBitsOnAnyNumberOfThreadsAndAgreeAcrossBackEnds) {
                    shape);
   const Tensor x = random_floats(shape);
   const TensorMap portable = everything_from_one_step(model, x, {.backend = "eigen"});
-  for (const std::string& backend : backend_names()) {
+  for (const std::string& backend : tested_backends()) {
     const TensorMap alone = everything_from_one_step(model, x, {.backend = backend});
     EXPECT_TRUE(is_close(alone, portable, 2e-4)) << backend;
     for (const int threads : {2, 5}) {

@@ -14,7 +14,7 @@ using Case = std::tuple<std::string, std::string>;
 
 auto cases(const std::string& fixture) {
   return ::testing::Combine(::testing::ValuesIn(reference_cases(fixture)),
-                            ::testing::ValuesIn(backend_names()));
+                            ::testing::ValuesIn(tested_backends()));
 }
 
 std::string case_name(const ::testing::TestParamInfo<Case>& info) {

@@ -52,6 +52,14 @@ TEST_F(Tables, ColumnsAreChosenDroppedOrDeclaredCategories) {
   EXPECT_THAT(refusal(table, "drop: c"), HasSubstr("has no column 'c'"));
 }
 
+TEST_F(Tables, WordsThatLookLikeNumbersOrLikeEachOtherAreWarnedOf) {
+  EXPECT_THAT(read("x,y\n$1,1\n$2,2\n").warnings, HasSubstr("'x' is taken as 2 categories"));
+  EXPECT_THAT(read("x,y\n1,Yes\n2,yes\n").warnings, HasSubstr("both 'Yes' and 'yes'"));
+  EXPECT_EQ(read("x,y\n$1,1\n$2,2\n", "categories: x").warnings, "");
+  EXPECT_THAT(read("x,y\n1,high\n2,low\n", "categories: {y: [low, high]}").field("label").encoding.names,
+              ElementsAre("low", "high"));
+}
+
 TEST_F(Tables, TheRestOfTheFileSaysWhatAMarkMeans) {
   const auto labels = [&](const std::string& table, const std::string& keys = "") {
     return values_of(read(table, keys).all("label"));
@@ -63,6 +71,9 @@ TEST_F(Tables, TheRestOfTheFileSaysWhatAMarkMeans) {
   EXPECT_THAT(labels("x\ty\n1\t1,250\n", "decimal: comma"), ElementsAre(1.25));
   EXPECT_THAT(refusal("x\ty\n1\t7\n2\t1,234\n"),
               HasSubstr("t.csv, row 3: '1,234' in 'y' may mean 1234 or 1.234"));
+  scratch.write("test.csv", "x;y\n1;1,250\n");
+  EXPECT_THAT(refusal("x,y\n0.5,1.5\n", "", "test: {csv: test.csv, label: y}"),
+              HasSubstr("may mean 1250 or 1.25"));
   EXPECT_THAT(refusal("x;y\n0,5;1\n0,25;2\n0.5;3\n"),
               HasSubstr("row 4: 'x' is a column of numbers, but holds '0.5', with the other"));
 }

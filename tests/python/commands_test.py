@@ -27,7 +27,9 @@ class Sweep(Workbench):
         optimizers = ["{type: sgd, lr: 1e30}", "nonsense", "{type: adam, betas: [0.8, 0.9]}"]
         output = self.baton(*SWEEP, "--vary=train.optimizer=" + ",".join(optimizers), "--vary=seed=1, 2", status=1)
         runs = self.table("runs.csv")
-        self.assertEqual([(run["train.optimizer"], run["seed"]) for run in runs], list(itertools.product(optimizers, "12")))
+        self.assertEqual(
+            [(run["train.optimizer"], run["seed"]) for run in runs], list(itertools.product(optimizers, "12"))
+        )
         self.assertEqual([run["status"] for run in runs], ["failed"] * 4 + ["finished"] * 2)
         self.assertIn("error[diverged]", runs[0]["error"])
         self.assertIn("unknown type 'nonsense'", runs[2]["error"])
@@ -54,7 +56,9 @@ class Sweep(Workbench):
         self.assertEqual(weights.read_bytes(), (self.folder / "alone/net.safetensors").read_bytes())
 
         self.baton(*SWEEP, slow[1], "--set=train.batch_size=8", "--vary=seed=1", status=2)
-        (stale,) = self.table("runs.csv")
+        self.assertEqual(len(self.table("runs.csv")), 3)
+        self.baton(*SWEEP, slow[1], "--set=train.batch_size=8", "--vary=seed=1,4", status=1)
+        stale, _ = self.table("runs.csv")
         self.assertEqual(stale["status"], "failed")
         self.assertIn("train.batch_size is 8, but was 32", stale["error"])
 
@@ -68,6 +72,7 @@ class Sweep(Workbench):
             (["--vary=seed=1,,2"], "a value is empty"),
             (["--vary=seed=1,1"], "there twice"),
             (["--vary=seed=1", "--vary=seed=2"], "varied twice"),
+            (["--vary=train.optimizer.lr=1", "--vary=train.optimizer=adam"], "would replace"),
             (["--vary=seed=[1,2"], "error[syntax]"),
             ([f"--vary={key}=" + ",".join(map(str, range(101))) for key in "ab"], "10000 runs"),
         ):

@@ -10,8 +10,9 @@ import unittest
 from browser import Browser
 from support import ENDLESS, MARKUP, ROOT, Workbench, wait_for
 
-CURVES = """Object.fromEntries([...document.querySelectorAll('canvas[aria-label]')].filter((canvas) => canvas.offsetParent).map(
-  (canvas) => [canvas.ariaLabel, Chart.getChart(canvas).data.datasets.map((set) => set.data.map((p) => [p.x, p.y]))]))"""
+CURVES = """Object.fromEntries([...document.querySelectorAll('canvas[aria-label]')]
+  .filter((canvas) => canvas.offsetParent).map((canvas) => [canvas.ariaLabel,
+    Chart.getChart(canvas).data.datasets.map((set) => set.data.map((p) => [p.x, p.y]))]))"""
 TILES = """Object.fromEntries([...document.querySelectorAll('.tile')].map(
   (tile) => [tile.children[0].textContent, tile.children[1].textContent]))"""
 
@@ -95,7 +96,9 @@ class Page(Workbench):
             self.assertEqual(self.browser.value(CURVES), expected)
             tiles = self.browser.value(TILES)
             self.assertEqual(tiles["Step"], "30")
-            self.assertAlmostEqual(float(tiles["Test accuracy"][:-1]), 100 * tests[-1]["test"]["accuracy"], delta=0.0051)
+            self.assertAlmostEqual(
+                float(tiles["Test accuracy"][:-1]), 100 * tests[-1]["test"]["accuracy"], delta=0.0051
+            )
             self.assertEqual(len(self.browser.texts(".lane")), 2)
             self.expect_names_as_text()
         self.assertEqual(self.browser.problems, [])
@@ -104,7 +107,8 @@ class Page(Workbench):
     def test_it_fits_a_phone_and_has_a_dark_mode(self):
         self.train("run")
         self.open_file("run/report.html")
-        ink = "[getComputedStyle(document.body).backgroundColor, Object.values(Chart.instances)[0].data.datasets[0].borderColor]"
+        ink = """[getComputedStyle(document.body).backgroundColor,
+          Object.values(Chart.instances)[0].data.datasets[0].borderColor]"""
         light = self.browser.value(ink)
         self.browser.look(360, dark=True)
         self.assertEqual(self.browser.value("document.documentElement.scrollWidth"), 360)
@@ -116,7 +120,7 @@ class Page(Workbench):
         self.train("run")
         losses = [50.0 if step == 7777 else 1 / step for step in range(1, 20001)]
         lines = (json.dumps({"step": i + 1, "epoch": 1, "loss": loss}) + "\n" for i, loss in enumerate(losses))
-        (self.folder / "run/metrics.jsonl").write_text("".join(lines) + "[1]\n{\"step\": \"x\"}\n{\"step\": 2")
+        (self.folder / "run/metrics.jsonl").write_text("".join(lines) + '[1]\n{"step": "x"}\n{"step": 2')
         self.baton("report", "run", "--output=long.html")
         self.assertLess((self.folder / "long.html").stat().st_size, 400_000)
         self.open_file("long.html")
@@ -134,7 +138,9 @@ class Page(Workbench):
         self.assertEqual(self.browser.texts(".part-settings th"), ["run", "seed", "train.optimizer.lr"])
         self.assertEqual(self.browser.texts(".part-settings td"), ["a", "1", "0.01", "b", "2", "0.01", "c", "1", "0.1"])
         losses = [self.summary(out)["models"]["net"]["loss"] for out in "ab"]
-        self.assertIn(f"{statistics.mean(losses):#.4g} ± {statistics.stdev(losses):#.2g}", self.browser.texts(".part-groups td"))
+        self.assertIn(
+            f"{statistics.mean(losses):#.4g} ± {statistics.stdev(losses):#.2g}", self.browser.texts(".part-groups td")
+        )
         self.assertEqual(len(self.browser.value(CURVES)["Training loss by step"]), 3)
         self.browser.value("document.querySelectorAll('.part-runs a')[2].click()")
         wait_for(lambda: self.browser.texts("h1") == ["c"], "the third run")

@@ -50,7 +50,10 @@ PLACES = {
 }
 # Where a key with a fixed choice is read, if not in the first place of its definition.
 CHOICES = {
-    "unmatched": ("data.0", {"data": [{"device": name, "train": TABLE | {"id": "id"}} for name in EXPERIMENT["devices"]]}),
+    "unmatched": (
+        "data.0",
+        {"data": [{"device": name, "train": TABLE | {"id": "id"}} for name in EXPERIMENT["devices"]]},
+    ),
     "missing": ("data.train", {}),
     "decimal": ("data.train", {}),
     "unit": ("data.train", {"data.train": {"text": "table.csv", "sequence_length": 4}}),
@@ -74,7 +77,9 @@ class Schema(Workbench):
 
     def test_keys_types_and_choices_are_the_parsers(self):
         plain = {"any", "text", "integer", "number", "boolean"}
-        definitions = {"experiment": self.schema} | {k: v for k, v in self.schema["definitions"].items() if k not in plain}
+        definitions = {"experiment": self.schema} | {
+            k: v for k, v in self.schema["definitions"].items() if k not in plain
+        }
         self.assertEqual(set(definitions), set(PLACES))
         for name, definition in definitions.items():
             path, settings = PLACES[name][0]
@@ -85,13 +90,17 @@ class Schema(Workbench):
                     for case in typed["allOf"]:
                         for word in case["if"]["properties"]["type"]["enum"]:
                             with self.subTest(word):
-                                self.expect_keys(case["then"]["properties"], [(path, settings | {f"{path}.type": word})])
+                                self.expect_keys(
+                                    case["then"]["properties"], [(path, settings | {f"{path}.type": word})]
+                                )
                     continue
                 self.expect_keys(definition["properties"], PLACES[name])
                 for key, entry in definition["properties"].items():
                     if "enum" in entry["anyOf"][0]:
                         where, more = CHOICES.get(key, (path, settings))
-                        self.assertEqual(set(entry["anyOf"][0]["enum"]), self.offered(more | {f"{where}.{key}": UNKNOWN}))
+                        self.assertEqual(
+                            set(entry["anyOf"][0]["enum"]), self.offered(more | {f"{where}.{key}": UNKNOWN})
+                        )
 
     def test_it_takes_the_examples_and_a_filled_in_experiment(self):
         jsonschema.Draft7Validator.check_schema(self.schema)

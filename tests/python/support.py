@@ -17,7 +17,9 @@ EXPERIMENT = {
     "seed": 1,
     "data": {"train": {"csv": "table.csv", "label": "kind"}, "test": {"csv": "table.csv", "label": "kind"}},
     "models": {
-        "net": {"layers": [{"type": "dense", "units": 16}, {"type": "relu", "name": "cut"}, {"type": "dense", "units": 3}]}
+        "net": {
+            "layers": [{"type": "dense", "units": 16}, {"type": "relu", "name": "cut"}, {"type": "dense", "units": 3}]
+        }
     },
     "train": {"epochs": 3, "batch_size": 32, "micro_batches": 2, "optimizer": {"type": "adam", "lr": 0.01}},
     "devices": {MARKUP: {"threads": 1}, "server": {"threads": 1}},
@@ -54,7 +56,9 @@ class Workbench(unittest.TestCase):
 
     def baton(self, *words, status=0):
         """Returns both of its streams."""
-        done = subprocess.run([BATON, *words], cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        done = subprocess.run(
+            [BATON, *words], cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        )
         self.assertEqual(done.returncode, status, done.stdout)
         return done.stdout
 

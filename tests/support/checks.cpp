@@ -8,6 +8,7 @@
 #include "baton/engine/base/random.h"
 #include "baton/engine/formats/safetensors.h"
 #include "baton/engine/platform/system.h"
+#include "baton/engine/runtime/backend.h"
 #include "baton/orchestrator/experiment/yaml.h"
 
 namespace baton::test {
@@ -134,6 +135,26 @@ TensorMap ReferenceCase::group(const std::string& prefix) const {
 }
 
 Names reference_cases(const std::string& fixture) { return keys_of(fixture_named(fixture).metadata); }
+
+const std::string& why_no_gpu() {
+  static const std::string why = error_of([] { make_backend("cuda", 1); });
+  static const std::string none;
+  return why == "no error" ? none : why;
+}
+
+Names tested_backends() {
+  Names names = backend_names();
+  names.emplace_back("simulated");
+  if (why_no_gpu().empty()) names.emplace_back("cuda");
+  return names;
+}
+
+Variable::Variable(std::string name, const char* value) : name_(std::move(name)) {
+  if (const char* before = std::getenv(name_.c_str())) before_ = before;
+  value == nullptr ? unsetenv(name_.c_str()) : setenv(name_.c_str(), value, 1);
+}
+
+Variable::~Variable() { before_ ? setenv(name_.c_str(), before_->c_str(), 1) : unsetenv(name_.c_str()); }
 
 std::filesystem::path source_path(const std::string& relative) {
   // Found through the link that the build makes, so that no path is compiled in and the compiler cache can be

@@ -8,6 +8,7 @@
 #include <functional>
 #include <string>
 
+#include <optional>
 #include "baton/engine/base/setting.h"
 #include "baton/engine/layers/layers.h"
 
@@ -28,6 +29,24 @@ Setting yaml(const std::string& text);
 Tensor random_floats(const Shape& shape, const std::string& name = "values");
 Tensor random_labels(const Shape& shape, int64_t classes);
 Model layers_model(const std::string& layers, const Shape& input, uint64_t seed = 0);
+
+/// Empty if a GPU works here.
+const std::string& why_no_gpu();
+/// The CPU's, the GPU's kernels on the host, and the GPU itself if there is one.
+Names tested_backends();
+
+/// An environment variable, for as long as this object lives. Null removes it.
+class Variable {
+ public:
+  Variable(std::string name, const char* value);
+  ~Variable();
+  Variable(const Variable&) = delete;
+  Variable& operator=(const Variable&) = delete;
+
+ private:
+  std::string name_;
+  std::optional<std::string> before_;
+};
 
 /// A new empty folder that is removed with this object.
 class Scratch {

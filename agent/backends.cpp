@@ -1,0 +1,38 @@
+#include "baton/agent/backends.h"
+
+#include "baton/agent/tell.h"
+
+namespace baton {
+
+std::unique_ptr<Backend> Backends::make(const std::string& asked, int threads) {
+  if (owners_ != "auto" && asked != "auto" && owners_ != asked) {
+    throw error(Code::placement, "the experiment asks for back end '{}', but the agent was started with '{}'",
+                asked, owners_);
+  }
+  const std::string name = owners_ == "auto" ? asked : owners_;
+  if (name.starts_with("cuda")) return checked_gpu(name, false);
+  try {
+    if (name == "auto" && !has_passed_gpu_over_) return checked_gpu("cuda", true);
+  } catch (const Error& failure) {
+    has_passed_gpu_over_ = true;
+    tell(fmt::format("computing on the CPU, because {}", failure.what()));
+  }
+  return make_backend(name, threads);
+}
+
+std::unique_ptr<Backend> Backends::checked_gpu(const std::string& name, bool needs_all) {
+  if (!gpu_failure_.empty()) throw error(Code::lost, "its GPU is given up: {}", gpu_failure_);
+  std::unique_ptr<Backend> backend = make_backend(name, 1, gpu_);
+  const bool is_new = !checks_.contains(name);
+  if (is_new) checks_[name] = check_backend(*backend, *make_backend("eigen", 1));
+  const BackendCheck& check = checks_.at(name);
+  if (!check.fatal.empty()) throw error(Code::unsupported, "its GPU fails its check: {}", check.fatal);
+  for (const auto& [primitive, why] : check.failures) {
+    if (needs_all) throw error(Code::unsupported, "its GPU fails its check of {}: {}", primitive, why);
+    if (is_new) tell(fmt::format("not offering {}, which fails its check on the GPU: {}", primitive, why));
+    backend->withhold(primitive);
+  }
+  return backend;
+}
+
+}  // namespace baton

@@ -1,0 +1,36 @@
+// What an agent is started with.
+#pragma once
+
+#include <optional>
+#include "baton/agent/manners.h"
+#include "baton/agent/worker.h"
+#include "baton/protocol/address.h"
+
+namespace baton {
+
+struct AgentOptions {
+  /// A token, or @FILE.
+  std::string join;
+  std::string name;
+  /// Overrides the token's address.
+  std::optional<Address> orchestrator;
+  /// Holds the agent's key. Nothing is written elsewhere.
+  std::filesystem::path state;
+  DeviceLimits limits;
+  Manners::Rules manners;
+  bool listen = true;
+  bool uses_all_cores = false;
+  /// It takes one run after another.
+  bool is_service = false;
+  /// For the program's main: it ends when its standard input does.
+  bool ends_with_input = false;
+  /// How long to dial before the first answer; 0 for ever.
+  int64_t wait_ms = 0;
+  std::optional<Address> metrics;
+};
+
+/// From the flags of `baton-agent`, without the program's name. Nothing if they asked for the help or the
+/// version, which it has then printed.
+std::optional<AgentOptions> read_agent_flags(Names words);
+
+}  // namespace baton

@@ -1,0 +1,111 @@
+/* Baton's C API: models that train and infer on this device, and an agent in a thread. docs/library.md is its
+ * manual.
+ *
+ * No call exits, throws, or installs a signal handler. One thread at a time may use an object. Text is UTF-8.
+ */
+#ifndef BATON_H
+#define BATON_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* NOLINTBEGIN(readability-identifier-naming): these are C's names. */
+
+/* The errors are those of docs/commands.md. */
+typedef enum baton_status {
+  BATON_OK,
+  BATON_ERROR_USAGE,
+  BATON_ERROR_FILE,
+  BATON_ERROR_SYNTAX,
+  BATON_ERROR_KEY,
+  BATON_ERROR_VALUE,
+  BATON_ERROR_SHAPE,
+  BATON_ERROR_DATA,
+  BATON_ERROR_UNSUPPORTED,
+  BATON_ERROR_PLACEMENT,
+  BATON_ERROR_LIMIT,
+  BATON_ERROR_ADDRESS,
+  BATON_ERROR_TOKEN,
+  BATON_ERROR_PROTOCOL,
+  BATON_ERROR_LOST,
+  BATON_ERROR_DIVERGED,
+  BATON_ERROR_WRITE,
+  BATON_ERROR_INTERNAL
+} baton_status;
+
+typedef enum baton_dtype { BATON_FLOAT32, BATON_INT64, BATON_UINT8, BATON_BOOL } baton_dtype;
+
+/* Row-major, with the batch first. A call copies the tensors that it is given. Those that it gives stay valid
+ * until the next call that runs or closes their model, which may take them as its arguments. */
+typedef struct baton_tensor {
+  baton_dtype dtype;
+  size_t rank;
+  const int64_t* shape;
+  const void* data;
+} baton_tensor;
+
+typedef struct baton_model baton_model;
+typedef struct baton_agent baton_agent;
+
+/* NOLINTEND(readability-identifier-naming) */
+
+const char* baton_version(void);
+/* The message of this thread's last failed call. */
+const char* baton_last_error(void);
+
+/* `description` is JSON, such as {"onnx": "net.onnx", "optimizer": {"type": "sgd", "lr": 0.1}}. */
+baton_status baton_model_open(const char* description, baton_model** model);
+/* Takes NULL too. */
+void baton_model_close(baton_model* model);
+
+/* The names of the inputs and the outputs, in the order in which the other calls have them. NULL past the
+ * last. */
+const char* baton_model_input_name(const baton_model* model, size_t index);
+const char* baton_model_output_name(const baton_model* model, size_t index);
+
+/* Runs the model in evaluation mode, at any batch size. */
+baton_status baton_model_infer(baton_model* model, const baton_tensor* inputs, size_t count);
+/* An output of the last call that ran the model. */
+baton_status baton_model_output(const baton_model* model, size_t index, baton_tensor* output);
+/* One step: forward, the loss of the first output against `target`, backward and update. `loss` may be NULL.
+ */
+baton_status baton_model_train(baton_model* model, const baton_tensor* inputs, size_t count,
+                               const baton_tensor* target, double* loss);
+
+/* The same step in parts, for a model that is one stage of a larger one. backward takes the gradient of each
+ * float output. update changes nothing and fails if a gradient is not finite. */
+baton_status baton_model_forward(baton_model* model, const baton_tensor* inputs, size_t count);
+baton_status baton_model_backward(baton_model* model, const baton_tensor* external_errors, size_t count);
+baton_status baton_model_input_gradient(const baton_model* model, size_t index, baton_tensor* gradient);
+baton_status baton_model_update(baton_model* model);
+baton_status baton_model_set_rate(baton_model* model, double rate);
+
+/* A safetensors file with the weights, the optimizer's state and the step. Saving is atomic. */
+baton_status baton_model_save(const baton_model* model, const char* path);
+baton_status baton_model_restore(baton_model* model, const char* path);
+
+/* Moves the weights to a file in memory, where training goes on. The descriptor is the model's, and closes on
+ * exec. */
+baton_status baton_model_share(baton_model* model, int* descriptor);
+/* In another process, on a model of the same description: infers from those weights from now on. It sees each
+ * update whole. The caller keeps the descriptor. */
+baton_status baton_model_attach(baton_model* model, int descriptor);
+
+/* Starts an agent in a thread, with the flags of baton-agent. It reports on standard error. */
+baton_status baton_agent_start(const char* const* flags, size_t count, baton_agent** agent);
+/* Asks it to hand its stages over and end. A second call ends it at once. Any thread may call this. */
+void baton_agent_stop(baton_agent* agent);
+/* Waits for its end. BATON_OK if the run finished or the agent was stopped. */
+baton_status baton_agent_wait(baton_agent* agent);
+/* Stops it, waits, and frees it. Takes NULL too. */
+void baton_agent_close(baton_agent* agent);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,23 @@
+# The tool chain of scripts/build-phone: static, position-independent programs for aarch64 Linux with musl.
+set(CMAKE_SYSTEM_NAME Linux)
+set(CMAKE_SYSTEM_PROCESSOR aarch64)
+set(root "$ENV{BATON_PHONE_ROOT}")
+if(NOT root)
+  message(FATAL_ERROR "Run scripts/build-phone, which makes the compiler and the libraries")
+endif()
+set(CMAKE_C_COMPILER "${root}/bin/cc")
+set(CMAKE_CXX_COMPILER "${root}/bin/c++")
+set(CMAKE_AR "${root}/bin/ar" CACHE FILEPATH "")
+set(CMAKE_RANLIB "${root}/bin/ranlib" CACHE FILEPATH "")
+set(CMAKE_FIND_ROOT_PATH "${root}")
+set(CMAKE_PREFIX_PATH "${root}")
+set(CMAKE_FIND_ROOT_PATH_MODE_PROGRAM NEVER)
+foreach(kind LIBRARY INCLUDE PACKAGE)
+  set(CMAKE_FIND_ROOT_PATH_MODE_${kind} ONLY)
+endforeach()
+set(ENV{PKG_CONFIG_LIBDIR} "${root}/lib/pkgconfig")
+set(CMAKE_C_STANDARD_INCLUDE_DIRECTORIES "${root}/include")
+set(CMAKE_CXX_STANDARD_INCLUDE_DIRECTORIES "${root}/include")
+# Android needs position independence, and newer phones have pages of 16 KiB. musl's threads take their stack's size
+# from the program.
+set(CMAKE_EXE_LINKER_FLAGS_INIT "-static -pie -s -Wl,--gc-sections,-z,max-page-size=16384,-z,stack-size=8388608")

@@ -1,0 +1,22 @@
+// Compares one back end with another, kernel by kernel, on the operator cases.
+#pragma once
+
+#include <map>
+#include "baton/engine/runtime/backend.h"
+
+namespace baton {
+
+struct BackendCheck {
+  int64_t kernels = 0;
+  /// By primitive: what went wrong first.
+  std::map<std::string, std::string> failures;
+  /// Not empty if it cannot train at all: its updates, norms, codecs or repeated tasks are wrong.
+  std::string fatal;
+
+  bool passes() const { return failures.empty() && fatal.empty(); }
+};
+
+/// Each kernel gets the reference's inputs, so a failure names the one that is wrong.
+BackendCheck check_backend(Backend& backend, Backend& reference);
+
+}  // namespace baton

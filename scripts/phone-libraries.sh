@@ -1,0 +1,136 @@
+# shellcheck shell=bash
+# Sourced by scripts/build-phone: builds Baton's libraries for aarch64 and musl, from Debian's source packages, with
+# Zig's compiler. They stay in $phone/root, and each is built once.
+# shellcheck source=scripts/setup.sh
+source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
+
+phone="$cache/phone"
+export BATON_PHONE_ROOT="$phone/root" ZIG_GLOBAL_CACHE_DIR="$phone/zig-cache" ZIG_LOCAL_CACHE_DIR="$phone/zig-cache"
+root="$BATON_PHONE_ROOT"
+toolchain="$PWD/cmake/Phone.cmake"
+
+install_compiler() {
+  python3 -m pip install -q --upgrade --target "$phone/zig" ziglang==0.15.1
+  mkdir -p "$root"/{bin,include,lib,licences}
+  local tool flags
+  for tool in cc c++ ar ranlib; do
+    flags=
+    [[ "$tool" != c* ]] || flags="-target aarch64-linux-musl -fPIC -g0 -ffunction-sections -fdata-sections"
+    printf '#!/bin/sh\nexec "%s" %s %s "$@"\n' "$phone/zig/ziglang/zig" "$tool" "$flags" >"$root/bin/$tool"
+    chmod +x "$root/bin/$tool"
+  done
+  cp "$phone/zig/ziglang/lib/libc/musl/COPYRIGHT" "$root/licences/musl"
+  cp "$phone/zig/ziglang/lib/libcxx/LICENSE.TXT" "$root/licences/libc++"
+}
+
+# The system's lists of packages stay as they are.
+apt_for_sources() {
+  apt-get -qq -o Dir::Etc::sourcelist="$phone/apt/sources.list" -o Dir::Etc::sourceparts=- -o Dir::Cache="$phone/apt" \
+    -o Dir::State::lists="$phone/apt/lists" -o APT::Sandbox::User="$(id -un)" "$@"
+}
+
+list_sources() {
+  mkdir -p "$phone/apt/lists/partial"
+  # shellcheck disable=SC2016 # These are apt's variables.
+  apt-get indextargets --no-release-info --format 'deb-src $(REPO_URI) $(RELEASE) main' 'Identifier: Packages' |
+    grep -E " $(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)(-security)? main$" | sort -u >"$phone/apt/sources.list"
+  apt_for_sources update
+}
+
+# enter_source PACKAGE. The source of a security update can be missing, and then that of the release serves.
+enter_source() {
+  rm -rf "$phone/source"
+  mkdir -p "$phone/source"
+  cd "$phone/source"
+  apt_for_sources source --only-source "$1" >/dev/null ||
+    apt_for_sources source --only-source "$1/$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)" >/dev/null
+  cd ./*/
+  cp debian/copyright "$root/licences/$1"
+}
+
+with_cmake() {
+  cmake -B out -G Ninja --toolchain "$toolchain" -DCMAKE_BUILD_TYPE=Release -DCMAKE_INSTALL_PREFIX="$root" \
+    -DCMAKE_INSTALL_LIBDIR=lib -DBUILD_SHARED_LIBS=OFF -DBUILD_TESTING=OFF "$@"
+  cmake --build out --parallel "$(nproc)" --target install
+}
+
+# by_hand LIBRARY FILE...: for those of a few files. $defines has further flags.
+by_hand() {
+  local file
+  for file in "${@:2}"; do
+    # shellcheck disable=SC2086 # It is a list of words.
+    "$root/bin/$([[ "$file" == *.c ]] && echo cc || echo c++)" -O2 -w -I"$root/include" ${defines:-} -c "$file" -o "$file.o"
+    "$root/bin/ar" rcs "$root/lib/lib$1.a" "$file.o"
+  done
+}
+
+# These are headers alone, so the installed ones serve.
+copy_headers() {
+  cp -r /usr/include/{CLI,nlohmann,Random123,eigen3,xxhash.h,zmq.hpp} "$root/include"
+  mkdir -p "$root/share/cmake"
+  cp -r /usr/share/cmake/{CLI11,nlohmann_json} /usr/share/eigen3/cmake "$root/share/cmake"
+  mkdir -p "$root/share/eigen3"
+  mv "$root/share/cmake/cmake" "$root/share/eigen3"
+  local package
+  for package in libcli11-dev nlohmann-json3-dev librandom123-dev libeigen3-dev libxxhash-dev cppzmq-dev; do
+    cp "/usr/share/doc/$package/copyright" "$root/licences/$package"
+  done
+}
+
+build_library() {
+  enter_source "$1"
+  case "$1" in
+    zlib)
+      cp zlib.h zconf.h "$root/include"
+      install -D -t "$root/include/minizip" contrib/minizip/*.h
+      defines=-DHAVE_UNISTD_H by_hand z ./*.c
+      defines=-DUSE_FILE32API by_hand minizip contrib/minizip/{ioapi,unzip,zip}.c
+      ;;
+    libspng) cp spng/spng.h "$root/include" && by_hand spng spng/spng.c ;;
+    pugixml) cp src/*.hpp "$root/include" && by_hand pugixml src/pugixml.cpp ;;
+    civetweb)
+      cp include/civetweb.h "$root/include"
+      defines="-DNO_SSL -DNO_CGI -DNO_FILES -DUSE_IPV6 -Wno-date-time" by_hand civetweb src/civetweb.c
+      ;;
+    libjpeg-turbo) with_cmake -DENABLE_SHARED=OFF ;;
+    fmtlib) with_cmake -DFMT_TEST=OFF -DFMT_DOC=OFF -DCMAKE_CXX_FLAGS=-D_LARGEFILE64_SOURCE ;;
+    libsodium)
+      autoreconf -fi
+      CC="$root/bin/cc" AR="$root/bin/ar" RANLIB="$root/bin/ranlib" CFLAGS=-O2 \
+        ./configure --host=aarch64-linux-musl --prefix="$root" --disable-shared --disable-dependency-tracking
+      make -j "$(nproc)" install
+      ;;
+    zeromq3)
+      with_cmake -DBUILD_SHARED=OFF -DBUILD_TESTS=OFF -DWITH_DOCS=OFF -DWITH_LIBSODIUM=ON -DENABLE_CURVE=ON -DWITH_TLS=OFF \
+        -DENABLE_WS=OFF -DWITH_LIBBSD=OFF -DENABLE_DRAFTS=OFF -DWITH_PERF_TOOL=OFF -DCMAKE_CXX_FLAGS=-w
+      ;;
+    capnproto) with_cmake -DEXTERNAL_CAPNP=ON -DCAPNP_LITE=ON -DWITH_OPENSSL=OFF ;;
+    prometheus-cpp)
+      with_cmake -DENABLE_PULL=OFF -DENABLE_PUSH=OFF -DENABLE_TESTING=OFF -DUSE_THIRDPARTY_LIBRARIES=OFF -DENABLE_COMPRESSION=OFF
+      ;;
+  esac
+}
+
+# once NAME COMMAND...: its output goes to a log, whose end is shown if it fails.
+once() {
+  [ ! -f "$phone/done/$1" ] || return 0
+  echo "Preparing $1 for phones"
+  mkdir -p "$phone/done"
+  ("${@:2}") >"$phone/log" 2>&1 &
+  if ! wait $!; then
+    tail -n 30 "$phone/log" >&2
+    exit 1
+  fi
+  touch "$phone/done/$1"
+}
+
+need_phone_libraries() {
+  need_to_build python3-pip dpkg-dev autoconf automake libtool make
+  once compiler install_compiler
+  once sources list_sources
+  once headers copy_headers
+  local package
+  for package in zlib libspng pugixml civetweb libjpeg-turbo fmtlib libsodium zeromq3 capnproto prometheus-cpp; do
+    once "$package" build_library "$package"
+  done
+}

@@ -1,0 +1,129 @@
+// Agents with a GPU beside agents without. All but the last use the GPU that is simulated on the host.
+#include <dlfcn.h>
+#include "baton/engine/platform/system.h"
+#include "support/workbench.h"
+
+namespace baton::test {
+namespace {
+
+const std::string kSplit = kBranchingExperiment + R"(devices: {cpu: {backend: eigen}, gpu: {launch: join}}
+placement: [{device: cpu, until: stem}, {device: gpu}]
+)";
+/// Adam would magnify the rounding of gradients that should be zero.
+const Names kPlain =
+    overrides({"train.optimizer={type: sgd, lr: 0.05, momentum: 0.9}", "recovery.checkpoint_every=2"});
+
+class Gpus : public ::testing::Test {
+ protected:
+  /// `flaws` are those of BATON_SIMULATED_GPU, or null for this machine's own GPU.
+  Workbench::Result run(const std::string& out, const char* flaws, const Names& flags,
+                        const Names& assignments = {}, const std::string& experiment = kSplit) {
+    Names arguments = overrides(assignments);
+    arguments.insert(arguments.end(), kPlain.begin(), kPlain.end());
+    ChildProcess& orchestrator = bench.start_run(experiment, out, arguments);
+    const Variable simulated("BATON_SIMULATED_GPU", flaws);
+    bench.start_agent(out, "gpu", flags);
+    return bench.finish(orchestrator, out + ".log");
+  }
+
+  void expect_the_cpus_weights(const Workbench::Result& result) {
+    ASSERT_EQ(result.status, 0) << result.output << bench.read("gpu.log");
+    EXPECT_TRUE(is_close(bench.weights("run"), bench.train(kBranchingExperiment, "cpu", kPlain), 1e-4));
+    bench.expect_each_step_once("run");
+  }
+
+  void expect_a_repeatable_split(const char* flaws) {
+    expect_the_cpus_weights(run("run", flaws, {}));
+    EXPECT_EQ(bench.summary("run")["devices"]["gpu"]["backend"], "cuda");
+    EXPECT_EQ(bench.summary("run")["exact"], false);
+    ASSERT_EQ(run("again", flaws, {"--backend", "cuda"}).status, 0);
+    EXPECT_TRUE(same_bits(bench.weights("again"), bench.weights("run")));
+  }
+
+  Workbench bench;
+};
+
+TEST_F(Gpus, WithoutADriverCudaIsAClearErrorAndAutoFallsBack) {
+  if (dlopen("libcuda.so.1", RTLD_LAZY) != nullptr) GTEST_SKIP() << "this machine has a driver";
+  expect_the_cpus_weights(run("run", nullptr, {}));
+  EXPECT_THAT(bench.read("gpu.log"),
+              HasSubstr("computing on the CPU, because this machine has no NVIDIA driver"));
+  const auto asked = bench.finish(bench.start_agent("run", "gpu", {"--backend", "cuda"}), "gpu.log");
+  EXPECT_EQ(asked.status, 2);
+  EXPECT_THAT(asked.output, HasSubstr("error[unsupported]: this machine has no NVIDIA driver"));
+  EXPECT_THAT(bench.run(kBranchingExperiment + "devices: {a: {backend: cuda}}", "local").output,
+              HasSubstr("no NVIDIA driver"));
+}
+
+TEST_F(Gpus, ASplitIsWithinRoundingOfTheCpuAndRepeats) { expect_a_repeatable_split(""); }
+
+TEST_F(Gpus, LinkCodecsRunOnIt) {
+  ASSERT_EQ(run("run", "", {}, {"links={activations: fp16, gradients: int8}"}).status, 0);
+  EXPECT_TRUE(is_close(bench.weights("run"), bench.train(kBranchingExperiment, "cpu", kPlain), 0.02));
+}
+
+TEST_F(Gpus, OneThatFailsIsALostDeviceAndItsStageMovesToACpu) {
+  expect_the_cpus_weights(run("run", "lasts=3000", {"--backend", "cuda"}));
+  const Json lost = bench.events("run", "lost").at(0);
+  EXPECT_THAT(lost["detail"], HasSubstr("the GPU failed"));
+  EXPECT_GT(lost["step"], 0);
+  EXPECT_EQ(bench.summary("run")["recoveries"], 1);
+}
+
+TEST_F(Gpus, OneThatRunsOutOfMemoryWhileItIsMeasuredIsLeftOut) {
+  expect_the_cpus_weights(run("run", "memory=1MiB", {"--backend", "cuda"}, {"placement="}));
+  EXPECT_THAT(bench.events("run", "lost").at(0)["detail"], HasSubstr("the GPU has no room"));
+}
+
+TEST_F(Gpus, AnAgentWhoseGpuFailsGoesOnWithItsCpu) {
+  expect_the_cpus_weights(run("run", "lasts=3000", {}, {"placement.1.pinned=true"}));
+  EXPECT_THAT(bench.read("gpu.log"), HasSubstr("computing on the CPU, because its GPU is given up"));
+}
+
+TEST_F(Gpus, OneThatComputesWronglyIsPassedOver) {
+  expect_the_cpus_weights(run("run", "wrong", {}));
+  EXPECT_THAT(bench.read("gpu.log"), HasSubstr("computing on the CPU, because its GPU fails its check of"));
+}
+
+TEST_F(Gpus, OneThatIsAskedForDoesNotOfferWhatItGetsWrong) {
+  const auto result = run("run", "wrong", {"--backend", "cuda"});
+  EXPECT_NE(result.status, 0);
+  EXPECT_THAT(result.output, HasSubstr("'gpu'"));
+  EXPECT_THAT(bench.read("gpu.log"), HasSubstr("not offering MatMul"));
+  EXPECT_TRUE(bench.lines("run/metrics.jsonl").empty());
+}
+
+TEST_F(Gpus, ThePlannerCountsItsMemory) {
+  const std::string wide =
+      kBranchingExperiment +
+      "devices: {cpu: {backend: eigen, emulate: {slowdown: 200}}, gpu: {launch: join}}\n";
+  const auto result =
+      run("run", "memory=12MiB", {"--backend", "cuda"},
+          {"models.net.layers=[flatten, {type: dense, units: 30000}, {type: dense, units: 5}]",
+           "train.steps=1", "train.epochs="},
+          wide);
+  ASSERT_EQ(result.status, 0) << result.output;
+  EXPECT_TRUE(bench.events("run", "lost").empty()) << result.output;
+  EXPECT_EQ(bench.summary("run")["stages"][0]["device"], "cpu");
+}
+
+TEST_F(Gpus, ARealOneIsWithinRoundingOfTheCpuAndRepeats) {
+  if (!why_no_gpu().empty()) GTEST_SKIP() << why_no_gpu();
+  expect_a_repeatable_split(nullptr);
+}
+
+TEST(CudaLibrary, LoadsWhereItWasBuiltAndSaysWhyItHasNoGpu) {
+  const std::filesystem::path file = own_executable().parent_path() / "../lib/libbaton_cuda.so";
+  if (!exists(file)) GTEST_SKIP() << "this build had no CUDA toolkit";
+  void* library = dlopen(file.c_str(), RTLD_NOW);
+  ASSERT_NE(library, nullptr) << dlerror();
+  const auto make =
+      reinterpret_cast<void* (*)(const char*, const char*, int)>(dlsym(library, "baton_cuda_backend"));
+  ASSERT_NE(make, nullptr);
+  EXPECT_THAT(error_of([&] { make("0.0.0", "cuda", 0); }), HasSubstr("and this is 0.0.0"));
+  EXPECT_THAT(error_of([&] { make(BATON_VERSION, "cuda", 1000); }),
+              AllOf(HasSubstr("error[unsupported]"), HasSubstr("no GPU")));
+}
+
+}  // namespace
+}  // namespace baton::test

@@ -1,0 +1,100 @@
+"""The aarch64 agent under qemu-user. scripts/phone-check runs this."""
+
+import json
+import subprocess
+import time
+import unittest
+from array import array
+from pathlib import Path
+from statistics import median
+
+from support import BATON, ROOT, Workbench, wait_for
+
+PHONE = ROOT / "build/phone/baton-agent"
+EMULATED = ["qemu-aarch64", str(PHONE)]
+SPLIT = [
+    str(ROOT / "configs/demo.yaml"),
+    "--set=train={steps: 12, batch_size: 16, micro_batches: 2, optimizer: {type: sgd, lr: 0.02, momentum: 0.9}}",
+    "--set=data.train.limit=200",
+    "--set=data.test.limit=16",
+    "--set=recovery.checkpoint_every=2",
+    "--metrics=127.0.0.1:0",
+]
+
+
+def resident_kib(pid, addresses):
+    total, is_counted = 0, False
+    for words in map(str.split, Path(f"/proc/{pid}/smaps").read_text().splitlines()):
+        if not words[0].endswith(":"):
+            is_counted = int(words[0].split("-")[0], 16) in addresses
+        elif words[0] == "Rss:" and is_counted:
+            total += int(words[1])
+    return total
+
+
+class Phone(Workbench):
+    def join(self, program, name="laptop"):
+        wait_for((self.folder / "run/join-token").exists, "the token")
+        flags = ["--join=@run/join-token", f"--name={name}", f"--state={name}"]
+        return self.start([*program, *flags], env={"PATH": "/usr/bin"}, stderr=subprocess.DEVNULL)
+
+    def start_split(self, *words):
+        return self.start([BATON, "run", *SPLIT, "--out=run", "--set=devices.laptop.launch=join", *words])
+
+    def expect_the_weights_of_x86(self):
+        self.baton("run", *SPLIT, "--out=x86")
+        contents = [(self.folder / out / "net.safetensors").read_bytes() for out in ("run", "x86")]
+        ours, theirs = (array("f", content[8 + int.from_bytes(content[:8], "little") :]) for content in contents)
+        differences = [abs(a - b) for a, b in zip(ours, theirs, strict=True)]
+        print(f"\nThe weights are within {max(differences):.1e} of the all-x86 run's.")
+        self.assertTrue(all(difference < 1e-4 for difference in differences))
+
+    def test_it_is_one_small_static_file_for_pages_of_16_kib(self):
+        self.assertLess(PHONE.stat().st_size, 10 << 20)
+        listing = subprocess.check_output(["readelf", "-hldW", PHONE], text=True)
+        self.assertRegex(listing, r"Type: +DYN[^\0]*Machine: +AArch64")
+        self.assertNotRegex(listing, "INTERP|NEEDED")
+        alignments = [int(line.split()[-1], 16) for line in listing.splitlines() if line.startswith("  LOAD")]
+        self.assertGreaterEqual(min(alignments), 16384)
+
+    def test_it_passes_the_operator_cases(self):
+        output = subprocess.check_output([*EMULATED, "selftest"], text=True)
+        self.assertRegex(output, r"CURVE[^\0]*aarch64[^\0]*all right")
+
+    def test_it_trains_a_stage_within_rounding(self):
+        run = self.start_split()
+        self.assertEqual((self.join(EMULATED).wait(), run.wait()), (0, 0))
+        self.assertIn("aarch64", self.summary("run")["devices"]["laptop"]["processor"])
+        self.expect_the_weights_of_x86()
+
+    def test_its_stage_moves_to_x86_when_it_is_killed(self):
+        run = self.start_split()
+        agent = self.join(EMULATED)
+        wait_for(lambda: self.events("checkpoint"), "a checkpoint")
+        agent.kill()
+        self.assertEqual(run.wait(), 0)
+        self.assertEqual(self.summary("run")["recoveries"], 1)
+        self.assertNotIn("laptop", json.dumps(self.summary("run")["stages"]))
+        self.expect_the_weights_of_x86()
+
+    def test_it_joins_at_once_and_idles_in_little_memory(self):
+        self.start_split("--set=devices.server.launch=join")
+        wait_for(lambda: self.events("joined"), "the local agent")
+        for label, program in {"x86": [str(Path(BATON).with_name("baton-agent"))], "emulated": EMULATED}.items():
+            times = []
+            for _ in range(5):
+                joined, lost, start = len(self.events("joined")), len(self.events("lost")), time.monotonic()
+                agent = self.join(program)
+                while len(self.events("joined")) == joined:
+                    self.assertIsNone(agent.poll())
+                times.append(time.monotonic() - start)
+                # qemu puts what its guest maps in this range.
+                own = resident_kib(agent.pid, range(1 << 64) if label == "x86" else range(1 << 38, 1 << 40))
+                agent.kill()
+                wait_for(lambda lost=lost: len(self.events("lost")) > lost, "its loss")
+            print(f"\n{label}: admitted after {1000 * median(times):.0f} ms, and idle in {own / 1024:.1f} MiB.")
+            self.assertGreater(own, 0)
+
+
+if __name__ == "__main__":
+    unittest.main()
