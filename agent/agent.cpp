@@ -65,8 +65,10 @@ const Sensors& Agent::sensors() {
 Ending Agent::run(const Doorbell& stop) {
   if (const std::vector<int> cores = fast_cores();
       !options_.uses_all_cores && std::ssize(cores) < available_cores() &&
-      options_.limits.threads <= std::ssize(cores) && keep_to(cores))
+      options_.limits.threads <= std::ssize(cores) && keep_to(cores)) {
     tell(fmt::format("using the {} fast core(s); --all-cores takes the others too", cores.size()));
+    if (options_.limits.threads == 0) options_.limits.threads = static_cast<int>(cores.size());
+  }
   Ending ending{.patience_ms = options_.wait_ms};
   while (rest(stop)) {
     const bool was_working = ending.is_still_working;

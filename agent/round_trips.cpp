@@ -24,7 +24,9 @@ bool RoundTrips::take(double now_ms, const std::string& from, const Pong& pong) 
   if (pong.number != number_) return pong.number < 0;
   const double took_ms = now_ms - sent_ms_;
   seconds_[from] = took_ms / 1000;
-  if (from == kOrchestrator && took_ms < (best_ms_ *= kAgeing)) {
+  if (from != kOrchestrator) return true;
+  best_ms_ *= kAgeing;
+  if (took_ms < best_ms_) {
     best_ms_ = took_ms;
     offset_ms_ = pong.time_ms - (sent_ms_ + (took_ms / 2));
   }

@@ -36,7 +36,8 @@ void show_features() {
 }
 
 void show_speed(Backend& backend, int threads) {
-  const int64_t side = backend.memory() == nullptr ? 256 : 1024;
+  const int64_t side =
+      backend.memory() == nullptr || backend.processor().find("simulated") != std::string::npos ? 256 : 1024;
   Builder builder;
   ops::matmul(builder.input("a", {DType::f32, {2 * side, side}}),
               builder.input("b", {DType::f32, {side, side}}));

@@ -118,7 +118,9 @@ Ready Worker::run(LoadJob& job) {
   Footprint footprint;
   for (const StageProgram& program : plan.stages)
     footprint.add(copies_[0].at(program.index).stage, program, copies_of(plan));
-  if (!plan.stages.empty()) footprint.check(lower_limit(limits_.usable_bytes(), plan.memory_bytes));
+  // A GPU may have more memory than its machine.
+  const int64_t own_limit = backend_->memory() == nullptr ? limits_.usable_bytes() : limits_.memory_bytes;
+  if (!plan.stages.empty()) footprint.check(lower_limit(own_limit, plan.memory_bytes));
   for (int copy = 1; copy < copies_of(plan).count; ++copy) compile(job, copy);
   return {std::string(backend_->name()), threads, footprint.planned_bytes, backend_->processor()};
 }

@@ -34,6 +34,13 @@ def weights_of(run: Path) -> np.ndarray:
     return np.frombuffer(content, np.float32, offset=8 + int.from_bytes(content[:8], "little"))
 
 
+def find_nvidias_libraries() -> None:
+    """PyTorch from pip brings cuDNN and cuBLAS in folders of its own."""
+    folders = [str(folder) for place in sys.path if place for folder in Path(place).glob("nvidia/*/lib")]
+    folders += [str(folder) for place in sys.path if place for folder in Path(place).glob("torch/lib")]
+    os.environ["LD_LIBRARY_PATH"] = ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), *folders]))
+
+
 def verdict(holds: bool, detail: str) -> Verdict:
     return "pass" if holds else "FAIL", detail
 
@@ -43,7 +50,6 @@ class Checks:
         self.backend, self.scratch = backend, scratch
         self.has_gpu = backend.startswith("cuda")
         self.end = time.monotonic() + BUDGET_S
-        self.limit_s = 60.0
         self.runs: dict[str, Path] = {}
         self.speeds: dict[tuple[str, int], float] = {}
         rng = np.random.default_rng(1)
@@ -52,8 +58,8 @@ class Checks:
         np.save(scratch / "input.npy", pictures.astype(np.float32))
         np.save(scratch / "label.npy", labels)
 
-    def call(self, *command: str) -> str:
-        limit = min(self.limit_s, self.end - time.monotonic())
+    def call(self, *command: str, limit_s: float = 60) -> str:
+        limit = min(limit_s, self.end - time.monotonic())
         done = subprocess.run(command, capture_output=True, text=True, timeout=max(limit, 0), cwd=self.scratch)
         if done.returncode != 0:
             lines = (done.stdout + done.stderr).splitlines()
@@ -92,9 +98,8 @@ class Checks:
         tool = shutil.which("compute-sanitizer", path=os.environ["PATH"] + ":/usr/local/cuda/bin")
         if not tool or not self.has_gpu:
             return "skipped", "it needs a GPU and compute-sanitizer"
-        return "pass", self.call(tool, "--error-exitcode=1", AGENT, "selftest", "--backend", self.backend).splitlines()[
-            -1
-        ]
+        output = self.call(tool, "--error-exitcode=1", AGENT, "selftest", "--backend", self.backend, limit_s=150)
+        return "pass", output.splitlines()[-1]
 
     def mixed(self) -> Verdict:
         self.runs["mixed"] = self.split(self.backend)
@@ -134,6 +139,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backend", default="cuda", choices=["cuda", "cuda-tf32", "eigen", "onednn"])
     backend = parser.parse_args().backend
+    find_nvidias_libraries()
     with tempfile.TemporaryDirectory() as scratch:
         checks = Checks(backend, Path(scratch))
         backends = ["cuda", "cuda-tf32", "cuda-bf16"] if checks.has_gpu else [backend]

@@ -16,6 +16,7 @@ struct baton_agent {  // NOLINT(readability-identifier-naming)
 
   Agent agent;
   Doorbell stop;
+  std::atomic<bool> is_stopped = false;
   std::shared_future<Ending> ending;
 };
 
@@ -32,7 +33,9 @@ baton_status baton_agent_start(const char* const* flags, size_t count, baton_age
 }
 
 void baton_agent_stop(baton_agent* agent) {
-  if (agent != nullptr) agent->stop.ring();
+  if (agent == nullptr) return;
+  agent->is_stopped = true;
+  agent->stop.ring();
 }
 
 baton_status baton_agent_wait(baton_agent* agent) {
@@ -43,7 +46,7 @@ baton_status baton_agent_wait(baton_agent* agent) {
 
 void baton_agent_close(baton_agent* agent) {
   if (agent == nullptr) return;
-  agent->stop.ring();
+  if (!agent->is_stopped) agent->stop.ring();
   agent->ending.wait();
   delete agent;
 }

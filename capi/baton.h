@@ -97,7 +97,8 @@ baton_status baton_model_attach(baton_model* model, int descriptor);
 
 /* Starts an agent in a thread, with the flags of baton-agent. It reports on standard error. */
 baton_status baton_agent_start(const char* const* flags, size_t count, baton_agent** agent);
-/* Asks it to hand its stages over and end. A second call ends it at once. Any thread may call this. */
+/* Asks it to hand its stages over and end. A call while it does so ends it at once. Any thread may call this.
+ */
 void baton_agent_stop(baton_agent* agent);
 /* Waits for its end. BATON_OK if the run finished or the agent was stopped. */
 baton_status baton_agent_wait(baton_agent* agent);

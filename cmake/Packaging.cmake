@@ -1,7 +1,9 @@
 # What an installation holds beside the programs and libraries, and the packages that `cpack` makes of it.
 install(DIRECTORY configs dashboards examples DESTINATION share/baton PATTERN files EXCLUDE PATTERN page EXCLUDE)
-install(DIRECTORY docs DESTINATION share/doc/baton)
-install(FILES README.md DESTINATION share/doc/baton)
+# The manual lies beside what it links to.
+install(DIRECTORY docs DESTINATION share/baton)
+install(FILES README.md LICENSE DESTINATION share/baton)
+install(FILES capi/baton.h DESTINATION share/baton/capi)
 install(FILES LICENSE DESTINATION share/doc/baton RENAME copyright)
 install(FILES packaging/baton-agent@.service DESTINATION lib/systemd/system)
 

@@ -8,14 +8,12 @@ namespace {
 
 using Direction = LibraryConvolution::Direction;
 
-constexpr size_t kMostWorkspaceBytes = size_t{512} << 20U;
-
 bool works(cudnnStatus_t status) { return status == CUDNN_STATUS_SUCCESS; }
 
 template <typename Struct>
 std::shared_ptr<Struct> made(cudnnStatus_t (*create)(Struct**), cudnnStatus_t (*destroy)(Struct*)) {
   Struct* descriptor = nullptr;
-  if (!works(create(&descriptor))) throw std::bad_alloc();
+  if (!works(create(&descriptor))) throw error(Code::lost, "the GPU failed in describing a convolution");
   return {descriptor, destroy};
 }
 
@@ -39,6 +37,7 @@ struct Descriptors {
            size == std::array{c.samples, c.filters, c.output[0], c.output[1]};
   }
 
+  size_t most_workspace_bytes;
   std::shared_ptr<cudnnTensorStruct> x = made(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor);
   std::shared_ptr<cudnnTensorStruct> y = made(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor);
   std::shared_ptr<cudnnFilterStruct> weights =
@@ -63,7 +62,7 @@ std::optional<ConvolutionPlan> choose(cudnnHandle_t handle, const Descriptors& a
     size_t bytes = 0;
     if (!works(candidate.status) || candidate.determinism != CUDNN_DETERMINISTIC ||
         !works(size_of_workspace(handle, a, b, all.window.get(), c, candidate.algo, &bytes)) ||
-        bytes > kMostWorkspaceBytes)
+        bytes > all.most_workspace_bytes)
       continue;
     return ConvolutionPlan{
         bytes, [=, algorithm = candidate.algo](std::byte* x, std::byte* weights, std::byte* y,
@@ -85,8 +84,8 @@ std::optional<ConvolutionPlan> choose(cudnnHandle_t handle, const Descriptors& a
 
 // cuDNN's default is TF32. It has no bf16 for tensors of float32, so that precision takes TF32 here.
 std::optional<ConvolutionPlan> plan_with_cudnn(cudnnContext* handle, const LibraryConvolution& convolution,
-                                               Precision precision) {
-  const Descriptors all;
+                                               Precision precision, size_t most_workspace_bytes) {
+  const Descriptors all{most_workspace_bytes};
   if (!all.set(convolution, precision == Precision::fp32 ? CUDNN_FMA_MATH : CUDNN_DEFAULT_MATH))
     return std::nullopt;
   if (convolution.direction == Direction::forward) {

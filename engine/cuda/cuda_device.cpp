@@ -78,8 +78,13 @@ void check(cudaError_t status, const char* doing) {
   throw error(Code::lost, "the GPU failed in {}: {}", doing, cudaGetErrorString(status));
 }
 
-CudaDevice::CudaDevice(int index, Precision precision) : precision_(precision), name_(describe(index)) {
+CudaDevice::CudaDevice(int index, Precision precision)
+    : index_(index), precision_(precision), name_(describe(index)) {
   check(cudaSetDevice(index), "starting");
+  // From the whole memory, so that the choice of algorithms does not depend on other programs.
+  size_t free = 0;
+  check(cudaMemGetInfo(&free, &reserve_bytes_), "counting its memory");
+  reserve_bytes_ = std::min(reserve_bytes_ / 16, size_t{512} << 20U);
   stream_ = new_stream();
   uploads_ = new_stream();
   fault_ = new_pinned(sizeof(Fault));
@@ -102,20 +107,25 @@ CudaDevice::CudaDevice(int index, Precision precision) : precision_(precision), 
 }
 
 std::shared_ptr<std::byte> CudaDevice::allocate(size_t bytes) {
+  select();
   std::shared_ptr<void> block = new_block(bytes);
   auto* start = static_cast<std::byte*>(block.get());
-  return {start,
-          [owner = shared_from_this(), block = std::move(block)](std::byte*) mutable { block.reset(); }};
+  return {start, [this, owner = shared_from_this(), block = std::move(block)](std::byte*) mutable {
+            select();
+            block.reset();
+          }};
 }
 
 int64_t CudaDevice::free_bytes() const {
+  select();
   size_t free = 0;
   size_t total = 0;
   check(cudaMemGetInfo(&free, &total), "counting its memory");
-  return static_cast<int64_t>(free);
+  return std::max<int64_t>(1, static_cast<int64_t>(free) - static_cast<int64_t>(reserve_bytes_));
 }
 
 void CudaDevice::copy_in(std::byte* to, std::span<const std::byte> from) {
+  select();
   for (size_t done = 0; done < from.size(); done += kSlotBytes) {
     const size_t bytes = std::min(kSlotBytes, from.size() - done);
     const Slot& slot = slots_.at(next_slot_++ % slots_.size());
@@ -163,6 +173,7 @@ void CudaDevice::wait() {
 }
 
 void CudaDevice::multiply(const BlasCall& call, const std::byte* a, const std::byte* b, std::byte* c) {
+  select();
   constexpr std::array kComputeTypes = {CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_32F_FAST_TF32,
                                         CUBLAS_COMPUTE_32F_FAST_16BF};
   const cublasComputeType_t compute = kComputeTypes.at(static_cast<size_t>(precision_));
@@ -183,7 +194,8 @@ void CudaDevice::multiply(const BlasCall& call, const std::byte* a, const std::b
 }
 
 std::optional<ConvolutionPlan> CudaDevice::plan(const LibraryConvolution& convolution) {
-  return plan_with_cudnn(cudnn_.get(), convolution, precision_);
+  select();
+  return plan_with_cudnn(cudnn_.get(), convolution, precision_, reserve_bytes_);
 }
 
 std::function<void()> CudaDevice::record(const std::function<void()>& give) {

@@ -17,14 +17,20 @@ enum class Precision : uint8_t { fp32, tf32, bf16 };
 
 /// Nothing if cuDNN has no deterministic algorithm for it.
 std::optional<ConvolutionPlan> plan_with_cudnn(cudnnContext* handle, const LibraryConvolution& convolution,
-                                               Precision precision);
+                                               Precision precision, size_t most_workspace_bytes);
 
-/// It is used from the thread that made it.
+/// One thread at a time may use it.
 class CudaDevice final : public Device {
  public:
   CudaDevice(int index, Precision precision);
 
-  cudaStream_t stream() const { return stream_.get(); }
+  ~CudaDevice() override { select(); }
+
+  /// Each use of it begins with this.
+  cudaStream_t stream() const {
+    select();
+    return stream_.get();
+  }
 
   std::shared_ptr<std::byte> allocate(size_t bytes) override;
   int64_t free_bytes() const override;
@@ -50,6 +56,12 @@ class CudaDevice final : public Device {
     std::shared_ptr<CUevent_st> is_free;
   };
 
+  /// CUDA's calls go to the GPU that their thread has selected last. A failure shows in the next call.
+  void select() const { cudaSetDevice(index_); }
+
+  int index_;
+  /// What cuDNN may take. The planner cannot count that, so it is not offered as free.
+  size_t reserve_bytes_ = 0;
   Precision precision_;
   std::string name_;
   std::shared_ptr<CUstream_st> stream_;

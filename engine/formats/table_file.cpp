@@ -36,7 +36,11 @@ class Splitter {
   }
 
  private:
-  bool take(char character) { return at_ < text_.size() && text_[at_] == character && ++at_ > 0; }
+  bool take(char character) {
+    if (at_ >= text_.size() || text_[at_] != character) return false;
+    ++at_;
+    return true;
+  }
   bool ends_cell() const {
     return at_ == text_.size() || text_[at_] == separator_ || text_[at_] == '\n' || text_[at_] == '\r';
   }

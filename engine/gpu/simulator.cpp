@@ -12,8 +12,7 @@ namespace {
 constexpr std::uintptr_t kDeviceBit = std::uintptr_t{1} << 54U;
 
 std::byte* flipped(const std::byte* address) {
-  return reinterpret_cast<std::byte*>(reinterpret_cast<std::uintptr_t>(address) ^
-                                      kDeviceBit);  // NOLINT(performance-no-int-to-ptr)
+  return std::bit_cast<std::byte*>(reinterpret_cast<std::uintptr_t>(address) ^ kDeviceBit);
 }
 
 float* floats_at(const std::byte* address) { return reinterpret_cast<float*>(Simulator::reach(address)); }

@@ -5,10 +5,18 @@
 #include <sys/stat.h>
 #include <unistd.h>
 #include <cerrno>
+#include <thread>
 #include "baton/engine/base/error.h"
 #include "baton/engine/platform/system.h"
 
 namespace baton {
+
+namespace {
+
+constexpr int kGateByte = 0;
+constexpr int kDataByte = 1;
+
+}  // namespace
 
 // It delegates, so that the destructor runs if it throws.
 SharedMemory::SharedMemory(std::size_t bytes) : SharedMemory() {
@@ -45,15 +53,36 @@ void SharedMemory::map() {
   data_.reset(static_cast<std::byte*>(start), [bytes = size_](std::byte* mapped) { munmap(mapped, bytes); });
 }
 
-void SharedMemory::set_lock(int kind) const {
-  struct flock whole {};
-  whole.l_type = static_cast<short>(kind);
-  while (fcntl(descriptor_, F_SETLKW, &whole) != 0 && kind != F_UNLCK) {
+bool SharedMemory::set_lock(int kind, int byte, bool waits) const {
+  struct flock range {};
+  range.l_type = static_cast<short>(kind);
+  range.l_start = byte;
+  range.l_len = 1;
+  while (fcntl(descriptor_, waits ? F_SETLKW : F_SETLK, &range) != 0 && kind != F_UNLCK) {
+    if (errno == EAGAIN || errno == EACCES) return false;
     if (errno != EINTR) throw error(Code::file, "cannot lock the shared weights: {}", errno_text());
   }
+  return true;
 }
 
-void SharedMemory::lock() const { set_lock(is_writable_ ? F_WRLCK : F_RDLCK); }
-void SharedMemory::unlock() const { set_lock(F_UNLCK); }
+// All pass a gate first. The writer keeps it shut while it waits, so new readers cannot starve it.
+void SharedMemory::lock() const {
+  constexpr double kPatienceMs = 10'000;
+  const int kind = is_writable_ ? F_WRLCK : F_RDLCK;
+  const double deadline_ms = monotonic_ms() + kPatienceMs;
+  for (const int byte : {kGateByte, kDataByte}) {
+    while (!set_lock(kind, byte, !is_writable_)) {
+      std::this_thread::sleep_for(std::chrono::microseconds(100));
+      if (monotonic_ms() < deadline_ms) continue;
+      set_lock(F_UNLCK, kGateByte, false);
+      throw error(Code::limit,
+                  "another process has been reading the shared weights for 10 s, so they stay as they were")
+          .hint("try again, or end that process if it is frozen");
+    }
+  }
+  set_lock(F_UNLCK, kGateByte, false);
+}
+
+void SharedMemory::unlock() const { set_lock(F_UNLCK, kDataByte, false); }
 
 }  // namespace baton

@@ -23,13 +23,14 @@ class SharedMemory {
   bool is_writable() const { return is_writable_; }
 
   /// The writer excludes the readers of other processes, and they exclude it. A lock ends with its process.
+  /// The writer throws if it must wait for too long.
   void lock() const;
   void unlock() const;
 
  private:
   SharedMemory() = default;
   void map();
-  void set_lock(int kind) const;
+  bool set_lock(int kind, int byte, bool waits) const;
 
   int descriptor_ = -1;
   std::size_t size_ = 0;

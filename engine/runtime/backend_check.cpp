@@ -56,6 +56,7 @@ void check_case(const OperatorCase& given, Backend& backend, Backend& reference,
       for (size_t i = 0; i < expected.size(); ++i)
         require_close(actual[i], expected[i], is_coarse ? kCoarseTolerance : kTolerance);
     } catch (const Error& failure) {
+      if (failure.code() == Code::lost) throw;
       result.failures.try_emplace(name, failure.what());
     }
   }
@@ -116,6 +117,7 @@ BackendCheck check_backend(Backend& backend, Backend& reference) {
       const std::vector<Tensor> actual = train(backend, optimizer, kind);
       for (size_t i = 0; i < expected.size(); ++i) require_close(actual.at(i), expected[i], kTolerance);
     } catch (const Error& failure) {
+      if (failure.code() == Code::lost) throw;
       if (result.fatal.empty())
         result.fatal = fmt::format("in training with {}, {}", Packing{kind}.name(), failure.what());
     }

@@ -1,5 +1,6 @@
 #include "baton/engine/runtime/module.h"
 
+#include <algorithm>
 #include <cstring>
 #include "baton/engine/autodiff/autodiff.h"
 #include "baton/engine/base/checksum.h"
@@ -13,6 +14,21 @@ constexpr std::string_view kErrorSuffix = "/error";
 TensorMap cloned(TensorMap tensors) {
   for (auto& entry : tensors) entry.second = entry.second.clone();
   return tensors;
+}
+
+/// `others` are the saved tensors that are no weights. A parameter has all of its optimizer's state, or none.
+void require_own_state(const Names& others, const Model& model, const Optimizer& optimizer) {
+  std::set<std::string> foreign(others.begin(), others.end());
+  foreign.erase(std::string(kStepName));
+  for (const auto& entry : model.weights) {
+    const Names kept = optimizer.state_names(entry.first);
+    if (!std::ranges::all_of(kept, [&](const std::string& name) { return foreign.contains(name); })) continue;
+    for (const std::string& name : kept) foreign.erase(name);
+  }
+  if (foreign.empty()) return;
+  throw error(Code::data, "the saved state is that of another model or optimizer: it has {}",
+              quoted_list({foreign.begin(), foreign.end()}, 4))
+      .hint("to start from its weights alone, give the file as the model's 'weights'");
 }
 
 /// Shared weights lie in the order of their names, each aligned, behind a checksum of all names and types.
@@ -35,7 +51,8 @@ Module::Module(Model model, const ModuleOptions& options)
       input_gradients_(options.input_gradients),
       structural_(structural_tensors(model_)),
       backend_(make_backend(options.backend, options.threads)),
-      stage_(*backend_, {.seed = options.seed, .optimizers = {{{"", options.optimizer}}}}) {
+      stage_(*backend_, {.seed = options.seed, .optimizers = {{{"", options.optimizer}}}}),
+      optimizer_(options.optimizer) {
   for (const auto& [name, value] : model_.state()) stage_.restore(name, value);
 }
 
@@ -96,12 +113,19 @@ TensorMap Module::forward(const TensorMap& inputs, Mode mode) {
   inputs_ = inputs;
   TensorMap outputs = run(Pass::prepare, inputs);
   outputs.merge(run(Pass::forward, inputs));
+  for (const auto& [name, value] : outputs) output_types_[name] = value.type();
   if (mode == Mode::evaluation) last_.pass = Pass::prepare;
   return outputs;
 }
 
 TensorMap Module::backward(const TensorMap& external_errors) {
   require(Pass::forward, "backward");
+  for (const auto& [name, type] : output_types_) {
+    const auto given = external_errors.find(name);
+    if (given != external_errors.end() && given->second.type() != type)
+      throw error(Code::shape, "the external error of '{}' must be {}, but is {}", name, to_string(type),
+                  to_string(given->second.type()));
+  }
   for (const auto& [name, value] : external_errors) inputs_[name + std::string(kErrorSuffix)] = value;
   TensorMap gradients = run(Pass::backward, std::exchange(inputs_, {}));
   run(Pass::finish, {});
@@ -141,7 +165,7 @@ void Module::restore(const TensorMap& saved) {
   const auto lock = lock_weights(true);
   TensorMap copy = cloned(saved);
   Model restored = model_;
-  assign_weights(restored, copy);
+  require_own_state(assign_weights(restored, copy), restored, optimizer_);
   model_ = std::move(restored);
   owns_weights_ = true;
   last_ = {.step = 1};

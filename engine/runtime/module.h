@@ -71,6 +71,8 @@ class Module {
   TaskCall last_{.step = 1};
   /// Inputs that only the backward task reads.
   TensorMap inputs_;
+  std::map<std::string, TensorType> output_types_;
+  Optimizer optimizer_;
 };
 
 }  // namespace baton

@@ -100,13 +100,19 @@ std::optional<Timing> Profiler::time(const Graph& graph, const Node& node, doubl
     touch(other, kColdBytes);
     touch(places[0], types[0].bytes());
   };
-  return repeat(budget_ms, cool, [&] {
-    Recording once;
-    backend_.run(moment, once, [&] {
-      kernel.run({all.first(node.inputs.size()), all.last(node.outputs.size()), next, moment});
+  // In training, a GPU replays many kernels for one launch and one wait.
+  const int calls = is_here ? 1 : 8;
+  Recording recording;
+  const auto run = [&] {
+    backend_.run(moment, recording, [&] {
+      for (int call = 0; call < calls; ++call)
+        kernel.run({all.first(node.inputs.size()), all.last(node.outputs.size()), next, moment});
     });
     backend_.wait();
-  });
+  };
+  if (!is_here) run();
+  const Timing timing = repeat(budget_ms, cool, run);
+  return Timing{timing.least_s / calls, timing.mean_s / calls};
 }
 
 double Profiler::time_update_s(const Optimizer& optimizer) {

@@ -57,9 +57,8 @@ void Session::start_from(Coordinator::Options options) {
 std::string Session::instruction(const std::string& name) const {
   const Device& device = experiment_.device(name);
   if (!device.joins()) return "";
-  return fmt::format("Unless it is running, start '{}' with: {}", name,
-                     join_command(device, rendezvous(),
-                                  std::ranges::count(experiment_.owned, name, &OwnedBlock::device) > 0));
+  return join_instruction(device, rendezvous(),
+                          std::ranges::count(experiment_.owned, name, &OwnedBlock::device) > 0);
 }
 
 Names Session::instructions() const {

@@ -55,7 +55,7 @@ void Survey::announce(const Experiment& experiment, const std::string& device) {
     }
     agents_->start(experiment, owner);
     fmt::print(out_, "Waiting for '{}', which owns data{}\n", name,
-               owner.joins() ? ". Start it with: " + join_command(owner, rendezvous(), true) : "");
+               owner.joins() ? ". " + join_instruction(owner, rendezvous(), true) : "");
   }
   if (const std::string advice = listening_advice(experiment, rendezvous()); is_first && !advice.empty())
     fmt::print(out_, "{}\n", advice);

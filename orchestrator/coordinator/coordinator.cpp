@@ -122,7 +122,8 @@ void Coordinator::emulate(const std::string& device) {
 }
 
 bool Coordinator::take_measurement(const Member& member, Message& message) {
-  const std::string device = member.name();
+  // A copy, since losing the device frees the member.
+  const auto device = std::string(member.name());
   const auto* failure = std::get_if<Failure>(&message);
   if (const auto* ping = std::get_if<Ping>(&message)) {
     send(device, Pong{ping->number, now_ms_});

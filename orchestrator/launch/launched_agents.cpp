@@ -42,7 +42,7 @@ std::string LaunchedAgents::Running::last_words() const {
   lines.seekg(static_cast<std::streamoff>(log_start));
   std::string own;
   std::string complaint;
-  std::string last;
+  std::string last = "nothing";
   for (std::string line; std::getline(lines, line);) {
     if (line.ends_with('\r')) line.pop_back();
     if (line.starts_with("  ") && !own.empty() && own == last) return own + ";" + line.substr(1);

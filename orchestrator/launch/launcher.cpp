@@ -45,7 +45,9 @@ Names agent_words(const Device& device, const Rendezvous& run, bool reads_token)
   };
   if (shares_files && !is_stated("--state"))
     words += {"--state", std::filesystem::absolute(run.folder / "agents" / device.name)};
-  if (!device.is_local() && !is_stated("--wait")) words += {"--wait", "30s"};
+  // Several of these may share a machine, and must not all crowd on its fast cores.
+  if (shares_files && !is_stated("--all-cores")) words.emplace_back("--all-cores");
+  if (!device.is_local() && !is_stated("--wait") && !is_stated("--service")) words += {"--wait", "30s"};
   return words += remote.flags;
 }
 
@@ -91,9 +93,14 @@ Launch slurm_launch(const Device& device, const Rendezvous& run) {
       .command = {is_step ? "srun" : "sbatch", "--job-name=" + job, "--nodes=1", "--ntasks=1"},
       .remedy = "check its 'options' against sinfo, and that the nodes see baton-agent and the run folder"};
   if (device.threads > 0) launch.command.push_back(fmt::format("--cpus-per-task={}", device.threads));
+  // With 0, a step shares the allocation's memory. By default it would keep the other steps waiting for it.
+  const auto asks_memory = [](const std::string& word) { return word.starts_with("--mem"); };
+  if ((is_step || device.memory_bytes > 0) && std::ranges::none_of(device.remote.options, asks_memory))
+    launch.command.push_back(fmt::format("--mem={}M", ceil_div(device.memory_bytes, int64_t{1} << 20U)));
   if (is_step) {
     launch.command.emplace_back("--exact");
-    (launch.command += device.remote.options) += agent_words(device, run, true);
+    (launch.command += device.remote.options) +=
+        {"sh", "-c", "exec " + shell_line(agent_words(device, run, true))};
     launch.input = read_text_file(run.token_file, 4096);
     return launch;
   }
@@ -118,10 +125,14 @@ Launch launch_of(const Experiment& experiment, const Device& device, const Rende
   return device.launch == Device::Launch::ssh ? ssh_launch(device, run) : slurm_launch(device, run);
 }
 
-std::string join_command(const Device& device, const Rendezvous& run, bool owns_data) {
-  return shell_line({"baton-agent", "--join", "@" + std::filesystem::absolute(run.token_file).string(),
-                     "--name", device.name}) +
-         (owns_data ? " --data DIR" : "");
+std::string join_instruction(const Device& device, const Rendezvous& run, bool owns_data) {
+  const std::string file = std::filesystem::absolute(run.token_file);
+  const bool is_here = run.listening.is_loopback();
+  return fmt::format(
+      "Unless it is running, {}start '{}' with: {}{}", is_here ? "" : "copy " + file + " to its device, and ",
+      device.name,
+      shell_line({"baton-agent", "--join", is_here ? "@" + file : "@join-token", "--name", device.name}),
+      owns_data ? " --data DIR" : "");
 }
 
 std::string listening_advice(const Experiment& experiment, const Rendezvous& run) {

@@ -28,7 +28,7 @@ struct Launch {
 /// For a device that Baton launches. No command line holds the token.
 Launch launch_of(const Experiment& experiment, const Device& device, const Rendezvous& run);
 /// For one that joins by hand: what its user types.
-std::string join_command(const Device& device, const Rendezvous& run, bool owns_data);
+std::string join_instruction(const Device& device, const Rendezvous& run, bool owns_data);
 /// Empty unless the run listens where some of its devices may not reach it.
 std::string listening_advice(const Experiment& experiment, const Rendezvous& run);
 

@@ -17,6 +17,20 @@ int index_of(const std::vector<Offer>& offers, const std::string& device) {
 
 int64_t lower_limit(int64_t a, int64_t b) { return a == 0 || b == 0 ? std::max(a, b) : std::min(a, b); }
 
+/// How many local agents compute on this device's GPU. Each has reported all that is free on it.
+int64_t sharing_gpu(const Experiment& experiment, const Fleet& fleet, const std::string& name) {
+  const auto gpu_of = [&](const std::string& device) -> std::optional<Names> {
+    if (!fleet.profiles.at(device).backend.starts_with("cuda") || !experiment.device(device).is_local())
+      return std::nullopt;
+    const Names& flags = experiment.device(device).remote.flags;
+    return flags.empty() ? Names{"--gpu", "0"} : flags;
+  };
+  const auto own = gpu_of(name);
+  return own ? std::ranges::count_if(fleet.profiles,
+                                     [&](const auto& other) { return gpu_of(other.first) == own; })
+             : 1;
+}
+
 }  // namespace
 
 std::vector<Offer> listed_offers(const Experiment& experiment) {
@@ -41,7 +55,10 @@ std::vector<Offer> Placer::usable(const Situation& situation) const {
   for (Offer offer : situation.offers) {
     if (const auto profile = situation.fleet.profiles.find(offer.device);
         profile != situation.fleet.profiles.end() && profile->second.free_bytes > 0)
-      offer.memory_bytes = lower_limit(offer.memory_bytes, profile->second.free_bytes + kAgentBytes);
+      offer.memory_bytes =
+          lower_limit(offer.memory_bytes,
+                      (profile->second.free_bytes / sharing_gpu(experiment_, situation.fleet, offer.device)) +
+                          kAgentBytes);
     const Client* client = experiment_.client(offer.device);
     if (client == nullptr) offers.push_back(offer);
     if (client != nullptr)

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <ranges>
 #include "baton/engine/base/units.h"
+#include "baton/engine/runtime/backend.h"
 #include "baton/orchestrator/planner/fitting.h"
 #include "baton/orchestrator/planner/placer.h"
 
@@ -188,8 +189,15 @@ std::optional<Deployment> Placer::plan(const Situation& situation, bool insists)
     // A spare gets the lost stages as they are, so less memory changes nothing.
     if (is_repeated && !experiment_.placement.empty()) std::erase_if(assumed.offers, is_meant);
   }
-  if (failure) throw nothing_fits(situation, *failure);
-  return std::nullopt;
+  if (!failure) return std::nullopt;
+  const Error cause = nothing_fits(situation, *failure);
+  for (const auto& [name, profile] : situation.fleet.profiles) {
+    if (cause.code() == Code::limit && profile.backend.starts_with("cuda"))
+      throw cause.within(fmt::format("'{}' has {} free on its GPU, and would take its CPU with 'backend: {}'",
+                                     name, format_bytes(static_cast<double>(profile.free_bytes)),
+                                     backend_names()[0]));
+  }
+  throw Error(cause);
 }
 
 }  // namespace baton

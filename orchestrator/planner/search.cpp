@@ -12,6 +12,7 @@ using Slices = std::vector<Slice>;
 
 class Annealer {
  public:
+  // NOLINTNEXTLINE(bugprone-random-generator-seed)
   Annealer(Estimator& estimator, int pieces, std::vector<int> candidates, const std::vector<Pin>& pins)
       : estimator_(estimator), pieces_(pieces), candidates_(std::move(candidates)), pins_(pins) {
     std::ranges::stable_sort(candidates_, {},
@@ -178,8 +179,8 @@ class Annealer {
   /// The fastest first.
   std::vector<int> candidates_;
   const std::vector<Pin>& pins_;
-  std::mt19937_64
-      random_;  // NOLINT(bugprone-random-generator-seed,cert-msc32-c,cert-msc51-cpp): plans must repeat
+  // Its seed is fixed, because plans must repeat.
+  std::mt19937_64 random_;
   Slices placed_;
   Slices best_;
   Slices best_free_;

@@ -15,7 +15,7 @@ Names device_panel(const Json& view) {
     const std::string state = device.value("state", "");
     const Json busy = device.value("busy", Json());
     const bool works = state == "working";
-    rows.push_back({name, name == view.at("bottleneck") ? "bottleneck" : state,
+    rows.push_back({name, view.at("bottleneck") == name ? "bottleneck" : state,
                     works && busy.is_number() ? fmt::format("{:.0f}% busy", 100 * busy.get<double>()) : "",
                     device.contains("pid") ? format_bytes(device.value("used_bytes", 0.0)) : "",
                     device.value("detail", "")});

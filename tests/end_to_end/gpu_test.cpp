@@ -22,6 +22,7 @@ class Gpus : public ::testing::Test {
     arguments.insert(arguments.end(), kPlain.begin(), kPlain.end());
     ChildProcess& orchestrator = bench.start_run(experiment, out, arguments);
     const Variable simulated("BATON_SIMULATED_GPU", flaws);
+    const Variable visible("CUDA_VISIBLE_DEVICES", nullptr);
     bench.start_agent(out, "gpu", flags);
     return bench.finish(orchestrator, out + ".log");
   }
@@ -73,6 +74,21 @@ TEST_F(Gpus, OneThatFailsIsALostDeviceAndItsStageMovesToACpu) {
 TEST_F(Gpus, OneThatRunsOutOfMemoryWhileItIsMeasuredIsLeftOut) {
   expect_the_cpus_weights(run("run", "memory=1MiB", {"--backend", "cuda"}, {"placement="}));
   EXPECT_THAT(bench.events("run", "lost").at(0)["detail"], HasSubstr("the GPU has no room"));
+}
+
+TEST_F(Gpus, OneThatFailsDuringItsCheckIsLostToo) {
+  expect_the_cpus_weights(run("run", "lasts=100", {"--backend", "cuda"}));
+  EXPECT_THAT(bench.events("run", "lost").at(0)["detail"], HasSubstr("the GPU failed"));
+}
+
+TEST_F(Gpus, LocalAgentsShareItsMemoryAndARefusalNamesIt) {
+  const Variable simulated("BATON_SIMULATED_GPU", "memory=16MiB");
+  const auto result = bench.run(
+      kBranchingExperiment + "devices: {a: , b: }", "run",
+      overrides({"models.net.layers=[flatten, {type: dense, units: 30000}, {type: dense, units: 5}]"}));
+  EXPECT_EQ(result.status, 2);
+  EXPECT_THAT(result.output, AllOf(HasSubstr("free on its GPU, and would take its CPU with 'backend: "),
+                                   ::testing::ContainsRegex("'a' is limited to 4[0-4]")));
 }
 
 TEST_F(Gpus, AnAgentWhoseGpuFailsGoesOnWithItsCpu) {

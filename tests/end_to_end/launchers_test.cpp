@@ -54,9 +54,11 @@ TEST_F(Launchers, SshGetsQuotedWordsAndTheTokenAsInput) {
 TEST_F(Launchers, OutsideAnAllocationAJobIsSubmitted) {
   program("sbatch", "cat >job; cat job >>words; exec sh job");
   program("scancel", "");
-  expect_it_to_train({{"launch", "slurm"}, {"threads", 1}, {"options", {"--partition=small"}}});
-  EXPECT_THAT(bench.read("words"), AllOf(HasSubstr("\n--requeue\n"), HasSubstr("\n--cpus-per-task=1\n"),
-                                         HasSubstr("\n--partition=small\n")));
+  expect_it_to_train(
+      {{"launch", "slurm"}, {"threads", 1}, {"memory", "1GiB"}, {"options", {"--partition=small"}}});
+  EXPECT_THAT(bench.read("words"),
+              AllOf(HasSubstr("\n--requeue\n"), HasSubstr("\n--mem=1024M\n"),
+                    HasSubstr("\n--cpus-per-task=1\n"), HasSubstr("\n--partition=small\n")));
 }
 
 TEST_F(Launchers, InsideAnAllocationAStepIsStarted) {

@@ -86,12 +86,28 @@ TEST(CApi, RestoresVersionOneAndRefusesALaterOne) {
   EXPECT_EQ(baton_model_restore(restored.model, (scratch / "later").c_str()), BATON_ERROR_UNSUPPORTED);
 }
 
+TEST(CApi, TheStateOfAnotherOptimizerIsRefused) {
+  const Scratch scratch;
+  Json description = Json::parse(kNet);
+  description["optimizer"] = "sgd";
+  const Open plain(description.dump());
+  plain.train(1);
+  check(baton_model_save(plain.model, (scratch / "state").c_str()));
+  check(baton_model_restore(plain.model, (scratch / "state").c_str()));
+  EXPECT_EQ(baton_model_restore(Open().model, (scratch / "state").c_str()), BATON_ERROR_DATA);
+  description["weights"] = scratch / "state";
+  EXPECT_TRUE(is_close(Open(description.dump()).infer(), plain.infer(), 0));
+}
+
 TEST(CApi, AnExternalErrorGivesTheInputsGradient) {
   const Open open(R"({"input": [4], "layers": ["tanh"]})");
   const Tensor x = random_floats({2, 4});
   const baton_tensor input = view(x);
   EXPECT_EQ(baton_model_backward(open.model, &input, 1), BATON_ERROR_USAGE);
   check(baton_model_forward(open.model, &input, 1));
+  const Tensor shorter = x.rows(0, 1);
+  const baton_tensor wrong = view(shorter);
+  EXPECT_EQ(baton_model_backward(open.model, &wrong, 1), BATON_ERROR_SHAPE);
   check(baton_model_backward(open.model, &input, 1));
   baton_tensor gradient;
   check(baton_model_input_gradient(open.model, 0, &gradient));
@@ -170,6 +186,25 @@ TEST(CApi, AnotherProcessInfersFromSharedWeightsAsTheyAreTrained) {
   EXPECT_EQ(baton_model_attach(Open(R"({"input": [4], "layers": [{"type": "dense", "units": 2}]})").model,
                                descriptor),
             BATON_ERROR_SHAPE);
+}
+
+TEST(CApi, ClosingAStoppedAgentLetsItHandOver) {
+  Workbench bench;
+  bench.start_run(kBranchingExperiment +
+                      "devices: {app: {launch: join, emulate: {latency: 50ms}}, b: }\nplacement: [{device: "
+                      "app, until: early}, {device: b}]",
+                  "run", {"--set=train.epochs=100000"});
+  const std::string token = bench.token("run");
+  const std::string state = bench / "state";
+  const std::array flags = {"--join", token.c_str(), "--state", state.c_str(), "--name", "app"};
+  baton_agent* agent = nullptr;
+  check(baton_agent_start(flags.data(), flags.size(), &agent));
+  bench.wait_for_step("run", 1);
+  baton_agent_stop(agent);
+  bench.wait_for_step("run", 2);
+  baton_agent_close(agent);
+  bench.wait_for_event("run", "planned", 2);
+  EXPECT_EQ(bench.events("run", "left").size(), 1U);
 }
 
 TEST(CApi, AnAgentInAThreadTakesAStage) {

@@ -20,6 +20,7 @@ CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU_Memory
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 MpiDefault=none
@@ -28,7 +29,7 @@ StateSaveLocation={0}
 SlurmdSpoolDir={0}/spool
 SlurmctldPidFile={0}/slurmctld.pid
 SlurmdPidFile={0}/slurmd.pid
-NodeName=localhost NodeAddr=127.0.0.1 CPUs=4
+NodeName=localhost NodeAddr=127.0.0.1 CPUs=4 RealMemory=2000
 PartitionName=all Nodes=localhost Default=YES
 """
 
@@ -113,7 +114,17 @@ class Slurm(Launched):
 
     def test_steps_inside_an_allocation(self):
         devices = [self.device(launch="slurm", threads=1), "--set=devices.server.launch=slurm"]
-        command = ["salloc", "--ntasks=2", BATON, "run", "e.yaml", "--out=run", "--metrics=127.0.0.1:0", *devices]
+        command = [
+            "salloc",
+            "--ntasks=2",
+            "--mem=1000",
+            BATON,
+            "run",
+            "e.yaml",
+            "--out=run",
+            "--metrics=127.0.0.1:0",
+            *devices,
+        ]
         self.assertEqual(self.start(command, stderr=subprocess.DEVNULL).wait(), 0)
         self.expect_local_weights()
 

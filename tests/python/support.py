@@ -12,6 +12,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BATON = str(Path(os.environ.get("BATON_BIN", ROOT / "build/bin")) / "baton")
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
 MARKUP = '<script>"&'
 EXPERIMENT = {
     "seed": 1,

@@ -99,6 +99,8 @@ class Workbench : public Scratch {
   int pid_of(const std::string& out, const std::string& device) const;
 
  private:
+  /// Agents would take a GPU by default, and most tests compare with the bits of a CPU.
+  Variable no_gpu_{"CUDA_VISIBLE_DEVICES", ""};
   std::list<ChildProcess> children_;
 };
 

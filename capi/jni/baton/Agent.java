@@ -6,6 +6,7 @@ public final class Agent implements AutoCloseable {
   private final Object waiting = new Object();
 
   private long handle;
+  private boolean isStopped;
 
   /** Starts it with the flags of baton-agent. An app must give --state. */
   public Agent(String... flags) {
@@ -14,6 +15,7 @@ public final class Agent implements AutoCloseable {
 
   /** Asks it to hand its stages over and end. */
   public synchronized void stop() {
+    isStopped = true;
     Native.stopAgent(handle);
   }
 
@@ -26,7 +28,9 @@ public final class Agent implements AutoCloseable {
 
   @Override
   public void close() {
-    stop();
+    synchronized (this) {
+      if (!isStopped) stop();
+    }
     synchronized (waiting) {
       synchronized (this) {
         if (handle == 0) return;

@@ -108,9 +108,11 @@ void for_places(const Winograd& task, int64_t first, int64_t count, const Visit&
   int64_t left = first % across * kSide;
   for (int64_t index = 0; index < count; ++index) {
     visit(index, sample, top, left);
-    if ((left += kSide) < task.out_width) continue;
+    left += kSide;
+    if (left < task.out_width) continue;
     left = 0;
-    if ((top += kSide) < task.out_height) continue;
+    top += kSide;
+    if (top < task.out_height) continue;
     top = 0;
     ++sample;
   }
