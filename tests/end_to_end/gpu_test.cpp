@@ -9,9 +9,6 @@ namespace {
 const std::string kSplit = kBranchingExperiment + R"(devices: {cpu: {backend: eigen}, gpu: {launch: join}}
 placement: [{device: cpu, until: stem}, {device: gpu}]
 )";
-/// Adam would magnify the rounding of gradients that should be zero.
-const Names kPlain =
-    overrides({"train.optimizer={type: sgd, lr: 0.05, momentum: 0.9}", "recovery.checkpoint_every=2"});
 
 class Gpus : public ::testing::Test {
  protected:
@@ -19,7 +16,7 @@ class Gpus : public ::testing::Test {
   Workbench::Result run(const std::string& out, const char* flaws, const Names& flags,
                         const Names& assignments = {}, const std::string& experiment = kSplit) {
     Names arguments = overrides(assignments);
-    arguments.insert(arguments.end(), kPlain.begin(), kPlain.end());
+    arguments.insert(arguments.end(), settings.begin(), settings.end());
     ChildProcess& orchestrator = bench.start_run(experiment, out, arguments);
     const Variable simulated("BATON_SIMULATED_GPU", flaws);
     const Variable visible("CUDA_VISIBLE_DEVICES", nullptr);
@@ -29,7 +26,7 @@ class Gpus : public ::testing::Test {
 
   void expect_the_cpus_weights(const Workbench::Result& result) {
     ASSERT_EQ(result.status, 0) << result.output << bench.read("gpu.log");
-    EXPECT_TRUE(is_close(bench.weights("run"), bench.train(kBranchingExperiment, "cpu", kPlain), 1e-4));
+    EXPECT_TRUE(is_close(bench.weights("run"), bench.train(kBranchingExperiment, "cpu", settings), 1e-4));
     bench.expect_each_step_once("run");
   }
 
@@ -41,6 +38,15 @@ class Gpus : public ::testing::Test {
     EXPECT_TRUE(same_bits(bench.weights("again"), bench.weights("run")));
   }
 
+  /// It fails after its check and its profile, in about the 15th step.
+  const char* failing_in_training() {
+    settings.emplace_back("--set=train.epochs=8");
+    return "lasts=6000";
+  }
+
+  /// Adam would magnify the rounding of gradients that should be zero.
+  Names settings =
+      overrides({"train.optimizer={type: sgd, lr: 0.05, momentum: 0.9}", "recovery.checkpoint_every=2"});
   Workbench bench;
 };
 
@@ -60,11 +66,11 @@ TEST_F(Gpus, ASplitIsWithinRoundingOfTheCpuAndRepeats) { expect_a_repeatable_spl
 
 TEST_F(Gpus, LinkCodecsRunOnIt) {
   ASSERT_EQ(run("run", "", {}, {"links={activations: fp16, gradients: int8}"}).status, 0);
-  EXPECT_TRUE(is_close(bench.weights("run"), bench.train(kBranchingExperiment, "cpu", kPlain), 0.02));
+  EXPECT_TRUE(is_close(bench.weights("run"), bench.train(kBranchingExperiment, "cpu", settings), 0.02));
 }
 
 TEST_F(Gpus, OneThatFailsIsALostDeviceAndItsStageMovesToACpu) {
-  expect_the_cpus_weights(run("run", "lasts=3000", {"--backend", "cuda"}));
+  expect_the_cpus_weights(run("run", failing_in_training(), {"--backend", "cuda"}));
   const Json lost = bench.events("run", "lost").at(0);
   EXPECT_THAT(lost["detail"], HasSubstr("the GPU failed"));
   EXPECT_GT(lost["step"], 0);
@@ -92,7 +98,7 @@ TEST_F(Gpus, LocalAgentsShareItsMemoryAndARefusalNamesIt) {
 }
 
 TEST_F(Gpus, AnAgentWhoseGpuFailsGoesOnWithItsCpu) {
-  expect_the_cpus_weights(run("run", "lasts=3000", {}, {"placement.1.pinned=true"}));
+  expect_the_cpus_weights(run("run", failing_in_training(), {}, {"placement.1.pinned=true"}));
   EXPECT_THAT(bench.read("gpu.log"), HasSubstr("computing on the CPU, because its GPU is given up"));
 }
 

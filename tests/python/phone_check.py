@@ -59,18 +59,18 @@ class Phone(Workbench):
 
     def test_it_passes_the_operator_cases(self):
         output = subprocess.check_output([*EMULATED, "selftest"], text=True)
-        self.assertRegex(output, r"CURVE[^\0]*aarch64[^\0]*all right")
+        self.assertRegex(output, r"CURVE[^\0]*NEON[^\0]*all right")
 
     def test_it_trains_a_stage_within_rounding(self):
         run = self.start_split()
         self.assertEqual((self.join(EMULATED).wait(), run.wait()), (0, 0))
-        self.assertIn("aarch64", self.summary("run")["devices"]["laptop"]["processor"])
+        self.assertIn("NEON", self.summary("run")["devices"]["laptop"]["processor"])
         self.expect_the_weights_of_x86()
 
     def test_its_stage_moves_to_x86_when_it_is_killed(self):
         run = self.start_split()
         agent = self.join(EMULATED)
-        wait_for(lambda: self.events("checkpoint"), "a checkpoint")
+        wait_for(lambda: any(event["step"] > 0 for event in self.events("checkpoint")), "a checkpoint")
         agent.kill()
         self.assertEqual(run.wait(), 0)
         self.assertEqual(self.summary("run")["recoveries"], 1)
