@@ -170,6 +170,25 @@ TEST_F(Resume, FailedWritesLeaveTheLastGoodCheckpointAndTheRunGoesOn) {
     EXPECT_FALSE(name.ends_with(".partial"));
 }
 
+TEST(StoredFormats, AKeptShareOfVersionOneIsEvaluatedAndGoesOn) {
+  Workbench bench;
+  fs::copy(source_path("tests/fixtures/kept-1"), bench / "run", fs::copy_options::recursive);
+  EXPECT_THAT(bench.baton({"eval", bench / "run"}).output, HasSubstr("0.5223"));
+  const auto result = bench.baton({"run", bench / "run/experiment.yaml", "--resume", "--set", "train.steps=3",
+                                   "--metrics", "127.0.0.1:0"});
+  EXPECT_EQ(result.status, 0);
+  EXPECT_THAT(result.output, HasSubstr("Resuming after step 2"));
+}
+
+TEST(StoredFormats, AnExportOfVersionOneAnswersWithNames) {
+  Workbench bench;
+  const auto result =
+      bench.baton({"predict", source_path("tests/fixtures/export-1.onnx"), "--input",
+                   source_path("tests/fixtures/kept-1/t.csv"), "--output", bench / "answers.csv"});
+  ASSERT_EQ(result.status, 0) << result.output;
+  EXPECT_THAT(bench.read("answers.csv"), AllOf(HasSubstr("row 2,small,0.99"), HasSubstr("row 5,large,0.99")));
+}
+
 TEST(StoredFormats, ARunFolderOfVersionOneStillOpensAndGoesOn) {
   Workbench bench;
   fs::copy(source_path("tests/fixtures/run-1"), bench / "run", fs::copy_options::recursive);
