@@ -10,7 +10,8 @@ std::unique_ptr<Backend> Backends::make(const std::string& asked, int threads) {
                 asked, owners_);
   }
   const std::string name = owners_ == "auto" ? asked : owners_;
-  if (name.starts_with("cuda")) return checked_gpu(name, false);
+  needs_gpu_ = name.starts_with("cuda");
+  if (needs_gpu_) return checked_gpu(name, false);
   try {
     if (name == "auto" && !has_passed_gpu_over_) return checked_gpu("cuda", true);
   } catch (const Error& failure) {

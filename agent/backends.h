@@ -19,6 +19,9 @@ class Backends {
     if (gpu_failure_.empty()) gpu_failure_ = why;
   }
 
+  /// Whether the last choice named a GPU, so that the CPU is no way out.
+  bool needs_gpu() const { return needs_gpu_; }
+
  private:
   std::unique_ptr<Backend> checked_gpu(const std::string& name, bool needs_all);
 
@@ -27,6 +30,7 @@ class Backends {
   std::map<std::string, BackendCheck> checks_;
   std::string gpu_failure_;
   bool has_passed_gpu_over_ = false;
+  bool needs_gpu_ = false;
 };
 
 }  // namespace baton

@@ -30,7 +30,7 @@ JobResult Worker::execute(Job job) {
       copies_.clear();
       backend_.reset();
     }
-    return Failure{failure.code(), failure.what()};
+    return Failure{failure.code(), failure.what(), failure.code() == Code::lost && backends_.needs_gpu()};
   } catch (const std::exception& failure) {
     return Failure{Code::internal, failure.what()};
   }

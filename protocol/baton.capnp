@@ -303,6 +303,7 @@ struct OrderDone {
 struct Failure {
   code @0 :UInt8;
   message @1 :Text;
+  isFinal @2 :Bool;
 }
 
 struct Describe {

@@ -187,6 +187,7 @@ struct Writer {
     auto out = root.initFailure();
     out.setCode(static_cast<uint8_t>(failure.code));
     out.setMessage(text(failure.message));
+    out.setIsFinal(failure.is_final);
   }
   void operator()(const Stop& stop) { root.setStop(text(stop.why)); }
   void operator()(const Reconnect& /*unused*/) { root.setReconnect(); }
@@ -278,7 +279,7 @@ Message read_message(wire::Envelope::Reader root, const Tensor& payload) {
       return LinkLost{text(root.getLinkLost())};
     case wire::Envelope::FAILURE: {
       const auto in = root.getFailure();
-      return Failure{wire::to_enum(in.getCode(), Code::internal), text(in.getMessage())};
+      return Failure{wire::to_enum(in.getCode(), Code::internal), text(in.getMessage()), in.getIsFinal()};
     }
     case wire::Envelope::STOP:
       return Stop{text(root.getStop())};

@@ -401,6 +401,8 @@ struct LinkLost {
 struct Failure {
   Code code = Code::internal;
   std::string message;
+  /// From an agent whose GPU is lost: it may not compute on anything else.
+  bool is_final = false;
 };
 
 /// The agent may leave.

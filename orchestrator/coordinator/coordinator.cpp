@@ -134,10 +134,8 @@ bool Coordinator::take_measurement(const Member& member, Message& message) {
     surveyor_.take(device, *links);
     members_changed_ = true;
   } else if (failure != nullptr && failure->code == Code::lost) {
-    // Its GPU has failed. It may come back with its CPU; if it fails again instead, it is sent away.
-    const bool is_again = failed_gpus_.erase(device) > 0;
-    if (!is_again) failed_gpus_.insert(device);
-    lose(device, failure->message, is_again ? Message(*failure) : Reconnect{});
+    // Its GPU has failed. It may come back with its CPU.
+    lose(device, failure->message, failure->is_final ? Message(*failure) : Reconnect{});
   } else if (failure != nullptr && (state_ == State::surveying || !is_working(device))) {
     const bool is_needed = !has_run_ && std::ranges::count(first_devices(program_), device) > 0;
     is_needed ? close({Outcome::Status::failed, reason_for(experiment_, device, *failure)})

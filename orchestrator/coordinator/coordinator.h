@@ -205,7 +205,6 @@ class Coordinator {
   bool members_changed_ = true;
   /// The devices that could not load a plan that should have fitted.
   std::set<std::string> unfit_;
-  std::set<std::string> failed_gpus_;
   std::optional<Error> misfit_;
   /// Without a written placement: the one to go on with, if it still can.
   Placement wish_;

@@ -74,6 +74,7 @@ TEST_F(Gpus, OneThatFailsIsALostDeviceAndItsStageMovesToACpu) {
   const Json lost = bench.events("run", "lost").at(0);
   EXPECT_THAT(lost["detail"], HasSubstr("the GPU failed"));
   EXPECT_GT(lost["step"], 0);
+  EXPECT_EQ(bench.events("run", "joined").size(), 2U) << "it must not come back to fail again";
   EXPECT_EQ(bench.summary("run")["recoveries"], 1);
 }
 
