@@ -138,6 +138,7 @@ TEST_F(Devices, WithoutHomeOrTemporaryFolderItNamesTheFlagAndThenWritesOnlyThere
   ChildProcess& run = bench.start_run(kWithPhone, "run");
   const std::string token = bench.token("run");
   fs::create_directory(bench / "here");
+  fs::permissions(bench / "here", fs::perms::owner_read | fs::perms::owner_exec);
   const auto bare = [&](const Names& more) {
     Names words = {"env",
                    "-i",
