@@ -3,6 +3,7 @@
 #include <algorithm>
 #include "baton/engine/base/overloaded.h"
 #include "baton/engine/base/units.h"
+#include "baton/engine/platform/doorbell.h"
 
 namespace baton {
 namespace {
@@ -255,7 +256,7 @@ void AgentLogic::link_broke(const std::string& peer) {
 
 void AgentLogic::interrupt() {
   if (std::exchange(leaving_, true) || !welcomed_) {
-    leave(130);
+    leave(kInterruptedStatus);
     return;
   }
   effects_.emplace_back(Say{"handing its stages over; signal again to stop at once"});
@@ -264,7 +265,7 @@ void AgentLogic::interrupt() {
 
 void AgentLogic::redial(const std::string& why) {
   if (leaving_) {
-    leave(130);
+    leave(kInterruptedStatus);
     return;
   }
   if (std::exchange(welcomed_, false)) give_up_ms_ = now_ms_ + static_cast<double>(terms_.patience_ms);

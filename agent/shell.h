@@ -8,8 +8,6 @@
 
 namespace baton {
 
-inline constexpr int kInterruptedStatus = 130;
-
 struct Ending {
   /// As a program's exit status.
   int status = 0;

@@ -179,13 +179,13 @@ Tensor Worker::pack_change(Stage& stage, const std::string& name, const Tensor& 
     return change.clone();
   if (!stage.state().contains(name + kResidualSuffix))
     stage.restore(name + kResidualSuffix, Tensor::zeros(change.type()));
-  const Tensor residual = stage.state().at(name + kResidualSuffix).clone();
+  const Tensor residual = stage.state().at(name + kResidualSuffix).moved_to(nullptr);
   BATON_CHECK(residual.type() == change.type());
   const std::span<float> owed = residual.values<float>();
   std::ranges::transform(owed, change.moved_to(nullptr).values<float>(), owed.begin(), std::plus{});
   Tensor packed = pack(residual, packing);
   std::ranges::transform(owed, unpack(packed, change.type()).values<float>(), owed.begin(), std::minus{});
-  stage.overwrite(name + kResidualSuffix, residual);
+  if (backend_->memory() != nullptr) stage.overwrite(name + kResidualSuffix, residual);
   return packed;
 }
 

@@ -24,6 +24,9 @@ class Doorbell {
   std::array<int, 2> pipe_{};
 };
 
+/// The exit status of a program that SIGINT or SIGTERM has stopped.
+inline constexpr int kInterruptedStatus = 130;
+
 /// Rings when the process gets SIGINT or SIGTERM, which then no longer end it. A closed pipe, or a limit on
 /// file sizes, then makes a write fail and ends nothing.
 const Doorbell& stop_signals();

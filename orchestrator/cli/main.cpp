@@ -2,6 +2,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 
+#include "baton/engine/platform/doorbell.h"
 #include "baton/orchestrator/cli/commands.h"
 #include "baton/orchestrator/cli/session.h"
 #include "baton/orchestrator/experiment/schema.h"
@@ -202,7 +203,7 @@ int main(int argc, char** argv) {
     try {
       return baton::dispatch(argc, argv);
     } catch (const baton::Interruption&) {
-      return 130;
+      return baton::kInterruptedStatus;
     }
   });
 }

@@ -6,6 +6,7 @@
 #include "baton/engine/base/units.h"
 #include "baton/engine/formats/file.h"
 #include "baton/engine/platform/child_process.h"
+#include "baton/engine/platform/doorbell.h"
 #include "baton/engine/platform/system.h"
 
 namespace baton {
@@ -116,7 +117,7 @@ int RunShell::finish(const Outcome& outcome) {
     fmt::print(stderr, "{}\n", outcome.failure->render());
     return status_.last_step.step > 0 ? 1 : exit_status(outcome.failure->code());
   }
-  if (outcome.status == Outcome::Status::interrupted) return 130;
+  if (outcome.status == Outcome::Status::interrupted) return kInterruptedStatus;
   display_.say(fmt::format("Results are in {}; the weights are {}, and report.html shows the run",
                            folder_->path().string(), experiment_.phases.back().students[0] + ".safetensors"));
   return 0;

@@ -5,6 +5,7 @@
 #include <sstream>
 #include "baton/engine/formats/file.h"
 #include "baton/engine/platform/child_process.h"
+#include "baton/engine/platform/doorbell.h"
 #include "baton/engine/platform/system.h"
 #include "baton/orchestrator/cli/commands.h"
 #include "baton/orchestrator/experiment/grid.h"
@@ -16,7 +17,6 @@
 namespace baton {
 namespace {
 
-constexpr int kInterrupted = 130;
 /// Also marks the folder as a sweep's.
 constexpr const char* kLockFile = "sweep-lock";
 
@@ -63,7 +63,7 @@ int run_to_its_end(const Names& command, const std::filesystem::path& log, std::
     fmt::print(stderr, "{}\n", line);
     if (line.find("error[") != std::string::npos) failure = line;
   }
-  if (is_interrupted || *status == kInterrupted) return kInterrupted;
+  if (is_interrupted || *status == kInterruptedStatus) return kInterruptedStatus;
   if (*status != 0 && failure.empty())
     failure = *status < 0 ? fmt::format("it was killed by signal {}", -*status)
                           : fmt::format("it exited with {}", *status);
@@ -95,7 +95,7 @@ int sweep_command(const SweepArguments& arguments) {
     std::fflush(stdout);
     statuses.push_back(
         run_to_its_end(command_for(common, run.folder, assignments), out / "errors.log", run.failure));
-    if (statuses.back() == kInterrupted) break;
+    if (statuses.back() == kInterruptedStatus) break;
     if (common.listening.token_from.empty() && std::filesystem::exists(run.folder / "join-token"))
       common.listening.token_from = run.folder;
   }
@@ -116,9 +116,9 @@ int sweep_command(const SweepArguments& arguments) {
       fmt::print("Failed with {}: {}\n", fmt::join(grid.assignments(run.settings), ", "), run.failure);
   }
   fmt::print("report.html, runs.csv and summary.csv are in {}\n", out.string());
-  if (statuses.back() == kInterrupted) {
+  if (statuses.back() == kInterruptedStatus) {
     fmt::print("The same command goes on with the sweep\n");
-    return kInterrupted;
+    return kInterruptedStatus;
   }
   return all_are(0) ? 0 : 1;
 }
