@@ -16,6 +16,7 @@ cmake_dependent_option(BATON_WITH_ONNX "Build ONNX import and export" ON "NOT BA
 option(BATON_WITH_CUDA "Build the CUDA back end where the toolkit and cuDNN are found" ${PROJECT_IS_TOP_LEVEL})
 option(BATON_C_API "Build the C API, and its JNI binding where there is a JDK" ON)
 cmake_dependent_option(BATON_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL} "BATON_ORCHESTRATOR;BATON_C_API" OFF)
+option(BATON_UNITY_BUILD "Compile each folder as one unit: faster from nothing, slower after a small edit" ON)
 option(BATON_WERROR "Treat compiler warnings as errors" OFF)
 set(BATON_SANITIZER "" CACHE STRING "A value for -fsanitize=, such as address, undefined or thread")
 

@@ -11,6 +11,26 @@ function(baton_component name)
   set_target_properties(baton_${name} PROPERTIES EXPORT_NAME ${name})
   target_include_directories(baton_${name} PUBLIC "$<BUILD_INTERFACE:${root}>" $<INSTALL_INTERFACE:include>)
   target_compile_features(baton_${name} PUBLIC cxx_std_20)
+  baton_compile_by_folder(baton_${name})
+endfunction()
+
+# Compiles the target's sources as one unit for each folder (a unity build).
+#
+# Most of the time of a small file goes to parsing and instantiating the same templates as its neighbours, and a unit
+# does that once. In return, the files of a folder must not give one name to two things, even in unnamed namespaces.
+# CMake leaves out the files that have options of their own, such as the kernels.
+function(baton_compile_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${BATON_UNITY_BUILD} UNITY_BUILD_MODE GROUP)
+  # A unit includes its files by their full paths. In __FILE__, those would keep ccache from serving another checkout.
+  target_compile_options(${target} PRIVATE "-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=")
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    cmake_path(ABSOLUTE_PATH source NORMALIZE OUTPUT_VARIABLE path)
+    cmake_path(GET path PARENT_PATH folder)
+    cmake_path(RELATIVE_PATH folder BASE_DIRECTORY "${PROJECT_SOURCE_DIR}")
+    string(MAKE_C_IDENTIFIER "${folder}" group)
+    set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${group})
+  endforeach()
 endfunction()
 
 # Sets `variable` to the .cpp files in the given folders.

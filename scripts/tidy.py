@@ -6,6 +6,7 @@ Usage: tidy.py CLANG_TIDY BUILD_DIR CACHE_DIR
 import hashlib
 import json
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -32,16 +33,35 @@ def includes_by_source(build: Path) -> dict[Path, set[Path]]:
     return includes
 
 
+def sources_in(compiled: Path) -> list[Path]:
+    """A unity build compiles files that only include the real sources."""
+    if compiled.parent.name != "Unity":
+        return [compiled]
+    return [Path(name) for name in re.findall(r'^#include "(.+)"$', compiled.read_text(), re.MULTILINE)]
+
+
 def main() -> None:
     tidy, build, results = sys.argv[1], Path(sys.argv[2]).resolve(), Path(sys.argv[3])
     results.mkdir(parents=True, exist_ok=True)
     version = subprocess.check_output([tidy, "--version"], text=True)
     includes = includes_by_source(build)
     commands: dict[Path, str] = {}
+    # Each source is checked alone, which also shows that it does not rely on what its neighbours in a unit include.
+    entries = []
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        source = Path(entry["file"]).resolve()
-        if build not in source.parents:
-            commands[source] = commands.get(source, "") + entry["command"].replace(str(ROOT), "")
+        compiled = Path(entry["file"]).resolve()
+        sources = [source.resolve() for source in sources_in(compiled)]
+        for source in sources:
+            if build in source.parents:
+                continue
+            command = entry["command"].replace(entry["file"], str(source))
+            entries.append({"directory": entry["directory"], "command": command, "file": str(source)})
+            commands[source] = commands.get(source, "") + command.replace(str(ROOT), "")
+            if source != compiled:
+                includes[source] = (includes[compiled] - {compiled, *sources}) | {source}
+    database = build / "tidy"
+    database.mkdir(exist_ok=True)
+    (database / "compile_commands.json").write_text(json.dumps(entries))
 
     def is_clean(source: Path) -> bool:
         settings = [folder / ".clang-tidy" for folder in source.parents if (folder / ".clang-tidy").exists()]
@@ -51,7 +71,7 @@ def main() -> None:
             return True
         # The standard library calls functions that it has deprecated itself.
         extra = ["--extra-arg=-Wno-unknown-warning-option", "--extra-arg=-Wno-deprecated-declarations"]
-        command = [tidy, "-p", str(build), "--quiet", *extra, str(source)]
+        command = [tidy, "-p", str(database), "--quiet", *extra, str(source)]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
         if result.returncode == 0:
             marker.touch()

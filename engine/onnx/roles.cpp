@@ -29,21 +29,21 @@ bool sounds_like_a_buffer(const std::string& name) {
          last.ends_with("_mask");
 }
 
-struct Readers {
+struct WeightReaders {
   int count = 0;
   bool as_weight = false;
   bool as_operand = false;
   bool as_statistic = false;
 };
 
-std::map<std::string, Readers> find_readers(const Model& model) {
-  std::map<std::string, Readers> readers;
+std::map<std::string, WeightReaders> find_readers(const Model& model) {
+  std::map<std::string, WeightReaders> readers;
   // Backwards, so that what reads a renamed or transposed tensor is known when its source is reached.
   for (auto operation = model.operations.rbegin(); operation != model.operations.rend(); ++operation) {
     const std::string& type = operation->type;
     for (size_t input = 0; input < operation->inputs.size(); ++input) {
       if (!reads_values(type, input)) continue;
-      Readers& found = readers[operation->inputs[input]];
+      WeightReaders& found = readers[operation->inputs[input]];
       ++found.count;
       if (is_one_of(type, {"Identity", "Cast", "CastLike", "Transpose"})) {
         found.as_weight |= readers[operation->outputs[0]].as_weight;
@@ -62,7 +62,7 @@ std::map<std::string, Readers> find_readers(const Model& model) {
 
 /// Gives each batch normalisation statistics of its own, where an exporter merged equal ones.
 void separate_statistics(Model& model) {
-  const std::map<std::string, Readers> readers = find_readers(model);
+  const std::map<std::string, WeightReaders> readers = find_readers(model);
   std::map<std::string, std::string> aliases;
   std::set<std::string> taken;
   for (Operation& operation : model.operations) {
@@ -92,8 +92,8 @@ void separate_statistics(Model& model) {
   }
 }
 
-Role guess_role(const ModelFile& file, const std::string& name, const Tensor& value, const Readers& readers,
-                bool lost_parameters) {
+Role guess_role(const ModelFile& file, const std::string& name, const Tensor& value,
+                const WeightReaders& readers, bool lost_parameters) {
   if (readers.as_statistic && readers.count == 1) return Role::statistic;
   if (const auto origin = file.origins.find(name); origin != file.origins.end()) {
     if (origin->second == Origin::constant) return Role::constant;
@@ -118,7 +118,7 @@ void assign_roles(ModelFile& file) {
   separate_statistics(model);
   order_operations(file);
   const std::set<std::string> structural = structural_tensors(model);
-  std::map<std::string, Readers> readers = find_readers(model);
+  std::map<std::string, WeightReaders> readers = find_readers(model);
   for (auto& [name, weight] : model.weights) {
     if (weight.role == Role::constant) continue;
     const bool fixed =

@@ -10,7 +10,7 @@ namespace {
 using B = const Backward&;
 using ops::map;
 
-Types floats(const Signature& node) {
+Types float_result(const Signature& node) {
   node.require_floats();
   return {{DType::f32, ops::broadcast_shapes(node.shape(0), node.inputs.back().shape)}};
 }
@@ -38,24 +38,28 @@ Values remainder_gradient(B b) { return {b.gradient, b.gradient * (b.out[0] - b.
 
 std::vector<Primitive> function_primitives() {
   return {
-      {"Pow", 2, 2, floats, power_gradient},
-      {"Fmod", 2, 2, floats, remainder_gradient},
-      {"Floor", 1, 1, floats, no_gradient},
-      {"Round", 1, 1, floats, no_gradient},
-      {"Erf", 1, 1, floats, erf_gradient},
-      {"Log", 1, 1, floats, [](B b) { return Values(1, b.gradient / b.in[0]); }},
-      {"Log1p", 1, 1, floats, [](B b) { return Values(1, b.gradient / (b.in[0] + 1)); }},
-      {"Sin", 1, 1, floats, [](B b) { return Values(1, b.gradient * map("Cos", b.in)); }},
-      {"Cos", 1, 1, floats, [](B b) { return Values(1, -b.gradient * map("Sin", b.in)); }},
-      {"Tan", 1, 1, floats, [](B b) { return Values(1, b.gradient * (square(b.out[0]) + 1)); }},
-      {"Asin", 1, 1, floats, [](B b) { return Values(1, b.gradient / ops::sqrt(1 - square(b.in[0]))); }},
-      {"Acos", 1, 1, floats, [](B b) { return Values(1, -b.gradient / ops::sqrt(1 - square(b.in[0]))); }},
-      {"Atan", 1, 1, floats, [](B b) { return Values(1, b.gradient / (square(b.in[0]) + 1)); }},
-      {"Sinh", 1, 1, floats, [](B b) { return Values(1, b.gradient * map("Cosh", b.in)); }},
-      {"Cosh", 1, 1, floats, [](B b) { return Values(1, b.gradient * map("Sinh", b.in)); }},
-      {"Asinh", 1, 1, floats, [](B b) { return Values(1, b.gradient / ops::sqrt(square(b.in[0]) + 1)); }},
-      {"Acosh", 1, 1, floats, [](B b) { return Values(1, b.gradient / ops::sqrt(square(b.in[0]) - 1)); }},
-      {"Atanh", 1, 1, floats, [](B b) { return Values(1, b.gradient / (1 - square(b.in[0]))); }},
+      {"Pow", 2, 2, float_result, power_gradient},
+      {"Fmod", 2, 2, float_result, remainder_gradient},
+      {"Floor", 1, 1, float_result, no_gradient},
+      {"Round", 1, 1, float_result, no_gradient},
+      {"Erf", 1, 1, float_result, erf_gradient},
+      {"Log", 1, 1, float_result, [](B b) { return Values(1, b.gradient / b.in[0]); }},
+      {"Log1p", 1, 1, float_result, [](B b) { return Values(1, b.gradient / (b.in[0] + 1)); }},
+      {"Sin", 1, 1, float_result, [](B b) { return Values(1, b.gradient * map("Cos", b.in)); }},
+      {"Cos", 1, 1, float_result, [](B b) { return Values(1, -b.gradient * map("Sin", b.in)); }},
+      {"Tan", 1, 1, float_result, [](B b) { return Values(1, b.gradient * (square(b.out[0]) + 1)); }},
+      {"Asin", 1, 1, float_result,
+       [](B b) { return Values(1, b.gradient / ops::sqrt(1 - square(b.in[0]))); }},
+      {"Acos", 1, 1, float_result,
+       [](B b) { return Values(1, -b.gradient / ops::sqrt(1 - square(b.in[0]))); }},
+      {"Atan", 1, 1, float_result, [](B b) { return Values(1, b.gradient / (square(b.in[0]) + 1)); }},
+      {"Sinh", 1, 1, float_result, [](B b) { return Values(1, b.gradient * map("Cosh", b.in)); }},
+      {"Cosh", 1, 1, float_result, [](B b) { return Values(1, b.gradient * map("Sinh", b.in)); }},
+      {"Asinh", 1, 1, float_result,
+       [](B b) { return Values(1, b.gradient / ops::sqrt(square(b.in[0]) + 1)); }},
+      {"Acosh", 1, 1, float_result,
+       [](B b) { return Values(1, b.gradient / ops::sqrt(square(b.in[0]) - 1)); }},
+      {"Atanh", 1, 1, float_result, [](B b) { return Values(1, b.gradient / (1 - square(b.in[0]))); }},
   };
 }
 

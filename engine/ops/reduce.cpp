@@ -42,7 +42,7 @@ Value reduce_alike(const Backward& b, std::string_view primitive, const Value& x
 }
 
 // As in PyTorch's amax, equal extremes share the gradient.
-Values extremum_gradient(const Backward& b) {
+Values reduced_extremum_gradient(const Backward& b) {
   const Value wins = ops::cast(ops::equal(b.in[0], b.out[0]), DType::f32);
   return {wins * (b.gradient / reduce_alike(b, "ReduceSum", wins))};
 }
@@ -65,8 +65,8 @@ std::vector<Primitive> reduce_primitives() {
   return {
       {"ReduceSum", 1, 1, infer_reduce,
        [](const Backward& b) -> Values { return {ops::expand(b.gradient, b.in[0].shape())}; }},
-      {"ReduceMax", 1, 1, infer_reduce, extremum_gradient},
-      {"ReduceMin", 1, 1, infer_reduce, extremum_gradient},
+      {"ReduceMax", 1, 1, infer_reduce, reduced_extremum_gradient},
+      {"ReduceMin", 1, 1, infer_reduce, reduced_extremum_gradient},
       {"ReduceProd", 1, 1, infer_reduce, product_gradient},
       {"CumSum", 1, 1, infer_cumulative_sum, cumulative_sum_gradient},
       {"ArgMax", 1, 1, infer_arg_max},

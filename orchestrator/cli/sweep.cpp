@@ -47,12 +47,12 @@ Names command_for(const RunArguments& common, const std::filesystem::path& folde
 
 /// Passes on what it writes to standard error, and keeps the error in `failure`. Returns the exit status.
 int run_to_its_end(const Names& command, const std::filesystem::path& log, std::string& failure) {
-  constexpr double kTickMs = 20;
+  constexpr double kChildPollMs = 20;
   ChildProcess child(command, log, {.logs_only_errors = true});
   const Doorbell& signals = stop_signals();
   bool is_interrupted = false;
   std::optional<int> status;
-  while (!(status = child.wait(kTickMs))) {
+  while (!(status = child.wait(kChildPollMs))) {
     if (!signals.answer()) continue;
     is_interrupted = true;
     kill(child.pid(), SIGINT);
