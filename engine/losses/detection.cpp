@@ -2,6 +2,7 @@
 
 #include <numeric>
 #include "baton/engine/formats/annotations.h"
+#include "baton/engine/graph/primitive.h"
 #include "baton/engine/ops/boxes.h"
 #include "baton/engine/ops/ops.h"
 
@@ -37,12 +38,29 @@ std::optional<size_t> best_match(const float* found, std::span<const float> trut
 
 }  // namespace
 
-Value multibox_sum(const Loss& loss, const Value& prediction, const Value& boxes) {
+void read_multibox(Loss& loss, Setting& setting, Names& keys) {
+  keys.insert(keys.end(), {"overlap", "negative_ratio"});
+  loss.options = MultiboxOptions{
+      .overlap = static_cast<float>(setting.get("overlap", 0.5).number(kFraction)),
+      .negative_ratio = static_cast<float>(setting.get("negative_ratio", 3).number({.low = 0, .high = 1e4}))};
+}
+
+void fit_multibox(Loss& loss, const TensorType& prediction, const TensorType& target) {
+  // The primitive's shape rule throws if the two do not fit.
+  find_primitive("MultiboxTarget").infer({{prediction, target}, {}});
+  loss.items_per_sample = 1;
+  std::get<MultiboxOptions>(loss.options).classes = prediction.shape[2] - kPriorTail - 1;
+}
+
+Value multibox_sum(const Loss& loss, const LossInputs& inputs) {
+  const auto& options = std::get<MultiboxOptions>(loss.options);
+  const Value& prediction = inputs.prediction;
+  const Value& boxes = inputs.target[0];
   Builder& builder = prediction.builder();
   const int64_t scores = prediction.dim(2) - kPriorTail;
   const int64_t rows = prediction.dim(0) * prediction.dim(1);
   const Values targets = builder.add("MultiboxTarget", {builder.add("StopGradient", {prediction})[0], boxes},
-                                     {{"overlap", loss.overlap}, {"negatives", loss.negative_ratio}});
+                                     {{"overlap", options.overlap}, {"negatives", options.negative_ratio}});
   const Value& labels = targets[0];
   const Value entropy = builder.add(
       "CrossEntropy",

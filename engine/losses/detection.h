@@ -5,8 +5,10 @@
 
 namespace baton {
 
+void read_multibox(Loss& loss, Setting& setting, Names& keys);
+void fit_multibox(Loss& loss, const TensorType& prediction, const TensorType& target);
 /// The sum over the pictures, each divided by its number of positive priors.
-Value multibox_sum(const Loss& loss, const Value& prediction, const Value& boxes);
+Value multibox_sum(const Loss& loss, const LossInputs& inputs);
 
 inline constexpr int64_t kMostFound = 100;
 /// [batch, kMostFound, kBoxWidth].

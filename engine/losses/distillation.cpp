@@ -7,12 +7,6 @@
 namespace baton {
 namespace {
 
-using Kind = Loss::Kind;
-
-bool compares_scores(const Loss& loss) {
-  return loss.kind == Kind::kd || loss.kind == Kind::dkd || loss.kind == Kind::dist;
-}
-
 /// Feature maps have their channels first, vectors and sequences their features last.
 int64_t feature_axis(const Shape& shape) { return shape.size() > 3 ? 1 : std::ssize(shape) - 1; }
 
@@ -56,8 +50,26 @@ Value divergence(const Value& target, const Value& prediction) {
   return chances * ops::where(ops::equal(chances, zero), zero, target - prediction);
 }
 
+/// Of a term that compares logits.
+float temperature_of(const Loss& loss) {
+  if (const auto* options = std::get_if<KdOptions>(&loss.options)) return options->temperature;
+  if (const auto* options = std::get_if<DkdOptions>(&loss.options)) return options->temperature;
+  return std::get<DistOptions>(loss.options).temperature;
+}
+
+/// A factor on such a term, which keeps the gradient's size as the temperature changes.
+double squared_temperature(const Loss& loss) {
+  return static_cast<double>(temperature_of(loss)) * temperature_of(loss);
+}
+
+/// 0 if all of the target's logits reach the term.
+int64_t top_k_of(const Loss& loss) {
+  const auto* options = std::get_if<KdOptions>(&loss.options);
+  return options == nullptr ? 0 : options->top_k;
+}
+
 Value softened(const Loss& loss, const Value& scores) {
-  return ops::softmax(scores / loss.temperature, -1, true);
+  return ops::softmax(scores / temperature_of(loss), -1, true);
 }
 
 Value kd(const Loss& loss, const Value& scores, const Values& target) {
@@ -68,6 +80,7 @@ Value kd(const Loss& loss, const Value& scores, const Values& target) {
 }
 
 Value dkd(const Loss& loss, const Value& scores, const Value& target, const Value& labels) {
+  const auto& options = std::get<DkdOptions>(loss.options);
   Shape column = scores.shape();
   column.back() = 1;
   const Value is_true = ops::equal(ops::reshape(ops::cast(labels, DType::i64), column),
@@ -87,13 +100,15 @@ Value dkd(const Loss& loss, const Value& scores, const Value& target, const Valu
   };
   const Split ours = split(scores);
   const Split theirs = split(target);
-  const Value binary = ops::sum(divergence(theirs.binary, ours.binary), {-1}) * loss.factors[0];
-  return binary + (ops::sum(divergence(theirs.others, ours.others), {-1}) * loss.factors[1]);
+  const Value binary = ops::sum(divergence(theirs.binary, ours.binary), {-1}) * options.alpha;
+  return binary + (ops::sum(divergence(theirs.others, ours.others), {-1}) * options.beta);
 }
 
 Value dist(const Loss& loss, const Value& scores, const Value& target) {
+  const auto& options = std::get<DistOptions>(loss.options);
   const auto chances = [&](const Value& x) {
-    return ops::reshape(ops::softmax(x / loss.temperature, -1), {x.elements() / loss.classes, loss.classes});
+    return ops::reshape(ops::softmax(x / options.temperature, -1),
+                        {x.elements() / loss.classes, loss.classes});
   };
   const Value ours = chances(scores);
   const Value theirs = chances(target);
@@ -104,8 +119,8 @@ Value dist(const Loss& loss, const Value& scores, const Value& target) {
     const Value product = length * norm(b, axis);
     return 1 - ops::mean(ops::sum(a * b, {axis}) / (product + 1e-8), {0, 1});
   };
-  const Value rows = disagreement(1) * loss.factors[0];
-  return ops::expand(rows + (disagreement(0) * loss.factors[1]), {ours.dim(0), 1});
+  const Value rows = disagreement(1) * options.inter;
+  return ops::expand(rows + (disagreement(0) * options.intra), {ours.dim(0), 1});
 }
 
 Value smooth_l1(const Value& difference) {
@@ -115,6 +130,7 @@ Value smooth_l1(const Value& difference) {
 }
 
 Value rkd(const Loss& loss, const Value& features, const Value& target) {
+  const auto& options = std::get<RkdOptions>(loss.options);
   const int64_t samples = features.dim(0);
   const auto relations = [&](const Value& x) {
     const int64_t width = x.elements() / samples;
@@ -128,8 +144,8 @@ Value rkd(const Loss& loss, const Value& features, const Value& target) {
   };
   const Values ours = relations(features);
   const Values theirs = relations(target);
-  const Value distance = smooth_l1(ours[0] - theirs[0]) * loss.factors[0];
-  return ops::expand(distance + (smooth_l1(ours[1] - theirs[1]) * loss.factors[1]), {samples});
+  const Value distance = smooth_l1(ours[0] - theirs[0]) * options.distance;
+  return ops::expand(distance + (smooth_l1(ours[1] - theirs[1]) * options.angle), {samples});
 }
 
 /// The distance correlation of two sets of features over the same samples.
@@ -163,79 +179,131 @@ Value attention(const Value& map, const Value& target) {
   return ops::mean(difference * difference, {1});
 }
 
-/// `hint`, `mse` and `cosine`. An item is a sample, or a step of a sequence.
-Value compare_features(const Loss& loss, const LossInputs& inputs, const Value& given) {
-  Value x = pooled_to(inputs.prediction, given.shape());
-  Value target = pooled_to(given, x.shape());
-  if (loss.adapts) {
+struct FeaturePair {
+  Value prediction;
+  Value target;
+};
+
+/// The two features in one shape: the larger map is pooled, and any adapter is applied.
+FeaturePair matched_features(const Loss& loss, const LossInputs& inputs) {
+  Value x = pooled_to(inputs.prediction, inputs.target[0].shape());
+  const Value target = pooled_to(inputs.target[0], x.shape());
+  if (loss.adapter() != nullptr) {
     const int64_t axis = feature_axis(x.shape());
     x = ops::move_axis(
         ops::matmul(ops::move_axis(x, axis, -1), ops::swap_last(inputs.adapter[0])) + inputs.adapter[1], -1,
         axis);
   }
-  if (loss.kind != Kind::cosine)
-    return ops::mean((x - target) * (x - target), x.rank() > 3 ? ops::axes_from(x, 1) : Ints{-1});
-  if (x.rank() > 3) {
-    x = by_sample(x);
-    target = by_sample(target);
-  }
-  const Value direction = unit(x);
-  return 1 - ops::sum(direction * unit(target), {-1});
+  return {.prediction = x, .target = target};
 }
 
-void fit_features(Loss& loss, const Shape& prediction, const Shape& target) {
-  const auto refuse = [&](std::string_view why) {
-    return error(Code::shape, "{}: the prediction is {}, and the target {}", why, to_string(prediction),
-                 to_string(target));
-  };
-  loss.items_per_sample = prediction.size() == 3 && !loss.couples_samples() ? prediction[1] : 1;
-  if (prediction.size() < 2 || target.size() < 2 || prediction[0] != target[0])
-    throw refuse("it needs features for each sample");
-  if (loss.couples_samples()) return;
-  if (loss.kind == Kind::attention && (prediction.size() < 4 || prediction.size() != target.size()))
-    throw refuse("it needs two feature maps");
-  if (prediction.size() != target.size() || (prediction.size() == 3 && prediction[1] != target[1])) {
-    throw refuse("no adapter joins these")
-        .hint("pair two vectors, two feature maps, or two sequences of the same length");
-  }
-  const int64_t axis = feature_axis(prediction);
-  if (loss.adapts) loss.adapter_shape = {target[axis], prediction[axis]};
-  if (!loss.adapts && loss.kind != Kind::attention && prediction[axis] != target[axis])
-    throw refuse("their widths differ").hint("add 'adapter: true'");
+Error feature_mismatch(std::string_view why, const TensorType& prediction, const TensorType& target) {
+  return error(Code::shape, "{}: the prediction is {}, and the target {}", why, to_string(prediction.shape),
+               to_string(target.shape));
+}
+
+/// Reads an option, and adds its key to those that the term allows.
+const Setting& read_option(Setting& setting, Names& keys, const char* key, const Setting& fallback) {
+  keys.emplace_back(key);
+  return setting.get(key, fallback);
+}
+
+float read_temperature(Setting& setting, Names& keys, int usual) {
+  return static_cast<float>(
+      read_option(setting, keys, "temperature", usual).number({.low = 1e-3, .high = 1e4}));
+}
+
+float read_factor(Setting& setting, Names& keys, const char* key, double usual) {
+  return static_cast<float>(read_option(setting, keys, key, usual).number(kNonNegative));
+}
+
+void read_mask(Loss& loss, Setting& setting, Names& keys) {
+  keys.insert(keys.end(), {"mask", "mask_value"});
+  if (setting.find("mask") == nullptr && setting.find("mask_value") == nullptr) return;
+  loss.item_field = setting.at("mask").text();
+  loss.skipped_value = setting.get("mask_value", 0).integer({});
+}
+
+void read_feature_options(Loss& loss, Setting& setting, Names& keys, bool usually_adapts) {
+  FeatureOptions options;
+  if (read_option(setting, keys, "adapter", usually_adapts).boolean()) options.adapter.emplace();
+  loss.options = std::move(options);
+  read_mask(loss, setting, keys);
 }
 
 }  // namespace
 
-void read_distillation(Loss& loss, Setting& setting, Names& keys) {
-  const auto option = [&](const char* key, const Setting& fallback) -> const Setting& {
-    keys.emplace_back(key);
-    return setting.get(key, fallback);
-  };
-  const auto factors = [&](const char* first, double a, const char* second, double b) {
-    loss.factors = {static_cast<float>(option(first, a).number(kNonNegative)),
-                    static_cast<float>(option(second, b).number(kNonNegative))};
-  };
-  if (compares_scores(loss))
-    loss.temperature = static_cast<float>(
-        option("temperature", loss.kind == Kind::dist ? 1 : 4).number({.low = 1e-3, .high = 1e4}));
-  if (loss.kind == Kind::kd) loss.top_k = option("top_k", 0).integer(kCountOrZero);
-  if (loss.kind == Kind::dist) factors("inter", 1, "intra", 1);
-  if (loss.kind == Kind::rkd) factors("distance", 25, "angle", 50);
-  if (loss.kind == Kind::hint || loss.kind == Kind::cosine || loss.kind == Kind::mse)
-    loss.adapts = option("adapter", loss.kind == Kind::hint).boolean();
-  if (loss.kind == Kind::dkd) {
-    factors("alpha", 1, "beta", 8);
-    loss.item_field = option("label", "label").text();
-  } else if (!loss.couples_samples()) {
-    keys.insert(keys.end(), {"mask", "mask_value"});
-    if (setting.find("mask") == nullptr && setting.find("mask_value") == nullptr) return;
-    loss.item_field = setting.at("mask").text();
-    loss.skipped_value = setting.get("mask_value", 0).integer({});
+void read_kd(Loss& loss, Setting& setting, Names& keys) {
+  loss.options = KdOptions{.temperature = read_temperature(setting, keys, 4),
+                           .top_k = read_option(setting, keys, "top_k", 0).integer(kCountOrZero)};
+  read_mask(loss, setting, keys);
+}
+
+void read_dkd(Loss& loss, Setting& setting, Names& keys) {
+  loss.options = DkdOptions{.temperature = read_temperature(setting, keys, 4),
+                            .alpha = read_factor(setting, keys, "alpha", 1),
+                            .beta = read_factor(setting, keys, "beta", 8)};
+  loss.item_field = read_option(setting, keys, "label", kLabelField).text();
+}
+
+void read_dist(Loss& loss, Setting& setting, Names& keys) {
+  loss.options = DistOptions{.temperature = read_temperature(setting, keys, 1),
+                             .inter = read_factor(setting, keys, "inter", 1),
+                             .intra = read_factor(setting, keys, "intra", 1)};
+}
+
+void read_rkd(Loss& loss, Setting& setting, Names& keys) {
+  loss.options = RkdOptions{.distance = read_factor(setting, keys, "distance", 25),
+                            .angle = read_factor(setting, keys, "angle", 50)};
+}
+
+void read_hint(Loss& loss, Setting& setting, Names& keys) {
+  read_feature_options(loss, setting, keys, /*usually_adapts=*/true);
+}
+
+void read_features(Loss& loss, Setting& setting, Names& keys) {
+  read_feature_options(loss, setting, keys, /*usually_adapts=*/false);
+}
+
+void read_attention(Loss& loss, Setting& setting, Names& keys) {
+  loss.options = std::monostate{};
+  read_mask(loss, setting, keys);
+}
+
+void read_nopeek(Loss& loss, Setting& /*setting*/, Names& /*keys*/) { loss.options = std::monostate{}; }
+
+void fit_relations(Loss& loss, const TensorType& prediction, const TensorType& target) {
+  if (prediction.shape.size() < 2 || target.shape.size() < 2 || prediction.shape[0] != target.shape[0])
+    throw feature_mismatch("it needs features for each sample", prediction, target);
+  loss.items_per_sample = 1;
+}
+
+void fit_attention(Loss& loss, const TensorType& prediction, const TensorType& target) {
+  fit_relations(loss, prediction, target);
+  if (prediction.shape.size() < 4 || prediction.shape.size() != target.shape.size())
+    throw feature_mismatch("it needs two feature maps", prediction, target);
+}
+
+void fit_features(Loss& loss, const TensorType& prediction, const TensorType& target) {
+  fit_relations(loss, prediction, target);
+  const Shape& ours = prediction.shape;
+  const Shape& theirs = target.shape;
+  const bool is_sequence = ours.size() == 3;
+  if (ours.size() != theirs.size() || (is_sequence && ours[1] != theirs[1])) {
+    throw feature_mismatch("no adapter joins these", prediction, target)
+        .hint("pair two vectors, two feature maps, or two sequences of the same length");
+  }
+  // Each step of a sequence is an item of its own, so that a mask can leave out padding.
+  if (is_sequence) loss.items_per_sample = ours[1];
+  const int64_t axis = feature_axis(ours);
+  if (LossAdapter* adapter = loss.adapter()) {
+    adapter->shape = {theirs[axis], ours[axis]};
+  } else if (ours[axis] != theirs[axis]) {
+    throw feature_mismatch("their widths differ", prediction, target).hint("add 'adapter: true'");
   }
 }
 
-void fit_distillation(Loss& loss, const TensorType& prediction, const TensorType& target) {
-  if (!compares_scores(loss)) return fit_features(loss, prediction.shape, target.shape);
+void fit_logits(Loss& loss, const TensorType& prediction, const TensorType& target) {
   const Shape& shape = prediction.shape;
   if (shape.size() < 2 || shape.size() > 3 || shape.back() < 2)
     throw error(Code::shape, "needs [batch, classes] or [batch, steps, classes], but the prediction is {}",
@@ -249,41 +317,69 @@ void fit_distillation(Loss& loss, const TensorType& prediction, const TensorType
   }
   loss.classes = shape.back();
   loss.items_per_sample = shape.size() == 3 ? shape[1] : 1;
-  if (loss.top_k == 1 || loss.top_k > loss.classes)
-    throw error(Code::value, "'top_k' must be from 2 to the {} classes, but is {}", loss.classes, loss.top_k);
+  const int64_t top_k = top_k_of(loss);
+  if (top_k == 1 || top_k > loss.classes)
+    throw error(Code::value, "'top_k' must be from 2 to the {} classes, but is {}", loss.classes, top_k);
 }
 
 Values condense_targets(const Loss& loss, const Values& targets) {
   Value joined = targets[0];
   if (targets.size() > 1) {
+    const bool are_logits = loss.traits().compares == LossTraits::Compares::logits;
     Values parts;
-    for (const Value& target : targets)
-      parts.push_back(compares_scores(loss) ? softened(loss, target) : target);
+    for (const Value& target : targets) parts.push_back(are_logits ? softened(loss, target) : target);
     // An ensemble of scores is the mean of their probabilities, taken in log space.
     Value highest = parts[0];
     for (const Value& part : parts) highest = ops::map("Max", {highest, part});
     for (size_t i = 0; i < parts.size(); ++i)
-      parts[i] = (compares_scores(loss) ? ops::exp(parts[i] - highest) : parts[i]) * loss.targets[i].share;
-    joined = compares_scores(loss) ? (ops::log(ops::add_all(parts)) + highest) * loss.temperature
-                                   : ops::add_all(parts);
+      parts[i] = (are_logits ? ops::exp(parts[i] - highest) : parts[i]) * loss.targets[i].share;
+    joined =
+        are_logits ? (ops::log(ops::add_all(parts)) + highest) * temperature_of(loss) : ops::add_all(parts);
   }
-  if (loss.top_k == 0) return {joined};
+  const int64_t top_k = top_k_of(loss);
+  if (top_k == 0) return {joined};
   const Value order = joined.builder().add("ArgSort", {joined}, {{"descending", int64_t{1}}})[0];
-  const Value classes = ops::narrow(order, -1, 0, loss.top_k);
+  const Value classes = ops::narrow(order, -1, 0, top_k);
   return {ops::gather_elements(joined, classes, -1), classes};
 }
 
-Value distillation_values(const Loss& loss, const LossInputs& inputs) {
-  const Value& x = inputs.prediction;
-  const Value& target = inputs.target[0];
-  // The square of the temperature keeps the gradient's size as the temperature changes.
-  const double scale = static_cast<double>(loss.temperature) * loss.temperature;
-  if (loss.kind == Kind::kd) return kd(loss, x, inputs.target) * scale;
-  if (loss.kind == Kind::dkd) return dkd(loss, x, target, inputs.items) * scale;
-  if (loss.kind == Kind::dist) return dist(loss, x, target) * scale;
-  if (loss.kind == Kind::rkd) return rkd(loss, x, target);
-  if (loss.kind == Kind::nopeek) return nopeek(x, target);
-  return loss.kind == Kind::attention ? attention(x, target) : compare_features(loss, inputs, target);
+Value kd_values(const Loss& loss, const LossInputs& inputs) {
+  return kd(loss, inputs.prediction, inputs.target) * squared_temperature(loss);
+}
+
+Value dkd_values(const Loss& loss, const LossInputs& inputs) {
+  return dkd(loss, inputs.prediction, inputs.target[0], inputs.items) * squared_temperature(loss);
+}
+
+Value dist_values(const Loss& loss, const LossInputs& inputs) {
+  return dist(loss, inputs.prediction, inputs.target[0]) * squared_temperature(loss);
+}
+
+Value hint_values(const Loss& loss, const LossInputs& inputs) {
+  const auto [x, target] = matched_features(loss, inputs);
+  return ops::mean((x - target) * (x - target), x.rank() > 3 ? ops::axes_from(x, 1) : Ints{-1});
+}
+
+Value cosine_values(const Loss& loss, const LossInputs& inputs) {
+  auto [x, target] = matched_features(loss, inputs);
+  if (x.rank() > 3) {
+    x = by_sample(x);
+    target = by_sample(target);
+  }
+  const Value direction = unit(x);
+  return 1 - ops::sum(direction * unit(target), {-1});
+}
+
+Value attention_values(const Loss& /*loss*/, const LossInputs& inputs) {
+  return attention(inputs.prediction, inputs.target[0]);
+}
+
+Value rkd_values(const Loss& loss, const LossInputs& inputs) {
+  return rkd(loss, inputs.prediction, inputs.target[0]);
+}
+
+Value nopeek_values(const Loss& /*loss*/, const LossInputs& inputs) {
+  return nopeek(inputs.prediction, inputs.target[0]);
 }
 
 }  // namespace baton

@@ -5,14 +5,34 @@
 
 namespace baton {
 
-void read_distillation(Loss& loss, Setting& setting, Names& keys);
-void fit_distillation(Loss& loss, const TensorType& prediction, const TensorType& target);
+void read_kd(Loss& loss, Setting& setting, Names& keys);
+void read_dkd(Loss& loss, Setting& setting, Names& keys);
+void read_dist(Loss& loss, Setting& setting, Names& keys);
+void read_rkd(Loss& loss, Setting& setting, Names& keys);
+void read_hint(Loss& loss, Setting& setting, Names& keys);
+/// For `mse` and `cosine`, which have no adapter unless they ask for one.
+void read_features(Loss& loss, Setting& setting, Names& keys);
+void read_attention(Loss& loss, Setting& setting, Names& keys);
+void read_nopeek(Loss& loss, Setting& setting, Names& keys);
+
+void fit_logits(Loss& loss, const TensorType& prediction, const TensorType& target);
+void fit_features(Loss& loss, const TensorType& prediction, const TensorType& target);
+void fit_attention(Loss& loss, const TensorType& prediction, const TensorType& target);
+/// For the terms that compare how samples relate to each other, which any two shapes allow.
+void fit_relations(Loss& loss, const TensorType& prediction, const TensorType& target);
 
 /// What of the targets has to reach the term: their ensemble, or with `top_k` its highest scores and their
 /// classes.
 Values condense_targets(const Loss& loss, const Values& targets);
 
-/// A value for each item.
-Value distillation_values(const Loss& loss, const LossInputs& inputs);
+/// Each gives a value for each item.
+Value kd_values(const Loss& loss, const LossInputs& inputs);
+Value dkd_values(const Loss& loss, const LossInputs& inputs);
+Value dist_values(const Loss& loss, const LossInputs& inputs);
+Value hint_values(const Loss& loss, const LossInputs& inputs);
+Value cosine_values(const Loss& loss, const LossInputs& inputs);
+Value attention_values(const Loss& loss, const LossInputs& inputs);
+Value rkd_values(const Loss& loss, const LossInputs& inputs);
+Value nopeek_values(const Loss& loss, const LossInputs& inputs);
 
 }  // namespace baton

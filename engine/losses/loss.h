@@ -1,6 +1,9 @@
 // Loss terms. A term is summed over each micro-batch, and divided once by its count over the whole batch.
 #pragma once
 
+#include <optional>
+#include <variant>
+
 #include "baton/engine/base/setting.h"
 #include "baton/engine/data/dataset.h"
 #include "baton/engine/graph/builder.h"
@@ -16,8 +19,86 @@ struct TensorName {
   int position = 0;
 };
 
+struct CrossEntropyOptions {
+  float label_smoothing = 0;
+  /// 0 until fit_loss chooses, unless the experiment states it.
+  int64_t class_axis = 0;
+  /// The k of its top-k accuracy in evaluation; 0 if it has none.
+  int64_t scored_top = 0;
+};
+
+struct BinaryCrossEntropyOptions {
+  float label_smoothing = 0;
+};
+
+struct MultiboxOptions {
+  /// A prior is positive if it overlaps a true box by more than this.
+  float overlap = 0;
+  /// The negative priors that are kept for each positive one; 0 for all.
+  float negative_ratio = 0;
+  /// Without the background. Set by fit_loss.
+  int64_t classes = 0;
+};
+
+struct KdOptions {
+  float temperature = 1;
+  /// Only so many of the teacher's highest logits reach the term; 0 for all.
+  int64_t top_k = 0;
+};
+
+struct DkdOptions {
+  float temperature = 1;
+  float alpha = 1;  ///< weighs the true class against the rest
+  float beta = 1;   ///< weighs the other classes among themselves
+};
+
+struct DistOptions {
+  float temperature = 1;
+  float inter = 1;  ///< weighs the correlation over the classes of each sample
+  float intra = 1;  ///< weighs the correlation over the samples of each class
+};
+
+struct RkdOptions {
+  float distance = 1;
+  float angle = 1;
+};
+
+/// A learned dense layer that takes a term's prediction to the width of its target.
+struct LossAdapter {
+  /// [the target's width, the prediction's]. Set by fit_loss.
+  Shape shape;
+  /// The names of its weight and its bias.
+  Names weights;
+};
+
+/// Of `mse`, `hint` and `cosine`.
+struct FeatureOptions {
+  std::optional<LossAdapter> adapter;
+};
+
+/// std::monostate is for the kinds that have no options of their own.
+using LossOptions = std::variant<CrossEntropyOptions, BinaryCrossEntropyOptions, MultiboxOptions, KdOptions,
+                                 DkdOptions, DistOptions, RkdOptions, FeatureOptions, std::monostate>;
+
+/// What all terms of one kind have in common. kinds.cpp holds the table.
+struct LossTraits {
+  /// What the prediction is compared with: the truth, or a teacher's logits or features.
+  enum class Compares : uint8_t { truth, logits, features };
+
+  /// Its `type` in an experiment.
+  const char* name = "";
+  Compares compares = Compares::truth;
+  /// The field that is its target unless the experiment names another. Null if the target is a teacher.
+  const char* usual_target = nullptr;
+  /// Whether a sample's share depends on the others in its micro-batch.
+  bool couples_samples = false;
+  /// The key, if any, that names its item field, and whether that field holds class labels or a mask.
+  const char* item_key = nullptr;
+  bool items_are_classes = false;
+};
+
 struct Loss {
-  /// Those from `kd` on are in distillation.h.
+  /// They cross the wire as numbers. Each has a row in the table in kinds.cpp.
   enum class Kind : uint8_t {
     cross_entropy,
     binary_cross_entropy,
@@ -45,23 +126,10 @@ struct Loss {
   double weight = 1;
   double ramp_epochs = 0;
 
-  float label_smoothing = 0;
-  /// 0 until fit_loss chooses, unless the experiment states it.
-  int64_t class_axis = 0;
-  float temperature = 1;
-  /// Of a term's two halves, where it has two.
-  std::array<float, 2> factors{1, 1};
-  int64_t top_k = 0;
-  /// Whether a learned layer takes the prediction to the target's width, and its weight and bias if so.
-  bool adapts = false;
-  Names adapter;
-  /// Of `multibox`: the overlap above which a prior is positive, and the negatives kept for each; 0 for all.
-  float overlap = 0;
-  float negative_ratio = 0;
+  /// read_loss gives the alternative that belongs to the kind.
+  LossOptions options;
 
-  /// In evaluation: the k of its top-k accuracy, if it has one, and whether it gives its answers() for each
-  /// sample.
-  int64_t scored_top = 0;
+  /// Whether it gives its answers() for each sample in evaluation.
   bool lists_answers = false;
 
   /// The field, if any, with a value for each item: its label, or a mask. An item with `skipped_value` does
@@ -78,15 +146,17 @@ struct Loss {
   int64_t classes = 0;        ///< 0 unless it classifies
   bool takes_labels = false;  ///< the target is its item field
   int64_t items_per_sample = 0;
-  int64_t box_classes = 0;
-  Shape adapter_shape;
 
-  bool is_supervised() const { return targets[0].tensor.is_field && kind <= Kind::multibox; }
-  bool has_absolute_error() const {
-    return kind == Kind::mse && is_supervised() && (takes_labels || (!adapts && item_field.empty()));
-  }
-  /// Whether a sample's share depends on the others in its micro-batch.
-  bool couples_samples() const { return kind == Kind::dist || kind == Kind::rkd || kind == Kind::nopeek; }
+  const LossTraits& traits() const;
+  bool is_supervised() const { return targets[0].tensor.is_field && !is_distillation(); }
+  bool is_distillation() const { return traits().compares != LossTraits::Compares::truth; }
+  bool couples_samples() const { return traits().couples_samples; }
+  bool has_absolute_error() const;
+  /// The k of its top-k accuracy in evaluation; 0 if it has none.
+  int64_t scored_top() const;
+  /// Null if it has none.
+  const LossAdapter* adapter() const;
+  LossAdapter* adapter();
   /// The weight after this many epochs of its phase.
   double weight_at(double epochs) const {
     return epochs < ramp_epochs ? weight * epochs / ramp_epochs : weight;

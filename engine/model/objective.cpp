@@ -50,7 +50,9 @@ LossInputs loss_inputs(const Objective& objective, Builder& builder, Lowering& l
   inputs.prediction = tensor_named(objective, builder, lowering, loss.prediction);
   if (!loss.item_field.empty())
     inputs.items = loss.takes_labels ? inputs.target[0] : objective.field(builder, loss.item_field, {});
-  for (const std::string& name : loss.adapter) inputs.adapter.push_back(lowering.value(name));
+  if (const LossAdapter* adapter = loss.adapter()) {
+    for (const std::string& name : adapter->weights) inputs.adapter.push_back(lowering.value(name));
+  }
   return inputs;
 }
 

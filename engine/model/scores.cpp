@@ -10,6 +10,13 @@ std::optional<double> share(int64_t part, int64_t whole) {
   return whole > 0 ? std::optional(static_cast<double>(part) / static_cast<double>(whole)) : std::nullopt;
 }
 
+/// Only the plain cross-entropy of a sequence's labels is the logarithm of a perplexity.
+bool has_perplexity(const Loss& term, const Field& labels) {
+  const auto* options = std::get_if<CrossEntropyOptions>(&term.options);
+  if (options == nullptr || !term.takes_labels || options->label_smoothing != 0) return false;
+  return options->class_axis == 2 && labels.values.shape().size() == 2;
+}
+
 }  // namespace
 
 std::map<std::string, double> Scores::figures() const {
@@ -56,21 +63,21 @@ void Scorer::score(const Loss& term, const Mean& mean, Scores& scores) const {
   std::optional<double>& right = term.is_supervised() ? scores.accuracy : scores.agreement;
   if (term.classes > 0 && !right) right = mean(score_name(term, "correct"), term);
   if (!term.is_supervised()) return;
-  if (term.scored_top > 0)
-    scores.others.emplace(fmt::format("top_{}_accuracy", term.scored_top),
+  if (term.scored_top() > 0)
+    scores.others.emplace(fmt::format("top_{}_accuracy", term.scored_top()),
                           mean(score_name(term, "in_top"), term));
   if (term.has_absolute_error())
     scores.others.emplace("mean_absolute_error", mean(score_name(term, "absolute_error"), term));
   const Field& labels = *objective_.data.find(term.targets[0].tensor.name);
-  const bool is_sequence = term.class_axis == 2 && labels.values.shape().size() == 2;
-  if (term.kind == Loss::Kind::cross_entropy && term.takes_labels && is_sequence && term.label_smoothing == 0)
-    scores.others.emplace("perplexity", std::exp(mean(term.name, term)));
+  if (has_perplexity(term, labels)) scores.others.emplace("perplexity", std::exp(mean(term.name, term)));
   if (!term.lists_answers || !scores.classes.empty()) return;
   scores.classes = labels.encoding.names;
-  while (std::ssize(scores.classes) < std::max(term.classes, term.box_classes))
+  const auto* detector = std::get_if<MultiboxOptions>(&term.options);
+  const int64_t classes = detector == nullptr ? term.classes : detector->classes;
+  while (std::ssize(scores.classes) < classes)
     scores.classes.push_back(std::to_string(scores.classes.size()));
   if (confusions_.contains(term.name)) scores.confusion = confusions_.at(term.name);
-  if (term.kind != Loss::Kind::multibox) return;
+  if (detector == nullptr) return;
   if (precisions_.contains(term.name)) scores.average_precisions = precisions_.at(term.name).by_class();
   double& mean_precision = scores.others["map"];
   for (const auto& entry : scores.average_precisions)

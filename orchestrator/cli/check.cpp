@@ -64,9 +64,9 @@ void print_training(const Phase& phase) {
     if (loss.is_cached)
       fmt::print("The loss '{}' takes its target from a cache {}.\n", loss.name,
                  phase.cache_spills ? "on disk" : "in memory");
-    if (loss.adapts)
+    if (const LossAdapter* adapter = loss.adapter())
       fmt::print("The loss '{}' trains an adapter from {} to {} features, which is not exported.\n",
-                 loss.name, loss.adapter_shape[1], loss.adapter_shape[0]);
+                 loss.name, adapter->shape[1], adapter->shape[0]);
   }
 }
 

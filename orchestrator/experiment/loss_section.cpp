@@ -64,10 +64,10 @@ class TermReader {
     Loss loss = read_loss(setting);
     const Setting& prediction = setting.get("prediction", only_model(setting, "prediction", false));
     loss.prediction = resolve(objective_, prediction.text(), prediction, "prediction");
-    if (loss.kind == Loss::Kind::nopeek) setting.get("target", "input");
-    if (loss.kind == Loss::Kind::multibox) setting.get("target", kBoxesField);
-    if (setting.find("target") == nullptr)
-      setting.set("target", loss.kind <= Loss::Kind::mse ? kLabelField : only_model(setting, "target", true));
+    if (setting.find("target") == nullptr) {
+      const char* field = loss.traits().usual_target;
+      setting.set("target", field != nullptr ? field : only_model(setting, "target", true));
+    }
     loss.targets = read_targets(objective_, setting.at("target"));
     const std::string type = setting.at("type").text();
     loss.name =
@@ -82,8 +82,7 @@ class TermReader {
       throw setting.fault(Code::value, "'{}' follows another model, so it cannot be a prediction",
                           part->name);
     }
-    if (!loss.item_field.empty())
-      setting.at(loss.kind == Loss::Kind::dkd ? "label" : "mask").choice(names_of(objective_.data.fields));
+    if (!loss.item_field.empty()) setting.at(loss.traits().item_key).choice(names_of(objective_.data.fields));
     if (const Field* field = objective_.data.find(loss.targets[0].tensor.name);
         loss.kind == Loss::Kind::mse && loss.targets[0].tensor.is_field && field != nullptr &&
         !field->encoding.names.empty()) {
@@ -200,15 +199,15 @@ class TermReader {
     for (const Source source : kSources)
       check_labels(loss, experiment_.data(source), describe(loss.prediction));
     choose_scores(loss);
-    if (loss.adapts) add_adapter(loss);
+    if (loss.adapter() != nullptr) add_adapter(loss);
     objective_.losses.push_back(std::move(loss));
   }
 
   void choose_scores(Loss& loss) const {
     constexpr int64_t kMostListedClasses = 1000;
     const bool classifies = loss.is_supervised() && loss.takes_labels && loss.classes > 0;
-    if (classifies && loss.kind == Loss::Kind::cross_entropy && loss.classes > top_k_)
-      loss.scored_top = top_k_;
+    auto* cross_entropy = std::get_if<CrossEntropyOptions>(&loss.options);
+    if (classifies && cross_entropy != nullptr && loss.classes > top_k_) cross_entropy->scored_top = top_k_;
     // Answers go to the orchestrator with their labels, which an owner's must not.
     loss.lists_answers = experiment_.owned.empty() &&
                          (loss.kind == Loss::Kind::multibox ||
@@ -221,13 +220,14 @@ class TermReader {
     const std::string stem =
         fmt::format("{}adapter/{}/{}.", (part == nullptr ? objective_.parts[0] : *part).prefix,
                     &phase_ - experiment_.phases.data(), loss.name);
+    LossAdapter& adapter = *loss.adapter();
     const Distribution spread{Distribution::Kind::uniform,
-                              1 / std::sqrt(static_cast<double>(loss.adapter_shape[1]))};
-    loss.adapter = {stem + "weight", stem + "bias"};
-    objective_.model.weights[loss.adapter[0]] = {
-        draw(spread, loss.adapter_shape, experiment_.seed, loss.adapter[0])};
-    objective_.model.weights[loss.adapter[1]] = {
-        draw(spread, {loss.adapter_shape[0]}, experiment_.seed, loss.adapter[1])};
+                              1 / std::sqrt(static_cast<double>(adapter.shape[1]))};
+    adapter.weights = {stem + "weight", stem + "bias"};
+    objective_.model.weights[adapter.weights[0]] = {
+        draw(spread, adapter.shape, experiment_.seed, adapter.weights[0])};
+    objective_.model.weights[adapter.weights[1]] = {
+        draw(spread, {adapter.shape[0]}, experiment_.seed, adapter.weights[1])};
   }
 
   void warn(const Loss& loss, const SourceLocation& where) {
@@ -235,7 +235,7 @@ class TermReader {
       experiment_.warnings.push_back(
           {where, "with two classes there is only one other, so dkd's 'beta' half is always 0; use kd"});
     std::vector<TensorName> scores = {loss.prediction};
-    if (loss.kind > Loss::Kind::multibox) scores.push_back(loss.targets[0].tensor);
+    if (loss.is_distillation()) scores.push_back(loss.targets[0].tensor);
     for (const TensorName& name : scores) {
       const Operation& producer = objective_.model.operations.at(name.position);
       if (name.is_field || loss.classes == 0 || producer.type != "Softmax") continue;

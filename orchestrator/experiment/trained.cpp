@@ -196,10 +196,10 @@ Experiment TrainedRun::load_with_data(const Names& overrides, const AskOwner& as
       objective.model.weights.at(part.prefix + name).value = value;
   }
   for (const Loss& loss : objective.losses) {
-    if (!loss.adapts) continue;
+    if (loss.adapter() == nullptr) continue;
     // An adapter is part of no model, so only the last checkpoint has it.
     const Checkpoint last = last_checkpoint(*this);
-    for (const std::string& name : loss.adapter) {
+    for (const std::string& name : loss.adapter()->weights) {
       if ((last.step != experiment.steps() && !experiment.watch) || !last.state.contains(name))
         throw error(Code::data,
                     "the loss '{}' needs its adapter from the run's last checkpoint, which is gone",

@@ -74,7 +74,7 @@ TEST_P(Losses, MatchPyTorchAndFiniteDifferences) {
   const Value x = builder.input("prediction", prediction.type());
   const Value sum = loss_sum(
       loss, {x, condense_targets(loss, values), loss.item_field.empty() ? Value() : given(loss.item_field),
-             loss.adapts ? Values{given("weight"), given("bias")} : Values{}});
+             loss.adapter() != nullptr ? Values{given("weight"), given("bias")} : Values{}});
   builder.output(OutputKind::result, "sum", sum);
   builder.output(OutputKind::result, "gradient",
                  differentiate(builder, {{sum, builder.input("scale", {})}}, {x})[0]);

@@ -1,0 +1,132 @@
+// The table of the kinds of loss. A new kind is a value of Loss::Kind, its options, and a row here.
+#include <algorithm>
+#include <array>
+
+#include "baton/engine/losses/detection.h"
+#include "baton/engine/losses/distillation.h"
+#include "baton/engine/losses/items.h"
+#include "baton/engine/losses/supervised.h"
+
+namespace baton {
+namespace {
+
+struct KindRow {
+  Loss::Kind kind;
+  LossTraits traits;
+  /// Sets the term's options, and adds their keys to those that it allows.
+  void (*read)(Loss& loss, Setting& setting, Names& keys);
+  /// Throws unless the two types fit the term, and records what they imply.
+  void (*fit)(Loss& loss, const TensorType& prediction, const TensorType& target);
+  /// Adds the term's sum over a micro-batch to the graph.
+  Value (*sum)(const Loss& loss, const LossInputs& inputs);
+};
+
+template <Value (*ItemValues)(const Loss&, const LossInputs&)>
+Value sum_over_items(const Loss& loss, const LossInputs& inputs) {
+  return counted_total(loss, ItemValues(loss, with_detached_target(inputs)), inputs.items);
+}
+
+using Compares = LossTraits::Compares;
+
+constexpr std::array kLossKinds = {
+    KindRow{.kind = Loss::Kind::cross_entropy,
+            .traits = {.name = "cross_entropy", .usual_target = kLabelField, .items_are_classes = true},
+            .read = read_cross_entropy,
+            .fit = fit_cross_entropy,
+            .sum = cross_entropy_sum},
+    KindRow{
+        .kind = Loss::Kind::binary_cross_entropy,
+        .traits = {.name = "binary_cross_entropy", .usual_target = kLabelField, .items_are_classes = true},
+        .read = read_binary_cross_entropy,
+        .fit = fit_binary_cross_entropy,
+        .sum = binary_cross_entropy_sum},
+    KindRow{.kind = Loss::Kind::mse,
+            .traits = {.name = "mse", .usual_target = kLabelField, .item_key = "mask"},
+            .read = read_features,
+            .fit = fit_mse,
+            .sum = mse_sum},
+    KindRow{.kind = Loss::Kind::multibox,
+            .traits = {.name = "multibox", .usual_target = kBoxesField},
+            .read = read_multibox,
+            .fit = fit_multibox,
+            .sum = multibox_sum},
+    KindRow{.kind = Loss::Kind::kd,
+            .traits = {.name = "kd", .compares = Compares::logits, .item_key = "mask"},
+            .read = read_kd,
+            .fit = fit_logits,
+            .sum = sum_over_items<kd_values>},
+    KindRow{.kind = Loss::Kind::dkd,
+            .traits =
+                {.name = "dkd", .compares = Compares::logits, .item_key = "label", .items_are_classes = true},
+            .read = read_dkd,
+            .fit = fit_logits,
+            .sum = sum_over_items<dkd_values>},
+    KindRow{.kind = Loss::Kind::dist,
+            .traits = {.name = "dist", .compares = Compares::logits, .couples_samples = true},
+            .read = read_dist,
+            .fit = fit_logits,
+            .sum = sum_over_items<dist_values>},
+    KindRow{.kind = Loss::Kind::hint,
+            .traits = {.name = "hint", .compares = Compares::features, .item_key = "mask"},
+            .read = read_hint,
+            .fit = fit_features,
+            .sum = sum_over_items<hint_values>},
+    KindRow{.kind = Loss::Kind::attention,
+            .traits = {.name = "attention", .compares = Compares::features, .item_key = "mask"},
+            .read = read_attention,
+            .fit = fit_attention,
+            .sum = sum_over_items<attention_values>},
+    KindRow{.kind = Loss::Kind::rkd,
+            .traits = {.name = "rkd", .compares = Compares::features, .couples_samples = true},
+            .read = read_rkd,
+            .fit = fit_relations,
+            .sum = sum_over_items<rkd_values>},
+    KindRow{.kind = Loss::Kind::cosine,
+            .traits = {.name = "cosine", .compares = Compares::features, .item_key = "mask"},
+            .read = read_features,
+            .fit = fit_features,
+            .sum = sum_over_items<cosine_values>},
+    KindRow{.kind = Loss::Kind::nopeek,
+            .traits = {.name = "nopeek",
+                       .compares = Compares::features,
+                       .usual_target = kInputField,
+                       .couples_samples = true},
+            .read = read_nopeek,
+            .fit = fit_relations,
+            .sum = sum_over_items<nopeek_values>},
+};
+
+const KindRow& row_of(Loss::Kind kind) {
+  const auto row = std::ranges::find(kLossKinds, kind, &KindRow::kind);
+  BATON_CHECK(row != kLossKinds.end());
+  return *row;
+}
+
+}  // namespace
+
+const LossTraits& Loss::traits() const { return row_of(kind).traits; }
+
+Loss read_loss(Setting& setting) {
+  Names types;
+  for (const KindRow& row : kLossKinds) types.emplace_back(row.traits.name);
+  const KindRow& row = kLossKinds.at(std::ranges::find(types, setting.type(types)) - types.begin());
+  Loss loss{.kind = row.kind};
+  Names keys = {"type", "name", "weight", "ramp_epochs", "prediction", "target"};
+  row.read(loss, setting, keys);
+  setting.allow(keys);
+  loss.weight = setting.get("weight", 1).number(kNonNegative);
+  loss.ramp_epochs = setting.get("ramp_epochs", 0).number(kNonNegative);
+  return loss;
+}
+
+void fit_loss(Loss& loss, const TensorType& prediction, const TensorType& target) {
+  if (prediction.dtype != DType::f32 || prediction.shape.empty() || prediction.elements() == 0) {
+    throw error(Code::shape, "the prediction must be floats with a row for each sample, but is {}",
+                to_string(prediction));
+  }
+  row_of(loss.kind).fit(loss, prediction, target);
+}
+
+Value loss_sum(const Loss& loss, const LossInputs& inputs) { return row_of(loss.kind).sum(loss, inputs); }
+
+}  // namespace baton
