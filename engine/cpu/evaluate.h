@@ -1,4 +1,5 @@
-// Runs one primitive at once, on the calling thread. Constant folding uses it.
+// Runs one primitive at once, on the calling thread. Constant folding uses it. It is only declared
+// here: the CPU back end defines it, so that code which builds graphs need not include a back end.
 #pragma once
 
 #include <vector>

@@ -78,6 +78,15 @@ void check(cudaError_t status, const char* doing) {
   throw error(Code::lost, "the GPU failed in {}: {}", doing, cudaGetErrorString(status));
 }
 
+// For gpu/launch.h.
+namespace cuda {
+
+cudaStream_t stream_of(Device& device) { return static_cast<CudaDevice&>(device).stream(); }
+
+void check_launch() { check(cudaGetLastError(), "starting a kernel"); }
+
+}  // namespace cuda
+
 CudaDevice::CudaDevice(int index, Precision precision)
     : index_(index), precision_(precision), name_(describe(index)) {
   check(cudaSetDevice(index), "starting");

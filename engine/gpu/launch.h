@@ -7,7 +7,8 @@
 #include "baton/engine/base/portable.h"
 
 #ifdef __CUDACC__
-#include "baton/engine/cuda/cuda_device.h"
+#include <cuda_runtime_api.h>
+#include "baton/engine/gpu/device.h"
 #define BATON_TARGET cuda
 #define BATON_DEVICE __device__
 #else
@@ -81,6 +82,11 @@ class Team {
 
 #ifdef __CUDACC__
 
+// The CUDA back end defines these two.
+cudaStream_t stream_of(Device& device);
+/// Throws Code::lost if the last kernel did not start.
+void check_launch();
+
 inline std::byte* reach(const std::byte* address) { return const_cast<std::byte*>(address); }
 
 template <int Width, typename Function>
@@ -97,8 +103,8 @@ void launch(Device& device, int64_t count, Function function) {
   constexpr int64_t kMostBlocks = 1 << 20;
   if (count <= 0) return;
   const auto blocks = static_cast<unsigned>(std::min(ceil_div(count * Width, kThreads), kMostBlocks));
-  run_all<Width><<<blocks, kThreads, 0, static_cast<CudaDevice&>(device).stream()>>>(count, function);
-  check(cudaGetLastError(), "starting a kernel");
+  run_all<Width><<<blocks, kThreads, 0, stream_of(device)>>>(count, function);
+  check_launch();
 }
 
 #else

@@ -1,11 +1,9 @@
 #include "baton/engine/graph/builder.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "baton/engine/cpu/evaluate.h"
 #include "baton/engine/graph/primitive.h"
-#include "baton/engine/ops/ops.h"
 
 namespace baton {
 namespace {
@@ -91,14 +89,15 @@ Values Builder::fold(const Node& node) {
   return outputs;
 }
 
-void Builder::track(const Value& statistic, const Value& observed, float rate) {
+Value& Builder::next_value(const Value& statistic) {
   BATON_CHECK(statistic.info().role == Role::statistic);
-  Value& next = next_statistics_.try_emplace(statistic.info().name, statistic).first->second;
-  const auto kept = static_cast<float>(std::pow(1.0 - rate, graph_.repeats(cursor_.lane)));
-  const Value old = add("Mul", {next, ops::scalar(next, kept)})[0];
-  // It is read last, so that where steps overlap, each builds on the one before.
-  graph_.nodes.back().pass = graph_.tensors[old.id()].ready = Pass::finish;
-  next = old + ops::accumulate(observed, 1 - rate) * rate;
+  return next_statistics_.try_emplace(statistic.info().name, statistic).first->second;
+}
+
+void Builder::postpone_to_finish(const Value& value) {
+  TensorInfo& tensor = graph_.tensors[value.id()];
+  tensor.ready = Pass::finish;
+  graph_.nodes.at(tensor.producer).pass = Pass::finish;
 }
 
 void Builder::output(OutputKind kind, std::string name, const Value& value) {
@@ -106,8 +105,8 @@ void Builder::output(OutputKind kind, std::string name, const Value& value) {
 }
 
 Graph Builder::finish() {
-  for (const auto& [name, value] : std::exchange(next_statistics_, {}))
-    output(OutputKind::statistic, name, value);
+  for (const auto& [name, value] : next_statistics_) output(OutputKind::statistic, name, value);
+  next_statistics_.clear();
   return prune(graph_);
 }
 

@@ -62,9 +62,11 @@ class Builder {
   Value state(const std::string& name, const TensorType& type, Role role);
   Values add(std::string_view primitive, const Values& inputs, Attributes attributes = {});
 
-  /// Moves a statistic towards `observed` once for each micro-batch: next = (1 - rate) * old + rate *
-  /// observed.
-  void track(const Value& statistic, const Value& observed, float rate);
+  /// What the statistic will be after the step, which at first is the statistic itself. finish() makes it an
+  /// output.
+  Value& next_value(const Value& statistic);
+  /// Moves the node that computes `value` to the last pass of the step.
+  void postpone_to_finish(const Value& value);
   void output(OutputKind kind, std::string name, const Value& value);
 
   /// The pruned graph.

@@ -28,8 +28,8 @@ Values batch_normalization(Call call) {
   // none.
   const float rate = 1 - call.attributes.real("momentum", 0.9F);
   const double count = static_cast<double>(x.elements()) / static_cast<double>(x.dim(1));
-  call.builder.track(mean, out[1], rate);
-  if (count > 1) call.builder.track(variance, out[2] * (count / (count - 1)), rate);
+  ops::track(mean, out[1], rate);
+  if (count > 1) ops::track(variance, out[2] * (count / (count - 1)), rate);
   return {ops::move_axis(out[0], -1, 1)};
 }
 

@@ -1,5 +1,6 @@
 // Element-wise primitives: arithmetic, functions, activations, comparisons, dropout and accumulation.
 #include <algorithm>
+#include <cmath>
 
 #include "baton/engine/ops/families.h"
 #include "baton/engine/ops/ops.h"
@@ -198,6 +199,16 @@ Value dropout(const Value& x, float probability, const std::string& name) {
 
 Value accumulate(const Value& x, float decay) {
   return x.builder().add("Accumulate", {x}, {{"decay", decay}})[0];
+}
+
+void track(const Value& statistic, const Value& observed, float rate) {
+  Builder& builder = statistic.builder();
+  Value& next = builder.next_value(statistic);
+  const auto kept = static_cast<float>(std::pow(1.0 - rate, builder.graph().repeats(builder.cursor().lane)));
+  const Value old = builder.add("Mul", {next, scalar(next, kept)})[0];
+  // The old value is read last, so that where steps overlap, each builds on the one before.
+  builder.postpone_to_finish(old);
+  next = old + accumulate(observed, 1 - rate) * rate;
 }
 
 }  // namespace ops

@@ -27,6 +27,8 @@ Value clip(const Value& x, float low, float high);
 Value dropout(const Value& x, float probability, const std::string& name);
 /// Sums `x` over the micro-batches of its lane: total = decay * total + x.
 Value accumulate(const Value& x, float decay = 1);
+/// Moves a statistic towards `observed` once for each micro-batch: next = (1 - rate) * old + rate * observed.
+void track(const Value& statistic, const Value& observed, float rate);
 
 // Functions (functions.cpp).
 Value sqrt(const Value& x);
