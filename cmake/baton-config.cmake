@@ -1,7 +1,6 @@
 # find_package(baton) gives the targets baton::c and baton::engine and, if it was built, baton::onnx.
 include(CMakeFindDependencyMacro)
 find_dependency(Threads)
-# Only the C++ targets need these.
+# Only the C++ targets need this.
 find_package(fmt QUIET)
-find_package(ZLIB QUIET)
 include("${CMAKE_CURRENT_LIST_DIR}/baton-targets.cmake")

@@ -1,11 +1,6 @@
 find_package(fmt REQUIRED)
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_package(nlohmann_json REQUIRED)
-find_package(ZLIB REQUIRED)
-foreach(library turbojpeg spng pugixml minizip)
-  find_library(BATON_${library}_LIBRARY ${library} REQUIRED)
-  list(APPEND readers "${BATON_${library}_LIBRARY}")
-endforeach()
 find_path(BATON_RANDOM123_INCLUDE Random123/philox.h REQUIRED)
 find_path(BATON_XXHASH_INCLUDE xxhash.h REQUIRED)
 
@@ -13,6 +8,10 @@ baton_sources(sources autodiff base data formats gpu graph layers losses memory 
 baton_sources(kernels cpu)
 baton_sources(routines cpu/wide)
 list(REMOVE_ITEM kernels ${routines} cpu/onednn_backend.cpp)
+set(loaders data/album.cpp data/array_sources.cpp data/data_block.cpp data/picture_sources.cpp data/prefetcher.cpp
+  data/reading.cpp data/sheet.cpp data/table_source.cpp data/text_sources.cpp data/unlabelled.cpp
+  formats/annotations.cpp formats/array_file.cpp formats/picture_file.cpp formats/table_file.cpp)
+list(REMOVE_ITEM sources ${loaders})
 set_source_files_properties(${kernels} base/checksum.cpp base/random.cpp base/tensor.cpp data/render.cpp
   formats/packing.cpp formats/picture_file.cpp
   PROPERTIES COMPILE_OPTIONS "${BATON_KERNEL_OPTIONS}")
@@ -21,7 +20,7 @@ baton_component(engine ${sources} ${kernels})
 target_include_directories(baton_engine SYSTEM PRIVATE "${BATON_RANDOM123_INCLUDE}" "${BATON_XXHASH_INCLUDE}")
 target_link_libraries(baton_engine
   PUBLIC fmt::fmt Threads::Threads
-  PRIVATE ${readers} ${CMAKE_DL_LIBS} ZLIB::ZLIB $<BUILD_INTERFACE:Eigen3::Eigen> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+  PRIVATE ${CMAKE_DL_LIBS} $<BUILD_INTERFACE:Eigen3::Eigen> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 set_source_files_properties(gpu/loader.cpp PROPERTIES COMPILE_DEFINITIONS BATON_VERSION="${PROJECT_VERSION}")
 
@@ -55,6 +54,19 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   else()
     message(STATUS "Building without the oneDNN back end")
   endif()
+endif()
+
+# The loaders are a target of their own, so that programs without them need no libraries for pictures and archives.
+if(NOT BATON_ENGINE_ONLY)
+  find_package(ZLIB REQUIRED)
+  foreach(library turbojpeg spng pugixml minizip)
+    find_library(BATON_${library}_LIBRARY ${library} REQUIRED)
+    list(APPEND readers "${BATON_${library}_LIBRARY}")
+  endforeach()
+  add_library(baton_data STATIC ${loaders})
+  add_library(baton::data ALIAS baton_data)
+  baton_compile_by_folder(baton_data)
+  target_link_libraries(baton_data PUBLIC baton::engine PRIVATE ${readers} ZLIB::ZLIB nlohmann_json::nlohmann_json)
 endif()
 
 if(BATON_WITH_ONNX)

@@ -19,6 +19,6 @@ baton_sources(sources .)
 baton_component(protocol ${sources} ${schema_sources})
 target_include_directories(baton_protocol SYSTEM PRIVATE "${CMAKE_CURRENT_BINARY_DIR}" "${BATON_CPPZMQ_INCLUDE}")
 target_link_libraries(baton_protocol
-  PUBLIC baton::engine
+  PUBLIC baton::engine baton::data
   PRIVATE CapnProto::capnp PkgConfig::BATON_ZMQ prometheus-cpp::core "${BATON_CIVETWEB}")
 target_compile_options(baton_protocol PRIVATE -include baton/protocol/capnp_comparisons.h)

@@ -6,6 +6,7 @@
 #include "baton/engine/cpu/thread_pool.h"
 #include "baton/engine/data/render.h"
 #include "baton/engine/formats/file.h"
+#include "baton/engine/formats/picture_file.h"
 #include "baton/engine/platform/system.h"
 
 namespace baton {

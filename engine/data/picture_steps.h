@@ -4,7 +4,7 @@
 #include <array>
 #include <optional>
 #include "baton/engine/base/setting.h"
-#include "baton/engine/formats/picture_file.h"
+#include "baton/engine/formats/picture.h"
 
 namespace baton {
 

@@ -6,6 +6,7 @@
 #include "baton/engine/base/checksum.h"
 #include "baton/engine/base/random.h"
 #include "baton/engine/data/transforms.h"
+#include "baton/engine/formats/picture_file.h"
 
 namespace baton {
 

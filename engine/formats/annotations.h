@@ -3,12 +3,10 @@
 
 #include <array>
 #include "baton/engine/base/spelling.h"
-#include "baton/engine/formats/picture_file.h"
+#include "baton/engine/formats/picture.h"
+#include "baton/engine/ops/boxes.h"
 
 namespace baton {
-
-/// A box that is not `plain` is not trained on, and finding it is neither right nor wrong.
-enum class BoxKind : uint8_t { plain, difficult, crowd };
 
 struct Annotation {
   struct Object {

@@ -2,26 +2,9 @@
 #pragma once
 
 #include <filesystem>
-#include "baton/engine/base/tensor.h"
+#include "baton/engine/formats/picture.h"
 
 namespace baton {
-
-struct Extent {
-  int64_t height = 0;
-  int64_t width = 0;
-
-  bool operator==(const Extent&) const = default;
-};
-
-struct Picture {
-  Extent size;
-  /// Row by row, three bytes a pixel.
-  std::vector<uint8_t> pixels;
-  /// Each pixel stands for a square of the full picture with this side. Where that does not divide its size,
-  /// the squares start `overhang` pixels before its edges.
-  int64_t shrunk_by = 1;
-  Extent overhang;
-};
 
 struct DecodedPicture {
   Picture picture;

@@ -1,7 +1,6 @@
 #include "baton/engine/losses/detection.h"
 
 #include <numeric>
-#include "baton/engine/formats/annotations.h"
 #include "baton/engine/graph/primitive.h"
 #include "baton/engine/ops/boxes.h"
 #include "baton/engine/ops/ops.h"

@@ -10,6 +10,9 @@
 
 namespace baton {
 
+/// A box that is not `plain` is not trained on, and finding it is neither right nor wrong.
+enum class BoxKind : uint8_t { plain, difficult, crowd };
+
 /// A row of a list of boxes is its class, one more number, and its edges. That number is a true box's
 /// BoxKind, or a found one's score. Rows of -1 fill the list.
 inline constexpr int64_t kBoxWidth = 6;

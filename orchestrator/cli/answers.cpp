@@ -4,6 +4,7 @@
 #include <algorithm>
 #include "baton/engine/cpu/evaluate.h"
 #include "baton/engine/formats/file.h"
+#include "baton/engine/formats/picture_file.h"
 #include "baton/engine/formats/table_file.h"
 #include "baton/engine/graph/primitive.h"
 #include "baton/engine/losses/detection.h"

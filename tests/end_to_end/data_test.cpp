@@ -2,6 +2,7 @@
 #include <regex>
 #include "baton/engine/formats/array_file.h"
 #include "baton/engine/formats/file.h"
+#include "baton/engine/formats/picture_file.h"
 #include "support/data_files.h"
 #include "support/workbench.h"
 

@@ -3,6 +3,7 @@
 #include "baton/engine/data/prefetcher.h"
 #include "baton/engine/data/render.h"
 #include "baton/engine/formats/array_file.h"
+#include "baton/engine/formats/picture_file.h"
 #include "support/data_files.h"
 
 namespace baton::test {

@@ -8,6 +8,7 @@
 #include "baton/engine/data/data_block.h"
 #include "baton/engine/formats/annotations.h"
 #include "baton/engine/formats/array_file.h"
+#include "baton/engine/formats/picture_file.h"
 #include "baton/engine/formats/safetensors.h"
 #include "baton/engine/onnx/import.h"
 #include "baton/engine/runtime/module.h"
