@@ -78,7 +78,17 @@ if(BATON_WITH_CUDA AND NOT CMAKE_CROSSCOMPILING AND NOT BATON_SANITIZER)
 endif()
 
 install(TARGETS baton_engine EXPORT baton-targets)
-install(DIRECTORY ./ DESTINATION include/baton/engine FILES_MATCHING PATTERN "*.h")
+# The library's interface, and after it the types that it takes. These keep their paths from release to release.
+set(public_headers layers/layers.h runtime/criterion.h runtime/module.h
+  base/attributes.h base/error.h base/memory.h base/setting.h base/spelling.h base/tensor.h graph/graph.h
+  model/model.h optim/optimizer.h)
+if(BATON_WITH_ONNX)
+  list(APPEND public_headers onnx/export.h onnx/import.h)
+endif()
+foreach(header IN LISTS public_headers)
+  cmake_path(GET header PARENT_PATH folder)
+  install(FILES ${header} DESTINATION include/baton/engine/${folder})
+endforeach()
 install(EXPORT baton-targets NAMESPACE baton:: DESTINATION lib/cmake/baton)
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(baton-config-version.cmake COMPATIBILITY AnyNewerVersion)

@@ -9,8 +9,6 @@
 
 namespace baton {
 
-enum class Mode : uint8_t { training, evaluation };
-
 class Lowering {
  public:
   /// Nodes go to the builder's current lane. The model may still grow at its end.

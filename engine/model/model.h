@@ -18,6 +18,8 @@ namespace baton {
 inline constexpr int kLayerOpset = 20;
 inline constexpr size_t kMaxOperations = 200'000;
 
+enum class Mode : uint8_t { training, evaluation };
+
 struct Operation {
   std::string type;
   /// An empty name is an optional input or output that is left out.

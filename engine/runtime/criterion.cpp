@@ -1,7 +1,9 @@
 #include "baton/engine/runtime/criterion.h"
 
 #include "baton/engine/autodiff/autodiff.h"
+#include "baton/engine/losses/loss.h"
 #include "baton/engine/ops/ops.h"
+#include "baton/engine/runtime/stage.h"
 
 namespace baton {
 namespace {
@@ -19,19 +21,23 @@ Graph graph_of(const Loss& loss, const TensorType& prediction, const TensorType&
 
 }  // namespace
 
-Criterion::Criterion(Setting loss) : backend_(make_backend("eigen", 1)), stage_(*backend_, {}) {
+Criterion::Criterion(Setting loss)
+    : backend_(make_backend("eigen", 1)), stage_(std::make_unique<Stage>(*backend_, StageOptions{})) {
   loss.type({"cross_entropy", "binary_cross_entropy", "mse", "multibox"});
   loss.allow({"type", "class_axis", "label_smoothing", "ignore_label", "overlap", "negative_ratio"});
-  loss_ = read_loss(loss);
-  loss_.name = loss.at("type").text();
-  loss_.targets = {{{"target", true}}};
+  loss_ = std::make_unique<Loss>(read_loss(loss));
+  loss_->name = loss.at("type").text();
+  loss_->targets = {{{"target", true}}};
 }
+
+Criterion::Criterion(Criterion&& other) noexcept = default;
+Criterion::~Criterion() = default;
 
 Criterion::Result Criterion::evaluate(const Tensor& prediction, const Tensor& target) {
   if (prediction.shape().empty() || target.shape().empty() || target.shape()[0] != prediction.shape()[0])
     throw error(Code::shape, "the target is {}, and the output {}: they need the same number of samples",
                 to_string(target.type()), to_string(prediction.type()));
-  Loss loss = loss_;
+  Loss loss = *loss_;
   fit_loss(loss, prediction.type(), target.type());
   Dataset data;
   data.fields.push_back({"target", target, false, "the target"});
@@ -41,13 +47,13 @@ Criterion::Result Criterion::evaluate(const Tensor& prediction, const Tensor& ta
 
   const std::string key = to_string(prediction.type()) + to_string(target.type());
   if (!graphs_.contains(key))
-    graphs_[key] = stage_.add_graph(graph_of(loss, prediction.type(), target.type()));
+    graphs_[key] = stage_->add_graph(graph_of(loss, prediction.type(), target.type()));
   const TensorMap inputs = {{"prediction", prediction},
                             {"target", target},
                             {"scale", Tensor::floats({}, {static_cast<float>(scale)})}};
-  stage_.run({graphs_[key]}, inputs);
-  const double sum = stage_.run({graphs_[key], 0, Pass::forward, 0}, inputs).at(0).value.at(0);
-  return {sum * scale, stage_.run({graphs_[key], 0, Pass::backward, 0}, inputs).at(0).value.clone()};
+  stage_->run({graphs_[key]}, inputs);
+  const double sum = stage_->run({graphs_[key], 0, Pass::forward, 0}, inputs).at(0).value.at(0);
+  return {sum * scale, stage_->run({graphs_[key], 0, Pass::backward, 0}, inputs).at(0).value.clone()};
 }
 
 }  // namespace baton

@@ -1,15 +1,24 @@
 // A loss against labels, for library users: its mean over a batch, and the external error for a Module.
 #pragma once
 
-#include "baton/engine/losses/loss.h"
-#include "baton/engine/runtime/stage.h"
+#include <map>
+#include <memory>
+#include <string>
+
+#include "baton/engine/base/setting.h"
 
 namespace baton {
+
+class Backend;
+class Stage;
+struct Loss;
 
 class Criterion {
  public:
   /// A loss as an experiment writes it: cross_entropy, binary_cross_entropy, mse or multibox.
   explicit Criterion(Setting loss);
+  Criterion(Criterion&& other) noexcept;
+  ~Criterion();
 
   struct Result {
     double loss = 0;
@@ -20,9 +29,9 @@ class Criterion {
   Result evaluate(const Tensor& prediction, const Tensor& target);
 
  private:
-  Loss loss_;
+  std::unique_ptr<Loss> loss_;
   std::unique_ptr<Backend> backend_;
-  Stage stage_;
+  std::unique_ptr<Stage> stage_;
   std::map<std::string, int> graphs_;
 };
 

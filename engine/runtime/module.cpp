@@ -4,6 +4,9 @@
 #include <cstring>
 #include "baton/engine/autodiff/autodiff.h"
 #include "baton/engine/base/checksum.h"
+#include "baton/engine/model/lowering.h"
+#include "baton/engine/platform/shared_memory.h"
+#include "baton/engine/runtime/stage.h"
 
 namespace baton {
 namespace {
@@ -51,10 +54,14 @@ Module::Module(Model model, const ModuleOptions& options)
       input_gradients_(options.input_gradients),
       structural_(structural_tensors(model_)),
       backend_(make_backend(options.backend, options.threads)),
-      stage_(*backend_, {.seed = options.seed, .optimizers = {{{"", options.optimizer}}}}),
+      stage_(std::make_unique<Stage>(
+          *backend_, StageOptions{.seed = options.seed, .optimizers = {{{"", options.optimizer}}}})),
       optimizer_(options.optimizer) {
-  for (const auto& [name, value] : model_.state()) stage_.restore(name, value);
+  for (const auto& [name, value] : model_.state()) stage_->restore(name, value);
 }
+
+Module::Module(Module&& other) noexcept = default;
+Module::~Module() = default;
 
 Graph Module::build(const TensorMap& inputs, Mode mode) const {
   Builder builder;
@@ -83,12 +90,13 @@ Graph Module::build(const TensorMap& inputs, Mode mode) const {
 }
 
 TensorMap Module::run(Pass pass, const TensorMap& inputs) {
-  TaskCall call{last_.graph, last_.step, pass, pass == Pass::forward || pass == Pass::backward ? 0 : -1};
+  const TaskCall call{last_.graph, last_.step, pass,
+                      pass == Pass::forward || pass == Pass::backward ? 0 : -1};
   last_.pass = Pass::prepare;
   TensorMap results;
-  for (const Produced& produced : stage_.run(call, inputs))
+  for (const Produced& produced : stage_->run(call, inputs))
     results[produced.output.name] = produced.value.clone();
-  last_ = call;
+  last_.pass = pass;
   return results;
 }
 
@@ -108,7 +116,7 @@ TensorMap Module::forward(const TensorMap& inputs, Mode mode) {
     if (structural_.contains(name)) key.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   }
   const auto lock = lock_weights(false);
-  if (!graphs_.contains(key)) graphs_[key] = stage_.add_graph(build(inputs, mode));
+  if (!graphs_.contains(key)) graphs_[key] = stage_->add_graph(build(inputs, mode));
   last_.graph = graphs_[key];
   inputs_ = inputs;
   TensorMap outputs = run(Pass::prepare, inputs);
@@ -134,12 +142,12 @@ TensorMap Module::backward(const TensorMap& external_errors) {
 
 TensorMap Module::gradients() const {
   require(Pass::finish, "gradients");
-  return cloned(stage_.gradients(last_.graph));
+  return cloned(stage_->gradients(last_.graph));
 }
 
 double Module::gradient_norm() {
   require(Pass::finish, "gradient_norm");
-  return total_norm(stage_.gradient_norms(stage_.changes(last_.graph)));
+  return total_norm(stage_->gradient_norms(stage_->changes(last_.graph)));
 }
 
 void Module::update(double rate, float gradient_scale) {
@@ -148,15 +156,15 @@ void Module::update(double rate, float gradient_scale) {
   if (!std::exchange(owns_weights_, true)) {
     for (auto& [name, weight] : model_.weights) {
       if (weight.role == Role::parameter || weight.role == Role::statistic)
-        stage_.restore(name, weight.value = weight.value.clone());
+        stage_->restore(name, weight.value = weight.value.clone());
     }
   }
-  stage_.update(stage_.changes(last_.graph), {{rate, gradient_scale}});
+  stage_->update(stage_->changes(last_.graph), {{rate, gradient_scale}});
   last_ = {.step = last_.step + 1};
 }
 
 TensorMap Module::save() const {
-  TensorMap saved = cloned(stage_.state());
+  TensorMap saved = cloned(stage_->state());
   saved[std::string(kStepName)] = Tensor::integers({}, {last_.step});
   return saved;
 }
@@ -173,8 +181,8 @@ void Module::restore(const TensorMap& saved) {
     last_.step = static_cast<int64_t>(step->second.at(0));
     copy.erase(step);
   }
-  stage_.clear_state();
-  for (const auto& [name, value] : copy) stage_.restore(name, value);
+  stage_->clear_state();
+  for (const auto& [name, value] : copy) stage_->restore(name, value);
   if (shared_) move_weights(*shared_);
 }
 
@@ -190,7 +198,7 @@ void Module::move_weights(const SharedMemory& memory) {
   for (const auto& [name, value] : model_.state()) {
     const Tensor shared(value.type(), {memory.data(), memory.data().get() + offset});
     if (memory.is_writable()) std::ranges::copy(value.bytes(), shared.data());
-    stage_.restore(name, model_.weights.at(name).value = shared);
+    stage_->restore(name, model_.weights.at(name).value = shared);
     offset += aligned(value.type().bytes());
   }
   owns_weights_ = true;
@@ -213,7 +221,7 @@ void Module::attach(int descriptor) {
       std::memcmp(memory->data().get(), header.data(), header.size()) != 0)
     throw error(Code::shape, "the shared weights are not those of this model")
         .hint("give both processes the same description");
-  stage_.clear_state();
+  stage_->clear_state();
   last_.pass = Pass::prepare;
   move_weights(*memory);
   shared_ = std::move(memory);

@@ -5,14 +5,18 @@
 
 #include <map>
 #include <memory>
+#include <mutex>
+#include <set>
 #include <string>
 
-#include <mutex>
-#include "baton/engine/model/lowering.h"
-#include "baton/engine/platform/shared_memory.h"
-#include "baton/engine/runtime/stage.h"
+#include "baton/engine/model/model.h"
+#include "baton/engine/optim/optimizer.h"
 
 namespace baton {
+
+class Backend;
+class SharedMemory;
+class Stage;
 
 struct ModuleOptions {
   std::string backend = "auto";
@@ -28,6 +32,8 @@ class Module {
  public:
   /// The model's own weights never change: the first update works on a copy.
   explicit Module(Model model, const ModuleOptions& options = {});
+  Module(Module&& other) noexcept;
+  ~Module();
 
   const Model& model() const { return model_; }
 
@@ -52,6 +58,13 @@ class Module {
   void attach(int descriptor);
 
  private:
+  /// The last task that ran. Its pass is prepare if no training step is under way.
+  struct LastTask {
+    int graph = 0;
+    int64_t step = 1;
+    Pass pass = Pass::prepare;
+  };
+
   Graph build(const TensorMap& inputs, Mode mode) const;
   TensorMap run(Pass pass, const TensorMap& inputs);
   void require(Pass done, std::string_view call) const;
@@ -65,10 +78,9 @@ class Module {
   bool owns_weights_ = false;
   std::unique_ptr<SharedMemory> shared_;
   std::unique_ptr<Backend> backend_;
-  Stage stage_;
+  std::unique_ptr<Stage> stage_;
   std::map<std::string, int> graphs_;
-  /// The last task that ran, or prepare if no training step is under way.
-  TaskCall last_{.step = 1};
+  LastTask last_;
   /// Inputs that only the backward task reads.
   TensorMap inputs_;
   std::map<std::string, TensorType> output_types_;

@@ -6,6 +6,7 @@
 #include "baton/engine/formats/array_file.h"
 #include "baton/engine/formats/safetensors.h"
 #include "baton/engine/model/inference.h"
+#include "baton/engine/model/lowering.h"
 #include "baton/engine/onnx/import.h"
 #include "baton/engine/ops/ops.h"
 #include "baton/engine/platform/system.h"

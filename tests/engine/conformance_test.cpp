@@ -3,6 +3,7 @@
 #include <fstream>
 #include "baton/engine/base/random.h"
 #include "baton/engine/formats/file.h"
+#include "baton/engine/model/lowering.h"
 #include "baton/engine/onnx/import.h"
 #include "baton/engine/onnx/model_file.h"
 #include "baton/engine/operators/operator.h"

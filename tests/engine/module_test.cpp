@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "baton/engine/ops/formulas.h"
+#include "baton/engine/runtime/backend.h"
 #include "support/gradient_check.h"
 
 namespace baton::test {

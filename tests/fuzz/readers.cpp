@@ -10,6 +10,7 @@
 #include "baton/engine/formats/array_file.h"
 #include "baton/engine/formats/picture_file.h"
 #include "baton/engine/formats/safetensors.h"
+#include "baton/engine/model/lowering.h"
 #include "baton/engine/onnx/import.h"
 #include "baton/engine/runtime/module.h"
 #include "baton/orchestrator/checkpoints/checkpoint.h"
