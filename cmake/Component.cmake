@@ -18,7 +18,7 @@ endfunction()
 #
 # Most of the time of a small file goes to parsing and instantiating the same templates as its neighbours, and a unit
 # does that once. In return, the files of a folder must not give one name to two things, even in unnamed namespaces.
-# CMake leaves out the files that have options of their own, such as the kernels.
+# CMake leaves out the files that have options of their own.
 function(baton_compile_by_folder target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${BATON_UNITY_BUILD} UNITY_BUILD_MODE GROUP)
   # A unit includes its files by their full paths. In __FILE__, those would keep ccache from serving another checkout.
@@ -31,6 +31,16 @@ function(baton_compile_by_folder target)
     string(MAKE_C_IDENTIFIER "${folder}" group)
     set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${group})
   endforeach()
+endfunction()
+
+# Makes one unit of these folders and their subfolders. Call it after baton_component.
+#
+# Each unit costs some seconds before its first line, so small folders are joined to shorten a first build.
+function(baton_join_folders)
+  string(MAKE_C_IDENTIFIER "${ARGN}" group)
+  list(TRANSFORM ARGN APPEND "/*.cpp")
+  file(GLOB_RECURSE files RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" ${ARGN})
+  set_source_files_properties(${files} PROPERTIES UNITY_GROUP ${group})
 endfunction()
 
 # Sets `variable` to the .cpp files in the given folders.

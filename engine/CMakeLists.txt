@@ -5,24 +5,38 @@ find_path(BATON_RANDOM123_INCLUDE Random123/philox.h REQUIRED)
 find_path(BATON_XXHASH_INCLUDE xxhash.h REQUIRED)
 
 baton_sources(sources autodiff base data formats gpu graph layers losses memory model operators ops optim platform runtime)
-baton_sources(kernels cpu)
 baton_sources(routines cpu/wide)
-list(REMOVE_ITEM kernels ${routines} cpu/onednn_backend.cpp)
 set(loaders data/album.cpp data/array_sources.cpp data/data_block.cpp data/picture_sources.cpp data/prefetcher.cpp
   data/reading.cpp data/sheet.cpp data/table_source.cpp data/text_sources.cpp data/unlabelled.cpp
   formats/annotations.cpp formats/array_file.cpp formats/picture_file.cpp formats/table_file.cpp)
 list(REMOVE_ITEM sources ${loaders})
-set_source_files_properties(${kernels} base/checksum.cpp base/random.cpp base/tensor.cpp data/render.cpp
+set_source_files_properties(base/checksum.cpp base/random.cpp base/tensor.cpp data/render.cpp
   formats/packing.cpp formats/picture_file.cpp
   PROPERTIES COMPILE_OPTIONS "${BATON_KERNEL_OPTIONS}")
 
-baton_component(engine ${sources} ${kernels})
+# A unit is linked as a whole. With a section for each function, a linker can still drop what a program does not use.
+set(sections -ffunction-sections -fdata-sections)
+
+baton_component(engine ${sources})
+target_compile_options(baton_engine PRIVATE ${sections})
 target_include_directories(baton_engine SYSTEM PRIVATE "${BATON_RANDOM123_INCLUDE}" "${BATON_XXHASH_INCLUDE}")
 target_link_libraries(baton_engine
   PUBLIC fmt::fmt Threads::Threads
   PRIVATE ${CMAKE_DL_LIBS} $<BUILD_INTERFACE:Eigen3::Eigen> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 set_source_files_properties(gpu/loader.cpp PROPERTIES COMPILE_DEFINITIONS BATON_VERSION="${PROJECT_VERSION}")
+
+baton_sources(kernels cpu)
+list(REMOVE_ITEM kernels cpu/onednn_backend.cpp)
+add_library(baton_kernels OBJECT ${kernels})
+baton_compile_by_folder(baton_kernels)
+# These two are made of many small templates, and must not share the compiler's budget for inlining with other files.
+set_source_files_properties(cpu/arithmetic_kernels.cpp cpu/function_kernels.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_include_directories(baton_kernels PRIVATE "${PROJECT_BINARY_DIR}/include/engine")
+target_include_directories(baton_kernels SYSTEM PRIVATE "${BATON_RANDOM123_INCLUDE}")
+target_link_libraries(baton_kernels PRIVATE fmt::fmt)
+target_compile_options(baton_kernels PRIVATE ${BATON_KERNEL_OPTIONS} ${sections})
+target_sources(baton_engine PRIVATE $<TARGET_OBJECTS:baton_kernels>)
 
 function(baton_routines isa table)
   add_library(baton_routines_${isa} OBJECT ${routines})

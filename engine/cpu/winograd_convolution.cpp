@@ -20,7 +20,7 @@ int64_t block_floats(const Winograd& task) {
 }
 
 // A thread takes whole bands of tiles, which are contiguous in the output.
-Kernel filtering(const Convolution& convolution, const Winograd& shape, Machine machine) {
+Kernel winograd_filtering(const Convolution& convolution, const Winograd& shape, Machine machine) {
   const int64_t bands = convolution.window.samples * tiles_down(shape);
   const int64_t across = tiles_across(shape);
   const int64_t each =
@@ -53,7 +53,7 @@ Kernel filtering(const Convolution& convolution, const Winograd& shape, Machine 
           .announces = true};
 }
 
-Kernel correlation(const Convolution& convolution, const Winograd& shape, Machine machine) {
+Kernel winograd_correlation(const Convolution& convolution, const Winograd& shape, Machine machine) {
   constexpr int64_t kFewestBlocks = 4;
   const int64_t tiles = convolution.window.samples * tiles_down(shape) * tiles_across(shape);
   const int64_t blocks = ceil_div(tiles, Winograd::kBlock);
@@ -102,8 +102,8 @@ std::optional<Kernel> winograd_convolution(const Convolution& convolution, Machi
   const bool halves_the_work =
       2 * Winograd::kPoints * tiles <= window.taps() * shape.out_height * shape.out_width;
   if (!halves_the_work || window.samples * tiles < kFewestTiles) return std::nullopt;
-  return (convolution.direction == Direction::to_weights ? correlation : filtering)(convolution, shape,
-                                                                                    machine);
+  return (convolution.direction == Direction::to_weights ? winograd_correlation : winograd_filtering)(
+      convolution, shape, machine);
 }
 
 }  // namespace baton::cpu

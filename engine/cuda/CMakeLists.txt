@@ -36,7 +36,8 @@ target_include_directories(baton_cuda PRIVATE "${PROJECT_BINARY_DIR}/include/eng
 target_include_directories(baton_cuda SYSTEM PRIVATE "${BATON_CUDNN_INCLUDE}" "${BATON_RANDOM123_INCLUDE}")
 # Through its file, so that the engine's own dependencies, such as oneDNN, are not linked.
 target_link_libraries(baton_cuda PRIVATE $<TARGET_FILE:baton_engine> fmt::fmt CUDA::cublas "${BATON_CUDNN_LIBRARY}")
-target_link_options(baton_cuda PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)
+# The engine's units refer to those all the same, in functions that --gc-sections drops.
+target_link_options(baton_cuda PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL LINKER:--gc-sections)
 set_target_properties(baton_cuda PROPERTIES INSTALL_RPATH "$ORIGIN/baton;${CUDAToolkit_LIBRARY_DIR}")
 add_dependencies(baton_cuda baton_engine)
 install(TARGETS baton_cuda DESTINATION lib)

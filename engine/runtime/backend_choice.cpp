@@ -1,4 +1,5 @@
-// The back ends by name. The CUDA library does not link this file, and so needs none of the others.
+// The registry: the back ends by name. runtime/backend.h declares its functions, so that the runtime can ask
+// for a back end without including one.
 #include <algorithm>
 #include "baton/engine/cpu/cpu_backend.h"
 #include "baton/engine/gpu/loader.h"
