@@ -45,4 +45,5 @@ if(TARGET baton_jar AND NOT BATON_SANITIZER)
   set_tests_properties(Java.Binding PROPERTIES ENVIRONMENT LC_ALL=C.UTF-8 FAIL_REGULAR_EXPRESSION WARNING)
 endif()
 
+add_subdirectory(released)
 add_subdirectory(fuzz)

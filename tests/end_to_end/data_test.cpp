@@ -259,20 +259,6 @@ class DataExamples : public UsersFiles {
   }
 };
 
-TEST_F(DataExamples, Table) { EXPECT_GT(run_example("table", {})["validation"]["accuracy"], 0.95); }
-
-TEST_F(DataExamples, Pictures) {
-  EXPECT_GT(
-      run_example("pictures", {"data.train.limit=500", "data.test.limit=100", "train.epochs=3"})["accuracy"],
-      0.4);
-}
-
-TEST_F(DataExamples, Characters) {
-  const Json scores = run_example("characters", {"train.epochs=2"})["validation"];
-  EXPECT_LT(scores["perplexity"], 25);
-  EXPECT_NEAR(scores["perplexity"], std::exp(scores["loss"].get<double>()), 1e-9);
-}
-
 TEST_F(DataExamples, TheDetectorLearnsAFewScenesAndDrawsThem) {
   EXPECT_GT(
       run_example("ssd", {"data.train.limit=4", "data.test={coco: train.json, limit: 4}",

@@ -243,37 +243,6 @@ TEST_F(Distillation, PhasesHaveTheirOwnLossesFrozenPartsAndOptimizersAndResumeWo
   }
 }
 
-class DistillationExamples : public ::testing::TestWithParam<std::string> {};
-
-TEST_P(DistillationExamples, LearnInShortenedForm) {
-  Workbench bench;
-  const auto run = [&](const std::string& config, const std::string& out, Names assignments) {
-    assignments.insert(assignments.end(), {"data.train.limit=64", "data.test.limit=16"});
-    Names arguments = overrides(assignments);
-    arguments.insert(arguments.begin(), {"run", source_path("configs/" + config + ".yaml"), "--out",
-                                         bench / out, "--metrics", "127.0.0.1:0"});
-    const auto result = bench.baton(arguments);
-    ASSERT_EQ(result.status, 0) << result.output;
-  };
-  Names assignments = {"data.labelled=32"};
-  if (GetParam() == "few-labels") {
-    run("demo", "teacher", {});
-    assignments.push_back("models.teacher.run=" + (bench / "teacher").string());
-  }
-  run("distillation/" + GetParam(), "run", assignments);
-  std::vector<double> losses;
-  for (const Json& line : bench.lines("run/metrics.jsonl")) {
-    if (line.contains("terms") && line["terms"].contains("student-alone.cross_entropy") &&
-        line["terms"].contains("kd"))
-      losses.push_back(line["terms"]["cross_entropy"]);
-  }
-  EXPECT_LT(losses.back(), losses.at(0));
-}
-
-INSTANTIATE_TEST_SUITE_P(Configs, DistillationExamples,
-                         ::testing::Values("few-labels", "phases", "mutual", "mean-teacher"),
-                         [](const auto& test) { return test.param.substr(0, test.param.find('-')); });
-
 TEST_F(Distillation, MistakesAreRefusedBeforeTraining) {
   const std::vector<Names> cases = {
       {"losses.2.target=big.lat", "did you mean 'big.late'?"},

@@ -175,34 +175,5 @@ TEST(NonFinite, ALossThatStaysSoStopsTheRun) {
       << "it ends before the twentieth";
 }
 
-Names example_names() {
-  Names names;
-  for (const auto& entry : std::filesystem::directory_iterator(source_path("configs"))) {
-    if (entry.path().extension() == ".yaml") names.push_back(entry.path().stem());
-  }
-  std::ranges::sort(names);
-  return names;
-}
-
-class Examples : public ::testing::TestWithParam<std::string> {};
-
-TEST_P(Examples, LearnInShortenedForm) {
-  Workbench bench;
-  const auto result =
-      bench.baton({"run", source_path("configs/" + GetParam() + ".yaml"), "--out", bench / "run", "--metrics",
-                   "127.0.0.1:0", "--set", "data.train.limit=16", "--set", "data.test.limit=16", "--set",
-                   "train.epochs=12", "--set", "train.lr_schedule=constant", "--set",
-                   "train.optimizer={type: adam, lr: 0.001}"});
-  ASSERT_EQ(result.status, 0) << result.output;
-  const std::vector<Json> lines = bench.lines("run/metrics.jsonl");
-  EXPECT_LT(lines[lines.size() - 2]["loss"], 0.8 * lines[0]["loss"].get<double>());
-}
-
-INSTANTIATE_TEST_SUITE_P(Configs, Examples, ::testing::ValuesIn(example_names()), [](const auto& test) {
-  std::string name = test.param;
-  std::ranges::replace(name, '-', '_');
-  return name;
-});
-
 }  // namespace
 }  // namespace baton::test
