@@ -4,6 +4,8 @@
 #include <limits>
 #include <numeric>
 
+#include "baton/engine/graph/cut_name.h"
+
 namespace baton {
 namespace {
 
@@ -78,20 +80,22 @@ class Cutter {
                                                                             : stage;
   }
 
+  CutName name_across_cut(TensorId id) const {
+    using Kind = CutName::Kind;
+    const TensorInfo& tensor = graph_.tensors[id];
+    if (tensor.role != Role::computed) return {Kind::value, tensor.name};
+    const bool flows_back = tensor.ready >= Pass::backward;
+    if (tensor.lane == kOncePerStep) return {flows_back ? Kind::gradient : Kind::weights, std::to_string(id)};
+    if (flows_back) return {Kind::error, std::to_string(id)};
+    return {is_learned_[id] ? Kind::activation : Kind::derived, std::to_string(id)};
+  }
+
   /// The tensor's id within `stage`, after arranging for it to get there.
   TensorId fetch(TensorId id, int stage) {
     if (local_[stage][id] >= 0) return local_[stage][id];
     TensorInfo tensor = graph_.tensors[id];
     if (const int source = home(id); has_one_home(tensor.role) && source != stage) {
-      if (tensor.role == Role::computed) {
-        const bool is_back = tensor.ready >= Pass::backward;
-        const char* forward = is_learned_[id] ? "activation" : "derived";
-        const char* each = is_back ? "error" : forward;
-        const char* once = is_back ? "gradient" : "weights";
-        tensor.name = fmt::format("{}#{}", tensor.lane == kOncePerStep ? once : each, id);
-      } else {
-        tensor.name += "#value";
-      }
+      tensor.name = name_across_cut(id).text();
       const TensorId sent = fetch(id, source);
       stages_[source].outputs.push_back({OutputKind::send, tensor.name, sent, stage});
       tensor.role = Role::input;

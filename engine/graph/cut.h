@@ -16,9 +16,7 @@ using Owners = std::map<std::string, int>;
 
 /// Stage s takes the positions from ends[s - 1] up to, but without, ends[s]; the last takes all the rest.
 /// A tensor that crosses becomes a `send` output on one side and an input of the same name on the other. Data
-/// inputs, constants and frozen state go to every stage that reads them. The name starts with "activation#",
-/// "error#", or "derived#" for what depends on no weight, such as a mask. Once a step it is "weights#" or
-/// "gradient#".
+/// inputs, constants and frozen state go to every stage that reads them. The name is a CutName.
 ///
 /// State that is not in `owners` yet goes to its first reader. Pass the same map for all graphs of a run.
 std::vector<Graph> cut_graph(const Graph& graph, const std::vector<int>& ends, Owners& owners);
