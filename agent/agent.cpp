@@ -7,6 +7,7 @@
 #include "baton/engine/platform/cores.h"
 #include "baton/engine/platform/file_lock.h"
 #include "baton/engine/platform/system.h"
+#include "baton/protocol/zmq_mesh.h"
 
 namespace baton {
 namespace {
@@ -127,7 +128,7 @@ Ending Agent::take_part(const Doorbell& stop, int64_t wait_ms) {
   limits.times = options_.state / "kernel-times";
   limits.secret = keys_.derive("noise " + token.orchestrator_key);
   const Address address = options_.orchestrator.value_or(token.address);
-  std::optional<Mesh> mesh(std::in_place, keys_, address, token.orchestrator_key, options_.listen);
+  std::optional<ZmqMesh> mesh(std::in_place, keys_, address, token.orchestrator_key, options_.listen);
   auto driver = std::make_unique<Driver>(
       Hello{options_.name, token.secret, getpid(), mesh->port(), random_number(), limits.usable_bytes()},
       wait_ms, limits);

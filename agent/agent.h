@@ -4,6 +4,7 @@
 #include <cmath>
 #include "baton/agent/options.h"
 #include "baton/agent/shell.h"
+#include "baton/protocol/keys.h"
 
 namespace baton {
 

@@ -19,17 +19,17 @@ std::filesystem::path KeptShares::file_of(int64_t step) const {
 
 void KeptShares::adopt(const Plan& plan, TensorMap& weights) {
   folder_ = first_folder_;
-  if (!plan.lineage.empty()) folder_ += "-" + Checksum().add(plan.lineage).text();
+  if (!plan.start.lineage.empty()) folder_ += "-" + Checksum().add(plan.start.lineage).text();
   // What has once been kept stays kept, whatever a later plan says.
-  kept_ = {plan.stored.begin(), plan.stored.end()};
+  kept_ = {plan.start.stored.begin(), plan.start.stored.end()};
   for (const StageProgram& stage : plan.stages) {
-    if (std::ranges::count(plan.keeping_stages, stage.index) > 0)
+    if (std::ranges::count(plan.start.keeping_stages, stage.index) > 0)
       kept_.merge(state_names(stage.graphs.at(0)));
   }
   for (const std::string& name : Names(kept_.begin(), kept_.end()))
     std::ranges::copy(plan.optimizers.of(name).state_names(name), std::inserter(kept_, kept_.end()));
   others_.clear();
-  const std::filesystem::path file = file_of(plan.step);
+  const std::filesystem::path file = file_of(plan.start.step);
   if (std::error_code ignored; std::filesystem::exists(file, ignored)) {
     Safetensors share = read_safetensors(file);
     if (share.metadata["baton_share"] != kShareVersion)
@@ -37,9 +37,9 @@ void KeptShares::adopt(const Plan& plan, TensorMap& weights) {
                   file.string(), share.metadata["baton_share"], kShareVersion);
     others_ = std::move(share.tensors);
   }
-  for (const std::string& name : plan.stored) {
+  for (const std::string& name : plan.start.stored) {
     const auto found = others_.find(name);
-    if (found == others_.end() || Checksum().add(found->second).value() != plan.state.at(name)) {
+    if (found == others_.end() || Checksum().add(found->second).value() != plan.start.checksums.at(name)) {
       throw error(Code::data, "'{}' was kept on its device, but {} is missing or does not hold it as it was",
                   name, file.string());
     }
@@ -55,7 +55,7 @@ void KeptShares::take(int64_t step, int64_t retained_step, TensorMap& snapshot) 
     if (taken.empty()) continue;
     share.tensors[name] = taken.mapped();
     others_.erase(name);
-    snapshot[name + kKeptSuffix] =
+    snapshot[StateKey{name, StateKey::Kind::kept}.text()] =
         Tensor::integers({}, {std::bit_cast<int64_t>(Checksum().add(taken.mapped()).value())});
   }
   make_folder(folder_);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include "baton/protocol/mesh.h"
 
 namespace baton {
 namespace {
@@ -32,7 +31,7 @@ Outgoing LinkProber::next_party(double now_ms) {
   pings_ = 0;
   begun_ms_ = now_ms;
   round_trip_ms_ = INFINITY;
-  return is_done_ ? Outgoing{kOrchestrator, report_} : ping(now_ms, 0);
+  return is_done_ ? Outgoing{Party::orchestrator(), report_} : ping(now_ms, 0);
 }
 
 std::optional<Outgoing> LinkProber::tick(double now_ms) {
@@ -44,7 +43,7 @@ std::optional<Outgoing> LinkProber::tick(double now_ms) {
   return next_party(now_ms);
 }
 
-std::optional<Outgoing> LinkProber::take(double now_ms, const std::string& from, const Pong& pong) {
+std::optional<Outgoing> LinkProber::take(double now_ms, const Party& from, const Pong& pong) {
   if (is_done_ || number_ == 0 || from != parties_.back() || pong.number != number_) return std::nullopt;
   if (sent_bytes_ == 0) {
     round_trip_ms_ = std::min(round_trip_ms_, now_ms - sent_ms_);

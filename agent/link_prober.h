@@ -9,10 +9,10 @@ namespace baton {
 
 class LinkProber {
  public:
-  explicit LinkProber(Names parties) : parties_(std::move(parties)) {}
+  explicit LinkProber(std::vector<Party> parties) : parties_(std::move(parties)) {}
 
   /// Each returns the next Ping to send, or in the end the LinkReport. tick() sends the first.
-  std::optional<Outgoing> take(double now_ms, const std::string& from, const Pong& pong);
+  std::optional<Outgoing> take(double now_ms, const Party& from, const Pong& pong);
   std::optional<Outgoing> tick(double now_ms);
 
  private:
@@ -20,7 +20,7 @@ class LinkProber {
   Outgoing next_party(double now_ms);
 
   /// The last is being timed.
-  Names parties_;
+  std::vector<Party> parties_;
   LinkReport report_;
   int64_t number_ = 0;
   bool is_done_ = false;

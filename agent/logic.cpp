@@ -25,17 +25,17 @@ AgentLogic::AgentLogic(Hello hello, int64_t wait_ms)
 AgentLogic::Effects AgentLogic::handle(double now_ms, Event event) {
   now_ms_ = now_ms;
   std::visit(Overloaded{
-                 [&](Mesh::Delivery& delivery) { receive(delivery); },
-                 [&](Mesh::Connected&) {
+                 [&](MeshMessage& delivery) { receive(delivery); },
+                 [&](MeshConnected&) {
                    if (welcomed_) return;
-                   send(kOrchestrator, hello_);
+                   send(Party::orchestrator(), hello_);
                    deadline_ms_ = now_ms_ + attempt_ms_;
                  },
-                 [&](Mesh::Rejected& rejected) {
+                 [&](MeshRejected& rejected) {
                    if (!welcomed_) fail(rejected.reason);
                  },
-                 [&](Mesh::Broken& broken) { link_broke(broken.peer); },
-                 [&](Mesh::Activity&) {
+                 [&](MeshBroken& broken) { link_broke(broken); },
+                 [&](MeshActive&) {
                    if (welcomed_ && !uplink_broken_)
                      deadline_ms_ = now_ms_ + static_cast<double>(terms_.heartbeat_timeout_ms);
                  },
@@ -48,21 +48,22 @@ AgentLogic::Effects AgentLogic::handle(double now_ms, Event event) {
   return std::exchange(effects_, {});
 }
 
-void AgentLogic::send(std::string to, Message message) {
+void AgentLogic::send(Party to, Message message) {
   count_crossing(crossings_, to, message);
   if (auto* done = std::get_if<OrderDone>(&message)) done->crossings = std::exchange(crossings_, {});
   if (auto* snapshot = std::get_if<Snapshot>(&message)) snapshot->crossings = std::exchange(crossings_, {});
-  effects_.emplace_back(Send{std::move(to), {run_, generation_, std::move(message)}});
+  const uint64_t session = to.is_orchestrator() ? hello_.session : 0;
+  effects_.emplace_back(Send{std::move(to), {run_, generation_, std::move(message), session}});
 }
 
 void AgentLogic::fail(const Error& reason) {
   effects_.emplace_back(Exit{exit_status(reason.code()), reason});
 }
 
-void AgentLogic::receive(Mesh::Delivery& delivery) {
+void AgentLogic::receive(MeshMessage& delivery) {
   Envelope& envelope = delivery.envelope;
   Message& message = envelope.message;
-  const bool from_orchestrator = delivery.from == kOrchestrator;
+  const bool from_orchestrator = delivery.from.is_orchestrator();
   if (!welcomed_) {
     if (!from_orchestrator) return;
     if (const auto* failure = std::get_if<Failure>(&message))
@@ -72,7 +73,7 @@ void AgentLogic::receive(Mesh::Delivery& delivery) {
       join(envelope, *welcome);
     return;
   }
-  if (envelope.run != run_) return;
+  if (envelope.run != run_ || (from_orchestrator && envelope.session != hello_.session)) return;
   if (from_orchestrator) {
     if (!uplink_broken_) deadline_ms_ = now_ms_ + static_cast<double>(terms_.heartbeat_timeout_ms);
     command(envelope.generation, message);
@@ -101,7 +102,8 @@ void AgentLogic::command(int64_t generation, Message& message) {
   } else if (std::holds_alternative<Reconnect>(message)) {
     redial("the orchestrator dropped the connection");
   } else if (auto* request = std::get_if<Describe>(&message)) {
-    errands_.emplace_back(std::move(*request));
+    if (auto known = describing_.ask(run_, std::move(*request)))
+      send(Party::orchestrator(), *std::move(known));
   } else if (const auto* emulation = std::get_if<Emulation>(&message)) {
     effects_.emplace_back(*emulation);
     effects_.emplace_back(Say{"it emulates a slower device or link, as the experiment asks"});
@@ -110,7 +112,8 @@ void AgentLogic::command(int64_t generation, Message& message) {
   } else if (auto* links = std::get_if<MeasureLinks>(&message);
              links != nullptr && generation == generation_) {
     send(prober_.emplace(std::move(links->parties)).tick(now_ms_));
-  } else if (auto* plan = std::get_if<Plan>(&message); plan != nullptr && generation > generation_) {
+  } else if (auto* plan = std::get_if<Plan>(&message);
+             plan != nullptr && (generation > generation_ || (generation == generation_ && !has_had_plan_))) {
     adopt(generation, std::move(*plan));
   }
 }
@@ -120,7 +123,8 @@ void AgentLogic::probe(int64_t generation, Probe request) {
   if (generation > generation_) {
     drop_plan();
     generation_ = generation;
-    effects_.emplace_back(Connect{request.peers, run_ + static_cast<uint64_t>(generation_)});
+    has_had_plan_ = false;
+    effects_.emplace_back(Connect{request.peers, run_});
   }
   if (generation == generation_ && !has_stages_) errands_.emplace_back(std::move(request));
 }
@@ -133,6 +137,7 @@ void AgentLogic::join(const Envelope& envelope, const Welcome& welcome) {
   welcomed_ = true;
   run_ = envelope.run;
   generation_ = envelope.generation;
+  has_had_plan_ = false;
   terms_ = welcome;
   deadline_ms_ = now_ms_ + static_cast<double>(terms_.heartbeat_timeout_ms);
   attempt_ms_ = kFirstAttemptMs;
@@ -151,6 +156,25 @@ void AgentLogic::obey(Message& message) {
     shelf_.settle(order->settled_step);
   } else if (const auto* abandon = std::get_if<Abandon>(&message)) {
     scheduler_->add(*abandon);
+  } else if (const auto* add = std::get_if<AddPeer>(&message)) {
+    add_peer(add->peer);
+  }
+}
+
+void AgentLogic::add_peer(const Peer& peer) {
+  const auto known = links_.find(peer.name);
+  if (known != links_.end() && peer.link < known->second) return;
+  if (known == links_.end() || peer.link > known->second) effects_.emplace_back(ConnectPeer{peer, run_});
+  links_[peer.name] = peer.link;
+  send(Party::orchestrator(), PeerAdded{peer.name, peer.link});
+}
+
+void AgentLogic::finish_describing(JobResult& result) {
+  job_is_stale_ = false;
+  if (auto* description = std::get_if<Description>(&result)) {
+    if (describing_.finish(*description)) send(Party::orchestrator(), std::move(*description));
+  } else if (describing_.finish(std::nullopt)) {
+    finish(result);
   }
 }
 
@@ -167,22 +191,27 @@ void AgentLogic::drop_plan() {
 void AgentLogic::adopt(int64_t generation, Plan plan) {
   drop_plan();
   generation_ = generation;
+  has_had_plan_ = true;
+  links_.clear();
+  for (const Peer& peer : plan.peers) links_[peer.name] = peer.link;
   scheduler_.emplace(plan, hello_.name);
   has_stages_ = !plan.stages.empty();
-  keeps_copies_ = plan.keeps_copies;
-  replica_to_ = plan.replica_to;
+  keeps_copies_ = plan.keeps_copies();
+  const auto* pipeline = std::get_if<PipelineRole>(&plan.role);
+  replica_to_ = pipeline != nullptr ? pipeline->replica_to : "";
   TensorMap found = shelf_.collect(plan);
-  for (const auto& entry : plan.state) {
+  for (const auto& entry : plan.start.checksums) {
     if (!found.contains(entry.first)) missing_weights_.insert(entry.first);
   }
-  for (const std::string& name : plan.stored) missing_weights_.erase(name);
+  for (const std::string& name : plan.start.stored) missing_weights_.erase(name);
   if (!missing_weights_.empty()) errands_.emplace_back(UnloadJob{});
-  effects_.emplace_back(Connect{plan.peers, run_ + static_cast<uint64_t>(generation_)});
+  effects_.emplace_back(Connect{plan.peers, run_});
   loading_ = LoadJob{std::move(plan), std::move(found)};
 }
 
 void AgentLogic::finish(JobResult& result) {
   busy_ = false;
+  if (describing_.is_reading()) return finish_describing(result);
   if (std::exchange(job_is_stale_, false)) return;
   std::visit(Overloaded{
                  [&](Ready& ready) {
@@ -192,18 +221,18 @@ void AgentLogic::finish(JobResult& result) {
                                : fmt::format("training on {} with {} thread{}, in {}", ready.backend,
                                              ready.threads, ready.threads == 1 ? "" : "s",
                                              format_bytes(static_cast<double>(ready.planned_bytes)))});
-                   send(kOrchestrator, ready);
+                   send(Party::orchestrator(), ready);
                  },
                  [&](Saved& saved) { share(saved); },
                  [&](Unloaded&) {
-                   send(kOrchestrator, Need{{missing_weights_.begin(), missing_weights_.end()}});
+                   send(Party::orchestrator(), Need{{missing_weights_.begin(), missing_weights_.end()}});
                  },
-                 [&](Profile& profile) { send(kOrchestrator, std::move(profile)); },
-                 [&](Description& description) { send(kOrchestrator, std::move(description)); },
+                 [&](Profile& profile) { send(Party::orchestrator(), std::move(profile)); },
+                 [&](Description& description) { send(Party::orchestrator(), std::move(description)); },
                  [&](Failure& failure) {
                    // The orchestrator decides whether that ends the run: another placement may fit.
                    effects_.emplace_back(Say{Error(failure.code, failure.message).render()});
-                   send(kOrchestrator, failure);
+                   send(Party::orchestrator(), failure);
                    drop_plan();
                  },
                  [&](TaskDone& done) { scheduler_->finish(std::move(done)); },
@@ -216,14 +245,19 @@ void AgentLogic::share(const Saved& saved) {
   // The engine goes on while the snapshot is encoded.
   start_next_job();
   for (const auto& [name, value] : saved.weights) {
-    send(kOrchestrator, Weight{name, value, saved.step});
-    if (!replica_to_.empty()) send(replica_to_, Weight{name, value, saved.step, true});
+    send(Party::orchestrator(), Weight{name, value, saved.step});
+    if (!replica_to_.empty()) send(Party::device(replica_to_), Weight{name, value, saved.step, true});
     if (keeps_copies_) shelf_.put(saved.step, name, value);
   }
-  send(kOrchestrator, Snapshot{saved.step, std::ssize(saved.weights)});
+  send(Party::orchestrator(), Snapshot{saved.step, std::ssize(saved.weights)});
 }
 
 void AgentLogic::start_next_job() {
+  if (auto request = describing_.start_next()) {
+    busy_ = true;
+    effects_.emplace_back(Job(*std::move(request)));
+    return;
+  }
   if (!errands_.empty()) {
     busy_ = true;
     effects_.emplace_back(std::move(errands_.front()));
@@ -245,9 +279,9 @@ void AgentLogic::start_next_job() {
     send(std::move(outgoing.to), std::move(outgoing.message));
 }
 
-void AgentLogic::link_broke(const std::string& peer) {
-  if (peer != kOrchestrator) {
-    if (scheduler_) send(kOrchestrator, LinkLost{peer});
+void AgentLogic::link_broke(const MeshBroken& broken) {
+  if (!broken.party.is_orchestrator()) {
+    if (scheduler_) send(Party::orchestrator(), LinkLost{broken.party.name(), broken.link});
     return;
   }
   uplink_broken_ = true;
@@ -260,7 +294,7 @@ void AgentLogic::interrupt() {
     return;
   }
   effects_.emplace_back(Say{"handing its stages over; signal again to stop at once"});
-  send(kOrchestrator, Heartbeat{.busy = busy_, .leaving = true});
+  send(Party::orchestrator(), Heartbeat{.busy = busy_, .leaving = true});
 }
 
 void AgentLogic::redial(const std::string& why) {
@@ -270,6 +304,7 @@ void AgentLogic::redial(const std::string& why) {
   }
   if (std::exchange(welcomed_, false)) give_up_ms_ = now_ms_ + static_cast<double>(terms_.patience_ms);
   drop_plan();
+  describing_.forget_requests();
   ++hello_.session;
   uplink_broken_ = false;
   deadline_ms_ = now_ms_ + attempt_ms_;
@@ -299,7 +334,7 @@ void AgentLogic::tick() {
   if (prober_) send(prober_->tick(now_ms_));
   if (!welcomed_ || now_ms_ < next_heartbeat_ms_) return;
   next_heartbeat_ms_ = now_ms_ + heartbeat_interval_ms(terms_.heartbeat_timeout_ms);
-  send(kOrchestrator, Heartbeat{.busy = busy_, .leaving = leaving_});
+  send(Party::orchestrator(), Heartbeat{.busy = busy_, .leaving = leaving_});
 }
 
 }  // namespace baton

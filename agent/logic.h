@@ -6,10 +6,11 @@
 #include <optional>
 #include <set>
 #include <variant>
+#include "baton/agent/describe_queue.h"
 #include "baton/agent/link_prober.h"
 #include "baton/agent/scheduler.h"
 #include "baton/agent/shelf.h"
-#include "baton/protocol/mesh.h"
+#include "baton/protocol/transport.h"
 
 namespace baton {
 
@@ -19,20 +20,26 @@ class AgentLogic {
   struct Tick {};
   /// SIGINT or SIGTERM. The first hands the stages over; a second ends the agent at once.
   struct Interrupted {};
-  using Event = std::variant<Mesh::Delivery, Mesh::Connected, Mesh::Rejected, Mesh::Broken, Mesh::Activity,
-                             JobResult, Tick, Interrupted>;
+  using Event = std::variant<MeshMessage, MeshConnected, MeshRejected, MeshBroken, MeshActive, JobResult,
+                             Tick, Interrupted>;
 
   /// The shell fills in the Usage of a Heartbeat or a Snapshot, and a Heartbeat's work.
   struct Send {
-    std::string to;
+    Party to;
     Envelope envelope;
   };
   struct Admitted {};
   /// Events from the old connections must not be handled after this.
   struct Redial {};
+  /// As Mesh::connect.
   struct Connect {
     std::vector<Peer> peers;
-    uint64_t stream = 0;
+    uint64_t run = 0;
+  };
+  /// As Mesh::connect_peer.
+  struct ConnectPeer {
+    Peer peer;
+    uint64_t run = 0;
   };
   struct Say {
     std::string line;
@@ -43,7 +50,7 @@ class AgentLogic {
     /// For how long it may dial if it comes back; 0 for ever.
     int64_t patience_ms = 0;
   };
-  using Effect = std::variant<Send, Admitted, Redial, Connect, Job, Say, Exit, Emulation>;
+  using Effect = std::variant<Send, Admitted, Redial, Connect, ConnectPeer, Job, Say, Exit, Emulation>;
   using Effects = std::vector<Effect>;
 
   /// The hello's session must differ from one start of the agent to the next. Time counts from 0. It gives up
@@ -53,7 +60,7 @@ class AgentLogic {
   Effects handle(double now_ms, Event event);
 
  private:
-  void receive(Mesh::Delivery& delivery);
+  void receive(MeshMessage& delivery);
   void join(const Envelope& envelope, const Welcome& welcome);
   void command(int64_t generation, Message& message);
   void obey(Message& message);
@@ -62,13 +69,15 @@ class AgentLogic {
   void adopt(int64_t generation, Plan plan);
   void finish(JobResult& result);
   void share(const Saved& saved);
-  void link_broke(const std::string& peer);
+  void link_broke(const MeshBroken& broken);
+  void add_peer(const Peer& peer);
+  void finish_describing(JobResult& result);
   void interrupt();
   void tick();
   void redial(const std::string& why);
   void drop_plan();
   void start_next_job();
-  void send(std::string to, Message message);
+  void send(Party to, Message message);
   void fail(const Error& reason);
   void leave(int status) { effects_.emplace_back(Exit{status, {}, terms_.patience_ms}); }
 
@@ -82,6 +91,9 @@ class AgentLogic {
   bool welcomed_ = false;
   uint64_t run_ = 0;
   int64_t generation_ = 0;
+  bool has_had_plan_ = false;
+  std::map<std::string, uint64_t> links_;
+  DescribeQueue describing_;
   Welcome terms_;
   /// When to give up on the connection, or on the attempt to make one.
   double deadline_ms_ = kFirstAttemptMs;

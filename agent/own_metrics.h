@@ -4,6 +4,7 @@
 #include <mutex>
 #include "baton/protocol/device_meter.h"
 #include "baton/protocol/http_server.h"
+#include "baton/protocol/messages.h"
 
 namespace baton {
 

@@ -80,10 +80,10 @@ void OwnedData::refuse_leaks(const Plan& plan) const {
   for (const Route& route : plan.feeding->routes) {
     const bool is_here = std::ranges::count(plan.stages, route.stage, &StageProgram::index) > 0;
     if (!is_here && kept_fields_.contains(route.name))
-      leak = Leak{route.name, plan.stage_devices.at(route.stage)};
+      leak = Leak{route.name, Party::device(plan.stage_devices.at(route.stage))};
   }
   if (!leak) return;
-  const std::string receiver = leak->receiver.empty() ? "the orchestrator" : "'" + leak->receiver + "'";
+  const std::string receiver = leak->receiver.in_words();
   if (rules_.kept_fields.contains(leak->field))
     throw error(Code::placement, "its owner keeps '{}' (--keep), but the plan sends it to {}", leak->field,
                 receiver);
@@ -134,25 +134,26 @@ Prefetcher::Batch OwnedData::batch_of(Source source, int64_t number) {
 }
 
 OwnedData::Batch OwnedData::feed(const Order& order) {
-  const Dataset& data = data_.at(order.source);
-  BATON_CHECK(order.batch > 0 && order.batch < kMaxElements && batchings_.at(order.source).samples > 0);
-  const Prefetcher::Batch wanted = batch_of(order.source, order.batch);
+  const auto& work = std::get<RunBatch>(order.work);
+  const Dataset& data = data_.at(work.source);
+  BATON_CHECK(work.number > 0 && work.number < kMaxElements && batchings_.at(work.source).samples > 0);
+  const Prefetcher::Batch wanted = batch_of(work.source, work.number);
   const Ints& rows = wanted.rows;
   const TensorMap loaded = prefetcher_->take(wanted);
-  if (!loaded.empty()) prefetcher_->request(batch_of(order.source, order.batch + 1));
+  if (!loaded.empty()) prefetcher_->request(batch_of(work.source, work.number + 1));
 
   Batch batch;
   TensorMap scales;
   for (const auto& [place, loss] : feeding_.terms) {
     const double count = batch.counts[count_metric(loss)] = loss_count(loss, data, rows, wanted.draw);
-    scales[scale_input(loss)] = loss_scale(order.weights.at(place), count);
+    scales[scale_input(loss)] = loss_scale(work.weights.at(place), count);
   }
-  const Graph outline{lanes_.at(order.graph)};
+  const Graph outline{lanes_.at(work.graph)};
   BATON_CHECK(outline.samples() == std::ssize(rows));
   for (int index = 0; index < outline.micro_batches(); ++index) {
     const MicroBatch part = locate_micro_batch(outline.lanes, index);
     for (const Route& route : feeding_.routes) {
-      if (route.graph != order.graph || route.lane != part.lane) continue;
+      if (route.graph != work.graph || route.lane != part.lane) continue;
       const Field* field = data.find(route.name);
       batch.tensors.push_back({order.sequence, route.stage, index, route.name,
                                field == nullptr

@@ -3,14 +3,19 @@
 namespace baton {
 
 void RoundTrips::follow(const std::vector<Peer>& peers) {
-  parties_ = {kOrchestrator};
-  for (const Peer& peer : peers) parties_.push_back(peer.name);
+  parties_ = {Party::orchestrator()};
+  for (const Peer& peer : peers) follow_too(peer);
   seconds_.clear();
   sent_ms_ = -INFINITY;
   best_ms_ = INFINITY;
 }
 
-Names RoundTrips::due(double now_ms) {
+void RoundTrips::follow_too(const Peer& peer) {
+  parties_.insert(Party::device(peer.name));
+  seconds_.erase(Party::device(peer.name));
+}
+
+std::set<Party> RoundTrips::due(double now_ms) {
   constexpr double kIntervalMs = 2000;
   if (now_ms < sent_ms_ + kIntervalMs) return {};
   sent_ms_ = now_ms;
@@ -18,13 +23,13 @@ Names RoundTrips::due(double now_ms) {
   return parties_;
 }
 
-bool RoundTrips::take(double now_ms, const std::string& from, const Pong& pong) {
+bool RoundTrips::take(double now_ms, const Party& from, const Pong& pong) {
   // Clocks drift, so an old best must give way.
   constexpr double kAgeing = 1.1;
   if (pong.number != number_) return pong.number < 0;
   const double took_ms = now_ms - sent_ms_;
   seconds_[from] = took_ms / 1000;
-  if (from != kOrchestrator) return true;
+  if (!from.is_orchestrator()) return true;
   best_ms_ *= kAgeing;
   if (took_ms < best_ms_) {
     best_ms_ = took_ms;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include "baton/protocol/footprint.h"
-#include "baton/protocol/mesh.h"
 
 namespace baton {
 
@@ -22,14 +21,15 @@ Span describe(const Job& job) {
 Scheduler::Scheduler(const Plan& plan, std::string device)
     : device_(std::move(device)),
       stage_devices_(plan.stage_devices),
-      client_stages_(plan.client_stages.begin(), plan.client_stages.end()),
       optimizers_(plan.optimizers),
       clip_norm_(plan.clip_norm),
       updating_stages_(plan.updating_stages.begin(), plan.updating_stages.end()),
       feeds_(plan.feeding.has_value()),
-      averages_changes_(plan.exchange.has_value()),
-      has_versions_(plan.versions > 1),
+      averages_changes_(plan.exchange().has_value()),
+      has_versions_(plan.versions() > 1),
       copies_(copies_of(plan).count) {
+  if (const auto* server = std::get_if<ServerRole>(&plan.role))
+    client_stages_ = {server->client_stages.begin(), server->client_stages.end()};
   for (const StageProgram& program : plan.stages) {
     updates_ |= updating_stages_.contains(program.index);
     StageOutline& stage = stages_.emplace_back(StageOutline{program.index, program.in_flight});
@@ -54,13 +54,13 @@ Scheduler::Run* Scheduler::stir(int64_t sequence) {
 }
 
 void Scheduler::add(const Order& order) {
-  const bool has_graph =
-      order.kind != Order::Kind::batch || std::ranges::all_of(stages_, [&](const StageOutline& stage) {
-        return order.graph >= 0 && order.graph < std::ssize(stage.graphs) &&
-               !stage.graphs[order.graph].lanes.empty();
-      });
+  const auto* batch = std::get_if<RunBatch>(&order.work);
+  const bool has_graph = batch == nullptr || std::ranges::all_of(stages_, [&](const StageOutline& stage) {
+                           return batch->graph >= 0 && batch->graph < std::ssize(stage.graphs) &&
+                                  !stage.graphs[batch->graph].lanes.empty();
+                         });
   if (!has_graph || order.copy < 0 || order.copy >= copies_ ||
-      (order.trains && order.rates.size() != optimizers_.groups.size()))
+      (order.update() != nullptr && order.update()->rates.size() != optimizers_.groups.size()))
     return;
   if (Run* run = stir(order.sequence); run != nullptr && !run->order) {
     run->order = order;
@@ -95,8 +95,8 @@ Names Scheduler::devices_of(int stage, const Order& order) const {
 }
 
 bool Scheduler::exchanges_norms(const Order& order) const {
-  return updates_ && order.trains &&
-         order.kind == (averages_changes_ ? Order::Kind::apply : Order::Kind::batch);
+  return updates_ && order.update() != nullptr &&
+         averages_changes_ == std::holds_alternative<ApplyMean>(order.work);
 }
 
 std::optional<Job> Scheduler::next() {
@@ -132,31 +132,34 @@ std::optional<Job> Scheduler::advance(Run& run, const Order& order) {
     if (job || run.next == stood) return job;
   }
   run.report.sequence = order.sequence;
-  if (!run.abandoned) outgoing_.push_back({kOrchestrator, std::move(run.report)});
+  if (!run.abandoned) outgoing_.push_back({Party::orchestrator(), std::move(run.report)});
   end(order.sequence);
   return std::nullopt;
 }
 
-std::optional<StageTensors> Scheduler::take_loads(Run& run, const Order& order) {
+std::optional<StageTensors> Scheduler::take_loads(Run& run, int64_t expected) {
   int64_t count = 0;
   for (const auto& entry : run.inbox) count += std::ssize(entry.second);
-  if (count < order.loads) return std::nullopt;
+  if (count < expected) return std::nullopt;
   StageTensors tensors;
   for (auto& [place, arrived] : run.inbox) tensors[place.first].merge(arrived);
   return tensors;
 }
 
 std::optional<Job> Scheduler::open(Run& run, const Order& order) {
-  if (order.kind == Order::Kind::batch) {
+  if (std::holds_alternative<RunBatch>(order.work)) {
     run.next = Run::Next::tasks;
     return feeds_ ? std::optional<Job>(FeedJob{order}) : std::nullopt;
   }
-  std::optional<StageTensors> loads = take_loads(run, order);
+  const auto* load = std::get_if<LoadState>(&order.work);
+  const auto* mean = std::get_if<ApplyMean>(&order.work);
+  std::optional<StageTensors> loads =
+      take_loads(run, load != nullptr ? load->tensors : (mean != nullptr ? mean->tensors : 0));
   if (!loads) return std::nullopt;
   run.next = Run::Next::update;
-  if (order.kind == Order::Kind::load) return RestoreJob{order.copy, *std::move(loads)};
-  if (order.kind == Order::Kind::upload) return UploadJob{order};
-  return BlendJob{order.shares, *std::move(loads)};
+  if (load != nullptr) return RestoreJob{order.copy, *std::move(loads)};
+  if (mean == nullptr) return UploadJob{order};
+  return BlendJob{mean->shares, *std::move(loads)};
 }
 
 std::optional<Job> Scheduler::next_task(Run& run, const Order& order) {
@@ -176,7 +179,8 @@ std::optional<Job> Scheduler::next_task(Run& run, const Order& order) {
 
 std::optional<TaskJob> Scheduler::try_task(Run& run, const Order& order, const StageOutline& stage, Pass pass,
                                            bool& progressed) {
-  const Outline& graph = stage.graphs[order.graph];
+  const auto& batch = std::get<RunBatch>(order.work);
+  const Outline& graph = stage.graphs[batch.graph];
   Passes& begun = run.passes[stage.index];
   int most = pass == Pass::prepare ? 1 : 0;
   if (pass == Pass::forward && begun[Pass::prepare] == 1)
@@ -201,7 +205,7 @@ std::optional<TaskJob> Scheduler::try_task(Run& run, const Order& order, const S
   if (needs.empty) return std::nullopt;
 
   TaskJob job{
-      order.sequence, stage.index,   {order.graph, order.step, pass, micro_batch, order.first_sample}, {},
+      order.sequence, stage.index,   {batch.graph, order.step, pass, micro_batch, batch.first_sample}, {},
       order.copy,     order.profiles};
   for (const std::string& name : needs.inputs) job.inputs[name] = arrived[name];
   // A data field can be an input of several passes.
@@ -225,7 +229,8 @@ std::optional<Job> Scheduler::update(Run& run, const Order& order) {
   run.report.gradient_norm = total_norm(all);
   if (!std::isfinite(run.report.gradient_norm))
     return has_versions_ ? std::optional<Job>(UpdateJob{order.copy}) : std::nullopt;
-  return UpdateJob{order.copy, group_updates(optimizers_, order.rates, all, clip_norm_), order.aggregates};
+  return UpdateJob{order.copy, group_updates(optimizers_, order.update()->rates, all, clip_norm_),
+                   order.update()->aggregates};
 }
 
 void Scheduler::finish(TaskDone done) {
@@ -234,10 +239,10 @@ void Scheduler::finish(TaskDone done) {
   const Order& order = *run->order;
   for (TensorValue& tensor : done.sends) {
     for (const std::string& to : devices_of(tensor.stage, order))
-      to == device_ ? add(tensor) : outgoing_.push_back({to, tensor});
+      to == device_ ? add(tensor) : outgoing_.push_back({Party::device(to), tensor});
   }
   run->report.results += std::ssize(done.results);
-  for (TensorValue& tensor : done.results) outgoing_.push_back({kOrchestrator, std::move(tensor)});
+  for (TensorValue& tensor : done.results) outgoing_.push_back({Party::orchestrator(), std::move(tensor)});
   run->report.metrics.merge(done.metrics);
   run->report.busy_s += done.seconds;
   if (order.profiles && done.activities.empty() && done.seconds > 0)
@@ -252,7 +257,8 @@ void Scheduler::finish(TaskDone done) {
     for (const int other : updating_stages_)
       std::ranges::copy(devices_of(other, order), std::inserter(others, others.end()));
     others.erase(device_);
-    for (const std::string& to : others) outgoing_.push_back({to, Norms{order.sequence, stage, squared}});
+    for (const std::string& to : others)
+      outgoing_.push_back({Party::device(to), Norms{order.sequence, stage, squared}});
     run->norms.emplace(stage, std::move(squared));
   }
 }

@@ -14,7 +14,7 @@ namespace baton {
 
 /// A message for another device, or for the orchestrator.
 struct Outgoing {
-  std::string to;
+  Party to;
   Message message;
 };
 
@@ -78,7 +78,7 @@ class Scheduler {
 
   std::optional<Job> advance(Run& run, const Order& order);
   /// Nothing if its tensors have not all come.
-  static std::optional<StageTensors> take_loads(Run& run, const Order& order);
+  static std::optional<StageTensors> take_loads(Run& run, int64_t expected);
   std::optional<Job> open(Run& run, const Order& order);
   std::optional<Job> next_task(Run& run, const Order& order);
   std::optional<TaskJob> try_task(Run& run, const Order& order, const StageOutline& stage, Pass pass,

@@ -7,16 +7,16 @@ namespace baton {
 void Shelf::settle(int64_t step) { copies_.erase(copies_.begin(), copies_.lower_bound(step)); }
 
 TensorMap Shelf::collect(const Plan& plan) {
-  std::erase_if(copies_, [&](const auto& entry) { return entry.first != plan.step; });
+  std::erase_if(copies_, [&](const auto& entry) { return entry.first != plan.start.step; });
   TensorMap found;
-  for (const auto& [name, checksum] : plan.state) {
-    for (const TensorMap* place : {&copies_[plan.step], &unchanging_}) {
+  for (const auto& [name, checksum] : plan.start.checksums) {
+    for (const TensorMap* place : {&copies_[plan.start.step], &unchanging_}) {
       const auto copy = place->find(name);
       if (copy != place->end() && Checksum().add(copy->second).value() == checksum)
         found[name] = copy->second;
     }
   }
-  if (!plan.keeps_copies) copies_.clear();
+  if (!plan.keeps_copies()) copies_.clear();
   std::erase_if(unchanging_, [&](const auto& entry) { return !found.contains(entry.first); });
   return found;
 }
@@ -32,7 +32,7 @@ void Shelf::keep(const Plan& plan, const TensorMap& state) {
     }
   }
   for (const auto& [name, value] : state) {
-    if (plan.keeps_copies && !unchanging_.contains(name)) put(plan.step, name, value);
+    if (plan.keeps_copies() && !unchanging_.contains(name)) put(plan.start.step, name, value);
   }
 }
 

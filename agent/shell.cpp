@@ -25,7 +25,7 @@ class Shell {
       auto events = mesh_.poll(descriptors, kTickMs);
       redialled_ = false;
       driver_.doorbell().answer();
-      for (Mesh::Event& event : events) {
+      for (MeshEvent& event : events) {
         if (!redialled_) std::visit([this](auto& known) { handle(std::move(known)); }, event);
       }
       // One that is called away is handing over already.
@@ -40,7 +40,7 @@ class Shell {
  private:
   void handle(AgentLogic::Event event) {
     if (has_ended_) return;
-    if (const auto* delivery = std::get_if<Mesh::Delivery>(&event)) {
+    if (const auto* delivery = std::get_if<MeshMessage>(&event)) {
       const auto* pong = std::get_if<Pong>(&delivery->envelope.message);
       if (pong != nullptr && round_trips_.take(monotonic_ms(), delivery->from, *pong)) return;
     }
@@ -60,8 +60,12 @@ class Shell {
                        is_admitted_ = false;
                      },
                      [&](AgentLogic::Connect& connect) {
-                       mesh_.connect(connect.peers, connect.stream);
+                       mesh_.connect(connect.peers, connect.run);
                        round_trips_.follow(connect.peers);
+                     },
+                     [&](AgentLogic::ConnectPeer& connect) {
+                       mesh_.connect_peer(connect.peer, connect.run);
+                       round_trips_.follow_too(connect.peer);
                      },
                      [](Job&) {},
                      [&](Emulation& emulation) {
@@ -112,9 +116,17 @@ class Shell {
     }
     if (metrics_ != nullptr) metrics_->note(envelope.message);
     mesh_.send(send.to, envelope);
-    if (std::holds_alternative<Hello>(envelope.message)) return;
-    for (const std::string& party : round_trips_.due(monotonic_ms()))
-      mesh_.send(party, {envelope.run, envelope.generation, round_trips_.ping()});
+    if (std::holds_alternative<Heartbeat>(envelope.message)) send_pings(envelope);
+  }
+
+  /// The heartbeat's envelope has the run, the generation and the session that the pings need.
+  void send_pings(const Envelope& heartbeat) {
+    for (const Party& party : round_trips_.due(monotonic_ms())) {
+      mesh_.send(party, {.run = heartbeat.run,
+                         .generation = heartbeat.generation,
+                         .message = round_trips_.ping(),
+                         .session = party.is_orchestrator() ? heartbeat.session : 0});
+    }
   }
 
   Mesh& mesh_;

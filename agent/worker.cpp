@@ -45,9 +45,9 @@ Profile Worker::run(Probe& job) {
   constexpr int64_t kMostBytes = 128 << 20;
   constexpr int64_t kLeastBytes = 2 << 20;
   if (!job.kernels.nodes.empty()) copies_.clear();
-  const int threads = threads_within(job.threads);
-  const int64_t room = (lower_limit(limits_.usable_bytes(), job.memory_bytes) - kAgentBytes) / 2;
-  const std::unique_ptr<Backend> backend = backends_.make(job.backend, threads);
+  const int threads = threads_within(job.resources.threads);
+  const int64_t room = (lower_limit(limits_.usable_bytes(), job.resources.memory_bytes) - kAgentBytes) / 2;
+  const std::unique_ptr<Backend> backend = backends_.make(job.resources.backend, threads);
   const int64_t own_room = backend->memory() == nullptr ? room : backend->memory()->free_bytes() / 4;
   Profile profile = times_.measure(job, *backend, threads, std::clamp(own_room, kLeastBytes, kMostBytes),
                                    [this] { ++work_; });
@@ -65,7 +65,10 @@ void Worker::compile(const LoadJob& job, size_t copy) {
   const Plan& plan = job.plan;
   const Copies copies = copies_of(plan);
   // Noise that came again in another run could be subtracted.
-  const uint64_t secret = limits_.secret ^ (plan.lineage.empty() ? 0 : Checksum().add(plan.lineage).value());
+  const uint64_t secret =
+      limits_.secret ^ (plan.start.lineage.empty() ? 0 : Checksum().add(plan.start.lineage).value());
+  const auto* server = std::get_if<ServerRole>(&plan.role);
+  const bool needs_all_graphs = server == nullptr || server->copies.empty();
   Copy& stages = copies_.emplace_back();
   for (const StageProgram& program : plan.stages) {
     const StageOptions options{plan.seed, plan.optimizers, program.in_flight,
@@ -74,7 +77,7 @@ void Worker::compile(const LoadJob& job, size_t copy) {
     for (int index = 0; index < std::ssize(program.graphs); ++index) {
       const Graph& graph = program.graphs[index];
       for (const std::string& name : state_names(graph)) stage.restore(name, job.weights.at(name));
-      stage.add_graph(plan.copies.empty() || std::ranges::count(plan.copies[copy], index) > 0 ? graph
+      stage.add_graph(needs_all_graphs || std::ranges::count(server->copies[copy], index) > 0 ? graph
                                                                                               : Graph{});
       ++work_;
     }
@@ -89,7 +92,7 @@ void Worker::compile(const LoadJob& job, size_t copy) {
         // Training works in place, and must not change a copy that the shelf keeps.
         const Tensor& value =
             copy == 0 ? job.weights.at(name) : copies_[0].at(program.index).stage.state().at(name);
-        stage.restore(name, (copy == 0 ? plan.keeps_copies : is_own) ? value.clone() : value);
+        stage.restore(name, (copy == 0 ? plan.keeps_copies() : is_own) ? value.clone() : value);
       }
     }
   }
@@ -97,18 +100,18 @@ void Worker::compile(const LoadJob& job, size_t copy) {
 
 Ready Worker::run(LoadJob& job) {
   copies_.clear();
-  if (limits_.memory_bytes > 0 || job.plan.memory_bytes > 0) return_large_blocks_at_once();
+  if (limits_.memory_bytes > 0 || job.plan.resources.memory_bytes > 0) return_large_blocks_at_once();
   const Plan& plan = job.plan;
-  exchange_ = plan.exchange;
+  exchange_ = plan.exchange();
   codecs_ = plan.codecs;
   stage_devices_ = plan.stage_devices;
-  has_versions_ = plan.versions > 1;
+  has_versions_ = plan.versions() > 1;
   latest_ = 0;
   data_.adopt(plan);
   shares_.adopt(plan, job.weights);
-  const int threads = threads_within(plan.threads);
+  const int threads = threads_within(plan.resources.threads);
   backend_.reset();
-  backend_ = backends_.make(plan.backend, threads);
+  backend_ = backends_.make(plan.resources.backend, threads);
   // Once, so that stages and copies share what they do not change.
   for (auto& entry : job.weights) {
     if (entry.second.dtype() == DType::f32) entry.second = entry.second.moved_to(backend_->memory());
@@ -120,7 +123,7 @@ Ready Worker::run(LoadJob& job) {
     footprint.add(copies_[0].at(program.index).stage, program, copies_of(plan));
   // A GPU may have more memory than its machine.
   const int64_t own_limit = backend_->memory() == nullptr ? limits_.usable_bytes() : limits_.memory_bytes;
-  if (!plan.stages.empty()) footprint.check(lower_limit(own_limit, plan.memory_bytes));
+  if (!plan.stages.empty()) footprint.check(lower_limit(own_limit, plan.resources.memory_bytes));
   for (int copy = 1; copy < copies_of(plan).count; ++copy) compile(job, copy);
   return {std::string(backend_->name()), threads, footprint.planned_bytes, backend_->processor()};
 }
@@ -128,8 +131,8 @@ Ready Worker::run(LoadJob& job) {
 Tensor Worker::pack_for(int from, const Output& output, const Tensor& value) const {
   if (output.kind != OutputKind::send || stage_devices_.at(output.stage) == stage_devices_.at(from))
     return value.clone();
-  if (output.name.starts_with("activation#")) return backend_->pack(value, codecs_.activations);
-  return output.name.starts_with("error#") ? backend_->pack(value, codecs_.gradients) : value.clone();
+  const Packing packing = codecs_.packing_for(output.name);
+  return packing.is_lossless() ? value.clone() : backend_->pack(value, packing);
 }
 
 void Worker::note(const std::string& activity) {
@@ -177,28 +180,29 @@ Tensor Worker::pack_change(Stage& stage, const std::string& name, const Tensor& 
   // A step that will be skipped must not spoil the residual.
   if (!std::isfinite(backend_->squared_norms({change.moved_to(backend_->memory())})[0]))
     return change.clone();
-  if (!stage.state().contains(name + kResidualSuffix))
-    stage.restore(name + kResidualSuffix, Tensor::zeros(change.type()));
-  const Tensor residual = stage.state().at(name + kResidualSuffix).moved_to(nullptr);
+  const std::string residual_name = StateKey{name, StateKey::Kind::residual}.text();
+  if (!stage.state().contains(residual_name)) stage.restore(residual_name, Tensor::zeros(change.type()));
+  const Tensor residual = stage.state().at(residual_name).moved_to(nullptr);
   BATON_CHECK(residual.type() == change.type());
   const std::span<float> owed = residual.values<float>();
   std::ranges::transform(owed, change.moved_to(nullptr).values<float>(), owed.begin(), std::plus{});
   Tensor packed = pack(residual, packing);
   std::ranges::transform(owed, unpack(packed, change.type()).values<float>(), owed.begin(), std::minus{});
-  if (backend_->memory() != nullptr) stage.overwrite(name + kResidualSuffix, residual);
+  if (backend_->memory() != nullptr) stage.overwrite(residual_name, residual);
   return packed;
 }
 
 TaskDone Worker::run(UploadJob& job) {
   TaskDone done;
-  const std::set<std::string> wanted(job.order.uploads.begin(), job.order.uploads.end());
+  const Names& names = std::get<UploadState>(job.order.work).names;
+  const std::set<std::string> wanted(names.begin(), names.end());
   for (auto& [index, working] : copies_.at(job.order.copy)) {
     const auto add = [&, stage = index](const std::string& name, Tensor value) {
       done.results.push_back({job.order.sequence, stage, kOncePerStep, name, std::move(value)});
     };
     for (const auto& [name, change] : working.changes) {
-      if (wanted.contains(name + kChangeSuffix))
-        add(name + kChangeSuffix, pack_change(working.stage, name, change));
+      if (wanted.contains(StateKey{name, StateKey::Kind::change}.text()))
+        add(StateKey{name, StateKey::Kind::change}.text(), pack_change(working.stage, name, change));
     }
     for (const auto& [name, value] : working.stage.state()) {
       if (wanted.contains(name)) add(name, value.clone());
@@ -220,8 +224,8 @@ TaskDone Worker::run(BlendJob& job) {
     working.changes = mean.result();
     for (const std::string& name : working.stage.updated_names()) {
       if (const auto given = job.changes.find(index); given != job.changes.end())
-        working.changes[name] =
-            unpack(given->second.at(name + kChangeSuffix), working.stage.state().at(name).type());
+        working.changes[name] = unpack(given->second.at(StateKey{name, StateKey::Kind::change}.text()),
+                                       working.stage.state().at(name).type());
     }
     done.norms[index] = working.stage.gradient_norms(working.changes);
   }

@@ -1,5 +1,6 @@
 # Baton's wire format. messages.h and frames.h say what each field means.
-# Append fields with higher ordinals; never change a number, a type or a default.
+# It is never stored. Append fields with higher ordinals; any other change needs a new kProtocolVersion.
+# Where a party is named, the empty text is the orchestrator.
 @0xd3b1a7c45e92f068;
 
 using Cxx = import "/capnp/c++.capnp";
@@ -39,7 +40,7 @@ struct Envelope {
     orderDone @11 :OrderDone;
     need @12 :List(Text);
     snapshot @13 :Snapshot;
-    linkLost @14 :Text;
+    linkLost @14 :LinkName;
     failure @15 :Failure;
     stop @16 :Text;
     reconnect @17 :Void;
@@ -53,7 +54,10 @@ struct Envelope {
     ping @25 :Int64;
     pong @26 :Pong;
     linkReport @27 :List(LinkSpeed);
+    addPeer @28 :Peer;
+    peerAdded @29 :LinkName;
   }
+  session @30 :UInt64;
 }
 
 struct Hello {
@@ -115,31 +119,54 @@ struct NamedChecksum {
   value @1 :UInt64;
 }
 
+struct Resources {
+  threads @0 :Int32;
+  memoryBytes @1 :Int64;
+  backend @2 :Text;
+}
+
+struct StartState {
+  step @0 :Int64;
+  checksums @1 :List(NamedChecksum);
+  stored @2 :List(Text);
+  keepingStages @3 :List(Int32);
+  lineage @4 :Text;
+}
+
+struct PipelineRole {
+  versions @0 :Int32 = 1;
+  keepsCopies @1 :Bool;
+  replicaTo @2 :Text;
+}
+
+struct ClientRole {
+  exchange @0 :Packing;
+}
+
+struct ServerRole {
+  clientStages @0 :List(Int32);
+  copies @1 :List(List(Int32));
+  exchange @2 :Packing;
+}
+
 struct Plan {
   seed @0 :UInt64;
   optimizers @1 :List(Optimizer);
   clipNorm @2 :Float64;
-  threads @3 :Int32;
-  memoryBytes @4 :Int64;
-  backend @5 :Text;
-  stageDevices @6 :List(Text);
-  stages @7 :List(StageProgram);
-  peers @8 :List(Peer);
-  step @9 :Int64;
-  clientStages @10 :List(Int32);
-  state @11 :List(NamedChecksum);
-  keepsCopies @12 :Bool;
-  replicaTo @13 :Text;
-  updatingStages @14 :List(Int32);
-  feeding @15 :Feeding;
-  keepingStages @16 :List(Int32);
-  stored @17 :List(Text);
-  copies @18 :List(List(Int32));
-  exchange @19 :Packing;
-  versions @20 :Int32 = 1;
-  activations @21 :Packing;
-  gradients @22 :Packing;
-  lineage @23 :Text;
+  resources @3 :Resources;
+  stageDevices @4 :List(Text);
+  stages @5 :List(StageProgram);
+  updatingStages @6 :List(Int32);
+  peers @7 :List(Peer);
+  activations @8 :Packing;
+  gradients @9 :Packing;
+  start @10 :StartState;
+  feeding @11 :Feeding;
+  union {
+    pipeline @12 :PipelineRole;
+    client @13 :ClientRole;
+    server @14 :ServerRole;
+  }
 }
 
 struct Optimizer {
@@ -165,6 +192,12 @@ struct Peer {
   key @1 :Text;
   address @2 :Text;
   emulation @3 :Emulation;
+  link @4 :UInt64;
+}
+
+struct LinkName {
+  peer @0 :Text;
+  link @1 :UInt64;
 }
 
 struct TensorType {
@@ -238,31 +271,45 @@ struct Ready {
   processor @3 :Text;
 }
 
+struct Update {
+  rates @0 :List(Float64);
+  aggregates @1 :Bool;
+}
+
+struct RunBatch {
+  graph @0 :Int32;
+  source @1 :UInt8;
+  number @2 :Int64;
+  firstSample @3 :Int64;
+  weights @4 :List(Float64);
+  update @5 :Update;
+}
+
+struct ApplyMean {
+  update @0 :Update;
+  shares @1 :List(Float64);
+  tensors @2 :Int64;
+}
+
 struct Order {
   sequence @0 :Int64;
   step @1 :Int64;
-  graph @2 :Int32;
-  trains @3 :Bool;
-  rates @4 :List(Float64);
-  snapshot @5 :Bool;
-  settledStep @6 :Int64;
-  retainedStep @7 :Int64;
-  batch @8 :Int64;
-  weights @9 :List(Float64);
-  kind @10 :UInt8;
-  after @11 :Int64;
-  oldestOpen @12 :Int64;
-  clients @13 :List(Text);
-  copy @14 :Int32;
-  firstSample @15 :Int64;
-  loads @16 :Int64;
-  uploads @17 :List(Text);
-  shares @18 :List(Float64);
-  behind @19 :Int64;
-  aggregates @20 :Bool;
-  profiles @21 :Bool;
-  traces @22 :Bool;
-  source @23 :UInt8;
+  union {
+    runBatch @2 :RunBatch;
+    loadState @3 :Int64;
+    uploadState @4 :List(Text);
+    applyMean @5 :ApplyMean;
+  }
+  clients @6 :List(Text);
+  copy @7 :Int32;
+  after @8 :Int64;
+  behind @9 :Int64;
+  oldestOpen @10 :Int64;
+  snapshot @11 :Bool;
+  settledStep @12 :Int64;
+  retainedStep @13 :Int64;
+  profiles @14 :Bool;
+  traces @15 :Bool;
 }
 
 struct NamedNumber {
@@ -370,10 +417,8 @@ struct Emulation {
 struct Probe {
   kernels @0 :Graph;
   optimizers @1 :List(Optimizer);
-  threads @2 :Int32;
-  memoryBytes @3 :Int64;
-  backend @4 :Text;
-  peers @5 :List(Peer);
+  resources @2 :Resources;
+  peers @3 :List(Peer);
 }
 
 struct Profile {

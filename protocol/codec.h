@@ -19,7 +19,7 @@ struct Packet {
 Packet encode_message(const Envelope& envelope);
 Envelope decode_message(const Packet& packet);
 
-/// Between agents, `stream` tells the links of one generation from those of another.
+/// Between agents, `stream` tells a link from earlier ones between the same two.
 std::string encode_frame(const Frame& frame, uint64_t stream = 0, int version = kProtocolVersion);
 /// Throws OtherVersion for a sound frame of another protocol version.
 Frame decode_frame(std::string_view bytes, uint64_t* stream = nullptr);

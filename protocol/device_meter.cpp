@@ -62,10 +62,9 @@ void DeviceMeter::describe(const std::string& device, MetricList& metrics) const
     add("device_temperature_celsius", "The temperature of its hottest zone.", heat->second);
 }
 
-void describe_round_trip(const std::string& from, const std::string& to, double seconds,
-                         MetricList& metrics) {
+void describe_round_trip(const std::string& device, const Party& to, double seconds, MetricList& metrics) {
   metrics.add("link_round_trip_seconds", "The last round trip of a small message.", seconds,
-              {{"from", from}, {"to", party_label(to)}});
+              {{"from", device}, {"to", to.label()}});
 }
 
 }  // namespace baton

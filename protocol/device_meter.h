@@ -4,7 +4,7 @@
 
 #include <deque>
 #include <optional>
-#include "baton/protocol/messages.h"
+#include "baton/protocol/connection_messages.h"
 #include "baton/protocol/metric_list.h"
 
 namespace baton {
@@ -47,13 +47,6 @@ class DeviceMeter {
   std::deque<Mark> recent_ = {{}};
 };
 
-/// `to` is empty for the orchestrator.
-void describe_round_trip(const std::string& from, const std::string& to, double seconds, MetricList& metrics);
-
-/// What users read where the orchestrator stands among devices.
-inline constexpr const char* kOrchestratorLabel = "(orchestrator)";
-inline std::string party_label(const std::string& party) {
-  return party.empty() ? kOrchestratorLabel : party;
-}
+void describe_round_trip(const std::string& device, const Party& to, double seconds, MetricList& metrics);
 
 }  // namespace baton

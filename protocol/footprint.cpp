@@ -2,13 +2,18 @@
 
 #include <algorithm>
 #include "baton/engine/base/units.h"
+#include "baton/engine/graph/cut_name.h"
 #include "baton/engine/runtime/stage.h"
 
 namespace baton {
 
 Copies copies_of(const Plan& plan) {
-  if (plan.versions > 1) return {plan.versions, true, false};
-  return {std::max(1, static_cast<int>(plan.copies.size())), !plan.exchange, !plan.exchange};
+  if (plan.versions() > 1) return {.count = plan.versions(), .own_weights = true, .own_optimizers = false};
+  const auto* server = std::get_if<ServerRole>(&plan.role);
+  const int count = server == nullptr ? 1 : std::max(1, static_cast<int>(server->copies.size()));
+  // Copies whose gradients are averaged before each update never differ, so they share their state.
+  const bool may_differ = !plan.exchange();
+  return {.count = count, .own_weights = may_differ, .own_optimizers = may_differ};
 }
 
 void Footprint::add(const Stage& stage, const StageProgram& program, const Copies& copies) {
@@ -23,7 +28,7 @@ void Footprint::add(const Stage& stage, const StageProgram& program, const Copie
   for (const TensorInfo& tensor : graph.tensors) {
     if (tensor.role != Role::input) continue;
     // Data comes for whole orders ahead. The stage before can be only a little ahead.
-    const bool is_from_stage = tensor.name.find('#') != std::string::npos;
+    const bool is_from_stage = CutName::parse(tensor.name).has_value();
     const int times = graph.repeats(tensor.lane);
     travelling +=
         tensor.type.bytes() * (is_from_stage ? std::min(times, program.in_flight + 1) : kOrdersAhead * times);

@@ -1,4 +1,4 @@
-#include <algorithm>
+// The envelope, and the small messages. Plans, orders, graphs and data have files of their own.
 #include "baton/protocol/codec.h"
 #include "baton/protocol/wire.h"
 
@@ -6,12 +6,15 @@ namespace baton {
 namespace {
 
 using wire::read_names;
+using wire::read_party;
 using wire::text;
 using wire::write_each;
 using wire::write_names;
 using Numbers = std::map<std::string, double>;
 
-void write_numbers(capnp::List<wire::NamedNumber>::Builder out, const Numbers& numbers) {
+/// By name or by party.
+template <typename Key>
+void write_numbers(capnp::List<wire::NamedNumber>::Builder out, const std::map<Key, double>& numbers) {
   write_each(out, numbers, [](auto entry, const auto& number) {
     entry.setName(text(number.first));
     entry.setValue(number.second);
@@ -36,7 +39,7 @@ void write_crossings(capnp::List<wire::Crossing>::Builder out, const Crossings& 
 Crossings read_crossings(capnp::List<wire::Crossing>::Reader in) {
   Crossings crossings;
   for (const auto entry : in)
-    crossings[{text(entry.getTo()), text(entry.getName())}] = {entry.getTensors(), entry.getBytes()};
+    crossings[{read_party(entry.getTo()), text(entry.getName())}] = {entry.getTensors(), entry.getBytes()};
   return crossings;
 }
 
@@ -54,23 +57,28 @@ void write_usage(wire::Usage::Builder out, const Usage& usage) {
 }
 
 Usage read_usage(wire::Usage::Reader in) {
-  return {in.getSentBytes(),
-          in.getReceivedBytes(),
-          in.getRelayedBytes(),
-          in.getPeakRssBytes(),
-          in.getChunks(),
-          in.getRssBytes(),
-          in.getComputingS(),
-          in.getSendingS(),
-          read_numbers(in.getSensors()),
-          read_numbers(in.getRoundTripsS())};
+  Usage usage{.sent_bytes = in.getSentBytes(),
+              .received_bytes = in.getReceivedBytes(),
+              .relayed_bytes = in.getRelayedBytes(),
+              .peak_rss_bytes = in.getPeakRssBytes(),
+              .chunks = in.getChunks(),
+              .rss_bytes = in.getRssBytes(),
+              .computing_s = in.getComputingS(),
+              .sending_s = in.getSendingS(),
+              .sensors = read_numbers(in.getSensors())};
+  for (const auto entry : in.getRoundTripsS())
+    usage.round_trips_s[read_party(entry.getName())] = entry.getValue();
+  return usage;
 }
 
 std::vector<Span> read_spans(capnp::List<wire::Span>::Reader in) {
   std::vector<Span> spans;
   for (const auto span : in)
-    spans.push_back(
-        {text(span.getName()), span.getStage(), span.getMicroBatch(), span.getStartS(), span.getSeconds()});
+    spans.push_back({.name = text(span.getName()),
+                     .stage = span.getStage(),
+                     .micro_batch = span.getMicroBatch(),
+                     .start_s = span.getStartS(),
+                     .seconds = span.getSeconds()});
   return spans;
 }
 
@@ -82,6 +90,39 @@ Tensor read_payload(wire::TensorType::Reader in, const Tensor& payload) {
   return payload.defined() ? payload.reinterpreted(std::move(type)) : Tensor(std::move(type));
 }
 
+void write_link_name(wire::LinkName::Builder out, const std::string& peer, uint64_t link) {
+  out.setPeer(text(peer));
+  out.setLink(link);
+}
+
+MeasureLinks read_measure_links(capnp::List<capnp::Text>::Reader in) {
+  MeasureLinks request;
+  for (const auto party : in) request.parties.push_back(read_party(party));
+  return request;
+}
+
+Hello read_hello(wire::Hello::Reader in) {
+  const auto secret = in.getSecret().asChars();
+  return {.name = text(in.getName()),
+          .secret = {secret.begin(), secret.end()},
+          .pid = in.getPid(),
+          .port = in.getPort(),
+          .session = in.getSession(),
+          .memory_bytes = in.getMemoryBytes()};
+}
+
+OrderDone read_order_done(wire::OrderDone::Reader in) {
+  return {.sequence = in.getSequence(),
+          .metrics = read_numbers(in.getMetrics()),
+          .gradient_norm = in.getGradientNorm(),
+          .results = in.getResults(),
+          .crossings = read_crossings(in.getCrossings()),
+          .busy_s = in.getBusyS(),
+          .seconds = read_numbers(in.getSeconds()),
+          .spans = read_spans(in.getSpans())};
+}
+
+/// Writes any message into an envelope. A tensor's elements are left in `payload`.
 struct Writer {
   wire::Envelope::Builder root;
   Tensor payload;
@@ -115,7 +156,8 @@ struct Writer {
   void operator()(const Probe& probe) { wire::write(root.initProbe(), probe); }
   void operator()(const Profile& profile) { wire::write(root.initProfile(), profile); }
   void operator()(const MeasureLinks& request) {
-    write_names(root.initMeasureLinks(request.parties.size()), request.parties);
+    auto out = root.initMeasureLinks(request.parties.size());
+    for (unsigned i = 0; i < out.size(); ++i) out.set(i, text(request.parties[i]));
   }
   void operator()(const LinkReport& report) { wire::write(root.initLinkReport(report.links.size()), report); }
   void operator()(const Ping& ping) {
@@ -182,7 +224,9 @@ struct Writer {
     write_usage(out.initUsage(), snapshot.usage);
     write_crossings(out.initCrossings(snapshot.crossings.size()), snapshot.crossings);
   }
-  void operator()(const LinkLost& lost) { root.setLinkLost(text(lost.peer)); }
+  void operator()(const AddPeer& add) { wire::write(root.initAddPeer(), add.peer); }
+  void operator()(const PeerAdded& added) { write_link_name(root.initPeerAdded(), added.peer, added.link); }
+  void operator()(const LinkLost& lost) { write_link_name(root.initLinkLost(), lost.peer, lost.link); }
   void operator()(const Failure& failure) {
     auto out = root.initFailure();
     out.setCode(static_cast<uint8_t>(failure.code));
@@ -199,20 +243,20 @@ struct Writer {
 
 Message read_message(wire::Envelope::Reader root, const Tensor& payload) {
   switch (root.which()) {
-    case wire::Envelope::HELLO: {
-      const auto in = root.getHello();
-      const auto secret = in.getSecret().asChars();
-      return Hello{text(in.getName()), {secret.begin(), secret.end()},
-                   in.getPid(),        in.getPort(),
-                   in.getSession(),    in.getMemoryBytes()};
-    }
+    case wire::Envelope::HELLO:
+      return read_hello(root.getHello());
     case wire::Envelope::WELCOME: {
       const auto in = root.getWelcome();
-      return Welcome{in.getHeartbeatTimeoutMs(), in.getSession(), in.getPatienceMs()};
+      return Welcome{.heartbeat_timeout_ms = in.getHeartbeatTimeoutMs(),
+                     .session = in.getSession(),
+                     .patience_ms = in.getPatienceMs()};
     }
     case wire::Envelope::HEARTBEAT: {
       const auto in = root.getHeartbeat();
-      return Heartbeat{read_usage(in.getUsage()), in.getWork(), in.getBusy(), in.getLeaving()};
+      return Heartbeat{.usage = read_usage(in.getUsage()),
+                       .work = in.getWork(),
+                       .busy = in.getBusy(),
+                       .leaving = in.getLeaving()};
     }
     case wire::Envelope::PLAN:
       return wire::read(root.getPlan());
@@ -225,7 +269,7 @@ Message read_message(wire::Envelope::Reader root, const Tensor& payload) {
     case wire::Envelope::PROFILE:
       return wire::read(root.getProfile());
     case wire::Envelope::MEASURE_LINKS:
-      return MeasureLinks{read_names(root.getMeasureLinks())};
+      return read_measure_links(root.getMeasureLinks());
     case wire::Envelope::LINK_REPORT:
       return wire::read(root.getLinkReport());
     case wire::Envelope::PING:
@@ -236,38 +280,40 @@ Message read_message(wire::Envelope::Reader root, const Tensor& payload) {
       return Abandon{wire::to_vector<int64_t>(root.getAbandon())};
     case wire::Envelope::WEIGHT: {
       const auto in = root.getWeight();
-      return Weight{text(in.getName()), read_payload(in.getType(), payload), in.getStep(), in.getReplica()};
+      return Weight{.name = text(in.getName()),
+                    .value = read_payload(in.getType(), payload),
+                    .step = in.getStep(),
+                    .replica = in.getReplica()};
     }
     case wire::Envelope::READY: {
       const auto in = root.getReady();
-      return Ready{text(in.getBackend()), in.getThreads(), in.getPlannedBytes(), text(in.getProcessor())};
+      return Ready{.backend = text(in.getBackend()),
+                   .threads = in.getThreads(),
+                   .planned_bytes = in.getPlannedBytes(),
+                   .processor = text(in.getProcessor())};
     }
     case wire::Envelope::TENSOR: {
       const auto in = root.getTensor();
-      return TensorValue{in.getSequence(), in.getStage(), in.getMicroBatch(), text(in.getName()),
-                         read_payload(in.getType(), payload)};
+      return TensorValue{.sequence = in.getSequence(),
+                         .stage = in.getStage(),
+                         .micro_batch = in.getMicroBatch(),
+                         .name = text(in.getName()),
+                         .value = read_payload(in.getType(), payload)};
     }
     case wire::Envelope::NORMS: {
       const auto in = root.getNorms();
       return Norms{in.getSequence(), in.getStage(), read_numbers(in.getSquared())};
     }
-    case wire::Envelope::ORDER_DONE: {
-      const auto in = root.getOrderDone();
-      return OrderDone{in.getSequence(),
-                       read_numbers(in.getMetrics()),
-                       in.getGradientNorm(),
-                       in.getResults(),
-                       read_crossings(in.getCrossings()),
-                       in.getBusyS(),
-                       read_numbers(in.getSeconds()),
-                       read_spans(in.getSpans())};
-    }
+    case wire::Envelope::ORDER_DONE:
+      return read_order_done(root.getOrderDone());
     case wire::Envelope::NEED:
       return Need{read_names(root.getNeed())};
     case wire::Envelope::SNAPSHOT: {
       const auto in = root.getSnapshot();
-      return Snapshot{in.getStep(), in.getTensors(), read_usage(in.getUsage()),
-                      read_crossings(in.getCrossings())};
+      return Snapshot{.step = in.getStep(),
+                      .tensors = in.getTensors(),
+                      .usage = read_usage(in.getUsage()),
+                      .crossings = read_crossings(in.getCrossings())};
     }
     case wire::Envelope::DESCRIBE:
       return wire::read(root.getDescribe());
@@ -276,7 +322,11 @@ Message read_message(wire::Envelope::Reader root, const Tensor& payload) {
     case wire::Envelope::RECONNECT:
       return Reconnect{};
     case wire::Envelope::LINK_LOST:
-      return LinkLost{text(root.getLinkLost())};
+      return LinkLost{text(root.getLinkLost().getPeer()), root.getLinkLost().getLink()};
+    case wire::Envelope::ADD_PEER:
+      return AddPeer{wire::read(root.getAddPeer())};
+    case wire::Envelope::PEER_ADDED:
+      return PeerAdded{text(root.getPeerAdded().getPeer()), root.getPeerAdded().getLink()};
     case wire::Envelope::FAILURE: {
       const auto in = root.getFailure();
       return Failure{wire::to_enum(in.getCode(), Code::internal), text(in.getMessage()), in.getIsFinal()};
@@ -295,13 +345,17 @@ Packet encode_message(const Envelope& envelope) {
   Writer writer{builder.initRoot<wire::Envelope>()};
   writer.root.setRun(envelope.run);
   writer.root.setGeneration(envelope.generation);
+  writer.root.setSession(envelope.session);
   std::visit(writer, envelope.message);
   return {wire::flatten(builder), writer.payload};
 }
 
 Envelope decode_message(const Packet& packet) {
   return wire::with_root<wire::Envelope>(packet.header, [&](wire::Envelope::Reader root) {
-    return Envelope{root.getRun(), root.getGeneration(), read_message(root, packet.payload)};
+    return Envelope{.run = root.getRun(),
+                    .generation = root.getGeneration(),
+                    .message = read_message(root, packet.payload),
+                    .session = root.getSession()};
   });
 }
 

@@ -125,15 +125,20 @@ std::optional<Leak> find_leak(const std::vector<StageProgram>& stages, const Nam
                               const std::set<std::string>& fields) {
   std::map<size_t, std::map<std::string, std::string>> origins;  // by graph
   // What one of its stages passes to another may come before or after it, so go on until nothing is new.
-  for (bool grew = true; std::exchange(grew, false);) {
+  bool grew = true;
+  while (grew) {
+    grew = false;
     for (const StageProgram& stage : stages) {
       for (size_t index = 0; index < stage.graphs.size(); ++index) {
         for (const std::string& field : fields) origins[index].emplace(field, field);
         const Names traced = trace_fields(stage.graphs[index], origins[index]);
         for (const Output& output : stage.graphs[index].outputs) {
           if (traced[output.tensor].empty()) continue;
-          const std::string receiver = output.kind == OutputKind::send ? stage_devices.at(output.stage) : "";
-          if (receiver != stage_devices.at(stage.index)) return Leak{traced[output.tensor], receiver};
+          const Party receiver = output.kind == OutputKind::send
+                                     ? Party::device(stage_devices.at(output.stage))
+                                     : Party::orchestrator();
+          if (receiver != Party::device(stage_devices.at(stage.index)))
+            return Leak{traced[output.tensor], receiver};
           grew |= origins[index].emplace(output.name, traced[output.tensor]).second;
         }
       }

@@ -24,8 +24,7 @@ Names trace_fields(const Graph& graph, const std::map<std::string, std::string>&
 
 struct Leak {
   std::string field;
-  /// A device, or empty for the orchestrator.
-  std::string receiver;
+  Party receiver;
 };
 
 /// The first place where a device's stages send one of `fields` away, or a mere rearrangement of one:

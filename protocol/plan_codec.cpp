@@ -1,6 +1,7 @@
-// Plans and orders, and the measurements that plans are made from.
+// Plans, and the measurements that plans are made from.
 #include <algorithm>
 #include <cmath>
+
 #include "baton/protocol/wire.h"
 
 namespace baton {
@@ -8,6 +9,8 @@ namespace {
 
 using wire::read_names;
 using wire::text;
+using wire::write_each;
+using wire::write_names;
 
 void write_optimizer(wire::Optimizer::Builder out, const OptimizerGroups::Group& group) {
   const Optimizer& optimizer = group.optimizer;
@@ -22,7 +25,7 @@ void write_optimizer(wire::Optimizer::Builder out, const OptimizerGroups::Group&
   out.setEpsilon(optimizer.epsilon);
 }
 
-// The rate is not sent: each Order has its own.
+// The learning rate is not sent, because each Update has its own.
 Optimizer read_optimizer(wire::Optimizer::Reader in) {
   return {.kind = wire::to_enum(in.getKind(), Optimizer::Kind::adamw),
           .weight_decay = in.getWeightDecay(),
@@ -52,18 +55,13 @@ Packing read_packing(wire::Packing::Reader in) {
   return packing;
 }
 
-void write_peer(wire::Peer::Builder out, const Peer& peer) {
-  out.setName(text(peer.name));
-  out.setKey(text(peer.key));
-  out.setAddress(text(peer.address));
-  wire::write(out.initEmulation(), peer.emulation);
+void write_peers(capnp::List<wire::Peer>::Builder out, const std::vector<Peer>& peers) {
+  write_each(out, peers, [](auto entry, const Peer& peer) { wire::write(entry, peer); });
 }
 
 std::vector<Peer> read_peers(capnp::List<wire::Peer>::Reader in) {
   std::vector<Peer> peers;
-  for (const auto peer : in)
-    peers.push_back({text(peer.getName()), text(peer.getKey()), text(peer.getAddress()),
-                     wire::read(peer.getEmulation())});
+  for (const auto peer : in) peers.push_back(wire::read(peer));
   return peers;
 }
 
@@ -73,139 +71,164 @@ double checked(double value, double least = 0) {
   throw error(Code::protocol, "a message holds the figure {}, where the least is {}", value, least);
 }
 
-Plan read_plan(wire::Plan::Reader in) {
-  Plan plan{in.getSeed(),        read_optimizers(in.getOptimizers()),
-            in.getClipNorm(),    in.getThreads(),
-            in.getMemoryBytes(), text(in.getBackend())};
-  plan.stage_devices = read_names(in.getStageDevices());
-  plan.step = in.getStep();
-  plan.client_stages = wire::to_vector<int>(in.getClientStages());
-  for (const auto copy : in.getCopies()) plan.copies.push_back(wire::to_vector<int>(copy));
-  if (in.hasExchange()) plan.exchange = read_packing(in.getExchange());
-  plan.keeps_copies = in.getKeepsCopies();
-  plan.replica_to = text(in.getReplicaTo());
-  plan.lineage = text(in.getLineage());
-  for (const auto entry : in.getState()) plan.state[text(entry.getName())] = entry.getValue();
-  const auto is_stage = [&](int index) { return index >= 0 && index < std::ssize(plan.stage_devices); };
-  plan.updating_stages = wire::to_vector<int>(in.getUpdatingStages());
-  BATON_CHECK(std::ranges::all_of(plan.updating_stages, is_stage));
-  plan.keeping_stages = wire::to_vector<int>(in.getKeepingStages());
-  plan.stored = read_names(in.getStored());
-  if (in.hasFeeding()) {
-    for (const Route& route : plan.feeding.emplace(wire::read(in.getFeeding())).routes)
-      BATON_CHECK(is_stage(route.stage));
+void write_resources(wire::Resources::Builder out, const Resources& resources) {
+  out.setThreads(resources.threads);
+  out.setMemoryBytes(resources.memory_bytes);
+  out.setBackend(text(resources.backend));
+}
+
+Resources read_resources(wire::Resources::Reader in) {
+  return {.threads = in.getThreads(), .memory_bytes = in.getMemoryBytes(), .backend = text(in.getBackend())};
+}
+
+void write_start(wire::StartState::Builder out, const StartState& start) {
+  out.setStep(start.step);
+  write_each(out.initChecksums(start.checksums.size()), start.checksums, [](auto entry, const auto& tensor) {
+    entry.setName(text(tensor.first));
+    entry.setValue(tensor.second);
+  });
+  write_names(out.initStored(start.stored.size()), start.stored);
+  out.setKeepingStages(wire::array(start.keeping_stages));
+  out.setLineage(text(start.lineage));
+}
+
+StartState read_start(wire::StartState::Reader in) {
+  StartState start{.step = in.getStep(),
+                   .stored = read_names(in.getStored()),
+                   .keeping_stages = wire::to_vector<int>(in.getKeepingStages()),
+                   .lineage = text(in.getLineage())};
+  for (const auto entry : in.getChecksums()) start.checksums[text(entry.getName())] = entry.getValue();
+  return start;
+}
+
+void write_stage(wire::StageProgram::Builder out, const StageProgram& program) {
+  out.setIndex(program.index);
+  out.setInFlight(program.in_flight);
+  write_each(out.initGraphs(program.graphs.size()), program.graphs,
+             [](auto entry, const Graph& graph) { wire::write(entry, graph); });
+}
+
+StageProgram read_stage(wire::StageProgram::Reader in) {
+  StageProgram program{.index = in.getIndex(), .in_flight = in.getInFlight()};
+  for (const auto graph : in.getGraphs()) program.graphs.push_back(wire::read(graph));
+  return program;
+}
+
+void write_role(wire::Plan::Builder out, const PipelineRole& role) {
+  auto pipeline = out.initPipeline();
+  pipeline.setVersions(role.versions);
+  pipeline.setKeepsCopies(role.keeps_copies);
+  pipeline.setReplicaTo(text(role.replica_to));
+}
+
+void write_role(wire::Plan::Builder out, const ClientRole& role) {
+  auto client = out.initClient();
+  if (role.exchange) write_packing(client.initExchange(), *role.exchange);
+}
+
+void write_role(wire::Plan::Builder out, const ServerRole& role) {
+  auto server = out.initServer();
+  server.setClientStages(wire::array(role.client_stages));
+  auto copies = server.initCopies(role.copies.size());
+  for (unsigned copy = 0; copy < copies.size(); ++copy) {
+    auto graphs = copies.init(copy, role.copies[copy].size());
+    for (unsigned i = 0; i < graphs.size(); ++i) graphs.set(i, role.copies[copy][i]);
   }
-  for (const auto stage : in.getStages()) {
-    StageProgram& program = plan.stages.emplace_back(StageProgram{stage.getIndex(), stage.getInFlight()});
-    BATON_CHECK(is_stage(program.index) && program.in_flight > 0);
-    for (const auto graph : stage.getGraphs()) {
-      for (const Output& output : program.graphs.emplace_back(wire::read(graph)).outputs)
-        BATON_CHECK(is_stage(output.stage));
+  if (role.exchange) write_packing(server.initExchange(), *role.exchange);
+}
+
+template <typename Reader>
+std::optional<Packing> read_exchange(Reader in) {
+  if (!in.hasExchange()) return std::nullopt;
+  return read_packing(in.getExchange());
+}
+
+decltype(Plan::role) read_role(wire::Plan::Reader in) {
+  switch (in.which()) {
+    case wire::Plan::PIPELINE: {
+      const auto pipeline = in.getPipeline();
+      return PipelineRole{.versions = pipeline.getVersions(),
+                          .keeps_copies = pipeline.getKeepsCopies(),
+                          .replica_to = text(pipeline.getReplicaTo())};
+    }
+    case wire::Plan::CLIENT:
+      return ClientRole{.exchange = read_exchange(in.getClient())};
+    case wire::Plan::SERVER: {
+      const auto server = in.getServer();
+      ServerRole role{.client_stages = wire::to_vector<int>(server.getClientStages()),
+                      .exchange = read_exchange(server)};
+      for (const auto copy : server.getCopies()) role.copies.push_back(wire::to_vector<int>(copy));
+      return role;
     }
   }
-  plan.peers = read_peers(in.getPeers());
-  plan.versions = in.getVersions();
-  BATON_CHECK(plan.versions > 0 && plan.versions <= std::max<int64_t>(1, std::ssize(plan.stage_devices)));
-  plan.codecs = {read_packing(in.getActivations()), read_packing(in.getGradients())};
-  return plan;
+  throw error(Code::protocol, "a plan has an unknown role");
+}
+
+/// The agent uses these numbers as indices without looking at them again.
+void check_stage_numbers(const Plan& plan) {
+  const int64_t stages = std::ssize(plan.stage_devices);
+  const auto is_stage = [&](int index) { return index >= 0 && index < stages; };
+  BATON_CHECK(std::ranges::all_of(plan.updating_stages, is_stage));
+  BATON_CHECK(plan.versions() > 0 && plan.versions() <= std::max<int64_t>(1, stages));
+  if (plan.feeding) BATON_CHECK(std::ranges::all_of(plan.feeding->routes, is_stage, &Route::stage));
+  for (const StageProgram& program : plan.stages) {
+    BATON_CHECK(is_stage(program.index) && program.in_flight > 0);
+    for (const Graph& graph : program.graphs)
+      BATON_CHECK(std::ranges::all_of(graph.outputs, is_stage, &Output::stage));
+  }
 }
 
 }  // namespace
 
-Plan wire::read(Plan::Reader in) { return read_plan(in); }
-
 void wire::write(Plan::Builder out, const baton::Plan& plan) {
   out.setSeed(plan.seed);
   write_each(out.initOptimizers(plan.optimizers.groups.size()), plan.optimizers.groups, write_optimizer);
-  out.setUpdatingStages(array(plan.updating_stages));
-  out.setKeepingStages(array(plan.keeping_stages));
-  write_names(out.initStored(plan.stored.size()), plan.stored);
-  if (plan.feeding) write(out.initFeeding(), *plan.feeding);
   out.setClipNorm(plan.clip_norm);
-  out.setThreads(plan.threads);
-  out.setMemoryBytes(plan.memory_bytes);
-  out.setBackend(text(plan.backend));
+  write_resources(out.initResources(), plan.resources);
   write_names(out.initStageDevices(plan.stage_devices.size()), plan.stage_devices);
-  out.setStep(plan.step);
-  out.setClientStages(array(plan.client_stages));
-  auto copies = out.initCopies(plan.copies.size());
-  for (unsigned copy = 0; copy < copies.size(); ++copy) {
-    auto graphs = copies.init(copy, plan.copies[copy].size());
-    for (unsigned i = 0; i < graphs.size(); ++i) graphs.set(i, plan.copies[copy][i]);
-  }
-  if (plan.exchange) write_packing(out.initExchange(), *plan.exchange);
-  out.setKeepsCopies(plan.keeps_copies);
-  out.setReplicaTo(text(plan.replica_to));
-  out.setLineage(text(plan.lineage));
-  write_each(out.initState(plan.state.size()), plan.state, [](auto entry, const auto& tensor) {
-    entry.setName(text(tensor.first));
-    entry.setValue(tensor.second);
-  });
-  write_each(out.initStages(plan.stages.size()), plan.stages,
-             [](auto stage, const baton::StageProgram& program) {
-               stage.setIndex(program.index);
-               stage.setInFlight(program.in_flight);
-               write_each(stage.initGraphs(program.graphs.size()), program.graphs,
-                          [](auto graph_out, const baton::Graph& graph) { write(graph_out, graph); });
-             });
-  write_each(out.initPeers(plan.peers.size()), plan.peers, write_peer);
-  out.setVersions(plan.versions);
+  write_each(out.initStages(plan.stages.size()), plan.stages, write_stage);
+  out.setUpdatingStages(array(plan.updating_stages));
+  write_peers(out.initPeers(plan.peers.size()), plan.peers);
   write_packing(out.initActivations(), plan.codecs.activations);
   write_packing(out.initGradients(), plan.codecs.gradients);
+  write_start(out.initStart(), plan.start);
+  if (plan.feeding) write(out.initFeeding(), *plan.feeding);
+  std::visit([&](const auto& role) { write_role(out, role); }, plan.role);
 }
 
-void wire::write(Order::Builder out, const baton::Order& order) {
-  out.setSequence(order.sequence);
-  out.setStep(order.step);
-  out.setGraph(order.graph);
-  out.setTrains(order.trains);
-  out.setRates(array(order.rates));
-  out.setSnapshot(order.snapshot);
-  out.setSettledStep(order.settled_step);
-  out.setRetainedStep(order.retained_step);
-  out.setBatch(order.batch);
-  out.setWeights(array(order.weights));
-  out.setKind(static_cast<uint8_t>(order.kind));
-  out.setAfter(order.after);
-  out.setOldestOpen(order.oldest_open);
-  write_names(out.initClients(order.clients.size()), order.clients);
-  out.setCopy(order.copy);
-  out.setFirstSample(order.first_sample);
-  out.setLoads(order.loads);
-  write_names(out.initUploads(order.uploads.size()), order.uploads);
-  out.setShares(array(order.shares));
-  out.setBehind(order.behind);
-  out.setAggregates(order.aggregates);
-  out.setProfiles(order.profiles);
-  out.setTraces(order.traces);
-  out.setSource(order.source);
+Plan wire::read(Plan::Reader in) {
+  baton::Plan plan{.seed = in.getSeed(),
+                   .optimizers = read_optimizers(in.getOptimizers()),
+                   .clip_norm = in.getClipNorm(),
+                   .resources = read_resources(in.getResources()),
+                   .stage_devices = read_device_names(in.getStageDevices()),
+                   .updating_stages = to_vector<int>(in.getUpdatingStages()),
+                   .peers = read_peers(in.getPeers()),
+                   .codecs = {.activations = read_packing(in.getActivations()),
+                              .gradients = read_packing(in.getGradients())},
+                   .start = read_start(in.getStart()),
+                   .role = read_role(in)};
+  for (const auto stage : in.getStages()) plan.stages.push_back(read_stage(stage));
+  if (in.hasFeeding()) plan.feeding = read(in.getFeeding());
+  check_stage_numbers(plan);
+  return plan;
 }
 
-Order wire::read(Order::Reader in) {
-  return {in.getSequence(),
-          in.getStep(),
-          in.getGraph(),
-          in.getTrains(),
-          to_vector<double>(in.getRates()),
-          in.getSnapshot(),
-          in.getSettledStep(),
-          in.getRetainedStep(),
-          in.getBatch(),
-          to_vector<double>(in.getWeights()),
-          to_enum(in.getKind(), baton::Order::Kind::apply),
-          in.getAfter(),
-          in.getOldestOpen(),
-          read_names(in.getClients()),
-          in.getCopy(),
-          in.getFirstSample(),
-          in.getLoads(),
-          read_names(in.getUploads()),
-          to_vector<double>(in.getShares()),
-          in.getBehind(),
-          in.getAggregates(),
-          in.getProfiles(),
-          in.getTraces(),
-          to_enum(in.getSource(), kValidation)};
+void wire::write(Peer::Builder out, const baton::Peer& peer) {
+  out.setName(text(peer.name));
+  out.setKey(text(peer.key));
+  out.setAddress(text(peer.address));
+  write(out.initEmulation(), peer.emulation);
+  out.setLink(peer.link);
+}
+
+Peer wire::read(Peer::Reader in) {
+  BATON_CHECK(in.getName().size() > 0);
+  return {.name = text(in.getName()),
+          .key = text(in.getKey()),
+          .address = text(in.getAddress()),
+          .emulation = read(in.getEmulation()),
+          .link = in.getLink()};
 }
 
 void wire::write(Emulation::Builder out, const baton::Emulation& emulation) {
@@ -215,22 +238,23 @@ void wire::write(Emulation::Builder out, const baton::Emulation& emulation) {
 }
 
 Emulation wire::read(Emulation::Reader in) {
-  return {checked(in.getSlowdown(), 1), checked(in.getBytesPerS()), checked(in.getLatencyMs())};
+  return {.slowdown = checked(in.getSlowdown(), 1),
+          .bytes_per_s = checked(in.getBytesPerS()),
+          .latency_ms = checked(in.getLatencyMs())};
 }
 
 void wire::write(Probe::Builder out, const baton::Probe& probe) {
   write(out.initKernels(), probe.kernels);
   write_each(out.initOptimizers(probe.optimizers.groups.size()), probe.optimizers.groups, write_optimizer);
-  out.setThreads(probe.threads);
-  out.setMemoryBytes(probe.memory_bytes);
-  out.setBackend(text(probe.backend));
-  write_each(out.initPeers(probe.peers.size()), probe.peers, write_peer);
+  write_resources(out.initResources(), probe.resources);
+  write_peers(out.initPeers(probe.peers.size()), probe.peers);
 }
 
 Probe wire::read(Probe::Reader in) {
-  return {read(in.getKernels()), read_optimizers(in.getOptimizers()),
-          in.getThreads(),       in.getMemoryBytes(),
-          text(in.getBackend()), read_peers(in.getPeers())};
+  return {.kernels = read(in.getKernels()),
+          .optimizers = read_optimizers(in.getOptimizers()),
+          .resources = read_resources(in.getResources()),
+          .peers = read_peers(in.getPeers())};
 }
 
 void wire::write(Profile::Builder out, const baton::Profile& profile) {
@@ -244,13 +268,13 @@ void wire::write(Profile::Builder out, const baton::Profile& profile) {
 }
 
 Profile wire::read(Profile::Reader in) {
-  return {text(in.getBackend()),
-          in.getThreads(),
-          to_vector<double>(in.getSeconds()),
-          checked(in.getUpdateS()),
-          checked(in.getPace(), 1e-6),
-          read_names(in.getLacks()),
-          in.getFreeBytes()};
+  return {.backend = text(in.getBackend()),
+          .threads = in.getThreads(),
+          .seconds = to_vector<double>(in.getSeconds()),
+          .update_s = checked(in.getUpdateS()),
+          .pace = checked(in.getPace(), 1e-6),
+          .lacks = read_names(in.getLacks()),
+          .free_bytes = in.getFreeBytes()};
 }
 
 void wire::write(capnp::List<LinkSpeed>::Builder out, const LinkReport& report) {
@@ -264,7 +288,8 @@ void wire::write(capnp::List<LinkSpeed>::Builder out, const LinkReport& report) 
 LinkReport wire::read(capnp::List<LinkSpeed>::Reader in) {
   LinkReport report;
   for (const auto entry : in)
-    report.links[text(entry.getParty())] = {checked(entry.getBytesPerS(), 1), checked(entry.getLatencyS())};
+    report.links[read_party(entry.getParty())] = {checked(entry.getBytesPerS(), 1),
+                                                  checked(entry.getLatencyS())};
   return report;
 }
 

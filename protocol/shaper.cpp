@@ -23,9 +23,9 @@ double Shaper::wait_ms(double now_ms, double longest_ms) const {
   return held_.empty() ? longest_ms : std::clamp(held_.begin()->first - now_ms, 0.0, longest_ms);
 }
 
-void Shaper::clear(const std::optional<std::string>& spared) {
-  std::erase_if(held_, [&](const auto& entry) { return entry.second.party != spared; });
-  std::erase_if(free_ms_, [&](const auto& entry) { return entry.first.first != spared; });
+void Shaper::forget(const Party& party) {
+  std::erase_if(held_, [&](const auto& entry) { return entry.second.party == party; });
+  std::erase_if(free_ms_, [&](const auto& entry) { return entry.first.first == party; });
 }
 
 }  // namespace baton

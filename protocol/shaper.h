@@ -3,15 +3,15 @@
 
 #include <map>
 #include <optional>
+#include "baton/protocol/connection_messages.h"
 #include "baton/protocol/frames.h"
-#include "baton/protocol/messages.h"
 
 namespace baton {
 
 class Shaper {
  public:
   struct Held {
-    std::string party;
+    Party party;
     bool is_incoming = false;
     Frame frame;
   };
@@ -25,13 +25,13 @@ class Shaper {
   std::optional<Held> release(double now_ms);
   /// Until the next frame is due, or `longest_ms` if that is less.
   double wait_ms(double now_ms, double longest_ms) const;
-  /// Drops all that is held, except for the party `spared`.
-  void clear(const std::optional<std::string>& spared);
+  /// Drops all that is held for one party, whose link is gone.
+  void forget(const Party& party);
 
  private:
   std::multimap<double, Held> held_;
   /// When each party's link, in each direction, has carried what it has been given.
-  std::map<std::pair<std::string, bool>, double> free_ms_;
+  std::map<std::pair<Party, bool>, double> free_ms_;
 };
 
 }  // namespace baton

@@ -56,6 +56,22 @@ inline Names read_names(capnp::List<capnp::Text>::Reader in) {
   return names;
 }
 
+/// Names that will become Parties, which a device without a name cannot.
+inline Names read_device_names(capnp::List<capnp::Text>::Reader in) {
+  Names names = read_names(in);
+  for (const std::string& name : names) BATON_CHECK(!name.empty());
+  return names;
+}
+
+/// On the wire, the orchestrator is the party without a name.
+inline capnp::Text::Reader text(const Party& party) {
+  return party.is_orchestrator() ? capnp::Text::Reader("") : text(party.name());
+}
+
+inline Party read_party(capnp::Text::Reader in) {
+  return in.size() == 0 ? Party::orchestrator() : Party::device(text(in));
+}
+
 inline void write(TensorType::Builder out, const baton::TensorType& type) {
   out.setDtype(static_cast<uint8_t>(type.dtype));
   out.setShape(array(type.shape));
@@ -73,6 +89,8 @@ baton::Plan read(Plan::Reader in);
 void write(Order::Builder out, const baton::Order& order);
 baton::Order read(Order::Reader in);
 
+void write(Peer::Builder out, const baton::Peer& peer);
+baton::Peer read(Peer::Reader in);
 void write(Emulation::Builder out, const baton::Emulation& emulation);
 baton::Emulation read(Emulation::Reader in);
 void write(Probe::Builder out, const baton::Probe& probe);

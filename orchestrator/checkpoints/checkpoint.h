@@ -12,12 +12,6 @@ struct Checkpoint {
   TensorMap state;
 };
 
-/// A run that watches its validation data also stores what it has seen, and with this before their names its
-/// best weights.
-inline constexpr const char* kBestPrefix = "best#";
-inline constexpr const char* kWatchedSteps = "watch#steps";
-inline constexpr const char* kWatchedScores = "watch#scores";
-
 /// A checkpoint's file is safetensors, with the format version, the step and a checksum in its metadata.
 Safetensors encode_checkpoint(const Checkpoint& checkpoint);
 

@@ -11,14 +11,16 @@ Vault::Vault(const Experiment& experiment, const Checkpoint& start)
     if (weight.role != Role::parameter && weight.role != Role::statistic) continue;
     if (newest_.state.try_emplace(name, weight.value).second && start.step > 0)
       throw error(Code::data, "the checkpoint of step {} lacks '{}'", start.step, name);
-    types_[name] = types_[name + kResidualSuffix] = types_[kBestPrefix + name] = weight.value.type();
+    types_[name] = types_[StateKey{name, StateKey::Kind::residual}.text()] =
+        types_[StateKey{name, StateKey::Kind::best}.text()] = weight.value.type();
     for (const Phase& phase : experiment.phases) {
       const Names kept = phase.training.optimizers.of(name).state_names(name);
       for (const std::string& slot : kept)
         types_.try_emplace(slot, slot == kept.back() ? TensorType{DType::i64} : weight.value.type());
     }
   }
-  for (const std::string& name : keys_of(types_)) types_[name + kKeptSuffix] = {DType::i64};
+  for (const std::string& name : keys_of(types_))
+    types_[StateKey{name, StateKey::Kind::kept}.text()] = {DType::i64};
   types_[kWatchedSteps] = {DType::i64, {3}};
   types_[kWatchedScores] = {DType::f32, {2}};
   for (const auto& [name, value] : start.state) {
@@ -30,7 +32,10 @@ Vault::Vault(const Experiment& experiment, const Checkpoint& start)
 
 const TensorType* Vault::type_of(const std::string& name) const {
   auto found = types_.find(name);
-  if (found == types_.end()) found = types_.find(name.substr(0, name.rfind('@')));
+  if (found == types_.end()) {
+    const StateKey key = StateKey::parse(name);
+    found = types_.find(StateKey{key.name, key.kind}.text());
+  }
   return found == types_.end() ? nullptr : &found->second;
 }
 
@@ -56,7 +61,9 @@ std::map<std::string, uint64_t> Vault::checksums(const std::vector<StageProgram>
   }
   std::map<std::string, uint64_t> sums;
   for (const std::string& name : names) {
-    if (is_kept(name)) sums[name] = static_cast<uint64_t>(find(name + kKeptSuffix)->values<int64_t>()[0]);
+    if (is_kept(name))
+      sums[name] =
+          static_cast<uint64_t>(find(StateKey{name, StateKey::Kind::kept}.text())->values<int64_t>()[0]);
     const Tensor* tensor = find(name);
     if (tensor == nullptr) continue;
     if (!checksums_.contains(name)) checksums_[name] = Checksum().add(*tensor).value();
@@ -67,7 +74,8 @@ std::map<std::string, uint64_t> Vault::checksums(const std::vector<StageProgram>
 
 void Vault::forget_optimizer_state() {
   std::erase_if(newest_.state, [&](const auto& entry) {
-    return !model_.weights.contains(entry.first.substr(0, entry.first.rfind(kKeptSuffix)));
+    const StateKey key = StateKey::parse(entry.first);
+    return !model_.weights.contains(key.kind == StateKey::Kind::kept ? key.name : entry.first);
   });
 }
 

@@ -10,11 +10,6 @@
 
 namespace baton {
 
-/// The name under which a checkpoint has one client's own optimizer state or residual.
-inline std::string name_for_client(const std::string& name, const std::string& client) {
-  return name + "@" + client;
-}
-
 class Vault {
  public:
   /// What `start` lacks has the model's initial value. Throws if it does not fit the model.
@@ -24,7 +19,9 @@ class Vault {
   /// Of the newest checkpoint or the frozen weights. Null if there is none.
   const Tensor* find(const std::string& name) const;
   /// Whether a device has kept the tensor, so that only its checksum is here.
-  bool is_kept(const std::string& name) const { return newest_.state.contains(name + kKeptSuffix); }
+  bool is_kept(const std::string& name) const {
+    return newest_.state.contains(StateKey{name, StateKey::Kind::kept}.text());
+  }
   /// The checksums of all that these stages start with.
   std::map<std::string, uint64_t> checksums(const std::vector<StageProgram>& stages,
                                             const OptimizerGroups& optimizers);

@@ -16,20 +16,21 @@ namespace baton {
 namespace {
 
 void run_order(Stage& stage, const Order& order, const std::vector<TensorValue>& tensors, Tally& tally) {
+  const auto& batch = std::get<RunBatch>(order.work);
   const auto run = [&](Pass pass, int micro_batch) {
     TensorMap inputs;
     for (const TensorValue& tensor : tensors) {
       if (tensor.micro_batch == micro_batch) inputs[tensor.name] = tensor.value;
     }
     for (const Produced& produced :
-         stage.run({order.graph, order.step, pass, micro_batch, order.first_sample}, inputs)) {
+         stage.run({batch.graph, order.step, pass, micro_batch, batch.first_sample}, inputs)) {
       if (produced.output.kind == OutputKind::metric) tally.sums[produced.output.name] = produced.value.at(0);
       if (produced.output.kind == OutputKind::result)
         tally.answers.push_back({0, 0, micro_batch, produced.output.name, produced.value.clone()});
     }
   };
   run(Pass::prepare, kOncePerStep);
-  for (int index = 0; index < stage.graph(order.graph).micro_batches(); ++index) {
+  for (int index = 0; index < stage.graph(batch.graph).micro_batches(); ++index) {
     run(Pass::forward, index);
     run(Pass::backward, index);
   }

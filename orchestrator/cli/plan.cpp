@@ -159,8 +159,8 @@ void add_measurements(const Experiment& experiment, const Fleet& fleet, Json& js
   }
   json["measured"]["links"] = Json::array();
   for (const auto& [ends, link] : fleet.links) {
-    json["measured"]["links"].push_back({{"from", ends.first.empty() ? kOrchestratorLabel : ends.first},
-                                         {"to", ends.second},
+    json["measured"]["links"].push_back({{"from", ends.first.label()},
+                                         {"to", ends.second.label()},
                                          {"bytes_per_s", link.bytes_per_s},
                                          {"latency_s", link.latency_s}});
   }

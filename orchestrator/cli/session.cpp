@@ -85,7 +85,7 @@ Outcome Session::run(const std::function<void(const Report&)>& record) {
     // An agent's last message says more than its exit status, so it is read first.
     const bool ticks = monotonic_ms() >= next_tick_ms;
     const auto exits = ticks ? agents_->poll() : std::vector<Coordinator::Exited>{};
-    for (Hub::Event& event : hub_->poll(descriptors, kTickMs)) take(event);
+    for (HubEvent& event : hub_->poll(descriptors, kTickMs)) take(event);
     if (writer_.has_result()) handle(Coordinator::Stored{writer_.take_result()});
     if (!ticks) continue;
     next_tick_ms = monotonic_ms() + kTickMs;
@@ -105,9 +105,9 @@ Outcome Session::run(const std::function<void(const Report&)>& record) {
 
 double Session::clock_s() const { return listening_ms_ > 0 ? (monotonic_ms() - listening_ms_) / 1000 : 0; }
 
-void Session::take(Hub::Event& event) {
+void Session::take(HubEvent& event) {
   // `baton release` only removes a file, so that it works whether or not the run is going.
-  const auto* delivery = std::get_if<Hub::Delivery>(&event);
+  const auto* delivery = std::get_if<AgentMessage>(&event);
   const auto* hello = delivery == nullptr ? nullptr : std::get_if<Hello>(&delivery->envelope.message);
   if (hello != nullptr && std::ranges::count(experiment_.devices, hello->name, &Device::name) > 0 &&
       !identity_.is_bound(hello->name))

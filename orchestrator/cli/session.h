@@ -7,6 +7,7 @@
 #include "baton/orchestrator/checkpoints/writer.h"
 #include "baton/orchestrator/launch/identity.h"
 #include "baton/orchestrator/launch/launched_agents.h"
+#include "baton/protocol/zmq_hub.h"
 
 namespace baton {
 
@@ -37,7 +38,7 @@ class Session {
 
  private:
   Rendezvous rendezvous() const { return {folder_, identity_.token_file(), hub_->address()}; }
-  void take(Hub::Event& event);
+  void take(HubEvent& event);
   void handle(Coordinator::Event event);
 
   const Program& program_;
@@ -49,7 +50,7 @@ class Session {
   FolderDisk disk_;
   CheckpointStore store_{disk_};
   CheckpointWriter writer_{store_};
-  std::optional<Hub> hub_;
+  std::optional<ZmqHub> hub_;
   std::optional<Coordinator> coordinator_;
   std::optional<LaunchedAgents> agents_;
   std::function<void(const Report&)> record_;

@@ -27,7 +27,7 @@ void Survey::open() {
   agents_.emplace(rendezvous());
 }
 
-bool Survey::greet(const Experiment& experiment, const Hub::Delivery& delivery, const Hello& hello) {
+bool Survey::greet(const Experiment& experiment, const AgentMessage& delivery, const Hello& hello) {
   if (auto failure =
           Roster(experiment, identity_->secret(), identity_->bindings()).objection(delivery.key, hello)) {
     fmt::print(out_, "Refused an agent at {}: {}\n", delivery.host, failure->message);
@@ -37,6 +37,7 @@ bool Survey::greet(const Experiment& experiment, const Hub::Delivery& delivery, 
   identity_->bind(hello.name, delivery.key);
   hub_->admit(delivery.key);
   present_[hello.name] = delivery.key;
+  sessions_[delivery.key] = hello.session;
   send(delivery.key,
        Welcome{experiment.recovery.heartbeat_timeout_ms, hello.session, experiment.recovery.wait_ms});
   return true;
@@ -80,10 +81,10 @@ Description Survey::wait_for_answer(const Experiment& experiment, const std::str
   const double start_ms = monotonic_ms();
   const double interval_ms = heartbeat_interval_ms(recovery.heartbeat_timeout_ms);
   for (double next_heartbeat_ms = 0;;) {
-    for (Hub::Event& event : hub_->poll({}, interval_ms)) {
-      if (const auto* closed = std::get_if<Hub::Closed>(&event))
+    for (HubEvent& event : hub_->poll({}, interval_ms)) {
+      if (const auto* closed = std::get_if<AgentClosed>(&event))
         std::erase_if(present_, [&](const auto& entry) { return entry.second == closed->key; });
-      auto* delivery = std::get_if<Hub::Delivery>(&event);
+      auto* delivery = std::get_if<AgentMessage>(&event);
       if (delivery == nullptr) continue;
       Message& message = delivery->envelope.message;
       if (const auto* hello = std::get_if<Hello>(&message);

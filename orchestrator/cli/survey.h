@@ -7,7 +7,7 @@
 #include "baton/engine/platform/file_lock.h"
 #include "baton/orchestrator/cli/session.h"
 #include "baton/orchestrator/launch/identity.h"
-#include "baton/protocol/hub.h"
+#include "baton/protocol/zmq_hub.h"
 
 namespace baton {
 
@@ -35,8 +35,10 @@ class Survey {
   Rendezvous rendezvous() const { return {folder_, identity_->token_file(), hub_->address()}; }
   void announce(const Experiment& experiment, const std::string& device);
   /// Returns whether the agent is admitted.
-  bool greet(const Experiment& experiment, const Hub::Delivery& delivery, const Hello& hello);
-  void send(const std::string& key, Message message) { hub_->send(key, {run_, 0, std::move(message)}); }
+  bool greet(const Experiment& experiment, const AgentMessage& delivery, const Hello& hello);
+  void send(const std::string& key, Message message) {
+    hub_->send(key, {run_, 0, std::move(message), sessions_[key]});
+  }
 
   std::filesystem::path folder_;
   Occasion occasion_;
@@ -44,12 +46,13 @@ class Survey {
   std::FILE* out_;
   std::unique_ptr<FileLock> lock_;
   std::optional<RunIdentity> identity_;
-  std::optional<Hub> hub_;
+  std::optional<ZmqHub> hub_;
   /// The run launches them again, with the same keys.
   std::optional<LaunchedAgents> agents_;
   std::set<std::string> launched_;
   uint64_t run_ = random_number();
   Bindings present_;
+  std::map<std::string, uint64_t> sessions_;  ///< by key
   std::set<std::string> announced_;
 };
 

@@ -17,7 +17,7 @@ Averager::Averager(const Clients& clients, const OptimizerGroups& optimizers, co
       for (const std::string& name : optimizers.of(output.name).state_names(output.name))
         (clients.diverge() ? own_ : common_)[name] = stage.index;
       if (clients.exchange && clients.exchange->is_sparse())
-        own_[output.name + kResidualSuffix] = stage.index;
+        own_[StateKey{output.name, StateKey::Kind::residual}.text()] = stage.index;
     }
   }
   // Whole tensors in the order of their names, each in the chunk where its middle falls.
@@ -45,7 +45,8 @@ std::vector<TensorValue> Averager::loads_for(int client, bool trains) {
     if (is_stale_[client]) add(name, stage, name);
   }
   for (const auto& [name, stage] : own_) {
-    if (trains && !has_own_[client]) add(name, stage, name_for_client(name, clients_.members[client].name));
+    if (trains && !has_own_[client])
+      add(name, stage, StateKey{.name = name, .client = clients_.members[client].name}.text());
   }
   is_stale_[client] = trains;
   has_own_[client] = has_own_[client] || trains;
@@ -55,7 +56,7 @@ std::vector<TensorValue> Averager::loads_for(int client, bool trains) {
 Names Averager::step_uploads(int64_t step) const {
   if (!clients_.exchange) return chunks_.empty() ? Names{} : chunks_[(step - 1) % chunks_.size()];
   Names names = keys_of(weights_);
-  for (std::string& name : names) name += kChangeSuffix;
+  for (std::string& name : names) name = StateKey{name, StateKey::Kind::change}.text();
   return names;
 }
 
@@ -69,11 +70,11 @@ Tensor Averager::checked(const TensorValue& upload, const std::string& name) con
 }
 
 std::vector<TensorValue> Averager::step_mean(const std::vector<Upload>& uploads) const {
-  const std::string suffix = clients_.exchange ? kChangeSuffix : "";
+  const StateKey::Kind kind = clients_.exchange ? StateKey::Kind::change : StateKey::Kind::value;
   WeightedMean mean;
   for (const Upload& upload : uploads) {
     for (const TensorValue& tensor : upload.tensors) {
-      const std::string name = tensor.name.substr(0, tensor.name.size() - suffix.size());
+      const std::string name = clients_.exchange ? StateKey::parse(tensor.name).name : tensor.name;
       const bool is_gradient = clients_.exchange && parameters_.contains(name);
       mean.add(name, checked(tensor, name), is_gradient ? upload.count : static_cast<double>(upload.samples));
     }
@@ -83,7 +84,7 @@ std::vector<TensorValue> Averager::step_mean(const std::vector<Upload>& uploads)
   if (packing.is_sparse()) packing = {Packing::Kind::threshold, 0};
   std::vector<TensorValue> means;
   for (const auto& [name, value] : mean.result())
-    means.push_back({0, common_.at(name), kOncePerStep, name + suffix,
+    means.push_back({0, common_.at(name), kOncePerStep, StateKey{name, kind}.text(),
                      parameters_.contains(name) ? pack(value, packing) : value});
   return means;
 }
@@ -98,7 +99,7 @@ void Averager::end_turn(Upload upload) {
   for (const TensorValue& tensor : upload.tensors) {
     const Tensor value = checked(tensor, tensor.name);
     if (own_.contains(tensor.name))
-      changed_[name_for_client(tensor.name, clients_.members[upload.client].name)] = value;
+      changed_[StateKey{.name = tensor.name, .client = clients_.members[upload.client].name}.text()] = value;
     if (common_.contains(tensor.name) && !clients_.diverge()) changed_[tensor.name] = value;
   }
   // In a relay the state is now this client's alone. Clients that share their gradients all end with the

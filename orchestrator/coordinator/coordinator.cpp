@@ -67,12 +67,12 @@ Coordinator::Effects Coordinator::handle(double now_ms, Event event) {
   }
   now_ms_ = now_ms;
   std::visit(Overloaded{
-                 [&](Hub::Delivery& delivery) { receive(delivery); },
-                 [&](Hub::Closed& closed) {
+                 [&](AgentMessage& delivery) { receive(delivery); },
+                 [&](AgentClosed& closed) {
                    if (const Member* member = roster_.find_by_key(closed.key))
                      lose(std::string(member->name()), "its connection closed");
                  },
-                 [&](Hub::Activity& activity) {
+                 [&](AgentActive& activity) {
                    Member* member = roster_.find_by_key(activity.key);
                    if (member == nullptr) return;
                    member->heard_ms = moved_ms_ = now_ms_;
@@ -103,8 +103,15 @@ bool Coordinator::is_working(const std::string& device) const {
 }
 
 void Coordinator::send(const std::string& device, Message message) {
-  count_crossing(crossed_.senders[""], device, message);
-  effects_.emplace_back(Send{roster_.members().at(device).key, {run_, generation_, std::move(message)}});
+  count_crossing(crossed_.senders[Party::orchestrator()], Party::device(device), message);
+  // All links are made anew for each generation.
+  const auto number_links = [&](std::vector<Peer>& peers) {
+    for (Peer& peer : peers) peer.link = generation_;
+  };
+  if (auto* plan = std::get_if<Plan>(&message)) number_links(plan->peers);
+  if (auto* probe = std::get_if<Probe>(&message)) number_links(probe->peers);
+  const Member& member = roster_.members().at(device);
+  effects_.emplace_back(Send{member.key, {run_, generation_, std::move(message), member.session}});
 }
 
 void Coordinator::send(Surveyor::Messages messages) {
@@ -147,15 +154,16 @@ bool Coordinator::take_measurement(const Member& member, Message& message) {
   return true;
 }
 
-void Coordinator::receive(Hub::Delivery& delivery) {
+void Coordinator::receive(AgentMessage& delivery) {
   Message& message = delivery.envelope.message;
   if (const auto* hello = std::get_if<Hello>(&message)) return greet(delivery, *hello);
   Member* member = roster_.find_by_key(delivery.key);
   if (member == nullptr || delivery.envelope.run != run_) return;
   member->heard_ms = now_ms_;
-  if (const auto* done = std::get_if<OrderDone>(&message)) crossed_.add(member->name(), done->crossings);
+  if (const auto* done = std::get_if<OrderDone>(&message))
+    crossed_.add(Party::device(member->name()), done->crossings);
   if (const auto* snapshot = std::get_if<Snapshot>(&message))
-    crossed_.add(member->name(), snapshot->crossings);
+    crossed_.add(Party::device(member->name()), snapshot->crossings);
   if (const auto* heartbeat = std::get_if<Heartbeat>(&message)) {
     members_changed_ |= heartbeat->leaving && !member->heartbeat.leaving;
     if (Roster::take(now_ms_, *member, *heartbeat) && is_working(member->name())) moved_ms_ = now_ms_;
@@ -170,7 +178,7 @@ void Coordinator::receive(Hub::Delivery& delivery) {
   }
 }
 
-void Coordinator::greet(const Hub::Delivery& delivery, const Hello& hello) {
+void Coordinator::greet(const AgentMessage& delivery, const Hello& hello) {
   if (auto failure = roster_.objection(delivery.key, hello)) {
     report(
         {.event = "refused", .detail = fmt::format("an agent at {}: {}", delivery.host, failure->message)});

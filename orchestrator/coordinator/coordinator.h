@@ -16,7 +16,7 @@
 #include "baton/orchestrator/coordinator/plans.h"
 #include "baton/orchestrator/coordinator/rounds.h"
 #include "baton/orchestrator/planner/placer.h"
-#include "baton/protocol/hub.h"
+#include "baton/protocol/transport.h"
 
 namespace baton {
 
@@ -41,7 +41,7 @@ class Coordinator {
     std::string device;
   };
   using Event =
-      std::variant<Hub::Delivery, Hub::Closed, Hub::Activity, Exited, Stored, Released, Tick, Interrupted>;
+      std::variant<AgentMessage, AgentClosed, AgentActive, Exited, Stored, Released, Tick, Interrupted>;
 
   struct Send {
     std::string key;
@@ -107,8 +107,8 @@ class Coordinator {
   };
 
   // Agents.
-  void receive(Hub::Delivery& delivery);
-  void greet(const Hub::Delivery& delivery, const Hello& hello);
+  void receive(AgentMessage& delivery);
+  void greet(const AgentMessage& delivery, const Hello& hello);
   void hear(Member& member, Message& message);
   void device_failed(const Member& member, const Failure& failure);
   void exited(const Exited& exit);

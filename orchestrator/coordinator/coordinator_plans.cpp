@@ -17,8 +17,9 @@ double transfer_s(const Experiment& experiment, const Costs& costs, const Fleet&
       return std::ranges::lower_bound(placement, piece.end, {}, &PlacedStage::end)->device;
     };
     if (device_in(from) == device_in(to)) continue;
-    seconds[device_in(to)] += (piece.frozen_bytes + piece.updated_bytes + piece.optimizer_bytes) /
-                              fleet.link(experiment, "", device_in(to)).bytes_per_s;
+    seconds[device_in(to)] +=
+        (piece.frozen_bytes + piece.updated_bytes + piece.optimizer_bytes) /
+        fleet.link(experiment, Party::orchestrator(), Party::device(device_in(to))).bytes_per_s;
   }
   return std::ranges::max_element(seconds, {}, [](const auto& entry) { return entry.second; })->second;
 }
@@ -224,7 +225,7 @@ void Coordinator::start_generation(Deployment deployment) {
                                 present_clients(), deployment_.forecast});
   for (auto& [device, plan] :
        make_plans(experiment_, *segment_, deployment_, working_, roster_, vault_, relayed_pairs())) {
-    plan.lineage = lineage_;
+    plan.start.lineage = lineage_;
     send(device, std::move(plan));
   }
 }

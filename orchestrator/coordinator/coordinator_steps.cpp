@@ -66,13 +66,13 @@ void Coordinator::take(std::optional<Ticket> ticket) {
     return;
   }
   if (program_.purpose() != Program::Purpose::prediction && !ticket->results.empty() &&
-      !program_.at(ticket->item).order.trains)
+      !program_.at(ticket->item).trains())
     ticket->tally.answers = std::exchange(ticket->results, {});
   ledger_.add(ticket->item, ticket->tally);
   if (ticket->work.is_detailed) effects_.emplace_back(ticket->work);
   if (!rounds_) {
-    const Order order = program_.at(ticket->item).order;
-    if (order.trains && order.graph == 0 && balancer_.observe(now_ms_, ticket->work, surveyor_))
+    const Program::Item item = program_.at(ticket->item);
+    if (item.trains() && item.work().graph == 0 && balancer_.observe(now_ms_, ticket->work, surveyor_))
       consider_moving();
     if (!ticket->results.empty())
       effects_.emplace_back(Predicted{program_.at(ticket->item).batch, std::move(ticket->results)});
@@ -139,7 +139,7 @@ void Coordinator::close_items(int64_t issued) {
   }
   for (int64_t sequence = before; sequence < ledger_.done(); ++sequence) {
     order_ms_ = now_ms_ - std::exchange(last_done_ms_, now_ms_);
-    if (const Order order = program_.at(sequence).order; order.trains)
+    if (const Order order = program_.at(sequence).order; order.update() != nullptr)
       pacer_.step_done(now_ms_, order.step, order_ms_);
   }
   if (setback_ && ledger_.reported() > setback_->reported) {
@@ -160,7 +160,7 @@ bool Coordinator::wants_snapshot(const Order& order) const {
   if (draining_ || order.step == segment_->phase->last_step() || order.step == judge_.awaited_step())
     return true;
   if (const int64_t every = experiment_.recovery.checkpoint_every; every > 0) return order.step % every == 0;
-  return order.trains && vault_.expected() == 0 && !storing_ && pacer_.is_due();
+  return order.update() != nullptr && vault_.expected() == 0 && !storing_ && pacer_.is_due();
 }
 
 void Coordinator::issue_orders() {

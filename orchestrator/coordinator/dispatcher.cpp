@@ -13,12 +13,13 @@ void Dispatcher::issue(Order order, Ticket ticket, std::vector<TensorValue> tens
   const Names devices = deployment_.devices(order.clients);
   const int client = ticket.client;
   const bool is_async = !deployment_.versions.empty();
-  steps_ += order.trains ? 1 : 0;
+  const bool trains = order.update() != nullptr;
+  steps_ += trains ? 1 : 0;
   order.sequence = next_++;
-  order.profiles = profiles_ && order.trains;
-  order.traces =
-      traces_ || (order.trains && order.kind == Order::Kind::batch && std::exchange(traces_next_, false));
-  ticket.work = {order.step, order.trains && order.kind == Order::Kind::batch,
+  order.profiles = profiles_ && trains;
+  order.traces = traces_ || (trains && std::holds_alternative<RunBatch>(order.work) &&
+                             std::exchange(traces_next_, false));
+  ticket.work = {order.step, trains && std::holds_alternative<RunBatch>(order.work),
                  order.profiles || order.traces};
   order.settled_step = settled_step_;
   order.retained_step = retained_step_;
@@ -35,9 +36,11 @@ void Dispatcher::issue(Order order, Ticket ticket, std::vector<TensorValue> tens
     order.copy = static_cast<int>((is_async ? steps_ : std::max(client, 0)) % copies);
     order.behind = is_async ? order.sequence - 1 : -1;
     order.after = std::exchange(last_.try_emplace({device, order.copy}, -1).first->second, order.sequence);
-    for (int copy = 0; client < 0 && !(is_async && order.trains) && copy < copies; ++copy)
+    for (int copy = 0; client < 0 && !(is_async && trains) && copy < copies; ++copy)
       last_[{device, copy}] = order.sequence;
-    order.loads = std::ranges::count_if(tensors, is_here);
+    const int64_t here = std::ranges::count_if(tensors, is_here);
+    if (auto* load = std::get_if<LoadState>(&order.work)) load->tensors = here;
+    if (auto* mean = std::get_if<ApplyMean>(&order.work)) mean->tensors = here;
     outgoing_.emplace_back(device, order);
     for (TensorValue& tensor : tensors) {
       tensor.sequence = order.sequence;

@@ -33,21 +33,21 @@ Feeder::Feeder(const Program& program, const Phase& phase)
 }
 
 Prefetcher::Batch Feeder::batch_of(const Program::Item& item) {
-  const Order& order = item.order;
+  const RunBatch& work = item.work();
   const auto take = [&](BatchOrder& from, int64_t number) {
     const std::span<const int64_t> rows = from.rows(number);
-    return Prefetcher::Batch{&experiment_.data(order.source),
+    return Prefetcher::Batch{&experiment_.data(work.source),
                              {rows.begin(), rows.end()},
-                             order.trains ? from.draw(number) : Draw{}};
+                             item.trains() ? from.draw(number) : Draw{}};
   };
-  if (!experiment_.clients) return take(item.fills_cache ? fill_order_ : orders_[order.source], item.batch);
-  Prefetcher::Batch own = take(client_orders_.at(item.client)[order.source], order.batch);
-  if (order.trains && experiment_.clients->divide_batches) {
+  if (!experiment_.clients) return take(item.fills_cache ? fill_order_ : orders_[work.source], item.batch);
+  Prefetcher::Batch own = take(client_orders_.at(item.client)[work.source], work.number);
+  if (item.trains() && experiment_.clients->divide_batches) {
     Prefetcher::Batch whole = take(orders_[kTraining], item.batch);
-    std::copy_n(whole.rows.begin() + order.first_sample, own.rows.size(), own.rows.begin());
+    std::copy_n(whole.rows.begin() + work.first_sample, own.rows.size(), own.rows.begin());
     return {own.data, own.rows, whole.draw};
   }
-  const Ints& share = experiment_.clients->members[item.client].rows.at(order.source);
+  const Ints& share = experiment_.clients->members[item.client].rows.at(work.source);
   for (int64_t& row : own.rows) row = share.empty() ? row : share[row];
   return own;
 }
@@ -63,7 +63,7 @@ std::optional<Program::Item> Feeder::following(const Program::Item& item, int64_
 
 bool Feeder::prepare(const Program::Item& item) {
   const int64_t depth =
-      Prefetcher::depth(experiment_.data(item.order.source), item.phase->training.batching.batch_size);
+      Prefetcher::depth(experiment_.data(item.work().source), item.phase->training.batching.batch_size);
   if (depth == 0) return true;
   const bool is_ready = prefetcher_.request(batch_of(item));
   for (int64_t distance = 1; distance <= (item.client < 0 ? depth : 1); ++distance) {
@@ -91,11 +91,11 @@ Feeder::Feed Feeder::feed(const Program::Item& item, const std::vector<StageProg
   }
   std::vector<std::set<std::pair<int, std::string>>> reads(stages.size());  // lanes and names
   for (const StageProgram& stage : stages) {
-    for (const TensorInfo& tensor : stage.graphs[order.graph].tensors) {
+    for (const TensorInfo& tensor : stage.graphs[item.work().graph].tensors) {
       if (tensor.role == Role::input) reads[stage.index].emplace(tensor.lane, tensor.name);
     }
   }
-  const Graph& any = stages[0].graphs[order.graph];
+  const Graph& any = stages[0].graphs[item.work().graph];
   for (int index = 0; index < any.micro_batches(); ++index) {
     const MicroBatch micro_batch = locate_micro_batch(any.lanes, index);
     for (const StageProgram& stage : stages) {

@@ -46,8 +46,9 @@ std::optional<Verdict> Judge::decide() {
   is_over_ = is_last || (watch_->patience > 0 && steps.values<int64_t>()[2] >= watch_->patience);
   for (const auto& [name, weight] : program_.experiment().objective.model.weights) {
     if (!watch_->keeps_best || (weight.role != Role::parameter && weight.role != Role::statistic)) continue;
-    if (best_step == step) vault_.put(kBestPrefix + name, *vault_.find(name));
-    if (const Tensor* best = vault_.find(kBestPrefix + name); is_over_ && best != nullptr)
+    if (best_step == step) vault_.put(StateKey{name, StateKey::Kind::best}.text(), *vault_.find(name));
+    if (const Tensor* best = vault_.find(StateKey{name, StateKey::Kind::best}.text());
+        is_over_ && best != nullptr)
       vault_.put(name, *best);
   }
   awaited_step_ = program_.next_evaluated_step(step + 1);

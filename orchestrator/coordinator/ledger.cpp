@@ -59,7 +59,7 @@ std::vector<Report> Ledger::close(double now_ms, int64_t end) {
     if (done_ < reported_) continue;
     ++reported_;
     const Program::Item item = program_.at(done_);
-    if (item.order.trains) {
+    if (item.trains()) {
       reports.emplace_back(close_step(item, open_[done_], seconds));
       continue;
     }
@@ -73,7 +73,7 @@ StepReport Ledger::close_step(const Program::Item& item, const Tally& tally, dou
   step_ = item.order.step;
   const size_t main = objective.find_part(item.phase->students[0]) - objective.parts.data();
   StepReport report{
-      step_,   item.epoch,      tally.samples, 0, {}, item.order.rates[main], tally.gradient_norm,
+      step_,   item.epoch,      tally.samples, 0, {}, item.order.update()->rates[main], tally.gradient_norm,
       seconds, item.phase->name};
   if (tally.samples == 0) return report;
   for (const Loss& term : objective.losses) {
@@ -101,7 +101,7 @@ std::optional<EvaluationReport> Ledger::close_evaluation(const Program::Item& it
       scorer_->finish([&](const std::string& metric, const Loss& term) { return mean(test, metric, term); }),
       item.phase->students.at(0),
       test.samples,
-      item.order.source};
+      item.work().source};
   scorer_.reset();
   return report;
 }

@@ -27,6 +27,9 @@ void choose_replicas(const Names& working, const Forecast& forecast, const Roste
   constexpr int64_t kPartOfMemory = 8;
   if (roster.members().size() < 2) return;
   std::map<std::string, int64_t> room;
+  const auto role_of = [&](const std::string& device) -> PipelineRole& {
+    return std::get<PipelineRole>(plans.at(device).role);
+  };
   const auto reserve = [&](const std::string& holder, const std::string& owner) {
     const int64_t bytes = 2 * snapshot_bytes(plans.at(owner));
     const int64_t memory_bytes = roster.members().at(holder).memory_bytes;
@@ -39,11 +42,11 @@ void choose_replicas(const Names& working, const Forecast& forecast, const Roste
     left -= bytes;
     return true;
   };
-  for (const std::string& device : working) plans.at(device).keeps_copies = reserve(device, device);
+  for (const std::string& device : working) role_of(device).keeps_copies = reserve(device, device);
   for (size_t i = 0; working.size() > 1 && i < working.size(); ++i) {
     const std::string& neighbour = working[i + 1 < working.size() ? i + 1 : i - 1];
-    if (plans.at(neighbour).keeps_copies && reserve(neighbour, working[i]))
-      plans.at(working[i]).replica_to = neighbour;
+    if (role_of(neighbour).keeps_copies && reserve(neighbour, working[i]))
+      role_of(working[i]).replica_to = neighbour;
   }
 }
 
@@ -94,27 +97,30 @@ Feeding feeding_for(const Experiment& experiment, const Phase& phase, const Depl
 void add_stages(const Experiment& experiment, const Segment& segment, const Deployment& deployment,
                 const std::string& device, bool is_working, Plan& plan) {
   const Client* client = experiment.client(device);
+  ServerRole server;
   for (const StageProgram& stage : deployment.stages) {
     const PlacedStage& placed = deployment.placement[stage.index];
     plan.stage_devices.push_back(placed.on_clients && client != nullptr ? device : placed.device);
-    if (placed.on_clients && client == nullptr) plan.client_stages.push_back(stage.index);
+    if (placed.on_clients && client == nullptr) server.client_stages.push_back(stage.index);
     if (is_working && plan.stage_devices.back() == device) plan.stages.push_back(stage);
     // In the asynchronous pipeline no device waits for another's norms.
     if (std::ranges::any_of(stage.graphs[0].outputs, &Output::updates_state) &&
         (deployment.versions.empty() || placed.device == device))
       plan.updating_stages.push_back(stage.index);
-    if (placed.keeps_weights) plan.keeping_stages.push_back(stage.index);
+    if (placed.keeps_weights) plan.start.keeping_stages.push_back(stage.index);
   }
   plan.codecs = experiment.codecs;
-  if (deployment.versions.contains(device)) plan.versions = deployment.versions.at(device);
+  if (deployment.versions.contains(device)) plan.role = PipelineRole{deployment.versions.at(device)};
   if (!experiment.clients || !is_working) return;
-  plan.exchange = experiment.clients->exchange;
+  server.exchange = experiment.clients->exchange;
   if (client == nullptr) {
     for (int copy = 0; !experiment.clients->take_turns() && copy < std::ssize(experiment.clients->members);
          ++copy)
-      plan.copies.push_back(graphs_for(segment, experiment.clients->members[copy]));
+      server.copies.push_back(graphs_for(segment, experiment.clients->members[copy]));
+    plan.role = std::move(server);
     return;
   }
+  plan.role = ClientRole{experiment.clients->exchange};
   const std::vector<int> needed = graphs_for(segment, *client);
   for (StageProgram& stage : plan.stages) {
     for (int index = 0; index < std::ssize(stage.graphs); ++index) {
@@ -142,8 +148,8 @@ std::vector<Peer> peers_of(const Experiment& experiment, const Member& member, c
     if (name == member.name() || (is_client && to_client)) continue;
     const bool dials = can_dial(member, peer) && !(to_client && can_dial(peer, member)) &&
                        !relayed.contains(std::minmax(member.name(), name));
-    peers.push_back(
-        {name, peer.key, dials ? peer.address.text() : "", experiment.link_emulation(member.name(), name)});
+    peers.push_back({name, peer.key, dials ? peer.address.text() : "",
+                     experiment.link_emulation(Party::device(member.name()), Party::device(name))});
   }
   return peers;
 }
@@ -155,14 +161,16 @@ std::map<std::string, Plan> make_plans(const Experiment& experiment, const Segme
   std::map<std::string, Plan> plans;
   for (const auto& [device, member] : roster.members()) {
     const Device& limits = experiment.device(device);
-    Plan& plan = plans[device] = {experiment.seed, phase.training.optimizers, phase.training.clip_norm,
-                                  limits.threads,  limits.memory_bytes,       limits.backend};
-    plan.step = vault.newest().step;
+    Plan& plan = plans[device] = {experiment.seed,
+                                  phase.training.optimizers,
+                                  phase.training.clip_norm,
+                                  {limits.threads, limits.memory_bytes, limits.backend}};
+    plan.start.step = vault.newest().step;
     add_stages(experiment, segment, deployment, device, std::ranges::count(working, device) > 0, plan);
     if (plan.stages.empty()) continue;
-    plan.state = vault.checksums(plan.stages, plan.optimizers);
-    for (const auto& entry : plan.state) {
-      if (vault.is_kept(entry.first)) plan.stored.push_back(entry.first);
+    plan.start.checksums = vault.checksums(plan.stages, plan.optimizers);
+    for (const auto& entry : plan.start.checksums) {
+      if (vault.is_kept(entry.first)) plan.start.stored.push_back(entry.first);
     }
     const auto owned = std::ranges::find(experiment.owned, device, &OwnedBlock::device);
     if (owned != experiment.owned.end()) plan.feeding = feeding_for(experiment, phase, deployment, *owned);

@@ -76,9 +76,9 @@ struct RoundReport {
 
 /// The tensors that have crossed since the last such report, by sender.
 struct Crossed {
-  std::map<std::string, Crossings> senders;
+  std::map<Party, Crossings> senders;
 
-  void add(const std::string& sender, const Crossings& more) {
+  void add(const Party& sender, const Crossings& more) {
     Crossings& known = senders[sender];
     for (const auto& [key, traffic] : more) known[key] += traffic;
   }

@@ -21,7 +21,7 @@ Rounds::Rounds(const Program& program, const Clients& clients, const Phase& phas
 
 void Rounds::begin(int64_t item, const Names& present) {
   state_ = State::turns;
-  trains_ = program_.at(item).order.trains;
+  trains_ = program_.at(item).trains();
   first_ = next_ = item;
   end_ = program_.end_of_round(item);
   const int64_t step = program_.at(end_ - 1).order.step;
@@ -61,7 +61,7 @@ void Rounds::start(double now_ms, Turn& turn) {
   turn.state = Turn::State::running;
   turn.since_ms = now_ms;
   if (auto loads = averager_.loads_for(turn.client, trains_); !loads.empty())
-    send(turn, {.kind = Order::Kind::load}, first_, {std::move(loads)});
+    send(turn, {.work = LoadState{}}, first_, {std::move(loads)});
 }
 
 bool Rounds::send_batch(Turn& turn, int64_t item) {
@@ -76,7 +76,7 @@ bool Rounds::send_batch(Turn& turn, int64_t item) {
 
 void Rounds::close(Turn& turn) {
   turn.state = Turn::State::uploading;
-  if (trains_) send(turn, {.kind = Order::Kind::upload, .uploads = averager_.turn_uploads()}, end_ - 1);
+  if (trains_) send(turn, {.work = UploadState{averager_.turn_uploads()}}, end_ - 1);
 }
 
 bool Rounds::issue_alone(Turn& turn, int64_t last_step) {
@@ -92,17 +92,18 @@ bool Rounds::issue_alone(Turn& turn, int64_t last_step) {
 void Rounds::exchange() {
   std::vector<Upload> uploads;
   Order order = program_.at(next_).order;
-  order.kind = Order::Kind::apply;
-  order.shares.resize(clients_.members.size());
+  ApplyMean mean{*order.update()};
+  mean.shares.resize(clients_.members.size());
   for (Turn& turn : turns_) {
     order.clients.push_back(name_of(turn));
-    order.shares[turn.client] = turn.upload.count;
+    mean.shares[turn.client] = turn.upload.count;
     if (turn.upload.samples > 0) uploads.push_back(std::exchange(turn.upload, {}));
   }
   if (uploads.empty()) return;
+  order.work = std::move(mean);
   const std::vector<TensorValue> means = averager_.step_mean(uploads);
   if (clients_.exchange) return dispatcher_.issue(order, {next_}, means);
-  for (Turn& turn : turns_) send(turn, {.kind = Order::Kind::load}, next_, {means});
+  for (Turn& turn : turns_) send(turn, {.work = LoadState{}}, next_, {means});
 }
 
 bool Rounds::issue_in_lock_step(double now_ms, int64_t last_step) {
@@ -122,7 +123,7 @@ bool Rounds::issue_in_lock_step(double now_ms, int64_t last_step) {
     gathering_ = true;
     for (Turn& turn : turns_) {
       if (!send_batch(turn, next_)) continue;
-      send(turn, {.kind = Order::Kind::upload, .uploads = averager_.step_uploads(step)}, next_);
+      send(turn, {.work = UploadState{averager_.step_uploads(step)}}, next_);
       turn.since_ms = now_ms;
     }
   }
@@ -174,7 +175,7 @@ void Rounds::end_turns() {
   vault_.expect(report_.step, end_ - 1, others);
   vault_.contribute(report_.step, averager_.end_round());
   if (!others.empty())
-    dispatcher_.issue({.step = report_.step, .snapshot = true, .kind = Order::Kind::upload}, {end_ - 1});
+    dispatcher_.issue({.step = report_.step, .work = UploadState{}, .snapshot = true}, {end_ - 1});
 }
 
 // Where clients take turns, a step is complete only after the last of them, and takes its share of the

@@ -1,14 +1,14 @@
 #include "baton/orchestrator/coordinator/surveyor.h"
 
 #include <algorithm>
-#include "baton/protocol/mesh.h"
 
 namespace baton {
 
 Probe Surveyor::probe_for(const std::string& device) const {
   const Device& limits = program_.experiment().device(device);
-  return {catalog_.kernels(), program_.segments()[0].phase->training.optimizers, limits.threads,
-          limits.memory_bytes, limits.backend};
+  return {catalog_.kernels(),
+          program_.segments()[0].phase->training.optimizers,
+          {limits.threads, limits.memory_bytes, limits.backend}};
 }
 
 Surveyor::Messages Surveyor::begin(const DevicePairs& relayed) {
@@ -36,13 +36,13 @@ Surveyor::Messages Surveyor::ask_for_links() {
                 [&](const std::string& device) { return program_.experiment().client(device) != nullptr; });
   Messages messages;
   for (const std::string& device : surveyed_) {
-    MeasureLinks request{{kOrchestrator}};
+    MeasureLinks request{{Party::orchestrator()}};
     const auto own = static_cast<size_t>(std::ranges::find(paired, device) - paired.begin());
     // Each takes the half of the others that follow it in a ring, so no two start on the same one.
     for (size_t step = 1; own < paired.size() && paired.size() <= kMostPaired && 2 * step <= paired.size();
          ++step) {
       if (2 * step < paired.size() || own < step)
-        request.parties.push_back(paired[(own + step) % paired.size()]);
+        request.parties.push_back(Party::device(paired[(own + step) % paired.size()]));
     }
     messages.emplace_back(device, std::move(request));
   }
@@ -74,14 +74,14 @@ Surveyor::Messages Surveyor::take(const std::string& device, Profile profile) {
     return {};
   }
   fleet_.profiles[device] = std::move(profile);
-  if (!is_surveying()) return {{device, MeasureLinks{{kOrchestrator}}}};
+  if (!is_surveying()) return {{device, MeasureLinks{{Party::orchestrator()}}}};
   return !times_links_ && awaited_.erase(device) > 0 && awaited_.empty() ? ask_for_links() : Messages{};
 }
 
 void Surveyor::take(const std::string& device, const LinkReport& report) {
   for (const auto& [party, speed] : report.links) {
-    if (party == kOrchestrator || fleet_.profiles.contains(party))
-      fleet_.links[std::minmax(device, party)] = speed;
+    if (party.is_orchestrator() || fleet_.profiles.contains(party.name()))
+      fleet_.links[std::minmax({Party::device(device), party})] = speed;
   }
   if (fleet_.profiles.contains(device)) known_.insert(device);
   if (times_links_) awaited_.erase(device);

@@ -39,7 +39,7 @@ TargetCache::~TargetCache() {
 void TargetCache::add(const TensorValue& result) {
   if (result.sequence < filled_ || result.sequence >= filling_.end || !has(result.name)) return;
   const auto graph_of = [&](int64_t block) -> const Graph& {
-    return filling_.graphs[Program::fill_item(filling_, block).order.graph];
+    return filling_.graphs[Program::fill_item(filling_, block).work().graph];
   };
   const Graph& graph = graph_of(result.sequence);
   if (result.micro_batch < 0 || result.micro_batch >= graph.micro_batches()) return;

@@ -43,10 +43,10 @@ bool Experiment::is_emulated() const {
   return std::ranges::any_of(devices, [&](const Device& known) { return is_emulated(known.name); });
 }
 
-Emulation Experiment::link_emulation(const std::string& a, const std::string& b) const {
+Emulation Experiment::link_emulation(const Party& a, const Party& b) const {
   Emulation link;
-  for (const std::string& name : {a, b}) {
-    const Emulation end = name.empty() ? Emulation{} : device(name).emulation;
+  for (const Party& party : {a, b}) {
+    const Emulation end = party.is_orchestrator() ? Emulation{} : device(party.name()).emulation;
     if (end.bytes_per_s > 0 && (link.bytes_per_s == 0 || end.bytes_per_s < link.bytes_per_s))
       link.bytes_per_s = end.bytes_per_s;
     link.latency_ms += end.latency_ms;

@@ -234,8 +234,7 @@ struct Experiment {
   /// Whether a device or a link is made slower than it is, at any time.
   bool is_emulated(std::string_view name) const;
   bool is_emulated() const;
-  /// Of the link between two devices; an empty name is the orchestrator.
-  Emulation link_emulation(const std::string& a, const std::string& b) const;
+  Emulation link_emulation(const Party& a, const Party& b) const;
   /// The threads of an agent that Baton starts.
   int local_threads(const Device& local) const;
   int64_t steps() const { return phases.back().last_step(); }

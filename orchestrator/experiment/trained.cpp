@@ -90,7 +90,7 @@ bool take_weights(const TrainedRun& run, Part& part, const TensorMap& kept) {
   std::set<std::string> absent;
   bool is_partial = false;
   for (const auto& entry : part.model.state()) {
-    const bool stayed = kept.contains(part.prefix + entry.first + kKeptSuffix);
+    const bool stayed = kept.contains(StateKey{part.prefix + entry.first, StateKey::Kind::kept}.text());
     if (stayed || !part.model.adapters.empty()) absent.insert(entry.first);
     is_partial |= stayed;
   }
@@ -131,7 +131,8 @@ Checkpoint TrainedRun::kept() const {
     throw error(Code::data,
                 "the last checkpoint in {} is gone, and only it says which weights the devices have kept",
                 folder.string());
-  std::erase_if(last.state, [](const auto& entry) { return !entry.first.ends_with(kKeptSuffix); });
+  std::erase_if(last.state,
+                [](const auto& entry) { return StateKey::parse(entry.first).kind != StateKey::Kind::kept; });
   return last;
 }
 
@@ -141,7 +142,8 @@ Checkpoint TrainedRun::final_state(const Experiment& experiment) const {
   for (const auto& [name, weight] : experiment.objective.model.weights) {
     if (weight.role != Role::parameter && weight.role != Role::statistic) continue;
     state.state[name] = weight.value;
-    if (const auto found = checksums.find(name + kKeptSuffix); found != checksums.end())
+    if (const auto found = checksums.find(StateKey{name, StateKey::Kind::kept}.text());
+        found != checksums.end())
       state.state.insert(*found);
   }
   return state;
@@ -204,8 +206,8 @@ Experiment TrainedRun::load_with_data(const Names& overrides, const AskOwner& as
         throw error(Code::data,
                     "the loss '{}' needs its adapter from the run's last checkpoint, which is gone",
                     loss.name);
-      objective.model.weights.at(name).value =
-          last.state.at(last.state.contains(kBestPrefix + name) ? kBestPrefix + name : name);
+      const std::string best = StateKey{name, StateKey::Kind::best}.text();
+      objective.model.weights.at(name).value = last.state.at(last.state.contains(best) ? best : name);
     }
   }
   for (const auto& [name, weight] : objective.model.weights)

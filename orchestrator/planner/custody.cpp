@@ -29,7 +29,7 @@ void check_fields(const Experiment& experiment, const Deployment& deployment, co
   if (const auto leak = find_leak(own, devices, owned.kept_fields)) {
     throw error(Code::placement,
                 "what '{}' would send to {} is only '{}' rearranged, with no weight in between", owned.holder,
-                leak->receiver.empty() ? "the orchestrator" : "'" + leak->receiver + "'", leak->field)
+                leak->receiver.in_words(), leak->field)
         .at(owned.where)
         .hint("cut after a layer that has weights");
   }

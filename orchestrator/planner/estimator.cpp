@@ -57,7 +57,7 @@ Estimator::Worker Estimator::make_worker(const Experiment& experiment, const Cat
           INFINITY,
           device.is_local() ? static_cast<double>(experiment.local_threads(device)) : 0,
           false,
-          fleet.link(experiment, "", device.name)};
+          fleet.link(experiment, Party::orchestrator(), Party::device(device.name))};
 }
 
 Estimator::Estimator(const Experiment& experiment, const Costs& costs, const Catalog& catalog,
@@ -96,7 +96,8 @@ Estimator::Estimator(const Experiment& experiment, const Costs& costs, const Cat
     if (offer.memory_bytes > 0) worker.room_bytes = static_cast<double>(offer.memory_bytes - kAgentBytes);
   }
   for (const std::string& a : names) {
-    for (const std::string& b : names) links_.push_back(fleet.link(experiment, a, b));
+    for (const std::string& b : names)
+      links_.push_back(fleet.link(experiment, Party::device(a), Party::device(b)));
   }
   for (const Piece& piece : costs.pieces) working_[0].push_back(piece.working_bytes);
   for (size_t width = 1; 2 * width <= costs.pieces.size(); width *= 2) {

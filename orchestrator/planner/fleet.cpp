@@ -71,12 +71,12 @@ double Fleet::pace(const Device& device) const {
   return profile == profiles.end() ? device.emulation.slowdown : profile->second.pace;
 }
 
-LinkSpeed Fleet::link(const Experiment& experiment, const std::string& a, const std::string& b) const {
+LinkSpeed Fleet::link(const Experiment& experiment, const Party& a, const Party& b) const {
   if (const auto found = links.find(std::minmax(a, b)); found != links.end()) return found->second;
-  if (!a.empty() && !b.empty()) {
+  if (!a.is_orchestrator() && !b.is_orchestrator()) {
     // As if it went by way of the orchestrator.
-    const LinkSpeed first = link(experiment, "", a);
-    const LinkSpeed second = link(experiment, "", b);
+    const LinkSpeed first = link(experiment, Party::orchestrator(), a);
+    const LinkSpeed second = link(experiment, Party::orchestrator(), b);
     return {std::min(first.bytes_per_s, second.bytes_per_s), first.latency_s + second.latency_s};
   }
   const Emulation emulation = experiment.link_emulation(a, b);

@@ -31,14 +31,14 @@ class Catalog {
 /// it.
 struct Fleet {
   std::map<std::string, Profile> profiles;
-  /// By the two names, the lower first. The orchestrator's is empty.
-  std::map<std::pair<std::string, std::string>, LinkSpeed> links;
+  /// By the two ends, the lower first.
+  std::map<std::pair<Party, Party>, LinkSpeed> links;
 
   /// For each kernel of the catalog, without the device's pace.
   std::vector<double> kernel_seconds(const Catalog& catalog, const std::string& device) const;
   /// How many times that long the device takes now.
   double pace(const Device& device) const;
-  LinkSpeed link(const Experiment& experiment, const std::string& a, const std::string& b) const;
+  LinkSpeed link(const Experiment& experiment, const Party& a, const Party& b) const;
 };
 
 }  // namespace baton

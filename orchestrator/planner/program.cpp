@@ -25,9 +25,9 @@ void refuse_lone_batch_norm(const Model& model, const Graph& step) {
 }  // namespace
 
 double Program::Item::weight_of(const Loss& loss) const {
-  return order.trains ? loss.weight_at(static_cast<double>(batch) /
-                                       static_cast<double>(phase->training.batching.steps_per_epoch()))
-                      : loss.weight;
+  return trains() ? loss.weight_at(static_cast<double>(batch) /
+                                   static_cast<double>(phase->training.batching.steps_per_epoch()))
+                  : loss.weight;
 }
 
 Program::Program(const Experiment& experiment, Purpose purpose)
@@ -121,7 +121,7 @@ const Segment* Program::filling(const Phase& phase) const {
 Program::Item Program::fill_item(const Segment& filling, int64_t block) {
   const int graph =
       filling.graph_index.at({Mode::evaluation, filling.phase->training.batching.size_of(block + 1)});
-  return {.order = {.sequence = block, .graph = graph},
+  return {.order = {.sequence = block, .work = RunBatch{.graph = graph}},
           .phase = filling.phase,
           .batch = block + 1,
           .fills_cache = true};
@@ -164,53 +164,55 @@ Program::Item Program::at(int64_t sequence) const {
             &phase,
             phase.earlier_epochs + training.batching.epoch_of(own_step)};
   if (!trains_) item.order.step = pass_step_;
-  item.order.trains = offset < steps;
-  if (item.order.trains) {
+  auto& work = std::get<RunBatch>(item.order.work);
+  if (offset < steps) {
     item.batch = own_step;
-    item.order.graph = segment.graph_index.at({Mode::training, training.batching.size_of(own_step)});
-    item.order.aggregates = training.aggregate_every > 0 && own_step % training.aggregate_every == 0;
-    for (const Schedule& schedule : training.schedules) item.order.rates.push_back(schedule.rate(own_step));
+    work.graph = segment.graph_index.at({Mode::training, training.batching.size_of(own_step)});
+    Update update{.aggregates = training.aggregate_every > 0 && own_step % training.aggregate_every == 0};
+    for (const Schedule& schedule : training.schedules) update.rates.push_back(schedule.rate(own_step));
+    work.update = std::move(update);
   } else {
     const bool closes = sequence >= closing_test_;
-    item.order.source = closes ? kTest : evaluated_;
-    const Batching own = batching(phase, item.order.source);
+    work.source = closes ? kTest : evaluated_;
+    const Batching own = batching(phase, work.source);
     item.batch = (closes ? sequence - closing_test_ : offset - steps) + 1;
     item.ends_evaluation = item.batch == own.steps_per_epoch();
-    item.order.graph = segment.graph_index.at({Mode::evaluation, own.size_of(item.batch)});
-    item.order.first_sample = own.first_sample(item.batch);
+    work.graph = segment.graph_index.at({Mode::evaluation, own.size_of(item.batch)});
+    work.first_sample = own.first_sample(item.batch);
   }
-  item.order.batch = item.batch;
-  for (const Loss& loss : phase.objective.losses) item.order.weights.push_back(item.weight_of(loss));
+  work.number = item.batch;
+  for (const Loss& loss : phase.objective.losses) work.weights.push_back(item.weight_of(loss));
   return item;
 }
 
 std::optional<Program::Item> Program::at(int64_t sequence, int client) const {
   BATON_CHECK(experiment_.clients.has_value());
   Item item = at(sequence);
-  const bool trains = item.order.trains;
-  const Batching most = batching(*item.phase, item.order.source);
+  auto& work = std::get<RunBatch>(item.order.work);
+  const bool trains = item.trains();
+  const Batching most = batching(*item.phase, work.source);
   const int64_t first = most.first_sample(item.batch);
   const auto samples_of = [&](int index) {
-    return experiment_.clients->members.at(index).samples.at(item.order.source);
+    return experiment_.clients->members.at(index).samples.at(work.source);
   };
   const auto size_for = [&](int index) {
     return std::clamp<int64_t>(samples_of(index) - first, 0, most.batch_size);
   };
   if (size_for(client) == 0) return std::nullopt;
   item.client = client;
-  item.order.graph =
+  work.graph =
       segment_at(sequence).graph_index.at({trains ? Mode::training : Mode::evaluation, size_for(client)});
-  item.order.batch = ((most.epoch_of(item.batch) - 1) * ceil_div(samples_of(client), most.batch_size)) +
-                     (first / most.batch_size) + 1;
-  for (int before = 0; trains && before < client; ++before) item.order.first_sample += size_for(before);
+  work.number = ((most.epoch_of(item.batch) - 1) * ceil_div(samples_of(client), most.batch_size)) +
+                (first / most.batch_size) + 1;
+  for (int before = 0; trains && before < client; ++before) work.first_sample += size_for(before);
   return item;
 }
 
 int64_t Program::end_of_round(int64_t sequence) const {
   const Item item = at(sequence);
   const Phase& phase = *item.phase;
-  if (!item.order.trains)
-    return sequence + batching(phase, item.order.source).steps_per_epoch() - (item.batch - 1);
+  if (!item.trains())
+    return sequence + batching(phase, item.work().source).steps_per_epoch() - (item.batch - 1);
   return sequence +
          std::min(ceil_div(item.batch, round_steps(phase)) * round_steps(phase), phase.training.steps) -
          (item.batch - 1);

@@ -30,6 +30,7 @@ class Program {
   explicit Program(const Experiment& experiment, Purpose purpose = Purpose::training);
 
   struct Item {
+    /// Its work is a RunBatch.
     Order order;
     const Phase* phase = nullptr;
     int64_t epoch = 0;
@@ -41,6 +42,8 @@ class Program {
     /// -1 without clients.
     int client = -1;
 
+    const RunBatch& work() const { return std::get<RunBatch>(order.work); }
+    bool trains() const { return work().update.has_value(); }
     /// What a term is multiplied by, with its ramp.
     double weight_of(const Loss& loss) const;
   };

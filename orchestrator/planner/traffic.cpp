@@ -1,6 +1,7 @@
 #include "baton/orchestrator/planner/traffic.h"
 
 #include <algorithm>
+#include "baton/engine/graph/cut_name.h"
 
 namespace baton {
 namespace {
@@ -17,10 +18,7 @@ void add_tensors(const Experiment& experiment, const Phase& phase, const Deploym
   const auto add = [&](const std::string& from, const std::string& to, const std::string& name,
                        const TensorInfo& tensor) {
     const int times = graph.repeats(tensor.lane);
-    const Packing plain;
-    const Packing& codec = name.starts_with("activation#")
-                               ? experiment.codecs.activations
-                               : (name.starts_with("error#") ? experiment.codecs.gradients : plain);
+    const Packing codec = experiment.codecs.packing_for(name);
     const double bytes = codec.bytes_of(tensor.type) * times;
     const double batches =
         static_cast<double>(experiment.objective.data.samples()) / static_cast<double>(graph.samples());
@@ -88,24 +86,35 @@ void add_averaging(const Program& program, const Clients& clients, const Phase& 
   }
 }
 
+Cargo cargo_across_cut(const CutName& name) {
+  switch (name.kind) {
+    case CutName::Kind::activation:
+    case CutName::Kind::derived:
+      return {"activation"};
+    case CutName::Kind::error:
+      return {"external error"};
+    case CutName::Kind::weights:
+      return {"shared weights"};
+    case CutName::Kind::gradient:
+      return {"shared gradient"};
+    case CutName::Kind::value:
+      break;
+  }
+  return {"shared weights", name.subject};
+}
+
 }  // namespace
 
 Cargo cargo_of(const Experiment& experiment, const std::string& name) {
   const auto& weights = experiment.objective.model.weights;
   if (experiment.objective.data.find(name) != nullptr) return {"field", name};
   if (weights.contains(name)) return {"weights", name};
-  if (name.ends_with(kKeptSuffix)) return {"checksum"};
-  if (name.ends_with("#value")) return {"shared weights", name.substr(0, name.rfind('#'))};
-  const std::map<std::string, std::string> cuts = {{"activation", "activation"},
-                                                   {"derived", "activation"},
-                                                   {"error", "external error"},
-                                                   {"weights", "shared weights"},
-                                                   {"gradient", "shared gradient"}};
-  if (const auto found = cuts.find(name.substr(0, name.find('#')));
-      found != cuts.end() && found->first != name)
-    return {found->second};
+  const StateKey key = StateKey::parse(name);
+  if (key.kind == StateKey::Kind::kept) return {"checksum"};
+  if (const std::optional<CutName> cut = CutName::parse(name)) return cargo_across_cut(*cut);
   const std::string stem = name.substr(0, name.rfind('/'));
-  if (weights.contains(stem)) return {name.ends_with(kChangeSuffix) ? "gradient" : "optimizer state", stem};
+  if (weights.contains(stem))
+    return {key.kind == StateKey::Kind::change ? "gradient" : "optimizer state", stem};
   if (name.ends_with("/answers")) return {"answers", stem};
   return {name.ends_with("/scale") ? "loss scale" : "cached target", stem};
 }

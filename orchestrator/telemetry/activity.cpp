@@ -80,10 +80,11 @@ void Activity::take(const RunEvent& event) {
 Json Activity::links() const {
   Json links = Json::array();
   for (const auto& [ends, bytes] : link_bytes_) {
-    Json& link = links.emplace_back(
-        Json{{"from", party_label(ends.first)}, {"to", party_label(ends.second)}, {"bytes", bytes}});
+    Json& link =
+        links.emplace_back(Json{{"from", ends.first.label()}, {"to", ends.second.label()}, {"bytes", bytes}});
     for (const auto& [near, far] : {Ends{ends.second, ends.first}, ends}) {
-      const auto device = devices_.find(near);
+      if (near.is_orchestrator()) continue;
+      const auto device = devices_.find(near.name());
       if (device != devices_.end() && device->second.meter.usage().round_trips_s.contains(far))
         link["round_trip_s"] = device->second.meter.usage().round_trips_s.at(far);
     }
@@ -139,14 +140,13 @@ void Activity::describe(MetricList& metrics) const {
                 device.is_lost ? 1 : 0, {{"device", name}});
     device.meter.describe(name, metrics);
     for (const auto& [party, seconds] : device.meter.usage().round_trips_s) {
-      if (device.is_up && is_party(party) && (party.empty() || devices_.at(party).is_up))
+      if (device.is_up && is_party(party) && (party.is_orchestrator() || devices_.at(party.name()).is_up))
         describe_round_trip(name, party, seconds, metrics);
     }
   }
   for (const auto& [ends, bytes] : link_bytes_) {
     metrics.add("link_bytes_total", "The bytes of the tensors that were sent over a link.",
-                static_cast<double>(bytes),
-                {{"from", party_label(ends.first)}, {"to", party_label(ends.second)}});
+                static_cast<double>(bytes), {{"from", ends.first.label()}, {"to", ends.second.label()}});
   }
 }
 

@@ -29,12 +29,14 @@ class Activity {
     bool is_lost = false;
   };
   /// From and to.
-  using Ends = std::pair<std::string, std::string>;
+  using Ends = std::pair<Party, Party>;
 
   void take(double time_s, const DeviceReport& report);
   void take(const RunEvent& event);
   /// Agents name their peers themselves, so labels are bounded only by this.
-  bool is_party(const std::string& name) const { return name.empty() || devices_.contains(name); }
+  bool is_party(const Party& party) const {
+    return party.is_orchestrator() || devices_.contains(party.name());
+  }
   Json links() const;
   Json timeline() const;
 

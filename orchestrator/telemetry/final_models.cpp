@@ -61,8 +61,9 @@ std::vector<FinalModel> final_models(const Experiment& experiment, const TensorM
     part.model = with_state(part, parts, state);
     model.is_changed = part.changes();
     if (model.is_changed) model.result = part.model.result();
-    std::erase_if(model.result,
-                  [&](const auto& entry) { return state.contains(part.prefix + entry.first + kKeptSuffix); });
+    std::erase_if(model.result, [&](const auto& entry) {
+      return state.contains(StateKey{part.prefix + entry.first, StateKey::Kind::kept}.text());
+    });
     if (parts.size() > 1) model.latency_ms = measure_latency_ms(part, experiment.objective.data);
   }
   return models;

@@ -33,7 +33,7 @@ LinkRecord::LinkRecord(std::filesystem::path file, const Experiment& experiment,
 void LinkRecord::add(const Crossed& crossed) {
   for (const auto& [from, crossings] : crossed.senders) {
     for (const auto& [key, traffic] : crossings)
-      links_[{party_label(from), party_label(key.first)}][cargo_of(experiment_, key.second)] += traffic;
+      links_[{from.label(), key.first.label()}][cargo_of(experiment_, key.second)] += traffic;
   }
 }
 

@@ -3,7 +3,6 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include "baton/engine/platform/system.h"
-#include "baton/protocol/device_meter.h"
 
 namespace baton {
 namespace {
@@ -15,17 +14,17 @@ int64_t microseconds(double seconds) { return std::llround(seconds * 1e6); }
 TraceFile::TraceFile(std::filesystem::path file, const Experiment& experiment)
     : file_(std::move(file)), out_(file_) {
   if (!out_) throw error(Code::write, "cannot write {}: {}", file_.string(), errno_text());
-  Names parties = names_of(experiment.devices);
-  parties.insert(parties.begin(), "");
-  for (const std::string& party : parties) {
+  std::vector<Party> parties = {Party::orchestrator()};
+  for (const Device& device : experiment.devices) parties.push_back(Party::device(device.name));
+  for (const Party& party : parties) {
     const size_t process = processes_.size() + 1;
     processes_[party] = process;
-    add({{"ph", "M"}, {"name", "process_name"}, {"pid", process}, {"args", {{"name", party_label(party)}}}});
+    add({{"ph", "M"}, {"name", "process_name"}, {"pid", process}, {"args", {{"name", party.label()}}}});
     add({{"ph", "M"},
          {"name", "thread_name"},
          {"pid", process},
          {"tid", process},
-         {"args", {{"name", party.empty() ? "events" : "engine"}}}});
+         {"args", {{"name", party.is_orchestrator() ? "events" : "engine"}}}});
   }
 }
 
@@ -48,7 +47,7 @@ void TraceFile::take(double time_s, const Report& report) {
 void TraceFile::add_jobs(const WorkReport& report) {
   last_step_ = report.step;
   for (const auto& [device, work] : report.devices) {
-    const size_t process = processes_.at(device);
+    const size_t process = processes_.at(Party::device(device));
     for (const Span& span : work.spans) {
       Json arguments = {{"step", report.step}};
       if (span.stage >= 0) arguments["stage"] = span.stage;

@@ -26,8 +26,8 @@ class TraceFile {
 
   std::filesystem::path file_;
   std::ofstream out_;
-  /// Each party is a process. The orchestrator's name is empty.
-  std::map<std::string, size_t> processes_;
+  /// Each party is a process.
+  std::map<Party, size_t> processes_;
   const char* separator_ = "[\n";
   int64_t jobs_ = 0;
   int64_t last_step_ = 0;

@@ -30,7 +30,7 @@ class FirstStage : public ::testing::Test {
                            .stages = {{0, 2, {parts[0]}}},
                            .updating_stages = {0, 1}},
                       "a");
-    scheduler->add(Order{.step = 1, .trains = true, .rates = {0.1}});
+    scheduler->add(Order{.step = 1, .work = RunBatch{.update = Update{{0.1}}}});
     for (int index = 0; index < 4; ++index) give("x", index);
   }
 
@@ -82,7 +82,7 @@ TEST_F(FirstStage, NormsOfThreeAndFourOnTwoStagesScaleBothByAFifth) {
   scheduler->add(Norms{0, 1, {{"w1", 16}}});
   EXPECT_EQ(run(), "update*0.2000 ");
   EXPECT_EQ(std::get<OrderDone>(scheduler->take_outgoing().at(0).message).gradient_norm, 5);
-  scheduler->add(Order{.step = 1, .trains = true, .rates = {0.1}});
+  scheduler->add(Order{.step = 1, .work = RunBatch{.update = Update{{0.1}}}});
   give("x", 0);
   EXPECT_EQ(run(), "") << "a repeated order is not run again";
 }

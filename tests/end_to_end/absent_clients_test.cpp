@@ -76,7 +76,10 @@ TEST_P(AbsentClients, OneThatIsLateForAnEvaluationStillTrainsFromTheCommonWeight
   late.run([&](const Job& job) -> Puppet::Fate {
     const auto* upload = std::get_if<UploadJob>(&job);
     const bool halts = uploads > 0;
-    uploads += upload != nullptr && std::ranges::count(upload->order.uploads, "stem.weight") > 0 ? 1 : 0;
+    uploads += upload != nullptr &&
+                       std::ranges::count(std::get<UploadState>(upload->order.work).names, "stem.weight") > 0
+                   ? 1
+                   : 0;
     return {.halts = halts, .is_void = halts};
   });
   bench.wait_for_event("run", "late", 1);

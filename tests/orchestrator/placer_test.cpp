@@ -26,7 +26,7 @@ struct Question {
   }
   void set_links(double bytes_per_s) {
     for (const auto& [a, b] : {std::pair{"a", "b"}, {"a", "c"}, {"b", "c"}})
-      fleet.links[{a, b}] = {bytes_per_s, 1e-4};
+      fleet.links[{Party::device(a), Party::device(b)}] = {bytes_per_s, 1e-4};
   }
   Situation situation() const { return {listed_offers(experiment), fleet}; }
   Deployment plan() const { return placer.plan(situation(), true).value_or(Deployment{}); }
@@ -92,8 +92,8 @@ void compare_with_exhaustive(Question& question, int fleets) {
     for (const Device& device : question.experiment.devices) {
       question.set_pace(device.name, 5 * std::pow(20, stream.uniform(index++)));
       for (const Device& other : question.experiment.devices)
-        question.fleet.links[{device.name, other.name}] = {1e5 * std::pow(1e3, stream.uniform(index++)),
-                                                           2e-3 * stream.uniform(index++)};
+        question.fleet.links[{Party::device(device.name), Party::device(other.name)}] = {
+            1e5 * std::pow(1e3, stream.uniform(index++)), 2e-3 * stream.uniform(index++)};
     }
     const Situation situation = question.situation();
     Estimator estimator(question.experiment, question.placer.costs(), question.catalog, question.fleet,

@@ -1,121 +1,12 @@
-// The codec, chunks and credits, tokens and sealing.
+// Chunks and credits, tokens and sealing.
 #include "baton/protocol/link.h"
 
-#include "baton/engine/base/random.h"
 #include "baton/engine/formats/file.h"
-#include "baton/orchestrator/planner/deployment.h"
-
 #include "baton/protocol/keys.h"
 #include "support/workbench.h"
 
 namespace baton::test {
 namespace {
-
-Plan example_plan() {
-  const Workbench bench;
-  const Experiment experiment = load_experiment(bench.write(
-      "e.yaml",
-      kBranchingExperiment + "devices: {a: , b: }\nplacement: [{device: a, until: late}, {device: b}]"));
-  const Program program(experiment);
-  return {3,
-          {{{"net.", {.kind = Optimizer::Kind::adamw, .beta1 = 0.5}}}},
-          1.5,
-          2,
-          99,
-          "eigen",
-          {"a", "b"},
-          deploy(program.segments()[0], experiment.placement).stages,
-          {{"b", "key", "host:1"}},
-          4,
-          {{"w", 6}},
-          true,
-          "b",
-          {1},
-          Feeding{{{{"root", "x"}}, 1, 2, {3, 0.5, true, 1}},
-                  2,
-                  {Ints{3}, Ints{4}},
-                  5,
-                  true,
-                  6,
-                  {{1, 1, 1, "label"}},
-                  {{0, Loss{.name = "ce", .item_field = "label", .classes = 3}}}},
-          {0},
-          {"w"},
-          {1},
-          {{0}, {0, 1}},
-          Packing{Packing::Kind::top_k, 0.25}};
-}
-
-std::vector<Message> one_of_each() {
-  return {
-      Hello{"phone", std::string("se\0ret", 6), 12, 34, 56, 78},
-      Welcome{5000, 1, 2},
-      Heartbeat{{1, 2, 3, 4, 5}, 6, true, true},
-      example_plan(),
-      Weight{"w", random_floats({2, 3}), 7, true},
-      Ready{"eigen", 2, 77, "cpu"},
-      Order{1, 2, 3, true, {0.5}, true, 1, 2, 3, {4}, Order::Kind::apply, 5, 6, {"c"}, 7, 8, 9, {"w"}, {0.5}},
-      Abandon{{1, 2}},
-      TensorValue{1, 2, 3, "t", Tensor::floats({0}, {})},
-      Norms{1, 2, {{"w", 9}}},
-      OrderDone{1, {{"loss", 2}}, 3, 4, {{{"b", "t"}, {5, 6}}}},
-      Need{{"w", "b"}},
-      Snapshot{1, 2, {5, 6, 7, 8}},
-      LinkLost{"b"},
-      Failure{Code::limit, "why"},
-      Stop{"why"},
-      Reconnect{},
-      Describe{{{"train\nlimit", "3"}}, 7},
-      Description{{SourceDescription{{{"x", {DType::u8, {2, 3}}, true, 9}}, {1, 2}}, {}}},
-      Emulation{2, 3, 4},
-      Probe{example_plan().stages[0].graphs[0], {{{"", {}}}}, 1, 2, "eigen", {{"b", "key", "host:1"}}},
-      Profile{"eigen", 1, {0.5}, 0.25, 2, {"Conv"}, 3},
-      MeasureLinks{{"b"}},
-      Ping{1, Tensor::zeros({DType::u8, {3}})},
-      Pong{1},
-      LinkReport{{{"b", {1, 2}}}}};
-}
-
-TEST(Codec, EveryMessageSurvivesARoundTrip) {
-  const std::vector<Message> messages = one_of_each();
-  ASSERT_EQ(messages.size(), std::variant_size_v<Message>);
-  for (const Message& message : messages) {
-    const Packet packet = encode_message({42, 7, message});
-    // scripts/fuzz starts from these.
-    if (const char* folder = std::getenv("BATON_MESSAGE_SAMPLES"))
-      write_text_file(fmt::format("{}/{}", folder, message.index()), packet.header);
-    const Envelope back = decode_message(packet);
-    EXPECT_EQ(back.run, 42U);
-    EXPECT_EQ(back.generation, 7);
-    EXPECT_EQ(back.message.index(), message.index());
-    EXPECT_EQ(encode_message(back).header, packet.header) << "message " << message.index();
-  }
-}
-
-TEST(Codec, DamagedMessagesDecodeOrThrowButNeverCrash) {
-  const RandomStream stream(1, "damage");
-  uint64_t index = 0;
-  const auto below = [&](size_t limit) {
-    return static_cast<size_t>(stream.uniform(index++) * static_cast<double>(limit));
-  };
-  int refused = 0;
-  for (const Message& message : one_of_each()) {
-    const Packet sound = encode_message({1, 1, message});
-    for (int round = 0; round < 300; ++round) {
-      Packet packet = sound;
-      for (int flip = 0; flip < 3; ++flip)
-        packet.header[below(packet.header.size())] = static_cast<char>(below(256));
-      refused += error_of([&] { decode_message(packet); }) == "no error" ? 0 : 1;
-    }
-    EXPECT_NE(error_of([&] { decode_message({sound.header.substr(8), sound.payload}); }), "no error");
-  }
-  EXPECT_GT(refused, 1000);
-}
-
-TEST(Codec, AnotherVersionIsRefusedNamingBoth) {
-  EXPECT_THAT(error_of([] { decode_frame(encode_frame(Greeting{}, 0, 9)); }),
-              AllOf(HasSubstr("version 9"), HasSubstr("version 1")));
-}
 
 std::vector<Frame> drain(Link& link) {
   std::vector<Frame> frames;

@@ -80,8 +80,8 @@ void World::tick() {
     if (strikes("partition", 0.004)) agent.cut_until_ms = now_ms_ + below(1000);
     if (strikes("agent signalled", 0.003)) tell(agent, AgentLogic::Interrupted{});
     if (strikes("peer link broken", 0.003))
-      tell(agent,
-           Mesh::Broken{agents_.begin()->first == name ? agents_.rbegin()->first : agents_.begin()->first});
+      tell(agent, MeshBroken{Party::device(agents_.begin()->first == name ? agents_.rbegin()->first
+                                                                          : agents_.begin()->first)});
     tell(agent, AgentLogic::Tick{});
   }
   if (strikes("orchestrator signalled", 0.004)) tell(Coordinator::Interrupted{});
@@ -90,7 +90,7 @@ void World::tick() {
 
 // This is worse than any real network: a message can outlive its connection, and even its sender and
 // receiver.
-void World::transmit(const std::string& from, const std::string& to, const Envelope& envelope) {
+void World::transmit(const Party& from, const Party& to, const Envelope& envelope) {
   if (is_cut(from) || strikes("loss", 0.0007)) return;
   for (int copies = strikes("repetition", 0.03) ? 2 : 1; copies > 0; --copies) {
     const bool is_late = copies == 2 ? below(1) < 0.7 : strikes("long delay", 0.003);
@@ -99,22 +99,22 @@ void World::transmit(const std::string& from, const std::string& to, const Envel
   }
 }
 
-void World::deliver(const std::string& from, const std::string& to, Envelope envelope) {
+void World::deliver(const Party& from, const Party& to, Envelope envelope) {
   if (is_cut(to)) return;
   if (auto* weight = std::get_if<Weight>(&envelope.message)) weight->value = weight->value.clone();
-  if (to == kOrchestrator) {
-    if (admitted_.contains(from) || std::holds_alternative<Hello>(envelope.message))
-      tell(Hub::Delivery{from, "host", std::move(envelope)});
+  if (to.is_orchestrator()) {
+    if (admitted_.contains(from.name()) || std::holds_alternative<Hello>(envelope.message))
+      tell(AgentMessage{from.name(), "host", std::move(envelope)});
     return;
   }
-  Agent& agent = agents_.at(to);
+  Agent& agent = agents_.at(to.name());
   if (std::holds_alternative<Weight>(envelope.message) ||
       std::holds_alternative<TensorValue>(envelope.message))
     ++agent.received;
   if (options_.unfenced && !std::holds_alternative<Plan>(envelope.message) &&
       !std::holds_alternative<Probe>(envelope.message) && !std::holds_alternative<Welcome>(envelope.message))
     envelope.generation = agent.generation;
-  tell(agent, Mesh::Delivery{from, std::move(envelope)});
+  tell(agent, MeshMessage{from, std::move(envelope)});
 }
 
 void World::start_agent(Agent& agent) {
@@ -129,7 +129,7 @@ void World::end_agent(Agent& agent) {
   ++agent.life;
   if (below(1) < 0.7)
     after(below(50), [this, &agent] {
-      if (!agent.logic) tell(Hub::Closed{agent.name});
+      if (!agent.logic) tell(AgentClosed{agent.name});
     });
   after(50 + below(600), [this, &agent] { start_agent(agent); });
 }
@@ -137,8 +137,8 @@ void World::end_agent(Agent& agent) {
 void World::dial(Agent& agent, int attempt) {
   after(5 + below(40), [this, &agent, attempt] {
     if (agent.dial != attempt || !agent.logic) return;
-    if (!coordinator_ || is_cut(agent.name)) return dial(agent, attempt);
-    tell(agent, Mesh::Connected{});
+    if (!coordinator_ || is_cut(Party::device(agent.name))) return dial(agent, attempt);
+    tell(agent, MeshConnected{});
   });
 }
 
@@ -165,7 +165,7 @@ void World::carry_out(Agent& agent, AgentLogic::Effect& effect) {
                      heartbeat->usage.chunks = agent.received;
                    }
                    agent.generation = send.envelope.generation;
-                   transmit(agent.name, send.to, send.envelope);
+                   transmit(Party::device(agent.name), send.to, send.envelope);
                  },
                  [&](AgentLogic::Redial&) { dial(agent, ++agent.dial); },
                  [&](Job& job) {
@@ -202,7 +202,7 @@ void World::end_orchestrator() {
   disk_.removed.clear();
   for (const std::string& name : std::exchange(admitted_, {})) {
     if (below(1) < 0.7)
-      after(below(20), [this, name] { tell(agents_.at(name), Mesh::Broken{kOrchestrator}); });
+      after(below(20), [this, name] { tell(agents_.at(name), MeshBroken{Party::orchestrator()}); });
   }
   after(below(500), [this] { start_orchestrator(); });
 }
@@ -218,7 +218,8 @@ void World::tell(Coordinator::Event event) {
 void World::carry_out(Coordinator::Effect& effect) {
   std::visit(Overloaded{
                  [&](Coordinator::Send& send) {
-                   if (admitted_.contains(send.key)) transmit(kOrchestrator, send.key, send.envelope);
+                   if (admitted_.contains(send.key))
+                     transmit(Party::orchestrator(), Party::device(send.key), send.envelope);
                  },
                  [&](Coordinator::Bind& bind) { bindings_[bind.device] = bind.key; },
                  [&](Coordinator::Admit& admit) { admitted_.insert(admit.key); },

@@ -84,10 +84,10 @@ class World {
   void require(bool promise, const std::string& what) const;
   void tick();
 
-  void transmit(const std::string& from, const std::string& to, const Envelope& envelope);
-  void deliver(const std::string& from, const std::string& to, Envelope envelope);
-  bool is_cut(const std::string& party) {
-    return party != kOrchestrator && now_ms_ < agents_.at(party).cut_until_ms;
+  void transmit(const Party& from, const Party& to, const Envelope& envelope);
+  void deliver(const Party& from, const Party& to, Envelope envelope);
+  bool is_cut(const Party& party) {
+    return !party.is_orchestrator() && now_ms_ < agents_.at(party.name()).cut_until_ms;
   }
 
   void start_agent(Agent& agent);

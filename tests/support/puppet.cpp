@@ -34,7 +34,8 @@ std::optional<int> Puppet::run(const std::function<Fate(const Job&)>& fate_of) {
                        mesh_.redial();
                        redialled = true;
                      },
-                     [&](AgentLogic::Connect& connect) { mesh_.connect(connect.peers, connect.stream); },
+                     [&](AgentLogic::Connect& connect) { mesh_.connect(connect.peers, connect.run); },
+                     [&](AgentLogic::ConnectPeer& connect) { mesh_.connect_peer(connect.peer, connect.run); },
                      [&](Job& job) {
                        const Fate fate = fate_of(job_.emplace(std::move(job)));
                        due_ms_ = monotonic_ms() + fate.takes_ms;
@@ -54,7 +55,7 @@ std::optional<int> Puppet::run(const std::function<Fate(const Job&)>& fate_of) {
       handle(worker_.execute(*std::exchange(job_, std::nullopt)));
     }
     redialled = false;
-    for (Mesh::Event& event : mesh_.poll({}, job_ && monotonic_ms() >= due_ms_ ? 0 : 5)) {
+    for (MeshEvent& event : mesh_.poll({}, job_ && monotonic_ms() >= due_ms_ ? 0 : 5)) {
       if (!redialled) std::visit([&](auto& known) { handle(std::move(known)); }, event);
     }
     handle(AgentLogic::Tick{});

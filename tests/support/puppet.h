@@ -5,7 +5,7 @@
 #include <functional>
 #include "baton/agent/logic.h"
 #include "baton/agent/worker.h"
-#include "baton/protocol/keys.h"
+#include "baton/protocol/zmq_mesh.h"
 
 namespace baton::test {
 
@@ -33,7 +33,7 @@ class Puppet {
  private:
   std::string sent_;
   Token token_;
-  Mesh mesh_;
+  ZmqMesh mesh_;
   AgentLogic logic_;
   Worker worker_;
   double start_ms_;

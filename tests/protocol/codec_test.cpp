@@ -1,0 +1,217 @@
+// Messages to bytes and back.
+#include "baton/protocol/codec.h"
+
+#include "baton/engine/base/random.h"
+#include "baton/engine/formats/file.h"
+#include "baton/orchestrator/planner/deployment.h"
+#include "protocol/message_fields.h"
+#include "support/workbench.h"
+
+namespace baton::test {
+namespace {
+
+std::vector<StageProgram> example_stages() {
+  const Workbench bench;
+  const Experiment experiment = load_experiment(bench.write(
+      "e.yaml",
+      kBranchingExperiment + "devices: {a: , b: }\nplacement: [{device: a, until: late}, {device: b}]"));
+  const Program program(experiment);
+  return deploy(program.segments()[0], experiment.placement).stages;
+}
+
+// Within a struct no two values are equal, so that fields which the codec swaps are noticed too.
+const Peer kPeer{"b", "key", "host:1", {2, 3, 4}, 5};
+const Resources kResources{2, 99, "eigen"};
+const Packing kSparse{Packing::Kind::top_k, 0.25};
+const Update kUpdate{{0.5, 0.25}, true};
+const Usage kUsage{1,
+                   2,
+                   3,
+                   4,
+                   5,
+                   6,
+                   7.5,
+                   8.5,
+                   {{"battery", 0.5}},
+                   {{Party::orchestrator(), 0.25}, {Party::device("b"), 0.75}}};
+const Crossings kCrossings{{{Party::orchestrator(), "w"}, {3, 4}}, {{Party::device("b"), "t"}, {5, 6}}};
+const Describe kDescribe{.block = {{"train\nlimit", "3"}},
+                         .seed = 7,
+                         .client = 2,
+                         .partition = {.clients = 3, .alpha = 0.5, .shuffle = true, .seed = 7}};
+const OptimizerGroups kOptimizers{{{"net.",
+                                    {.kind = Optimizer::Kind::adamw,
+                                     .weight_decay = 0.1,
+                                     .momentum = 0.2,
+                                     .dampening = 0.3,
+                                     .nesterov = true,
+                                     .beta1 = 0.5,
+                                     .beta2 = 0.6,
+                                     .epsilon = 0.7}},
+                                   {}}};
+
+Feeding example_feeding() {
+  Loss loss;
+  loss.kind = Loss::Kind::mse;
+  loss.name = "ce";
+  loss.item_field = "label";
+  loss.skipped_value = 9;
+  loss.classes = 3;
+  loss.takes_labels = true;
+  loss.items_per_sample = 4;
+  return {.request = kDescribe,
+          .checksum = 2,
+          .rows = {Ints{3}, Ints{4}, Ints{7, 8}},
+          .batch_size = 5,
+          .shuffle = true,
+          .shuffle_seed = 6,
+          .routes = {{2, 1, 3, "label"}},
+          .terms = {{1, loss}}};
+}
+
+Plan example_plan(decltype(Plan::role) role) {
+  return {.seed = 3,
+          .optimizers = kOptimizers,
+          .clip_norm = 1.5,
+          .resources = kResources,
+          .stage_devices = {"a", "b"},
+          .stages = example_stages(),
+          .updating_stages = {1},
+          .peers = {kPeer},
+          .codecs = {{Packing::Kind::int8}, {Packing::Kind::bf16}},
+          .start = {.step = 4,
+                    .checksums = {{"w", 6}},
+                    .stored = {"w"},
+                    .keeping_stages = {0},
+                    .lineage = "second"},
+          .feeding = example_feeding(),
+          .role = std::move(role)};
+}
+
+Order example_order(decltype(Order::work) work) {
+  return {.sequence = 1,
+          .step = 2,
+          .work = std::move(work),
+          .clients = {"c"},
+          .copy = 3,
+          .after = 4,
+          .behind = 5,
+          .oldest_open = 6,
+          .snapshot = true,
+          .settled_step = 7,
+          .retained_step = 8,
+          .profiles = true,
+          .traces = true};
+}
+
+/// Every message, with every choice that it has.
+std::vector<Message> example_messages() {
+  const SourceDescription source{{{"x", {DType::u8, {2, 3}}, true, 9, 10}}, {1, 2}, 3};
+  return {Hello{"phone", std::string("se\0ret", 6), 12, 34, 56, 78},
+          Welcome{5000, 1, 2},
+          Heartbeat{kUsage, 6, true, true},
+          Heartbeat{.busy = true},
+          example_plan(PipelineRole{2, true, "b"}),
+          example_plan(ClientRole{kSparse}),
+          example_plan(ServerRole{{1}, {{0}, {0, 1}}, kSparse}),
+          Plan{},
+          Plan{.role = ClientRole{}},
+          Plan{.role = ServerRole{}},
+          Weight{"w", random_floats({2, 3}), 7, true},
+          Ready{"eigen", 2, 77, "cpu"},
+          example_order(RunBatch{1, kValidation, 3, 4, {0.75}, kUpdate}),
+          example_order(LoadState{9}),
+          example_order(UploadState{{"w", "w/change"}}),
+          example_order(ApplyMean{kUpdate, {0.125}, 9}),
+          Order{.snapshot = true},
+          Order{.work = RunBatch{.update = Update{}}, .profiles = true},
+          Abandon{{1, 2}},
+          TensorValue{1, 2, 3, "t", random_floats({2})},
+          TensorValue{1, 2, 3, "t", Tensor::floats({0}, {})},
+          Norms{1, 2, {{"w", 9}}},
+          OrderDone{1, {{"loss", 2}}, 3, 4, kCrossings, 5, {{"Conv", 6}}, {{"forward", 1, 2, 3, 4}}},
+          Need{{"w", "b"}},
+          Snapshot{1, 2, kUsage, kCrossings},
+          AddPeer{kPeer},
+          PeerAdded{"b", 3},
+          LinkLost{"b", 4},
+          Failure{Code::limit, "why", true},
+          Stop{"why"},
+          Reconnect{},
+          kDescribe,
+          Describe{},
+          Description{{source, SourceDescription{.skipped = 4}, source}},
+          Emulation{2, 3, 4},
+          Probe{example_stages()[0].graphs[0], kOptimizers, kResources, {kPeer}},
+          Profile{"eigen", 1, {0.5}, 0.25, 2, {"Conv"}, 3},
+          MeasureLinks{{Party::orchestrator(), Party::device("b")}},
+          Ping{1, Tensor::zeros({DType::u8, {3}})},
+          Pong{1, 2},
+          LinkReport{{{Party::orchestrator(), {3, 4}}, {Party::device("b"), {1, 2}}}}};
+}
+
+TEST(Codec, EveryMessageSurvivesARoundTripFieldByField) {
+  int count = 0;
+  for (const Message& message : example_messages()) {
+    const Envelope envelope{.run = 42, .generation = 7, .message = message, .session = 9};
+    const Packet packet = encode_message(envelope);
+    // scripts/fuzz starts from these.
+    if (const char* folder = std::getenv("BATON_MESSAGE_SAMPLES"))
+      write_text_file(fmt::format("{}/{}", folder, count++), packet.header);
+    const Envelope back = decode_message(packet);
+    MessageFields sent;
+    MessageFields received;
+    list_fields(envelope, sent);
+    list_fields(back, received);
+    EXPECT_EQ(received.values.size(), sent.values.size()) << "message " << message.index();
+    for (const auto& [path, value] : sent.values) EXPECT_EQ(received.values[path], value) << path;
+    EXPECT_EQ(encode_message(back).header, packet.header) << "message " << message.index();
+  }
+}
+
+// A field that the codec forgets comes back with its default value, so the examples must have another.
+TEST(Codec, TheExamplesHoldEveryMessageAndChangeEveryField) {
+  std::set<size_t> kinds;
+  MessageFields fields;
+  for (const Message& message : example_messages()) {
+    kinds.insert(message.index());
+    list_fields({.run = 1, .generation = 2, .message = message, .session = 3}, fields);
+  }
+  EXPECT_EQ(kinds.size(), std::variant_size_v<Message>);
+  for (const std::string& name : fields.changed) fields.met.erase(name);
+  EXPECT_THAT(fields.met, ::testing::ElementsAre("Optimizer.rate")) << "which each Update carries instead";
+}
+
+TEST(Codec, DamagedMessagesDecodeOrThrowButNeverCrash) {
+  const RandomStream stream(1, "damage");
+  uint64_t index = 0;
+  const auto below = [&](size_t limit) {
+    return static_cast<size_t>(stream.uniform(index++) * static_cast<double>(limit));
+  };
+  int refused = 0;
+  for (const Message& message : example_messages()) {
+    const Packet sound = encode_message({1, 1, message});
+    for (int round = 0; round < 300; ++round) {
+      Packet packet = sound;
+      for (int flip = 0; flip < 3; ++flip)
+        packet.header[below(packet.header.size())] = static_cast<char>(below(256));
+      refused += error_of([&] { decode_message(packet); }) == "no error" ? 0 : 1;
+    }
+    EXPECT_NE(error_of([&] { decode_message({sound.header.substr(8), sound.payload}); }), "no error");
+  }
+  EXPECT_GT(refused, 1000);
+}
+
+TEST(Codec, ADeviceWithoutANameIsRefused) {
+  for (const Message& message :
+       std::vector<Message>{AddPeer{}, Plan{.stage_devices = {""}}, Order{.clients = {""}}})
+    EXPECT_NE(error_of([&] { decode_message(encode_message({.message = message})); }), "no error");
+}
+
+TEST(Codec, AnotherVersionIsRefusedNamingBoth) {
+  EXPECT_THAT(error_of([] { decode_frame(encode_frame(Greeting{}, 0, 9)); }),
+              AllOf(HasSubstr("version 9"), HasSubstr("version 2")));
+}
+
+}  // namespace
+}  // namespace baton::test
