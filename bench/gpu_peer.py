@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch_layers import Layers
 
-WARM_UP_STEPS = 3
+# Compiling, and recording CUDA graphs, take the first few.
+WARM_UP_STEPS = 5
 
 
 def speed(layout: torch.memory_format) -> float:
@@ -25,7 +26,8 @@ def speed(layout: torch.memory_format) -> float:
         if parameter.dim() == 4:
             parameter.data = parameter.data.to(memory_format=layout)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.002, momentum=0.9, fused=True)
-    forward = torch.compile(model) if mode == "compiled" else model
+    # That mode replays CUDA graphs, as Baton does.
+    forward = torch.compile(model, mode="reduce-overhead") if mode == "compiled" else model
 
     def train(count: int) -> float:
         start = time.perf_counter()
@@ -45,4 +47,5 @@ def speed(layout: torch.memory_format) -> float:
 
 if __name__ == "__main__":
     # The compiler chooses its own layout.
-    print(max(map(speed, [torch.channels_last, torch.contiguous_format][: 2 if sys.argv[5] == "eager" else 1])))
+    layouts = [torch.channels_last, torch.contiguous_format] if sys.argv[5] == "eager" else [torch.channels_last]
+    print(max(map(speed, layouts)), "samples/s")
