@@ -5,13 +5,11 @@
 namespace baton {
 namespace {
 
-using Kind = Distribution::Kind;
-
 std::string embedding(LayerCall& layer) {
   layer.allow({"vocabulary", "units", "init"});
   const Shape shape = {layer.settings.at("vocabulary").integer(), layer.settings.at("units").integer()};
-  const std::string table =
-      layer.weight("weight", shape, layer.initialization(shape, Initialization{{Kind::normal, 1}}).weight);
+  const std::string table = layer.weight(
+      "weight", shape, layer.initialization(shape, Initialization{{Distribution::Kind::normal, 1}}).weight);
   return layer.add("Gather", {table, layer.input(DType::i64)});
 }
 
@@ -26,7 +24,8 @@ std::string position_embedding(LayerCall& layer) {
   if (shape[0] < layer.shape(x)[1])
     throw layer.fault(Code::shape, "has {} positions, but gets {}", shape[0], to_string(layer.shape(x)));
   const std::string table =
-      layer.weight("weight", shape, layer.initialization(shape, Initialization{{Kind::normal, 0.02}}).weight);
+      layer.weight("weight", shape,
+                   layer.initialization(shape, Initialization{{Distribution::Kind::normal, 0.02}}).weight);
   return layer.add("Add", {x, layer.add("Slice", {table, layer.integers({0}), sizes(layer, x, 1, 2)})});
 }
 
@@ -67,8 +66,9 @@ std::string attend(LayerCall& layer, const std::string& asking, const std::strin
   }
   const int64_t head_size = width / heads;
   const double bound = 1 / std::sqrt(static_cast<double>(width));
-  const Names packed = layer.weight_and_bias({3 * width, width}, part + "in_proj_",
-                                             Initialization{{Kind::uniform, std::sqrt(1.5) * bound}});
+  const Names packed =
+      layer.weight_and_bias({3 * width, width}, part + "in_proj_",
+                            Initialization{{Distribution::Kind::uniform, std::sqrt(1.5) * bound}});
   const auto third = [&](const std::string& whole, int64_t index, int64_t axis) {
     return layer.add("Slice", {whole, layer.integers({index * width}), layer.integers({(index + 1) * width}),
                                layer.integers({axis})});
@@ -86,7 +86,7 @@ std::string attend(LayerCall& layer, const std::string& asking, const std::strin
   const std::string mixed = layer.add("MatMul", {shares, by_head(from_asked, 2)});
   const std::string joined = layer.reshape(layer.transpose(mixed, {0, 2, 1, 3}), {0, 0, width});
   return layer.linear(joined, layer.weight_and_bias({width, width}, part + "out_proj.",
-                                                    Initialization{{Kind::uniform, bound}}));
+                                                    Initialization{{Distribution::Kind::uniform, bound}}));
 }
 
 std::string attention(LayerCall& layer) {
