@@ -4,15 +4,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <chrono>
-#include <csignal>
-#include <thread>
-
 #include <algorithm>
 #include <array>
+#include <chrono>
+#include <csignal>
 #include <sstream>
-#include <utility>
+#include <thread>
 #include "baton/engine/base/error.h"
+#include "baton/engine/platform/interruption.h"
 #include "baton/engine/platform/system.h"
 
 namespace baton {
@@ -44,6 +43,19 @@ std::array<int, 2> pipe_with(const std::string& text) {
   return ends;
 }
 
+/// This process's environment without the hidden variables, as execve() takes it.
+std::vector<char*> environment_without(const std::vector<std::string>& hidden_prefixes) {
+  std::vector<char*> variables;
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    const auto hides = [&](const std::string& prefix) {
+      return std::string_view(*variable).starts_with(prefix);
+    };
+    if (std::ranges::none_of(hidden_prefixes, hides)) variables.push_back(*variable);
+  }
+  variables.push_back(nullptr);
+  return variables;
+}
+
 }  // namespace
 
 std::string shell_word(const std::string& text) {
@@ -53,45 +65,62 @@ std::string shell_word(const std::string& text) {
   };
   if (!text.empty() && std::ranges::all_of(text, is_plain)) return text;
   std::string word = "'";
-  for (const char character : text) character == '\'' ? word += "'\\''" : word += character;
+  for (const char character : text) {
+    if (character == '\'') {
+      word += "'\\''";
+    } else {
+      word += character;
+    }
+  }
   return word + "'";
 }
 
 ChildProcess::ChildProcess(const std::vector<std::string>& arguments, const std::filesystem::path& log,
-                           const Streams& streams) {
+                           const Options& options) {
   const std::string program = locate(arguments.at(0));
   std::vector<char*> pointers;
   pointers.reserve(arguments.size() + 1);
   for (const std::string& argument : arguments) pointers.push_back(const_cast<char*>(argument.c_str()));
   pointers.push_back(nullptr);
-  const auto [read_end, write_end] = pipe_with(streams.input);
+  const std::vector<char*> environment = environment_without(options.hidden_variables);
+  const auto [read_end, write_end] = pipe_with(options.input);
+  input_ = write_end;
   const int output = open(log.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644);
-  if (output < 0) throw error(Code::write, "cannot write {}: {}", log.string(), errno_text());
 
   const pid_t parent = getpid();
-  pid_ = fork();
+  if (output >= 0) pid_ = fork();
   if (pid_ == 0) {
     die_with_parent();
     setpgid(0, 0);
     if (read_end >= 0) dup2(read_end, STDIN_FILENO);
-    if (!streams.logs_only_errors) dup2(output, STDOUT_FILENO);
+    if (!options.logs_only_errors) dup2(output, STDOUT_FILENO);
     dup2(output, STDERR_FILENO);
-    if (getppid() == parent) execv(program.c_str(), pointers.data());
+    // A parent that died before die_with_parent() would never take this child with it.
+    if (getppid() == parent) execve(program.c_str(), pointers.data(), environment.data());
     _exit(127);
   }
   const std::string reason = errno_text();
-  close(output);
   if (read_end >= 0) close(read_end);
-  input_ = write_end;
-  if (input_ >= 0 && (streams.closes_input || pid_ < 0)) close(std::exchange(input_, -1));
+  if (options.closes_input || pid_ < 0) close_input();
+  if (output < 0) throw error(Code::write, "cannot write {}: {}", log.string(), reason);
+  close(output);
   if (pid_ < 0) throw error(Code::limit, "cannot start {}: {}", arguments[0], reason);
 }
 
 ChildProcess::~ChildProcess() {
-  if (input_ >= 0) close(input_);
+  close_input();
   if (poll()) return;
   kill(pid_, SIGKILL);
-  waitpid(pid_, nullptr, 0);
+  again_if_interrupted([&] { return waitpid(pid_, nullptr, 0); });
+}
+
+void ChildProcess::close_input() {
+  if (input_ >= 0) close(input_);
+  input_ = -1;
+}
+
+void ChildProcess::send_signal(int number) {
+  if (!poll()) kill(pid_, number);
 }
 
 std::optional<int> ChildProcess::poll() {

@@ -15,6 +15,7 @@ std::vector<int> fast_cores(const std::filesystem::path& sysfs) {
   for (int core = 0; core < CPU_SETSIZE; ++core) {
     if (CPU_ISSET(core, &allowed)) cores.push_back(core);
   }
+  // The first measure that tells the cores apart decides.
   for (const char* measure : {"cpu_capacity", "cpufreq/cpuinfo_max_freq"}) {
     std::map<int, double> speeds;
     for (const int core : cores)

@@ -14,9 +14,13 @@ std::string word_in(const std::filesystem::path& file) {
 }
 
 void read_supply(const std::filesystem::path& supply, Sensors& sensors) {
-  // This is a mouse or the like.
+  // The battery of a mouse or a keyboard says nothing about this machine.
   if (word_in(supply / "scope") == "Device") return;
-  const auto note_power = [&](bool is_there) { sensors["plugged"] = is_there ? 1 : sensors["plugged"]; };
+  // One supply that gives power is enough.
+  const auto note_power = [&](bool is_there) {
+    double& plugged = sensors["plugged"];
+    if (is_there) plugged = 1;
+  };
   if (word_in(supply / "type") != "Battery") {
     if (const std::string online = word_in(supply / "online"); !online.empty()) note_power(online != "0");
     return;

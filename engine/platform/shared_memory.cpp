@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <thread>
 #include "baton/engine/base/error.h"
+#include "baton/engine/platform/interruption.h"
 #include "baton/engine/platform/system.h"
 
 namespace baton {
@@ -18,7 +19,7 @@ constexpr int kDataByte = 1;
 
 }  // namespace
 
-// It delegates, so that the destructor runs if it throws.
+// This constructor delegates, so that the destructor closes the descriptor if it throws.
 SharedMemory::SharedMemory(std::size_t bytes) : SharedMemory() {
   descriptor_ = memfd_create("baton-weights", MFD_CLOEXEC | MFD_ALLOW_SEALING);
   size_ = bytes;
@@ -58,14 +59,16 @@ bool SharedMemory::set_lock(int kind, int byte, bool waits) const {
   range.l_type = static_cast<short>(kind);
   range.l_start = byte;
   range.l_len = 1;
-  while (fcntl(descriptor_, waits ? F_SETLKW : F_SETLK, &range) != 0 && kind != F_UNLCK) {
-    if (errno == EAGAIN || errno == EACCES) return false;
-    if (errno != EINTR) throw error(Code::file, "cannot lock the shared weights: {}", errno_text());
-  }
-  return true;
+  const int command = waits ? F_SETLKW : F_SETLK;
+  const bool is_set = again_if_interrupted([&] { return fcntl(descriptor_, command, &range); }) == 0;
+  // Unlocking runs in destructors, and so must not throw.
+  if (is_set || kind == F_UNLCK) return true;
+  if (errno == EAGAIN || errno == EACCES) return false;
+  throw error(Code::file, "cannot lock the shared weights: {}", errno_text());
 }
 
-// All pass a gate first. The writer keeps it shut while it waits, so new readers cannot starve it.
+// Readers and the writer all pass a gate first. The writer keeps it shut while it waits, so new readers
+// cannot starve it.
 void SharedMemory::lock() const {
   constexpr double kPatienceMs = 10'000;
   const int kind = is_writable_ ? F_WRLCK : F_RDLCK;

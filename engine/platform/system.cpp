@@ -38,7 +38,8 @@ std::int64_t available_memory_bytes() {
   std::int64_t bytes = kibibytes_in("/proc/meminfo", "MemAvailable:") * 1024;
   if (bytes == 0) bytes = physical_memory_bytes();
   std::int64_t limit = 0;
-  return std::ifstream("/sys/fs/cgroup/memory.max") >> limit ? std::min(bytes, limit) : bytes;
+  if (std::ifstream("/sys/fs/cgroup/memory.max") >> limit) bytes = std::min(bytes, limit);
+  return bytes;
 }
 
 void return_free_memory() {
