@@ -1,6 +1,8 @@
 #include "baton/engine/cpu/thread_pool.h"
 
+#include <system_error>
 #include <utility>
+#include "baton/engine/base/error.h"
 
 #ifdef __x86_64__
 #include <xmmintrin.h>
@@ -50,18 +52,29 @@ int wait_for_change(const std::atomic<int>& value, int old) {
   return value.load();
 }
 
+void stop_all(std::vector<std::thread>& helpers, bool& stopping, std::atomic<int>& round) {
+  stopping = true;
+  ++round;
+  round.notify_all();
+  for (std::thread& helper : helpers) helper.join();
+}
+
 }  // namespace
 
 ThreadPool::ThreadPool(int threads) : shares_(std::max(threads, 1)) {
-  for (int thread = 1; thread < threads; ++thread) helpers_.emplace_back([this, thread] { serve(thread); });
+  try {
+    for (int thread = 1; thread < threads; ++thread) helpers_.emplace_back([this, thread] { serve(thread); });
+  } catch (const std::system_error& failure) {
+    // Destroying a thread that still runs would abort the process.
+    stop_all(helpers_, stopping_, round_);
+    throw error(
+        Code::limit,
+        "only {} of {} threads could start ({}); ask for fewer threads, or raise 'ulimit -v' and 'ulimit -u'",
+        helpers_.size() + 1, threads, failure.code().message());
+  }
 }
 
-ThreadPool::~ThreadPool() {
-  stopping_ = true;
-  ++round_;
-  round_.notify_all();
-  for (std::thread& helper : helpers_) helper.join();
-}
+ThreadPool::~ThreadPool() { stop_all(helpers_, stopping_, round_); }
 
 void ThreadPool::run(std::int64_t tiles, const void* context, Trampoline trampoline) {
   context_ = context;
