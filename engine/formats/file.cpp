@@ -5,36 +5,86 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <chrono>
+#include <thread>
 
 #include "baton/engine/base/checksum.h"
 #include "baton/engine/base/units.h"
+#include "baton/engine/formats/paths.h"
+#include "baton/engine/platform/interruption.h"
 #include "baton/engine/platform/system.h"
 
 namespace baton {
 namespace {
 
-bool write_all(int descriptor, std::span<const std::byte> bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = write(descriptor, bytes.data(), bytes.size());
-    if (written < 0 && errno != EINTR) return false;
-    bytes = bytes.subspan(std::max<ssize_t>(written, 0));
+using Pieces = std::vector<std::span<const std::byte>>;
+
+/// As open(). A burst of connections can take every descriptor for a moment, until the listener has closed
+/// them again, and that must not cost a checkpoint or a result.
+int open_file(const std::filesystem::path& path, int flags, mode_t mode = 0) {
+  constexpr double kPatienceMs = 2000;
+  const double deadline_ms = monotonic_ms() + kPatienceMs;
+  while (true) {
+    const int descriptor = again_if_interrupted([&] { return open(path.c_str(), flags | O_CLOEXEC, mode); });
+    if (descriptor >= 0 || errno != EMFILE || monotonic_ms() > deadline_ms) return descriptor;
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+}
+
+bool write_all(int descriptor, const Pieces& pieces) {
+  for (std::span<const std::byte> bytes : pieces) {
+    while (!bytes.empty()) {
+      const ssize_t written =
+          again_if_interrupted([&] { return write(descriptor, bytes.data(), bytes.size()); });
+      if (written < 0) return false;
+      bytes = bytes.subspan(written);
+    }
   }
   return true;
 }
 
+bool sync_file(int descriptor) {
+  return again_if_interrupted([&] { return fsync(descriptor); }) == 0;
+}
+
 /// A rename is durable only once its folder is synced.
 void sync_folder(const std::filesystem::path& folder) {
-  const int descriptor = open(folder.empty() ? "." : folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  const int descriptor = open_file(folder, O_RDONLY | O_DIRECTORY);
   if (descriptor < 0) return;
-  fsync(descriptor);
+  sync_file(descriptor);
   close(descriptor);
+}
+
+/// For a FIFO or a device, which a rename would destroy. Opening a FIFO waits for its reader.
+void write_in_place(const std::filesystem::path& path, const Pieces& pieces) {
+  const int descriptor = open_file(path, O_WRONLY | O_NOCTTY);
+  const bool is_written = descriptor >= 0 && write_all(descriptor, pieces);
+  const std::string reason = errno_text();
+  if (descriptor >= 0) close(descriptor);
+  if (!is_written) throw error(Code::write, "cannot write {}: {}", path.string(), reason);
+}
+
+void replace_atomically(const std::filesystem::path& path, const Pieces& pieces, mode_t mode) {
+  const std::filesystem::path target = real_path(path);
+  const std::string temporary = fmt::format("{}.{}.partial", target.string(), getpid());
+  unlink(temporary.c_str());
+  const int descriptor = open_file(temporary, O_WRONLY | O_CREAT | O_EXCL, mode);
+  const bool is_written = descriptor >= 0 && write_all(descriptor, pieces) && sync_file(descriptor) &&
+                          rename(temporary.c_str(), target.c_str()) == 0;
+  const std::string reason = errno_text();
+  if (descriptor >= 0) close(descriptor);
+  if (!is_written) {
+    unlink(temporary.c_str());
+    throw error(Code::write, "cannot write {}: {}", path.string(), reason);
+  }
+  sync_folder(target.parent_path());
 }
 
 }  // namespace
 
 // Non-blocking, so that opening a named pipe fails below instead of waiting for a writer.
 InputFile::InputFile(std::filesystem::path path)
-    : path_(std::move(path)), descriptor_(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+    : path_(std::move(path)), descriptor_(open_file(path_, O_RDONLY | O_NONBLOCK)) {
   if (descriptor_ < 0) throw error(Code::file, "cannot read {}: {}", path_.string(), errno_text());
   struct stat status {};
   if (fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) {
@@ -82,22 +132,17 @@ uint64_t file_checksum(const std::filesystem::path& path) {
   return sum.value();
 }
 
-void write_file(const std::filesystem::path& path, const std::vector<std::span<const std::byte>>& pieces,
-                Readers readers) {
-  const std::string temporary = fmt::format("{}.{}.partial", path.string(), getpid());
-  unlink(temporary.c_str());
-  const int descriptor = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-                              readers == Readers::owner ? 0600 : 0666);
-  bool good = descriptor >= 0;
-  for (const auto piece : pieces) good = good && write_all(descriptor, piece);
-  good = good && fsync(descriptor) == 0 && rename(temporary.c_str(), path.c_str()) == 0;
-  const std::string reason = errno_text();
-  if (descriptor >= 0) close(descriptor);
-  if (!good) {
-    unlink(temporary.c_str());
-    throw error(Code::write, "cannot write {}: {}", path.string(), reason);
+void write_file(const std::filesystem::path& path, const Pieces& pieces, Readers readers) {
+  mode_t mode = readers == Readers::owner ? 0600 : 0666;
+  struct stat existing {};
+  if (stat(path.c_str(), &existing) == 0) {
+    if (!S_ISREG(existing.st_mode)) return write_in_place(path, pieces);
+    // A file that its owner has made private stays so.
+    mode &= existing.st_mode | 0600U;
+  } else if (errno == ELOOP) {
+    throw error(Code::write, "cannot write {}: {}", path.string(), errno_text());
   }
-  sync_folder(path.parent_path());
+  replace_atomically(path, pieces, mode);
 }
 
 void write_text_file(const std::filesystem::path& path, std::string_view text, Readers readers) {

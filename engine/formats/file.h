@@ -37,8 +37,8 @@ uint64_t file_checksum(const std::filesystem::path& path);
 
 enum class Readers : uint8_t { anyone, owner };
 
-/// Writes the pieces under a temporary name, syncs and renames. A reader sees the old file or the whole new
-/// one.
+/// Replaces a regular file atomically and durably: a reader sees the old file or the whole new one. A
+/// symbolic link stays, and its target is written. A FIFO or a device is written into.
 void write_file(const std::filesystem::path& path, const std::vector<std::span<const std::byte>>& pieces,
                 Readers readers = Readers::anyone);
 void write_text_file(const std::filesystem::path& path, std::string_view text,
