@@ -18,6 +18,8 @@ struct UnloadJob {};
 struct LoadJob {
   Plan plan;
   TensorMap weights;
+  /// As in an Envelope: it differs for each start of an orchestrator.
+  uint64_t run = 0;
 };
 
 /// Gives TaskDone.

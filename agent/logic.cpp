@@ -206,7 +206,7 @@ void AgentLogic::adopt(int64_t generation, Plan plan) {
   for (const std::string& name : plan.start.stored) missing_weights_.erase(name);
   if (!missing_weights_.empty()) errands_.emplace_back(UnloadJob{});
   effects_.emplace_back(Connect{plan.peers, run_});
-  loading_ = LoadJob{std::move(plan), std::move(found)};
+  loading_ = LoadJob{.plan = std::move(plan), .weights = std::move(found), .run = run_};
 }
 
 void AgentLogic::finish(JobResult& result) {

@@ -108,7 +108,7 @@ Ready Worker::run(LoadJob& job) {
   has_versions_ = plan.versions() > 1;
   latest_ = 0;
   data_.adopt(plan);
-  shares_.adopt(plan, job.weights);
+  shares_.adopt(plan, job.run, job.weights);
   const int threads = threads_within(plan.resources.threads);
   backend_.reset();
   backend_ = backends_.make(plan.resources.backend, threads);

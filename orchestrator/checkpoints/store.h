@@ -20,6 +20,7 @@ class Disk {
   virtual void remove(const std::string& name) = 0;
 };
 
+/// It keeps a manifest of the files that it has written, and remove() leaves any other file alone.
 class FolderDisk final : public Disk {
  public:
   explicit FolderDisk(std::filesystem::path folder) : folder_(std::move(folder)) {}
