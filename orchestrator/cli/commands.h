@@ -9,6 +9,7 @@
 #include "baton/orchestrator/experiment/experiment.h"
 #include "baton/orchestrator/experiment/trained.h"
 #include "baton/orchestrator/planner/program.h"
+#include "baton/orchestrator/telemetry/run_files.h"
 #include "baton/protocol/address.h"
 
 namespace baton {
@@ -75,9 +76,6 @@ struct ExportArguments {
   TrainedRun run;
   std::filesystem::path output;
 };
-
-/// Throws if writing `output` would replace one of `inputs`. Makes its folder.
-void check_output(const std::filesystem::path& output, const std::vector<std::filesystem::path>& inputs);
 
 /// Throws if the folder holds no run.
 void require_run(const std::filesystem::path& folder);

@@ -11,7 +11,7 @@ int export_command(const ExportArguments& arguments) {
   if (arguments.output.extension() != ".onnx")
     throw error(Code::usage, "--output must end in .onnx, but is {}", arguments.output.string());
   const Part& part = experiment.objective.parts[0];
-  check_output(arguments.output, {part.onnx_file});
+  check_output(arguments.output, {}, {arguments.run.folder});
   const Model model = inference_model(part, experiment.objective.data);
   export_onnx(model, example_inputs(part, experiment.objective.data), arguments.output,
               {{kCardKey, to_text(card_of(experiment, arguments.run.folder))}});

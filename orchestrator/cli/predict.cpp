@@ -297,7 +297,8 @@ int predict_command(const PredictArguments& arguments) {
   predictor.files.insert(predictor.files.end(), arguments.inputs.begin(), arguments.inputs.end());
   const std::vector<RemoteInput> remote = remote_inputs(arguments.inputs);
   for (const RemoteInput& input : remote) predictor.files.emplace_back(input.file);
-  check_output(arguments.output, predictor.files);
+  check_output(arguments.output, predictor.files, {arguments.source.folder});
+  check_drawings_folder(arguments.drawings, predictor.files, {arguments.source.folder});
   if (!predictor.run && !remote.empty())
     throw error(Code::file, "there is no file {}; DEVICE=FILE needs a run folder", arguments.inputs[0]);
   const bool is_there =

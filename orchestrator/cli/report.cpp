@@ -24,7 +24,7 @@ int report_command(const ReportArguments& arguments) {
       folders.push_back(folder);
   }
   if (folders.empty()) require_run(arguments.folders.at(0));
-  check_output(arguments.output, {});
+  check_output(arguments.output, {}, folders);
   write_text_file(arguments.output, render_page(Comparison::of(folders).page_data()));
   fmt::print("Wrote a report on {} run(s) to {}\n", folders.size(), arguments.output.string());
   return 0;

@@ -17,18 +17,6 @@
 namespace baton {
 namespace {
 
-/// Also marks the folder as a sweep's.
-constexpr const char* kLockFile = "sweep-lock";
-
-void check_folder(const std::filesystem::path& folder) {
-  if (std::error_code ignored; std::filesystem::exists(folder / kLockFile, ignored)) return;
-  for (const char* name : {"report.html", "runs.csv", "summary.csv", "errors.log"}) {
-    if (std::error_code ignored; !std::filesystem::exists(folder / name, ignored)) continue;
-    throw error(Code::usage, "the sweep would overwrite {}", (folder / name).string())
-        .hint("choose another --out folder");
-  }
-}
-
 Names command_for(const RunArguments& common, const std::filesystem::path& folder, const Names& assignments) {
   Names words = {own_executable(), "run", "--resume", "--out=" + folder.string()};
   for (const Names* list : {&common.experiment.overrides, &assignments}) {
@@ -78,9 +66,9 @@ int sweep_command(const SweepArguments& arguments) {
   Setting document = load_yaml(arguments.common.experiment.file);
   for (const std::string& assignment : arguments.common.experiment.overrides)
     apply_override(document, assignment);
-  check_folder(out);
+  check_sweep_folder_is_free(out);
   make_folder(out);
-  const FileLock lock(out / kLockFile);
+  const FileLock lock(out / kSweepLock);
   if (!lock.acquired()) throw error(Code::usage, "another sweep is running in {}", out.string());
   std::filesystem::remove(out / "errors.log");
 

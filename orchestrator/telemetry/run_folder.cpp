@@ -11,6 +11,7 @@
 #include "baton/orchestrator/experiment/sources.h"
 #include "baton/orchestrator/experiment/yaml.h"
 #include "baton/orchestrator/planner/deployment.h"
+#include "baton/orchestrator/telemetry/run_files.h"
 
 namespace baton {
 namespace {
@@ -108,17 +109,7 @@ bool RunFolder::holds_a_run(const std::filesystem::path& folder) {
 }
 
 void RunFolder::check_free(const std::filesystem::path& folder, const Experiment& experiment) {
-  if (holds_a_run(folder))
-    throw error(Code::usage, "{} already holds a run", folder.string())
-        .hint("go on with it with --resume, or choose another --out folder");
-  Names names = {"experiment.yaml", "summary.json", "metrics.jsonl", "events.jsonl", "links.json",
-                 "checkpoints",     "report.html",  "activity.json", "trace.json"};
-  for (const Part& part : experiment.objective.parts) names.push_back(part.name + ".safetensors");
-  for (const std::string& name : names) {
-    if (std::error_code ignored; !std::filesystem::exists(folder / name, ignored)) continue;
-    throw error(Code::usage, "the run would overwrite {}", (folder / name).string())
-        .hint("choose another --out folder");
-  }
+  check_folder_is_free(folder, names_of(experiment.objective.parts), inputs_of(experiment.document));
 }
 
 Json RunFolder::read_summary(const std::filesystem::path& folder) {
