@@ -1,7 +1,5 @@
 #include "baton/protocol/address.h"
 
-#include <ifaddrs.h>
-#include <net/if.h>
 #include <netdb.h>
 #include <netinet/in.h>
 
@@ -12,15 +10,6 @@
 #include "baton/engine/base/error.h"
 
 namespace baton {
-namespace {
-
-std::string numeric_host(const sockaddr* address, socklen_t length) {
-  std::array<char, NI_MAXHOST> host{};
-  getnameinfo(address, length, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST);
-  return host.data();
-}
-
-}  // namespace
 
 Address Address::parse(std::string_view text) {
   const size_t colon = text.rfind(':');
@@ -38,38 +27,32 @@ Address Address::parse(std::string_view text) {
 }
 
 std::string Address::text() const {
-  return host.find(':') == std::string::npos ? fmt::format("{}:{}", host, port)
-                                             : fmt::format("[{}]:{}", host, port);
+  return is_ipv6() ? fmt::format("[{}]:{}", host, port) : fmt::format("{}:{}", host, port);
 }
 
 bool Address::is_loopback() const {
   return host == "localhost" || host == "::1" || host.starts_with("127.") || host.starts_with("::ffff:127.");
 }
 
+bool Address::is_ipv6() const { return host.find(':') != std::string::npos; }
+
 bool Address::is_wildcard() const { return host == "0.0.0.0" || host == "::"; }
 
 Address Address::resolved() const {
   addrinfo hints{};
-  hints.ai_family = host.find(':') == std::string::npos ? AF_INET : AF_INET6;
+  hints.ai_socktype = SOCK_STREAM;
   addrinfo* found = nullptr;
   if (const int status = getaddrinfo(host.c_str(), nullptr, &hints, &found); status != 0) {
     throw error(Code::address, "cannot resolve '{}': {}", host, gai_strerror(status));
   }
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
-  return {numeric_host(found->ai_addr, found->ai_addrlen), port};
-}
-
-std::string own_host() {
-  ifaddrs* first = nullptr;
-  if (getifaddrs(&first) != 0) return "127.0.0.1";
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
-  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-    if (entry->ifa_addr != nullptr && entry->ifa_addr->sa_family == AF_INET &&
-        (entry->ifa_flags & IFF_RUNNING) != 0 && (entry->ifa_flags & IFF_LOOPBACK) == 0) {
-      return numeric_host(entry->ifa_addr, sizeof(sockaddr_in));
-    }
-  }
-  return "127.0.0.1";
+  const addrinfo* chosen = found;
+  while (chosen != nullptr && chosen->ai_family != AF_INET) chosen = chosen->ai_next;
+  if (chosen == nullptr) chosen = found;
+  std::array<char, NI_MAXHOST> numeric{};
+  getnameinfo(chosen->ai_addr, chosen->ai_addrlen, numeric.data(), numeric.size(), nullptr, 0,
+              NI_NUMERICHOST);
+  return {.host = numeric.data(), .port = port};
 }
 
 }  // namespace baton

@@ -13,13 +13,13 @@ struct Address {
   static Address parse(std::string_view text);
   std::string text() const;
   bool is_loopback() const;
+  /// Whether the host is a numeric IPv6 address.
+  bool is_ipv6() const;
   /// Whether a listener on it takes connections on every interface.
   bool is_wildcard() const;
-  /// The same address with a numeric host, which listeners need.
+  /// The same address with a numeric host, which listeners need. A name with both kinds gets its IPv4
+  /// address.
   Address resolved() const;
 };
-
-/// An IPv4 address of this machine that others can probably reach, or loopback if there is none.
-std::string own_host();
 
 }  // namespace baton

@@ -11,6 +11,9 @@ namespace baton {
 
 class HttpServer {
  public:
+  /// The connections that it holds at a time. Others wait in the system's backlog, and take no descriptor.
+  static constexpr int kMostConnections = 13;
+
   struct Page {
     std::string type;
     /// Runs on a server's thread, one at a time, and never after the destructor. No client can make it wait.

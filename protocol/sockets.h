@@ -1,6 +1,7 @@
 // ZeroMQ sockets, always under CURVE. None of them ever blocks, and all of a Network's belong to one thread.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -15,6 +16,8 @@ class socket_t;
 
 namespace baton {
 
+class ConnectionLimit;
+
 /// A ZeroMQ context with its authentication handler. Any key may connect; the handler's job is to vouch for
 /// which key it was, so that the layers above can decide. It must outlive its sockets.
 class Network {
@@ -28,13 +31,18 @@ class Network {
 
  private:
   friend class Socket;
+  friend class Listener;
+  friend class Dialer;
 
   void answer_handshakes();
+  bool needs_ipv6(const Address& address);
 
   KeyPair keys_;
   std::unique_ptr<zmq::context_t> context_;
   std::unique_ptr<zmq::socket_t> handler_;
   std::vector<zmq::socket_t*> sockets_;
+  /// For each host that has been resolved, whether it has only IPv6 addresses.
+  std::map<std::string, bool> ipv6_only_;
 };
 
 /// A socket that its Network waits on.
@@ -53,6 +61,7 @@ class Socket {
   std::unique_ptr<zmq::socket_t> socket_;
 };
 
+/// It keeps only so many connections that have not passed the handshake.
 class Listener {
  public:
   struct Arrival {
@@ -63,6 +72,7 @@ class Listener {
   };
 
   Listener(Network& network, const Address& address);
+  ~Listener();
 
   /// With the port that was picked.
   const Address& address() const { return address_; }
@@ -73,6 +83,7 @@ class Listener {
  private:
   Socket socket_;
   Address address_;
+  std::unique_ptr<ConnectionLimit> limit_;
 };
 
 /// Keeps trying to connect. What it is given before it connects goes out afterwards.
@@ -92,8 +103,16 @@ class Dialer {
   void send(std::string bytes);
 
  private:
+  void start_probe();
+  bool probe_got_an_answer();
+
+  Network& network_;
+  Address address_;
   Socket socket_;
   Socket monitor_;
+  /// A plain TCP connection that finds out whether anything answers behind a failed handshake.
+  std::optional<Socket> probe_;
+  double handshake_start_ms_ = 0;
   bool connected_ = false;
 };
 

@@ -2,6 +2,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 
+#include "baton/engine/platform/descriptors.h"
 #include "baton/engine/platform/doorbell.h"
 #include "baton/orchestrator/cli/commands.h"
 #include "baton/orchestrator/cli/session.h"
@@ -199,6 +200,7 @@ int dispatch(int argc, char** argv) {
 }  // namespace baton
 
 int main(int argc, char** argv) {
+  baton::raise_descriptor_limit();
   return baton::run_reporting_errors([&] {
     try {
       return baton::dispatch(argc, argv);

@@ -4,6 +4,7 @@
 #include "baton/engine/base/overloaded.h"
 
 #include "baton/engine/platform/system.h"
+#include "baton/orchestrator/launch/descriptor_budget.h"
 #include "baton/orchestrator/telemetry/run_folder.h"
 
 namespace baton {
@@ -29,6 +30,7 @@ Session::Session(const Program& program, const std::filesystem::path& folder, co
       advertise_(listening.advertise),
       identity_(folder, listening.token_from),
       disk_(folder / "checkpoints") {
+  check_descriptor_limit(experiment_);
   const std::optional<Address>& listen = listening.listen;
   try {
     hub_.emplace(identity_.keys(), identity_.listen_address(listen));

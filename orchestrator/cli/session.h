@@ -5,6 +5,7 @@
 #include <memory>
 #include "baton/engine/platform/file_lock.h"
 #include "baton/orchestrator/checkpoints/writer.h"
+#include "baton/orchestrator/coordinator/coordinator.h"
 #include "baton/orchestrator/launch/identity.h"
 #include "baton/orchestrator/launch/launched_agents.h"
 #include "baton/protocol/zmq_hub.h"

@@ -2,6 +2,7 @@
 
 #include <sstream>
 #include "baton/engine/formats/file.h"
+#include "baton/orchestrator/launch/own_host.h"
 
 namespace baton {
 namespace {
@@ -32,9 +33,11 @@ RunIdentity::RunIdentity(const std::filesystem::path& run_folder, const std::fil
   if (is_there(folder_ / "lineage")) lineage_ = first_line(folder_ / "lineage");
   if (is_there(folder_ / "address")) {
     std::istringstream lines(read_text_file(folder_ / "address", 4096));
-    for (std::optional<Address>* address : {&listened_, &advertised_}) {
-      if (std::string text; lines >> text) *address = Address::parse(text);
-    }
+    std::string listened;
+    std::string advertised;
+    lines >> listened >> advertised;
+    if (!listened.empty()) listened_ = Address::parse(listened);
+    if (!advertised.empty()) advertised_ = Address::parse(advertised);
   }
   if (!is_there(token_file()) || !is_there(folder_ / "key")) {
     keys_ = KeyPair::generate();
@@ -58,10 +61,11 @@ Address RunIdentity::listen_address(const std::optional<Address>& stated) const 
 }
 
 Address RunIdentity::publish(const Address& listening, const std::optional<Address>& stated) const {
-  Address advertised =
-      stated.value_or(advertised_ && listened_->text() == listening.text() ? *advertised_ : listening);
+  // Agents that hold the token of an earlier start must still find the run at its address.
+  const bool listens_as_before = advertised_ && listened_->text() == listening.text();
+  Address advertised = stated.value_or(listens_as_before ? *advertised_ : listening);
   if (advertised.port == 0) advertised.port = listening.port;
-  if (advertised.is_wildcard()) advertised.host = own_host();
+  if (advertised.is_wildcard()) advertised.host = own_host(advertised.is_ipv6());
   make_folder(folder_ / "devices");
   keys_.save(folder_ / "key");
   if (!lineage_.empty()) write_text_file(folder_ / "lineage", lineage_ + "\n");
@@ -70,8 +74,8 @@ Address RunIdentity::publish(const Address& listening, const std::optional<Addre
   return advertised;
 }
 
-Bindings RunIdentity::bindings() const {
-  Bindings found;
+std::map<std::string, std::string> RunIdentity::bindings() const {
+  std::map<std::string, std::string> found;
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator(folder_ / "devices", ignored)) {
     if (!entry.path().has_extension()) found[entry.path().filename()] = first_line(entry);

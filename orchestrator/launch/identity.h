@@ -3,8 +3,8 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
-#include "baton/orchestrator/coordinator/roster.h"
 #include "baton/protocol/keys.h"
 
 namespace baton {
@@ -25,7 +25,7 @@ class RunIdentity {
 
   const KeyPair& keys() const { return keys_; }
   const std::string& secret() const { return secret_; }
-  /// As in a Plan.
+  /// Tells apart the runs that share a token. Empty for the run that the token was made for.
   const std::string& lineage() const { return lineage_; }
   /// Whether the run has listened before.
   bool has_address() const { return listened_.has_value(); }
@@ -33,10 +33,13 @@ class RunIdentity {
   Address listen_address(const std::optional<Address>& stated) const;
   std::filesystem::path token_file() const { return folder_.parent_path() / "join-token"; }
 
-  /// The token appears last. Returns the address in it.
+  /// Writes the identity, and the token last, so that an agent that sees the token finds the run ready.
+  /// Returns the address in the token: the stated one, the one of an earlier start, or one that other
+  /// machines can reach.
   Address publish(const Address& listening, const std::optional<Address>& stated) const;
 
-  Bindings bindings() const;
+  /// The key that each device's name is bound to.
+  std::map<std::string, std::string> bindings() const;
   bool is_bound(const std::string& device) const;
   void bind(const std::string& device, const std::string& key) const;
   void release(const std::string& device) const;
