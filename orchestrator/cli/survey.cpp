@@ -81,7 +81,7 @@ Description Survey::wait_for_answer(const Experiment& experiment, const std::str
   const double start_ms = monotonic_ms();
   const double interval_ms = heartbeat_interval_ms(recovery.heartbeat_timeout_ms);
   for (double next_heartbeat_ms = 0;;) {
-    for (HubEvent& event : hub_->poll({}, interval_ms)) {
+    for (HubEvent& event : hub_->poll({}, 20)) {
       if (const auto* closed = std::get_if<AgentClosed>(&event))
         std::erase_if(present_, [&](const auto& entry) { return entry.second == closed->key; });
       auto* delivery = std::get_if<AgentMessage>(&event);
@@ -94,10 +94,10 @@ Description Survey::wait_for_answer(const Experiment& experiment, const std::str
       if (auto* description = std::get_if<Description>(&message)) return std::move(*description);
       if (const auto* failure = std::get_if<Failure>(&message)) throw Error(failure->code, failure->message);
     }
+    for (const AgentExit& exit : agents_->poll())
+      throw exit.failure.value_or(error(Code::lost, "the agent of device '{}' {}", exit.device, exit.how));
     if (monotonic_ms() < next_heartbeat_ms) continue;
     next_heartbeat_ms = monotonic_ms() + interval_ms;
-    for (const Coordinator::Exited& exit : agents_->poll())
-      throw error(Code::lost, "the agent of device '{}' {}", exit.device, exit.how);
     for (const auto& entry : present_) send(entry.second, Heartbeat{});
     if (recovery.wait_is_stated && !present_.contains(device) &&
         monotonic_ms() - start_ms > static_cast<double>(recovery.wait_ms))

@@ -253,9 +253,10 @@ void Coordinator::device_failed(const Member& member, const Failure& failure) {
 }
 
 void Coordinator::exited(const Exited& exit) {
+  if (exit.failure) return close({Outcome::Status::failed, exit.failure});
   std::erase(expected_, exit.device);
   if (roster_.find(exit.device) != nullptr) return lose(exit.device, "its agent " + exit.how);
-  if (exit.killed || roster_.is_bound(exit.device)) return;
+  if (exit.cause <= AgentExit::Cause::signal || roster_.is_bound(exit.device)) return;
   // A run that has begun goes on without a machine that is down.
   const Device& device = experiment_.device(exit.device);
   if (!device.is_local() && (device.optional || has_run_ || ledger_.step() > 0))

@@ -15,6 +15,7 @@
 #include "baton/orchestrator/coordinator/ledger.h"
 #include "baton/orchestrator/coordinator/plans.h"
 #include "baton/orchestrator/coordinator/rounds.h"
+#include "baton/orchestrator/experiment/agent_exit.h"
 #include "baton/orchestrator/planner/placer.h"
 #include "baton/protocol/transport.h"
 
@@ -26,12 +27,7 @@ class Coordinator {
   struct Tick {};
   /// SIGINT or SIGTERM. The first saves a checkpoint; a second does not wait for one.
   struct Interrupted {};
-  /// An agent that Baton started has ended.
-  struct Exited {
-    std::string device;
-    std::string how;
-    bool killed = false;
-  };
+  using Exited = AgentExit;
   /// The answer to a Store.
   struct Stored {
     std::optional<Error> failure;

@@ -57,8 +57,11 @@ std::optional<Description> find_description(const std::filesystem::path& run_fol
       for (const Json& field : source.at("fields")) {
         const TensorType type{field.at("type"), field.at("shape").get<Shape>()};
         BATON_CHECK(type.dtype <= DType::boolean && !type.shape.empty() && type.elements() >= 0);
-        description.sources.at(index).fields.push_back(
-            {field.at("name"), type, field.at("pictures"), field.at("checksum"), field.at("vocabulary")});
+        description.sources.at(index).fields.push_back({.name = field.at("name"),
+                                                        .type = type,
+                                                        .pictures = field.at("pictures"),
+                                                        .checksum = field.at("checksum"),
+                                                        .vocabulary = field.at("vocabulary")});
       }
     }
     return description;

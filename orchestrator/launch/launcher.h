@@ -14,20 +14,24 @@ struct Rendezvous {
 };
 
 struct Launch {
-  /// It runs for as long as the agent does.
+  /// The command runs for as long as the agent does.
   Names command;
-  /// For its standard input, which then stays open unless it is a script.
+  /// For the command's standard input, which then stays open unless it is a script.
   std::string input;
   bool is_script = false;
+  /// The prefixes of the environment variables that the command must not inherit.
+  Names hidden_variables;
+  /// The machine that ssh logs in to, without a user's name. Empty for other launchers.
+  std::string ssh_host;
   /// Ends what the command leaves behind when it is killed. Usually empty.
   Names cancel;
-  /// What to check if it fails.
+  /// What to check if the command fails.
   std::string remedy;
 };
 
 /// For a device that Baton launches. No command line holds the token.
 Launch launch_of(const Experiment& experiment, const Device& device, const Rendezvous& run);
-/// For one that joins by hand: what its user types.
+/// For a device that joins by hand: what its user types.
 std::string join_instruction(const Device& device, const Rendezvous& run, bool owns_data);
 /// Empty unless the run listens where some of its devices may not reach it.
 std::string listening_advice(const Experiment& experiment, const Rendezvous& run);
