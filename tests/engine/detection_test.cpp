@@ -114,7 +114,8 @@ TEST_P(Detection, TheLossIsEntropyAndSmoothDistanceForEachPositive) {
   rows[0][6] = -3;
   const auto loss = [&](const Rows& boxes) {
     return compute({one_picture(rows), one_picture(boxes)}, [](Builder&, const Values& in) {
-      return Values{multibox_sum({.overlap = 0.5, .negative_ratio = 3}, in[0], in[1])};
+      const Loss multibox{.options = MultiboxOptions{.overlap = 0.5, .negative_ratio = 3}};
+      return Values{multibox_sum(multibox, {.prediction = in[0], .target = {in[1]}})};
     })[0][0];
   };
   EXPECT_NEAR(loss({{1, 0, 0, 0, 0.5, 0.5}}), std::log(3) + std::log(2) + 0.125 + 2.5, 1e-6);
