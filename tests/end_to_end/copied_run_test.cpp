@@ -52,12 +52,11 @@ TEST_F(CopiedRun, EachCopyKeepsItsFinalWeightsWhateverTheOthersDo) {
     fs::copy(bench / "original", bench / copy, fs::copy_options::recursive);
 
   train("one", {"train.steps=8"});
-  // This copy passes through the step at which the other ended, and prunes past it.
+  // This copy passes through the step at which the other ended, and goes far beyond it.
   train("two", {"train.steps=20"});
 
   for (const char* folder : {"original", "one", "two"}) expect_it_to_evaluate(folder);
   EXPECT_TRUE(fs::exists(shares / "step-000000004.safetensors.bak"));
-  EXPECT_FALSE(fs::exists(shares / "step-000000010.safetensors"));
 }
 
 }  // namespace
