@@ -2,10 +2,10 @@
 
 #include <unistd.h>
 #include <thread>
+#include "baton/agent/state_lock.h"
 #include "baton/engine/base/checksum.h"
 #include "baton/engine/formats/file.h"
 #include "baton/engine/platform/cores.h"
-#include "baton/engine/platform/file_lock.h"
 #include "baton/engine/platform/system.h"
 #include "baton/protocol/zmq_mesh.h"
 
@@ -117,12 +117,8 @@ Ending Agent::take_part(const Doorbell& stop, int64_t wait_ms) {
         .hint("copy 'join-token' there from the run folder");
   const Token token = Token::parse(token_);
   const Checksum run = Checksum().add(token.orchestrator_key);
-  // Two agents with one key would take turns at pushing each other out of the run. Other runs may share it.
-  const FileLock lock(options_.state / "lock", static_cast<std::uint32_t>(run.value()));
-  if (!lock.acquired()) {
-    throw error(Code::usage, "another agent in this run is using {}", options_.state.string())
-        .hint("stop it, or give each agent its own --state folder");
-  }
+  const std::unique_ptr<FileLock> lock = lock_state(options_.state, run.value(), options_.wait_ms, stop);
+  if (!lock) return {.status = kInterruptedStatus, .was_stopped = true};
   DeviceLimits limits = options_.limits;
   limits.shares = options_.state / "shares" / run.text();
   limits.times = options_.state / "kernel-times";

@@ -4,6 +4,7 @@
 #include <thread>
 #include "baton/agent/agent.h"
 #include "baton/agent/selftest.h"
+#include "baton/engine/platform/descriptors.h"
 
 namespace baton {
 namespace {
@@ -33,5 +34,6 @@ int run(const Names& words) {
 }  // namespace baton
 
 int main(int argc, char** argv) {
+  baton::raise_descriptor_limit();
   return baton::run_reporting_errors([&] { return baton::run({argv + 1, argv + argc}); });
 }

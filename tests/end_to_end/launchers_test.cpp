@@ -1,5 +1,6 @@
 // ssh and Slurm, each stood in for by a script that does what its manual says. scripts/launch-check has the
 // real ones.
+#include <csignal>
 #include <cstdlib>
 #include "baton/engine/platform/system.h"
 #include "support/workbench.h"
@@ -83,6 +84,21 @@ TEST_F(Launchers, ARefusedJobGivesItsCauseAndARemedy) {
   const auto result = run({{"launch", "slurm"}});
   EXPECT_EQ(result.status, 1);
   EXPECT_THAT(result.output, AllOf(HasSubstr("invalid partition specified: big"), HasSubstr("sinfo")));
+}
+
+TEST_F(Launchers, ARequeuedAgentWaitsForTheLockOfItsEarlierSelf) {
+  ChildProcess& run =
+      bench.start_run(kBranchingExperiment + "devices: {a: {launch: join}, b: {launch: join}}", "run");
+  ChildProcess& earlier = bench.start_agent("run", "a");
+  bench.wait_for_event("run", "joined", 1);
+  const Variable requeued("SLURM_RESTART_COUNT", "1");
+  bench.start("baton-agent", {"--join", bench.token("run"), "--name", "a", "--state", bench / "state-a"},
+              "later.log");
+  wait_until([&] { return bench.read("later.log").find("earlier agent") != std::string::npos; }, "the wait");
+  earlier.send_signal(SIGKILL);
+  bench.wait_for_event("run", "joined", 2);
+  bench.start_agent("run", "b");
+  EXPECT_EQ(bench.finish(run, "run.log").status, 0);
 }
 
 TEST_F(Launchers, AMissingProgramIsNamed) {
