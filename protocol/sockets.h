@@ -28,6 +28,8 @@ class Network {
   const KeyPair& keys() const { return keys_; }
   /// Sleeps until a socket or one of `descriptors` has something to read, or until the time is up.
   void wait(const std::vector<int>& descriptors, double timeout_ms);
+  /// Whether the host has only IPv6 addresses. The first call for a name may wait for the resolver.
+  bool needs_ipv6(const Address& address);
 
  private:
   friend class Socket;
@@ -35,7 +37,6 @@ class Network {
   friend class Dialer;
 
   void answer_handshakes();
-  bool needs_ipv6(const Address& address);
 
   KeyPair keys_;
   std::unique_ptr<zmq::context_t> context_;

@@ -31,7 +31,7 @@ ZmqMesh::ZmqMesh(KeyPair keys, Address orchestrator, std::string orchestrator_ke
       uplink_{.address = std::move(orchestrator), .key = std::move(orchestrator_key)} {
   redial();
   if (!listen) return;
-  const bool version6 = uplink_.address.host.find(':') != std::string::npos;
+  const bool version6 = network_.needs_ipv6(uplink_.address);
   const char* loopback = version6 ? "::1" : "127.0.0.1";
   const char* everywhere = version6 ? "::" : "0.0.0.0";
   listener_ =
