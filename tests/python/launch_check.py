@@ -24,12 +24,13 @@ SelectTypeParameters=CR_CPU_Memory
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 MpiDefault=none
+GresTypes=gpu
 MailProg=/bin/true
 StateSaveLocation={0}
 SlurmdSpoolDir={0}/spool
 SlurmctldPidFile={0}/slurmctld.pid
 SlurmdPidFile={0}/slurmd.pid
-NodeName=localhost NodeAddr=127.0.0.1 CPUs=4 RealMemory=2000
+NodeName=localhost NodeAddr=127.0.0.1 CPUs=4 RealMemory=2000 Gres=gpu:2
 PartitionName=all Nodes=localhost Default=YES
 """
 
@@ -69,6 +70,7 @@ class Ssh(Launched):
             f"AuthorizedKeysFile={self.folder}/user.pub",
             "StrictModes=no",
             "UsePAM=yes",
+            "AcceptEnv=XDG_STATE_HOME",
         ]
         self.start([shutil.which("sshd"), "-D", "-f/dev/null", f"-h{self.folder}/host", *(f"-o{o}" for o in options)])
         wait_for(lambda: is_listening(2222), "sshd")
@@ -91,6 +93,13 @@ class Ssh(Launched):
         run.kill()
         self.expect_no_agent_left()
 
+    def test_twenty_devices_on_one_host_all_get_in(self):
+        os.environ["XDG_STATE_HOME"] = str(self.folder / "state")
+        far = json.loads(self.far(flags=["--threads", "1"], count=20).split("=", 2)[2])
+        far["options"].append("-oSendEnv=XDG_STATE_HOME")
+        self.start_run(f"--set=devices.spare={json.dumps(far)}", *ENDLESS)
+        wait_for(lambda: len({event["device"] for event in self.events("joined")}) == 22, "all devices")
+
     def test_a_refused_key_and_a_missing_agent_are_named(self):
         self.assertRegex(self.train("a", self.far("stranger"), status=1), "Permission denied.*without a question")
         self.assertRegex(self.train("b", self.far(agent="/nowhere"), status=1), "/nowhere.*'agent' names")
@@ -100,6 +109,8 @@ class Slurm(Launched):
     def setUp(self):
         super().setUp()
         (self.folder / "slurm.conf").write_text(SLURM.format(self.folder))
+        # Slurm only counts its GPUs, so any device files stand in for them.
+        (self.folder / "gres.conf").write_text("Name=gpu File=/dev/zero\nName=gpu File=/dev/full\n")
         os.environ["SLURM_CONF"] = str(self.folder / "slurm.conf")
         (self.folder / "munge.key").write_bytes(os.urandom(128))
         files = [f"--{kind}-file={self.folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
@@ -112,21 +123,23 @@ class Slurm(Launched):
         self.start(["slurmd", "-D"], stderr=subprocess.DEVNULL)
         wait_for(lambda: output("sinfo", "-ho%t") == "idle", "an idle node")
 
-    def test_steps_inside_an_allocation(self):
+    def train_inside(self, *allocation):
         devices = [self.device(launch="slurm", threads=1), "--set=devices.server.launch=slurm"]
-        command = [
-            "salloc",
-            "--ntasks=2",
-            "--mem=1000",
-            BATON,
-            "run",
-            "e.yaml",
-            "--out=run",
-            "--metrics=127.0.0.1:0",
-            *devices,
-        ]
-        self.assertEqual(self.start(command, stderr=subprocess.DEVNULL).wait(), 0)
+        command = [*allocation, BATON, "run", "e.yaml", "--out=run", "--metrics=127.0.0.1:0", *devices]
+        self.assertEqual(self.start(command, stderr=subprocess.DEVNULL).wait(timeout=60), 0)
         self.expect_local_weights()
+
+    def test_steps_inside_an_allocation(self):
+        self.train_inside("salloc", "--ntasks=2", "--mem=1000")
+
+    def test_steps_share_out_the_gpus_of_their_job(self):
+        self.train_inside("salloc", "--ntasks=2", "--mem=1000", "--gpus=2")
+
+    def test_a_step_goes_without_a_gpu_if_there_are_too_few(self):
+        self.train_inside("salloc", "--ntasks=2", "--mem=1000", "--gpus=1")
+
+    def test_steps_beside_an_orchestrator_that_is_a_step(self):
+        self.train_inside("srun", "--ntasks=1", "--cpus-per-task=2", "--mem=1000", "--gpus=2")
 
     def test_a_requeued_job_rejoins_and_a_cancelled_one_does_not_end_the_run(self):
         words = [self.device(launch="slurm", threads=1), *ENDLESS]
