@@ -89,7 +89,7 @@ void AgentLogic::receive(MeshMessage& delivery) {
   } else if (from_orchestrator) {
     obey(message);
   } else if (const auto* replica = std::get_if<Weight>(&message); replica != nullptr && keeps_copies_) {
-    shelf_.put(replica->step, replica->name, replica->value);
+    replicas_.put(replica->step, replica->name, replica->value);
   }
 }
 
@@ -153,7 +153,7 @@ void AgentLogic::obey(Message& message) {
     loading_->weights[weight->name] = std::move(weight->value);
   } else if (const auto* order = std::get_if<Order>(&message)) {
     scheduler_->add(*order);
-    shelf_.settle(order->settled_step);
+    replicas_.settle(order->settled_step);
   } else if (const auto* abandon = std::get_if<Abandon>(&message)) {
     scheduler_->add(*abandon);
   } else if (const auto* add = std::get_if<AddPeer>(&message)) {
@@ -199,7 +199,7 @@ void AgentLogic::adopt(int64_t generation, Plan plan) {
   keeps_copies_ = plan.keeps_copies();
   const auto* pipeline = std::get_if<PipelineRole>(&plan.role);
   replica_to_ = pipeline != nullptr ? pipeline->replica_to : "";
-  TensorMap found = shelf_.collect(plan);
+  TensorMap found = replicas_.collect(plan);
   for (const auto& entry : plan.start.checksums) {
     if (!found.contains(entry.first)) missing_weights_.insert(entry.first);
   }
@@ -247,7 +247,7 @@ void AgentLogic::share(const Saved& saved) {
   for (const auto& [name, value] : saved.weights) {
     send(Party::orchestrator(), Weight{name, value, saved.step});
     if (!replica_to_.empty()) send(Party::device(replica_to_), Weight{name, value, saved.step, true});
-    if (keeps_copies_) shelf_.put(saved.step, name, value);
+    if (keeps_copies_) replicas_.put(saved.step, name, value);
   }
   send(Party::orchestrator(), Snapshot{saved.step, std::ssize(saved.weights)});
 }
@@ -269,7 +269,7 @@ void AgentLogic::start_next_job() {
   if (!loading_) {
     job = scheduler_->next();
   } else if (missing_weights_.empty()) {
-    shelf_.keep(loading_->plan, loading_->weights);
+    replicas_.keep(loading_->plan, loading_->weights);
     job = *std::exchange(loading_, std::nullopt);
   }
   // The job first: the engine then works while the shell encodes and sends.

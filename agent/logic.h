@@ -8,8 +8,8 @@
 #include <variant>
 #include "baton/agent/describe_queue.h"
 #include "baton/agent/link_prober.h"
+#include "baton/agent/replica_cache.h"
 #include "baton/agent/scheduler.h"
-#include "baton/agent/shelf.h"
 #include "baton/protocol/transport.h"
 
 namespace baton {
@@ -113,7 +113,7 @@ class AgentLogic {
   bool has_stages_ = false;
   bool keeps_copies_ = false;
   std::string replica_to_;
-  Shelf shelf_;
+  ReplicaCache replicas_;
   Crossings crossings_;
   bool busy_ = false;
   /// The running job belongs to a plan that is gone.

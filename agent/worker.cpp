@@ -89,7 +89,7 @@ void Worker::compile(const LoadJob& job, size_t copy) {
         // Versions share their statistics, which no backward pass reads.
         const bool is_own = name == parameter ? copies.own_weights && (!has_versions_ || stage.trains(name))
                                               : copies.own_optimizers;
-        // Training works in place, and must not change a copy that the shelf keeps.
+        // Training works in place, and must not change a copy that the replica cache keeps.
         const Tensor& value =
             copy == 0 ? job.weights.at(name) : copies_[0].at(program.index).stage.state().at(name);
         stage.restore(name, (copy == 0 ? plan.keeps_copies() : is_own) ? value.clone() : value);

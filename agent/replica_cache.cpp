@@ -1,12 +1,12 @@
-#include "baton/agent/shelf.h"
+#include "baton/agent/replica_cache.h"
 
 #include "baton/engine/base/checksum.h"
 
 namespace baton {
 
-void Shelf::settle(int64_t step) { copies_.erase(copies_.begin(), copies_.lower_bound(step)); }
+void ReplicaCache::settle(int64_t step) { copies_.erase(copies_.begin(), copies_.lower_bound(step)); }
 
-TensorMap Shelf::collect(const Plan& plan) {
+TensorMap ReplicaCache::collect(const Plan& plan) {
   std::erase_if(copies_, [&](const auto& entry) { return entry.first != plan.start.step; });
   TensorMap found;
   for (const auto& [name, checksum] : plan.start.checksums) {
@@ -21,7 +21,7 @@ TensorMap Shelf::collect(const Plan& plan) {
   return found;
 }
 
-void Shelf::keep(const Plan& plan, const TensorMap& state) {
+void ReplicaCache::keep(const Plan& plan, const TensorMap& state) {
   unchanging_.clear();
   for (const StageProgram& stage : plan.stages) {
     for (const Graph& graph : stage.graphs) {

@@ -8,7 +8,7 @@
 
 namespace baton {
 
-class Shelf {
+class ReplicaCache {
  public:
   void put(int64_t step, const std::string& name, const Tensor& value) { copies_[step][name] = value; }
 
