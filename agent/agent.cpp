@@ -37,7 +37,7 @@ bool let_go(std::unique_ptr<Driver> driver) {
 
 }  // namespace
 
-Agent::Agent(AgentOptions options) : options_(std::move(options)), manners_(options_.manners, sensors()) {
+Agent::Agent(AgentOptions options) : options_(std::move(options)), power_policy_(options_.power, sensors()) {
   if (!options_.is_service || !options_.join.starts_with('@')) Token::parse(token_text());
   // Fails now, and not after joining, if the back end cannot run here.
   if (options_.limits.backend != "auto") make_backend(options_.limits.backend, 1, options_.limits.gpu);
@@ -86,7 +86,7 @@ Ending Agent::run(const Doorbell& stop) {
 }
 
 bool Agent::rest(const Doorbell& stop) {
-  for (std::string said; const auto condition = manners_.pause_until(sensors());) {
+  for (std::string said; const auto condition = power_policy_.pause_until(sensors());) {
     if (std::exchange(said, *condition) != *condition) tell("pausing until " + *condition);
     if (metrics_) metrics_->start_again();
     if (metrics_) metrics_->update({.rss_bytes = rss_bytes(), .sensors = sensors()}, false);
@@ -131,7 +131,8 @@ Ending Agent::take_part(const Doorbell& stop, int64_t wait_ms) {
   if (last_failure_.empty()) tell("dialling the orchestrator at " + address.text());
   if (metrics_) metrics_->start_again();
   const auto calls_away = [&](bool is_admitted) {
-    return manners_.pause_until(sensors()) || (options_.is_service && !is_admitted && token_text() != token_);
+    return power_policy_.pause_until(sensors()) ||
+           (options_.is_service && !is_admitted && token_text() != token_);
   };
   Ending ending = run_shell(
       *mesh, *driver, {stop, [this] { return sensors(); }, calls_away, metrics_ ? &*metrics_ : nullptr});

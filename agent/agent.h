@@ -29,7 +29,7 @@ class Agent {
   KeyPair keys_;
   Sensors sensors_;
   double sensed_ms_ = -INFINITY;
-  Manners manners_;
+  PowerPolicy power_policy_;
   std::optional<OwnMetrics> metrics_;
   /// What it last joined with, or tried to.
   std::string token_;

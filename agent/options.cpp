@@ -17,8 +17,8 @@ std::filesystem::path default_state(const std::string& name) {
       .hint("name a folder with --state DIR");
 }
 
-void add_manners(CLI::App& app, AgentOptions& options) {
-  Manners::Rules& rules = options.manners;
+void add_power_flags(CLI::App& app, AgentOptions& options) {
+  PowerPolicy::Rules& rules = options.power;
   app.add_flag("--all-cores", options.uses_all_cores, "Compute on the slow cores too");
   app.add_option("--min-battery", rules.least_percent, "Hand over and pause below this charge")
       ->type_name("PERCENT")
@@ -76,7 +76,7 @@ std::optional<AgentOptions> read_agent_flags(Names words) {
       ->type_name("DURATION")
       ->excludes("--service");
   app.add_flag("--until-eof", options.ends_with_input, "End at once when standard input does");
-  add_manners(app, options);
+  add_power_flags(app, options);
   app.footer(
       "Examples:\n  baton-agent --join @join-token --name phone --service --min-battery 30\n"
       "  baton-agent --join @join-token --name clinic --data /srv/scans --keep label --memory 2GiB\n"

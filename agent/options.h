@@ -2,7 +2,7 @@
 #pragma once
 
 #include <optional>
-#include "baton/agent/manners.h"
+#include "baton/agent/power_policy.h"
 #include "baton/agent/worker.h"
 #include "baton/protocol/address.h"
 
@@ -17,7 +17,7 @@ struct AgentOptions {
   /// Holds the agent's key. Nothing is written elsewhere.
   std::filesystem::path state;
   DeviceLimits limits;
-  Manners::Rules manners;
+  PowerPolicy::Rules power;
   bool listen = true;
   bool uses_all_cores = false;
   /// It takes one run after another.

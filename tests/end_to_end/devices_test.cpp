@@ -1,6 +1,6 @@
-// An agent on a phone or as a service: its manners, its state, and what it says when it cannot join.
+// An agent on a phone or as a service: its power policy, its state, and what it says when it cannot join.
 #include <csignal>
-#include "baton/agent/manners.h"
+#include "baton/agent/power_policy.h"
 #include "baton/engine/formats/file.h"
 #include "baton/engine/platform/cores.h"
 #include "baton/engine/platform/system.h"
@@ -76,7 +76,7 @@ TEST_P(Rules, MakeThePhoneHandOverPauseAndComeBack) {
   EXPECT_TRUE(same_bits(bench.train(kWithPhone, "run", arguments), undisturbed));
 }
 
-INSTANTIATE_TEST_SUITE_P(Manners, Rules,
+INSTANTIATE_TEST_SUITE_P(PowerPolicy, Rules,
                          ::testing::Values(Rule{"battery", "class/power_supply/battery/capacity", "29", "35",
                                                 "the battery has 35%"},
                                            Rule{"heat", "class/thermal/thermal_zone0/temp", "45500", "40000",
@@ -85,8 +85,8 @@ INSTANTIATE_TEST_SUITE_P(Manners, Rules,
                                                 "it is plugged in"}),
                          [](const auto& test) { return test.param.name; });
 
-TEST(Manners, AskForAMarginAfterAPauseAndKeepItWhileASensorFails) {
-  Manners manners({.least_percent = 30, .most_celsius = 45}, {{"battery", 1}, {"temperature", 20}});
+TEST(PowerPolicy, AskForAMarginAfterAPauseAndKeepItWhileASensorFails) {
+  PowerPolicy policy({.least_percent = 30, .most_celsius = 45}, {{"battery", 1}, {"temperature", 20}});
   std::string works;
   for (const Sensors& now : std::vector<Sensors>{{{"battery", 0.3}},
                                                  {{"battery", 0.29}},
@@ -97,9 +97,9 @@ TEST(Manners, AskForAMarginAfterAPauseAndKeepItWhileASensorFails) {
                                                  {{"temperature", 46}},
                                                  {{"temperature", 41}},
                                                  {{"temperature", 40}}})
-    works += manners.pause_until(now) ? '-' : '+';
+    works += policy.pause_until(now) ? '-' : '+';
   EXPECT_EQ(works, "+---++--+");
-  EXPECT_THAT(error_of([] { Manners({.least_percent = 30}, {}); }),
+  EXPECT_THAT(error_of([] { PowerPolicy({.least_percent = 30}, {}); }),
               HasSubstr("--min-battery needs a battery's charge"));
 }
 

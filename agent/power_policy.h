@@ -6,7 +6,7 @@
 
 namespace baton {
 
-class Manners {
+class PowerPolicy {
  public:
   /// 0 is no rule.
   struct Rules {
@@ -16,7 +16,7 @@ class Manners {
   };
 
   /// Throws if a rule needs a sensor that cannot be read.
-  Manners(Rules rules, const Sensors& sensors);
+  PowerPolicy(Rules rules, const Sensors& sensors);
 
   /// Nothing if it may work, or else what it must wait for. After a pause it asks for a margin, so that it
   /// does not come and go.

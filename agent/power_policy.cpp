@@ -1,4 +1,4 @@
-#include "baton/agent/manners.h"
+#include "baton/agent/power_policy.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,7 +6,7 @@
 
 namespace baton {
 
-Manners::Manners(Rules rules, const Sensors& sensors) : rules_(rules) {
+PowerPolicy::PowerPolicy(Rules rules, const Sensors& sensors) : rules_(rules) {
   const auto require = [&](bool is_asked, const char* flag, const char* sensor, const char* what) {
     if (!is_asked || sensors.contains(sensor)) return;
     throw error(Code::unsupported, "{} needs {}, which this system does not let the agent read in /sys/class",
@@ -18,7 +18,7 @@ Manners::Manners(Rules rules, const Sensors& sensors) : rules_(rules) {
   require(rules.needs_power, "--only-plugged", "plugged", "the state of the power supply");
 }
 
-std::optional<std::string> Manners::pause_until(const Sensors& sensors) {
+std::optional<std::string> PowerPolicy::pause_until(const Sensors& sensors) {
   constexpr double kMarginPercent = 5;
   constexpr double kMarginCelsius = 5;
   // A sensor that fails for a moment changes nothing.
