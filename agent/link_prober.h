@@ -3,7 +3,7 @@
 #pragma once
 
 #include <optional>
-#include "baton/agent/scheduler.h"
+#include "baton/agent/outgoing.h"
 
 namespace baton {
 

@@ -1,4 +1,4 @@
-// The order of a stage's tasks, and the exchange that ends a step.
+// The order of a stage's tasks, the exchange that ends a step, and orders that wait for each other.
 #include "baton/agent/scheduler.h"
 
 #include <cmath>
@@ -92,6 +92,56 @@ TEST_F(FirstStage, ANonFiniteGradientElsewhereSkipsTheUpdateHere) {
   scheduler->add(Norms{0, 1, {{"w1", NAN}}});
   EXPECT_EQ(run(), "");
   EXPECT_TRUE(std::isnan(std::get<OrderDone>(scheduler->take_outgoing().back().message).gradient_norm));
+}
+
+/// A server with a copy of its stages for each of two clients. Its orders are uploads, which need no tensors.
+class TwoCopies : public ::testing::Test {
+ protected:
+  void add(int64_t sequence, int copy, int64_t after, int64_t oldest_open = 0) {
+    scheduler.add(Order{.sequence = sequence,
+                        .work = UploadState{},
+                        .copy = copy,
+                        .after = after,
+                        .oldest_open = oldest_open});
+  }
+
+  /// Runs what can run, and returns the orders that were reported as done.
+  Ints run() {
+    while (scheduler.next()) scheduler.finish({});
+    scheduler.check_invariants();
+    Ints done;
+    for (const Outgoing& outgoing : scheduler.take_outgoing())
+      done.push_back(std::get<OrderDone>(outgoing.message).sequence);
+    return done;
+  }
+
+  Scheduler scheduler{Plan{.role = ServerRole{.copies = {{}, {}}}}, "server"};
+};
+
+TEST_F(TwoCopies, AFirstOrderWithAHighNumberRunsAtOnce) {
+  add(1000, 0, -1, 990);
+  add(1003, 0, 1000, 990);
+  EXPECT_EQ(run(), (Ints{1000, 1003}));
+}
+
+TEST_F(TwoCopies, ACopyGoesOnAfterItsClientsOrdersAreAbandoned) {
+  // The tensor of this load never comes.
+  scheduler.add(Order{.sequence = 0, .work = LoadState{1}});
+  add(1, 0, 0);
+  add(2, 1, -1);
+  add(3, 0, 1);
+  EXPECT_EQ(run(), Ints{2});
+  scheduler.add(Abandon{{0, 1}});
+  EXPECT_EQ(run(), Ints{3});
+}
+
+TEST_F(TwoCopies, AnOrderThatIsAbandonedWhileItsJobRunsIsNotReported) {
+  add(0, 0, -1);
+  ASSERT_TRUE(scheduler.next());
+  scheduler.add(Abandon{{0}});
+  add(1, 0, 0);
+  scheduler.finish({});
+  EXPECT_EQ(run(), Ints{1});
 }
 
 }  // namespace

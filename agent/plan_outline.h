@@ -1,0 +1,60 @@
+// What the scheduler needs to know of a plan. The graphs themselves go to the worker; this keeps only which
+// tasks they have, and which inputs each task waits for.
+#pragma once
+
+#include <map>
+#include <set>
+#include <vector>
+
+#include "baton/protocol/messages.h"
+
+namespace baton {
+
+/// One pass of one graph, in one lane.
+struct TaskOutline {
+  bool is_empty = true;
+  Names inputs;
+};
+
+struct GraphOutline {
+  /// Empty for a graph that this device never runs.
+  std::vector<Lane> lanes;
+  int micro_batches = 0;
+  std::map<std::pair<Pass, int>, TaskOutline> tasks;  ///< by pass and lane
+};
+
+struct StageOutline {
+  int index = 0;
+  int in_flight = 1;
+  std::vector<GraphOutline> graphs;
+};
+
+struct PlanOutline {
+  PlanOutline(const Plan& plan, std::string own_device);
+
+  /// Whether the graph, the copy and the optimizers that an order refers to exist.
+  bool can_run(const Order& order) const;
+  /// A client stage runs on all of the order's clients, and any other stage on one device.
+  Names devices_of(int stage, const Order& order) const;
+  /// Whether this order updates weights here. The updating stages then exchange their gradient norms first.
+  bool updates_in(const Order& order) const;
+  /// The other devices that have an updating stage in this order.
+  std::set<std::string> norm_receivers(const Order& order) const;
+
+  std::string device;
+  /// Those that run here.
+  std::vector<StageOutline> stages;
+  Names stage_devices;
+  std::set<int> client_stages;
+  std::set<int> updating_stages;
+  OptimizerGroups optimizers;
+  double clip_norm;
+  int copies;
+  bool owns_data;
+  /// A batch only computes gradients, and an ApplyMean updates with their mean.
+  bool averages_changes;
+  /// The asynchronous pipeline.
+  bool has_versions;
+};
+
+}  // namespace baton
