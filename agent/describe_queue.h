@@ -18,6 +18,7 @@ class DescribeQueue {
 
   /// The request to read for next, if there is one. Its outcome must come to finish() before the next call.
   std::optional<Describe> start_next();
+  bool has_requests() const { return !waiting_.empty(); }
   bool is_reading() const { return reading_.has_value(); }
   /// Takes the description, or nothing if the reading failed. Returns whether the orchestrator waits for it.
   bool finish(std::optional<Description> description);

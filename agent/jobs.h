@@ -11,6 +11,18 @@
 
 namespace baton {
 
+/// A tensor in the agent's memory, which a plan can start from if it has this checksum.
+struct Candidate {
+  std::string name;
+  Tensor value;
+  uint64_t checksum = 0;
+};
+
+/// Computes checksums, which for a whole model takes longer than heartbeats can wait. Gives Verified.
+struct VerifyJob {
+  std::vector<Candidate> candidates;
+};
+
 /// Frees the stages, so that new weights do not arrive beside old ones. Gives Unloaded.
 struct UnloadJob {};
 
@@ -22,7 +34,7 @@ struct LoadJob {
   uint64_t run = 0;
 };
 
-/// Gives TaskDone.
+/// Runs one pass of one stage. Gives TaskDone.
 struct TaskJob {
   int64_t sequence = 0;
   int stage = 0;
@@ -41,7 +53,7 @@ struct RestoreJob {
   StageTensors tensors;
 };
 
-/// Copies or packs what an order uploads. Gives TaskDone.
+/// Copies or packs what an order with an UploadState names. Gives TaskDone.
 struct UploadJob {
   Order order;
 };
@@ -61,32 +73,37 @@ struct UpdateJob {
   bool aggregates = false;
 };
 
-/// Gives Saved.
+/// Takes a snapshot of the state. Gives Saved.
 struct SaveJob {
   int64_t step = 0;
   int64_t retained_step = 0;
 };
 
-/// Takes an order's samples from the owned data. Gives TaskDone.
+/// Takes the samples of an order with a RunBatch from the owned data. Gives TaskDone.
 struct FeedJob {
   Order order;
 };
 
 /// A Describe gives a Description, and a Probe a Profile.
 using Job = std::variant<LoadJob, TaskJob, RestoreJob, UploadJob, BlendJob, UpdateJob, SaveJob, FeedJob,
-                         Describe, Probe, UnloadJob>;
+                         Describe, Probe, UnloadJob, VerifyJob>;
 
 struct TaskDone {
-  std::vector<TensorValue> sends;
+  std::vector<TensorValue> sends;    ///< for other stages
   std::vector<TensorValue> results;  ///< for the orchestrator
   std::map<std::string, double> metrics;
   /// By stage, once its changes are complete.
   std::map<int, SquaredNorms> norms;
-  /// If it profiles.
+  /// If the task is profiled: its seconds by primitive or other activity.
   std::map<std::string, double> activities;
-  /// Filled in by whoever has the clock.
+  /// When the job began, and how long it took. The EngineThread fills these in.
   double start_s = 0;
   double seconds = 0;
+};
+
+/// For each name, the first candidate that has its checksum.
+struct Verified {
+  TensorMap weights;
 };
 
 struct Unloaded {};
@@ -98,6 +115,6 @@ struct Saved {
 };
 
 /// Any job may give a Failure instead.
-using JobResult = std::variant<Ready, TaskDone, Saved, Description, Profile, Unloaded, Failure>;
+using JobResult = std::variant<Ready, TaskDone, Saved, Description, Profile, Unloaded, Verified, Failure>;
 
 }  // namespace baton

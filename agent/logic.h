@@ -1,15 +1,19 @@
 // The agent as a state machine: an event in, effects out. It has no sockets, threads or clocks, so tests and
-// simulations drive the same code as the real shell in agent.cpp.
+// simulations drive the same code as the real shell in shell.cpp. All slow work is a Job for the engine, so
+// no call here delays a heartbeat.
+//
+// Its parts differ in how long they live. Connection, DescribeQueue and ReplicaCache last for the agent's
+// whole stay in a run. Generation, with its plan and scheduler, is replaced whenever the orchestrator plans
+// anew.
 #pragma once
 
-#include <deque>
+#include <memory>
 #include <optional>
-#include <set>
 #include <variant>
+
+#include "baton/agent/connection.h"
 #include "baton/agent/describe_queue.h"
-#include "baton/agent/link_prober.h"
-#include "baton/agent/replica_cache.h"
-#include "baton/agent/scheduler.h"
+#include "baton/agent/generation.h"
 #include "baton/protocol/transport.h"
 
 namespace baton {
@@ -28,8 +32,9 @@ class AgentLogic {
     Party to;
     Envelope envelope;
   };
+  /// The orchestrator has welcomed the agent.
   struct Admitted {};
-  /// Events from the old connections must not be handled after this.
+  /// As Mesh::redial. Events from the old connections must not be handled after this.
   struct Redial {};
   /// As Mesh::connect.
   struct Connect {
@@ -41,83 +46,80 @@ class AgentLogic {
     Peer peer;
     uint64_t run = 0;
   };
+  /// A line for the device's owner.
   struct Say {
     std::string line;
   };
   struct Exit {
     int status = 0;
     std::optional<Error> reason;
-    /// For how long it may dial if it comes back; 0 for ever.
+    /// For how long the agent may dial if it comes back; 0 for ever.
     int64_t patience_ms = 0;
   };
+  /// Each Job must be answered by a JobResult. There is never more than one unanswered.
   using Effect = std::variant<Send, Admitted, Redial, Connect, ConnectPeer, Job, Say, Exit, Emulation>;
   using Effects = std::vector<Effect>;
 
-  /// The hello's session must differ from one start of the agent to the next. Time counts from 0. It gives up
-  /// after `wait_ms` without an answer, unless that is 0.
+  /// The hello's session must differ from one start of the agent to the next. Time counts from 0. The agent
+  /// gives up after `wait_ms` without an answer, unless that is 0.
   explicit AgentLogic(Hello hello, int64_t wait_ms = 0);
 
   Effects handle(double now_ms, Event event);
 
+  /// Throws if the state contradicts itself. It holds between any two events.
+  void check_invariants() const;
+
  private:
-  void receive(MeshMessage& delivery);
-  void join(const Envelope& envelope, const Welcome& welcome);
-  void command(int64_t generation, Message& message);
-  void obey(Message& message);
+  /// What the engine is doing.
+  enum class Engine : uint8_t {
+    idle,
+    describing,  ///< a job of the DescribeQueue
+    working,     ///< a job of the current generation
+    stale,       ///< a job of a generation or a plan that is gone; its result is dropped
+  };
+
+  void receive_while_dialling(const MeshMessage& arrival);
+  void receive(MeshMessage& arrival);
+  /// Takes the orchestrator's messages that count in any generation. Returns whether it was one of them.
+  bool obey(int64_t generation, Message& message);
+  void receive_in_generation(const Party& from, Message& message);
   void probe(int64_t generation, Probe request);
-  void send(std::optional<Outgoing> outgoing);
   void adopt(int64_t generation, Plan plan);
-  void finish(JobResult& result);
-  void share(const Saved& saved);
-  void link_broke(const MeshBroken& broken);
   void add_peer(const Peer& peer);
+  void begin_generation(int64_t number);
+  void give_up_generation();
+
+  void start_next_job();
+  void finish(JobResult& result);
   void finish_describing(JobResult& result);
+  void finish_working(JobResult& result);
+  void report(const Failure& failure);
+
+  void link_broke(const MeshBroken& broken);
   void interrupt();
   void tick();
-  void redial(const std::string& why);
-  void drop_plan();
-  void start_next_job();
-  void send(Party to, Message message);
+  void redial(const std::optional<std::string>& explanation);
+
+  void send(const Party& to, Message message);
+  void send_heartbeat();
+  void say(std::string line) { effects_.emplace_back(Say{std::move(line)}); }
   void fail(const Error& reason);
-  void leave(int status) { effects_.emplace_back(Exit{status, {}, terms_.patience_ms}); }
+  void leave(int status);
 
-  /// The first attempt waits this long for a Welcome; each further one twice as long, up to a limit.
-  static constexpr double kFirstAttemptMs = 2000;
-
-  Hello hello_;
-  Effects effects_;
-  double now_ms_ = 0;
-
-  bool welcomed_ = false;
-  uint64_t run_ = 0;
-  int64_t generation_ = 0;
-  bool has_had_plan_ = false;
-  std::map<std::string, uint64_t> links_;
-  DescribeQueue describing_;
-  Welcome terms_;
-  /// When to give up on the connection, or on the attempt to make one.
-  double deadline_ms_ = kFirstAttemptMs;
-  double attempt_ms_ = kFirstAttemptMs;
-  std::optional<double> give_up_ms_;
-  double next_heartbeat_ms_ = 0;
-  bool uplink_broken_ = false;
-  bool leaving_ = false;
-  bool has_said_no_answer_ = false;
-
-  std::optional<LoadJob> loading_;
-  /// Jobs that belong to no order, and go first.
-  std::deque<Job> errands_;
-  std::optional<LinkProber> prober_;
-  std::set<std::string> missing_weights_;
-  std::optional<Scheduler> scheduler_;
-  bool has_stages_ = false;
-  bool keeps_copies_ = false;
-  std::string replica_to_;
-  ReplicaCache replicas_;
+  Connection connection_;
+  DescribeQueue descriptions_;
+  /// On the heap, so that the plan's reference to it survives a move of this object.
+  std::unique_ptr<ReplicaCache> replicas_ = std::make_unique<ReplicaCache>();
+  std::unique_ptr<Generation> generation_ = std::make_unique<Generation>(0);
+  Engine engine_ = Engine::idle;
+  /// The agent has been told to stop, and waits for the orchestrator to take its stages.
+  bool is_leaving_ = false;
+  /// The tensors that were sent since the last OrderDone or Snapshot reported any.
   Crossings crossings_;
-  bool busy_ = false;
-  /// The running job belongs to a plan that is gone.
-  bool job_is_stale_ = false;
+
+  /// Of the event that is being handled.
+  double now_ms_ = 0;
+  Effects effects_;
 };
 
 }  // namespace baton

@@ -1,38 +1,42 @@
 #include "baton/agent/replica_cache.h"
 
-#include "baton/engine/base/checksum.h"
-
 namespace baton {
 
-void ReplicaCache::settle(int64_t step) { copies_.erase(copies_.begin(), copies_.lower_bound(step)); }
+void ReplicaCache::forget_before(int64_t step) {
+  by_step_.erase(by_step_.begin(), by_step_.lower_bound(step));
+}
 
-TensorMap ReplicaCache::collect(const Plan& plan) {
-  std::erase_if(copies_, [&](const auto& entry) { return entry.first != plan.start.step; });
-  TensorMap found;
+std::vector<Candidate> ReplicaCache::take_candidates(const Plan& plan) {
+  std::erase_if(by_step_, [&](const auto& entry) { return entry.first != plan.start.step; });
+  std::vector<Candidate> candidates;
   for (const auto& [name, checksum] : plan.start.checksums) {
-    for (const TensorMap* place : {&copies_[plan.start.step], &unchanging_}) {
-      const auto copy = place->find(name);
-      if (copy != place->end() && Checksum().add(copy->second).value() == checksum)
-        found[name] = copy->second;
+    // A frozen weight comes first, because its memory is shared already.
+    for (const TensorMap* place : {&frozen_, &by_step_[plan.start.step]}) {
+      if (const auto copy = place->find(name); copy != place->end())
+        candidates.push_back({.name = name, .value = copy->second, .checksum = checksum});
     }
   }
-  if (!plan.keeps_copies()) copies_.clear();
-  std::erase_if(unchanging_, [&](const auto& entry) { return !found.contains(entry.first); });
-  return found;
+  if (!plan.keeps_copies()) by_step_.clear();
+  return candidates;
+}
+
+void ReplicaCache::forget_frozen_except(const TensorMap& used) {
+  std::erase_if(frozen_, [&](const auto& entry) { return !used.contains(entry.first); });
 }
 
 void ReplicaCache::keep(const Plan& plan, const TensorMap& state) {
-  unchanging_.clear();
+  frozen_.clear();
   for (const StageProgram& stage : plan.stages) {
     for (const Graph& graph : stage.graphs) {
       for (const TensorInfo& tensor : graph.tensors) {
         if (tensor.role == Role::frozen && state.contains(tensor.name))
-          unchanging_[tensor.name] = state.at(tensor.name);
+          frozen_[tensor.name] = state.at(tensor.name);
       }
     }
   }
+  if (!plan.keeps_copies()) return;
   for (const auto& [name, value] : state) {
-    if (plan.keeps_copies() && !unchanging_.contains(name)) put(plan.start.step, name, value);
+    if (!frozen_.contains(name)) put(plan.start.step, name, value);
   }
 }
 

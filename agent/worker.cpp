@@ -55,6 +55,17 @@ Profile Worker::run(Probe& job) {
   return profile;
 }
 
+Verified Worker::run(VerifyJob& job) {
+  Verified verified;
+  for (const Candidate& candidate : job.candidates) {
+    if (verified.weights.contains(candidate.name)) continue;
+    if (Checksum().add(candidate.value).value() == candidate.checksum)
+      verified.weights[candidate.name] = candidate.value;
+    ++work_;
+  }
+  return verified;
+}
+
 Unloaded Worker::run(UnloadJob& /*job*/) {
   copies_.clear();
   return_free_memory();

@@ -66,6 +66,7 @@ class Worker {
   Tensor pack_change(Stage& stage, const std::string& name, const Tensor& change) const;
 
   Profile run(Probe& job);
+  Verified run(VerifyJob& job);
   Unloaded run(UnloadJob& job);
   Ready run(LoadJob& job);
   TaskDone run(TaskJob& job);

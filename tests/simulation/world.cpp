@@ -155,6 +155,7 @@ void World::tell(Agent& agent, AgentLogic::Event event) {
     if (strikes("agent crash", 0.001)) return end_agent(agent);
     carry_out(agent, effect);
   }
+  if (agent.logic) agent.logic->check_invariants();
 }
 
 void World::carry_out(Agent& agent, AgentLogic::Effect& effect) {

@@ -59,6 +59,7 @@ std::optional<int> Puppet::run(const std::function<Fate(const Job&)>& fate_of) {
       if (!redialled) std::visit([&](auto& known) { handle(std::move(known)); }, event);
     }
     handle(AgentLogic::Tick{});
+    logic_.check_invariants();
   }
   return status;
 }
