@@ -3,53 +3,49 @@
 
 #include <filesystem>
 #include <optional>
-#include "baton/engine/data/batches.h"
-#include "baton/engine/data/prefetcher.h"
-#include "baton/protocol/ownership.h"
+
+#include "baton/agent/batch_feeder.h"
+#include "baton/agent/device_limits.h"
+#include "baton/agent/work_counter.h"
 
 namespace baton {
 
-/// The owner's own rules, which no orchestrator can change.
-struct OwnerRules {
-  /// The only folders that it reads data from.
-  std::vector<std::filesystem::path> folders;
-  /// The fields that must not leave.
-  std::set<std::string> kept_fields;
-};
-
+/// Lives as long as the agent stays in a run, so the files are read once for any number of plans. All the
+/// time that it spends on them counts as work.
 class OwnedData {
  public:
-  explicit OwnedData(OwnerRules rules) : rules_(std::move(rules)) {}
+  /// Both must outlive it.
+  OwnedData(const DeviceLimits& limits, WorkCounter& work) : limits_(limits), work_(work) {}
 
   /// Reads the files afresh.
   Description describe(const Describe& request);
 
-  /// Throws if the plan breaks a rule, the files have changed, or a label does not fit its term.
+  /// Reads the files unless it has done so for the plan's request. Throws if the plan breaks one of the
+  /// owner's rules, the files have changed, or a label does not fit its loss term.
   void adopt(const Plan& plan);
 
-  struct Batch {
-    std::vector<TensorValue> tensors;
-    std::map<std::string, double> counts;
-  };
+  using Batch = BatchFeeder::Batch;
   Batch feed(const Order& order);
 
  private:
-  std::filesystem::path locate(const std::filesystem::path& name) const;
-  void find_kept_fields();
-  void refuse_leaks(const Plan& plan) const;
-  Prefetcher::Batch batch_of(Source source, int64_t number);
+  /// What was read for one request.
+  struct Loaded {
+    Describe request;
+    DataBlock data;
+    /// Of its description.
+    uint64_t checksum = 0;
+    /// As fields_to_keep() gives them.
+    std::set<std::string> kept_fields;
+  };
 
-  OwnerRules rules_;
-  /// Those of the rules and what the same table or text gives, or all if the run lacks one of them.
-  std::set<std::string> kept_fields_;
-  std::optional<Describe> request_;
-  DataBlock data_;
-  uint64_t checksum_ = 0;
-  Feeding feeding_;
-  std::vector<std::vector<Lane>> lanes_;  ///< by graph
-  BySource<Batching> batchings_;
-  std::vector<BatchOrder> orders_;
-  std::unique_ptr<Prefetcher> prefetcher_;
+  DataBlock read(const Describe& request) const;
+  void count_loading_as_work(DataBlock& data);
+
+  const DeviceLimits& limits_;
+  WorkCounter& work_;
+  std::optional<Loaded> loaded_;
+  /// Of the current plan. It refers to the loaded data.
+  std::optional<BatchFeeder> feeder_;
 };
 
 }  // namespace baton

@@ -1,0 +1,46 @@
+// What a device's owner allows its agent, and where the agent keeps things.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <filesystem>
+#include <set>
+#include <string>
+#include <vector>
+
+namespace baton {
+
+/// The owner's rules for its data, which no orchestrator can change.
+struct OwnerRules {
+  /// The only folders that the agent reads data from.
+  std::vector<std::filesystem::path> folders;
+  /// The fields that must not leave the device.
+  std::set<std::string> kept_fields;
+};
+
+/// Between these and the experiment's Resources, the lower limit wins; 0 is no limit.
+struct DeviceLimits {
+  int threads = 0;
+  int64_t memory_bytes = 0;
+  std::string backend = "auto";
+  OwnerRules owner;
+  /// The folder of this run's kept shares.
+  std::filesystem::path shares;
+  /// The seed of the device's noise in this run.
+  uint64_t secret = 0;
+  /// The file that caches the times of its kernels.
+  std::filesystem::path times;
+  int gpu = 0;
+
+  /// The limit on memory, or the machine's memory if that is less.
+  int64_t usable_bytes() const;
+};
+
+/// The stricter of two limits, of which 0 is none.
+template <typename T>
+T lower_limit(T a, T b) {
+  if (a > 0 && b > 0) return std::min(a, b);
+  return std::max({a, b, T{0}});
+}
+
+}  // namespace baton
