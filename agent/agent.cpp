@@ -4,6 +4,7 @@
 #include <thread>
 #include "baton/agent/state_lock.h"
 #include "baton/engine/base/checksum.h"
+#include "baton/engine/data/checked_pictures.h"
 #include "baton/engine/formats/file.h"
 #include "baton/engine/platform/cores.h"
 #include "baton/engine/platform/system.h"
@@ -122,6 +123,7 @@ Ending Agent::take_part(const Doorbell& stop, int64_t wait_ms) {
   DeviceLimits limits = options_.limits;
   limits.shares = options_.state / "shares" / run.text();
   limits.times = options_.state / "kernel-times";
+  limits.checked_pictures = options_.state / kCheckedPicturesFile;
   limits.secret = keys_.derive("noise " + token.orchestrator_key);
   const Address address = options_.orchestrator.value_or(token.address);
   std::optional<ZmqMesh> mesh(std::in_place, keys_, address, token.orchestrator_key, options_.listen);

@@ -31,6 +31,8 @@ struct DeviceLimits {
   /// The file that caches the times of its kernels.
   std::filesystem::path times;
   int gpu = 0;
+  /// The file that caches its CheckedPictures.
+  std::filesystem::path checked_pictures;
 
   /// The limit on memory, or the machine's memory if that is less.
   int64_t usable_bytes() const;

@@ -2,6 +2,7 @@
 
 #include "baton/agent/owner_rules.h"
 #include "baton/agent/tell.h"
+#include "baton/engine/data/checked_pictures.h"
 #include "baton/engine/model/objective.h"
 #include "baton/protocol/ownership.h"
 
@@ -27,11 +28,26 @@ void check_all_labels(const DataBlock& data, const Loss& loss) {
 
 DataBlock OwnedData::read(const Describe& request) const {
   std::vector<Warning> warnings;
-  const auto locate = [&rules = limits_.owner](const std::string& name) { return locate_data(rules, name); };
-  DataBlock data = take_share(
-      read_request(request, {.locate = locate, .warnings = warnings, .confide = tell_owner}), request);
+  CheckedPictures checked = CheckedPictures::load(limits_.checked_pictures);
+  const auto remember_pictures = [&] {
+    if (checked.has_grown()) CheckedPictures::save(limits_.checked_pictures, checked.text());
+  };
+  const DataAccess access{
+      .locate = [&rules = limits_.owner](const std::string& name) { return locate_data(rules, name); },
+      .warnings = warnings,
+      .confide = tell_owner,
+      .checked_pictures = &checked};
+  DataBlock data;
+  try {
+    data = read_request(request, access);
+  } catch (const Error&) {
+    // The owner will mend the bad file and try again, and need not wait for the sound ones twice.
+    remember_pictures();
+    throw;
+  }
+  remember_pictures();
   for (const Warning& warning : warnings) tell(warning.render());
-  return data;
+  return take_share(data, request);
 }
 
 // Samples that are not in memory are loaded on the prefetcher's thread too, while the engine's waits for

@@ -6,8 +6,9 @@ find_path(BATON_XXHASH_INCLUDE xxhash.h REQUIRED)
 
 baton_sources(sources autodiff base data formats gpu graph layers losses memory model operators ops optim platform runtime)
 baton_sources(routines cpu/wide)
-set(loaders data/album.cpp data/array_sources.cpp data/data_block.cpp data/picture_sources.cpp data/prefetcher.cpp
-  data/reading.cpp data/sheet.cpp data/table_source.cpp data/text_sources.cpp data/unlabelled.cpp
+set(loaders data/album.cpp data/array_sources.cpp data/checked_pictures.cpp data/data_block.cpp
+  data/picture_sources.cpp data/prefetcher.cpp data/reading.cpp data/sheet.cpp
+  data/table_source.cpp data/text_sources.cpp data/unlabelled.cpp
   formats/annotations.cpp formats/array_file.cpp formats/picture_file.cpp formats/table_file.cpp)
 list(REMOVE_ITEM sources ${loaders})
 set_source_files_properties(base/checksum.cpp base/random.cpp base/tensor.cpp data/render.cpp

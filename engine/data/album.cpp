@@ -4,6 +4,7 @@
 #include <cmath>
 #include "baton/engine/base/checksum.h"
 #include "baton/engine/cpu/thread_pool.h"
+#include "baton/engine/data/checked_pictures.h"
 #include "baton/engine/data/render.h"
 #include "baton/engine/formats/file.h"
 #include "baton/engine/formats/picture_file.h"
@@ -14,15 +15,24 @@ namespace {
 
 constexpr uint64_t kMostFileBytes = uint64_t{1} << 30U;
 
-DecodedPicture decode_file(const std::string& file, int64_t most_pixels, double shrink,
-                           uint64_t* checksum = nullptr) {
-  const std::string bytes = read_text_file(file, kMostFileBytes);
-  if (checksum != nullptr) *checksum = Checksum().add(bytes).value();
+/// `bytes` are those of `file`.
+DecodedPicture decode_file(const std::string& file, std::string_view bytes, int64_t most_pixels,
+                           double shrink) {
   try {
     return decode_picture(bytes, most_pixels, shrink);
   } catch (const Error& failure) {
     throw failure.within(file);
   }
+}
+
+/// Throws for a picture that is damaged or too large.
+Extent check_picture(const std::string& file, std::string_view bytes, uint64_t checksum,
+                     const Reading& reading) {
+  const CheckedPictures* checked = reading.checked_pictures();
+  const std::optional<Extent> known = checked == nullptr ? std::nullopt : checked->find(checksum);
+  // The limit may have been higher when the file was checked. The decoder then refuses it in its own words.
+  if (known && known->height * known->width <= reading.most_pixels) return *known;
+  return decode_file(file, bytes, reading.most_pixels, INFINITY).full_size;
 }
 
 }  // namespace
@@ -117,12 +127,15 @@ Album::Album(const Names& names, PictureSteps steps, Reading& reading, const Che
       attempt(index, [&](Trial& trial) { trial.entry.file = reading.locate(names[first + index]); });
     pool.for_each(std::ssize(trials), [&](int64_t index, int /*thread*/) {
       attempt(index, [&](Trial& trial) {
-        trial.entry.size =
-            decode_file(trial.entry.file, reading.most_pixels, INFINITY, &trial.checksum).full_size;
+        const std::string bytes = read_text_file(trial.entry.file, kMostFileBytes);
+        trial.checksum = Checksum().add(bytes).value();
+        trial.entry.size = check_picture(trial.entry.file, bytes, trial.checksum, reading);
       });
     });
     for (size_t index = 0; index < trials.size(); ++index) {
       attempt(index, [&](Trial& trial) {
+        if (CheckedPictures* checked = reading.checked_pictures())
+          checked->note(trial.checksum, trial.entry.size);
         check(first + index, trial.entry);
         entries_->push_back(trial.entry);
         sum.add(std::to_string(trial.checksum));
@@ -158,9 +171,11 @@ Field Album::pictures(const std::string& name, const std::filesystem::path& fold
                                    (view.shown[3] - view.shown[1]) / static_cast<double>(view.size.height)) /
                           2;
     try {
-      const DecodedPicture decoded = decode_file((*entries)[row].file, most_pixels, shrink);
+      const std::string& file = (*entries)[row].file;
+      const DecodedPicture decoded =
+          decode_file(file, read_text_file(file, kMostFileBytes), most_pixels, shrink);
       if (decoded.full_size != view.source)
-        throw error(Code::data, "{} has changed since the run began", (*entries)[row].file);
+        throw error(Code::data, "{} has changed since the run began", file);
       render(view, decoded.picture, out);
     } catch (const Error& failure) {
       throw discreet(failure);

@@ -41,8 +41,8 @@ class Album {
   /// Throws if the sample with this place among the names is bad for another reason than its picture.
   using Check = std::function<void(size_t place, const Entry&)>;
 
-  /// Decodes each on all cores, and rejects the bad ones. `check` is called in order, so it can collect the
-  /// others' labels.
+  /// Decodes each on all cores, unless it has been checked before, and rejects the bad ones. `check` is
+  /// called in order, so it can collect the others' labels.
   Album(const Names& names, PictureSteps steps, Reading& reading, const Check& check);
 
   const std::vector<Entry>& entries() const { return *entries_; }

@@ -6,6 +6,8 @@
 
 namespace baton {
 
+class CheckedPictures;
+
 /// Where a block's files are.
 struct DataAccess {
   /// Gives the file or folder of that name, or throws if it may not be read.
@@ -13,6 +15,8 @@ struct DataAccess {
   std::vector<Warning>& warnings;
   /// Set by an owner. An error that quotes its files is shown here alone, and a bare one is thrown.
   std::function<void(const Error&)> confide;
+  /// If set, the pictures that it knows are not decoded to be checked, and it learns of the others.
+  CheckedPictures* checked_pictures = nullptr;
 };
 
 class Reading {
@@ -28,6 +32,8 @@ class Reading {
   std::function<Error(const Error&)> discretion() const;
   /// Such a device has limits of its own on threads and memory.
   bool is_on_owner() const { return access_.confide != nullptr; }
+  /// May be null.
+  CheckedPictures* checked_pictures() const { return access_.checked_pictures; }
   /// Throws for a bad sample, unless such are to be skipped.
   void reject(const Error& failure);
   /// Warns of the samples skipped since the last call, and returns their number.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 #include "baton/engine/base/checksum.h"
+#include "baton/engine/data/checked_pictures.h"
 #include "baton/orchestrator/experiment/sections.h"
 #include "baton/protocol/ownership.h"
 
@@ -13,6 +14,8 @@ struct ReadBlock {
   std::map<std::string, std::string> block;
   DataBlock data;
   std::set<std::filesystem::path> folders;
+  /// As in Device.
+  std::shared_ptr<const std::string> checked_pictures;
 };
 
 /// A local owner's files are on this machine, so they are described here and then let go. `read` carries them
@@ -30,9 +33,13 @@ Description describe_here(Experiment& experiment, Device& device, const Describe
         read.folders.insert(std::filesystem::is_directory(path, ignored) ? path : path.parent_path());
       return name;
     };
-    read.data = read_request(request, {locate, experiment.warnings});
+    CheckedPictures checked;
+    read.data = read_request(
+        request, {.locate = locate, .warnings = experiment.warnings, .checked_pictures = &checked});
+    if (!checked.empty()) read.checked_pictures = std::make_shared<const std::string>(checked.text());
   }
   device.data_folders = read.folders;
+  device.checked_pictures = read.checked_pictures;
   return describe_block(take_share(read.data, request), request);
 }
 

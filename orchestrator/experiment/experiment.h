@@ -89,6 +89,8 @@ struct Device {
   bool optional = false;
   /// For a local agent: the folders of the data that it owns.
   std::set<std::filesystem::path> data_folders;
+  /// For a local agent that owns pictures: the text of the CheckedPictures from reading them here. Else null.
+  std::shared_ptr<const std::string> checked_pictures;
   /// The entry with a `count` that it comes from, if any.
   std::string group;
   Emulation emulation;
