@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 #include <thread>
+#include "baton/agent/sensor_watch.h"
 #include "baton/agent/state_lock.h"
 #include "baton/engine/base/checksum.h"
 #include "baton/engine/data/checked_pictures.h"
@@ -132,12 +133,15 @@ Ending Agent::take_part(const Doorbell& stop, int64_t wait_ms) {
       wait_ms, limits);
   if (last_failure_.empty()) tell("dialling the orchestrator at " + address.text());
   if (metrics_) metrics_->start_again();
+  const SensorWatch watch(
+      sensors(), [] { return read_sensors(); }, kSenseMs);
   const auto calls_away = [&](bool is_admitted) {
-    return power_policy_.pause_until(sensors()) ||
+    return power_policy_.pause_until(watch.latest()) ||
            (options_.is_service && !is_admitted && token_text() != token_);
   };
-  Ending ending = run_shell(
-      *mesh, *driver, {stop, [this] { return sensors(); }, calls_away, metrics_ ? &*metrics_ : nullptr});
+  Ending ending =
+      run_shell(*mesh, *driver,
+                {stop, [&watch] { return watch.latest(); }, calls_away, metrics_ ? &*metrics_ : nullptr});
   mesh.reset();
   ending.is_still_working = let_go(std::move(driver));
   return ending;

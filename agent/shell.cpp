@@ -1,5 +1,6 @@
 #include "baton/agent/shell.h"
 
+#include "baton/agent/line_printer.h"
 #include "baton/agent/round_trips.h"
 #include "baton/engine/base/overloaded.h"
 #include "baton/engine/platform/system.h"
@@ -72,7 +73,7 @@ class Shell {
                        mesh_.emulate(emulation);
                        engine_.slow_down(emulation.slowdown);
                      },
-                     [&](AgentLogic::Say& say) { tell(say.line); },
+                     [&](AgentLogic::Say& say) { printer_.print(std::move(say.line)); },
                      [&](AgentLogic::Exit& exit) {
                        has_ended_ = true;
                        ending_.status = exit.status;
@@ -140,6 +141,7 @@ class Shell {
   bool redialled_ = false;
   bool has_ended_ = false;
   Ending ending_;
+  LinePrinter printer_{tell};
 };
 
 }  // namespace

@@ -23,6 +23,7 @@ struct Ending {
 
 struct Surroundings {
   const Doorbell& stop;
+  /// This and `calls_away` are called between heartbeats, so they must not wait for anything.
   std::function<Sensors()> sensors;
   /// Asked several times a second. Once it is true, the agent hands its stages over and leaves.
   std::function<bool(bool is_admitted)> calls_away;
