@@ -1,4 +1,4 @@
-// An agent from its start to its end: it joins runs, rests when its owner's rules say so, and comes back.
+// An agent from its start to its end: it joins runs, pauses when its owner's rules say so, and comes back.
 #pragma once
 
 #include <cmath>
@@ -18,11 +18,15 @@ class Agent {
   Ending run(const Doorbell& stop);
 
  private:
-  std::string token_text() const;
+  /// Nothing for a service whose token file cannot be read yet.
+  std::optional<std::string> token_text() const;
+  void prefer_fast_cores();
+  /// At most a second old.
   const Sensors& sensors();
-  /// These return false if it was stopped meanwhile.
-  bool rest(const Doorbell& stop);
+  /// These two return false if the agent was stopped meanwhile.
+  bool pause_while_needed(const Doorbell& stop);
   bool await_next_run(const Doorbell& stop, const Ending& last);
+  /// One stay in a run.
   Ending take_part(const Doorbell& stop, int64_t wait_ms);
 
   AgentOptions options_;
@@ -31,9 +35,10 @@ class Agent {
   double sensed_ms_ = -INFINITY;
   PowerPolicy power_policy_;
   std::optional<OwnMetrics> metrics_;
-  /// What it last joined with, or tried to.
-  std::string token_;
-  std::string last_failure_;
+  /// The token that the agent last joined with, or tried to.
+  std::optional<std::string> token_;
+  /// Why the last stay of a service failed, if it did.
+  std::optional<std::string> last_failure_;
 };
 
 }  // namespace baton

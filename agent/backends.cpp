@@ -5,11 +5,11 @@
 namespace baton {
 
 std::unique_ptr<Backend> Backends::make(const std::string& asked, int threads) {
-  if (owners_ != "auto" && asked != "auto" && owners_ != asked) {
+  if (owners_choice_ != "auto" && asked != "auto" && owners_choice_ != asked) {
     throw error(Code::placement, "the experiment asks for back end '{}', but the agent was started with '{}'",
-                asked, owners_);
+                asked, owners_choice_);
   }
-  const std::string name = owners_ == "auto" ? asked : owners_;
+  const std::string name = owners_choice_ == "auto" ? asked : owners_choice_;
   needs_gpu_ = name.starts_with("cuda");
   if (needs_gpu_) return checked_gpu(name, false);
   try {
@@ -22,7 +22,7 @@ std::unique_ptr<Backend> Backends::make(const std::string& asked, int threads) {
 }
 
 std::unique_ptr<Backend> Backends::checked_gpu(const std::string& name, bool needs_all) {
-  if (!gpu_failure_.empty()) throw error(Code::lost, "its GPU is given up: {}", gpu_failure_);
+  if (gpu_failure_) throw error(Code::lost, "its GPU is given up: {}", *gpu_failure_);
   std::unique_ptr<Backend> backend = make_backend(name, 1, gpu_);
   const bool is_new = !checks_.contains(name);
   if (is_new) checks_[name] = check_backend(*backend, *make_backend("eigen", 1));

@@ -14,16 +14,17 @@ void Driver::handle(AgentLogic::Event event) {
   std::unique_lock lock(mutex_);
   if (has_ended_) return;
   for (AgentLogic::Effect& effect : logic_.handle(monotonic_ms() - start_ms_, std::move(event))) {
-    has_ended_ |= std::holds_alternative<AgentLogic::Exit>(effect);
+    if (std::holds_alternative<AgentLogic::Exit>(effect)) has_ended_ = true;
     if (auto* job = std::get_if<Job>(&effect)) {
       engine_.start(std::move(*job));
     } else {
       effects_.push_back(std::move(effect));
     }
   }
-  const bool rings = is_result && !effects_.empty();
+  // Results come on the engine's thread, while the shell may be asleep in its poll.
+  const bool wakes_shell = is_result && !effects_.empty();
   lock.unlock();
-  if (rings) doorbell_.ring();
+  if (wakes_shell) doorbell_.ring();
 }
 
 AgentLogic::Effects Driver::take_effects() {

@@ -14,9 +14,9 @@ class Driver {
 
   /// Any thread may call it. After an Exit it does nothing.
   void handle(AgentLogic::Event event);
-  /// In order, and without the jobs.
+  /// The effects so far, in order, without the jobs.
   AgentLogic::Effects take_effects();
-  /// Readable when a job's result has left some.
+  /// Readable when a job's result has left effects to take.
   const Doorbell& doorbell() const { return doorbell_; }
   EngineThread& engine() { return engine_; }
 

@@ -1,5 +1,7 @@
 #include "baton/agent/engine_thread.h"
+
 #include <algorithm>
+
 #include "baton/engine/platform/system.h"
 
 namespace baton {
@@ -35,9 +37,9 @@ void EngineThread::slow_down(double factor) {
   slowdown_ = factor;
 }
 
-// Time that other processes took from the job counts as part of the sleep, so many slow devices can share a
-// core. What one sleep takes too long comes off the next.
-void EngineThread::linger(std::unique_lock<std::mutex>& lock, double start_ms, double duration_ms) {
+// Stretches a job to an emulated duration. Time that other processes took from the job counts as part of the
+// sleep, so many slow devices can share a core. What one sleep takes too long comes off the next.
+void EngineThread::sleep_until_over(std::unique_lock<std::mutex>& lock, double start_ms, double duration_ms) {
   constexpr double kMostCarriedMs = 5;
   const double end_ms = start_ms + duration_ms - overslept_ms_;
   wake_.wait_for(lock, std::chrono::duration<double, std::milli>(end_ms - monotonic_ms()),
@@ -50,7 +52,8 @@ void EngineThread::serve() {
     std::unique_lock lock(mutex_);
     wake_.wait(lock, [this] { return stopping_ || job_; });
     if (stopping_ || !job_) return;
-    Job job = *std::exchange(job_, std::nullopt);
+    Job job = *std::move(job_);
+    job_.reset();
     lock.unlock();
     const double start_ms = monotonic_ms();
     const double start_cpu_ms = thread_cpu_ms();
@@ -58,7 +61,7 @@ void EngineThread::serve() {
     lock.lock();
     if (auto* profile = std::get_if<Profile>(&result)) profile->pace *= slowdown_;
     if (auto* done = std::get_if<TaskDone>(&result)) {
-      if (slowdown_ > 1) linger(lock, start_ms, (thread_cpu_ms() - start_cpu_ms) * slowdown_);
+      if (slowdown_ > 1) sleep_until_over(lock, start_ms, (thread_cpu_ms() - start_cpu_ms) * slowdown_);
       done->start_s = start_ms / 1000;
       done->seconds = (monotonic_ms() - start_ms) / 1000;
       computing_s_ = computing_s_ + done->seconds;
@@ -66,6 +69,7 @@ void EngineThread::serve() {
     lock.unlock();
     finished_(std::move(result));
     lock.lock();
+    // The result may have started the next job already.
     running_ = job_.has_value();
     if (!running_) wake_.notify_all();
   }

@@ -21,7 +21,7 @@ class EngineThread {
   void start(Job job);
 
   int64_t work() const { return worker_.work(); }
-  /// In all tasks so far.
+  /// The time of all tasks so far.
   double computing_s() const { return computing_s_; }
   /// Whether no job is running, after waiting for up to `timeout_ms`.
   bool wait_idle(int64_t timeout_ms);
@@ -31,15 +31,15 @@ class EngineThread {
 
  private:
   void serve();
-  void linger(std::unique_lock<std::mutex>& lock, double start_ms, double duration_ms);
+  void sleep_until_over(std::unique_lock<std::mutex>& lock, double start_ms, double duration_ms);
 
   Worker worker_;
-
   std::function<void(JobResult)> finished_;
+  /// Guards the members from `job_` to `overslept_ms_`.
   std::mutex mutex_;
   std::condition_variable wake_;
+  /// The job that the thread has not taken yet.
   std::optional<Job> job_;
-
   bool running_ = false;
   bool stopping_ = false;
   double slowdown_ = 1;

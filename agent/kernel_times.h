@@ -1,12 +1,18 @@
-// Answers Probes. Times are kept in a file, so a kernel is timed once on a device, and only its pace is
-// checked again.
+// Answers Probes. Times are kept in a file, so a kernel is timed once on a device, and only the device's pace
+// is checked again.
 #pragma once
 
 #include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+
 #include "baton/engine/runtime/backend.h"
-#include "baton/protocol/messages.h"
+#include "baton/protocol/measuring_messages.h"
 
 namespace baton {
+
+class Profiler;
 
 class KernelTimes {
  public:
@@ -18,13 +24,23 @@ class KernelTimes {
                   const std::function<void()>& tick);
 
  private:
-  std::map<uint64_t, double> read() const;
-  void write(const std::map<uint64_t, double>& times) const;
+  /// Seconds, by a checksum of the kernel and the platform.
+  using Times = std::map<uint64_t, double>;
+  /// The one kernel that stands for the device's pace, and its time when the device was measured.
+  struct Sample {
+    Graph graph;
+    double seconds = 0;
+  };
+
+  Times read() const;
+  void write(const Times& times) const;
+  void choose_sample(const Graph& kernels, const std::vector<double>& seconds);
+  /// How many times as long as its stored time the sample takes. 1 if there is none.
+  double pace_under_load(Profiler& profiler) const;
+  double pace_against_file(Profiler& profiler) const;
 
   std::filesystem::path file_;
-  /// The one kernel that stands for the device's pace, and its time when the device was measured.
-  Graph sample_;
-  double sample_s_ = 0;
+  std::optional<Sample> sample_;
 };
 
 }  // namespace baton

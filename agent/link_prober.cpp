@@ -16,51 +16,65 @@ constexpr double kPatienceMs = 3000;
 
 }  // namespace
 
-Outgoing LinkProber::ping(double now_ms, int64_t bytes) {
-  ++pings_;
-  sent_ms_ = now_ms;
-  sent_bytes_ = bytes;
+LinkSpeed LinkProber::Trial::speed_if_it_took(double took_ms) const {
+  return {.bytes_per_s = static_cast<double>(sent_bytes) / took_ms * 1000, .latency_s = round_trip_ms / 2000};
+}
+
+Outgoing LinkProber::ping(double now_ms, Trial& trial, int64_t bytes) {
+  ++trial.pings;
+  trial.sent_ms = now_ms;
+  trial.sent_bytes = bytes;
   // Never written, so it takes no memory.
   static std::array<std::byte, kMostBytes> zeros;
-  return {parties_.back(), Ping{++number_, Tensor::wrap({DType::u8, {bytes}}, zeros.data())}};
+  return {trial.party, Ping{++number_, Tensor::wrap({DType::u8, {bytes}}, zeros.data())}};
 }
 
 Outgoing LinkProber::next_party(double now_ms) {
-  if (number_ > 0) parties_.pop_back();
-  is_done_ = parties_.empty();
-  pings_ = 0;
-  begun_ms_ = now_ms;
-  round_trip_ms_ = INFINITY;
-  return is_done_ ? Outgoing{Party::orchestrator(), report_} : ping(now_ms, 0);
+  trial_.reset();
+  if (remaining_.empty()) {
+    has_reported_ = true;
+    return {Party::orchestrator(), report_};
+  }
+  Trial& trial = trial_.emplace(Trial{.party = remaining_.back(), .begun_ms = now_ms});
+  remaining_.pop_back();
+  return ping(now_ms, trial, 0);
 }
 
 std::optional<Outgoing> LinkProber::tick(double now_ms) {
-  if (is_done_ || (number_ > 0 && now_ms - sent_ms_ < kPatienceMs)) return std::nullopt;
-  // It is at most this fast.
-  if (sent_bytes_ > 0)
-    report_.links[parties_.back()] = {static_cast<double>(sent_bytes_) / kPatienceMs * 1000,
-                                      round_trip_ms_ / 2000};
+  if (has_reported_) return std::nullopt;
+  if (trial_) {
+    if (now_ms - trial_->sent_ms < kPatienceMs) return std::nullopt;
+    // The link answered small pings but has not carried this one yet, so it is at most this fast.
+    if (trial_->sent_bytes > 0) report_.links[trial_->party] = trial_->speed_if_it_took(kPatienceMs);
+  }
   return next_party(now_ms);
 }
 
 std::optional<Outgoing> LinkProber::take(double now_ms, const Party& from, const Pong& pong) {
-  if (is_done_ || number_ == 0 || from != parties_.back() || pong.number != number_) return std::nullopt;
-  if (sent_bytes_ == 0) {
-    round_trip_ms_ = std::min(round_trip_ms_, now_ms - sent_ms_);
-    return ping(now_ms, pings_ < kSmallPings && round_trip_ms_ < kLongEnoughMs ? 0 : kFirstBytes);
+  if (!trial_ || from != trial_->party || pong.number != number_) return std::nullopt;
+  return trial_->sent_bytes == 0 ? take_latency(now_ms, *trial_) : take_bandwidth(now_ms, *trial_);
+}
+
+Outgoing LinkProber::take_latency(double now_ms, Trial& trial) {
+  trial.round_trip_ms = std::min(trial.round_trip_ms, now_ms - trial.sent_ms);
+  const bool needs_another = trial.pings < kSmallPings && trial.round_trip_ms < kLongEnoughMs;
+  return ping(now_ms, trial, needs_another ? 0 : kFirstBytes);
+}
+
+Outgoing LinkProber::take_bandwidth(double now_ms, Trial& trial) {
+  const double took_ms = std::max(now_ms - trial.sent_ms - trial.round_trip_ms, 0.01);
+  const bool is_out_of_time = now_ms - trial.begun_ms > kPatienceMs;
+  if (took_ms < kLongEnoughMs && trial.sent_bytes < kMostBytes && !is_out_of_time) {
+    // If this size took long before, that was a pause and not the link.
+    report_.links.erase(trial.party);
+    return ping(now_ms, trial, 4 * trial.sent_bytes);
   }
-  const double took_ms = std::max(now_ms - sent_ms_ - round_trip_ms_, 0.01);
-  const double bytes_per_s = static_cast<double>(sent_bytes_) / took_ms * 1000;
-  const bool is_late = now_ms - begun_ms_ > kPatienceMs;
-  if (took_ms < kLongEnoughMs && sent_bytes_ < kMostBytes && !is_late) {
-    report_.links.erase(from);
-    return ping(now_ms, 4 * sent_bytes_);
-  }
-  // A pause in either process can only make a link look slower, so the better of two counts.
-  const auto [known, is_first] =
-      report_.links.try_emplace(from, LinkSpeed{bytes_per_s, round_trip_ms_ / 2000});
-  known->second.bytes_per_s = std::max(known->second.bytes_per_s, bytes_per_s);
-  return is_first && !is_late ? ping(now_ms, sent_bytes_) : next_party(now_ms);
+  // A pause in either process can only make a link look slower, so the better of two tries counts.
+  const LinkSpeed speed = trial.speed_if_it_took(took_ms);
+  const auto [known, is_first_try] = report_.links.try_emplace(trial.party, speed);
+  known->second.bytes_per_s = std::max(known->second.bytes_per_s, speed.bytes_per_s);
+  if (is_first_try && !is_out_of_time) return ping(now_ms, trial, trial.sent_bytes);
+  return next_party(now_ms);
 }
 
 }  // namespace baton

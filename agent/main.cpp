@@ -13,9 +13,11 @@ namespace {
 void exit_when_input_ends() {
   std::thread([] {
     char ignored = 0;
-    for (ssize_t count = 1; count > 0 || (count < 0 && errno == EINTR);)
-      count = read(STDIN_FILENO, &ignored, 1);
-    std::_Exit(kInterruptedStatus);
+    while (true) {
+      const ssize_t count = read(STDIN_FILENO, &ignored, 1);
+      const bool has_ended = count == 0 || (count < 0 && errno != EINTR);
+      if (has_ended) std::_Exit(kInterruptedStatus);
+    }
   }).detach();
 }
 

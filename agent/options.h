@@ -14,15 +14,15 @@ struct AgentOptions {
   std::string name;
   /// Overrides the token's address.
   std::optional<Address> orchestrator;
-  /// Holds the agent's key. Nothing is written elsewhere.
+  /// Holds the agent's key, its kept shares and its caches. Nothing is written elsewhere.
   std::filesystem::path state;
   DeviceLimits limits;
   PowerPolicy::Rules power;
   bool listen = true;
   bool uses_all_cores = false;
-  /// It takes one run after another.
+  /// The agent takes one run after another.
   bool is_service = false;
-  /// For the program's main: it ends when its standard input does.
+  /// For the program's main: the process ends when its standard input does.
   bool ends_with_input = false;
   /// How long to dial before the first answer; 0 for ever.
   int64_t wait_ms = 0;

@@ -21,18 +21,19 @@ PowerPolicy::PowerPolicy(Rules rules, const Sensors& sensors) : rules_(rules) {
 std::optional<std::string> PowerPolicy::pause_until(const Sensors& sensors) {
   constexpr double kMarginPercent = 5;
   constexpr double kMarginCelsius = 5;
+  const double resume_percent = std::min(100.0, rules_.least_percent + kMarginPercent);
+  const double resume_celsius = rules_.most_celsius - kMarginCelsius;
   // A sensor that fails for a moment changes nothing.
   if (const auto battery = sensors.find("battery"); battery != sensors.end() && rules_.least_percent > 0)
-    is_low_ = std::round(100 * battery->second) <
-              std::min(100.0, rules_.least_percent + (is_low_ ? kMarginPercent : 0));
+    is_low_ = std::round(100 * battery->second) < (is_low_ ? resume_percent : rules_.least_percent);
   if (const auto heat = sensors.find("temperature"); heat != sensors.end() && rules_.most_celsius > 0)
-    is_hot_ = heat->second > rules_.most_celsius - (is_hot_ ? kMarginCelsius : 0);
-  if (is_low_)
-    return fmt::format("the battery has {}%", std::min(100.0, rules_.least_percent + kMarginPercent));
-  if (is_hot_) return fmt::format("it has cooled to {} °C", rules_.most_celsius - kMarginCelsius);
-  if (const auto power = sensors.find("plugged");
-      rules_.needs_power && power != sensors.end() && power->second == 0)
-    return "it is plugged in";
+    is_hot_ = heat->second > (is_hot_ ? resume_celsius : rules_.most_celsius);
+  const auto plugged = sensors.find("plugged");
+  const bool is_unplugged = plugged != sensors.end() && plugged->second == 0;
+
+  if (is_low_) return fmt::format("the battery has {}%", resume_percent);
+  if (is_hot_) return fmt::format("it has cooled to {} °C", resume_celsius);
+  if (rules_.needs_power && is_unplugged) return "it is plugged in";
   return std::nullopt;
 }
 

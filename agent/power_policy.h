@@ -1,4 +1,4 @@
-// When a device's owner wants it to rest.
+// Decides when a device pauses, by its owner's rules for the battery, the temperature and the power supply.
 #pragma once
 
 #include <optional>
@@ -18,8 +18,8 @@ class PowerPolicy {
   /// Throws if a rule needs a sensor that cannot be read.
   PowerPolicy(Rules rules, const Sensors& sensors);
 
-  /// Nothing if it may work, or else what it must wait for. After a pause it asks for a margin, so that it
-  /// does not come and go.
+  /// Nothing if the device may work, or else what it must wait for. A pause ends only once the value has
+  /// recovered by a margin (hysteresis), so that the device does not keep coming and going.
   std::optional<std::string> pause_until(const Sensors& sensors);
 
  private:

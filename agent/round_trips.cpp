@@ -33,6 +33,7 @@ bool RoundTrips::take(double now_ms, const Party& from, const Pong& pong) {
   best_ms_ *= kAgeing;
   if (took_ms < best_ms_) {
     best_ms_ = took_ms;
+    // As in NTP: the answer is taken to have left halfway through the round trip.
     offset_ms_ = pong.time_ms - (sent_ms_ + (took_ms / 2));
   }
   return true;

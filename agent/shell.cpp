@@ -23,67 +23,85 @@ class Shell {
     const Doorbell& signals = surroundings_.stop;
     const std::vector<int> descriptors = {driver_.doorbell().descriptor(), signals.descriptor()};
     while (!has_ended_) {
-      auto events = mesh_.poll(descriptors, kTickMs);
-      redialled_ = false;
+      std::vector<MeshEvent> events = mesh_.poll(descriptors, kTickMs);
       driver_.doorbell().answer();
+      has_redialled_ = false;
       for (MeshEvent& event : events) {
-        if (!redialled_) std::visit([this](auto& known) { handle(std::move(known)); }, event);
+        // The remaining events are of connections that have been dropped.
+        if (has_redialled_) break;
+        if (!answers_own_ping(event)) std::visit([this](auto& known) { handle(std::move(known)); }, event);
       }
-      // One that is called away is handing over already.
-      if (signals.answer() && (std::exchange(ending_.was_stopped, true) || !ending_.was_called_away))
-        handle(AgentLogic::Interrupted{});
+      if (signals.answer()) take_signal();
       handle(AgentLogic::Tick{});
-      look_around();
+      check_surroundings();
     }
     return ending_;
   }
 
  private:
+  /// Round trips are measured here, where the clock is, so the logic never sees those Pongs.
+  bool answers_own_ping(const MeshEvent& event) {
+    const auto* arrival = std::get_if<MeshMessage>(&event);
+    const auto* pong = arrival == nullptr ? nullptr : std::get_if<Pong>(&arrival->envelope.message);
+    return pong != nullptr && round_trips_.take(monotonic_ms(), arrival->from, *pong);
+  }
+
+  void take_signal() {
+    // An agent that was called away is handing over already. The logic would take the user's first signal for
+    // a second one, and stop at once.
+    const bool is_first_while_handing_over = ending_.was_called_away && !ending_.was_stopped;
+    ending_.was_stopped = true;
+    if (!is_first_while_handing_over) handle(AgentLogic::Interrupted{});
+  }
+
   void handle(AgentLogic::Event event) {
     if (has_ended_) return;
-    if (const auto* delivery = std::get_if<MeshMessage>(&event)) {
-      const auto* pong = std::get_if<Pong>(&delivery->envelope.message);
-      if (pong != nullptr && round_trips_.take(monotonic_ms(), delivery->from, *pong)) return;
-    }
     driver_.handle(std::move(event));
-    for (AgentLogic::Effect& effect : driver_.take_effects()) {
-      std::visit(Overloaded{
-                     [&](AgentLogic::Send& send) { transmit(send); },
-                     [&](AgentLogic::Admitted&) {
-                       mesh_.open_bulk();
-                       is_admitted_ = true;
-                     },
-                     [&](AgentLogic::Redial&) {
-                       mesh_.redial();
-                       mesh_.emulate({});
-                       engine_.slow_down(1);
-                       redialled_ = true;
-                       is_admitted_ = false;
-                     },
-                     [&](AgentLogic::Connect& connect) {
-                       mesh_.connect(connect.peers, connect.run);
-                       round_trips_.follow(connect.peers);
-                     },
-                     [&](AgentLogic::ConnectPeer& connect) {
-                       mesh_.connect_peer(connect.peer, connect.run);
-                       round_trips_.follow_too(connect.peer);
-                     },
-                     [](Job&) {},
-                     [&](Emulation& emulation) {
-                       mesh_.emulate(emulation);
-                       engine_.slow_down(emulation.slowdown);
-                     },
-                     [&](AgentLogic::Say& say) { printer_.print(std::move(say.line)); },
-                     [&](AgentLogic::Exit& exit) {
-                       has_ended_ = true;
-                       ending_.status = exit.status;
-                       ending_.reason = exit.reason;
-                       ending_.patience_ms = exit.patience_ms;
-                       ending_.was_called_away &= !exit.reason;
-                     },
-                 },
-                 effect);
-    }
+    for (AgentLogic::Effect& effect : driver_.take_effects()) carry_out(effect);
+  }
+
+  void carry_out(AgentLogic::Effect& effect) {
+    std::visit(Overloaded{
+                   [&](AgentLogic::Send& send) { transmit(send); },
+                   [&](AgentLogic::Admitted&) {
+                     mesh_.open_bulk();
+                     is_admitted_ = true;
+                   },
+                   [&](AgentLogic::Redial&) {
+                     mesh_.redial();
+                     // The next orchestrator says for itself what to emulate.
+                     emulate({});
+                     has_redialled_ = true;
+                     is_admitted_ = false;
+                   },
+                   [&](AgentLogic::Connect& connect) {
+                     mesh_.connect(connect.peers, connect.run);
+                     round_trips_.follow(connect.peers);
+                   },
+                   [&](AgentLogic::ConnectPeer& connect) {
+                     mesh_.connect_peer(connect.peer, connect.run);
+                     round_trips_.follow_too(connect.peer);
+                   },
+                   [](Job&) { BATON_CHECK(!"the driver starts the jobs itself"); },
+                   [&](Emulation& emulation) { emulate(emulation); },
+                   [&](AgentLogic::Say& say) { printer_.print(std::move(say.line)); },
+                   [&](AgentLogic::Exit& exit) { end(exit); },
+               },
+               effect);
+  }
+
+  void emulate(const Emulation& emulation) {
+    mesh_.emulate(emulation);
+    engine_.slow_down(emulation.slowdown);
+  }
+
+  void end(const AgentLogic::Exit& exit) {
+    has_ended_ = true;
+    ending_.status = exit.status;
+    ending_.reason = exit.reason;
+    ending_.patience_ms = exit.patience_ms;
+    // After a failure the agent must not come back as if it had only paused.
+    if (exit.reason) ending_.was_called_away = false;
   }
 
   Usage usage() const {
@@ -95,16 +113,18 @@ class Shell {
     return usage;
   }
 
-  void look_around() {
+  void check_surroundings() {
     constexpr double kIntervalMs = 200;
-    if (has_ended_ || monotonic_ms() < look_due_ms_) return;
-    look_due_ms_ = monotonic_ms() + kIntervalMs;
+    if (has_ended_ || monotonic_ms() < next_check_ms_) return;
+    next_check_ms_ = monotonic_ms() + kIntervalMs;
     if (metrics_ != nullptr) metrics_->update(usage(), is_admitted_);
-    if (ending_.was_stopped || ending_.was_called_away || !surroundings_.calls_away(is_admitted_)) return;
+    const bool is_leaving = ending_.was_stopped || ending_.was_called_away;
+    if (is_leaving || !surroundings_.calls_away(is_admitted_)) return;
     ending_.was_called_away = true;
     handle(AgentLogic::Interrupted{});
   }
 
+  /// Adds what only the shell knows: usage, progress, and the offset between the clocks.
   void transmit(AgentLogic::Send& send) {
     Envelope& envelope = send.envelope;
     if (auto* heartbeat = std::get_if<Heartbeat>(&envelope.message)) {
@@ -135,10 +155,10 @@ class Shell {
   EngineThread& engine_;
   const Surroundings& surroundings_;
   OwnMetrics* metrics_;
-  double look_due_ms_ = 0;
+  double next_check_ms_ = 0;
   bool is_admitted_ = false;
   RoundTrips round_trips_;
-  bool redialled_ = false;
+  bool has_redialled_ = false;
   bool has_ended_ = false;
   Ending ending_;
   LinePrinter printer_{tell};

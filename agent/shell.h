@@ -8,12 +8,14 @@
 
 namespace baton {
 
+/// How an agent's stay in a run has ended.
 struct Ending {
   /// As a program's exit status.
   int status = 0;
   std::optional<Error> reason;
-  /// Why it left, if the run did not end.
+  /// The user has told the agent to stop.
   bool was_stopped = false;
+  /// The agent has left for a pause or for another run, and will come back.
   bool was_called_away = false;
   /// How long the run lets its agents dial.
   int64_t patience_ms = 0;
@@ -21,7 +23,9 @@ struct Ending {
   bool is_still_working = false;
 };
 
+/// What the shell needs from the process around it.
 struct Surroundings {
+  /// Rings when the user wants the agent to stop.
   const Doorbell& stop;
   /// This and `calls_away` are called between heartbeats, so they must not wait for anything.
   std::function<Sensors()> sensors;
@@ -31,6 +35,7 @@ struct Surroundings {
   OwnMetrics* metrics = nullptr;
 };
 
+/// Returns when the logic exits.
 Ending run_shell(Mesh& mesh, Driver& driver, const Surroundings& surroundings);
 
 }  // namespace baton

@@ -19,7 +19,10 @@ void write(Describe::Builder out, const baton::Describe& request) {
 baton::Describe read(Describe::Reader in) {
   constexpr int kMostClients = 1 << 16;
   baton::Describe request{.seed = in.getSeed(),
-                          .partition = {in.getClients(), in.getAlpha(), in.getShuffle(), in.getSeed()}};
+                          .partition = {.clients = in.getClients(),
+                                        .alpha = in.getAlpha(),
+                                        .shuffle = in.getShuffle(),
+                                        .seed = in.getSeed()}};
   if (in.getClient() >= 0) request.client = in.getClient();
   BATON_CHECK(in.getClients() > 0 && in.getClients() <= kMostClients && in.getAlpha() >= 0 &&
               std::isfinite(in.getAlpha()));
@@ -50,11 +53,13 @@ Description read(capnp::List<SourceDescription>::Reader in) {
     source.ids = to_vector<uint64_t>(in[index].getIds());
     source.skipped = in[index].getSkipped();
     for (const auto field : in[index].getFields()) {
-      const baton::TensorType& type =
-          source.fields
-              .emplace_back(FieldDescription{text(field.getName()), read(field.getType()),
-                                             field.getPictures(), field.getChecksum(), field.getVocabulary()})
-              .type;
+      const baton::TensorType type = read(field.getType());
+      source.fields.push_back({.name = text(field.getName()),
+                               .type = type,
+                               .pictures = field.getPictures(),
+                               .checksum = field.getChecksum(),
+                               .vocabulary = field.getVocabulary()});
+      // All fields of a source have the same number of samples.
       BATON_CHECK(!type.shape.empty() && type.elements() >= 0 &&
                   type.shape[0] == source.fields[0].type.shape[0]);
     }
@@ -66,9 +71,9 @@ Description read(capnp::List<SourceDescription>::Reader in) {
 void write(Feeding::Builder out, const baton::Feeding& feeding) {
   write(out.initRequest(), feeding.request);
   out.setChecksum(feeding.checksum);
-  out.setTrainRows(array(feeding.rows[0]));
-  out.setTestRows(array(feeding.rows[1]));
-  out.setValidationRows(array(feeding.rows[2]));
+  out.setTrainRows(array(feeding.rows[kTraining]));
+  out.setTestRows(array(feeding.rows[kTest]));
+  out.setValidationRows(array(feeding.rows[kValidation]));
   out.setBatchSize(feeding.batch_size);
   out.setShuffle(feeding.shuffle);
   out.setShuffleSeed(feeding.shuffle_seed);
@@ -92,16 +97,19 @@ void write(Feeding::Builder out, const baton::Feeding& feeding) {
 }
 
 baton::Feeding read(Feeding::Reader in) {
-  baton::Feeding feeding{read(in.getRequest()),
-                         in.getChecksum(),
-                         {to_vector<int64_t>(in.getTrainRows()), to_vector<int64_t>(in.getTestRows()),
-                          to_vector<int64_t>(in.getValidationRows())},
-                         in.getBatchSize(),
-                         in.getShuffle(),
-                         in.getShuffleSeed()};
+  baton::Feeding feeding{.request = read(in.getRequest()),
+                         .checksum = in.getChecksum(),
+                         .rows = {to_vector<int64_t>(in.getTrainRows()), to_vector<int64_t>(in.getTestRows()),
+                                  to_vector<int64_t>(in.getValidationRows())},
+                         .batch_size = in.getBatchSize(),
+                         .shuffle = in.getShuffle(),
+                         .shuffle_seed = in.getShuffleSeed()};
   BATON_CHECK(feeding.batch_size > 0 && feeding.batch_size <= kMaxElements);
   for (const auto route : in.getRoutes())
-    feeding.routes.push_back({route.getGraph(), route.getStage(), route.getLane(), text(route.getName())});
+    feeding.routes.push_back({.graph = route.getGraph(),
+                              .stage = route.getStage(),
+                              .lane = route.getLane(),
+                              .name = text(route.getName())});
   for (const auto term : in.getTerms()) {
     feeding.terms[term.getPlace()] = {.kind = to_enum(term.getKind(), Loss::Kind::nopeek),
                                       .name = text(term.getName()),

@@ -8,7 +8,9 @@ void DeviceMeter::take(double time_s, const Usage& usage) {
   constexpr double kRecentS = 10;
   // Heartbeats and snapshots take different connections, so one may overtake the other.
   if (usage.sent_bytes < reported_.sent_bytes) {
-    if (time_s_) return;
+    const bool is_same_process = time_s_.has_value();
+    if (is_same_process) return;
+    // A new agent counts from zero.
     reported_ = {};
   }
   Usage next = usage;
@@ -21,7 +23,7 @@ void DeviceMeter::take(double time_s, const Usage& usage) {
   time_s_ = time_s;
   reported_ = usage;
   usage_ = std::move(next);
-  // A job counts only when it ends.
+  // A job counts only when it ends, and looks like waiting until then. A counter must not fall back.
   waiting_s_ = std::max(waiting_s_, elapsed_s_ - usage_.computing_s);
   recent_.push_back({elapsed_s_, usage_.computing_s});
   while (recent_.size() > 2 && recent_[1].elapsed_s < elapsed_s_ - kRecentS) recent_.pop_front();

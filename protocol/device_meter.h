@@ -38,6 +38,7 @@ class DeviceMeter {
   std::optional<double> busy_since(const Mark& mark) const;
 
   Usage usage_;
+  /// As the agent last gave it.
   Usage reported_;
   /// Of the last usage. Nothing while the device is away.
   std::optional<double> time_s_;

@@ -19,6 +19,7 @@ Copies copies_of(const Plan& plan) {
 void Footprint::add(const Stage& stage, const StageProgram& program, const Copies& copies) {
   constexpr size_t kOrdersAhead = 4;
   const size_t state = stage.updated_bytes() + stage.optimizer_bytes();
+  // What each further copy adds to the first.
   const size_t each = stage.arena_bytes() + (copies.own_weights ? stage.updated_bytes() : 0) +
                       (copies.own_optimizers ? stage.optimizer_bytes() : 0);
   planned_bytes += static_cast<int64_t>(stage.planned_bytes() + ((copies.count - 1) * each));

@@ -46,18 +46,24 @@ Frame decode_frame(std::string_view bytes, uint64_t* stream) {
     throw error(Code::protocol, "a frame of {} bytes announces a header of {}", bytes.size(), length);
   }
   const std::string_view data = bytes.substr(sizeof(length) + length);
-  return wire::with_root<wire::Frame>(
-      bytes.substr(sizeof(length), length), [&](wire::Frame::Reader in) -> Frame {
-        if (in.getVersion() != kProtocolVersion) throw OtherVersion(in.getVersion());
-        if (stream != nullptr) *stream = in.getStream();
-        if (in.isGreeting()) return Greeting{};
-        if (in.isWhole()) return Whole{std::string(data)};
-        if (in.isCredit()) return Credit{in.getCredit()};
-        if (in.isRelay()) return Relay{wire::text(in.getRelay()), std::string(data)};
-        if (!in.isChunk()) throw error(Code::protocol, "a frame is of an unknown kind");
-        const auto chunk = in.getChunk();
-        return Chunk{chunk.getNumber(), chunk.getHeaderBytes(), chunk.getPayloadBytes(), std::string(data)};
-      });
+  return wire::with_root<wire::Frame>(bytes.substr(sizeof(length), length),
+                                      [&](wire::Frame::Reader in) -> Frame {
+                                        if (in.getVersion() != kProtocolVersion)
+                                          throw OtherVersion(in.getVersion());
+                                        if (stream != nullptr) *stream = in.getStream();
+                                        if (in.isGreeting()) return Greeting{};
+                                        if (in.isWhole()) return Whole{std::string(data)};
+                                        if (in.isCredit()) return Credit{in.getCredit()};
+                                        if (in.isRelay())
+                                          return Relay{wire::text(in.getRelay()), std::string(data)};
+                                        if (!in.isChunk())
+                                          throw error(Code::protocol, "a frame is of an unknown kind");
+                                        const auto chunk = in.getChunk();
+                                        return Chunk{.number = chunk.getNumber(),
+                                                     .header_bytes = chunk.getHeaderBytes(),
+                                                     .payload_bytes = chunk.getPayloadBytes(),
+                                                     .data = std::string(data)};
+                                      });
 }
 
 }  // namespace baton

@@ -26,8 +26,11 @@ Attribute read_attribute(Graph::Attribute::Reader in) {
 }
 
 TensorInfo read_source(Graph::Source::Reader in) {
-  TensorInfo tensor{text(in.getName()), read(in.getType()), to_enum(in.getRole(), Role::frozen), in.getLane(),
-                    to_enum(in.getReady(), Pass::finish)};
+  TensorInfo tensor{.name = text(in.getName()),
+                    .type = read(in.getType()),
+                    .role = to_enum(in.getRole(), Role::frozen),
+                    .lane = in.getLane(),
+                    .ready = to_enum(in.getReady(), Pass::finish)};
   BATON_CHECK(tensor.role != Role::computed);
   if (tensor.role == Role::constant) {
     const auto bytes = in.getValue();
@@ -45,6 +48,7 @@ void write(Graph::Builder out, const baton::Graph& graph) {
     lane_out.setSamples(lane.samples);
     lane_out.setMicroBatches(lane.micro_batches);
   });
+  // Each tensor's number on the wire: first the sources, then each node's outputs.
   std::vector<int> numbers(graph.tensors.size());
   std::vector<const TensorInfo*> sources;
   for (size_t id = 0; id < graph.tensors.size(); ++id) {
@@ -102,8 +106,10 @@ baton::Graph read(Graph::Reader in) {
   }
   for (const auto output : in.getOutputs()) {
     BATON_CHECK(output.getTensor() >= 0 && output.getTensor() < std::ssize(graph.tensors));
-    graph.outputs.push_back({to_enum(output.getKind(), OutputKind::send), text(output.getName()),
-                             output.getTensor(), output.getStage()});
+    graph.outputs.push_back({.kind = to_enum(output.getKind(), OutputKind::send),
+                             .name = text(output.getName()),
+                             .tensor = output.getTensor(),
+                             .stage = output.getStage()});
   }
   return graph;
 }

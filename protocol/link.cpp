@@ -11,10 +11,11 @@ namespace {
 constexpr size_t kLongestWhole = 64 << 10;
 constexpr uint64_t kLongestHeader = 1 << 30;
 
+/// Whether it goes in chunks, in order, whatever its size. A Snapshot does, so that it follows its Weights.
 bool keeps_order(const Message& message) {
+  if (const auto* ping = std::get_if<Ping>(&message)) return !ping->payload.bytes().empty();
   return std::holds_alternative<Plan>(message) || std::holds_alternative<Weight>(message) ||
-         std::holds_alternative<TensorValue>(message) || std::holds_alternative<Snapshot>(message) ||
-         (std::holds_alternative<Ping>(message) && !std::get<Ping>(message).payload.bytes().empty());
+         std::holds_alternative<TensorValue>(message) || std::holds_alternative<Snapshot>(message);
 }
 
 size_t size_of(const Packet& packet) { return packet.header.size() + packet.payload.bytes().size(); }
@@ -31,7 +32,9 @@ std::span<char> part_at(Packet& packet, size_t offset) {
 void Link::send(const Envelope& envelope) {
   Packet packet = encode_message(envelope);
   if (const auto* weight = std::get_if<Weight>(&envelope.message); weight != nullptr && weight->replica) {
-    if (std::exchange(replica_step_, weight->step) != weight->step) replicas_.clear();
+    // What has not gone out of an older snapshot is of no use any more.
+    if (weight->step != replica_step_) replicas_.clear();
+    replica_step_ = weight->step;
     replicas_.push_back(std::move(packet));
   } else if (keeps_order(envelope.message) || packet.header.size() > kLongestWhole) {
     queued_.push_back(std::move(packet));
@@ -46,19 +49,26 @@ std::optional<Frame> Link::next_frame() {
     urgent_.pop_front();
     return frame;
   }
-  if (taken_bytes_ - reported_bytes_ >= kCreditBytes / 4) return Credit{reported_bytes_ = taken_bytes_};
+  // Credit goes back well before the sender has used it all, so that it need not stop.
+  if (taken_bytes_ - reported_bytes_ >= kCreditBytes / 4) {
+    reported_bytes_ = taken_bytes_;
+    return Credit{reported_bytes_};
+  }
+  const uint64_t bytes_under_way = sent_bytes_ - credited_bytes_;
   // A replica takes at most half of the credit, so that an activation seldom waits for any.
-  if (queued_.empty() && !replicas_.empty() && sent_bytes_ - credited_bytes_ < kCreditBytes / 2) {
+  if (queued_.empty() && !replicas_.empty() && bytes_under_way < kCreditBytes / 2) {
     queued_.push_back(std::move(replicas_.front()));
     replicas_.pop_front();
   }
-  if (queued_.empty() || sent_bytes_ - credited_bytes_ + kChunkBytes > kCreditBytes) return std::nullopt;
+  if (queued_.empty() || bytes_under_way + kChunkBytes > kCreditBytes) return std::nullopt;
   return cut_chunk();
 }
 
 Chunk Link::cut_chunk() {
   Packet& packet = queued_.front();
-  Chunk chunk{sent_chunks_++, packet.header.size(), packet.payload.bytes().size()};
+  Chunk chunk{.number = sent_chunks_++,
+              .header_bytes = packet.header.size(),
+              .payload_bytes = packet.payload.bytes().size()};
   const size_t length = std::min(kChunkBytes, size_of(packet) - cut_bytes_);
   chunk.data.reserve(length);
   while (chunk.data.size() < length) {
@@ -81,23 +91,30 @@ std::vector<Envelope> Link::receive(Frame frame) {
   } else if (const auto* credit = std::get_if<Credit>(&frame)) {
     credited_bytes_ = std::clamp(credit->total_bytes, credited_bytes_, sent_bytes_);
   } else if (auto* chunk = std::get_if<Chunk>(&frame)) {
-    static const auto memory_bytes = static_cast<uint64_t>(physical_memory_bytes());
-    if (chunk->data.empty() || chunk->header_bytes > kLongestHeader || chunk->payload_bytes > memory_bytes ||
-        early_bytes_ + chunk->data.size() > kCreditBytes) {
-      throw error(Code::protocol, "a chunk is empty, or passes its credit or the limit on a message's size");
-    }
-    if (chunk->number < taken_chunks_ || early_.contains(chunk->number)) return complete;
-    early_bytes_ += chunk->data.size();
-    early_.emplace(chunk->number, std::move(*chunk));
-    while (!early_.empty() && early_.begin()->first == taken_chunks_) {
-      const Chunk next = std::move(early_.extract(early_.begin()).mapped());
-      early_bytes_ -= next.data.size();
-      damaged_ = true;
-      append(next, complete);
-      damaged_ = false;
-    }
+    take_chunk(std::move(*chunk), complete);
   }
   return complete;
+}
+
+void Link::take_chunk(Chunk chunk, std::vector<Envelope>& complete) {
+  static const auto memory_bytes = static_cast<uint64_t>(physical_memory_bytes());
+  if (chunk.data.empty() || chunk.header_bytes > kLongestHeader || chunk.payload_bytes > memory_bytes ||
+      early_bytes_ + chunk.data.size() > kCreditBytes) {
+    throw error(Code::protocol, "a chunk is empty, or passes its credit or the limit on a message's size");
+  }
+  const bool is_repeated = chunk.number < taken_chunks_ || early_.contains(chunk.number);
+  if (is_repeated) return;
+  // Chunks overtake each other when the route changes, as from the relay to a direct connection.
+  early_bytes_ += chunk.data.size();
+  early_.emplace(chunk.number, std::move(chunk));
+  while (!early_.empty() && early_.begin()->first == taken_chunks_) {
+    const Chunk next = std::move(early_.extract(early_.begin()).mapped());
+    early_bytes_ -= next.data.size();
+    // The mark stays if append() throws.
+    damaged_ = true;
+    append(next, complete);
+    damaged_ = false;
+  }
 }
 
 void Link::append(const Chunk& chunk, std::vector<Envelope>& complete) {
@@ -111,7 +128,8 @@ void Link::append(const Chunk& chunk, std::vector<Envelope>& complete) {
     assembly_ = Assembly{{std::string(chunk.header_bytes, '\0'),
                           Tensor({DType::u8, {static_cast<int64_t>(chunk.payload_bytes)}})}};
   }
-  for (std::string_view rest = chunk.data; !rest.empty();) {
+  std::string_view rest = chunk.data;
+  while (!rest.empty()) {
     const std::span<char> part = part_at(assembly_->packet, assembly_->filled);
     const size_t count = rest.copy(part.data(), part.size());
     assembly_->filled += count;

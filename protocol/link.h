@@ -29,29 +29,34 @@ class Link {
   bool damaged() const { return damaged_; }
 
  private:
+  /// A large message whose chunks are coming in.
   struct Assembly {
     Packet packet;
     size_t filled = 0;
   };
 
   Chunk cut_chunk();
+  /// These add the messages that the chunk completes to `complete`.
+  void take_chunk(Chunk chunk, std::vector<Envelope>& complete);
   void append(const Chunk& chunk, std::vector<Envelope>& complete);
 
+  // Sending, in the order of priority.
   std::deque<Frame> urgent_;
   std::deque<Packet> queued_;
   std::deque<Packet> replicas_;
-  int64_t replica_step_ = 0;
-  size_t cut_bytes_ = 0;  ///< of the first queued packet
+  int64_t replica_step_ = 0;  ///< of the replicas that wait
+  size_t cut_bytes_ = 0;      ///< how much of the first queued packet has gone out
   uint64_t sent_chunks_ = 0;
   uint64_t sent_bytes_ = 0;
-  uint64_t credited_bytes_ = 0;
+  uint64_t credited_bytes_ = 0;  ///< how many of those the other end has taken
 
-  std::map<uint64_t, Chunk> early_;
+  // Receiving.
+  std::map<uint64_t, Chunk> early_;  ///< by number: the chunks that wait for an earlier one
   size_t early_bytes_ = 0;
   std::optional<Assembly> assembly_;
   uint64_t taken_chunks_ = 0;
   uint64_t taken_bytes_ = 0;
-  uint64_t reported_bytes_ = 0;
+  uint64_t reported_bytes_ = 0;  ///< the total in the last Credit that was sent
   bool damaged_ = false;
 };
 

@@ -16,10 +16,11 @@ constexpr char kItemMark = '\t';
 void flatten(const Setting& setting, const std::string& path, Describe& request) {
   if (setting.is_scalar()) request.block[path] = setting.text();
   size_t index = 0;
-  for (const Setting& child : setting.children())
-    flatten(child,
-            path + "\n" + (setting.is_list() ? fmt::format("{}{:06}", kItemMark, index++) : child.key()),
-            request);
+  for (const Setting& child : setting.children()) {
+    // With leading zeros, the items of a list keep their order in a map of paths.
+    const std::string part = setting.is_list() ? fmt::format("{}{:06}", kItemMark, index++) : child.key();
+    flatten(child, path + "\n" + part, request);
+  }
 }
 
 void restore_lists(Setting& setting) {
@@ -33,8 +34,12 @@ void restore_lists(Setting& setting) {
 SourceDescription describe_source(const Dataset& data, const Describe& request) {
   SourceDescription source{.skipped = data.skipped};
   for (const Field& field : data.fields)
-    source.fields.push_back(
-        {field.name, field.values.type(), field.pictures, field.checksum(), field.encoding.vocabulary()});
+    source.fields.push_back({.name = field.name,
+                             .type = field.values.type(),
+                             .pictures = field.pictures,
+                             .checksum = field.checksum(),
+                             .vocabulary = field.encoding.vocabulary()});
+  // A prediction matches rows by their order.
   const bool predicts = std::ranges::any_of(
       request.block, [](const auto& entry) { return entry.first.starts_with("test\ninputs\n"); });
   if (const auto id = request.block.find("id"); id != request.block.end() && !predicts)
@@ -42,10 +47,19 @@ SourceDescription describe_source(const Dataset& data, const Describe& request) 
   return source;
 }
 
+/// The inputs that can be read back from the node's outputs.
+std::span<const TensorId> passed_inputs(const Node& node, bool has_plain_inputs) {
+  // These two pass an input on unchanged, whatever stands beside it. The first input of Where only selects.
+  if (has_plain_inputs || node.primitive->name == "Concat") return node.inputs;
+  if (node.primitive->name == "Where") return std::span(node.inputs).subspan(1);
+  return {};
+}
+
 }  // namespace
 
 Names trace_fields(const Graph& graph, const std::map<std::string, std::string>& origins) {
   Names fields(graph.tensors.size());
+  // A tensor is plain if it follows from fields and constants alone, with no weight in between.
   std::vector<bool> is_plain(graph.tensors.size());
   for (size_t id = 0; id < fields.size(); ++id) {
     const TensorInfo& tensor = graph.tensors[id];
@@ -53,15 +67,14 @@ Names trace_fields(const Graph& graph, const std::map<std::string, std::string>&
     is_plain[id] = tensor.role == Role::constant || !fields[id].empty();
   }
   for (const Node& node : graph.nodes) {
-    const bool plain = std::ranges::all_of(node.inputs, [&](TensorId id) { return is_plain[id]; });
-    // These pass an input on unchanged, whatever stands beside it.
-    const bool passes = plain || node.primitive->name == "Concat" || node.primitive->name == "Where";
+    const bool has_plain_inputs = std::ranges::all_of(node.inputs, [&](TensorId id) { return is_plain[id]; });
+    std::string field;
+    for (const TensorId input : passed_inputs(node, has_plain_inputs)) {
+      if (!fields[input].empty()) field = fields[input];
+    }
     for (const TensorId output : node.outputs) {
-      for (const TensorId input :
-           std::span(node.inputs).subspan(!plain && node.primitive->name == "Where" ? 1 : 0)) {
-        if (passes && !fields[input].empty()) fields[output] = fields[input];
-      }
-      is_plain[output] = plain || !fields[output].empty();
+      fields[output] = field;
+      is_plain[output] = has_plain_inputs || !field.empty();
     }
   }
   return fields;
@@ -86,7 +99,8 @@ DataBlock read_request(const Describe& request, const DataAccess& access) {
       throw error(Code::limit, "the data block nests too deeply");
     Setting* place = &block;
     std::istringstream parts(path);
-    for (std::string part; std::getline(parts, part);) place = &place->get(part, Setting::map());
+    std::string part;
+    while (std::getline(parts, part)) place = &place->get(part, Setting::map());
     place->assign(value);
   }
   restore_lists(block);
@@ -101,6 +115,7 @@ DataBlock take_share(const DataBlock& data, const Describe& request) {
     const Partition partition =
         source == kTraining ? request.partition : Partition{request.partition.clients};
     share[source] = take_rows(data[source], deal_rows(data[source], partition).at(*request.client));
+    // The bad samples were skipped once, so only the first client reports them.
     if (*request.client > 0) share[source].skipped = 0;
   }
   return share;

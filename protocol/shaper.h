@@ -29,7 +29,7 @@ class Shaper {
   void forget(const Party& party);
 
  private:
-  std::multimap<double, Held> held_;
+  std::multimap<double, Held> held_;  ///< by the time at which each is due
   /// When each party's link, in each direction, has carried what it has been given.
   std::map<std::pair<Party, bool>, double> free_ms_;
 };
