@@ -38,6 +38,7 @@ void LaunchedAgents::start(const Experiment& experiment, const Device& device) {
   agent.retries.patience_ms = static_cast<double>(experiment.recovery.wait_ms);
   try {
     agent.launch = launch_of(experiment, device, run_);
+    hand_over_checked_pictures(device, run_);
   } catch (const Error& failure) {
     agent.failure = failure;
   }

@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cstdlib>
 #include "baton/engine/base/checksum.h"
+#include "baton/engine/data/checked_pictures.h"
 #include "baton/engine/formats/file.h"
 #include "baton/engine/platform/child_process.h"
 #include "baton/engine/platform/system.h"
@@ -42,6 +43,11 @@ std::string agent_program(const Device& device) {
   return own_executable().replace_filename("baton-agent");
 }
 
+/// The --state of an agent that sees the run folder. A local agent's flags cannot name another.
+std::filesystem::path state_folder(const Device& device, const Rendezvous& run) {
+  return std::filesystem::absolute(run.folder / "agents" / device.name);
+}
+
 Names agent_command(const Device& device, const Rendezvous& run, TokenFrom token) {
   const Names& flags = device.remote.flags;
   const auto is_stated = [&](const std::string& flag) {
@@ -54,8 +60,7 @@ Names agent_command(const Device& device, const Rendezvous& run, TokenFrom token
     append(words, {"--join", "@" + std::filesystem::absolute(run.token_file).string()});
   }
   const bool sees_run_folder = device.launch != Device::Launch::ssh;
-  if (sees_run_folder && !is_stated("--state"))
-    append(words, {"--state", std::filesystem::absolute(run.folder / "agents" / device.name)});
+  if (sees_run_folder && !is_stated("--state")) append(words, {"--state", state_folder(device, run)});
   // Several such agents may share a machine, and must not all crowd on its fast cores.
   if (sees_run_folder && !is_stated("--all-cores")) words.emplace_back("--all-cores");
   if (!device.is_local() && !is_stated("--wait") && !is_stated("--service")) append(words, {"--wait", "30s"});
@@ -199,6 +204,14 @@ Launch launch_of(const Experiment& experiment, const Device& device, const Rende
   if (device.is_local()) return local_launch(experiment, device, run);
   if (device.launch == Device::Launch::ssh) return ssh_launch(device, run);
   return slurm_launch(experiment, device, run);
+}
+
+void hand_over_checked_pictures(const Device& device, const Rendezvous& run) {
+  if (!device.checked_pictures) return;
+  const std::filesystem::path folder = state_folder(device, run);
+  std::error_code failure;
+  std::filesystem::create_directories(folder, failure);
+  if (!failure) CheckedPictures::save(folder / kCheckedPicturesFile, *device.checked_pictures);
 }
 
 std::string join_instruction(const Device& device, const Rendezvous& run, bool owns_data) {

@@ -31,6 +31,9 @@ struct Launch {
 
 /// For a device that Baton launches. No command line holds the token.
 Launch launch_of(const Experiment& experiment, const Device& device, const Rendezvous& run);
+/// Tells a local agent which pictures the orchestrator has checked, through a file in the agent's state
+/// folder. If that fails, the agent checks them itself.
+void hand_over_checked_pictures(const Device& device, const Rendezvous& run);
 /// For a device that joins by hand: what its user types.
 std::string join_instruction(const Device& device, const Rendezvous& run, bool owns_data);
 /// Empty unless the run listens where some of its devices may not reach it.
