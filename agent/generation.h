@@ -12,9 +12,9 @@ namespace baton {
 
 /// A new one replaces it when the orchestrator begins a later generation or admits the agent anew, so nothing
 /// has to be reset.
-class Generation {
+class AgentGeneration {
  public:
-  explicit Generation(int64_t number) : number_(number) {}
+  explicit AgentGeneration(int64_t number) : number_(number) {}
 
   int64_t number() const { return number_; }
 

@@ -151,7 +151,7 @@ void AgentLogic::add_peer(const Peer& peer) {
 
 void AgentLogic::begin_generation(int64_t number) {
   give_up_generation();
-  generation_ = std::make_unique<Generation>(number);
+  generation_ = std::make_unique<AgentGeneration>(number);
 }
 
 void AgentLogic::give_up_generation() {

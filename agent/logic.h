@@ -3,8 +3,8 @@
 // no call here delays a heartbeat.
 //
 // Its parts differ in how long they live. Connection, DescribeQueue and ReplicaCache last for the agent's
-// whole stay in a run. Generation, with its plan and scheduler, is replaced whenever the orchestrator plans
-// anew.
+// whole stay in a run. AgentGeneration, with its plan and scheduler, is replaced whenever the orchestrator
+// plans anew.
 #pragma once
 
 #include <memory>
@@ -110,7 +110,7 @@ class AgentLogic {
   DescribeQueue descriptions_;
   /// On the heap, so that the plan's reference to it survives a move of this object.
   std::unique_ptr<ReplicaCache> replicas_ = std::make_unique<ReplicaCache>();
-  std::unique_ptr<Generation> generation_ = std::make_unique<Generation>(0);
+  std::unique_ptr<AgentGeneration> generation_ = std::make_unique<AgentGeneration>(0);
   Engine engine_ = Engine::idle;
   /// The agent has been told to stop, and waits for the orchestrator to take its stages.
   bool is_leaving_ = false;
