@@ -17,7 +17,7 @@ class StageCopy {
     const TensorMap& weights;
     Backend& backend;
     /// As in StageOptions.
-    Progress progress;
+    KernelListener progress;
     uint64_t secret = 0;
   };
 

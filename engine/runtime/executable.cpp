@@ -205,7 +205,7 @@ void Executable::run(const Chain& chain, const Moment& moment) {
   kernels_[chain[0]].run(call);
 }
 
-void Executable::run(const Task& task, const Moment& moment, const Progress& progress) {
+void Executable::run(const Task& task, const Moment& moment, const KernelListener& progress) {
   const size_t index = &task - tasks_.all().data();
   const auto kernels = [&] {
     for (const Chain& chain : chains_[index]) {

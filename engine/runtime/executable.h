@@ -12,7 +12,7 @@ namespace baton {
 struct Lifetime;
 
 /// Takes the primitives of a chain, joined by '+', and after a space the shapes of its inputs.
-using Progress = std::function<void(const std::string&)>;
+using KernelListener = std::function<void(const std::string&)>;
 
 class Executable {
  public:
@@ -30,7 +30,7 @@ class Executable {
   /// are.
   void bind(std::byte* arena, const TensorMap& state);
   /// Runs the task's nodes. The caller has written its inputs. Allocates nothing.
-  void run(const Task& task, const Moment& moment, const Progress& progress);
+  void run(const Task& task, const Moment& moment, const KernelListener& progress);
   std::byte* address(TensorId id, const MicroBatch& micro_batch) const;
 
  private:

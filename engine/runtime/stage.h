@@ -19,7 +19,7 @@ struct StageOptions {
   /// The most micro-batches that are between their forward and backward tasks.
   int in_flight = 1;
   /// If set, it is called after each kernel, and with kCoding once a task's inputs are in place.
-  Progress progress;
+  KernelListener progress;
   /// See Moment.
   uint64_t secret = 0;
 };
