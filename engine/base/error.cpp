@@ -3,6 +3,8 @@
 #include <array>
 #include <cstdio>
 
+#include "baton/engine/base/current_error.h"
+
 namespace baton {
 namespace {
 
@@ -51,18 +53,12 @@ std::string Error::render() const {
 std::string Warning::render() const { return fmt::format("{}warning: {}", prefix(where), message); }
 
 int run_reporting_errors(const std::function<int()>& program) noexcept {
-  const auto report = [](const Error& failure) {
-    std::fputs((failure.render() + "\n").c_str(), stderr);
-    return exit_status(failure.code());
-  };
   try {
     return program();
-  } catch (const Error& failure) {
-    return report(failure);
-  } catch (const std::bad_alloc&) {
-    return report({Code::limit, "out of memory"});
-  } catch (const std::exception& failure) {
-    return report({Code::internal, failure.what()});
+  } catch (...) {
+    const Error failure = current_error();
+    std::fputs((failure.render() + "\n").c_str(), stderr);
+    return exit_status(failure.code());
   }
 }
 

@@ -40,16 +40,20 @@ bool Doorbell::wait(double timeout_ms) const {
   return answer();
 }
 
-const Doorbell& stop_signals() {
-  static const Doorbell bell;
+void handle_stop_signals(void (*handler)(int)) {
   struct sigaction action {};
   action.sa_flags = SA_RESTART;
-  action.sa_handler = [](int) { bell.ring(); };
+  action.sa_handler = handler;
   sigaction(SIGINT, &action, nullptr);
   sigaction(SIGTERM, &action, nullptr);
   action.sa_handler = SIG_IGN;
   sigaction(SIGPIPE, &action, nullptr);
   sigaction(SIGXFSZ, &action, nullptr);
+}
+
+const Doorbell& stop_signals() {
+  static const Doorbell bell;
+  handle_stop_signals([](int) { bell.ring(); });
   return bell;
 }
 

@@ -30,5 +30,7 @@ inline constexpr int kInterruptedStatus = 130;
 /// Rings when the process gets SIGINT or SIGTERM, which then no longer end it. A closed pipe, or a limit on
 /// file sizes, then makes a write fail and ends nothing.
 const Doorbell& stop_signals();
+/// The same, with a handler of the caller's own in place of the bell.
+void handle_stop_signals(void (*handler)(int));
 
 }  // namespace baton
