@@ -3,12 +3,20 @@ find_package(nlohmann_json REQUIRED)
 find_package(yaml-cpp REQUIRED)
 find_file(BATON_CHART_JS chart.min.js PATHS /usr/share/javascript/chart.js REQUIRED DOC "Chart.js 3, for the live page")
 
-baton_sources(sources checkpoints cli coordinator experiment launch planner telemetry)
+# The core is a library of its own, so that a test can see that it calls nothing slow or impure.
+baton_sources(core coordinator coordinator/modes coordinator/states)
+add_library(baton_coordinator STATIC ${core})
+baton_compile_by_folder(baton_coordinator)
+baton_join_folders(coordinator)
+target_include_directories(baton_coordinator PRIVATE "${PROJECT_BINARY_DIR}/include/orchestrator")
+target_link_libraries(baton_coordinator PRIVATE baton::protocol)
+
+baton_sources(sources checkpoints cli experiment launch planner run telemetry)
 list(REMOVE_ITEM sources cli/main.cpp)
 baton_component(orchestrator ${sources})
 # yaml-cpp's target gained its namespace in version 0.8.
 target_link_libraries(baton_orchestrator
-  PUBLIC baton::protocol baton::onnx nlohmann_json::nlohmann_json
+  PUBLIC baton_coordinator baton::protocol baton::onnx nlohmann_json::nlohmann_json
   PRIVATE $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
 
 set(page "${PROJECT_SOURCE_DIR}/dashboards/page")

@@ -1,14 +1,14 @@
+find_package(fmt REQUIRED)
 find_package(GTest REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
 include(GoogleTest)
 
-baton_sources(sources support engine protocol agent orchestrator simulation end_to_end library)
+baton_sources(sources support engine protocol orchestrator threads end_to_end library)
 add_executable(baton-tests ${sources})
 target_include_directories(baton-tests PRIVATE .)
 # The tests' own code is not hot, and compiles in half the time without optimisation.
 target_compile_options(baton-tests PRIVATE -O0)
-set_source_files_properties(simulation/world.cpp PROPERTIES COMPILE_OPTIONS "-O1;-Wno-maybe-uninitialized")
 set_source_files_properties(engine/kernels_test.cpp PROPERTIES COMPILE_OPTIONS "-O1;-fopenmp-simd")
 target_link_libraries(baton-tests PRIVATE
   baton::agent baton::c baton::orchestrator GTest::gmock GTest::gtest_main nlohmann_json::nlohmann_json ZLIB::ZLIB)
@@ -22,6 +22,23 @@ target_link_libraries(baton-tests PRIVATE "${BATON_BLAS_LIBRARY}")
 set_source_files_properties(end_to_end/gpu_test.cpp PROPERTIES COMPILE_DEFINITIONS BATON_VERSION="${PROJECT_VERSION}")
 
 gtest_discover_tests(baton-tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+
+# The tests of the two cores are a program of their own. The simulation is hot, and in the other program the linker
+# would give even Baton's own code the tests' unoptimised copies of all templates.
+baton_sources(core_tests agent simulation)
+add_executable(baton-core-tests ${core_tests} support/checks.cpp)
+target_include_directories(baton-core-tests PRIVATE .)
+target_compile_options(baton-core-tests PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+target_link_libraries(baton-core-tests PRIVATE baton::agent baton::orchestrator GTest::gmock GTest::gtest_main)
+baton_compile_by_folder(baton-core-tests)
+gtest_discover_tests(baton-core-tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+
+# For scripts/sanitize-cores, which would otherwise build everything under the thread sanitizer too.
+add_executable(baton-thread-tests EXCLUDE_FROM_ALL threads/threads_test.cpp
+  ../engine/base/error.cpp ../engine/cpu/thread_pool.cpp ../orchestrator/run/work_queue.cpp)
+target_include_directories(baton-thread-tests PRIVATE
+  "${PROJECT_BINARY_DIR}/include/engine" "${PROJECT_BINARY_DIR}/include/orchestrator")
+target_link_libraries(baton-thread-tests PRIVATE fmt::fmt GTest::gtest_main)
 
 # These drive the binaries together with a browser, Prometheus and a schema validator.
 find_program(BATON_PYTHON python3 PATHS /usr/bin NO_DEFAULT_PATH)

@@ -4,6 +4,7 @@
 
 #include "baton/engine/base/units.h"
 #include "baton/orchestrator/cli/commands.h"
+#include "baton/orchestrator/cli/console.h"
 #include "baton/orchestrator/planner/deployment.h"
 #include "baton/orchestrator/planner/placer.h"
 #include "baton/orchestrator/planner/traffic.h"
@@ -197,17 +198,17 @@ void print_links(const Program& program, const Phase& phase, const Deployment& d
 
 }  // namespace
 
-int check_command(const ExperimentArguments& arguments) {
-  const Experiment experiment = arguments.load();
-  const Program program(experiment);
-  report_custody(program);
+int check_command(const ExperimentFile& file) {
+  Console console;
+  const ScheduledExperiment scheduled(file.read(console), Program::Purpose::training, console);
+  const Experiment& experiment = scheduled.experiment;
+  const Program& program = scheduled.schedule;
   print_data(program);
-  const Catalog catalog(program);
   const Fleet unmeasured;
   const Situation situation{listed_offers(experiment), unmeasured};
   for (const Segment& segment : program.segments()) {
     const Phase& phase = *segment.phase;
-    const Placer placer(experiment, segment, catalog);
+    const Placer placer(experiment, segment, scheduled.catalog);
     print_training(phase);
     print_layers(segment, placer.costs());
     const Deployment deployment =

@@ -5,7 +5,6 @@
 #include "baton/engine/platform/descriptors.h"
 #include "baton/engine/platform/doorbell.h"
 #include "baton/orchestrator/cli/commands.h"
-#include "baton/orchestrator/cli/session.h"
 #include "baton/orchestrator/experiment/schema.h"
 
 namespace baton {
@@ -17,8 +16,8 @@ void add_overrides(CLI::App& command, Names& overrides) {
       ->allow_extra_args(false);
 }
 
-void add_experiment(CLI::App& command, ExperimentArguments& arguments) {
-  command.add_option("FILE", arguments.file, "The experiment, in YAML")->required()->type_name("");
+void add_experiment(CLI::App& command, ExperimentFile& arguments) {
+  command.add_option("FILE", arguments.path, "The experiment, in YAML")->required()->type_name("");
   add_overrides(command, arguments.overrides);
 }
 
@@ -75,7 +74,7 @@ void add_examples(CLI::App& app) {
       "  baton run --help");
 }
 
-void add_addresses(CLI::App& command, RunArguments& run) {
+void add_addresses(CLI::App& command, TrainingOptions& run) {
   add_listening(command, run.listening);
   add_address(command, "--metrics", run.metrics,
               "Where to serve the live page and Prometheus metrics (default 127.0.0.1:9464)");
@@ -86,11 +85,11 @@ int dispatch(int argc, char** argv) {
   app.set_version_flag("--version", "baton " BATON_VERSION);
   app.require_subcommand(1);
 
-  RunArguments run;
+  TrainingOptions run;
   CLI::App& run_app = *app.add_subcommand("run", "Train an experiment");
   add_experiment(run_app, run.experiment);
-  run_app.add_option("--out", run.out, "The run folder (default runs/NAME-DATE-TIME)")->type_name("DIR");
-  run_app.add_flag("--resume", run.resume, "Go on with the run in the folder, from its newest checkpoint");
+  run_app.add_option("--out", run.folder, "The run folder (default runs/NAME-DATE-TIME)")->type_name("DIR");
+  run_app.add_flag("--resume", run.resumes, "Go on with the run in the folder, from its newest checkpoint");
   add_addresses(run_app, run);
   run_app.add_flag("--profile", run.profiles, "Say at the end where the time of a step went on each device");
   run_app.add_flag("--trace", run.traces, "Write the jobs of all devices to trace.json, for Perfetto");
@@ -103,7 +102,7 @@ int dispatch(int argc, char** argv) {
       ->required()
       ->type_name("KEY=V1,V2")
       ->allow_extra_args(false);
-  sweep_app.add_option("--out", sweep.common.out, "The sweep's folder. If it has begun there, it goes on")
+  sweep_app.add_option("--out", sweep.common.folder, "The sweep's folder. If it has begun there, it goes on")
       ->required()
       ->type_name("DIR");
   add_addresses(sweep_app, sweep.common);
@@ -113,7 +112,7 @@ int dispatch(int argc, char** argv) {
   report_app.add_option("DIR", report.folders, "The run folders")->required()->type_name("");
   add_file(report_app, "--output", report.output, "The .html file to write");
 
-  ExperimentArguments check;
+  ExperimentFile check;
   CLI::App& check_app = *app.add_subcommand("check", "Show layers, shapes, cuts and what crosses each link");
   add_experiment(check_app, check);
 
@@ -134,14 +133,14 @@ int dispatch(int argc, char** argv) {
   release_app.add_option("DIR", folder, "The run folder")->required()->type_name("");
   release_app.add_option("NAME", device, "The device")->required()->type_name("");
 
-  EvalArguments eval;
+  EvaluationOptions eval;
   CLI::App& eval_app = *app.add_subcommand("eval", "Evaluate a run's model on the test data");
   add_run(eval_app, eval.run);
   add_overrides(eval_app, eval.overrides);
   add_listening(eval_app, eval.listening);
-  eval_app.add_flag("--json", eval.json, "Print JSON");
+  eval_app.add_flag("--json", json, "Print JSON");
 
-  PredictArguments predict;
+  PredictionOptions predict;
   CLI::App& predict_app =
       *app.add_subcommand("predict", "Apply a run's model, or an ONNX file, to a file of inputs");
   add_run(predict_app, predict.source, "The folder of a finished run, or MODEL.onnx");
@@ -163,11 +162,12 @@ int dispatch(int argc, char** argv) {
   predict_app.add_option("--batch-size", predict.batch_size, "Samples at a time (default 64)")
       ->check(CLI::Range(1, 1 << 30));
 
-  ExportArguments exported;
+  TrainedRun exported;
+  std::filesystem::path onnx_file;
   CLI::App& export_app =
       *app.add_subcommand("export", "Write a run's model as ONNX, for inference at any batch size");
-  add_run(export_app, exported.run);
-  add_file(export_app, "--output", exported.output, "The .onnx file to write");
+  add_run(export_app, exported);
+  add_file(export_app, "--output", onnx_file, "The .onnx file to write");
 
   const CLI::App& schema_app =
       *app.add_subcommand("schema", "Print a JSON Schema of the experiment file, for editors");
@@ -190,9 +190,9 @@ int dispatch(int argc, char** argv) {
   if (plan_app.parsed()) return plan_command(plan);
   if (status_app.parsed()) return status_command(folder, json);
   if (release_app.parsed()) return release_command(folder, device);
-  if (eval_app.parsed()) return eval_command(eval);
+  if (eval_app.parsed()) return eval_command(eval, json);
   if (predict_app.parsed()) return predict_command(predict);
-  if (export_app.parsed()) return export_command(exported);
+  if (export_app.parsed()) return export_command(exported, onnx_file);
   return run_app.parsed() ? run_command(run) : check_command(check);
 }
 
@@ -204,7 +204,7 @@ int main(int argc, char** argv) {
   return baton::run_reporting_errors([&] {
     try {
       return baton::dispatch(argc, argv);
-    } catch (const baton::Interruption&) {
+    } catch (const baton::Cancelled&) {
       return baton::kInterruptedStatus;
     }
   });

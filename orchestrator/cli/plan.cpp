@@ -1,37 +1,17 @@
 // `baton plan`: starts and measures the devices, and explains where the stages would go.
 #include <nlohmann/json.hpp>
 #include "baton/engine/base/units.h"
-#include "baton/engine/formats/file.h"
 #include "baton/engine/platform/system.h"
 #include "baton/orchestrator/cli/commands.h"
-#include "baton/orchestrator/cli/survey.h"
+#include "baton/orchestrator/cli/console.h"
+#include "baton/orchestrator/planner/placer.h"
 #include "baton/orchestrator/planner/traffic.h"
+#include "baton/orchestrator/run/measure.h"
 #include "baton/orchestrator/telemetry/run_log.h"
 #include "baton/orchestrator/telemetry/table.h"
 
 namespace baton {
 namespace {
-
-/// Holds the token and the local agents' keys for as long as the command runs.
-class ScratchFolder {
- public:
-  ScratchFolder()
-      : path_(std::filesystem::temp_directory_path() / fmt::format("baton-plan-{:016x}", random_number())) {
-    make_folder(path_);
-    std::filesystem::permissions(path_, std::filesystem::perms::owner_all);
-  }
-  ~ScratchFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
-  }
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
-
-  const std::filesystem::path& path() const { return path_; }
-
- private:
-  std::filesystem::path path_;
-};
 
 Json describe(const Experiment& experiment, const Placement& placement, const Forecast& forecast) {
   const Model& model = experiment.objective.model;
@@ -183,17 +163,14 @@ void print_measurements(const Json& measured) {
 }  // namespace
 
 int plan_command(const PlanArguments& arguments) {
-  const ScratchFolder folder;
-  const Experiment experiment = arguments.experiment.load(
-      Survey(folder.path(), Survey::Occasion::new_run, arguments.listening, stderr).asker());
-  const Program program(experiment);
-  report_custody(program);
-  const Outcome measured = run_across_devices(program, folder.path(), arguments.listening,
-                                              {.only_measures = true}, [](const Report&) {});
-  const Catalog catalog(program);
+  QuietConsole console;
+  const Measurement measured = measure(arguments.experiment, arguments.listening, console, signalled_stop());
+  const Experiment& experiment = measured.scheduled->experiment;
   std::vector<Json> phases;
-  for (const Segment& segment : program.segments())
-    phases.push_back(plan_phase(experiment, segment, catalog, {measured.offers, measured.fleet}));
+  for (const Segment& segment : measured.scheduled->schedule.segments())
+    phases.push_back(
+        plan_phase(experiment, segment, measured.scheduled->catalog, {measured.offers, measured.fleet}));
+
   Json json = phases[0];
   if (phases.size() > 1) json["phases"] = phases;
   add_measurements(experiment, measured.fleet, json);

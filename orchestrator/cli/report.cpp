@@ -4,6 +4,7 @@
 #include "baton/orchestrator/cli/commands.h"
 #include "baton/orchestrator/telemetry/comparison.h"
 #include "baton/orchestrator/telemetry/page.h"
+#include "baton/orchestrator/telemetry/run_files.h"
 #include "baton/orchestrator/telemetry/run_folder.h"
 
 namespace baton {
@@ -18,12 +19,12 @@ int report_command(const ReportArguments& arguments) {
       fmt::print(stderr, "Passing over {}, which is no folder\n", folder.string());
       continue;
     }
-    require_run(folder);
+    RunFolder::require_run(folder);
     if (std::ranges::none_of(folders,
                              [&](const auto& known) { return std::filesystem::equivalent(known, folder); }))
       folders.push_back(folder);
   }
-  if (folders.empty()) require_run(arguments.folders.at(0));
+  if (folders.empty()) RunFolder::require_run(arguments.folders.at(0));
   check_output(arguments.output, {}, folders);
   write_text_file(arguments.output, render_page(Comparison::of(folders).page_data()));
   fmt::print("Wrote a report on {} run(s) to {}\n", folders.size(), arguments.output.string());

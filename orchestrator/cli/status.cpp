@@ -11,6 +11,11 @@
 namespace baton {
 namespace {
 
+/// A run whose owners have yet to describe their data counts too.
+void require_any_run(const std::filesystem::path& folder) {
+  if (!RunFolder::is_starting(folder)) RunFolder::require_run(folder);
+}
+
 Json read_status(const std::filesystem::path& folder) {
   const bool is_alive = FileLock::is_held(RunFolder::lock_file(folder));
   Json status = History::read(folder).status(RunFolder::read_summary(folder), is_alive);
@@ -28,7 +33,7 @@ Json read_status(const std::filesystem::path& folder) {
 }  // namespace
 
 int status_command(const std::filesystem::path& folder, bool json) {
-  require_run(folder);
+  require_any_run(folder);
   Json status = read_status(folder);
   if (json) {
     fmt::print("{}\n", dump(status, 2));
@@ -50,9 +55,9 @@ int status_command(const std::filesystem::path& folder, bool json) {
 }
 
 int release_command(const std::filesystem::path& folder, const std::string& device) {
-  require_run(folder);
+  require_any_run(folder);
   const RunIdentity identity(folder);
-  const Bindings bindings = identity.bindings();
+  const auto bindings = identity.bindings();
   if (!bindings.contains(device))
     throw error(Code::usage, "no agent has joined this run as '{}'", device)
         .hint(suggest(device, keys_of(bindings)));

@@ -9,15 +9,15 @@
 #include "baton/engine/platform/system.h"
 #include "baton/orchestrator/cli/commands.h"
 #include "baton/orchestrator/experiment/grid.h"
-#include "baton/orchestrator/experiment/yaml.h"
 #include "baton/orchestrator/telemetry/comparison.h"
 #include "baton/orchestrator/telemetry/page.h"
-#include "baton/orchestrator/telemetry/run_folder.h"
+#include "baton/orchestrator/telemetry/run_files.h"
 
 namespace baton {
 namespace {
 
-Names command_for(const RunArguments& common, const std::filesystem::path& folder, const Names& assignments) {
+Names command_for(const TrainingOptions& common, const std::filesystem::path& folder,
+                  const Names& assignments) {
   Names words = {own_executable(), "run", "--resume", "--out=" + folder.string()};
   for (const Names* list : {&common.experiment.overrides, &assignments}) {
     for (const std::string& assignment : *list) words.push_back("--set=" + assignment);
@@ -29,7 +29,7 @@ Names command_for(const RunArguments& common, const std::filesystem::path& folde
   }
   if (!common.listening.token_from.empty())
     words.push_back("--token-from=" + common.listening.token_from.string());
-  words.insert(words.end(), {"--", common.experiment.file});
+  words.insert(words.end(), {"--", common.experiment.path});
   return words;
 }
 
@@ -62,10 +62,9 @@ int run_to_its_end(const Names& command, const std::filesystem::path& log, std::
 
 int sweep_command(const SweepArguments& arguments) {
   const Grid grid(arguments.variations);
-  const std::filesystem::path& out = arguments.common.out;
-  Setting document = load_yaml(arguments.common.experiment.file);
-  for (const std::string& assignment : arguments.common.experiment.overrides)
-    apply_override(document, assignment);
+  const std::filesystem::path& out = arguments.common.folder;
+  // A mistake in the file or its changes surfaces once, and not in every run.
+  load_document(arguments.common.experiment.path, arguments.common.experiment.overrides);
   check_sweep_folder_is_free(out);
   make_folder(out);
   const FileLock lock(out / kSweepLock);
@@ -75,7 +74,7 @@ int sweep_command(const SweepArguments& arguments) {
   std::vector<Comparison::Run> runs;
   for (const Names& point : grid.points)
     runs.push_back({grid.folder_name(point), out / grid.folder_name(point), point});
-  RunArguments common = arguments.common;
+  TrainingOptions common = arguments.common;
   Ints statuses;
   for (Comparison::Run& run : runs) {
     const Names assignments = grid.assignments(run.settings);

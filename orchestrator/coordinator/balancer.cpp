@@ -36,25 +36,32 @@ void Balancer::begin(double now_ms, double loading_ms, const Forecast& forecast,
   }
 }
 
-bool Balancer::observe(double now_ms, const WorkReport& step, Surveyor& surveyor) {
-  // The first step touches its memory for the first time.
-  if (!std::exchange(is_warm_, true)) return false;
+std::optional<Balancer::Observation> Balancer::observe(double now_ms, const WorkReport& step) {
+  if (!is_warm_) {
+    // The first step touches its memory for the first time, so it is slower than the rest.
+    is_warm_ = true;
+    return std::nullopt;
+  }
   for (const auto& [device, work] : step.devices) {
     if (unit_s_.contains(device) && work.busy_s > 0) window_[device].push_back(work.busy_s / unit_s_[device]);
   }
-  if (window_.empty() || window_.begin()->second.size() < kWindowSteps ||
-      now_ms < window_start_ms_ + kWindowMs)
-    return false;
-  // What even the device that is closest to its forecast is off by is the forecast's own error.
-  double least = INFINITY;
-  for (const auto& [device, paces] : window_) least = std::min(least, median(paces) / planned_paces_[device]);
-  // Beyond this it is the devices that have changed.
+  const bool has_enough_steps = !window_.empty() && window_.begin()->second.size() >= kWindowSteps;
+  if (!has_enough_steps || now_ms < window_start_ms_ + kWindowMs) return std::nullopt;
+
+  Observation observation;
+  // The forecast's own error is what even the device that is closest to its forecast is off by.
+  double least_error = INFINITY;
+  for (const auto& [device, paces] : window_) {
+    observation.paces[device] = median(paces);
+    least_error = std::min(least_error, median(paces) / planned_paces_[device]);
+  }
+  // An error beyond this means that the devices have changed, and not that the forecast is wrong.
   constexpr double kLargestError = 2;
-  if (!std::exchange(is_calibrated_, true))
-    surveyor.calibrate(std::clamp(least, 1 / kLargestError, kLargestError));
-  for (const auto& [device, paces] : std::exchange(window_, {})) surveyor.set_pace(device, median(paces));
+  if (!is_calibrated_) observation.calibration = std::clamp(least_error, 1 / kLargestError, kLargestError);
+  is_calibrated_ = true;
+  window_.clear();
   window_start_ms_ = now_ms;
-  return true;
+  return observation;
 }
 
 bool Balancer::is_worth_a_look(double now_ms, const std::map<std::string, double>& paces) {
@@ -67,8 +74,6 @@ bool Balancer::is_worth_a_look(double now_ms, const std::map<std::string, double
   return true;
 }
 
-// Moves that follow each other closely double the rest between them, so devices that keep changing cannot
-// make the run swing.
 bool Balancer::approves(double now_ms, const Proposal& proposal) {
   constexpr double kRepayments = 2;
   constexpr double kCalmRests = 4;
@@ -76,10 +81,13 @@ bool Balancer::approves(double now_ms, const Proposal& proposal) {
   const double saved_s =
       (proposal.current_s - proposal.proposed_s) * static_cast<double>(proposal.steps_left);
   const bool pays = proposal.proposed_s < kWorthwhile * proposal.current_s && saved_s > kRepayments * cost_s;
-  const bool is_sure = std::exchange(has_doubt_, pays) || proposal.proposed_s < kObvious * proposal.current_s;
+  const bool is_sure = has_doubt_ || proposal.proposed_s < kObvious * proposal.current_s;
+  has_doubt_ = pays;
   if (!pays || !is_sure) return false;
-  rest_ms_ = std::max({kShortestRestMs, kRepayments * cost_s * 1000,
-                       now_ms < moved_ms_ + (kCalmRests * rest_ms_) ? 2 * rest_ms_ : 0});
+  // When moves follow each other closely, Baton waits twice as long after each (exponential back-off), so
+  // devices that keep changing cannot make the run swing.
+  const bool follows_closely = now_ms < moved_ms_ + (kCalmRests * rest_ms_);
+  rest_ms_ = std::max({kShortestRestMs, kRepayments * cost_s * 1000, follows_closely ? 2 * rest_ms_ : 0});
   moved_ms_ = now_ms;
   return true;
 }

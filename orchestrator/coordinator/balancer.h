@@ -3,7 +3,6 @@
 
 #include <cmath>
 #include "baton/orchestrator/coordinator/reports.h"
-#include "baton/orchestrator/coordinator/surveyor.h"
 
 namespace baton {
 
@@ -11,8 +10,15 @@ class Balancer {
  public:
   /// A generation has begun to run, after `loading_ms` of planning and loading.
   void begin(double now_ms, double loading_ms, const Forecast& forecast, const Fleet& fleet);
-  /// Takes one full step's working times. Every few steps it sets the devices' paces, and returns true.
-  bool observe(double now_ms, const WorkReport& step, Surveyor& surveyor);
+
+  struct Observation {
+    /// How many times its kernels' measured time each device now takes.
+    std::map<std::string, double> paces;
+    /// The first time: the factor by which the forecast itself is off.
+    std::optional<double> calibration;
+  };
+  /// Takes one full step's working times. Every few steps it has an observation.
+  std::optional<Observation> observe(double now_ms, const WorkReport& step);
 
   /// Whether the last move is long enough ago, and something has changed since the last look.
   bool is_worth_a_look(double now_ms, const std::map<std::string, double>& paces);
@@ -31,13 +37,16 @@ class Balancer {
   /// What a device's step should take at a pace of 1.
   std::map<std::string, double> unit_s_;
   std::map<std::string, double> planned_paces_;
+  /// Each device's paces in the steps since the last observation.
   std::map<std::string, std::vector<double>> window_;
   double window_start_ms_ = 0;
   bool is_warm_ = false;
   bool is_calibrated_ = false;
   double loading_s_ = 0;
 
+  /// The paces at the last look.
   std::map<std::string, double> considered_;
+  /// The last look found a modest gain, which the next must confirm.
   bool has_doubt_ = false;
   double moved_ms_ = -INFINITY;
   double rest_ms_ = 0;

@@ -4,75 +4,110 @@
 
 namespace baton {
 
-Dispatcher::Dispatcher(const Experiment& experiment, const Deployment& deployment) : deployment_(deployment) {
+Dispatcher::Dispatcher(RunState& run, const Deployment& deployment) : run_(run), deployment_(deployment) {
   for (const std::string& device : deployment.devices())
-    copies_[device] = deployment.copies_on(experiment, device).count;
+    copies_[device] = deployment.copies_on(run.experiment(), device).count;
+}
+
+void Dispatcher::ask_for_timings(Order& order, bool is_training_step) {
+  // The live page shows the timeline of one recent step.
+  constexpr double kTraceIntervalMs = 2000;
+  const bool is_sampled = is_training_step && run_.outbox.now_ms() > traced_ms_ + kTraceIntervalMs;
+  if (is_sampled) traced_ms_ = run_.outbox.now_ms();
+  order.traces = run_.options.traces || is_sampled;
+  order.profiles = run_.options.profiles && order.update() != nullptr;
+}
+
+void Dispatcher::put_in_line(Order& order, const std::string& device, std::optional<int> client) {
+  const auto known = copies_.find(device);
+  const int copies = known == copies_.end() ? 1 : known->second;
+  const bool is_async = !deployment_.versions.empty();
+  if (is_async) {
+    // The versions take the steps in turn, and an evaluation takes that of the last step.
+    order.copy = static_cast<int>(updates_ % copies);
+    order.behind = order.sequence - 1;
+  } else {
+    order.copy = client.value_or(0) % copies;
+  }
+  const auto last = last_in_line_.find({device, order.copy});
+  order.after = last == last_in_line_.end() ? -1 : last->second;
+
+  const bool has_own_line = client || (is_async && order.update() != nullptr);
+  if (has_own_line) {
+    last_in_line_[{device, order.copy}] = order.sequence;
+    return;
+  }
+  for (int copy = 0; copy < copies; ++copy) last_in_line_[{device, copy}] = order.sequence;
+}
+
+void Dispatcher::send(Order order, const std::string& device, const std::vector<TensorValue>& tensors) {
+  const bool is_client = !copies_.contains(device);
+  const auto is_for_device = [&](const TensorValue& tensor) {
+    const PlacedStage& stage = deployment_.placement.at(tensor.stage);
+    return stage.on_clients ? is_client : stage.device == device;
+  };
+  const int64_t count = std::ranges::count_if(tensors, is_for_device);
+  if (auto* load = std::get_if<LoadState>(&order.work)) load->tensors = count;
+  if (auto* apply = std::get_if<ApplyMean>(&order.work)) apply->tensors = count;
+  run_.membership.send(device, std::move(order));
+  for (const TensorValue& tensor : tensors) {
+    if (is_for_device(tensor)) run_.membership.send(device, tensor);
+  }
 }
 
 void Dispatcher::issue(Order order, Ticket ticket, std::vector<TensorValue> tensors) {
+  const bool is_training_step = order.update() != nullptr && std::holds_alternative<RunBatch>(order.work);
+  if (order.update() != nullptr) ++updates_;
+  order.sequence = next_sequence_++;
+  // These tell the agents which of their copies and kept shares they can forget.
+  order.settled_step = run_.state.newest().step;
+  order.retained_step = run_.checkpoints.retained_step();
+  ask_for_timings(order, is_training_step);
+  for (TensorValue& tensor : tensors) tensor.sequence = order.sequence;
+
   const Names devices = deployment_.devices(order.clients);
-  const int client = ticket.client;
-  const bool is_async = !deployment_.versions.empty();
-  const bool trains = order.update() != nullptr;
-  steps_ += trains ? 1 : 0;
-  order.sequence = next_++;
-  order.profiles = profiles_ && trains;
-  order.traces = traces_ || (trains && std::holds_alternative<RunBatch>(order.work) &&
-                             std::exchange(traces_next_, false));
-  ticket.work = {order.step, trains && std::holds_alternative<RunBatch>(order.work),
-                 order.profiles || order.traces};
-  order.settled_step = settled_step_;
-  order.retained_step = retained_step_;
-  open_[order.sequence] = {std::move(ticket), devices, {devices.begin(), devices.end()}};
+  const std::optional<int> client = ticket.client;
+  ticket.work = {
+      .step = order.step, .trains = is_training_step, .is_detailed = order.profiles || order.traces};
+  open_[order.sequence] = {
+      .ticket = std::move(ticket), .devices = devices, .awaited = {devices.begin(), devices.end()}};
   order.oldest_open = open_.begin()->first;
   for (const std::string& device : devices) {
-    const bool is_client = std::ranges::count(order.clients, device) > 0;
-    const auto is_here = [&](const TensorValue& tensor) {
-      const PlacedStage& stage = deployment_.placement.at(tensor.stage);
-      return stage.on_clients ? is_client : stage.device == device;
-    };
-    const int copies = is_client ? 1 : copies_.at(device);
-    // An evaluation takes the version of the last step.
-    order.copy = static_cast<int>((is_async ? steps_ : std::max(client, 0)) % copies);
-    order.behind = is_async ? order.sequence - 1 : -1;
-    order.after = std::exchange(last_.try_emplace({device, order.copy}, -1).first->second, order.sequence);
-    for (int copy = 0; client < 0 && !(is_async && trains) && copy < copies; ++copy)
-      last_[{device, copy}] = order.sequence;
-    const int64_t here = std::ranges::count_if(tensors, is_here);
-    if (auto* load = std::get_if<LoadState>(&order.work)) load->tensors = here;
-    if (auto* mean = std::get_if<ApplyMean>(&order.work)) mean->tensors = here;
-    outgoing_.emplace_back(device, order);
-    for (TensorValue& tensor : tensors) {
-      tensor.sequence = order.sequence;
-      if (is_here(tensor)) outgoing_.emplace_back(device, tensor);
-    }
+    put_in_line(order, device, client);
+    send(order, device, tensors);
   }
 }
 
 std::optional<Ticket> Dispatcher::take(const std::string& device, const OrderDone& done) {
   const auto found = open_.find(done.sequence);
-  if (found == open_.end() || found->second.awaited.erase(device) == 0) return std::nullopt;
-  found->second.ticket.tally.add({.sums = done.metrics, .gradient_norm = done.gradient_norm});
-  found->second.ticket.work.devices[device] = {done.busy_s, done.seconds, done.spans};
-  found->second.owed[device] += done.results;
+  if (found == open_.end() || !found->second.awaited.contains(device)) return std::nullopt;
+  Open& open = found->second;
+  open.awaited.erase(device);
+  open.ticket.tally.add({.sums = done.metrics, .gradient_norm = done.gradient_norm});
+  open.ticket.work.devices[device] = {.busy_s = done.busy_s, .seconds = done.seconds, .spans = done.spans};
+  open.owed[device] += done.results;
   return close_if_done(done.sequence);
 }
 
 std::optional<Ticket> Dispatcher::take(const std::string& device, TensorValue result) {
   const int64_t sequence = result.sequence;
   const auto found = open_.find(sequence);
-  if (found == open_.end() || !found->second.arrived.emplace(device, result.micro_batch, result.name).second)
-    return std::nullopt;
-  --found->second.owed[device];
-  found->second.ticket.results.push_back(std::move(result));
+  if (found == open_.end()) return std::nullopt;
+  Open& open = found->second;
+  if (std::ranges::count(open.devices, device) == 0) return std::nullopt;
+  const bool is_new = open.arrived.emplace(device, result.micro_batch, result.name).second;
+  if (!is_new) return std::nullopt;
+  --open.owed[device];
+  open.ticket.results.push_back(std::move(result));
   return close_if_done(sequence);
 }
 
 std::optional<Ticket> Dispatcher::close_if_done(int64_t sequence) {
   const Open& open = open_.at(sequence);
-  if (!open.awaited.empty() ||
-      std::ranges::any_of(open.owed, [](const auto& entry) { return entry.second > 0; }))
-    return std::nullopt;
+  // An OrderDone is small, and overtakes the results that it announces.
+  const bool lacks_results =
+      std::ranges::any_of(open.owed, [](const auto& entry) { return entry.second > 0; });
+  if (!open.awaited.empty() || lacks_results) return std::nullopt;
   return std::move(open_.extract(sequence).mapped().ticket);
 }
 
@@ -80,25 +115,35 @@ std::vector<Ticket> Dispatcher::abandon(int client, const std::string& device) {
   std::map<std::string, Abandon> notices;
   Ints shared;
   for (auto& [sequence, open] : open_) {
-    for (const std::string& to : open.ticket.client == client ? open.devices : Names{})
-      notices[to].sequences.push_back(sequence);
-    if (open.ticket.client < 0 && open.awaited.erase(device) > 0) {
+    if (open.ticket.client == client) {
+      for (const std::string& receiver : open.devices) notices[receiver].sequences.push_back(sequence);
+    } else if (open.awaited.contains(device)) {
+      open.awaited.erase(device);
       notices[device].sequences.push_back(sequence);
       shared.push_back(sequence);
     }
   }
   std::erase_if(open_, [&](const auto& entry) { return entry.second.ticket.client == client; });
-  for (auto& [to, notice] : notices) outgoing_.emplace_back(to, std::move(notice));
-  std::vector<Ticket> done;
+  for (auto& [receiver, notice] : notices) run_.membership.send(receiver, std::move(notice));
+
+  std::vector<Ticket> completed;
   for (const int64_t sequence : shared) {
-    if (auto ticket = close_if_done(sequence)) done.push_back(*std::move(ticket));
+    if (std::optional<Ticket> ticket = close_if_done(sequence)) completed.push_back(*std::move(ticket));
   }
-  return done;
+  return completed;
 }
 
 int64_t Dispatcher::first_open_item(int64_t otherwise) const {
-  for (const auto& entry : open_) otherwise = std::min(otherwise, entry.second.ticket.item);
-  return otherwise;
+  int64_t first = otherwise;
+  for (const auto& [sequence, open] : open_) first = std::min(first, open.ticket.item);
+  return first;
+}
+
+void Dispatcher::check_invariants() const {
+  for (const auto& [sequence, open] : open_) {
+    // An order that waits for a device which is gone would never end.
+    for (const std::string& device : open.awaited) BATON_CHECK(run_.membership.has(device));
+  }
 }
 
 }  // namespace baton

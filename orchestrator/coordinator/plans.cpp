@@ -22,28 +22,29 @@ int64_t snapshot_bytes(const Plan& plan) {
 /// Each device's replicas go to a neighbour in the pipeline, which is where its layers are likeliest to move.
 /// A device keeps copies only if two of each take a small part of its memory, and one that its stages leave
 /// free.
-void choose_replicas(const Names& working, const Forecast& forecast, const Roster& roster,
+void choose_replicas(const Names& working, const Forecast& forecast, const Membership& membership,
                      std::map<std::string, Plan>& plans) {
   constexpr int64_t kPartOfMemory = 8;
-  if (roster.members().size() < 2) return;
+  // With nowhere else to go, no recovery could use a copy.
+  if (membership.members().size() < 2) return;
   std::map<std::string, int64_t> room;
+  for (const std::string& device : working) {
+    const int64_t limit = membership.members().at(device).memory_bytes;
+    room[device] =
+        limit > 0 ? std::min(limit / kPartOfMemory, limit - forecast.devices.at(device).bytes) : INT64_MAX;
+  }
+  const auto reserve = [&](const std::string& holder, const std::string& owner) {
+    const int64_t bytes = 2 * snapshot_bytes(plans.at(owner));
+    if (bytes > room.at(holder)) return false;
+    room.at(holder) -= bytes;
+    return true;
+  };
   const auto role_of = [&](const std::string& device) -> PipelineRole& {
     return std::get<PipelineRole>(plans.at(device).role);
   };
-  const auto reserve = [&](const std::string& holder, const std::string& owner) {
-    const int64_t bytes = 2 * snapshot_bytes(plans.at(owner));
-    const int64_t memory_bytes = roster.members().at(holder).memory_bytes;
-    int64_t& left =
-        room.try_emplace(holder, memory_bytes > 0 ? std::min(memory_bytes / kPartOfMemory,
-                                                             memory_bytes - forecast.devices.at(holder).bytes)
-                                                  : INT64_MAX)
-            .first->second;
-    if (bytes > left) return false;
-    left -= bytes;
-    return true;
-  };
   for (const std::string& device : working) role_of(device).keeps_copies = reserve(device, device);
-  for (size_t i = 0; working.size() > 1 && i < working.size(); ++i) {
+  if (working.size() < 2) return;
+  for (size_t i = 0; i < working.size(); ++i) {
     const std::string& neighbour = working[i + 1 < working.size() ? i + 1 : i - 1];
     if (role_of(neighbour).keeps_copies && reserve(neighbour, working[i]))
       role_of(working[i]).replica_to = neighbour;
@@ -68,9 +69,13 @@ std::vector<int> graphs_for(const Segment& segment, const Client& client) {
 Feeding feeding_for(const Experiment& experiment, const Phase& phase, const Deployment& deployment,
                     const OwnedBlock& owned) {
   const Training& training = phase.training;
-  Feeding feeding{owned.request,    owned.checksum,
-                  owned.rows,       training.batching.batch_size,
-                  training.shuffle, phase.shuffle_seed(experiment.seed, owned.request.client.value_or(0))};
+  Feeding feeding{.request = owned.request,
+                  .checksum = owned.checksum,
+                  .rows = owned.rows,
+                  .batch_size = training.batching.batch_size,
+                  .shuffle = training.shuffle,
+                  .shuffle_seed = phase.shuffle_seed(experiment.seed, owned.request.client.value_or(0))};
+  // The owner gives its fields, and the scale of each loss term that counts its labels.
   std::set<std::string> names;
   for (const Field& field : experiment.objective.data.fields) {
     if (field.owner == owned.holder) names.insert(field.name);
@@ -90,43 +95,44 @@ Feeding feeding_for(const Experiment& experiment, const Phase& phase, const Depl
       }
     }
   }
-  for (const auto& [graph, stage, lane, name] : reads) feeding.routes.push_back({graph, stage, lane, name});
+  for (const auto& [graph, stage, lane, name] : reads)
+    feeding.routes.push_back({.graph = graph, .stage = stage, .lane = lane, .name = name});
   return feeding;
 }
 
-void add_stages(const Experiment& experiment, const Segment& segment, const Deployment& deployment,
-                const std::string& device, bool is_working, Plan& plan) {
-  const Client* client = experiment.client(device);
-  ServerRole server;
+/// Says where every stage is, and gives the device its own.
+void add_stages(const Deployment& deployment, const std::string& device, bool is_client, Plan& plan) {
   for (const StageProgram& stage : deployment.stages) {
     const PlacedStage& placed = deployment.placement[stage.index];
-    plan.stage_devices.push_back(placed.on_clients && client != nullptr ? device : placed.device);
-    if (placed.on_clients && client == nullptr) server.client_stages.push_back(stage.index);
-    if (is_working && plan.stage_devices.back() == device) plan.stages.push_back(stage);
+    plan.stage_devices.push_back(placed.on_clients && is_client ? device : placed.device);
+    if (plan.stage_devices.back() == device) plan.stages.push_back(stage);
     // In the asynchronous pipeline no device waits for another's norms.
-    if (std::ranges::any_of(stage.graphs[0].outputs, &Output::updates_state) &&
-        (deployment.versions.empty() || placed.device == device))
+    const bool shares_norms = deployment.versions.empty() || placed.device == device;
+    if (shares_norms && std::ranges::any_of(stage.graphs[0].outputs, &Output::updates_state))
       plan.updating_stages.push_back(stage.index);
     if (placed.keeps_weights) plan.start.keeping_stages.push_back(stage.index);
   }
-  plan.codecs = experiment.codecs;
-  if (deployment.versions.contains(device)) plan.role = PipelineRole{deployment.versions.at(device)};
-  if (!experiment.clients || !is_working) return;
-  server.exchange = experiment.clients->exchange;
-  if (client == nullptr) {
-    for (int copy = 0; !experiment.clients->take_turns() && copy < std::ssize(experiment.clients->members);
-         ++copy)
-      server.copies.push_back(graphs_for(segment, experiment.clients->members[copy]));
-    plan.role = std::move(server);
-    return;
-  }
-  plan.role = ClientRole{experiment.clients->exchange};
-  const std::vector<int> needed = graphs_for(segment, *client);
+}
+
+/// Empties the graphs for sizes of batch that the client never has, so that it does not compile them.
+void drop_unused_graphs(const Segment& segment, const Client& client, Plan& plan) {
+  const std::vector<int> needed = graphs_for(segment, client);
   for (StageProgram& stage : plan.stages) {
     for (int index = 0; index < std::ssize(stage.graphs); ++index) {
       if (std::ranges::count(needed, index) == 0) stage.graphs[index] = {};
     }
   }
+}
+
+ServerRole server_role(const Clients& clients, const Segment& segment, const Deployment& deployment) {
+  ServerRole role{.exchange = clients.exchange};
+  for (const StageProgram& stage : deployment.stages) {
+    if (deployment.placement[stage.index].on_clients) role.client_stages.push_back(stage.index);
+  }
+  // Clients that take turns share one copy of the server's stages.
+  if (clients.take_turns()) return role;
+  for (const Client& client : clients.members) role.copies.push_back(graphs_for(segment, client));
+  return role;
 }
 
 bool can_dial(const Member& from, const Member& to) {
@@ -136,48 +142,103 @@ bool can_dial(const Member& from, const Member& to) {
 
 }  // namespace
 
-// Clients have no links to each other. They dial the others where they can, so that a server does not hold a
-// socket for each.
-std::vector<Peer> peers_of(const Experiment& experiment, const Member& member, const Names& working,
-                           const Roster& roster, const DevicePairs& relayed) {
+Peer peer_of(const RunState& run, const std::string& from, const std::string& to, uint64_t link) {
+  const Member& near = run.membership.members().at(from);
+  const Member& far = run.membership.members().at(to);
+  // A client dials the server where it can, so that the server does not hold a socket for each.
+  const bool is_dialled_instead = run.is_client(to) && can_dial(far, near);
+  const bool dials = can_dial(near, far) && !is_dialled_instead && !run.membership.is_relayed(from, to);
+  return {.name = to,
+          .key = far.key,
+          .address = dials ? far.address.text() : "",
+          .emulation = run.experiment().link_emulation(Party::device(from), Party::device(to)),
+          .link = link};
+}
+
+std::vector<Peer> peers_of(const RunState& run, const std::string& from, const Names& devices,
+                           uint64_t link) {
+  const bool is_client = run.is_client(from);
   std::vector<Peer> peers;
-  const bool is_client = experiment.client(member.name()) != nullptr;
-  for (const std::string& name : working) {
-    const Member& peer = roster.members().at(name);
-    const bool to_client = experiment.clients && experiment.device(name).group == experiment.clients->group;
-    if (name == member.name() || (is_client && to_client)) continue;
-    const bool dials = can_dial(member, peer) && !(to_client && can_dial(peer, member)) &&
-                       !relayed.contains(std::minmax(member.name(), name));
-    peers.push_back({name, peer.key, dials ? peer.address.text() : "",
-                     experiment.link_emulation(Party::device(member.name()), Party::device(name))});
+  for (const std::string& to : devices) {
+    if (to != from && !(is_client && run.is_client(to))) peers.push_back(peer_of(run, from, to, link));
   }
   return peers;
 }
 
-std::map<std::string, Plan> make_plans(const Experiment& experiment, const Segment& segment,
-                                       const Deployment& deployment, const Names& working,
-                                       const Roster& roster, Vault& vault, const DevicePairs& relayed) {
-  const Phase& phase = *segment.phase;
-  std::map<std::string, Plan> plans;
-  for (const auto& [device, member] : roster.members()) {
-    const Device& limits = experiment.device(device);
-    Plan& plan = plans[device] = {experiment.seed,
-                                  phase.training.optimizers,
-                                  phase.training.clip_norm,
-                                  {limits.threads, limits.memory_bytes, limits.backend}};
-    plan.start.step = vault.newest().step;
-    add_stages(experiment, segment, deployment, device, std::ranges::count(working, device) > 0, plan);
-    if (plan.stages.empty()) continue;
-    plan.start.checksums = vault.checksums(plan.stages, plan.optimizers);
-    for (const auto& entry : plan.start.checksums) {
-      if (vault.is_kept(entry.first)) plan.start.stored.push_back(entry.first);
+PlanMaker::PlanMaker(const RunState& run, const Deployment& deployment)
+    : run_(run),
+      segment_(run.placing->segment()),
+      deployment_(deployment),
+      start_step_(run.state.newest().step) {
+  const OptimizerGroups& optimizers = segment_.phase->training.optimizers;
+  checksums_ = run.state.checksums(start_names(deployment.stages, optimizers));
+  for (const StageProgram& stage : deployment.stages) {
+    if (!deployment.placement[stage.index].on_clients) continue;
+    for (const std::string& name : start_names({&stage, 1}, optimizers)) {
+      if (const Tensor* value = run.state.find(name)) client_state_[name] = *value;
     }
-    const auto owned = std::ranges::find(experiment.owned, device, &OwnedBlock::device);
-    if (owned != experiment.owned.end()) plan.feeding = feeding_for(experiment, phase, deployment, *owned);
-    plan.peers = peers_of(experiment, member, working, roster, relayed);
+  }
+}
+
+const Tensor* PlanMaker::find(const std::string& name) const {
+  if (const auto held = client_state_.find(name); held != client_state_.end()) return &held->second;
+  // The other devices load before the first step, while the newest checkpoint is still the first.
+  return run_.state.newest().step == start_step_ ? run_.state.find(name) : nullptr;
+}
+
+Plan PlanMaker::spare_plan(const std::string& device) const {
+  const Training& training = segment_.phase->training;
+  return {.seed = run_.experiment().seed,
+          .optimizers = training.optimizers,
+          .clip_norm = training.clip_norm,
+          .resources = run_.membership.device(device).resources(),
+          .codecs = run_.experiment().codecs,
+          .start = {.step = start_step_, .lineage = run_.options.lineage}};
+}
+
+Plan PlanMaker::working_plan(const std::string& device, std::vector<Peer> peers) const {
+  const Experiment& experiment = run_.experiment();
+  const Client* client = experiment.client(device);
+  Plan plan = spare_plan(device);
+  plan.peers = std::move(peers);
+  add_stages(deployment_, device, client != nullptr, plan);
+  if (client != nullptr) {
+    plan.role = ClientRole{.exchange = experiment.clients->exchange};
+    drop_unused_graphs(segment_, *client, plan);
+  } else if (experiment.clients) {
+    plan.role = server_role(*experiment.clients, segment_, deployment_);
+  } else if (deployment_.versions.contains(device)) {
+    plan.role = PipelineRole{.versions = deployment_.versions.at(device)};
+  }
+
+  for (const std::string& name : start_names(plan.stages, plan.optimizers)) {
+    const auto checksum = checksums_.find(name);
+    // An optimizer has no state before its first update.
+    if (checksum == checksums_.end()) continue;
+    plan.start.checksums.insert(*checksum);
+    if (run_.state.is_kept(name)) plan.start.stored.push_back(name);
+  }
+  const auto owned = std::ranges::find(experiment.owned, device, &OwnedBlock::device);
+  if (owned != experiment.owned.end())
+    plan.feeding = feeding_for(experiment, *segment_.phase, deployment_, *owned);
+  return plan;
+}
+
+Plan PlanMaker::client_plan(const std::string& client, uint64_t link) const {
+  return working_plan(client, peers_of(run_, client, deployment_.devices(), link));
+}
+
+std::map<std::string, Plan> PlanMaker::first_plans(const Names& working, uint64_t link) const {
+  std::map<std::string, Plan> plans;
+  for (const std::string& device : working) {
+    plans[device] = run_.is_client(device) ? client_plan(device, link)
+                                           : working_plan(device, peers_of(run_, device, working, link));
+  }
+  for (const auto& [device, member] : run_.membership.members()) {
+    if (!plans.contains(device)) plans[device] = spare_plan(device);
   }
   // With clients, the orchestrator makes the checkpoints, so no agent has a copy.
-  if (!experiment.clients) choose_replicas(working, deployment.forecast, roster, plans);
+  if (!run_.experiment().clients) choose_replicas(working, deployment_.forecast, run_.membership, plans);
   return plans;
 }
 

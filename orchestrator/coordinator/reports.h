@@ -7,6 +7,7 @@
 #include <variant>
 
 #include "baton/engine/model/scores.h"
+#include "baton/orchestrator/coordinator/run_event.h"
 #include "baton/orchestrator/experiment/experiment.h"
 #include "baton/orchestrator/planner/deployment.h"
 #include "baton/orchestrator/planner/fleet.h"
@@ -14,23 +15,7 @@
 
 namespace baton {
 
-/// A line of events.jsonl.
-struct RunEvent {
-  std::string event;
-  std::string device;
-  std::optional<int64_t> pid;
-  std::optional<int64_t> step;
-  std::string detail;
-  /// Further numbers, by their keys in the line.
-  std::map<std::string, double> figures;
-};
-
-/// Follows which devices have an agent in the run.
-inline void note_presence(const RunEvent& event, std::set<std::string>& present) {
-  if (event.event == "joined") present.insert(event.device);
-  if (event.event == "lost" || event.event == "left") present.erase(event.device);
-}
-
+/// A generation has begun with this placement.
 struct Planned {
   Placement placement;
   std::string phase;

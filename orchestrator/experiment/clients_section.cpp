@@ -73,23 +73,6 @@ void read_exchange(Setting& section, Clients& clients) {
 
 }  // namespace
 
-int64_t Clients::chosen() const {
-  const auto able =
-      std::ranges::count_if(members, [](const Client& client) { return client.samples[0] > 0; });
-  return std::max<int64_t>(1, std::llround(fraction * static_cast<double>(able)));
-}
-
-int64_t Clients::most_samples(Source source) const {
-  int64_t most = 0;
-  for (const Client& client : members) most = std::max(most, client.samples.at(source));
-  return most;
-}
-
-const Client* Clients::find(std::string_view device) const {
-  const auto found = std::ranges::find(members, device, &Client::name);
-  return found == members.end() ? nullptr : &*found;
-}
-
 void read_clients(Experiment& experiment) {
   Setting* section = experiment.document.find("clients");
   if (section == nullptr) return;

@@ -20,10 +20,12 @@ struct ReadBlock {
 
 /// A local owner's files are on this machine, so they are described here and then let go. `read` carries them
 /// from one client to the next, in case it has the same.
-Description describe_here(Experiment& experiment, Device& device, const Describe& request, ReadBlock& read) {
+Description describe_here(Experiment& experiment, Device& device, const Describe& request,
+                          const ReadOptions& options, ReadBlock& read) {
   if (read.block != request.block) {
     read = {request.block};
     const auto locate = [&](const std::string& name) {
+      options.before_each_file();
       std::error_code ignored;
       const std::filesystem::path path = std::filesystem::weakly_canonical(name, ignored);
       const auto holds_it = [&](const std::filesystem::path& known) {
@@ -54,9 +56,9 @@ uint64_t coding_of(const Description& description) {
   return sum.value();
 }
 
-Description survey(Experiment& experiment, OwnedBlock& owned, const AskOwner& ask, ReadBlock& read) {
+Description describe(Experiment& experiment, OwnedBlock& owned, const ReadOptions& options, ReadBlock& read) {
   Device& device = *std::ranges::find(experiment.devices, owned.device, &Device::name);
-  if (!device.is_local() && !ask) {
+  if (!device.is_local() && !options.descriptions.contains(device.name)) {
     throw error(Code::unsupported,
                 "this command starts no agent, so it cannot ask the device '{}' about its data", device.name)
         .at(owned.where)
@@ -65,8 +67,9 @@ Description survey(Experiment& experiment, OwnedBlock& owned, const AskOwner& as
             device.group.empty() ? device.name : device.group));
   }
   try {
-    Description description = device.is_local() ? describe_here(experiment, device, owned.request, read)
-                                                : ask(experiment, device.name, owned.request);
+    Description description = device.is_local()
+                                  ? describe_here(experiment, device, owned.request, options, read)
+                                  : options.descriptions.at(device.name);
     owned.checksum = checksum_of(description);
     owned.coding = coding_of(description);
     const Names fields = names_of(description.sources[0].fields);
@@ -77,14 +80,12 @@ Description survey(Experiment& experiment, OwnedBlock& owned, const AskOwner& as
   }
 }
 
-Description read_owner(Experiment& experiment, Setting& block, const std::string& device,
-                       const Describe& request, const AskOwner& ask, ReadBlock& read) {
-  const Setting& name = block.at("device");
-  if (std::ranges::count(experiment.owned, device, &OwnedBlock::device) > 0)
-    throw name.fault(Code::value, "'{}' owns two blocks; put its fields in one", device);
-  OwnedBlock& owned = experiment.owned.emplace_back(
-      OwnedBlock{.device = device, .request = request, .where = name.where(), .holder = name.text()});
-  Description description = survey(experiment, owned, ask, read);
+Description read_owner(Experiment& experiment, Setting& block, OwnedBlock named, const ReadOptions& options,
+                       ReadBlock& read) {
+  if (std::ranges::count(experiment.owned, named.device, &OwnedBlock::device) > 0)
+    throw block.at("device").fault(Code::value, "'{}' owns two blocks; put its fields in one", named.device);
+  OwnedBlock& owned = experiment.owned.emplace_back(std::move(named));
+  Description description = describe(experiment, owned, options, read);
   Setting& sent = block.get("send", Setting::list());
   for (const Setting& field : sent.is_scalar() ? std::list{sent} : sent.items())
     owned.kept_fields.erase(field.choice(names_of(description.sources[0].fields)));
@@ -102,16 +103,14 @@ std::string describe_samples(const SourceDescription& source) {
 }
 
 /// Returns what they have together.
-Description read_clients_data(Experiment& experiment, Clients& clients, Setting& block,
-                              const Describe& request, const AskOwner& ask) {
+Description read_clients_data(Experiment& experiment, Setting& block, const std::vector<OwnedBlock>& owners,
+                              const ReadOptions& options) {
+  Clients& clients = *experiment.clients;
   Description all;
   ReadBlock read;
   for (int index = 0; index < std::ssize(clients.members); ++index) {
     Client& client = clients.members[index];
-    Describe own_request = with_client_named(request, client.name, index);
-    own_request.client = index;
-    own_request.partition = clients.partition;
-    const Description own = read_owner(experiment, block, client.name, own_request, ask, read);
+    const Description own = read_owner(experiment, block, owners[index], options, read);
     if (index == 0) all = own;
     for (const Source source : kSources) {
       SourceDescription& sum = all.sources.at(source);
@@ -146,17 +145,55 @@ Description read_clients_data(Experiment& experiment, Clients& clients, Setting&
   return all;
 }
 
-Description read_owned(Experiment& experiment, Setting& block, const std::filesystem::path& folder,
-                       const AskOwner& ask) {
+/// Checks the block's keys, and returns its owners: none, one device, or each client.
+std::vector<OwnedBlock> owners_of(Experiment& experiment, Setting& block,
+                                  const std::filesystem::path& folder) {
+  const bool is_vertical = data_blocks(experiment).size() > 1;
+  const bool is_owned = is_vertical || block.find("device") != nullptr;
+  Names keys = reading_keys();
+  keys.emplace_back("device");
+  if (is_owned) keys.emplace_back("send");
+  if (is_vertical) keys.insert(keys.end(), {"id", "unmatched"});
+  block.allow(keys);
+  if (!is_owned) return {};
+
+  if (is_vertical) block.get("id", "id");
   const Setting& name = block.at("device");
   check_holder_name(experiment, name);
-  if (experiment.device(experiment.clients ? experiment.clients->members[0].name : name.text()).is_local())
+  const std::optional<Clients>& clients = experiment.clients;
+  // Paths on another machine mean nothing here, and stay as they are written.
+  if (experiment.device(clients ? clients->members[0].name : name.text()).is_local())
     read_path(block.get("root", "."), folder);
   block.at("train");
-  const Describe request = make_request(block, experiment.seed);
-  if (experiment.clients) return read_clients_data(experiment, *experiment.clients, block, request, ask);
-  ReadBlock read;
-  return read_owner(experiment, block, name.text(), request, ask, read);
+  const OwnedBlock holder{.device = name.text(),
+                          .request = make_request(block, experiment.seed),
+                          .where = name.where(),
+                          .holder = name.text()};
+  if (!clients) return {holder};
+
+  std::vector<OwnedBlock> owners(clients->members.size(), holder);
+  for (int index = 0; index < std::ssize(owners); ++index) {
+    OwnedBlock& owned = owners[index];
+    owned.device = clients->members[index].name;
+    owned.request = with_client_named(holder.request, owned.device, index);
+    owned.request.client = index;
+    owned.request.partition = clients->partition;
+  }
+  return owners;
+}
+
+void read_unowned(Experiment& experiment, Setting& block, const std::filesystem::path& folder,
+                  const ReadOptions& options) {
+  read_path(block.get("root", "."), folder);
+  const auto locate = [&](const std::string& name) {
+    options.before_each_file();
+    return name;
+  };
+  const DataBlock data = read_data_block(block, {locate, experiment.warnings}, experiment.seed);
+  for (const Source source : kSources) {
+    experiment.data(source) = data[source];
+    check_has_samples(data[source]);
+  }
 }
 
 /// Finds the rows of one source that all parties have, in the first party's order.
@@ -228,9 +265,16 @@ void add_owned_fields(const OwnedBlock& owned, const Description& description, S
   }
 }
 
-Description survey_owner(Experiment& experiment, OwnedBlock& owned, const AskOwner& ask) {
+Description describe_owner(Experiment& experiment, OwnedBlock& owned, const ReadOptions& options) {
   ReadBlock read;
-  return survey(experiment, owned, ask, read);
+  return describe(experiment, owned, options, read);
+}
+
+std::vector<OwnedBlock> list_owners(Experiment& experiment, const std::filesystem::path& folder) {
+  std::vector<OwnedBlock> owners;
+  for (Setting* block : data_blocks(experiment))
+    std::ranges::move(owners_of(experiment, *block, folder), std::back_inserter(owners));
+  return owners;
 }
 
 void read_data_transforms(Experiment& experiment) {
@@ -239,24 +283,19 @@ void read_data_transforms(Experiment& experiment) {
     std::ranges::copy(read_transforms(*block, objective.data), std::back_inserter(objective.transforms));
 }
 
-void read_data(Experiment& experiment, const std::filesystem::path& folder, const AskOwner& ask) {
+void read_data(Experiment& experiment, const std::filesystem::path& folder, const ReadOptions& options) {
   const std::vector<Setting*> blocks = data_blocks(experiment);
   std::vector<Description> descriptions;
   for (Setting* block : blocks) {
-    Names keys = reading_keys();
-    keys.emplace_back("device");
-    const bool is_owned = blocks.size() > 1 || block->find("device") != nullptr;
-    if (is_owned) keys.emplace_back("send");
-    if (blocks.size() > 1) keys.insert(keys.end(), {"id", "unmatched"});
-    block->allow(keys);
-    if (blocks.size() > 1) block->get("id", "id");
-    if (is_owned) {
-      descriptions.push_back(read_owned(experiment, *block, folder, ask));
-      continue;
+    const std::vector<OwnedBlock> owners = owners_of(experiment, *block, folder);
+    if (owners.empty()) {
+      read_unowned(experiment, *block, folder, options);
+    } else if (experiment.clients) {
+      descriptions.push_back(read_clients_data(experiment, *block, owners, options));
+    } else {
+      ReadBlock read;
+      descriptions.push_back(read_owner(experiment, *block, owners[0], options, read));
     }
-    read_path(block->get("root", "."), folder);
-    const DataBlock data = read_data_block(*block, {std::identity{}, experiment.warnings}, experiment.seed);
-    for (const Source source : kSources) check_has_samples(experiment.data(source) = data[source]);
   }
   for (const Source source : kSources) {
     if (blocks.size() > 1) match_rows(experiment, blocks, descriptions, source);

@@ -96,6 +96,9 @@ struct Device {
   Emulation emulation;
   Remote remote;
 
+  Resources resources() const {
+    return {.threads = threads, .memory_bytes = memory_bytes, .backend = backend};
+  }
   bool is_local() const { return launch == Launch::local; }
   /// Someone starts its agent by hand.
   bool joins() const { return launch == Launch::join; }
@@ -193,13 +196,9 @@ struct Clients {
   int64_t most_samples(Source source) const;
   /// Null if the device is none of them.
   const Client* find(std::string_view device) const;
+  /// For a device that is one of them.
+  int index_of(std::string_view device) const { return static_cast<int>(find(device) - members.data()); }
 };
-
-struct Experiment;
-
-/// Waits for an owner that joins by hand, and asks it about its data. The experiment has its devices by then.
-using AskOwner =
-    std::function<Description(const Experiment&, const std::string& device, const Describe& request)>;
 
 struct Experiment {
   /// The file with every default filled in and every path made absolute.
@@ -242,9 +241,23 @@ struct Experiment {
   int64_t steps() const { return phases.back().last_step(); }
 };
 
+/// What owners on other machines have said of their data, by device.
+using Descriptions = std::map<std::string, Description>;
+
+/// Reading needs no network: what it must know of other machines is given to it.
+struct ReadOptions {
+  /// The answers to the questions of the experiment's Outline.
+  Descriptions descriptions;
+  /// Called before each data file is opened. It may throw, to cancel the reading.
+  std::function<void()> before_each_file = [] {};
+};
+
+/// The YAML file with each KEY=VALUE applied.
+Setting load_document(const std::filesystem::path& file, const Names& overrides);
 /// Relative paths in `document` start at `folder`.
-Experiment read_experiment(Setting document, const std::filesystem::path& folder, const AskOwner& ask = {});
+Experiment read_experiment(Setting document, const std::filesystem::path& folder,
+                           const ReadOptions& options = {});
 Experiment load_experiment(const std::filesystem::path& file, const Names& overrides = {},
-                           const AskOwner& ask = {});
+                           const ReadOptions& options = {});
 
 }  // namespace baton

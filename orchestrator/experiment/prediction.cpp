@@ -57,7 +57,12 @@ Describe request_for(Experiment& experiment, const std::string& device, const Se
   return with_client_named(make_request(block, experiment.seed), device, static_cast<int>(&own - &*first));
 }
 
-void add_owners(Experiment& experiment, const std::vector<RemoteInput>& inputs, const AskOwner& ask) {
+/// Reads the sections on devices, which TrainedRun::load_model() leaves out. Returns a block for each device
+/// that has an input.
+std::vector<OwnedBlock> read_input_owners(Experiment& experiment, const std::vector<RemoteInput>& inputs) {
+  read_devices(experiment);
+  read_links(experiment);
+  read_recovery(experiment);
   std::map<std::string, Setting> arrays;
   for (const RemoteInput& input : inputs) {
     check_device_name(experiment, input.device);
@@ -68,11 +73,16 @@ void add_owners(Experiment& experiment, const std::vector<RemoteInput>& inputs, 
       throw error(Code::usage, "--input gives '{}' of device '{}' twice", field, input.device);
     files.set(field, is_local ? std::filesystem::absolute(input.file).string() : input.file);
   }
-  for (const auto& [device, files] : arrays) {
-    OwnedBlock& owned = experiment.owned.emplace_back(
-        OwnedBlock{.device = device, .request = request_for(experiment, device, files), .holder = device});
-    add_owned_fields(owned, survey_owner(experiment, owned, ask), kTest, experiment.test);
-    Setting* block = block_of(experiment, device);
+  std::vector<OwnedBlock> owners;
+  for (const auto& [device, files] : arrays)
+    owners.push_back({.device = device, .request = request_for(experiment, device, files), .holder = device});
+  return owners;
+}
+
+void add_owned_inputs(Experiment& experiment, const ReadOptions& options) {
+  for (OwnedBlock& owned : experiment.owned) {
+    add_owned_fields(owned, describe_owner(experiment, owned, options), kTest, experiment.test);
+    Setting* block = block_of(experiment, owned.device);
     if (block == nullptr) continue;
     Setting& sent = block->get("send", Setting::list());
     for (const Setting& field : sent.is_scalar() ? std::list{sent} : sent.items())
@@ -129,13 +139,16 @@ void narrow_placement(Experiment& experiment) {
 
 }  // namespace
 
+Outline prediction_outline(Experiment experiment, const std::vector<RemoteInput>& inputs) {
+  const std::vector<OwnedBlock> owners = read_input_owners(experiment, inputs);
+  return outline_with(experiment, owners);
+}
+
 void prepare_prediction(Experiment& experiment, const Dataset& here, const std::vector<RemoteInput>& inputs,
-                        int64_t batch_size, const AskOwner& ask) {
-  read_devices(experiment);
-  read_links(experiment);
-  read_recovery(experiment);
+                        int64_t batch_size, const ReadOptions& options) {
+  experiment.owned = read_input_owners(experiment, inputs);
   experiment.test = here;
-  add_owners(experiment, inputs, ask);
+  add_owned_inputs(experiment, options);
   check_inputs(experiment);
   Objective& objective = experiment.objective;
   objective.data = experiment.test;

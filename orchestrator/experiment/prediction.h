@@ -15,6 +15,8 @@ struct RemoteInput {
 /// Completes what TrainedRun::load_model() gives. Its test data is either `here` or the remote inputs, whose
 /// rows are matched by their order.
 void prepare_prediction(Experiment& experiment, const Dataset& here, const std::vector<RemoteInput>& inputs,
-                        int64_t batch_size, const AskOwner& ask);
+                        int64_t batch_size, const ReadOptions& options);
+/// What must be asked of the devices before that.
+Outline prediction_outline(Experiment experiment, const std::vector<RemoteInput>& inputs);
 
 }  // namespace baton

@@ -17,7 +17,7 @@ void read_devices(Experiment& experiment);
 void read_links(Experiment& experiment);
 void read_recovery(Experiment& experiment);
 void read_clients(Experiment& experiment);
-void read_data(Experiment& experiment, const std::filesystem::path& folder, const AskOwner& ask);
+void read_data(Experiment& experiment, const std::filesystem::path& folder, const ReadOptions& options);
 /// Gives each client its share of data that has no owner.
 void deal_to_clients(Experiment& experiment);
 /// The last part of read_data(): the transforms of every block.
@@ -36,8 +36,10 @@ void read_faults(Experiment& experiment);
 
 /// The one block of `data`, or those of a vertical split.
 std::vector<Setting*> data_blocks(Experiment& experiment);
+/// A block for each device that owns data, with its request and its place but nothing of its data yet.
+std::vector<OwnedBlock> list_owners(Experiment& experiment, const std::filesystem::path& folder);
 /// Learns what an owner's data is like, and completes its block.
-Description survey_owner(Experiment& experiment, OwnedBlock& owned, const AskOwner& ask);
+Description describe_owner(Experiment& experiment, OwnedBlock& owned, const ReadOptions& options);
 /// Fills in `{client}` and `{index}`.
 Describe with_client_named(Describe request, const std::string& client, int index);
 /// Adds the fields of one of an owner's sources, without their values.

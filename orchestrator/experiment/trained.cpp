@@ -20,7 +20,7 @@ bool is_stored(const TrainedRun& run, const std::string& model) {
   return std::filesystem::exists(weights_file(run, model), ignored);
 }
 
-Setting read_document(const TrainedRun& run) {
+Setting read_document(const TrainedRun& run, const Names& overrides = {}) {
   if (std::error_code ignored; !std::filesystem::exists(run.folder / "experiment.yaml", ignored)) {
     throw error(Code::usage, "{} is no run folder: it has no experiment.yaml", run.folder.string())
         .hint("name the --out folder of a finished run");
@@ -36,6 +36,7 @@ Setting read_document(const TrainedRun& run) {
     if (is_stored(run, model.key()) && model.find("lora") == nullptr && model.find("weights") != nullptr)
       model.set("weights", {});
   }
+  for (const std::string& assignment : overrides) apply_override(document, assignment);
   return document;
 }
 
@@ -182,10 +183,12 @@ Experiment TrainedRun::load_model(bool may_be_partial) const {
   return experiment;
 }
 
-Experiment TrainedRun::load_with_data(const Names& overrides, const AskOwner& ask) const {
-  Setting document = read_document(*this);
-  for (const std::string& assignment : overrides) apply_override(document, assignment);
-  Experiment experiment = read_experiment(std::move(document), folder, ask);
+Outline TrainedRun::outline(const Names& overrides) const {
+  return read_outline(read_document(*this, overrides), folder);
+}
+
+Experiment TrainedRun::load_with_data(const Names& overrides, const ReadOptions& options) const {
+  Experiment experiment = read_experiment(read_document(*this, overrides), folder, options);
   experiment.faults.clear();
   const TensorMap checksums = kept().state;
   check_sources(*this, experiment);

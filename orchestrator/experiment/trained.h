@@ -3,7 +3,7 @@
 
 #include <filesystem>
 #include "baton/orchestrator/checkpoints/checkpoint.h"
-#include "baton/orchestrator/experiment/experiment.h"
+#include "baton/orchestrator/experiment/outline.h"
 
 namespace baton {
 
@@ -16,7 +16,9 @@ struct TrainedRun {
   /// losses or devices. Throws if some of its weights stayed on a device, unless `may_be_partial`.
   Experiment load_model(bool may_be_partial = false) const;
   /// The whole experiment, with its data. Weights that stayed on a device have their initial values.
-  Experiment load_with_data(const Names& overrides, const AskOwner& ask) const;
+  Experiment load_with_data(const Names& overrides, const ReadOptions& options) const;
+  /// What must be asked of its owners before that.
+  Outline outline(const Names& overrides) const;
   /// The checksums that stand for the weights that stayed on their devices, from the last checkpoint.
   Checkpoint kept() const;
   /// What an evaluation or a prediction with such an experiment starts from.

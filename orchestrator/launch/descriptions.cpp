@@ -22,27 +22,6 @@ std::string text_of(const Describe& request) {
                               partition.alpha, partition.shuffle}));
 }
 
-}  // namespace
-
-void store_description(const std::filesystem::path& run_folder, const std::string& device,
-                       const Describe& request, const Description& description) {
-  Json json = {{"version", kDescriptionVersion}, {"request", text_of(request)}};
-  for (const SourceDescription& source : description.sources) {
-    Json fields = Json::array();
-    for (const FieldDescription& field : source.fields) {
-      fields.push_back({{"name", field.name},
-                        {"type", field.type.dtype},
-                        {"shape", field.type.shape},
-                        {"pictures", field.pictures},
-                        {"checksum", field.checksum},
-                        {"vocabulary", field.vocabulary}});
-    }
-    json["sources"].push_back({{"fields", fields}, {"ids", source.ids}, {"skipped", source.skipped}});
-  }
-  make_folder(file_of(run_folder, device).parent_path());
-  write_text_file(file_of(run_folder, device), text_of(json), Readers::owner);
-}
-
 std::optional<Description> find_description(const std::filesystem::path& run_folder,
                                             const std::string& device, const Describe& request) {
   try {
@@ -68,6 +47,37 @@ std::optional<Description> find_description(const std::filesystem::path& run_fol
   } catch (const std::exception&) {
     return std::nullopt;
   }
+}
+
+}  // namespace
+
+void store_description(const std::filesystem::path& run_folder, const std::string& device,
+                       const Describe& request, const Description& description) {
+  Json json = {{"version", kDescriptionVersion}, {"request", text_of(request)}};
+  for (const SourceDescription& source : description.sources) {
+    Json fields = Json::array();
+    for (const FieldDescription& field : source.fields) {
+      fields.push_back({{"name", field.name},
+                        {"type", field.type.dtype},
+                        {"shape", field.type.shape},
+                        {"pictures", field.pictures},
+                        {"checksum", field.checksum},
+                        {"vocabulary", field.vocabulary}});
+    }
+    json["sources"].push_back({{"fields", fields}, {"ids", source.ids}, {"skipped", source.skipped}});
+  }
+  make_folder(file_of(run_folder, device).parent_path());
+  write_text_file(file_of(run_folder, device), text_of(json), Readers::owner);
+}
+
+Descriptions take_stored_descriptions(const std::filesystem::path& run_folder, Outline& outline) {
+  Descriptions stored;
+  for (const auto& [owner, request] : outline.questions) {
+    if (std::optional<Description> description = find_description(run_folder, owner, request))
+      stored[owner] = *std::move(description);
+  }
+  std::erase_if(outline.questions, [&](const auto& question) { return stored.contains(question.first); });
+  return stored;
 }
 
 }  // namespace baton

@@ -4,15 +4,15 @@
 
 #include <filesystem>
 #include <optional>
-#include "baton/protocol/messages.h"
+#include "baton/orchestrator/experiment/outline.h"
 
 namespace baton {
 
 void store_description(const std::filesystem::path& run_folder, const std::string& device,
                        const Describe& request, const Description& description);
 
-/// Nothing unless it answered this very request. A damaged file counts as none, since the owner can be asked.
-std::optional<Description> find_description(const std::filesystem::path& run_folder,
-                                            const std::string& device, const Describe& request);
+/// The stored answers to the outline's questions, which it takes out of there. Only an answer to the very
+/// same request counts. A damaged file counts as none, since the owner can be asked.
+Descriptions take_stored_descriptions(const std::filesystem::path& run_folder, Outline& outline);
 
 }  // namespace baton

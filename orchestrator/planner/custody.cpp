@@ -69,11 +69,10 @@ void warn_of_thin_tail(const Deployment& deployment, const OwnedBlock& owned,
 
 }  // namespace
 
-void check_custody(const Program& program, std::vector<Warning>& warnings) {
+void check_custody(const Program& program, const Catalog& catalog, std::vector<Warning>& warnings) {
   const Experiment& experiment = program.experiment();
   if (experiment.owned.empty() && std::ranges::none_of(experiment.placement, &PlacedStage::keeps_weights))
     return;
-  const Catalog catalog(program);
   for (const Segment& segment : program.segments()) {
     const Deployment deployment = deploy(segment, Placer(experiment, segment, catalog)
                                                       .place({listed_offers(experiment), {}})

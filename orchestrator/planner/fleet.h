@@ -2,16 +2,10 @@
 #pragma once
 
 #include <map>
+#include "baton/orchestrator/planner/offers.h"
 #include "baton/orchestrator/planner/program.h"
 
 namespace baton {
-
-/// A device that can take a stage.
-struct Offer {
-  std::string device;
-  /// 0 for no limit.
-  int64_t memory_bytes = 0;
-};
 
 /// The distinct kernels of a program, which are what agents time.
 class Catalog {

@@ -33,18 +33,6 @@ int64_t sharing_gpu(const Experiment& experiment, const Fleet& fleet, const std:
 
 }  // namespace
 
-std::vector<Offer> listed_offers(const Experiment& experiment) {
-  const bool all_optional = std::ranges::all_of(experiment.devices, &Device::optional);
-  std::vector<Offer> offers;
-  for (const Device& device : experiment.devices) {
-    const bool is_needed = std::ranges::count(experiment.placement, device.name, &PlacedStage::device) > 0 ||
-                           std::ranges::count(experiment.owned, device.name, &OwnedBlock::device) > 0 ||
-                           experiment.client(device.name) != nullptr;
-    if (all_optional || !device.optional || is_needed) offers.push_back({device.name, device.memory_bytes});
-  }
-  return offers;
-}
-
 Placer::Placer(const Experiment& experiment, const Segment& segment, const Catalog& catalog)
     : experiment_(experiment), segment_(segment), catalog_(catalog), costs_(experiment, segment, catalog) {}
 

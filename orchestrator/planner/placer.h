@@ -14,9 +14,6 @@ struct Situation {
   const Fleet& fleet;
 };
 
-/// The experiment's devices with its limits, as if they had all joined. Optional ones count only if all are.
-std::vector<Offer> listed_offers(const Experiment& experiment);
-
 class Placer {
  public:
   /// These must outlive the placer.

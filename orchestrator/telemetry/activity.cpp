@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 #include "baton/engine/base/overloaded.h"
 #include "baton/engine/formats/file.h"
-#include "baton/orchestrator/telemetry/run_folder.h"
+#include "baton/orchestrator/telemetry/summary.h"
 
 namespace baton {
 namespace {
@@ -68,12 +68,12 @@ void Activity::take(double time_s, const DeviceReport& report) {
 }
 
 void Activity::take(const RunEvent& event) {
-  const bool joins = event.event == "joined";
-  if (event.event == "waiting") devices_.try_emplace(event.device);
-  if (!joins && event.event != "lost" && event.event != "left") return;
+  const bool joins = event.kind == EventKind::joined;
+  if (event.kind == EventKind::waiting) devices_.try_emplace(event.device);
+  if (!joins && event.kind != EventKind::lost && event.kind != EventKind::left) return;
   Watched& device = devices_[event.device];
   device.is_up = joins;
-  device.is_lost = event.event == "lost";
+  device.is_lost = event.kind == EventKind::lost;
   device.meter.interrupt();
 }
 
@@ -122,7 +122,7 @@ Json Activity::to_json(bool has_ended) const {
     }
   }
   return {{"version", kActivityVersion},
-          {"steps", experiment_.steps()},
+          {"steps", steps_},
           {"samples_per_s", has_ended ? or_null(samples_per_s_) : Json(recent_samples_per_s_)},
           {"step_s", recent_step_s_},
           {"devices", std::move(devices)},

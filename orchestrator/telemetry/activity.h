@@ -10,7 +10,8 @@ namespace baton {
 
 class Activity {
  public:
-  explicit Activity(const Experiment& experiment) : experiment_(experiment) {}
+  /// The length of the run is known once its experiment is fully read.
+  void set_steps(int64_t steps) { steps_ = steps; }
 
   /// A run folder's activity.json; empty if it has none that is sound. Throws for a newer format.
   static Json read(const std::filesystem::path& folder);
@@ -40,7 +41,7 @@ class Activity {
   Json links() const;
   Json timeline() const;
 
-  const Experiment& experiment_;
+  int64_t steps_ = 0;
   std::map<std::string, Watched> devices_;
   std::map<Ends, int64_t> link_bytes_;
   WorkReport traced_;

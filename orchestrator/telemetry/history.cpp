@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include "baton/engine/base/spelling.h"
+#include "baton/orchestrator/coordinator/run_event.h"
 
 namespace baton {
 namespace {
@@ -14,9 +15,9 @@ void add_if_finite(Curve& curve, double step, const Json& value) {
 }
 
 /// These come so often that they would push the others out.
-bool is_routine(const std::string& event, const Json& line) {
-  return event == "checkpoint" || event == "turn" || event == "serving" ||
-         (event == "round" && !line.contains("missing"));
+bool is_routine(const std::optional<EventKind>& event, const Json& line) {
+  return event == EventKind::checkpoint || event == EventKind::turn || event == EventKind::enlisted ||
+         event == EventKind::serving || (event == EventKind::round && !line.contains("missing"));
 }
 
 }  // namespace
@@ -34,7 +35,11 @@ History History::read(const std::filesystem::path& folder) {
 
 void History::take(const Json& line) {
   time_s_ = std::max(time_s_, line.value("time_s", 0.0));
-  line.contains("event") ? take_event(line) : take_figures(line);
+  if (line.contains("event")) {
+    take_event(line);
+  } else {
+    take_figures(line);
+  }
 }
 
 void History::take_figures(const Json& line) {
@@ -62,21 +67,24 @@ void History::take_scores(double step, const std::string& series, const Json& sc
 }
 
 void History::take_event(const Json& line) {
-  const std::string event = line.at("event");
-  if (event == "listening") devices_ = Json::object();
-  if (event == "checkpoint" || (event == "resumed" && line.at("step") > 0))
+  const std::optional<EventKind> event = parse_event_kind(line.at("event").get<std::string>());
+  if (event == EventKind::listening) devices_ = Json::object();
+  if (event == EventKind::checkpoint || (event == EventKind::resumed && line.at("step") > 0))
     latest_["checkpoint_step"] = line.at("step");
-  if (event == "recovered") {
+  if (event == EventKind::recovered) {
     ++recoveries_;
     replayed_steps_ += line.value("replayed_steps", int64_t{0});
   }
-  if (event == "joined")
+  if (event == EventKind::joined)
     devices_[line.at("device").get<std::string>()] = {{"state", "joined"}, {"pid", line.at("pid")}};
-  if (event == "lost" || event == "left" || event == "waiting") {
-    devices_[line.at("device").get<std::string>()] = {{"state", event == "waiting" ? "awaited" : event},
-                                                      {"detail", line.value("detail", "")}};
+  if (event == EventKind::lost || event == EventKind::left || event == EventKind::waiting) {
+    devices_[line.at("device").get<std::string>()] = {
+        {"state", event == EventKind::waiting ? "awaited" : to_string(*event)},
+        {"detail", line.value("detail", "")}};
   }
-  if (event == "planned") take_plan(line);
+  if (event == EventKind::planned) take_plan(line);
+  if (event == EventKind::enlisted)
+    devices_[line.at("device").get<std::string>()].update({{"state", "working"}, {"detail", client_layers_}});
   if (is_routine(event, line)) return;
   events_.push_back(line);
   if (events_.size() <= kMostEvents) return;
@@ -101,6 +109,7 @@ void History::take_plan(const Json& line) {
       device["state"] = "working";
       device["detail"] =
           (device.contains("detail") ? device["detail"].get<std::string>() + ", " : "layers ") + layers;
+      if (stage.contains("clients")) client_layers_ = device["detail"];
     }
   }
   moves_ += plan_["phase"] == plan["phase"] && plan_["stages"] != plan["stages"] ? 1 : 0;

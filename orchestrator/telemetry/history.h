@@ -38,6 +38,8 @@ class History {
   double time_s_ = 0;
   Json devices_ = Json::object();
   Json plan_ = Json::object();
+  /// What the last plan gives each client, for one that is enlisted later.
+  std::string client_layers_;
   Curve loss_;
   std::map<std::string, Curve> terms_;
   /// By score, and then by source and model.

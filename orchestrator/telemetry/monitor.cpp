@@ -7,15 +7,18 @@
 
 namespace baton {
 
-Monitor::Monitor(const Experiment& experiment, std::filesystem::path folder,
-                 const std::optional<Address>& address)
+Monitor::Monitor(std::filesystem::path folder, const std::optional<Address>& address)
     : folder_(std::move(folder)),
       name_(run_name(folder_)),
-      activity_(experiment),
-      training_(experiment),
       server_(address, {{"/", {"text/html", [] { return render_page(nullptr); }}},
                         {"/state.json", {"application/json", [this] { return state(); }}},
                         {"/metrics", {kMetricsType, [this] { return metrics(); }}}}) {}
+
+void Monitor::begin(const Experiment& experiment, int64_t step) {
+  const std::scoped_lock lock(mutex_);
+  activity_.set_steps(experiment.steps());
+  training_.emplace(experiment, step);
+}
 
 void Monitor::take(const Json& line) {
   const std::scoped_lock lock(mutex_);
@@ -28,11 +31,16 @@ void Monitor::record(const Report& report, const RunStatus& status) {
   {
     const std::scoped_lock lock(mutex_);
     activity_.take(now_ms / 1000, report, status);
-    training_.take(now_ms / 1000, report, status);
+    if (training_) training_->take(now_ms / 1000, report, status);
   }
   if (now_ms < write_due_ms_) return;
   write_due_ms_ = now_ms + kWriteIntervalMs;
-  write();
+  try {
+    write();
+  } catch (const Error&) {
+    // A full disk does not end the run, and `baton report` can make up for it.
+    return;
+  }
 }
 
 Json Monitor::view() const {
@@ -42,7 +50,7 @@ Json Monitor::view() const {
 std::string Monitor::metrics() {
   MetricList list;
   std::unique_lock lock(mutex_);
-  training_.describe(monotonic_ms() / 1000, list);
+  if (training_) training_->describe(monotonic_ms() / 1000, list);
   activity_.describe(list);
   list.add("recoveries_total", "Times that the run went back to a checkpoint and caught up.",
            static_cast<double>(history_.recoveries()));
@@ -72,13 +80,8 @@ void Monitor::write() {
   const Json activity = activity_.to_json(!summary_.empty());
   const Json report = {{"runs", Json::array({view()})}};
   lock.unlock();
-  try {
-    write_text_file(folder_ / "activity.json", dump(activity) + "\n");
-    write_text_file(folder_ / "report.html", render_page(report));
-  } catch (const Error& failure) {
-    // A full disk does not end the run, and `baton report` can make up for it.
-    if (!summary_.empty()) fmt::print(stderr, "warning: {}\n", failure.what());
-  }
+  write_text_file(folder_ / "activity.json", dump(activity) + "\n");
+  write_text_file(folder_ / "report.html", render_page(report));
 }
 
 void Monitor::finish(Json summary) {

@@ -13,10 +13,13 @@ namespace baton {
 class Monitor {
  public:
   /// Serves at once, and writes nothing yet.
-  Monitor(const Experiment& experiment, std::filesystem::path folder, const std::optional<Address>& address);
+  Monitor(std::filesystem::path folder, const std::optional<Address>& address);
 
   const Address& address() const { return server_.address(); }
 
+  /// The experiment is fully read, and the run goes on after `step`. Until now the page has only events and
+  /// devices.
+  void begin(const Experiment& experiment, int64_t step);
   /// A line that is in the run's logs.
   void take(const Json& line);
   /// `status` has already taken the report. Now and then it writes the report, for a run that never ends
@@ -25,7 +28,7 @@ class Monitor {
   /// A line for each device, for a terminal.
   Names panel();
 
-  /// Writes activity.json and report.html for the last time.
+  /// Writes activity.json and report.html for the last time. Throws if it cannot.
   void finish(Json summary);
   /// If a page is open, waits a moment for it to learn of the end.
   void see_off();
@@ -43,7 +46,7 @@ class Monitor {
   std::mutex mutex_;
   History history_;
   Activity activity_;
-  TrainingMetrics training_;
+  std::optional<TrainingMetrics> training_;
   /// Empty until the end.
   Json summary_ = Json::object();
   /// When a page last asked. Nothing once one knows of the end.

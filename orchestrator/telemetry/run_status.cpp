@@ -37,7 +37,9 @@ void RunStatus::take(const Report& report) {
           [&](const Verdict& end) { verdict = end; },
           [&](const RoundReport& round) {
             rounds = round.round;
-            if (!round.missing.empty() && incomplete_rounds++ == 0) first_incomplete_ = round;
+            if (round.missing.empty()) return;
+            if (incomplete_rounds == 0) first_incomplete_ = round;
+            ++incomplete_rounds;
           },
           [](const Crossed&) {},
           [](const Predicted&) {},
@@ -53,8 +55,7 @@ void RunStatus::take(const Report& report) {
             if (!device.ready.backend.empty()) platforms.insert(platform_of(device));
           },
           [&](const RunEvent& event) {
-            recoveries += event.event == "recovered" ? 1 : 0;
-            note_presence(event, present);
+            if (event.kind == EventKind::recovered) ++recoveries;
           },
       },
       report);

@@ -40,8 +40,6 @@ class RunStatus {
   int64_t incomplete_rounds = 0;
   /// All on which the run has trained.
   std::set<std::string> platforms;
-  /// The devices whose agents are in the run now.
-  std::set<std::string> present;
   /// The last on the test data, and on the validation data.
   std::optional<EvaluationReport> evaluation;
   std::optional<EvaluationReport> validation;

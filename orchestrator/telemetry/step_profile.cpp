@@ -2,10 +2,6 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include "baton/engine/base/units.h"
-#include "baton/engine/formats/file.h"
-#include "baton/orchestrator/telemetry/run_log.h"
-#include "baton/orchestrator/telemetry/table.h"
 
 namespace baton {
 
@@ -18,10 +14,9 @@ void StepProfile::take(const WorkReport& report) {
   }
 }
 
-void StepProfile::finish(const RunStatus& status, const std::filesystem::path& file) const {
+Json StepProfile::to_json(const RunStatus& status) const {
   const std::optional<double> step_s = status.step_s();
-  if (!step_s || !first_step_ || seconds_.empty())
-    return fmt::print("A profile needs more than {} steps\n", kWarmUpSteps);
+  if (!step_s || !first_step_ || seconds_.empty()) return nullptr;
   const auto steps = static_cast<double>(last_step_ - *first_step_ + 1);
   Json json = {{"version", 1}, {"step_s", *step_s}};
   for (const auto& [device, kernels] : seconds_) {
@@ -37,17 +32,8 @@ void StepProfile::finish(const RunStatus& status, const std::filesystem::path& f
     const double sending_s = status.devices.at(device).usage.sending_s / (steps + kWarmUpSteps);
     entry["activities_s"] = activities;
     entry["sending_s"] = sending_s;
-    std::vector<std::pair<std::string, double>> longest(activities.begin(), activities.end());
-    std::ranges::sort(longest, std::greater{}, &std::pair<std::string, double>::second);
-    longest.emplace_back("sending, on other threads", sending_s);
-    std::vector<Names> rows = {{"", "ms a step", "share"}};
-    for (const auto& [activity, seconds] : longest)
-      rows.push_back(
-          {activity, fmt::format("{:.3f}", seconds * 1000), fmt::format("{:.1f}%", 100 * seconds / *step_s)});
-    fmt::print("\nOn '{}', in a step of {}:\n", device, format_seconds(*step_s));
-    print_table("lrr", rows);
   }
-  write_text_file(file, dump(json, 2) + "\n");
+  return json;
 }
 
 }  // namespace baton

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include "baton/orchestrator/telemetry/run_log.h"
 #include "baton/orchestrator/telemetry/run_status.h"
 
 namespace baton {
@@ -9,8 +10,8 @@ namespace baton {
 class StepProfile {
  public:
   void take(const WorkReport& report);
-  /// Prints a table for each device, and writes each kernel's time to the file.
-  void finish(const RunStatus& status, const std::filesystem::path& file) const;
+  /// As profile.json has it. Null if the run had too few steps.
+  Json to_json(const RunStatus& status) const;
 
  private:
   /// The first steps touch their memory for the first time, so they are left out.

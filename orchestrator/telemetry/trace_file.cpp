@@ -36,7 +36,7 @@ void TraceFile::take(double time_s, const Report& report) {
   const auto* event = std::get_if<RunEvent>(&report);
   if (event == nullptr) return;
   add({{"ph", "i"},
-       {"name", event->event},
+       {"name", to_string(event->kind)},
        {"pid", 1},
        {"tid", 1},
        {"ts", microseconds(time_s)},

@@ -4,9 +4,11 @@
 
 namespace baton {
 
-TrainingMetrics::TrainingMetrics(const Experiment& experiment)
+TrainingMetrics::TrainingMetrics(const Experiment& experiment, int64_t step)
     : experiment_(experiment),
-      step_seconds_({0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100}) {}
+      step_{.step = step},
+      step_seconds_({0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100}),
+      checkpoint_step_(step) {}
 
 void TrainingMetrics::take(double time_s, const Report& report, const RunStatus& status) {
   skipped_steps_ = status.skipped_steps;
@@ -23,8 +25,7 @@ void TrainingMetrics::take(double time_s, const Report& report, const RunStatus&
                  },
                  [&](const Planned&) { checkpoint_s_ = checkpoint_s_.value_or(time_s); },
                  [&](const RunEvent& event) {
-                   if (event.event == "resumed") step_.step = checkpoint_step_ = event.step.value_or(0);
-                   if (event.event != "checkpoint") return;
+                   if (event.kind != EventKind::checkpoint) return;
                    checkpoint_step_ = event.step.value_or(0);
                    checkpoint_s_ = time_s;
                  },

@@ -8,7 +8,8 @@ namespace baton {
 
 class TrainingMetrics {
  public:
-  explicit TrainingMetrics(const Experiment& experiment);
+  /// The run goes on after `step`, of which it has a checkpoint.
+  TrainingMetrics(const Experiment& experiment, int64_t step);
 
   /// `status` has already taken the report.
   void take(double time_s, const Report& report, const RunStatus& status);

@@ -1,114 +1,188 @@
-// BATON_SEEDS=FIRST-LAST picks other seeds. A single seed, as in 17-17, also prints what happens.
+// Every feature under every fault. BATON_SEEDS=FIRST-LAST picks other seeds. A single seed, as in 17-17, also
+// prints what happens.
 #include <cstdlib>
-#include "baton/engine/formats/array_file.h"
+#include <deque>
+
 #include "simulation/world.h"
-#include "support/workbench.h"
 
 namespace baton::test {
 namespace {
 
-const std::string kSmall = R"(
-data: {train: {arrays: {input: x.npy, label: y.npy}, limit: 10}, test: {arrays: {input: x.npy, label: y.npy}, limit: 4}}
-models: {net: {layers: [{type: dense, units: 3, name: first}, dropout, {type: dense, units: 3, name: second}, {type: dense, units: 5}]}}
-train: {epochs: 3, batch_size: 4, micro_batches: 2, optimizer: {type: sgd, lr: 0.1, momentum: 0.9}, clip_norm: 0.3}
-devices: {a: {launch: join}, b: {launch: join}, c: {launch: join}}
-recovery: {heartbeat_timeout: 400ms, progress_timeout: 2s}
-)";
+using Promise = Scenario::Promise;
+
+struct Feature {
+  std::string name;
+  Names overrides;
+  Promise promise = Promise::same_bits;
+};
+
+const std::string kThreeStages =
+    "placement=[{device: a, until: first}, {device: b, until: second}, {device: c}]";
+
+Feature with_clients(const std::string& name, const std::string& clients, Promise promise, Names more = {}) {
+  more.insert(more.begin(), {fmt::format("devices={{a: {{launch: join}}, c: {{launch: join, count: {}}}}}",
+                                         promise == Promise::same_bits ? 2 : 3),
+                             "placement=[{device: c, until: first}, {device: a}]", "train.batch_size=2",
+                             "clients={average_every: 2, " + clients + "}"});
+  return {name, std::move(more), promise};
+}
+
+const std::vector<Feature>& features() {
+  static const std::vector<Feature> all = {
+      {"the planner's cuts", {"recovery.checkpoint_every=1"}},
+      {"paced checkpoints", {"recovery.checkpoint_every=auto"}},
+      {"a spare", {"recovery.checkpoint_every=2", "placement=[{device: a, until: first}, {device: b}]"}},
+      {"a pinned stage", {"recovery.checkpoint_every=4", kThreeStages, "placement.0.pinned=true"}},
+      {"moves", {"train.epochs=14", "data.test=", "recovery.checkpoint_every=8"}},
+      {"an owner", {"data.device=a", "data.send=[label]", "recovery.checkpoint_every=2", kThreeStages}},
+      {"kept weights",
+       {"data.device=a", "recovery.checkpoint_every=3",
+        "placement=[{device: a, until: first, keep_weights: true}, {device: b, until: second}, {device: "
+        "a}]"}},
+      {"the asynchronous pipeline",
+       {"train.pipeline=async", "train.clip_norm=", "recovery.checkpoint_every=3", kThreeStages},
+       Promise::ends},
+      {"phases and the cache",
+       {"models.teacher={cache: true, layers: [{type: dense, units: 5}]}", "data.train.limit=22",
+        "train.epochs=", "recovery.checkpoint_every=2",
+        "phases=[{name: teach, losses: [{type: cross_entropy, prediction: teacher}], train: {steps: 2}}, "
+        "{name: distil, losses: [{type: kd, prediction: net, target: teacher}], train: {steps: 6}}]"}},
+      {"early stopping",
+       {"data.validation={arrays: {input: x.npy, label: y.npy}, limit: 4}", "train.epochs=8",
+        "train.early_stopping={patience: 2, min_delta: 1}", kThreeStages}},
+      with_clients("relay", "min_clients: 2, scheme: relay", Promise::same_bits),
+      with_clients("splitfed_v1 on owners", "min_clients: 2, scheme: splitfed_v1, partition: even",
+                   Promise::same_bits, {"data.device=c", "data.send=[label]"}),
+      with_clients("splitfed_v2", "min_clients: 2, scheme: splitfed_v2", Promise::same_bits),
+      with_clients("sparse gradients",
+                   "min_clients: 2, scheme: data_parallel, exchange: {type: top_k, keep: 0.3}",
+                   Promise::same_bits),
+      with_clients("partial averages", "min_clients: 2, scheme: data_parallel, exchange: partial",
+                   Promise::same_bits),
+      with_clients("splitfed_v1 without some", "scheme: splitfed_v1, deadline: 300ms",
+                   Promise::same_bits_as_its_clients, {"train.epochs=4"}),
+      with_clients("fedavg without some", "scheme: fedavg, deadline: 300ms",
+                   Promise::same_bits_as_its_clients, {"train.epochs=4", "placement=", "devices.a="}),
+      with_clients("relay without some", "scheme: relay, fraction: 0.7, deadline: 300ms", Promise::ends),
+      with_clients("data_parallel without some", "scheme: data_parallel, min_clients: 2, deadline: 300ms",
+                   Promise::ends),
+  };
+  return all;
+}
 
 class Simulation : public ::testing::Test {
  protected:
-  Simulation() {
-    write_npy(bench / "x.npy", random_floats({43, 3}));
-    const std::vector<Names> variants = {
-        {"recovery.checkpoint_every=1"},
-        {"recovery.checkpoint_every=auto"},
-        {"recovery.checkpoint_every=2", "placement=[{device: a, until: first}, {device: b}]"},
-        {"recovery.checkpoint_every=4",
-         "placement=[{device: a, until: first, pinned: true}, {device: b, until: second}, {device: c}]"},
-    };
-    for (const Names& overrides : variants)
-      programs.emplace_back(
-          experiments.emplace_back(load_experiment(bench.write("e.yaml", kSmall), overrides)));
-    learn_truth(9);
+  /// Runs it once without faults, to learn the truth.
+  Scenario& scenario_for(const Feature& feature) {
+    const auto [known, is_new] = scenarios_.try_emplace(feature.name, feature.overrides, feature.promise);
+    if (is_new) World(known->second, {}).run();
+    return known->second;
   }
 
-  /// A run may pass over a checkpoint while the disk is busy, so it can take several to see all.
-  void learn_truth(size_t checkpoints) {
-    truth = {};
-    for (uint64_t seed = 0; truth.checkpoints.size() < checkpoints; ++seed) {
-      truth.weights.clear();
-      World(programs[0], truth, {seed}).run();
-    }
+  static const Feature& feature_named(const std::string& name) {
+    return *std::ranges::find(features(), name, &Feature::name);
   }
 
   /// Returns the broken promise, if there is one.
-  std::string simulate(World::Options options) {
-    options.calm_ms = 4000;
-    World world(programs[options.seed % programs.size()], truth, options);
+  std::string simulate(const Feature& feature, WorldOptions options, bool prints = false) {
     try {
+      World world(scenario_for(feature), options);
+      if (prints)
+        world.timeline.listener = [&](const std::string& line) {
+          fmt::print("{:8.1f} {}\n", world.timeline.now_ms(), line);
+        };
       world.run();
+      for (const auto& [name, count] : world.timeline.counts()) counts[name] += count;
     } catch (const std::exception& failure) {
-      return fmt::format("{} (replay it with BATON_SEEDS={}-{})", failure.what(), options.seed, options.seed);
+      return fmt::format("{}: {}", feature.name, failure.what());
     }
-    for (const auto& [name, count] : world.counts()) counts[name] += count;
     return "";
   }
 
-  Workbench bench;
-  std::deque<Experiment> experiments;
-  std::deque<Program> programs;
-  Truth truth;
+  /// A seed picks the feature too.
+  std::string simulate(uint64_t seed, bool prints = false) {
+    return simulate(features()[seed % features().size()], {.seed = seed, .calm_ms = kCalmMs}, prints);
+  }
+
+  /// Expects that some seed shows the bug as a wrong result, and not merely as a run that hangs.
+  void expect_caught(const std::string& feature, PlantedBug bug) {
+    const auto is_a_wrong_result =
+        ::testing::AnyOf(HasSubstr("differ"), HasSubstr("is wrong"), HasSubstr("error["));
+    std::string caught;
+    for (uint64_t seed = 1; seed <= 1000 && !::testing::Value(caught, is_a_wrong_result); ++seed)
+      caught = simulate(feature_named(feature), {.seed = seed, .calm_ms = kCalmMs, .bug = bug});
+    EXPECT_THAT(caught, is_a_wrong_result);
+  }
+
+  static constexpr double kCalmMs = 4000;
   std::map<std::string, int64_t> counts;
+
+ private:
+  std::map<std::string, Scenario> scenarios_;
 };
 
 TEST_F(Simulation, KeepsItsPromisesUnderEveryFault) {
   const char* chosen = std::getenv("BATON_SEEDS");
-  const std::string range = chosen == nullptr ? "1-1000" : chosen;
+  const std::string range = chosen == nullptr ? "1-1500" : chosen;
   const uint64_t first = std::stoull(range);
   const uint64_t last = std::stoull(range.substr(range.find('-') + 1));
   for (uint64_t seed = first; seed <= last; ++seed)
-    ASSERT_EQ(simulate({.seed = seed, .prints = first == last}), "");
+    ASSERT_EQ(simulate(seed, first == last), "") << fmt::format("replay it with BATON_SEEDS={0}-{0}", seed);
   for (const auto& [name, count] : counts) fmt::print("{:>10} {}\n", count, name);
-  if (last - first < 999) return;
-  for (const char* name : {"agent crash", "orchestrator crash", "partition", "loss", "stalled", "left",
-                           "recovered", "torn checkpoint passed over", "checkpoint_failed"})
+  if (last - first < 1499) return;
+  for (const char* name : {"agent crash",
+                           "orchestrator crash",
+                           "partition",
+                           "loss",
+                           "stalled",
+                           "left",
+                           "recovered",
+                           "described",
+                           "torn checkpoint passed over",
+                           "checkpoint_failed",
+                           "binding_failed",
+                           "slow work",
+                           "failed run",
+                           "cache fill",
+                           "stopped_early",
+                           "rebalancing",
+                           "late",
+                           "enlisted",
+                           "round without a client",
+                           "misshapen upload"})
     EXPECT_GT(counts[name], 20) << name;
 }
 
-TEST_F(Simulation, KeepsItsPromisesWithClientsWhereAllAreNeeded) {
-  constexpr uint64_t kSeedsEach = 60;
-  uint64_t seed = 0;
-  for (const std::string scheme :
-       {"relay", "splitfed_v1", "splitfed_v2", "data_parallel, exchange: {type: top_k, keep: 0.3}",
-        "data_parallel, exchange: partial"}) {
-    programs.clear();
-    programs.emplace_back(experiments.emplace_back(load_experiment(
-        bench / "e.yaml", {"devices={a: {launch: join}, c: {launch: join, count: 2}}",
-                           "placement=[{device: c, until: first}, {device: a}]", "train.batch_size=2",
-                           "clients={min_clients: 2, average_every: 2, scheme: " + scheme + "}"})));
-    learn_truth(5);
-    for (const uint64_t end = seed + kSeedsEach; seed < end; ++seed)
-      ASSERT_EQ(simulate({.seed = seed}), "") << scheme;
+TEST_F(Simulation, SlowWorkIsNeverTakenForAFault) {
+  // Each piece of work takes longer than every timeout.
+  for (const Feature& feature : features()) {
+    counts.clear();
+    ASSERT_EQ(simulate(feature, {.seed = 1, .work_ms = 2500}), "");
+    for (const char* name : {"lost", "stalled", "late", "recovered"})
+      EXPECT_EQ(counts[name], 0) << feature.name << ": " << name;
+    EXPECT_GT(counts["slow"], 0) << "it says what it waits for";
   }
-  EXPECT_GT(counts["recovered"], 100);
 }
 
 TEST_F(Simulation, ASeedReplays) {
-  simulate({7});
-  const std::map<std::string, int64_t> once = std::exchange(counts, {});
-  simulate({7});
+  for (uint64_t seed = 0; seed < features().size(); ++seed) simulate(seed);
+  const std::map<std::string, int64_t> once = counts;
+  counts.clear();
+  for (uint64_t seed = 0; seed < features().size(); ++seed) simulate(seed);
   EXPECT_EQ(counts, once);
 }
 
-TEST_F(Simulation, CatchesAgentsThatIgnoreTheGeneration) {
-  std::string caught;
-  const auto is_a_wrong_result =
-      ::testing::AnyOf(HasSubstr("differ"), HasSubstr("is wrong"), HasSubstr("error["));
-  for (uint64_t seed = 1; seed <= 1000 && !::testing::Matches(is_a_wrong_result)(caught); ++seed)
-    caught = simulate({.seed = seed, .unfenced = true});
-  EXPECT_THAT(caught, is_a_wrong_result);
+TEST_F(Simulation, CatchesAPipelineThatIgnoresTheGeneration) {
+  expect_caught("the planner's cuts", PlantedBug::pipeline_ignores_generations);
+}
+
+TEST_F(Simulation, CatchesRoundsThatLeaveAReturningClientWithOldWeights) {
+  expect_caught("fedavg without some", PlantedBug::rounds_skip_a_returning_clients_load);
+}
+
+TEST_F(Simulation, CatchesACacheFillThatRestartsItsBlocks) {
+  expect_caught("phases and the cache", PlantedBug::cache_fill_restarts_its_blocks);
 }
 
 }  // namespace
-
 }  // namespace baton::test

@@ -1,0 +1,100 @@
+#include "baton/orchestrator/coordinator/placing.h"
+
+#include "baton/engine/base/units.h"
+
+namespace baton {
+
+std::vector<Offer> present_offers(const Experiment& experiment, const Membership& membership) {
+  std::vector<Offer> offers;
+  for (const Device& device : experiment.devices) {
+    const auto member = membership.members().find(device.name);
+    if (member != membership.members().end() && !member->second.is_leaving())
+      offers.push_back({device.name, member->second.memory_bytes});
+  }
+  return offers;
+}
+
+std::vector<Offer> Placing::offers() const {
+  const Experiment& experiment = schedule_.experiment();
+  // The planner's own choice waits for a device to be measured. A written placement and a client need no
+  // figures.
+  const bool needs_figures = !is_written() && schedule_.purpose() == Program::Purpose::training;
+  std::vector<Offer> usable = present_offers(experiment, membership_);
+  std::erase_if(usable, [&](const Offer& offer) {
+    const bool lacks_figures =
+        needs_figures && !profiler_.knows(offer.device) && experiment.client(offer.device) == nullptr;
+    return lacks_figures || excluded_.contains(offer.device);
+  });
+  return usable;
+}
+
+work::Id Placing::ask(bool insists) {
+  return outbox_.ask(work::Place{.segment = &segment_,
+                                 .offers = offers(),
+                                 .fleet = profiler_.fleet(),
+                                 .wish = wish_,
+                                 .insists = insists});
+}
+
+std::shared_ptr<const Deployment> Placing::take(work::Placed placed) {
+  // While a device is excluded, its reason is the better one if the planner has none.
+  if (placed.misfit || excluded_.empty()) misfit_ = std::move(placed.misfit);
+  if (placed.deployment && !is_written()) wish_ = placed.deployment->placement;
+  review_.reset();
+  return placed.deployment;
+}
+
+void Placing::exclude(const std::string& device, Error reason) {
+  excluded_.insert(device);
+  misfit_ = std::move(reason);
+}
+
+void Placing::begin_running(const Deployment& deployment, double loading_ms) {
+  running_ = deployment.placement;
+  balancer_.begin(outbox_.now_ms(), loading_ms, deployment.forecast, profiler_.fleet());
+}
+
+void Placing::review_members() {
+  // The planner's own placement changes only for speed, which observe() follows.
+  if (is_written()) review_ = ask(false);
+}
+
+void Placing::observe(const WorkReport& step) {
+  const std::optional<Balancer::Observation> observation = balancer_.observe(outbox_.now_ms(), step);
+  if (!observation) return;
+  if (observation->calibration) profiler_.calibrate(*observation->calibration);
+  for (const auto& [device, pace] : observation->paces) profiler_.set_pace(device, pace);
+
+  const bool is_moving = wish_ != running_;
+  if (is_written() || is_moving || review_) return;
+  const std::vector<Offer> usable = offers();
+  std::map<std::string, double> paces;
+  for (const Offer& offer : usable) paces[offer.device] = profiler_.fleet().profiles.at(offer.device).pace;
+  if (paces.size() < 2 || !balancer_.is_worth_a_look(outbox_.now_ms(), paces)) return;
+  review_ = outbox_.ask(
+      work::Compare{.segment = &segment_, .offers = usable, .fleet = profiler_.fleet(), .current = running_});
+}
+
+bool Placing::approves(const work::Compared& compared, int64_t step) {
+  const Balancer::Proposal proposal{.current_s = compared.current_s,
+                                    .proposed_s = compared.best_s,
+                                    .steps_left = segment_.phase->last_step() - step,
+                                    .transfer_s = compared.transfer_s};
+  if (!balancer_.approves(outbox_.now_ms(), proposal)) return false;
+  outbox_.note({.kind = EventKind::rebalancing,
+                .step = step,
+                .detail = fmt::format("a step should take {} instead of {}", format_seconds(compared.best_s),
+                                      format_seconds(compared.current_s))});
+  wish_ = compared.best;
+  return true;
+}
+
+bool Placing::calls_for_move(work::Answer& answer, int64_t step) {
+  if (review_ != answer.id) return false;
+  review_.reset();
+  if (!is_written()) return approves(answer.get<work::Compared>(), step);
+  const std::shared_ptr<const Deployment>& chosen = answer.get<work::Placed>().deployment;
+  return !chosen || chosen->placement != running_;
+}
+
+}  // namespace baton

@@ -1,0 +1,141 @@
+#include "baton/orchestrator/coordinator/progress.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace baton {
+namespace {
+
+constexpr int64_t kMostNonFiniteSteps = 20;
+
+double value_of(const Sums& sums, const std::string& name) {
+  const auto found = sums.find(name);
+  return found == sums.end() ? 0 : found->second;
+}
+
+/// The metric of this name, divided by the term's count.
+double mean(const Tally& tally, const std::string& name, const Loss& term) {
+  const double count = tally.count_of(term);
+  return count > 0 ? value_of(tally.sums, name) / count : 0;
+}
+
+}  // namespace
+
+double Tally::count_of(const Loss& term) const {
+  return value_of(counts, term.name) + value_of(sums, count_metric(term));
+}
+
+void Tally::add(const Tally& other) {
+  for (const auto& [name, value] : other.sums) sums[name] += value;
+  for (const auto& [name, value] : other.counts) counts[name] += value;
+  samples += other.samples;
+  answers.insert(answers.end(), other.answers.begin(), other.answers.end());
+  if (std::isnan(other.gradient_norm) || other.gradient_norm > gradient_norm)
+    gradient_norm = other.gradient_norm;
+}
+
+void Progress::rewind(int64_t step) {
+  open_.clear();
+  done_ = schedule_.sequence_after(step);
+  // An evaluation changes no state, so one that is reported need not run again.
+  if (step > 0 && reported_ >= schedule_.sequence_after_evaluation(step))
+    done_ = schedule_.sequence_after_evaluation(step);
+  done_ = std::max(done_, skipped_to_);
+  reported_ = std::max(reported_, done_);
+}
+
+void Progress::skip_to(int64_t item) {
+  skipped_to_ = item;
+  rewind(step_);
+}
+
+std::vector<Report> Progress::close(double now_ms, int64_t end) {
+  double seconds = 0;
+  if (end > reported_) {
+    // Items that end together share the time.
+    seconds = (now_ms - last_done_ms_.value_or(now_ms)) / 1000 / static_cast<double>(end - reported_);
+    last_done_ms_ = now_ms;
+  }
+  std::vector<Report> reports;
+  for (; done_ < end; ++done_) {
+    Tally tally = std::move(open_[done_]);
+    open_.erase(done_);
+    const bool is_replayed = done_ < reported_;
+    if (is_replayed) continue;
+    ++reported_;
+    const Program::Item item = schedule_.at(done_);
+    if (item.trains()) {
+      reports.emplace_back(close_step(item, tally, seconds));
+    } else if (std::optional<EvaluationReport> report = close_evaluation(item, std::move(tally))) {
+      reports.emplace_back(*std::move(report));
+    }
+  }
+  return reports;
+}
+
+StepReport Progress::close_step(const Program::Item& item, const Tally& tally, double seconds) {
+  const Objective& objective = item.phase->objective;
+  step_ = item.order.step;
+  const size_t first_student = objective.find_part(item.phase->students[0]) - objective.parts.data();
+  StepReport report{.step = step_,
+                    .epoch = item.epoch,
+                    .samples = tally.samples,
+                    .rate = item.order.update()->rates[first_student],
+                    .gradient_norm = tally.gradient_norm,
+                    .seconds = seconds,
+                    .phase = item.phase->name};
+  // No client of the round had a batch for this step.
+  if (tally.samples == 0) return report;
+  for (const Loss& term : objective.losses) {
+    if (term.is_probe) continue;
+    const double value = report.terms[term.name] = mean(tally, term.name, term);
+    // A control is trained only for comparison, so its terms are no part of the run's loss.
+    const Part* part = objective.find_part(term.prediction.model);
+    if (part == nullptr || part->control_of.empty()) report.loss += item.weight_of(term) * value;
+  }
+  const bool is_finite = std::isfinite(report.loss) && std::isfinite(tally.gradient_norm);
+  non_finite_steps_ = is_finite ? 0 : non_finite_steps_ + 1;
+  return report;
+}
+
+std::optional<EvaluationReport> Progress::close_evaluation(const Program::Item& item, Tally tally) {
+  if (!scorer_) scorer_.emplace(item.phase->objective);
+  std::ranges::stable_sort(tally.answers, {}, &TensorValue::micro_batch);
+  for (const TensorValue& answer : tally.answers) scorer_->add(answer.name, answer.value);
+  tally.answers.clear();
+  evaluated_.add(tally);
+  if (!item.ends_evaluation) return std::nullopt;
+
+  // After an early stop, the closing test belongs to the last step that was trained.
+  const Program::Item last = skipped_to_ > 0 ? schedule_.at(schedule_.sequence_after(step_) - 1) : item;
+  EvaluationReport report{.step = last.order.step,
+                          .epoch = last.epoch,
+                          .models = scorer_->finish([&](const std::string& metric, const Loss& term) {
+                            return mean(evaluated_, metric, term);
+                          }),
+                          .main = item.phase->students.at(0),
+                          .samples = evaluated_.samples,
+                          .source = item.work().source};
+  evaluated_ = {};
+  scorer_.reset();
+  return report;
+}
+
+void Progress::check_invariants() const {
+  BATON_CHECK(done_ <= reported_ && reported_ <= schedule_.size());
+  BATON_CHECK(open_.empty() || open_.begin()->first >= done_);
+}
+
+std::optional<Error> Progress::divergence() const {
+  // A run must not end as a success while its steps are being skipped. One alone may be a bad sample.
+  const int64_t steps = schedule_.experiment().steps();
+  const int64_t too_many = step_ == steps ? std::min<int64_t>(2, steps) : kMostNonFiniteSteps;
+  if (steps == 0 || non_finite_steps_ < too_many) return std::nullopt;
+  return error(Code::diverged,
+               "the loss or its gradient stayed non-finite for {} steps in a row, from step {}",
+               non_finite_steps_, step_ - non_finite_steps_ + 1)
+      .hint(
+          "lower the learning rate, set train.clip_norm, normalise the inputs, or look for NaN in the data");
+}
+
+}  // namespace baton

@@ -1,0 +1,75 @@
+// Turns what the devices have done for each item of the schedule into reports on steps and evaluations.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+#include "baton/orchestrator/coordinator/reports.h"
+#include "baton/orchestrator/planner/program.h"
+
+namespace baton {
+
+/// What one order, or all orders of an item, came to.
+struct Tally {
+  Sums sums;
+  /// What each loss term's sum is divided by, as far as the orchestrator counts it.
+  Sums counts;
+  int64_t samples = 0;
+  /// With clients, the largest. 0 where nothing was updated.
+  double gradient_norm = 0;
+  /// Of an evaluation, as Scorer takes them.
+  std::vector<TensorValue> answers;
+
+  void add(const Tally& other);
+  /// With what the labels' owner has counted.
+  double count_of(const Loss& term) const;
+};
+
+class Progress {
+ public:
+  /// The run goes on after `step`.
+  explicit Progress(const Program& schedule, int64_t step = 0) : schedule_(schedule), step_(step) {
+    rewind(step);
+  }
+
+  /// Goes back to just after `step`. What is then done again is not reported again.
+  void rewind(int64_t step);
+  /// Leaves out the items before this one, for good.
+  void skip_to(int64_t item);
+  /// The next step's time does not include what happens until start() is called.
+  void pause() { last_done_ms_.reset(); }
+  void start(double now_ms) { last_done_ms_ = last_done_ms_.value_or(now_ms); }
+  /// Items before this one have been reported.
+  int64_t reported() const { return reported_; }
+  /// Items before this one are done on every device.
+  int64_t done() const { return done_; }
+  /// The last training step that has been reported.
+  int64_t step() const { return step_; }
+
+  void add(int64_t item, const Tally& tally) { open_[item].add(tally); }
+  /// Takes the items before `end` as done, and returns their reports.
+  std::vector<Report> close(double now_ms, int64_t end);
+  /// An error, once the loss has stayed non-finite for too long.
+  std::optional<Error> divergence() const;
+
+  void check_invariants() const;
+
+ private:
+  StepReport close_step(const Program::Item& item, const Tally& tally, double seconds);
+  std::optional<EvaluationReport> close_evaluation(const Program::Item& item, Tally tally);
+
+  const Program& schedule_;
+  /// By item.
+  std::map<int64_t, Tally> open_;
+  int64_t done_ = 0;
+  int64_t reported_ = 0;
+  int64_t step_ = 0;
+  std::optional<double> last_done_ms_;
+  int64_t non_finite_steps_ = 0;
+  int64_t skipped_to_ = 0;
+  /// Of the evaluation that is under way.
+  Tally evaluated_;
+  std::optional<Scorer> scorer_;
+};
+
+}  // namespace baton

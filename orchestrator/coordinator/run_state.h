@@ -1,0 +1,89 @@
+// The parts of the coordinator that last from the moment when the experiment is fully read until the end. The
+// states and the modes of work come and go, and share these.
+#pragma once
+
+#include "baton/orchestrator/coordinator/checkpoint_policy.h"
+#include "baton/orchestrator/coordinator/early_stopping.h"
+#include "baton/orchestrator/coordinator/fault_script.h"
+#include "baton/orchestrator/coordinator/placing.h"
+#include "baton/orchestrator/coordinator/recoveries.h"
+
+namespace baton {
+
+struct CoordinatorOptions {
+  /// Another number at each start.
+  uint64_t run = 0;
+  /// The token's.
+  std::string secret;
+  Bindings bindings;
+  /// As in a Plan.
+  std::string lineage;
+  /// The run ends once the devices are measured.
+  bool only_measures = false;
+  /// Every order gives a WorkReport with the `seconds`, or with the `spans`. Otherwise one now and then has
+  /// the spans.
+  bool profiles = false;
+  bool traces = false;
+};
+
+/// How far the cache of targets is filled. It holds one phase's at a time.
+struct CacheLevel {
+  /// Null if the phase has no cache.
+  const Segment* filling = nullptr;
+  int64_t filled_blocks = 0;
+
+  bool needs_filling() const { return filling != nullptr && filled_blocks < filling->end; }
+};
+
+struct RunState {
+  /// The references must outlive it. Throws if the checkpoint does not fit the model.
+  RunState(const work::Prepared& prepared, const CoordinatorOptions& chosen, Membership& agents,
+           Outbox& effects);
+  RunState(const RunState&) = delete;
+  RunState& operator=(const RunState&) = delete;
+
+  const Experiment& experiment() const { return schedule.experiment(); }
+  bool trains() const { return schedule.purpose() == Program::Purpose::training; }
+  bool is_client(const std::string& device) const { return experiment().client(device) != nullptr; }
+  /// The devices that a new run waits for.
+  Names first_devices() const;
+  /// An agent's failure, as the run's.
+  Error failure_of(const std::string& device, const Failure& failure) const;
+
+  /// For a device without stages, which cannot end a healthy run. Throws only if a new run needs the device.
+  void take_failure_of_idle(const std::string& device, const Failure& failure);
+
+  /// Reports the items before `end`, which are done on every device, and takes any checkpoint that is whole
+  /// by then. Throws if training has diverged.
+  void close_items(int64_t end);
+  /// Returns true once, when early stopping has ended the training. The closing test must then start anew,
+  /// from the weights that it has chosen.
+  bool apply_early_stopping();
+  /// Whether the newest checkpoint holds all that the segment trains.
+  bool has_trained(const Segment& segment) const;
+  bool is_segment_done() const;
+  bool is_finished() const;
+  /// Goes back to the newest checkpoint, and sets `placing` to the segment that comes next from there.
+  void rewind();
+
+  void check_invariants() const;
+
+  const Program& schedule;
+  const CoordinatorOptions& options;
+  Membership& membership;
+  Outbox& outbox;
+  Progress progress;
+  CheckpointState state;
+  CheckpointPolicy checkpoints;
+  EarlyStopping early_stopping;
+  DeviceProfiler profiler;
+  FaultScript faults;
+  Recoveries recoveries;
+  /// For the segment that runs, or will next.
+  std::optional<Placing> placing;
+  CacheLevel cache;
+  /// Some plan has been loaded. Until then a device's failure means a mistake in the experiment.
+  bool has_run = false;
+};
+
+}  // namespace baton

@@ -1,0 +1,81 @@
+#include "baton/orchestrator/coordinator/states/describing.h"
+
+namespace baton {
+
+Describing::Describing(const Outline& outline, Membership& membership, Outbox& outbox)
+    : outline_(outline), membership_(membership), outbox_(outbox), absences_(membership, outbox) {
+  for (const auto& [owner, question] : outline.questions) {
+    unanswered_[owner] = outbox.awake_ms();
+    if (!membership.device(owner).joins()) outbox.add(effect::Launch{owner});
+  }
+}
+
+void Describing::ask(const std::string& owner) {
+  unanswered_.at(owner) = outbox_.awake_ms();
+  membership_.send(owner, outline_.questions.at(owner));
+}
+
+void Describing::take_change(const Change& change) {
+  if (!unanswered_.contains(change.device)) return;
+  if (change.kind == Change::Kind::joined) {
+    absences_.forget(change.device);
+    ask(change.device);
+  }
+  if (change.kind == Change::Kind::gone) unanswered_.at(change.device) = outbox_.awake_ms();
+}
+
+void Describing::hear(Member& member, Message& message) {
+  const std::string& owner = member.name();
+  if (!unanswered_.contains(owner)) return;
+  if (const auto* failure = std::get_if<Failure>(&message))
+    throw error(failure->code, "device '{}': {}", owner, failure->message).at(outline_.places.at(owner));
+  if (auto* description = std::get_if<Description>(&message)) {
+    descriptions_[owner] = std::move(*description);
+    unanswered_.erase(owner);
+    outbox_.note({.kind = EventKind::described, .device = owner});
+  }
+}
+
+void Describing::note_work(const Member& member) {
+  if (const auto owner = unanswered_.find(member.name()); owner != unanswered_.end())
+    owner->second = outbox_.awake_ms();
+}
+
+void Describing::await(const std::string& owner, double since_ms) {
+  if (std::optional<Error> loss = absences_.final_loss(owner)) throw *std::move(loss);
+  absences_.report(owner, "it owns data");
+  // As for any device, the first join has a deadline only if the experiment states one.
+  const Recovery& recovery = outline_.recovery;
+  const bool has_joined = membership_.has_ever_joined(owner);
+  const bool has_deadline = has_joined || recovery.wait_is_stated;
+  if (has_deadline && outbox_.awake_ms() - since_ms > static_cast<double>(recovery.wait_ms)) {
+    throw error(Code::lost, "'{}' did not {} within {} ms, and it has yet to describe its data", owner,
+                has_joined ? "return" : "join", recovery.wait_ms)
+        .at(outline_.places.at(owner));
+  }
+}
+
+void Describing::advance() {
+  const double patience_ms = 2 * static_cast<double>(outline_.recovery.heartbeat_timeout_ms);
+  for (const auto& [owner, since_ms] : unanswered_) {
+    if (!membership_.has(owner)) {
+      await(owner, since_ms);
+    } else if (outbox_.awake_ms() - since_ms > patience_ms) {
+      // It is idle and has not answered, so the question or the answer got lost on a connection that seems
+      // sound.
+      membership_.lose(owner, "it did not describe its data, and is not reading any");
+    }
+  }
+  if (unanswered_.empty() && !preparing_) preparing_ = outbox_.ask(work::Prepare{std::move(descriptions_)});
+}
+
+void Describing::take_answer(work::Answer& answer) {
+  if (preparing_ == answer.id) leave_for(next::Begin{std::move(answer.get<work::Prepared>())});
+}
+
+void Describing::check_invariants() const {
+  BATON_CHECK(unanswered_.empty() == preparing_.has_value());
+  BATON_CHECK(outbox_.generation() == 0);
+}
+
+}  // namespace baton

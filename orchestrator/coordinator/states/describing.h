@@ -1,0 +1,38 @@
+// The first state. Owners on other machines join and say what their data is like, and then the rest of the
+// experiment is read. Without such owners only the second part is left.
+#pragma once
+
+#include "baton/orchestrator/coordinator/states/absences.h"
+#include "baton/orchestrator/coordinator/states/state.h"
+
+namespace baton {
+
+class Describing : public StateBase {
+ public:
+  /// The references must outlive it.
+  Describing(const Outline& outline, Membership& membership, Outbox& outbox);
+
+  void take_change(const Change& change);
+  void take_answer(work::Answer& answer);
+  void hear(Member& member, Message& message);
+  void note_work(const Member& member);
+  void note_upload(const Member& member) { note_work(member); }
+  void advance();
+  void check_invariants() const;
+
+ private:
+  void ask(const std::string& owner);
+  void await(const std::string& owner, double since_ms);
+
+  const Outline& outline_;
+  Membership& membership_;
+  Outbox& outbox_;
+  Absences absences_;
+  /// The owners that have not answered, each with the time on the awake clock at which it was last asked,
+  /// seen working, or lost.
+  std::map<std::string, double> unanswered_;
+  Descriptions descriptions_;
+  std::optional<work::Id> preparing_;
+};
+
+}  // namespace baton

@@ -1,0 +1,68 @@
+// One deployment, from its plans to its end. The devices load their plans, and then a mode of work keeps them
+// busy. Every trouble has one remedy: the generation ends, and a new one starts from the newest whole
+// checkpoint on the devices that are there. Only a client can come and go without that.
+#pragma once
+
+#include "baton/orchestrator/coordinator/modes/client_pool.h"
+#include "baton/orchestrator/coordinator/modes/work_mode.h"
+#include "baton/orchestrator/coordinator/states/state.h"
+
+namespace baton {
+
+class Generation : public StateBase {
+ public:
+  Generation(RunState& run, std::shared_ptr<const Deployment> deployment);
+  /// Forgets the snapshots that are on their way.
+  ~Generation();
+
+  void take_change(const Change& change);
+  void take_answer(work::Answer& answer);
+  void hear(Member& member, Message& message);
+  void note_work(const Member& member);
+  void note_upload(const Member& member);
+  void tick();
+  void advance();
+  bool drain();
+  bool needs(const std::string& device) const { return has_stages(device) || has_seat(device); }
+  void check_invariants() const;
+
+ private:
+  /// Whether it is one of the deployment's devices, and whether it is a client that has been sent a plan.
+  bool has_stages(const std::string& device) const;
+  bool has_seat(const std::string& device) const { return clients_ && clients_->has(device); }
+  bool is_running() const { return mode_ != nullptr; }
+
+  void hear_spare(const std::string& device, Message& message);
+  void hear_while_running(Member& member, Message& message);
+  void send_state(const std::string& device, const Need& need);
+  void take_ready(Member& member, const Ready& ready);
+  void take_result(const std::string& device, TensorValue result);
+  void take_failure(const std::string& device, const Failure& failure);
+  void take_broken_link(const std::string& device, const LinkLost& lost);
+  void take_loss(const Change& change);
+  void begin_running();
+  void watch_for_stall();
+  void end_in_setback(next::Wait wait = {});
+
+  RunState& run_;
+  std::shared_ptr<const Deployment> deployment_;
+  /// The deployment's devices, without clients.
+  Names devices_;
+  PlanMaker plans_;
+  Dispatcher dispatcher_;
+  std::optional<ClientPool> clients_;
+  /// The devices and first clients that have yet to load their plans.
+  std::set<std::string> loading_;
+  /// Null until then.
+  std::unique_ptr<WorkMode> mode_;
+  /// It is to end at the next checkpoint, with nothing to replay.
+  bool is_draining_ = false;
+  /// Other devices than clients have changed since the planner was last asked.
+  bool has_news_ = false;
+  double planned_ms_;
+  /// On the awake clock: when anything was last computed or delivered, and when a late snapshot last grew.
+  double moved_ms_;
+  double uploaded_ms_;
+};
+
+}  // namespace baton

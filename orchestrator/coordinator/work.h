@@ -1,0 +1,178 @@
+// The slow work that the coordinator hands out, and the answers that come back as events. Anything that reads
+// or writes a file, decodes, compiles, searches or passes over a model's weights is here, so the thread that
+// sends heartbeats never waits for it. run/slow_work.h carries the requests out.
+//
+// A request owns all that may change while it is under way. Tensors are shared, since the coordinator never
+// writes into one.
+#pragma once
+
+#include <memory>
+#include <variant>
+
+#include "baton/orchestrator/checkpoints/checkpoint.h"
+#include "baton/orchestrator/coordinator/progress.h"
+#include "baton/orchestrator/coordinator/reports.h"
+#include "baton/orchestrator/experiment/outline.h"
+
+namespace baton::work {
+
+/// The answer to a request that gives nothing back.
+struct Done {};
+
+/// Reads the rest of the experiment, now that its owners have described their data. Gives Prepared.
+struct Prepare {
+  Descriptions descriptions;
+};
+
+/// The schedule and the kernels outlive the coordinator.
+struct Prepared {
+  const Program* schedule = nullptr;
+  /// The distinct kernels of the schedule, which agents time.
+  const Graph* kernels = nullptr;
+  /// From disk, or empty for a new run.
+  Checkpoint start;
+};
+
+/// Asks the planner where a segment's stages go. Gives Placed.
+struct Place {
+  const Segment* segment = nullptr;
+  std::vector<Offer> offers;
+  Fleet fleet;
+  /// A placement to keep if it still fits; may be empty.
+  Placement wish;
+  /// A written placement that does not fit is an error, instead of being worked around.
+  bool insists = false;
+};
+
+struct Placed {
+  /// Null if a device that cannot be done without is missing, or if nothing fits.
+  std::shared_ptr<const Deployment> deployment;
+  /// Why nothing fits.
+  std::optional<Error> misfit;
+};
+
+/// Asks the planner whether the devices' present speeds favour another placement. Gives Compared.
+struct Compare {
+  const Segment* segment = nullptr;
+  std::vector<Offer> offers;
+  Fleet fleet;
+  Placement current;
+};
+
+struct Compared {
+  Placement best;
+  /// The time of a step with each of the two placements.
+  double current_s = 0;
+  double best_s = 0;
+  /// How long the weights that would change devices take to get there.
+  double transfer_s = 0;
+};
+
+/// Gives Hashed.
+struct Hash {
+  TensorMap tensors;
+};
+
+struct Hashed {
+  std::map<std::string, uint64_t> checksums;
+};
+
+/// Takes an item's samples from the data, and addresses them to the stages that read them. Gives Batch.
+struct LoadBatch {
+  Program::Item item;
+  std::shared_ptr<const Deployment> deployment;
+};
+
+struct Batch {
+  std::vector<TensorValue> tensors;
+  /// The number of samples, and the loss terms' counts.
+  Tally tally;
+};
+
+/// Puts one block's results into the phase's cache of targets. Gives CacheWritten.
+struct WriteCache {
+  const Segment* filling = nullptr;
+  int64_t block = 0;
+  std::vector<TensorValue> results;
+};
+
+struct CacheWritten {
+  /// The blocks before this one are whole.
+  int64_t filled_blocks = 0;
+};
+
+/// Takes the weighted mean of the clients' tensors. Gives Averaged, or BadUpload.
+struct Average {
+  struct Part {
+    std::string client;
+    /// It may be packed.
+    Tensor value;
+    double weight = 0;
+  };
+  struct Entry {
+    TensorType type;
+    /// In the order of the clients, which fixes the order of the sum.
+    std::vector<Part> parts;
+    /// The form that the mean is to have.
+    Packing packing;
+  };
+  std::map<std::string, Entry> entries;
+};
+
+struct Averaged {
+  TensorMap means;
+};
+
+/// One client's part could not be unpacked, so nothing was averaged.
+struct BadUpload {
+  std::string client;
+  std::string why;
+};
+
+/// Records that a device's name belongs to a key. It reaches the disk before any later Store. Gives Done.
+struct Bind {
+  std::string device;
+  std::string key;
+};
+
+/// Saves a checkpoint, after all earlier reports are in the logs. Only one is under way at a time. Gives
+/// Done.
+struct Store {
+  Checkpoint checkpoint;
+};
+
+/// Writes the results. The agents get their last words only afterwards, so that those are true. Gives Done.
+struct Conclude {
+  Outcome outcome;
+};
+
+using Task =
+    std::variant<Prepare, Place, Compare, Hash, LoadBatch, WriteCache, Average, Bind, Store, Conclude>;
+/// Any task may give an Error instead.
+using Result =
+    std::variant<Done, Prepared, Placed, Compared, Hashed, Batch, CacheWritten, Averaged, BadUpload, Error>;
+
+/// No two requests of one coordinator have the same, so an answer that comes too late is told by it.
+enum class Id : int64_t {};
+
+struct Request {
+  Id id{};
+  Task task;
+};
+
+struct Answer {
+  Id id{};
+  Result result;
+
+  /// The result of the expected type. Throws the Error, if it is one.
+  template <typename Expected>
+  Expected& get() {
+    if (const auto* failure = std::get_if<Error>(&result)) throw Error(*failure);
+    return std::get<Expected>(result);
+  }
+};
+
+/// What the task does, such as "loading a batch".
+std::string_view activity_of(const Task& task);
+
+}  // namespace baton::work

@@ -1,0 +1,102 @@
+// Reads an experiment, one section after another.
+#include <algorithm>
+
+#include "baton/engine/platform/system.h"
+#include "baton/orchestrator/experiment/outline.h"
+#include "baton/orchestrator/experiment/sections.h"
+#include "baton/orchestrator/experiment/yaml.h"
+
+namespace baton {
+namespace {
+
+constexpr int64_t kFileVersion = 1;
+
+/// The sections that need no data.
+Experiment read_first_sections(Setting document) {
+  Experiment experiment{std::move(document)};
+  read_header(experiment);
+  read_devices(experiment);
+  read_links(experiment);
+  read_recovery(experiment);
+  read_clients(experiment);
+  return experiment;
+}
+
+}  // namespace
+
+std::filesystem::path read_path(Setting& setting, const std::filesystem::path& folder) {
+  std::error_code failure;
+  std::filesystem::path path = std::filesystem::absolute(folder / setting.text());
+  if (auto plain = std::filesystem::weakly_canonical(path.parent_path(), failure); !failure)
+    path = plain / path.filename();
+  setting.assign(path.lexically_normal().string());
+  return setting.text();
+}
+
+int64_t example_samples(const Experiment& experiment) {
+  const Training& training = experiment.phases[0].training;
+  return split_batch(training.batching.size_of(1), training.micro_batches)[0].samples;
+}
+
+int Experiment::local_threads(const Device& local) const {
+  const auto sharing = static_cast<int>(std::ranges::count(devices, true, &Device::is_local));
+  return local.threads > 0 ? local.threads : std::max(1, available_cores() / std::max(sharing, 1));
+}
+
+void read_header(Experiment& experiment) {
+  Setting& root = experiment.document;
+  if (!root.is_map()) {
+    throw root.fault(Code::value, "an experiment is a map with the keys 'data', 'models' and 'train'")
+        .hint("configs/ has examples");
+  }
+  if (const Setting& version = root.get("version", kFileVersion); version.integer() != kFileVersion) {
+    throw version.fault(Code::unsupported, "the file is version {}, and this Baton reads version {}",
+                        version.text(), kFileVersion);
+  }
+  root.allow({"version", "seed", "data", "models", "losses", "train", "devices", "placement", "recovery",
+              "faults", "phases", "control", "clients", "links", "anchors"});
+  experiment.seed = root.get("seed", 0).integer(kNonNegative);
+}
+
+Outline outline_with(const Experiment& experiment, const std::vector<OwnedBlock>& owners) {
+  Outline outline{.devices = experiment.devices, .recovery = experiment.recovery};
+  for (const OwnedBlock& owned : owners) {
+    // A local owner's files are on this machine, and are described while the experiment is read.
+    if (experiment.device(owned.device).is_local()) continue;
+    outline.questions[owned.device] = owned.request;
+    outline.places[owned.device] = owned.where;
+  }
+  return outline;
+}
+
+Outline read_outline(Setting document, const std::filesystem::path& folder) {
+  Experiment experiment = read_first_sections(std::move(document));
+  return outline_with(experiment, list_owners(experiment, folder));
+}
+
+Experiment read_experiment(Setting document, const std::filesystem::path& folder,
+                           const ReadOptions& options) {
+  Experiment experiment = read_first_sections(std::move(document));
+  read_data(experiment, folder, options);
+  deal_to_clients(experiment);
+  read_training(experiment);
+  read_models(experiment, folder);
+  read_objectives(experiment);
+  read_placement(experiment);
+  read_watch(experiment);
+  read_faults(experiment);
+  return experiment;
+}
+
+Setting load_document(const std::filesystem::path& file, const Names& overrides) {
+  Setting document = load_yaml(file);
+  for (const std::string& assignment : overrides) apply_override(document, assignment);
+  return document;
+}
+
+Experiment load_experiment(const std::filesystem::path& file, const Names& overrides,
+                           const ReadOptions& options) {
+  return read_experiment(load_document(file, overrides), file.parent_path(), options);
+}
+
+}  // namespace baton

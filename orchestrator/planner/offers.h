@@ -1,0 +1,18 @@
+// The devices that the planner may choose from.
+#pragma once
+
+#include "baton/orchestrator/experiment/experiment.h"
+
+namespace baton {
+
+/// A device that can take a stage.
+struct Offer {
+  std::string device;
+  /// 0 for no limit.
+  int64_t memory_bytes = 0;
+};
+
+/// The experiment's devices with its limits, as if they had all joined. Optional ones count only if all are.
+std::vector<Offer> listed_offers(const Experiment& experiment);
+
+}  // namespace baton

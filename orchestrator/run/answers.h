@@ -1,0 +1,17 @@
+// A model's first output as people read it: a table with names, and pictures with boxes.
+#pragma once
+
+#include "baton/engine/data/reading.h"
+#include "baton/orchestrator/experiment/model_card.h"
+#include "baton/orchestrator/run/predict.h"
+
+namespace baton {
+
+/// What write_answers() takes of some samples' output. For a detector that is much less.
+Tensor condensed(const ModelCard& card, const Tensor& output);
+
+/// Writes the table and any drawings, and returns the table's rows, the header first.
+std::vector<Names> write_answers(const PredictionOptions& options, const ModelCard& card,
+                                 const NewSamples& samples, const Tensor& output);
+
+}  // namespace baton

@@ -1,0 +1,129 @@
+#include "baton/orchestrator/run/feeder.h"
+
+#include <algorithm>
+#include <set>
+
+#include "baton/engine/platform/system.h"
+
+namespace baton {
+namespace {
+
+constexpr int kMostLoaders = 8;
+
+/// The names of a graph's inputs, by lane.
+std::map<int, std::set<std::string>> inputs_by_lane(const Graph& graph) {
+  std::map<int, std::set<std::string>> inputs;
+  for (const TensorInfo& tensor : graph.tensors) {
+    if (tensor.role == Role::input) inputs[tensor.lane].insert(tensor.name);
+  }
+  return inputs;
+}
+
+}  // namespace
+
+Feeder::Feeder(const Program& schedule, const Phase& phase)
+    : schedule_(schedule),
+      experiment_(schedule.experiment()),
+      fill_order_(phase.training.batching, false, 0),
+      prefetcher_(std::min(available_cores(), kMostLoaders)) {
+  const int64_t batch_size = phase.training.batching.batch_size;
+  const int64_t clients = experiment_.clients ? std::ssize(experiment_.clients->members) : 0;
+  client_orders_.resize(clients);
+  for (const Source source : kSources) {
+    const bool shuffles = source == kTraining && phase.training.shuffle;
+    // Where clients divide each batch, this order gives the batch of all of them together.
+    orders_.emplace_back(
+        Batching{experiment_.data(source).samples(), batch_size * std::max<int64_t>(clients, 1)}, shuffles,
+        phase.shuffle_seed(experiment_.seed));
+    for (int index = 0; index < clients; ++index) {
+      client_orders_[index].emplace_back(
+          Batching{experiment_.clients->members[index].samples.at(source), batch_size}, shuffles,
+          phase.shuffle_seed(experiment_.seed, index));
+    }
+  }
+}
+
+Prefetcher::Batch Feeder::next_rows(const Program::Item& item, BatchOrder& order, int64_t number) const {
+  const std::span<const int64_t> rows = order.rows(number);
+  return {.data = &experiment_.data(item.work().source),
+          .rows = {rows.begin(), rows.end()},
+          .draw = item.trains() ? order.draw(number) : Draw{}};
+}
+
+Prefetcher::Batch Feeder::client_rows_of(const Program::Item& item) {
+  const RunBatch& work = item.work();
+  Prefetcher::Batch own = next_rows(item, client_orders_.at(item.client)[work.source], work.number);
+  if (item.trains() && experiment_.clients->divide_batches) {
+    const Prefetcher::Batch whole = next_rows(item, orders_[kTraining], item.batch);
+    std::copy_n(whole.rows.begin() + work.first_sample, own.rows.size(), own.rows.begin());
+    own.draw = whole.draw;
+    return own;
+  }
+  // The rows count within the client's share, unless the client owns its data and so has no share here.
+  const Ints& share = experiment_.clients->members[item.client].rows.at(work.source);
+  if (share.empty()) return own;
+  for (int64_t& row : own.rows) row = share[row];
+  return own;
+}
+
+Prefetcher::Batch Feeder::rows_of(const Program::Item& item) {
+  if (experiment_.clients) return client_rows_of(item);
+  return next_rows(item, item.fills_cache ? fill_order_ : orders_[item.work().source], item.batch);
+}
+
+void Feeder::prefetch_after(const Program::Item& item) {
+  // Which client comes next is not known here. The coordinator asks for their batches early instead.
+  if (experiment_.clients) return;
+  const int64_t depth =
+      Prefetcher::depth(experiment_.data(item.work().source), item.phase->training.batching.batch_size);
+  const int64_t place = item.order.sequence;
+  const Segment& segment = item.fills_cache ? *schedule_.filling(*item.phase) : schedule_.segment_at(place);
+  for (int64_t next = place + 1; next <= place + depth && next < segment.end; ++next)
+    prefetcher_.request(rows_of(item.fills_cache ? Program::fill_item(segment, next) : schedule_.at(next)));
+}
+
+work::Batch Feeder::load(const Program::Item& item, const std::vector<StageProgram>& stages,
+                         const TargetCache* cache) {
+  const Prefetcher::Batch samples = rows_of(item);
+  prefetcher_.request(samples);
+  prefetch_after(item);
+  const TensorMap loaded = prefetcher_.take(samples);
+
+  work::Batch batch{.tally = {.samples = std::ssize(samples.rows)}};
+  TensorMap scales;
+  for (const Loss& loss : item.phase->objective.losses) {
+    // The owner of the labels counts them.
+    if (!loss.item_field.empty() && !experiment_.objective.data.find(loss.item_field)->owner.empty())
+      continue;
+    const double count = batch.tally.counts[loss.name] =
+        loss_count(loss, *samples.data, samples.rows, samples.draw);
+    scales[scale_input(loss)] = loss_scale(item.weight_of(loss), count);
+  }
+
+  // Not defined for an input that another stage or an owner gives.
+  const auto value_of = [&](const std::string& name, const MicroBatch& part) {
+    if (cache != nullptr && cache->has(name))
+      return cache->gather(name, std::span(samples.rows).subspan(part.first_sample, part.samples));
+    if (const Field* field = samples.data->find(name); field != nullptr && field->owner.empty())
+      return samples.part(*field, loaded, part.first_sample, part.samples);
+    return scales.contains(name) ? scales.at(name) : Tensor();
+  };
+  const int graph = item.work().graph;
+  std::vector<std::map<int, std::set<std::string>>> inputs;
+  for (const StageProgram& stage : stages) inputs.push_back(inputs_by_lane(stage.graphs[graph]));
+  const Graph& first = stages[0].graphs[graph];
+  for (int index = 0; index < first.micro_batches(); ++index) {
+    const MicroBatch part = locate_micro_batch(first.lanes, index);
+    for (const StageProgram& stage : stages) {
+      for (const std::string& name : inputs[stage.index][part.lane]) {
+        Tensor value = value_of(name, part);
+        if (value.defined())
+          batch.tensors.push_back(
+              {.stage = stage.index, .micro_batch = index, .name = name, .value = std::move(value)});
+      }
+    }
+  }
+  return batch;
+}
+
+}  // namespace baton

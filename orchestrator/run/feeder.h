@@ -1,0 +1,35 @@
+// Takes each order's samples from the data, and addresses them to the stages that read them.
+#pragma once
+
+#include "baton/engine/data/prefetcher.h"
+#include "baton/orchestrator/coordinator/work.h"
+#include "baton/orchestrator/run/target_cache.h"
+
+namespace baton {
+
+class Feeder {
+ public:
+  /// The schedule must outlive it.
+  Feeder(const Program& schedule, const Phase& phase);
+
+  /// Waits for samples that are read from files. Those of the next items then load in the background.
+  work::Batch load(const Program::Item& item, const std::vector<StageProgram>& stages,
+                   const TargetCache* cache = nullptr);
+
+ private:
+  Prefetcher::Batch rows_of(const Program::Item& item);
+  Prefetcher::Batch client_rows_of(const Program::Item& item);
+  Prefetcher::Batch next_rows(const Program::Item& item, BatchOrder& order, int64_t number) const;
+  void prefetch_after(const Program::Item& item);
+
+  const Program& schedule_;
+  const Experiment& experiment_;
+  /// By source, and by client and source.
+  std::vector<BatchOrder> orders_;
+  std::vector<std::vector<BatchOrder>> client_orders_;
+  /// A cache is filled with the samples in their own order.
+  BatchOrder fill_order_;
+  Prefetcher prefetcher_;
+};
+
+}  // namespace baton

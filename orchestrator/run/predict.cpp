@@ -1,0 +1,246 @@
+#include "baton/orchestrator/run/predict.h"
+
+#include <algorithm>
+
+#include "baton/engine/data/prefetcher.h"
+#include "baton/engine/formats/array_file.h"
+#include "baton/engine/formats/safetensors.h"
+#include "baton/engine/model/inference.h"
+#include "baton/engine/model/lowering.h"
+#include "baton/engine/onnx/import.h"
+#include "baton/engine/platform/system.h"
+#include "baton/engine/runtime/module.h"
+#include "baton/orchestrator/experiment/prediction.h"
+#include "baton/orchestrator/run/answers.h"
+#include "baton/orchestrator/run/predictor.h"
+#include "baton/orchestrator/run/session.h"
+#include "baton/orchestrator/telemetry/run_files.h"
+
+namespace baton {
+namespace {
+
+/// The number of samples, if the inputs are a batch that the model can take in parts.
+std::optional<int64_t> prepare_for_parts(Model& model, const TensorMap& inputs) {
+  const std::set<std::string> structural = structural_tensors(model);
+  std::set<int64_t> counts;
+  std::map<std::string, TensorType> types;
+  bool fits = true;
+  for (const auto& [name, value] : inputs) {
+    const std::optional<Shape>& declared = model.declared.at(name).shape;
+    if (value.shape().empty() || structural.contains(name) || !declared ||
+        declared->size() != value.shape().size())
+      return std::nullopt;
+    counts.insert(value.shape()[0]);
+    fits = fits && (declared->front() < 0 || declared->front() == value.shape()[0]);
+    types[name] = value.type();
+  }
+  if (counts.size() != 1 || (fits && has_fixed_batch(model))) return std::nullopt;
+  free_batch_size(model, types);
+  return *counts.begin();
+}
+
+/// Runs the model on some samples, and returns what is to be written of them.
+using Apply = std::function<TensorMap(const TensorMap& inputs)>;
+
+/// Copies one batch's part of an output to its place in `whole`, which the first part makes. False if the
+/// part does not have a row for each sample, or has other rows than the parts before.
+bool place_rows(const Batching& batching, int64_t batch, const Tensor& part, Tensor& whole) {
+  TensorType type = part.type();
+  if (type.shape.empty() || type.shape[0] != batching.size_of(batch)) return false;
+  type.shape[0] = batching.samples;
+  if (!whole.defined()) whole = Tensor(type);
+  if (whole.type() != type) return false;
+  std::ranges::copy(part.bytes(), whole.rows(batching.first_sample(batch), batching.size_of(batch)).data());
+  return true;
+}
+
+/// Nothing if an output turns out not to have a row for each sample.
+std::optional<TensorMap> run_in_parts(const Batching& batching,
+                                      const std::function<TensorMap(int64_t step)>& run) {
+  TensorMap outputs;
+  for (int64_t step = 1; step <= batching.steps_per_epoch(); ++step) {
+    for (const auto& [name, value] : run(step)) {
+      if (!place_rows(batching, step, value, outputs[name])) return std::nullopt;
+    }
+  }
+  return outputs;
+}
+
+TensorMap condense_for(const PredictionOptions& options, const Predictor& predictor,
+                       const TensorMap& outputs) {
+  const std::string& first = predictor.model.outputs[0];
+  return options.output.extension() == ".csv"
+             ? TensorMap{{first, condensed(predictor.card, outputs.at(first))}}
+             : outputs;
+}
+
+Apply compile(const PredictionOptions& options, const Predictor& predictor, const StopSource& stop) {
+  const auto module = std::make_shared<Module>(
+      predictor.model, ModuleOptions{.threads = available_cores(), .input_gradients = false});
+  return [&, module](const TensorMap& inputs) {
+    stop.throw_if_requested();
+    return condense_for(options, predictor, module->forward(inputs, Mode::evaluation));
+  };
+}
+
+TensorMap predict_tensors(const PredictionOptions& options, Predictor& predictor, const StopSource& stop) {
+  const TensorMap inputs = read_inputs(predictor, options.inputs[0]);
+  const Batching batching{prepare_for_parts(predictor.model, inputs).value_or(0), options.batch_size};
+  const Apply apply = compile(options, predictor, stop);
+  std::optional<TensorMap> outputs;
+  if (batching.samples > batching.batch_size) {
+    outputs = run_in_parts(batching, [&](int64_t step) {
+      TensorMap part;
+      for (const auto& [name, value] : inputs)
+        part[name] = value.rows(batching.first_sample(step), batching.size_of(step));
+      return apply(part);
+    });
+  }
+  return outputs ? *outputs : apply(inputs);
+}
+
+TensorMap predict_samples(const PredictionOptions& options, Predictor& predictor, const Field& field,
+                          const StopSource& stop) {
+  const std::string input = predictor.model.inputs[0];
+  prepare_for_parts(predictor.model, {{input, Tensor({DType::f32, field.values.shape()}, nullptr)}});
+  const Apply apply = compile(options, predictor, stop);
+  const Dataset data{{field}};
+  const Batching batching{field.samples(), options.batch_size};
+  BatchOrder order(batching, false, 0);
+  Prefetcher prefetcher(available_cores());
+  const std::optional<TensorMap> outputs = run_in_parts(batching, [&](int64_t step) {
+    const std::span<const int64_t> rows = order.rows(step);
+    const Prefetcher::Batch batch{&data, {rows.begin(), rows.end()}};
+    const Tensor values = batch.part(field, prefetcher.take(batch), 0, std::ssize(rows));
+    return apply({{input, field.pictures ? from_pictures(values) : values}});
+  });
+  if (!outputs) throw error(Code::shape, "the model's output has no row for each sample");
+  return *outputs;
+}
+
+/// Empty if the input is one file on this machine.
+std::vector<RemoteInput> remote_inputs(const Names& words) {
+  std::vector<RemoteInput> inputs;
+  for (const std::string& word : words) {
+    const size_t equals = word.find('=');
+    if (std::error_code ignored; equals == std::string::npos || std::filesystem::exists(word, ignored)) {
+      if (words.size() == 1) break;
+      throw error(Code::usage, "where --input repeats, each must be DEVICE=FILE, but one is {}", word)
+          .hint("give several inputs from this machine in one .safetensors file");
+    }
+    const size_t dot = std::min(word.find('.'), equals);
+    inputs.push_back({word.substr(0, dot), dot < equals ? word.substr(dot + 1, equals - dot - 1) : "",
+                      word.substr(equals + 1)});
+  }
+  return inputs;
+}
+
+/// The one file on this machine, as the fields that the run was trained on.
+Dataset local_inputs(const PredictionOptions& options, const Predictor& predictor,
+                     const std::optional<NewSamples>& samples) {
+  if (samples) return {{samples->field}};
+  const std::string& file = options.inputs[0];
+  Dataset data;
+  for (const auto& [input, value] : read_inputs(predictor, file)) {
+    if (value.shape().empty() || value.elements() == 0) throw error(Code::data, "{} holds no samples", file);
+    data.fields.push_back(
+        {.name = predictor.card.inputs.at(input).name, .values = value, .file = "in " + file});
+  }
+  return data;
+}
+
+TensorMap predict_on_devices(const PredictionOptions& options, const Predictor& predictor,
+                             const Dataset& here, const std::vector<RemoteInput>& remote, Observer& observer,
+                             const StopSource& stop) {
+  std::shared_ptr<const ScheduledExperiment> scheduled;
+  const auto prepare = [&](const Descriptions& descriptions, Observer& told) {
+    Experiment experiment = *predictor.run;
+    prepare_prediction(experiment, here, remote, options.batch_size, cancellable_reading(descriptions, stop));
+    scheduled =
+        std::make_shared<ScheduledExperiment>(std::move(experiment), Program::Purpose::prediction, told);
+    return SessionStart{scheduled, options.source.final_state(scheduled->experiment)};
+  };
+  TensorMap outputs;
+  const auto record = [&](double /*time_s*/, const Report& report) {
+    const auto* predicted = std::get_if<Predicted>(&report);
+    if (predicted == nullptr) return;
+    const Batching batching = scheduled->schedule.test_batching(scheduled->experiment.phases.back());
+    // The run's graph and the model for inference name the same outputs differently.
+    const Names& names = scheduled->experiment.objective.parts[0].model.outputs;
+    for (const TensorValue& result : predicted->results) {
+      const std::string& name =
+          predictor.model.outputs.at(std::ranges::find(names, result.name) - names.begin());
+      if (place_rows(batching, predicted->batch, result.value, outputs[name])) continue;
+      throw error(Code::shape, "the output '{}' is {}, which is no row for each of {} samples", result.name,
+                  to_string(result.value.shape()), batching.size_of(predicted->batch));
+    }
+  };
+  run_on_devices(prediction_outline(*predictor.run, remote), options.source.folder, options.listening, {},
+                 {.prepare = prepare, .record = record}, observer, stop);
+  return condense_for(options, predictor, outputs);
+}
+
+bool has_kept_weights(const PredictionOptions& options, const Predictor& predictor) {
+  if (!predictor.run) return false;
+  const std::string& prefix = predictor.run->objective.parts[0].prefix;
+  return std::ranges::any_of(keys_of(options.source.kept().state),
+                             [&](const std::string& name) { return name.starts_with(prefix); });
+}
+
+Prediction write_outputs(const PredictionOptions& options, const Predictor& predictor,
+                         const NewSamples& samples, const TensorMap& outputs) {
+  const std::filesystem::path kind = options.output.extension();
+  const std::string& first = predictor.model.outputs[0];
+  if (kind == ".csv") {
+    return {.table = write_answers(options, predictor.card, samples, outputs.at(first)),
+            .samples = outputs.at(first).shape()[0]};
+  }
+  if (kind == ".npy") {
+    write_npy(options.output, outputs.at(first));
+    return {.outputs = outputs, .written = {first}};
+  }
+  write_safetensors(options.output, {outputs});
+  return {.outputs = outputs, .written = predictor.model.outputs};
+}
+
+}  // namespace
+
+Prediction predict(const PredictionOptions& options, Observer& observer, const StopSource& stop) {
+  const std::filesystem::path kind = options.output.extension();
+  if (kind != ".csv" && kind != ".npy" && kind != ".safetensors")
+    throw error(Code::usage, "--output must end in .csv, .npy or .safetensors, but is {}",
+                options.output.string());
+  if (options.inputs.empty()) throw error(Code::usage, "a prediction needs an --input");
+  Predictor predictor = load_predictor(options.source);
+  const std::vector<RemoteInput> remote = remote_inputs(options.inputs);
+  std::vector<std::filesystem::path> needed = predictor.files;
+  needed.insert(needed.end(), options.inputs.begin(), options.inputs.end());
+  for (const RemoteInput& input : remote) needed.emplace_back(input.file);
+  check_output(options.output, needed, {options.source.folder});
+  check_drawings_folder(options.drawings, needed, {options.source.folder});
+  if (!predictor.run && !remote.empty())
+    throw error(Code::file, "there is no file {}; DEVICE=FILE needs a run folder", options.inputs[0]);
+
+  std::optional<NewSamples> samples;
+  if (remote.empty())
+    samples = read_samples(
+        predictor, options.inputs[0], [&] { stop.throw_if_requested(); }, observer);
+  if (!options.drawings.empty() && (kind != ".csv" || predictor.card.task != "boxes" || !samples))
+    throw error(Code::usage,
+                "--draw needs a detector, pictures on this machine as --input, and a .csv as --output");
+
+  TensorMap outputs;
+  if (!remote.empty()) {
+    outputs = predict_on_devices(options, predictor, {}, remote, observer, stop);
+  } else if (has_kept_weights(options, predictor)) {
+    outputs =
+        predict_on_devices(options, predictor, local_inputs(options, predictor, samples), {}, observer, stop);
+  } else if (samples) {
+    outputs = predict_samples(options, predictor, samples->field, stop);
+  } else {
+    outputs = predict_tensors(options, predictor, stop);
+  }
+  return write_outputs(options, predictor, samples.value_or(NewSamples{}), outputs);
+}
+
+}  // namespace baton

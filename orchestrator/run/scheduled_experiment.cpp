@@ -1,0 +1,29 @@
+#include "baton/orchestrator/run/scheduled_experiment.h"
+
+#include "baton/orchestrator/planner/custody.h"
+
+namespace baton {
+
+ScheduledExperiment::ScheduledExperiment(Experiment read, Program::Purpose purpose, Observer& observer)
+    : experiment(std::move(read)), schedule(experiment, purpose), catalog(schedule) {
+  std::vector<Warning> warnings;
+  check_custody(schedule, catalog, warnings);
+  for (const Warning& warning : warnings) observer.on_warning(warning);
+}
+
+ReadOptions cancellable_reading(Descriptions descriptions, const StopSource& stop) {
+  return {.descriptions = std::move(descriptions),
+          .before_each_file = [&stop] { stop.throw_if_requested(); }};
+}
+
+Outline ExperimentFile::outline() const {
+  return read_outline(load_document(path, overrides), path.parent_path());
+}
+
+Experiment ExperimentFile::read(Observer& observer, const ReadOptions& options) const {
+  Experiment experiment = load_experiment(path, overrides, options);
+  for (const Warning& warning : experiment.warnings) observer.on_warning(warning);
+  return experiment;
+}
+
+}  // namespace baton

@@ -1,0 +1,119 @@
+#include "baton/orchestrator/run/slow_work.h"
+
+#include <algorithm>
+
+#include "baton/engine/base/checksum.h"
+#include "baton/engine/optim/mean.h"
+
+namespace baton {
+namespace {
+
+/// How long the state of the pieces that change devices takes to reach them.
+double transfer_s(const Experiment& experiment, const Costs& costs, const Fleet& fleet, const Placement& from,
+                  const Placement& to) {
+  std::map<std::string, double> seconds_by_device;
+  double longest_s = 0;
+  for (const Piece& piece : costs.pieces) {
+    const auto device_in = [&](const Placement& placement) {
+      return std::ranges::lower_bound(placement, piece.end, {}, &PlacedStage::end)->device;
+    };
+    const std::string device = device_in(to);
+    if (device == device_in(from)) continue;
+    const LinkSpeed link = fleet.link(experiment, Party::orchestrator(), Party::device(device));
+    seconds_by_device[device] +=
+        (piece.frozen_bytes + piece.updated_bytes + piece.optimizer_bytes) / link.bytes_per_s;
+    longest_s = std::max(longest_s, seconds_by_device[device]);
+  }
+  return longest_s;
+}
+
+/// What the planner throws is its reason why nothing fits, which the run may outlive.
+work::Placed try_placing(const std::function<std::optional<Deployment>()>& attempt) {
+  try {
+    std::optional<Deployment> deployment = attempt();
+    if (!deployment) return {};
+    return {.deployment = std::make_shared<const Deployment>(*std::move(deployment))};
+  } catch (const Error& misfit) {
+    return {.misfit = misfit};
+  }
+}
+
+}  // namespace
+
+const Placer& SlowWork::placer_for(const Segment& segment) {
+  if (placed_segment_ != &segment) placer_.emplace(scheduled_.experiment, segment, scheduled_.catalog);
+  placed_segment_ = &segment;
+  return *placer_;
+}
+
+work::Result SlowWork::run(const work::Place& task) {
+  const Placer& placer = placer_for(*task.segment);
+  const Situation situation{task.offers, task.fleet};
+  if (!task.wish.empty()) {
+    work::Placed same = try_placing([&] { return placer.fit(task.wish, situation); });
+    if (same.deployment) return same;
+  }
+  return try_placing([&] { return placer.plan(situation, task.insists); });
+}
+
+work::Result SlowWork::run(const work::Compare& task) {
+  const Placer& placer = placer_for(*task.segment);
+  const Situation situation{task.offers, task.fleet};
+  const Placement best = placer.place(situation).value_or(task.current);
+  return work::Compared{
+      .best = best,
+      .current_s = placer.forecast(task.current, situation).step_s,
+      .best_s = placer.forecast(best, situation).step_s,
+      .transfer_s = transfer_s(scheduled_.experiment, placer.costs(), task.fleet, task.current, best)};
+}
+
+void SlowWork::enter(const Phase& phase) {
+  if (fed_phase_ == &phase) return;
+  cache_.reset();
+  feeder_.emplace(scheduled_.schedule, phase);
+  fed_phase_ = &phase;
+}
+
+work::Result SlowWork::run(const work::LoadBatch& task) {
+  enter(*task.item.phase);
+  // Making the cache now shows a full disk before the teacher has done any work.
+  if (task.item.fills_cache && !cache_) cache_.emplace(*scheduled_.schedule.filling(*fed_phase_), folder_);
+  const bool uses_cache = cache_ && !task.item.fills_cache;
+  return feeder_->load(task.item, task.deployment->stages, uses_cache ? &*cache_ : nullptr);
+}
+
+work::Result SlowWork::run(work::WriteCache& task) {
+  // The block's batch was loaded before, and that made the cache.
+  BATON_CHECK(cache_ && &cache_->filling() == task.filling);
+  for (const TensorValue& result : task.results) cache_->add(task.block, result);
+  return work::CacheWritten{cache_->filled()};
+}
+
+work::Result SlowWork::run(const work::Hash& task) {
+  work::Hashed hashed;
+  for (const auto& [name, tensor] : task.tensors) hashed.checksums[name] = Checksum().add(tensor).value();
+  return hashed;
+}
+
+work::Result SlowWork::run(const work::Average& task) {
+  work::Averaged averaged;
+  for (const auto& [name, entry] : task.entries) {
+    WeightedMean mean;
+    for (const work::Average::Part& part : entry.parts) {
+      Tensor value;
+      try {
+        value = unpack(part.value, entry.type);
+        if (value.type() != entry.type) throw error(Code::protocol, "it is {}", to_string(value.type()));
+      } catch (const Error& failure) {
+        return work::BadUpload{
+            part.client, fmt::format("its upload of '{}' does not fit the model: {}", name, failure.what())};
+      }
+      mean.add(name, value, part.weight);
+    }
+    for (const auto& [same_name, result] : mean.result())
+      averaged.means[name] = entry.packing.is_lossless() ? result : pack(result, entry.packing);
+  }
+  return averaged;
+}
+
+}  // namespace baton

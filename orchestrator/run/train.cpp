@@ -1,0 +1,218 @@
+#include "baton/orchestrator/run/train.h"
+
+#include <fmt/chrono.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "baton/engine/formats/file.h"
+#include "baton/engine/platform/system.h"
+#include "baton/orchestrator/coordinator/checkpoint_state.h"
+#include "baton/orchestrator/experiment/resume.h"
+#include "baton/orchestrator/launch/descriptions.h"
+#include "baton/orchestrator/run/recorder.h"
+#include "baton/orchestrator/run/session.h"
+#include "baton/orchestrator/telemetry/run_files.h"
+
+namespace baton {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path default_folder(const TrainingOptions& options) {
+  const fs::path& file = options.experiment.path;
+  if (options.resumes) {
+    fs::path folder = file.has_parent_path() ? file.parent_path() : ".";
+    if (file.filename() == "experiment.yaml" && RunFolder::holds_a_run(folder)) return folder;
+    throw error(Code::usage, "--resume needs the run's folder")
+        .hint("add --out DIR, or run DIR/experiment.yaml");
+  }
+  const std::string stem =
+      fmt::format("runs/{}-{:%Y%m%d-%H%M%S}", file.stem().string(), fmt::localtime(std::time(nullptr)));
+  fs::path folder = stem;
+  for (int count = 2; fs::exists(folder); ++count) folder = fmt::format("{}-{}", stem, count);
+  return folder;
+}
+
+/// One call of train(). Its experiment is read at once if no owner has to be asked, and otherwise in the
+/// session.
+class Trainer {
+ public:
+  Trainer(const TrainingOptions& options, const StopSource& stop)
+      : options_(options),
+        folder_(options.folder),
+        stop_(stop),
+        goes_on_(options.resumes && RunFolder::holds_a_run(folder_)),
+        disk_(folder_ / "checkpoints") {
+    result_.folder = folder_;
+  }
+
+  TrainingResult run(Observer& observer);
+
+ private:
+  void check_folder() const;
+  void load_checkpoint(Observer& observer);
+  void read(const Descriptions& descriptions, Observer& observer);
+  bool has_finished() const;
+  void check_checkpoint() const;
+  void begin(Recorder& recorder, Observer& observer) const;
+  Outcome run_session(Outline outline, Observer& observer);
+
+  const TrainingOptions& options_;
+  const fs::path& folder_;
+  const StopSource& stop_;
+  const double start_ms_ = monotonic_ms();
+  /// There is a run in the folder, and this call resumes it.
+  const bool goes_on_;
+  std::unique_ptr<FileLock> lock_;
+  FolderDisk disk_;
+  CheckpointStore store_{disk_};
+  Checkpoint checkpoint_;
+  /// What owners said in earlier starts, so that a run can go on without one that has left.
+  Descriptions stored_descriptions_;
+  TrainingResult result_;
+};
+
+void Trainer::check_folder() const {
+  if (options_.resumes && fs::exists(folder_ / "events.jsonl") && !RunFolder::is_starting(folder_)) {
+    throw error(Code::file, "cannot resume the run in {}: its experiment.yaml or sources.json is missing",
+                folder_.string());
+  }
+  if (!result_.scheduled) {
+    check_folder_is_free(folder_, {});
+    return;
+  }
+  const Experiment& experiment = result_.scheduled->experiment;
+  check_folder_is_free(folder_, names_of(experiment.objective.parts), inputs_of(experiment.document));
+}
+
+void Trainer::load_checkpoint(Observer& observer) {
+  std::vector<Warning> warnings;
+  checkpoint_ = store_.load(warnings).value_or(Checkpoint{});
+  for (const Warning& warning : warnings) observer.on_warning(warning);
+}
+
+void Trainer::read(const Descriptions& descriptions, Observer& observer) {
+  ReadOptions reading = cancellable_reading(descriptions, stop_);
+  reading.descriptions.insert(stored_descriptions_.begin(), stored_descriptions_.end());
+  Experiment experiment = options_.experiment.read(observer, reading);
+  if (goes_on_) check_same_run(experiment, folder_);
+  result_.scheduled =
+      std::make_shared<ScheduledExperiment>(std::move(experiment), Program::Purpose::training, observer);
+  if (!goes_on_) check_folder();
+}
+
+bool Trainer::has_finished() const {
+  const Experiment& experiment = result_.scheduled->experiment;
+  const Json summary = RunFolder::read_summary(folder_);
+  const bool has_weights = std::ranges::all_of(experiment.objective.parts, [&](const Part& part) {
+    return !part.changes() || fs::exists(folder_ / (part.name + ".safetensors"));
+  });
+  return has_weights && summary.value("status", "") == "finished" &&
+         (summary["steps"] == experiment.steps() || summary.value("stopped_early", Json()) == true);
+}
+
+void Trainer::check_checkpoint() const {
+  const Experiment& experiment = result_.scheduled->experiment;
+  if (checkpoint_.step > experiment.steps()) {
+    throw error(Code::value, "the run has already done {} steps, but the experiment now has only {}",
+                checkpoint_.step, experiment.steps());
+  }
+  if (checkpoint_.step == 0 && RunFolder::read_summary(folder_).value("status", "") == "finished") {
+    throw error(Code::data, "the finished run in {} has no sound checkpoint to go on from", folder_.string())
+        .hint("start a new run with its weights as 'weights'");
+  }
+  // The coordinator would find a misfit too, but only after the folder's records have been taken back.
+  const CheckpointState fitted(experiment, checkpoint_);
+}
+
+void Trainer::begin(Recorder& recorder, Observer& observer) const {
+  recorder.begin(result_.scheduled->experiment);
+  observer.on_training({.schedule = result_.scheduled->schedule,
+                        .status = recorder.status(),
+                        .device_lines = [&monitor = recorder.monitor()] { return monitor.panel(); }});
+}
+
+Outcome Trainer::run_session(Outline outline, Observer& observer) {
+  const std::map<std::string, Describe> questions = outline.questions;
+  // The ports are taken first, so that a run which cannot listen leaves no folder.
+  Recorder recorder(options_, start_ms_);
+  Session session(std::move(outline), folder_, options_.listening);
+  observer.on_start();
+  if (!goes_on_) {
+    make_folder(folder_);
+    lock_ = lock_run_folder(folder_);
+    // Another run may have begun there while the data was read.
+    check_folder();
+    RunFolder::mark_as_starting(folder_);
+  }
+  recorder.open(checkpoint_.step);
+  if (result_.scheduled) begin(recorder, observer);
+
+  const auto note = [&](const RunEvent& event) {
+    recorder.record(0, event);
+    observer.on_report(event);
+  };
+  const Address& page = recorder.monitor().address();
+  note({.kind = EventKind::serving, .detail = fmt::format("http://{}/metrics", page.text())});
+  Invitation invitation = session.publish();
+  invitation.page = page;
+  note({.kind = EventKind::listening, .detail = invitation.address.text()});
+  observer.on_listening(invitation);
+  if (goes_on_) note({.kind = EventKind::resumed, .step = checkpoint_.step});
+
+  const SessionHooks hooks{
+      .prepare =
+          [&](const Descriptions& descriptions, Observer& queued) {
+            if (!result_.scheduled) {
+              read(descriptions, queued);
+              check_checkpoint();
+              for (const auto& [owner, description] : descriptions)
+                store_description(folder_, owner, questions.at(owner), description);
+              begin(recorder, queued);
+            }
+            return SessionStart{result_.scheduled, std::move(checkpoint_)};
+          },
+      .record = [&](double time_s, const Report& report) { recorder.record(time_s, report); },
+      .conclude =
+          [&](const Outcome& outcome, Observer& queued) {
+            recorder.conclude(outcome, session.dropped_frames(), result_, queued);
+          },
+      .store = &store_};
+  Outcome outcome =
+      session.run({.profiles = options_.profiles, .traces = options_.traces}, hooks, observer, stop_);
+  recorder.monitor().see_off();
+  return outcome;
+}
+
+TrainingResult Trainer::run(Observer& observer) {
+  if (goes_on_) {
+    lock_ = lock_run_folder(folder_);
+    // A folder of a newer format is refused before anything else is read.
+    RunFolder::read_summary(folder_);
+  } else {
+    check_folder();
+  }
+  Outline outline = options_.experiment.outline();
+  if (goes_on_) stored_descriptions_ = take_stored_descriptions(folder_, outline);
+  if (outline.questions.empty()) read({}, observer);
+  if (goes_on_ && result_.scheduled && has_finished()) {
+    result_.was_finished = true;
+    result_.status.last_step.step = RunFolder::read_summary(folder_).at("steps");
+    return std::move(result_);
+  }
+  if (goes_on_) load_checkpoint(observer);
+  if (result_.scheduled) check_checkpoint();
+  stop_.throw_if_requested();
+  result_.outcome = run_session(std::move(outline), observer);
+  return std::move(result_);
+}
+
+}  // namespace
+
+TrainingResult train(TrainingOptions options, Observer& observer, const StopSource& stop) {
+  if (options.folder.empty()) options.folder = default_folder(options);
+  return Trainer(options, stop).run(observer);
+}
+
+}  // namespace baton

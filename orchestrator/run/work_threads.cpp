@@ -1,0 +1,115 @@
+#include "baton/orchestrator/run/work_threads.h"
+
+#include <future>
+#include <utility>
+
+#include "baton/engine/base/current_error.h"
+#include "baton/engine/base/overloaded.h"
+
+namespace baton {
+
+void WorkThreads::post(Event event) {
+  const std::scoped_lock lock(mutex_);
+  if (events_.empty()) doorbell_.ring();
+  events_.push_back(std::move(event));
+}
+
+std::vector<Event> WorkThreads::take_events() {
+  const std::scoped_lock lock(mutex_);
+  if (!events_.empty()) doorbell_.answer();
+  return std::exchange(events_, {});
+}
+
+void WorkThreads::answer_on(WorkThread& thread, work::Id id, std::function<work::Result()> task) {
+  thread.post([this, id, task = std::move(task)] {
+    try {
+      post(work::Answer{id, task()});
+    } catch (...) {
+      post(work::Answer{id, current_error()});
+    }
+  });
+}
+
+void WorkThreads::flush_reports() {
+  if (unrecorded_.empty()) return;
+  recording_.post([this, reports = std::exchange(unrecorded_, {})] {
+    for (const auto& [time_s, report] : reports) {
+      try {
+        if (hooks_.record) hooks_.record(time_s, report);
+        observer_.on_report(report);
+      } catch (...) {
+        if (!recording_failure_) recording_failure_ = current_error();
+        post(event::Aborted{*recording_failure_});
+      }
+    }
+  });
+}
+
+work::Result WorkThreads::prepare(const work::Prepare& task) {
+  SessionStart start = hooks_.prepare(task.descriptions, observer_);
+  scheduled_ = start.scheduled;
+  slow_work_.emplace(*scheduled_, folder_);
+  return work::Prepared{.schedule = &scheduled_->schedule,
+                        .kernels = &scheduled_->catalog.kernels(),
+                        .start = std::move(start.checkpoint)};
+}
+
+work::Result WorkThreads::conclude(Outcome outcome) {
+  // The last reports may have failed after the coordinator had settled on its outcome.
+  if (recording_failure_ && !outcome.failure) {
+    outcome.status = Outcome::Status::failed;
+    outcome.failure = recording_failure_;
+  }
+  if (hooks_.conclude) hooks_.conclude(outcome, observer_);
+  if (recording_failure_) return *recording_failure_;
+  return work::Done{};
+}
+
+void WorkThreads::start(work::Request request) {
+  const work::Id id = request.id;
+  const auto run_on = [&](WorkThread& thread, auto& task) {
+    answer_on(thread, id, [this, own = std::move(task)]() mutable { return slow_work_->run(own); });
+  };
+  std::visit(Overloaded{
+                 [&](work::Place& task) { run_on(planning_, task); },
+                 [&](work::Compare& task) { run_on(planning_, task); },
+                 [&](work::Hash& task) { run_on(planning_, task); },
+                 [&](work::LoadBatch& task) { run_on(data_, task); },
+                 [&](work::WriteCache& task) { run_on(data_, task); },
+                 [&](work::Average& task) { run_on(data_, task); },
+                 [&](work::Bind& task) {
+                   answer_on(disk_, id, [this, own = std::move(task)] {
+                     identity_.bind(own.device, own.key);
+                     return work::Done{};
+                   });
+                 },
+                 [&](work::Store& task) {
+                   // It passes through the recording thread, so that a checkpoint is never ahead of the log.
+                   flush_reports();
+                   recording_.post([this, id, checkpoint = std::move(task.checkpoint)] {
+                     answer_on(disk_, id, [this, checkpoint] {
+                       hooks_.store->save(checkpoint);
+                       return work::Done{};
+                     });
+                   });
+                 },
+                 [&](work::Prepare& task) {
+                   flush_reports();
+                   answer_on(recording_, id, [this, own = std::move(task)] { return prepare(own); });
+                 },
+                 [&](work::Conclude& task) {
+                   // It waits for the disk's thread, so that no binding is still on its way when the run
+                   // ends.
+                   flush_reports();
+                   answer_on(recording_, id, [this, outcome = std::move(task.outcome)] {
+                     const auto is_disk_done = std::make_shared<std::promise<void>>();
+                     disk_.post([is_disk_done] { is_disk_done->set_value(); });
+                     is_disk_done->get_future().wait();
+                     return conclude(outcome);
+                   });
+                 },
+             },
+             request.task);
+}
+
+}  // namespace baton

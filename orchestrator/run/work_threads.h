@@ -1,0 +1,65 @@
+// The threads that carry out a session's slow work and record its reports, and the queue on which their
+// answers go back to the loop.
+#pragma once
+
+#include "baton/engine/platform/doorbell.h"
+#include "baton/orchestrator/run/session.h"
+#include "baton/orchestrator/run/slow_work.h"
+#include "baton/orchestrator/run/work_queue.h"
+
+namespace baton {
+
+/// Only the loop's thread calls it, apart from post().
+class WorkThreads {
+ public:
+  /// The references must outlive it. The observer must take calls from any thread.
+  WorkThreads(const SessionHooks& hooks, const RunIdentity& identity, std::filesystem::path folder,
+              Observer& observer)
+      : hooks_(hooks), identity_(identity), folder_(std::move(folder)), observer_(observer) {}
+
+  void start(work::Request request);
+  /// Reports are handed over in bundles, since waking a thread for each would cost more than recording it.
+  void record(double time_s, Report report) { unrecorded_.push_back({time_s, std::move(report)}); }
+  void flush_reports();
+
+  /// Any thread may add an event for the loop.
+  void post(Event event);
+  /// Readable when there are some.
+  const Doorbell& doorbell() const { return doorbell_; }
+  std::vector<Event> take_events();
+
+ private:
+  struct TimedReport {
+    double time_s = 0;
+    Report report;
+  };
+
+  /// Runs `task` on the thread, and posts its result or its error as the answer.
+  void answer_on(WorkThread& thread, work::Id id, std::function<work::Result()> task);
+  work::Result prepare(const work::Prepare& task);
+  work::Result conclude(Outcome outcome);
+
+  const SessionHooks& hooks_;
+  const RunIdentity& identity_;
+  std::filesystem::path folder_;
+  Observer& observer_;
+  std::vector<TimedReport> unrecorded_;
+  /// The recording thread sets these before its answer to Prepare, and so before any other thread needs them.
+  std::shared_ptr<const ScheduledExperiment> scheduled_;
+  std::optional<SlowWork> slow_work_;
+  /// The first failure of the hook that records.
+  std::optional<Error> recording_failure_;
+
+  std::mutex mutex_;
+  std::vector<Event> events_;
+  Doorbell doorbell_;
+
+  // Last, so that they stop before anything that they use is destroyed. The recording thread posts to the
+  // disk's.
+  WorkThread planning_;
+  WorkThread data_;
+  WorkThread disk_;
+  WorkThread recording_;
+};
+
+}  // namespace baton

@@ -1,0 +1,54 @@
+// An experiment for the simulation, with what an undisturbed run of it gives.
+#pragma once
+
+#include "baton/orchestrator/run/scheduled_experiment.h"
+#include "support/checks.h"
+
+namespace baton::test {
+
+struct Truth {
+  std::map<int64_t, double> losses;
+  std::map<int64_t, TensorMap> checkpoints;
+  /// Empty until the run has finished.
+  TensorMap weights;
+  int64_t last_step = 0;
+};
+
+class Scenario {
+ public:
+  /// What a disturbed run must have in common with an undisturbed one.
+  enum class Promise : uint8_t {
+    same_bits,
+    /// Each round gives what it would with only the clients that the log names, and no disturbance.
+    same_bits_as_its_clients,
+    /// It ends, with each step logged once. That is all where half of a dropped client's turn stays in a
+    /// server's weights, and in the asynchronous pipeline, which starts each generation with an empty pipe.
+    ends,
+  };
+
+  /// The experiment is a small network on ten samples and the devices a, b and c, with these changes.
+  explicit Scenario(Names overrides, Promise promise = Promise::same_bits);
+
+  Promise promise() const { return promise_; }
+  const Outline& outline() const { return outline_; }
+  /// The folder with the data, which owners may read.
+  const std::filesystem::path& folder() const { return scratch_.path(); }
+  /// Reads the experiment the first time. Later, owners must say the same.
+  const ScheduledExperiment& prepare(const Descriptions& descriptions);
+  /// Only after prepare().
+  const Experiment& experiment() const { return scheduled_->experiment; }
+
+  Truth truth;
+  /// The checkpoints after each sequence of rounds, where a round is the names of its clients.
+  std::map<std::vector<Names>, Checkpoint> after_rounds;
+
+ private:
+  Scratch scratch_;
+  ExperimentFile file_;
+  Promise promise_;
+  Outline outline_;
+  Descriptions descriptions_;
+  std::optional<ScheduledExperiment> scheduled_;
+};
+
+}  // namespace baton::test

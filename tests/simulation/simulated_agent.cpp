@@ -1,0 +1,184 @@
+#include "simulation/simulated_agent.h"
+
+#include "baton/engine/base/overloaded.h"
+#include "simulation/world.h"
+
+namespace baton::test {
+
+void SimulatedAgent::start() {
+  if (process_) return;
+  const bool is_owner = world_.scenario.outline().questions.contains(name_);
+  if (is_owner && !state_) state_.emplace();
+  const DeviceLimits limits{.threads = 1,
+                            .backend = "eigen",
+                            .owner = {{world_.scenario.folder()}},
+                            .shares = state_ ? *state_ / "shares" : std::filesystem::path()};
+  const Hello hello{.name = name_, .secret = "secret", .port = 1, .session = world_.timeline.random_number()};
+  // The worker can be neither copied nor moved.
+  process_.reset(new Process{AgentLogic(hello), Worker(limits), world_.timeline.now_ms()});
+  frozen_until_ms_ = 0;
+  dial(++dial_);
+}
+
+void SimulatedAgent::end(bool silently) {
+  process_.reset();
+  ++life_;
+  if (silently) return;
+  world_.timeline.after(world_.timeline.below(50), [this] {
+    if (!process_) world_.orchestrator.tell(AgentClosed{name_});
+  });
+}
+
+void SimulatedAgent::end_by_chance() {
+  Timeline& timeline = world_.timeline;
+  end(timeline.below(1) > 0.7);
+  if (!world_.options.is_steady) timeline.after(50 + timeline.below(600), [this] { start(); });
+}
+
+void SimulatedAgent::freeze(double duration_ms) { frozen_until_ms_ = world_.timeline.now_ms() + duration_ms; }
+
+bool SimulatedAgent::is_cut() const { return world_.timeline.now_ms() < cut_until_ms_; }
+
+uint64_t SimulatedAgent::link_to(const std::string& peer) const {
+  return process_ && process_->links.contains(peer) ? process_->links.at(peer) : 0;
+}
+
+void SimulatedAgent::break_link(const std::string& peer) {
+  tell(MeshBroken{Party::device(peer), link_to(peer)});
+}
+
+void SimulatedAgent::strike() {
+  Timeline& timeline = world_.timeline;
+  if (timeline.strikes("freeze", 0.004)) freeze(timeline.below(1000));
+  if (timeline.strikes("partition", 0.004)) cut_until_ms_ = timeline.now_ms() + timeline.below(1000);
+  if (timeline.strikes("change of speed", 0.01)) slow_down(slowdown_ > 1 ? 1 : 8);
+  if (!process_->links.empty() && timeline.strikes("peer link broken", 0.003)) {
+    const Names peers = keys_of(process_->links);
+    break_link(peers[timeline.random_number() % peers.size()]);
+  }
+  if (timeline.strikes("agent signalled", 0.003)) tell(AgentLogic::Interrupted{});
+}
+
+void SimulatedAgent::tick() {
+  if (!process_ || world_.timeline.now_ms() < frozen_until_ms_) return;
+  strike();
+  tell(AgentLogic::Tick{});
+}
+
+void SimulatedAgent::dial(int attempt) {
+  world_.timeline.after(5 + world_.timeline.below(40), [this, attempt] {
+    if (dial_ != attempt || !process_) return;
+    if (world_.orchestrator.is_running() && !is_cut()) {
+      tell(MeshConnected{});
+    } else {
+      dial(attempt);
+    }
+  });
+}
+
+void SimulatedAgent::receive(const Party& from, Envelope envelope) {
+  if (!process_) return;
+  const Message& message = envelope.message;
+  if (std::holds_alternative<Weight>(message) || std::holds_alternative<TensorValue>(message))
+    ++process_->tensors_received;
+  const bool is_plan = std::holds_alternative<Plan>(message);
+  if (is_plan) process_->came_late = envelope.generation == process_->generation;
+  const bool begins_generation =
+      is_plan || std::holds_alternative<Probe>(message) || std::holds_alternative<Welcome>(message);
+  if (world_.options.bug == PlantedBug::pipeline_ignores_generations && !begins_generation)
+    envelope.generation = process_->generation;
+  tell(MeshMessage{from, std::move(envelope)});
+}
+
+void SimulatedAgent::tell(AgentLogic::Event event) {
+  if (!process_) return;
+  Timeline& timeline = world_.timeline;
+  const int life = life_;
+  if (timeline.now_ms() < frozen_until_ms_) {
+    timeline.after(frozen_until_ms_ - timeline.now_ms(), [this, life, event] {
+      if (life_ == life) tell(event);
+    });
+    return;
+  }
+  AgentLogic::Effects effects =
+      process_->logic.handle(timeline.now_ms() - process_->born_ms, std::move(event));
+  process_->logic.check_invariants();
+  for (AgentLogic::Effect& effect : effects) {
+    if (timeline.strikes("agent crash", 0.001)) {
+      end_by_chance();
+    } else {
+      carry_out(effect);
+    }
+    if (life_ != life) return;
+  }
+}
+
+void SimulatedAgent::send(AgentLogic::Send& send) {
+  Message& message = send.envelope.message;
+  if (auto* heartbeat = std::get_if<Heartbeat>(&message)) {
+    heartbeat->work = process_->worker.work();
+    heartbeat->usage.chunks = process_->tensors_received;
+  }
+  auto* upload = std::get_if<TensorValue>(&message);
+  if (upload != nullptr && send.to.is_orchestrator() &&
+      world_.scenario.experiment().client(name_) != nullptr &&
+      (spoils_upload_ || world_.timeline.strikes("misshapen upload", 0.002))) {
+    spoils_upload_ = false;
+    upload->value = Tensor::zeros({DType::f32, {7, 1}});
+  }
+  process_->generation = send.envelope.generation;
+  world_.transmit(Party::device(name_), send.to, send.envelope);
+}
+
+JobResult SimulatedAgent::execute(Job job, double duration_ms) {
+  // A clock would make the plans differ from one run of a seed to the next. These kernels are so slow that
+  // the planner uses several devices.
+  if (const auto* probe = std::get_if<Probe>(&job)) {
+    return Profile{.backend = "eigen",
+                   .threads = 1,
+                   .seconds = std::vector<double>(probe->kernels.nodes.size(), 0.01),
+                   .pace = slowdown_};
+  }
+  if (world_.options.bug == PlantedBug::rounds_skip_a_returning_clients_load && process_->came_late &&
+      std::holds_alternative<RestoreJob>(job))
+    job = RestoreJob{};
+  JobResult result = process_->worker.execute(std::move(job));
+  // The times that the planner is told are those of the slow kernels above.
+  constexpr double kSlowKernels = 15;
+  if (auto* done = std::get_if<TaskDone>(&result)) done->seconds = kSlowKernels * duration_ms / 1000;
+  return result;
+}
+
+void SimulatedAgent::begin(Job job) {
+  Timeline& timeline = world_.timeline;
+  const double duration_ms =
+      timeline.strikes("slow job", 0.002) ? timeline.below(1000) : timeline.below(8) * slowdown_;
+  timeline.after(duration_ms, [this, life = life_, duration_ms, job = std::move(job)]() mutable {
+    if (life_ == life) tell(execute(std::move(job), duration_ms));
+  });
+}
+
+void SimulatedAgent::carry_out(AgentLogic::Effect& effect) {
+  std::visit(
+      Overloaded{
+          [&](AgentLogic::Send& message) { send(message); },
+          [&](AgentLogic::Redial&) {
+            process_->links.clear();
+            dial(++dial_);
+          },
+          [&](AgentLogic::Connect& connect) {
+            process_->links.clear();
+            for (const Peer& peer : connect.peers) process_->links[peer.name] = peer.link;
+          },
+          [&](AgentLogic::ConnectPeer& connect) { process_->links[connect.peer.name] = connect.peer.link; },
+          [&](Job& job) { begin(std::move(job)); },
+          [&](AgentLogic::Say& say) {
+            if (!world_.options.is_steady) world_.timeline.say(name_ + " says: " + say.line);
+          },
+          [&](AgentLogic::Exit&) { end_by_chance(); },
+          [](auto&) {},
+      },
+      effect);
+}
+
+}  // namespace baton::test
