@@ -21,8 +21,8 @@ std::optional<Limits> read_limits(Experiment& experiment, const std::string& mod
   return Limits{cache->get("memory", "256MiB").bytes(), cache->get("disk", "8GiB").bytes(), cache->where()};
 }
 
-/// Why the part's outputs for a sample may differ from one epoch to the next; empty if they cannot.
-std::string why_it_varies(const Part& part) {
+/// Why the part's outputs for a sample may differ from one epoch to the next. Nothing if they cannot.
+std::optional<std::string> why_it_varies(const Part& part) {
   if (part.changes()) return "its weights change as the run goes on";
   for (const Transform& transform : part.transforms) {
     const bool is_read = std::ranges::any_of(
@@ -30,7 +30,33 @@ std::string why_it_varies(const Part& part) {
     if (is_read && transform.is_random)
       return fmt::format("{} makes its input differ from one epoch to the next", transform.name);
   }
-  return "";
+  return std::nullopt;
+}
+
+/// What the targets of one loss allow.
+struct CacheRequest {
+  /// Set if the model of some target asks for a cache.
+  std::optional<Limits> limits;
+  /// Set if the loss cannot have one.
+  std::optional<std::string> obstacle;
+};
+
+CacheRequest read_cache_request(Experiment& experiment, const Objective& objective, const Loss& loss) {
+  CacheRequest request;
+  for (const Loss::Target& target : loss.targets) {
+    const TensorName& tensor = target.tensor;
+    std::optional<std::string> why = "it has no 'cache'";
+    if (const std::optional<Limits> limits = read_limits(experiment, tensor.model)) {
+      request.limits = limits;
+      why = why_it_varies(*objective.find_part(tensor.model));
+    }
+    if (why)
+      request.obstacle = fmt::format("of '{}': {}", tensor.is_field ? tensor.name : tensor.model, *why);
+  }
+  if (!experiment.owned.empty())
+    request.obstacle = "the orchestrator would hold an output for each owned sample";
+  if (experiment.clients) request.obstacle = "the run has clients";
+  return request;
 }
 
 }  // namespace
@@ -42,24 +68,13 @@ void plan_cache(Experiment& experiment, Phase& phase) {
     experiment.warnings.push_back(
         {limits.where, fmt::format("the loss '{}' gets no cache, because {}", loss.name, why)});
   };
+  // Every model's `cache` key is checked, even if no loss has that model as its target.
   for (const Part& part : objective.parts) read_limits(experiment, part.name);
   for (Loss& loss : objective.losses) {
-    std::optional<Limits> limits;
-    std::string obstacle;
-    for (const Loss::Target& target : loss.targets) {
-      const std::optional<Limits> own = read_limits(experiment, target.tensor.model);
-      const std::string why =
-          own ? why_it_varies(*objective.find_part(target.tensor.model)) : "it has no 'cache'";
-      if (own) limits = own;
-      if (!why.empty())
-        obstacle = fmt::format("of '{}': {}",
-                               target.tensor.is_field ? target.tensor.name : target.tensor.model, why);
-    }
-    if (!experiment.owned.empty()) obstacle = "the orchestrator would hold an output for each owned sample";
-    if (experiment.clients) obstacle = "the run has clients";
+    const auto [limits, obstacle] = read_cache_request(experiment, objective, loss);
     if (!limits) continue;
-    if (!obstacle.empty()) decline(*limits, loss, obstacle);
-    loss.is_cached = obstacle.empty();
+    if (obstacle) decline(*limits, loss, *obstacle);
+    loss.is_cached = !obstacle;
     if (loss.is_cached && (!tightest || limits->memory_bytes < tightest->memory_bytes)) tightest = limits;
   }
   if (!tightest) return;
@@ -71,10 +86,11 @@ void plan_cache(Experiment& experiment, Phase& phase) {
   phase.cache_spills = bytes > static_cast<double>(tightest->memory_bytes);
   if (!phase.cache_spills || bytes <= static_cast<double>(tightest->disk_bytes)) return;
   for (Loss& loss : objective.losses) {
-    if (std::exchange(loss.is_cached, false))
-      decline(*tightest, loss,
-              fmt::format("it would take {}, and 'disk' allows {}", format_bytes(bytes),
-                          format_bytes(static_cast<double>(tightest->disk_bytes))));
+    if (!loss.is_cached) continue;
+    loss.is_cached = false;
+    decline(*tightest, loss,
+            fmt::format("it would take {}, and 'disk' allows {}", format_bytes(bytes),
+                        format_bytes(static_cast<double>(tightest->disk_bytes))));
   }
 }
 

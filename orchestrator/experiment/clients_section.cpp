@@ -48,9 +48,11 @@ void read_partition(Experiment& experiment, Setting& section, Clients& clients) 
   }
   Setting* train = experiment.document.find("train");
   const Setting* shuffle = train == nullptr ? nullptr : train->find("shuffle");
-  clients.partition = {type == "own" ? 1 : static_cast<int>(clients.members.size()),
-                       type == "dirichlet" ? setting.get("alpha", 0.5).number({.low = 1e-3, .high = 1e6}) : 0,
-                       shuffle == nullptr || shuffle->boolean(), experiment.seed};
+  clients.partition = {
+      .clients = type == "own" ? 1 : static_cast<int>(clients.members.size()),
+      .alpha = type == "dirichlet" ? setting.get("alpha", 0.5).number({.low = 1e-3, .high = 1e6}) : 0,
+      .shuffle = shuffle == nullptr || shuffle->boolean(),
+      .seed = experiment.seed};
   clients.divide_batches =
       clients.scheme == Clients::Scheme::data_parallel && type == "even" && owner == nullptr;
 }
@@ -77,9 +79,9 @@ void read_clients(Experiment& experiment) {
   Setting* section = experiment.document.find("clients");
   if (section == nullptr) return;
   section->allow({"scheme", "partition", "average_every", "fraction", "deadline", "min_clients", "exchange"});
-  Clients clients{static_cast<Clients::Scheme>(
-                      std::ranges::find(kSchemes, section->at("scheme").choice(kSchemes)) - kSchemes.begin()),
-                  find_group(experiment, *section)};
+  const auto scheme = std::ranges::find(kSchemes, section->at("scheme").choice(kSchemes));
+  Clients clients{.scheme = static_cast<Clients::Scheme>(scheme - kSchemes.begin()),
+                  .group = find_group(experiment, *section)};
   for (const Device& device : experiment.devices) {
     if (device.group == clients.group) clients.members.push_back({device.name});
   }
@@ -111,6 +113,7 @@ void deal_to_clients(Experiment& experiment) {
   if (!experiment.clients) return;
   Clients& clients = *experiment.clients;
   for (const Source source : kSources) {
+    // Clients that own their data have already said how many samples they have.
     if (!experiment.owned.empty()) break;
     try {
       std::vector<Ints> shares =
@@ -129,7 +132,7 @@ void deal_to_clients(Experiment& experiment) {
     throw error(Code::data, "no client of '{}' has a training sample", clients.group).at(where);
   Names idle;
   for (const Client& client : clients.members) {
-    if (client.samples[0] == 0) idle.push_back(client.name);
+    if (client.samples[kTraining] == 0) idle.push_back(client.name);
   }
   if (!idle.empty())
     experiment.warnings.push_back(

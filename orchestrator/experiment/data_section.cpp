@@ -14,7 +14,7 @@ struct ReadBlock {
   std::map<std::string, std::string> block;
   DataBlock data;
   std::set<std::filesystem::path> folders;
-  /// As in Device.
+  /// What becomes Device::checked_pictures.
   std::shared_ptr<const std::string> checked_pictures;
 };
 
@@ -102,7 +102,7 @@ std::string describe_samples(const SourceDescription& source) {
   return fmt::format("{}", fmt::join(fields, ", "));
 }
 
-/// Returns what they have together.
+/// Reads each client's description of its data. Returns one description of all their samples together.
 Description read_clients_data(Experiment& experiment, Setting& block, const std::vector<OwnedBlock>& owners,
                               const ReadOptions& options) {
   Clients& clients = *experiment.clients;
@@ -124,15 +124,16 @@ Description read_clients_data(Experiment& experiment, Setting& block, const std:
                 "list them for all, as the block's 'classes' and a table's 'columns' and 'categories: "
                 "{COLUMN: [...]}'");
       }
-      sum.skipped += index == 0 ? 0 : own.sources.at(source).skipped;
+      // The sums start as a copy of the first client's figures.
+      if (index > 0) sum.skipped += own.sources.at(source).skipped;
       if (describe_samples(own.sources.at(source)) != describe_samples(sum)) {
         throw block.at("device").fault(
             Code::data, "the samples of device '{}' are {}, but those of '{}' are {}", client.name,
             describe_samples(own.sources.at(source)), clients.members[0].name, describe_samples(sum));
       }
       if (!sum.fields.empty()) client.samples.at(source) = own.sources.at(source).fields[0].type.shape[0];
-      for (FieldDescription& field : sum.fields)
-        field.type.shape[0] += index == 0 ? 0 : client.samples.at(source);
+      if (index == 0) continue;
+      for (FieldDescription& field : sum.fields) field.type.shape[0] += client.samples.at(source);
     }
   }
   if (clients.partition.clients == 1 && clients.members.size() > 1 &&
@@ -164,7 +165,7 @@ std::vector<OwnedBlock> owners_of(Experiment& experiment, Setting& block,
   // Paths on another machine mean nothing here, and stay as they are written.
   if (experiment.device(clients ? clients->members[0].name : name.text()).is_local())
     read_path(block.get("root", "."), folder);
-  block.at("train");
+  block.at("train");  // Throws if the key is missing.
   const OwnedBlock holder{.device = name.text(),
                           .request = make_request(block, experiment.seed),
                           .where = name.where(),
@@ -233,7 +234,7 @@ Describe with_client_named(Describe request, const std::string& client, int inde
   const std::map<std::string, std::string> words = {{"{client}", client}, {"{index}", std::to_string(index)}};
   for (auto& entry : request.block) {
     for (const auto& [word, value] : words) {
-      for (size_t at = 0; (at = entry.second.find(word, at)) != std::string::npos;)
+      for (size_t at = entry.second.find(word); at != std::string::npos; at = entry.second.find(word, at))
         entry.second.replace(at, word.size(), value);
     }
   }
@@ -260,8 +261,12 @@ void add_owned_fields(const OwnedBlock& owned, const Description& description, S
           .at(owned.where)
           .hint("give each party's fields their own names");
     if (!owned.rows.at(source).empty()) field.type.shape[0] = std::ssize(owned.rows.at(source));
-    data.fields.push_back({field.name, Tensor(field.type, nullptr), field.pictures,
-                           fmt::format("(on {})", owned.holder), owned.where, owned.holder});
+    data.fields.push_back({.name = field.name,
+                           .values = Tensor(field.type, nullptr),
+                           .pictures = field.pictures,
+                           .file = fmt::format("(on {})", owned.holder),
+                           .where = owned.where,
+                           .owner = owned.holder});
   }
 }
 

@@ -18,7 +18,7 @@ Emulation read_emulation(Setting& setting) {
   return emulation;
 }
 
-/// It names a folder, and is a part of --set paths and of DEVICE=FILE.
+/// A device's name also names a folder, and is a part of --set paths and of DEVICE=FILE.
 void check_new_name(const Setting& entry) {
   constexpr size_t kLongest = 64;
   const std::string& name = entry.key();
@@ -47,8 +47,10 @@ Device::Remote read_remote(Setting& setting, const Device& device) {
     return all;
   };
   const Setting* agent = setting.find("agent");
-  return {is_ssh && !setting.at("host").is_list() ? setting.at("host").text() : "",
-          agent == nullptr ? "" : agent->text(), words("options"), words("flags")};
+  return {.host = is_ssh && !setting.at("host").is_list() ? setting.at("host").text() : "",
+          .agent = agent == nullptr ? "" : agent->text(),
+          .options = words("options"),
+          .flags = words("flags")};
 }
 
 /// With a list of hosts, each device of a group has its own.

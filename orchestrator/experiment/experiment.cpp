@@ -7,7 +7,7 @@ namespace baton {
 
 int64_t Clients::chosen() const {
   const auto able =
-      std::ranges::count_if(members, [](const Client& client) { return client.samples[0] > 0; });
+      std::ranges::count_if(members, [](const Client& client) { return client.samples[kTraining] > 0; });
   return std::max<int64_t>(1, std::llround(fraction * static_cast<double>(able)));
 }
 

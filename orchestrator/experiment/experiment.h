@@ -17,12 +17,12 @@
 namespace baton {
 
 struct Training {
-  /// With clients, of the one that has the most samples.
+  /// With clients, this is the batching of the client that has the most samples.
   Batching batching;
   int64_t steps = 0;
   int64_t micro_batches = 1;
   bool shuffle = true;
-  /// One of each for each part.
+  /// Each part has one optimizer and one learning-rate schedule.
   OptimizerGroups optimizers;
   std::vector<Schedule> schedules;
   double clip_norm = 0;
@@ -46,7 +46,7 @@ struct Phase {
   /// Whether its cache of targets is too large for memory.
   bool cache_spills = false;
 
-  /// Each phase has its own, since each counts its epochs from 1. So has each client.
+  /// Each phase has its own seed, since each counts its epochs from 1. So has each client.
   uint64_t shuffle_seed(uint64_t seed, int64_t client = 0) const {
     return seed + (static_cast<uint64_t>(earlier_epochs) << 32U) + (static_cast<uint64_t>(client) << 52U);
   }
@@ -157,7 +157,7 @@ struct OwnedBlock {
 struct Client {
   std::string name;
   BySource<int64_t> samples{};
-  /// Which ones, if the orchestrator reads the data.
+  /// The rows that were dealt to this client, if the orchestrator reads the data.
   BySource<Ints> rows;
 };
 
@@ -168,7 +168,7 @@ struct Clients {
   Scheme scheme = Scheme::fedavg;
   std::string group;
   std::vector<Client> members;
-  /// With one client in it, each has its own files.
+  /// How the data is dealt out. If `partition.clients` is 1, each client has its own files instead.
   Partition partition;
   /// The steps of a round; 0 for an epoch.
   int64_t average_every = 0;
@@ -178,7 +178,7 @@ struct Clients {
   int64_t deadline_ms = 0;
   /// Set if gradients are averaged at each step.
   std::optional<Packing> exchange;
-  /// Above 0 if instead one of this many chunks of the weights is.
+  /// Above 0 for `exchange: partial`, where each step averages one of this many chunks of the weights.
   int64_t chunks = 0;
   /// The clients divide each batch of one shuffled data set, as a single device would take it.
   bool divide_batches = false;
@@ -194,9 +194,9 @@ struct Clients {
   int64_t needed() const { return std::min(min_clients, chosen()); }
   /// The most that one client has.
   int64_t most_samples(Source source) const;
-  /// Null if the device is none of them.
+  /// Null if the device is no client.
   const Client* find(std::string_view device) const;
-  /// For a device that is one of them.
+  /// The device must be a client.
   int index_of(std::string_view device) const { return static_cast<int>(find(device) - members.data()); }
 };
 

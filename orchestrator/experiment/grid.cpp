@@ -8,6 +8,7 @@
 namespace baton {
 namespace {
 
+/// Splits at the commas that are outside of brackets, braces and quotes.
 Names split_values(std::string_view text) {
   Names values = {""};
   int depth = 0;
@@ -17,12 +18,17 @@ Names split_values(std::string_view text) {
     const auto among = [](char known, std::string_view all) {
       return all.find(known) != std::string_view::npos;
     };
-    if (quote != 0)
-      quote = character == quote && (last != '\\' || quote != '"') ? '\0' : quote;
-    else if (among(character, "'\"") && among(last, ",[{:'"))
+    if (quote != 0) {
+      const bool is_escaped = last == '\\' && quote == '"';
+      if (character == quote && !is_escaped) quote = 0;
+    } else if (among(character, "'\"") && among(last, ",[{:'")) {
+      // A quote opens only where a YAML value begins, and not in the middle of a word.
       quote = character;
-    else
-      depth += (among(character, "[{") ? 1 : 0) - (among(character, "]}") ? 1 : 0);
+    } else if (among(character, "[{")) {
+      ++depth;
+    } else if (among(character, "]}")) {
+      --depth;
+    }
     if (character == ',' && depth == 0 && quote == 0)
       values.emplace_back();
     else if (character != ' ' || !values.back().empty())
@@ -59,11 +65,13 @@ Grid::Grid(const Names& variations) {
     for (const std::string& value : values) {
       if (value.empty()) throw refusal("a value is empty; write null to leave the key out");
       if (!seen.insert(value).second) throw refusal(fmt::format("the value {} is there twice", value));
-      parse_yaml(value, where.file);
+      parse_yaml(value, where.file);  // Throws now, and not in the middle of the sweep.
     }
-    for (const Names& point : std::exchange(points, {})) {
-      for (const std::string& value : values) points.emplace_back(point).push_back(value);
+    std::vector<Names> extended;
+    for (const Names& point : points) {
+      for (const std::string& value : values) extended.emplace_back(point).push_back(value);
     }
+    points = std::move(extended);
   }
 }
 

@@ -8,12 +8,12 @@ namespace baton {
 struct Grid {
   static constexpr size_t kMostPoints = 10'000;
 
-  /// Each is "KEY=V1,V2". A comma within brackets, braces or quotes is part of its value.
+  /// Each variation is "KEY=V1,V2". A comma within brackets, braces or quotes is part of its value.
   explicit Grid(const Names& variations);
 
   /// "KEY=VALUE" for each key.
   Names assignments(const Names& point) const;
-  /// It depends on the point's keys and values alone, so a sweep can grow.
+  /// The name depends only on the point's keys and values, so a sweep can grow and keep its runs.
   std::string folder_name(const Names& point) const;
 
   Names keys;

@@ -10,14 +10,14 @@ namespace {
 
 TensorName tensor_of(const Part& part, const std::string& output) {
   const Operation* producer = part.model.producer_of(output);
-  return {part.prefix + output, false, part.name,
-          part.begin + static_cast<int>(producer == nullptr ? 0 : producer - part.model.operations.data())};
+  const int position = producer == nullptr ? 0 : static_cast<int>(producer - part.model.operations.data());
+  return {.name = part.prefix + output, .model = part.name, .position = part.begin + position};
 }
 
 /// A field, a model's output (`net`) or a layer's (`net.pool1`).
 TensorName resolve(const Objective& objective, const std::string& name, const Setting& setting,
                    const char* what) {
-  if (objective.data.find(name) != nullptr) return {name, true};
+  if (objective.data.find(name) != nullptr) return {.name = name, .is_field = true};
   const size_t dot = name.find('.');
   if (const Part* part = objective.find_part(name.substr(0, dot))) {
     if (dot == std::string::npos) return tensor_of(*part, part->model.outputs[0]);
@@ -82,6 +82,7 @@ class TermReader {
       throw setting.fault(Code::value, "'{}' follows another model, so it cannot be a prediction",
                           part->name);
     }
+    // choice() throws unless the data has the field that the term names.
     if (!loss.item_field.empty()) setting.at(loss.traits().item_key).choice(names_of(objective_.data.fields));
     if (const Field* field = objective_.data.find(loss.targets[0].tensor.name);
         loss.kind == Loss::Kind::mse && loss.targets[0].tensor.is_field && field != nullptr &&
@@ -107,7 +108,8 @@ class TermReader {
     if (terms.empty()) {
       Loss usual = plain_cross_entropy(control);
       usual.name = control.prefix + usual.name;
-      return add_if_it_fits(usual);
+      add_if_it_fits(usual);
+      return;
     }
     double total = 0;
     for (const Loss& loss : terms) total += loss.weight;
@@ -214,7 +216,7 @@ class TermReader {
                           (classifies && loss.items_per_sample == 1 && loss.classes <= kMostListedClasses));
   }
 
-  /// It starts as a dense layer does, and trains with the prediction's model.
+  /// A loss's adapter starts as a dense layer does, and trains with the prediction's model.
   void add_adapter(Loss& loss) {
     const Part* part = objective_.find_part(loss.prediction.model);
     const std::string stem =

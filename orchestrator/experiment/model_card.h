@@ -8,7 +8,7 @@
 namespace baton {
 
 struct ModelCard {
-  /// Of its first output: "classes" for scores, "probabilities", "boxes" or "values".
+  /// What the first output means: "classes" for logits, "probabilities", "boxes" or "values".
   std::string task = "values";
   Names classes;
   /// By input: the field that it was trained on, without values.
@@ -17,9 +17,9 @@ struct ModelCard {
 
 inline constexpr const char* kCardKey = "baton";
 
-/// From the losses that read the part's output.
+/// A ModelCard's `task`, inferred from the losses that read the part's output.
 std::string task_of(const Experiment& experiment, const Part& part);
-/// Of the experiment's first part, in a run folder.
+/// The card of the experiment's first part, whose run is in `folder`.
 ModelCard card_of(const Experiment& experiment, const std::filesystem::path& folder);
 
 std::string to_text(const ModelCard& card);

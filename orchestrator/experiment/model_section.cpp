@@ -11,7 +11,7 @@
 namespace baton {
 namespace {
 
-/// It becomes a part of file and tensor names.
+/// A model's name becomes a part of file and tensor names.
 void check_model_name(const Setting& entry) {
   constexpr size_t kLongest = 64;
   const std::string& name = entry.key();
@@ -114,7 +114,7 @@ void read_onnx(Experiment& experiment, Part& part, Setting& setting, const std::
     part.onnx_file = read_path(file, folder);
     ImportedModel imported = import_onnx(part.onnx_file, end == nullptr ? "" : end->text());
     Model& model = part.model = std::move(imported.model);
-    // What an export means for training is no news for a teacher.
+    // The importer's warnings are about training, so they do not concern a frozen model.
     const Setting* frozen = setting.find("frozen");
     if (frozen == nullptr || !frozen->is_scalar() || frozen->text() != "true")
       std::ranges::copy(imported.warnings, std::back_inserter(experiment.warnings));
@@ -157,8 +157,8 @@ void load_weights(Experiment& experiment, Model& model, Setting& setting, const 
 void warn_of_missing_channels(Experiment& experiment, const Model& model,
                               const std::map<std::string, TensorType>& inputs) {
   for (const Operation& operation : model.operations) {
-    const auto found =
-        operation.type == "Conv" && operation.name.empty() ? inputs.find(operation.inputs[0]) : inputs.end();
+    if (operation.type != "Conv" || !operation.name.empty()) continue;
+    const auto found = inputs.find(operation.inputs[0]);
     if (found == inputs.end() || found->second.shape.size() != 3 ||
         found->second.shape[1] != found->second.shape[2])
       continue;
@@ -177,6 +177,22 @@ Part derived(const Part& source, const std::string& name) {
   return part;
 }
 
+/// Checks the keys that say where a model comes from: `layers`, `onnx`, `run`, and those that go with them.
+void check_model_origin_keys(Setting& setting) {
+  const auto has = [&](const char* key) { return setting.find(key) != nullptr; };
+  const bool has_none = !has("run") && !has("onnx") && !has("layers");
+  if (has_none || (has("run") && has("onnx")))
+    throw setting.fault(Code::key, "the model '{}' needs 'layers', or one of 'onnx' and 'run'",
+                        setting.key());
+  for (const std::string key : {"until", "output", "inputs", "model"}) {
+    const char* needed = key == "model" ? "run" : "onnx";
+    if (has(key.c_str()) && !has(needed))
+      throw setting.at(key)
+          .fault(Code::key, "'{}' needs '{}'", key, needed)
+          .hint("layers use 'from', and a placement has its own 'until'");
+  }
+}
+
 Part read_average(const std::vector<Part>& parts, Setting& setting) {
   Setting& average = setting.allow({"average", "cache"}).at("average").allow({"of", "decay"});
   Part part = derived(*std::ranges::find(parts, average.at("of").choice(names_of(parts)), &Part::name),
@@ -185,8 +201,10 @@ Part read_average(const std::vector<Part>& parts, Setting& setting) {
     throw average.at("of").fault(Code::value, "'{}' is an average itself", average.at("of").text());
   part.average_of = average.at("of").text();
   part.decay = static_cast<float>(average.get("decay", 0.999).number(kBelowOne));
-  for (auto& entry : part.model.weights)
-    entry.second.role = entry.second.role == Role::parameter ? Role::statistic : entry.second.role;
+  // An average follows its model, and no optimizer updates it.
+  for (auto& [name, weight] : part.model.weights) {
+    if (weight.role == Role::parameter) weight.role = Role::statistic;
+  }
   return part;
 }
 
@@ -204,17 +222,10 @@ Part read_part(Experiment& experiment, Setting& setting, const std::filesystem::
                        "random transforms go under 'data', so that all models see the same sample");
     part.transforms = with_own(part.transforms, transforms);
   }
+  check_model_origin_keys(setting);
   const auto has = [&](const char* key) { return setting.find(key) != nullptr; };
-  if (has("run") ? has("onnx") : !has("onnx") && !has("layers"))
-    throw setting.fault(Code::key, "the model '{}' needs 'layers', or one of 'onnx' and 'run'", part.name);
-  for (const std::string key : {"until", "output", "inputs", "model"}) {
-    const char* needed = key == "model" ? "run" : "onnx";
-    if (has(key.c_str()) && !has(needed))
-      throw setting.at(key)
-          .fault(Code::key, "'{}' needs '{}'", key, needed)
-          .hint("layers use 'from', and a placement has its own 'until'");
-  }
 
+  // The weights are grouped by their origin, since a `weights` file may leave out a whole group.
   std::vector<std::set<std::string>> groups;
   std::set<std::string> grouped;
   const auto end_group = [&] {

@@ -52,8 +52,9 @@ void inherit(Setting& phase, Setting& document, size_t index) {
   Setting& train = phase.get("train", Setting::map());
   const bool has_length = train.find("epochs") != nullptr || train.find("steps") != nullptr;
   for (const Setting& entry : document.get("train", Setting::map()).entries()) {
-    if (index + 1 < document.at("phases").items().size() && std::ranges::count(kWatchKeys, entry.key()) > 0)
-      continue;
+    // Only the last phase may stop early or keep the best weights.
+    const bool is_last = index + 1 >= document.at("phases").items().size();
+    if (!is_last && std::ranges::count(kWatchKeys, entry.key()) > 0) continue;
     const bool is_length = entry.key() == "epochs" || entry.key() == "steps";
     if (std::ranges::count(train.entries(), entry.key(), &Setting::key) == 0 && !(is_length && has_length))
       train.add(entry.key(), entry, entry.key_where());
@@ -66,20 +67,25 @@ void inherit(Setting& phase, Setting& document, size_t index) {
 Setting* model_key(Experiment& experiment, Setting& phase, const Part& part, const std::string& key) {
   const std::string& name = part.control_of.empty() ? part.name : part.control_of;
   for (Setting* place : {&phase, &experiment.document}) {
-    Setting* model = place->find("models") == nullptr ? nullptr : place->at("models").find(name);
-    if (Setting* found = model == nullptr ? nullptr : model->find(key)) return found;
+    if (place->find("models") == nullptr) continue;
+    Setting* model = place->at("models").find(name);
+    if (model == nullptr) continue;
+    if (Setting* found = model->find(key)) return found;
   }
   return nullptr;
 }
 
 void freeze_whole(Model& model) {
-  for (auto& entry : model.weights)
-    entry.second.role = entry.second.role == Role::constant ? Role::constant : Role::frozen;
+  for (auto& [name, weight] : model.weights) {
+    if (weight.role != Role::constant) weight.role = Role::frozen;
+  }
 }
 
 void read_objective(Experiment& experiment, Phase& phase, Setting& setting) {
   Objective& objective = phase.objective = experiment.objective;
-  if (Setting* models = &setting == &experiment.document ? nullptr : setting.find("models")) {
+  // Without `phases`, the only phase's setting is the document, whose `models` have more keys.
+  const bool is_listed_phase = &setting != &experiment.document;
+  if (Setting* models = is_listed_phase ? setting.find("models") : nullptr) {
     for (Setting& model : models->allow(names_of(objective.parts)).entries())
       model.allow({"frozen", "optimizer"});
   }
@@ -112,6 +118,40 @@ void read_objective(Experiment& experiment, Phase& phase, Setting& setting) {
   objective.model.weights.insert(with_adapters.weights.begin(), with_adapters.weights.end());
 }
 
+/// A model that no phase trains must be a teacher, and the experiment must say so.
+void check_untrained_model(Experiment& experiment, const Part& part, bool is_declared_frozen) {
+  if (!part.control_of.empty())
+    throw experiment.document.at("control").fault(
+        Code::value,
+        "the control of '{}' has nothing to train: that model must be trained, and have a label term or "
+        "classify the labels",
+        part.control_of);
+  Setting& setting = experiment.document.at("models").at(part.name);
+  for (const Phase& phase : experiment.phases) {
+    for (const Loss& loss : phase.objective.losses) {
+      if (loss.is_probe || loss.prediction.model != part.name) continue;
+      throw error(Code::value, "the loss '{}' has nothing to train: its prediction, '{}', is frozen",
+                  loss.name, part.name)
+          .at(setting.key_where())
+          .hint("the prediction is the model that learns; are it and the target swapped?");
+    }
+  }
+  if (!is_declared_frozen) {
+    throw error(Code::value, "there is nothing to train in the model '{}': no loss has it as its prediction",
+                part.name)
+        .at(setting.key_where())
+        .hint("give it a loss or, if it is a teacher, 'frozen: true'");
+  }
+  if (setting.find("weights") == nullptr && setting.find("onnx") == nullptr &&
+      setting.find("run") == nullptr) {
+    experiment.warnings.push_back(
+        {setting.key_where(),
+         fmt::format(
+             "the model '{}' is frozen with its random initial weights; give it 'weights', 'onnx' or 'run'",
+             part.name)});
+  }
+}
+
 /// Gives each weight of the whole run its role, and checks that every model has a purpose.
 void unite_roles(Experiment& experiment) {
   std::vector<Part>& parts = experiment.objective.parts;
@@ -132,37 +172,7 @@ void unite_roles(Experiment& experiment) {
         if (weight.role != Role::frozen) part.model.weights.at(name).role = weight.role;
       }
     }
-    if (part.changes()) continue;
-    if (!part.control_of.empty())
-      throw experiment.document.at("control").fault(
-          Code::value,
-          "the control of '{}' has nothing to train: that model must be trained, and have a label term or "
-          "classify the labels",
-          part.control_of);
-    Setting& setting = experiment.document.at("models").at(part.name);
-    for (const Phase& phase : experiment.phases) {
-      for (const Loss& loss : phase.objective.losses) {
-        if (loss.is_probe || loss.prediction.model != part.name) continue;
-        throw error(Code::value, "the loss '{}' has nothing to train: its prediction, '{}', is frozen",
-                    loss.name, part.name)
-            .at(setting.key_where())
-            .hint("the prediction is the model that learns; are it and the target swapped?");
-      }
-    }
-    if (!is_declared_frozen) {
-      throw error(Code::value,
-                  "there is nothing to train in the model '{}': no loss has it as its prediction", part.name)
-          .at(setting.key_where())
-          .hint("give it a loss or, if it is a teacher, 'frozen: true'");
-    }
-    if (setting.find("weights") == nullptr && setting.find("onnx") == nullptr &&
-        setting.find("run") == nullptr) {
-      experiment.warnings.push_back(
-          {setting.key_where(),
-           fmt::format(
-               "the model '{}' is frozen with its random initial weights; give it 'weights', 'onnx' or 'run'",
-               part.name)});
-    }
+    if (!part.changes()) check_untrained_model(experiment, part, is_declared_frozen);
   }
 }
 
@@ -188,7 +198,8 @@ Setting& phase_setting(Experiment& experiment, size_t phase) {
 void read_training(Experiment& experiment) {
   Setting* listed = experiment.document.find("phases");
   if (listed != nullptr && listed->items().empty()) throw listed->fault(Code::value, "'phases' has no phase");
-  for (size_t index = 0; index < (listed == nullptr ? 1 : listed->items().size()); ++index) {
+  const size_t count = listed == nullptr ? 1 : listed->items().size();
+  for (size_t index = 0; index < count; ++index) {
     Setting& setting = phase_setting(experiment, index);
     if (listed != nullptr) inherit(setting, experiment.document, index);
     Phase phase{.name = listed == nullptr ? "" : setting.at("name").text(),

@@ -29,8 +29,10 @@ Placement read_stages(const Part& part, const std::vector<Setting*>& entries) {
       throw entry->fault(Code::placement, "the placement ends before {}", model.operations[end].label)
           .hint("leave 'until' out of the last entry, or add another");
     const bool keeps = entry->get("keep_weights", false).boolean();
-    stages.push_back({entry->at("device").text(), part.begin + end,
-                      entry->get("pinned", false).boolean() || keeps, keeps});
+    stages.push_back({.device = entry->at("device").text(),
+                      .end = part.begin + end,
+                      .pinned = entry->get("pinned", false).boolean() || keeps,
+                      .keeps_weights = keeps});
     begin = end;
   }
   return stages;
@@ -55,10 +57,9 @@ Entries entries_by_model(Experiment& experiment, Setting& placement) {
           entry.at("device").text(),
           experiment.clients->scheme == Clients::Scheme::relay ? "passes them on" : "averages them");
     }
-    entries[declared.size() == 1 && entry.find("model") == nullptr
-                ? declared[0]
-                : entry.at("model").choice(names_of(parts))]
-        .push_back(&entry);
+    const bool implies_model = declared.size() == 1 && entry.find("model") == nullptr;
+    const std::string model = implies_model ? declared[0] : entry.at("model").choice(names_of(parts));
+    entries[model].push_back(&entry);
   }
   return entries;
 }
@@ -67,13 +68,12 @@ void read_written(Experiment& experiment, Setting& placement) {
   Entries entries = entries_by_model(experiment, placement);
   for (const Part& part : experiment.objective.parts) {
     // Without entries of its own, an average or a control is cut and placed as its model is.
-    const std::string& name = entries.contains(part.name)
-                                  ? part.name
-                                  : (part.average_of.empty() ? part.control_of : part.average_of);
+    const std::string& original = part.average_of.empty() ? part.control_of : part.average_of;
+    const std::string& name = entries.contains(part.name) ? part.name : original;
     if (!entries.contains(name))
       throw placement.fault(Code::placement, "the placement has no stage for the model '{}'", part.name);
     Placement stages = read_stages(part, entries[name]);
-    // So that one key turns a split into FedAvg.
+    // FedAvg ignores the written cuts, so that changing only `scheme` turns a split into FedAvg.
     if (experiment.clients && experiment.clients->scheme == Clients::Scheme::fedavg && part.changes())
       stages = {{experiment.clients->group, part.end()}};
     std::ranges::copy(stages, std::back_inserter(experiment.placement));
@@ -98,7 +98,7 @@ void place_by_default(Experiment& experiment) {
   }
 }
 
-/// Noise comes from the secret of the device that adds it.
+/// A stage that adds noise cannot move, because the noise comes from its device's own secret.
 void pin_noise(Experiment& experiment) {
   const std::vector<Operation>& operations = experiment.objective.model.operations;
   for (int position = 0; position < std::ssize(operations); ++position) {
@@ -120,8 +120,11 @@ void pin_noise(Experiment& experiment) {
 
 void read_placement(Experiment& experiment) {
   Setting* written = experiment.document.find("placement");
-  written == nullptr || written->items().empty() ? place_by_default(experiment)
-                                                 : read_written(experiment, *written);
+  if (written == nullptr || written->items().empty()) {
+    place_by_default(experiment);
+  } else {
+    read_written(experiment, *written);
+  }
   if (experiment.placement.empty()) return;
   const auto pin = [&](const std::string& holder, const char* why) {
     if (std::ranges::count(experiment.placement, holder, &PlacedStage::device) == 0)

@@ -17,6 +17,7 @@ Setting* block_of(Experiment& experiment, const std::string& device) {
   return nullptr;
 }
 
+/// The field that an --input fills: the one it names, or else the only one of the model's that can be meant.
 std::string field_for(Experiment& experiment, const RemoteInput& input) {
   std::set<std::string> read;
   for (const auto& entry : experiment.objective.parts[0].input_fields) read.insert(entry.second);
@@ -121,6 +122,7 @@ void narrow_placement(Experiment& experiment) {
     return entry.find("model") != nullptr && entry.at("model").text() != model;
   };
   if (!entries.empty() && std::ranges::all_of(entries, is_foreign)) {
+    // A control or an average without entries of its own is placed as its model is.
     Setting* own = document.at("models").find(model);
     model = (own == nullptr ? document.at("control") : own->at("average").at("of")).text();
   }

@@ -63,8 +63,10 @@ void read_faults(Experiment& experiment) {
       experiment.warnings.push_back(
           {entry.where(),
            fmt::format("this fault comes too late to matter: the run has {} steps", experiment.steps())});
-    experiment.faults.push_back(
-        {step, static_cast<Fault::Action>(action - actions.begin()), device.text(), by});
+    experiment.faults.push_back({.step = step,
+                                 .action = static_cast<Fault::Action>(action - actions.begin()),
+                                 .device = device.text(),
+                                 .by = by});
   }
   std::ranges::stable_sort(experiment.faults, {}, &Fault::step);
 }

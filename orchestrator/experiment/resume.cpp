@@ -30,8 +30,9 @@ Scalars fixed_settings(const Setting& document) {
 bool means_the_same(const Setting& a, const Setting& b) {
   if (a.text() == b.text()) return true;
   try {
-    return std::isalpha(static_cast<unsigned char>(a.text()[0])) != 0 ? a.boolean() == b.boolean()
-                                                                      : a.number() == b.number();
+    const bool is_word = std::isalpha(static_cast<unsigned char>(a.text()[0])) != 0;
+    if (is_word) return a.boolean() == b.boolean();
+    return a.number() == b.number();
   } catch (const Error&) {
     return false;
   }
@@ -50,6 +51,7 @@ void check_same_run(const Experiment& experiment, const std::filesystem::path& f
   const Setting stored = load_yaml(folder / "experiment.yaml");
   Scalars before = fixed_settings(stored);
   Scalars now = fixed_settings(experiment.document);
+  // The length of the last phase may change.
   for (const char* key : {"epochs", "steps"}) {
     const std::string length = fmt::format("phases.{}.train.{}", experiment.phases.size() - 1, key);
     before.erase(length);

@@ -29,13 +29,19 @@ Json form_of(const std::string& kind) {
   return {{"$ref", "#/definitions/" + kind}};
 }
 
-/// From "KIND KIND. What it means".
+/// The schema of one key, from its line in keys.yaml: "KIND KIND. What it means".
 Json property_of(const std::string& line) {
   const size_t stop = line.find(". ");
   Json forms = Json::array();
   Names choices;
-  for (const std::string& kind : words_of(line.substr(0, stop)))
-    kind.starts_with('=') ? choices.push_back(kind.substr(1)) : forms.push_back(form_of(kind));
+  for (const std::string& kind : words_of(line.substr(0, stop))) {
+    // "=WORD" is a literal choice, and anything else names a definition.
+    if (kind.starts_with('=')) {
+      choices.push_back(kind.substr(1));
+    } else {
+      forms.push_back(form_of(kind));
+    }
+  }
   if (!choices.empty()) forms.push_back({{"enum", choices}});
   forms.push_back({{"type", "null"}});
   Json property = any_of(forms);

@@ -58,7 +58,8 @@ std::filesystem::path read_path(Setting& setting, const std::filesystem::path& f
 
 /// Throws unless the setting names one of the devices.
 void check_device_name(const Experiment& experiment, const Setting& name);
-/// The same, where the clients' group may stand but no single client. Returns whether it is the group.
+/// As check_device_name(), but accepts the clients' group and no single client. Returns whether it is the
+/// group.
 bool check_holder_name(const Experiment& experiment, const Setting& name);
 
 /// The size of the first micro-batch. Shapes in messages are shown for it.

@@ -8,7 +8,7 @@
 
 namespace baton {
 
-/// With a device's name after it, a key of the checksums.
+/// This and a device's name form the key of that owner's `coding` among the checksums.
 inline constexpr const char* kCodingSource = "the training data on ";
 
 struct Sources {
@@ -18,7 +18,7 @@ struct Sources {
   std::map<std::string, std::string> checksums;
   /// The models that the last phase trains.
   Names students;
-  /// By model, as a ModelCard has it.
+  /// Each model's task, as a ModelCard has it.
   std::map<std::string, std::string> tasks;
 };
 

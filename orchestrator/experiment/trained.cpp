@@ -84,7 +84,7 @@ Checkpoint last_checkpoint(const TrainedRun& run) {
   return CheckpointStore(disk).load(ignored).value_or(Checkpoint{});
 }
 
-/// Returns whether some stayed on a device.
+/// Gives the part the run's final weights. Returns whether some of them stayed on a device (keep_weights).
 bool take_weights(const TrainedRun& run, Part& part, const TensorMap& kept) {
   if (!is_stored(run, part.name)) return false;
   const std::filesystem::path file = weights_file(run, part.name);

@@ -17,7 +17,7 @@ struct TrainedRun {
   Experiment load_model(bool may_be_partial = false) const;
   /// The whole experiment, with its data. Weights that stayed on a device have their initial values.
   Experiment load_with_data(const Names& overrides, const ReadOptions& options) const;
-  /// What must be asked of its owners before that.
+  /// What must be asked of the data's owners before load_with_data().
   Outline outline(const Names& overrides) const;
   /// The checksums that stand for the weights that stayed on their devices, from the last checkpoint.
   Checkpoint kept() const;

@@ -15,8 +15,12 @@ void read_watch(Experiment& experiment) {
   Setting& train = phase_setting(experiment, experiment.phases.size() - 1).at("train");
   Setting* stopping = train.find("early_stopping");
   if (stopping != nullptr && stopping->is_scalar()) {
-    if (stopping->boolean()) stopping->assign(Setting::map());
-    if (stopping->is_scalar()) stopping = nullptr;
+    // `true` stands for the defaults, and `false` for no early stopping.
+    if (stopping->boolean()) {
+      stopping->assign(Setting::map());
+    } else {
+      stopping = nullptr;
+    }
   }
   if (stopping == nullptr && (train.find("keep_best") == nullptr || !train.at("keep_best").boolean())) {
     if (const Setting* score = train.find("watch"))
@@ -32,6 +36,7 @@ void read_watch(Experiment& experiment) {
         .hint("add 'validation: 0.1' to the data");
   const Phase& phase = experiment.phases.back();
   if (phase.students.empty()) return;
+  // Scoring no samples gives the names of the scores that can be watched.
   const Scores scores =
       Scorer(phase.objective).finish([](const std::string&, const Loss&) { return 0; })[phase.students[0]];
   const bool keeps_weights = std::ranges::any_of(experiment.placement, &PlacedStage::keeps_weights);

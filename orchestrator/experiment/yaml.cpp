@@ -120,7 +120,8 @@ class TreeBuilder final : public YAML::EventHandler {
     if (parent.tree.value.is_list()) {
       parent.tree.value.append(std::move(tree.value));
     } else if (parent.key) {
-      add_entry(parent, *std::exchange(parent.key, std::nullopt), std::move(tree.value));
+      add_entry(parent, *parent.key, std::move(tree.value));
+      parent.key.reset();
     } else {
       if (!tree.value.is_scalar())
         throw error(Code::syntax, "a key must be a single word").at(location(file_, mark));
@@ -160,11 +161,12 @@ std::string syntax_hint(const std::string& text) {
 }
 
 bool fits_one_line(const Setting& setting, int levels) {
-  return setting.children().empty() ||
-         (levels > 0 && std::ranges::all_of(setting.children(), [&](const Setting& child) {
-            return child.is_map() ? fits_one_line(child, levels - 1) && child.children().size() <= 2
-                                  : fits_one_line(child, levels - 1);
-          }));
+  if (setting.children().empty()) return true;
+  if (levels <= 0) return false;
+  return std::ranges::all_of(setting.children(), [&](const Setting& child) {
+    const bool is_long_map = child.is_map() && child.children().size() > 2;
+    return !is_long_map && fits_one_line(child, levels - 1);
+  });
 }
 
 void emit(YAML::Emitter& out, const Setting& setting, bool in_list) {

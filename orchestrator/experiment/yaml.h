@@ -20,7 +20,7 @@ Setting load_yaml(const std::filesystem::path& file);
 std::string to_yaml(const Setting& setting);
 
 using Scalars = std::map<std::string, const Setting*>;
-/// Its single values, by their dotted paths.
+/// The document's single values, by their dotted paths.
 Scalars scalars_of(const Setting& document);
 
 /// Applies "dotted.path=VALUE", where VALUE is YAML. In a list, a part of the path is a position or an item's
