@@ -18,17 +18,23 @@ void add_work(const Graph& graph, const Catalog& catalog, Costs& costs) {
   for (const Node& node : graph.nodes) {
     Piece& piece = costs.pieces[costs.piece_at(node.position)];
     piece.operations += operation_count(graph, node);
+    // The first lane stands for all of them, scaled by `lane_runs`.
     if (node.lane > 0) continue;
-    if (!only_renames(graph, node))
-      (node.lane == 0 ? piece.lane_kernels : piece.once_kernels)
-          .emplace_back(catalog.index_of(graph, node), node.lane == 0 ? lane_runs : 1);
+    if (!only_renames(graph, node)) {
+      const int kernel = catalog.index_of(graph, node);
+      if (node.lane == 0) {
+        piece.lane_kernels.emplace_back(kernel, lane_runs);
+      } else {
+        piece.once_kernels.emplace_back(kernel, 1);
+      }
+    }
     double touched = 0;
     for (const std::vector<TensorId>* ids : {&node.inputs, &node.outputs}) {
       for (const TensorId id : *ids) {
         const TensorInfo& tensor = graph.tensors[id];
-        touched += tensor.lane == 0 ? bytes_of(tensor) : 0;
-        piece.kept_bytes += is_kept[id] ? bytes_of(tensor) : 0;
-        is_kept[id] = false;
+        if (tensor.lane == 0) touched += bytes_of(tensor);
+        if (is_kept[id]) piece.kept_bytes += bytes_of(tensor);
+        is_kept[id] = false;  // Each tensor counts once.
         if (tensor.role == Role::input && fed.insert(tensor.name).second)
           piece.fed_bytes += bytes_of(tensor) * lane_runs;
       }
@@ -38,7 +44,7 @@ void add_work(const Graph& graph, const Catalog& catalog, Costs& costs) {
   }
 }
 
-/// From all graphs, since evaluation may read weights that training does not.
+/// Counts the weights of all graphs, since evaluation may read weights that training does not.
 void add_state(const Segment& segment, Costs& costs) {
   std::map<std::string, std::pair<const TensorInfo*, std::set<int>>> readers;
   for (const Graph& graph : segment.graphs) {
@@ -55,7 +61,11 @@ void add_state(const Segment& segment, Costs& costs) {
   for (const auto& [name, entry] : readers) {
     const auto& [tensor, pieces] = entry;
     Piece& first = costs.pieces[*pieces.begin()];
-    (tensor->role == Role::frozen ? first.frozen_bytes : first.updated_bytes) += bytes_of(*tensor);
+    if (tensor->role == Role::frozen) {
+      first.frozen_bytes += bytes_of(*tensor);
+    } else {
+      first.updated_bytes += bytes_of(*tensor);
+    }
     if (tensor->role == Role::frozen && pieces.size() > 1)
       costs.shared.push_back({bytes_of(*tensor), {pieces.begin(), pieces.end()}});
     if (tensor->role != Role::parameter) continue;
@@ -69,9 +79,9 @@ void add_crossings(const Graph& graph, const LinkCodecs& codecs, Costs& costs) {
   const auto packed = [&](bool backward) {
     return crossing_bytes(graph, costs.pieces.back().end, [&](const TensorInfo& tensor) {
       if ((tensor.ready >= Pass::backward) != backward) return 0.0;
-      return tensor.lane == kOncePerStep
-                 ? bytes_of(tensor)
-                 : (backward ? codecs.gradients : codecs.activations).bytes_of(tensor.type);
+      if (tensor.lane == kOncePerStep) return bytes_of(tensor);
+      const Packing& codec = backward ? codecs.gradients : codecs.activations;
+      return codec.bytes_of(tensor.type);
     });
   };
   const std::vector<double> forward = packed(false);
@@ -111,6 +121,7 @@ void add_holders(const Experiment& experiment, const Segment& segment, Costs& co
   std::vector<Piece>& pieces = costs.pieces;
   for (const OwnedBlock& owned : experiment.owned) {
     hold_readers(experiment, segment, owned, costs);
+    // All clients are alike, so the first stands for the group.
     if (experiment.clients) break;
   }
   if (experiment.clients && experiment.owned.empty()) pieces[0].holder = experiment.clients->group;
@@ -121,14 +132,16 @@ void add_holders(const Experiment& experiment, const Segment& segment, Costs& co
     const auto last = pieces.rend() - costs.piece_at(position) - 1;
     const auto held =
         std::find_if(last, pieces.rend(), [](const Piece& piece) { return !piece.holder.empty(); });
-    for (auto piece = last; held != pieces.rend() && piece != held; ++piece) piece->holder = held->holder;
+    if (held == pieces.rend()) continue;
+    for (auto piece = last; piece != held; ++piece) piece->holder = held->holder;
   }
-  // A tail with one layer of weights would give the labels away.
+  // A tail with one layer of weights would give the labels away, so their owner takes two such layers.
+  if (pieces.back().holder.empty()) return;
   int weighted = 0;
-  for (auto piece = pieces.rbegin(); piece != pieces.rend() && weighted < 2 && !pieces.back().holder.empty();
-       ++piece) {
+  for (auto piece = pieces.rbegin(); piece != pieces.rend(); ++piece) {
     if (piece->holder.empty()) piece->holder = pieces.back().holder;
-    weighted += piece->trained_values > 0 ? 1 : 0;
+    if (piece->trained_values > 0) ++weighted;
+    if (weighted == 2) break;
   }
 }
 

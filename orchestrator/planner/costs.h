@@ -9,7 +9,7 @@ namespace baton {
 struct Piece {
   /// One past its last position.
   int end = 0;
-  /// It is the last of its model.
+  /// Whether this piece is the last of its model.
   bool ends_part = false;
   bool has_backward = false;
   /// The owner or the group that must run it, if any.

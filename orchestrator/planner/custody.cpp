@@ -39,9 +39,10 @@ void check_weights(const Deployment& deployment, const StageProgram& stage) {
   const std::string& device = deployment.placement[stage.index].device;
   for (const StageProgram& other : deployment.stages) {
     for (const Output& output : other.graphs[0].outputs) {
-      if (output.kind != OutputKind::send || (other.index != stage.index && output.stage != stage.index) ||
-          other.graphs[0].tensors[output.tensor].lane != kOncePerStep)
-        continue;
+      if (output.kind != OutputKind::send) continue;
+      const bool concerns_stage = other.index == stage.index || output.stage == stage.index;
+      // What crosses once a step, and not for each micro-batch, is a weight or its gradient.
+      if (!concerns_stage || other.graphs[0].tensors[output.tensor].lane != kOncePerStep) continue;
       const std::string& far =
           deployment.placement[other.index == stage.index ? output.stage : other.index].device;
       if (far != device)
@@ -77,12 +78,11 @@ void check_custody(const Program& program, const Catalog& catalog, std::vector<W
     const Deployment deployment = deploy(segment, Placer(experiment, segment, catalog)
                                                       .place({listed_offers(experiment), {}})
                                                       .value_or(experiment.placement));
-    // All clients are alike.
-    for (const OwnedBlock& owned :
-         std::span(experiment.owned)
-             .first(std::min<size_t>(experiment.owned.size(), experiment.clients ? 1 : SIZE_MAX))) {
+    for (const OwnedBlock& owned : experiment.owned) {
       check_fields(experiment, deployment, owned);
       if (program.purpose() == Program::Purpose::training) warn_of_thin_tail(deployment, owned, warnings);
+      // All clients are alike, so the first stands for the group.
+      if (experiment.clients) break;
     }
     for (const StageProgram& stage : deployment.stages) {
       if (deployment.placement[stage.index].keeps_weights) check_weights(deployment, stage);

@@ -17,11 +17,15 @@ Names Deployment::devices(const Names& clients) const {
 }
 
 Copies Deployment::copies_on(const Experiment& experiment, const std::string& device) const {
-  if (const auto found = versions.find(device); found != versions.end()) return {found->second, true, false};
+  if (const auto found = versions.find(device); found != versions.end())
+    return {.count = found->second, .own_weights = true, .own_optimizers = false};
   const std::optional<Clients>& clients = experiment.clients;
   if (!clients || clients->take_turns() || device == clients->group || clients->find(device) != nullptr)
     return {};
-  return {static_cast<int>(clients->members.size()), !clients->exchange, !clients->exchange};
+  // A server keeps a copy for each client. If gradients are exchanged, the copies share their state.
+  return {.count = static_cast<int>(clients->members.size()),
+          .own_weights = !clients->exchange,
+          .own_optimizers = !clients->exchange};
 }
 
 Deployment deploy(const Segment& segment, Placement placement) {
@@ -30,8 +34,8 @@ Deployment deploy(const Segment& segment, Placement placement) {
   std::vector<int> ends;
   for (int index = 0; index < count; ++index) {
     ends.push_back(deployment.placement[index].end);
-    // Enough to keep every later stage busy, and no more, since each one holds its activations.
-    deployment.stages.push_back({index, count - index});
+    // Enough micro-batches to keep every later stage busy, and no more, since each holds its activations.
+    deployment.stages.push_back({.index = index, .in_flight = count - index});
   }
   Owners owners;
   for (const Graph& graph : segment.graphs) {

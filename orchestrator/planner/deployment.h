@@ -12,7 +12,7 @@ namespace baton {
 struct Forecast {
   struct Load {
     double busy_s = 0;
-    /// With the agent's own.
+    /// Includes the agent's own memory.
     int64_t bytes = 0;
     bool recomputes = false;
   };
@@ -33,7 +33,7 @@ struct Deployment {
 
   /// The devices that have a stage, each once, in the order of their first. `clients` stand for their group.
   Names devices(const Names& clients = {}) const;
-  /// For a device, or for the group.
+  /// The copies of its stages that a device holds. `device` may also name the group of clients.
   Copies copies_on(const Experiment& experiment, const std::string& device) const;
 };
 

@@ -15,7 +15,7 @@ constexpr double kTaskS = 50e-6;
 /// For a byte that crosses a cut: the engine's copy at one end, and encryption and sockets at both.
 constexpr double kCopyS = 0.1e-9;
 constexpr double kTransportS = 3e-9;
-/// Of a stage's work, where it has a backward pass.
+/// The forward pass's share of the work of a stage that also has a backward pass.
 constexpr double kForwardShare = 1.0 / 3;
 
 template <typename Value>
@@ -47,17 +47,17 @@ Estimator::Worker Estimator::make_worker(const Experiment& experiment, const Cat
     return std::ranges::any_of(profile.lacks,
                                [&](const std::string& name) { return piece.primitives.contains(name); });
   };
-  return {running_sums(costs_, [&](const Piece& piece) { return total(piece.lane_kernels); }),
-          running_sums(costs_,
-                       [&](const Piece& piece) {
-                         return total(piece.once_kernels) + (piece.trained_values * profile.update_s);
-                       }),
-          running_sums(costs_, lacks),
-          fleet.pace(device),
-          INFINITY,
-          device.is_local() ? static_cast<double>(experiment.local_threads(device)) : 0,
-          false,
-          fleet.link(experiment, Party::orchestrator(), Party::device(device.name))};
+  const auto lane_seconds = [&](const Piece& piece) { return total(piece.lane_kernels); };
+  const auto once_seconds = [&](const Piece& piece) {
+    return total(piece.once_kernels) + (piece.trained_values * profile.update_s);
+  };
+  return {.lane_s = running_sums(costs_, lane_seconds),
+          .once_s = running_sums(costs_, once_seconds),
+          .lacking = running_sums(costs_, lacks),
+          .pace = fleet.pace(device),
+          .room_bytes = INFINITY,
+          .local_threads = device.is_local() ? static_cast<double>(experiment.local_threads(device)) : 0,
+          .uplink = fleet.link(experiment, Party::orchestrator(), Party::device(device.name))};
 }
 
 Estimator::Estimator(const Experiment& experiment, const Costs& costs, const Catalog& catalog,
@@ -75,9 +75,11 @@ Estimator::Estimator(const Experiment& experiment, const Costs& costs, const Cat
       backward_(running_sums(costs, &Piece::has_backward)),
       working_(1) {
   const std::optional<Clients>& clients = experiment.clients;
-  if (clients) {
-    (clients->take_turns() ? turns_ : served_) = static_cast<double>(clients->chosen());
-    copies_ = clients->take_turns() ? 1 : static_cast<double>(clients->members.size());
+  if (clients && clients->take_turns()) {
+    turns_ = static_cast<double>(clients->chosen());
+  } else if (clients) {
+    served_ = static_cast<double>(clients->chosen());
+    copies_ = static_cast<double>(clients->members.size());
   }
   Names names;
   for (const Offer& offer : offers) {
@@ -99,6 +101,7 @@ Estimator::Estimator(const Experiment& experiment, const Costs& costs, const Cat
     for (const std::string& b : names)
       links_.push_back(fleet.link(experiment, Party::device(a), Party::device(b)));
   }
+  // A sparse table, so that most_working_bytes() finds the maximum of any range in constant time.
   for (const Piece& piece : costs.pieces) working_[0].push_back(piece.working_bytes);
   for (size_t width = 1; 2 * width <= costs.pieces.size(); width *= 2) {
     std::vector<double> wider = working_.back();
@@ -112,7 +115,7 @@ double Estimator::most_working_bytes(int begin, int end) const {
   return std::max(working_[level][begin], working_[level][end - (1 << level)]);
 }
 
-// With n segments it keeps 1/n of its activations, and n boundaries for each micro-batch in flight.
+// With n segments a stage keeps 1/n of its activations, and n boundaries for each micro-batch in flight.
 int Estimator::recomputed_segments(int begin, int end, int in_flight) const {
   const double boundary = between(crossing_, begin, end) / (end - begin) / 2 / costs_.micro_batches;
   const double best = std::sqrt(between(kept_, begin, end) / std::max(1.0, boundary * in_flight));
@@ -157,8 +160,9 @@ double Estimator::least_bytes(int begin, int end) const {
 void Estimator::time_stages(std::span<const Slice> slices) {
   const double count = micro_batches_;
   const auto add_wire = [&](int from, int to, double seconds) {
-    const auto found = std::ranges::find(wires_, std::pair{from, to}, &Wire::ends);
-    (found == wires_.end() ? wires_.emplace_back(Wire{{from, to}}) : *found).seconds += seconds;
+    auto wire = std::ranges::find(wires_, std::pair{from, to}, &Wire::ends);
+    if (wire == wires_.end()) wire = wires_.insert(wires_.end(), Wire{.ends = {from, to}});
+    wire->seconds += seconds;
   };
   for (size_t index = 0; index < slices.size(); ++index) {
     const auto [device, end] = slices[index];
@@ -185,8 +189,11 @@ void Estimator::time_stages(std::span<const Slice> slices) {
         (worker.local_threads > 0 ? 0.5 : 0) + (devices_[next].local_threads > 0 ? 0.5 : 0);
     local_cpu_s_ += (last.forward_bytes + last.backward_bytes) * kTransportS * local_ends * served_;
   }
-  // A micro-batch goes down a chain of stages and back. A frozen stage works ahead, and so is in none, and
-  // two models run beside each other.
+}
+
+// A micro-batch goes down a chain of stages and back. A frozen stage works ahead, and so is in none, and
+// two models run beside each other.
+void Estimator::time_chains(std::span<const Slice> slices) {
   const auto is_chained = [&](size_t index) {
     return between(backward_, begin_of(slices, index), slices[index].end) > 0 &&
            !costs_.pieces[slices[index].end - 1].ends_part;
@@ -212,22 +219,23 @@ void Estimator::choose_in_flight(std::span<const Slice> slices) {
     // One more than fills the round trip, for when a stage is a little late.
     const double filling =
         timing.after_s > 0 ? 1 + std::ceil((timing.work_s + timing.after_s) / slowest_s) : 1;
-    result_.stages[index] = {
-        std::min(micro_batches_,
-                 std::max(ahead, static_cast<int>(std::min<double>(filling, micro_batches_)))),
-        std::min(micro_batches_, ahead), costs_.is_async ? ahead : 1};
+    const int wanted = std::max(ahead, static_cast<int>(std::min<double>(filling, micro_batches_)));
+    result_.stages[index] = {.wanted = std::min(micro_batches_, wanted),
+                             .lean = std::min(micro_batches_, ahead),
+                             .versions = costs_.is_async ? ahead : 1};
   }
 }
 
 void Estimator::fit_memory(std::span<const Slice> slices) {
   for (const Slice& slice : slices) {
     Estimate::Load& load = result_.devices[slice.device];
+    // A device with several stages is fitted once, for all of them.
     if (load.bytes > 0) continue;
     const Worker& worker = devices_[slice.device];
     for (const Thrift thrift :
          {Thrift::none, Thrift::fewer_in_flight, Thrift::recomputes, Thrift::one_in_flight}) {
       load.thrift = thrift;
-      load.bytes = 1;
+      load.bytes = 1;  // Above 0 marks the device as used.
       for (size_t index = 0; index < slices.size(); ++index) {
         if (slices[index].device == slice.device)
           load.bytes += stage_bytes(begin_of(slices, index), slices[index].end, result_.stages[index], thrift,
@@ -261,8 +269,9 @@ void Estimator::time_step(std::span<const Slice> slices) {
     const Timing& timing = timings_[index];
     const Estimate::Stage& stage = result_.stages[index];
     double own_s = 0;
-    for (size_t other = 0; other < slices.size(); ++other)
-      own_s += slices[other].device == device ? timings_[other].work_s : 0;
+    for (size_t other = 0; other < slices.size(); ++other) {
+      if (slices[other].device == device) own_s += timings_[other].work_s;
+    }
     const double load_s = own_s * count * repeats_of(device);
     const double in_flight = stage.in_flight(result_.devices[device].thrift);
     if (costs_.is_async) {
@@ -271,8 +280,8 @@ void Estimator::time_step(std::span<const Slice> slices) {
           std::max(longest_s, ((timing.work_s * count) + timing.after_s + once_s_[device]) / stage.versions);
       continue;
     }
-    // It waits for its first input, then for its first error and its last, as far as other micro-batches do
-    // not fill those gaps.
+    // A stage waits for its first input, then for its first external error and its last, as far as other
+    // micro-batches do not fill those gaps.
     const double ahead_s = (in_flight - 1) * timing.work_s;
     const double gaps_s = std::max(0.0, timing.after_s - (ahead_s * kForwardShare)) +
                           std::max(0.0, timing.after_s - (ahead_s * (1 - kForwardShare)));
@@ -303,10 +312,12 @@ const Estimate& Estimator::estimate(std::span<const Slice> slices) {
     local_cpu_s_ = 0;
     for (Estimate::Load& load : result_.devices) load.busy_s = 0;
     time_stages(slices);
+    time_chains(slices);
   };
   time();
   choose_in_flight(slices);
   fit_memory(slices);
+  // Recomputing activations adds work, so the stages are timed again.
   if (std::ranges::any_of(result_.devices,
                           [](const Estimate::Load& load) { return load.thrift >= Thrift::recomputes; }))
     time();

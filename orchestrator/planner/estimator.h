@@ -22,7 +22,7 @@ struct Estimate {
     /// Micro-batches in flight: as many as keep the pipeline full, and as many as it has stages from here on.
     int wanted = 1;
     int lean = 1;
-    /// In the asynchronous pipeline.
+    /// The versions of its weights that it holds; above 1 only in the asynchronous pipeline.
     int versions = 1;
 
     int in_flight(Thrift thrift) const {
@@ -73,7 +73,7 @@ class Estimator {
   struct Worker {
     Sums lane_s, once_s, lacking;
     double pace = 1;
-    /// For its stages; infinite for no limit.
+    /// The memory that is left for its stages; infinite for no limit.
     double room_bytes = 0;
     /// The cores that it takes from the other local agents while it works.
     double local_threads = 0;
@@ -101,6 +101,7 @@ class Estimator {
   double most_working_bytes(int begin, int end) const;
   double repeats_of(int device) const { return devices_[device].is_group ? 1 : served_; }
   void time_stages(std::span<const Slice> slices);
+  void time_chains(std::span<const Slice> slices);
   void choose_in_flight(std::span<const Slice> slices);
   void fit_memory(std::span<const Slice> slices);
   void time_step(std::span<const Slice> slices);
@@ -117,7 +118,7 @@ class Estimator {
   std::vector<Worker> devices_;
   std::vector<LinkSpeed> links_;  ///< by both devices
   Sums frozen_, updated_, optimizer_, kept_, fed_, crossing_, backward_;
-  /// Level k has the most that 2^k pieces from each one on work on.
+  /// working_[k][i] is the largest `working_bytes` among the 2^k pieces that start at piece i.
   std::vector<std::vector<double>> working_;
 
   Estimate result_;

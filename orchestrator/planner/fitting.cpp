@@ -33,6 +33,7 @@ Forecast::Load fit_device(const FittedDevice& device, const OptimizerGroups& opt
   }
   const auto backend = make_backend(
       std::ranges::count(backend_names(), device.backend) > 0 ? device.backend : "auto", device.threads);
+  // The ways to save memory are tried in the order of what they cost in speed.
   std::optional<Footprint> least;
   for (const auto& [thrift, defers] : {std::pair{Thrift::none, true},
                                        {Thrift::none, false},

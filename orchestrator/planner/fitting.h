@@ -12,7 +12,7 @@ namespace baton {
 struct FittedStage {
   StageProgram* program = nullptr;
   Estimate::Stage estimate;
-  /// For recomputation, with as many in flight as the estimate's `lean`, and with one.
+  /// The segments that recomputation uses: with `estimate.lean` micro-batches in flight, and with one.
   std::array<int, 2> segments{};
 };
 
@@ -23,7 +23,7 @@ struct FittedDevice {
   int threads = 1;
   /// 0 for none.
   int64_t limit_bytes = 0;
-  /// With the agent's own.
+  /// Includes the agent's own memory.
   int64_t estimated_bytes = 0;
 };
 

@@ -28,12 +28,14 @@ Catalog::Catalog(const Program& program) {
   }
   for (const Graph* graph : graphs) {
     for (const Node& node : graph->nodes) {
-      if (node.lane > 0 || only_renames(*graph, node) ||
-          !indices_.emplace(kernel_signature(*graph, node), kernels_.nodes.size()).second)
-        continue;
-      Node alone{node.primitive, node.attributes, {}, {}, 0, Pass::forward};
+      if (node.lane > 0 || only_renames(*graph, node)) continue;
+      const bool is_new = indices_.emplace(kernel_signature(*graph, node), kernels_.nodes.size()).second;
+      if (!is_new) continue;
+      Node alone{
+          .primitive = node.primitive, .attributes = node.attributes, .lane = 0, .pass = Pass::forward};
       for (const TensorId id : node.inputs)
-        alone.inputs.push_back(kernels_.add_tensor({"", graph->type(id), Role::input, 0, Pass::forward}));
+        alone.inputs.push_back(kernels_.add_tensor(
+            {.type = graph->type(id), .role = Role::input, .lane = 0, .ready = Pass::forward}));
       kernels_.add_node(std::move(alone));
     }
   }
@@ -49,6 +51,7 @@ std::vector<double> Fleet::kernel_seconds(const Catalog& catalog, const std::str
   std::vector<double> seconds = profile == profiles.end() ? std::vector<double>() : profile->second.seconds;
   seconds.resize(kernels.nodes.size(), NAN);
   // A kernel too large to time is taken to run as far from an ordinary device as the others of its primitive.
+  // Each primitive has the sums of its measured and its ordinary seconds. Null stands for all primitives.
   std::map<const Primitive*, std::pair<double, double>> sums;
   for (size_t i = 0; i < seconds.size(); ++i) {
     for (const Primitive* kind : {kernels.nodes[i].primitive, static_cast<const Primitive*>(nullptr)}) {

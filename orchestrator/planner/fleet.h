@@ -28,9 +28,9 @@ struct Fleet {
   /// By the two ends, the lower first.
   std::map<std::pair<Party, Party>, LinkSpeed> links;
 
-  /// For each kernel of the catalog, without the device's pace.
+  /// The time of each kernel of the catalog, without the device's pace.
   std::vector<double> kernel_seconds(const Catalog& catalog, const std::string& device) const;
-  /// How many times that long the device takes now.
+  /// The factor by which the device is now slower than kernel_seconds() says.
   double pace(const Device& device) const;
   LinkSpeed link(const Experiment& experiment, const Party& a, const Party& b) const;
 };

@@ -9,12 +9,13 @@
 namespace baton {
 namespace {
 
-/// -1 if it has no offer.
+/// The index of the device's offer, or -1 if it has none.
 int index_of(const std::vector<Offer>& offers, const std::string& device) {
   const auto found = std::ranges::find(offers, device, &Offer::device);
   return found == offers.end() ? -1 : static_cast<int>(found - offers.begin());
 }
 
+/// The stricter of two memory limits, where 0 is no limit.
 int64_t lower_limit(int64_t a, int64_t b) { return a == 0 || b == 0 ? std::max(a, b) : std::min(a, b); }
 
 /// How many local agents compute on this device's GPU. Each has reported all that is free on it.
@@ -26,9 +27,8 @@ int64_t sharing_gpu(const Experiment& experiment, const Fleet& fleet, const std:
     return flags.empty() ? Names{"--gpu", "0"} : flags;
   };
   const auto own = gpu_of(name);
-  return own ? std::ranges::count_if(fleet.profiles,
-                                     [&](const auto& other) { return gpu_of(other.first) == own; })
-             : 1;
+  if (!own) return 1;
+  return std::ranges::count_if(fleet.profiles, [&](const auto& other) { return gpu_of(other.first) == own; });
 }
 
 }  // namespace
@@ -48,10 +48,13 @@ std::vector<Offer> Placer::usable(const Situation& situation) const {
                       (profile->second.free_bytes / sharing_gpu(experiment_, situation.fleet, offer.device)) +
                           kAgentBytes);
     const Client* client = experiment_.client(offer.device);
-    if (client == nullptr) offers.push_back(offer);
-    if (client != nullptr)
-      group = {experiment_.device(client->name).group, lower_limit(group.memory_bytes, offer.memory_bytes)};
-    able += client != nullptr && client->samples[0] > 0 ? 1 : 0;
+    if (client == nullptr) {
+      offers.push_back(offer);
+      continue;
+    }
+    // The group has as much memory as its smallest client.
+    group = {experiment_.device(client->name).group, lower_limit(group.memory_bytes, offer.memory_bytes)};
+    if (client->samples[kTraining] > 0) ++able;
   }
   if (experiment_.clients && able >= experiment_.clients->needed()) offers.insert(offers.begin(), group);
   return offers;
@@ -118,15 +121,18 @@ std::optional<Placement> Placer::mend_written(const std::vector<Offer>& offers, 
     const auto spare = std::ranges::find_if(offers, [&](const Offer& offer) {
       return std::ranges::count(written, offer.device, &PlacedStage::device) == 0;
     });
+    if (spare == offers.end()) continue;
     const std::string lost = stage.device;
-    for (PlacedStage& other : written)
-      other.device =
-          spare != offers.end() && other.device == lost && !other.pinned ? spare->device : other.device;
+    for (PlacedStage& other : written) {
+      if (other.device == lost && !other.pinned) other.device = spare->device;
+    }
   }
   if (std::ranges::all_of(written, is_there)) return written;
 
   std::vector<Fixed> fixed;
   std::set<int> survivors;
+  // Each pinned stage, and each run of unpinned ones that has all its devices, stays as it is. The other runs
+  // are planned anew on their surviving devices.
   for (auto first = written.begin(); first != written.end();) {
     const auto last =
         first->pinned ? first + 1 : std::ranges::find(first, written.end(), true, &PlacedStage::pinned);
@@ -138,9 +144,10 @@ std::optional<Placement> Placer::mend_written(const std::vector<Offer>& offers, 
   }
   // With no survivor among them, any device may take them. Clients take none, since that would change the
   // scheme.
-  const bool is_anyones = survivors.empty();
-  for (int index = experiment_.clients ? 1 : 0; is_anyones && index < std::ssize(offers); ++index)
-    survivors.insert(index);
+  if (survivors.empty()) {
+    const int first_server = experiment_.clients ? 1 : 0;
+    for (int index = first_server; index < std::ssize(offers); ++index) survivors.insert(index);
+  }
   if (survivors.empty()) return std::nullopt;
   return to_placement(search(estimator, static_cast<int>(costs_.pieces.size()),
                              {survivors.begin(), survivors.end()}, pins_of(fixed, offers)),

@@ -16,7 +16,7 @@ struct Situation {
 
 class Placer {
  public:
-  /// These must outlive the placer.
+  /// The arguments must outlive the placer.
   Placer(const Experiment& experiment, const Segment& segment, const Catalog& catalog);
 
   const Costs& costs() const { return costs_; }
@@ -34,7 +34,7 @@ class Placer {
                                 bool counts = false) const;
   /// By the estimate alone, with this many micro-batches or, for 0, the experiment's.
   Forecast forecast(const Placement& placement, const Situation& situation, int micro_batches = 0) const;
-  /// The placement that plan() would try first. Nothing as there.
+  /// The placement that plan() would try first. Nothing if a needed device is missing.
   std::optional<Placement> place(const Situation& situation, int micro_batches = 0) const;
 
   /// For comparison: equal numbers of operations on all devices in their order, or all on one. Pins still
@@ -60,8 +60,9 @@ class Placer {
   Placement with_holders(const std::vector<Slice>& free, const std::vector<Offer>& offers) const;
   std::vector<Slice> to_slices(const Placement& placement, const std::vector<Offer>& offers) const;
   void check_operators(const Placement& placement, const Fleet& fleet) const;
+  /// As fit(). If it throws because one device has too little memory, `device` names that one.
   std::optional<Deployment> try_fit(const Placement& placement, const Situation& situation, bool counts,
-                                    std::string& device) const;
+                                    std::optional<std::string>& device) const;
   Error nothing_fits(const Situation& situation, const Error& last) const;
 
   const Experiment& experiment_;

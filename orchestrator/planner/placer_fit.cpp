@@ -24,13 +24,14 @@ Forecast to_forecast(const Estimate& estimate, const std::vector<Offer>& offers)
   for (size_t index = 0; index < offers.size(); ++index) {
     const Estimate::Load& load = estimate.devices[index];
     if (load.bytes > 0)
-      forecast.devices[offers[index].device] = {load.busy_s, kAgentBytes + static_cast<int64_t>(load.bytes),
-                                                load.thrift >= Thrift::recomputes};
+      forecast.devices[offers[index].device] = {.busy_s = load.busy_s,
+                                                .bytes = kAgentBytes + static_cast<int64_t>(load.bytes),
+                                                .recomputes = load.thrift >= Thrift::recomputes};
   }
   return forecast;
 }
 
-/// As many as there are stages that update, from the device's first on.
+/// A device holds one version of its weights for each stage that updates, from its own first stage on.
 void count_versions(Deployment& deployment) {
   int updating = 0;
   for (size_t index = deployment.stages.size(); index-- > 0;) {
@@ -70,7 +71,7 @@ void Placer::check_operators(const Placement& placement, const Fleet& fleet) con
 }
 
 std::optional<Deployment> Placer::try_fit(const Placement& placement, const Situation& situation, bool counts,
-                                          std::string& device) const {
+                                          std::optional<std::string>& device) const {
   const std::vector<Offer> offers = usable(situation);
   const std::vector<Slice> slices = to_slices(placement, offers);
   if (slices.empty()) return std::nullopt;
@@ -85,38 +86,38 @@ std::optional<Deployment> Placer::try_fit(const Placement& placement, const Situ
     const Device& limits = experiment_.device(is_group ? experiment_.clients->members[0].name : name);
     const auto profile = situation.fleet.profiles.find(limits.name);
     const bool is_known = profile != situation.fleet.profiles.end();
-    FittedDevice fitted{
-        {},
-        deployment.copies_on(experiment_, name),
-        is_known ? profile->second.backend : limits.backend,
-        is_known ? std::clamp(profile->second.threads, 1, 1024) : experiment_.local_threads(limits),
-        std::ranges::find(offers, name, &Offer::device)->memory_bytes,
-        load.bytes};
+    FittedDevice fitted{.copies = deployment.copies_on(experiment_, name),
+                        .backend = is_known ? profile->second.backend : limits.backend,
+                        .threads = is_known ? std::clamp(profile->second.threads, 1, 1024)
+                                            : experiment_.local_threads(limits),
+                        .limit_bytes = std::ranges::find(offers, name, &Offer::device)->memory_bytes,
+                        .estimated_bytes = load.bytes};
     for (size_t index = 0; index < slices.size(); ++index) {
       if (placement[index].device != name) continue;
       const auto segments = [&](int in_flight) {
         return estimator.recomputed_segments(index == 0 ? 0 : slices[index - 1].end, slices[index].end,
                                              in_flight);
       };
-      fitted.stages.push_back({&deployment.stages[index],
-                               estimate.stages[index],
-                               {segments(estimate.stages[index].lean), segments(1)}});
+      fitted.stages.push_back({.program = &deployment.stages[index],
+                               .estimate = estimate.stages[index],
+                               .segments = {segments(estimate.stages[index].lean), segments(1)}});
     }
     try {
       const Forecast::Load counted = fit_device(fitted, segment_.phase->training.optimizers, counts);
-      load = {load.busy_s, counted.bytes, counted.recomputes};
+      load.bytes = counted.bytes;
+      load.recomputes = counted.recomputes;
     } catch (const Error& failure) {
       throw failure.within(fmt::format("device '{}'", name)).at(limits.where);
     }
   }
-  device.clear();
+  device.reset();
   check_operators(placement, situation.fleet);
   return deployment;
 }
 
 std::optional<Deployment> Placer::fit(const Placement& placement, const Situation& situation,
                                       bool counts) const {
-  std::string device;
+  std::optional<std::string> device;
   return try_fit(placement, situation, counts, device);
 }
 
@@ -165,7 +166,7 @@ std::optional<Deployment> Placer::plan(const Situation& situation, bool insists)
   Situation assumed = situation;
   std::optional<Error> failure;
   Placement refused;
-  std::string device;
+  std::optional<std::string> device;
   for (int tries = 0; tries < kMostTries; ++tries) {
     const std::optional<Placement> placement = place(assumed);
     if (!placement) break;
@@ -177,10 +178,11 @@ std::optional<Deployment> Placer::plan(const Situation& situation, bool insists)
       failure = reason;
       refused = *placement;
     }
+    // Assuming less memory helps only if one device was to blame.
+    if (!device) break;
     const auto is_meant = [&](const Offer& offer) {
-      return offer.device == device || experiment_.device(offer.device).group == device;
+      return offer.device == *device || experiment_.device(offer.device).group == *device;
     };
-    if (device.empty()) break;
     for (Offer& offer : assumed.offers) {
       if (is_meant(offer))
         offer.memory_bytes =

@@ -25,9 +25,9 @@ void refuse_lone_batch_norm(const Model& model, const Graph& step) {
 }  // namespace
 
 double Program::Item::weight_of(const Loss& loss) const {
-  return trains() ? loss.weight_at(static_cast<double>(batch) /
-                                   static_cast<double>(phase->training.batching.steps_per_epoch()))
-                  : loss.weight;
+  if (!trains()) return loss.weight;
+  return loss.weight_at(static_cast<double>(batch) /
+                        static_cast<double>(phase->training.batching.steps_per_epoch()));
 }
 
 Program::Program(const Experiment& experiment, Purpose purpose)
@@ -51,8 +51,9 @@ void Program::add_graphs(Segment& segment, Source source) const {
   const Batching most = batching(*segment.phase, source);
   const int64_t last = source == kTraining ? segment.phase->training.steps : most.steps_per_epoch();
   add_graphs(segment, mode, most, last);
-  for (const Client& client :
-       experiment_.clients ? std::span(experiment_.clients->members) : std::span<const Client>())
+  if (!experiment_.clients) return;
+  // Each client's last batch may have a size of its own.
+  for (const Client& client : experiment_.clients->members)
     add_graphs(segment, mode, {client.samples.at(source), most.batch_size}, last);
 }
 
@@ -61,15 +62,16 @@ void Program::add_graphs(Segment& segment, Mode mode, const Batching& batching, 
   const Objective& objective = segment.phase->objective;
   for (const int64_t samples :
        {batching.size_of(1), batching.size_of(std::min(last, batching.steps_per_epoch()))}) {
-    if (!segment.graph_index.emplace(std::pair{mode, samples}, static_cast<int>(segment.graphs.size()))
-             .second)
-      continue;
+    const int next_index = static_cast<int>(segment.graphs.size());
+    const bool is_new = segment.graph_index.emplace(std::pair{mode, samples}, next_index).second;
+    if (!is_new) continue;
     const std::vector<Lane> lanes = split_batch(samples, segment.phase->training.micro_batches);
     if (purpose_ == Purpose::prediction) {
       segment.graphs.push_back(objective.build_outputs(lanes));
+    } else if (segment.fills_cache) {
+      segment.graphs.push_back(objective.build_targets(lanes));
     } else {
-      segment.graphs.push_back(segment.fills_cache ? objective.build_targets(lanes)
-                                                   : objective.build(lanes, mode));
+      segment.graphs.push_back(objective.build(lanes, mode));
     }
   }
 }
@@ -152,6 +154,8 @@ Program::Item Program::at(int64_t sequence) const {
   const Phase& phase = *segment.phase;
   const Training& training = phase.training;
   const Batching test = test_batching(phase);
+  // A phase alternates between `between` training steps and the batches of one evaluation. `evaluations`
+  // counts the cycles that are over, and `offset` is the place in the present one.
   const int64_t between = period(phase);
   const int64_t evaluations = trains_
                                   ? std::min((sequence - segment.first) / (between + test.steps_per_epoch()),
@@ -160,9 +164,9 @@ Program::Item Program::at(int64_t sequence) const {
   const int64_t offset = sequence - segment.first - (evaluations * (between + test.steps_per_epoch()));
   const int64_t steps = std::min(between, steps_of(phase) - (evaluations * between));
   const int64_t own_step = trains_ ? (evaluations * between) + std::min(offset + 1, steps) : training.steps;
-  Item item{{sequence, phase.earlier_steps + own_step},
-            &phase,
-            phase.earlier_epochs + training.batching.epoch_of(own_step)};
+  Item item{.order = {.sequence = sequence, .step = phase.earlier_steps + own_step},
+            .phase = &phase,
+            .epoch = phase.earlier_epochs + training.batching.epoch_of(own_step)};
   if (!trains_) item.order.step = pass_step_;
   auto& work = std::get<RunBatch>(item.order.work);
   if (offset < steps) {
@@ -204,7 +208,9 @@ std::optional<Program::Item> Program::at(int64_t sequence, int client) const {
       segment_at(sequence).graph_index.at({trains ? Mode::training : Mode::evaluation, size_for(client)});
   work.number = ((most.epoch_of(item.batch) - 1) * ceil_div(samples_of(client), most.batch_size)) +
                 (first / most.batch_size) + 1;
-  for (int before = 0; trains && before < client; ++before) work.first_sample += size_for(before);
+  if (trains) {
+    for (int before = 0; before < client; ++before) work.first_sample += size_for(before);
+  }
   return item;
 }
 

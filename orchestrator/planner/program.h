@@ -13,7 +13,7 @@ namespace baton {
 struct Segment {
   const Phase* phase = nullptr;
   bool fills_cache = false;
-  /// The first is that of the first order.
+  /// One graph for each mode and batch size. The first order runs graphs[0].
   std::vector<Graph> graphs;
   std::map<std::pair<Mode, int64_t>, int> graph_index;  ///< by mode and batch size
   /// Its orders in the program. Those that fill a cache are numbered apart, by block.
@@ -49,13 +49,13 @@ class Program {
   };
 
   int64_t size() const { return segments_.back().end; }
-  /// With clients, as for the one with the most samples.
+  /// With clients, this is the item of the client with the most samples.
   Item at(int64_t sequence) const;
-  /// One client's part in it. Nothing if its samples have run out for this epoch.
+  /// One client's part in an item. Nothing if its samples have run out for this epoch.
   std::optional<Item> at(int64_t sequence, int client) const;
   /// One past the last item of the round or the evaluation that begins here.
   int64_t end_of_round(int64_t sequence) const;
-  /// From 1.
+  /// The round that a step belongs to, counted from 1.
   int64_t round_of(int64_t step) const;
   int64_t round_steps(const Phase& phase) const;
   /// The order that follows a training step: the next step, or the first of an evaluation.
@@ -68,7 +68,7 @@ class Program {
 
   /// One for each phase.
   const std::vector<Segment>& segments() const { return segments_; }
-  /// The one that has this order, or the last.
+  /// The segment that has this order, or else the last segment.
   const Segment& segment_at(int64_t sequence) const;
   /// The segment that fills a phase's cache, or null if it has none.
   const Segment* filling(const Phase& phase) const;
@@ -80,13 +80,13 @@ class Program {
   /// The first step of the last phase, from `step` on, that an evaluation follows.
   int64_t next_evaluated_step(int64_t step) const;
 
-  /// With clients, of the one with the most samples.
+  /// With clients, this is the batching of the client with the most samples.
   Batching batching(const Phase& phase, Source source) const {
     return {
         experiment_.clients ? experiment_.clients->most_samples(source) : experiment_.data(source).samples(),
         phase.training.batching.batch_size};
   }
-  /// Of the evaluations other than the closing test.
+  /// The batching of the evaluations other than the closing test.
   Batching test_batching(const Phase& phase) const { return batching(phase, evaluated_); }
   /// Whether a checkpoint of this step holds all that the segment trains.
   bool is_trained(const Segment& segment, int64_t step) const {

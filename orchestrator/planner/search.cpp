@@ -10,6 +10,7 @@ namespace {
 
 using Slices = std::vector<Slice>;
 
+/// Tries every placement if there are few, and else searches by simulated annealing.
 class Annealer {
  public:
   // NOLINTNEXTLINE(bugprone-random-generator-seed)
@@ -40,8 +41,8 @@ class Annealer {
     const int64_t moves = std::min(kMostMoves, 10 * devices * (pieces_ + devices));
     anneal(std::ranges::min(starts, {}, [](const auto& start) { return start.first; }).second, moves, 0.1);
     // With unequal links, another order of the devices can be far from any small change.
-    for (int64_t walk = 0; walk < std::min(devices * devices * (devices - 1) / 2, kMostMoves / moves);
-         ++walk) {
+    const int64_t walks = std::min(devices * devices * (devices - 1) / 2, kMostMoves / moves);
+    for (int64_t walk = 0; walk < walks; ++walk) {
       share_by_speed(fastest);
       anneal(fastest, moves, 0.2);
       for (size_t index = 1; index < fastest.size(); ++index)
@@ -70,10 +71,16 @@ class Annealer {
 
   void try_all(Slices& slices) {
     const int begin = slices.empty() ? 0 : slices.back().end;
-    if (begin == pieces_) return static_cast<void>(weigh(slices));
+    if (begin == pieces_) {
+      weigh(slices);
+      return;
+    }
+    // The last device must take all the pieces that are left.
+    const bool is_last_device = slices.size() + 1 == candidates_.size();
+    const int least_end = is_last_device ? pieces_ : begin + 1;
     for (const int device : candidates_) {
       if (std::ranges::count(slices, device, &Slice::device) > 0) continue;
-      for (int end = pieces_; end > (slices.size() + 1 == candidates_.size() ? pieces_ - 1 : begin); --end) {
+      for (int end = pieces_; end >= least_end; --end) {
         slices.push_back({device, end});
         try_all(slices);
         slices.pop_back();
@@ -96,13 +103,15 @@ class Annealer {
     double total = 0;
     for (const Slice& slice : slices) total += speed_of(slice);
     double before = 0;
-    for (Slice& slice : slices)
-      slice.end = cut_at((before += speed_of(slice)) / total * work_before(pieces_));
+    for (Slice& slice : slices) {
+      before += speed_of(slice);
+      slice.end = cut_at(before / total * work_before(pieces_));
+    }
     slices.back().end = pieces_;
   }
 
-  /// The step time is flat while a stage that is not the slowest changes, so the walk also follows the sum of
-  /// all loads' squares.
+  /// Scores a placement, and remembers it if it is the best so far. The step time is flat while a stage that
+  /// is not the slowest changes, so the score also follows the sum of all loads' squares.
   double weigh(const Slices& free) {
     overlay(free, pins_, placed_);
     const Estimate& estimate = estimator_.estimate(placed_);
@@ -123,12 +132,14 @@ class Annealer {
     const double reach = static_cast<double>(pieces_) / static_cast<double>(slices.size());
     const int step = static_cast<int>(std::pow(2 * reach, uniform())) * (below(2) == 0 ? 1 : -1);
     const int moved = std::clamp(slices[first].end + (step == 0 ? 1 : step), 0, pieces_);
-    const double by_s = work_before(moved) - work_before(std::exchange(slices[first].end, moved));
+    const double by_s = work_before(moved) - work_before(slices[first].end);
+    slices[first].end = moved;
     const size_t last = below(3) == 0 ? first + below(slices.size() - 1 - first) : first;
     for (size_t index = first + 1; index <= last; ++index)
       slices[index].end = cut_at(work_before(slices[index].end) + by_s);
   }
 
+  /// Drops a stage, swaps two devices, replaces a device, or splits a stage with an unused device.
   void regroup(Slices& slices) {
     const auto at = slices.begin() + static_cast<int64_t>(below(slices.size()));
     const int device = candidates_[below(candidates_.size())];
@@ -141,18 +152,23 @@ class Annealer {
       at->device = device;
     } else {
       const int begin = at == slices.begin() ? 0 : (at - 1)->end;
-      const Slice added{below(2) == 0 ? device : std::exchange(at->device, device),
-                        begin + static_cast<int>(below(at->end - begin + 1))};
+      Slice added{.device = device};
+      // The new device takes either half of the stage.
+      if (below(2) != 0) std::swap(added.device, at->device);
+      added.end = begin + static_cast<int>(below(at->end - begin + 1));
       slices.insert(at, added);
     }
     if (below(2) == 0) share_by_speed(slices);
   }
 
+  /// Removes the stages that a move has left without a piece.
   void tidy(Slices& slices) const {
     slices.back().end = pieces_;
     int before = 0;
     std::erase_if(slices, [&](const Slice& slice) {
-      return slice.end <= std::exchange(before, std::max(before, slice.end));
+      const bool is_empty = slice.end <= before;
+      before = std::max(before, slice.end);
+      return is_empty;
     });
   }
 
@@ -163,7 +179,11 @@ class Annealer {
     Slices next;
     for (int64_t move = 0; move < moves; ++move) {
       next = current;
-      next.size() > 1 && below(4) > 0 ? shift(next) : regroup(next);
+      if (next.size() > 1 && below(4) > 0) {
+        shift(next);
+      } else {
+        regroup(next);
+      }
       tidy(next);
       const double tried = weigh(next);
       const double temperature =
@@ -195,10 +215,14 @@ void overlay(std::span<const Slice> free, const std::vector<Pin>& pins, std::vec
   auto slice = free.begin();
   for (int at = 0; at < free.back().end; at = result.back().end) {
     while (slice->end <= at) ++slice;
-    const bool is_pinned = pin != pins.end() && pin->begin <= at;
-    const Slice next =
-        is_pinned ? (pin++)->slice
-                  : Slice{slice->device, pin == pins.end() ? slice->end : std::min(slice->end, pin->begin)};
+    Slice next = *slice;
+    if (pin != pins.end() && pin->begin <= at) {
+      next = pin->slice;
+      ++pin;
+    } else if (pin != pins.end()) {
+      next.end = std::min(next.end, pin->begin);
+    }
+    // Neighbours on one device become one stage.
     if (!result.empty() && result.back().device == next.device) result.pop_back();
     result.push_back(next);
   }

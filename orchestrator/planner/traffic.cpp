@@ -23,13 +23,15 @@ void add_tensors(const Experiment& experiment, const Phase& phase, const Deploym
     const double batches =
         static_cast<double>(experiment.objective.data.samples()) / static_cast<double>(graph.samples());
     const bool is_once = tensor.lane == kOncePerStep && !experiment.clients;
-    flows.push_back(
-        {from, to, cargo_of(experiment, name),
-         fmt::format("{} x {}{}", times, to_string(tensor.type),
-                     codec.is_lossless() ? "" : " as " + codec.name()),
-         bytes,
-         bytes * share_of_samples(experiment) *
-             (is_once ? static_cast<double>(phase.training.batching.steps_per_epoch()) : batches)});
+    const double each_epoch =
+        is_once ? static_cast<double>(phase.training.batching.steps_per_epoch()) : batches;
+    flows.push_back({.from = from,
+                     .to = to,
+                     .cargo = cargo_of(experiment, name),
+                     .tensors = fmt::format("{} x {}{}", times, to_string(tensor.type),
+                                            codec.is_lossless() ? "" : " as " + codec.name()),
+                     .step_bytes = bytes,
+                     .epoch_bytes = bytes * share_of_samples(experiment) * each_epoch});
   };
   std::set<std::pair<int, std::string>> fed;
   for (const TensorInfo& tensor : graph.tensors) {
@@ -65,12 +67,12 @@ void add_averaging(const Program& program, const Clients& clients, const Phase& 
   const double rounds = steps / static_cast<double>(program.round_steps(phase));
   const auto add = [&](bool up, const char* kind, double step_bytes, double round_bytes) {
     if (step_bytes + round_bytes == 0) return;
-    flows.push_back({up ? device : kOrchestratorLabel,
-                     up ? kOrchestratorLabel : device,
-                     {kind},
-                     fmt::format("for {} tensors", tensors),
-                     step_bytes,
-                     members * ((step_bytes * steps) + (round_bytes * rounds))});
+    flows.push_back({.from = up ? device : kOrchestratorLabel,
+                     .to = up ? kOrchestratorLabel : device,
+                     .cargo = {kind},
+                     .tensors = fmt::format("for {} tensors", tensors),
+                     .step_bytes = step_bytes,
+                     .epoch_bytes = members * ((step_bytes * steps) + (round_bytes * rounds))});
   };
   const double chunk =
       clients.chunks > 0
@@ -80,6 +82,7 @@ void add_averaging(const Program& program, const Clients& clients, const Phase& 
     // The mean of sparse gradients has up to as many values as all of them together.
     const bool grows = !up && clients.exchange && clients.exchange->is_sparse();
     if (clients.exchange) add(up, "gradient", grows ? std::min(weights, changes * members) : changes, 0);
+    // Clients that exchange gradients in every round already have the newest weights.
     const bool stays = !up && clients.exchange && clients.fraction == 1;
     add(up, "weights", chunk, stays ? 0 : weights);
     add(up, "optimizer state", 0, stays || (!up && clients.diverge()) ? 0 : slots);
