@@ -70,6 +70,7 @@ void Activity::take(double time_s, const DeviceReport& report) {
 void Activity::take(const RunEvent& event) {
   const bool joins = event.kind == EventKind::joined;
   if (event.kind == EventKind::waiting) devices_.try_emplace(event.device);
+  // The other events do not change whether a device is in the run.
   if (!joins && event.kind != EventKind::lost && event.kind != EventKind::left) return;
   Watched& device = devices_[event.device];
   device.is_up = joins;

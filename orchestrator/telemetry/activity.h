@@ -29,12 +29,12 @@ class Activity {
     bool is_up = false;
     bool is_lost = false;
   };
-  /// From and to.
+  /// A link's sender and receiver.
   using Ends = std::pair<Party, Party>;
 
   void take(double time_s, const DeviceReport& report);
   void take(const RunEvent& event);
-  /// Agents name their peers themselves, so labels are bounded only by this.
+  /// Agents name their peers themselves, so only this check bounds the number of metric labels.
   bool is_party(const Party& party) const {
     return party.is_orchestrator() || devices_.contains(party.name());
   }

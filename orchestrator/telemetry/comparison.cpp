@@ -106,7 +106,7 @@ void Comparison::add(const Run& run) {
   const auto known = std::ranges::find(groups_, settings, &Group::settings);
   Group& group = known != groups_.end() ? *known : groups_.emplace_back(Group{settings});
   group.rows.push_back(rows_.size());
-  group.finished += row.figures.empty() ? 0 : 1;
+  if (!row.figures.empty()) ++group.finished;
   rows_.push_back(std::move(row));
 }
 
@@ -118,7 +118,8 @@ void Comparison::sum_up(Group& group) const {
     }
     if (values.empty()) continue;
     const auto count = static_cast<double>(values.size());
-    const double mean = group.means[name] = std::accumulate(values.begin(), values.end(), 0.0) / count;
+    const double mean = std::accumulate(values.begin(), values.end(), 0.0) / count;
+    group.means[name] = mean;
     double squares = 0;
     for (const double value : values) squares += (value - mean) * (value - mean);
     if (values.size() > 1) group.spreads[name] = std::sqrt(squares / (count - 1));

@@ -14,7 +14,7 @@ class Comparison {
  public:
   struct Run {
     std::string name;
-    /// It need not hold a run.
+    /// The folder need not hold a run.
     std::filesystem::path folder;
     /// One for each key.
     Names settings;
@@ -39,7 +39,7 @@ class Comparison {
   struct Row {
     Names settings;
     Json view;
-    /// Empty unless it has finished.
+    /// Empty unless the run has finished.
     Figures figures;
   };
   struct Group {

@@ -5,13 +5,20 @@
 namespace baton {
 
 void Curve::Point::merge(const Point& other) {
-  *this = {count + other.count, steps + other.steps, sum + other.sum, std::min(low, other.low),
-           std::max(high, other.high)};
+  count += other.count;
+  steps += other.steps;
+  sum += other.sum;
+  low = std::min(low, other.low);
+  high = std::max(high, other.high);
 }
 
 void Curve::add(double step, double value) {
-  const Point point{1, step, value, value, value};
-  if (!points_.empty() && points_.back().count < width_) return points_.back().merge(point);
+  const Point point{.count = 1, .steps = step, .sum = value, .low = value, .high = value};
+  if (!points_.empty() && points_.back().count < width_) {
+    points_.back().merge(point);
+    return;
+  }
+  // A full curve halves its resolution, so that its size is bounded however long the run is.
   if (points_.size() == kMostPoints) {
     for (size_t i = 0; i < kMostPoints / 2; ++i) {
       points_[i] = points_[2 * i];

@@ -17,12 +17,12 @@ double measure_latency_ms(const Part& part, const Dataset& data) {
   for (const auto& [name, type] : example_inputs(part, data)) inputs[name] = Tensor::zeros(type);
   module.forward(inputs, Mode::evaluation);
   std::vector<double> times;
-  for (const double end_ms = monotonic_ms() + kBudgetMs;
-       times.empty() || (times.size() < kMostRuns && monotonic_ms() < end_ms);) {
+  const double end_ms = monotonic_ms() + kBudgetMs;
+  do {
     const double start_ms = monotonic_ms();
     module.forward(inputs, Mode::evaluation);
     times.push_back(monotonic_ms() - start_ms);
-  }
+  } while (times.size() < kMostRuns && monotonic_ms() < end_ms);
   std::ranges::sort(times);
   return times[times.size() / 2];
 }
@@ -34,8 +34,9 @@ std::string role_of(const Experiment& experiment, const Part& part) {
     for (const Loss& loss : phase.objective.losses) {
       if (loss.prediction.model == part.name && !loss.is_supervised() && loss.kind != Loss::Kind::nopeek)
         return "taught";
-      for (const Loss::Target& target : loss.targets)
-        role = target.tensor.model == part.name ? "teacher" : role;
+      for (const Loss::Target& target : loss.targets) {
+        if (target.tensor.model == part.name) role = "teacher";
+      }
     }
   }
   return role;
@@ -48,13 +49,14 @@ std::vector<FinalModel> final_models(const Experiment& experiment, const TensorM
   std::vector<FinalModel> models;
   for (Part part : parts) {
     FinalModel& model = models.emplace_back(FinalModel{part.name, role_of(experiment, part)});
+    // Batch normalisation's running mean and variance are in the file, but are no parameters.
     std::set<std::string> statistics;
     for (const Operation& operation : part.model.operations) {
       if (operation.type == "BatchNormalization")
         statistics.insert(operation.inputs.begin() + 3, operation.inputs.end());
     }
     for (const auto& [name, value] : part.model.state()) {
-      model.parameters += statistics.contains(name) ? 0 : value.elements();
+      if (!statistics.contains(name)) model.parameters += value.elements();
       model.bytes += std::ssize(value.bytes());
     }
     if (state.empty()) continue;

@@ -14,7 +14,7 @@ void add_if_finite(Curve& curve, double step, const Json& value) {
   if (value.is_number() && std::isfinite(value.get<double>())) curve.add(step, value);
 }
 
-/// These come so often that they would push the others out.
+/// Routine events come so often that they would push the others out of the list.
 bool is_routine(const std::optional<EventKind>& event, const Json& line) {
   return event == EventKind::checkpoint || event == EventKind::turn || event == EventKind::enlisted ||
          event == EventKind::serving || (event == EventKind::round && !line.contains("missing"));
@@ -54,7 +54,10 @@ void History::take_figures(const Json& line) {
   for (const std::string source : {"test", "validation"}) {
     const auto scores = line.find(source);
     if (scores == line.end()) continue;
-    if (!scores->contains("models")) return take_scores(step, source, *scores);
+    if (!scores->contains("models")) {
+      take_scores(step, source, *scores);
+      return;
+    }
     for (const auto& [model, own] : scores->at("models").items())
       take_scores(step, model + ", " + source, own);
   }
@@ -112,14 +115,18 @@ void History::take_plan(const Json& line) {
       if (stage.contains("clients")) client_layers_ = device["detail"];
     }
   }
-  moves_ += plan_["phase"] == plan["phase"] && plan_["stages"] != plan["stages"] ? 1 : 0;
+  // A new phase has a plan of its own, so only other stages within one phase count as a move.
+  if (plan_["phase"] == plan["phase"] && plan_["stages"] != plan["stages"]) ++moves_;
   plan_ = std::move(plan);
 }
 
 Json History::status(const Json& summary, bool is_alive) const {
   const bool waits = std::any_of(devices_.begin(), devices_.end(),
                                  [](const Json& device) { return device.value("state", "") == "awaited"; });
-  Json status = {{"status", summary.value("status", is_alive ? (waits ? "waiting" : "running") : "stopped")}};
+  // Only a run that has ended has a summary, which then says how.
+  const char* unended = "stopped";
+  if (is_alive) unended = waits ? "waiting" : "running";
+  Json status = {{"status", summary.value("status", unended)}};
   status.update(latest_);
   status["recoveries"] = recoveries_;
   status["devices"] = devices_;

@@ -19,7 +19,7 @@ class History {
 
   /// As `baton status --json` prints it. `summary` is empty until the run ends.
   Json status(const Json& summary, bool is_alive) const;
-  /// That, with the curves and the events.
+  /// status(), with the curves and the events.
   Json view(const Json& summary, bool is_alive) const;
 
   int64_t recoveries() const { return recoveries_; }

@@ -92,7 +92,7 @@ void Monitor::finish(Json summary) {
   write();
 }
 
-// A page asks every second.
+// An open page asks for the state every second. Waiting for one more request lets it show the run's end.
 void Monitor::see_off() {
   constexpr double kOpenMs = 2000;
   std::unique_lock lock(mutex_);

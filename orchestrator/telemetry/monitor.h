@@ -34,7 +34,7 @@ class Monitor {
   void see_off();
 
  private:
-  /// It needs the lock.
+  /// The caller must hold `mutex_`.
   Json view() const;
   std::string metrics();
   std::string state();

@@ -34,10 +34,16 @@ std::string bottleneck(const Json& devices) {
   return working > 1 ? busiest : "";
 }
 
-/// Without a '<', no text can end the element that holds it.
+/// JSON for a <script> element. Each '<' is escaped, so that no text in it can end the element.
 std::string for_script(const Json& data) {
   std::string text;
-  for (const char character : dump(data)) character == '<' ? text += "\\u003c" : text += character;
+  for (const char character : dump(data)) {
+    if (character == '<') {
+      text += "\\u003c";
+    } else {
+      text += character;
+    }
+  }
   return text;
 }
 

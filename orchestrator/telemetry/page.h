@@ -8,7 +8,7 @@ namespace baton {
 /// All that the page shows of one run.
 Json run_view(const std::string& name, const History& history, Json activity, const Json& summary,
               bool is_alive);
-/// The same, from its folder.
+/// run_view() of the run in a folder.
 Json read_run_view(const std::filesystem::path& folder, const std::string& name);
 /// The last part of the folder's path.
 std::string run_name(const std::filesystem::path& folder);

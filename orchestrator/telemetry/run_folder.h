@@ -13,12 +13,12 @@ class RunFolder {
  public:
   /// Whether a run has begun in the folder, which it does once its experiment is fully read.
   static bool holds_a_run(const std::filesystem::path& folder);
-  /// Throws unless one has.
+  /// Throws unless holds_a_run().
   static void require_run(const std::filesystem::path& folder);
-  /// Whether a new run is still on its way there, or has ended on it. Another new run may take such a folder.
+  /// Whether a new run has marked the folder but has not begun. Another new run may take such a folder.
   static bool is_starting(const std::filesystem::path& folder);
   static void mark_as_starting(const std::filesystem::path& folder);
-  /// Its summary.json, if it has one. Throws for a newer format.
+  /// The folder's summary.json, if it has one. Throws for a newer format.
   static Json read_summary(const std::filesystem::path& folder);
   static std::filesystem::path lock_file(const std::filesystem::path& folder) { return folder / "lock"; }
 
@@ -34,7 +34,7 @@ class RunFolder {
   /// Writes the weights, if the run finished, and then summary.json, which it returns.
   Json finish(double time_s, const Outcome& outcome, const std::vector<FinalModel>& models,
               const RunStatus& status, int64_t dropped_frames);
-  /// For when that has thrown: writes the shortest summary, if there is room for it.
+  /// For when finish() has thrown: writes the shortest summary, if there is room for it.
   void try_to_record_failure(double time_s, const Error& failure, const RunStatus& status);
 
  private:
@@ -47,7 +47,7 @@ class RunFolder {
   /// The time that earlier starts of the run took. The logs' clock goes on from there.
   double earlier_s_ = 0;
   std::optional<RunLog> events_;
-  /// Those that this start has logged.
+  /// The platforms that this start of the run has logged.
   std::set<std::string> platforms_;
   // These three are set by begin().
   const Experiment* experiment_ = nullptr;

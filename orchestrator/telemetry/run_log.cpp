@@ -18,7 +18,9 @@ Json or_null(const std::optional<double>& value) { return value ? Json(*value) :
 std::uintmax_t read_log(const std::filesystem::path& file, const std::function<bool(const Json&)>& visit) {
   std::ifstream lines(file);
   std::uintmax_t bytes = 0;
-  for (std::string line; std::getline(lines, line) && !lines.eof(); bytes += line.size() + 1) {
+  for (std::string line; std::getline(lines, line); bytes += line.size() + 1) {
+    // A last line without its newline was cut off, or is still being written.
+    if (lines.eof()) break;
     try {
       if (const Json json = Json::parse(line); json.is_object() && !visit(json)) break;
     } catch (const Json::exception&) {
@@ -41,7 +43,9 @@ RunLog::~RunLog() { close(descriptor_); }
 
 void RunLog::append(const Json& line) {
   unwritten_ += dump(line) + "\n";
-  unwritten_.erase(0, std::max<ssize_t>(write(descriptor_, unwritten_.data(), unwritten_.size()), 0));
+  // What a full disk does not take is kept for the next line, or for flush().
+  const ssize_t written = write(descriptor_, unwritten_.data(), unwritten_.size());
+  if (written > 0) unwritten_.erase(0, written);
 }
 
 void RunLog::flush() {

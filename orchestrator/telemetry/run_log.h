@@ -30,7 +30,7 @@ class RunLog {
 
   /// What the disk does not take is kept, and goes out before the next line.
   void append(const Json& line);
-  /// Throws if some is still not written.
+  /// Throws if some lines still cannot be written.
   void flush();
 
  private:

@@ -19,46 +19,52 @@ std::string platform_of(const DeviceReport& device) {
 }
 
 void RunStatus::take(const Report& report) {
-  std::visit(
-      Overloaded{
-          [&](const StepReport& step) {
-            last_step = step;
-            skipped_steps += std::isfinite(step.gradient_norm) ? 0 : 1;
-            if (step.samples > 0) recent_.push_back(step);
-            if (recent_.size() > kRecentSteps) recent_.pop_front();
-            if (++seen_steps_ <= kWarmUpSteps) return;
-            ++timed_steps_;
-            timed_samples_ += static_cast<double>(step.samples);
-            timed_seconds_ += step.seconds;
-          },
-          [&](const EvaluationReport& result) {
-            (result.source == kTest ? evaluation : validation) = result;
-          },
-          [&](const Verdict& end) { verdict = end; },
-          [&](const RoundReport& round) {
-            rounds = round.round;
-            if (round.missing.empty()) return;
-            if (incomplete_rounds == 0) first_incomplete_ = round;
-            ++incomplete_rounds;
-          },
-          [](const Crossed&) {},
-          [](const Predicted&) {},
-          [](const WorkReport&) {},
-          [&](const Planned& planned) {
-            placement = planned.placement;
-            if (!planned.fills_cache) predicted_step_s = planned.forecast.step_s;
-          },
-          [&](const DeviceReport& device) {
-            DeviceReport& known = devices[device.device];
-            // One that has just returned, or is now a spare, is still reported with what it last worked on.
-            known = {device.device, device.ready.backend.empty() ? known.ready : device.ready, device.usage};
-            if (!device.ready.backend.empty()) platforms.insert(platform_of(device));
-          },
-          [&](const RunEvent& event) {
-            if (event.kind == EventKind::recovered) ++recoveries;
-          },
-      },
-      report);
+  std::visit(Overloaded{
+                 [&](const StepReport& step) {
+                   last_step = step;
+                   if (!std::isfinite(step.gradient_norm)) ++skipped_steps;
+                   if (step.samples > 0) recent_.push_back(step);
+                   if (recent_.size() > kRecentSteps) recent_.pop_front();
+                   if (++seen_steps_ <= kWarmUpSteps) return;
+                   ++timed_steps_;
+                   timed_samples_ += static_cast<double>(step.samples);
+                   timed_seconds_ += step.seconds;
+                 },
+                 [&](const EvaluationReport& result) {
+                   if (result.source == kTest) {
+                     evaluation = result;
+                   } else {
+                     validation = result;
+                   }
+                 },
+                 [&](const Verdict& end) { verdict = end; },
+                 [&](const RoundReport& round) {
+                   rounds = round.round;
+                   if (round.missing.empty()) return;
+                   if (incomplete_rounds == 0) first_incomplete_ = round;
+                   ++incomplete_rounds;
+                 },
+                 [](const Crossed&) {},
+                 [](const Predicted&) {},
+                 [](const WorkReport&) {},
+                 [&](const Planned& planned) {
+                   placement = planned.placement;
+                   if (!planned.fills_cache) predicted_step_s = planned.forecast.step_s;
+                 },
+                 [&](const DeviceReport& device) {
+                   DeviceReport& known = devices[device.device];
+                   known = {.device = device.device, .ready = known.ready, .usage = device.usage};
+                   // A device that has just returned, or is now a spare, is still reported with what it last
+                   // worked on.
+                   if (device.ready.backend.empty()) return;
+                   known.ready = device.ready;
+                   platforms.insert(platform_of(device));
+                 },
+                 [&](const RunEvent& event) {
+                   if (event.kind == EventKind::recovered) ++recoveries;
+                 },
+             },
+             report);
 }
 
 std::optional<double> RunStatus::samples_per_s() const {

@@ -36,11 +36,11 @@ class RunStatus {
   int64_t skipped_steps = 0;
   int64_t recoveries = 0;
   int64_t rounds = 0;
-  /// Those that went on without a client.
+  /// The rounds that went on without a client.
   int64_t incomplete_rounds = 0;
-  /// All on which the run has trained.
+  /// All platforms on which the run has trained.
   std::set<std::string> platforms;
-  /// The last on the test data, and on the validation data.
+  /// The last evaluation on the test data, and on the validation data.
   std::optional<EvaluationReport> evaluation;
   std::optional<EvaluationReport> validation;
   std::optional<Verdict> verdict;

@@ -28,7 +28,10 @@ TraceFile::TraceFile(std::filesystem::path file, const Experiment& experiment)
   }
 }
 
-void TraceFile::add(const Json& entry) { out_ << std::exchange(separator_, ",\n") << dump(entry); }
+void TraceFile::add(const Json& entry) {
+  out_ << separator_ << dump(entry);
+  separator_ = ",\n";
+}
 
 void TraceFile::take(double time_s, const Report& report) {
   if (const auto* work = std::get_if<WorkReport>(&report); work != nullptr && jobs_ < kMostJobs)

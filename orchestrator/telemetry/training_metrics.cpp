@@ -20,10 +20,15 @@ void TrainingMetrics::take(double time_s, const Report& report, const RunStatus&
                    step_seconds_.observe(step.seconds);
                  },
                  [&](const EvaluationReport& result) {
-                   for (const auto& [model, scores] : result.models)
-                     (scores_[{result.source, model}] = scores.figures())["loss"] = scores.loss;
+                   for (const auto& [model, scores] : result.models) {
+                     auto& figures = scores_[{result.source, model}];
+                     figures = scores.figures();
+                     figures["loss"] = scores.loss;
+                   }
                  },
-                 [&](const Planned&) { checkpoint_s_ = checkpoint_s_.value_or(time_s); },
+                 [&](const Planned&) {
+                   if (!checkpoint_s_) checkpoint_s_ = time_s;
+                 },
                  [&](const RunEvent& event) {
                    if (event.kind != EventKind::checkpoint) return;
                    checkpoint_step_ = event.step.value_or(0);

@@ -18,7 +18,7 @@ class TrainingMetrics {
  private:
   const Experiment& experiment_;
   StepReport step_;
-  /// The last that had samples.
+  /// The last step that had samples.
   std::optional<StepReport> trained_;
   int64_t samples_ = 0;
   int64_t skipped_steps_ = 0;
