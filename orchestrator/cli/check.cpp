@@ -15,7 +15,7 @@ namespace {
 
 void print_clients(const Clients& clients) {
   Ints samples;
-  for (const Client& client : clients.members) samples.push_back(client.samples[0]);
+  for (const Client& client : clients.members) samples.push_back(client.samples[kTraining]);
   fmt::print(
       "Clients: {} in '{}', {} in each round, with {} to {} training samples. Figures for a step are one "
       "client's.\n",
@@ -121,6 +121,17 @@ std::vector<Piece> by_layer(const Model& model, const Costs& costs) {
   return layers;
 }
 
+void print_model_size(const Objective& objective, double operations) {
+  int64_t frozen = 0;
+  for (const auto& [name, weight] : objective.model.weights) {
+    if (weight.role == Role::frozen) frozen += weight.value.elements();
+  }
+  fmt::print("\nModel {}: {} parameters{}, {:.3g} GFLOP a step.\n", quoted_list(names_of(objective.parts)),
+             format_count(objective.model.parameter_count()),
+             frozen > 0 ? fmt::format(" to train and {} frozen", format_count(frozen)) : "",
+             operations / 1e9);
+}
+
 void print_layers(const Segment& segment, const Costs& pieces) {
   const Objective& objective = segment.phase->objective;
   const Model& model = objective.model;
@@ -133,12 +144,7 @@ void print_layers(const Segment& segment, const Costs& pieces) {
   double total = 0;
   for (const Piece& cost : costs) total += cost.operations;
 
-  int64_t frozen = 0;
-  for (const auto& entry : model.weights)
-    frozen += entry.second.role == Role::frozen ? entry.second.value.elements() : 0;
-  fmt::print("\nModel {}: {} parameters{}, {:.3g} GFLOP a step.\n", quoted_list(names_of(objective.parts)),
-             format_count(model.parameter_count()),
-             frozen > 0 ? fmt::format(" to train and {} frozen", format_count(frozen)) : "", total / 1e9);
+  print_model_size(objective, total);
   const std::vector<size_t> ends = row_ends(costs, total);
   if (ends.size() == costs.size()) {
     fmt::print("A cut is legal after any layer but the last.\n");
@@ -211,9 +217,9 @@ int check_command(const ExperimentFile& file) {
     const Placer placer(experiment, segment, scheduled.catalog);
     print_training(phase);
     print_layers(segment, placer.costs());
-    const Deployment deployment =
-        placer.fit(placer.plan(situation, true).value_or(Deployment{}).placement, situation, true)
-            .value_or(Deployment{});
+    // The plan is fitted once more, for the memory that the agents will count in place of an estimate.
+    const Placement placement = placer.plan(situation, true).value_or(Deployment{}).placement;
+    const Deployment deployment = placer.fit(placement, situation, true).value_or(Deployment{});
     print_stages(experiment, deployment);
     print_links(program, phase, deployment);
     // A stage without a backward pass works ahead by whole steps.

@@ -80,12 +80,7 @@ void add_addresses(CLI::App& command, TrainingOptions& run) {
               "Where to serve the live page and Prometheus metrics (default 127.0.0.1:9464)");
 }
 
-int dispatch(int argc, char** argv) {
-  CLI::App app("Trains one neural network across several devices.", "baton");
-  app.set_version_flag("--version", "baton " BATON_VERSION);
-  app.require_subcommand(1);
-
-  TrainingOptions run;
+const CLI::App& add_run_command(CLI::App& app, TrainingOptions& run) {
   CLI::App& run_app = *app.add_subcommand("run", "Train an experiment");
   add_experiment(run_app, run.experiment);
   run_app.add_option("--out", run.folder, "The run folder (default runs/NAME-DATE-TIME)")->type_name("DIR");
@@ -94,7 +89,10 @@ int dispatch(int argc, char** argv) {
   run_app.add_flag("--profile", run.profiles, "Say at the end where the time of a step went on each device");
   run_app.add_flag("--trace", run.traces, "Write the jobs of all devices to trace.json, for Perfetto");
 
-  SweepArguments sweep;
+  return run_app;
+}
+
+const CLI::App& add_sweep_command(CLI::App& app, SweepArguments& sweep) {
   CLI::App& sweep_app =
       *app.add_subcommand("sweep", "Train every combination of some settings, and compare them");
   add_experiment(sweep_app, sweep.common.experiment);
@@ -106,6 +104,62 @@ int dispatch(int argc, char** argv) {
       ->required()
       ->type_name("DIR");
   add_addresses(sweep_app, sweep.common);
+
+  return sweep_app;
+}
+
+const CLI::App& add_predict_command(CLI::App& app, PredictionOptions& predict) {
+  CLI::App& predict_app =
+      *app.add_subcommand("predict", "Apply a run's model, or an ONNX file, to a file of inputs");
+  add_run(predict_app, predict.source, "The folder of a finished run, or MODEL.onnx");
+  predict_app
+      .add_option("--input", predict.inputs,
+                  "A picture, a folder of them, a table, NPY, or .safetensors with a tensor for each input. "
+                  "DEVICE=FILE is read on that device, and may repeat")
+      ->required()
+      ->type_name("[DEVICE=]FILE")
+      ->allow_extra_args(false);
+  add_listening(predict_app, predict.listening);
+  add_file(predict_app, "--output", predict.output,
+           ".csv for answers with names, .npy for the first output, or .safetensors for all");
+  predict_app
+      .add_option("--draw", predict.drawings, "Write each picture with a detector's boxes to this folder")
+      ->type_name("DIR");
+  predict_app.add_option("--min-score", predict.least_score, "Leave out boxes that score less (default 0.5)")
+      ->check(CLI::Range(0.0, 1.0));
+  predict_app.add_option("--batch-size", predict.batch_size, "Samples at a time (default 64)")
+      ->check(CLI::Range(1, 1 << 30));
+
+  return predict_app;
+}
+
+/// Throws a usage error for a bad command line. Returns an exit status if --help or --version has been
+/// answered.
+std::optional<int> parse_command_line(CLI::App& app, int argc, char** argv) {
+  try {
+    app.parse(argc, argv);
+    return std::nullopt;
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& failure) {
+    if (argc < 2 || !app.get_subcommands().empty())
+      throw Error(Code::usage, failure.what()).hint("see baton --help");
+    Names commands;
+    for (const CLI::App* command : app.get_subcommands({})) commands.push_back(command->get_name());
+    throw error(Code::usage, "unknown command '{}'", argv[1]).hint(suggest(argv[1], commands));
+  }
+}
+
+int dispatch(int argc, char** argv) {
+  CLI::App app("Trains one neural network across several devices.", "baton");
+  app.set_version_flag("--version", "baton " BATON_VERSION);
+  app.require_subcommand(1);
+
+  TrainingOptions run;
+  const CLI::App& run_app = add_run_command(app, run);
+
+  SweepArguments sweep;
+  const CLI::App& sweep_app = add_sweep_command(app, sweep);
 
   ReportArguments report;
   CLI::App& report_app = *app.add_subcommand("report", "Write a page that shows a run, or compares several");
@@ -141,26 +195,7 @@ int dispatch(int argc, char** argv) {
   eval_app.add_flag("--json", json, "Print JSON");
 
   PredictionOptions predict;
-  CLI::App& predict_app =
-      *app.add_subcommand("predict", "Apply a run's model, or an ONNX file, to a file of inputs");
-  add_run(predict_app, predict.source, "The folder of a finished run, or MODEL.onnx");
-  predict_app
-      .add_option("--input", predict.inputs,
-                  "A picture, a folder of them, a table, NPY, or .safetensors with a tensor for each input. "
-                  "DEVICE=FILE is read on that device, and may repeat")
-      ->required()
-      ->type_name("[DEVICE=]FILE")
-      ->allow_extra_args(false);
-  add_listening(predict_app, predict.listening);
-  add_file(predict_app, "--output", predict.output,
-           ".csv for answers with names, .npy for the first output, or .safetensors for all");
-  predict_app
-      .add_option("--draw", predict.drawings, "Write each picture with a detector's boxes to this folder")
-      ->type_name("DIR");
-  predict_app.add_option("--min-score", predict.least_score, "Leave out boxes that score less (default 0.5)")
-      ->check(CLI::Range(0.0, 1.0));
-  predict_app.add_option("--batch-size", predict.batch_size, "Samples at a time (default 64)")
-      ->check(CLI::Range(1, 1 << 30));
+  const CLI::App& predict_app = add_predict_command(app, predict);
 
   TrainedRun exported;
   std::filesystem::path onnx_file;
@@ -173,17 +208,8 @@ int dispatch(int argc, char** argv) {
       *app.add_subcommand("schema", "Print a JSON Schema of the experiment file, for editors");
 
   add_examples(app);
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::Success& request) {
-    return app.exit(request);
-  } catch (const CLI::ParseError& failure) {
-    if (argc < 2 || !app.get_subcommands().empty())
-      throw Error(Code::usage, failure.what()).hint("see baton --help");
-    Names commands;
-    for (const CLI::App* command : app.get_subcommands({})) commands.push_back(command->get_name());
-    throw error(Code::usage, "unknown command '{}'", argv[1]).hint(suggest(argv[1], commands));
-  }
+
+  if (const std::optional<int> status = parse_command_line(app, argc, argv)) return *status;
   if (schema_app.parsed()) return std::fputs(experiment_schema().c_str(), stdout) < 0 ? 1 : 0;
   if (sweep_app.parsed()) return sweep_command(sweep);
   if (report_app.parsed()) return report_command(report);
@@ -193,7 +219,8 @@ int dispatch(int argc, char** argv) {
   if (eval_app.parsed()) return eval_command(eval, json);
   if (predict_app.parsed()) return predict_command(predict);
   if (export_app.parsed()) return export_command(exported, onnx_file);
-  return run_app.parsed() ? run_command(run) : check_command(check);
+  if (run_app.parsed()) return run_command(run);
+  return check_command(check);
 }
 
 }  // namespace

@@ -33,19 +33,19 @@ Json describe(const Experiment& experiment, const Placement& placement, const Fo
 Json compare(const Experiment& experiment, const Placer& placer, const Placement& placement,
              const Situation& situation) {
   Forecast forecast = placer.forecast(placement, situation);
-  std::string misfit;
+  std::optional<std::string> misfit;
   try {
     forecast = placer.fit(placement, situation, true).value_or(Deployment{}).forecast;
   } catch (const Error& failure) {
     misfit = failure.what();
   }
   Json json = describe(experiment, placement, forecast);
-  json["fits"] = misfit.empty();
-  if (!misfit.empty()) json["why_not"] = misfit;
+  json["fits"] = !misfit;
+  if (misfit) json["why_not"] = *misfit;
   return json;
 }
 
-/// The fastest that fits, or else the fastest.
+/// Of the placements on a single device: the fastest that fits, or else the fastest.
 Json best_single(const Experiment& experiment, const Placer& placer, const Situation& situation) {
   std::multimap<double, Placement> by_time;
   for (const Offer& offer : situation.offers) {
@@ -105,20 +105,20 @@ void print_placement(const std::string& title, const Json& plan) {
   if (!plan["fits"]) fmt::print("It does not fit: {}\n", plan["why_not"].get<std::string>());
 }
 
+std::string why_left_out(const Device& device, const Json& measured) {
+  if (!measured["devices"].contains(device.name)) return "it has not joined";
+  std::string why = "it would not help with its speed and links";
+  if (device.memory_bytes != 0) why += ", and its " + format_bytes(static_cast<double>(device.memory_bytes));
+  return why;
+}
+
 void print_phase(const Experiment& experiment, const Json& plan, const Json& measured) {
   if (plan.contains("phase")) fmt::print("\nPhase '{}'\n", plan["phase"].get<std::string>());
   print_placement(experiment.placement.empty() ? "The plan" : "The written placement", plan);
   for (const Device& device : experiment.devices) {
     if (experiment.placement.empty() && !plan["devices"].contains(device.name) &&
         experiment.client(device.name) == nullptr)
-      fmt::print(
-          "'{}' is left out, because {}\n", device.name,
-          !measured["devices"].contains(device.name)
-              ? "it has not joined"
-              : fmt::format("it would not help with its speed and links{}",
-                            device.memory_bytes == 0
-                                ? ""
-                                : ", and its " + format_bytes(static_cast<double>(device.memory_bytes))));
+      fmt::print("'{}' is left out, because {}\n", device.name, why_left_out(device, measured));
   }
   print_placement("An equal split", plan["equal_split"]);
   print_placement("The best single device", plan["best_single"]);

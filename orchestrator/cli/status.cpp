@@ -22,6 +22,7 @@ Json read_status(const std::filesystem::path& folder) {
   FolderDisk disk(folder / "checkpoints");
   const Ints steps = CheckpointStore(disk).steps();
   status["checkpoint_step"] = steps.empty() ? Json() : Json(steps[0]);
+  // The log of a run that is over still has its devices as they last were.
   for (Json& device : status["devices"]) {
     if (!is_alive && device["state"] != "lost" && device["state"] != "left")
       device = {{"state", "was " + device.value("state", "")}, {"detail", device.value("detail", "")}};

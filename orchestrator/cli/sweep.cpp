@@ -33,17 +33,20 @@ Names command_for(const TrainingOptions& common, const std::filesystem::path& fo
   return words;
 }
 
-/// Passes on what it writes to standard error, and keeps the error in `failure`. Returns the exit status.
+/// Runs one command, passes on what it writes to standard error, and keeps its error in `failure`. Returns
+/// the exit status.
 int run_to_its_end(const Names& command, const std::filesystem::path& log, std::string& failure) {
   constexpr double kChildPollMs = 20;
   ChildProcess child(command, log, {.logs_only_errors = true});
   const Doorbell& signals = stop_signals();
   bool is_interrupted = false;
-  std::optional<int> status;
-  while (!(status = child.wait(kChildPollMs))) {
-    if (!signals.answer()) continue;
-    is_interrupted = true;
-    kill(child.pid(), SIGINT);
+  std::optional<int> status = child.wait(kChildPollMs);
+  while (!status) {
+    if (signals.answer()) {
+      is_interrupted = true;
+      kill(child.pid(), SIGINT);
+    }
+    status = child.wait(kChildPollMs);
   }
   std::istringstream lines(read_text_file(log, 1 << 26));
   std::filesystem::remove(log);
@@ -56,6 +59,21 @@ int run_to_its_end(const Names& command, const std::filesystem::path& log, std::
     failure = *status < 0 ? fmt::format("it was killed by signal {}", -*status)
                           : fmt::format("it exited with {}", *status);
   return *status;
+}
+
+void report_sweep_results(const Grid& grid, const std::vector<Comparison::Run>& runs,
+                          const std::filesystem::path& out) {
+  const Comparison comparison(grid.keys, runs);
+  write_text_file(out / "runs.csv", comparison.runs_csv());
+  write_text_file(out / "summary.csv", comparison.groups_csv());
+  write_text_file(out / "report.html", render_page(comparison.page_data()));
+  fmt::print("\n");
+  comparison.print();
+  for (const Comparison::Run& run : runs) {
+    if (!run.failure.empty())
+      fmt::print("Failed with {}: {}\n", fmt::join(grid.assignments(run.settings), ", "), run.failure);
+  }
+  fmt::print("report.html, runs.csv and summary.csv are in {}\n", out.string());
 }
 
 }  // namespace
@@ -83,6 +101,7 @@ int sweep_command(const SweepArguments& arguments) {
     statuses.push_back(
         run_to_its_end(command_for(common, run.folder, assignments), out / "errors.log", run.failure));
     if (statuses.back() == kInterruptedStatus) break;
+    // Later runs take the first run's token, so that agents that were started by hand can stay.
     if (common.listening.token_from.empty() && std::filesystem::exists(run.folder / "join-token"))
       common.listening.token_from = run.folder;
   }
@@ -92,17 +111,7 @@ int sweep_command(const SweepArguments& arguments) {
   };
   if (all_are(exit_status(Code::usage)))
     throw error(Code::usage, "no run of the sweep could start, so its tables stay as they were");
-  const Comparison comparison(grid.keys, runs);
-  write_text_file(out / "runs.csv", comparison.runs_csv());
-  write_text_file(out / "summary.csv", comparison.groups_csv());
-  write_text_file(out / "report.html", render_page(comparison.page_data()));
-  fmt::print("\n");
-  comparison.print();
-  for (const Comparison::Run& run : runs) {
-    if (!run.failure.empty())
-      fmt::print("Failed with {}: {}\n", fmt::join(grid.assignments(run.settings), ", "), run.failure);
-  }
-  fmt::print("report.html, runs.csv and summary.csv are in {}\n", out.string());
+  report_sweep_results(grid, runs, out);
   if (statuses.back() == kInterruptedStatus) {
     fmt::print("The same command goes on with the sweep\n");
     return kInterruptedStatus;
