@@ -22,9 +22,11 @@ Names best_class(const ModelCard& card, std::span<const float> scores) {
   int64_t label = std::ranges::max_element(scores) - scores.begin();
   double probability = scores[label];
   if (card.task == "classes" && scores.size() == 1) {
+    // A single logit is a binary classifier's, and its sigmoid is the probability of class 1.
     label = scores[0] > 0 ? 1 : 0;
     probability = 1 / (1 + std::exp(-std::abs(scores[0])));
   } else if (card.task == "classes") {
+    // The softmax of the largest logit.
     double sum = 0;
     for (const float score : scores) sum += std::exp(score - scores[label]);
     probability = 1 / sum;
@@ -32,17 +34,20 @@ Names best_class(const ModelCard& card, std::span<const float> scores) {
   return {class_name(card, label), fmt::format("{:.4f}", probability)};
 }
 
-/// In the picture's own pixels, where it is known, and else from 0 to 1.
+/// The boxes' edges are in the picture's own pixels if its size is known, and else from 0 to 1.
 std::vector<DrawnBox> boxes_of(const ModelCard& card, const NewSamples& samples, int64_t row,
                                std::span<const float> found, double least_score) {
   std::vector<DrawnBox> boxes;
-  for (size_t at = 0; at < found.size() && found[at + 1] >= least_score; at += kBoxWidth) {
+  for (size_t at = 0; at < found.size(); at += kBoxWidth) {
+    const float score = found[at + 1];
+    // The boxes come best first.
+    const bool is_good_enough = score >= least_score;
+    if (!is_good_enough) break;
     const auto label = static_cast<int64_t>(found[at]);
-    const Edges edges = {found[at + 2], found[at + 3], found[at + 4], found[at + 5]};
-    boxes.push_back({label, class_name(card, label), found[at + 1],
-                     samples.sizes.empty()
-                         ? edges
-                         : choose_view(samples.field.encoding.steps, samples.sizes[row]).to_source(edges)});
+    Edges edges = {found[at + 2], found[at + 3], found[at + 4], found[at + 5]};
+    if (!samples.sizes.empty())
+      edges = choose_view(samples.field.encoding.steps, samples.sizes[row]).to_source(edges);
+    boxes.push_back({.label = label, .name = class_name(card, label), .score = score, .edges = edges});
   }
   return boxes;
 }

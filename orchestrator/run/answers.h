@@ -7,7 +7,7 @@
 
 namespace baton {
 
-/// What write_answers() takes of some samples' output. For a detector that is much less.
+/// The part of a batch's output that write_answers() needs. For a detector that is only the boxes it found.
 Tensor condensed(const ModelCard& card, const Tensor& output);
 
 /// Writes the table and any drawings, and returns the table's rows, the header first.

@@ -63,6 +63,7 @@ Picture with_boxes(Picture picture, const std::vector<DrawnBox>& boxes) {
   const int64_t times = ceil_div(kLeastSide, side);
   if (times > 1) picture = enlarged(picture, times);
   const auto dot = static_cast<double>(ceil_div(side * times, 2 * kLeastSide));
+  // The best box is drawn last, so that it lies on top.
   for (auto box = boxes.rbegin(); box != boxes.rend(); ++box) {
     Edges edges = box->edges;
     for (double& edge : edges) edge *= static_cast<double>(times);

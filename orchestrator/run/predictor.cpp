@@ -12,7 +12,7 @@
 namespace baton {
 namespace {
 
-/// For a model whose file says only its shape.
+/// The field that pictures must fill, for a model whose file says only the shape of its input.
 Field picture_input(const Model& model) {
   const DeclaredInput& declared = model.declared.at(model.inputs[0]);
   Shape shape = declared.shape.value_or(Shape{});
@@ -21,7 +21,7 @@ Field picture_input(const Model& model) {
                 "a picture needs a model that takes [batch, 1 or 3, height, width], but this one takes {}",
                 declared.text());
   shape[0] = 1;
-  return {model.inputs[0], Tensor({DType::u8, shape}, nullptr), true};
+  return {.name = model.inputs[0], .values = Tensor({DType::u8, shape}, nullptr), .pictures = true};
 }
 
 }  // namespace
@@ -33,19 +33,20 @@ Predictor load_predictor(const TrainedRun& source) {
                   source.folder.string());
     ImportedModel imported = import_onnx(source.folder);
     try {
-      return {std::move(imported.model),
-              imported.metadata.contains(kCardKey) ? parse_card(imported.metadata[kCardKey]) : ModelCard{},
-              {source.folder}};
+      return {.model = std::move(imported.model),
+              .card = imported.metadata.contains(kCardKey) ? parse_card(imported.metadata[kCardKey])
+                                                           : ModelCard{},
+              .files = {source.folder}};
     } catch (const Error& failure) {
       throw failure.within(source.folder.string());
     }
   }
   const Experiment experiment = source.load_model(true);
   const Part& part = experiment.objective.parts[0];
-  return {inference_model(part, experiment.objective.data),
-          card_of(experiment, source.folder),
-          {source.folder / (part.name + ".safetensors")},
-          experiment};
+  return {.model = inference_model(part, experiment.objective.data),
+          .card = card_of(experiment, source.folder),
+          .files = {source.folder / (part.name + ".safetensors")},
+          .run = experiment};
 }
 
 Tensor from_pictures(const Tensor& bytes) {
@@ -102,10 +103,12 @@ std::optional<NewSamples> read_samples(const Predictor& predictor, const std::fi
   const auto known = inputs.size() == 1 ? predictor.card.inputs.find(inputs[0]) : predictor.card.inputs.end();
   const bool is_known = known != predictor.card.inputs.end();
   const bool takes_table = is_known && !known->second.encoding.columns.empty();
-  if (!are_pictures && extension != ".csv" && extension != ".tsv" &&
-      (!takes_table || extension == ".npy" || extension == ".safetensors"))
-    return std::nullopt;
-  if (inputs.size() != 1 || (are_pictures ? takes_table : !takes_table)) {
+  const bool holds_tensors = extension == ".npy" || extension == ".safetensors";
+  const bool is_table = extension == ".csv" || extension == ".tsv" || (takes_table && !holds_tensors);
+  // Anything else is for read_inputs().
+  if (!are_pictures && !is_table) return std::nullopt;
+  const bool suits_model = are_pictures ? !takes_table : takes_table;
+  if (inputs.size() != 1 || !suits_model) {
     throw error(Code::data, "the model has no record of how to prepare {}",
                 are_pictures ? "pictures" : "a table")
         .hint("give it what it was trained on. If a device owned that, write --input DEVICE=FILE");

@@ -23,6 +23,7 @@ TargetCache::TargetCache(const Segment& filling, const std::filesystem::path& fo
   }
   std::string name = folder / "cache-XXXXXX";
   descriptor_ = mkostemp(name.data(), O_CLOEXEC);
+  // A file without a name goes away with the process, however that ends.
   if (descriptor_ >= 0) unlink(name.c_str());
   const int failure = descriptor_ < 0 ? errno : posix_fallocate(descriptor_, 0, static_cast<off_t>(bytes));
   if (failure == 0) return;
@@ -56,8 +57,13 @@ void TargetCache::add(int64_t block, const TensorValue& result) {
     throw error(Code::write, "cannot write the cache: {}", errno_text());
   }
   arrived_[block].emplace(result.micro_batch, result.name);
-  while (!is_full() && arrived_[filled_].size() == columns_.size() * graph_of(filled_).micro_batches())
-    arrived_.erase(filled_++);
+  // Blocks arrive in any order, and `filled_` passes one only when all its tensors are there.
+  while (!is_full()) {
+    const size_t expected = columns_.size() * graph_of(filled_).micro_batches();
+    if (arrived_[filled_].size() != expected) break;
+    arrived_.erase(filled_);
+    ++filled_;
+  }
 }
 
 Tensor TargetCache::gather(const std::string& name, std::span<const int64_t> rows) const {
