@@ -176,16 +176,17 @@ void Coordinator::take(AgentActive& active) {
 
 void Coordinator::take(AgentExit& exit) {
   if (std::holds_alternative<Closing>(state_) || !membership_.is_listed(exit.device)) return;
-  if (exit.failure) throw Error(*exit.failure);
-  membership_.take_exit(exit);
-  const bool was_killed = exit.cause == AgentExit::Cause::scripted || exit.cause == AgentExit::Cause::signal;
-  if (was_killed || membership_.has_ever_joined(exit.device)) return;
-
-  // It has ended by itself before it ever joined, which points to a mistake in its launch. Only a run that
-  // has begun goes on without a machine that is down.
-  const Device& device = membership_.device(exit.device);
   const bool has_begun = run_ && (run_->has_run || run_->progress.step() > 0);
-  if (device.is_local() || !(device.optional || has_begun))
+  if (exit.failure && !has_begun) throw Error(*exit.failure);
+  membership_.take_exit(exit);
+  // Membership reports the loss of an agent that it has known, and the fault script its own kills.
+  if (exit.cause == AgentExit::Cause::scripted || membership_.has_ever_joined(exit.device)) return;
+
+  // To end by itself before it ever joined points to a mistake in its launch. Only a run that has begun goes
+  // on without a machine that is down.
+  const Device& device = membership_.device(exit.device);
+  const bool can_do_without = !device.is_local() && (device.optional || has_begun);
+  if (exit.cause != AgentExit::Cause::signal && !can_do_without)
     throw error(Code::lost, "the agent of device '{}' {}", exit.device, exit.how);
   outbox_.note({.kind = EventKind::lost,
                 .device = exit.device,

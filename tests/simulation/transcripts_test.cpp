@@ -66,6 +66,12 @@ class Player {
       agent.end(true);
       world().orchestrator.tell(
           AgentExit{.device = device, .how = "ran out of memory", .cause = AgentExit::Cause::signal});
+    } else if (command == "unlaunchable") {
+      agent.end(true);
+      world().orchestrator.tell(AgentExit{.device = device,
+                                          .how = "could not be started: no memory is left",
+                                          .cause = AgentExit::Cause::launch,
+                                          .failure = error(Code::limit, "no memory is left")});
     } else if (command == "signal") {
       agent.tell(AgentLogic::Interrupted{});
     } else if (command == "freeze") {
