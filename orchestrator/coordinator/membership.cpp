@@ -4,16 +4,9 @@
 
 #include "baton/protocol/keys.h"
 
+#include "baton/orchestrator/planner/offers.h"
+
 namespace baton {
-namespace {
-
-/// 0 is no limit.
-int64_t lower_limit(int64_t a, int64_t b) {
-  if (a <= 0 || b <= 0) return std::max<int64_t>({a, b, 0});
-  return std::min(a, b);
-}
-
-}  // namespace
 
 Membership::Membership(const Outline& outline, std::string secret, Bindings bindings, Outbox& outbox)
     : outbox_(outbox),

@@ -36,6 +36,19 @@ work::Id Placing::ask(bool insists) {
                                  .insists = insists});
 }
 
+work::Id Placing::ask_for_next(bool insists) {
+  client_bytes_ = 0;
+  for (const Offer& offer : offers()) {
+    if (schedule_.experiment().client(offer.device) != nullptr)
+      client_bytes_ = lower_limit(client_bytes_, offer.memory_bytes);
+  }
+  return ask(insists);
+}
+
+bool Placing::is_fitted_for(const std::string& client) const {
+  return lower_limit(client_bytes_, membership_.members().at(client).memory_bytes) == client_bytes_;
+}
+
 std::shared_ptr<const Deployment> Placing::take(work::Placed placed) {
   // While a device is excluded, its reason is the better one if the planner has none.
   if (placed.misfit || excluded_.empty()) misfit_ = std::move(placed.misfit);

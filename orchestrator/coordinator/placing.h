@@ -20,8 +20,12 @@ class Placing {
 
   const Segment& segment() const { return segment_; }
 
-  /// Asks the planner for a deployment on the devices that are there. Its answer goes to take().
+  /// Asks the planner for a deployment on the devices that are there.
   work::Id ask(bool insists);
+  /// The same, for the deployment that is to run next. Its answer goes to take().
+  work::Id ask_for_next(bool insists);
+  /// Whether that request allowed for a client with as little memory as this member.
+  bool is_fitted_for(const std::string& client) const;
   /// Returns the deployment, which may be null.
   std::shared_ptr<const Deployment> take(work::Placed placed);
   /// Why the last try did not fit, if it did not.
@@ -51,6 +55,8 @@ class Placing {
   Balancer balancer_;
   std::set<std::string> excluded_;
   std::optional<Error> misfit_;
+  /// The lowest memory limit among the clients of the last ask_for_next(), or 0 if none had one.
+  int64_t client_bytes_ = 0;
   Placement running_;
   /// Without a written placement: the one to go on with, if it still fits.
   Placement wish_;

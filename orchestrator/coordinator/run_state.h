@@ -50,7 +50,7 @@ struct RunState {
   /// An agent's failure, as the run's.
   Error failure_of(const std::string& device, const Failure& failure) const;
 
-  /// For a device without stages, which cannot end a healthy run. Throws only if a new run needs the device.
+  /// For a spare or a client, which cannot end a healthy run. Throws only if a new run needs the device.
   void take_failure_of_idle(const std::string& device, const Failure& failure);
 
   /// Reports the items before `end`, which are done on every device, and takes any checkpoint that is whole

@@ -16,4 +16,10 @@ std::vector<Offer> listed_offers(const Experiment& experiment) {
   return offers;
 }
 
+int64_t lower_limit(int64_t a, int64_t b) {
+  if (a <= 0) return std::max<int64_t>(b, 0);
+  if (b <= 0) return a;
+  return std::min(a, b);
+}
+
 }  // namespace baton

@@ -15,4 +15,7 @@ struct Offer {
 /// The experiment's devices with its limits, as if they had all joined. Optional ones count only if all are.
 std::vector<Offer> listed_offers(const Experiment& experiment);
 
+/// The tighter of two memory limits, where 0 means none.
+int64_t lower_limit(int64_t a, int64_t b);
+
 }  // namespace baton

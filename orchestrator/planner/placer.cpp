@@ -15,9 +15,6 @@ int index_of(const std::vector<Offer>& offers, const std::string& device) {
   return found == offers.end() ? -1 : static_cast<int>(found - offers.begin());
 }
 
-/// The stricter of two memory limits, where 0 is no limit.
-int64_t lower_limit(int64_t a, int64_t b) { return a == 0 || b == 0 ? std::max(a, b) : std::min(a, b); }
-
 /// How many local agents compute on this device's GPU. Each has reported all that is free on it.
 int64_t sharing_gpu(const Experiment& experiment, const Fleet& fleet, const std::string& name) {
   const auto gpu_of = [&](const std::string& device) -> std::optional<Names> {

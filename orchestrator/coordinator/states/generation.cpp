@@ -83,16 +83,36 @@ void Generation::take_change(const Change& change) {
   const std::string& device = change.device;
   if (change.kind == Change::Kind::gone) take_loss(change);
   if (run_.is_client(device)) {
-    if (change.kind == Change::Kind::joined && is_running() && run_.membership.has(device))
-      clients_->invite(device);
+    if (change.kind == Change::Kind::joined && is_running() && run_.membership.has(device)) admit(device);
     return;
   }
   has_news_ = true;
   if (change.kind == Change::Kind::leaving && has_stages(device)) is_draining_ = true;
 }
 
+void Generation::admit(const std::string& client) {
+  if (run_.placing->is_fitted_for(client)) {
+    clients_->invite(client);
+  } else {
+    refit_ = run_.placing->ask(false);
+  }
+}
+
+void Generation::take_refit(const work::Placed& placed) {
+  refit_.reset();
+  if (placed.deployment && placed.deployment->placement != deployment_->placement) {
+    is_draining_ = true;
+    return;
+  }
+  // The cuts suit the newcomers as they are, or none would. Then each finds that out and says so by itself.
+  for (const std::string& client : present_clients(run_)) {
+    if (!clients_->has(client)) clients_->invite(client);
+  }
+}
+
 void Generation::take_answer(work::Answer& answer) {
   if (!is_running()) return;
+  if (refit_ == answer.id) take_refit(answer.get<work::Placed>());
   if (run_.placing->calls_for_move(answer, run_.progress.step())) is_draining_ = true;
   mode_->take(answer);
 }
@@ -195,8 +215,9 @@ void Generation::take_result(const std::string& device, TensorValue result) {
 }
 
 void Generation::take_failure(const std::string& device, const Failure& failure) {
-  if (has_seat(device) && run_.has_run) {
-    run_.membership.lose(device, failure.message, failure);
+  // No other placement can spare a client its stage.
+  if (has_seat(device)) {
+    run_.take_failure_of_idle(device, failure);
     return;
   }
   Error reason = run_.failure_of(device, failure);
@@ -230,7 +251,7 @@ void Generation::begin_running() {
     mode_ = std::make_unique<Rounds>(context, *clients_);
     // A server takes a new peer only once it has its plan, so the clients that came meanwhile had to wait.
     for (const std::string& client : present_clients(run_)) {
-      if (!clients_->has(client)) clients_->invite(client);
+      if (!clients_->has(client)) admit(client);
     }
   } else {
     mode_ = std::make_unique<Pipeline>(context);

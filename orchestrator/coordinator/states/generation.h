@@ -40,6 +40,9 @@ class Generation : public StateBase {
   void take_failure(const std::string& device, const Failure& failure);
   void take_broken_link(const std::string& device, const LinkLost& lost);
   void take_loss(const Change& change);
+  /// Gives a client that has come in mid-run its plan, unless the cuts may have to move for it.
+  void admit(const std::string& client);
+  void take_refit(const work::Placed& placed);
   void begin_running();
   void watch_for_stall();
   void end_in_setback(next::Wait wait = {});
@@ -55,6 +58,8 @@ class Generation : public StateBase {
   std::set<std::string> loading_;
   /// Null until then.
   std::unique_ptr<WorkMode> mode_;
+  /// The latest question to the planner about clients with less memory than the cuts were made for.
+  std::optional<work::Id> refit_;
   /// It is to end at the next checkpoint, with nothing to replay.
   bool is_draining_ = false;
   /// Other devices than clients have changed since the planner was last asked.

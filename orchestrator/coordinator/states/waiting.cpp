@@ -15,8 +15,13 @@ Waiting::Waiting(RunState& run, next::Wait wait)
 void Waiting::take_change(const Change& change) {
   if (change.kind == Change::Kind::joined) absences_.forget(change.device);
   has_news_ = true;
-  // Clients come and go too often to plan again for each, and a deployment does not name them.
-  if (run_.is_client(change.device)) return;
+  // Clients come and go too often to plan again for each, and a deployment does not name them. It only has
+  // to fit the smallest.
+  if (run_.is_client(change.device)) {
+    const bool is_smaller =
+        asked_ && run_.membership.has(change.device) && !run_.placing->is_fitted_for(change.device);
+    if (!is_smaller) return;
+  }
   asked_.reset();
   deployment_.reset();
 }
@@ -82,7 +87,7 @@ void Waiting::advance() {
   } else if (has_news_) {
     has_news_ = false;
     run_.rewind();
-    asked_ = run_.placing->ask(!run_.has_run);
+    asked_ = run_.placing->ask_for_next(!run_.has_run);
   } else {
     await(find_lack());
   }
