@@ -7,6 +7,15 @@
 #include "baton/engine/base/overloaded.h"
 
 namespace baton {
+namespace {
+
+/// Such a report is shown before it is recorded, since the slow work may be what holds up the recording.
+bool is_about_slow_work(const Report& report) {
+  const auto* event = std::get_if<RunEvent>(&report);
+  return event != nullptr && event->kind == EventKind::slow;
+}
+
+}  // namespace
 
 void WorkThreads::post(Event event) {
   const std::scoped_lock lock(mutex_);
@@ -30,13 +39,18 @@ void WorkThreads::answer_on(WorkThread& thread, work::Id id, std::function<work:
   });
 }
 
+void WorkThreads::record(double time_s, Report report) {
+  if (is_about_slow_work(report)) observer_.on_report(report);
+  unrecorded_.push_back({time_s, std::move(report)});
+}
+
 void WorkThreads::flush_reports() {
   if (unrecorded_.empty()) return;
   recording_.post([this, reports = std::exchange(unrecorded_, {})] {
     for (const auto& [time_s, report] : reports) {
       try {
         if (hooks_.record) hooks_.record(time_s, report);
-        observer_.on_report(report);
+        if (!is_about_slow_work(report)) observer_.on_report(report);
       } catch (...) {
         if (!recording_failure_) recording_failure_ = current_error();
         post(event::Aborted{*recording_failure_});

@@ -19,7 +19,7 @@ class WorkThreads {
 
   void start(work::Request request);
   /// Reports are handed over in bundles, since waking a thread for each would cost more than recording it.
-  void record(double time_s, Report report) { unrecorded_.push_back({time_s, std::move(report)}); }
+  void record(double time_s, Report report);
   void flush_reports();
 
   /// Any thread may add an event for the loop.

@@ -1,5 +1,9 @@
 // Whatever ends a run does so at once, leaves a summary, and tells every agent.
+#include <sys/stat.h>
+
 #include <csignal>
+#include <fstream>
+#include <sstream>
 
 #include "baton/engine/formats/array_file.h"
 #include "baton/engine/platform/system.h"
@@ -66,6 +70,21 @@ TEST_F(Endings, ASpareWhoseKeyCannotBeRecordedEndsNothing) {
   bench.start_agent("run", "spare");
   bench.wait_for_event("run", "binding_failed", 1);
   bench.start_agent("run", "a");
+  EXPECT_EQ(bench.finish(run, "run.log").status, 0) << bench.read("run.log");
+}
+
+TEST_F(Endings, ARunSaysThatItWaitsForItsResultsToBeWritten) {
+  ChildProcess& run = bench.start_run(
+      kBranchingExperiment, "run",
+      overrides({"devices.a.launch=join", "recovery={heartbeat_timeout: 1s, progress_timeout: 2s}"}));
+  bench.token("run");
+  // Writing into a FIFO blocks until someone reads it, as on a disk that hangs.
+  ASSERT_EQ(mkfifo((bench / "run/net.safetensors").c_str(), 0600), 0);
+  bench.start_agent("run", "a");
+  wait_until([&] { return bench.read("run.log").find("writing the results has taken") != std::string::npos; },
+             "the line about slow work");
+  std::ostringstream weights;
+  weights << std::ifstream(bench / "run/net.safetensors").rdbuf();
   EXPECT_EQ(bench.finish(run, "run.log").status, 0) << bench.read("run.log");
 }
 
