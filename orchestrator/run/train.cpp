@@ -54,6 +54,8 @@ class Trainer {
   void load_checkpoint(Observer& observer);
   void read(const Descriptions& descriptions, Observer& observer);
   bool has_finished() const;
+  /// Returns whether it resumes a run that has nothing left to do, and if so puts that in the result.
+  bool notice_that_it_has_finished();
   void check_checkpoint() const;
   void begin(Recorder& recorder, Observer& observer) const;
   Outcome run_session(Outline outline, Observer& observer);
@@ -79,11 +81,13 @@ void Trainer::check_folder() const {
                 folder_.string());
   }
   if (!result_.scheduled) {
-    check_folder_is_free(folder_, {});
+    check_folder_is_free(folder_, {}, {options_.experiment.path});
     return;
   }
   const Experiment& experiment = result_.scheduled->experiment;
-  check_folder_is_free(folder_, names_of(experiment.objective.parts), inputs_of(experiment.document));
+  std::vector<fs::path> inputs = inputs_of(experiment.document);
+  inputs.push_back(options_.experiment.path);
+  check_folder_is_free(folder_, names_of(experiment.objective.parts), inputs);
 }
 
 void Trainer::load_checkpoint(Observer& observer) {
@@ -110,6 +114,13 @@ bool Trainer::has_finished() const {
   });
   return has_weights && summary.value("status", "") == "finished" &&
          (summary["steps"] == experiment.steps() || summary.value("stopped_early", Json()) == true);
+}
+
+bool Trainer::notice_that_it_has_finished() {
+  if (!goes_on_ || !has_finished()) return false;
+  result_.was_finished = true;
+  result_.status.last_step.step = RunFolder::read_summary(folder_).at("steps");
+  return true;
 }
 
 void Trainer::check_checkpoint() const {
@@ -166,6 +177,8 @@ Outcome Trainer::run_session(Outline outline, Observer& observer) {
           [&](const Descriptions& descriptions, Observer& queued) {
             if (!result_.scheduled) {
               read(descriptions, queued);
+              // Only an error can end the session here. It tells the owners why they may go.
+              if (notice_that_it_has_finished()) throw error(Code::usage, "the run has already finished");
               check_checkpoint();
               for (const auto& [owner, description] : descriptions)
                 store_description(folder_, owner, questions.at(owner), description);
@@ -176,7 +189,7 @@ Outcome Trainer::run_session(Outline outline, Observer& observer) {
       .record = [&](double time_s, const Report& report) { recorder.record(time_s, report); },
       .conclude =
           [&](const Outcome& outcome, Observer& queued) {
-            recorder.conclude(outcome, session.dropped_frames(), result_, queued);
+            if (!result_.was_finished) recorder.conclude(outcome, session.dropped_frames(), result_, queued);
           },
       .store = &store_};
   Outcome outcome =
@@ -196,15 +209,12 @@ TrainingResult Trainer::run(Observer& observer) {
   Outline outline = options_.experiment.outline();
   if (goes_on_) stored_descriptions_ = take_stored_descriptions(folder_, outline);
   if (outline.questions.empty()) read({}, observer);
-  if (goes_on_ && result_.scheduled && has_finished()) {
-    result_.was_finished = true;
-    result_.status.last_step.step = RunFolder::read_summary(folder_).at("steps");
-    return std::move(result_);
-  }
+  if (result_.scheduled && notice_that_it_has_finished()) return std::move(result_);
   if (goes_on_) load_checkpoint(observer);
   if (result_.scheduled) check_checkpoint();
   stop_.throw_if_requested();
-  result_.outcome = run_session(std::move(outline), observer);
+  Outcome outcome = run_session(std::move(outline), observer);
+  if (!result_.was_finished) result_.outcome = std::move(outcome);
   return std::move(result_);
 }
 

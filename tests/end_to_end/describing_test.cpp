@@ -83,6 +83,39 @@ TEST_F(Describing, AFailedLaunchIsToldToTheAgentsThatHaveJoined) {
   EXPECT_EQ(bench.summary("run")["status"], "failed");
 }
 
+TEST_F(Describing, AFinishedRunWhoseOwnerMustBeAskedAgainStaysFinished) {
+  ChildProcess& run = start();
+  ChildProcess& phone = start_phone();
+  ASSERT_EQ(bench.finish(run, "run.log").status, 0);
+  bench.finish(phone, "phone.log");
+  const std::string summary = bench.read("run/summary.json");
+  const std::string metrics = bench.read("run/metrics.jsonl");
+
+  std::filesystem::remove_all(bench / "run/identity");
+  std::filesystem::remove(bench / "run/join-token");
+  ChildProcess& again = bench.start_run(kOwned, "run", {"--set", "data.device=phone", "--resume"});
+  start_phone();
+  const auto result = bench.finish(again, "run.log");
+  EXPECT_EQ(result.status, 0);
+  EXPECT_THAT(result.output, HasSubstr("has already finished its 9 steps"));
+  EXPECT_EQ(bench.read("run/summary.json"), summary);
+  EXPECT_EQ(bench.read("run/metrics.jsonl"), metrics);
+}
+
+TEST_F(Describing, AStartThatFailedDoesNotFreeTheNextToReplaceItsExperiment) {
+  ChildProcess& run = start();
+  bench.wait_for_event("run", "waiting", 1);
+  kill(run.pid(), SIGINT);
+  bench.finish(run, "run.log");
+  const std::string mended =
+      "data: {train: {arrays: {input: ../x.npy, label: ../y.npy}}}\n"
+      "models: {net: {layers: [flatten, {type: dense, units: 5}]}}\n";
+  const auto result =
+      bench.baton({"run", bench.write("run/experiment.yaml", mended), "--out", bench / "run"});
+  EXPECT_THAT(result.output, AllOf(HasSubstr("error[usage]"), HasSubstr("experiment.yaml")));
+  EXPECT_EQ(bench.read("run/experiment.yaml"), mended);
+}
+
 TEST_F(Describing, AnInterruptEndsItWithASummary) {
   ChildProcess& run = start();
   bench.wait_for_event("run", "waiting", 1);
