@@ -234,8 +234,10 @@ Describe with_client_named(Describe request, const std::string& client, int inde
   const std::map<std::string, std::string> words = {{"{client}", client}, {"{index}", std::to_string(index)}};
   for (auto& entry : request.block) {
     for (const auto& [word, value] : words) {
-      for (size_t at = entry.second.find(word); at != std::string::npos; at = entry.second.find(word, at))
-        entry.second.replace(at, word.size(), value);
+      std::string& text = entry.second;
+      // The search goes on after the value, which may itself hold the word.
+      for (size_t at = text.find(word); at != std::string::npos; at = text.find(word, at + value.size()))
+        text.replace(at, word.size(), value);
     }
   }
   return request;
