@@ -5,7 +5,7 @@
 #include "baton/agent/sensor_watch.h"
 #include "baton/agent/state_lock.h"
 #include "baton/engine/base/checksum.h"
-#include "baton/engine/data/checked_pictures.h"
+#include "baton/engine/data/pictures/checked_pictures.h"
 #include "baton/engine/formats/file.h"
 #include "baton/engine/platform/cores.h"
 #include "baton/engine/platform/system.h"

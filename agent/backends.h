@@ -4,7 +4,7 @@
 #include <map>
 #include <optional>
 
-#include "baton/engine/runtime/backend_check.h"
+#include "baton/engine/backends/selftest/backend_check.h"
 
 namespace baton {
 

@@ -1,9 +1,9 @@
 // Takes the samples of each batch from an owner's data, and cuts them into the inputs of the stages.
 #pragma once
 
-#include "baton/engine/data/batches.h"
 #include "baton/engine/data/data_block.h"
 #include "baton/engine/data/prefetcher.h"
+#include "baton/engine/samples/batches.h"
 #include "baton/protocol/messages.h"
 
 namespace baton {

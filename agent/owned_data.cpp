@@ -2,7 +2,7 @@
 
 #include "baton/agent/owner_rules.h"
 #include "baton/agent/tell.h"
-#include "baton/engine/data/checked_pictures.h"
+#include "baton/engine/data/pictures/checked_pictures.h"
 #include "baton/engine/model/objective.h"
 #include "baton/protocol/ownership.h"
 

@@ -2,11 +2,11 @@
 
 #include <unistd.h>
 #include "baton/agent/flags.h"
+#include "baton/engine/backends/selftest/backend_check.h"
 #include "baton/engine/base/units.h"
-#include "baton/engine/ops/ops.h"
 #include "baton/engine/platform/cores.h"
 #include "baton/engine/platform/system.h"
-#include "baton/engine/runtime/backend_check.h"
+#include "baton/engine/primitives/ops.h"
 #include "baton/engine/runtime/profiler.h"
 #include "baton/protocol/sockets.h"
 

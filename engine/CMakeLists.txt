@@ -4,35 +4,36 @@ find_package(nlohmann_json REQUIRED)
 find_path(BATON_RANDOM123_INCLUDE Random123/philox.h REQUIRED)
 find_path(BATON_XXHASH_INCLUDE xxhash.h REQUIRED)
 
-baton_sources(sources autodiff base data formats gpu graph layers losses memory model operators ops optim platform runtime)
-baton_sources(routines cpu/wide)
-set(loaders data/album.cpp data/array_sources.cpp data/checked_pictures.cpp data/data_block.cpp
-  data/picture_sources.cpp data/prefetcher.cpp data/reading.cpp data/sheet.cpp
-  data/table_source.cpp data/text_sources.cpp data/unlabelled.cpp
-  formats/annotations.cpp formats/array_file.cpp formats/picture_file.cpp formats/table_file.cpp)
-list(REMOVE_ITEM sources ${loaders})
-set_source_files_properties(base/checksum.cpp base/random.cpp base/tensor.cpp data/render.cpp
-  formats/packing.cpp formats/picture_file.cpp
+baton_sources(sources autodiff backends backends/gpu backends/selftest base formats graph layers losses memory model
+  operators optim platform primitives runtime samples)
+baton_sources(routines backends/cpu/wide)
+set_source_files_properties(base/checksum.cpp base/random.cpp base/tensor.cpp samples/render.cpp
+  formats/packing.cpp data/pictures/picture_file.cpp
   PROPERTIES COMPILE_OPTIONS "${BATON_KERNEL_OPTIONS}")
 
 # A unit is linked as a whole. With a section for each function, a linker can still drop what a program does not use.
 set(sections -ffunction-sections -fdata-sections)
 
 baton_component(engine ${sources})
+baton_join_folders(base platform formats graph primitives autodiff memory optim)
+baton_join_folders(operators losses model)
+baton_join_folders(samples layers runtime)
+baton_join_folders(backends)
 target_compile_options(baton_engine PRIVATE ${sections})
 target_include_directories(baton_engine SYSTEM PRIVATE "${BATON_RANDOM123_INCLUDE}" "${BATON_XXHASH_INCLUDE}")
 target_link_libraries(baton_engine
   PUBLIC fmt::fmt Threads::Threads
   PRIVATE ${CMAKE_DL_LIBS} $<BUILD_INTERFACE:Eigen3::Eigen> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
-set_source_files_properties(gpu/loader.cpp PROPERTIES COMPILE_DEFINITIONS BATON_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(backends/gpu/loader.cpp PROPERTIES COMPILE_DEFINITIONS BATON_VERSION="${PROJECT_VERSION}")
 
-baton_sources(kernels cpu)
-list(REMOVE_ITEM kernels cpu/onednn_backend.cpp)
+baton_sources(kernels backends/cpu)
+list(REMOVE_ITEM kernels backends/cpu/onednn_backend.cpp)
 add_library(baton_kernels OBJECT ${kernels})
 baton_compile_by_folder(baton_kernels)
 # These two are made of many small templates, and must not share the compiler's budget for inlining with other files.
-set_source_files_properties(cpu/arithmetic_kernels.cpp cpu/function_kernels.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(backends/cpu/arithmetic_kernels.cpp backends/cpu/function_kernels.cpp
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(baton_kernels PRIVATE "${PROJECT_BINARY_DIR}/include/engine")
 target_include_directories(baton_kernels SYSTEM PRIVATE "${BATON_RANDOM123_INCLUDE}")
 target_link_libraries(baton_kernels PRIVATE fmt::fmt)
@@ -61,8 +62,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   find_path(BATON_ONEDNN_INCLUDE dnnl.hpp)
   find_library(BATON_ONEDNN_LIBRARY dnnl)
   if(BATON_WITH_ONEDNN AND BATON_ONEDNN_INCLUDE AND BATON_ONEDNN_LIBRARY)
-    target_sources(baton_engine PRIVATE cpu/onednn_backend.cpp)
-    set_source_files_properties(cpu/onednn_backend.cpp PROPERTIES COMPILE_OPTIONS "${BATON_KERNEL_OPTIONS}")
+    target_sources(baton_engine PRIVATE backends/cpu/onednn_backend.cpp)
+    set_source_files_properties(backends/cpu/onednn_backend.cpp PROPERTIES COMPILE_OPTIONS "${BATON_KERNEL_OPTIONS}")
     target_compile_definitions(baton_engine PRIVATE BATON_WITH_ONEDNN)
     target_include_directories(baton_engine SYSTEM PRIVATE "${BATON_ONEDNN_INCLUDE}")
     target_link_libraries(baton_engine PRIVATE "${BATON_ONEDNN_LIBRARY}" gomp)
@@ -78,9 +79,11 @@ if(NOT BATON_ENGINE_ONLY)
     find_library(BATON_${library}_LIBRARY ${library} REQUIRED)
     list(APPEND readers "${BATON_${library}_LIBRARY}")
   endforeach()
+  baton_sources(loaders data data/arrays data/pictures data/tables data/text)
   add_library(baton_data STATIC ${loaders})
   add_library(baton::data ALIAS baton_data)
   baton_compile_by_folder(baton_data)
+  baton_join_folders(data)
   target_link_libraries(baton_data PUBLIC baton::engine PRIVATE ${readers} ZLIB::ZLIB nlohmann_json::nlohmann_json)
 endif()
 
@@ -89,7 +92,7 @@ if(BATON_WITH_ONNX)
 endif()
 
 if(BATON_WITH_CUDA AND NOT CMAKE_CROSSCOMPILING AND NOT BATON_SANITIZER)
-  add_subdirectory(cuda)
+  add_subdirectory(backends/cuda)
 endif()
 
 install(TARGETS baton_engine EXPORT baton-targets)

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "baton/engine/data/partition.h"
 #include "baton/engine/losses/loss.h"
+#include "baton/engine/samples/partition.h"
 
 namespace baton {
 

@@ -7,9 +7,9 @@
 #include <variant>
 #include <vector>
 
-#include "baton/engine/data/dataset.h"
 #include "baton/engine/graph/graph.h"
 #include "baton/engine/optim/optimizer.h"
+#include "baton/engine/samples/dataset.h"
 #include "baton/protocol/connection_messages.h"
 
 namespace baton {

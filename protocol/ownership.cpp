@@ -4,8 +4,8 @@
 #include <sstream>
 #include "baton/engine/base/checksum.h"
 #include "baton/engine/base/setting.h"
-#include "baton/engine/data/transforms.h"
 #include "baton/engine/graph/primitive.h"
+#include "baton/engine/samples/transforms.h"
 
 namespace baton {
 namespace {

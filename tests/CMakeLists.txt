@@ -35,7 +35,7 @@ gtest_discover_tests(baton-core-tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 
 
 # For scripts/sanitize-cores, which would otherwise build everything under the thread sanitizer too.
 add_executable(baton-thread-tests EXCLUDE_FROM_ALL threads/threads_test.cpp
-  ../engine/base/error.cpp ../engine/cpu/thread_pool.cpp ../orchestrator/run/work_queue.cpp)
+  ../engine/base/error.cpp ../engine/backends/cpu/thread_pool.cpp ../orchestrator/run/work_queue.cpp)
 target_include_directories(baton-thread-tests PRIVATE
   "${PROJECT_BINARY_DIR}/include/engine" "${PROJECT_BINARY_DIR}/include/orchestrator")
 target_link_libraries(baton-thread-tests PRIVATE fmt::fmt GTest::gtest_main)

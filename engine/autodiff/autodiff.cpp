@@ -4,7 +4,7 @@
 
 #include <utility>
 #include "baton/engine/graph/primitive.h"
-#include "baton/engine/ops/ops.h"
+#include "baton/engine/primitives/ops.h"
 
 namespace baton {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 #include "baton/engine/base/setting.h"
-#include "baton/engine/data/transforms.h"
 #include "baton/engine/data/unlabelled.h"
+#include "baton/engine/samples/transforms.h"
 
 namespace baton {
 

@@ -5,7 +5,7 @@
 #include <deque>
 #include <mutex>
 #include <thread>
-#include "baton/engine/data/dataset.h"
+#include "baton/engine/samples/dataset.h"
 
 namespace baton {
 

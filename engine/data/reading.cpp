@@ -5,8 +5,8 @@
 #include <set>
 #include "baton/engine/base/checksum.h"
 #include "baton/engine/base/random.h"
-#include "baton/engine/data/transforms.h"
-#include "baton/engine/formats/picture_file.h"
+#include "baton/engine/data/pictures/picture_file.h"
+#include "baton/engine/samples/transforms.h"
 
 namespace baton {
 

@@ -2,7 +2,7 @@
 // samples.
 #pragma once
 
-#include "baton/engine/data/dataset.h"
+#include "baton/engine/samples/dataset.h"
 
 namespace baton {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "baton/engine/cpu/evaluate.h"
+#include "baton/engine/graph/evaluate.h"
 #include "baton/engine/graph/primitive.h"
 
 namespace baton {

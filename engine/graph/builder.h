@@ -1,5 +1,5 @@
 // Appends nodes to a graph. The builder works out each node's lane and pass, and folds nodes over constants.
-// The functions in ops/ops.h are the usual way to call it.
+// The functions in primitives/ops.h are the usual way to call it.
 #pragma once
 
 #include <map>

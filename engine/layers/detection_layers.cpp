@@ -1,7 +1,7 @@
 // The head of a single-shot detector.
 #include <algorithm>
 #include "baton/engine/layers/layer_call.h"
-#include "baton/engine/ops/boxes.h"
+#include "baton/engine/primitives/boxes.h"
 
 namespace baton {
 namespace {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include <optional>
-#include "baton/engine/layers/initializer.h"
 #include "baton/engine/layers/layers.h"
+#include "baton/engine/model/initializer.h"
 #include "baton/engine/model/lowering.h"
 
 namespace baton {

@@ -2,8 +2,8 @@
 
 #include <numeric>
 #include "baton/engine/graph/primitive.h"
-#include "baton/engine/ops/boxes.h"
-#include "baton/engine/ops/ops.h"
+#include "baton/engine/primitives/boxes.h"
+#include "baton/engine/primitives/ops.h"
 
 namespace baton {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include "baton/engine/ops/ops.h"
+#include "baton/engine/primitives/ops.h"
 
 namespace baton {
 namespace {

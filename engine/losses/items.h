@@ -3,7 +3,7 @@
 #pragma once
 
 #include "baton/engine/losses/loss.h"
-#include "baton/engine/ops/ops.h"
+#include "baton/engine/primitives/ops.h"
 
 namespace baton {
 

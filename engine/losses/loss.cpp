@@ -5,8 +5,8 @@
 
 #include "baton/engine/losses/detection.h"
 #include "baton/engine/losses/items.h"
-#include "baton/engine/ops/boxes.h"
-#include "baton/engine/ops/ops.h"
+#include "baton/engine/primitives/boxes.h"
+#include "baton/engine/primitives/ops.h"
 
 namespace baton {
 namespace {

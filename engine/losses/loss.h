@@ -5,8 +5,8 @@
 #include <variant>
 
 #include "baton/engine/base/setting.h"
-#include "baton/engine/data/dataset.h"
 #include "baton/engine/graph/builder.h"
+#include "baton/engine/samples/dataset.h"
 
 namespace baton {
 

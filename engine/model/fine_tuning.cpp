@@ -3,7 +3,7 @@
 #include <fnmatch.h>
 #include <algorithm>
 #include <cmath>
-#include "baton/engine/layers/initializer.h"
+#include "baton/engine/model/initializer.h"
 #include "baton/engine/operators/operator.h"
 
 namespace baton {

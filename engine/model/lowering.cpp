@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include "baton/engine/operators/operator.h"
-#include "baton/engine/ops/ops.h"
+#include "baton/engine/primitives/ops.h"
 
 namespace baton {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include "baton/engine/autodiff/autodiff.h"
 #include "baton/engine/losses/distillation.h"
-#include "baton/engine/ops/ops.h"
+#include "baton/engine/primitives/ops.h"
 
 namespace baton {
 namespace {

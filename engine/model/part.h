@@ -3,8 +3,8 @@
 
 #include <filesystem>
 #include <set>
-#include "baton/engine/data/transforms.h"
 #include "baton/engine/model/model.h"
+#include "baton/engine/samples/transforms.h"
 
 namespace baton {
 

@@ -1,7 +1,7 @@
 #include "baton/engine/model/scores.h"
 
 #include <numeric>
-#include "baton/engine/ops/boxes.h"
+#include "baton/engine/primitives/boxes.h"
 
 namespace baton {
 namespace {

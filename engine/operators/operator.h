@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "baton/engine/base/spelling.h"
-#include "baton/engine/ops/ops.h"
+#include "baton/engine/primitives/ops.h"
 
 namespace baton {
 

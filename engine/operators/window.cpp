@@ -3,7 +3,7 @@
 
 #include <utility>
 #include "baton/engine/operators/operator.h"
-#include "baton/engine/ops/window.h"
+#include "baton/engine/primitives/window.h"
 
 namespace baton {
 namespace {

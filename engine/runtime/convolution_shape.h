@@ -2,7 +2,7 @@
 #pragma once
 
 #include <optional>
-#include "baton/engine/ops/window.h"
+#include "baton/engine/primitives/window.h"
 #include "baton/engine/runtime/geometry.h"
 
 namespace baton {

@@ -2,7 +2,7 @@
 
 #include "baton/engine/autodiff/autodiff.h"
 #include "baton/engine/losses/loss.h"
-#include "baton/engine/ops/ops.h"
+#include "baton/engine/primitives/ops.h"
 #include "baton/engine/runtime/stage.h"
 
 namespace baton {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 #include "baton/engine/base/checksum.h"
-#include "baton/engine/data/checked_pictures.h"
+#include "baton/engine/data/pictures/checked_pictures.h"
 #include "baton/orchestrator/experiment/sections.h"
 #include "baton/protocol/ownership.h"
 

@@ -8,10 +8,10 @@
 #include <vector>
 
 #include "baton/engine/base/setting.h"
-#include "baton/engine/data/batches.h"
 #include "baton/engine/model/objective.h"
 #include "baton/engine/optim/optimizer.h"
 #include "baton/engine/optim/schedule.h"
+#include "baton/engine/samples/batches.h"
 #include "baton/protocol/messages.h"
 
 namespace baton {

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "baton/engine/layers/initializer.h"
+#include "baton/engine/model/initializer.h"
 #include "baton/orchestrator/experiment/sections.h"
 
 namespace baton {

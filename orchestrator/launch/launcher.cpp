@@ -5,7 +5,7 @@
 #include <charconv>
 #include <cstdlib>
 #include "baton/engine/base/checksum.h"
-#include "baton/engine/data/checked_pictures.h"
+#include "baton/engine/data/pictures/checked_pictures.h"
 #include "baton/engine/formats/file.h"
 #include "baton/engine/platform/child_process.h"
 #include "baton/engine/platform/system.h"

@@ -2,13 +2,13 @@
 
 #include <fmt/ranges.h>
 #include <algorithm>
-#include "baton/engine/cpu/evaluate.h"
+#include "baton/engine/data/pictures/picture_file.h"
+#include "baton/engine/data/tables/table_file.h"
 #include "baton/engine/formats/file.h"
-#include "baton/engine/formats/picture_file.h"
-#include "baton/engine/formats/table_file.h"
+#include "baton/engine/graph/evaluate.h"
 #include "baton/engine/graph/primitive.h"
 #include "baton/engine/losses/detection.h"
-#include "baton/engine/ops/boxes.h"
+#include "baton/engine/primitives/boxes.h"
 #include "baton/orchestrator/run/drawing.h"
 
 namespace baton {

@@ -1,7 +1,7 @@
 // Draws a detector's boxes on a picture.
 #pragma once
 
-#include "baton/engine/data/picture_steps.h"
+#include "baton/engine/samples/picture_steps.h"
 
 namespace baton {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "baton/engine/data/arrays/array_file.h"
 #include "baton/engine/data/prefetcher.h"
-#include "baton/engine/formats/array_file.h"
 #include "baton/engine/formats/safetensors.h"
 #include "baton/engine/model/inference.h"
 #include "baton/engine/model/lowering.h"

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "baton/engine/data/album.h"
-#include "baton/engine/formats/array_file.h"
+#include "baton/engine/data/arrays/array_file.h"
+#include "baton/engine/data/pictures/picture_index.h"
 #include "baton/engine/formats/safetensors.h"
 #include "baton/engine/model/inference.h"
 #include "baton/engine/onnx/import.h"
-#include "baton/engine/ops/ops.h"
+#include "baton/engine/primitives/ops.h"
 
 namespace baton {
 namespace {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numeric>
 #include <set>
-#include "baton/engine/formats/table_file.h"
+#include "baton/engine/data/tables/table_file.h"
 #include "baton/orchestrator/experiment/yaml.h"
 #include "baton/orchestrator/telemetry/page.h"
 #include "baton/orchestrator/telemetry/run_folder.h"

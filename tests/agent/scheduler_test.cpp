@@ -5,7 +5,7 @@
 
 #include "baton/engine/autodiff/autodiff.h"
 #include "baton/engine/graph/cut.h"
-#include "baton/engine/ops/ops.h"
+#include "baton/engine/primitives/ops.h"
 #include "support/checks.h"
 
 namespace baton::test {

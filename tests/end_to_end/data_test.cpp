@@ -1,8 +1,8 @@
 // People's files, from training to answers with names.
 #include <regex>
-#include "baton/engine/formats/array_file.h"
+#include "baton/engine/data/arrays/array_file.h"
+#include "baton/engine/data/pictures/picture_file.h"
 #include "baton/engine/formats/file.h"
-#include "baton/engine/formats/picture_file.h"
 #include "support/data_files.h"
 #include "support/workbench.h"
 

@@ -1,6 +1,6 @@
 // Teachers and students through the real binaries.
 #include <csignal>
-#include "baton/engine/formats/array_file.h"
+#include "baton/engine/data/arrays/array_file.h"
 #include "baton/engine/formats/safetensors.h"
 #include "baton/engine/onnx/import.h"
 #include "support/puppet.h"

@@ -5,7 +5,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "baton/engine/formats/array_file.h"
+#include "baton/engine/data/arrays/array_file.h"
 #include "baton/engine/platform/system.h"
 #include "support/clients.h"
 

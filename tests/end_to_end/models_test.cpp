@@ -1,5 +1,5 @@
 // Users' own models through the real binaries: import, fine-tuning, export, eval and predict.
-#include "baton/engine/formats/array_file.h"
+#include "baton/engine/data/arrays/array_file.h"
 #include "baton/engine/formats/safetensors.h"
 #include "baton/engine/onnx/import.h"
 #include "support/onnx_text.h"

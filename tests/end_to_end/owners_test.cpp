@@ -1,7 +1,7 @@
 // Data and weights that stay on their devices.
 #include <numeric>
 #include <thread>
-#include "baton/engine/formats/array_file.h"
+#include "baton/engine/data/arrays/array_file.h"
 #include "baton/engine/formats/safetensors.h"
 #include "support/puppet.h"
 #include "support/workbench.h"

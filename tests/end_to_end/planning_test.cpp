@@ -1,7 +1,7 @@
 // Unequal devices, tight memory and slow links, through the real binaries.
 #include <csignal>
 #include <numeric>
-#include "baton/engine/formats/array_file.h"
+#include "baton/engine/data/arrays/array_file.h"
 #include "baton/engine/formats/safetensors.h"
 #include "support/workbench.h"
 

@@ -1,6 +1,6 @@
 // Runs that are interrupted, killed or damaged, and go on with --resume.
 #include <csignal>
-#include "baton/engine/formats/array_file.h"
+#include "baton/engine/data/arrays/array_file.h"
 #include "baton/engine/platform/system.h"
 #include "baton/orchestrator/checkpoints/store.h"
 #include "support/workbench.h"

@@ -1,7 +1,7 @@
 // Owners whose data takes long to read.
 #include "baton/engine/base/random.h"
-#include "baton/engine/data/checked_pictures.h"
-#include "baton/engine/formats/picture_file.h"
+#include "baton/engine/data/pictures/checked_pictures.h"
+#include "baton/engine/data/pictures/picture_file.h"
 #include "baton/engine/platform/system.h"
 #include "baton/orchestrator/launch/launched_agents.h"
 #include "support/data_files.h"

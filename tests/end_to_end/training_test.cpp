@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "baton/engine/formats/array_file.h"
+#include "baton/engine/data/arrays/array_file.h"
 #include "baton/engine/formats/safetensors.h"
 #include "baton/engine/runtime/backend.h"
 #include "baton/orchestrator/experiment/yaml.h"

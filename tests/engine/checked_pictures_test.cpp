@@ -1,5 +1,5 @@
 // The table that spares a picture file a second check.
-#include "baton/engine/data/checked_pictures.h"
+#include "baton/engine/data/pictures/checked_pictures.h"
 
 #include "baton/engine/base/checksum.h"
 #include "support/data_files.h"

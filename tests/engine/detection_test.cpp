@@ -1,7 +1,7 @@
 // Single-shot detection: its operators on every back end, its loss, its annotations and its score.
 
 #include "baton/engine/losses/detection.h"
-#include "baton/engine/ops/boxes.h"
+#include "baton/engine/primitives/boxes.h"
 
 #include "baton/engine/runtime/stage.h"
 #include "support/data_files.h"

@@ -2,7 +2,7 @@
 #include <zlib.h>
 
 #include "baton/engine/base/units.h"
-#include "baton/engine/formats/array_file.h"
+#include "baton/engine/data/arrays/array_file.h"
 #include "baton/engine/formats/safetensors.h"
 #include "support/checks.h"
 

@@ -1,12 +1,12 @@
 // The GPU back end: its kernels on the host, its arguments for BLAS, and a real GPU if there is one.
 #include <cmath>
+#include "baton/engine/backends/gpu/simulator.h"
+#include "baton/engine/backends/selftest/backend_check.h"
+#include "baton/engine/backends/selftest/operator_cases.h"
 #include "baton/engine/formats/narrow_floats.h"
-#include "baton/engine/gpu/simulator.h"
 #include "baton/engine/graph/primitive.h"
-#include "baton/engine/runtime/backend_check.h"
 #include "baton/engine/runtime/criterion.h"
 #include "baton/engine/runtime/module.h"
-#include "baton/engine/runtime/operator_cases.h"
 #include "support/checks.h"
 
 // Fortran's BLAS, which is column-major as cuBLAS is. The last two are the lengths of the first two.

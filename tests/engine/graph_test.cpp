@@ -4,11 +4,11 @@
 
 #include "baton/engine/autodiff/autodiff.h"
 #include "baton/engine/base/random.h"
-#include "baton/engine/data/batches.h"
 #include "baton/engine/graph/primitive.h"
 #include "baton/engine/memory/planner.h"
 #include "baton/engine/model/lowering.h"
 #include "baton/engine/runtime/backend.h"
+#include "baton/engine/samples/batches.h"
 #include "support/checks.h"
 
 namespace baton::test {

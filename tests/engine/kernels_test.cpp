@@ -1,8 +1,8 @@
 // The tuned convolutions and products against plain loops, for each instruction set that this processor runs.
 #include <cmath>
-#include "baton/engine/cpu/convolution.h"
-#include "baton/engine/cpu/simd.h"
-#include "baton/engine/cpu/taps.h"
+#include "baton/engine/backends/cpu/convolution.h"
+#include "baton/engine/backends/cpu/simd.h"
+#include "baton/engine/backends/cpu/taps.h"
 #include "baton/engine/graph/primitive.h"
 #include "baton/engine/memory/arena.h"
 #include "support/checks.h"

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "baton/engine/ops/formulas.h"
+#include "baton/engine/primitives/formulas.h"
 #include "baton/engine/runtime/backend.h"
 #include "support/gradient_check.h"
 

@@ -1,9 +1,9 @@
 // Pictures: decoding, class folders and transforms.
 #include <set>
+#include "baton/engine/data/arrays/array_file.h"
+#include "baton/engine/data/pictures/picture_file.h"
 #include "baton/engine/data/prefetcher.h"
-#include "baton/engine/data/render.h"
-#include "baton/engine/formats/array_file.h"
-#include "baton/engine/formats/picture_file.h"
+#include "baton/engine/samples/render.h"
 #include "support/data_files.h"
 
 namespace baton::test {

@@ -4,7 +4,7 @@
 #include "baton/engine/autodiff/autodiff.h"
 #include "baton/engine/losses/distillation.h"
 #include "baton/engine/losses/loss.h"
-#include "baton/engine/ops/ops.h"
+#include "baton/engine/primitives/ops.h"
 #include "baton/engine/runtime/stage.h"
 #include "support/gradient_check.h"
 

@@ -1,8 +1,8 @@
 // Packed tensors, and the partition of a data set among clients.
 #include <cmath>
 #include <set>
-#include "baton/engine/data/partition.h"
 #include "baton/engine/formats/packing.h"
+#include "baton/engine/samples/partition.h"
 #include "support/checks.h"
 
 namespace baton::test {

@@ -1,6 +1,6 @@
 // Text, tokens, archives, CIFAR records, and arrays that stay on disk.
 #include <minizip/zip.h>
-#include "baton/engine/formats/array_file.h"
+#include "baton/engine/data/arrays/array_file.h"
 #include "support/data_files.h"
 
 namespace baton::test {

@@ -1,5 +1,5 @@
 // Tables: what their cells become, and what is refused.
-#include "baton/engine/formats/table_file.h"
+#include "baton/engine/data/tables/table_file.h"
 #include "support/data_files.h"
 
 namespace baton::test {

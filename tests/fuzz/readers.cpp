@@ -5,10 +5,10 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "baton/engine/data/arrays/array_file.h"
 #include "baton/engine/data/data_block.h"
-#include "baton/engine/formats/annotations.h"
-#include "baton/engine/formats/array_file.h"
-#include "baton/engine/formats/picture_file.h"
+#include "baton/engine/data/pictures/annotations.h"
+#include "baton/engine/data/pictures/picture_file.h"
 #include "baton/engine/formats/safetensors.h"
 #include "baton/engine/model/lowering.h"
 #include "baton/engine/onnx/import.h"

@@ -1,5 +1,5 @@
 // Reading experiment files.
-#include "baton/engine/formats/array_file.h"
+#include "baton/engine/data/arrays/array_file.h"
 #include "baton/engine/formats/safetensors.h"
 #include "baton/orchestrator/experiment/yaml.h"
 #include "baton/orchestrator/planner/deployment.h"

@@ -2,7 +2,7 @@
 #include <csignal>
 #include <thread>
 
-#include "baton/engine/formats/array_file.h"
+#include "baton/engine/data/arrays/array_file.h"
 #include "baton/orchestrator/run/evaluate.h"
 #include "baton/orchestrator/run/export.h"
 #include "baton/orchestrator/run/measure.h"

@@ -1,6 +1,6 @@
 #include "simulation/scenario.h"
 
-#include "baton/engine/formats/array_file.h"
+#include "baton/engine/data/arrays/array_file.h"
 #include "baton/protocol/ownership.h"
 
 namespace baton::test {

@@ -1,7 +1,7 @@
 // A workbench for experiments with a group of clients, named c-0, c-1 and so on.
 #pragma once
 
-#include "baton/engine/formats/array_file.h"
+#include "baton/engine/data/arrays/array_file.h"
 #include "support/workbench.h"
 
 namespace baton::test {

@@ -2,7 +2,7 @@
 #include <turbojpeg.h>
 #include <zlib.h>
 #include "baton/engine/base/random.h"
-#include "baton/engine/ops/ops.h"
+#include "baton/engine/primitives/ops.h"
 
 namespace baton::test {
 namespace {

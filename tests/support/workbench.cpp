@@ -6,7 +6,7 @@
 
 #include <fstream>
 #include <set>
-#include "baton/engine/formats/array_file.h"
+#include "baton/engine/data/arrays/array_file.h"
 #include "baton/engine/formats/safetensors.h"
 #include "baton/engine/platform/system.h"
 

@@ -4,7 +4,7 @@
 #include <atomic>
 #include <numeric>
 
-#include "baton/engine/cpu/thread_pool.h"
+#include "baton/engine/backends/cpu/thread_pool.h"
 #include "baton/orchestrator/run/work_queue.h"
 
 namespace baton::test {

@@ -1,0 +1,112 @@
+// Element-wise kernels on floats: functions, activations and their gradients, dropout and accumulation.
+#include "baton/engine/backends/cpu/map.h"
+#include "baton/engine/base/random.h"
+#include "baton/engine/primitives/formulas.h"
+
+namespace baton::cpu {
+namespace {
+
+using Request = const KernelRequest&;
+
+template <auto Function>
+Kernel unary(Request request, Machine machine) {
+  return map_unary(request, machine, [](float x) { return Function(x); });
+}
+
+template <auto Function>
+Kernel binary(Request request, Machine machine) {
+  return map_binary(request, machine, [](float a, float b) { return Function(a, b); });
+}
+
+using Named = std::pair<std::string_view, float (*)(float)>;
+/// The C library's functions, which do not vectorise and so can share one loop.
+#define BATON_NAMED(Name, function) {#Name, function},
+constexpr auto kLibraryFunctions = std::to_array<Named>({BATON_UNARY_LIBRARY_FUNCTIONS(BATON_NAMED)});
+
+Kernel library(Request request, Machine machine) {
+  return map_unary(request, machine,
+                   std::ranges::find(kLibraryFunctions, request.primitive, &Named::first)->second);
+}
+
+Kernel clip(Request request, Machine machine) {
+  const float low = request.attributes.real("low");
+  const float high = request.attributes.real("high");
+  return map_unary(request, machine, [=](float x) { return formula::clip(x, low, high); });
+}
+
+Kernel clip_gradient(Request request, Machine machine) {
+  const float low = request.attributes.real("low");
+  const float high = request.attributes.real("high");
+  return map_binary(request, machine,
+                    [=](float g, float y) { return formula::clip_gradient(g, y, low, high); });
+}
+
+int64_t first_element(const MicroBatch& micro_batch, int64_t count) {
+  return micro_batch.first_sample * words_per_sample(micro_batch, count);
+}
+
+Kernel dropout(Request request, Machine machine) {
+  const DropoutMask mask(request.attributes);
+  const int64_t count = request.outputs[0].elements();
+  return elementwise(request, machine,
+                     [=, name = request.attributes.get<std::string>("name")](const KernelCall& call,
+                                                                             int64_t begin, int64_t end) {
+                       const RandomStream stream(call.moment.seed, name, call.moment.step);
+                       const int64_t first = first_element(call.moment.micro_batch, count);
+                       constexpr int64_t kBlock = 512;
+                       std::array<std::uint32_t, kBlock> words;
+                       for (int64_t at = begin; at < end; at += kBlock) {
+                         const int64_t length = std::min(kBlock, end - at);
+                         stream.words(first + at, std::span(words).first(length));
+                         generate(call.out() + at, length, [&words, mask, x = call.in(0) + at](int64_t i) {
+                           return x[i] * mask(words[i]);
+                         });
+                       }
+                     });
+}
+
+Kernel add_noise(Request request, Machine machine) {
+  const double deviation = request.attributes.real("std");
+  const int64_t count = request.outputs[0].elements();
+  const auto run = [=, name = request.attributes.get<std::string>("name")](const KernelCall& call) {
+    const RandomStream stream(call.moment.secret, name, call.moment.step);
+    const int64_t first = first_element(call.moment.micro_batch, count);
+    for_ranges(*machine.pool, count, 1, [&, x = call.in(0), out = call.out()](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i)
+        out[i] = x[i] + static_cast<float>(deviation * stream.normal(first + i));
+    });
+  };
+  return {.run = run, .in_place = true};
+}
+
+Kernel accumulate(Request request, Machine machine) {
+  Kernel kernel = elementwise(
+      request, machine,
+      [decay = request.attributes.real("decay")](const KernelCall& call, int64_t begin, int64_t end) {
+        const float* x = call.in(0) + begin;
+        float* total = call.out() + begin;
+        if (call.moment.micro_batch.index_in_lane == 0)
+          return generate(total, end - begin, [=](int64_t i) { return x[i]; });
+        generate(total, end - begin, [=](int64_t i) { return (total[i] * decay) + x[i]; });
+      });
+  // Its output outlives the micro-batch, and is final only after the last.
+  kernel.in_place = kernel.announces = false;
+  return kernel;
+}
+
+}  // namespace
+
+KernelTable function_kernels() {
+#define BATON_UNARY(Name, function) {#Name, unary<function>},
+#define BATON_BINARY(Name, function) {#Name, binary<function>},
+  KernelTable table = {{"Clip", clip},
+                       {"ClipGrad", clip_gradient},
+                       {"Dropout", dropout},
+                       {"AddNoise", add_noise},
+                       {"Accumulate", accumulate},
+                       BATON_UNARY_FORMULAS(BATON_UNARY) BATON_BINARY_FORMULAS(BATON_BINARY)};
+  for (const auto& entry : kLibraryFunctions) table[entry.first] = library;
+  return table;
+}
+
+}  // namespace baton::cpu

@@ -1,0 +1,56 @@
+// The passes of a softmax that look at a whole row. Rows are often short, so their ends are masked and not
+// peeled.
+#include "baton/engine/backends/cpu/wide/vector.h"
+
+namespace baton::cpu::BATON_ISA {
+
+namespace {
+
+template <typename Visit>
+void for_parts(int64_t width, const Visit& visit) {
+  int64_t at = 0;
+  for (; at + kLanes <= width; at += kLanes) visit(at, Part(kLanes));
+  if (at < width) visit(at, Part(width - at));
+}
+
+Vector total(Vector values) {
+  return fold(values, [](Vector a, Vector b) { return a + b; });
+}
+
+}  // namespace
+
+[[gnu::flatten]] void subtract_maxima(int64_t rows, int64_t width, const float* x, float* out) {
+  const auto higher = [](Vector a, Vector b) { return b > a ? b : a; };
+  for (; rows > 0; --rows, x += width, out += width) {
+    Vector best = broadcast(-__builtin_inff());
+    for_parts(width, [&](int64_t at, Part part) {
+      best = part.is_inside() ? higher(best, part.load(x + at)) : best;
+    });
+    best = fold(best, higher);
+    for_parts(width, [&](int64_t at, Part part) { part.store(out + at, part.load(x + at) - best); });
+  }
+}
+
+[[gnu::flatten]] void divide_by_sums(int64_t rows, int64_t width, float* x) {
+  for (; rows > 0; --rows, x += width) {
+    Vector sum{};
+    for_parts(width, [&](int64_t at, Part part) { sum += part.load(x + at); });
+    const Vector inverse = broadcast(1 / total(sum)[0]);
+    for_parts(width, [&](int64_t at, Part part) { part.store(x + at, part.load(x + at) * inverse); });
+  }
+}
+
+[[gnu::flatten]] void softmax_gradient(int64_t rows, int64_t width, const float* g, const float* y,
+                                       float* out) {
+  for (; rows > 0; --rows, g += width, y += width, out += width) {
+    Vector dot{};
+    for_parts(width,
+              [&](int64_t at, Part part) { dot = multiply_add(part.load(g + at), part.load(y + at), dot); });
+    dot = total(dot);
+    for_parts(width, [&](int64_t at, Part part) {
+      part.store(out + at, part.load(y + at) * (part.load(g + at) - dot));
+    });
+  }
+}
+
+}  // namespace baton::cpu::BATON_ISA

@@ -1,0 +1,144 @@
+// Kernels that copy elements to other places, by strides or by indices.
+#include "baton/engine/backends/gpu/kernels.h"
+#include "baton/engine/primitives/sorting.h"
+
+namespace baton::gpu::BATON_TARGET {
+namespace {
+
+template <typename T>
+void fill_zeros(Device& device, T* values, int64_t count) {
+  for_each(device, count, [=] BATON_DEVICE(int64_t i) { values[i] = 0; });
+}
+
+template <typename T>
+Kernel read_view(Request request, Machine machine) {
+  const int64_t count = request.outputs[0].elements();
+  const Places places(request.outputs[0].shape, strided_view(request));
+  return {[=](Call call) {
+    const T* x = in<T>(call, 0);
+    T* y = out<T>(call);
+    for_each(*machine.device, count, [=] BATON_DEVICE(int64_t i) { y[i] = x[places(i)]; });
+  }};
+}
+
+template <typename T>
+Kernel write_view(Request request, Machine machine) {
+  const int64_t count = request.inputs[0].elements();
+  const int64_t whole = request.outputs[0].elements();
+  const Places places(request.inputs[0].shape, strided_view(request));
+  return {[=](Call call) {
+    const T* x = in<T>(call, 0);
+    T* y = out<T>(call);
+    fill_zeros(*machine.device, y, whole);
+    for_each(*machine.device, count, [=] BATON_DEVICE(int64_t i) { y[places(i)] = x[i]; });
+  }};
+}
+
+template <typename T>
+Kernel joined(Request request, Machine machine) {
+  const int64_t axis = request.attributes.integer("axis");
+  const std::vector<TensorType> inputs = request.inputs;
+  const Ints strides = strides_of(request.outputs[0].shape);
+  return {[=](Call call) {
+    T* y = out<T>(call);
+    int64_t offset = 0;
+    for (size_t part = 0; part < inputs.size(); ++part) {
+      const T* x = in<T>(call, part);
+      const Places places(inputs[part].shape, {strides, offset});
+      for_each(*machine.device, inputs[part].elements(),
+               [=] BATON_DEVICE(int64_t i) { y[places(i)] = x[i]; });
+      offset += inputs[part].shape[axis] * strides[axis];
+    }
+  }};
+}
+
+/// The row of an index, counted from the start, or -1 after leaving a fault.
+BATON_DEVICE int64_t row_of(Fault* fault, int64_t index, int64_t length) {
+  const int64_t shift = index < 0 ? length : 0;
+  return is_within(fault, Fault::Kind::index, index, shift, length) ? index + shift : -1;
+}
+
+template <typename T>
+Kernel gathered(Request request, Machine machine) {
+  const int64_t axis = request.attributes.integer("axis");
+  const Middle table = middle_of(request.inputs[0].shape, axis, axis + 1);
+  const int64_t count = request.inputs[1].elements();
+  Fault* fault = machine.fault;
+  return {[=](Call call) {
+    const T* x = in<T>(call, 0);
+    const int64_t* indices = in<int64_t>(call, 1);
+    T* y = out<T>(call);
+    for_each(*machine.device, table.outer * count * table.inner, [=] BATON_DEVICE(int64_t i) {
+      const Parts column(i, table.inner);
+      const Parts item(column.whole, count);
+      const int64_t row = row_of(fault, indices[item.rest], table.length);
+      y[i] = row < 0 ? T{0} : x[(((item.whole * table.length) + row) * table.inner) + column.rest];
+    });
+  }};
+}
+
+// Indices may repeat. So a thread owns some rows of one column, and goes through all indices in order.
+template <typename T>
+Kernel scattered(Request request, Machine machine) {
+  constexpr int64_t kThreads = 1 << 16;
+  const int64_t axis = request.attributes.integer("axis");
+  const Middle table = middle_of(request.outputs[0].shape, axis, axis + 1);
+  const int64_t count = request.inputs[1].elements();
+  const int64_t columns = table.outer * table.inner;
+  const int64_t owned = std::max<int64_t>(1, ceil_div(table.length * columns, kThreads));
+  const int64_t owners = std::max<int64_t>(1, ceil_div(table.length, owned));
+  Fault* fault = machine.fault;
+  return {[=](Call call) {
+    const T* x = in<T>(call, 0);
+    const int64_t* indices = in<int64_t>(call, 1);
+    T* y = out<T>(call);
+    fill_zeros(*machine.device, y, columns * table.length);
+    for_each(*machine.device, columns * owners, [=] BATON_DEVICE(int64_t thread) {
+      const Parts column(thread, table.inner);
+      const Parts item(column.whole, owners);
+      for (int64_t i = 0; i < count; ++i) {
+        const int64_t row = row_of(fault, indices[i], table.length);
+        if (row < item.rest * owned || row >= (item.rest + 1) * owned) continue;
+        y[(((item.whole * table.length) + row) * table.inner) + column.rest] +=
+            x[(((item.whole * count) + i) * table.inner) + column.rest];
+      }
+    });
+  }};
+}
+
+template <typename T>
+Kernel sorted(Request request, Machine machine) {
+  const int64_t width = request.inputs[0].shape.back();
+  const int64_t rows = width == 0 ? 0 : request.inputs[0].elements() / width;
+  const bool descending = request.attributes.flag("descending");
+  return {[=](Call call) {
+    const T* x = in<T>(call, 0);
+    auto* order = out<int64_t>(call);
+    for_each(*machine.device, rows, [=] BATON_DEVICE(int64_t row) {
+      sort_indices(x + (row * width), width, descending, order + (row * width));
+    });
+  }};
+}
+
+Kernel by_type(Request request, Machine machine) {
+  return with_storage_type(request.inputs[0].dtype, [&]<typename T>(T) {
+    using Wrapping = std::conditional_t<std::is_same_v<T, int64_t>, uint64_t, T>;
+    if (request.primitive == "Unslice") return write_view<T>(request, machine);
+    if (request.primitive == "Concat") return joined<T>(request, machine);
+    if (request.primitive == "Gather") return gathered<T>(request, machine);
+    if (request.primitive == "ScatterAdd") return scattered<Wrapping>(request, machine);
+    return request.primitive == "ArgSort" ? sorted<T>(request, machine) : read_view<T>(request, machine);
+  });
+}
+
+}  // namespace
+
+KernelTable layout_kernels() {
+  KernelTable table;
+  for (const char* name : {"Reshape", "StopGradient", "Transpose", "Expand", "Slice", "Unslice", "Concat",
+                           "Gather", "ScatterAdd", "ArgSort"})
+    table[name] = by_type;
+  return table;
+}
+
+}  // namespace baton::gpu::BATON_TARGET

@@ -1,0 +1,198 @@
+#include "baton/engine/backends/selftest/operator_cases.h"
+
+#include <algorithm>
+#include "baton/engine/autodiff/autodiff.h"
+#include "baton/engine/base/random.h"
+#include "baton/engine/graph/primitive.h"
+#include "baton/engine/primitives/boxes.h"
+#include "baton/engine/primitives/ops.h"
+
+namespace baton {
+namespace {
+
+using Tensors = std::vector<Tensor>;
+
+class Cases {
+ public:
+  Tensor floats(const Shape& shape, double low = -1, double high = 1) {
+    const RandomStream stream(draws_++, "operator cases");
+    Tensor values({DType::f32, shape});
+    for (int64_t i = 0; i < values.elements(); ++i)
+      values.values<float>()[i] = static_cast<float>(low + ((high - low) * stream.uniform(i)));
+    return values;
+  }
+  /// From `low` up to `high`, as any type. They have ties.
+  Tensor whole(const Shape& shape, int64_t low, int64_t high, DType dtype = DType::i64) {
+    Tensor values = floats(shape, 0, static_cast<double>(high - low)).cast(DType::i64);
+    for (int64_t& value : values.values<int64_t>()) value += low;
+    return values.cast(dtype);
+  }
+
+  /// With the gradients of all its float inputs.
+  void add(std::string_view primitive, const Tensors& tensors, const Attributes& attributes = {}) {
+    Builder builder;
+    TensorMap inputs;
+    const auto input = [&](const Tensor& tensor) {
+      const std::string name = std::to_string(inputs.size());
+      inputs[name] = tensor;
+      return builder.input(name, tensor.type());
+    };
+    Values given;
+    for (const Tensor& tensor : tensors) given.push_back(input(tensor));
+    const Value result = builder.add(primitive, given, attributes)[0];
+    if (result.dtype() == DType::f32 && find_primitive(primitive).gradient != nullptr)
+      differentiate(builder, {{result, input(floats(result.shape()))}}, given);
+    all.push_back({builder.graph(), std::move(inputs)});
+  }
+
+  std::vector<OperatorCase> all;
+
+ private:
+  uint64_t draws_ = 0;
+};
+
+void add_elementwise(Cases& cases) {
+  for (const char* name : {"Neg", "Exp", "Tanh", "Sigmoid", "Relu", "Gelu", "Erf", "Floor", "Round", "Sin",
+                           "Cos", "Atan", "Sinh", "Cosh", "Asinh"})
+    cases.add(name, {cases.floats({7, 45}, -4, 4)});
+  for (const char* name : {"Sqrt", "Log", "Log1p", "Tan", "Asin", "Acos", "Atanh"})
+    cases.add(name, {cases.floats({300}, 0.05, 0.9)});
+  cases.add("Acosh", {cases.floats({300}, 1.1, 5)});
+  for (const char* name : {"Add", "Sub", "Mul", "Div", "Max", "Min", "Equal", "Less"}) {
+    cases.add(name, {cases.whole({3, 1, 37}, 1, 9, DType::f32), cases.whole({5, 1}, 1, 9, DType::f32)});
+    cases.add(name, {cases.whole({4, 9}, -9, 9), cases.whole({9}, -3, 3)});
+  }
+  for (const char* name : {"Pow", "Fmod"})
+    cases.add(name, {cases.floats({9, 31}, 0.5, 3), cases.floats({31}, 0.5, 2)});
+  for (const DType from : {DType::f32, DType::i64, DType::u8}) {
+    cases.add("Where", {cases.whole({6, 1}, 0, 2, DType::boolean), cases.whole({6, 7}, 0, 99, from),
+                        cases.whole({}, 0, 99, from)});
+    for (int64_t to = 0; to <= static_cast<int64_t>(DType::boolean); ++to)
+      cases.add("Cast", {cases.whole({40}, 0, 5, from)}, {{"to", to}});
+  }
+  cases.add("Clip", {cases.floats({99})}, {{"low", -0.3F}, {"high", 0.6F}});
+  cases.add("Dropout", {cases.floats({6, 57})}, {{"probability", 0.3F}, {"name", std::string("mask")}});
+  cases.add("AddNoise", {cases.floats({6, 57})}, {{"std", 0.5F}, {"name", std::string("noise")}});
+  cases.add("Accumulate", {cases.floats({99})}, {{"decay", 0.9F}});
+}
+
+void add_layouts(Cases& cases) {
+  for (const DType dtype : {DType::f32, DType::i64, DType::u8}) {
+    const auto values = [&](const Shape& shape) { return cases.whole(shape, 0, 50, dtype); };
+    cases.add("Reshape", {values({6, 5})}, {{"shape", Ints{3, 10}}});
+    cases.add("StopGradient", {values({7})});
+    cases.add("Transpose", {values({3, 4, 19, 18})}, {{"order", Ints{0, 2, 3, 1}}});
+    cases.add("Transpose", {values({2, 3, 4, 5})}, {{"order", Ints{2, 0, 3, 1}}});
+    cases.add("Expand", {values({3, 1, 5})}, {{"shape", Ints{2, 3, 4, 5}}});
+    cases.add("Slice", {values({6, 9, 4})},
+              {{"starts", Ints{1, 8, 0}}, {"steps", Ints{2, -3, 1}}, {"shape", Ints{3, 3, 4}}});
+    cases.add("Concat", {values({3, 2, 5}), values({3, 0, 5}), values({3, 4, 5})}, {{"axis", int64_t{1}}});
+    cases.add("Gather", {values({2, 9, 5}), cases.whole({3, 6}, -9, 9)}, {{"axis", int64_t{1}}});
+    for (const int64_t flag : {0, 1}) {
+      cases.add("ArgSort", {values({4, 70})}, {{"descending", flag}});
+      cases.add("ArgMax", {values({3, 70, 4})}, {{"begin", int64_t{1}}, {"end", int64_t{2}}, {"last", flag}});
+    }
+  }
+  cases.add("Gather", {cases.floats({1100, 64}), cases.whole({90}, 0, 1100)}, {{"axis", int64_t{0}}});
+}
+
+void add_reductions(Cases& cases) {
+  for (const Shape& shape : {Shape{5, 7, 1}, Shape{3, 9, 35}, Shape{1, 700, 6}, Shape{2, 2100, 1}}) {
+    const Attributes middle = {{"begin", int64_t{1}}, {"end", int64_t{2}}, {"reverse", shape[0] % 2}};
+    for (const char* name : {"ReduceSum", "ReduceMax", "ReduceMin", "ReduceProd", "CumSum"}) {
+      cases.add(name, {cases.floats(shape, 0.98, 1.02)}, middle);
+      cases.add(name, {cases.whole(shape, -5, 6)}, middle);
+    }
+  }
+  for (const Shape& shape : {Shape{9, 5}, Shape{4, 13, 11, 20}, Shape{1200, 1}}) {
+    cases.add("BatchNorm",
+              {cases.floats(shape, 2, 4), cases.floats({shape.back()}), cases.floats({shape.back()})},
+              {{"epsilon", 1e-5F}});
+  }
+  for (const Shape& shape : {Shape{9, 5}, Shape{6, 130}}) {
+    cases.add("Standardize", {cases.floats(shape)}, {{"epsilon", 1e-5F}});
+    for (const char* name : {"Softmax", "LogSoftmax"}) cases.add(name, {cases.floats(shape, -9, 9)});
+    for (const float smoothing : {0.0F, 0.1F}) {
+      cases.add("CrossEntropy", {cases.floats(shape, -5, 5), cases.whole({shape[0]}, -1, 5)},
+                {{"ignore", int64_t{-1}}, {"smoothing", smoothing}});
+    }
+  }
+}
+
+void add_products(Cases& cases) {
+  for (const int64_t a : {0, 1}) {
+    for (const int64_t b : {0, 1}) {
+      const Attributes flags = {{"transpose_a", a}, {"transpose_b", b}};
+      cases.add("MatMul",
+                {cases.floats(a == 1 ? Shape{40, 33} : Shape{33, 40}),
+                 cases.floats(b == 1 ? Shape{70, 40} : Shape{40, 70})},
+                flags);
+      cases.add("MatMul",
+                {cases.floats(a == 1 ? Shape{3, 7, 5} : Shape{3, 5, 7}),
+                 cases.floats(b == 1 ? Shape{3, 9, 7} : Shape{3, 7, 9})},
+                flags);
+    }
+  }
+  cases.add("MatMul", {cases.floats({3, 0}), cases.floats({0, 4})});
+}
+
+struct Slide {
+  /// With channels last.
+  Shape input;
+  int64_t filters;
+  int64_t groups;
+  Ints kernel, strides, dilations, pads;
+};
+
+void add_windows(Cases& cases) {
+  for (const Slide& slide :
+       std::vector<Slide>{{{2, 9, 8, 32}, 32, 1, {3, 3}, {1, 1}, {1, 1}, {1, 1, 1, 1}},
+                          {{3, 10, 9, 1}, 8, 1, {3, 3}, {1, 1}, {1, 1}, {1, 1, 1, 1}},
+                          {{2, 11, 12, 6}, 10, 2, {3, 2}, {2, 3}, {2, 1}, {1, 0, 1, 0}},
+                          {{3, 7, 6, 20}, 20, 20, {3, 3}, {2, 1}, {1, 1}, {1, 1, 1, 1}},
+                          {{2, 5, 6, 17}, 9, 1, {1, 1}, {1, 1}, {1, 1}, {0, 0, 0, 0}},
+                          {{2, 7, 7, 4}, 6, 2, {2, 3}, {1, 2}, {1, 1}, {0, 1, 1, 2}},
+                          {{2, 20, 5}, 7, 1, {4}, {3}, {1}, {2, 2}},
+                          {{2, 5, 6, 4, 3}, 4, 1, {2, 3, 2}, {1, 2, 1}, {2, 1, 1}, {0, 1, 1, 0, 1, 0}}}) {
+    Attributes window = {{"kernel", slide.kernel},
+                         {"strides", slide.strides},
+                         {"dilations", slide.dilations},
+                         {"pads", slide.pads},
+                         {"groups", slide.groups}};
+    Shape weights = slide.kernel;
+    weights.insert(weights.begin(), {slide.filters, slide.input.back() / slide.groups});
+    cases.add("Conv", {cases.floats(slide.input), cases.floats(weights), cases.floats({slide.filters})},
+              window);
+    window.set("ceil", slide.groups - 1);
+    window.set("count_padding", slide.filters % 4);
+    cases.add("MaxPool", {cases.whole(slide.input, -4, 5, DType::f32)}, window);
+    cases.add("AveragePool", {cases.floats(slide.input)}, window);
+  }
+}
+
+void add_boxes(Cases& cases) {
+  constexpr int64_t kWidth = 3 + kPriorTail;
+  const std::vector<float> priors = prior_boxes({4, 4, {0.3, 0.5}, {1, 2}});
+  const int64_t count = std::ssize(priors) / 4;
+  const Tensor scores = cases.floats({2, count, kWidth}, -2, 2);
+  for (int64_t row = 0; row < 2 * count; ++row)
+    std::copy_n(&priors[4 * (row % count)], 4, &scores.values<float>()[((row + 1) * kWidth) - 4]);
+  const Tensor boxes =
+      Tensor::floats({2, 2, kBoxWidth}, {0, 0, 0.11F, 0.13F, 0.47F, 0.52F, 1,  0,  0.43F, 0.31F, 0.93F, 0.89F,
+                                         1, 0, 0.21F, 0.17F, 0.59F, 0.67F, -1, -1, -1,    -1,    -1,    -1});
+  cases.add("MultiboxTarget", {scores, boxes}, {{"overlap", 0.5F}, {"negatives", 3.0F}});
+  cases.add("MultiboxDetection", {scores},
+            {{"most", int64_t{20}}, {"least_score", 0.3F}, {"overlap", 0.45F}});
+}
+
+}  // namespace
+
+std::vector<OperatorCase> operator_cases() {
+  Cases cases;
+  for (const auto family :
+       {add_elementwise, add_layouts, add_reductions, add_products, add_windows, add_boxes})
+    family(cases);
+  return std::move(cases.all);
+}
+
+}  // namespace baton

@@ -1,0 +1,230 @@
+// Element-wise primitives: arithmetic, functions, activations, comparisons, dropout and accumulation.
+#include <algorithm>
+#include <cmath>
+
+#include "baton/engine/primitives/families.h"
+#include "baton/engine/primitives/ops.h"
+
+namespace baton {
+namespace {
+
+using ops::map;
+using ops::scalar;
+using ops::where;
+
+Shape common_shape(const Signature& node) {
+  Shape shape;
+  for (const TensorType& input : node.inputs) shape = ops::broadcast_shapes(shape, input.shape);
+  return shape;
+}
+
+DType common_dtype(const Signature& node, size_t first = 0) {
+  const TensorType& a = node.inputs[first];
+  const TensorType& b = node.inputs.back();
+  if (a.dtype != b.dtype) throw error(Code::shape, "cannot combine {} with {}", to_string(a), to_string(b));
+  return a.dtype;
+}
+
+Types floats(const Signature& node) {
+  node.require_floats();
+  return {{DType::f32, common_shape(node)}};
+}
+
+Types numbers(const Signature& node) {
+  const DType dtype = common_dtype(node);
+  if (dtype != DType::f32 && dtype != DType::i64) {
+    throw error(Code::unsupported, "has no arithmetic on {}", to_string(dtype));
+  }
+  return {{dtype, common_shape(node)}};
+}
+
+Types any_type(const Signature& node) { return {{common_dtype(node), common_shape(node)}}; }
+
+Types comparison(const Signature& node) {
+  common_dtype(node);
+  return {{DType::boolean, common_shape(node)}};
+}
+
+Types selection(const Signature& node) {
+  if (node.inputs[0].dtype != DType::boolean) {
+    throw error(Code::shape, "the condition must be bool, but is {}", to_string(node.inputs[0]));
+  }
+  return {{common_dtype(node, 1), common_shape(node)}};
+}
+
+Types converted(const Signature& node) {
+  const int64_t to = node.attributes.integer("to");
+  BATON_CHECK(to >= 0 && to <= static_cast<int64_t>(DType::boolean));
+  return {{static_cast<DType>(to), node.shape(0)}};
+}
+
+// As in PyTorch, a tie gives half of the gradient to each side.
+Values extremum_gradient(const Backward& b) {
+  const Value zero = scalar(b.gradient, 0);
+  const Value share = where(map("Equal", b.in), b.gradient * 0.5, b.gradient);
+  return {where(map("Equal", {b.in[0], b.out[0]}), share, zero),
+          where(map("Equal", {b.in[1], b.out[0]}), share, zero)};
+}
+
+bool is_one(const Value& x) {
+  return x.info().role == Role::constant && x.rank() == 0 && x.info().value.at(0) == 1;
+}
+
+}  // namespace
+
+std::vector<Primitive> elementwise_primitives() {
+  using B = const Backward&;
+  return {
+      {"Add", 2, 2, numbers,
+       [](B b) -> Values {
+         return {b.gradient, b.gradient};
+       }},
+      {"Sub", 2, 2, numbers,
+       [](B b) -> Values {
+         return {b.gradient, -b.gradient};
+       }},
+      {"Mul", 2, 2, numbers,
+       [](B b) -> Values {
+         return {b.gradient * b.in[1], b.gradient * b.in[0]};
+       }},
+      {"Div", 2, 2, numbers,
+       [](B b) -> Values {
+         const Value scaled = b.gradient / b.in[1];
+         return {scaled, -(scaled * b.out[0])};
+       }},
+      {"Max", 2, 2, any_type, extremum_gradient},
+      {"Min", 2, 2, any_type, extremum_gradient},
+      {"Equal", 2, 2, comparison},
+      {"Less", 2, 2, comparison},
+      {"Where", 3, 3, selection,
+       [](B b) -> Values {
+         const Value zero = scalar(b.gradient, 0);
+         return {{}, where(b.in[0], b.gradient, zero), where(b.in[0], zero, b.gradient)};
+       }},
+      {"Cast", 1, 1, converted},
+      {"Neg", 1, 1, numbers, [](B b) -> Values { return {-b.gradient}; }},
+      {"Sqrt", 1, 1, floats, [](B b) -> Values { return {b.gradient / (b.out[0] * 2)}; }},
+      {"Exp", 1, 1, floats, [](B b) -> Values { return {b.gradient * b.out[0]}; }},
+      {"Tanh", 1, 1, floats,
+       [](B b) -> Values {
+         return {map("TanhGrad", {b.gradient, b.out[0]})};
+       }},
+      {"Sigmoid", 1, 1, floats,
+       [](B b) -> Values {
+         return {map("SigmoidGrad", {b.gradient, b.out[0]})};
+       }},
+      {"Relu", 1, 1, floats,
+       [](B b) -> Values {
+         return {map("ReluGrad", {b.gradient, b.out[0]})};
+       }},
+      {"Gelu", 1, 1, floats,
+       [](B b) -> Values {
+         return {map("GeluGrad", {b.gradient, b.in[0]})};
+       }},
+      {"Clip", 1, 1, floats,
+       [](B b) -> Values {
+         return {map("ClipGrad", {b.gradient, b.out[0]}, b.attributes)};
+       }},
+      {"TanhGrad", 2, 2, floats},
+      {"SigmoidGrad", 2, 2, floats},
+      {"ReluGrad", 2, 2, floats},
+      {"GeluGrad", 2, 2, floats},
+      {"ClipGrad", 2, 2, floats},
+      // The mask is a function of the step and the sample, so the backward pass draws it again instead of
+      // keeping it.
+      {"Dropout", 1, 1, floats,
+       [](B b) -> Values { return b.gradient.builder().add("Dropout", {b.gradient}, b.attributes); }},
+      {"AddNoise", 1, 1, floats, [](B b) -> Values { return {b.gradient}; }},
+      {"Accumulate", 1, 1, floats},
+  };
+}
+
+namespace ops {
+
+Shape broadcast_shapes(const Shape& a, const Shape& b) {
+  Shape result(std::max(a.size(), b.size()));
+  for (size_t back = 1; back <= result.size(); ++back) {
+    const int64_t x = back <= a.size() ? a[a.size() - back] : 1;
+    const int64_t y = back <= b.size() ? b[b.size() - back] : 1;
+    if (x != y && x != 1 && y != 1) {
+      throw error(Code::shape, "shapes {} and {} do not broadcast", to_string(a), to_string(b));
+    }
+    result[result.size() - back] = x == 1 ? y : x;
+  }
+  return result;
+}
+
+Value map(std::string_view primitive, const Values& inputs, const Attributes& attributes) {
+  Builder& builder = inputs.at(0).builder();
+  Shape shape;
+  for (const Value& input : inputs) shape = broadcast_shapes(shape, input.shape());
+
+  // If all full-sized operands are transposed alike, work in their layout and transpose the result instead.
+  std::vector<Ints> orders;
+  for (const Value& input : inputs) {
+    if (input.shape() == shape) orders.push_back(as_transposed(input).order);
+  }
+  if (orders.empty() || orders[0].empty() || std::ranges::count(orders, orders[0]) != std::ssize(orders)) {
+    return builder.add(primitive, inputs, attributes)[0];
+  }
+  Values sources;
+  for (const Value& input : inputs) {
+    Shape padded = input.shape();
+    padded.insert(padded.begin(), shape.size() - padded.size(), 1);
+    sources.push_back(input.rank() == 0 ? input
+                                        : transpose(reshape(input, padded), inverse_order(orders[0])));
+  }
+  return transpose(builder.add(primitive, sources, attributes)[0], orders[0]);
+}
+
+Value scalar(const Value& like, double value) {
+  const Tensor tensor = like.dtype() == DType::f32 ? Tensor::floats({}, {static_cast<float>(value)})
+                                                   : Tensor::integers({}, {convert_element<int64_t>(value)});
+  return like.builder().constant(tensor.cast(like.dtype()));
+}
+
+Value cast(const Value& x, DType dtype) {
+  return x.dtype() == dtype ? x : map("Cast", {x}, {{"to", static_cast<int64_t>(dtype)}});
+}
+
+Value where(const Value& condition, const Value& a, const Value& b) {
+  return map("Where", {condition, a, b});
+}
+
+Value clip(const Value& x, float low, float high) { return map("Clip", {x}, {{"low", low}, {"high", high}}); }
+
+Value dropout(const Value& x, float probability, const std::string& name) {
+  return probability == 0 ? x : map("Dropout", {x}, {{"probability", probability}, {"name", name}});
+}
+
+Value accumulate(const Value& x, float decay) {
+  return x.builder().add("Accumulate", {x}, {{"decay", decay}})[0];
+}
+
+void track(const Value& statistic, const Value& observed, float rate) {
+  Builder& builder = statistic.builder();
+  Value& next = builder.next_value(statistic);
+  const auto kept = static_cast<float>(std::pow(1.0 - rate, builder.graph().repeats(builder.cursor().lane)));
+  const Value old = builder.add("Mul", {next, scalar(next, kept)})[0];
+  // The old value is read last, so that where steps overlap, each builds on the one before.
+  builder.postpone_to_finish(old);
+  next = old + accumulate(observed, 1 - rate) * rate;
+}
+
+}  // namespace ops
+
+Value operator-(const Value& x) { return map("Neg", {x}); }
+Value operator+(const Value& a, const Value& b) { return map("Add", {a, b}); }
+Value operator-(const Value& a, const Value& b) { return map("Sub", {a, b}); }
+Value operator*(const Value& a, const Value& b) {
+  return is_one(b) && a.dtype() == b.dtype() ? a : map("Mul", {a, b});
+}
+Value operator/(const Value& a, const Value& b) { return map("Div", {a, b}); }
+Value operator+(const Value& a, double b) { return a + scalar(a, b); }
+Value operator-(const Value& a, double b) { return a - scalar(a, b); }
+Value operator-(double a, const Value& b) { return scalar(b, a) - b; }
+Value operator*(const Value& a, double b) { return a * scalar(a, b); }
+Value operator/(const Value& a, double b) { return a / scalar(a, b); }
+Value operator/(double a, const Value& b) { return scalar(b, a) / b; }
+
+}  // namespace baton
