@@ -9,7 +9,7 @@
 #include "baton/engine/formats/file.h"
 #include "baton/engine/platform/cores.h"
 #include "baton/engine/platform/system.h"
-#include "baton/protocol/zmq_mesh.h"
+#include "baton/protocol/transport/zmq_mesh.h"
 
 namespace baton {
 namespace {

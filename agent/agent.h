@@ -4,7 +4,7 @@
 #include <cmath>
 #include "baton/agent/options.h"
 #include "baton/agent/shell.h"
-#include "baton/protocol/keys.h"
+#include "baton/protocol/transport/keys.h"
 
 namespace baton {
 

@@ -4,7 +4,7 @@
 #include "baton/engine/data/data_block.h"
 #include "baton/engine/data/prefetcher.h"
 #include "baton/engine/samples/batches.h"
-#include "baton/protocol/messages.h"
+#include "baton/protocol/messages/messages.h"
 
 namespace baton {
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <variant>
 
-#include "baton/protocol/messages.h"
+#include "baton/protocol/messages/messages.h"
 
 namespace baton {
 

@@ -5,7 +5,7 @@
 #include <deque>
 #include <optional>
 
-#include "baton/protocol/data_messages.h"
+#include "baton/protocol/messages/data_messages.h"
 
 namespace baton {
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "baton/engine/runtime/stage.h"
-#include "baton/protocol/messages.h"
+#include "baton/protocol/messages/messages.h"
 
 namespace baton {
 

@@ -8,7 +8,7 @@
 
 #include <filesystem>
 #include <set>
-#include "baton/protocol/messages.h"
+#include "baton/protocol/messages/messages.h"
 
 namespace baton {
 

@@ -8,7 +8,7 @@
 #include <optional>
 
 #include "baton/engine/runtime/backend.h"
-#include "baton/protocol/measuring_messages.h"
+#include "baton/protocol/messages/measuring_messages.h"
 
 namespace baton {
 

@@ -4,7 +4,7 @@
 
 #include "baton/engine/optim/mean.h"
 #include "baton/engine/platform/system.h"
-#include "baton/protocol/footprint.h"
+#include "baton/protocol/contracts/footprint.h"
 
 namespace baton {
 

@@ -14,7 +14,7 @@
 #include "baton/agent/connection.h"
 #include "baton/agent/describe_queue.h"
 #include "baton/agent/generation.h"
-#include "baton/protocol/transport.h"
+#include "baton/protocol/transport/transport.h"
 
 namespace baton {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include "baton/agent/power_policy.h"
 #include "baton/agent/worker.h"
-#include "baton/protocol/address.h"
+#include "baton/protocol/transport/address.h"
 
 namespace baton {
 

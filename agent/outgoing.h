@@ -1,7 +1,7 @@
 // What the parts of the agent's logic hand up when they have something to say.
 #pragma once
 
-#include "baton/protocol/messages.h"
+#include "baton/protocol/messages/messages.h"
 
 namespace baton {
 

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <mutex>
-#include "baton/protocol/device_meter.h"
-#include "baton/protocol/http_server.h"
-#include "baton/protocol/messages.h"
+#include "baton/protocol/messages/messages.h"
+#include "baton/protocol/metrics/device_meter.h"
+#include "baton/protocol/metrics/http_server.h"
 
 namespace baton {
 

@@ -4,7 +4,7 @@
 #include "baton/agent/tell.h"
 #include "baton/engine/data/pictures/checked_pictures.h"
 #include "baton/engine/model/objective.h"
-#include "baton/protocol/ownership.h"
+#include "baton/protocol/contracts/ownership.h"
 
 namespace baton {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "baton/agent/device_limits.h"
 #include "baton/engine/data/data_block.h"
-#include "baton/protocol/messages.h"
+#include "baton/protocol/messages/messages.h"
 
 namespace baton {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "baton/engine/runtime/stage.h"
-#include "baton/protocol/footprint.h"
+#include "baton/protocol/contracts/footprint.h"
 
 namespace baton {
 namespace {

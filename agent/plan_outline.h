@@ -6,7 +6,7 @@
 #include <set>
 #include <vector>
 
-#include "baton/protocol/messages.h"
+#include "baton/protocol/messages/messages.h"
 
 namespace baton {
 

@@ -3,7 +3,7 @@
 
 #include <cmath>
 #include <set>
-#include "baton/protocol/measuring_messages.h"
+#include "baton/protocol/messages/measuring_messages.h"
 
 namespace baton {
 

@@ -8,7 +8,7 @@
 #include "baton/engine/platform/system.h"
 #include "baton/engine/primitives/ops.h"
 #include "baton/engine/runtime/profiler.h"
-#include "baton/protocol/sockets.h"
+#include "baton/protocol/transport/sockets.h"
 
 namespace baton {
 namespace {

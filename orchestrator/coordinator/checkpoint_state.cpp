@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "baton/protocol/state_key.h"
+#include "baton/protocol/messages/state_key.h"
 
 namespace baton {
 namespace {

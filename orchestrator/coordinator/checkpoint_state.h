@@ -10,7 +10,7 @@
 
 #include "baton/orchestrator/checkpoints/checkpoint.h"
 #include "baton/orchestrator/experiment/experiment.h"
-#include "baton/protocol/messages.h"
+#include "baton/protocol/messages/messages.h"
 
 namespace baton {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "baton/protocol/state_key.h"
+#include "baton/protocol/messages/state_key.h"
 
 namespace baton {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "baton/orchestrator/coordinator/work.h"
 #include "baton/orchestrator/experiment/agent_exit.h"
-#include "baton/protocol/transport.h"
+#include "baton/protocol/transport/transport.h"
 
 namespace baton {
 

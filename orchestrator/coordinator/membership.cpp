@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "baton/protocol/keys.h"
+#include "baton/protocol/transport/keys.h"
 
 #include "baton/orchestrator/planner/offers.h"
 

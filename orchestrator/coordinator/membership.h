@@ -7,7 +7,7 @@
 #include <set>
 
 #include "baton/orchestrator/coordinator/outbox.h"
-#include "baton/protocol/address.h"
+#include "baton/protocol/transport/address.h"
 
 namespace baton {
 

@@ -11,7 +11,7 @@
 #include "baton/orchestrator/experiment/experiment.h"
 #include "baton/orchestrator/planner/deployment.h"
 #include "baton/orchestrator/planner/fleet.h"
-#include "baton/protocol/messages.h"
+#include "baton/protocol/messages/messages.h"
 
 namespace baton {
 

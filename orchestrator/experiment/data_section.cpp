@@ -5,7 +5,7 @@
 #include "baton/engine/base/checksum.h"
 #include "baton/engine/data/pictures/checked_pictures.h"
 #include "baton/orchestrator/experiment/sections.h"
-#include "baton/protocol/ownership.h"
+#include "baton/protocol/contracts/ownership.h"
 
 namespace baton {
 namespace {

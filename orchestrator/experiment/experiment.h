@@ -12,7 +12,7 @@
 #include "baton/engine/optim/optimizer.h"
 #include "baton/engine/optim/schedule.h"
 #include "baton/engine/samples/batches.h"
-#include "baton/protocol/messages.h"
+#include "baton/protocol/messages/messages.h"
 
 namespace baton {
 

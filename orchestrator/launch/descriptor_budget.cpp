@@ -1,8 +1,8 @@
 #include "baton/orchestrator/launch/descriptor_budget.h"
 
 #include "baton/engine/platform/descriptors.h"
-#include "baton/protocol/connection_limit.h"
-#include "baton/protocol/http_server.h"
+#include "baton/protocol/metrics/http_server.h"
+#include "baton/protocol/transport/connection_limit.h"
 
 namespace baton {
 namespace {

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
-#include "baton/protocol/keys.h"
+#include "baton/protocol/transport/keys.h"
 
 namespace baton {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "baton/orchestrator/experiment/experiment.h"
-#include "baton/protocol/address.h"
+#include "baton/protocol/transport/address.h"
 
 namespace baton {
 

@@ -4,7 +4,7 @@
 #include "baton/engine/graph/cut.h"
 #include "baton/engine/graph/primitive.h"
 #include "baton/engine/graph/reschedule.h"
-#include "baton/protocol/ownership.h"
+#include "baton/protocol/contracts/ownership.h"
 
 namespace baton {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include "baton/orchestrator/planner/placer.h"
-#include "baton/protocol/ownership.h"
+#include "baton/protocol/contracts/ownership.h"
 
 namespace baton {
 namespace {

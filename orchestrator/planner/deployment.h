@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "baton/orchestrator/planner/program.h"
-#include "baton/protocol/footprint.h"
+#include "baton/protocol/contracts/footprint.h"
 
 namespace baton {
 

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <functional>
 #include "baton/engine/platform/system.h"
-#include "baton/protocol/footprint.h"
+#include "baton/protocol/contracts/footprint.h"
 
 namespace baton {
 namespace {

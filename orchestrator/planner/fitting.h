@@ -4,7 +4,7 @@
 
 #include "baton/orchestrator/planner/deployment.h"
 #include "baton/orchestrator/planner/estimator.h"
-#include "baton/protocol/footprint.h"
+#include "baton/protocol/contracts/footprint.h"
 
 namespace baton {
 

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include "baton/protocol/footprint.h"
+#include "baton/protocol/contracts/footprint.h"
 
 namespace baton {
 namespace {

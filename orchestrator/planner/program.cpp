@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include "baton/engine/graph/primitive.h"
-#include "baton/protocol/keys.h"
+#include "baton/protocol/transport/keys.h"
 
 namespace baton {
 

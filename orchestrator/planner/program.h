@@ -5,7 +5,7 @@
 #pragma once
 
 #include "baton/orchestrator/experiment/experiment.h"
-#include "baton/protocol/messages.h"
+#include "baton/protocol/messages/messages.h"
 
 namespace baton {
 

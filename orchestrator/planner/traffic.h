@@ -2,7 +2,7 @@
 #pragma once
 
 #include "baton/orchestrator/planner/deployment.h"
-#include "baton/protocol/device_meter.h"
+#include "baton/protocol/metrics/device_meter.h"
 
 namespace baton {
 

@@ -5,7 +5,7 @@
 
 #include "baton/orchestrator/planner/program.h"
 #include "baton/orchestrator/telemetry/run_status.h"
-#include "baton/protocol/address.h"
+#include "baton/protocol/transport/address.h"
 
 namespace baton {
 

@@ -10,7 +10,7 @@
 #include "baton/orchestrator/launch/launched_agents.h"
 #include "baton/orchestrator/run/work_threads.h"
 #include "baton/orchestrator/telemetry/run_folder.h"
-#include "baton/protocol/zmq_hub.h"
+#include "baton/protocol/transport/zmq_hub.h"
 
 namespace baton {
 namespace {

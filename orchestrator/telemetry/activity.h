@@ -4,7 +4,7 @@
 
 #include "baton/orchestrator/telemetry/run_log.h"
 #include "baton/orchestrator/telemetry/run_status.h"
-#include "baton/protocol/device_meter.h"
+#include "baton/protocol/metrics/device_meter.h"
 
 namespace baton {
 

@@ -6,7 +6,7 @@
 #include "baton/orchestrator/telemetry/activity.h"
 #include "baton/orchestrator/telemetry/history.h"
 #include "baton/orchestrator/telemetry/training_metrics.h"
-#include "baton/protocol/http_server.h"
+#include "baton/protocol/metrics/http_server.h"
 
 namespace baton {
 

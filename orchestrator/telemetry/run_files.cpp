@@ -9,7 +9,7 @@
 #include "baton/engine/formats/paths.h"
 #include "baton/orchestrator/experiment/sections.h"
 #include "baton/orchestrator/experiment/yaml.h"
-#include "baton/protocol/keys.h"
+#include "baton/protocol/transport/keys.h"
 
 namespace baton {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "baton/orchestrator/telemetry/run_status.h"
-#include "baton/protocol/metric_list.h"
+#include "baton/protocol/metrics/metric_list.h"
 
 namespace baton {
 

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "baton/engine/runtime/backend.h"
-#include "baton/protocol/sockets.h"
+#include "baton/protocol/transport/sockets.h"
 #include "support/workbench.h"
 
 namespace baton::test {

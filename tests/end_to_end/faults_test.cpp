@@ -1,6 +1,6 @@
 // Agents that die, freeze, stall and return. The run must end with the weights of an undisturbed one.
 #include <csignal>
-#include "baton/protocol/footprint.h"
+#include "baton/protocol/contracts/footprint.h"
 #include "support/proxy.h"
 #include "support/puppet.h"
 #include "support/workbench.h"

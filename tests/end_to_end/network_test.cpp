@@ -2,8 +2,8 @@
 #include <csignal>
 #include <fstream>
 
-#include "baton/protocol/codec.h"
-#include "baton/protocol/sockets.h"
+#include "baton/protocol/transport/sockets.h"
+#include "baton/protocol/wire/codec.h"
 #include "support/workbench.h"
 
 namespace baton::test {

@@ -15,8 +15,8 @@
 #include "baton/engine/runtime/module.h"
 #include "baton/orchestrator/checkpoints/checkpoint.h"
 #include "baton/orchestrator/experiment/model_card.h"
-#include "baton/protocol/codec.h"
-#include "baton/protocol/link.h"
+#include "baton/protocol/transport/link.h"
+#include "baton/protocol/wire/codec.h"
 
 namespace baton {
 namespace {

@@ -1,5 +1,5 @@
 // Messages to bytes and back.
-#include "baton/protocol/codec.h"
+#include "baton/protocol/wire/codec.h"
 
 #include "baton/engine/base/random.h"
 #include "baton/engine/formats/file.h"

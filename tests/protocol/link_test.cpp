@@ -1,8 +1,8 @@
 // Chunks and credits, tokens and sealing.
-#include "baton/protocol/link.h"
+#include "baton/protocol/transport/link.h"
 
 #include "baton/engine/formats/file.h"
-#include "baton/protocol/keys.h"
+#include "baton/protocol/transport/keys.h"
 #include "support/workbench.h"
 
 namespace baton::test {

@@ -2,8 +2,8 @@
 #include <list>
 #include <thread>
 
-#include "baton/protocol/zmq_hub.h"
-#include "baton/protocol/zmq_mesh.h"
+#include "baton/protocol/transport/zmq_hub.h"
+#include "baton/protocol/transport/zmq_mesh.h"
 #include "support/workbench.h"
 
 namespace baton::test {

@@ -5,7 +5,7 @@
 #include <set>
 #include <string>
 
-#include "baton/protocol/messages.h"
+#include "baton/protocol/messages/messages.h"
 
 namespace baton::test {
 

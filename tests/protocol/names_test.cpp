@@ -2,8 +2,8 @@
 #include <gtest/gtest.h>
 
 #include "baton/engine/graph/cut_name.h"
-#include "baton/protocol/party.h"
-#include "baton/protocol/state_key.h"
+#include "baton/protocol/messages/party.h"
+#include "baton/protocol/messages/state_key.h"
 
 namespace baton::test {
 namespace {

@@ -1,5 +1,5 @@
 // Listeners and dialers under idle connections, tunnels and signals, all on loopback.
-#include "baton/protocol/sockets.h"
+#include "baton/protocol/transport/sockets.h"
 
 #include <arpa/inet.h>
 #include <poll.h>
@@ -8,8 +8,8 @@
 #include <csignal>
 #include <thread>
 #include "baton/engine/platform/system.h"
-#include "baton/protocol/connection_limit.h"
-#include "baton/protocol/http_server.h"
+#include "baton/protocol/metrics/http_server.h"
+#include "baton/protocol/transport/connection_limit.h"
 #include "support/workbench.h"
 
 namespace baton::test {

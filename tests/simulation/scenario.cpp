@@ -1,7 +1,7 @@
 #include "simulation/scenario.h"
 
 #include "baton/engine/data/arrays/array_file.h"
-#include "baton/protocol/ownership.h"
+#include "baton/protocol/contracts/ownership.h"
 
 namespace baton::test {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <atomic>
 #include <thread>
-#include "baton/protocol/address.h"
+#include "baton/protocol/transport/address.h"
 
 namespace baton::test {
 

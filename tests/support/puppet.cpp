@@ -2,7 +2,7 @@
 
 #include "baton/engine/base/overloaded.h"
 #include "baton/engine/platform/system.h"
-#include "baton/protocol/codec.h"
+#include "baton/protocol/wire/codec.h"
 
 namespace baton::test {
 

@@ -5,7 +5,7 @@
 #include <functional>
 #include "baton/agent/logic.h"
 #include "baton/agent/worker.h"
-#include "baton/protocol/zmq_mesh.h"
+#include "baton/protocol/transport/zmq_mesh.h"
 
 namespace baton::test {
 

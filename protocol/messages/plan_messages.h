@@ -1,0 +1,125 @@
+// The messages that begin a generation: each device gets a Plan, asks for the Weights that it lacks, and says
+// when it is Ready.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "baton/engine/formats/packing.h"
+#include "baton/protocol/messages/data_messages.h"
+#include "baton/protocol/messages/measuring_messages.h"
+
+namespace baton {
+
+struct StageProgram {
+  int index = 0;
+  /// How many micro-batches may be between their forward and their backward pass at once.
+  int in_flight = 1;
+  /// One for each shape of step. A RunBatch picks among them.
+  std::vector<Graph> graphs;
+};
+
+/// How tensors are compressed between two agents.
+struct LinkCodecs {
+  Packing activations;
+  Packing gradients;
+
+  /// For the tensor of this name. Only activations and external errors are ever compressed.
+  Packing packing_for(std::string_view name) const;
+};
+
+/// The checkpoint that a plan starts from.
+struct StartState {
+  int64_t step = 0;
+  /// Of each tensor that the device's stages start with. Any copy with that checksum will do.
+  std::map<std::string, uint64_t> checksums;
+  /// Those of them that the device must find on its own disk, because they never left it.
+  Names stored;
+  /// The stages whose state stays on their device.
+  std::vector<int> keeping_stages;
+  /// Tells apart the runs that share a token; empty for the run that made the token.
+  std::string lineage;
+};
+
+/// A device in a run without clients, or a spare.
+struct PipelineRole {
+  /// Above 1 in the asynchronous pipeline: the device has this many copies of its stages, which take the
+  /// steps in turn and share the optimizer's state. Each holds the weights that its step began with.
+  int versions = 1;
+  /// Whether the device has the memory to keep its own snapshots, and a neighbour's.
+  bool keeps_copies = false;
+  /// The device that gets replicas of its snapshots, if any.
+  std::string replica_to;
+};
+
+/// One of many devices that run the same stages, each on its own samples.
+struct ClientRole {
+  /// Set if a batch updates nothing, because the clients' gradients are averaged first. They are uploaded in
+  /// this form.
+  std::optional<Packing> exchange;
+};
+
+/// A device that runs the stages which the clients have in common.
+struct ServerRole {
+  /// The stages that run on the clients that an order names, whatever Plan::stage_devices says.
+  std::vector<int> client_stages;
+  /// Where the server has a copy of its stages for each client: the graphs that each copy needs. Empty if the
+  /// clients take turns on one copy.
+  std::vector<std::vector<int>> copies;
+  /// As in ClientRole. If it is set, the copies share their state.
+  std::optional<Packing> exchange;
+};
+
+/// One device's share of a generation. A spare's plan has no stages.
+struct Plan {
+  uint64_t seed = 0;
+  OptimizerGroups optimizers;
+  double clip_norm = 0;
+  Resources resources;
+  /// The device of every stage, also of those that run elsewhere.
+  Names stage_devices;
+  /// The stages that run here.
+  std::vector<StageProgram> stages;
+  /// The stages that have state to update. Only they exchange Norms, so the others can work ahead.
+  std::vector<int> updating_stages;
+  std::vector<Peer> peers;
+  LinkCodecs codecs;
+  StartState start;
+  /// Set for a device that owns data.
+  std::optional<Feeding> feeding;
+  std::variant<PipelineRole, ClientRole, ServerRole> role;
+
+  /// A client's or a server's `exchange`.
+  std::optional<Packing> exchange() const;
+  /// A pipeline device's `versions`; 1 in the other roles.
+  int versions() const;
+  /// A pipeline device's `keeps_copies`. With clients the orchestrator makes the checkpoints, so it is false.
+  bool keeps_copies() const;
+};
+
+/// The answer to a Plan: the tensors of which the agent has no copy.
+struct Need {
+  Names names;
+};
+
+/// A tensor of state as it was after `step`: to an agent that needs it, or from one as a part of a snapshot.
+struct Weight {
+  std::string name;
+  Tensor value;
+  int64_t step = 0;
+  /// For a neighbour's memory. It yields to other traffic, and to a newer replica.
+  bool replica = false;
+};
+
+/// The stages are compiled and have their weights.
+struct Ready {
+  std::string backend;
+  int threads = 0;
+  int64_t planned_bytes = 0;
+  std::string processor;  ///< as Backend::processor gives it
+};
+
+}  // namespace baton

@@ -1,0 +1,38 @@
+// A read-only web server on threads of its own.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include "baton/protocol/transport/address.h"
+
+namespace baton {
+
+class HttpServer {
+ public:
+  /// The connections that it holds at a time. Others wait in the system's backlog, and take no descriptor.
+  static constexpr int kMostConnections = 13;
+
+  struct Page {
+    std::string type;
+    /// Runs on a server's thread, one at a time, and never after the destructor. No client can make it wait.
+    std::function<std::string()> body;
+  };
+  /// By path.
+  using Pages = std::map<std::string, Page>;
+
+  /// Without an address it takes loopback port 9464, or any free port if that one is in use.
+  HttpServer(const std::optional<Address>& address, Pages pages);
+  ~HttpServer();
+
+  const Address& address() const { return address_; }
+
+ private:
+  struct Site;
+
+  Address address_;
+  std::unique_ptr<Site> site_;
+};
+
+}  // namespace baton

@@ -1,0 +1,147 @@
+#include "baton/protocol/transport/link.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "baton/engine/platform/system.h"
+
+namespace baton {
+namespace {
+
+constexpr size_t kLongestWhole = 64 << 10;
+constexpr uint64_t kLongestHeader = 1 << 30;
+
+/// Whether it goes in chunks, in order, whatever its size. A Snapshot does, so that it follows its Weights.
+bool keeps_order(const Message& message) {
+  if (const auto* ping = std::get_if<Ping>(&message)) return !ping->payload.bytes().empty();
+  return std::holds_alternative<Plan>(message) || std::holds_alternative<Weight>(message) ||
+         std::holds_alternative<TensorValue>(message) || std::holds_alternative<Snapshot>(message);
+}
+
+size_t size_of(const Packet& packet) { return packet.header.size() + packet.payload.bytes().size(); }
+
+/// The packet's bytes from `offset` to the end of the part, header or payload, that holds it.
+std::span<char> part_at(Packet& packet, size_t offset) {
+  if (offset < packet.header.size()) return std::span(packet.header).subspan(offset);
+  return std::span(reinterpret_cast<char*>(packet.payload.data()), packet.payload.bytes().size())
+      .subspan(offset - packet.header.size());
+}
+
+}  // namespace
+
+void Link::send(const Envelope& envelope) {
+  Packet packet = encode_message(envelope);
+  if (const auto* weight = std::get_if<Weight>(&envelope.message); weight != nullptr && weight->replica) {
+    // What has not gone out of an older snapshot is of no use any more.
+    if (weight->step != replica_step_) replicas_.clear();
+    replica_step_ = weight->step;
+    replicas_.push_back(std::move(packet));
+  } else if (keeps_order(envelope.message) || packet.header.size() > kLongestWhole) {
+    queued_.push_back(std::move(packet));
+  } else {
+    urgent_.emplace_back(Whole{std::move(packet.header)});
+  }
+}
+
+std::optional<Frame> Link::next_frame() {
+  if (!urgent_.empty()) {
+    Frame frame = std::move(urgent_.front());
+    urgent_.pop_front();
+    return frame;
+  }
+  // Credit goes back well before the sender has used it all, so that it need not stop.
+  if (taken_bytes_ - reported_bytes_ >= kCreditBytes / 4) {
+    reported_bytes_ = taken_bytes_;
+    return Credit{reported_bytes_};
+  }
+  const uint64_t bytes_under_way = sent_bytes_ - credited_bytes_;
+  // A replica takes at most half of the credit, so that an activation seldom waits for any.
+  if (queued_.empty() && !replicas_.empty() && bytes_under_way < kCreditBytes / 2) {
+    queued_.push_back(std::move(replicas_.front()));
+    replicas_.pop_front();
+  }
+  if (queued_.empty() || bytes_under_way + kChunkBytes > kCreditBytes) return std::nullopt;
+  return cut_chunk();
+}
+
+Chunk Link::cut_chunk() {
+  Packet& packet = queued_.front();
+  Chunk chunk{.number = sent_chunks_++,
+              .header_bytes = packet.header.size(),
+              .payload_bytes = packet.payload.bytes().size()};
+  const size_t length = std::min(kChunkBytes, size_of(packet) - cut_bytes_);
+  chunk.data.reserve(length);
+  while (chunk.data.size() < length) {
+    const std::span<char> part = part_at(packet, cut_bytes_ + chunk.data.size());
+    chunk.data.append(part.data(), std::min(part.size(), length - chunk.data.size()));
+  }
+  sent_bytes_ += length;
+  cut_bytes_ += length;
+  if (cut_bytes_ == size_of(packet)) {
+    queued_.pop_front();
+    cut_bytes_ = 0;
+  }
+  return chunk;
+}
+
+std::vector<Envelope> Link::receive(Frame frame) {
+  std::vector<Envelope> complete;
+  if (auto* whole = std::get_if<Whole>(&frame)) {
+    complete.push_back(decode_message({std::move(whole->data)}));
+  } else if (const auto* credit = std::get_if<Credit>(&frame)) {
+    credited_bytes_ = std::clamp(credit->total_bytes, credited_bytes_, sent_bytes_);
+  } else if (auto* chunk = std::get_if<Chunk>(&frame)) {
+    take_chunk(std::move(*chunk), complete);
+  }
+  return complete;
+}
+
+void Link::take_chunk(Chunk chunk, std::vector<Envelope>& complete) {
+  static const auto memory_bytes = static_cast<uint64_t>(physical_memory_bytes());
+  if (chunk.data.empty() || chunk.header_bytes > kLongestHeader || chunk.payload_bytes > memory_bytes ||
+      early_bytes_ + chunk.data.size() > kCreditBytes) {
+    throw error(Code::protocol, "a chunk is empty, or passes its credit or the limit on a message's size");
+  }
+  const bool is_repeated = chunk.number < taken_chunks_ || early_.contains(chunk.number);
+  if (is_repeated) return;
+  // Chunks overtake each other when the route changes, as from the relay to a direct connection.
+  early_bytes_ += chunk.data.size();
+  early_.emplace(chunk.number, std::move(chunk));
+  while (!early_.empty() && early_.begin()->first == taken_chunks_) {
+    const Chunk next = std::move(early_.extract(early_.begin()).mapped());
+    early_bytes_ -= next.data.size();
+    // The mark stays if append() throws.
+    damaged_ = true;
+    append(next, complete);
+    damaged_ = false;
+  }
+}
+
+void Link::append(const Chunk& chunk, std::vector<Envelope>& complete) {
+  const size_t filled = assembly_ ? assembly_->filled : 0;
+  const bool continues = !assembly_ || (assembly_->packet.header.size() == chunk.header_bytes &&
+                                        assembly_->packet.payload.bytes().size() == chunk.payload_bytes);
+  if (!continues || filled + chunk.data.size() > chunk.header_bytes + chunk.payload_bytes) {
+    throw error(Code::protocol, "a chunk does not fit the message that it belongs to");
+  }
+  if (!assembly_) {
+    assembly_ = Assembly{{std::string(chunk.header_bytes, '\0'),
+                          Tensor({DType::u8, {static_cast<int64_t>(chunk.payload_bytes)}})}};
+  }
+  std::string_view rest = chunk.data;
+  while (!rest.empty()) {
+    const std::span<char> part = part_at(assembly_->packet, assembly_->filled);
+    const size_t count = rest.copy(part.data(), part.size());
+    assembly_->filled += count;
+    rest.remove_prefix(count);
+  }
+  if (assembly_->filled == size_of(assembly_->packet)) {
+    const Packet packet = std::move(assembly_->packet);
+    assembly_.reset();
+    complete.push_back(decode_message(packet));
+  }
+  ++taken_chunks_;
+  taken_bytes_ += chunk.data.size();
+}
+
+}  // namespace baton

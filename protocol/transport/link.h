@@ -1,0 +1,63 @@
+// One end of a link between two parties: messages in, frames out, and back. It has no socket, so the frames
+// may take any route, and chunks may arrive out of order or twice.
+//
+// Tensors and plans go in order, in chunks, and only as far ahead as the receiver's credit allows. That
+// bounds the bytes queued in sockets, which ZeroMQ counts only in messages. Other messages go at once, and
+// replicas only when nothing else waits.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "baton/protocol/wire/codec.h"
+
+namespace baton {
+
+inline constexpr size_t kChunkBytes = 256 << 10;
+inline constexpr size_t kCreditBytes = 4 << 20;
+
+class Link {
+ public:
+  void send(const Envelope& envelope);
+  /// The next frame that may go out now.
+  std::optional<Frame> next_frame();
+  /// The messages that this frame completes. Throws an Error if it is malformed.
+  std::vector<Envelope> receive(Frame frame);
+  /// Whether the next chunk in line was malformed. Nothing that follows it can be trusted to be whole.
+  bool damaged() const { return damaged_; }
+
+ private:
+  /// A large message whose chunks are coming in.
+  struct Assembly {
+    Packet packet;
+    size_t filled = 0;
+  };
+
+  Chunk cut_chunk();
+  /// These add the messages that the chunk completes to `complete`.
+  void take_chunk(Chunk chunk, std::vector<Envelope>& complete);
+  void append(const Chunk& chunk, std::vector<Envelope>& complete);
+
+  // Sending, in the order of priority.
+  std::deque<Frame> urgent_;
+  std::deque<Packet> queued_;
+  std::deque<Packet> replicas_;
+  int64_t replica_step_ = 0;  ///< of the replicas that wait
+  size_t cut_bytes_ = 0;      ///< how much of the first queued packet has gone out
+  uint64_t sent_chunks_ = 0;
+  uint64_t sent_bytes_ = 0;
+  uint64_t credited_bytes_ = 0;  ///< how many of those the other end has taken
+
+  // Receiving.
+  std::map<uint64_t, Chunk> early_;  ///< by number: the chunks that wait for an earlier one
+  size_t early_bytes_ = 0;
+  std::optional<Assembly> assembly_;
+  uint64_t taken_chunks_ = 0;
+  uint64_t taken_bytes_ = 0;
+  uint64_t reported_bytes_ = 0;  ///< the total in the last Credit that was sent
+  bool damaged_ = false;
+};
+
+}  // namespace baton

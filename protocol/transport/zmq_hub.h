@@ -1,0 +1,52 @@
+// The Hub on ZeroMQ. Each agent dials it twice, once for control and once for chunks, so
+// that a heartbeat never waits behind a tensor. It also passes sealed frames between admitted agents.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "baton/protocol/transport/link.h"
+#include "baton/protocol/transport/sockets.h"
+#include "baton/protocol/transport/transport.h"
+
+namespace baton {
+
+class ZmqHub final : public Hub {
+ public:
+  ZmqHub(KeyPair keys, const Address& address) : network_(std::move(keys)), listener_(network_, address) {}
+
+  const Address& address() const override { return listener_.address(); }
+  const std::string& key() const { return network_.keys().public_key; }
+  int64_t dropped_frames() const override { return dropped_frames_; }
+
+  std::vector<HubEvent> poll(const std::vector<int>& descriptors, double timeout_ms) override;
+  void admit(const std::string& key) override;
+  void refuse(const std::string& key, const Envelope& envelope) override;
+  void dismiss(const std::string& key) override { members_.erase(key); }
+  void send(const std::string& key, const Envelope& envelope) override;
+
+ private:
+  struct Member {
+    std::string control_route;
+    std::string bulk_route;
+    Link link;
+  };
+
+  void take(const Listener::Arrival& arrival);
+  void take_from_stranger(const Listener::Arrival& arrival, const Frame& frame);
+  void close(const std::string& key);
+  void flush(const std::string& key);
+  void transmit(const std::string& key, const Frame& frame);
+
+  Network network_;
+  Listener listener_;
+  /// The admitted agents, by key.
+  std::map<std::string, Member> members_;
+  /// By key: the connections on which a Hello came in the last poll.
+  std::map<std::string, std::string> hello_routes_;
+  std::vector<HubEvent> events_;
+  int64_t dropped_frames_ = 0;
+};
+
+}  // namespace baton

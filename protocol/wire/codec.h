@@ -1,0 +1,35 @@
+// Between the plain structs and Cap'n Proto. Decoding trusts nothing: any malformed input throws an Error.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "baton/protocol/messages/messages.h"
+#include "baton/protocol/wire/frames.h"
+
+namespace baton {
+
+/// An encoded message. A tensor's elements stay outside the header, so they have no size limit and are not
+/// copied.
+struct Packet {
+  std::string header;
+  Tensor payload;
+};
+
+Packet encode_message(const Envelope& envelope);
+Envelope decode_message(const Packet& packet);
+
+/// Between agents, `stream` tells a link from earlier ones between the same two.
+std::string encode_frame(const Frame& frame, uint64_t stream = 0, int version = kProtocolVersion);
+/// Throws OtherVersion for a sound frame of another protocol version.
+Frame decode_frame(std::string_view bytes, uint64_t* stream = nullptr);
+
+class OtherVersion : public Error {
+ public:
+  explicit OtherVersion(int theirs)
+      : Error(Code::protocol,
+              fmt::format("the other side speaks protocol version {}, and this one version {}", theirs,
+                          kProtocolVersion)) {}
+};
+
+}  // namespace baton

@@ -1,0 +1,125 @@
+// The messages about owned data.
+#include <cmath>
+#include "baton/protocol/wire/wire.h"
+
+namespace baton::wire {
+
+void write(Describe::Builder out, const baton::Describe& request) {
+  out.setSeed(request.seed);
+  out.setClient(request.client.value_or(-1));
+  out.setClients(request.partition.clients);
+  out.setAlpha(request.partition.alpha);
+  out.setShuffle(request.partition.shuffle);
+  write_each(out.initBlock(request.block.size()), request.block, [](auto entry, const auto& pair) {
+    entry.setPath(text(pair.first));
+    entry.setValue(text(pair.second));
+  });
+}
+
+baton::Describe read(Describe::Reader in) {
+  constexpr int kMostClients = 1 << 16;
+  baton::Describe request{.seed = in.getSeed(),
+                          .partition = {.clients = in.getClients(),
+                                        .alpha = in.getAlpha(),
+                                        .shuffle = in.getShuffle(),
+                                        .seed = in.getSeed()}};
+  if (in.getClient() >= 0) request.client = in.getClient();
+  BATON_CHECK(in.getClients() > 0 && in.getClients() <= kMostClients && in.getAlpha() >= 0 &&
+              std::isfinite(in.getAlpha()));
+  for (const auto entry : in.getBlock()) request.block[text(entry.getPath())] = text(entry.getValue());
+  return request;
+}
+
+void write(capnp::List<SourceDescription>::Builder out, const Description& description) {
+  write_each(out, description.sources, [](auto source_out, const baton::SourceDescription& source) {
+    source_out.setIds(array(source.ids));
+    source_out.setSkipped(source.skipped);
+    write_each(source_out.initFields(source.fields.size()), source.fields,
+               [](auto field_out, const FieldDescription& field) {
+                 field_out.setName(text(field.name));
+                 write(field_out.initType(), field.type);
+                 field_out.setPictures(field.pictures);
+                 field_out.setChecksum(field.checksum);
+                 field_out.setVocabulary(field.vocabulary);
+               });
+  });
+}
+
+Description read(capnp::List<SourceDescription>::Reader in) {
+  Description description;
+  BATON_CHECK(in.size() == description.sources.size());
+  for (unsigned index = 0; index < in.size(); ++index) {
+    baton::SourceDescription& source = description.sources.at(index);
+    source.ids = to_vector<uint64_t>(in[index].getIds());
+    source.skipped = in[index].getSkipped();
+    for (const auto field : in[index].getFields()) {
+      const baton::TensorType type = read(field.getType());
+      source.fields.push_back({.name = text(field.getName()),
+                               .type = type,
+                               .pictures = field.getPictures(),
+                               .checksum = field.getChecksum(),
+                               .vocabulary = field.getVocabulary()});
+      // All fields of a source have the same number of samples.
+      BATON_CHECK(!type.shape.empty() && type.elements() >= 0 &&
+                  type.shape[0] == source.fields[0].type.shape[0]);
+    }
+  }
+  BATON_CHECK(!description.sources[0].fields.empty());
+  return description;
+}
+
+void write(Feeding::Builder out, const baton::Feeding& feeding) {
+  write(out.initRequest(), feeding.request);
+  out.setChecksum(feeding.checksum);
+  out.setTrainRows(array(feeding.rows[kTraining]));
+  out.setTestRows(array(feeding.rows[kTest]));
+  out.setValidationRows(array(feeding.rows[kValidation]));
+  out.setBatchSize(feeding.batch_size);
+  out.setShuffle(feeding.shuffle);
+  out.setShuffleSeed(feeding.shuffle_seed);
+  write_each(out.initRoutes(feeding.routes.size()), feeding.routes, [](auto route_out, const Route& route) {
+    route_out.setGraph(route.graph);
+    route_out.setStage(route.stage);
+    route_out.setLane(route.lane);
+    route_out.setName(text(route.name));
+  });
+  write_each(out.initTerms(feeding.terms.size()), feeding.terms, [](auto term, const auto& entry) {
+    const Loss& loss = entry.second;
+    term.setPlace(entry.first);
+    term.setName(text(loss.name));
+    term.setKind(static_cast<uint8_t>(loss.kind));
+    term.setItemField(text(loss.item_field));
+    term.setSkippedValue(loss.skipped_value);
+    term.setItemsPerSample(loss.items_per_sample);
+    term.setClasses(loss.classes);
+    term.setTakesLabels(loss.takes_labels);
+  });
+}
+
+baton::Feeding read(Feeding::Reader in) {
+  baton::Feeding feeding{.request = read(in.getRequest()),
+                         .checksum = in.getChecksum(),
+                         .rows = {to_vector<int64_t>(in.getTrainRows()), to_vector<int64_t>(in.getTestRows()),
+                                  to_vector<int64_t>(in.getValidationRows())},
+                         .batch_size = in.getBatchSize(),
+                         .shuffle = in.getShuffle(),
+                         .shuffle_seed = in.getShuffleSeed()};
+  BATON_CHECK(feeding.batch_size > 0 && feeding.batch_size <= kMaxElements);
+  for (const auto route : in.getRoutes())
+    feeding.routes.push_back({.graph = route.getGraph(),
+                              .stage = route.getStage(),
+                              .lane = route.getLane(),
+                              .name = text(route.getName())});
+  for (const auto term : in.getTerms()) {
+    feeding.terms[term.getPlace()] = {.kind = to_enum(term.getKind(), Loss::Kind::nopeek),
+                                      .name = text(term.getName()),
+                                      .item_field = text(term.getItemField()),
+                                      .skipped_value = term.getSkippedValue(),
+                                      .classes = term.getClasses(),
+                                      .takes_labels = term.getTakesLabels(),
+                                      .items_per_sample = term.getItemsPerSample()};
+  }
+  return feeding;
+}
+
+}  // namespace baton::wire

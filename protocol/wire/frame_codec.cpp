@@ -1,0 +1,69 @@
+// A frame is the length of a Cap'n Proto header as four bytes, that header, and then the frame's data.
+#include "baton/engine/base/overloaded.h"
+#include "baton/protocol/wire/codec.h"
+#include "baton/protocol/wire/wire.h"
+
+namespace baton {
+
+std::string encode_frame(const Frame& frame, uint64_t stream, int version) {
+  constexpr unsigned kHeaderWords = 32;
+  capnp::MallocMessageBuilder builder(kHeaderWords);
+  auto out = builder.initRoot<wire::Frame>();
+  out.setVersion(version);
+  out.setStream(stream);
+  std::string_view data;
+  std::visit(Overloaded{[&](const Greeting&) { out.setGreeting(); },
+                        [&](const Whole& whole) {
+                          out.setWhole();
+                          data = whole.data;
+                        },
+                        [&](const Chunk& chunk) {
+                          auto chunk_out = out.initChunk();
+                          chunk_out.setNumber(chunk.number);
+                          chunk_out.setHeaderBytes(chunk.header_bytes);
+                          chunk_out.setPayloadBytes(chunk.payload_bytes);
+                          data = chunk.data;
+                        },
+                        [&](const Credit& credit) { out.setCredit(credit.total_bytes); },
+                        [&](const Relay& relay) {
+                          out.setRelay(wire::text(relay.peer));
+                          data = relay.data;
+                        }},
+             frame);
+  const std::string header = wire::flatten(builder);
+  const auto length = static_cast<std::uint32_t>(header.size());
+  std::string bytes;
+  bytes.reserve(sizeof(length) + header.size() + data.size());
+  bytes.append(reinterpret_cast<const char*>(&length), sizeof(length)).append(header).append(data);
+  return bytes;
+}
+
+Frame decode_frame(std::string_view bytes, uint64_t* stream) {
+  constexpr std::uint32_t kLongestHeader = 1024;
+  std::uint32_t length = 0;
+  if (bytes.size() >= sizeof(length)) std::memcpy(&length, bytes.data(), sizeof(length));
+  if (length == 0 || length > kLongestHeader || length > bytes.size() - sizeof(length)) {
+    throw error(Code::protocol, "a frame of {} bytes announces a header of {}", bytes.size(), length);
+  }
+  const std::string_view data = bytes.substr(sizeof(length) + length);
+  return wire::with_root<wire::Frame>(bytes.substr(sizeof(length), length),
+                                      [&](wire::Frame::Reader in) -> Frame {
+                                        if (in.getVersion() != kProtocolVersion)
+                                          throw OtherVersion(in.getVersion());
+                                        if (stream != nullptr) *stream = in.getStream();
+                                        if (in.isGreeting()) return Greeting{};
+                                        if (in.isWhole()) return Whole{std::string(data)};
+                                        if (in.isCredit()) return Credit{in.getCredit()};
+                                        if (in.isRelay())
+                                          return Relay{wire::text(in.getRelay()), std::string(data)};
+                                        if (!in.isChunk())
+                                          throw error(Code::protocol, "a frame is of an unknown kind");
+                                        const auto chunk = in.getChunk();
+                                        return Chunk{.number = chunk.getNumber(),
+                                                     .header_bytes = chunk.getHeaderBytes(),
+                                                     .payload_bytes = chunk.getPayloadBytes(),
+                                                     .data = std::string(data)};
+                                      });
+}
+
+}  // namespace baton

@@ -1,0 +1,101 @@
+// Orders: a header, and one kind of work.
+#include "baton/protocol/wire/wire.h"
+
+namespace baton {
+namespace {
+
+void write_update(wire::Update::Builder out, const Update& update) {
+  out.setRates(wire::array(update.rates));
+  out.setAggregates(update.aggregates);
+}
+
+Update read_update(wire::Update::Reader in) {
+  return {.rates = wire::to_vector<double>(in.getRates()), .aggregates = in.getAggregates()};
+}
+
+void write_work(wire::Order::Builder order, const RunBatch& batch) {
+  auto out = order.initRunBatch();
+  out.setGraph(batch.graph);
+  out.setSource(batch.source);
+  out.setNumber(batch.number);
+  out.setFirstSample(batch.first_sample);
+  out.setWeights(wire::array(batch.weights));
+  if (batch.update) write_update(out.initUpdate(), *batch.update);
+}
+
+void write_work(wire::Order::Builder order, const LoadState& load) { order.setLoadState(load.tensors); }
+
+void write_work(wire::Order::Builder order, const UploadState& upload) {
+  wire::write_names(order.initUploadState(upload.names.size()), upload.names);
+}
+
+void write_work(wire::Order::Builder order, const ApplyMean& mean) {
+  auto out = order.initApplyMean();
+  write_update(out.initUpdate(), mean.update);
+  out.setShares(wire::array(mean.shares));
+  out.setTensors(mean.tensors);
+}
+
+RunBatch read_batch(wire::RunBatch::Reader in) {
+  RunBatch batch{.graph = in.getGraph(),
+                 .source = wire::to_enum(in.getSource(), kValidation),
+                 .number = in.getNumber(),
+                 .first_sample = in.getFirstSample(),
+                 .weights = wire::to_vector<double>(in.getWeights())};
+  if (in.hasUpdate()) batch.update = read_update(in.getUpdate());
+  return batch;
+}
+
+decltype(Order::work) read_work(wire::Order::Reader in) {
+  switch (in.which()) {
+    case wire::Order::RUN_BATCH:
+      return read_batch(in.getRunBatch());
+    case wire::Order::LOAD_STATE:
+      return LoadState{.tensors = in.getLoadState()};
+    case wire::Order::UPLOAD_STATE:
+      return UploadState{.names = wire::read_names(in.getUploadState())};
+    case wire::Order::APPLY_MEAN: {
+      const auto mean = in.getApplyMean();
+      return ApplyMean{.update = read_update(mean.getUpdate()),
+                       .shares = wire::to_vector<double>(mean.getShares()),
+                       .tensors = mean.getTensors()};
+    }
+  }
+  throw error(Code::protocol, "an order has an unknown kind of work");
+}
+
+}  // namespace
+
+void wire::write(Order::Builder out, const baton::Order& order) {
+  out.setSequence(order.sequence);
+  out.setStep(order.step);
+  std::visit([&](const auto& work) { write_work(out, work); }, order.work);
+  write_names(out.initClients(order.clients.size()), order.clients);
+  out.setCopy(order.copy);
+  out.setAfter(order.after);
+  out.setBehind(order.behind);
+  out.setOldestOpen(order.oldest_open);
+  out.setSnapshot(order.snapshot);
+  out.setSettledStep(order.settled_step);
+  out.setRetainedStep(order.retained_step);
+  out.setProfiles(order.profiles);
+  out.setTraces(order.traces);
+}
+
+Order wire::read(Order::Reader in) {
+  return {.sequence = in.getSequence(),
+          .step = in.getStep(),
+          .work = read_work(in),
+          .clients = read_device_names(in.getClients()),
+          .copy = in.getCopy(),
+          .after = in.getAfter(),
+          .behind = in.getBehind(),
+          .oldest_open = in.getOldestOpen(),
+          .snapshot = in.getSnapshot(),
+          .settled_step = in.getSettledStep(),
+          .retained_step = in.getRetainedStep(),
+          .profiles = in.getProfiles(),
+          .traces = in.getTraces()};
+}
+
+}  // namespace baton
