@@ -11,7 +11,7 @@ baton_join_folders(coordinator)
 target_include_directories(baton_coordinator PRIVATE "${PROJECT_BINARY_DIR}/include/orchestrator")
 target_link_libraries(baton_coordinator PRIVATE baton::protocol)
 
-baton_sources(sources checkpoints cli experiment launch planner run telemetry)
+baton_sources(sources checkpoints cli experiment launch monitor planner records run schedule)
 list(REMOVE_ITEM sources cli/main.cpp)
 baton_component(orchestrator ${sources})
 # yaml-cpp's target gained its namespace in version 0.8.

@@ -5,10 +5,10 @@
 #include "baton/engine/base/units.h"
 #include "baton/orchestrator/cli/commands.h"
 #include "baton/orchestrator/cli/console.h"
+#include "baton/orchestrator/monitor/table.h"
 #include "baton/orchestrator/planner/deployment.h"
 #include "baton/orchestrator/planner/placer.h"
 #include "baton/orchestrator/planner/traffic.h"
-#include "baton/orchestrator/telemetry/table.h"
 
 namespace baton {
 namespace {
@@ -23,8 +23,8 @@ void print_clients(const Clients& clients) {
       format_count(std::ranges::max(samples)));
 }
 
-void print_data(const Program& program) {
-  const Experiment& experiment = program.experiment();
+void print_data(const RunSchedule& schedule) {
+  const Experiment& experiment = schedule.experiment();
   const int64_t held_out = experiment.validation.samples();
   fmt::print("Data: {} training{} and {} test samples\n", format_count(experiment.objective.data.samples()),
              held_out > 0 ? fmt::format(", {} validation", format_count(held_out)) : "",
@@ -187,10 +187,10 @@ void print_stages(const Experiment& experiment, const Deployment& deployment) {
   print_table("lllr", rows);
 }
 
-void print_links(const Program& program, const Phase& phase, const Deployment& deployment) {
+void print_links(const RunSchedule& schedule, const Phase& phase, const Deployment& deployment) {
   std::vector<Names> rows = {{"from", "to", "kind", "tensor", "each step", "each epoch"}};
   double total = 0;
-  for (const Flow& flow : training_flows(program, phase, deployment)) {
+  for (const Flow& flow : training_flows(schedule, phase, deployment)) {
     rows.push_back({flow.from, flow.to,
                     flow.cargo.kind + (flow.cargo.name.empty() ? "" : " " + flow.cargo.name), flow.tensors,
                     flow.step_bytes > 0 ? format_bytes(flow.step_bytes) : "",
@@ -206,13 +206,13 @@ void print_links(const Program& program, const Phase& phase, const Deployment& d
 
 int check_command(const ExperimentFile& file) {
   Console console;
-  const ScheduledExperiment scheduled(file.read(console), Program::Purpose::training, console);
+  const ScheduledExperiment scheduled(file.read(console), RunSchedule::Purpose::training, console);
   const Experiment& experiment = scheduled.experiment;
-  const Program& program = scheduled.schedule;
-  print_data(program);
+  const RunSchedule& schedule = scheduled.schedule;
+  print_data(schedule);
   const Fleet unmeasured;
   const Situation situation{listed_offers(experiment), unmeasured};
-  for (const Segment& segment : program.segments()) {
+  for (const Segment& segment : schedule.segments()) {
     const Phase& phase = *segment.phase;
     const Placer placer(experiment, segment, scheduled.catalog);
     print_training(phase);
@@ -221,7 +221,7 @@ int check_command(const ExperimentFile& file) {
     const Placement placement = placer.plan(situation, true).value_or(Deployment{}).placement;
     const Deployment deployment = placer.fit(placement, situation, true).value_or(Deployment{});
     print_stages(experiment, deployment);
-    print_links(program, phase, deployment);
+    print_links(schedule, phase, deployment);
     // A stage without a backward pass works ahead by whole steps.
     const auto in_step = std::ranges::count_if(deployment.stages, [](const StageProgram& stage) {
       return std::ranges::any_of(stage.graphs[0].outputs, &Output::updates_state);

@@ -4,11 +4,11 @@
 #include "baton/engine/platform/system.h"
 #include "baton/orchestrator/cli/commands.h"
 #include "baton/orchestrator/cli/console.h"
+#include "baton/orchestrator/monitor/table.h"
 #include "baton/orchestrator/planner/placer.h"
 #include "baton/orchestrator/planner/traffic.h"
+#include "baton/orchestrator/records/run_log.h"
 #include "baton/orchestrator/run/measure.h"
-#include "baton/orchestrator/telemetry/run_log.h"
-#include "baton/orchestrator/telemetry/table.h"
 
 namespace baton {
 namespace {

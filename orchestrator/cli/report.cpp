@@ -2,10 +2,10 @@
 #include <algorithm>
 #include "baton/engine/formats/file.h"
 #include "baton/orchestrator/cli/commands.h"
-#include "baton/orchestrator/telemetry/comparison.h"
-#include "baton/orchestrator/telemetry/page.h"
-#include "baton/orchestrator/telemetry/run_files.h"
-#include "baton/orchestrator/telemetry/run_folder.h"
+#include "baton/orchestrator/monitor/comparison.h"
+#include "baton/orchestrator/monitor/page.h"
+#include "baton/orchestrator/records/run_files.h"
+#include "baton/orchestrator/records/run_folder.h"
 
 namespace baton {
 

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "baton/engine/base/units.h"
-#include "baton/orchestrator/telemetry/table.h"
+#include "baton/orchestrator/monitor/table.h"
 
 namespace baton {
 namespace {

@@ -1,8 +1,8 @@
 // Scores, models and profiles as lines of text.
 #pragma once
 
-#include "baton/orchestrator/telemetry/final_models.h"
-#include "baton/orchestrator/telemetry/run_status.h"
+#include "baton/orchestrator/records/final_models.h"
+#include "baton/orchestrator/records/run_status.h"
 
 namespace baton {
 

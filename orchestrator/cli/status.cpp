@@ -4,9 +4,9 @@
 #include "baton/orchestrator/checkpoints/store.h"
 #include "baton/orchestrator/cli/commands.h"
 #include "baton/orchestrator/launch/identity.h"
-#include "baton/orchestrator/telemetry/history.h"
-#include "baton/orchestrator/telemetry/run_folder.h"
-#include "baton/orchestrator/telemetry/table.h"
+#include "baton/orchestrator/monitor/table.h"
+#include "baton/orchestrator/records/history.h"
+#include "baton/orchestrator/records/run_folder.h"
 
 namespace baton {
 namespace {

@@ -9,9 +9,9 @@
 #include "baton/engine/platform/system.h"
 #include "baton/orchestrator/cli/commands.h"
 #include "baton/orchestrator/experiment/grid.h"
-#include "baton/orchestrator/telemetry/comparison.h"
-#include "baton/orchestrator/telemetry/page.h"
-#include "baton/orchestrator/telemetry/run_files.h"
+#include "baton/orchestrator/monitor/comparison.h"
+#include "baton/orchestrator/monitor/page.h"
+#include "baton/orchestrator/records/run_files.h"
 
 namespace baton {
 namespace {

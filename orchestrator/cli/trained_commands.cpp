@@ -6,9 +6,9 @@
 #include "baton/orchestrator/cli/console.h"
 #include "baton/orchestrator/cli/result_tables.h"
 #include "baton/orchestrator/experiment/model_card.h"
+#include "baton/orchestrator/monitor/table.h"
+#include "baton/orchestrator/records/summary.h"
 #include "baton/orchestrator/run/export.h"
-#include "baton/orchestrator/telemetry/summary.h"
-#include "baton/orchestrator/telemetry/table.h"
 
 namespace baton {
 

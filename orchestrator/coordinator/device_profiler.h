@@ -10,7 +10,7 @@ namespace baton {
 class DeviceProfiler {
  public:
   /// These must outlive it.
-  DeviceProfiler(const Program& schedule, const Graph& kernels, Membership& membership)
+  DeviceProfiler(const RunSchedule& schedule, const Graph& kernels, Membership& membership)
       : schedule_(schedule), kernels_(kernels), membership_(membership) {}
 
   const Fleet& fleet() const { return fleet_; }
@@ -37,7 +37,7 @@ class DeviceProfiler {
  private:
   Probe pace_probe(const std::string& device) const;
 
-  const Program& schedule_;
+  const RunSchedule& schedule_;
   const Graph& kernels_;
   Membership& membership_;
   Fleet fleet_;

@@ -20,10 +20,10 @@ std::string best_key(const std::string& name) { return StateKey{name, StateKey::
 
 }  // namespace
 
-EarlyStopping::EarlyStopping(const Program& schedule, CheckpointState& state)
+EarlyStopping::EarlyStopping(const RunSchedule& schedule, CheckpointState& state)
     : schedule_(schedule), state_(state) {
   const std::optional<Watch>& watch = schedule.experiment().watch;
-  if (!watch || schedule.purpose() != Program::Purpose::training) return;
+  if (!watch || schedule.purpose() != RunSchedule::Purpose::training) return;
   watch_ = &*watch;
   const Tensor* steps = state.find(kWatchedSteps);
   const int64_t first_unjudged = steps == nullptr ? 0 : steps->values<int64_t>()[0] + 1;

@@ -4,14 +4,14 @@
 
 #include "baton/orchestrator/coordinator/checkpoint_state.h"
 #include "baton/orchestrator/coordinator/reports.h"
-#include "baton/orchestrator/planner/program.h"
+#include "baton/orchestrator/schedule/run_schedule.h"
 
 namespace baton {
 
 class EarlyStopping {
  public:
   /// These must outlive it. In a run that watches nothing, it lets everything pass.
-  EarlyStopping(const Program& schedule, CheckpointState& state);
+  EarlyStopping(const RunSchedule& schedule, CheckpointState& state);
 
   /// Whether it still has to say when the segment's training ends.
   bool is_watching(const Segment& segment) const {
@@ -45,7 +45,7 @@ class EarlyStopping {
   void remember_best_weights();
   void restore_best_weights();
 
-  const Program& schedule_;
+  const RunSchedule& schedule_;
   CheckpointState& state_;
   /// Null if the run watches nothing.
   const Watch* watch_ = nullptr;

@@ -18,7 +18,7 @@ std::vector<Offer> Placing::offers() const {
   const Experiment& experiment = schedule_.experiment();
   // The planner's own choice waits for a device to be measured. A written placement and a client need no
   // figures.
-  const bool needs_figures = !is_written() && schedule_.purpose() == Program::Purpose::training;
+  const bool needs_figures = !is_written() && schedule_.purpose() == RunSchedule::Purpose::training;
   std::vector<Offer> usable = present_offers(experiment, membership_);
   std::erase_if(usable, [&](const Offer& offer) {
     const bool lacks_figures =

@@ -10,7 +10,7 @@ namespace baton {
 class Placing {
  public:
   /// These must outlive it.
-  Placing(const Program& schedule, const Segment& segment, const Membership& membership,
+  Placing(const RunSchedule& schedule, const Segment& segment, const Membership& membership,
           DeviceProfiler& profiler, Outbox& outbox)
       : schedule_(schedule),
         segment_(segment),
@@ -47,7 +47,7 @@ class Placing {
   std::vector<Offer> offers() const;
   bool approves(const work::Compared& compared, int64_t step);
 
-  const Program& schedule_;
+  const RunSchedule& schedule_;
   const Segment& segment_;
   const Membership& membership_;
   DeviceProfiler& profiler_;

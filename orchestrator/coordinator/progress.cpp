@@ -63,7 +63,7 @@ std::vector<Report> Progress::close(double now_ms, int64_t end) {
     const bool is_replayed = done_ < reported_;
     if (is_replayed) continue;
     ++reported_;
-    const Program::Item item = schedule_.at(done_);
+    const RunSchedule::Item item = schedule_.at(done_);
     if (item.trains()) {
       reports.emplace_back(close_step(item, tally, seconds));
     } else if (std::optional<EvaluationReport> report = close_evaluation(item, std::move(tally))) {
@@ -73,7 +73,7 @@ std::vector<Report> Progress::close(double now_ms, int64_t end) {
   return reports;
 }
 
-StepReport Progress::close_step(const Program::Item& item, const Tally& tally, double seconds) {
+StepReport Progress::close_step(const RunSchedule::Item& item, const Tally& tally, double seconds) {
   const Objective& objective = item.phase->objective;
   step_ = item.order.step;
   const size_t first_student = objective.find_part(item.phase->students[0]) - objective.parts.data();
@@ -98,7 +98,7 @@ StepReport Progress::close_step(const Program::Item& item, const Tally& tally, d
   return report;
 }
 
-std::optional<EvaluationReport> Progress::close_evaluation(const Program::Item& item, Tally tally) {
+std::optional<EvaluationReport> Progress::close_evaluation(const RunSchedule::Item& item, Tally tally) {
   if (!scorer_) scorer_.emplace(item.phase->objective);
   std::ranges::stable_sort(tally.answers, {}, &TensorValue::micro_batch);
   for (const TensorValue& answer : tally.answers) scorer_->add(answer.name, answer.value);
@@ -107,7 +107,7 @@ std::optional<EvaluationReport> Progress::close_evaluation(const Program::Item& 
   if (!item.ends_evaluation) return std::nullopt;
 
   // After an early stop, the closing test belongs to the last step that was trained.
-  const Program::Item last = skipped_to_ > 0 ? schedule_.at(schedule_.sequence_after(step_) - 1) : item;
+  const RunSchedule::Item last = skipped_to_ > 0 ? schedule_.at(schedule_.sequence_after(step_) - 1) : item;
   EvaluationReport report{.step = last.order.step,
                           .epoch = last.epoch,
                           .models = scorer_->finish([&](const std::string& metric, const Loss& term) {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 #include "baton/orchestrator/coordinator/reports.h"
-#include "baton/orchestrator/planner/program.h"
+#include "baton/orchestrator/schedule/run_schedule.h"
 
 namespace baton {
 
@@ -28,7 +28,7 @@ struct Tally {
 class Progress {
  public:
   /// The run goes on after `step`.
-  explicit Progress(const Program& schedule, int64_t step = 0) : schedule_(schedule), step_(step) {
+  explicit Progress(const RunSchedule& schedule, int64_t step = 0) : schedule_(schedule), step_(step) {
     rewind(step);
   }
 
@@ -55,10 +55,10 @@ class Progress {
   void check_invariants() const;
 
  private:
-  StepReport close_step(const Program::Item& item, const Tally& tally, double seconds);
-  std::optional<EvaluationReport> close_evaluation(const Program::Item& item, Tally tally);
+  StepReport close_step(const RunSchedule::Item& item, const Tally& tally, double seconds);
+  std::optional<EvaluationReport> close_evaluation(const RunSchedule::Item& item, Tally tally);
 
-  const Program& schedule_;
+  const RunSchedule& schedule_;
   /// By item.
   std::map<int64_t, Tally> open_;
   int64_t done_ = 0;

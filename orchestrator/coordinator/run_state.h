@@ -43,7 +43,7 @@ struct RunState {
   RunState& operator=(const RunState&) = delete;
 
   const Experiment& experiment() const { return schedule.experiment(); }
-  bool trains() const { return schedule.purpose() == Program::Purpose::training; }
+  bool trains() const { return schedule.purpose() == RunSchedule::Purpose::training; }
   bool is_client(const std::string& device) const { return experiment().client(device) != nullptr; }
   /// The devices that a new run waits for.
   Names first_devices() const;
@@ -68,7 +68,7 @@ struct RunState {
 
   void check_invariants() const;
 
-  const Program& schedule;
+  const RunSchedule& schedule;
   const CoordinatorOptions& options;
   Membership& membership;
   Outbox& outbox;

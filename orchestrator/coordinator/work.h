@@ -26,7 +26,7 @@ struct Prepare {
 
 /// The schedule and the kernels outlive the coordinator.
 struct Prepared {
-  const Program* schedule = nullptr;
+  const RunSchedule* schedule = nullptr;
   /// The distinct kernels of the schedule, which agents time.
   const Graph* kernels = nullptr;
   /// From disk, or empty for a new run.
@@ -79,7 +79,7 @@ struct Hashed {
 
 /// Takes an item's samples from the data, and addresses them to the stages that read them. Gives Batch.
 struct LoadBatch {
-  Program::Item item;
+  RunSchedule::Item item;
   std::shared_ptr<const Deployment> deployment;
 };
 

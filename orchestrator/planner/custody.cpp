@@ -70,17 +70,18 @@ void warn_of_thin_tail(const Deployment& deployment, const OwnedBlock& owned,
 
 }  // namespace
 
-void check_custody(const Program& program, const Catalog& catalog, std::vector<Warning>& warnings) {
-  const Experiment& experiment = program.experiment();
+void check_custody(const RunSchedule& schedule, const Catalog& catalog, std::vector<Warning>& warnings) {
+  const Experiment& experiment = schedule.experiment();
   if (experiment.owned.empty() && std::ranges::none_of(experiment.placement, &PlacedStage::keeps_weights))
     return;
-  for (const Segment& segment : program.segments()) {
+  for (const Segment& segment : schedule.segments()) {
     const Deployment deployment = deploy(segment, Placer(experiment, segment, catalog)
                                                       .place({listed_offers(experiment), {}})
                                                       .value_or(experiment.placement));
     for (const OwnedBlock& owned : experiment.owned) {
       check_fields(experiment, deployment, owned);
-      if (program.purpose() == Program::Purpose::training) warn_of_thin_tail(deployment, owned, warnings);
+      if (schedule.purpose() == RunSchedule::Purpose::training)
+        warn_of_thin_tail(deployment, owned, warnings);
       // All clients are alike, so the first stands for the group.
       if (experiment.clients) break;
     }

@@ -9,6 +9,6 @@ namespace baton {
 /// Throws, naming the device, if the placement would send an owned field, a mere rearrangement of
 /// one, or a kept weight. The stages concerned are pinned, so no later placement can. Adds a warning where
 /// labels are easy to infer.
-void check_custody(const Program& program, const Catalog& catalog, std::vector<Warning>& warnings);
+void check_custody(const RunSchedule& schedule, const Catalog& catalog, std::vector<Warning>& warnings);
 
 }  // namespace baton

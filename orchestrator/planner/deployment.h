@@ -1,9 +1,9 @@
-// A program cut by a placement: what each stage runs.
+// A schedule cut by a placement: what each stage runs.
 #pragma once
 
 #include <vector>
 
-#include "baton/orchestrator/planner/program.h"
+#include "baton/orchestrator/schedule/run_schedule.h"
 #include "baton/protocol/contracts/footprint.h"
 
 namespace baton {

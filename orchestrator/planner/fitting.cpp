@@ -8,16 +8,16 @@ namespace baton {
 namespace {
 
 StageProgram tuned(const FittedStage& stage, Thrift thrift, bool defers) {
-  StageProgram program = *stage.program;
-  program.in_flight = stage.estimate.in_flight(thrift);
-  for (Graph& graph : program.graphs) {
+  StageProgram schedule = *stage.schedule;
+  schedule.in_flight = stage.estimate.in_flight(thrift);
+  for (Graph& graph : schedule.graphs) {
     const bool trains = std::ranges::any_of(
         graph.outputs, [&](const Output& output) { return output.kind == OutputKind::gradient; });
     if (defers && trains) graph = defer_weight_gradients(std::move(graph));
     if (thrift >= Thrift::recomputes)
       graph = recompute_activations(graph, stage.segments.at(thrift == Thrift::one_in_flight ? 1 : 0));
   }
-  return program;
+  return schedule;
 }
 
 }  // namespace
@@ -28,7 +28,7 @@ Forecast::Load fit_device(const FittedDevice& device, const OptimizerGroups& opt
   const bool is_roomy = device.limit_bytes == 0 ||
                         kMargin * (device.estimated_bytes - kAgentBytes) < device.limit_bytes - kAgentBytes;
   if (is_roomy && !counts) {
-    for (const FittedStage& stage : device.stages) *stage.program = tuned(stage, Thrift::none, true);
+    for (const FittedStage& stage : device.stages) *stage.schedule = tuned(stage, Thrift::none, true);
     return {.bytes = device.estimated_bytes};
   }
   const auto backend = make_backend(
@@ -43,15 +43,15 @@ Forecast::Load fit_device(const FittedDevice& device, const OptimizerGroups& opt
     std::vector<StageProgram> programs;
     Footprint footprint;
     for (const FittedStage& stage : device.stages) {
-      const StageProgram& program = programs.emplace_back(tuned(stage, thrift, defers));
-      Stage compiled(*backend, {0, optimizers, program.in_flight});
-      for (const Graph& graph : program.graphs) compiled.add_graph(graph);
-      footprint.add(compiled, program, device.copies);
+      const StageProgram& schedule = programs.emplace_back(tuned(stage, thrift, defers));
+      Stage compiled(*backend, {0, optimizers, schedule.in_flight});
+      for (const Graph& graph : schedule.graphs) compiled.add_graph(graph);
+      footprint.add(compiled, schedule, device.copies);
     }
     if (!least || footprint.total_bytes() < least->total_bytes()) least = footprint;
     if (device.limit_bytes > 0 && footprint.total_bytes() > device.limit_bytes) continue;
     for (size_t index = 0; index < programs.size(); ++index)
-      *device.stages[index].program = std::move(programs[index]);
+      *device.stages[index].schedule = std::move(programs[index]);
     return {.bytes = footprint.total_bytes(), .recomputes = thrift >= Thrift::recomputes};
   }
   least.value_or(Footprint{}).check(device.limit_bytes);

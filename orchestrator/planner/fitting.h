@@ -10,7 +10,7 @@ namespace baton {
 
 /// One of the device's stages.
 struct FittedStage {
-  StageProgram* program = nullptr;
+  StageProgram* schedule = nullptr;
   Estimate::Stage estimate;
   /// The segments that recomputation uses: with `estimate.lean` micro-batches in flight, and with one.
   std::array<int, 2> segments{};

@@ -20,11 +20,11 @@ double ordinary_seconds(const Graph& graph, const Node& node) {
 
 }  // namespace
 
-Catalog::Catalog(const Program& program) {
+Catalog::Catalog(const RunSchedule& schedule) {
   std::vector<const Graph*> graphs;
-  for (const Segment& segment : program.segments()) {
+  for (const Segment& segment : schedule.segments()) {
     graphs.push_back(segment.graphs.data());
-    if (const Segment* filling = program.filling(*segment.phase)) graphs.push_back(filling->graphs.data());
+    if (const Segment* filling = schedule.filling(*segment.phase)) graphs.push_back(filling->graphs.data());
   }
   for (const Graph* graph : graphs) {
     for (const Node& node : graph->nodes) {

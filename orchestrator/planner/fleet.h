@@ -3,14 +3,14 @@
 
 #include <map>
 #include "baton/orchestrator/planner/offers.h"
-#include "baton/orchestrator/planner/program.h"
+#include "baton/orchestrator/schedule/run_schedule.h"
 
 namespace baton {
 
-/// The distinct kernels of a program, which are what agents time.
+/// The distinct kernels of a schedule, which are what agents time.
 class Catalog {
  public:
-  explicit Catalog(const Program& program);
+  explicit Catalog(const RunSchedule& schedule);
 
   const Graph& kernels() const { return kernels_; }
   /// For a node of a segment's first graph that runs once a step or in the first lane, and needs a kernel.

@@ -98,7 +98,7 @@ std::optional<Deployment> Placer::try_fit(const Placement& placement, const Situ
         return estimator.recomputed_segments(index == 0 ? 0 : slices[index - 1].end, slices[index].end,
                                              in_flight);
       };
-      fitted.stages.push_back({.program = &deployment.stages[index],
+      fitted.stages.push_back({.schedule = &deployment.stages[index],
                                .estimate = estimate.stages[index],
                                .segments = {segments(estimate.stages[index].lean), segments(1)}});
     }

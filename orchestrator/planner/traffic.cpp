@@ -46,8 +46,8 @@ void add_tensors(const Experiment& experiment, const Phase& phase, const Deploym
   }
 }
 
-void add_averaging(const Program& program, const Clients& clients, const Phase& phase, const Graph& graph,
-                   const std::string& device, std::vector<Flow>& flows) {
+void add_averaging(const RunSchedule& schedule, const Clients& clients, const Phase& phase,
+                   const Graph& graph, const std::string& device, std::vector<Flow>& flows) {
   int tensors = 0;
   double weights = 0;
   double slots = 0;
@@ -64,7 +64,7 @@ void add_averaging(const Program& program, const Clients& clients, const Phase& 
   }
   const auto members = static_cast<double>(clients.chosen());
   const auto steps = static_cast<double>(phase.training.batching.steps_per_epoch());
-  const double rounds = steps / static_cast<double>(program.round_steps(phase));
+  const double rounds = steps / static_cast<double>(schedule.round_steps(phase));
   const auto add = [&](bool up, const char* kind, double step_bytes, double round_bytes) {
     if (step_bytes + round_bytes == 0) return;
     flows.push_back({.from = up ? device : kOrchestratorLabel,
@@ -122,15 +122,16 @@ Cargo cargo_of(const Experiment& experiment, const std::string& name) {
   return {name.ends_with("/scale") ? "loss scale" : "cached target", stem};
 }
 
-std::vector<Flow> training_flows(const Program& program, const Phase& phase, const Deployment& deployment) {
-  const Experiment& experiment = program.experiment();
+std::vector<Flow> training_flows(const RunSchedule& schedule, const Phase& phase,
+                                 const Deployment& deployment) {
+  const Experiment& experiment = schedule.experiment();
   std::vector<Flow> flows;
   for (const StageProgram& stage : deployment.stages)
     add_tensors(experiment, phase, deployment, stage, flows);
   for (const StageProgram& stage : deployment.stages) {
     const PlacedStage& placed = deployment.placement[stage.index];
     if (experiment.clients && (placed.on_clients || experiment.clients->average_all()))
-      add_averaging(program, *experiment.clients, phase, stage.graphs[0], placed.device, flows);
+      add_averaging(schedule, *experiment.clients, phase, stage.graphs[0], placed.device, flows);
   }
   return flows;
 }

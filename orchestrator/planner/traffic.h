@@ -27,6 +27,7 @@ struct Flow {
   /// For all clients.
   double epoch_bytes = 0;
 };
-std::vector<Flow> training_flows(const Program& program, const Phase& phase, const Deployment& deployment);
+std::vector<Flow> training_flows(const RunSchedule& schedule, const Phase& phase,
+                                 const Deployment& deployment);
 
 }  // namespace baton

@@ -10,7 +10,7 @@ namespace baton {
 namespace {
 
 /// Runs all passes of one batch, and adds what they give to its tally.
-void run_batch(Stage& stage, const Program::Item& item, work::Batch& batch) {
+void run_batch(Stage& stage, const RunSchedule::Item& item, work::Batch& batch) {
   const RunBatch& work = item.work();
   const auto run = [&](Pass pass, int micro_batch) {
     TensorMap inputs;
@@ -43,7 +43,7 @@ EvaluationReport evaluate_here(Experiment experiment, const StopSource& stop) {
   // Without owners, all clients' test samples are here.
   experiment.clients.reset();
   const Model& model = experiment.phases.back().objective.model;
-  const Program schedule(experiment, Program::Purpose::evaluation);
+  const RunSchedule schedule(experiment, RunSchedule::Purpose::evaluation);
   const Deployment deployment =
       deploy(schedule.segments()[0], {{"here", static_cast<int>(model.operations.size())}});
   const auto backend = make_backend("auto", available_cores());
@@ -55,7 +55,7 @@ EvaluationReport evaluate_here(Experiment experiment, const StopSource& stop) {
   Progress progress(schedule);
   for (int64_t index = 0; index < schedule.size(); ++index) {
     stop.throw_if_requested();
-    const Program::Item item = schedule.at(index);
+    const RunSchedule::Item item = schedule.at(index);
     work::Batch batch = feeder.load(item, deployment.stages);
     run_batch(stage, item, batch);
     progress.add(index, batch.tally);
@@ -87,7 +87,7 @@ EvaluationReport evaluate_anywhere(const EvaluationOptions& options, Observer& o
     descriptions.insert(stored.begin(), stored.end());
     if (!experiment) experiment = read_with_test_data(options, descriptions, stop);
     const auto scheduled =
-        std::make_shared<ScheduledExperiment>(*std::move(experiment), Program::Purpose::evaluation, told);
+        std::make_shared<ScheduledExperiment>(*std::move(experiment), RunSchedule::Purpose::evaluation, told);
     return SessionStart{scheduled, run.final_state(scheduled->experiment)};
   };
   const auto record = [&](double /*time_s*/, const Report& report) {

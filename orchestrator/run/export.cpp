@@ -3,7 +3,7 @@
 #include "baton/engine/model/inference.h"
 #include "baton/engine/onnx/export.h"
 #include "baton/orchestrator/experiment/model_card.h"
-#include "baton/orchestrator/telemetry/run_files.h"
+#include "baton/orchestrator/records/run_files.h"
 
 namespace baton {
 

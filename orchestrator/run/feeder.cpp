@@ -21,7 +21,7 @@ std::map<int, std::set<std::string>> inputs_by_lane(const Graph& graph) {
 
 }  // namespace
 
-Feeder::Feeder(const Program& schedule, const Phase& phase)
+Feeder::Feeder(const RunSchedule& schedule, const Phase& phase)
     : schedule_(schedule),
       experiment_(schedule.experiment()),
       fill_order_(phase.training.batching, false, 0),
@@ -43,14 +43,14 @@ Feeder::Feeder(const Program& schedule, const Phase& phase)
   }
 }
 
-Prefetcher::Batch Feeder::next_rows(const Program::Item& item, BatchOrder& order, int64_t number) const {
+Prefetcher::Batch Feeder::next_rows(const RunSchedule::Item& item, BatchOrder& order, int64_t number) const {
   const std::span<const int64_t> rows = order.rows(number);
   return {.data = &experiment_.data(item.work().source),
           .rows = {rows.begin(), rows.end()},
           .draw = item.trains() ? order.draw(number) : Draw{}};
 }
 
-Prefetcher::Batch Feeder::client_rows_of(const Program::Item& item) {
+Prefetcher::Batch Feeder::client_rows_of(const RunSchedule::Item& item) {
   const RunBatch& work = item.work();
   Prefetcher::Batch own = next_rows(item, client_orders_.at(item.client)[work.source], work.number);
   if (item.trains() && experiment_.clients->divide_batches) {
@@ -66,12 +66,12 @@ Prefetcher::Batch Feeder::client_rows_of(const Program::Item& item) {
   return own;
 }
 
-Prefetcher::Batch Feeder::rows_of(const Program::Item& item) {
+Prefetcher::Batch Feeder::rows_of(const RunSchedule::Item& item) {
   if (experiment_.clients) return client_rows_of(item);
   return next_rows(item, item.fills_cache ? fill_order_ : orders_[item.work().source], item.batch);
 }
 
-void Feeder::prefetch_after(const Program::Item& item) {
+void Feeder::prefetch_after(const RunSchedule::Item& item) {
   // Which client comes next is not known here. The coordinator asks for their batches early instead.
   if (experiment_.clients) return;
   const int64_t depth =
@@ -79,10 +79,11 @@ void Feeder::prefetch_after(const Program::Item& item) {
   const int64_t place = item.order.sequence;
   const Segment& segment = item.fills_cache ? *schedule_.filling(*item.phase) : schedule_.segment_at(place);
   for (int64_t next = place + 1; next <= place + depth && next < segment.end; ++next)
-    prefetcher_.request(rows_of(item.fills_cache ? Program::fill_item(segment, next) : schedule_.at(next)));
+    prefetcher_.request(
+        rows_of(item.fills_cache ? RunSchedule::fill_item(segment, next) : schedule_.at(next)));
 }
 
-work::Batch Feeder::load(const Program::Item& item, const std::vector<StageProgram>& stages,
+work::Batch Feeder::load(const RunSchedule::Item& item, const std::vector<StageProgram>& stages,
                          const TargetCache* cache) {
   const Prefetcher::Batch samples = rows_of(item);
   prefetcher_.request(samples);

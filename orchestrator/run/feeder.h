@@ -10,19 +10,19 @@ namespace baton {
 class Feeder {
  public:
   /// The schedule must outlive it.
-  Feeder(const Program& schedule, const Phase& phase);
+  Feeder(const RunSchedule& schedule, const Phase& phase);
 
   /// Waits for samples that are read from files. Those of the next items then load in the background.
-  work::Batch load(const Program::Item& item, const std::vector<StageProgram>& stages,
+  work::Batch load(const RunSchedule::Item& item, const std::vector<StageProgram>& stages,
                    const TargetCache* cache = nullptr);
 
  private:
-  Prefetcher::Batch rows_of(const Program::Item& item);
-  Prefetcher::Batch client_rows_of(const Program::Item& item);
-  Prefetcher::Batch next_rows(const Program::Item& item, BatchOrder& order, int64_t number) const;
-  void prefetch_after(const Program::Item& item);
+  Prefetcher::Batch rows_of(const RunSchedule::Item& item);
+  Prefetcher::Batch client_rows_of(const RunSchedule::Item& item);
+  Prefetcher::Batch next_rows(const RunSchedule::Item& item, BatchOrder& order, int64_t number) const;
+  void prefetch_after(const RunSchedule::Item& item);
 
-  const Program& schedule_;
+  const RunSchedule& schedule_;
   const Experiment& experiment_;
   /// By source, and by client and source.
   std::vector<BatchOrder> orders_;

@@ -36,7 +36,7 @@ Measurement measure(const ExperimentFile& file, const Listening& listening, Obse
   const auto prepare = [&](const Descriptions& descriptions, Observer& told) {
     Experiment experiment = file.read(told, cancellable_reading(descriptions, stop));
     scheduled =
-        std::make_shared<ScheduledExperiment>(std::move(experiment), Program::Purpose::training, told);
+        std::make_shared<ScheduledExperiment>(std::move(experiment), RunSchedule::Purpose::training, told);
     return SessionStart{scheduled};
   };
   Outcome outcome = run_on_devices(file.outline(), folder.path(), listening, {.only_measures = true},

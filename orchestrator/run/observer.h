@@ -3,8 +3,8 @@
 
 #include <functional>
 
-#include "baton/orchestrator/planner/program.h"
-#include "baton/orchestrator/telemetry/run_status.h"
+#include "baton/orchestrator/records/run_status.h"
+#include "baton/orchestrator/schedule/run_schedule.h"
 #include "baton/protocol/transport/address.h"
 
 namespace baton {
@@ -23,7 +23,7 @@ struct Invitation {
 
 /// A run of training whose experiment is fully read. The references hold until the call returns.
 struct TrainingView {
-  const Program& schedule;
+  const RunSchedule& schedule;
   /// What earlier starts of the run have done.
   RunStatus status;
   /// Gives a line on each device, as it is now.

@@ -11,10 +11,10 @@
 #include "baton/engine/platform/system.h"
 #include "baton/engine/runtime/module.h"
 #include "baton/orchestrator/experiment/prediction.h"
+#include "baton/orchestrator/records/run_files.h"
 #include "baton/orchestrator/run/answers.h"
 #include "baton/orchestrator/run/predictor.h"
 #include "baton/orchestrator/run/session.h"
-#include "baton/orchestrator/telemetry/run_files.h"
 
 namespace baton {
 namespace {
@@ -157,7 +157,7 @@ TensorMap predict_on_devices(const PredictionOptions& options, const Predictor& 
     Experiment experiment = *predictor.run;
     prepare_prediction(experiment, here, remote, options.batch_size, cancellable_reading(descriptions, stop));
     scheduled =
-        std::make_shared<ScheduledExperiment>(std::move(experiment), Program::Purpose::prediction, told);
+        std::make_shared<ScheduledExperiment>(std::move(experiment), RunSchedule::Purpose::prediction, told);
     return SessionStart{scheduled, options.source.final_state(scheduled->experiment)};
   };
   TensorMap outputs;

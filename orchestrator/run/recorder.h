@@ -2,11 +2,11 @@
 // profile, and in the end its results. One thread at a time calls it.
 #pragma once
 
+#include "baton/orchestrator/monitor/monitor.h"
+#include "baton/orchestrator/records/run_folder.h"
+#include "baton/orchestrator/records/step_profile.h"
+#include "baton/orchestrator/records/trace_file.h"
 #include "baton/orchestrator/run/train.h"
-#include "baton/orchestrator/telemetry/monitor.h"
-#include "baton/orchestrator/telemetry/run_folder.h"
-#include "baton/orchestrator/telemetry/step_profile.h"
-#include "baton/orchestrator/telemetry/trace_file.h"
 
 namespace baton {
 

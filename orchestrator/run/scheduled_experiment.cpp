@@ -4,7 +4,7 @@
 
 namespace baton {
 
-ScheduledExperiment::ScheduledExperiment(Experiment read, Program::Purpose purpose, Observer& observer)
+ScheduledExperiment::ScheduledExperiment(Experiment read, RunSchedule::Purpose purpose, Observer& observer)
     : experiment(std::move(read)), schedule(experiment, purpose), catalog(schedule) {
   std::vector<Warning> warnings;
   check_custody(schedule, catalog, warnings);

@@ -11,12 +11,12 @@ namespace baton {
 /// Its parts point into each other, so it stays where it was made.
 struct ScheduledExperiment {
   /// Throws if the placement would send what must stay on a device. Warnings about that go to the observer.
-  ScheduledExperiment(Experiment read, Program::Purpose purpose, Observer& observer);
+  ScheduledExperiment(Experiment read, RunSchedule::Purpose purpose, Observer& observer);
   ScheduledExperiment(const ScheduledExperiment&) = delete;
   ScheduledExperiment& operator=(const ScheduledExperiment&) = delete;
 
   const Experiment experiment;
-  const Program schedule;
+  const RunSchedule schedule;
   const Catalog catalog;
 };
 

@@ -8,8 +8,8 @@
 #include "baton/orchestrator/coordinator/coordinator.h"
 #include "baton/orchestrator/launch/descriptor_budget.h"
 #include "baton/orchestrator/launch/launched_agents.h"
+#include "baton/orchestrator/records/run_folder.h"
 #include "baton/orchestrator/run/work_threads.h"
-#include "baton/orchestrator/telemetry/run_folder.h"
 #include "baton/protocol/transport/zmq_hub.h"
 
 namespace baton {

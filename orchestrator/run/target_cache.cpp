@@ -40,7 +40,7 @@ TargetCache::~TargetCache() {
 void TargetCache::add(int64_t block, const TensorValue& result) {
   if (block < filled_ || block >= filling_.end || !has(result.name)) return;
   const auto graph_of = [&](int64_t number) -> const Graph& {
-    return filling_.graphs[Program::fill_item(filling_, number).work().graph];
+    return filling_.graphs[RunSchedule::fill_item(filling_, number).work().graph];
   };
   const Graph& graph = graph_of(block);
   if (result.micro_batch < 0 || result.micro_batch >= graph.micro_batches()) return;

@@ -5,7 +5,7 @@
 
 #include <filesystem>
 #include <set>
-#include "baton/orchestrator/planner/program.h"
+#include "baton/orchestrator/schedule/run_schedule.h"
 
 namespace baton {
 

@@ -10,9 +10,9 @@
 #include "baton/orchestrator/coordinator/checkpoint_state.h"
 #include "baton/orchestrator/experiment/resume.h"
 #include "baton/orchestrator/launch/descriptions.h"
+#include "baton/orchestrator/records/run_files.h"
 #include "baton/orchestrator/run/recorder.h"
 #include "baton/orchestrator/run/session.h"
-#include "baton/orchestrator/telemetry/run_files.h"
 
 namespace baton {
 namespace {
@@ -102,7 +102,7 @@ void Trainer::read(const Descriptions& descriptions, Observer& observer) {
   Experiment experiment = options_.experiment.read(observer, reading);
   if (goes_on_) check_same_run(experiment, folder_);
   result_.scheduled =
-      std::make_shared<ScheduledExperiment>(std::move(experiment), Program::Purpose::training, observer);
+      std::make_shared<ScheduledExperiment>(std::move(experiment), RunSchedule::Purpose::training, observer);
   if (!goes_on_) check_folder();
 }
 

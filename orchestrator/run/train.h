@@ -5,9 +5,9 @@
 #pragma once
 
 #include "baton/orchestrator/launch/identity.h"
+#include "baton/orchestrator/records/final_models.h"
 #include "baton/orchestrator/run/scheduled_experiment.h"
 #include "baton/orchestrator/run/stop_source.h"
-#include "baton/orchestrator/telemetry/final_models.h"
 
 namespace baton {
 

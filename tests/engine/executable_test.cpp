@@ -1,7 +1,7 @@
 // Fusion, the arena and allocations, on the benchmark models.
 #include <algorithm>
 #include "baton/engine/runtime/stage.h"
-#include "baton/orchestrator/planner/program.h"
+#include "baton/orchestrator/schedule/run_schedule.h"
 #include "support/allocations.h"
 #include "support/checks.h"
 
@@ -41,7 +41,7 @@ class BenchmarkModels : public ::testing::TestWithParam<std::string> {
                          "data.test=", fmt::format("train.batch_size={}", batch_size),
                          fmt::format("train.micro_batches={}", micro_batches)});
     for (const auto& [name, weight] : experiment.objective.model.weights) weights[name] = weight.value;
-    return Program(experiment).segments()[0].graphs[0];
+    return RunSchedule(experiment).segments()[0].graphs[0];
   }
 
   /// The gradients and statistics of one step, and how many kernels it took.

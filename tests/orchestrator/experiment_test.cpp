@@ -20,7 +20,7 @@ class ExperimentFile : public ::testing::Test {
     text.replace(text.find(old_text), old_text.size(), new_text);
     return error_of([&] {
       const Experiment experiment = load(text);
-      const Program program(experiment);
+      const RunSchedule schedule(experiment);
     });
   }
 
@@ -95,7 +95,7 @@ TEST_F(ExperimentFile, WhatWouldTrainNothingUsefulIsRefusedOrWarnedOf) {
   const Experiment lone =
       load(kBranchingExperiment,
            {"train.micro_batches=16", "models.net.layers=[flatten, batch_norm, {type: dense, units: 5}]"});
-  EXPECT_THAT(error_of([&] { Program{lone}; }),
+  EXPECT_THAT(error_of([&] { RunSchedule{lone}; }),
               HasSubstr("layer '1' (batch_norm) gets one value for each channel"));
   write_npy(bench / "x.npy", random_floats({43, 8, 8}));
   const Names flat = {

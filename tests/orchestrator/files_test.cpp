@@ -6,7 +6,7 @@
 #include "baton/engine/formats/manifest.h"
 #include "baton/orchestrator/checkpoints/store.h"
 #include "baton/orchestrator/launch/identity.h"
-#include "baton/orchestrator/telemetry/run_files.h"
+#include "baton/orchestrator/records/run_files.h"
 #include "support/checks.h"
 
 namespace baton::test {

@@ -44,9 +44,9 @@ struct Question {
 
   Workbench bench;
   Experiment experiment;
-  Program program{experiment};
-  Catalog catalog{program};
-  Placer placer{experiment, program.segments()[0], catalog};
+  RunSchedule schedule{experiment};
+  Catalog catalog{schedule};
+  Placer placer{experiment, schedule.segments()[0], catalog};
   Fleet fleet;
 };
 

@@ -15,8 +15,8 @@ std::vector<StageProgram> example_stages() {
   const Experiment experiment = load_experiment(bench.write(
       "e.yaml",
       kBranchingExperiment + "devices: {a: , b: }\nplacement: [{device: a, until: late}, {device: b}]"));
-  const Program program(experiment);
-  return deploy(program.segments()[0], experiment.placement).stages;
+  const RunSchedule schedule(experiment);
+  return deploy(schedule.segments()[0], experiment.placement).stages;
 }
 
 // Within a struct no two values are equal, so that fields which the codec swaps are noticed too.

@@ -27,7 +27,7 @@ Scenario::Scenario(Names overrides, Promise promise)
 const ScheduledExperiment& Scenario::prepare(const Descriptions& descriptions) {
   if (!scheduled_) {
     Observer silent;
-    scheduled_.emplace(file_.read(silent, {descriptions}), Program::Purpose::training, silent);
+    scheduled_.emplace(file_.read(silent, {descriptions}), RunSchedule::Purpose::training, silent);
     descriptions_ = descriptions;
   }
   BATON_CHECK(keys_of(descriptions) == keys_of(descriptions_));

@@ -2,13 +2,13 @@
 
 namespace baton {
 
-bool BatchQueue::request(const Program::Item& item) {
+bool BatchQueue::request(const RunSchedule::Item& item) {
   const auto [batch, is_new] = batches_.try_emplace(key_of(item));
   if (is_new) loading_[outbox_.ask(work::LoadBatch{item, deployment_})] = key_of(item);
   return batch->second.has_value();
 }
 
-work::Batch BatchQueue::pop(const Program::Item& item) {
+work::Batch BatchQueue::pop(const RunSchedule::Item& item) {
   auto batch = batches_.extract(key_of(item));
   BATON_CHECK(!batch.empty() && batch.mapped());
   return *std::move(batch.mapped());

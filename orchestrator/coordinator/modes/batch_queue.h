@@ -11,9 +11,9 @@ class BatchQueue {
       : outbox_(context.run.outbox), deployment_(context.deployment) {}
 
   /// Has the item's samples loaded, unless that has begun already. Returns whether they are here.
-  bool request(const Program::Item& item);
+  bool request(const RunSchedule::Item& item);
   /// Only once request() has returned true.
-  work::Batch pop(const Program::Item& item);
+  work::Batch pop(const RunSchedule::Item& item);
   /// Returns false if the answer is to none of its requests. Throws what loading threw, since a data file can
   /// break while the run reads it.
   bool take(work::Answer& answer);
@@ -21,7 +21,7 @@ class BatchQueue {
  private:
   /// The item's place in the schedule, and its client.
   using Key = std::pair<int64_t, int>;
-  static Key key_of(const Program::Item& item) { return {item.order.sequence, item.client}; }
+  static Key key_of(const RunSchedule::Item& item) { return {item.order.sequence, item.client}; }
 
   Outbox& outbox_;
   std::shared_ptr<const Deployment> deployment_;

@@ -9,7 +9,7 @@ WorkMode::Status CacheFill::advance(bool is_draining) {
   if (is_draining || !cache_.needs_filling()) return Status::over;
   const int64_t end = std::min(cache_.filling->end, cache_.filled_blocks + kBlocksAhead);
   for (; next_block_ < end; ++next_block_) {
-    const Program::Item item = Program::fill_item(*cache_.filling, next_block_);
+    const RunSchedule::Item item = RunSchedule::fill_item(*cache_.filling, next_block_);
     if (!batches_.request(item)) return Status::held_up;
     context_.dispatcher.issue(item.order, {.item = next_block_}, batches_.pop(item).tensors);
   }

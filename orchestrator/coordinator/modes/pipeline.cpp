@@ -20,11 +20,11 @@ Pipeline::Pipeline(const ModeContext& context)
 }
 
 void Pipeline::complete(Ticket ticket) {
-  const Program::Item item = run_.schedule.at(ticket.item);
+  const RunSchedule::Item item = run_.schedule.at(ticket.item);
   if (ticket.work.is_detailed) run_.outbox.report(ticket.work);
   // Only the first graph, which is that of a full batch, has a forecast to compare with.
   if (item.trains() && item.work().graph == 0) run_.placing->observe(ticket.work);
-  if (run_.schedule.purpose() == Program::Purpose::prediction) {
+  if (run_.schedule.purpose() == RunSchedule::Purpose::prediction) {
     run_.outbox.report(Predicted{item.batch, std::move(ticket.results)});
   } else if (!item.trains()) {
     ticket.tally.answers = std::move(ticket.results);
@@ -39,7 +39,7 @@ void Pipeline::close_items() {
   for (int64_t index = first; index < run_.progress.done(); ++index) {
     item_ms_ = now_ms - last_done_ms_;
     last_done_ms_ = now_ms;
-    const Program::Item item = run_.schedule.at(index);
+    const RunSchedule::Item item = run_.schedule.at(index);
     if (item.trains()) run_.checkpoints.pacer().step_done(now_ms, item.order.step, item_ms_);
   }
 }
@@ -72,7 +72,7 @@ bool Pipeline::is_covered() const {
   return run_.state.covers(run_.schedule.at(next_item_ - 1).order.step);
 }
 
-bool Pipeline::wants_snapshot(const Program::Item& item, bool is_draining) const {
+bool Pipeline::wants_snapshot(const RunSchedule::Item& item, bool is_draining) const {
   const int64_t step = item.order.step;
   if (!run_.trains() || run_.state.covers(step) || run_.early_stopping.has_decided()) return false;
   const bool is_needed =
@@ -86,7 +86,7 @@ WorkMode::Status Pipeline::issue_orders(bool is_draining) {
   for (; next_item_ < end; ++next_item_) {
     // A drain needs only one more order, and that only for its snapshot.
     if (is_draining && is_covered()) break;
-    Program::Item item = run_.schedule.at(next_item_);
+    RunSchedule::Item item = run_.schedule.at(next_item_);
     if (item.order.step > run_.faults.last_step_before_fault()) break;
     if (!batches_.request(item)) return Status::held_up;
     if (wants_snapshot(item, is_draining)) {

@@ -21,7 +21,7 @@ class Pipeline final : public WorkMode {
   int64_t orders_ahead() const;
   /// Whether a checkpoint of all that has been ordered is whole or on its way.
   bool is_covered() const;
-  bool wants_snapshot(const Program::Item& item, bool is_draining) const;
+  bool wants_snapshot(const RunSchedule::Item& item, bool is_draining) const;
 
   ModeContext context_;
   RunState& run_;

@@ -25,7 +25,7 @@ Round::Round(const ModeContext& context, ClientStates& states, const Names& pres
       end_(context.run.schedule.end_of_round(first_)),
       trains_(context.run.schedule.at(first_).trains()),
       last_issue_ms_(context.run.outbox.awake_ms()) {
-  const Program& schedule = context.run.schedule;
+  const RunSchedule& schedule = context.run.schedule;
   const int64_t step = schedule.at(end_ - 1).order.step;
   report_ = {.round = schedule.round_of(step), .step = step};
   if (trains_ && clients_.scheme == Clients::Scheme::data_parallel) lock_step_ = LockStep{.item = first_};
@@ -73,12 +73,12 @@ void Round::start(Turn& turn) {
 }
 
 bool Round::is_loaded(const Turn& turn, int64_t item) {
-  const std::optional<Program::Item> own = context_.run.schedule.at(item, turn.client);
+  const std::optional<RunSchedule::Item> own = context_.run.schedule.at(item, turn.client);
   return !own || batches_.request(*own);
 }
 
 bool Round::send_batch(Turn& turn, int64_t item) {
-  const std::optional<Program::Item> own = context_.run.schedule.at(item, turn.client);
+  const std::optional<RunSchedule::Item> own = context_.run.schedule.at(item, turn.client);
   // The following batch loads while this one runs.
   if (item + 1 < end_) is_loaded(turn, item + 1);
   if (!own) return false;
@@ -141,7 +141,7 @@ bool Round::average_lock_step_uploads() {
 
 void Round::send_means(const TensorMap& means) {
   const int64_t item = lock_step_->item;
-  const Program::Item scheduled = context_.run.schedule.at(item);
+  const RunSchedule::Item scheduled = context_.run.schedule.at(item);
   ApplyMean apply{.update = *scheduled.order.update(),
                   .shares = std::vector<double>(clients_.members.size())};
   Names names;

@@ -1,0 +1,120 @@
+#include "baton/orchestrator/records/run_status.h"
+
+#include <cmath>
+#include <set>
+
+#include <fmt/ranges.h>
+#include <algorithm>
+#include "baton/engine/base/overloaded.h"
+
+namespace baton {
+namespace {
+
+constexpr size_t kRecentSteps = 50;
+
+}  // namespace
+
+std::string platform_of(const DeviceReport& device) {
+  return device.ready.backend + " on " + device.ready.processor;
+}
+
+void RunStatus::take(const Report& report) {
+  std::visit(Overloaded{
+                 [&](const StepReport& step) {
+                   last_step = step;
+                   if (!std::isfinite(step.gradient_norm)) ++skipped_steps;
+                   if (step.samples > 0) recent_.push_back(step);
+                   if (recent_.size() > kRecentSteps) recent_.pop_front();
+                   if (++seen_steps_ <= kWarmUpSteps) return;
+                   ++timed_steps_;
+                   timed_samples_ += static_cast<double>(step.samples);
+                   timed_seconds_ += step.seconds;
+                 },
+                 [&](const EvaluationReport& result) {
+                   if (result.source == kTest) {
+                     evaluation = result;
+                   } else {
+                     validation = result;
+                   }
+                 },
+                 [&](const Verdict& end) { verdict = end; },
+                 [&](const RoundReport& round) {
+                   rounds = round.round;
+                   if (round.missing.empty()) return;
+                   if (incomplete_rounds == 0) first_incomplete_ = round;
+                   ++incomplete_rounds;
+                 },
+                 [](const Crossed&) {},
+                 [](const Predicted&) {},
+                 [](const WorkReport&) {},
+                 [&](const Planned& planned) {
+                   placement = planned.placement;
+                   if (!planned.fills_cache) predicted_step_s = planned.forecast.step_s;
+                 },
+                 [&](const DeviceReport& device) {
+                   DeviceReport& known = devices[device.device];
+                   known = {.device = device.device, .ready = known.ready, .usage = device.usage};
+                   // A device that has just returned, or is now a spare, is still reported with what it last
+                   // worked on.
+                   if (device.ready.backend.empty()) return;
+                   known.ready = device.ready;
+                   platforms.insert(platform_of(device));
+                 },
+                 [&](const RunEvent& event) {
+                   if (event.kind == EventKind::recovered) ++recoveries;
+                 },
+             },
+             report);
+}
+
+std::optional<double> RunStatus::samples_per_s() const {
+  return timed_seconds_ > 0 ? std::optional(timed_samples_ / timed_seconds_) : std::nullopt;
+}
+
+std::optional<double> RunStatus::step_s() const {
+  return timed_steps_ > 0 ? std::optional(timed_seconds_ / static_cast<double>(timed_steps_)) : std::nullopt;
+}
+
+double RunStatus::recent_mean(double StepReport::*member) const {
+  double sum = 0;
+  for (const StepReport& step : recent_) sum += step.*member;
+  return recent_.empty() ? 0 : sum / static_cast<double>(recent_.size());
+}
+
+double RunStatus::recent_loss() const { return recent_mean(&StepReport::loss); }
+double RunStatus::recent_step_s() const { return recent_mean(&StepReport::seconds); }
+
+double RunStatus::recent_samples_per_s() const {
+  double samples = 0;
+  for (const StepReport& step : recent_) samples += static_cast<double>(step.samples);
+  const double seconds = recent_step_s() * static_cast<double>(recent_.size());
+  return seconds > 0 ? samples / seconds : 0;
+}
+
+std::string RunStatus::inexact_reason(const Experiment& experiment) const {
+  Names reasons;
+  if (platforms.size() > 1)
+    reasons.push_back("stages ran on different back ends or processors, which round differently: " +
+                      quoted_list({platforms.begin(), platforms.end()}));
+  if (incomplete_rounds > 0)
+    reasons.push_back(fmt::format("{} round(s) went on without a client, first round {} without {}",
+                                  incomplete_rounds, first_incomplete_.round,
+                                  quoted_list(keys_of(first_incomplete_.missing))));
+  if (const std::optional<Clients>& clients = experiment.clients;
+      clients && (clients->chunks > 0 || (clients->exchange && !clients->exchange->is_lossless())))
+    reasons.push_back(
+        fmt::format("the exchange {} is lossy", clients->exchange ? clients->exchange->name() : "partial"));
+  if (std::ranges::any_of(experiment.objective.model.operations,
+                          [](const Operation& operation) { return operation.noise > 0; }))
+    reasons.emplace_back("noise comes from a device's own secret");
+  for (const auto& [what, codec] : {std::pair{"activations", experiment.codecs.activations},
+                                    {"gradients", experiment.codecs.gradients}}) {
+    if (!codec.is_lossless())
+      reasons.push_back(fmt::format("{} cross the links as {}, which is lossy", what, codec.name()));
+  }
+  if (std::ranges::any_of(experiment.phases, [](const Phase& phase) { return phase.training.is_async; }))
+    reasons.emplace_back("the pipeline is asynchronous");
+  return fmt::format("{}", fmt::join(reasons, "; "));
+}
+
+}  // namespace baton

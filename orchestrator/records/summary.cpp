@@ -1,0 +1,124 @@
+#include "baton/orchestrator/records/summary.h"
+
+#include <nlohmann/json.hpp>
+
+#include <array>
+
+namespace baton {
+namespace {
+
+Json device_summary(const DeviceReport& device) {
+  return {{"backend", device.ready.backend},
+          {"processor", device.ready.processor},
+          {"threads", device.ready.threads},
+          {"planned_bytes", device.ready.planned_bytes},
+          {"peak_rss_bytes", device.usage.peak_rss_bytes},
+          {"sent_bytes", device.usage.sent_bytes},
+          {"received_bytes", device.usage.received_bytes},
+          {"relayed_bytes", device.usage.relayed_bytes}};
+}
+
+void add_models(const RunStatus& status, const std::vector<FinalModel>& models, Json validation,
+                Json& summary) {
+  for (const FinalModel& model : models) {
+    Json& entry = summary["models"][model.name] = Json::object();
+    if (status.evaluation && status.evaluation->models.contains(model.name))
+      entry = to_json(status.evaluation->models.at(model.name), true);
+    const Json& own = validation.contains("models") ? validation["models"][model.name] : validation;
+    if (own.is_object()) {
+      entry["validation"] = own;
+      entry["validation"].erase("samples");
+    }
+    entry["parameters"] = model.parameters;
+    entry["file_bytes"] = model.bytes;
+    if (model.latency_ms) entry["latency_s"] = *model.latency_ms / 1000;
+  }
+}
+
+}  // namespace
+
+Json classes_json(const Scores& scores) {
+  Json classes = Json::array();
+  for (size_t label = 0; label < scores.classes.size(); ++label) {
+    Json& entry = classes.emplace_back(Json{{"name", scores.classes[label]}});
+    if (!scores.confusion.empty())
+      entry.update(
+          {{"precision", or_null(scores.precision(label))}, {"recall", or_null(scores.recall(label))}});
+    if (const auto found = scores.average_precisions.find(static_cast<int64_t>(label));
+        found != scores.average_precisions.end())
+      entry["average_precision"] = found->second;
+  }
+  return classes;
+}
+
+Json to_json(const Scores& scores, bool with_classes) {
+  Json json = {{"loss", scores.loss}};
+  json.update(scores.figures());
+  if (with_classes && !scores.classes.empty()) json["classes"] = classes_json(scores);
+  if (with_classes && !scores.confusion.empty()) json["confusion"] = scores.confusion;
+  return json;
+}
+
+Json evaluation_json(const EvaluationReport& report) {
+  Json json = to_json(report.models.at(report.main));
+  json["samples"] = report.samples;
+  for (const auto& [name, scores] : report.models) {
+    if (report.models.size() > 1) json["models"][name] = to_json(scores);
+  }
+  return json;
+}
+
+Json stages_json(const Model& model, const Placement& placement) {
+  Json stages = Json::array();
+  for (size_t i = 0; i < placement.size(); ++i) {
+    stages.push_back({{"device", placement[i].device}, {"layers", describe_stage(model, placement, i)}});
+  }
+  return stages;
+}
+
+Json brief_summary(const Outcome& outcome, const RunStatus& status) {
+  static constexpr std::array kStatuses = {"finished", "failed", "interrupted"};
+  Json summary = {{"version", kRunFolderVersion},
+                  {"status", kStatuses.at(static_cast<size_t>(outcome.status))},
+                  {"steps", status.last_step.step}};
+  if (outcome.failure)
+    summary["error"] = {{"code", to_string(outcome.failure->code())}, {"message", outcome.failure->what()}};
+  return summary;
+}
+
+void complete_summary(const Experiment& experiment, const RunStatus& status,
+                      const std::vector<FinalModel>& models, Json validation, Json& summary) {
+  const std::string inexact = status.inexact_reason(experiment);
+  summary["exact"] = inexact.empty();
+  if (!inexact.empty()) summary["inexact_because"] = inexact;
+  summary["samples_per_s"] = or_null(status.samples_per_s());
+  summary["emulated"] = experiment.is_emulated();
+  summary["predicted_step_s"] = or_null(status.predicted_step_s);
+  summary["measured_step_s"] = or_null(status.step_s());
+  summary["recoveries"] = status.recoveries;
+  if (experiment.clients) {
+    summary["rounds"] = status.rounds;
+    summary["incomplete_rounds"] = status.incomplete_rounds;
+  }
+  if (status.evaluation) summary["test_samples"] = status.evaluation->samples;
+  if (status.verdict && experiment.watch) {
+    summary["stopped_early"] = status.verdict->stopped_early;
+    summary["best"] = {{"step", status.verdict->best_step},
+                       {experiment.watch->score, status.verdict->best_score},
+                       {"kept", experiment.watch->keeps_best}};
+  }
+  for (const Source source : kSources) {
+    if (experiment.data(source).skipped > 0)
+      summary["skipped_samples"][name_of(source)] = experiment.data(source).skipped;
+  }
+  summary["skipped_steps"] = status.skipped_steps;
+  add_models(status, models, std::move(validation), summary);
+  summary["stages"] = stages_json(experiment.objective.model, status.placement);
+  summary["devices"] = Json::object();
+  for (const auto& [device, report] : status.devices) {
+    summary["devices"][device] = device_summary(report);
+    summary["devices"][device]["emulated"] = experiment.is_emulated(device);
+  }
+}
+
+}  // namespace baton

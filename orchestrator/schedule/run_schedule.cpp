@@ -1,0 +1,235 @@
+#include "baton/orchestrator/schedule/run_schedule.h"
+
+#include <algorithm>
+#include "baton/engine/graph/primitive.h"
+#include "baton/protocol/transport/keys.h"
+
+namespace baton {
+
+namespace {
+
+/// One value is its own mean, so nothing before the normalisation would learn. A short last batch may have
+/// that.
+void refuse_lone_batch_norm(const Model& model, const Graph& step) {
+  for (const Node& node : step.nodes) {
+    const TensorType& output = step.type(node.outputs[0]);
+    if (node.primitive->name != "BatchNorm" || output.elements() > output.shape.back()) continue;
+    const Operation& operation = model.operations.at(node.position);
+    throw error(Code::shape, "{} gets one value for each channel, because a micro-batch has one sample",
+                operation.label)
+        .at(operation.where)
+        .hint("use a larger batch or fewer micro-batches, or layer_norm");
+  }
+}
+
+}  // namespace
+
+double RunSchedule::Item::weight_of(const Loss& loss) const {
+  if (!trains()) return loss.weight;
+  return loss.weight_at(static_cast<double>(batch) /
+                        static_cast<double>(phase->training.batching.steps_per_epoch()));
+}
+
+RunSchedule::RunSchedule(const Experiment& experiment, Purpose purpose)
+    : experiment_(experiment),
+      purpose_(purpose),
+      trains_(purpose == Purpose::training),
+      evaluated_(experiment.validation.samples() > 0 && (trains_ || experiment.test.samples() == 0)
+                     ? kValidation
+                     : kTest),
+      pass_step_(static_cast<int64_t>(random_number() >> 2U)) {
+  for (const Phase& phase : std::span(experiment.phases).last(trains_ ? experiment.phases.size() : 1))
+    add_phase(phase);
+  closing_test_ = size();
+  if (evaluated_ == kTest || !trains_) return;
+  segments_.back().end += batching(experiment.phases.back(), kTest).steps_per_epoch();
+  add_graphs(segments_.back(), kTest);
+}
+
+void RunSchedule::add_graphs(Segment& segment, Source source) const {
+  const Mode mode = source == kTraining ? Mode::training : Mode::evaluation;
+  const Batching most = batching(*segment.phase, source);
+  const int64_t last = source == kTraining ? segment.phase->training.steps : most.steps_per_epoch();
+  add_graphs(segment, mode, most, last);
+  if (!experiment_.clients) return;
+  // Each client's last batch may have a size of its own.
+  for (const Client& client : experiment_.clients->members)
+    add_graphs(segment, mode, {client.samples.at(source), most.batch_size}, last);
+}
+
+void RunSchedule::add_graphs(Segment& segment, Mode mode, const Batching& batching, int64_t last) const {
+  if (batching.samples == 0) return;
+  const Objective& objective = segment.phase->objective;
+  for (const int64_t samples :
+       {batching.size_of(1), batching.size_of(std::min(last, batching.steps_per_epoch()))}) {
+    const int next_index = static_cast<int>(segment.graphs.size());
+    const bool is_new = segment.graph_index.emplace(std::pair{mode, samples}, next_index).second;
+    if (!is_new) continue;
+    const std::vector<Lane> lanes = split_batch(samples, segment.phase->training.micro_batches);
+    if (purpose_ == Purpose::prediction) {
+      segment.graphs.push_back(objective.build_outputs(lanes));
+    } else if (segment.fills_cache) {
+      segment.graphs.push_back(objective.build_targets(lanes));
+    } else {
+      segment.graphs.push_back(objective.build(lanes, mode));
+    }
+  }
+}
+
+int64_t RunSchedule::round_steps(const Phase& phase) const {
+  const int64_t every = experiment_.clients ? experiment_.clients->average_every : 0;
+  return every > 0 ? every : phase.training.batching.steps_per_epoch();
+}
+
+int64_t RunSchedule::period(const Phase& phase) const {
+  return ceil_div(phase.training.batching.steps_per_epoch(), round_steps(phase)) * round_steps(phase);
+}
+
+void RunSchedule::add_phase(const Phase& phase) {
+  const Training& training = phase.training;
+  const Objective& objective = phase.objective;
+  const Batching test = test_batching(phase);
+  const int64_t first = segments_.empty() ? 0 : size();
+  const int64_t evaluations = trains_ ? ceil_div(training.steps, period(phase)) : 1;
+  Segment& segment = segments_.emplace_back(
+      Segment{.phase = &phase,
+              .first = first,
+              .end = first + steps_of(phase) + (evaluations * test.steps_per_epoch())});
+  if (trains_) add_graphs(segment, kTraining);
+  add_graphs(segment, evaluated_);
+  if (!trains_) return;
+  refuse_lone_batch_norm(objective.model, segment.graphs[0]);
+  if (phase.students.empty() ||
+      std::ranges::count(segment.graphs[0].outputs, OutputKind::gradient, &Output::kind) == 0) {
+    throw error(Code::value, "there is nothing to train{}: no loss depends on a parameter that is not frozen",
+                phase.name.empty() ? "" : fmt::format(" in the phase '{}'", phase.name))
+        .at(objective.model.operations.back().where);
+  }
+  if (std::ranges::none_of(objective.losses, &Loss::is_cached)) return;
+  const int64_t blocks = training.batching.steps_per_epoch();
+  add_graphs(fillings_.emplace_back(Segment{.phase = &phase, .fills_cache = true, .end = blocks}),
+             Mode::evaluation, training.batching, blocks);
+}
+
+const Segment& RunSchedule::segment_at(int64_t sequence) const {
+  return *std::ranges::upper_bound(segments_.begin(), segments_.end() - 1, sequence, {}, &Segment::end);
+}
+
+const Segment* RunSchedule::filling(const Phase& phase) const {
+  const auto found = std::ranges::find(fillings_, &phase, &Segment::phase);
+  return found == fillings_.end() ? nullptr : &*found;
+}
+
+RunSchedule::Item RunSchedule::fill_item(const Segment& filling, int64_t block) {
+  const int graph =
+      filling.graph_index.at({Mode::evaluation, filling.phase->training.batching.size_of(block + 1)});
+  return {.order = {.sequence = block, .work = RunBatch{.graph = graph}},
+          .phase = filling.phase,
+          .batch = block + 1,
+          .fills_cache = true};
+}
+
+int64_t RunSchedule::sequence_after(int64_t step) const {
+  if (step == 0 || !trains_) return 0;
+  const Segment& segment =
+      *std::ranges::find_if(segments_.begin(), segments_.end() - 1,
+                            [&](const Segment& known) { return step <= known.phase->last_step(); });
+  const Phase& phase = *segment.phase;
+  const int64_t own = step - phase.earlier_steps;
+  return segment.first + own + ((own - 1) / period(phase) * test_batching(phase).steps_per_epoch());
+}
+
+int64_t RunSchedule::sequence_after_evaluation(int64_t step) const {
+  return !trains_ || step == experiment_.steps() ? closing_test_ : sequence_after(step + 1) - 1;
+}
+
+int64_t RunSchedule::next_evaluated_step(int64_t step) const {
+  const Phase& phase = experiment_.phases.back();
+  const int64_t periods = ceil_div(std::max<int64_t>(step - phase.earlier_steps, 1), period(phase));
+  return std::min(phase.earlier_steps + (periods * period(phase)), phase.last_step());
+}
+
+RunSchedule::Item RunSchedule::at(int64_t sequence) const {
+  const Segment& segment = segment_at(sequence);
+  const Phase& phase = *segment.phase;
+  const Training& training = phase.training;
+  const Batching test = test_batching(phase);
+  // A phase alternates between `between` training steps and the batches of one evaluation. `evaluations`
+  // counts the cycles that are over, and `offset` is the place in the present one.
+  const int64_t between = period(phase);
+  const int64_t evaluations = trains_
+                                  ? std::min((sequence - segment.first) / (between + test.steps_per_epoch()),
+                                             (training.steps - 1) / between)
+                                  : 0;
+  const int64_t offset = sequence - segment.first - (evaluations * (between + test.steps_per_epoch()));
+  const int64_t steps = std::min(between, steps_of(phase) - (evaluations * between));
+  const int64_t own_step = trains_ ? (evaluations * between) + std::min(offset + 1, steps) : training.steps;
+  Item item{.order = {.sequence = sequence, .step = phase.earlier_steps + own_step},
+            .phase = &phase,
+            .epoch = phase.earlier_epochs + training.batching.epoch_of(own_step)};
+  if (!trains_) item.order.step = pass_step_;
+  auto& work = std::get<RunBatch>(item.order.work);
+  if (offset < steps) {
+    item.batch = own_step;
+    work.graph = segment.graph_index.at({Mode::training, training.batching.size_of(own_step)});
+    Update update{.aggregates = training.aggregate_every > 0 && own_step % training.aggregate_every == 0};
+    for (const Schedule& schedule : training.schedules) update.rates.push_back(schedule.rate(own_step));
+    work.update = std::move(update);
+  } else {
+    const bool closes = sequence >= closing_test_;
+    work.source = closes ? kTest : evaluated_;
+    const Batching own = batching(phase, work.source);
+    item.batch = (closes ? sequence - closing_test_ : offset - steps) + 1;
+    item.ends_evaluation = item.batch == own.steps_per_epoch();
+    work.graph = segment.graph_index.at({Mode::evaluation, own.size_of(item.batch)});
+    work.first_sample = own.first_sample(item.batch);
+  }
+  work.number = item.batch;
+  for (const Loss& loss : phase.objective.losses) work.weights.push_back(item.weight_of(loss));
+  return item;
+}
+
+std::optional<RunSchedule::Item> RunSchedule::at(int64_t sequence, int client) const {
+  BATON_CHECK(experiment_.clients.has_value());
+  Item item = at(sequence);
+  auto& work = std::get<RunBatch>(item.order.work);
+  const bool trains = item.trains();
+  const Batching most = batching(*item.phase, work.source);
+  const int64_t first = most.first_sample(item.batch);
+  const auto samples_of = [&](int index) {
+    return experiment_.clients->members.at(index).samples.at(work.source);
+  };
+  const auto size_for = [&](int index) {
+    return std::clamp<int64_t>(samples_of(index) - first, 0, most.batch_size);
+  };
+  if (size_for(client) == 0) return std::nullopt;
+  item.client = client;
+  work.graph =
+      segment_at(sequence).graph_index.at({trains ? Mode::training : Mode::evaluation, size_for(client)});
+  work.number = ((most.epoch_of(item.batch) - 1) * ceil_div(samples_of(client), most.batch_size)) +
+                (first / most.batch_size) + 1;
+  if (trains) {
+    for (int before = 0; before < client; ++before) work.first_sample += size_for(before);
+  }
+  return item;
+}
+
+int64_t RunSchedule::end_of_round(int64_t sequence) const {
+  const Item item = at(sequence);
+  const Phase& phase = *item.phase;
+  if (!item.trains())
+    return sequence + batching(phase, item.work().source).steps_per_epoch() - (item.batch - 1);
+  return sequence +
+         std::min(ceil_div(item.batch, round_steps(phase)) * round_steps(phase), phase.training.steps) -
+         (item.batch - 1);
+}
+
+int64_t RunSchedule::round_of(int64_t step) const {
+  int64_t rounds = 0;
+  for (const Phase& phase : experiment_.phases)
+    rounds += ceil_div(std::clamp<int64_t>(step - phase.earlier_steps, 0, phase.training.steps),
+                       round_steps(phase));
+  return rounds;
+}
+
+}  // namespace baton

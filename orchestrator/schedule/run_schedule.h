@@ -1,0 +1,118 @@
+// A run as a numbered list of items: phase by phase, each epoch's training steps, then the batches of its
+// evaluation. If that is on validation data, a closing test follows the last phase.
+// An item is one order or, with clients, one for each of them. It also holds the whole, uncut
+// graph for each shape of batch that occurs.
+#pragma once
+
+#include "baton/orchestrator/experiment/experiment.h"
+#include "baton/protocol/messages/messages.h"
+
+namespace baton {
+
+/// What one generation runs: a phase's orders, or those that fill its cache.
+struct Segment {
+  const Phase* phase = nullptr;
+  bool fills_cache = false;
+  /// One graph for each mode and batch size. The first order runs graphs[0].
+  std::vector<Graph> graphs;
+  std::map<std::pair<Mode, int64_t>, int> graph_index;  ///< by mode and batch size
+  /// Its orders in the schedule. Those that fill a cache are numbered apart, by block.
+  int64_t first = 0;
+  int64_t end = 0;
+};
+
+class RunSchedule {
+ public:
+  /// An evaluation or a prediction is one pass over the test data, with the last phase's models.
+  enum class Purpose : uint8_t { training, evaluation, prediction };
+
+  /// The experiment must outlive the schedule.
+  explicit RunSchedule(const Experiment& experiment, Purpose purpose = Purpose::training);
+
+  struct Item {
+    /// Its work is a RunBatch.
+    Order order;
+    const Phase* phase = nullptr;
+    int64_t epoch = 0;
+    /// The batch, from 1: of the phase's training, of its evaluation, or of the samples in order for the
+    /// cache.
+    int64_t batch = 0;
+    bool ends_evaluation = false;
+    bool fills_cache = false;
+    /// -1 without clients.
+    int client = -1;
+
+    const RunBatch& work() const { return std::get<RunBatch>(order.work); }
+    bool trains() const { return work().update.has_value(); }
+    /// What a term is multiplied by, with its ramp.
+    double weight_of(const Loss& loss) const;
+  };
+
+  int64_t size() const { return segments_.back().end; }
+  /// With clients, this is the item of the client with the most samples.
+  Item at(int64_t sequence) const;
+  /// One client's part in an item. Nothing if its samples have run out for this epoch.
+  std::optional<Item> at(int64_t sequence, int client) const;
+  /// One past the last item of the round or the evaluation that begins here.
+  int64_t end_of_round(int64_t sequence) const;
+  /// The round that a step belongs to, counted from 1.
+  int64_t round_of(int64_t step) const;
+  int64_t round_steps(const Phase& phase) const;
+  /// The order that follows a training step: the next step, or the first of an evaluation.
+  int64_t sequence_after(int64_t step) const;
+  /// The first order after a step and any evaluation of it.
+  int64_t sequence_after_evaluation(int64_t step) const;
+  int64_t epochs() const {
+    return experiment_.phases.back().earlier_epochs + experiment_.phases.back().epochs();
+  }
+
+  /// One for each phase.
+  const std::vector<Segment>& segments() const { return segments_; }
+  /// The segment that has this order, or else the last segment.
+  const Segment& segment_at(int64_t sequence) const;
+  /// The segment that fills a phase's cache, or null if it has none.
+  const Segment* filling(const Phase& phase) const;
+  /// The order for one block of samples, from 0.
+  static Item fill_item(const Segment& filling, int64_t block);
+
+  /// The first item of the closing test, or size() if there is none.
+  int64_t closing_test() const { return closing_test_; }
+  /// The first step of the last phase, from `step` on, that an evaluation follows.
+  int64_t next_evaluated_step(int64_t step) const;
+
+  /// With clients, this is the batching of the client with the most samples.
+  Batching batching(const Phase& phase, Source source) const {
+    return {
+        experiment_.clients ? experiment_.clients->most_samples(source) : experiment_.data(source).samples(),
+        phase.training.batching.batch_size};
+  }
+  /// The batching of the evaluations other than the closing test.
+  Batching test_batching(const Phase& phase) const { return batching(phase, evaluated_); }
+  /// Whether a checkpoint of this step holds all that the segment trains.
+  bool is_trained(const Segment& segment, int64_t step) const {
+    return !trains_ || step == segment.phase->last_step();
+  }
+  Purpose purpose() const { return purpose_; }
+  const Experiment& experiment() const { return experiment_; }
+
+ private:
+  void add_phase(const Phase& phase);
+  void add_graphs(Segment& segment, Source source) const;
+  void add_graphs(Segment& segment, Mode mode, const Batching& batching, int64_t last) const;
+  /// The steps from one evaluation to the next: an epoch, and with clients the rest of the round that ends
+  /// it.
+  int64_t period(const Phase& phase) const;
+  int64_t steps_of(const Phase& phase) const { return trains_ ? phase.training.steps : 0; }
+
+  const Experiment& experiment_;
+  Purpose purpose_;
+  bool trains_;
+  Source evaluated_;
+  int64_t closing_test_ = 0;
+  /// The step of a pass that trains nothing. It is new each time, since noise follows from it.
+  int64_t pass_step_;
+  std::vector<Segment> segments_;
+  std::vector<Segment> fillings_;
+};
+
+}  // namespace baton
