@@ -8,7 +8,7 @@ using capi::required;
 #ifdef BATON_WITH_AGENT
 
 #include <future>
-#include "baton/agent/agent.h"
+#include "baton/agent/host/agent.h"
 
 struct baton_agent {  // NOLINT(readability-identifier-naming)
   explicit baton_agent(const AgentOptions& options)

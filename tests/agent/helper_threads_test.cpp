@@ -1,8 +1,8 @@
 // The threads that keep slow calls away from the one that sends heartbeats.
 #include <future>
 
-#include "baton/agent/line_printer.h"
-#include "baton/agent/sensor_watch.h"
+#include "baton/agent/host/line_printer.h"
+#include "baton/agent/host/sensor_watch.h"
 #include "support/workbench.h"
 
 namespace baton::test {

@@ -1,5 +1,5 @@
 // Which shares of kept weights an agent prunes, and which it leaves for other copies of the run.
-#include "baton/agent/kept_shares.h"
+#include "baton/agent/worker/kept_shares.h"
 
 #include "baton/engine/base/checksum.h"
 #include "baton/engine/formats/safetensors.h"

@@ -1,7 +1,7 @@
 // The agent's state machine, by its events and effects.
-#include "baton/agent/logic.h"
+#include "baton/agent/core/logic.h"
 
-#include "baton/agent/worker.h"
+#include "baton/agent/worker/worker.h"
 #include "baton/engine/base/checksum.h"
 #include "support/checks.h"
 

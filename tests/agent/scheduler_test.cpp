@@ -1,5 +1,5 @@
 // The order of a stage's tasks, the exchange that ends a step, and orders that wait for each other.
-#include "baton/agent/scheduler.h"
+#include "baton/agent/core/scheduler.h"
 
 #include <cmath>
 

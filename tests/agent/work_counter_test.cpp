@@ -1,5 +1,5 @@
 // What counts as an engine's progress.
-#include "baton/agent/work_counter.h"
+#include "baton/agent/worker/work_counter.h"
 
 #include <future>
 #include <thread>

@@ -1,6 +1,6 @@
 // An agent on a phone or as a service: its power policy, its state, and what it says when it cannot join.
 #include <csignal>
-#include "baton/agent/power_policy.h"
+#include "baton/agent/host/power_policy.h"
 #include "baton/engine/formats/file.h"
 #include "baton/engine/platform/cores.h"
 #include "baton/engine/platform/system.h"

@@ -1,8 +1,8 @@
 // An agent's process in the simulation: the real logic and worker, and all that can happen to a device.
 #pragma once
 
-#include "baton/agent/logic.h"
-#include "baton/agent/worker.h"
+#include "baton/agent/core/logic.h"
+#include "baton/agent/worker/worker.h"
 #include "support/checks.h"
 
 namespace baton::test {

@@ -3,8 +3,8 @@
 #pragma once
 
 #include <functional>
-#include "baton/agent/logic.h"
-#include "baton/agent/worker.h"
+#include "baton/agent/core/logic.h"
+#include "baton/agent/worker/worker.h"
 #include "baton/protocol/transport/zmq_mesh.h"
 
 namespace baton::test {

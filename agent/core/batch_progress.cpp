@@ -1,0 +1,115 @@
+#include "baton/agent/core/batch_progress.h"
+
+#include <algorithm>
+
+namespace baton {
+namespace {
+
+/// A backward pass frees the memory of its micro-batch, and the stage before waits for it, so it goes before
+/// a forward pass. Nobody waits for deferred work.
+constexpr std::array kPassesByPriority = {Pass::prepare, Pass::backward, Pass::finish, Pass::forward,
+                                          Pass::deferred};
+
+bool has_all(const Inbox& inbox, int stage, int micro_batch, const Names& names) {
+  const auto arrived = inbox.find({stage, micro_batch});
+  return std::ranges::all_of(names, [&](const std::string& name) {
+    return arrived != inbox.end() && arrived->second.contains(name);
+  });
+}
+
+}  // namespace
+
+std::optional<TaskJob> BatchProgress::next_task(const std::vector<StageOutline>& stages, const Order& order,
+                                                Inbox& inbox, bool may_finish) {
+  const auto& batch = std::get<RunBatch>(order.work);
+  while (const std::optional<Task> task = find_ready(stages, batch.graph, inbox, may_finish)) {
+    begin(*task);
+    // An empty task needs no job, but having begun it may let another run.
+    if (task->outline(task->pass).is_empty) continue;
+    return TaskJob{.sequence = order.sequence,
+                   .stage = task->stage->index,
+                   .call = {.graph = batch.graph,
+                            .step = order.step,
+                            .pass = task->pass,
+                            .micro_batch = task->micro_batch,
+                            .first_sample = batch.first_sample},
+                   .inputs = take_inputs(*task, inbox),
+                   .copy = order.copy,
+                   .profiles = order.profiles};
+  }
+  return std::nullopt;
+}
+
+bool BatchProgress::is_complete(const std::vector<StageOutline>& stages) const {
+  return std::ranges::all_of(stages, [&](const StageOutline& stage) {
+    const auto begun = begun_.find(stage.index);
+    return begun != begun_.end() && begun->second[Pass::finish] == 1;
+  });
+}
+
+std::optional<BatchProgress::Task> BatchProgress::find_ready(const std::vector<StageOutline>& stages,
+                                                             int graph, const Inbox& inbox, bool may_finish) {
+  for (const Pass pass : kPassesByPriority) {
+    if (pass == Pass::finish && !may_finish) continue;
+    // Later stages come first, since they are closer to the loss, where a micro-batch turns back.
+    for (auto stage = stages.rbegin(); stage != stages.rend(); ++stage) {
+      const GraphOutline& outline = stage->graphs[graph];
+      const Begun& begun = begun_[stage->index];
+      if (begun[pass] >= most_begun(pass, begun, outline.micro_batches, stage->in_flight)) continue;
+      Task task{.stage = &*stage, .graph = &outline, .pass = pass};
+      if (is_per_micro_batch(pass)) {
+        // Micro-batches go in order, so that their gradients are summed in the same order on any placement.
+        task.micro_batch = begun[pass];
+        task.lane = locate_micro_batch(outline.lanes, task.micro_batch).lane;
+      }
+      if (has_all(inbox, stage->index, task.micro_batch, task.outline(pass).inputs)) return task;
+    }
+  }
+  return std::nullopt;
+}
+
+// How often a pass may have begun by now, given how far the stage's other passes are.
+int BatchProgress::most_begun(Pass pass, const Begun& begun, int micro_batches, int in_flight) {
+  switch (pass) {
+    case Pass::prepare:
+      return 1;
+    case Pass::forward:
+      if (begun[Pass::prepare] == 0) return 0;
+      // A micro-batch holds its activations until its deferred pass is done.
+      return std::min(micro_batches, begun[Pass::deferred] + in_flight);
+    case Pass::backward:
+      return begun[Pass::forward];
+    case Pass::deferred:
+      return begun[Pass::backward];
+    case Pass::finish:
+      break;
+  }
+  return begun[Pass::deferred] == micro_batches ? 1 : 0;
+}
+
+void BatchProgress::begin(const Task& task) {
+  Begun& begun = begun_[task.stage->index];
+  ++begun[task.pass];
+  // A backward pass with nothing deferred frees its place at once.
+  const bool frees_place = task.pass == Pass::backward && begun[Pass::deferred] == task.micro_batch &&
+                           task.outline(Pass::deferred).is_empty;
+  if (frees_place) ++begun[Pass::deferred];
+}
+
+TensorMap BatchProgress::take_inputs(const Task& task, Inbox& inbox) {
+  TensorMap& arrived = inbox[{task.stage->index, task.micro_batch}];
+  TensorMap inputs;
+  for (const std::string& name : task.outline(task.pass).inputs) inputs[name] = arrived[name];
+  // A data field can be an input of several passes.
+  const auto is_read_in = [&](Pass later, const std::string& name) {
+    return is_per_micro_batch(task.pass) && later > task.pass &&
+           std::ranges::count(task.outline(later).inputs, name) > 0;
+  };
+  for (const auto& entry : inputs) {
+    if (!is_read_in(Pass::backward, entry.first) && !is_read_in(Pass::deferred, entry.first))
+      arrived.erase(entry.first);
+  }
+  return inputs;
+}
+
+}  // namespace baton

@@ -1,0 +1,55 @@
+// Picks the next task of one batch on one device. It takes whichever task has its inputs, backward passes
+// first, with a bound on each stage's micro-batches in flight. That one rule gives the 1F1B pipeline, and
+// U-shapes too. Deferred weight gradients fill the gaps. Pure logic.
+#pragma once
+
+#include <array>
+#include <map>
+#include <optional>
+
+#include "baton/agent/core/jobs.h"
+#include "baton/agent/core/plan_outline.h"
+
+namespace baton {
+
+/// The tensors that have come for one order, by stage and micro-batch.
+using Inbox = std::map<std::pair<int, int>, TensorMap>;
+
+/// Lives for one order, whose work is a RunBatch.
+class BatchProgress {
+ public:
+  /// The next task that can run, which then counts as begun. Its inputs leave the inbox unless a later pass
+  /// reads them too. Without `may_finish`, no stage begins its last pass.
+  std::optional<TaskJob> next_task(const std::vector<StageOutline>& stages, const Order& order, Inbox& inbox,
+                                   bool may_finish);
+  /// Whether every stage has begun its last pass.
+  bool is_complete(const std::vector<StageOutline>& stages) const;
+
+ private:
+  /// How often each pass of one stage has begun.
+  struct Begun {
+    std::array<int, 5> counts{};
+
+    int& operator[](Pass pass) { return counts.at(static_cast<size_t>(pass)); }
+    int operator[](Pass pass) const { return counts.at(static_cast<size_t>(pass)); }
+  };
+  struct Task {
+    const StageOutline* stage = nullptr;
+    const GraphOutline* graph = nullptr;
+    Pass pass = Pass::prepare;
+    int micro_batch = kOncePerStep;
+    int lane = 0;
+
+    const TaskOutline& outline(Pass of) const { return graph->tasks.at({of, lane}); }
+  };
+
+  std::optional<Task> find_ready(const std::vector<StageOutline>& stages, int graph, const Inbox& inbox,
+                                 bool may_finish);
+  static int most_begun(Pass pass, const Begun& begun, int micro_batches, int in_flight);
+  void begin(const Task& task);
+  static TensorMap take_inputs(const Task& task, Inbox& inbox);
+
+  std::map<int, Begun> begun_;  ///< by stage
+};
+
+}  // namespace baton

@@ -1,0 +1,243 @@
+#include "baton/agent/core/scheduler.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace baton {
+namespace {
+
+Span span_of(const Job& job) {
+  static constexpr std::array kPasses = {"prepare", "forward", "backward", "deferred", "finish"};
+  if (const auto* task = std::get_if<TaskJob>(&job)) {
+    return {.name = kPasses.at(static_cast<size_t>(task->call.pass)),
+            .stage = task->stage,
+            .micro_batch = task->call.micro_batch};
+  }
+  if (std::holds_alternative<FeedJob>(job)) return {.name = "feeding"};
+  return {.name = std::holds_alternative<UpdateJob>(job) ? "update" : "exchange"};
+}
+
+/// Nothing until all the expected tensors have come.
+std::optional<StageTensors> take_tensors(Inbox& inbox, int64_t expected) {
+  int64_t count = 0;
+  for (const auto& entry : inbox) count += std::ssize(entry.second);
+  if (count < expected) return std::nullopt;
+  StageTensors tensors;
+  for (auto& [place, arrived] : inbox) tensors[place.first].merge(arrived);
+  return tensors;
+}
+
+}  // namespace
+
+Scheduler::OpenOrder* Scheduler::wake(int64_t sequence) {
+  if (is_over(sequence)) return nullptr;
+  awake_.insert(sequence);
+  return &open_[sequence];
+}
+
+void Scheduler::add(const Order& order) {
+  if (!plan_.can_run(order)) return;
+  OpenOrder* open = wake(order.sequence);
+  if (open != nullptr && !open->order) {
+    open->order = order;
+    for (const int64_t earlier : {order.after, order.behind}) {
+      if (!is_over(earlier)) followers_.emplace(earlier, order.sequence);
+    }
+  }
+  forget_before(order.oldest_open);
+}
+
+void Scheduler::add(TensorValue tensor) {
+  if (OpenOrder* open = wake(tensor.sequence))
+    open->inbox[{tensor.stage, tensor.micro_batch}].emplace(std::move(tensor.name), std::move(tensor.value));
+}
+
+void Scheduler::add(const Norms& norms) {
+  if (OpenOrder* open = wake(norms.sequence)) open->norms.emplace(norms.stage, norms.squared);
+}
+
+// An abandoned order keeps its place in line, so that the one after it still waits for the one before.
+void Scheduler::add(const Abandon& abandon) {
+  for (const int64_t sequence : abandon.sequences) {
+    if (OpenOrder* open = wake(sequence)) open->is_abandoned = true;
+  }
+}
+
+// This bounds the memory, and frees the followers of an order that this device never got.
+void Scheduler::forget_before(int64_t oldest_open) {
+  oldest_open_ = std::max(oldest_open_, oldest_open);
+  over_.erase(over_.begin(), over_.lower_bound(oldest_open_));
+  open_.erase(open_.begin(), open_.lower_bound(oldest_open_));
+  while (!followers_.empty() && followers_.begin()->first < oldest_open_) end(followers_.begin()->first);
+}
+
+void Scheduler::end(int64_t sequence) {
+  open_.erase(sequence);
+  if (sequence >= oldest_open_) over_.insert(sequence);
+  const auto [first, last] = followers_.equal_range(sequence);
+  for (auto follower = first; follower != last; ++follower) awake_.insert(follower->second);
+  followers_.erase(first, last);
+}
+
+std::optional<Job> Scheduler::next() {
+  while (!awake_.empty()) {
+    const int64_t sequence = *awake_.begin();
+    const auto found = open_.find(sequence);
+    const bool may_run = found != open_.end() && found->second.order && is_over(found->second.order->after);
+    std::optional<Job> job = may_run ? advance(found->second, *found->second.order) : std::nullopt;
+    if (job) {
+      running_ = sequence;
+      running_span_ = span_of(*job);
+      return job;
+    }
+    // It sleeps until something comes for it, or an order that it waits for ends.
+    awake_.erase(sequence);
+  }
+  return std::nullopt;
+}
+
+std::optional<Job> Scheduler::advance(OpenOrder& open, const Order& order) {
+  if (open.is_abandoned) {
+    end(order.sequence);
+    return std::nullopt;
+  }
+  while (open.next != OpenOrder::Next::report) {
+    const OpenOrder::Next before = open.next;
+    if (std::optional<Job> job = take_step(open, order)) return job;
+    const bool must_wait = open.next == before;
+    if (must_wait) return std::nullopt;
+  }
+  open.report.sequence = order.sequence;
+  outgoing_.push_back({Party::orchestrator(), std::move(open.report)});
+  end(order.sequence);
+  return std::nullopt;
+}
+
+std::optional<Job> Scheduler::take_step(OpenOrder& open, const Order& order) {
+  switch (open.next) {
+    case OpenOrder::Next::start:
+      return start(open, order);
+    case OpenOrder::Next::tasks:
+      return next_task(open, order);
+    case OpenOrder::Next::update:
+      return update(open, order);
+    case OpenOrder::Next::snapshot:
+      open.next = OpenOrder::Next::report;
+      if (order.snapshot) return SaveJob{.step = order.step, .retained_step = order.retained_step};
+      break;
+    case OpenOrder::Next::report:
+      break;
+  }
+  return std::nullopt;
+}
+
+std::optional<Job> Scheduler::start(OpenOrder& open, const Order& order) const {
+  if (std::holds_alternative<RunBatch>(order.work)) {
+    open.next = OpenOrder::Next::tasks;
+    if (!plan_.owns_data) return std::nullopt;
+    return FeedJob{order};
+  }
+  std::optional<Job> job;
+  if (const auto* load = std::get_if<LoadState>(&order.work)) {
+    if (auto tensors = take_tensors(open.inbox, load->tensors))
+      job = RestoreJob{order.copy, *std::move(tensors)};
+  } else if (const auto* mean = std::get_if<ApplyMean>(&order.work)) {
+    if (auto changes = take_tensors(open.inbox, mean->tensors))
+      job = BlendJob{mean->shares, *std::move(changes)};
+  } else {
+    job = UploadJob{order};
+  }
+  if (job) open.next = OpenOrder::Next::update;
+  return job;
+}
+
+std::optional<Job> Scheduler::next_task(OpenOrder& open, const Order& order) const {
+  // In the asynchronous pipeline the last pass reads state that the versions share, so it waits its turn.
+  const bool may_finish = is_over(order.behind);
+  if (auto task = open.batch.next_task(plan_.stages, order, open.inbox, may_finish)) return *std::move(task);
+  if (open.batch.is_complete(plan_.stages)) open.next = OpenOrder::Next::update;
+  return std::nullopt;
+}
+
+std::optional<Job> Scheduler::update(OpenOrder& open, const Order& order) const {
+  const bool updates = plan_.updates_in(order);
+  const bool lacks_norms = updates && open.norms.size() < plan_.updating_stages.size();
+  if (!is_over(order.behind) || lacks_norms) return std::nullopt;
+  open.next = OpenOrder::Next::snapshot;
+  if (!updates) return std::nullopt;
+
+  // Every updating stage has the same norms, so all clip alike, or all skip the step.
+  SquaredNorms all;
+  for (const auto& entry : open.norms) all.insert(entry.second.begin(), entry.second.end());
+  open.report.gradient_norm = total_norm(all);
+  if (!std::isfinite(open.report.gradient_norm)) {
+    // A version must take over the newest weights even in a step that is skipped.
+    if (plan_.has_versions) return UpdateJob{.copy = order.copy};
+    return std::nullopt;
+  }
+  const Update& asked = *order.update();
+  return UpdateJob{.copy = order.copy,
+                   .updates = group_updates(plan_.optimizers, asked.rates, all, plan_.clip_norm),
+                   .aggregates = asked.aggregates};
+}
+
+void Scheduler::finish(TaskDone done) {
+  OpenOrder* open = wake(running_);
+  // The order may have been given up while its job ran.
+  if (open == nullptr || !open->order || open->is_abandoned) return;
+  const Order& order = *open->order;
+  deliver(done, *open, order);
+  open->report.metrics.merge(done.metrics);
+  record_time(done, open->report, order);
+  share_norms(done, *open, order);
+}
+
+void Scheduler::deliver(TaskDone& done, OpenOrder& open, const Order& order) {
+  for (const TensorValue& tensor : done.sends) {
+    for (const std::string& device : plan_.devices_of(tensor.stage, order)) {
+      if (device == plan_.device) {
+        add(tensor);
+      } else {
+        outgoing_.push_back({Party::device(device), tensor});
+      }
+    }
+  }
+  // The OrderDone may overtake the results, so it says how many the orchestrator must wait for.
+  open.report.results += std::ssize(done.results);
+  for (TensorValue& tensor : done.results) outgoing_.push_back({Party::orchestrator(), std::move(tensor)});
+}
+
+void Scheduler::share_norms(TaskDone& done, OpenOrder& open, const Order& order) {
+  for (auto& [stage, squared] : done.norms) {
+    if (!plan_.updates_in(order) || !plan_.updating_stages.contains(stage)) continue;
+    for (const std::string& device : plan_.norm_receivers(order))
+      outgoing_.push_back({Party::device(device), Norms{order.sequence, stage, squared}});
+    open.norms.emplace(stage, std::move(squared));
+  }
+}
+
+void Scheduler::record_time(const TaskDone& done, OrderDone& report, const Order& order) const {
+  report.busy_s += done.seconds;
+  for (const auto& [activity, seconds] : done.activities) report.seconds[activity] += seconds;
+  if (done.seconds <= 0) return;
+  // Only tasks break their time down. Any other job counts as one activity.
+  if (order.profiles && done.activities.empty()) report.seconds[running_span_.name] += done.seconds;
+  if (order.traces) {
+    Span& span = report.spans.emplace_back(running_span_);
+    span.start_s = done.start_s;
+    span.seconds = done.seconds;
+  }
+}
+
+void Scheduler::check_invariants() const {
+  BATON_CHECK(over_.empty() || *over_.begin() >= oldest_open_);
+  // Nothing would ever wake the follower of an order that is over already.
+  for (const auto& entry : followers_) BATON_CHECK(!is_over(entry.first));
+  for (const auto& [sequence, open] : open_) {
+    BATON_CHECK(!is_over(sequence));
+    if (open.order) BATON_CHECK(open.order->sequence == sequence);
+    if (open.next != OpenOrder::Next::start) BATON_CHECK(open.order && is_over(open.order->after));
+  }
+}
+
+}  // namespace baton

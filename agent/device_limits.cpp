@@ -1,9 +1,0 @@
-#include "baton/agent/device_limits.h"
-
-#include "baton/engine/platform/system.h"
-
-namespace baton {
-
-int64_t DeviceLimits::usable_bytes() const { return lower_limit(memory_bytes, physical_memory_bytes()); }
-
-}  // namespace baton

@@ -1,0 +1,176 @@
+#include "baton/agent/host/agent.h"
+
+#include <unistd.h>
+#include <thread>
+#include "baton/agent/host/sensor_watch.h"
+#include "baton/agent/host/state_lock.h"
+#include "baton/engine/base/checksum.h"
+#include "baton/engine/data/pictures/checked_pictures.h"
+#include "baton/engine/formats/file.h"
+#include "baton/engine/platform/cores.h"
+#include "baton/engine/platform/system.h"
+#include "baton/protocol/transport/zmq_mesh.h"
+
+namespace baton {
+namespace {
+
+/// A phone has dozens of sensors, and some are slow to read.
+constexpr double kSenseMs = 1000;
+
+KeyPair load_keys(const std::filesystem::path& state) {
+  try {
+    make_folder(state);
+    if (access(state.c_str(), W_OK) != 0)
+      throw error(Code::file, "cannot write to {}: {}", state.string(), errno_text());
+    return KeyPair::load_or_create(state / "key");
+  } catch (const Error& failure) {
+    throw Error(Code::file, failure.what())
+        .hint("give the agent a folder that it may write to, with --state DIR");
+  }
+}
+
+/// Destroys the driver. An engine that is stuck, or in a long job, cannot be joined here, so another thread
+/// waits for it. Returns whether that was so.
+bool let_go(std::unique_ptr<Driver> driver) {
+  constexpr int64_t kLastJobMs = 1000;
+  if (driver->engine().wait_idle(kLastJobMs)) return false;
+  std::thread([left = std::move(driver)] {}).detach();
+  return true;
+}
+
+}  // namespace
+
+Agent::Agent(AgentOptions options) : options_(std::move(options)), power_policy_(options_.power, sensors()) {
+  // A mistyped token is reported now, unless it is in a file that may still change.
+  if (!options_.is_service || !options_.join.starts_with('@')) Token::parse(token_text().value());
+  // Fails now, and not after joining, if the back end cannot run here.
+  if (options_.limits.backend != "auto") make_backend(options_.limits.backend, 1, options_.limits.gpu);
+  keys_ = load_keys(options_.state);
+  if (!options_.metrics) return;
+  metrics_.emplace(*options_.metrics, options_.name, options_.limits.usable_bytes());
+  tell(fmt::format("serving metrics at http://{}/metrics", metrics_->address().text()));
+}
+
+std::optional<std::string> Agent::token_text() const {
+  if (!options_.join.starts_with('@')) return options_.join;
+  try {
+    return read_text_file(options_.join.substr(1), 4096);
+  } catch (const Error& failure) {
+    // A service may start before its first run does.
+    if (options_.is_service) return std::nullopt;
+    throw failure.hint("copy 'join-token' from the run folder to this device");
+  }
+}
+
+const Sensors& Agent::sensors() {
+  if (monotonic_ms() < sensed_ms_ + kSenseMs) return sensors_;
+  sensed_ms_ = monotonic_ms();
+  sensors_ = read_sensors();
+  return sensors_;
+}
+
+// Each kernel's threads wait for the slowest among them, so a phone's slow cores would hold up its fast ones.
+void Agent::prefer_fast_cores() {
+  const std::vector<int> cores = fast_cores();
+  const bool has_slow_cores = std::ssize(cores) < available_cores();
+  const bool are_enough = options_.limits.threads <= std::ssize(cores);
+  if (options_.uses_all_cores || !has_slow_cores || !are_enough) return;
+  if (!keep_to(cores)) return;
+  tell(fmt::format("using the {} fast core(s); --all-cores takes the others too", cores.size()));
+  if (options_.limits.threads == 0) options_.limits.threads = static_cast<int>(cores.size());
+}
+
+Ending Agent::run(const Doorbell& stop) {
+  prefer_fast_cores();
+  Ending ending{.patience_ms = options_.wait_ms};
+  while (pause_while_needed(stop)) {
+    const bool was_working = ending.is_still_working;
+    try {
+      ending = take_part(stop, options_.is_service ? 0 : ending.patience_ms);
+    } catch (const Error& failure) {
+      ending = {.status = exit_status(failure.code()), .reason = failure};
+    }
+    ending.is_still_working |= was_working;
+    if (ending.was_stopped) return ending;
+    if (ending.was_called_away) continue;
+    if (!options_.is_service) return ending;
+    if (!await_next_run(stop, ending)) break;
+  }
+  return {.status = kInterruptedStatus, .is_still_working = ending.is_still_working};
+}
+
+bool Agent::pause_while_needed(const Doorbell& stop) {
+  std::optional<std::string> told;
+  while (true) {
+    const std::optional<std::string> condition = power_policy_.pause_until(sensors());
+    if (!condition) return true;
+    if (condition != told) tell("pausing until " + *condition);
+    told = condition;
+    if (metrics_) {
+      metrics_->start_again();
+      metrics_->update({.rss_bytes = rss_bytes(), .sensors = sensors()}, /*is_in_a_run=*/false);
+    }
+    if (stop.wait(kSenseMs)) return false;
+  }
+}
+
+// After a failure a service tries again soon, in case another run has begun. If it then fails in the same
+// way, it waits for longer. A new token ends the wait at once.
+bool Agent::await_next_run(const Doorbell& stop, const Ending& last) {
+  constexpr double kLookMs = 250;
+  constexpr double kBackOffMs = 30'000;
+  std::optional<std::string> failure;
+  if (last.reason) failure = last.reason->render();
+  const bool repeats = failure && failure == last_failure_;
+  last_failure_ = failure;
+  if (!repeats) tell((failure ? *failure + "\n" : "") + "waiting for the next run");
+  const double end_ms = monotonic_ms() + (repeats ? kBackOffMs : kLookMs);
+  while (monotonic_ms() < end_ms && token_text() == token_) {
+    if (stop.wait(kLookMs)) return false;
+  }
+  return true;
+}
+
+Ending Agent::take_part(const Doorbell& stop, int64_t wait_ms) {
+  token_ = token_text();
+  if (!token_ || token_->empty())
+    throw error(Code::token, "there is no token in {} yet", options_.join.substr(1))
+        .hint("copy 'join-token' there from the run folder");
+  const Token token = Token::parse(*token_);
+  const Checksum run = Checksum().add(token.orchestrator_key);
+  const std::unique_ptr<FileLock> lock = lock_state(options_.state, run.value(), options_.wait_ms, stop);
+  if (!lock) return {.status = kInterruptedStatus, .was_stopped = true};
+  DeviceLimits limits = options_.limits;
+  limits.shares = options_.state / "shares" / run.text();
+  limits.times = options_.state / "kernel-times";
+  limits.checked_pictures = options_.state / kCheckedPicturesFile;
+  limits.secret = keys_.derive("noise " + token.orchestrator_key);
+  const Address address = options_.orchestrator.value_or(token.address);
+  std::optional<ZmqMesh> mesh(std::in_place, keys_, address, token.orchestrator_key, options_.listen);
+  auto driver = std::make_unique<Driver>(Hello{.name = options_.name,
+                                               .secret = token.secret,
+                                               .pid = getpid(),
+                                               .port = mesh->port(),
+                                               .session = random_number(),
+                                               .memory_bytes = limits.usable_bytes()},
+                                         wait_ms, limits);
+  if (!last_failure_) tell("dialling the orchestrator at " + address.text());
+  if (metrics_) metrics_->start_again();
+  const SensorWatch watch(
+      sensors(), [] { return read_sensors(); }, kSenseMs);
+  const auto calls_away = [&](bool is_admitted) {
+    if (power_policy_.pause_until(watch.latest())) return true;
+    // The file is read only while the agent is dialling, when no heartbeat is due.
+    return options_.is_service && !is_admitted && token_text() != token_;
+  };
+  Ending ending = run_shell(*mesh, *driver,
+                            {.stop = stop,
+                             .sensors = [&watch] { return watch.latest(); },
+                             .calls_away = calls_away,
+                             .metrics = metrics_ ? &*metrics_ : nullptr});
+  mesh.reset();
+  ending.is_still_working = let_go(std::move(driver));
+  return ending;
+}
+
+}  // namespace baton

@@ -1,0 +1,44 @@
+// An agent from its start to its end: it joins runs, pauses when its owner's rules say so, and comes back.
+#pragma once
+
+#include <cmath>
+#include "baton/agent/host/options.h"
+#include "baton/agent/host/shell.h"
+#include "baton/protocol/transport/keys.h"
+
+namespace baton {
+
+class Agent {
+ public:
+  /// Throws if it cannot start.
+  explicit Agent(AgentOptions options);
+
+  /// Reports on standard error. The first ring of `stop` hands its stages over and ends it, and a second ends
+  /// it at once.
+  Ending run(const Doorbell& stop);
+
+ private:
+  /// Nothing for a service whose token file cannot be read yet.
+  std::optional<std::string> token_text() const;
+  void prefer_fast_cores();
+  /// At most a second old.
+  const Sensors& sensors();
+  /// These two return false if the agent was stopped meanwhile.
+  bool pause_while_needed(const Doorbell& stop);
+  bool await_next_run(const Doorbell& stop, const Ending& last);
+  /// One stay in a run.
+  Ending take_part(const Doorbell& stop, int64_t wait_ms);
+
+  AgentOptions options_;
+  KeyPair keys_;
+  Sensors sensors_;
+  double sensed_ms_ = -INFINITY;
+  PowerPolicy power_policy_;
+  std::optional<OwnMetrics> metrics_;
+  /// The token that the agent last joined with, or tried to.
+  std::optional<std::string> token_;
+  /// Why the last stay of a service failed, if it did.
+  std::optional<std::string> last_failure_;
+};
+
+}  // namespace baton

@@ -1,0 +1,95 @@
+#include "baton/agent/host/options.h"
+
+#include <cstdlib>
+#include <iostream>
+#include "baton/agent/host/flags.h"
+#include "baton/engine/base/units.h"
+
+namespace baton {
+namespace {
+
+std::filesystem::path default_state(const std::string& name) {
+  const char* state = std::getenv("XDG_STATE_HOME");
+  const char* home = std::getenv("HOME");
+  if (state != nullptr && *state != '\0') return std::filesystem::path(state) / "baton" / name;
+  if (home != nullptr && *home != '\0') return std::filesystem::path(home) / ".local/state/baton" / name;
+  throw error(Code::usage, "there is no home folder to keep the agent's key in")
+      .hint("name a folder with --state DIR");
+}
+
+void add_power_flags(CLI::App& app, AgentOptions& options) {
+  PowerPolicy::Rules& rules = options.power;
+  app.add_flag("--all-cores", options.uses_all_cores, "Compute on the slow cores too");
+  app.add_option("--min-battery", rules.least_percent, "Hand over and pause below this charge")
+      ->type_name("PERCENT")
+      ->check(CLI::Range(1.0, 100.0).description(""));
+  app.add_option("--max-temperature", rules.most_celsius, "Hand over and pause above this temperature")
+      ->type_name("CELSIUS")
+      ->check(CLI::Range(10.0, 150.0).description(""));
+  app.add_flag("--only-plugged", rules.needs_power, "Hand over and pause while unplugged");
+}
+
+}  // namespace
+
+std::optional<AgentOptions> read_agent_flags(Names words) {
+  CLI::App app("Runs the stages that a Baton orchestrator gives it.", "baton-agent");
+  app.set_version_flag("--version", "baton-agent " BATON_VERSION);
+  AgentOptions options;
+  std::string orchestrator;
+  std::string state;
+  std::string memory;
+  std::string metrics;
+  bool no_listen = false;
+  app.add_option("--join", options.join,
+                 "The run's join token, @FILE that holds it, or - for a line of input")
+      ->required()
+      ->type_name("TOKEN|@FILE");
+  app.add_option("--name", options.name, "This device's name in the experiment")
+      ->required()
+      ->type_name("NAME");
+  app.add_option("--orchestrator", orchestrator, "Dial here instead of the token's address")
+      ->type_name("HOST:PORT");
+  app.add_option("--state", state, "Where to keep the agent's key (default ~/.local/state/baton/NAME)")
+      ->type_name("DIR");
+  app.add_option("--threads", options.limits.threads, "The most threads to compute on")
+      ->check(CLI::Range(1, 1024));
+  app.add_option("--memory", memory, "The most memory that it may take, such as 512MiB")->type_name("SIZE");
+  app.add_option("--backend", options.limits.backend, "auto, eigen, onednn, cuda, cuda-tf32 or cuda-bf16")
+      ->type_name("NAME");
+  app.add_option("--gpu", options.limits.gpu, "Which GPU, counted from 0")
+      ->type_name("INDEX")
+      ->check(CLI::Range(0, 1023).description(""));
+  app.add_option("--data", options.limits.owner.folders,
+                 "A folder from which a run may read this device's data; may repeat")
+      ->type_name("DIR")
+      ->check(CLI::ExistingDirectory.description(""))
+      ->allow_extra_args(false);
+  app.add_option("--keep", options.limits.owner.kept_fields,
+                 "Refuse any plan that sends this field elsewhere; may repeat")
+      ->type_name("FIELD")
+      ->allow_extra_args(false);
+  app.add_flag("--no-listen", no_listen, "Accept no connections from other agents");
+  app.add_option("--metrics", metrics, "Serve this device's Prometheus metrics here")->type_name("HOST:PORT");
+  std::string wait;
+  app.add_flag("--service", options.is_service, "Stay, and take one run after another");
+  app.add_option("--wait", wait, "Give up if no orchestrator answers within this, such as 30s")
+      ->type_name("DURATION")
+      ->excludes("--service");
+  app.add_flag("--until-eof", options.ends_with_input, "End at once when standard input does");
+  add_power_flags(app, options);
+  app.footer(
+      "Examples:\n  baton-agent --join @join-token --name phone --service --min-battery 30\n"
+      "  baton-agent --join @join-token --name clinic --data /srv/scans --keep label --memory 2GiB\n"
+      "  baton-agent selftest [--backend NAME]");
+  if (!parse_flags(app, std::move(words))) return std::nullopt;
+  if (options.join == "-") std::getline(std::cin, options.join);
+  if (!orchestrator.empty()) options.orchestrator = Address::parse(orchestrator);
+  if (!metrics.empty()) options.metrics = Address::parse(metrics);
+  if (!memory.empty()) options.limits.memory_bytes = parse_bytes(memory);
+  if (!wait.empty()) options.wait_ms = parse_duration_ms(wait);
+  options.state = state.empty() ? default_state(options.name) : std::filesystem::path(state);
+  options.listen = !no_listen;
+  return options;
+}
+
+}  // namespace baton

@@ -1,0 +1,145 @@
+#include "baton/agent/worker/loaded_stages.h"
+
+#include <algorithm>
+
+#include "baton/engine/optim/mean.h"
+#include "baton/engine/platform/system.h"
+#include "baton/protocol/contracts/footprint.h"
+
+namespace baton {
+
+LoadedStages::LoadedStages(const LoadJob& job, const Options& options, Backend& backend, WorkCounter& work)
+    : backend_(backend),
+      work_(work),
+      exchange_(job.plan.exchange()),
+      codecs_(job.plan.codecs),
+      stage_devices_(job.plan.stage_devices),
+      has_versions_(job.plan.versions() > 1) {
+  const Plan& plan = job.plan;
+  const Copies copies = copies_of(plan);
+  const StageCopy::Recipe recipe{.plan = plan,
+                                 .weights = job.weights,
+                                 .backend = backend,
+                                 .progress = [this](const std::string& activity) { note(activity); },
+                                 .secret = options.secret};
+  // The first copy tells what all will take, so a plan that is too large fails before the others are made.
+  const StageCopy& first = copies_.emplace_back(recipe, 0, nullptr);
+  Footprint footprint;
+  for (const StageProgram& program : plan.stages) footprint.add(first.stage(program.index), program, copies);
+  if (!plan.stages.empty()) footprint.check(options.limit_bytes);
+  planned_bytes_ = footprint.planned_bytes;
+  for (int number = 1; number < copies.count; ++number) copies_.emplace_back(recipe, number, &first);
+}
+
+void LoadedStages::note(const std::string& activity) {
+  work_.tick();
+  if (!timing_) return;
+  const double now_ms = monotonic_ms();
+  timing_->seconds[activity] += (now_ms - timing_->noted_ms) / 1000;
+  timing_->noted_ms = now_ms;
+}
+
+// Always a copy, since the value is in the stage's arena, which the next task writes over.
+Tensor LoadedStages::prepare_to_send(int from_stage, const Output& output, const Tensor& value) const {
+  const bool crosses_link =
+      output.kind == OutputKind::send && stage_devices_.at(output.stage) != stage_devices_.at(from_stage);
+  const Packing packing = crosses_link ? codecs_.packing_for(output.name) : Packing{};
+  return packing.is_lossless() ? value.clone() : backend_.pack(value, packing);
+}
+
+TaskDone LoadedStages::run(const TaskJob& job) {
+  StageCopy& copy = copies_.at(job.copy);
+  Stage& stage = copy.stage(job.stage);
+  timing_.reset();
+  if (job.profiles) timing_ = Timing{.noted_ms = monotonic_ms()};
+
+  TaskDone done;
+  for (const Produced& produced : stage.run(job.call, job.inputs)) {
+    const Output& output = produced.output;
+    if (output.kind == OutputKind::metric) {
+      done.metrics[output.name] = produced.value.at(0);
+      continue;
+    }
+    std::vector<TensorValue>& tensors = output.kind == OutputKind::send ? done.sends : done.results;
+    tensors.push_back({.sequence = job.sequence,
+                       .stage = output.stage,
+                       .micro_batch = job.call.micro_batch,
+                       .name = output.name,
+                       .value = prepare_to_send(job.stage, output, produced.value)});
+  }
+  note(kCoding);
+  if (job.call.pass == Pass::finish) {
+    copy.changes(job.stage) = stage.changes(job.call.graph);
+    // Where gradients are averaged first, it is the norm of their mean that counts.
+    if (!exchange_) done.norms[job.stage] = stage.gradient_norms(copy.changes(job.stage));
+    note("norms");
+  }
+  if (timing_) done.activities = std::move(timing_->seconds);
+  timing_.reset();
+  return done;
+}
+
+TaskDone LoadedStages::run(const RestoreJob& job) {
+  copies_.at(job.copy).overwrite(job.tensors);
+  return {};
+}
+
+TaskDone LoadedStages::run(const UploadJob& job) {
+  return {.results = copies_.at(job.order.copy).upload(job.order, exchange_.value_or(Packing{}))};
+}
+
+TensorMap LoadedStages::mean_of_copies(int stage, const std::vector<double>& shares) {
+  WeightedMean mean;
+  for (size_t copy = 0; copy < std::min(copies_.size(), shares.size()); ++copy) {
+    // This client had no batch in the step, or was dropped, so its copy's changes are stale.
+    if (shares[copy] <= 0) continue;
+    for (const auto& [name, change] : copies_[copy].changes(stage)) mean.add(name, change, shares[copy]);
+  }
+  return mean.result();
+}
+
+// The copies share their state, so the update of the first serves them all.
+TaskDone LoadedStages::run(const BlendJob& job) {
+  TaskDone done;
+  StageCopy& first = copies_.at(0);
+  for (const int index : first.stage_indices()) {
+    Stage& stage = first.stage(index);
+    TensorMap mean;
+    if (const auto given = job.changes.find(index); given != job.changes.end()) {
+      for (const std::string& name : stage.updated_names()) {
+        const Tensor& packed = given->second.at(StateKey{name, StateKey::Kind::change}.text());
+        mean[name] = unpack(packed, stage.state().at(name).type());
+      }
+    } else {
+      mean = mean_of_copies(index, job.shares);
+    }
+    done.norms[index] = stage.gradient_norms(mean);
+    first.changes(index) = std::move(mean);
+  }
+  return done;
+}
+
+void LoadedStages::average_versions_into(StageCopy& copy) {
+  for (const int index : copy.stage_indices()) {
+    Stage& stage = copy.stage(index);
+    for (const std::string& name : stage.updated_names()) {
+      if (!stage.trains(name)) continue;
+      WeightedMean mean;
+      for (const StageCopy& version : copies_) mean.add(name, version.stage(index).state().at(name), 1);
+      stage.overwrite(name, mean.result().at(name));
+    }
+  }
+}
+
+TaskDone LoadedStages::run(const UpdateJob& job) {
+  StageCopy& copy = copies_.at(job.copy);
+  if (has_versions_) {
+    copy.catch_up_with(copies_.at(latest_));
+    latest_ = job.copy;
+  }
+  copy.update(job.updates);
+  if (has_versions_ && job.aggregates) average_versions_into(copy);
+  return {};
+}
+
+}  // namespace baton

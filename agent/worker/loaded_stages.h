@@ -1,0 +1,64 @@
+// The stages of one plan, compiled, in as many copies as the plan asks for. It does the jobs that compute.
+#pragma once
+
+#include <deque>
+#include <optional>
+
+#include "baton/agent/worker/stage_copy.h"
+#include "baton/agent/worker/work_counter.h"
+
+namespace baton {
+
+/// Lives from a LoadJob until the next, or until the memory is needed for something else.
+class LoadedStages {
+ public:
+  struct Options {
+    /// 0 for no limit.
+    int64_t limit_bytes = 0;
+    /// As in StageOptions.
+    uint64_t secret = 0;
+  };
+
+  /// Throws if the stages pass the limit. The back end and the counter must outlive it.
+  LoadedStages(const LoadJob& job, const Options& options, Backend& backend, WorkCounter& work);
+  /// The stages report their progress to this very object.
+  LoadedStages(const LoadedStages&) = delete;
+  LoadedStages& operator=(const LoadedStages&) = delete;
+
+  int64_t planned_bytes() const { return planned_bytes_; }
+
+  TaskDone run(const TaskJob& job);
+  TaskDone run(const RestoreJob& job);
+  TaskDone run(const UploadJob& job);
+  TaskDone run(const BlendJob& job);
+  TaskDone run(const UpdateJob& job);
+  /// Copies of all that training changes.
+  TensorMap snapshot() const { return copies_.at(latest_).snapshot(); }
+
+ private:
+  /// The time of a task that is profiled, by activity.
+  struct Timing {
+    double noted_ms = 0;
+    std::map<std::string, double> seconds;
+  };
+
+  /// An activity, such as a kernel, has just ended.
+  void note(const std::string& activity);
+  Tensor prepare_to_send(int from_stage, const Output& output, const Tensor& value) const;
+  TensorMap mean_of_copies(int stage, const std::vector<double>& shares);
+  void average_versions_into(StageCopy& copy);
+
+  Backend& backend_;
+  WorkCounter& work_;
+  std::optional<Packing> exchange_;
+  LinkCodecs codecs_;
+  Names stage_devices_;
+  bool has_versions_;
+  std::optional<Timing> timing_;
+  std::deque<StageCopy> copies_;
+  /// With versions: the copy that has the newest weights.
+  int latest_ = 0;
+  int64_t planned_bytes_ = 0;
+};
+
+}  // namespace baton

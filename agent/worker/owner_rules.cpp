@@ -1,0 +1,86 @@
+#include "baton/agent/worker/owner_rules.h"
+
+#include <algorithm>
+
+#include "baton/protocol/contracts/ownership.h"
+
+namespace baton {
+namespace {
+
+/// Adds the other fields of `data` that come from the same table or text as `kept`.
+void keep_siblings(const OwnerRules& rules, const Dataset& data, const Field& kept,
+                   std::set<std::string>& fields) {
+  for (const Field& other : data.fields) {
+    const bool has_same_source = other.file == kept.file && other.pictures == kept.pictures;
+    if (!has_same_source || rules.kept_fields.contains(other.name)) continue;
+    if (other.encoding.kind == Encoding::Kind::array)
+      throw error(Code::placement, "the run reads the file of '{}', which its owner keeps, also as '{}'",
+                  kept.name, other.name);
+    fields.insert(other.name);
+  }
+}
+
+}  // namespace
+
+std::filesystem::path locate_data(const OwnerRules& rules, const std::filesystem::path& name) {
+  if (rules.folders.empty())
+    throw error(
+        Code::file,
+        "the run asks for {}, but this agent has no folder to read data from; start it with --data DIR",
+        name.string());
+  bool is_inside_any = false;
+  for (const std::filesystem::path& folder : rules.folders) {
+    std::error_code failure;
+    // Links are resolved first, so that none leads out of the folder.
+    const std::filesystem::path root = std::filesystem::weakly_canonical(folder, failure);
+    std::filesystem::path path = std::filesystem::weakly_canonical(folder / name, failure);
+    const std::filesystem::path within = path.lexically_relative(root);
+    if (failure || within.empty() || *within.begin() == "..") continue;
+    is_inside_any = true;
+    if (std::filesystem::exists(path, failure)) return path;
+  }
+  throw error(Code::file, "{} is {} its --data folders", name.string(),
+              is_inside_any ? "in none of" : "outside");
+}
+
+void refuse_kept_id(const OwnerRules& rules, const Describe& request) {
+  const auto id = request.block.find("id");
+  if (id == request.block.end() || !rules.kept_fields.contains(id->second)) return;
+  throw error(Code::placement, "matching rows would send hashes of '{}', which its owner keeps", id->second);
+}
+
+// An orchestrator names the fields and picks a table's columns, so it could otherwise get past the rule by
+// renaming.
+std::set<std::string> fields_to_keep(const OwnerRules& rules, const DataBlock& data) {
+  std::set<std::string> fields = rules.kept_fields;
+  for (const std::string& name : rules.kept_fields) {
+    // If the run has no field of this name, any of its fields may be the one that the owner means.
+    if (data[kTraining].find(name) == nullptr)
+      std::ranges::copy(names_of(data[kTraining].fields), std::inserter(fields, fields.end()));
+    for (const Dataset& source : data) {
+      if (const Field* kept = source.find(name)) keep_siblings(rules, source, *kept, fields);
+    }
+  }
+  return fields;
+}
+
+void refuse_leaks(const OwnerRules& rules, const std::set<std::string>& kept_fields, const Plan& plan) {
+  BATON_CHECK(plan.feeding.has_value());
+  std::optional<Leak> leak = find_leak(plan.stages, plan.stage_devices, kept_fields);
+  for (const Route& route : plan.feeding->routes) {
+    const bool is_here = std::ranges::count(plan.stages, route.stage, &StageProgram::index) > 0;
+    if (!is_here && kept_fields.contains(route.name))
+      leak = Leak{route.name, Party::device(plan.stage_devices.at(route.stage))};
+  }
+  if (!leak) return;
+  if (rules.kept_fields.contains(leak->field))
+    throw error(Code::placement, "its owner keeps '{}' (--keep), but the plan sends it to {}", leak->field,
+                leak->receiver.in_words());
+  throw error(Code::placement,
+              "the plan sends '{}' to {}. Its owner keeps {} (--keep), and that covers all of one table or "
+              "text, or all fields if the run names them otherwise",
+              leak->field, leak->receiver.in_words(),
+              quoted_list({rules.kept_fields.begin(), rules.kept_fields.end()}));
+}
+
+}  // namespace baton

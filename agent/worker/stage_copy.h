@@ -1,0 +1,55 @@
+// One copy of a device's compiled stages, with their state. A server has a copy for each client, and the
+// asynchronous pipeline one for each version of the weights. Any other device has one.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "baton/agent/core/jobs.h"
+
+namespace baton {
+
+class StageCopy {
+ public:
+  /// What all copies of a plan are compiled with.
+  struct Recipe {
+    const Plan& plan;
+    const TensorMap& weights;
+    Backend& backend;
+    /// As in StageOptions.
+    KernelListener progress;
+    uint64_t secret = 0;
+  };
+
+  /// Compiles copy `number`. `first` is copy 0, with which it shares what the plan allows; null for that one.
+  StageCopy(const Recipe& recipe, size_t number, const StageCopy* first);
+
+  Stage& stage(int index) { return parts_.at(index).stage; }
+  const Stage& stage(int index) const { return parts_.at(index).stage; }
+  std::vector<int> stage_indices() const;
+  /// What a stage's next update applies: its gradients, and the next values of its statistics.
+  TensorMap& changes(int index) { return parts_.at(index).changes; }
+
+  void overwrite(const StageTensors& tensors);
+  /// Uses up the changes. Without any `updates`, the step is skipped.
+  void update(const std::vector<GroupUpdate>& updates);
+  /// For versions: takes over the state of the one that has made the latest update.
+  void catch_up_with(const StageCopy& latest);
+
+  /// Copies of the changes and the state that an upload names. Gradients are packed as `exchange` says.
+  std::vector<TensorValue> upload(const Order& order, const Packing& exchange);
+  TensorMap snapshot() const;
+
+ private:
+  struct Part {
+    Stage stage;
+    TensorMap changes;
+  };
+
+  Tensor pack_gradient(Stage& stage, const std::string& name, const Tensor& gradient, const Packing& packing);
+
+  Backend& backend_;
+  std::map<int, Part> parts_;  ///< by stage
+};
+
+}  // namespace baton

@@ -1,0 +1,55 @@
+// Carries out jobs on the engine. It has no thread of its own.
+//
+// Its parts differ in how long they live. The owned data, the kept shares and the kernel times last for the
+// agent's whole stay in a run. The back end and the LoadedStages are replaced with each plan.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "baton/agent/core/jobs.h"
+#include "baton/agent/worker/backends.h"
+#include "baton/agent/worker/device_limits.h"
+#include "baton/agent/worker/kept_shares.h"
+#include "baton/agent/worker/kernel_times.h"
+#include "baton/agent/worker/loaded_stages.h"
+#include "baton/agent/worker/owned_data.h"
+
+namespace baton {
+
+class Worker {
+ public:
+  explicit Worker(DeviceLimits limits);
+
+  /// Never throws: an error comes back as a Failure.
+  JobResult execute(Job job);
+
+  /// Grows with every job and kernel, and while data is being read. Any thread may call it.
+  int64_t work() const { return work_.count(); }
+
+ private:
+  Description run(const Describe& request);
+  Profile run(const Probe& probe);
+  Verified run(const VerifyJob& job);
+  Unloaded run(const UnloadJob& job);
+  Ready run(LoadJob& job);
+  TaskDone run(const FeedJob& job);
+  Saved run(const SaveJob& job);
+  JobResult dispatch(Job& job);
+
+  /// Throws if none are loaded.
+  LoadedStages& stages();
+  int threads_within(int asked) const;
+  LoadedStages::Options options_for(const Plan& plan) const;
+
+  DeviceLimits limits_;
+  WorkCounter work_;
+  OwnedData data_;
+  KeptShares shares_;
+  KernelTimes times_;
+  Backends backends_;
+  std::unique_ptr<Backend> backend_;
+  std::optional<LoadedStages> stages_;
+};
+
+}  // namespace baton
