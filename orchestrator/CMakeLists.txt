@@ -14,6 +14,10 @@ target_link_libraries(baton_coordinator PRIVATE baton::protocol)
 baton_sources(sources checkpoints cli experiment launch monitor planner records run schedule)
 list(REMOVE_ITEM sources cli/main.cpp)
 baton_component(orchestrator ${sources})
+baton_join_folders(checkpoints experiment)
+baton_join_folders(schedule planner launch)
+baton_join_folders(records monitor)
+baton_join_folders(run cli)
 # yaml-cpp's target gained its namespace in version 0.8.
 target_link_libraries(baton_orchestrator
   PUBLIC baton_coordinator baton::protocol baton::onnx nlohmann_json::nlohmann_json

@@ -10,8 +10,10 @@ import unittest
 from pathlib import Path
 
 BUILD = Path(os.environ["BATON_BIN"]).parent
-# Baton's object files that the core must not call, by their paths in the build.
-IMPURE_OBJECTS = re.compile(r"platform|formats|backends|runtime|baton_data|baton_onnx|transport|_planner|launch|_run_")
+IMPURE_FOLDERS = re.compile(
+    r"engine/(platform|formats|backends|runtime|data|onnx)/|protocol/(transport|metrics)/"
+    r"|orchestrator/(launch|run|records|monitor)/|orchestrator/planner/(placer|fitting|search|estimator)"
+)
 IMPURE_SYSTEM_CALLS = re.compile(
     r"^(open|openat|fopen|read|pread|write|pwrite|fputs|fwrite|printf|poll|fork|clock_gettime|pthread_create|nanosleep)(64)?$"
     r"|std::filesystem::(status|remove|create_|directory_iterator)|std::thread|_clock::now|fstream|zmq_|fmt::v\d+::vprint"
@@ -24,6 +26,17 @@ def symbols(file, flag):
     return set(re.findall(r"^[0-9a-f ]+ [TU] (.+)$", listing, re.MULTILINE))
 
 
+def sources_of(names):
+    """The source file of each of these functions that the program defines. Its objects each hold many folders."""
+    program = BUILD / "bin/baton"
+    listing = subprocess.check_output(["nm", "--demangle", "--defined-only", program], text=True)
+    addresses = {name: at for at, name in re.findall(r"^(\w+) T (.+)$", listing, re.MULTILINE) if name in names}
+    lines = subprocess.check_output(["addr2line", "-aipe", program, *addresses.values()], text=True)
+    # The last line for an address is that of the function itself, and not of one inlined into it.
+    files = [place.splitlines()[-1] for place in re.split(r"^0x\w+: ", lines, flags=re.MULTILINE)[1:]]
+    return dict(zip(addresses, files, strict=True))
+
+
 class PureCore(unittest.TestCase):
     def setUp(self):
         self.called = symbols(BUILD / "orchestrator/libbaton_coordinator.a", "--undefined-only")
@@ -33,11 +46,9 @@ class PureCore(unittest.TestCase):
         self.assertEqual([name for name in self.called if IMPURE_SYSTEM_CALLS.search(name)], [])
 
     def test_calls_no_loader_platform_back_end_or_planner(self):
-        listed = subprocess.check_output(["ninja", "-C", BUILD, "-t", "inputs", "baton"], text=True).split()
-        impure = [name for name in listed if name.endswith(".o") and IMPURE_OBJECTS.search(name)]
-        self.assertGreater(len(impure), 5)
-        calls = {name: self.called & symbols(BUILD / name, "--defined-only") for name in impure}
-        self.assertEqual({name: found for name, found in calls.items() if found}, {})
+        sources = sources_of(self.called)
+        self.assertGreater(len(sources), 20)
+        self.assertEqual({name: file for name, file in sources.items() if IMPURE_FOLDERS.search(file)}, {})
 
 
 if __name__ == "__main__":
