@@ -81,13 +81,13 @@ class Cutter {
   }
 
   CutName name_across_cut(TensorId id) const {
-    using Kind = CutName::Kind;
     const TensorInfo& tensor = graph_.tensors[id];
-    if (tensor.role != Role::computed) return {Kind::value, tensor.name};
+    if (tensor.role != Role::computed) return {CutName::Kind::value, tensor.name};
     const bool flows_back = tensor.ready >= Pass::backward;
-    if (tensor.lane == kOncePerStep) return {flows_back ? Kind::gradient : Kind::weights, std::to_string(id)};
-    if (flows_back) return {Kind::error, std::to_string(id)};
-    return {is_learned_[id] ? Kind::activation : Kind::derived, std::to_string(id)};
+    if (tensor.lane == kOncePerStep)
+      return {flows_back ? CutName::Kind::gradient : CutName::Kind::weights, std::to_string(id)};
+    if (flows_back) return {CutName::Kind::error, std::to_string(id)};
+    return {is_learned_[id] ? CutName::Kind::activation : CutName::Kind::derived, std::to_string(id)};
   }
 
   /// The tensor's id within `stage`, after arranging for it to get there.
