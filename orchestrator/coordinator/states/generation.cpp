@@ -100,11 +100,12 @@ void Generation::admit(const std::string& client) {
 
 void Generation::take_refit(const work::Placed& placed) {
   refit_.reset();
-  if (placed.deployment && placed.deployment->placement != deployment_->placement) {
+  // Even with the same cuts, the stages may have to recompute more.
+  if (placed.deployment) {
     is_draining_ = true;
     return;
   }
-  // The cuts suit the newcomers as they are, or none would. Then each finds that out and says so by itself.
+  // Nothing fits the smallest newcomer. It finds that out and says so by itself, and the others may stay.
   for (const std::string& client : present_clients(run_)) {
     if (!clients_->has(client)) clients_->invite(client);
   }

@@ -40,7 +40,7 @@ class Generation : public StateBase {
   void take_failure(const std::string& device, const Failure& failure);
   void take_broken_link(const std::string& device, const LinkLost& lost);
   void take_loss(const Change& change);
-  /// Gives a client that has come in mid-run its plan, unless the cuts may have to move for it.
+  /// Gives a client that has come in mid-run its plan, unless the stages must first be fitted to it.
   void admit(const std::string& client);
   void take_refit(const work::Placed& placed);
   void begin_running();
@@ -58,7 +58,7 @@ class Generation : public StateBase {
   std::set<std::string> loading_;
   /// Null until then.
   std::unique_ptr<WorkMode> mode_;
-  /// The latest question to the planner about clients with less memory than the cuts were made for.
+  /// The latest question to the planner about clients with less memory than the stages were fitted to.
   std::optional<work::Id> refit_;
   /// It is to end at the next checkpoint, with nothing to replay.
   bool is_draining_ = false;
