@@ -1,4 +1,4 @@
-"""Prints the tables of docs/split-learning.md: the schemes on Fashion-MNIST, and a growing number of clients."""
+"""Prints tables of docs/performance.md: the schemes on Fashion-MNIST, and a growing number of clients."""
 
 import gzip
 import json

@@ -1,4 +1,4 @@
-"""Prints the tables of docs/distillation.md: accuracy over three seeds, and speed."""
+"""Prints tables of docs/performance.md: accuracy over three seeds, and speed."""
 
 import argparse
 import json

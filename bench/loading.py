@@ -1,4 +1,4 @@
-"""Decodes and augments generated JPEGs to 224 x 224 on one core, beside torchvision. It serves docs/data.md."""
+"""Decodes and augments generated JPEGs to 224 x 224 on one core, beside torchvision. It serves docs/performance.md."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""What watching a run costs, and how a report on a million steps opens. Prints the figures of docs/monitoring.md."""
+"""What watching a run costs, and how a report on a million steps opens. For docs/performance.md."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Prints the tables of docs/planning.md that need no network of their own. The unequal devices are emulated."""
+"""Prints tables of docs/performance.md that need no network of their own. The unequal devices are emulated."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Prints the tables of docs/recovery.md: what checkpoints and recoveries cost on the cnn with three agents."""
+"""Prints tables of docs/performance.md: what checkpoints and recoveries cost on the cnn with three agents."""
 
 import argparse
 import random
