@@ -26,7 +26,7 @@ gtest_discover_tests(baton-tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO
 # The tests of the two cores are a program of their own. The simulation is hot, and in the other program the linker
 # would give even Baton's own code the tests' unoptimised copies of all templates.
 baton_sources(core_tests agent simulation)
-add_executable(baton-core-tests ${core_tests} support/checks.cpp)
+add_executable(baton-core-tests ${core_tests} support/checks.cpp support/waiting.cpp)
 target_include_directories(baton-core-tests PRIVATE .)
 target_compile_options(baton-core-tests PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 target_link_libraries(baton-core-tests PRIVATE baton::agent baton::orchestrator GTest::gmock GTest::gtest_main)

@@ -3,7 +3,8 @@
 
 #include "baton/agent/host/line_printer.h"
 #include "baton/agent/host/sensor_watch.h"
-#include "support/workbench.h"
+#include "support/checks.h"
+#include "support/waiting.h"
 
 namespace baton::test {
 namespace {

@@ -4,7 +4,8 @@
 #include <future>
 #include <thread>
 
-#include "support/workbench.h"
+#include "support/checks.h"
+#include "support/waiting.h"
 
 namespace baton::test {
 namespace {

@@ -6,6 +6,7 @@
 
 #include "baton/engine/platform/child_process.h"
 #include "support/checks.h"
+#include "support/waiting.h"
 
 namespace baton::test {
 
@@ -49,9 +50,6 @@ inline const std::string kFourStages = R"(placement:
   - {device: c, until: late}
   - {device: d}
 )";
-
-/// Returns once `condition` holds. Fails the test if it does not within a generous deadline.
-void wait_until(const std::function<bool()>& condition, const std::string& what);
 
 /// A process that has ended but that nobody has reaped yet counts as gone.
 bool is_running(int pid);
