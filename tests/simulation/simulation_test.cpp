@@ -154,10 +154,11 @@ TEST_F(Simulation, KeepsItsPromisesUnderEveryFault) {
 }
 
 TEST_F(Simulation, SlowWorkIsNeverTakenForAFault) {
-  // Each piece of work takes longer than every timeout.
+  // Each piece of work takes longer than every timeout. The network is steady, since a message that overtakes
+  // its Welcome is a fault of its own.
   for (const Feature& feature : features()) {
     counts.clear();
-    ASSERT_EQ(simulate(feature, {.seed = 1, .work_ms = 2500}), "");
+    ASSERT_EQ(simulate(feature, {.is_steady = true, .work_ms = 2500}), "");
     for (const char* name : {"lost", "stalled", "late", "recovered"})
       EXPECT_EQ(counts[name], 0) << feature.name << ": " << name;
     EXPECT_GT(counts["slow"], 0) << "it says what it waits for";

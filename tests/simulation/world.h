@@ -23,7 +23,7 @@ struct WorldOptions {
   uint64_t seed = 0;
   /// Faults stop then.
   double calm_ms = 0;
-  /// Nothing is left to chance, and a process that has ended stays so. That is for transcripts.
+  /// Nothing is left to chance, and a process that has ended stays so.
   bool is_steady = false;
   /// Each piece of the orchestrator's slow work takes this much longer.
   double work_ms = 0;
