@@ -48,7 +48,7 @@ Effects Coordinator::handle(double now_ms, Event event) {
 
 void Coordinator::settle() {
   while (true) {
-    std::optional<Transition>& pending = with_state([](auto& state) -> auto& { return state.transition(); });
+    std::optional<Transition>& pending = state().transition();
     if (pending) {
       // Entering a state destroys the one that holds the transition.
       Transition transition = *std::move(pending);
@@ -56,7 +56,7 @@ void Coordinator::settle() {
     } else if (membership_.has_changes()) {
       pass_on(membership_.next_change());
     } else {
-      with_state([](auto& state) { state.advance(); });
+      state().advance();
       if (!pending && !membership_.has_changes()) break;
     }
   }
@@ -70,10 +70,10 @@ void Coordinator::pass_on(const Change& change) {
     run_->profiler.note_return(change.device);
     if (run_->placing) run_->placing->readmit(change.device);
   }
-  with_state([&](auto& state) { state.take_change(change); });
+  state().take_change(change);
 }
 
-void Coordinator::enter(next::Begin begin) {
+void Coordinator::enter(const next::Begin& begin) {
   const Experiment& experiment = begin.prepared.schedule->experiment();
   membership_.keep_only(experiment.devices);
   run_.emplace(begin.prepared, options_, membership_, outbox_);
@@ -146,13 +146,13 @@ void Coordinator::take(AgentMessage& delivery) {
     membership_.lose(sender.name(), failure->message, failure->is_final ? Message(*failure) : Reconnect{});
     return;
   }
-  with_state([&](auto& state) { state.hear(*member, message); });
+  state().hear(*member, message);
 }
 
 void Coordinator::take_heartbeat(Member& member, const Heartbeat& heartbeat) {
   const bool has_worked = membership_.take_heartbeat(member, heartbeat);
-  if (has_worked) with_state([&](auto& state) { state.note_work(member); });
-  if (member.is_leaving() && !with_state([&](auto& state) { return state.needs(member.name()); }))
+  if (has_worked) state().note_work(member);
+  if (member.is_leaving() && !state().needs(member.name()))
     membership_.let_leave(member.name(), "it has no stages to hand over");
 }
 
@@ -171,7 +171,7 @@ void Coordinator::take(AgentActive& active) {
   Member* member = membership_.find_by_key(active.key);
   if (member == nullptr) return;
   member->heard_ms = outbox_.awake_ms();
-  with_state([&](auto& state) { state.note_upload(*member); });
+  state().note_upload(*member);
 }
 
 void Coordinator::take(AgentExit& exit) {
@@ -197,7 +197,7 @@ void Coordinator::take(AgentExit& exit) {
 void Coordinator::take(work::Answer& answer) {
   if (!outbox_.accept_answer(answer.id) || membership_.take_binding(answer)) return;
   if (run_ && run_->checkpoints.take(answer)) return;
-  with_state([&](auto& state) { state.take_answer(answer); });
+  state().take_answer(answer);
 }
 
 void Coordinator::take(event::Tick& /*tick*/) {
@@ -206,14 +206,14 @@ void Coordinator::take(event::Tick& /*tick*/) {
   outbox_.report_slow_work();
   // The state must hear of any loss before it looks at its clocks.
   settle();
-  with_state([](auto& state) { state.tick(); });
+  state().tick();
 }
 
 void Coordinator::take(event::Interrupted& /*interrupted*/) {
   outbox_.note({.kind = EventKind::interrupted});
   const bool is_first = !is_interrupted_;
   is_interrupted_ = true;
-  const bool will_save = is_first && with_state([](auto& state) { return state.drain(); });
+  const bool will_save = is_first && state().drain();
   if (!will_save) enter(next::Close{{.status = Outcome::Status::interrupted}});
 }
 
@@ -228,7 +228,7 @@ void Coordinator::check_invariants() const {
               std::holds_alternative<Closing>(state_));
   membership_.check_invariants();
   if (run_) run_->check_invariants();
-  std::visit([](const auto& state) { state.check_invariants(); }, state_);
+  std::visit([](const StateBase& held) { held.check_invariants(); }, state_);
 }
 
 }  // namespace baton

@@ -44,15 +44,14 @@ class Coordinator {
   /// Lets the states hear of changes and advance, until none has more to do.
   void settle();
   void pass_on(const Change& change);
-  void enter(next::Begin begin);
+  void enter(const next::Begin& begin);
   void enter(next::Wait wait);
   void enter(next::Measure measure);
   void enter(next::Generate generate);
   void enter(next::Close close);
 
-  template <typename Action>
-  decltype(auto) with_state(Action action) {
-    return std::visit(action, state_);
+  StateBase& state() {
+    return std::visit([](StateBase& held) -> StateBase& { return held; }, state_);
   }
 
   Outline outline_;

@@ -7,14 +7,14 @@
 
 namespace baton {
 
-class Closing : public StateBase {
+class Closing final : public StateBase {
  public:
   /// `run` is null if the run ends before its experiment is fully read.
   Closing(RunState* run, Membership& membership, Outbox& outbox, Outcome outcome)
       : run_(run), membership_(membership), outbox_(outbox), outcome_(std::move(outcome)) {}
 
-  void take_answer(work::Answer& answer);
-  void advance();
+  void take_answer(work::Answer& answer) override;
+  void advance() override;
   /// The Outcome is out, and nothing follows it.
   bool has_ended() const { return has_ended_; }
 

@@ -7,18 +7,18 @@
 
 namespace baton {
 
-class Describing : public StateBase {
+class Describing final : public StateBase {
  public:
   /// The references must outlive it.
   Describing(const Outline& outline, Membership& membership, Outbox& outbox);
 
-  void take_change(const Change& change);
-  void take_answer(work::Answer& answer);
-  void hear(Member& member, Message& message);
-  void note_work(const Member& member);
-  void note_upload(const Member& member) { note_work(member); }
-  void advance();
-  void check_invariants() const;
+  void take_change(const Change& change) override;
+  void take_answer(work::Answer& answer) override;
+  void hear(Member& member, Message& message) override;
+  void note_work(const Member& member) override;
+  void note_upload(const Member& member) override { note_work(member); }
+  void advance() override;
+  void check_invariants() const override;
 
  private:
   void ask(const std::string& owner);

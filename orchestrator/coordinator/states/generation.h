@@ -9,22 +9,22 @@
 
 namespace baton {
 
-class Generation : public StateBase {
+class Generation final : public StateBase {
  public:
   Generation(RunState& run, std::shared_ptr<const Deployment> deployment);
   /// Forgets the snapshots that are on their way.
-  ~Generation();
+  ~Generation() override;
 
-  void take_change(const Change& change);
-  void take_answer(work::Answer& answer);
-  void hear(Member& member, Message& message);
-  void note_work(const Member& member);
-  void note_upload(const Member& member);
-  void tick();
-  void advance();
-  bool drain();
-  bool needs(const std::string& device) const { return has_stages(device) || has_seat(device); }
-  void check_invariants() const;
+  void take_change(const Change& change) override;
+  void take_answer(work::Answer& answer) override;
+  void hear(Member& member, Message& message) override;
+  void note_work(const Member& member) override;
+  void note_upload(const Member& member) override;
+  void tick() override;
+  void advance() override;
+  bool drain() override;
+  bool needs(const std::string& device) const override { return has_stages(device) || has_seat(device); }
+  void check_invariants() const override;
 
  private:
   /// Whether it is one of the deployment's devices, and whether it is a client that has been sent a plan.

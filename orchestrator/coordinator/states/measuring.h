@@ -7,18 +7,18 @@
 
 namespace baton {
 
-class Measuring : public StateBase {
+class Measuring final : public StateBase {
  public:
   Measuring(RunState& run, Names devices);
 
-  void take_change(const Change& change);
-  void hear(Member& member, Message& message);
-  void note_work(const Member& member);
-  void note_upload(const Member& member) { note_work(member); }
-  void tick();
-  void advance();
-  bool needs(const std::string& device) const { return awaited_.contains(device); }
-  void check_invariants() const;
+  void take_change(const Change& change) override;
+  void hear(Member& member, Message& message) override;
+  void note_work(const Member& member) override;
+  void note_upload(const Member& member) override { note_work(member); }
+  void tick() override;
+  void advance() override;
+  bool needs(const std::string& device) const override { return awaited_.contains(device); }
+  void check_invariants() const override;
 
  private:
   enum class Part : uint8_t { kernels, links };

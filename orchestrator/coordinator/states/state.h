@@ -40,29 +40,30 @@ struct Close {
 
 using Transition = std::variant<next::Begin, next::Wait, next::Measure, next::Generate, next::Close>;
 
-/// The states are held in a variant, and each hides those of these defaults that concern it.
+/// A state ignores the events that it does not override.
 class StateBase {
  public:
   StateBase() = default;
+  virtual ~StateBase() = default;
   StateBase(const StateBase&) = delete;
   StateBase& operator=(const StateBase&) = delete;
 
-  void take_change(const Change& /*change*/) {}
+  virtual void take_change(const Change& /*change*/) {}
   /// An answer to a request of an earlier state changes nothing.
-  void take_answer(work::Answer& /*answer*/) {}
+  virtual void take_answer(work::Answer& /*answer*/) {}
   /// A message of the current generation, other than a heartbeat.
-  void hear(Member& /*member*/, Message& /*message*/) {}
+  virtual void hear(Member& /*member*/, Message& /*message*/) {}
   /// The member has computed or received something, or a part of a large message has come from it.
-  void note_work(const Member& /*member*/) {}
-  void note_upload(const Member& /*member*/) {}
-  void tick() {}
+  virtual void note_work(const Member& /*member*/) {}
+  virtual void note_upload(const Member& /*member*/) {}
+  virtual void tick() {}
   /// Called after every event, once the state has heard of all changes.
-  void advance() {}
+  virtual void advance() {}
   /// Returns whether the state will end by itself soon, with its work saved.
-  bool drain() { return false; }
+  virtual bool drain() { return false; }
   /// Whether the device has work to finish before it may leave.
-  bool needs(const std::string& /*device*/) const { return false; }
-  void check_invariants() const {}
+  virtual bool needs(const std::string& /*device*/) const { return false; }
+  virtual void check_invariants() const {}
 
   /// Set once the state is over.
   std::optional<Transition>& transition() { return transition_; }

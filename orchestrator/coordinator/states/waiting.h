@@ -8,14 +8,14 @@
 
 namespace baton {
 
-class Waiting : public StateBase {
+class Waiting final : public StateBase {
  public:
   Waiting(RunState& run, next::Wait wait);
 
-  void take_change(const Change& change);
-  void take_answer(work::Answer& answer);
-  void advance();
-  void check_invariants() const;
+  void take_change(const Change& change) override;
+  void take_answer(work::Answer& answer) override;
+  void advance() override;
+  void check_invariants() const override;
 
  private:
   /// The devices that the run cannot go on without, and the reason.
