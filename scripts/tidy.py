@@ -45,33 +45,23 @@ def main() -> None:
     results.mkdir(parents=True, exist_ok=True)
     version = subprocess.check_output([tidy, "--version"], text=True)
     includes = includes_by_source(build)
+    # A unit is checked as a whole, like it is compiled. File by file, the same headers would take most of the time.
     commands: dict[Path, str] = {}
-    # Each source is checked alone, which also shows that it does not rely on what its neighbours in a unit include.
-    entries = []
     for entry in json.loads((build / "compile_commands.json").read_text()):
         compiled = Path(entry["file"]).resolve()
-        sources = [source.resolve() for source in sources_in(compiled)]
-        for source in sources:
-            if build in source.parents:
-                continue
-            command = entry["command"].replace(entry["file"], str(source))
-            entries.append({"directory": entry["directory"], "command": command, "file": str(source)})
-            commands[source] = commands.get(source, "") + command.replace(str(ROOT), "")
-            if source != compiled:
-                includes[source] = (includes[compiled] - {compiled, *sources}) | {source}
-    database = build / "tidy"
-    database.mkdir(exist_ok=True)
-    (database / "compile_commands.json").write_text(json.dumps(entries))
+        is_generated = all(build in source.resolve().parents for source in sources_in(compiled))
+        if not is_generated:
+            commands[compiled] = commands.get(compiled, "") + entry["command"].replace(str(ROOT), "")
 
     def is_clean(source: Path) -> bool:
         settings = [folder / ".clang-tidy" for folder in source.parents if (folder / ".clang-tidy").exists()]
-        contents = sorted(digest(path) for path in [*includes[source], *settings])
+        contents = sorted(digest(path) for path in [*includes[source], *settings] if path.parent.name != "Unity")
         marker = results / hashlib.sha256("".join([version, commands[source], *contents]).encode()).hexdigest()
         if marker.exists():
             return True
         # The standard library calls functions that it has deprecated itself.
         extra = ["--extra-arg=-Wno-unknown-warning-option", "--extra-arg=-Wno-deprecated-declarations"]
-        command = [tidy, "-p", str(database), "--quiet", *extra, str(source)]
+        command = [tidy, "-p", str(build), "--quiet", *extra, str(source)]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
         if result.returncode == 0:
             marker.touch()
@@ -82,7 +72,7 @@ def main() -> None:
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         failures = list(pool.map(is_clean, commands)).count(False)
     if failures:
-        sys.exit(f"clang-tidy found problems in {failures} of {len(commands)} files")
+        sys.exit(f"clang-tidy found problems in {failures} of {len(commands)} units")
 
 
 if __name__ == "__main__":
