@@ -65,7 +65,8 @@ TEST_F(Endings, ASpareWhoseKeyCannotBeRecordedEndsNothing) {
   ChildProcess& run = bench.start_run(
       kBranchingExperiment, "run",
       overrides({"devices={a: {launch: join}, spare: {launch: join}}", "placement=[{device: a}]"}));
-  bench.token("run");
+  // By then it has read the keys of earlier starts.
+  bench.wait_for_event("run", "waiting", 1);
   std::filesystem::create_directories(bench / "run/identity/devices/spare/in-the-way");
   bench.start_agent("run", "spare");
   bench.wait_for_event("run", "binding_failed", 1);
