@@ -9,7 +9,7 @@ namespace {
 
 constexpr int kSmallPings = 3;
 constexpr int64_t kFirstBytes = 16 << 10;
-constexpr int64_t kMostBytes = 1 << 20;
+constexpr int64_t kLargestProbeBytes = 1 << 20;
 /// Long enough that a burst allowance or a clock's tick does not decide the result.
 constexpr double kLongEnoughMs = 60;
 constexpr double kPatienceMs = 3000;
@@ -25,7 +25,7 @@ Outgoing LinkProber::ping(double now_ms, Trial& trial, int64_t bytes) {
   trial.sent_ms = now_ms;
   trial.sent_bytes = bytes;
   // Never written, so it takes no memory.
-  static std::array<std::byte, kMostBytes> zeros;
+  static std::array<std::byte, kLargestProbeBytes> zeros;
   return {trial.party, Ping{++number_, Tensor::wrap({DType::u8, {bytes}}, zeros.data())}};
 }
 
@@ -64,7 +64,7 @@ Outgoing LinkProber::take_latency(double now_ms, Trial& trial) {
 Outgoing LinkProber::take_bandwidth(double now_ms, Trial& trial) {
   const double took_ms = std::max(now_ms - trial.sent_ms - trial.round_trip_ms, 0.01);
   const bool is_out_of_time = now_ms - trial.begun_ms > kPatienceMs;
-  if (took_ms < kLongEnoughMs && trial.sent_bytes < kMostBytes && !is_out_of_time) {
+  if (took_ms < kLongEnoughMs && trial.sent_bytes < kLargestProbeBytes && !is_out_of_time) {
     // If this size took long before, that was a pause and not the link.
     report_.links.erase(trial.party);
     return ping(now_ms, trial, 4 * trial.sent_bytes);

@@ -147,24 +147,23 @@ Value join_unslices(const Values& parts) {
 }  // namespace
 
 std::vector<Primitive> layout_primitives() {
-  using B = const Backward&;
   return {
       {"Reshape", 1, 1, infer_reshape,
-       [](B b) -> Values { return {ops::reshape(b.gradient, b.in[0].shape())}; },
+       [](const Backward& b) -> Values { return {ops::reshape(b.gradient, b.in[0].shape())}; },
        [](const Signature&, const TensorType&) { return 0.0; }},
       {"StopGradient", 1, 1, [](const Signature& node) { return node.inputs; }, no_gradient},
       {"Transpose", 1, 1, infer_transpose,
-       [](B b) -> Values {
+       [](const Backward& b) -> Values {
          return {ops::transpose(b.gradient, ops::inverse_order(b.attributes.ints("order")))};
        }},
-      {"Expand", 1, 1, infer_expand, [](B b) -> Values { return {b.gradient}; }},
+      {"Expand", 1, 1, infer_expand, [](const Backward& b) -> Values { return {b.gradient}; }},
       {"Slice", 1, 1, infer_slice,
-       [](B b) -> Values {
+       [](const Backward& b) -> Values {
          return {ops::unslice(b.gradient, b.attributes.ints("starts"), b.attributes.ints("steps"),
                               b.in[0].shape())};
        }},
       {"Unslice", 1, 1, infer_unslice,
-       [](B b) -> Values {
+       [](const Backward& b) -> Values {
          return {ops::slice(b.gradient, b.attributes.ints("starts"), b.attributes.ints("steps"),
                             b.in[0].shape())};
        }},

@@ -75,21 +75,22 @@ Types infer_cross_entropy(const Signature& node) {
 }  // namespace
 
 std::vector<Primitive> normalization_primitives() {
-  using B = const Backward&;
   return {
       {"BatchNorm", 3, 3, infer_batch_norm, batch_norm_gradient},
       {"BatchNormGrad", 5, 5, infer_batch_norm_gradient},
       {"Standardize", 1, 1, infer_standardize, standardize_gradient},
       {"StandardizeGrad", 3, 3, infer_standardize_gradient},
       {"Softmax", 1, 1, infer_rowwise,
-       [](B b) {
+       [](const Backward& b) {
          return b.gradient.builder().add("SoftmaxGrad", {b.gradient, b.out[0]});
        }},
       {"SoftmaxGrad", 2, 2, infer_rowwise},
       {"LogSoftmax", 1, 1, infer_rowwise,
-       [](B b) -> Values { return {b.gradient - ops::map("Exp", {b.out[0]}) * ops::sum(b.gradient, {-1})}; }},
+       [](const Backward& b) -> Values {
+         return {b.gradient - ops::map("Exp", {b.out[0]}) * ops::sum(b.gradient, {-1})};
+       }},
       {"CrossEntropy", 2, 2, infer_cross_entropy,
-       [](B b) {
+       [](const Backward& b) {
          return b.gradient.builder().add("CrossEntropyGrad", {b.in[0], b.in[1], b.gradient}, b.attributes);
        }},
       {"CrossEntropyGrad", 3, 3, infer_cross_entropy},

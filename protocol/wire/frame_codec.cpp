@@ -39,10 +39,10 @@ std::string encode_frame(const Frame& frame, uint64_t stream, int version) {
 }
 
 Frame decode_frame(std::string_view bytes, uint64_t* stream) {
-  constexpr std::uint32_t kLongestHeader = 1024;
+  constexpr std::uint32_t kLongestFrameHeader = 1024;
   std::uint32_t length = 0;
   if (bytes.size() >= sizeof(length)) std::memcpy(&length, bytes.data(), sizeof(length));
-  if (length == 0 || length > kLongestHeader || length > bytes.size() - sizeof(length)) {
+  if (length == 0 || length > kLongestFrameHeader || length > bytes.size() - sizeof(length)) {
     throw error(Code::protocol, "a frame of {} bytes announces a header of {}", bytes.size(), length);
   }
   const std::string_view data = bytes.substr(sizeof(length) + length);
