@@ -258,9 +258,9 @@ Outcome run_on_devices(Outline outline, const std::filesystem::path& folder, con
                        const StopSource& stop) {
   // With nobody to ask, mistakes surface before any agent is started.
   if (outline.questions.empty()) {
-    const SessionStart start = hooks.prepare({}, observer);
+    SessionStart start = hooks.prepare({}, observer);
     outline.devices = start.scheduled->experiment.devices;
-    hooks.prepare = [start](const Descriptions&, Observer&) { return start; };
+    hooks.prepare = [start = std::move(start)](const Descriptions&, Observer&) { return start; };
   }
   const std::unique_ptr<FileLock> lock = lock_run_folder(folder);
   observer.on_start();
