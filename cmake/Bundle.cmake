@@ -14,7 +14,7 @@ endif()
 
 # These are compiled in.
 set(packages libeigen3-dev librandom123-dev libxxhash-dev nlohmann-json3-dev libcli11-dev cppzmq-dev libstb-dev
-  libjs-chart.js)
+  rapidjson-dev libjs-chart.js)
 foreach(library IN LISTS libraries)
   file(REAL_PATH "${library}" real)
   cmake_path(GET real FILENAME name)

@@ -66,13 +66,13 @@ by_hand() {
 
 # These are headers alone, so the installed ones serve.
 copy_headers() {
-  cp -r /usr/include/{CLI,nlohmann,Random123,eigen3,xxhash.h,zmq.hpp} "$root/include"
+  cp -r /usr/include/{CLI,nlohmann,rapidjson,Random123,eigen3,xxhash.h,zmq.hpp} "$root/include"
   mkdir -p "$root/share/cmake"
   cp -r /usr/share/cmake/{CLI11,nlohmann_json} /usr/share/eigen3/cmake "$root/share/cmake"
   mkdir -p "$root/share/eigen3"
   mv "$root/share/cmake/cmake" "$root/share/eigen3"
   local package
-  for package in libcli11-dev nlohmann-json3-dev librandom123-dev libeigen3-dev libxxhash-dev cppzmq-dev; do
+  for package in libcli11-dev nlohmann-json3-dev rapidjson-dev librandom123-dev libeigen3-dev libxxhash-dev cppzmq-dev; do
     cp "/usr/share/doc/$package/copyright" "$root/licences/$package"
   done
 }
@@ -82,10 +82,12 @@ build_library() {
   case "$1" in
     zlib)
       cp zlib.h zconf.h "$root/include"
-      install -D -t "$root/include/minizip" contrib/minizip/*.h
       defines=-DHAVE_UNISTD_H by_hand z ./*.c
-      defines=-DUSE_FILE32API by_hand minizip contrib/minizip/{ioapi,unzip,zip}.c
       ;;
+    libzip)
+      with_cmake -DBUILD_{TOOLS,REGRESS,EXAMPLES,DOC}=OFF -DENABLE_{GNUTLS,MBEDTLS,OPENSSL,BZIP2,LZMA,ZSTD}=OFF
+      ;;
+    utf8proc) cp utf8proc.h "$root/include" && by_hand utf8proc utf8proc.c ;;
     libspng) cp spng/spng.h "$root/include" && by_hand spng spng/spng.c ;;
     pugixml) cp src/*.hpp "$root/include" && by_hand pugixml src/pugixml.cpp ;;
     civetweb)
@@ -128,9 +130,9 @@ need_phone_libraries() {
   need_to_build python3-pip dpkg-dev autoconf automake libtool make
   once compiler install_compiler
   once sources list_sources
-  once headers copy_headers
+  once header-libraries copy_headers
   local package
-  for package in zlib libspng pugixml civetweb libjpeg-turbo fmtlib libsodium zeromq3 capnproto prometheus-cpp; do
+  for package in zlib libzip utf8proc libspng pugixml civetweb libjpeg-turbo fmtlib libsodium zeromq3 capnproto prometheus-cpp; do
     once "$package" build_library "$package"
   done
 }

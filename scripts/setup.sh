@@ -56,7 +56,7 @@ need_to_build() {
     g++ cmake ninja-build ccache pkg-config
     libzmq3-dev cppzmq-dev libsodium-dev capnproto libcapnp-dev
     libeigen3-dev librandom123-dev libxxhash-dev libfmt-dev zlib1g-dev nlohmann-json3-dev
-    libturbojpeg0-dev libspng-dev libpugixml-dev libminizip-dev libstb-dev
+    libjpeg-dev libspng-dev libpugixml-dev libzip-dev libutf8proc-dev rapidjson-dev libstb-dev
     libyaml-cpp-dev libcli11-dev prometheus-cpp-dev libcivetweb-dev libcurl4-openssl-dev libjs-chart.js
     libonnx-dev libprotobuf-dev libgtest-dev libgmock-dev libblas-dev
   )
@@ -84,6 +84,8 @@ need_peer() {
   export PYTHONPATH="$PWD/tests/reference" PYTHONDONTWRITEBYTECODE=1
   local wanted=(onnx onnxscript onnxruntime safetensors pyyaml "$@")
   local modules=(torch "${wanted[@]/pyyaml/yaml}")
+  modules=("${modules[@]/scikit-learn/sklearn}")
+  modules=("${modules[@]/pillow/PIL}")
   local probe='import importlib.util, sys; sys.exit(not all(map(importlib.util.find_spec, sys.argv[1:])))'
   if "$peer_python" -c "$probe" "${modules[@]}" 2>/dev/null; then return; fi
   if [ -n "${BATON_PEER_PYTHON:-}" ]; then

@@ -137,6 +137,26 @@ Safetensors read_safetensors(const std::filesystem::path& path) {
   }
 }
 
+TensorMap read_weights(const std::filesystem::path& path) {
+  if (path.extension() != ".json") return read_safetensors(path).tensors;
+  std::map<std::string, std::string> shard_of;
+  try {
+    Json::parse(read_text_file(path, kLongestHeader)).at("weight_map").get_to(shard_of);
+  } catch (const Json::exception& failure) {
+    throw error(Code::data, "{} is no index of safetensors files: {}", path.string(), failure.what());
+  }
+  std::map<std::string, TensorMap> shards;
+  TensorMap tensors;
+  for (const auto& [name, shard] : shard_of) {
+    if (!shards.contains(shard)) shards[shard] = read_safetensors(path.parent_path() / shard).tensors;
+    const auto found = shards[shard].find(name);
+    if (found == shards[shard].end())
+      throw error(Code::data, "{} says that '{}' is in {}, but it is not", path.string(), name, shard);
+    tensors.insert(*found);
+  }
+  return tensors;
+}
+
 void write_safetensors(const std::filesystem::path& path, const Safetensors& content) {
   Json header = Json::object();
   if (!content.metadata.empty()) header["__metadata__"] = content.metadata;

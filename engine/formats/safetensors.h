@@ -17,6 +17,9 @@ struct Safetensors {
 /// Half and double precision become float32. Refuses a file whose tensors do not tile its data exactly.
 Safetensors read_safetensors(const std::filesystem::path& path);
 
+/// A safetensors file, or the JSON index of a model that is sharded into several.
+TensorMap read_weights(const std::filesystem::path& path);
+
 /// Atomic. The same tensors always give the same bytes.
 void write_safetensors(const std::filesystem::path& path, const Safetensors& content);
 

@@ -13,6 +13,7 @@
 #include <csignal>
 #include <ctime>
 #include <fstream>
+#include <memory>
 #include <system_error>
 
 namespace baton {
@@ -76,6 +77,11 @@ double threads_cpu_ms(std::string_view prefix) {
 }
 
 std::int64_t physical_memory_bytes() { return std::int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE); }
+
+void discard_pages(void* memory, std::size_t bytes) {
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  if (std::align(page, page, memory, bytes) != nullptr) madvise(memory, bytes / page * page, MADV_DONTNEED);
+}
 
 int available_cores() {
   cpu_set_t cores;

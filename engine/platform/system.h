@@ -20,6 +20,8 @@ void return_free_memory();
 /// From now on the allocator keeps no large block for later. That costs page faults, and bounds the resident
 /// size.
 void return_large_blocks_at_once();
+/// Gives the system back the whole pages within this memory, which the caller will not read again.
+void discard_pages(void* memory, std::size_t bytes);
 /// The cores that this process may run on.
 int available_cores();
 /// The processor's model, or else its architecture.

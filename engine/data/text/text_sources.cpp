@@ -4,8 +4,8 @@
 #include <set>
 #include "baton/engine/base/checksum.h"
 #include "baton/engine/data/reading.h"
+#include "baton/engine/data/text_file.h"
 #include "baton/engine/formats/file.h"
-#include "baton/engine/formats/text_file.h"
 
 namespace baton {
 namespace {
@@ -42,17 +42,40 @@ void for_each_character(std::string_view text, Visit visit) {
   }
 }
 
-Tokens characters_of(const std::filesystem::path& path, const Reading& reading) {
-  std::string text = read_text_file(path, kMostTextBytes);
-  try {
-    text = to_utf8(std::move(text));
-  } catch (const Error& failure) {
-    throw failure.within(path.string()).hint("'unit: bytes' takes any file");
+/// New text takes the Unicode form in which the known characters spell it.
+std::string in_known_form(std::string text, const ClassIndex& known) {
+  const auto is_spelt = [&](std::string_view form) {
+    bool are_all_known = true;
+    for_each_character(
+        form, [&](std::string_view character) { are_all_known &= known.find(character).has_value(); });
+    return are_all_known;
+  };
+  if (is_spelt(text)) return text;
+  for (const auto normalized : {composed, decomposed}) {
+    if (std::string form = normalized(text); is_spelt(form)) return form;
   }
+  return text;
+}
+
+Names characters_in(std::string_view text, const Reading& reading) {
+  if (!reading.classes.empty()) return reading.classes;
+  if (const Encoding* known = reading.known(kInputField); known != nullptr && !known->names.empty())
+    return known->names;
   std::set<std::string_view> found;
   for_each_character(text, [&](std::string_view character) { found.insert(character); });
-  const Names characters = reading.settle_classes({found.begin(), found.end()});
+  return {found.begin(), found.end()};
+}
+
+Tokens characters_of(const std::filesystem::path& path, const TextEncoding& encoding, Reading& reading) {
+  std::string text;
+  try {
+    text = reading.read_text(path, kMostTextBytes, encoding);
+  } catch (const Error& failure) {
+    throw failure.code() == Code::data ? failure.hint("'unit: bytes' takes any file") : failure;
+  }
+  const Names characters = characters_in(text, reading);
   const ClassIndex index(characters);
+  text = in_known_form(std::move(text), index);
   const auto numbers = std::make_shared<std::vector<std::int32_t>>();
   int64_t line = 1;
   for_each_character(text, [&](std::string_view character) {
@@ -91,18 +114,26 @@ Tokens tokens_of(const std::string& name, const Reading& reading) {
 
 }  // namespace
 
-Dataset read_text(Setting& source, Reading& reading) {
+Dataset read_sequences(Setting& source, Reading& reading) {
   const int64_t length = source.at("sequence_length").integer({.low = 1, .high = 1 << 20});
   Tokens tokens;
+  TextEncoding saved_as = stated_text_encoding(source);
   if (const Setting* array = source.find("tokens")) {
     tokens = tokens_of(array->text(), reading);
   } else {
     const std::filesystem::path file = reading.locate(source.at("text").text());
-    const Field* known = reading.trained == nullptr ? nullptr : reading.trained->find(kLabelField);
+    const Encoding* known = reading.known(kInputField);
     const bool is_bytes =
-        source.get("unit", known == nullptr || known->encoding.names.empty() ? "bytes" : "characters")
+        source.get("unit", known == nullptr || known->names.empty() ? "bytes" : "characters")
             .choice({"bytes", "characters"}) == "bytes";
-    tokens = is_bytes ? bytes_of(file) : characters_of(file, reading);
+    if (known != nullptr && known->kind == Encoding::Kind::text && is_bytes != known->names.empty())
+      throw source.at("unit").fault(Code::data, "'unit' is {}, but the model is trained on {}",
+                                    source.at("unit").text(), is_bytes ? "characters" : "bytes or tokens");
+    if (const Setting* encoding = source.find("encoding"); encoding != nullptr && is_bytes)
+      throw encoding->fault(Code::key,
+                            "'encoding' needs 'unit: characters', since bytes are taken as they are");
+    if (!saved_as.is_stated && known != nullptr) saved_as.name = known->format.encoding;
+    tokens = is_bytes ? bytes_of(file) : characters_of(file, saved_as, reading);
   }
   if (tokens.count <= length)
     throw error(Code::data, "{} has {} tokens, and one sequence with its label takes {}",
@@ -115,7 +146,9 @@ Dataset read_text(Setting& source, Reading& reading) {
              Tensor({DType::i64, {std::min(reading.limit, (tokens.count - 1) / length), length}}, nullptr),
          .file = tokens.file,
          .where = reading.where,
-         .encoding = {Encoding::Kind::text, tokens.characters},
+         .encoding = {.kind = Encoding::Kind::text,
+                      .names = tokens.characters,
+                      .format = {.encoding = saved_as.name}},
          .load = [read = tokens.read, length, shift](
                      int64_t row, const Draw& /*draw*/,
                      const Tensor& out) { read((row * length) + shift, out.values<int64_t>()); },
