@@ -1,37 +1,49 @@
-// CSV and TSV as spreadsheets save them. The content tells the encoding, the separator and the header's row.
+// The syntax of CSV and TSV files: rows, cells and quotes.
 #pragma once
 
-#include <cstdint>
-#include <memory>
-#include <optional>
+#include <array>
+#include <deque>
 #include "baton/engine/base/spelling.h"
 
 namespace baton {
 
-struct Table {
-  struct Row {
-    /// Where it starts in the file, from 1.
-    int line = 0;
-    /// Trimmed, and without their quotes.
-    std::vector<std::string_view> cells;
-  };
-
-  char separator = ',';
-  Row header;
-  /// Without the empty ones. Their widths are not checked.
-  std::vector<Row> rows;
-  /// The rows above the header that are not empty.
-  int title_rows = 0;
-  /// What the cells point into.
-  std::unique_ptr<std::string> text;
+struct TableRow {
+  /// Where it starts in the file, from 1.
+  int line = 0;
+  /// Trimmed, and without their quotes.
+  std::vector<std::string_view> cells;
 };
 
-/// Of the rows that could be the header, one with the `expected` names is taken first.
-Table parse_table(std::string bytes, const Names& expected);
+/// Cuts text into rows. If the separator is a space, any run of spaces and tabs is one.
+class RowReader {
+ public:
+  /// Its cells point into `text`, which starts on `line` of the file.
+  RowReader(std::string_view text, char separator, int line = 1);
 
-/// The cell's value if `decimal` is the decimal mark. The other mark, a space or an apostrophe may group
-/// thousands.
-std::optional<double> parse_cell(std::string_view cell, char decimal);
+  /// Fills `row` with the next one that is not empty. Returns false at the end.
+  bool next(TableRow& row);
+  /// Ends the life of the cells so far. Those that had a quote within them take memory until then.
+  void forget() { unquoted_.clear(); }
+
+  /// Where the next row is sought.
+  size_t offset() const { return at_; }
+  int line() const { return line_; }
+
+ private:
+  bool take(char character);
+  void skip_blanks();
+  bool ends_cell() const { return at_ == text_.size() || ends_[static_cast<unsigned char>(text_[at_])]; }
+  std::string_view plain_cell();
+  std::string_view quoted_cell();
+
+  std::string_view text_;
+  char separator_;
+  /// By byte: whether it ends a cell.
+  std::array<bool, 256> ends_{};
+  size_t at_ = 0;
+  int line_;
+  std::deque<std::string> unquoted_;
+};
 
 /// Text as a CSV cell that no spreadsheet takes for a formula.
 std::string text_cell(std::string_view text);
