@@ -1,311 +1,257 @@
-// A table as a source: which columns it takes, what is learned of them from the training rows, and the
-// numbers that result.
+// A table as a source: its inputs, in as many codings as the models need, its labels and its ids.
 #include <algorithm>
-#include <charconv>
-#include <cmath>
-#include <set>
-#include "baton/engine/base/checksum.h"
-#include "baton/engine/data/tables/sheet.h"
-#include "baton/engine/formats/text_file.h"
+#include <list>
+#include "baton/engine/data/ids.h"
+#include "baton/engine/data/tables/label_column.h"
+#include "baton/engine/data/tables/table_keys.h"
 
 namespace baton {
 namespace {
 
-using Row = Sheet::Row;
+/// One field of inputs. A list keeps them in place, as their takes need.
+struct CodedField {
+  std::string name;
+  TableCoder coder;
+};
+using CodedFields = std::list<CodedField>;
 
-Names listed(Setting& source, const char* key) {
-  Setting* setting = source.find(key);
-  if (setting == nullptr) return {};
-  if (setting->is_scalar()) return {setting->text()};
-  Names names;
-  for (const Setting& item : setting->children())
-    names.push_back(setting->is_map() ? item.key() : item.text());
+/// Uses the rows up, so that they and the fields are never both whole in memory.
+std::vector<Field> encode_rows(const CodedFields& coded, const NumberRows& rows, const Sheet& sheet,
+                               const Reading& reading) {
+  constexpr int64_t kRowsAtOnce = 1 << 14;
+  std::vector<Field> fields;
+  for (const auto& [name, coder] : coded)
+    fields.push_back({.name = name,
+                      .values = Tensor({DType::f32, {rows.size(), coder.width()}}),
+                      .file = sheet.file(),
+                      .where = reading.where,
+                      .encoding = coder.encoding()});
+  for (int64_t first = 0; first < rows.size(); first += kRowsAtOnce) {
+    const int64_t end = std::min(first + kRowsAtOnce, rows.size());
+    auto field = fields.begin();
+    for (const CodedField& own : coded) {
+      const int64_t width = own.coder.width();
+      float* out = (field++)->values.values<float>().data();
+      for (int64_t row = first; row < end; ++row) own.coder.encode(rows[row], out + (row * width));
+    }
+    rows.discard_before(end);
+  }
+  return fields;
+}
+
+/// Reads one `csv` source.
+class TableReader {
+ public:
+  TableReader(Setting& source, Reading& reading)
+      : source_(source),
+        reading_(reading),
+        field_(source.get("field", usual_field()).text()),
+        known_(reading.known(field_)),
+        start_(starting_encoding()),
+        sheet_(source.at("csv").text(), start_.format, source.find("encoding") != nullptr, expected_names(),
+               reading) {}
+
+  Dataset read();
+
+ private:
+  bool has_known_columns() const { return known_ != nullptr && !known_->columns.empty(); }
+  std::string usual_field() const;
+  Encoding starting_encoding() const;
+  Names set_aside() const;
+  Names expected_names() const;
+  void choose_fields();
+  void warn_of_unread_columns() const;
+  void look_at_agreed_categories(ColumnNotes& notes) const;
+  void settle_decimal(const std::optional<LabelColumn>& labels);
+  void standardize(const NumberRows& rows, const std::vector<uint64_t>& ids);
+
+  Setting& source_;
+  Reading& reading_;
+  std::string field_;
+  /// Null unless the training data, a model or an agreement has said how the field is made.
+  const Encoding* known_;
+  /// That, with what the source states.
+  Encoding start_;
+  Sheet sheet_;
+  CodedFields coded_;
+};
+
+std::string TableReader::usual_field() const {
+  if (reading_.trained == nullptr) return kInputField;
+  const std::vector<Field>& fields = reading_.trained->fields;
+  const auto table =
+      std::ranges::find_if(fields, [](const Field& own) { return !own.encoding.columns.empty(); });
+  return table == fields.end() ? kInputField : table->name;
+}
+
+Encoding TableReader::starting_encoding() const {
+  Encoding encoding = has_known_columns() ? *known_ : Encoding{Encoding::Kind::table};
+  // A table of labels alone has no field of inputs to remember its format.
+  if (!has_known_columns() && reading_.trained != nullptr && reading_.known(kLabelField) != nullptr)
+    encoding.format = reading_.known(kLabelField)->format;
+  encoding.format = read_table_format(source_, encoding.format);
+  if (source_.find("id") != nullptr || !reading_.id.empty())
+    encoding.id_column =
+        source_
+            .get("id", reading_.trained != nullptr && has_known_columns() ? encoding.id_column : reading_.id)
+            .text();
+  if (const Setting* rule = source_.find("missing"))
+    encoding.fills_missing = rule->choice({"fill", "refuse"}) == "fill";
+  return encoding;
+}
+
+Names TableReader::set_aside() const {
+  Names names = listed(source_, "label");
+  std::ranges::copy(listed(source_, "id"), std::back_inserter(names));
   return names;
 }
 
-/// A whole number stays itself, so that it matches an id in another party's array.
-int64_t id_of(std::string_view cell) {
-  int64_t number = 0;
-  const auto [end, failure] = std::from_chars(cell.data(), cell.data() + cell.size(), number);
-  return failure == std::errc() && end == cell.data() + cell.size()
-             ? number
-             : static_cast<int64_t>(Checksum().add(cell).value());
+Names TableReader::expected_names() const {
+  Names names = set_aside();
+  for (const Names& more : {listed(source_, "columns"), listed(source_, "drop"), names_of(start_.columns)})
+    names.insert(names.end(), more.begin(), more.end());
+  return names;
 }
 
-Names distinct(const Sheet& sheet, size_t column) {
-  std::set<std::string_view> cells;
-  for (const Row& row : sheet.rows()) {
-    if (!Sheet::is_missing(row.cells[column])) cells.insert(row.cells[column]);
+void TableReader::choose_fields() {
+  coded_.push_back({field_, has_known_columns() ? TableCoder(sheet_, start_)
+                                                : TableCoder(sheet_, start_, source_, set_aside())});
+  for (auto [name, encoding] : reading_.all_known()) {
+    if (name == field_ || !is_form_of(name, field_)) continue;
+    encoding.format = start_.format;
+    coded_.push_back({name, TableCoder(sheet_, std::move(encoding))});
   }
-  return {cells.begin(), cells.end()};
+  if (reading_.trained != nullptr) return;
+  for (const std::string& name : keys_of(start_.format.units)) {
+    if (source_.find("units") != nullptr) sheet_.find(name);
+  }
+  if (reading_.all_known().empty()) return;
+  for (const char* key : {"drop", "label"}) {
+    for (const std::string& name : listed(source_, key)) {
+      const size_t place = sheet_.find(name);
+      if (std::ranges::any_of(coded_, [&](const CodedField& own) { return own.coder.reads(place); }))
+        throw source_.at(key)
+            .fault(Code::data, "'{}' names the column '{}', which a model was trained to read", key, name)
+            .hint("to keep it from a new model only, list that one's inputs under 'columns' instead");
+    }
+  }
+  if (has_known_columns() && source_.find("columns") == nullptr) warn_of_unread_columns();
 }
 
-/// A sheet's columns, as an encoding takes them.
-class Inputs {
- public:
-  Inputs(const Sheet& sheet, Encoding& encoding) : sheet_(sheet), encoding_(encoding) {
-    for (const Column& column : encoding.columns) places_.push_back(sheet.find(column.name));
+void TableReader::warn_of_unread_columns() const {
+  std::vector<bool> is_used(sheet_.names().size());
+  for (const std::string& name : expected_names()) is_used[sheet_.find(name)] = true;
+  Names unread;
+  for (size_t place = 0; place < is_used.size(); ++place) {
+    if (!is_used[place] && !sheet_.names()[place].empty()) unread.push_back(sheet_.names()[place]);
   }
+  if (!unread.empty())
+    reading_.warn(
+        fmt::format("{}: the model was not trained on {}, so that is left out. Say so with 'drop', or "
+                    "list under 'columns' all that a new model is to read",
+                    sheet_.file().string(), quoted_list(unread, 8)));
+}
 
-  std::vector<size_t> numeric_places() const {
-    std::vector<size_t> places;
-    for (size_t index = 0; index < places_.size(); ++index) {
-      if (encoding_.columns[index].categories.empty()) places.push_back(places_[index]);
-    }
-    return places;
-  }
-
-  void check(const Row& row) const {
-    for (size_t index = 0; index < places_.size(); ++index) {
-      const bool is_missing = Sheet::is_missing(row.cells[places_[index]]);
-      if (is_missing && !encoding_.fills_missing)
-        throw error(Code::data, "'{}' is missing", encoding_.columns[index].name);
-      if (!is_missing && encoding_.columns[index].categories.empty()) sheet_.number(row, places_[index]);
-    }
-  }
-
-  void fit(const std::vector<bool>& held_out) {
-    for (size_t index = 0; index < places_.size(); ++index) {
-      Column& column = encoding_.columns[index];
-      double count = 0;
-      double squares = 0;
-      for (size_t at = 0; at < held_out.size() && column.categories.empty(); ++at) {
-        const Row& row = sheet_.rows()[at];
-        if (held_out[at] || Sheet::is_missing(row.cells[places_[index]])) continue;
-        const double distance = sheet_.number(row, places_[index]) - column.mean;
-        column.mean += distance / ++count;
-        squares += distance * distance * (count - 1) / count;
-      }
-      column.deviation = squares > 0 ? std::sqrt(squares / count) : 1;
-    }
-  }
-
-  Tensor encode(const Reading& reading) const {
-    int64_t width = 0;
-    for (const Column& column : encoding_.columns)
-      width += std::max<int64_t>(1, std::ssize(column.categories));
-    Tensor values = Tensor::zeros({DType::f32, {std::ssize(sheet_.rows()), width}});
-    int64_t offset = 0;
-    for (size_t index = 0; index < places_.size(); ++index) {
-      encode_column(index, values.values<float>().data() + offset, width, reading);
-      offset += std::max<int64_t>(1, std::ssize(encoding_.columns[index].categories));
-    }
-    return values;
-  }
-
- private:
-  void encode_column(size_t index, float* out, int64_t stride, const Reading& reading) const {
-    const Column& column = encoding_.columns[index];
-    Ints missing;
-    Ints unknown;
-    for (int64_t at = 0; at < std::ssize(sheet_.rows()); ++at) {
-      const Row& row = sheet_.rows()[at];
-      const std::string_view cell = row.cells[places_[index]];
-      if (const auto found = std::ranges::find(column.categories, cell); found != column.categories.end()) {
-        out[(at * stride) + (found - column.categories.begin())] = 1;
-      } else if (Sheet::is_missing(cell) || !column.categories.empty()) {
-        (Sheet::is_missing(cell) ? missing : unknown).push_back(row.line);
-      } else {
-        out[at * stride] =
-            static_cast<float>((sheet_.number(row, places_[index]) - column.mean) / column.deviation);
-      }
-    }
-    for (const auto& [lines, what] :
-         {std::pair{&missing, "missing"}, {&unknown, "of a category not trained on"}}) {
-      if (!lines->empty())
-        reading.warn(fmt::format("{}: {} cell(s) of '{}' are {}, first in row {}; they count as {}",
-                                 sheet_.file().string(), lines->size(), column.name, what, lines->front(),
-                                 column.categories.empty() ? "the mean" : "no category"));
-    }
-  }
-
-  const Sheet& sheet_;
-  Encoding& encoding_;
-  std::vector<size_t> places_;
-};
-
-/// Of words that were probably not meant as so many categories.
-void warn_of_odd_words(const Names& words, const Sheet& sheet, size_t place, const Reading& reading) {
-  const std::string column = fmt::format("{}: the column '{}'", sheet.file().string(), sheet.names()[place]);
-  const auto has_digit = [](const std::string& word) {
-    return word.find_first_of("0123456789") != std::string::npos;
-  };
-  if (2 * std::ranges::count_if(words, has_digit) > std::ssize(words))
-    reading.warn(
-        fmt::format("{} is taken as {} categories, not as numbers, since most of its cells are no plain "
-                    "numbers: {}. List it under 'categories' if that is meant",
-                    column, words.size(), quoted_list(words, 4)));
-  std::map<std::string, std::string> spellings;
-  for (const std::string& word : words) {
-    if (const auto [first, is_new] = spellings.emplace(folded(word), word); !is_new)
-      return reading.warn(
-          fmt::format("{} has both '{}' and '{}', which count as two", column, first->second, word));
+// Clients' categories come pooled, so spellings that differ between them show only here.
+void TableReader::look_at_agreed_categories(ColumnNotes& notes) const {
+  if (reading_.trained != nullptr) return;
+  const std::map<size_t, Names> stated = stated_categories(source_, sheet_);
+  for (const Column& column : start_.columns) {
+    const size_t place = sheet_.find(column.name);
+    if (!column.categories.empty() && !stated.contains(place))
+      notes.look_at_words(column.name, column.categories, sheet_.tally(place));
   }
 }
 
-/// Nothing unless `categories` lists the column.
-std::optional<Names> stated_categories(Setting& source, const Sheet& sheet, size_t place) {
-  for (const std::string& name : listed(source, "categories")) {
-    if (sheet.find(name) != place) continue;
-    Setting& stated = source.at("categories");
-    return stated.is_map() ? listed(stated, name.c_str()) : Names{};
-  }
-  return std::nullopt;
+void TableReader::settle_decimal(const std::optional<LabelColumn>& labels) {
+  std::vector<size_t> numeric;
+  for (const CodedField& own : coded_) own.coder.add_numeric_columns(numeric);
+  if (labels && labels->is_numeric()) numeric.push_back(labels->place());
+  std::string stated;
+  if (const Setting* mark = source_.find("decimal"))
+    stated = mark->choice({"point", "comma"}) == "point" ? "." : ",";
+  const std::string mark = sheet_.settle_decimal(numeric, stated, start_.decimal);
+  for (CodedField& own : coded_) own.coder.set_decimal(mark);
 }
 
-/// Empty for a column of numbers.
-Names categories_of(Setting& source, const Sheet& sheet, size_t place, const Reading& reading) {
-  constexpr size_t kMostUnasked = 1000;
-  constexpr size_t kFewRows = 20;
-  if (const auto stated = stated_categories(source, sheet, place))
-    return stated->empty() ? distinct(sheet, place) : *stated;
-  if (sheet.is_numeric(place)) return {};
-  Names found = distinct(sheet, place);
-  warn_of_odd_words(found, sheet, place, reading);
-  if (found.size() <= std::min(kMostUnasked, std::max(kFewRows, sheet.rows().size() / 2))) return found;
-  throw error(
-      Code::data,
-      "{}: the column '{}' has {} different words in {} rows, so it holds neither numbers nor categories",
-      sheet.file().string(), sheet.names()[place], found.size(), sheet.rows().size())
-      .hint("name it under 'drop' or 'id', or under 'categories' if they are");
+void TableReader::standardize(const NumberRows& rows, const std::vector<uint64_t>& ids) {
+  if (reading_.trained != nullptr || (has_known_columns() && known_->codes_table())) return;
+  TableCoder& coder = coded_.front().coder;
+  const Standardizing rule = read_standardizing(source_).value_or(Standardizing::pooled);
+  coder.learn_statistics(rows, reading_.held_out(rows.size(), ids), reading_.is_survey);
+  // A survey tells no more than pooling needs.
+  const bool keeps_to_itself = rule == Standardizing::own && reading_.is_survey;
+  if (rule == Standardizing::none || rule == Standardizing::stated || keeps_to_itself)
+    coder.forget_statistics(keeps_to_itself);
+  if (rule == Standardizing::stated) coder.take_statistics(source_.at("standardize"));
 }
 
-std::vector<Column> choose_columns(Setting& source, const Sheet& sheet, const Names& set_aside,
-                                   const Reading& reading) {
-  std::set<size_t> unused;
-  for (const Names& names : {set_aside, listed(source, "drop")}) {
-    for (const std::string& name : names) unused.insert(sheet.find(name));
+Dataset TableReader::read() {
+  choose_fields();
+  std::optional<LabelColumn> labels;
+  if (source_.find("label") != nullptr) labels.emplace(sheet_, source_, reading_);
+  std::optional<IdColumn> ids;
+  if (!reading_.id.empty()) ids.emplace(sheet_, start_.id_column);
+  settle_decimal(labels);
+
+  std::vector<Sheet::Take> takes;
+  for (CodedField& own : coded_) own.coder.add_takes(takes);
+  if (labels) labels->add_take(takes);
+  if (ids) ids->add_take(takes, true);
+  const NumberRows rows = sheet_.take(takes);
+
+  ColumnNotes notes;
+  coded_.front().coder.learn_categories(notes, reading_);
+  look_at_agreed_categories(notes);
+  coded_.front().coder.note_gaps(notes);
+  Dataset others;
+  if (labels) others.fields.push_back(labels->field(rows, notes, reading_));
+  if (ids) others.fields.push_back(ids->field(rows, reading_));
+  notes.warn(sheet_, reading_);
+  standardize(rows, ids ? hashes_of(others.fields.back()) : std::vector<uint64_t>{});
+
+  if (coded_.front().coder.encoding().columns.empty()) {
+    if (!labels) throw error(Code::data, "no column of {} is left", sheet_.file().string());
+    others.fields[0].encoding.format = start_.format;
+    return others;
   }
-  const bool is_stated = source.find("columns") != nullptr;
-  std::vector<Column> columns;
-  for (const std::string& name : is_stated ? listed(source, "columns") : sheet.names()) {
-    if (name.empty()) continue;
-    const size_t place = sheet.find(name);
-    if (!unused.insert(place).second) continue;
-    if (!is_stated && !sheet.is_named(place))
-      throw error(Code::data, "{}: {} has values but no name", sheet.file().string(), name)
-          .hint(fmt::format("if it only numbers the rows, add drop: [{}]", name));
-    columns.push_back({sheet.names()[place], categories_of(source, sheet, place, reading)});
-  }
-  return columns;
-}
-
-/// The label's column: classes, or else numbers as they are written.
-class Labels {
- public:
-  Labels(Setting& source, const Sheet& sheet, const Reading& reading)
-      : sheet_(sheet), place_(sheet.find(source.at("label").text())) {
-    const Field* known = reading.trained == nullptr ? nullptr : reading.trained->find(kLabelField);
-    const std::optional<Names> stated = stated_categories(source, sheet, place_);
-    if (known != nullptr ? !known->encoding.names.empty()
-                         : stated || !reading.classes.empty() || !sheet.is_numeric(place_))
-      classes_ = reading.settle_classes(distinct(sheet, place_));
-    if (known == nullptr && reading.classes.empty() && !stated)
-      warn_of_odd_words(classes_, sheet, place_, reading);
-    if (known == nullptr && reading.classes.empty() && stated && !stated->empty()) classes_ = *stated;
-    index_ = ClassIndex(classes_);
-  }
-
-  void add_if_numeric(std::vector<size_t>& places) const {
-    if (classes_.empty()) places.push_back(place_);
-  }
-
-  double value(const Row& row) const {
-    const std::string_view cell = row.cells[place_];
-    if (Sheet::is_missing(cell) && std::ranges::count(classes_, cell) == 0)
-      throw error(Code::data, "its label, '{}', is missing", sheet_.names()[place_]);
-    return classes_.empty() ? sheet_.number(row, place_) : static_cast<double>(index_.of(cell));
-  }
-
-  Field field(const Reading& reading) const {
-    std::vector<float> values;
-    for (const Row& row : sheet_.rows()) values.push_back(static_cast<float>(value(row)));
-    if (const auto count = std::ranges::count(values, static_cast<float>(kNoLabel)); count > 0)
-      reading.warn(fmt::format("{}: {} row(s) have the label {}, which means none", sheet_.file().string(),
-                               count, kNoLabel));
-    return {kLabelField,
-            Tensor::floats({std::ssize(values)}, values).cast(classes_.empty() ? DType::f32 : DType::i64),
-            false,
-            sheet_.file(),
-            reading.where,
-            "",
-            {Encoding::Kind::table, classes_}};
-  }
-
- private:
-  const Sheet& sheet_;
-  size_t place_;
-  Names classes_;
-  ClassIndex index_{{}};
-};
-
-}  // namespace
-
-Dataset read_csv(Setting& source, Reading& reading) {
-  const Field* known = nullptr;
-  for (size_t index = 0; reading.trained != nullptr && index < reading.trained->fields.size(); ++index)
-    known = reading.trained->fields[index].encoding.columns.empty() ? known : &reading.trained->fields[index];
-  Encoding encoding = known == nullptr ? Encoding{Encoding::Kind::table} : known->encoding;
-  if (source.find("id") != nullptr || !reading.id.empty())
-    encoding.id_column = source.get("id", known == nullptr ? reading.id : encoding.id_column).text();
-  if (const Setting* rule = source.find("missing"))
-    encoding.fills_missing = rule->choice({"fill", "refuse"}) == "fill";
-  const Setting* mark = source.find("decimal");
-  Names set_aside = listed(source, "label");
-  std::ranges::copy(listed(source, "id"), std::back_inserter(set_aside));
-
-  Sheet sheet(source.at("csv").text(), set_aside, reading);
-  sheet.keep_first(reading.limit);
-  if (known == nullptr) encoding.columns = choose_columns(source, sheet, set_aside, reading);
-  Inputs inputs(sheet, encoding);
-  std::optional<Labels> labels;
-  if (source.find("label") != nullptr) labels.emplace(source, sheet, reading);
-  std::vector<size_t> numeric = inputs.numeric_places();
-  if (labels) labels->add_if_numeric(numeric);
-  encoding.decimal = sheet.settle_decimal(
-      numeric, mark == nullptr ? "" : (mark->choice({"point", "comma"}) == "point" ? "." : ","),
-      encoding.decimal);
-  const size_t id_place = reading.id.empty() ? 0 : sheet.find(encoding.id_column);
-  sheet.sift([&](const Row& row) {
-    inputs.check(row);
-    if (labels) labels->value(row);
-    if (!reading.id.empty() && row.cells[id_place].empty()) throw error(Code::data, "its id is missing");
-  });
-
-  Ints ids;
-  std::vector<uint64_t> hashes;
-  for (size_t at = 0; !reading.id.empty() && at < sheet.rows().size(); ++at)
-    hashes.push_back(
-        hash_of_id(Tensor::integers({1}, {ids.emplace_back(id_of(sheet.rows()[at].cells[id_place]))})));
-  if (known == nullptr) inputs.fit(reading.held_out(std::ssize(sheet.rows()), hashes));
-  Dataset data;
-  if (!encoding.columns.empty())
-    data.fields.push_back({source.get("field", known == nullptr ? kInputField : known->name).text(),
-                           inputs.encode(reading), false, sheet.file(), reading.where, "", encoding});
-  if (labels) data.fields.push_back(labels->field(reading));
-  if (data.fields.empty()) throw error(Code::data, "no column of {} is left", sheet.file().string());
-  if (!reading.id.empty())
-    data.fields.push_back({reading.id,
-                           Tensor::integers({std::ssize(ids)}, ids),
-                           false,
-                           sheet.file(),
-                           reading.where,
-                           "",
-                           {Encoding::Kind::table}});
+  Dataset data{encode_rows(coded_, rows, sheet_, reading_)};
+  data.fields.insert(data.fields.end(), others.fields.begin(), others.fields.end());
   return data;
 }
 
+}  // namespace
+
+Dataset read_csv(Setting& source, Reading& reading) { return TableReader(source, reading).read(); }
+
 NewSamples read_new_rows(const std::string& name, const Field& like, Reading& reading) {
-  Encoding encoding = like.encoding;
-  Sheet sheet(name, names_of(encoding.columns), reading);
-  const Inputs inputs(sheet, encoding);
-  sheet.settle_decimal(inputs.numeric_places(), "", encoding.decimal);
-  sheet.sift([&](const Row& row) { inputs.check(row); });
-  NewSamples samples{{like.name, inputs.encode(reading), false, sheet.file(), reading.where, "", encoding}};
-  const bool has_ids = !encoding.id_column.empty() && sheet.has(encoding.id_column);
-  const size_t id_place = has_ids ? sheet.find(encoding.id_column) : 0;
-  for (const Row& row : sheet.rows())
-    samples.names.push_back(has_ids ? std::string(row.cells[id_place]) : fmt::format("row {}", row.line));
+  const Encoding& encoding = like.encoding;
+  Names expected = names_of(encoding.columns);
+  if (!encoding.id_column.empty()) expected.push_back(encoding.id_column);
+  Sheet sheet(name, encoding.format, false, expected, reading);
+  CodedFields coded;
+  coded.push_back({like.name, TableCoder(sheet, encoding)});
+  TableCoder& coder = coded.front().coder;
+  std::vector<size_t> numeric;
+  coder.add_numeric_columns(numeric);
+  sheet.settle_decimal(numeric, "", encoding.decimal);
+
+  std::vector<Sheet::Take> takes;
+  coder.add_takes(takes);
+  std::optional<IdColumn> ids;
+  if (!encoding.id_column.empty() && sheet.has(encoding.id_column)) ids.emplace(sheet, encoding.id_column);
+  if (ids) ids->add_take(takes, !reading.id.empty());
+  const NumberRows rows = sheet.take(takes);
+  ColumnNotes notes;
+  coder.note_gaps(notes);
+  notes.warn(sheet, reading);
+
+  NewSamples samples;
+  if (ids) samples.names = ids->names(rows);
+  if (ids && !reading.id.empty()) samples.ids = ids->field(rows, reading);
+  for (int64_t row = 0; !ids && row < rows.size(); ++row)
+    samples.names.push_back(fmt::format("row {}", rows.lines[row]));
+  samples.field = encode_rows(coded, rows, sheet, reading)[0];
   return samples;
 }
 
