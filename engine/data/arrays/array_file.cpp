@@ -9,10 +9,9 @@
 #include <memory>
 #include <numeric>
 
-#include <minizip/unzip.h>
-#include <optional>
 #include <utility>
 #include "baton/engine/base/spelling.h"
+#include "baton/engine/data/arrays/zip_member.h"
 #include "baton/engine/formats/file.h"
 #include "baton/engine/formats/stored_type.h"
 #include "baton/engine/graph/evaluate.h"
@@ -40,11 +39,11 @@ class Stream {
     handle_.reset(gzdopen(dup(file_->descriptor()), "rb"));
     if (!handle_) throw error(Code::file, "cannot be opened");
     gzbuffer(handle_.get(), 1U << 17U);
-    if (gzdirect(handle_.get()) != 0) plain_offset_ = 0;
+    is_plain_ = gzdirect(handle_.get()) != 0;
   }
 
   size_t read_some(std::span<std::byte> out) {
-    const size_t count = archive_ ? read_member(out) : gzfread(out.data(), 1, out.size(), handle_.get());
+    const size_t count = archive_ ? archive_->read(out) : gzfread(out.data(), 1, out.size(), handle_.get());
     position_ += count;
     int status = Z_OK;
     if (handle_) gzerror(handle_.get(), &status);
@@ -74,16 +73,23 @@ class Stream {
   /// The rest of the stream, in memory or left on disk.
   ArrayFile array(StoredType stored, const Shape& shape) {
     const TensorType type{stored.dtype(), shape};
-    if (!plain_offset_ || std::cmp_less_equal(type.bytes(), most_bytes_)) return {tensor(stored, shape)};
-    const uint64_t begin = *plain_offset_ + position_;
+    if (!is_plain_ || std::cmp_less_equal(type.bytes(), most_bytes_)) return {tensor(stored, shape)};
+    const uint64_t begin = position_;
+    const uint64_t size = archive_ ? archive_->size() : file_->size();
     const uint64_t end = begin + (type.elements() * stored.bytes);
-    if (end > file_->size() || (!archive_ && end < file_->size()))
-      throw error(Code::data, "has {} bytes, but the {} that its header announces end at {}", file_->size(),
+    if (end != size)
+      throw error(Code::data, "has {} bytes, but the {} that its header announces end at {}", size,
                   to_string(type), end);
-    return {Tensor(type, nullptr), false, [file = file_, begin, stored](int64_t first, const Tensor& out) {
+    return {Tensor(type, nullptr), false,
+            [file = file_, archive = archive_, begin, stored](int64_t first, const Tensor& out) {
               uint64_t offset = begin + (first * stored.bytes);
               read_elements(stored, out, [&](std::span<std::byte> part) {
-                file->read(std::exchange(offset, offset + part.size()), part);
+                if (archive) {
+                  archive->read_at(offset, part);
+                } else {
+                  file->read(offset, part);
+                }
+                offset += part.size();
               });
             }};
   }
@@ -92,47 +98,26 @@ class Stream {
 
  private:
   void open_member(const ArrayOptions& options) {
-    archive_.reset(unzOpen64(file_->path().c_str()));
+    archive_ = std::make_shared<ZipMember>(file_->path());
     Names members;
-    std::array<char, 512> name{};
-    for (int status = archive_ ? unzGoToFirstFile(archive_.get()) : UNZ_ERRNO; status == UNZ_OK;
-         status = unzGoToNextFile(archive_.get())) {
-      if (unzGetCurrentFileInfo64(archive_.get(), nullptr, name.data(), name.size() - 1, nullptr, 0, nullptr,
-                                  0) != UNZ_OK)
-        break;
-      if (const std::string_view found = name.data(); found.ends_with(".npy"))
-        members.emplace_back(found.substr(0, found.size() - 4));
+    for (const std::string& name : archive_->names()) {
+      if (name.ends_with(".npy")) members.push_back(name.substr(0, name.size() - 4));
     }
     if (members.empty()) throw error(Code::data, "is a damaged .npz archive, or one without arrays");
     member = members.size() == 1 && !options.is_stated ? members[0] : options.member;
-    if (unzLocateFile(archive_.get(), (member + ".npy").c_str(), 1) != UNZ_OK)
+    if (std::ranges::count(members, member) == 0)
       throw error(Code::data, "has no array '{}', but {}", member, quoted_list(members))
           .hint("name one as FILE.npz:ARRAY");
-    int method = 0;
-    if (unzOpenCurrentFile2(archive_.get(), &method, nullptr, 0) != UNZ_OK)
-      throw error(Code::data, "is damaged: '{}' cannot be unpacked", member);
-    if (method == 0) plain_offset_ = unzGetCurrentFileZStreamPos64(archive_.get());
-  }
-
-  size_t read_member(std::span<std::byte> out) {
-    size_t done = 0;
-    while (done < out.size()) {
-      const int count =
-          unzReadCurrentFile(archive_.get(), out.data() + done, std::min<size_t>(out.size() - done, 1 << 30));
-      if (count < 0 || (count == 0 && unzCloseCurrentFile(archive_.get()) != UNZ_OK))
-        throw error(Code::data, "is damaged: its array cannot be unpacked");
-      if (count == 0) break;
-      done += count;
-    }
-    return done;
+    archive_->open(member + ".npy");
+    is_plain_ = archive_->is_stored();
   }
 
   std::shared_ptr<InputFile> file_;
   int64_t most_bytes_;
   std::unique_ptr<gzFile_s, int (*)(gzFile)> handle_{nullptr, gzclose};
-  std::unique_ptr<void, int (*)(unzFile)> archive_{nullptr, unzClose};
-  /// Where the stream starts in the file, if it is not compressed.
-  std::optional<uint64_t> plain_offset_;
+  std::shared_ptr<ZipMember> archive_;
+  /// It is not compressed.
+  bool is_plain_ = false;
   size_t position_ = 0;
 };
 

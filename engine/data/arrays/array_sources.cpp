@@ -5,8 +5,8 @@
 #include "baton/engine/base/checksum.h"
 #include "baton/engine/data/arrays/array_file.h"
 #include "baton/engine/data/reading.h"
+#include "baton/engine/data/text_file.h"
 #include "baton/engine/formats/file.h"
-#include "baton/engine/formats/text_file.h"
 
 namespace baton {
 namespace {
@@ -45,10 +45,10 @@ Dataset limited(Dataset data, int64_t limit) {
 }
 
 /// CIFAR's archives have them beside the records, one on each line.
-Names cifar_names(const std::filesystem::path& file, const Reading& reading) {
+Names cifar_names(const std::filesystem::path& file, Reading& reading) {
   std::istringstream lines;
   try {
-    lines.str(to_utf8(read_text_file(reading.locate(file), 1 << 16)));
+    lines.str(reading.read_text(reading.locate(file), 1 << 16));
   } catch (const Error&) {
     return {};
   }
@@ -96,10 +96,15 @@ Dataset read_arrays(Setting& source, Reading& reading) {
     }
   }
   data = limited(data, reading.limit);
+  const Setting* order = source.find("channels");
   for (Field& field : data.fields) {
     reading.where = field.where;
     warn_of_non_finite(field, reading);
-    if (field.name == kLabelField) field.encoding.names = reading.classes;
+    if (field.name == kLabelField) field.encoding.names = reading.settle_classes({});
+    const Encoding* known = reading.trained == nullptr ? nullptr : reading.known(field.name);
+    const bool turns = order == nullptr ? known != nullptr && known->turns_channels
+                                        : order->choice({"first", "last"}) == "last";
+    if (turns && field.values.shape().size() == 4) field = with_channels_first(field);
   }
   return data;
 }

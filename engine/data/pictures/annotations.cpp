@@ -1,62 +1,19 @@
 #include "baton/engine/data/pictures/annotations.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <pugixml.hpp>
-#include "baton/engine/data/tables/table_file.h"
-#include "baton/engine/formats/text_file.h"
+#include "baton/engine/data/tables/cells.h"
 
 namespace baton {
 namespace {
 
-using Json = nlohmann::json;
-
 int64_t side(double pixels) { return static_cast<int64_t>(std::clamp(pixels, 0.0, 1e9)); }
-
-CocoFile read_coco(const Json& json) {
-  CocoFile file;
-  std::map<Json, std::string> names;
-  for (const Json& category : json.at("categories"))
-    file.classes.push_back(names[category.at("id")] = category.at("name"));
-  std::map<Json, size_t> places;
-  for (const Json& picture : json.at("images")) {
-    if (!places.emplace(picture.at("id"), file.pictures.size()).second)
-      throw error(Code::data, "two images have the id {}", picture.at("id").dump());
-    file.pictures.push_back(
-        {picture.at("file_name"), {side(picture.value("height", 0.0)), side(picture.value("width", 0.0))}});
-  }
-  size_t count = 0;
-  for (const Json& entry : json.at("annotations")) {
-    const std::string label = fmt::format("annotation {}", entry.value("id", Json(++count)).dump());
-    const Json image = entry.value("image_id", Json());
-    const Json category = entry.value("category_id", Json());
-    if (!places.contains(image))
-      throw error(Code::data, "{} has the image {}, which is not listed", label, image.dump());
-    std::string& fault = file.pictures[places[image]].fault;
-    const Json box = entry.value("bbox", Json());
-    if (!names.contains(category))
-      fault = fmt::format("{} has the category {}, which is not listed", label, category.dump());
-    if (!box.is_array() || box.size() != 4 ||
-        !std::all_of(box.begin(), box.end(), [](const Json& edge) { return edge.is_number(); }))
-      fault = label + " has no 'bbox' of four numbers";
-    if (!fault.empty()) continue;
-    const auto [x, y, width, height] = entry["bbox"].get<std::array<double, 4>>();
-    const Json crowd = entry.value("iscrowd", Json(0));
-    file.pictures[places[entry["image_id"]]].objects.push_back(
-        {names[entry["category_id"]],
-         {x, y, x + width, y + height},
-         crowd == 1 || crowd == true ? BoxKind::crowd : BoxKind::plain,
-         label});
-  }
-  return file;
-}
 
 }  // namespace
 
-Annotation parse_voc(std::string_view xml) {
-  const std::string text = to_utf8(std::string(xml));
+Annotation parse_voc(std::string_view text) {
   const auto line_of = [&](std::ptrdiff_t offset) {
-    return std::ranges::count(std::string_view(text).substr(0, offset), '\n') + 1;
+    return std::ranges::count(text.substr(0, offset), '\n') + 1;
   };
   pugi::xml_document document;
   if (const auto result = document.load_buffer(
@@ -86,20 +43,6 @@ Annotation parse_voc(std::string_view xml) {
     annotation.objects.push_back(std::move(object));
   }
   return annotation;
-}
-
-CocoFile parse_coco(std::string_view json) {
-  constexpr int kDeepest = 32;
-  try {
-    // Outlines are most of such a file, and of no use here.
-    return read_coco(Json::parse(json, [](int depth, Json::parse_event_t event, const Json& value) {
-      if (depth > kDeepest) throw error(Code::data, "it is nested too deeply");
-      return event != Json::parse_event_t::key || value != "segmentation";
-    }));
-  } catch (const Json::exception& failure) {
-    const std::string_view why = failure.what();
-    throw error(Code::data, "it is no COCO file: {}", why.substr(why.find(']') + 2));
-  }
 }
 
 }  // namespace baton

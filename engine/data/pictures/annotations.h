@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <filesystem>
 #include "baton/engine/base/spelling.h"
 #include "baton/engine/primitives/boxes.h"
 #include "baton/engine/samples/picture.h"
@@ -26,12 +27,13 @@ struct Annotation {
   std::string fault;
 };
 
-Annotation parse_voc(std::string_view xml);
+/// `text` is UTF-8.
+Annotation parse_voc(std::string_view text);
 
 struct CocoFile {
   Names classes;
   std::vector<Annotation> pictures;
 };
-CocoFile parse_coco(std::string_view json);
+CocoFile read_coco_file(const std::filesystem::path& path);
 
 }  // namespace baton

@@ -1,9 +1,9 @@
 #include "baton/engine/data/pictures/picture_file.h"
 
 #include <spng.h>
-#include <turbojpeg.h>
 #include <algorithm>
 #include "baton/engine/base/units.h"
+#include "baton/engine/data/pictures/jpeg_file.h"
 #include "baton/engine/formats/file.h"
 
 namespace baton {
@@ -52,6 +52,8 @@ DecodedPicture upright(DecodedPicture stored, size_t orientation) {
   const auto turned = [&](Extent size) { return swaps ? Extent{size.width, size.height} : size; };
   const auto [height, width] = stored.picture.size;
   Picture picture{turned(stored.picture.size), std::vector<uint8_t>(stored.picture.pixels.size())};
+  picture.is_deep = stored.picture.is_deep;
+  const int64_t bytes = picture.is_deep ? 6 : 3;
   const int64_t side = picture.shrunk_by = stored.picture.shrunk_by;
   picture.overhang = turned({from_bottom ? (height * side) - stored.full_size.height : 0,
                              from_right ? (width * side) - stored.full_size.width : 0});
@@ -59,8 +61,8 @@ DecodedPicture upright(DecodedPicture stored, size_t orientation) {
     for (int64_t x = 0; x < width; ++x) {
       const int64_t row = from_bottom ? height - 1 - y : y;
       const int64_t column = from_right ? width - 1 - x : x;
-      std::copy_n(&stored.picture.pixels[3 * ((y * width) + x)], 3,
-                  &picture.pixels[3 * (swaps ? (column * height) + row : (row * width) + column)]);
+      std::copy_n(&stored.picture.pixels[bytes * ((y * width) + x)], bytes,
+                  &picture.pixels[bytes * (swaps ? (column * height) + row : (row * width) + column)]);
     }
   }
   return {std::move(picture), turned(stored.full_size)};
@@ -73,52 +75,38 @@ void check_pixels(Extent size, int64_t most_pixels) {
       .hint("data.max_pixels sets the limit");
 }
 
-/// Turns four bytes a pixel into three.
-template <typename Blend>
-void drop_fourth(std::vector<uint8_t>& pixels, Blend blend) {
-  for (size_t pixel = 0; pixel < pixels.size() / 4; ++pixel) {
-    const int fourth = pixels[(4 * pixel) + 3];
+/// Turns four channels a pixel into three.
+template <typename Channel, typename Blend>
+void drop_fourth(std::vector<uint8_t>& bytes, Blend blend) {
+  auto* channels = reinterpret_cast<Channel*>(bytes.data());
+  for (size_t pixel = 0; pixel < bytes.size() / sizeof(Channel) / 4; ++pixel) {
+    const Channel fourth = channels[(4 * pixel) + 3];
     for (size_t channel = 0; channel < 3; ++channel)
-      pixels[(3 * pixel) + channel] = static_cast<uint8_t>(blend(pixels[(4 * pixel) + channel], fourth));
+      channels[(3 * pixel) + channel] = static_cast<Channel>(blend(channels[(4 * pixel) + channel], fourth));
   }
-  pixels.resize(pixels.size() / 4 * 3);
+  bytes.resize(bytes.size() / 4 * 3);
+}
+
+template <typename Channel>
+void lay_on_white(std::vector<uint8_t>& bytes) {
+  drop_fourth<Channel>(bytes, [](std::uint32_t colour, std::uint32_t alpha) {
+    constexpr std::uint32_t kWhite = std::numeric_limits<Channel>::max();
+    return ((colour * alpha) + (kWhite * (kWhite - alpha)) + (kWhite / 2)) / kWhite;
+  });
 }
 
 DecodedPicture decode_jpeg(std::string_view bytes, int64_t most_pixels, double shrink) {
-  const std::unique_ptr<void, int (*)(tjhandle)> decoder(tjInitDecompress(), tjDestroy);
-  // Cameras write such flaws into pictures that are whole.
-  const auto check = [&](int status) {
-    if (status == 0) return;
-    const std::string_view why = tjGetErrorStr2(decoder.get());
-    const auto says = [&](const char* words) { return why.find(words) != std::string_view::npos; };
-    if (tjGetErrorCode(decoder.get()) == TJERR_WARNING &&
-        (says("extraneous bytes") || says("unknown JFIF") || says("Invalid SOS")))
-      return;
-    throw error(Code::data, "it is a damaged JPEG: {}", why);
-  };
-  const auto* data = reinterpret_cast<const unsigned char*>(bytes.data());
-  int width = 0;
-  int height = 0;
-  int sampling = 0;
-  int colours = 0;
-  check(tjDecompressHeader3(decoder.get(), data, bytes.size(), &width, &height, &sampling, &colours));
-  if (width < 1 || height < 1)
-    throw error(Code::data, "it is a damaged JPEG: it ends before its picture begins");
-  check_pixels({height, width}, most_pixels);
-  int64_t divisor = 8;
-  while (divisor > 1 && static_cast<double>(divisor) > shrink) divisor /= 2;
-  const bool is_ink = colours == TJCS_CMYK || colours == TJCS_YCCK;
-  Picture picture{{ceil_div(height, divisor), ceil_div(width, divisor)}, {}, divisor};
-  picture.pixels.resize(picture.size.height * picture.size.width * (is_ink ? 4 : 3));
-  check(tjDecompress2(decoder.get(), data, bytes.size(), picture.pixels.data(),
-                      static_cast<int>(picture.size.width), 0, static_cast<int>(picture.size.height),
-                      is_ink ? TJPF_CMYK : TJPF_RGB, TJFLAG_LIMITSCANS | TJFLAG_ACCURATEDCT));
-  // Files store their inks inverted.
-  if (is_ink) drop_fourth(picture.pixels, [](int ink, int black) { return ((ink * black) + 127) / 255; });
-  return upright({std::move(picture), {height, width}}, jpeg_orientation(bytes));
+  JpegReader reader(bytes);
+  check_pixels(reader.size(), most_pixels);
+  int divisor = 8;
+  while (divisor > 1 && divisor > shrink) divisor /= 2;
+  Picture picture = reader.decode(divisor);
+  if (reader.has_inks())
+    drop_fourth<uint8_t>(picture.pixels, [](int ink, int black) { return ((ink * black) + 127) / 255; });
+  return upright({std::move(picture), reader.size()}, jpeg_orientation(bytes));
 }
 
-DecodedPicture decode_png(std::string_view bytes, int64_t most_pixels) {
+DecodedPicture decode_png(std::string_view bytes, int64_t most_pixels, bool is_deep) {
   constexpr size_t kMostChunkBytes = 64 << 20;
   const Spng decoder(spng_ctx_new(0), spng_ctx_free);
   const auto check = [](int status) {
@@ -130,11 +118,16 @@ DecodedPicture decode_png(std::string_view bytes, int64_t most_pixels) {
   check(spng_get_ihdr(decoder.get(), &header));
   const Extent size{header.height, header.width};
   check_pixels(size, most_pixels);
-  Picture picture{size, std::vector<uint8_t>(size.height * size.width * 4)};
-  check(spng_decode_image(decoder.get(), picture.pixels.data(), picture.pixels.size(), SPNG_FMT_RGBA8,
-                          SPNG_DECODE_TRNS));
-  drop_fourth(picture.pixels,
-              [](int colour, int alpha) { return ((colour * alpha) + (255 * (255 - alpha)) + 127) / 255; });
+  Picture picture{.size = size,
+                  .pixels = std::vector<uint8_t>(size.height * size.width * (is_deep ? 8 : 4)),
+                  .is_deep = is_deep};
+  check(spng_decode_image(decoder.get(), picture.pixels.data(), picture.pixels.size(),
+                          is_deep ? SPNG_FMT_RGBA16 : SPNG_FMT_RGBA8, SPNG_DECODE_TRNS));
+  if (is_deep) {
+    lay_on_white<std::uint16_t>(picture.pixels);
+  } else {
+    lay_on_white<uint8_t>(picture.pixels);
+  }
   spng_exif exif{};
   return upright({std::move(picture), size},
                  spng_get_exif(decoder.get(), &exif) == 0 ? exif_orientation({exif.data, exif.length}) : 1);
@@ -142,10 +135,16 @@ DecodedPicture decode_png(std::string_view bytes, int64_t most_pixels) {
 
 }  // namespace
 
-DecodedPicture decode_picture(std::string_view bytes, int64_t most_pixels, double shrink) {
+DecodedPicture decode_picture(std::string_view bytes, int64_t most_pixels, double shrink, bool keeps_depth) {
   if (bytes.starts_with("\xFF\xD8")) return decode_jpeg(bytes, most_pixels, shrink);
-  if (bytes.starts_with("\x89PNG")) return decode_png(bytes, most_pixels);
+  if (bytes.starts_with("\x89PNG"))
+    return decode_png(bytes, most_pixels, keeps_depth && is_deep_picture(bytes));
   throw error(Code::data, "it is {}", bytes.empty() ? "empty" : "neither a JPEG nor a PNG");
+}
+
+bool is_deep_picture(std::string_view bytes) {
+  constexpr size_t kDepthOffset = 24;
+  return bytes.starts_with("\x89PNG") && number_at(bytes, kDepthOffset, 1) == 16;
 }
 
 void write_png(const std::filesystem::path& path, const Picture& picture) {

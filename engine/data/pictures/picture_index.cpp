@@ -17,9 +17,9 @@ constexpr uint64_t kMostFileBytes = uint64_t{1} << 30U;
 
 /// `bytes` are those of `file`.
 DecodedPicture decode_file(const std::string& file, std::string_view bytes, int64_t most_pixels,
-                           double shrink) {
+                           double shrink, bool keeps_depth = false) {
   try {
-    return decode_picture(bytes, most_pixels, shrink);
+    return decode_picture(bytes, most_pixels, shrink, keeps_depth);
   } catch (const Error& failure) {
     throw failure.within(file);
   }
@@ -129,6 +129,7 @@ PictureIndex::PictureIndex(const Names& names, PictureSteps steps, Reading& read
       attempt(index, [&](Trial& trial) {
         const std::string bytes = read_text_file(trial.entry.file, kMostFileBytes);
         trial.checksum = Checksum().add(bytes).value();
+        trial.entry.is_deep = is_deep_picture(bytes);
         trial.entry.size = check_picture(trial.entry.file, bytes, trial.checksum, reading);
       });
     });
@@ -152,6 +153,19 @@ std::function<View(int64_t, const Draw&)> PictureIndex::views() const {
   };
 }
 
+bool PictureIndex::settle_depth(const std::string& name, const Reading& reading) const {
+  const auto deep = std::ranges::find(entries(), true, &Entry::is_deep);
+  const Encoding* known = reading.known(name);
+  if (reading.picture_bits) return reading.picture_bits == 16;
+  if (known == nullptr) return deep != entries().end();
+  if (!known->is_deep && deep != entries().end())
+    reading.warn(
+        fmt::format("pictures with 16 bits, such as {}, are cut to the 8 bits of those trained on. "
+                    "'picture_bits: 16' in the data block keeps all their levels",
+                    deep->file));
+  return known->is_deep;
+}
+
 Field PictureIndex::pictures(const std::string& name, const std::filesystem::path& folder,
                              const Reading& reading) const {
   const std::optional<Extent> fixed = fixed_size(steps_);
@@ -163,7 +177,8 @@ Field PictureIndex::pictures(const std::string& name, const std::filesystem::pat
                                  size.height)
                                .hint("give all one size, as with transforms: [{type: resize, size: 64}]"));
   }
-  const auto load = [entries = entries_, views = views(), most_pixels = reading.most_pixels,
+  const bool is_deep = settle_depth(name, reading);
+  const auto load = [is_deep, entries = entries_, views = views(), most_pixels = reading.most_pixels,
                      discreet = reading.discretion()](int64_t row, const Draw& draw, const Tensor& out) {
     const View view = views(row, draw);
     // With twice the result's pixels left, the decoder's coarser shrinking hardly shows.
@@ -173,7 +188,7 @@ Field PictureIndex::pictures(const std::string& name, const std::filesystem::pat
     try {
       const std::string& file = (*entries)[row].file;
       const DecodedPicture decoded =
-          decode_file(file, read_text_file(file, kMostFileBytes), most_pixels, shrink);
+          decode_file(file, read_text_file(file, kMostFileBytes), most_pixels, shrink, is_deep);
       if (decoded.full_size != view.source)
         throw error(Code::data, "{} has changed since the run began", file);
       render(view, decoded.picture, out);
@@ -182,12 +197,13 @@ Field PictureIndex::pictures(const std::string& name, const std::filesystem::pat
     }
   };
   return {name,
-          Tensor({DType::u8, {std::ssize(entries()), 3, size.height, size.width}}, nullptr),
+          Tensor({is_deep ? DType::f32 : DType::u8, {std::ssize(entries()), 3, size.height, size.width}},
+                 nullptr),
           true,
           folder,
           reading.where,
           "",
-          {.kind = Encoding::Kind::picture_files, .steps = steps_},
+          {.kind = Encoding::Kind::picture_files, .steps = steps_, .is_deep = is_deep},
           load,
           checksum_};
 }

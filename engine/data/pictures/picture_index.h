@@ -37,6 +37,7 @@ class PictureIndex {
   struct Entry {
     std::string file;
     Extent size;
+    bool is_deep = false;
   };
   /// Throws if the sample with this place among the names is bad for another reason than its picture.
   using Check = std::function<void(size_t place, const Entry&)>;
@@ -52,6 +53,9 @@ class PictureIndex {
   std::function<View(int64_t row, const Draw&)> views() const;
 
  private:
+  /// Whether the field keeps 16 bits. Warns if that cuts some of the pictures.
+  bool settle_depth(const std::string& name, const Reading& reading) const;
+
   std::shared_ptr<std::vector<Entry>> entries_ = std::make_shared<std::vector<Entry>>();
   PictureSteps steps_;
   uint64_t checksum_ = 0;

@@ -4,8 +4,8 @@
 #include "baton/engine/base/checksum.h"
 #include "baton/engine/data/pictures/annotations.h"
 #include "baton/engine/data/pictures/picture_index.h"
+#include "baton/engine/data/text_file.h"
 #include "baton/engine/formats/file.h"
-#include "baton/engine/formats/text_file.h"
 #include "baton/engine/primitives/boxes.h"
 
 namespace baton {
@@ -24,12 +24,15 @@ bool is_there(const Path& name, const Reading& reading) {
 Field in_grey(Field field) {
   field.load = [colours = field](int64_t row, const Draw& draw, const Tensor& out) {
     const Tensor planes = colours.gather({&row, 1}, draw);
-    const auto rgb = planes.values<uint8_t>();
-    const auto grey = out.values<uint8_t>();
-    for (size_t at = 0; at < grey.size(); ++at)
-      grey[at] = static_cast<uint8_t>(
-          ((299 * rgb[at]) + (587 * rgb[grey.size() + at]) + (114 * rgb[(2 * grey.size()) + at]) + 500) /
-          1000);
+    with_storage_type(out.dtype(), [&]<typename T>(T /*zero*/) {
+      const std::span<T> rgb = planes.values<T>();
+      const std::span<T> grey = out.values<T>();
+      const int rounding = std::is_integral_v<T> ? 500 : 0;
+      for (size_t at = 0; at < grey.size(); ++at)
+        grey[at] = static_cast<T>(((299 * rgb[at]) + (587 * rgb[grey.size() + at]) +
+                                   (114 * rgb[(2 * grey.size()) + at]) + rounding) /
+                                  1000);
+    });
   };
   TensorType type = field.values.type();
   type.shape[1] = 1;
@@ -49,6 +52,7 @@ struct Scene {
   std::string origin;
 };
 
+/// Without those that have no width or no height, which a slip of the mouse leaves.
 std::vector<Box> checked_boxes(const Annotation& annotation, const PictureIndex::Entry& picture,
                                const ClassIndex& classes, int64_t most) {
   // Tools round, so an edge may be this many pixels out.
@@ -68,6 +72,7 @@ std::vector<Box> checked_boxes(const Annotation& annotation, const PictureIndex:
     const bool is_inside = left >= -kSlack && top >= -kSlack &&
                            right <= static_cast<double>(width) + kSlack &&
                            bottom <= static_cast<double>(height) + kSlack;
+    if (is_inside && (left == right || top == bottom)) continue;
     if (!is_inside || !(left < right && top < bottom))
       throw error(Code::data, "{} reaches from ({}, {}) to ({}, {}), which is {} {}, of {} x {}",
                   object.label, left, top, right, bottom, is_inside ? "no area in" : "outside", picture.file,
@@ -108,14 +113,19 @@ Dataset with_boxes(const std::vector<Scene>& scenes, const Names& found_classes,
   for (const Scene& scene : std::span(scenes).first(std::min(reading.limit, std::ssize(scenes))))
     files.push_back(scene.annotation.picture);
   const auto boxes = std::make_shared<std::vector<std::vector<Box>>>();
+  size_t empty_boxes = 0;
   const PictureIndex picture_index(
       files, reading.steps[kInputField], reading, [&](size_t place, const PictureIndex::Entry& picture) {
         try {
           boxes->push_back(checked_boxes(scenes[place].annotation, picture, index, reading.most_boxes));
+          empty_boxes += scenes[place].annotation.objects.size() - boxes->back().size();
         } catch (const Error& failure) {
           throw failure.within(scenes[place].origin);
         }
       });
+  if (empty_boxes > 0)
+    reading.warn(fmt::format("{}: {} box(es) have no width or no height, and are left out", origin.string(),
+                             empty_boxes));
   const auto is_real = [](const Box& box) { return box.edges[2] > 1 || box.edges[3] > 1; };
   if (std::ranges::none_of(*boxes,
                            [&](const std::vector<Box>& own) { return std::ranges::any_of(own, is_real); }))
@@ -152,16 +162,62 @@ Dataset with_boxes(const std::vector<Scene>& scenes, const Names& found_classes,
             sum.value()}}};
 }
 
-Names voc_files(Setting& source, const Path& root, const Path& folder, const Reading& reading) {
+Names voc_files(Setting& source, const Path& root, const Path& folder, Reading& reading) {
   const Setting* split = source.find("split");
   if (split == nullptr) return FileFinder(reading, {".xml"}).files_under(folder);
   std::istringstream lines(
-      to_utf8(read_text_file(reading.locate(root / "ImageSets/Main" / (split->text() + ".txt")), 1 << 28)));
+      reading.read_text(reading.locate(root / "ImageSets/Main" / (split->text() + ".txt")), 1 << 28,
+                        stated_text_encoding(source)));
   Names files;
   for (std::string line; std::getline(lines, line);) {
     if (!trimmed(line).empty()) files.push_back(folder / (std::string(trimmed(line)) + ".xml"));
   }
   return files;
+}
+
+/// A folder with train/ and test/ in it, each with the classes, is easily named in place of one of those.
+void warn_of_parent_folder(const Path& root, const std::map<std::string, Names>& by_class,
+                           const Reading& reading) {
+  const auto is_part = [](const std::string& name) {
+    const std::string lower = name.size() > 16 ? "" : lower_extension("x." + name);
+    return std::ranges::any_of(
+        Names{"train", "test", "val", "valid", "validation", "dev", "eval"},
+        [&](const std::string& part) { return lower.ends_with(part) || lower.ends_with(part + "ing"); });
+  };
+  const Names names = keys_of(by_class);
+  const auto parts = std::ranges::count_if(names, is_part);
+  const auto is_nested = [&](const auto& entry) {
+    return Path(entry.second[0]).parent_path() != root / entry.first;
+  };
+  // One such name alone may be a class, as a train is.
+  if (2 * parts <= std::ssize(names) || (parts == 1 && std::ranges::none_of(by_class, is_nested))) return;
+  reading.warn(
+      fmt::format("the classes are the folders in {}, which are {}. If those hold the classes' folders, name "
+                  "each as a source of its own, as in train: {{images: {}}}",
+                  root.string(), quoted_list(names, 5),
+                  (root / (by_class.contains("train") ? "train" : names[0])).string()));
+}
+
+/// Where the pictures of a COCO file are.
+Path coco_folder(Setting& source, const CocoFile& file, const Reading& reading) {
+  const Path name = source.at("coco").text();
+  const Path here = name.parent_path();
+  const std::string stem = name.stem();
+  const std::string part = stem.substr(stem.rfind('_') + 1);
+  std::vector<Path> folders = {here, here / "images", here / ".." / part, here / ".." / "images" / part,
+                               here / ".." / "images"};
+  if (const Setting* stated = source.find("images")) folders = {stated->text()};
+  // A picture or two may just be missing.
+  constexpr size_t kTried = 20;
+  const auto tried = std::span(file.pictures).first(std::min(kTried, file.pictures.size()));
+  for (const Path& folder : folders) {
+    const auto is_in_it = [&](const Annotation& one) { return is_there(folder / one.picture, reading); };
+    if (tried.empty() || std::ranges::any_of(tried, is_in_it)) return folder;
+  }
+  throw reading.discreet(error(Code::file, "{} names pictures such as '{}', which are not {}", name.string(),
+                               tried[0].picture,
+                               folders.size() == 1 ? "in " + folders[0].string() : "beside it")
+                             .hint("name the folder that those names start from, as in 'images: FOLDER'"));
 }
 
 }  // namespace
@@ -179,6 +235,7 @@ Dataset read_class_folders(Setting& source, Reading& reading) {
     if (!files.empty()) by_class[name] = std::move(files);
   }
   finder.warn_of_passed();
+  if (reading.trained == nullptr) warn_of_parent_folder(root, by_class, reading);
   if (by_class.empty() && reading.classes.empty())
     throw error(Code::data, "{} has no class folder with a picture", reading.locate(root).string())
         .hint("put each class's JPEG and PNG files in a folder with its name");
@@ -225,8 +282,9 @@ Dataset read_voc(Setting& source, Reading& reading) {
   for (const std::string& name : voc_files(source, root, inner("Annotations"), reading)) {
     try {
       const std::string origin = reading.locate(name);
-      Annotation annotation = parse_voc(read_text_file(origin, 1 << 24));
+      Annotation annotation = parse_voc(reading.read_text(origin, 1 << 24, stated_text_encoding(source)));
       // Files get renamed in pairs, so their own names are surer than the name inside.
+      std::ranges::replace(annotation.picture, '\\', '/');
       const std::string stem = Path(by_stem.contains(Path(name).stem()) ? name : annotation.picture).stem();
       const Path folder =
           inner("JPEGImages") / Path(name).lexically_relative(inner("Annotations")).parent_path();
@@ -246,21 +304,15 @@ Dataset read_voc(Setting& source, Reading& reading) {
 Dataset read_coco(Setting& source, Reading& reading) {
   const Path name = source.at("coco").text();
   const Path origin = reading.locate(name);
-  const std::string text = read_text_file(origin, uint64_t{1} << 32U);
   CocoFile file;
   try {
-    file = parse_coco(text);
+    file = read_coco_file(origin);
   } catch (const Error& failure) {
-    throw reading.discreet(failure.within(origin.string()));
+    throw failure.code() == Code::file ? failure : reading.discreet(failure);
   }
-  const Path here = name.parent_path();
-  const std::string stem = name.stem();
-  Path folder = source.find("images") == nullptr ? here : Path(source.at("images").text());
-  for (const Path& usual : {here / "images", here / ".." / stem.substr(stem.rfind('_') + 1)}) {
-    if (source.find("images") == nullptr && !file.pictures.empty() &&
-        !is_there(folder / file.pictures[0].picture, reading) && is_there(usual, reading))
-      folder = usual;
-  }
+  // Tools on Windows write its paths.
+  for (Annotation& annotation : file.pictures) std::ranges::replace(annotation.picture, '\\', '/');
+  const Path folder = coco_folder(source, file, reading);
   std::vector<Scene> scenes;
   for (Annotation& annotation : file.pictures) {
     annotation.picture = folder / annotation.picture;
