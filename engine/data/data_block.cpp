@@ -1,8 +1,9 @@
 #include "baton/engine/data/data_block.h"
 
 #include <algorithm>
-#include <set>
 #include "baton/engine/base/setting.h"
+#include "baton/engine/data/ids.h"
+#include "baton/engine/data/tables/table_keys.h"
 #include "baton/engine/data/unlabelled.h"
 #include "baton/engine/samples/transforms.h"
 
@@ -13,8 +14,11 @@ namespace {
 Dataset read_inputs(Setting& source, Reading& reading) {
   reading.root.clear();
   Dataset data;
-  for (const Setting& entry : source.at("inputs").allow(names_of(reading.trained->fields)).entries())
-    data.fields.push_back(read_new_samples(entry.text(), *reading.trained->find(entry.key()), reading).field);
+  for (const Setting& entry : source.at("inputs").allow(names_of(reading.trained->fields)).entries()) {
+    const NewSamples samples = read_new_samples(entry.text(), *reading.trained->find(entry.key()), reading);
+    data.fields.push_back(samples.field);
+    if (samples.ids && data.find(reading.id) == nullptr) data.fields.push_back(*samples.ids);
+  }
   return data;
 }
 
@@ -26,13 +30,13 @@ struct SourceKind {
 
 Dataset read_source(Setting& source, Reading& reading) {
   static const std::vector<SourceKind> kinds = {
-      {{"arrays"}, read_arrays},
+      {{"arrays", "channels"}, read_arrays},
       {{"coco", "images"}, read_coco},
       {{"images"}, read_class_folders},
-      {{"voc", "split"}, read_voc},
-      {{"csv", "label", "id", "columns", "drop", "field", "categories", "missing", "decimal"}, read_csv},
-      {{"text", "sequence_length", "unit"}, read_text},
-      {{"tokens", "sequence_length"}, read_text},
+      {{"voc", "split", "encoding"}, read_voc},
+      {table_keys(), read_csv},
+      {{"text", "sequence_length", "unit", "encoding"}, read_sequences},
+      {{"tokens", "sequence_length"}, read_sequences},
       {{"cifar10"}, read_cifar},
       {{"cifar100", "label"}, read_cifar}};
   Names keys = reading.trained == nullptr ? Names{"limit", "labelled", "unlabelled"} : Names{"limit"};
@@ -50,11 +54,18 @@ Dataset read_source(Setting& source, Reading& reading) {
     throw source.fault(Code::key, "'{}' needs one of {}", source.key(), quoted_list(first_keys));
   reading.where = source.at(kind->keys[0]).where();
   reading.limit = source.find("limit") == nullptr ? INT64_MAX : source.at("limit").integer();
+  // Folders and annotations name their classes, so a survey opens no picture.
+  const bool has_pictures =
+      kind->read == read_class_folders || kind->read == read_coco || kind->read == read_voc;
+  if (reading.is_survey && has_pictures) reading.limit = 0;
   Dataset data = kind->read(source, reading);
   data.skipped = reading.count_skipped();
   for (Field& field : data.fields) {
-    if (field.encoding.kind != Encoding::Kind::picture_files)
-      field = with_steps(field, reading.steps[field.name]);
+    if (field.encoding.kind == Encoding::Kind::picture_files) continue;
+    if (!reading.steps[field.name].empty() && seems_channels_last(field.values.shape()))
+      reading.warn(fmt::format("the transforms take {} as {} channels; {}", field.file.string(),
+                               field.values.shape()[1], kChannelsHint));
+    field = with_steps(field, reading.steps[field.name]);
   }
   return data;
 }
@@ -80,7 +91,7 @@ DataBlock read_sources(Setting& block, Reading& reading) {
     reading.where = block.at("validation").where();
     hold_out(data, reading);
   }
-  reading.trained = &train;
+  reading.follow(train);
   for (Setting* place : {&block.at("train"), &block}) {
     if (const Setting* count = place->find("labelled")) keep_labels(train, *count, reading.seed);
     if (Setting* files = place->find("unlabelled")) add_unlabelled(train, *files, reading);
@@ -99,8 +110,9 @@ DataBlock read_sources(Setting& block, Reading& reading) {
 }  // namespace
 
 const Names& reading_keys() {
-  static const Names keys = {"root",       "train",   "test",        "validation", "transforms", "labelled",
-                             "unlabelled", "classes", "bad_samples", "max_pixels", "max_boxes",  "in_memory"};
+  static const Names keys = {"root",      "train",      "test",        "validation",  "transforms",
+                             "labelled",  "unlabelled", "classes",     "bad_samples", "max_pixels",
+                             "max_boxes", "in_memory",  "picture_bits"};
   return keys;
 }
 
@@ -108,12 +120,15 @@ Encoding stated_encoding(Setting& block, const std::string& field) {
   Encoding encoding{.steps = read_picture_steps(block)[field]};
   if (field == kLabelField || field == kBoxesField) encoding.names = stated_classes(block);
   if (reads_picture_files(block)) encoding.kind = Encoding::Kind::picture_files;
-  if (block.at("train").find("csv") != nullptr) encoding.kind = Encoding::Kind::table;
+  Setting& source = block.at("train");
+  if (source.find("csv") != nullptr) encoding.kind = Encoding::Kind::table;
+  if (source.find("text") != nullptr || source.find("tokens") != nullptr)
+    encoding.kind = Encoding::Kind::text;
   return encoding;
 }
 
-DataBlock read_data_block(Setting& block, const DataAccess& access, uint64_t seed) {
-  Reading reading(block, access, seed);
+DataBlock read_data_block(Setting& block, const DataAccess& access, uint64_t seed, const Preparation& given) {
+  Reading reading(block, access, seed, given);
   try {
     return read_sources(block, reading);
   } catch (const Error& failure) {
@@ -121,22 +136,48 @@ DataBlock read_data_block(Setting& block, const DataAccess& access, uint64_t see
   }
 }
 
-std::vector<uint64_t> hashed_ids(const Dataset& data, const std::string& field) {
-  if (data.samples() == 0) return {};
-  const Field* ids = data.find(field);
-  if (ids == nullptr)
-    throw error(Code::data, "there is no field '{}' to match rows by", field)
-        .hint(suggest(field, names_of(data.fields)));
-  if (ids->values.dtype() == DType::f32)
-    throw error(Code::data, "the ids in {} must be whole numbers, but are floats", ids->file.string());
+Names fields_of_block(Setting& block) {
+  Setting& source = block.at("train");
+  if (source.find("arrays") != nullptr) return listed(source, "arrays");
+  if (source.find("coco") != nullptr || source.find("voc") != nullptr) return {kInputField, kBoxesField};
+  if (source.find("csv") == nullptr) return {kInputField, kLabelField};
+  const Setting* named = source.find("field");
+  Names fields = {named == nullptr ? kInputField : named->text()};
+  if (source.find("label") != nullptr) fields.emplace_back(kLabelField);
+  return fields;
+}
 
-  std::vector<uint64_t> hashes;
-  for (int64_t row = 0; row < data.samples(); ++row) hashes.push_back(hash_of_id(ids->gather({&row, 1})));
-  const size_t distinct = std::set(hashes.begin(), hashes.end()).size();
-  if (distinct < hashes.size())
-    throw error(Code::data, "{} of the {} ids in {} repeat an earlier one", hashes.size() - distinct,
-                hashes.size(), ids->file.string());
-  return hashes;
+Names learned_fields(Setting& block) {
+  Setting& source = block.at("train");
+  const Setting* unit = source.find("unit");
+  Names fields;
+  if (source.find("csv") != nullptr || (unit != nullptr && unit->text() == "characters"))
+    fields = fields_of_block(block);
+  if (reads_picture_files(block)) fields = {fields_of_block(block).back()};
+  if (block.find("classes") == nullptr) return fields;
+  std::erase_if(fields, [&](const std::string& field) {
+    return field == kLabelField || source.find("csv") == nullptr;
+  });
+  return fields;
+}
+
+Preparation survey_data_block(Setting& block, const DataAccess& access, uint64_t seed,
+                              const Preparation& given) {
+  // The reading that follows will give the same warnings.
+  std::vector<Warning> unheard;
+  Reading reading(block, {access.locate, unheard, access.confide}, seed, given);
+  reading.is_survey = true;
+  try {
+    const Dataset data = read_source(block.at("train"), reading);
+    Preparation found;
+    for (const std::string& name : learned_fields(block)) {
+      if (const Field* field = data.find(name); field != nullptr && !given.contains(name))
+        found[name] = field->encoding;
+    }
+    return found;
+  } catch (const Error& failure) {
+    throw failure.at(reading.where);
+  }
 }
 
 }  // namespace baton

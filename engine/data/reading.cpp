@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
-#include "baton/engine/base/checksum.h"
 #include "baton/engine/base/random.h"
 #include "baton/engine/data/pictures/picture_file.h"
+#include "baton/engine/formats/file.h"
 #include "baton/engine/samples/transforms.h"
 
 namespace baton {
@@ -22,7 +22,7 @@ Names stated_classes(Setting& block) {
   return classes;
 }
 
-Reading::Reading(Setting& block, DataAccess access, uint64_t block_seed)
+Reading::Reading(Setting& block, DataAccess access, uint64_t block_seed, Preparation given)
     : seed(block_seed),
       most_pixels(kUsualMostPixels),
       most_boxes(100),
@@ -30,6 +30,7 @@ Reading::Reading(Setting& block, DataAccess access, uint64_t block_seed)
       classes(stated_classes(block)),
       steps(read_picture_steps(block)),
       access_(std::move(access)),
+      known_(std::move(given)),
       skips_(block.find("bad_samples") != nullptr &&
              block.at("bad_samples").choice({"refuse", "skip"}) == "skip") {
   if (const Setting* most = block.find("max_pixels")) most_pixels = most->integer();
@@ -39,6 +40,49 @@ Reading::Reading(Setting& block, DataAccess access, uint64_t block_seed)
   if (const Setting* folder = block.find("root")) root = folder->text();
   if (const Setting* share = block.find("validation"); share != nullptr && share->is_scalar())
     validation_share = share->number(kBelowOne);
+  if (const Setting* bits = block.find("picture_bits")) picture_bits = std::stoi(bits->choice({"8", "16"}));
+  for (const auto& [field, encoding] : known_) {
+    if (steps[field].empty()) steps[field] = encoding.steps;
+  }
+}
+
+std::string Reading::read_text(const std::filesystem::path& file, uint64_t most_bytes,
+                               const TextEncoding& encoding) {
+  std::string bytes = read_text_file(file, most_bytes);
+  DecodedText decoded;
+  try {
+    decoded = decode_text(std::move(bytes), encoding);
+  } catch (const Error& failure) {
+    throw failure.within(file.string());
+  }
+  // A folder of annotations has thousands of files, which are all saved alike.
+  if (decoded.guessed_word.empty() || has_warned_of_encoding_) return std::move(decoded.text);
+  has_warned_of_encoding_ = true;
+  if (encoding.is_stated) {
+    warn(fmt::format(
+        "{} is read as {}, which gives words such as '{}', but would be valid as UTF-8 too. If it is "
+        "that, save it with a byte-order mark, as Excel's 'CSV UTF-8' does",
+        file.string(), encoding.name, decoded.guessed_word));
+    return std::move(decoded.text);
+  }
+  warn(fmt::format(
+      "{} is not Unicode, so it is read as Windows-1252, which gives words such as '{}'. If that is "
+      "right, add 'encoding: windows-1252' to the source. If not, name its encoding there, such as "
+      "windows-1250, windows-1251, gbk or shift_jis",
+      file.string(), decoded.guessed_word));
+  return std::move(decoded.text);
+}
+
+const Encoding* Reading::known(const std::string& field) const {
+  const auto found = known_.find(field);
+  return found == known_.end() ? nullptr : &found->second;
+}
+
+void Reading::follow(const Dataset& training) {
+  trained = &training;
+  has_warned_of_encoding_ = false;
+  known_.clear();
+  for (const Field& field : training.fields) known_[field.name] = field.encoding;
 }
 
 std::function<Error(const Error&)> Reading::discretion() const {
@@ -67,12 +111,16 @@ int64_t Reading::count_skipped() {
 Names Reading::settle_classes(Names found) const {
   if (!classes.empty()) return classes;
   for (const char* name : {kLabelField, kBoxesField}) {
-    const Field* field = trained == nullptr ? nullptr : trained->find(name);
-    if (field != nullptr && !field->encoding.names.empty()) return field->encoding.names;
+    if (const Encoding* encoding = known(name); encoding != nullptr && !encoding->names.empty())
+      return encoding->names;
   }
   std::ranges::sort(found);
-  found.erase(std::unique(found.begin(), found.end()), found.end());
-  return found;
+  Names distinct;
+  ClassIndex index({});
+  for (const std::string& name : found) {
+    if (!index.find(name)) index.add(distinct.emplace_back(name));
+  }
+  return distinct;
 }
 
 std::vector<bool> Reading::held_out(int64_t samples, const std::vector<uint64_t>& ids) const {
@@ -89,24 +137,48 @@ std::vector<bool> Reading::held_out(int64_t samples, const std::vector<uint64_t>
 }
 
 ClassIndex::ClassIndex(const Names& names) {
-  for (const std::string& name : names) numbers_.emplace(name, std::ssize(numbers_));
+  for (const std::string& name : names) add(name);
+}
+
+void ClassIndex::add(const std::string& name) {
+  numbers_.emplace(name, std::ssize(names_));
+  if (std::string form = composed(name); form != name)
+    other_forms_.emplace(std::move(form), std::ssize(names_));
+  names_.push_back(name);
+}
+
+std::optional<int64_t> ClassIndex::find(std::string_view name) const {
+  if (names_.empty()) return std::nullopt;
+  if (const auto found = numbers_.find(name); found != numbers_.end()) return found->second;
+  const std::string form = composed(name);
+  for (const Numbers* numbers : {&numbers_, &other_forms_}) {
+    if (const auto found = numbers->find(form); found != numbers->end()) return found->second;
+  }
+  return std::nullopt;
 }
 
 int64_t ClassIndex::of(std::string_view name) const {
-  if (const auto found = numbers_.find(name); found != numbers_.end()) return found->second;
-  const bool is_plain = std::ranges::none_of(name, [](unsigned char c) { return c >= 0x80; });
-  throw error(Code::data, "the class '{}' is none of those trained on, {}{}", name,
-              quoted_list(keys_of(numbers_), 12),
-              is_plain ? "" : ". Names are compared byte by byte, and macOS spells accents differently");
+  if (const std::optional<int64_t> number = find(name)) return *number;
+  throw error(Code::data, "the class '{}' is none of those trained on, {}", name, quoted_list(names_, 12))
+      .hint(
+          "if it is misspelt, mend that. If it is a further class, list all under 'classes' in the data "
+          "block, "
+          "and give a model that was trained before new 'layers' for them. 'bad_samples: skip' there leaves "
+          "its samples out");
 }
 
 NewSamples read_new_samples(const std::string& name, const Field& like, Reading& reading) {
   const Encoding& encoding = like.encoding;
   if (encoding.kind == Encoding::Kind::table) return read_new_rows(name, like, reading);
   if (encoding.kind == Encoding::Kind::picture_files) return read_new_pictures(name, like, reading);
-  return {with_steps(read_array_field(like.name, name, reading), encoding.steps)};
+  Field array = read_array_field(like.name, name, reading);
+  if (encoding.turns_channels && array.values.shape().size() == 4) array = with_channels_first(array);
+  return {with_steps(array, encoding.steps)};
 }
 
-uint64_t hash_of_id(const Tensor& id) { return Checksum().add(id.cast(DType::i64).bytes()).value(); }
+TextEncoding stated_text_encoding(Setting& source) {
+  const Setting* stated = source.find("encoding");
+  return stated == nullptr ? TextEncoding{} : TextEncoding{stated->text(), true};
+}
 
 }  // namespace baton

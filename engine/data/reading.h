@@ -2,6 +2,8 @@
 // samples.
 #pragma once
 
+#include <unordered_map>
+#include "baton/engine/data/text_file.h"
 #include "baton/engine/samples/dataset.h"
 
 namespace baton {
@@ -21,10 +23,14 @@ struct DataAccess {
 
 class Reading {
  public:
-  /// Reads the block's options.
-  Reading(Setting& block, DataAccess access, uint64_t block_seed);
+  /// Reads the block's options. The fields that are `given` are made as that says, and nothing about them is
+  /// learned from the training data.
+  Reading(Setting& block, DataAccess access, uint64_t block_seed, Preparation given = {});
 
   std::filesystem::path locate(const std::string& name) const { return access_.locate(root / name); }
+  /// A located file as UTF-8. Warns if its encoding had to be assumed.
+  std::string read_text(const std::filesystem::path& file, uint64_t most_bytes,
+                        const TextEncoding& encoding = {});
   void warn(std::string message) const { access_.warnings.push_back({where, std::move(message)}); }
   /// The error as it may be thrown, though it quotes a file.
   Error discreet(const Error& failure) const { return discretion()(failure); }
@@ -36,10 +42,17 @@ class Reading {
   CheckedPictures* checked_pictures() const { return access_.checked_pictures; }
   /// Throws for a bad sample, unless such are to be skipped.
   void reject(const Error& failure);
+  bool skips() const { return skips_; }
   /// Warns of the samples skipped since the last call, and returns their number.
   int64_t count_skipped();
 
-  /// The classes of the block: those that it states, those of its training data, or else `found` in order.
+  /// How the training data has made a field, or else how it is given. Null if neither.
+  const Encoding* known(const std::string& field) const;
+  const Preparation& all_known() const { return known_; }
+  /// From now on, sources follow this training data. It must outlive the reading.
+  void follow(const Dataset& training);
+
+  /// The classes of the block: those that it states, those that are known, or else `found` in order.
   Names settle_classes(Names found) const;
   /// Whether each of so many training samples goes to validation. With `ids`, all parties of a vertical split
   /// choose alike.
@@ -57,6 +70,10 @@ class Reading {
   double validation_share = 0;
   /// The field by which a vertical split matches rows.
   std::string id;
+  /// 8 or 16, if the block states how many bits of each channel its pictures keep.
+  std::optional<int64_t> picture_bits;
+  /// Only the encodings are wanted, with all that pooling them needs.
+  bool is_survey = false;
 
   std::string skip_hint = "'bad_samples: skip' in the data block leaves such samples out";
 
@@ -68,6 +85,8 @@ class Reading {
 
  private:
   DataAccess access_;
+  Preparation known_;
+  bool has_warned_of_encoding_ = false;
   bool skips_;
   int64_t skipped_ = 0;
   Names skip_reasons_;
@@ -76,21 +95,32 @@ class Reading {
 /// The block's `classes`.
 Names stated_classes(Setting& block);
 
-/// Numbers the classes.
+/// Numbers classes or categories. A name is found in any Unicode form.
 class ClassIndex {
  public:
   explicit ClassIndex(const Names& names);
+  /// Gives it the next number.
+  void add(const std::string& name);
+  std::optional<int64_t> find(std::string_view name) const;
   /// Throws for one that is not among them.
   int64_t of(std::string_view name) const;
 
  private:
-  std::map<std::string, int64_t, std::less<>> numbers_;
+  struct Hash : std::hash<std::string_view> {
+    using is_transparent = void;  // NOLINT(readability-identifier-naming)
+  };
+  using Numbers = std::unordered_map<std::string, int64_t, Hash, std::equal_to<>>;
+
+  Names names_;
+  Numbers numbers_;
+  /// By the composed form of each name that has another.
+  Numbers other_forms_;
 };
 
 /// Each reads one kind of source.
 Dataset read_arrays(Setting& source, Reading& reading);
 Dataset read_cifar(Setting& source, Reading& reading);
-Dataset read_text(Setting& source, Reading& reading);
+Dataset read_sequences(Setting& source, Reading& reading);
 Dataset read_csv(Setting& source, Reading& reading);
 Dataset read_class_folders(Setting& source, Reading& reading);
 Dataset read_voc(Setting& source, Reading& reading);
@@ -107,13 +137,15 @@ struct NewSamples {
   /// Of picture files.
   std::vector<std::filesystem::path> files;
   std::vector<Extent> sizes;
+  /// Of a table in a vertical split, if it has its column of ids.
+  std::optional<Field> ids;
 };
 /// From a picture or a folder of them, a table, or an array, as `like` came from.
 NewSamples read_new_samples(const std::string& name, const Field& like, Reading& reading);
 NewSamples read_new_pictures(const std::string& name, const Field& like, Reading& reading);
 NewSamples read_new_rows(const std::string& name, const Field& like, Reading& reading);
 
-/// Of an id, as the parties of a vertical split compare it.
-uint64_t hash_of_id(const Tensor& id);
+/// What the key `encoding` of a source states.
+TextEncoding stated_text_encoding(Setting& source);
 
 }  // namespace baton

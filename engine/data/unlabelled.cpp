@@ -46,6 +46,11 @@ void add_unlabelled(Dataset& data, Setting& files, Reading& reading) {
   std::erase_if(inputs.fields, [](const Field& field) { return field.name == kLabelField; });
   Setting named = files.is_scalar() ? Setting::map({{kInputField, files}}) : files;
   Dataset more;
+  // A table that the models read in several codings is still named once.
+  for (const Field& field : inputs.fields) {
+    const Setting* plain = named.find(field.name.substr(0, field.name.find('@')));
+    if (plain != nullptr && named.find(field.name) == nullptr) named.add(field.name, *plain);
+  }
   for (const Setting& entry : named.allow(names_of(inputs.fields)).entries()) {
     const Field& field =
         more.fields.emplace_back(read_new_samples(entry.text(), *inputs.find(entry.key()), reading).field);

@@ -63,6 +63,11 @@ const Field* Dataset::find(std::string_view name) const {
 Dataset take_rows(Dataset data, const Ints& rows) {
   const auto shared = std::make_shared<const Ints>(rows);
   for (Field& field : data.fields) {
+    if (field.spellings) {
+      Names taken;
+      for (const int64_t row : rows) taken.push_back((*field.spellings)[row]);
+      field.spellings = std::make_shared<const Names>(std::move(taken));
+    }
     field.values = field.load ? Tensor(field.batch_type(std::ssize(rows)), nullptr) : field.gather(rows);
     if (!field.load) continue;
     field.load = [shared, whole = field.load](int64_t row, const Draw& draw, const Tensor& out) {
@@ -110,6 +115,33 @@ Field with_steps(Field field, const PictureSteps& steps) {
   field.values = Tensor({dtype, {shape[0], shape[1], size.height, size.width}}, nullptr);
   field.encoding.steps = steps;
   return field;
+}
+
+Field with_channels_first(Field field) {
+  const Shape shape = field.values.shape();
+  field.loaded_checksum = field.checksum();
+  field.load = [stored = field](int64_t row, const Draw& draw, const Tensor& out) {
+    const Tensor sample = stored.gather({&row, 1}, draw);
+    const int64_t channels = sample.shape()[3];
+    const int64_t pixels = sample.elements() / channels;
+    with_storage_type(sample.dtype(), [&]<typename T>(T /*zero*/) {
+      const std::span<T> from = sample.values<T>();
+      const std::span<T> to = out.values<T>();
+      for (int64_t channel = 0; channel < channels; ++channel) {
+        for (int64_t pixel = 0; pixel < pixels; ++pixel)
+          to[(channel * pixels) + pixel] = from[(pixel * channels) + channel];
+      }
+    });
+  };
+  field.values = Tensor({field.values.dtype(), {shape[0], shape[3], shape[1], shape[2]}}, nullptr);
+  field.encoding.turns_channels = true;
+  return field;
+}
+
+bool seems_channels_last(const Shape& shape) {
+  constexpr int64_t kMostChannels = 4;
+  return shape.size() == 4 && shape[1] > kMostChannels && shape[2] > kMostChannels &&
+         shape[3] <= kMostChannels && shape[3] != 2;
 }
 
 void check_has_samples(const Dataset& data) {

@@ -24,8 +24,8 @@ const char* name_of(Source source);
 
 struct Field {
   std::string name;
-  /// As stored. Pictures stay bytes until the graph turns them into floats in 0..1. Where only its type is
-  /// known, or it has `load`, the tensor is not defined.
+  /// As stored. Pictures stay from 0 to 255 until the graph turns them into floats in 0..1. Where only its
+  /// type is known, or it has `load`, the tensor is not defined.
   Tensor values;
   bool pictures = false;
   std::filesystem::path file;
@@ -37,6 +37,8 @@ struct Field {
   std::function<void(int64_t row, const Draw& draw, const Tensor& out)> load;
   /// Stands for all that `load` reads.
   uint64_t loaded_checksum = 0;
+  /// Of a table's ids: each as it is written.
+  std::shared_ptr<const Names> spellings;
 
   bool is_here() const { return values.defined() || load; }
   int64_t samples() const { return values.shape()[0]; }
@@ -64,6 +66,13 @@ Dataset take_rows(Dataset data, const Ints& rows);
 Field joined(Field first, const Field& second);
 /// A field of [samples, channels, height, width] after these transforms.
 Field with_steps(Field field, const PictureSteps& steps);
+
+/// A field of [samples, height, width, channels] with its channels first.
+Field with_channels_first(Field field);
+/// Whether samples of this shape are more likely pictures with their channels last than first.
+bool seems_channels_last(const Shape& shape);
+inline constexpr const char* kChannelsHint =
+    "if these are pictures with their channels last, add 'channels: last' to the source";
 
 /// Throws if a source was read and is empty, which only one client's of many may be.
 void check_has_samples(const Dataset& data);

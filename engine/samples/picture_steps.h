@@ -24,7 +24,7 @@ struct PictureStep {
   Kind kind = Kind::resize;
   Extent size;
   /// A resize gives this size to the shorter side only. A random crop takes a share of the area, and resizes
-  /// it.
+  /// it. A centre crop does so with the largest part that has its shape.
   bool scales = false;
   int64_t padding = 0;
   double chance = 1;

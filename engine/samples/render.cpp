@@ -55,14 +55,14 @@ struct Taps {
 class Canvas {
  public:
   /// It reads only the geometry of `source`.
-  Canvas(const View& view, const Picture& source, const Tensor& out)
+  Canvas(const View& view, const Picture& source, const Tensor& out, float top)
       : view_(view),
         across_(view, 0, source),
         down_(view, 1, source),
         stored_width_(source.size.width),
         channels_(out.shape()[1]),
         plane_(view.size.height * view.size.width),
-        top_(out.dtype() == DType::f32 ? 1 : 255),
+        top_(top),
         values_(channels_ * plane_) {
     BATON_CHECK(out.elements() == std::ssize(values_));
     paint({0, 0, static_cast<double>(view.size.width), static_cast<double>(view.size.height)}, view.fill);
@@ -80,7 +80,8 @@ class Canvas {
       std::ranges::fill(mixed, 0.0F);
       for (int64_t tap = 0; tap < rows.count; ++tap) {
         const T* row = pixels + ((((rows.first + tap) * stored_width_) + across_.begin) * kChannels);
-        const float weight = down_.weights[rows.weights + tap];
+        // 65535 is 257 times 255.
+        const float weight = down_.weights[rows.weights + tap] / (std::is_same_v<T, std::uint16_t> ? 257 : 1);
         float* sums = mixed.data();
 #pragma omp simd
         for (int64_t i = 0; i < length; ++i) sums[i] += weight * static_cast<float>(row[i]);
@@ -178,14 +179,18 @@ class Canvas {
 }  // namespace
 
 void render(const View& view, const Picture& picture, const Tensor& out) {
-  Canvas canvas(view, picture, out);
-  canvas.resample<3>(picture.pixels.data(), 0);
+  Canvas canvas(view, picture, out, 255);
+  if (picture.is_deep) {
+    canvas.resample<3>(reinterpret_cast<const std::uint16_t*>(picture.pixels.data()), 0);
+  } else {
+    canvas.resample<3>(picture.pixels.data(), 0);
+  }
   canvas.finish(out);
 }
 
 void render(const View& view, const Tensor& planes, const Tensor& out) {
   const Shape& shape = planes.shape();
-  Canvas canvas(view, {.size = {shape[2], shape[3]}}, out);
+  Canvas canvas(view, {.size = {shape[2], shape[3]}}, out, out.dtype() == DType::f32 ? 1 : 255);
   for (int64_t channel = 0; channel < shape[1]; ++channel) {
     const int64_t first = channel * shape[2] * shape[3];
     planes.dtype() == DType::f32 ? canvas.resample<1>(&planes.values<float>()[first], channel)

@@ -19,8 +19,10 @@ Tensor per_channel(const Setting& setting, Range range, const Field& field) {
   const Shape& shape = field.values.shape();
   const int64_t channels = shape.size() > 1 ? shape[1] : 1;
   if (values.empty() || (std::ssize(values) != channels && (channels != 1 || shape.size() < 4))) {
-    throw setting.fault(Code::shape, "'{}' has {} values, but '{}' is {}, with {} along its second axis",
-                        setting.key(), values.size(), field.name, to_string(shape), channels);
+    throw setting
+        .fault(Code::shape, "'{}' has {} values, but '{}' is {}, with {} along its second axis",
+               setting.key(), values.size(), field.name, to_string(shape), channels)
+        .hint(seems_channels_last(shape) ? kChannelsHint : "");
   }
   Shape along(shape.size() - 1, 1);
   along[0] = std::ssize(values);
