@@ -72,11 +72,22 @@ Value softened(const Loss& loss, const Value& scores) {
   return ops::softmax(scores / temperature_of(loss), -1, true);
 }
 
+/// The log-probabilities of these classes, and then that of all others together. That is summed from its
+/// parts, since 1 less the chosen ones can round to below zero.
+Value with_tail(const Value& all, const Value& classes) {
+  const Value places = ops::flat_indices(all.shape(), classes, all.rank() - 1);
+  const Value ones = ops::expand(ops::scalar(all, 1), classes.shape());
+  const Value marks = ops::reshape(ops::scatter_add(ones, places, 0, {all.elements()}), all.shape());
+  const Value rest = ops::where(ops::cast(marks, DType::boolean), ops::scalar(all, -1e30), all);
+  const Value highest = all.builder().add("StopGradient", {ops::reduce("ReduceMax", rest, {-1})})[0];
+  const Value tail = ops::log(ops::sum(ops::exp(rest - highest), {-1})) + highest;
+  return ops::concat({ops::gather_elements(all, classes, -1), tail}, -1);
+}
+
 Value kd(const Loss& loss, const Value& scores, const Values& target) {
   const Value all = softened(loss, scores);
-  return ops::sum(divergence(softened(loss, target[0]),
-                             target.size() == 1 ? all : ops::gather_elements(all, target[1], -1)),
-                  {-1});
+  if (target.size() == 1) return ops::sum(divergence(softened(loss, target[0]), all), {-1});
+  return ops::sum(divergence(target[0], with_tail(all, target[1])), {-1});
 }
 
 Value dkd(const Loss& loss, const Value& scores, const Value& target, const Value& labels) {
@@ -307,7 +318,8 @@ void fit_logits(Loss& loss, const TensorType& prediction, const TensorType& targ
   const Shape& shape = prediction.shape;
   if (shape.size() < 2 || shape.size() > 3 || shape.back() < 2)
     throw error(Code::shape, "needs [batch, classes] or [batch, steps, classes], but the prediction is {}",
-                to_string(shape));
+                to_string(shape))
+        .hint("for one output, take 'binary_cross_entropy' with the teacher as its 'target'");
   if (shape != target.shape) {
     const bool classes_differ = shape.size() == target.shape.size() && shape.back() != target.shape.back();
     throw error(
@@ -340,7 +352,7 @@ Values condense_targets(const Loss& loss, const Values& targets) {
   if (top_k == 0) return {joined};
   const Value order = joined.builder().add("ArgSort", {joined}, {{"descending", int64_t{1}}})[0];
   const Value classes = ops::narrow(order, -1, 0, top_k);
-  return {ops::gather_elements(joined, classes, -1), classes};
+  return {with_tail(softened(loss, joined), classes), classes};
 }
 
 Value kd_values(const Loss& loss, const LossInputs& inputs) {

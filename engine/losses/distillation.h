@@ -21,8 +21,8 @@ void fit_attention(Loss& loss, const TensorType& prediction, const TensorType& t
 /// For the terms that compare how samples relate to each other, which any two shapes allow.
 void fit_relations(Loss& loss, const TensorType& prediction, const TensorType& target);
 
-/// What of the targets has to reach the term: their ensemble, or with `top_k` its highest scores and their
-/// classes.
+/// What of the targets has to reach the term: their ensemble, or with `top_k` the log-probabilities of
+/// its likeliest classes and of the tail, and then those classes.
 Values condense_targets(const Loss& loss, const Values& targets);
 
 /// Each gives a value for each item.

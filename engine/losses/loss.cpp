@@ -63,10 +63,14 @@ void check_boxes(const Loss& loss, const Field& boxes, const std::string& last_l
       classes = std::max(classes, index++ % kBoxWidth == 0 ? value + 1 : 0);
     });
   const int64_t detected = std::get<MultiboxOptions>(loss.options).classes;
-  if (classes > static_cast<double>(detected))
-    throw error(Code::data, "{} has {} classes, but {} has {}", boxes.file.string(), classes, last_layer,
-                detected)
-        .at(boxes.where);
+  if (classes <= static_cast<double>(detected)) return;
+  const Names& names = boxes.encoding.names;
+  throw error(Code::data, "{} has {} classes{}, but {} has {}", boxes.file.string(), classes,
+              names.empty() ? "" : ", " + quoted_list(names, 12), last_layer, detected)
+      .at(boxes.where)
+      .hint(
+          "give the layer as many 'classes'. If one has no box, as the parent category that Roboflow lists "
+          "first, list only the others under 'classes' in the data block");
 }
 
 Value class_answers(const Loss& loss, const Value& prediction) {
@@ -132,6 +136,29 @@ void check_labels(const Loss& loss, const Dataset& data, const std::string& last
         .at(items.where);
   }
   if (items.is_here() && loss.traits().items_are_classes) check_classes(loss, items, last_layer);
+}
+
+bool labels_repeat_input(const Loss& loss, const Dataset& data) {
+  constexpr int64_t kRows = 8;
+  if (loss.kind != Loss::Kind::cross_entropy || !loss.takes_labels || loss.items_per_sample < 2) return false;
+  const Field* labels = data.find(loss.item_field);
+  if (labels->name == kInputField) return true;
+  const Ints rows = ops::count_to(std::min(kRows, data.samples()));
+  return std::ranges::any_of(data.fields, [&](const Field& input) {
+    if (&input == labels || !input.is_here() || !labels->is_here() ||
+        input.values.shape() != labels->values.shape())
+      return false;
+    const Tensor given = input.gather(rows);
+    const Tensor wanted = labels->gather(rows);
+    std::set<double> tokens;
+    for (int64_t at = 0; at < wanted.elements(); ++at) {
+      if (wanted.at(at) == static_cast<double>(loss.skipped_value)) continue;
+      if (wanted.at(at) != given.at(at)) return false;
+      tokens.insert(wanted.at(at));
+    }
+    // A mask of ones may equal the labels of a few rows by chance.
+    return tokens.size() > 2;
+  });
 }
 
 double loss_count(const Loss& loss, const Dataset& data, std::span<const int64_t> rows, const Draw& draw) {

@@ -10,6 +10,15 @@
 
 namespace baton {
 
+/// What a tensor of scores holds.
+enum class Meaning : uint8_t {
+  logits,
+  /// They add up to 1, as after a softmax.
+  probabilities,
+  /// Each is a probability by itself, as after a sigmoid.
+  separate_probabilities
+};
+
 /// A data field, or a tensor of a model.
 struct TensorName {
   std::string name;
@@ -17,6 +26,8 @@ struct TensorName {
   /// The model that has it, and where in all the models it is computed.
   std::string model;
   int position = 0;
+  /// Known only in a term that classifies.
+  Meaning meaning = Meaning::logits;
 };
 
 struct CrossEntropyOptions {
@@ -42,7 +53,7 @@ struct MultiboxOptions {
 
 struct KdOptions {
   float temperature = 1;
-  /// Only so many of the teacher's highest logits reach the term; 0 for all.
+  /// Only so many of the teacher's likeliest classes reach the term, and the rest as one more; 0 for all.
   int64_t top_k = 0;
 };
 
@@ -172,6 +183,14 @@ void fit_loss(Loss& loss, const TensorType& prediction, const TensorType& target
 /// Throws, naming the file and the sample, if the term's labels or mask do not fit it. Of an owner's field it
 /// can check only the shape.
 void check_labels(const Loss& loss, const Dataset& data, const std::string& last_layer);
+
+/// Whether the term's labels are the very tokens that the model reads, so that it learns only to copy them.
+/// False if the values are not here.
+bool labels_repeat_input(const Loss& loss, const Dataset& data);
+inline constexpr const char* kUnshiftedLabels =
+    "the labels equal the input's tokens, and Baton does not shift them, so the model will only learn to "
+    "copy. "
+    "To predict the next token, save input[:, :-1] and label[:, 1:], or use the source 'tokens'";
 
 /// What the term's sum over these rows of `data` is divided by.
 double loss_count(const Loss& loss, const Dataset& data, std::span<const int64_t> rows,

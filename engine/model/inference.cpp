@@ -39,6 +39,21 @@ void declare(Model& model, const std::string& input, const Field& field, bool is
 
 }  // namespace
 
+Ints channel_turn(const DeclaredInput& declared, const Shape& pictures) {
+  if (!declared.shape || declared.shape->size() != 4 || pictures.size() != 4) return {};
+  const auto fits = [&](const Ints& order) {
+    return std::ranges::all_of(Ints{1, 2, 3}, [&](int64_t axis) {
+      const int64_t wanted = declared.shape->at(axis);
+      return wanted < 0 || wanted == pictures[order[axis]];
+    });
+  };
+  if (fits({0, 1, 2, 3})) return {};
+  constexpr int64_t kMostChannels = 4;
+  if (pictures[1] <= kMostChannels && fits({0, 2, 3, 1})) return {0, 2, 3, 1};
+  if (pictures[3] <= kMostChannels && fits({0, 3, 1, 2})) return {0, 3, 1, 2};
+  return {};
+}
+
 std::map<std::string, TensorType> example_inputs(const Part& part, const Dataset& data) {
   std::map<std::string, TensorType> examples;
   for (const auto& [input, name] : part.input_fields) {

@@ -10,6 +10,10 @@ namespace baton {
 /// batch of any size. An output that a layer gives is named "output".
 Model inference_model(const Part& part, const Dataset& data);
 
+/// How to transpose pictures of this shape, if the input takes them only with their channels at the other
+/// end. Empty if not.
+Ints channel_turn(const DeclaredInput& declared, const Shape& pictures);
+
 /// One sample's type for each input of that model.
 std::map<std::string, TensorType> example_inputs(const Part& part, const Dataset& data);
 

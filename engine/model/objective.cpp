@@ -4,6 +4,7 @@
 #include <cmath>
 #include "baton/engine/autodiff/autodiff.h"
 #include "baton/engine/losses/distillation.h"
+#include "baton/engine/losses/meaning.h"
 #include "baton/engine/primitives/ops.h"
 
 namespace baton {
@@ -36,8 +37,15 @@ Values live_targets(const Objective& objective, Builder& builder, Lowering& lowe
   builder.cursor() = {builder.cursor().lane, position < 0 ? Pass::backward : Pass::forward,
                       position < 0 ? loss.prediction.position : position};
   Values targets;
-  for (const Loss::Target& target : loss.targets)
-    targets.push_back(tensor_named(objective, builder, lowering, target.tensor));
+  for (const Loss::Target& target : loss.targets) {
+    Value tensor = tensor_named(objective, builder, lowering, target.tensor);
+    if (loss.traits().compares == LossTraits::Compares::logits) {
+      tensor = as_logits(loss, tensor, target.tensor.meaning);
+    } else if (loss.classes > 0 && !target.tensor.is_field) {
+      tensor = as_probabilities(loss, tensor, target.tensor.meaning);
+    }
+    targets.push_back(tensor);
+  }
   return condense_targets(loss, targets);
 }
 
@@ -47,7 +55,8 @@ LossInputs loss_inputs(const Objective& objective, Builder& builder, Lowering& l
   builder.cursor() = {builder.cursor().lane, Pass::backward, loss.prediction.position};
   for (size_t i = 0; loss.is_cached && mode == Mode::training && i < inputs.target.size(); ++i)
     inputs.target[i] = builder.input(cached_input(loss, i), inputs.target[i].type());
-  inputs.prediction = tensor_named(objective, builder, lowering, loss.prediction);
+  inputs.prediction =
+      as_logits(loss, tensor_named(objective, builder, lowering, loss.prediction), loss.prediction.meaning);
   if (!loss.item_field.empty())
     inputs.items = loss.takes_labels ? inputs.target[0] : objective.field(builder, loss.item_field, {});
   if (const LossAdapter* adapter = loss.adapter()) {

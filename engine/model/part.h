@@ -19,6 +19,8 @@ struct Part {
   /// The weights that `frozen: true` and `lora` freeze.
   std::set<std::string> imported;
   std::filesystem::path onnx_file;
+  /// Set if it was trained on other classes than the data has, which its output still means.
+  Names other_classes;
 
   /// Set if it is the moving average of another part: next = decay * itself + (1 - decay) * the other.
   std::string average_of;

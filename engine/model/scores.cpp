@@ -89,8 +89,8 @@ std::map<std::string, Scores> Scorer::finish(const Mean& mean) const {
   Sums supervised;
   for (const Loss& term : objective_.losses) {
     if (term.prediction.is_field) continue;
-    const double value = term.weight * mean(term.name, term);
-    if (term.is_supervised() && objective_.parts.size() > 1) supervised[term.prediction.model] += value;
+    const double value = mean(term.name, term);
+    if (term.is_supervised()) supervised[term.prediction.model] += value;
     models[term.prediction.model].loss += value;
     score(term, mean, models[term.prediction.model]);
   }

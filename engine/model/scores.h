@@ -8,7 +8,7 @@
 namespace baton {
 
 struct Scores {
-  /// Of its label terms or, with none, of its others.
+  /// The sum of its label terms or, with none, of its others. Their weights steer training, and do not count.
   double loss = 0;
   std::optional<double> accuracy;
   /// How often it gives its teacher's answer.
