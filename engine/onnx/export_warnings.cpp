@@ -29,6 +29,49 @@ Names merged_by_identity(const ModelFile& file) {
   return names;
 }
 
+bool is_transpose_of(const Tensor& a, const Tensor& b) {
+  const int64_t rows = a.shape()[0];
+  const int64_t columns = a.shape()[1];
+  if (b.shape() != Shape{columns, rows}) return false;
+  const std::span<const float> ours = a.values<float>();
+  const std::span<const float> theirs = b.values<float>();
+  for (int64_t at = 0; at < rows * columns; ++at) {
+    if (ours[at] != theirs[(at % columns * rows) + (at / columns)]) return false;
+  }
+  return true;
+}
+
+/// An exporter that folds the transpose of a tied weight stores that as a weight of its own.
+Names split_ties(const Model& model) {
+  std::vector<std::pair<std::string, Tensor>> matrices;
+  for (const auto& [name, weight] : model.weights) {
+    if (weight.role != Role::parameter || weight.value.shape().size() != 2) continue;
+    // Matrices that all start as zeros, or as the identity, are equal without being tied.
+    const std::span<const float> values = weight.value.values<float>();
+    const auto is_drawn = [&](float value) { return value != values[0] && value != 0 && value != 1; };
+    if (std::ranges::any_of(values, is_drawn)) matrices.emplace_back(name, weight.value);
+  }
+  Names pairs;
+  for (auto first = matrices.begin(); first != matrices.end(); ++first) {
+    for (auto second = first + 1; second != matrices.end(); ++second) {
+      if (is_transpose_of(first->second, second->second))
+        pairs.push_back(first->first + "' and '" + second->first);
+    }
+  }
+  return pairs;
+}
+
+/// Exporters write InstanceNorm with running statistics as a batch normalisation on copies of those.
+Names instance_norms_with_statistics(const Model& model) {
+  Names nodes;
+  for (const Operation& operation : model.operations) {
+    if (operation.type != "BatchNormalization" || operation.inputs.size() < 4) continue;
+    const Operation* source = model.producer_of(operation.inputs[3]);
+    if (source != nullptr && source->type == "Tile") nodes.push_back(operation.name);
+  }
+  return nodes;
+}
+
 }  // namespace
 
 Names export_warnings(const ModelFile& file, const std::set<std::string>& present) {
@@ -74,9 +117,15 @@ Names export_warnings(const ModelFile& file, const std::set<std::string>& presen
   warn(merged_by_identity(file), "merged parameters that had equal values", "They train as one");
   warn(renamed, "stored weights under new names, and perhaps transposed",
        "They are trained, but load_state_dict will not find them");
+  warn(split_ties(file.model), "split tied weights in two", "They are untied, and drift apart in training");
   warn(file.lost_dropouts, "removed dropout",
        "Unless its rate was 0, the model now trains with less noise than in PyTorch");
   if (!warnings.empty()) warnings.back() += kKeepAll;
+  warn(instance_norms_with_statistics(file.model),
+       "turned InstanceNorm with running statistics into a fixed scaling",
+       "In training it uses those statistics and leaves them as they are, where PyTorch uses each sample's "
+       "own. "
+       "Export it with track_running_stats=False");
   Names guessed;
   for (const auto& [name, weight] : file.model.weights) {
     if (weight.role == Role::frozen && file.origins.empty()) guessed.push_back(name);

@@ -49,10 +49,51 @@ void refuse_unsupported(const ModelFile& file) {
 void compute_outputs(Model& model, const std::filesystem::path& path) {
   for (std::string& output : model.outputs) {
     if (!model.weights.contains(output) && !model.declared.contains(output)) continue;
-    const std::string source = std::exchange(output, output + "/output");
+    std::string source = output;
+    if (model.weights.contains(output) && model.weights.at(output).role == Role::constant) {
+      // Nobody asks for a constant by name, so the output can keep it.
+      source = model.add_constant(output + "/value", model.weights.extract(output).mapped().value);
+    } else {
+      output += "/output";
+    }
     model.operations.push_back(
         {"Identity", {source}, {output}, {}, fmt::format("output '{}'", source), {path.string()}, output});
   }
+}
+
+/// A plan is one message, and holds its constants. Frozen weights travel apart from it, in chunks.
+void freeze_huge_constants(Model& model) {
+  constexpr size_t kMostBytesInMessage = (size_t{1} << 29U) - 1;
+  std::multimap<size_t, Role*> by_size;
+  for (auto& [name, weight] : model.weights) {
+    if (weight.role == Role::constant) by_size.emplace(weight.value.type().bytes(), &weight.role);
+  }
+  size_t total = 0;
+  for (const auto& [bytes, role] : by_size) {
+    total += bytes;
+    if (total > kMostBytesInMessage) *role = Role::frozen;
+  }
+}
+
+/// The running statistics would never move, or be those of the last batch alone. Returns a warning, or
+/// nothing.
+Names mend_batch_norm_momentum(Model& model) {
+  constexpr float kUsualMomentum = 0.9F;
+  Names nodes;
+  for (Operation& operation : model.operations) {
+    if (operation.type != "BatchNormalization") continue;
+    if (const float momentum = operation.attributes.real("momentum", kUsualMomentum);
+        momentum != 0 && momentum != 1)
+      continue;
+    operation.attributes.set("momentum", kUsualMomentum);
+    nodes.push_back(operation.name);
+  }
+  if (nodes.empty()) return {};
+  return {fmt::format(
+      "{} has the momentum 0 or 1, as exporters write PyTorch's momentum=None, so its running statistics "
+      "would be the last batch's, or never change. They follow the batches with PyTorch's usual momentum of "
+      "0.1 instead",
+      quoted_list(nodes, 3))};
 }
 
 }  // namespace
@@ -76,8 +117,11 @@ ImportedModel import_onnx(const std::filesystem::path& path, const std::string& 
           {operation.name, operation.type, *output, static_cast<int>(model.layers.size()) + 1});
     }
     ImportedModel imported{.metadata = file.metadata};
-    for (std::string& text : export_warnings(file, {initializers.begin(), initializers.end()}))
-      imported.warnings.push_back({{path.string()}, std::move(text)});
+    for (const Names& texts : {export_warnings(file, {initializers.begin(), initializers.end()}),
+                               mend_batch_norm_momentum(model)}) {
+      for (const std::string& text : texts) imported.warnings.push_back({{path.string()}, text});
+    }
+    freeze_huge_constants(model);
     imported.model = std::move(model);
     return imported;
   } catch (const Error& failure) {

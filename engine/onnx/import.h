@@ -18,6 +18,9 @@ struct ImportedModel {
 /// it. Throws one Error that lists all the operators and types that are not supported.
 ImportedModel import_onnx(const std::filesystem::path& path, const std::string& end = "");
 
+/// Without reading the graph. Of a damaged file it gives what it can, and leaves the error to import_onnx().
+std::map<std::string, std::string> read_onnx_metadata(const std::filesystem::path& path);
+
 /// Whether the file fixes the size of an input's first axis.
 bool has_fixed_batch(const Model& model);
 

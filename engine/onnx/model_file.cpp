@@ -1,16 +1,18 @@
 #include "baton/engine/onnx/model_file.h"
 
 #include <google/protobuf/io/zero_copy_stream_impl.h>
+#include <google/protobuf/wire_format_lite.h>
 #include <onnx/onnx_pb.h>
 #include <sstream>
 #include "baton/engine/formats/file.h"
+#include "baton/engine/onnx/import.h"
 #include "baton/engine/onnx/tensor_proto.h"
 #include "baton/engine/operators/operator.h"
 
 namespace baton {
 namespace {
 
-constexpr int64_t kNewestOpset = 25;
+constexpr int64_t kNewestOpset = 26;
 
 void parse(const std::filesystem::path& path, google::protobuf::Message& message) {
   const InputFile file(path);
@@ -253,6 +255,24 @@ class Reader {
 }  // namespace
 
 ModelFile read_model_file(const std::filesystem::path& path) { return Reader(path).read(); }
+
+std::map<std::string, std::string> read_onnx_metadata(const std::filesystem::path& path) {
+  using Wire = google::protobuf::internal::WireFormatLite;
+  const InputFile file(path);
+  google::protobuf::io::FileInputStream stream(file.descriptor());
+  google::protobuf::io::CodedInputStream fields(&stream);
+  std::map<std::string, std::string> found;
+  while (const std::uint32_t tag = fields.ReadTag()) {
+    if (Wire::GetTagFieldNumber(tag) != onnx::ModelProto::kMetadataPropsFieldNumber) {
+      if (Wire::SkipField(&fields, tag)) continue;
+      break;
+    }
+    onnx::StringStringEntryProto entry;
+    if (!Wire::ReadMessage(&fields, &entry)) break;
+    found[entry.key()] = entry.value();
+  }
+  return found;
+}
 
 Tensor read_onnx_tensor(const std::filesystem::path& path) {
   onnx::TensorProto proto;

@@ -25,7 +25,7 @@ bool is_generated(const std::string& name, const std::string& producer) {
 bool sounds_like_a_buffer(const std::string& name) {
   const std::string last = name.substr(name.rfind('.') + 1);
   return is_one_of(last, {"mean", "std", "pixel_mean", "pixel_std", "pe", "mask", "masked_bias", "inv_freq",
-                          "cos_cached", "sin_cached"}) ||
+                          "cos_cached", "sin_cached", "running_mean", "running_var"}) ||
          last.ends_with("_mask");
 }
 

@@ -50,7 +50,13 @@ Value attention(Call call) {
     scores =
         ops::where(ops::less(asking, ops::integers(call.builder, ops::count_to(key.dim(2)))), never, scores);
   }
-  return shaped_like_input(call, ops::matmul(ops::softmax(scores, -1), value));
+  Value weights = ops::softmax(scores, -1);
+  // As in PyTorch, a step that may attend to nothing, as left padding makes it, gives zeros.
+  if (call.has(3)) {
+    const Value is_shut_out = ops::equal(ops::reduce("ReduceMax", scores, {-1}), never);
+    weights = ops::where(is_shut_out, ops::scalar(weights, 0), weights);
+  }
+  return shaped_like_input(call, ops::matmul(weights, value));
 }
 
 Value rotary_embedding(Call call) {

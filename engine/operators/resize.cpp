@@ -65,7 +65,9 @@ double source(const std::string& mode, const Axis& axis, double at) {
   if (mode == "pytorch_half_pixel") return axis.output > 1 ? centred : 0;
   if (mode == "tf_half_pixel_for_nn") return centred + 0.5;
   if (mode == "asymmetric") return at / axis.scale;
-  if (mode == "align_corners") return axis.output > 1 ? at * last / (width - 1) : 0;
+  // ONNX's reference divides by the width before it is rounded down. PyTorch and ONNX Runtime do not, so
+  // that the corners do align, and models are trained with those.
+  if (mode == "align_corners") return axis.output > 1 ? at * last / static_cast<double>(axis.output - 1) : 0;
   const double share = axis.output > 1 ? at / (width - 1) : 0.5;
   return (axis.roi_start + (share * (axis.roi_end - axis.roi_start))) * last;
 }

@@ -8,8 +8,8 @@ namespace baton {
 /// The result depends on the order of the calls to add(), and on nothing else.
 class WeightedMean {
  public:
-  /// Takes floats, always of one type under one name.
-  void add(const std::string& name, const Tensor& value, double weight);
+  /// Takes floats, always of one type under one name. The value counts as `factor` times itself.
+  void add(const std::string& name, const Tensor& value, double weight, double factor = 1);
   TensorMap result() const;
 
  private:

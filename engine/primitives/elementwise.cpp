@@ -70,6 +70,14 @@ bool is_one(const Value& x) {
   return x.info().role == Role::constant && x.rank() == 0 && x.info().value.at(0) == 1;
 }
 
+// A root has no slope at 0. Exporters write norms and deviations as roots, and PyTorch gives those the
+// gradient 0 there.
+Values root_gradient(const Backward& b) {
+  const Value zero = scalar(b.out[0], 0);
+  const Value slope = b.gradient / (b.out[0] * 2);
+  return {where(map("Equal", {b.out[0], zero}), zero, slope)};
+}
+
 }  // namespace
 
 std::vector<Primitive> elementwise_primitives() {
@@ -103,7 +111,7 @@ std::vector<Primitive> elementwise_primitives() {
        }},
       {"Cast", 1, 1, converted},
       {"Neg", 1, 1, numbers, [](B b) -> Values { return {-b.gradient}; }},
-      {"Sqrt", 1, 1, floats, [](B b) -> Values { return {b.gradient / (b.out[0] * 2)}; }},
+      {"Sqrt", 1, 1, floats, root_gradient},
       {"Exp", 1, 1, floats, [](B b) -> Values { return {b.gradient * b.out[0]}; }},
       {"Tanh", 1, 1, floats,
        [](B b) -> Values {

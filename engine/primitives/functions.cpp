@@ -22,8 +22,12 @@ Values power_gradient(B b) {
   const Value& exponent = b.in[1];
   const Value zero = ops::scalar(base, 0);
   // Both formulas give 0 times infinity at the origin, where PyTorch gives 0.
-  const Value by_base =
-      ops::where(ops::equal(exponent, zero), zero, exponent * map("Pow", {base, exponent - 1}));
+  Value by_base = ops::where(ops::equal(exponent, zero), zero, exponent * map("Pow", {base, exponent - 1}));
+  // A power between 0 and 1 is a root, as exporters write a norm.
+  const TensorInfo& power = exponent.info();
+  if (power.role == Role::constant && power.type.elements() == 1 && power.value.at(0) > 0 &&
+      power.value.at(0) < 1)
+    by_base = ops::where(ops::equal(base, zero), zero, by_base);
   const Value by_exponent = ops::where(ops::equal(base, zero), zero, b.out[0] * map("Log", {base}));
   return {b.gradient * by_base, b.gradient * by_exponent};
 }

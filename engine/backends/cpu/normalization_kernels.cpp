@@ -212,8 +212,16 @@ void softmax_rows(const Routines& routines, int64_t rows, int64_t width, const f
 
 Kernel softmax(const KernelRequest& request, Machine machine) {
   return in_rows(request, machine, [=](const KernelCall& call, int64_t begin, int64_t end, int64_t width) {
+    // As in PyTorch's attention, a row that is masked as a whole gives zeros. The output may replace the
+    // input.
+    Ints masked;
+    for (int64_t row = begin; row < end; ++row) {
+      const float* x = call.in(0) + (row * width);
+      if (std::all_of(x, x + width, [](float value) { return value == -INFINITY; })) masked.push_back(row);
+    }
     softmax_rows(*machine.routines, end - begin, width, call.in(0) + (begin * width),
                  call.out() + (begin * width));
+    for (const int64_t row : masked) std::fill_n(call.out() + (row * width), width, 0.0F);
   });
 }
 

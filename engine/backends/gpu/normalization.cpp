@@ -166,15 +166,21 @@ Kernel softened(Request request, Machine machine) {
     const float top = row.highest();
     const float sum = row.sum_of_powers(top);
     const float log_sum = std::log(sum);
-    row.write(
-        [&](int64_t i) { return logarithm ? row.x[i] - top - log_sum : formula::exp(row.x[i] - top) / sum; });
+    row.write([&](int64_t i) {
+      if (logarithm) return row.x[i] - top - log_sum;
+      // As in PyTorch's attention, a row that is masked as a whole gives zeros.
+      return top == -INFINITY && row.x[i] == top ? 0.0F : formula::exp(row.x[i] - top) / sum;
+    });
   });
 }
 
 Kernel softened_gradient(Request request, Machine machine) {
   return by_rows(request, machine, [] BATON_DEVICE(const Row& row) {
     const float shared = Team().sum(row.width, [&](int64_t i) { return row.x[i] * row.other(i); });
-    row.write([&](int64_t i) { return (row.x[i] - shared) * row.other(i); });
+    // A row that is masked as a whole has no softmax. If nothing has used it, it has no gradient either.
+    const bool is_unused =
+        std::isnan(shared) && Team().sum(row.width, [&](int64_t i) { return std::fabs(row.x[i]); }) == 0;
+    row.write([&](int64_t i) { return is_unused ? 0.0F : (row.x[i] - shared) * row.other(i); });
   });
 }
 

@@ -40,6 +40,17 @@ Vector total(Vector values) {
   }
 }
 
+namespace {
+
+bool is_all_zero(const float* values, int64_t count) {
+  for (int64_t at = 0; at < count; ++at) {
+    if (values[at] != 0) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
 [[gnu::flatten]] void softmax_gradient(int64_t rows, int64_t width, const float* g, const float* y,
                                        float* out) {
   for (; rows > 0; --rows, g += width, y += width, out += width) {
@@ -47,6 +58,11 @@ Vector total(Vector values) {
     for_parts(width,
               [&](int64_t at, Part part) { dot = multiply_add(part.load(g + at), part.load(y + at), dot); });
     dot = total(dot);
+    // A row that is masked as a whole has no softmax. If nothing has used it, it has no gradient either.
+    if (__builtin_isnan(dot[0]) != 0 && is_all_zero(g, width)) {
+      __builtin_memset(out, 0, width * sizeof(float));
+      continue;
+    }
     for_parts(width, [&](int64_t at, Part part) {
       part.store(out + at, part.load(y + at) * (part.load(g + at) - dot));
     });
