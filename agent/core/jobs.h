@@ -63,6 +63,7 @@ struct UploadJob {
 struct BlendJob {
   std::vector<double> shares;
   StageTensors changes;
+  double factor = 1;
 };
 
 /// Updates all stages of one copy with their latest changes. Gives TaskDone.
@@ -99,6 +100,8 @@ struct TaskDone {
   /// When the job began, and how long it took. The EngineThread fills these in.
   double start_s = 0;
   double seconds = 0;
+  /// With a stage's last task, if the step went wrong there.
+  std::optional<NonFinite> non_finite;
 };
 
 /// For each name, the first candidate that has its checksum.

@@ -143,7 +143,7 @@ std::optional<Job> Scheduler::start(OpenOrder& open, const Order& order) const {
       job = RestoreJob{order.copy, *std::move(tensors)};
   } else if (const auto* mean = std::get_if<ApplyMean>(&order.work)) {
     if (auto changes = take_tensors(open.inbox, mean->tensors))
-      job = BlendJob{mean->shares, *std::move(changes)};
+      job = BlendJob{mean->shares, *std::move(changes), mean->factor};
   } else {
     job = UploadJob{order};
   }
@@ -188,6 +188,7 @@ void Scheduler::finish(TaskDone done) {
   const Order& order = *open->order;
   deliver(done, *open, order);
   open->report.metrics.merge(done.metrics);
+  keep_earlier(open->report.non_finite, done.non_finite);
   record_time(done, open->report, order);
   share_norms(done, *open, order);
 }

@@ -29,6 +29,18 @@ LoadedStages::LoadedStages(const LoadJob& job, const Options& options, Backend& 
   if (!plan.stages.empty()) footprint.check(options.limit_bytes);
   planned_bytes_ = footprint.planned_bytes;
   for (int number = 1; number < copies.count; ++number) copies_.emplace_back(recipe, number, &first);
+
+  // Remembering a step's inputs takes only memory that the plan leaves free.
+  const int64_t free_bytes =
+      options.limit_bytes > 0 ? options.limit_bytes - footprint.total_bytes() : INT64_MAX;
+  for (int copy = 0; copy < copies.count; ++copy) {
+    for (const StageProgram& program : plan.stages) {
+      const bool has_norms = !exchange_ && std::ranges::count(program.graphs.at(0).outputs,
+                                                              OutputKind::gradient, &Output::kind) > 0;
+      steps_.try_emplace({copy, program.index}, free_bytes / copies.count / std::ssize(plan.stages),
+                         has_norms);
+    }
+  }
 }
 
 void LoadedStages::note(const std::string& activity) {
@@ -76,6 +88,9 @@ TaskDone LoadedStages::run(const TaskJob& job) {
   }
   if (timing_) done.activities = std::move(timing_->seconds);
   timing_.reset();
+  StepMemory& step = steps_.at({job.copy, job.stage});
+  step.add(job, done);
+  if (stage.is_last_task(job.call)) done.non_finite = step.finish(stage);
   return done;
 }
 
@@ -88,12 +103,13 @@ TaskDone LoadedStages::run(const UploadJob& job) {
   return {.results = copies_.at(job.order.copy).upload(job.order, exchange_.value_or(Packing{}))};
 }
 
-TensorMap LoadedStages::mean_of_copies(int stage, const std::vector<double>& shares) {
+TensorMap LoadedStages::mean_of_copies(int stage, const BlendJob& job) {
   WeightedMean mean;
-  for (size_t copy = 0; copy < std::min(copies_.size(), shares.size()); ++copy) {
+  for (size_t copy = 0; copy < std::min(copies_.size(), job.shares.size()); ++copy) {
     // This client had no batch in the step, or was dropped, so its copy's changes are stale.
-    if (shares[copy] <= 0) continue;
-    for (const auto& [name, change] : copies_[copy].changes(stage)) mean.add(name, change, shares[copy]);
+    if (job.shares[copy] <= 0) continue;
+    for (const auto& [name, change] : copies_[copy].changes(stage))
+      mean.add(name, change, job.shares[copy], copies_[copy].stage(stage).trains(name) ? job.factor : 1);
   }
   return mean.result();
 }
@@ -111,7 +127,7 @@ TaskDone LoadedStages::run(const BlendJob& job) {
         mean[name] = unpack(packed, stage.state().at(name).type());
       }
     } else {
-      mean = mean_of_copies(index, job.shares);
+      mean = mean_of_copies(index, job);
     }
     done.norms[index] = stage.gradient_norms(mean);
     first.changes(index) = std::move(mean);

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "baton/agent/worker/stage_copy.h"
+#include "baton/agent/worker/step_memory.h"
 #include "baton/agent/worker/work_counter.h"
 
 namespace baton {
@@ -45,7 +46,7 @@ class LoadedStages {
   /// An activity, such as a kernel, has just ended.
   void note(const std::string& activity);
   Tensor prepare_to_send(int from_stage, const Output& output, const Tensor& value) const;
-  TensorMap mean_of_copies(int stage, const std::vector<double>& shares);
+  TensorMap mean_of_copies(int stage, const BlendJob& job);
   void average_versions_into(StageCopy& copy);
 
   Backend& backend_;
@@ -56,6 +57,8 @@ class LoadedStages {
   bool has_versions_;
   std::optional<Timing> timing_;
   std::deque<StageCopy> copies_;
+  /// By copy and stage.
+  std::map<std::pair<int, int>, StepMemory> steps_;
   /// With versions: the copy that has the newest weights.
   int latest_ = 0;
   int64_t planned_bytes_ = 0;

@@ -205,6 +205,15 @@ void Executable::run(const Chain& chain, const Moment& moment) {
   kernels_[chain[0]].run(call);
 }
 
+void Executable::run_node_by_node(const Task& task, const Moment& moment,
+                                  const std::function<void(const Node&)>& after_node) {
+  for (const int node : chains_[&task - tasks_.all().data()] | std::views::join) {
+    Recording unused;
+    backend_.run(moment, unused, [&] { run(Chain{node}, moment); });
+    after_node(graph_.nodes[node]);
+  }
+}
+
 void Executable::run(const Task& task, const Moment& moment, const KernelListener& progress) {
   const size_t index = &task - tasks_.all().data();
   const auto kernels = [&] {

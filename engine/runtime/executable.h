@@ -31,6 +31,9 @@ class Executable {
   void bind(std::byte* arena, const TensorMap& state);
   /// Runs the task's nodes. The caller has written its inputs. Allocates nothing.
   void run(const Task& task, const Moment& moment, const KernelListener& progress);
+  /// The same, slowly: each node runs by itself, and then `after_node` may look at its outputs.
+  void run_node_by_node(const Task& task, const Moment& moment,
+                        const std::function<void(const Node&)>& after_node);
   std::byte* address(TensorId id, const MicroBatch& micro_batch) const;
 
  private:

@@ -95,17 +95,20 @@ void Stage::bind() {
   bound_ = true;
 }
 
-std::vector<Produced> Stage::run(const TaskCall& call, const TensorMap& inputs) {
-  if (!bound_) bind();
-  Executable& executable = graphs_.at(call.graph);
-  const Graph& graph = executable.graph();
+Moment Stage::moment_of(const TaskCall& call) const {
   Moment moment{options_.seed, call.step, {}, options_.secret};
-  if (call.micro_batch >= 0) moment.micro_batch = locate_micro_batch(graph.lanes, call.micro_batch);
+  if (call.micro_batch >= 0)
+    moment.micro_batch = locate_micro_batch(graph(call.graph).lanes, call.micro_batch);
   moment.micro_batch.first_sample += call.first_sample;
-  const Task& task = executable.tasks().at(call.pass, moment.micro_batch.lane);
+  return moment;
+}
 
+const Task& Stage::place_inputs(const TaskCall& call, const Moment& moment, const TensorMap& inputs) {
+  if (!bound_) bind();
+  const Executable& executable = graphs_.at(call.graph);
+  const Task& task = executable.tasks().at(call.pass, moment.micro_batch.lane);
   for (const TensorId id : task.inputs) {
-    const TensorInfo& wanted = graph.tensors[id];
+    const TensorInfo& wanted = executable.graph().tensors[id];
     const auto found = inputs.find(wanted.name);
     if (found == inputs.end()) throw error(Code::data, "input '{}' is missing", wanted.name);
     if (packing_of(found->second, wanted.type).is_lossless() && found->second.type() != wanted.type) {
@@ -114,16 +117,61 @@ std::vector<Produced> Stage::run(const TaskCall& call, const TensorMap& inputs) 
     }
     backend_.unpack(found->second, view(executable, id, moment.micro_batch));
   }
+  return task;
+}
+
+std::vector<Produced> Stage::run(const TaskCall& call, const TensorMap& inputs) {
+  Executable& executable = graphs_.at(call.graph);
+  const Moment moment = moment_of(call);
+  const Task& task = place_inputs(call, moment, inputs);
   if (options_.progress) options_.progress(kCoding);
   executable.run(task, moment, options_.progress);
 
   std::vector<Produced> produced;
   for (const int index : task.outputs) {
-    const Output& output = graph.outputs[index];
+    const Output& output = executable.graph().outputs[index];
     if (output.updates_state()) continue;
     produced.push_back({output, view(executable, output.tensor, moment.micro_batch)});
   }
   return produced;
+}
+
+bool Stage::is_last_task(const TaskCall& call) const {
+  const Executable& executable = graphs_.at(call.graph);
+  const Graph& step = executable.graph();
+  if (is_per_micro_batch(call.pass) && call.micro_batch + 1 < step.micro_batches()) return false;
+  for (const Pass later : {Pass::forward, Pass::backward, Pass::deferred, Pass::finish}) {
+    const int lane = is_per_micro_batch(later) ? static_cast<int>(step.lanes.size()) - 1 : kOncePerStep;
+    const Task& task = executable.tasks().at(later, lane);
+    if (later > call.pass && !task.empty()) return false;
+  }
+  return true;
+}
+
+std::optional<NonFinite> Stage::find_non_finite(const std::vector<std::pair<TaskCall, TensorMap>>& tasks) {
+  Executable& executable = graphs_.at(tasks.at(0).first.graph);
+  const Graph& step = executable.graph();
+  NonFiniteTracer tracer(step);
+  for (TensorId id = 0; id < std::ssize(step.tensors); ++id) {
+    const Role role = step.tensors[id].role;
+    if (is_state(role) || role == Role::constant) tracer.see_given(id, kOncePerStep, view(executable, id));
+  }
+  std::optional<NonFinite> first;
+  for (const auto& [call, inputs] : tasks) {
+    const Moment moment = moment_of(call);
+    const int micro_batch = call.micro_batch;
+    const Task& task = place_inputs(call, moment, inputs);
+    for (const TensorId id : task.inputs)
+      tracer.see_given(id, micro_batch, view(executable, id, moment.micro_batch));
+    executable.run_node_by_node(task, moment, [&](const Node& node) {
+      for (const TensorId id : node.outputs)
+        tracer.see_computed(id, micro_batch, view(executable, id, moment.micro_batch));
+      if (options_.progress) options_.progress("searching");
+    });
+    for (const int index : task.outputs)
+      keep_earlier(first, tracer.origin_of(step.outputs[index].tensor, micro_batch));
+  }
+  return first;
 }
 
 TensorMap Stage::snapshot() const {

@@ -8,6 +8,7 @@
 
 #include "baton/engine/memory/arena.h"
 #include "baton/engine/runtime/executable.h"
+#include "baton/engine/runtime/non_finite.h"
 
 namespace baton {
 
@@ -72,6 +73,11 @@ class Stage {
   /// Copies the task's inputs, which may be packed, from `inputs`, runs it, and returns its results, metrics
   /// and tensors to send.
   std::vector<Produced> run(const TaskCall& call, const TensorMap& inputs);
+  /// Whether no task with any work follows this one in its step.
+  bool is_last_task(const TaskCall& call) const;
+  /// Runs all tasks of a step again, with the inputs that they had, to see where its results stopped being
+  /// finite. It leaves the same results.
+  std::optional<NonFinite> find_non_finite(const std::vector<std::pair<TaskCall, TensorMap>>& tasks);
   /// After finish: the gradients that this stage owns, in its arena.
   TensorMap gradients(int graph) const;
   /// Those, and the next values of its statistics.
@@ -84,6 +90,9 @@ class Stage {
 
  private:
   void bind();
+  Moment moment_of(const TaskCall& call) const;
+  /// Returns the task.
+  const Task& place_inputs(const TaskCall& call, const Moment& moment, const TensorMap& inputs);
   Tensor view(const Executable& executable, TensorId id, const MicroBatch& micro_batch = {}) const;
   std::span<float> slot(const std::string& name, const TensorType& type);
 
