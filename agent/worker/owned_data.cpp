@@ -16,6 +16,7 @@ void check_all_labels(const DataBlock& data, const Loss& loss) {
   BATON_CHECK(data[kTraining].find(loss.item_field) != nullptr);
   try {
     for (const Dataset& source : data) check_labels(loss, source, "the model");
+    if (labels_repeat_input(loss, data[kTraining])) tell(Warning{.message = kUnshiftedLabels}.render());
   } catch (const Error& failure) {
     tell_owner(failure);
     throw error(failure.code(),
@@ -26,17 +27,27 @@ void check_all_labels(const DataBlock& data, const Loss& loss) {
 
 }  // namespace
 
+DataAccess OwnedData::access_to_files(std::vector<Warning>& warnings) const {
+  return {.locate = [&rules = limits_.owner](const std::string& name) { return locate_data(rules, name); },
+          .warnings = warnings,
+          .confide = tell_owner};
+}
+
+Description OwnedData::survey(const Describe& request) const {
+  std::vector<Warning> warnings;
+  const Preparation found = survey_request(request, access_to_files(warnings));
+  refuse_telling_survey(limits_.owner, found);
+  return describe_survey(found);
+}
+
 DataBlock OwnedData::read(const Describe& request) const {
   std::vector<Warning> warnings;
   CheckedPictures checked = CheckedPictures::load(limits_.checked_pictures);
   const auto remember_pictures = [&] {
     if (checked.has_grown()) CheckedPictures::save(limits_.checked_pictures, checked.text());
   };
-  const DataAccess access{
-      .locate = [&rules = limits_.owner](const std::string& name) { return locate_data(rules, name); },
-      .warnings = warnings,
-      .confide = tell_owner,
-      .checked_pictures = &checked};
+  DataAccess access = access_to_files(warnings);
+  access.checked_pictures = &checked;
   DataBlock data;
   try {
     data = read_request(request, access);
@@ -71,6 +82,7 @@ Description OwnedData::describe(const Describe& request) {
   // The old data goes first, since there may be no room for both.
   feeder_.reset();
   loaded_.reset();
+  if (request.surveys) return survey(request);
   DataBlock data = read(request);
   std::set<std::string> kept_fields = fields_to_keep(limits_.owner, data);
   Description description = describe_block(data, request);
@@ -86,6 +98,7 @@ void OwnedData::adopt(const Plan& plan) {
   feeder_.reset();
   if (!plan.feeding) return;
   const Feeding& feeding = *plan.feeding;
+  BATON_CHECK(!feeding.request.surveys);
   if (!loaded_ || loaded_->request != feeding.request) describe(feeding.request);
   refuse_leaks(limits_.owner, loaded_->kept_fields, plan);
   if (loaded_->checksum != feeding.checksum)

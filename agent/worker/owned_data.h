@@ -38,6 +38,8 @@ class OwnedData {
     std::set<std::string> kept_fields;
   };
 
+  DataAccess access_to_files(std::vector<Warning>& warnings) const;
+  Description survey(const Describe& request) const;
   DataBlock read(const Describe& request) const;
   void count_loading_as_work(DataBlock& data);
 

@@ -14,11 +14,14 @@ std::filesystem::path locate_data(const OwnerRules& rules, const std::filesystem
 /// Throws if the request matches rows by a kept field, since its hashes would be sent.
 void refuse_kept_id(const OwnerRules& rules, const Describe& request);
 
+/// Throws if the owner keeps anything, and the survey would tell of single rows.
+void refuse_telling_survey(const OwnerRules& rules, const Preparation& found);
+
 /// The fields that the rules name, and all that would give them away under another name.
 std::set<std::string> fields_to_keep(const OwnerRules& rules, const DataBlock& data);
 
-/// Throws if the plan, which must have a feeding, sends one of `kept_fields` away or a mere rearrangement of
-/// it.
+/// Throws if the plan, which must have a feeding, sends one of `kept_fields` away or anything from which
+/// it can be read back.
 void refuse_leaks(const OwnerRules& rules, const std::set<std::string>& kept_fields, const Plan& plan);
 
 }  // namespace baton

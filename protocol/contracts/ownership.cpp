@@ -4,7 +4,9 @@
 #include <sstream>
 #include "baton/engine/base/checksum.h"
 #include "baton/engine/base/setting.h"
-#include "baton/engine/graph/primitive.h"
+#include "baton/engine/data/ids.h"
+#include "baton/engine/data/survey.h"
+#include "baton/engine/losses/meaning.h"
 #include "baton/engine/samples/transforms.h"
 
 namespace baton {
@@ -31,54 +33,53 @@ void restore_lists(Setting& setting) {
   setting.assign(std::move(list));
 }
 
-SourceDescription describe_source(const Dataset& data, const Describe& request) {
+bool is_for_prediction(const Describe& request) {
+  return std::ranges::any_of(request.block,
+                             [](const auto& entry) { return entry.first.starts_with("test\ninputs\n"); });
+}
+
+SourceDescription describe_source(const DataBlock& block, Source which, const Describe& request) {
+  const Dataset& data = block[which];
   SourceDescription source{.skipped = data.skipped};
   for (const Field& field : data.fields)
     source.fields.push_back({.name = field.name,
                              .type = field.values.type(),
                              .pictures = field.pictures,
                              .checksum = field.checksum(),
-                             .vocabulary = field.encoding.vocabulary()});
-  // A prediction matches rows by their order.
-  const bool predicts = std::ranges::any_of(
-      request.block, [](const auto& entry) { return entry.first.starts_with("test\ninputs\n"); });
-  if (const auto id = request.block.find("id"); id != request.block.end() && !predicts)
-    source.ids = hashed_ids(data, id->second);
+                             .vocabulary = field.encoding.vocabulary(),
+                             .has_probabilities = meaning_of(field) == Meaning::probabilities});
+  const auto id = request.block.find("id");
+  if (id == request.block.end() || data.samples() == 0) return source;
+  // For a prediction, only the new samples are matched, and those may come without ids.
+  const bool predicts = is_for_prediction(request);
+  if (predicts && (which != kTest || data.find(id->second) == nullptr)) return source;
+  source.ids = hashed_ids(data, id->second);
+  source.loose_ids = loosely_hashed_ids(*data.find(id->second));
+  if (predicts) source.spelled_ids = spelled_ids(*data.find(id->second));
   return source;
 }
 
-/// The inputs that can be read back from the node's outputs.
-std::span<const TensorId> passed_inputs(const Node& node, bool has_plain_inputs) {
-  // These two pass an input on unchanged, whatever stands beside it. The first input of Where only selects.
-  if (has_plain_inputs || node.primitive->name == "Concat") return node.inputs;
-  if (node.primitive->name == "Where") return std::span(node.inputs).subspan(1);
-  return {};
+Setting block_of_request(const Describe& request) {
+  constexpr int kDeepest = 4;
+  Setting block = Setting::map();
+  for (const auto& [path, value] : request.block) {
+    if (std::ranges::count(path, '\n') > kDeepest)
+      throw error(Code::limit, "the data block nests too deeply");
+    Setting* place = &block;
+    std::istringstream parts(path);
+    for (std::string part; std::getline(parts, part);) {
+      // The paths are sorted, so those that begin alike follow each other.
+      std::list<Setting>& entries = place->entries();
+      place = !entries.empty() && entries.back().key() == part ? &entries.back()
+                                                               : &place->add(part, Setting::map());
+    }
+    place->assign(value);
+  }
+  restore_lists(block);
+  return block;
 }
 
 }  // namespace
-
-Names trace_fields(const Graph& graph, const std::map<std::string, std::string>& origins) {
-  Names fields(graph.tensors.size());
-  // A tensor is plain if it follows from fields and constants alone, with no weight in between.
-  std::vector<bool> is_plain(graph.tensors.size());
-  for (size_t id = 0; id < fields.size(); ++id) {
-    const TensorInfo& tensor = graph.tensors[id];
-    if (tensor.role == Role::input && origins.contains(tensor.name)) fields[id] = origins.at(tensor.name);
-    is_plain[id] = tensor.role == Role::constant || !fields[id].empty();
-  }
-  for (const Node& node : graph.nodes) {
-    const bool has_plain_inputs = std::ranges::all_of(node.inputs, [&](TensorId id) { return is_plain[id]; });
-    std::string field;
-    for (const TensorId input : passed_inputs(node, has_plain_inputs)) {
-      if (!fields[input].empty()) field = fields[input];
-    }
-    for (const TensorId output : node.outputs) {
-      fields[output] = field;
-      is_plain[output] = has_plain_inputs || !field.empty();
-    }
-  }
-  return fields;
-}
 
 Describe make_request(Setting block, uint64_t seed) {
   // Reading them fills in their defaults, so that a stored experiment makes the same request.
@@ -92,19 +93,51 @@ Describe make_request(Setting block, uint64_t seed) {
 }
 
 DataBlock read_request(const Describe& request, const DataAccess& access) {
-  constexpr int kDeepest = 4;
-  Setting block = Setting::map();
-  for (const auto& [path, value] : request.block) {
-    if (std::ranges::count(path, '\n') > kDeepest)
-      throw error(Code::limit, "the data block nests too deeply");
-    Setting* place = &block;
-    std::istringstream parts(path);
-    std::string part;
-    while (std::getline(parts, part)) place = &place->get(part, Setting::map());
-    place->assign(value);
+  Setting block = block_of_request(request);
+  return read_data_block(block, access, request.seed, parse_preparation(request.preparation));
+}
+
+Preparation survey_request(const Describe& request, const DataAccess& access) {
+  Setting block = block_of_request(request);
+  return survey_data_block(block, access, request.seed, parse_preparation(request.preparation));
+}
+
+Description describe_survey(const Preparation& found) {
+  Description description;
+  description.sources[kTraining].survey = to_json_text(found);
+  return description;
+}
+
+std::map<std::string, Describe> after_surveys(const std::map<std::string, Describe>& requests,
+                                              const std::map<std::string, Description>& answers) {
+  const auto survey_of = [&](const std::string& device) {
+    try {
+      return Survey{device, parse_preparation(answers.at(device).sources[kTraining].survey)};
+    } catch (const Error& failure) {
+      throw failure.within(fmt::format("device '{}'", device));
+    }
+  };
+  // In the order of their numbers, which fixes the order of the sums.
+  std::map<int, std::string> clients;
+  for (const auto& [device, request] : requests) {
+    // Clients that each take a share of one data set have all surveyed the whole of it.
+    if (request.surveys && request.client && (request.partition.clients == 1 || request.client == 0))
+      clients[*request.client] = device;
   }
-  restore_lists(block);
-  return read_data_block(block, access, request.seed);
+  std::vector<Survey> surveys;
+  for (const auto& entry : clients) surveys.push_back(survey_of(entry.second));
+  const Preparation of_clients = surveys.empty() ? Preparation{} : pool_surveys(surveys);
+
+  std::map<std::string, Describe> next;
+  for (auto [device, request] : requests) {
+    if (!request.surveys) continue;
+    Preparation agreed = parse_preparation(request.preparation);
+    agreed.merge(request.client ? Preparation(of_clients) : pool_surveys({survey_of(device)}));
+    request.preparation = to_json_text(agreed);
+    request.surveys = false;
+    next[device] = std::move(request);
+  }
+  return next;
 }
 
 DataBlock take_share(const DataBlock& data, const Describe& request) {
@@ -123,7 +156,7 @@ DataBlock take_share(const DataBlock& data, const Describe& request) {
 
 Description describe_block(const DataBlock& data, const Describe& request) {
   Description description;
-  for (const Source source : kSources) description.sources[source] = describe_source(data[source], request);
+  for (const Source source : kSources) description.sources[source] = describe_source(data, source, request);
   return description;
 }
 
@@ -134,32 +167,6 @@ uint64_t checksum_of(const Description& description) {
       sum.add(field.name).add(std::to_string(field.checksum));
   }
   return sum.value();
-}
-
-std::optional<Leak> find_leak(const std::vector<StageProgram>& stages, const Names& stage_devices,
-                              const std::set<std::string>& fields) {
-  std::map<size_t, std::map<std::string, std::string>> origins;  // by graph
-  // What one of its stages passes to another may come before or after it, so go on until nothing is new.
-  bool grew = true;
-  while (grew) {
-    grew = false;
-    for (const StageProgram& stage : stages) {
-      for (size_t index = 0; index < stage.graphs.size(); ++index) {
-        for (const std::string& field : fields) origins[index].emplace(field, field);
-        const Names traced = trace_fields(stage.graphs[index], origins[index]);
-        for (const Output& output : stage.graphs[index].outputs) {
-          if (traced[output.tensor].empty()) continue;
-          const Party receiver = output.kind == OutputKind::send
-                                     ? Party::device(stage_devices.at(output.stage))
-                                     : Party::orchestrator();
-          if (receiver != Party::device(stage_devices.at(stage.index)))
-            return Leak{traced[output.tensor], receiver};
-          grew |= origins[index].emplace(output.name, traced[output.tensor]).second;
-        }
-      }
-    }
-  }
-  return std::nullopt;
 }
 
 }  // namespace baton

@@ -20,6 +20,10 @@ struct Describe {
   /// in the partition, it takes all.
   std::optional<int> client;
   Partition partition;
+  /// As to_json_text() writes it: how some fields are to be made, whatever the owner's own files would give.
+  std::string preparation;
+  /// The answer is to be only a survey of the other fields, from which a common preparation is pooled.
+  bool surveys = false;
   bool operator==(const Describe&) const = default;
 };
 
@@ -28,8 +32,10 @@ struct FieldDescription {
   TensorType type;
   bool pictures = false;
   uint64_t checksum = 0;
-  /// A checksum of its classes or characters, as in Encoding. The names themselves stay with the owner.
+  /// A checksum of its classes or characters, as in Encoding. The names leave only in a survey.
   uint64_t vocabulary = 0;
+  /// Its rows add up to 1, so a loss that needs logits takes their logarithms.
+  bool has_probabilities = false;
   bool operator==(const FieldDescription&) const = default;
 };
 
@@ -38,11 +44,20 @@ struct SourceDescription {
   /// Hashes, if the block has an `id`.
   std::vector<uint64_t> ids;
   int64_t skipped = 0;
+  /// As loosely_hashed_ids() gives them.
+  std::vector<uint64_t> loose_ids;
+  /// Only of new samples to predict, whose answers carry them.
+  Names spelled_ids;
+  /// Only of the training data: what survey_data_block() has found, as to_json_text() writes it.
+  std::string survey;
 };
 
 /// All that the orchestrator learns of owned data.
 struct Description {
   BySource<SourceDescription> sources;
+
+  /// It answers a request that `surveys`.
+  bool is_survey() const { return sources[kTraining].fields.empty(); }
 };
 
 /// A stage that reads a field, or a term's scale, in one lane of a graph.

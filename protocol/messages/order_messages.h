@@ -9,6 +9,7 @@
 
 #include "baton/engine/graph/graph.h"
 #include "baton/engine/optim/optimizer.h"
+#include "baton/engine/runtime/non_finite.h"
 #include "baton/engine/samples/dataset.h"
 #include "baton/protocol/messages/connection_messages.h"
 
@@ -55,6 +56,8 @@ struct ApplyMean {
   std::vector<double> shares;
   /// How many changes come to this device.
   int64_t tensors = 0;
+  /// What the mean of the copies' gradients is multiplied by.
+  double factor = 1;
 };
 
 /// One piece of work for the devices that get it. The orchestrator sends several ahead.
@@ -149,6 +152,8 @@ struct OrderDone {
   /// That time, by primitive or other activity.
   std::map<std::string, double> seconds;
   std::vector<Span> spans;
+  /// If the order gave values that are not finite: where they began on this device.
+  std::optional<NonFinite> non_finite;
 };
 
 /// Says how many Weights make up the agent's share of a checkpoint.

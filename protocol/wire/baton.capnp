@@ -289,6 +289,7 @@ struct ApplyMean {
   update @0 :Update;
   shares @1 :List(Float64);
   tensors @2 :Int64;
+  factor @3 :Float64 = 1;
 }
 
 struct Order {
@@ -345,6 +346,14 @@ struct OrderDone {
   busyS @5 :Float64;
   seconds @6 :List(NamedNumber);
   spans @7 :List(Span);
+  nonFinite @8 :NonFinite;
+}
+
+struct NonFinite {
+  tensor @0 :Text;
+  position @1 :Int32;
+  primitive @2 :Text;
+  isBackward @3 :Bool;
 }
 
 struct Failure {
@@ -364,6 +373,8 @@ struct Describe {
   clients @3 :Int32 = 1;
   alpha @4 :Float64;
   shuffle @5 :Bool;
+  preparation @6 :Text;
+  surveys @7 :Bool;
 }
 
 struct SourceDescription {
@@ -373,10 +384,14 @@ struct SourceDescription {
     pictures @2 :Bool;
     checksum @3 :UInt64;
     vocabulary @4 :UInt64;
+    hasProbabilities @5 :Bool;
   }
   fields @0 :List(Field);
   ids @1 :List(UInt64);
   skipped @2 :Int64;
+  looseIds @3 :List(UInt64);
+  spelledIds @4 :List(Text);
+  survey @5 :Text;
 }
 
 struct Feeding {

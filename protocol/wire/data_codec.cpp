@@ -10,6 +10,8 @@ void write(Describe::Builder out, const baton::Describe& request) {
   out.setClients(request.partition.clients);
   out.setAlpha(request.partition.alpha);
   out.setShuffle(request.partition.shuffle);
+  out.setPreparation(text(request.preparation));
+  out.setSurveys(request.surveys);
   write_each(out.initBlock(request.block.size()), request.block, [](auto entry, const auto& pair) {
     entry.setPath(text(pair.first));
     entry.setValue(text(pair.second));
@@ -22,7 +24,9 @@ baton::Describe read(Describe::Reader in) {
                           .partition = {.clients = in.getClients(),
                                         .alpha = in.getAlpha(),
                                         .shuffle = in.getShuffle(),
-                                        .seed = in.getSeed()}};
+                                        .seed = in.getSeed()},
+                          .preparation = text(in.getPreparation()),
+                          .surveys = in.getSurveys()};
   if (in.getClient() >= 0) request.client = in.getClient();
   BATON_CHECK(in.getClients() > 0 && in.getClients() <= kMostClients && in.getAlpha() >= 0 &&
               std::isfinite(in.getAlpha()));
@@ -34,6 +38,9 @@ void write(capnp::List<SourceDescription>::Builder out, const Description& descr
   write_each(out, description.sources, [](auto source_out, const baton::SourceDescription& source) {
     source_out.setIds(array(source.ids));
     source_out.setSkipped(source.skipped);
+    source_out.setLooseIds(array(source.loose_ids));
+    write_names(source_out.initSpelledIds(source.spelled_ids.size()), source.spelled_ids);
+    source_out.setSurvey(text(source.survey));
     write_each(source_out.initFields(source.fields.size()), source.fields,
                [](auto field_out, const FieldDescription& field) {
                  field_out.setName(text(field.name));
@@ -41,6 +48,7 @@ void write(capnp::List<SourceDescription>::Builder out, const Description& descr
                  field_out.setPictures(field.pictures);
                  field_out.setChecksum(field.checksum);
                  field_out.setVocabulary(field.vocabulary);
+                 field_out.setHasProbabilities(field.has_probabilities);
                });
   });
 }
@@ -52,19 +60,24 @@ Description read(capnp::List<SourceDescription>::Reader in) {
     baton::SourceDescription& source = description.sources.at(index);
     source.ids = to_vector<uint64_t>(in[index].getIds());
     source.skipped = in[index].getSkipped();
+    source.loose_ids = to_vector<uint64_t>(in[index].getLooseIds());
+    source.spelled_ids = read_names(in[index].getSpelledIds());
+    source.survey = text(in[index].getSurvey());
+    for (const size_t count : {source.loose_ids.size(), source.spelled_ids.size()})
+      BATON_CHECK(count == 0 || count == source.ids.size());
     for (const auto field : in[index].getFields()) {
       const baton::TensorType type = read(field.getType());
       source.fields.push_back({.name = text(field.getName()),
                                .type = type,
                                .pictures = field.getPictures(),
                                .checksum = field.getChecksum(),
-                               .vocabulary = field.getVocabulary()});
+                               .vocabulary = field.getVocabulary(),
+                               .has_probabilities = field.getHasProbabilities()});
       // All fields of a source have the same number of samples.
       BATON_CHECK(!type.shape.empty() && type.elements() >= 0 &&
                   type.shape[0] == source.fields[0].type.shape[0]);
     }
   }
-  BATON_CHECK(!description.sources[0].fields.empty());
   return description;
 }
 

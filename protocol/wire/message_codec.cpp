@@ -111,6 +111,22 @@ Hello read_hello(wire::Hello::Reader in) {
           .memory_bytes = in.getMemoryBytes()};
 }
 
+std::optional<NonFinite> read_non_finite(wire::OrderDone::Reader done) {
+  if (!done.hasNonFinite()) return std::nullopt;
+  const auto in = done.getNonFinite();
+  return NonFinite{.tensor = text(in.getTensor()),
+                   .position = in.getPosition(),
+                   .primitive = text(in.getPrimitive()),
+                   .is_backward = in.getIsBackward()};
+}
+
+void write_non_finite(wire::NonFinite::Builder out, const NonFinite& cause) {
+  out.setTensor(text(cause.tensor));
+  out.setPosition(cause.position);
+  out.setPrimitive(text(cause.primitive));
+  out.setIsBackward(cause.is_backward);
+}
+
 OrderDone read_order_done(wire::OrderDone::Reader in) {
   return {.sequence = in.getSequence(),
           .metrics = read_numbers(in.getMetrics()),
@@ -119,7 +135,8 @@ OrderDone read_order_done(wire::OrderDone::Reader in) {
           .crossings = read_crossings(in.getCrossings()),
           .busy_s = in.getBusyS(),
           .seconds = read_numbers(in.getSeconds()),
-          .spans = read_spans(in.getSpans())};
+          .spans = read_spans(in.getSpans()),
+          .non_finite = read_non_finite(in)};
 }
 
 /// Writes any message into an envelope. A tensor's elements are left in `payload`.
@@ -206,6 +223,7 @@ struct Writer {
     out.setGradientNorm(done.gradient_norm);
     out.setResults(done.results);
     out.setBusyS(done.busy_s);
+    if (done.non_finite) write_non_finite(out.initNonFinite(), *done.non_finite);
     write_numbers(out.initSeconds(done.seconds.size()), done.seconds);
     write_each(out.initSpans(done.spans.size()), done.spans, [](auto entry, const Span& span) {
       entry.setName(text(span.name));

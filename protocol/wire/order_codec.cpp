@@ -33,6 +33,7 @@ void write_work(wire::Order::Builder order, const ApplyMean& mean) {
   auto out = order.initApplyMean();
   write_update(out.initUpdate(), mean.update);
   out.setShares(wire::array(mean.shares));
+  out.setFactor(mean.factor);
   out.setTensors(mean.tensors);
 }
 
@@ -58,7 +59,8 @@ decltype(Order::work) read_work(wire::Order::Reader in) {
       const auto mean = in.getApplyMean();
       return ApplyMean{.update = read_update(mean.getUpdate()),
                        .shares = wire::to_vector<double>(mean.getShares()),
-                       .tensors = mean.getTensors()};
+                       .tensors = mean.getTensors(),
+                       .factor = mean.getFactor()};
     }
   }
   throw error(Code::protocol, "an order has an unknown kind of work");

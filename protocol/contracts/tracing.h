@@ -1,0 +1,37 @@
+// What of a data field can be read back from the tensors that follow from it, and whether a plan sends any
+// such tensor away.
+#pragma once
+
+#include <optional>
+#include <set>
+#include "baton/protocol/messages/messages.h"
+
+namespace baton {
+
+enum class Trace : uint8_t {
+  /// The tensors that follow from a field and constants alone, with no weight in between.
+  rearranged,
+  /// Also those from which whoever has the weights gets the field back: through an embedding, or a linear
+  /// layer that has at least as many outputs as inputs.
+  reversible,
+  /// Also through activations that can be undone, as far as they have not saturated.
+  invertible
+};
+
+/// For each tensor, the field that it gives away, or nothing. `origins` gives that for inputs by name.
+Names trace_fields(const Graph& graph, const std::map<std::string, std::string>& origins, Trace trace);
+
+inline constexpr const char* kReversibleCutAdvice =
+    "since all that comes before the cut can be undone. Cut after a relu that follows a linear layer or, for "
+    "tokens, after a layer that mixes them, such as attention";
+
+struct Leak {
+  std::string field;
+  Party receiver;
+};
+
+/// The first place where a device's stages send away a tensor that gives one of `fields` away.
+std::optional<Leak> find_leak(const std::vector<StageProgram>& stages, const Names& stage_devices,
+                              const std::set<std::string>& fields, Trace trace);
+
+}  // namespace baton
