@@ -1,6 +1,8 @@
 #include "baton/orchestrator/experiment/prediction.h"
 
 #include <algorithm>
+#include "baton/engine/data/tables/table_keys.h"
+#include "baton/orchestrator/experiment/owners.h"
 #include "baton/orchestrator/experiment/sections.h"
 #include "baton/protocol/contracts/ownership.h"
 
@@ -26,10 +28,12 @@ std::string field_for(Experiment& experiment, const RemoteInput& input) {
     std::erase_if(read, [&](const std::string& field) {
       Setting& source = block->at("train");
       Setting* arrays = source.find("arrays");
-      return arrays == nullptr ? source.get("field", kInputField).text() != field
+      return arrays == nullptr ? !is_form_of(field, source.get("field", kInputField).text())
                                : arrays->find(field) == nullptr;
     });
-  if (read.contains(input.field)) return input.field;
+  Setting* own = block_of(experiment, input.device);
+  const bool names_ids = own != nullptr && own->find("id") != nullptr && own->at("id").text() == input.field;
+  if (read.contains(input.field) || names_ids) return input.field;
   if (input.field.empty() && read.size() == 1) return *read.begin();
   throw error(Code::usage, "--input for '{}' must name one of the fields {}", input.device,
               quoted_list({read.begin(), read.end()}))
@@ -39,10 +43,16 @@ std::string field_for(Experiment& experiment, const RemoteInput& input) {
 /// An owner prepares new files as it did its training data. Only a table needs all of that data for it.
 Describe request_for(Experiment& experiment, const std::string& device, const Setting& files) {
   Setting* owned = block_of(experiment, device);
-  if (owned == nullptr ||
-      (owned->at("train").find("arrays") != nullptr && read_picture_steps(*owned).empty())) {
-    const Setting source = Setting::map({{"arrays", files}});
-    return make_request(Setting::map({{"train", source}, {"test", source}}), 0);
+  const auto needs_nothing = [&](Setting& block) {
+    Setting& source = block.at("train");
+    return source.find("arrays") != nullptr && source.find("channels") == nullptr &&
+           read_picture_steps(block).empty() && agreed_for(experiment, block).empty();
+  };
+  if (owned == nullptr || needs_nothing(*owned)) {
+    Setting block = Setting::map(
+        {{"train", Setting::map({{"arrays", files}})}, {"test", Setting::map({{"inputs", files}})}});
+    if (owned != nullptr && owned->find("id") != nullptr) block.set("id", owned->at("id"));
+    return make_request(block, 0);
   }
   Setting block = *owned;
   block.set("test", Setting::map({{"inputs", files}}));
@@ -55,7 +65,9 @@ Describe request_for(Experiment& experiment, const std::string& device, const Se
   }
   const Device& own = experiment.device(device);
   const auto first = std::ranges::find(experiment.devices, own.group, &Device::group);
-  return with_client_named(make_request(block, experiment.seed), device, static_cast<int>(&own - &*first));
+  Describe request = make_request(block, experiment.seed);
+  request.preparation = to_json_text(agreed_for(experiment, *owned));
+  return with_client_named(request, device, static_cast<int>(&own - &*first));
 }
 
 /// Reads the sections on devices, which TrainedRun::load_model() leaves out. Returns a block for each device
@@ -80,15 +92,36 @@ std::vector<OwnedBlock> read_input_owners(Experiment& experiment, const std::vec
   return owners;
 }
 
-void add_owned_inputs(Experiment& experiment, const ReadOptions& options) {
-  for (OwnedBlock& owned : experiment.owned) {
-    add_owned_fields(owned, describe_owner(experiment, owned, options), kTest, experiment.test);
-    Setting* block = block_of(experiment, owned.device);
-    if (block == nullptr) continue;
-    Setting& sent = block->get("send", Setting::list());
-    for (const Setting& field : sent.is_scalar() ? std::list{sent} : sent.items())
-      owned.kept_fields.erase(field.text());
+/// The answers follow the first party's rows.
+void match_new_rows(Experiment& experiment, const std::vector<Description>& descriptions) {
+  Names without_ids;
+  for (size_t party = 0; party < descriptions.size(); ++party) {
+    if (descriptions[party].sources[kTest].spelled_ids.empty())
+      without_ids.push_back(experiment.owned[party].device);
   }
+  if (!without_ids.empty()) {
+    if (descriptions.size() > 1)
+      experiment.warnings.push_back(
+          {.message = fmt::format("the new samples of {} have no ids, so the devices' rows are matched by "
+                                  "their order. A table needs its column of "
+                                  "ids, and an array --input DEVICE.id=FILE",
+                                  quoted_list(without_ids))});
+    return;
+  }
+  match_rows(experiment, descriptions, kTest);
+  for (const int64_t row : experiment.owned[0].rows[kTest])
+    experiment.sample_ids.push_back(descriptions[0].sources[kTest].spelled_ids.at(row));
+}
+
+void add_owned_inputs(Experiment& experiment, const ReadOptions& options) {
+  std::vector<Description> descriptions;
+  for (OwnedBlock& owned : experiment.owned) {
+    descriptions.push_back(describe_owner(experiment, owned, options));
+    if (Setting* block = block_of(experiment, owned.device)) release_sent_fields(*block, owned);
+  }
+  if (!descriptions.empty()) match_new_rows(experiment, descriptions);
+  for (size_t party = 0; party < descriptions.size(); ++party)
+    add_owned_fields(experiment.owned[party], descriptions[party], kTest, experiment.test);
 }
 
 void check_inputs(Experiment& experiment) {
@@ -150,6 +183,7 @@ void prepare_prediction(Experiment& experiment, const Dataset& here, const std::
                         int64_t batch_size, const ReadOptions& options) {
   experiment.owned = read_input_owners(experiment, inputs);
   experiment.test = here;
+  experiment.warnings.clear();
   add_owned_inputs(experiment, options);
   check_inputs(experiment);
   Objective& objective = experiment.objective;

@@ -13,7 +13,7 @@ struct RemoteInput {
 };
 
 /// Completes what TrainedRun::load_model() gives. Its test data is either `here` or the remote inputs, whose
-/// rows are matched by their order.
+/// rows are matched by their ids if all have some. It leaves only its own warnings in the experiment.
 void prepare_prediction(Experiment& experiment, const Dataset& here, const std::vector<RemoteInput>& inputs,
                         int64_t batch_size, const ReadOptions& options);
 /// What must be asked of the devices before that.
