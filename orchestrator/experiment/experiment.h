@@ -152,6 +152,27 @@ struct OwnedBlock {
   std::string holder;
   /// Changes when the training data comes to code tables, classes or characters differently.
   uint64_t coding = 0;
+  std::set<std::string> fields_of_probabilities;
+
+  /// What it has sent of its data before training, beside shapes and checksums.
+  struct Told {
+    int64_t survey_bytes = 0;
+    /// As hashes.
+    int64_t ids = 0;
+    int64_t id_bytes = 0;
+  };
+  Told told;
+};
+
+/// How fields are made, as far as that is settled before the data is read.
+struct Agreement {
+  /// What the imported models were trained with, and what is pooled from the owners' surveys.
+  Preparation fields;
+  /// A run that release 0.1 began goes on by its rules: imported models are not fitted to the data, pictures
+  /// have 8 bits, and a small client's batches come first in an epoch.
+  bool is_of_first_release = false;
+  /// It comes from the run's folder, so nothing is asked of models or owners again.
+  bool is_stored = false;
 };
 
 struct Client {
@@ -211,6 +232,9 @@ struct Experiment {
   Dataset validation;
   std::optional<Watch> watch;
   std::vector<OwnedBlock> owned;
+  Agreement agreement;
+  /// The ids of a prediction's samples, if they are matched by those.
+  Names sample_ids;
   std::optional<Clients> clients;
   /// There is at least one.
   std::vector<Phase> phases;
@@ -244,12 +268,20 @@ struct Experiment {
 /// What owners on other machines have said of their data, by device.
 using Descriptions = std::map<std::string, Description>;
 
+/// How a run has prepared its data, for whatever opens its folder again.
+struct StoredPreparation {
+  Agreement agreement;
+  /// Of all fields.
+  Preparation encodings;
+};
+
 /// Reading needs no network: what it must know of other machines is given to it.
 struct ReadOptions {
   /// The answers to the questions of the experiment's Outline.
   Descriptions descriptions;
   /// Called before each data file is opened. It may throw, to cancel the reading.
   std::function<void()> before_each_file = [] {};
+  std::optional<StoredPreparation> stored;
 };
 
 /// The YAML file with each KEY=VALUE applied.

@@ -31,6 +31,8 @@ data:
   max_pixels: integer. A picture with more is a bad sample
   max_boxes: integer. A picture with more is a bad sample (100)
   in_memory: text. An array that is larger stays on disk (256MiB)
+  picture_bits: =8 =16. The bits that pictures keep of each channel (as many as the training files have)
+  shapes: shapes. What an owner has, for `baton check`
   device: text. The owner. The files are read there and never sent
   send: text text[]. The owned fields that may leave
   labelled: integer. Keeps the labels of this many training samples
@@ -38,16 +40,22 @@ data:
   id: text. In a vertical split, the field by which rows are matched
   unmatched: =refuse =drop. In a vertical split, rows that not all parties have
 
+shapes:
+  train: any. Each field's shape, or its shape and type
+  test: integer. The number of samples
+  validation: integer. The number of samples
+
 source:
   limit: integer. Keeps the first N samples
   labelled: integer. Keeps the labels of this many training samples
   unlabelled: text text{}. Adds training samples without labels
   arrays: text{}. An IDX, NPY or NPZ file for each field
+  channels: =first =last. Where arrays of pictures have their channels (first)
   images: text. A folder of class folders, or with coco that of its pictures
   coco: text. COCO annotations
   voc: text. A folder in Pascal VOC's layout
   split: text. With voc, a list in ImageSets/Main
-  csv: text. A table with a header
+  csv: text. A table
   label: text. The label's column, or for cifar100 fine or coarse
   id: text. A column that names the rows
   columns: text text[]. The columns to take
@@ -55,13 +63,20 @@ source:
   field: text. The name of the table's field (input)
   categories: text text[] text[]{}. Columns whose numbers are names
   missing: =fill =refuse
+  missing_marks: text text[]. Further words for a missing cell
   decimal: =point =comma
+  units: text{}. By column, a currency's sign or a unit that stands with each number
+  encoding: text. Of a table, a text or VOC's files, such as windows-1251
+  separator: text. One character, tab or space
+  header: boolean text[]. Whether the first row names the columns, or their names
+  standardize: =pooled =own =none statistics{}. Where the means and deviations come from
   text: text. A text file
   tokens: text. An array with one row of tokens
   sequence_length: integer
   unit: =bytes =characters
   cifar10: text text[]. CIFAR-10's binary files
   cifar100: text text[]. CIFAR-100's binary files
+statistics: {mean: number, std: number}
 
 transform:
   field: text. The field that it changes (input)

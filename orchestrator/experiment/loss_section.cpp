@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "baton/engine/losses/items.h"
+#include "baton/engine/losses/meaning.h"
 #include "baton/engine/model/initializer.h"
 #include "baton/orchestrator/experiment/sections.h"
 
@@ -90,7 +92,8 @@ class TermReader {
       throw setting
           .fault(Code::data, "mse needs numbers, but '{}' holds classes, such as {}", field->name,
                  quoted_list(field->encoding.names, 3))
-          .hint("if they are amounts, write them without a currency or a unit");
+          .hint(
+              R"(if they are amounts, name their currency or unit in the source, as in units: {price: "$"})");
     }
     add(loss, setting.where());
     warn(objective_.losses.back(), setting.where());
@@ -128,7 +131,7 @@ class TermReader {
     };
     if ((experiment_.test.find(kLabelField) == nullptr &&
          experiment_.validation.find(kLabelField) == nullptr) ||
-        std::ranges::any_of(objective_.losses, is_scored))
+        !part.other_classes.empty() || std::ranges::any_of(objective_.losses, is_scored))
       return;
     Loss probe = plain_cross_entropy(part);
     probe.name = part.name + "/probe";
@@ -201,6 +204,8 @@ class TermReader {
     for (const Source source : kSources)
       check_labels(loss, experiment_.data(source), describe(loss.prediction));
     choose_scores(loss);
+    find_meanings(loss);
+    warn_of_correction(loss);
     if (loss.adapter() != nullptr) add_adapter(loss);
     objective_.losses.push_back(std::move(loss));
   }
@@ -236,16 +241,57 @@ class TermReader {
     if (loss.kind == Loss::Kind::dkd && loss.classes == 2)
       experiment_.warnings.push_back(
           {where, "with two classes there is only one other, so dkd's 'beta' half is always 0; use kd"});
+    if (labels_repeat_input(loss, objective_.data)) experiment_.warnings.push_back({where, kUnshiftedLabels});
+    if (loss.kind == Loss::Kind::binary_cross_entropy) return;
     std::vector<TensorName> scores = {loss.prediction};
     if (loss.is_distillation()) scores.push_back(loss.targets[0].tensor);
     for (const TensorName& name : scores) {
-      const Operation& producer = objective_.model.operations.at(name.position);
-      if (name.is_field || loss.classes == 0 || producer.type != "Softmax") continue;
+      if (name.meaning != Meaning::separate_probabilities) continue;
       experiment_.warnings.push_back(
-          {producer.where,
-           fmt::format("double softmax: {} is followed by the loss '{}', which applies a softmax itself. "
-                       "Training will be slow; give the loss the scores before the softmax",
-                       producer.label, loss.name)});
+          {where,
+           fmt::format(
+               "{} gives values from 0 to 1, as a sigmoid does, and the loss '{}' takes them as logits for "
+               "its softmax. Give it the scores before that, or use binary_cross_entropy",
+               describe(name), loss.name)});
+    }
+  }
+
+  /// Looks at one sample, since a large output may have to be computed.
+  Meaning meaning_of_tensor(const TensorName& name, int64_t class_axis) {
+    if (name.is_field) {
+      const auto says_so = [&](const OwnedBlock& owned) {
+        return owned.fields_of_probabilities.contains(name.name);
+      };
+      return std::ranges::any_of(experiment_.owned, says_so) ? Meaning::probabilities
+                                                             : meaning_of(*objective_.data.find(name.name));
+    }
+    if (!one_sample_)
+      one_sample_.emplace(objective_.lower(one_sample_builder_, Mode::evaluation, one_sample_averages_));
+    return meaning_of(one_sample_->value(name.name), class_axis);
+  }
+
+  void warn_of_correction(const Loss& loss) {
+    const auto is_converted = [&](const TensorName& name) {
+      return name.meaning == Meaning::probabilities ||
+             (name.meaning != Meaning::logits && loss.kind == Loss::Kind::binary_cross_entropy);
+    };
+    const auto* kd = std::get_if<KdOptions>(&loss.options);
+    const bool is_corrected =
+        (kd != nullptr && kd->top_k > 0) || is_converted(loss.prediction) ||
+        (loss.is_distillation() && std::ranges::any_of(loss.targets, is_converted, &Loss::Target::tensor));
+    if (experiment_.agreement.is_of_first_release && is_corrected)
+      experiment_.warnings.push_back(
+          {.message = fmt::format("release 0.1, which began this run, computed the loss '{}' wrongly. "
+                                  "It is right from here on, so its values will differ from the earlier ones",
+                                  loss.name)});
+  }
+
+  void find_meanings(Loss& loss) {
+    if (loss.classes == 0) return;
+    loss.prediction.meaning = meaning_of_tensor(loss.prediction, class_axis_of(loss));
+    for (Loss::Target& target : loss.targets) {
+      if (!target.tensor.is_field || loss.is_distillation())
+        target.tensor.meaning = meaning_of_tensor(target.tensor, class_axis_of(loss));
     }
   }
 
@@ -256,6 +302,9 @@ class TermReader {
   Builder builder_;
   std::map<std::string, Value> averages_;
   Lowering lowering_;
+  Builder one_sample_builder_;
+  std::map<std::string, Value> one_sample_averages_;
+  std::optional<Lowering> one_sample_;
 };
 
 }  // namespace

@@ -1,7 +1,10 @@
 #include "baton/orchestrator/experiment/model_card.h"
 
-#include <nlohmann/json.hpp>
+#include "baton/engine/formats/shallow_json.h"
+#include "baton/engine/losses/meaning.h"
+#include "baton/orchestrator/experiment/sections.h"
 #include "baton/orchestrator/experiment/sources.h"
+#include "baton/orchestrator/experiment/yaml.h"
 
 namespace baton {
 namespace {
@@ -15,6 +18,12 @@ DType dtype_named(const std::string& name) {
     if (to_string(dtype) == name) return dtype;
   }
   throw error(Code::data, "it has the unknown element type '{}'", name);
+}
+
+bool reads_characters(const Setting& document) {
+  return std::ranges::any_of(scalars_of(document), [](const auto& entry) {
+    return entry.first.ends_with("train.unit") && entry.second->text() == "characters";
+  });
 }
 
 }  // namespace
@@ -32,14 +41,59 @@ std::string task_of(const Experiment& experiment, const Part& part) {
   return "values";
 }
 
+void look_for_probabilities(ModelCard& card, const Model& model,
+                            const std::map<std::string, TensorType>& inputs) {
+  if (card.task != "classes" && card.task != "probabilities") return;
+  Builder builder;
+  Lowering lowering(builder, model, Mode::evaluation);
+  for (const auto& [name, type] : inputs) lowering.bind(name, builder.input(name, type));
+  lowering.run();
+  const Value output = lowering.value(model.outputs[0]);
+  const int64_t classes_axis = std::ranges::max_element(output.shape()) - output.shape().begin();
+  // A softmax over each step of a sequence gives no single answer.
+  if (output.elements() != output.dim(classes_axis)) {
+    card.task = "values";
+    return;
+  }
+  const Meaning meaning = meaning_of(output, classes_axis);
+  if (meaning == Meaning::probabilities ||
+      (meaning == Meaning::separate_probabilities && output.elements() == 1))
+    card.task = "probabilities";
+}
+
+Names classes_of(const Experiment& experiment, const std::string& field) {
+  if (const Field* labels = experiment.objective.data.find(field)) return labels->encoding.names;
+  const auto agreed = experiment.agreement.fields.find(field);
+  return agreed == experiment.agreement.fields.end() ? Names{} : agreed->second.names;
+}
+
 ModelCard card_of(const Experiment& experiment, const std::filesystem::path& folder) {
   const Part& part = experiment.objective.parts[0];
-  ModelCard card{read_sources(folder).tasks.try_emplace(part.name, "values").first->second};
-  if (const Field* labels = experiment.objective.data.find(card.task == "boxes" ? kBoxesField : kLabelField))
-    card.classes = labels->encoding.names;
-  for (const auto& [input, field] : part.input_fields)
-    card.inputs[input] = *experiment.objective.data.find(field);
+  Sources sources = read_sources(folder);
+  ModelCard card{sources.tasks.try_emplace(part.name, "values").first->second};
+  const std::string labels = card.task == "boxes" ? kBoxesField : kLabelField;
+  card.classes = part.other_classes.empty() ? classes_of(experiment, labels) : part.other_classes;
+  for (const auto& [input, field] : part.input_fields) {
+    Encoding& encoding = (card.inputs[input] = *experiment.objective.data.find(field)).encoding;
+    if (encoding.kind == Encoding::Kind::text && encoding.names.empty())
+      encoding.has_own_statistics = reads_characters(experiment.document);
+  }
+  for (const auto& [name, checksum] : sources.checksums) {
+    if (name.starts_with(kCodingSource)) card.private_codings.insert(checksum);
+  }
+  const Field* named = experiment.objective.data.find(labels);
+  card.has_private_classes = !card.private_codings.empty() && card.classes.empty() && card.task != "values" &&
+                             named != nullptr && named->encoding.kind != Encoding::Kind::array &&
+                             named->encoding.kind != Encoding::Kind::text &&
+                             (named->values.dtype() == DType::i64 || card.task == "boxes");
+  look_for_probabilities(card, part.model, input_types(experiment.objective, part, 1));
   return card;
+}
+
+std::optional<ModelCard> find_card(const std::map<std::string, std::string>& metadata) {
+  const auto found = metadata.find(kCardKey);
+  if (found == metadata.end()) return std::nullopt;
+  return parse_card(found->second);
 }
 
 Json outline_of(const Field& field) {
@@ -60,15 +114,10 @@ Field parse_outline(const Json& json) {
   return field;
 }
 
-Json parse_shallow(const std::string& text) {
-  return Json::parse(text, [](int depth, Json::parse_event_t, const Json&) {
-    if (depth > 12) throw error(Code::data, "it is nested too deeply");
-    return true;
-  });
-}
-
 std::string to_text(const ModelCard& card) {
   Json json = {{"version", kCardVersion}, {"task", card.task}, {"classes", card.classes}};
+  if (!card.private_codings.empty())
+    json.update({{"private_codings", card.private_codings}, {"private_classes", card.has_private_classes}});
   for (auto [input, field] : card.inputs) {
     field.values = Tensor(field.batch_type(1), nullptr);
     json["inputs"][input] = outline_of(field);
@@ -83,6 +132,8 @@ ModelCard parse_card(const std::string& text) {
       throw error(Code::unsupported, "it has version {}, and this Baton reads version {}",
                   json["version"].dump(), kCardVersion);
     ModelCard card{json.at("task"), json.at("classes").get<Names>()};
+    card.private_codings = json.value("private_codings", std::set<std::string>{});
+    card.has_private_classes = json.value("private_classes", false);
     const Json inputs = json.value("inputs", Json::object());
     for (const auto& entry : inputs.items()) card.inputs[entry.key()] = parse_outline(entry.value());
     return card;

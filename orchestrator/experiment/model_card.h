@@ -13,22 +13,31 @@ struct ModelCard {
   Names classes;
   /// By input: the field that it was trained on, without values.
   std::map<std::string, Field> inputs;
+  /// An owner has numbered the classes, and kept their names.
+  bool has_private_classes = false;
+  /// The `coding` of each owner that it was trained with. An export does not have them.
+  std::set<std::string> private_codings;
 };
 
 inline constexpr const char* kCardKey = "baton";
 
 /// A ModelCard's `task`, inferred from the losses that read the part's output.
 std::string task_of(const Experiment& experiment, const Part& part);
+/// The names of the classes that a field's numbers stand for, or would if the data had it. May be empty.
+Names classes_of(const Experiment& experiment, const std::string& field);
 /// The card of the experiment's first part, whose run is in `folder`.
 ModelCard card_of(const Experiment& experiment, const std::filesystem::path& folder);
 
 std::string to_text(const ModelCard& card);
 ModelCard parse_card(const std::string& text);
+/// Among an ONNX file's metadata.
+std::optional<ModelCard> find_card(const std::map<std::string, std::string>& metadata);
+/// Corrects the task of a classifier that gives probabilities, however its graph writes them.
+void look_for_probabilities(ModelCard& card, const Model& model,
+                            const std::map<std::string, TensorType>& inputs);
 
 /// A field's name, type and encoding.
 nlohmann::ordered_json outline_of(const Field& field);
 Field parse_outline(const nlohmann::ordered_json& json);
-/// Refuses deep nesting, which would overflow the stack.
-nlohmann::ordered_json parse_shallow(const std::string& text);
 
 }  // namespace baton

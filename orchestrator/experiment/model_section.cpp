@@ -4,7 +4,9 @@
 #include "baton/engine/formats/safetensors.h"
 #include "baton/engine/layers/layers.h"
 #include "baton/engine/model/fine_tuning.h"
+#include "baton/engine/model/sample_mixing.h"
 #include "baton/engine/onnx/import.h"
+#include "baton/orchestrator/experiment/preparation.h"
 #include "baton/orchestrator/experiment/sections.h"
 #include "baton/orchestrator/experiment/trained.h"
 
@@ -51,59 +53,80 @@ void read_earlier_run(Experiment& experiment, Part& part, Setting& setting,
   try {
     if (++depth > kLongestChain)
       throw error(Code::limit, "over {} runs take their model from one another", kLongestChain);
-    const Objective trained =
-        TrainedRun{read_path(run, folder), model == nullptr ? "" : model->text()}.load_model().objective;
-    const Part& earlier = trained.parts[0];
+    const TrainedRun source{read_path(run, folder), model == nullptr ? "" : model->text()};
+    const Experiment trained = source.load_model();
+    const Part& earlier = trained.objective.parts[0];
     --depth;
-    for (const Field& then : trained.data.fields) {
-      const Field* now = experiment.objective.data.find(then.name);
-      const bool is_replaced = then.name == kLabelField && setting.find("layers") != nullptr;
-      if (now != nullptr && !is_replaced && !now->encoding.codes_like(then.encoding))
-        experiment.warnings.push_back(
-            {run.where(), fmt::format("that run had other classes, columns or statistics for '{}', so its "
-                                      "numbers meant something else there",
-                                      then.name)});
-    }
     part.model = earlier.model;
     merge_adapters(part.model);
     part.input_fields = earlier.input_fields;
     if (setting.find("transforms") == nullptr)
       part.transforms = with_own(part.transforms, earlier.transforms);
+    if (!experiment.agreement.is_of_first_release)
+      fit_to_data(experiment, part, setting, card_of(trained, source.folder));
     for (const auto& entry : part.input_fields) {
       if (experiment.objective.data.find(entry.second) == nullptr)
         throw error(Code::data, "its model reads the field '{}', which this data lacks", entry.second);
     }
+    fit_channels(experiment.objective, part);
   } catch (const Error& failure) {
     depth = 0;
     throw failure.at(run.where());
   }
 }
 
-/// Gives each of the imported model's inputs its field, and returns their types.
-std::map<std::string, TensorType> connect_inputs(Part& part, Setting& setting,
-                                                 const std::map<std::string, TensorType>& fields) {
+/// Gives each of the imported model's inputs its field.
+void connect_inputs(Part& part, Setting& setting, const Names& fields) {
+  const auto has_field = [&](const std::string& name) { return std::ranges::count(fields, name) > 0; };
   const Names& inputs = part.model.inputs;
   Setting& stated = setting.get("inputs", Setting::map()).allow(inputs);
-  std::map<std::string, TensorType> types;
   for (const std::string& input : inputs) {
-    const bool takes_input = inputs.size() == 1 && fields.contains("input");
-    if (stated.find(input) == nullptr && !takes_input && !fields.contains(input)) {
+    const bool takes_input = inputs.size() == 1 && has_field("input");
+    if (stated.find(input) == nullptr && !takes_input && !has_field(input)) {
       throw setting.at("onnx")
           .fault(Code::data, "the model takes '{}', {}, but the data's fields are {}", input,
-                 part.model.declared.at(input).text(), quoted_list(keys_of(fields)))
+                 part.model.declared.at(input).text(), quoted_list(fields))
           .hint(fmt::format("add a field of that name, or write inputs: {{{}: FIELD}}", input));
     }
-    const std::string field =
-        stated.get(input, fields.contains(input) ? input : "input").choice(keys_of(fields));
-    part.input_fields[input] = field;
-    types[input] = fields.at(field);
+    part.input_fields[input] = stated.get(input, has_field(input) ? input : "input").choice(fields);
   }
-  return types;
 }
 
-/// Imports the model, and adds its inputs to `fields`.
-void read_onnx(Experiment& experiment, Part& part, Setting& setting, const std::filesystem::path& folder,
-               std::map<std::string, TensorType>& fields) {
+/// An export has its transforms in its graph, so the data's must not act on it again.
+void leave_transforms_to_export(Part& part, Setting& setting) {
+  const Setting* own = setting.find("transforms");
+  if (own == nullptr) {
+    part.transforms = with_own(part.transforms, {});
+    return;
+  }
+  const auto normalizes = [](const Operation& operation) {
+    return operation.outputs[0].find("/normalize/Sub") != std::string::npos;
+  };
+  if (std::ranges::count(part.transforms, "normalize", &Transform::name) > 0 &&
+      std::ranges::any_of(part.model.operations, normalizes))
+    throw own->fault(Code::value, "this export normalises its input itself, so it would be normalised twice")
+        .hint("leave the model's 'transforms' out");
+}
+
+void warn_of_sample_mixing(Experiment& experiment, const Model& model,
+                           const std::map<std::string, TensorType>& inputs) {
+  const Operation* mixing = nullptr;
+  try {
+    mixing = find_sample_mixing(model, inputs);
+  } catch (const Error&) {
+    // The model does not take such small batches. If it does not take the run's either, that says so.
+    return;
+  }
+  if (mixing != nullptr)
+    experiment.warnings.push_back(
+        {mixing->where,
+         fmt::format("{} mixes the samples of a batch, so results depend on the batch's size and on the "
+                     "number of micro-batches. If that is not meant, look for a wrong axis or a missing "
+                     "batch_first=True",
+                     mixing->label)});
+}
+
+void read_onnx(Experiment& experiment, Part& part, Setting& setting, const std::filesystem::path& folder) {
   Setting& file = setting.at("onnx");
   const Setting* until = setting.find("until");
   const Setting* output = setting.find("output");
@@ -118,12 +141,21 @@ void read_onnx(Experiment& experiment, Part& part, Setting& setting, const std::
     const Setting* frozen = setting.find("frozen");
     if (frozen == nullptr || !frozen->is_scalar() || frozen->text() != "true")
       std::ranges::copy(imported.warnings, std::back_inserter(experiment.warnings));
-    const std::map<std::string, TensorType> inputs = connect_inputs(part, setting, fields);
+    connect_inputs(part, setting, names_of(experiment.objective.data.fields));
+    const std::optional<ModelCard> card =
+        !experiment.agreement.is_of_first_release ? find_card(imported.metadata) : std::nullopt;
+    if (card) {
+      leave_transforms_to_export(part, setting);
+      fit_to_data(experiment, part, setting, *card);
+    }
+    fit_channels(experiment.objective, part);
+    const std::map<std::string, TensorType> inputs =
+        input_types(experiment.objective, part, example_samples(experiment));
     free_batch_size(model, inputs);
-    for (const auto& [name, type] : inputs) fields[name] = type;
     Builder builder;
     Lowering lowering(builder, model, Mode::evaluation);
     for (const auto& [name, type] : inputs) lowering.bind(name, builder.input(name, type));
+    warn_of_sample_mixing(experiment, model, inputs);
   } catch (const Error& failure) {
     throw failure.at((failure.code() == Code::value && end != nullptr ? *end : file).where());
   }
@@ -134,7 +166,7 @@ void load_weights(Experiment& experiment, Model& model, Setting& setting, const 
                   const std::vector<std::set<std::string>>& groups) {
   const std::filesystem::path file = read_path(setting, folder);
   try {
-    const TensorMap tensors = read_safetensors(file).tensors;
+    const TensorMap tensors = read_weights(file);
     std::set<std::string> optional;
     for (const std::set<std::string>& group : groups) {
       if (std::ranges::none_of(group, [&](const std::string& name) { return tensors.contains(name); }))
@@ -159,6 +191,11 @@ void warn_of_missing_channels(Experiment& experiment, const Model& model,
   for (const Operation& operation : model.operations) {
     if (operation.type != "Conv" || !operation.name.empty()) continue;
     const auto found = inputs.find(operation.inputs[0]);
+    if (found != inputs.end() && seems_channels_last(found->second.shape))
+      experiment.warnings.push_back(
+          {operation.where,
+           fmt::format("{} reads {} as {} channels; {}", operation.label, to_string(found->second.shape),
+                       found->second.shape[1], kChannelsHint)});
     if (found == inputs.end() || found->second.shape.size() != 3 ||
         found->second.shape[1] != found->second.shape[2])
       continue;
@@ -210,6 +247,23 @@ Part read_average(const std::vector<Part>& parts, Setting& setting) {
 
 }  // namespace
 
+std::map<std::string, TensorType> input_types(const Objective& objective, const Part& part, int64_t samples) {
+  Builder builder({{samples, 1}});
+  std::map<std::string, TensorType> types;
+  for (const auto& [input, field] : part.input_fields)
+    types[input] = objective.field(builder, field, part.transforms).type();
+  return types;
+}
+
+TensorType output_type(const Objective& objective, const Part& part) {
+  Builder builder;
+  Lowering lowering(builder, part.model, Mode::evaluation);
+  for (const auto& [name, type] : input_types(objective, part, 1))
+    lowering.bind(name, builder.input(name, type));
+  lowering.run();
+  return lowering.value(part.model.outputs[0]).type();
+}
+
 Part read_part(Experiment& experiment, Setting& setting, const std::filesystem::path& folder) {
   setting.allow({"layers", "onnx", "run", "model", "until", "inputs", "output", "weights", "init", "frozen",
                  "lora", "transforms", "optimizer", "cache"});
@@ -235,9 +289,10 @@ Part read_part(Experiment& experiment, Setting& setting, const std::filesystem::
     }
   };
   if (has("run")) read_earlier_run(experiment, part, setting, folder);
-  std::map<std::string, TensorType> inputs = field_types(experiment, part);
-  for (const auto& [input, field] : part.input_fields) inputs[input] = inputs.at(field);
-  if (has("onnx")) read_onnx(experiment, part, setting, folder, inputs);
+  if (has("onnx")) read_onnx(experiment, part, setting, folder);
+  std::map<std::string, TensorType> inputs =
+      input_types(experiment.objective, part, example_samples(experiment));
+  inputs.merge(field_types(experiment, part));
   if (has("run") || has("onnx")) end_group();
   // Two models with the same layers must not start alike, or they have nothing to teach each other.
   const uint64_t seed = Checksum().add(std::to_string(experiment.seed)).add(part.name).value();

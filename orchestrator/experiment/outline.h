@@ -20,7 +20,8 @@ struct Outline {
 };
 
 /// Reads no data. Relative paths in `document` start at `folder`.
-Outline read_outline(Setting document, const std::filesystem::path& folder);
+Outline read_outline(Setting document, const std::filesystem::path& folder,
+                     const std::optional<StoredPreparation>& stored = {});
 /// Of an experiment whose devices and recovery are read, with these owners.
 Outline outline_with(const Experiment& experiment, const std::vector<OwnedBlock>& owners);
 

@@ -3,6 +3,8 @@
 
 #include "baton/engine/platform/system.h"
 #include "baton/orchestrator/experiment/outline.h"
+#include "baton/orchestrator/experiment/owners.h"
+#include "baton/orchestrator/experiment/preparation.h"
 #include "baton/orchestrator/experiment/sections.h"
 #include "baton/orchestrator/experiment/yaml.h"
 
@@ -20,6 +22,22 @@ Experiment read_first_sections(Setting document) {
   read_recovery(experiment);
   read_clients(experiment);
   return experiment;
+}
+
+std::vector<OwnedBlock> list_owners(Experiment& experiment, const std::filesystem::path& folder) {
+  std::vector<OwnedBlock> owners;
+  for (Setting* block : data_blocks(experiment))
+    std::ranges::move(owners_of(experiment, *block, folder), std::back_inserter(owners));
+  return owners;
+}
+
+void agree(Experiment& experiment, const std::filesystem::path& folder,
+           const std::optional<StoredPreparation>& stored) {
+  if (stored) {
+    experiment.agreement = stored->agreement;
+  } else if (experiment.document.find("models") != nullptr) {
+    agree_with_models(experiment, folder);
+  }
 }
 
 }  // namespace
@@ -69,14 +87,20 @@ Outline outline_with(const Experiment& experiment, const std::vector<OwnedBlock>
   return outline;
 }
 
-Outline read_outline(Setting document, const std::filesystem::path& folder) {
+Outline read_outline(Setting document, const std::filesystem::path& folder,
+                     const std::optional<StoredPreparation>& stored) {
   Experiment experiment = read_first_sections(std::move(document));
+  Outline outline = outline_with(experiment, list_owners(experiment, folder));
+  // Opening the models takes a while, and only the questions depend on them.
+  if (outline.questions.empty()) return outline;
+  agree(experiment, folder, stored);
   return outline_with(experiment, list_owners(experiment, folder));
 }
 
 Experiment read_experiment(Setting document, const std::filesystem::path& folder,
                            const ReadOptions& options) {
   Experiment experiment = read_first_sections(std::move(document));
+  agree(experiment, folder, options.stored);
   read_data(experiment, folder, options);
   deal_to_clients(experiment);
   read_training(experiment);
@@ -96,7 +120,10 @@ Setting load_document(const std::filesystem::path& file, const Names& overrides)
 
 Experiment load_experiment(const std::filesystem::path& file, const Names& overrides,
                            const ReadOptions& options) {
-  return read_experiment(load_document(file, overrides), file.parent_path(), options);
+  Experiment experiment = read_experiment(load_document(file, overrides), file.parent_path(), options);
+  // Only for what there is to say of the file's encoding.
+  load_yaml(file, &experiment.warnings);
+  return experiment;
 }
 
 }  // namespace baton

@@ -16,7 +16,7 @@ bool may_differ(const std::string& path) {
                           "data.*.arrays.*",  "data*.unlabelled*", "models.*.run",        "models.*.onnx",
                           "models.*.weights", "clients.deadline",  "clients.min_clients", "data*.csv",
                           "data*.images",     "data*.text",        "data*.tokens",        "data*.voc",
-                          "data*.coco",       "data*.cifar10*"};
+                          "data*.coco",       "data*.cifar10*",    "data*.shapes.*"};
   return std::ranges::any_of(
       patterns, [&](const std::string& pattern) { return fnmatch(pattern.c_str(), path.c_str(), 0) == 0; });
 }
@@ -42,7 +42,7 @@ Error changed(const std::filesystem::path& folder, const std::string& what) {
   return error(Code::value, "cannot resume the run in {}: {}", folder.string(), what)
       .hint(
           "a resumed run may change only its length, devices, placement and recovery. For other changes, "
-          "start a new run with 'weights'");
+          "start a new run whose model has this one as its 'run'");
 }
 
 }  // namespace
@@ -71,10 +71,15 @@ void check_same_run(const Experiment& experiment, const std::filesystem::path& f
       throw changed(folder, fmt::format("{} was {}, but is not set", path, setting->text()));
   }
   std::map<std::string, std::string> old_sums = read_sources(folder).checksums;
+  for (const OwnedBlock& owned : experiment.owned) {
+    if (!old_sums.contains(kCodingSource + owned.device))
+      throw changed(
+          folder, fmt::format("'{}' was not among its owners of data, and none can be added", owned.device));
+  }
   for (const auto& [name, sum] : sources_of(experiment).checksums) {
     const auto old = old_sums.extract(name);
-    if (old.empty() || old.mapped() != sum)
-      throw changed(folder, fmt::format("the content of {} has changed", name));
+    if (old.empty()) throw changed(folder, fmt::format("{} was not part of it", name));
+    if (old.mapped() != sum) throw changed(folder, fmt::format("the content of {} has changed", name));
   }
   if (!old_sums.empty()) throw changed(folder, fmt::format("{} is gone", old_sums.begin()->first));
 }

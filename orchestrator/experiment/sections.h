@@ -36,16 +36,11 @@ void read_faults(Experiment& experiment);
 
 /// The one block of `data`, or those of a vertical split.
 std::vector<Setting*> data_blocks(Experiment& experiment);
-/// A block for each device that owns data, with its request and its place but nothing of its data yet.
-std::vector<OwnedBlock> list_owners(Experiment& experiment, const std::filesystem::path& folder);
-/// Learns what an owner's data is like, and completes its block.
-Description describe_owner(Experiment& experiment, OwnedBlock& owned, const ReadOptions& options);
-/// Fills in `{client}` and `{index}`.
-Describe with_client_named(Describe request, const std::string& client, int index);
-/// Adds the fields of one of an owner's sources, without their values.
-void add_owned_fields(const OwnedBlock& owned, const Description& description, Source source, Dataset& data);
 /// One entry of `models`, before its `frozen` is applied. A moving average is not read this way.
 Part read_part(Experiment& experiment, Setting& setting, const std::filesystem::path& folder);
+/// The types of the part's inputs, for so many samples, and of its first output for one.
+std::map<std::string, TensorType> input_types(const Objective& objective, const Part& part, int64_t samples);
+TensorType output_type(const Objective& objective, const Part& part);
 /// A phase's entry in `phases`, or the whole document if there are none.
 Setting& phase_setting(Experiment& experiment, size_t phase);
 /// The terms of a phase whose parts are joined, with those of the controls and the probes.

@@ -1,8 +1,8 @@
 #include "baton/orchestrator/experiment/sources.h"
 
-#include <nlohmann/json.hpp>
 #include "baton/engine/base/checksum.h"
 #include "baton/engine/formats/file.h"
+#include "baton/engine/formats/shallow_json.h"
 #include "baton/orchestrator/experiment/model_card.h"
 
 namespace baton {
@@ -10,14 +10,13 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr int kSourcesVersion = 1;
+/// Version 1 has no agreement.
+constexpr int kSourcesVersion = 2;
 constexpr const char* kFileName = "sources.json";
 
-std::string hex(uint64_t checksum) { return fmt::format("{:016x}", checksum); }
-
 Sources parse(const Json& json) {
-  if (json.at("version") != kSourcesVersion) {
-    throw error(Code::unsupported, "it has format version {}, and this Baton reads version {}",
+  if (json.at("version") != 1 && json.at("version") != kSourcesVersion) {
+    throw error(Code::unsupported, "it has format version {}, and this Baton reads up to version {}",
                 json["version"].dump(), kSourcesVersion);
   }
   Sources sources;
@@ -26,13 +25,24 @@ Sources parse(const Json& json) {
   json.at("checksums").get_to(sources.checksums);
   json.at("students").get_to(sources.students);
   json.value("tasks", Json::object()).get_to(sources.tasks);
+  sources.agreement = {.fields = parse_preparation(json.value("agreed", Json::object()).dump()),
+                       .is_of_first_release = json.value("of_first_release", true),
+                       .is_stored = true};
   return sources;
 }
 
 }  // namespace
 
+std::string checksum_text(uint64_t checksum) { return fmt::format("{:016x}", checksum); }
+
+StoredPreparation Sources::preparation() const {
+  StoredPreparation stored{agreement};
+  for (const Field& field : data.fields) stored.encodings[field.name] = field.encoding;
+  return stored;
+}
+
 Sources sources_of(const Experiment& experiment) {
-  Sources sources{experiment.objective.data};
+  Sources sources{.data = experiment.objective.data, .agreement = experiment.agreement};
   for (Field& field : sources.data.fields) {
     field.values = Tensor(field.values.type(), nullptr);
     field.load = nullptr;
@@ -41,14 +51,15 @@ Sources sources_of(const Experiment& experiment) {
     for (const Field& field : experiment.data(source).fields) {
       if (field.is_here())
         sources.checksums[fmt::format("data.{}.{}", source == kTraining ? "train" : name_of(source),
-                                      field.name)] = hex(field.checksum());
+                                      field.name)] = checksum_text(field.checksum());
     }
   }
   for (const Part& part : experiment.objective.parts) {
     sources.tasks[part.name] = task_of(experiment, part);
     if (!part.average_of.empty() || !part.control_of.empty()) continue;
     const std::string model = "models." + part.name;
-    if (!part.onnx_file.empty()) sources.checksums[model + ".onnx"] = hex(file_checksum(part.onnx_file));
+    if (!part.onnx_file.empty())
+      sources.checksums[model + ".onnx"] = checksum_text(file_checksum(part.onnx_file));
     Checksum frozen;
     Checksum base;
     for (const auto& [name, weight] : part.model.weights) {
@@ -60,8 +71,8 @@ Sources sources_of(const Experiment& experiment) {
     }
   }
   for (const OwnedBlock& owned : experiment.owned) {
-    sources.checksums["the data on " + owned.device] = hex(owned.checksum);
-    sources.checksums[kCodingSource + owned.device] = hex(owned.coding);
+    sources.checksums["the data on " + owned.device] = checksum_text(owned.checksum);
+    sources.checksums[kCodingSource + owned.device] = checksum_text(owned.coding);
   }
   if (experiment.clients) {
     Checksum sum = Checksum().add(experiment.clients->members.back().name);
@@ -78,11 +89,10 @@ Sources sources_of(const Experiment& experiment) {
 }
 
 void write_sources(const std::filesystem::path& folder, const Sources& sources) {
-  Json json = {{"version", kSourcesVersion},
-               {"fields", Json::array()},
-               {"checksums", sources.checksums},
-               {"students", sources.students},
-               {"tasks", sources.tasks}};
+  Json json = {{"version", kSourcesVersion},     {"fields", Json::array()},
+               {"checksums", sources.checksums}, {"students", sources.students},
+               {"tasks", sources.tasks},         {"of_first_release", sources.agreement.is_of_first_release}};
+  if (!sources.agreement.fields.empty()) json["agreed"] = Json::parse(to_json_text(sources.agreement.fields));
   for (const Field& field : sources.data.fields) json["fields"].push_back(outline_of(field));
   write_text_file(folder / kFileName, json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
 }

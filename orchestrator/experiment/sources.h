@@ -20,7 +20,13 @@ struct Sources {
   Names students;
   /// Each model's task, as a ModelCard has it.
   std::map<std::string, std::string> tasks;
+  Agreement agreement;
+
+  StoredPreparation preparation() const;
 };
+
+/// As Sources::checksums has them.
+std::string checksum_text(uint64_t checksum);
 
 /// Covers only the fields whose values the experiment holds.
 Sources sources_of(const Experiment& experiment);

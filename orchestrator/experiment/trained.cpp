@@ -56,25 +56,24 @@ void check_sources(const TrainedRun& run, const Experiment& experiment) {
   }
 }
 
-/// Tables, classes and characters are coded as the training data has them, which must not have changed in
-/// that.
+/// An owner that has kept its statistics or classes works them out again from its training data, which must
+/// not have changed in that.
 void check_coding(const TrainedRun& run, const Experiment& experiment) {
   const Sources recorded = read_sources(run.folder);
-  const auto refuse = [&](const std::string& what) {
-    return error(Code::data,
-                 "{} has changed since the run in {}, so inputs or labels would be coded differently", what,
-                 run.folder.string())
-        .hint("put back the file that it was trained on");
+  const auto is_private = [&](const Field& field) {
+    const Encoding& encoding = field.encoding;
+    return encoding.has_own_statistics ||
+           (!experiment.agreement.fields.contains(field.name) && encoding.names.empty());
   };
-  for (const Field& field : experiment.objective.data.fields) {
-    const Field* then = recorded.data.find(field.name);
-    if (then != nullptr && field.is_here() && !field.encoding.codes_like(then->encoding))
-      throw refuse(field.file);
-  }
+  if (std::ranges::none_of(experiment.objective.data.fields, is_private)) return;
   for (const auto& [name, sum] : sources_of(experiment).checksums) {
-    if (name.starts_with(kCodingSource) && recorded.checksums.contains(name) &&
-        recorded.checksums.at(name) != sum)
-      throw refuse(name);
+    if (!name.starts_with(kCodingSource) || !recorded.checksums.contains(name) ||
+        recorded.checksums.at(name) == sum)
+      continue;
+    throw error(Code::data,
+                "{} has changed since the run in {}, so inputs or labels would be coded differently", name,
+                run.folder.string())
+        .hint("put back the file that it was trained on");
   }
 }
 
@@ -155,7 +154,9 @@ Experiment TrainedRun::load_model(bool may_be_partial) const {
   Experiment experiment{read_document(*this)};
   read_header(experiment);
   Objective& objective = experiment.objective;
-  objective.data = read_sources(folder).data;
+  const Sources sources = read_sources(folder);
+  objective.data = sources.data;
+  experiment.agreement = sources.agreement;
   read_data_transforms(experiment);
   read_training(experiment);
   // A control or an average has the layers of its model.
@@ -184,11 +185,14 @@ Experiment TrainedRun::load_model(bool may_be_partial) const {
 }
 
 Outline TrainedRun::outline(const Names& overrides) const {
-  return read_outline(read_document(*this, overrides), folder);
+  Setting document = read_document(*this, overrides);
+  return read_outline(std::move(document), folder, read_sources(folder).preparation());
 }
 
-Experiment TrainedRun::load_with_data(const Names& overrides, const ReadOptions& options) const {
-  Experiment experiment = read_experiment(read_document(*this, overrides), folder, options);
+Experiment TrainedRun::load_with_data(const Names& overrides, ReadOptions options) const {
+  Setting document = read_document(*this, overrides);
+  options.stored = read_sources(folder).preparation();
+  Experiment experiment = read_experiment(std::move(document), folder, options);
   experiment.faults.clear();
   const TensorMap checksums = kept().state;
   check_sources(*this, experiment);

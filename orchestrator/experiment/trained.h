@@ -16,7 +16,7 @@ struct TrainedRun {
   /// losses or devices. Throws if some of its weights stayed on a device, unless `may_be_partial`.
   Experiment load_model(bool may_be_partial = false) const;
   /// The whole experiment, with its data. Weights that stayed on a device have their initial values.
-  Experiment load_with_data(const Names& overrides, const ReadOptions& options) const;
+  Experiment load_with_data(const Names& overrides, ReadOptions options) const;
   /// What must be asked of the data's owners before load_with_data().
   Outline outline(const Names& overrides) const;
   /// The checksums that stand for the weights that stayed on their devices, from the last checkpoint.

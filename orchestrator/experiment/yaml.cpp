@@ -9,8 +9,8 @@
 #include <optional>
 #include <sstream>
 
+#include "baton/engine/data/text_file.h"
 #include "baton/engine/formats/file.h"
-#include "baton/engine/formats/text_file.h"
 
 namespace baton {
 namespace {
@@ -230,10 +230,16 @@ Setting parse_yaml(const std::string& text, const std::string& file) {
   }
 }
 
-Setting load_yaml(const std::filesystem::path& file) {
+Setting load_yaml(const std::filesystem::path& file, std::vector<Warning>* warnings) {
   std::string text = read_text_file(file, kMaxYamlBytes);
   try {
-    text = to_utf8(std::move(text));
+    DecodedText decoded = decode_text(std::move(text));
+    text = std::move(decoded.text);
+    if (warnings != nullptr && !decoded.guessed_word.empty())
+      warnings->push_back({{file.string()},
+                           fmt::format("it is not Unicode, so it is read as Windows-1252, which gives words "
+                                       "such as '{}'. If that is wrong, save it as UTF-8",
+                                       decoded.guessed_word)});
   } catch (const Error& failure) {
     throw Error(Code::syntax, failure.what()).at({file.string()});
   }

@@ -16,7 +16,7 @@ inline constexpr size_t kMaxYamlValues = 200'000;
 
 /// `file` only names the text in errors.
 Setting parse_yaml(const std::string& text, const std::string& file);
-Setting load_yaml(const std::filesystem::path& file);
+Setting load_yaml(const std::filesystem::path& file, std::vector<Warning>* warnings = nullptr);
 std::string to_yaml(const Setting& setting);
 
 using Scalars = std::map<std::string, const Setting*>;

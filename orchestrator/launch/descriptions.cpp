@@ -8,7 +8,8 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr int kDescriptionVersion = 1;
+/// Version 1 was asked for without a preparation, and does not say which fields hold probabilities.
+constexpr int kDescriptionVersion = 2;
 
 std::filesystem::path file_of(const std::filesystem::path& run_folder, const std::string& device) {
   return run_folder / "identity/owners" / (device + ".json");
@@ -18,15 +19,18 @@ std::string text_of(const Json& json) { return json.dump(-1, ' ', false, Json::e
 
 std::string text_of(const Describe& request) {
   const Partition& partition = request.partition;
-  return text_of(Json::array({request.block, request.seed, request.client.value_or(-1), partition.clients,
-                              partition.alpha, partition.shuffle}));
+  Json parts = Json::array({request.block, request.seed, request.client.value_or(-1), partition.clients,
+                            partition.alpha, partition.shuffle});
+  if (!request.preparation.empty()) parts.push_back(request.preparation);
+  return text_of(parts);
 }
 
 std::optional<Description> find_description(const std::filesystem::path& run_folder,
-                                            const std::string& device, const Describe& request) {
+                                            const std::string& device, Describe request) {
   try {
     const Json json = Json::parse(read_text_file(file_of(run_folder, device), 1 << 30));
-    if (json.at("version") != kDescriptionVersion || json.at("request") != text_of(request))
+    if (json.at("version") == 1) request.preparation.clear();
+    if (json.at("version") > kDescriptionVersion || json.at("request") != text_of(request))
       return std::nullopt;
     Description description;
     for (size_t index = 0; index < description.sources.size(); ++index) {
@@ -36,11 +40,13 @@ std::optional<Description> find_description(const std::filesystem::path& run_fol
       for (const Json& field : source.at("fields")) {
         const TensorType type{field.at("type"), field.at("shape").get<Shape>()};
         BATON_CHECK(type.dtype <= DType::boolean && !type.shape.empty() && type.elements() >= 0);
-        description.sources.at(index).fields.push_back({.name = field.at("name"),
-                                                        .type = type,
-                                                        .pictures = field.at("pictures"),
-                                                        .checksum = field.at("checksum"),
-                                                        .vocabulary = field.at("vocabulary")});
+        description.sources.at(index).fields.push_back(
+            {.name = field.at("name"),
+             .type = type,
+             .pictures = field.at("pictures"),
+             .checksum = field.at("checksum"),
+             .vocabulary = field.at("vocabulary"),
+             .has_probabilities = field.value("probabilities", false)});
       }
     }
     return description;
@@ -62,7 +68,8 @@ void store_description(const std::filesystem::path& run_folder, const std::strin
                         {"shape", field.type.shape},
                         {"pictures", field.pictures},
                         {"checksum", field.checksum},
-                        {"vocabulary", field.vocabulary}});
+                        {"vocabulary", field.vocabulary},
+                        {"probabilities", field.has_probabilities}});
     }
     json["sources"].push_back({{"fields", fields}, {"ids", source.ids}, {"skipped", source.skipped}});
   }
