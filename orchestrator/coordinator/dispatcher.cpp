@@ -83,7 +83,8 @@ std::optional<Ticket> Dispatcher::take(const std::string& device, const OrderDon
   if (found == open_.end() || !found->second.awaited.contains(device)) return std::nullopt;
   Open& open = found->second;
   open.awaited.erase(device);
-  open.ticket.tally.add({.sums = done.metrics, .gradient_norm = done.gradient_norm});
+  open.ticket.tally.add(
+      {.sums = done.metrics, .gradient_norm = done.gradient_norm, .non_finite = done.non_finite});
   open.ticket.work.devices[device] = {.busy_s = done.busy_s, .seconds = done.seconds, .spans = done.spans};
   open.owed[device] += done.results;
   return close_if_done(done.sequence);

@@ -1,55 +1,10 @@
 #include "baton/orchestrator/coordinator/plans.h"
 
 #include <algorithm>
+#include "baton/orchestrator/planner/replicas.h"
 
 namespace baton {
 namespace {
-
-/// The bytes of one snapshot.
-int64_t snapshot_bytes(const Plan& plan) {
-  int64_t bytes = 0;
-  for (const StageProgram& stage : plan.stages) {
-    const Graph& graph = stage.graphs[0];
-    for (const Output& output : graph.outputs) {
-      if (output.updates_state())
-        bytes += static_cast<int64_t>(graph.type(output.tensor).bytes() *
-                                      (1 + plan.optimizers.of(output.name).slots().size()));
-    }
-  }
-  return bytes;
-}
-
-/// Each device's replicas go to a neighbour in the pipeline, which is where its layers are likeliest to move.
-/// A device keeps copies only if two of each take a small part of its memory, and one that its stages leave
-/// free.
-void choose_replicas(const Names& working, const Forecast& forecast, const Membership& membership,
-                     std::map<std::string, Plan>& plans) {
-  constexpr int64_t kPartOfMemory = 8;
-  // With nowhere else to go, no recovery could use a copy.
-  if (membership.members().size() < 2) return;
-  std::map<std::string, int64_t> room;
-  for (const std::string& device : working) {
-    const int64_t limit = membership.members().at(device).memory_bytes;
-    room[device] =
-        limit > 0 ? std::min(limit / kPartOfMemory, limit - forecast.devices.at(device).bytes) : INT64_MAX;
-  }
-  const auto reserve = [&](const std::string& holder, const std::string& owner) {
-    const int64_t bytes = 2 * snapshot_bytes(plans.at(owner));
-    if (bytes > room.at(holder)) return false;
-    room.at(holder) -= bytes;
-    return true;
-  };
-  const auto role_of = [&](const std::string& device) -> PipelineRole& {
-    return std::get<PipelineRole>(plans.at(device).role);
-  };
-  for (const std::string& device : working) role_of(device).keeps_copies = reserve(device, device);
-  if (working.size() < 2) return;
-  for (size_t i = 0; i < working.size(); ++i) {
-    const std::string& neighbour = working[i + 1 < working.size() ? i + 1 : i - 1];
-    if (role_of(neighbour).keeps_copies && reserve(neighbour, working[i]))
-      role_of(working[i]).replica_to = neighbour;
-  }
-}
 
 /// The first graph, and those for the sizes of a client's batches.
 std::vector<int> graphs_for(const Segment& segment, const Client& client) {
@@ -237,8 +192,14 @@ std::map<std::string, Plan> PlanMaker::first_plans(const Names& working, uint64_
   for (const auto& [device, member] : run_.membership.members()) {
     if (!plans.contains(device)) plans[device] = spare_plan(device);
   }
-  // With clients, the orchestrator makes the checkpoints, so no agent has a copy.
-  if (!run_.experiment().clients) choose_replicas(working, deployment_.forecast, run_.membership, plans);
+  std::vector<Offer> offers;
+  for (const auto& [device, member] : run_.membership.members())
+    offers.push_back({device, member.memory_bytes});
+  const Replication replication = choose_replicas(run_.experiment(), *segment_.phase, deployment_, offers);
+  for (const std::string& device : replication.keepers)
+    std::get<PipelineRole>(plans.at(device).role).keeps_copies = true;
+  for (const auto& [device, holder] : replication.holders)
+    std::get<PipelineRole>(plans.at(device).role).replica_to = holder;
   return plans;
 }
 

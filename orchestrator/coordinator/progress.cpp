@@ -19,6 +19,14 @@ double mean(const Tally& tally, const std::string& name, const Loss& term) {
   return count > 0 ? value_of(tally.sums, name) / count : 0;
 }
 
+std::string in_words(const NonFinite& cause, const Model& model) {
+  if (!cause.tensor.empty()) return fmt::format("'{}' holds such values", cause.tensor);
+  if (cause.position < 0 || cause.position >= std::ssize(model.operations)) return "";
+  return fmt::format("the first such value came from the {} in {}{}", cause.primitive,
+                     cause.is_backward ? "the loss or the gradient at " : "",
+                     model.operations[cause.position].label);
+}
+
 }  // namespace
 
 double Tally::count_of(const Loss& term) const {
@@ -29,6 +37,7 @@ void Tally::add(const Tally& other) {
   for (const auto& [name, value] : other.sums) sums[name] += value;
   for (const auto& [name, value] : other.counts) counts[name] += value;
   samples += other.samples;
+  keep_earlier(non_finite, other.non_finite);
   answers.insert(answers.end(), other.answers.begin(), other.answers.end());
   if (std::isnan(other.gradient_norm) || other.gradient_norm > gradient_norm)
     gradient_norm = other.gradient_norm;
@@ -95,6 +104,8 @@ StepReport Progress::close_step(const RunSchedule::Item& item, const Tally& tall
   }
   const bool is_finite = std::isfinite(report.loss) && std::isfinite(tally.gradient_norm);
   non_finite_steps_ = is_finite ? 0 : non_finite_steps_ + 1;
+  if (!is_finite && tally.non_finite) report.cause = in_words(*tally.non_finite, objective.model);
+  if (non_finite_steps_ == 1 || first_cause_.empty()) first_cause_ = report.cause;
   return report;
 }
 
@@ -108,14 +119,15 @@ std::optional<EvaluationReport> Progress::close_evaluation(const RunSchedule::It
 
   // After an early stop, the closing test belongs to the last step that was trained.
   const RunSchedule::Item last = skipped_to_ > 0 ? schedule_.at(schedule_.sequence_after(step_) - 1) : item;
-  EvaluationReport report{.step = last.order.step,
-                          .epoch = last.epoch,
-                          .models = scorer_->finish([&](const std::string& metric, const Loss& term) {
-                            return mean(evaluated_, metric, term);
-                          }),
-                          .main = item.phase->students.at(0),
-                          .samples = evaluated_.samples,
-                          .source = item.work().source};
+  EvaluationReport report{
+      .step = last.order.step,
+      .epoch = last.epoch,
+      .models = scorer_->finish(
+          [&](const std::string& metric, const Loss& term) { return mean(evaluated_, metric, term); }),
+      .main = item.phase->students.at(0),
+      .samples = evaluated_.samples,
+      .source = item.work().source,
+      .missing_samples = schedule_.experiment().data(item.work().source).samples() - evaluated_.samples};
   evaluated_ = {};
   scorer_.reset();
   return report;
@@ -132,8 +144,9 @@ std::optional<Error> Progress::divergence() const {
   const int64_t too_many = step_ == steps ? std::min<int64_t>(2, steps) : kMostNonFiniteSteps;
   if (steps == 0 || non_finite_steps_ < too_many) return std::nullopt;
   return error(Code::diverged,
-               "the loss or its gradient stayed non-finite for {} steps in a row, from step {}",
-               non_finite_steps_, step_ - non_finite_steps_ + 1)
+               "the loss or its gradient stayed non-finite for {} steps in a row, from step {}{}",
+               non_finite_steps_, step_ - non_finite_steps_ + 1,
+               first_cause_.empty() ? "" : ", where " + first_cause_)
       .hint(
           "lower the learning rate, set train.clip_norm, normalise the inputs, or look for NaN in the data");
 }

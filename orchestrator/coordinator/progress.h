@@ -19,6 +19,8 @@ struct Tally {
   double gradient_norm = 0;
   /// Of an evaluation, as Scorer takes them.
   std::vector<TensorValue> answers;
+  /// The earliest that any device has found.
+  std::optional<NonFinite> non_finite;
 
   void add(const Tally& other);
   /// With what the labels' owner has counted.
@@ -66,6 +68,8 @@ class Progress {
   int64_t step_ = 0;
   std::optional<double> last_done_ms_;
   int64_t non_finite_steps_ = 0;
+  /// Of the first of those steps.
+  std::string first_cause_;
   int64_t skipped_to_ = 0;
   /// Of the evaluation that is under way.
   Tally evaluated_;

@@ -37,6 +37,8 @@ struct StepReport {
   /// Since the order before it was first done, so any recovery in between counts.
   double seconds = 0;
   std::string phase;
+  /// If its loss or gradient is not finite: where that began, in words. Empty if that is not known.
+  std::string cause;
 };
 
 struct EvaluationReport {
@@ -47,6 +49,8 @@ struct EvaluationReport {
   std::string main;
   int64_t samples = 0;
   Source source = kTest;
+  /// The samples of clients that were missing, which the scores leave out.
+  int64_t missing_samples = 0;
 };
 
 /// A round of the clients, once its checkpoint is whole.

@@ -19,6 +19,17 @@ namespace baton::work {
 /// The answer to a request that gives nothing back.
 struct Done {};
 
+/// Pools the surveys among the owners' answers. Gives Pooled.
+struct Pool {
+  std::map<std::string, Describe> questions;
+  Descriptions answers;
+};
+
+struct Pooled {
+  /// What to ask next of the owners that have surveyed.
+  std::map<std::string, Describe> questions;
+};
+
 /// Reads the rest of the experiment, now that its owners have described their data. Gives Prepared.
 struct Prepare {
   Descriptions descriptions;
@@ -115,6 +126,8 @@ struct Average {
     std::vector<Part> parts;
     /// The form that the mean is to have.
     Packing packing;
+    /// What the mean is multiplied by.
+    double factor = 1;
   };
   std::map<std::string, Entry> entries;
 };
@@ -147,10 +160,10 @@ struct Conclude {
 };
 
 using Task =
-    std::variant<Prepare, Place, Compare, Hash, LoadBatch, WriteCache, Average, Bind, Store, Conclude>;
+    std::variant<Pool, Prepare, Place, Compare, Hash, LoadBatch, WriteCache, Average, Bind, Store, Conclude>;
 /// Any task may give an Error instead.
-using Result =
-    std::variant<Done, Prepared, Placed, Compared, Hashed, Batch, CacheWritten, Averaged, BadUpload, Error>;
+using Result = std::variant<Done, Pooled, Prepared, Placed, Compared, Hashed, Batch, CacheWritten, Averaged,
+                            BadUpload, Error>;
 
 /// No two requests of one coordinator have the same, so an answer that comes too late is told by it.
 enum class Id : int64_t {};

@@ -1,6 +1,7 @@
 #include "baton/orchestrator/schedule/run_schedule.h"
 
 #include <algorithm>
+#include "baton/engine/base/random.h"
 #include "baton/engine/graph/primitive.h"
 #include "baton/protocol/transport/keys.h"
 
@@ -22,7 +23,27 @@ void refuse_lone_batch_norm(const Model& model, const Graph& step) {
   }
 }
 
+/// Which of a client's `batches` of an epoch falls on this step, from 1; 0 for none. Without a `lead` they
+/// come first. With one they are evenly apart, and early by that share of their distance.
+int64_t batch_of_client(const Batching& most, int64_t step, int64_t batches, std::optional<double> lead) {
+  const int64_t steps = most.steps_per_epoch();
+  const int64_t place = ((step - 1) % steps) + 1;
+  if (!lead) return place <= batches ? place : 0;
+  const auto start = static_cast<int64_t>(*lead * static_cast<double>(steps));
+  const int64_t done = (start + (place * batches)) / steps;
+  return done > (start + ((place - 1) * batches)) / steps ? done : 0;
+}
+
 }  // namespace
+
+// If small clients sat out the end of each epoch, the model that is scored and saved would just have seen
+// only the largest. That cannot happen where a round is a whole epoch, or where all have an even share.
+bool RunSchedule::spreads_batches() const {
+  const Clients& clients = *experiment_.clients;
+  if (experiment_.agreement.is_of_first_release) return false;
+  const bool is_even = clients.partition.clients > 1 && clients.partition.alpha == 0;
+  return !is_even && (clients.average_every > 0 || clients.scheme == Clients::Scheme::data_parallel);
+}
 
 double RunSchedule::Item::weight_of(const Loss& loss) const {
   if (!trains()) return loss.weight;
@@ -195,19 +216,23 @@ std::optional<RunSchedule::Item> RunSchedule::at(int64_t sequence, int client) c
   auto& work = std::get<RunBatch>(item.order.work);
   const bool trains = item.trains();
   const Batching most = batching(*item.phase, work.source);
-  const int64_t first = most.first_sample(item.batch);
-  const auto samples_of = [&](int index) {
-    return experiment_.clients->members.at(index).samples.at(work.source);
+  const auto batching_of = [&](int index) {
+    return Batching{experiment_.clients->members.at(index).samples.at(work.source), most.batch_size};
+  };
+  const auto own_batch = [&](int index) {
+    // Each client has another lead, so that the small ones do not all fall on the same steps.
+    const double lead = index / static_cast<double>(experiment_.clients->members.size());
+    return batch_of_client(most, item.batch, batching_of(index).steps_per_epoch(),
+                           trains && spreads_batches() ? std::optional(lead) : std::nullopt);
   };
   const auto size_for = [&](int index) {
-    return std::clamp<int64_t>(samples_of(index) - first, 0, most.batch_size);
+    return own_batch(index) == 0 ? 0 : batching_of(index).size_of(own_batch(index));
   };
   if (size_for(client) == 0) return std::nullopt;
   item.client = client;
   work.graph =
       segment_at(sequence).graph_index.at({trains ? Mode::training : Mode::evaluation, size_for(client)});
-  work.number = ((most.epoch_of(item.batch) - 1) * ceil_div(samples_of(client), most.batch_size)) +
-                (first / most.batch_size) + 1;
+  work.number = ((most.epoch_of(item.batch) - 1) * batching_of(client).steps_per_epoch()) + own_batch(client);
   if (trains) {
     for (int before = 0; before < client; ++before) work.first_sample += size_for(before);
   }
@@ -224,12 +249,55 @@ int64_t RunSchedule::end_of_round(int64_t sequence) const {
          (item.batch - 1);
 }
 
+std::optional<double> RunSchedule::mean_step_samples(int64_t sequence,
+                                                     const std::vector<int>& clients) const {
+  if (!spreads_batches()) return std::nullopt;
+  const Batching most = batching(*at(sequence).phase, kTraining);
+  int64_t samples = 0;
+  bool has_gaps = false;
+  for (const int client : clients) {
+    const int64_t own = experiment_.clients->members.at(client).samples.at(kTraining);
+    samples += own;
+    has_gaps |= Batching{own, most.batch_size}.steps_per_epoch() < most.steps_per_epoch();
+  }
+  if (!has_gaps) return std::nullopt;
+  return static_cast<double>(samples) / static_cast<double>(most.steps_per_epoch());
+}
+
+std::vector<int> RunSchedule::clients_in_order(int64_t sequence) const {
+  const int64_t end = end_of_round(sequence);
+  const RandomStream stream(experiment_.seed, "clients", round_of(at(end - 1).order.step));
+  std::vector<int> clients;
+  for (const int64_t index : stream.permutation(std::ssize(experiment_.clients->members))) {
+    bool has_work = false;
+    for (int64_t item = sequence; item < end && !has_work; ++item)
+      has_work = at(item, static_cast<int>(index)).has_value();
+    if (has_work) clients.push_back(static_cast<int>(index));
+  }
+  return clients;
+}
+
 int64_t RunSchedule::round_of(int64_t step) const {
   int64_t rounds = 0;
   for (const Phase& phase : experiment_.phases)
     rounds += ceil_div(std::clamp<int64_t>(step - phase.earlier_steps, 0, phase.training.steps),
                        round_steps(phase));
   return rounds;
+}
+
+std::vector<Names> divide_into_chunks(const std::map<std::string, double>& bytes_by_name, int64_t count) {
+  double total = 0;
+  for (const auto& [name, bytes] : bytes_by_name) total += bytes;
+  std::map<int64_t, Names> by_number;
+  double before = 0;
+  for (const auto& [name, bytes] : bytes_by_name) {
+    const double middle = (before + (bytes / 2)) / (total + 1);
+    by_number[static_cast<int64_t>(middle * static_cast<double>(count))].push_back(name);
+    before += bytes;
+  }
+  std::vector<Names> chunks;
+  for (auto& [number, names] : by_number) chunks.push_back(std::move(names));
+  return chunks;
 }
 
 }  // namespace baton

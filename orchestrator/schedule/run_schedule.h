@@ -51,10 +51,15 @@ class RunSchedule {
   int64_t size() const { return segments_.back().end; }
   /// With clients, this is the item of the client with the most samples.
   Item at(int64_t sequence) const;
-  /// One client's part in an item. Nothing if its samples have run out for this epoch.
+  /// One client's part in an item. Nothing if it has fewer batches than the largest, and none falls here.
   std::optional<Item> at(int64_t sequence, int client) const;
   /// One past the last item of the round or the evaluation that begins here.
   int64_t end_of_round(int64_t sequence) const;
+  /// The clients with a batch in the round that begins here, in the seeded order in which they are chosen.
+  std::vector<int> clients_in_order(int64_t sequence) const;
+  /// How many samples these clients have in a step, on average. Nothing unless some have their batches spread
+  /// over more steps.
+  std::optional<double> mean_step_samples(int64_t sequence, const std::vector<int>& clients) const;
   /// The round that a step belongs to, counted from 1.
   int64_t round_of(int64_t step) const;
   int64_t round_steps(const Phase& phase) const;
@@ -96,6 +101,7 @@ class RunSchedule {
   const Experiment& experiment() const { return experiment_; }
 
  private:
+  bool spreads_batches() const;
   void add_phase(const Phase& phase);
   void add_graphs(Segment& segment, Source source) const;
   void add_graphs(Segment& segment, Mode mode, const Batching& batching, int64_t last) const;
@@ -114,5 +120,9 @@ class RunSchedule {
   std::vector<Segment> segments_;
   std::vector<Segment> fillings_;
 };
+
+/// For `exchange: partial`: whole tensors in the order of their names, each in the chunk where its middle
+/// falls.
+std::vector<Names> divide_into_chunks(const std::map<std::string, double>& bytes_by_name, int64_t count);
 
 }  // namespace baton

@@ -32,24 +32,9 @@ ClientStates::ClientStates(const ModeContext& context)
         own_[StateKey{output.name, StateKey::Kind::residual}.text()] = stage.index;
     }
   }
-  divide_into_chunks();
-}
-
-// Whole tensors in the order of their names, each in the chunk where its middle falls.
-void ClientStates::divide_into_chunks() {
-  const auto bytes_of = [&](const std::string& name) {
-    return static_cast<double>(state_.type_of(name)->bytes());
-  };
-  double total = 0;
-  for (const auto& [name, stage] : weights_) total += bytes_of(name);
-  std::map<int64_t, Names> chunks;
-  double before = 0;
-  for (const auto& [name, stage] : weights_) {
-    const double middle = (before + (bytes_of(name) / 2)) / (total + 1);
-    chunks[static_cast<int64_t>(middle * static_cast<double>(clients_.chunks))].push_back(name);
-    before += bytes_of(name);
-  }
-  for (auto& [index, names] : chunks) chunks_.push_back(std::move(names));
+  std::map<std::string, double> bytes;
+  for (const auto& [name, stage] : weights_) bytes[name] = static_cast<double>(state_.type_of(name)->bytes());
+  chunks_ = divide_into_chunks(bytes, clients_.chunks);
 }
 
 std::string ClientStates::own_key(const std::string& name, int client) const {
@@ -125,7 +110,7 @@ Names ClientStates::step_uploads(int64_t step) const {
   return chunks_.empty() ? Names{} : chunks_[(step - 1) % chunks_.size()];
 }
 
-work::Average ClientStates::step_average(const std::vector<Upload>& uploads) const {
+work::Average ClientStates::step_average(const std::vector<Upload>& uploads, double step_weight) const {
   // The mean of sparse gradients goes back whole, without its zeros.
   Packing packing = clients_.exchange.value_or(Packing{});
   if (packing.is_sparse()) packing = {Packing::Kind::threshold, 0};
@@ -137,7 +122,10 @@ work::Average ClientStates::step_average(const std::vector<Upload>& uploads) con
       const bool is_gradient = change != changes_.end() && parameters_.contains(name);
       work::Average::Entry& entry = average.entries[name];
       entry.type = *state_.type_of(name);
-      if (is_gradient) entry.packing = packing;
+      if (is_gradient) {
+        entry.packing = packing;
+        entry.factor = step_weight;
+      }
       entry.parts.push_back({.client = clients_.members[upload.client].name,
                              .value = tensor.value,
                              .weight = is_gradient ? upload.count : static_cast<double>(upload.samples)});

@@ -37,7 +37,8 @@ class ClientStates {
   /// What the clients of data_parallel upload at a step: their changes, or one chunk of their weights.
   Names step_uploads(int64_t step) const;
   /// The mean of such uploads, which are in the clients' order, and then the tensors that carry it back.
-  work::Average step_average(const std::vector<Upload>& uploads) const;
+  /// The mean gradients are multiplied by `step_weight`.
+  work::Average step_average(const std::vector<Upload>& uploads, double step_weight) const;
   std::vector<TensorValue> addressed(const TensorMap& means) const;
 
   /// What a client uploads at the end of its turn.
@@ -60,7 +61,6 @@ class ClientStates {
   };
 
   std::string own_key(const std::string& name, int client) const;
-  void divide_into_chunks();
   void mark_all_stale();
 
   const Clients& clients_;

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "baton/engine/base/random.h"
-
 namespace baton {
 namespace {
 
@@ -32,19 +30,11 @@ Round::Round(const ModeContext& context, ClientStates& states, const Names& pres
   choose(present);
 }
 
-// Only clients with a batch in the round count. One that is absent gives its place to the next in the seeded
-// order.
+// A client that is absent gives its place to the next in the seeded order.
 void Round::choose(const Names& present) {
-  const RunState& run = context_.run;
   const int64_t places = clients_.chosen();
   int64_t rank = 0;
-  for (const int64_t index : RandomStream(run.experiment().seed, "clients", report_.round)
-                                 .permutation(std::ssize(clients_.members))) {
-    const auto client = static_cast<int>(index);
-    bool has_work = false;
-    for (int64_t item = first_; item < end_ && !has_work; ++item)
-      has_work = run.schedule.at(item, client).has_value();
-    if (!has_work) continue;
+  for (const int client : context_.run.schedule.clients_in_order(first_)) {
     const std::string& name = clients_.members[client].name;
     const bool was_chosen = rank++ < places;
     if (!std::ranges::binary_search(present, name)) {
@@ -125,7 +115,11 @@ bool Round::average_lock_step_uploads() {
   if (averaging_ || std::ranges::any_of(turns_, is_uploading)) return false;
   const Names asked = states_.step_uploads(step_of(lock_step_->item));
   std::vector<Upload> uploads;
+  std::vector<int> clients;
+  double samples = 0;
   for (const Turn& turn : turns_) {
+    clients.push_back(turn.client);
+    samples += static_cast<double>(turn.upload.samples);
     if (turn.upload.samples == 0) continue;
     if (!check_upload(turn, asked)) return false;
     uploads.push_back(turn.upload);
@@ -135,7 +129,11 @@ bool Round::average_lock_step_uploads() {
     lock_step_ = LockStep{.item = lock_step_->item + 1};
     return true;
   }
-  averaging_ = context_.run.outbox.ask(states_.step_average(uploads));
+  // A step counts by its samples. Otherwise a small client's samples, which always
+  // share their step, would count less than those of a large one.
+  lock_step_->step_weight =
+      samples / context_.run.schedule.mean_step_samples(lock_step_->item, clients).value_or(samples);
+  averaging_ = context_.run.outbox.ask(states_.step_average(uploads, lock_step_->step_weight));
   return false;
 }
 
@@ -143,7 +141,8 @@ void Round::send_means(const TensorMap& means) {
   const int64_t item = lock_step_->item;
   const RunSchedule::Item scheduled = context_.run.schedule.at(item);
   ApplyMean apply{.update = *scheduled.order.update(),
-                  .shares = std::vector<double>(clients_.members.size())};
+                  .shares = std::vector<double>(clients_.members.size()),
+                  .factor = lock_step_->step_weight};
   Names names;
   for (Turn& turn : turns_) {
     names.push_back(name_of(turn));

@@ -53,6 +53,8 @@ class Round {
   struct LockStep {
     int64_t item = 0;
     bool are_batches_out = false;
+    /// What this step's mean gradient is multiplied by.
+    double step_weight = 1;
   };
 
   const std::string& name_of(const Turn& turn) const { return clients_.members[turn.client].name; }

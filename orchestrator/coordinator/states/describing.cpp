@@ -1,9 +1,15 @@
 #include "baton/orchestrator/coordinator/states/describing.h"
 
+#include <algorithm>
+
 namespace baton {
 
 Describing::Describing(const Outline& outline, Membership& membership, Outbox& outbox)
-    : outline_(outline), membership_(membership), outbox_(outbox), absences_(membership, outbox) {
+    : outline_(outline),
+      membership_(membership),
+      outbox_(outbox),
+      absences_(membership, outbox),
+      questions_(outline.questions) {
   for (const auto& [owner, question] : outline.questions) {
     unanswered_[owner] = outbox.awake_ms();
     if (!membership.device(owner).joins()) outbox.add(effect::Launch{owner});
@@ -12,7 +18,7 @@ Describing::Describing(const Outline& outline, Membership& membership, Outbox& o
 
 void Describing::ask(const std::string& owner) {
   unanswered_.at(owner) = outbox_.awake_ms();
-  membership_.send(owner, outline_.questions.at(owner));
+  membership_.send(owner, questions_.at(owner));
 }
 
 void Describing::take_change(const Change& change) {
@@ -29,11 +35,16 @@ void Describing::hear(Member& member, Message& message) {
   if (!unanswered_.contains(owner)) return;
   if (const auto* failure = std::get_if<Failure>(&message))
     throw error(failure->code, "device '{}': {}", owner, failure->message).at(outline_.places.at(owner));
-  if (auto* description = std::get_if<Description>(&message)) {
-    descriptions_[owner] = std::move(*description);
-    unanswered_.erase(owner);
+  auto* description = std::get_if<Description>(&message);
+  // An owner that was asked again on its return may answer the first question twice.
+  if (description == nullptr || description->is_survey() != questions_.at(owner).surveys) return;
+  unanswered_.erase(owner);
+  if (!description->is_survey()) {
+    // Reading the experiment pools the surveys anew.
+    description->sources[kTraining].survey = std::move(descriptions_[owner].sources[kTraining].survey);
     outbox_.note({.kind = EventKind::described, .device = owner});
   }
+  descriptions_[owner] = std::move(*description);
 }
 
 void Describing::note_work(const Member& member) {
@@ -66,15 +77,27 @@ void Describing::advance() {
       membership_.lose(owner, "it did not describe its data, and is not reading any");
     }
   }
-  if (unanswered_.empty() && !preparing_) preparing_ = outbox_.ask(work::Prepare{std::move(descriptions_)});
+  if (!unanswered_.empty() || pooling_ || preparing_) return;
+  if (std::ranges::any_of(questions_, [](const auto& entry) { return entry.second.surveys; })) {
+    pooling_ = outbox_.ask(work::Pool{questions_, descriptions_});
+  } else {
+    preparing_ = outbox_.ask(work::Prepare{std::move(descriptions_)});
+  }
 }
 
 void Describing::take_answer(work::Answer& answer) {
   if (preparing_ == answer.id) leave_for(next::Begin{std::move(answer.get<work::Prepared>())});
+  if (pooling_ != answer.id) return;
+  pooling_.reset();
+  for (auto& [owner, question] : answer.get<work::Pooled>().questions) {
+    questions_.at(owner) = std::move(question);
+    unanswered_[owner] = outbox_.awake_ms();
+    if (membership_.has(owner)) ask(owner);
+  }
 }
 
 void Describing::check_invariants() const {
-  BATON_CHECK(unanswered_.empty() == preparing_.has_value());
+  BATON_CHECK(unanswered_.empty() == (pooling_ || preparing_));
   BATON_CHECK(outbox_.generation() == 0);
 }
 

@@ -1,5 +1,8 @@
 // The first state. Owners on other machines join and say what their data is like, and then the rest of the
 // experiment is read. Without such owners only the second part is left.
+//
+// Owners that must agree on a preparation are asked twice: for a survey, and then, with what has been pooled
+// from all surveys, for their description.
 #pragma once
 
 #include "baton/orchestrator/coordinator/states/absences.h"
@@ -31,7 +34,10 @@ class Describing final : public StateBase {
   /// The owners that have not answered, each with the time on the awake clock at which it was last asked,
   /// seen working, or lost.
   std::map<std::string, double> unanswered_;
+  /// The latest question to each owner.
+  std::map<std::string, Describe> questions_;
   Descriptions descriptions_;
+  std::optional<work::Id> pooling_;
   std::optional<work::Id> preparing_;
 };
 
