@@ -3,12 +3,12 @@
 #include <cmath>
 
 #include "baton/engine/base/units.h"
+#include "baton/orchestrator/cli/account_tables.h"
 #include "baton/orchestrator/cli/commands.h"
 #include "baton/orchestrator/cli/console.h"
 #include "baton/orchestrator/monitor/table.h"
 #include "baton/orchestrator/planner/deployment.h"
 #include "baton/orchestrator/planner/placer.h"
-#include "baton/orchestrator/planner/traffic.h"
 
 namespace baton {
 namespace {
@@ -40,11 +40,16 @@ void print_data(const RunSchedule& schedule) {
     if (!encoding.names.empty() && encoding.kind == Encoding::Kind::text && field.name == kLabelField)
       fmt::print("{} characters\n", encoding.names.size());
     rows.clear();
-    for (const Column& column : encoding.columns)
-      rows.push_back({column.name, column.categories.empty()
-                                       ? fmt::format("numbers, with mean {:.4g} and deviation {:.4g}",
-                                                     column.mean, column.deviation)
-                                       : quoted_list(column.categories, 8)});
+    constexpr size_t kMostColumns = 200;
+    for (const Column& column :
+         std::span(encoding.columns).first(std::min(kMostColumns, encoding.columns.size()))) {
+      std::string coding =
+          fmt::format("numbers, with mean {:.4g} and deviation {:.4g}", column.mean, column.deviation);
+      if (encoding.has_own_statistics) coding = "numbers, with each owner's own mean and deviation";
+      rows.push_back({column.name, column.categories.empty() ? coding : quoted_list(column.categories, 8)});
+    }
+    if (encoding.columns.size() > kMostColumns)
+      rows.push_back({fmt::format("and {} more", encoding.columns.size() - kMostColumns), ""});
     if (!rows.empty()) print_table("ll", rows);
   }
   if (experiment.clients) print_clients(*experiment.clients);
@@ -187,52 +192,50 @@ void print_stages(const Experiment& experiment, const Deployment& deployment) {
   print_table("lllr", rows);
 }
 
-void print_links(const RunSchedule& schedule, const Phase& phase, const Deployment& deployment) {
-  std::vector<Names> rows = {{"from", "to", "kind", "tensor", "each step", "each epoch"}};
-  double total = 0;
-  for (const Flow& flow : training_flows(schedule, phase, deployment)) {
-    rows.push_back({flow.from, flow.to,
-                    flow.cargo.kind + (flow.cargo.name.empty() ? "" : " " + flow.cargo.name), flow.tensors,
-                    flow.step_bytes > 0 ? format_bytes(flow.step_bytes) : "",
-                    format_bytes(flow.epoch_bytes)});
-    total += flow.epoch_bytes;
-  }
-  rows.push_back({"all", "", "", "", "", format_bytes(total)});
-  fmt::print("\nWhat crosses each link (feature maps travel with channels last):\n");
-  print_table("llllrr", rows);
+void advise_on_micro_batches(const Experiment& experiment, const Phase& phase, const Deployment& deployment) {
+  // A stage without a backward pass works ahead by whole steps.
+  const auto in_step = std::ranges::count_if(deployment.stages, [](const StageProgram& stage) {
+    return std::ranges::any_of(stage.graphs[0].outputs, &Output::updates_state);
+  });
+  if (experiment.clients || phase.training.is_async || deployment.devices().size() < 2 ||
+      phase.training.micro_batches >= in_step)
+    return;
+  fmt::print(
+      "\nWith {} micro-batch(es), the {} stages mostly take turns. Set train.micro_batches to {} or more "
+      "to keep them busy.\n",
+      phase.training.micro_batches, in_step, in_step);
 }
 
 }  // namespace
 
-int check_command(const ExperimentFile& file) {
+int check_command(const ExperimentFile& file, bool json) {
   Console console;
   const ScheduledExperiment scheduled(file.read(console), RunSchedule::Purpose::training, console);
   const Experiment& experiment = scheduled.experiment;
-  const RunSchedule& schedule = scheduled.schedule;
-  print_data(schedule);
+  if (!json) print_data(scheduled.schedule);
   const Fleet unmeasured;
   const Situation situation{listed_offers(experiment), unmeasured};
-  for (const Segment& segment : schedule.segments()) {
-    const Phase& phase = *segment.phase;
+  const auto deployment_of = [&](const Segment& segment) {
     const Placer placer(experiment, segment, scheduled.catalog);
-    print_training(phase);
-    print_layers(segment, placer.costs());
+    const bool is_shown = !json && !segment.fills_cache;
+    if (is_shown) {
+      print_training(*segment.phase);
+      print_layers(segment, placer.costs());
+    }
     // The plan is fitted once more, for the memory that the agents will count in place of an estimate.
     const Placement placement = placer.plan(situation, true).value_or(Deployment{}).placement;
-    const Deployment deployment = placer.fit(placement, situation, true).value_or(Deployment{});
-    print_stages(experiment, deployment);
-    print_links(schedule, phase, deployment);
-    // A stage without a backward pass works ahead by whole steps.
-    const auto in_step = std::ranges::count_if(deployment.stages, [](const StageProgram& stage) {
-      return std::ranges::any_of(stage.graphs[0].outputs, &Output::updates_state);
-    });
-    if (!experiment.clients && !phase.training.is_async && deployment.devices().size() > 1 &&
-        phase.training.micro_batches < in_step) {
-      fmt::print(
-          "\nWith {} micro-batch(es), the {} stages mostly take turns. Set train.micro_batches to {} or more "
-          "to keep them busy.\n",
-          phase.training.micro_batches, in_step, in_step);
+    Deployment deployment = placer.fit(placement, situation, true).value_or(Deployment{});
+    if (is_shown) {
+      print_stages(experiment, deployment);
+      advise_on_micro_batches(experiment, *segment.phase, deployment);
     }
+    return deployment;
+  };
+  const Account account = account_of(scheduled.schedule, deployment_of, situation.offers);
+  if (json) {
+    fmt::print("{}\n", account_as_json(account));
+  } else {
+    print_account(experiment, account);
   }
   return 0;
 }

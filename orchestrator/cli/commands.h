@@ -32,7 +32,7 @@ int run_command(const TrainingOptions& options);
 int eval_command(const EvaluationOptions& options, bool json);
 int predict_command(const PredictionOptions& options);
 int export_command(const TrainedRun& run, const std::filesystem::path& output);
-int check_command(const ExperimentFile& file);
+int check_command(const ExperimentFile& file, bool json);
 int plan_command(const PlanArguments& arguments);
 int sweep_command(const SweepArguments& arguments);
 int report_command(const ReportArguments& arguments);

@@ -41,6 +41,13 @@ std::string fitted(std::string line, size_t columns) {
   return line.substr(0, columns);
 }
 
+/// Scores on other samples cannot be compared with those before.
+std::string missing_note(const EvaluationReport& result) {
+  if (result.missing_samples == 0) return "";
+  return fmt::format(" (on only {} of the {} samples, since a client was missing)",
+                     format_count(result.samples), format_count(result.samples + result.missing_samples));
+}
+
 }  // namespace
 
 Display::Display() : start_ms_(monotonic_ms()), is_terminal_(can_redraw()) {}
@@ -191,28 +198,30 @@ void Display::show(const Verdict& verdict) {
 
 void Display::on_report(const Report& report) {
   if (training_) training_->status.take(report);
-  std::visit(Overloaded{
-                 [&](const RunEvent& event) { show(event); },
-                 [&](const Planned& planned) { show(planned); },
-                 [&](const RoundReport& round) { show(round); },
-                 [&](const Verdict& verdict) { show(verdict); },
-                 [&](const StepReport& step) {
-                   if (!std::isfinite(step.gradient_norm) && training_->status.skipped_steps == 1)
-                     say(fmt::format("Step {} is skipped, because its gradient is not finite", step.step));
-                   draw();
-                 },
-                 [&](const DeviceReport&) {
-                   // Heartbeats keep the devices' lines fresh during a long step.
-                   if (is_terminal_ && training_ && training_->status.recent_step_s() > 0) draw();
-                 },
-                 [&](const EvaluationReport& result) {
-                   const std::string subject = result.models.size() > 1 ? result.main + " has " : "";
-                   say(fmt::format("Epoch {}/{}: {}{}", result.epoch, training_->schedule.epochs(), subject,
-                                   describe(result.models.at(result.main), result.source)));
-                 },
-                 [](const auto&) {},
-             },
-             report);
+  std::visit(
+      Overloaded{
+          [&](const RunEvent& event) { show(event); },
+          [&](const Planned& planned) { show(planned); },
+          [&](const RoundReport& round) { show(round); },
+          [&](const Verdict& verdict) { show(verdict); },
+          [&](const StepReport& step) {
+            if (!std::isfinite(step.gradient_norm) && training_->status.skipped_steps == 1)
+              say(fmt::format("Step {} is skipped, because its gradient is not finite{}", step.step,
+                              step.cause.empty() ? "" : ": " + step.cause));
+            draw();
+          },
+          [&](const DeviceReport&) {
+            // Heartbeats keep the devices' lines fresh during a long step.
+            if (is_terminal_ && training_ && training_->status.recent_step_s() > 0) draw();
+          },
+          [&](const EvaluationReport& result) {
+            const std::string subject = result.models.size() > 1 ? result.main + " has " : "";
+            say(fmt::format("Epoch {}/{}: {}{}{}", result.epoch, training_->schedule.epochs(), subject,
+                            describe(result.models.at(result.main), result.source), missing_note(result)));
+          },
+          [](const auto&) {},
+      },
+      report);
 }
 
 void Display::draw() {
@@ -222,7 +231,7 @@ void Display::draw() {
   const int64_t steps = experiment().steps();
   const int64_t step = status.last_step.step;
   const std::string figures =
-      fmt::format(" {}/{}  loss {:.4f}  {} samples/s  {} left", step, steps, status.recent_loss(),
+      fmt::format(" {}/{}  smoothed loss {:.4f}  {} samples/s  {} left", step, steps, status.recent_loss(),
                   format_count(std::llround(status.recent_samples_per_s())),
                   format_clock(status.recent_step_s() * static_cast<double>(steps - step)));
   const winsize screen = terminal_size();

@@ -169,6 +169,8 @@ int dispatch(int argc, char** argv) {
   ExperimentFile check;
   CLI::App& check_app = *app.add_subcommand("check", "Show layers, shapes, cuts and what crosses each link");
   add_experiment(check_app, check);
+  bool check_json = false;
+  check_app.add_flag("--json", check_json, "Print only what crosses each link, as JSON");
 
   PlanArguments plan;
   CLI::App& plan_app = *app.add_subcommand("plan", "Measure the devices, and show where the stages would go");
@@ -220,7 +222,7 @@ int dispatch(int argc, char** argv) {
   if (predict_app.parsed()) return predict_command(predict);
   if (export_app.parsed()) return export_command(exported, onnx_file);
   if (run_app.parsed()) return run_command(run);
-  return check_command(check);
+  return check_command(check, check_json);
 }
 
 }  // namespace

@@ -6,7 +6,6 @@
 #include "baton/orchestrator/cli/console.h"
 #include "baton/orchestrator/monitor/table.h"
 #include "baton/orchestrator/planner/placer.h"
-#include "baton/orchestrator/planner/traffic.h"
 #include "baton/orchestrator/records/run_log.h"
 #include "baton/orchestrator/run/measure.h"
 

@@ -4,7 +4,7 @@
 #include "baton/engine/graph/cut.h"
 #include "baton/engine/graph/primitive.h"
 #include "baton/engine/graph/reschedule.h"
-#include "baton/protocol/contracts/ownership.h"
+#include "baton/protocol/contracts/tracing.h"
 
 namespace baton {
 namespace {
@@ -94,13 +94,13 @@ void add_crossings(const Graph& graph, const LinkCodecs& codecs, Costs& costs) {
   }
 }
 
-/// Whatever reads a kept field, or a mere rearrangement of one, is its owner's.
+/// Whatever reads a kept field, or anything from which one can be read back, is its owner's.
 void hold_readers(const Experiment& experiment, const Segment& segment, const OwnedBlock& owned,
                   Costs& costs) {
   std::map<std::string, std::string> origins;
   for (const std::string& field : owned.kept_fields) origins[field] = field;
   for (const Graph& graph : segment.graphs) {
-    const Names traced = trace_fields(graph, origins);
+    const Names traced = trace_fields(graph, origins, Trace::invertible);
     for (const Node& node : graph.nodes) {
       const auto is_its = [&](TensorId id) {
         const Field* field = graph.tensors[id].role == Role::input

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include "baton/orchestrator/planner/placer.h"
-#include "baton/protocol/contracts/ownership.h"
+#include "baton/protocol/contracts/tracing.h"
 
 namespace baton {
 namespace {
 
-void check_fields(const Experiment& experiment, const Deployment& deployment, const OwnedBlock& owned) {
+void check_fields(const Experiment& experiment, const Deployment& deployment, const OwnedBlock& owned,
+                  std::vector<Warning>& warnings) {
   Names devices;
   std::vector<StageProgram> own;
   for (const StageProgram& stage : deployment.stages) {
@@ -26,12 +27,35 @@ void check_fields(const Experiment& experiment, const Deployment& deployment, co
       }
     }
   }
-  if (const auto leak = find_leak(own, devices, owned.kept_fields)) {
+  if (const auto leak = find_leak(own, devices, owned.kept_fields, Trace::rearranged)) {
     throw error(Code::placement,
                 "what '{}' would send to {} is only '{}' rearranged, with no weight in between", owned.holder,
                 leak->receiver.in_words(), leak->field)
         .at(owned.where)
         .hint("cut after a layer that has weights");
+  }
+  const auto leak = find_leak(own, devices, owned.kept_fields, Trace::invertible);
+  // A prediction's answers are meant to leave.
+  if (!leak || leak->receiver.is_orchestrator()) return;
+  warnings.push_back(
+      {owned.where, fmt::format("'{}' can be read back from what '{}' sends to {}, {}", leak->field,
+                                owned.holder, leak->receiver.in_words(), kReversibleCutAdvice)});
+}
+
+/// A language model's labels are its text, shifted by one.
+void warn_of_sent_text(const Experiment& experiment, const OwnedBlock& owned,
+                       std::vector<Warning>& warnings) {
+  const Field* labels = experiment.objective.data.find(kLabelField);
+  if (labels == nullptr || labels->owner != owned.holder || owned.kept_fields.contains(kLabelField)) return;
+  for (const Field& field : experiment.objective.data.fields) {
+    const bool is_like_labels = field.values.type() == labels->values.type() &&
+                                field.values.dtype() == DType::i64 && field.values.shape().size() == 2;
+    if (!is_like_labels || !owned.kept_fields.contains(field.name)) continue;
+    warnings.push_back(
+        {owned.where, fmt::format("'send' lets the labels leave '{}'. A language model's labels are its "
+                                  "text, so that gives '{}' away. To keep it, give '{}' the last layers too",
+                                  owned.holder, field.name, owned.holder)});
+    return;
   }
 }
 
@@ -79,9 +103,11 @@ void check_custody(const RunSchedule& schedule, const Catalog& catalog, std::vec
                                                       .place({listed_offers(experiment), {}})
                                                       .value_or(experiment.placement));
     for (const OwnedBlock& owned : experiment.owned) {
-      check_fields(experiment, deployment, owned);
-      if (schedule.purpose() == RunSchedule::Purpose::training)
+      check_fields(experiment, deployment, owned, warnings);
+      if (schedule.purpose() == RunSchedule::Purpose::training) {
         warn_of_thin_tail(deployment, owned, warnings);
+        warn_of_sent_text(experiment, owned, warnings);
+      }
       // All clients are alike, so the first stands for the group.
       if (experiment.clients) break;
     }

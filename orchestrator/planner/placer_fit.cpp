@@ -146,8 +146,10 @@ Error Placer::nothing_fits(const Situation& situation, const Error& last) const 
                                                  costs_.pieces[largest].end, {}, &Layer::end);
   Names limits;
   for (const Offer& offer : offers)
-    limits.push_back(fmt::format("'{}' is limited to {}", offer.device,
-                                 format_bytes(static_cast<double>(offer.memory_bytes))));
+    limits.push_back(offer.memory_bytes == 0
+                         ? fmt::format("'{}' has no limit", offer.device)
+                         : fmt::format("'{}' is limited to {}", offer.device,
+                                       format_bytes(static_cast<double>(offer.memory_bytes))));
   return error(Code::limit,
                "no placement fits: the layer '{}' needs about {} by itself, and all layers {}. Each agent "
                "also takes {}, and {}",

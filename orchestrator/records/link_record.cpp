@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 #include "baton/engine/formats/file.h"
+#include "baton/orchestrator/planner/account.h"
 #include "baton/orchestrator/records/run_log.h"
 
 namespace baton {
@@ -13,7 +14,13 @@ constexpr int kLinksVersion = 1;
 
 LinkRecord::LinkRecord(std::filesystem::path file, const Experiment& experiment, bool goes_on)
     : file_(std::move(file)), experiment_(experiment) {
-  if (std::error_code ignored; !goes_on || !std::filesystem::exists(file_, ignored)) return;
+  if (std::error_code ignored; !goes_on || !std::filesystem::exists(file_, ignored)) {
+    // That has crossed before there was a record.
+    for (const auto& [passage, volume] : account_of_describing(experiment).passages)
+      links_[{passage.from, passage.to}][passage.cargo] = {static_cast<int64_t>(volume.tensors),
+                                                           static_cast<int64_t>(volume.bytes)};
+    return;
+  }
   try {
     const Json json = Json::parse(read_text_file(file_, 1 << 28));
     if (json.at("version") != kLinksVersion)

@@ -3,7 +3,7 @@
 
 #include <filesystem>
 #include "baton/orchestrator/coordinator/reports.h"
-#include "baton/orchestrator/planner/traffic.h"
+#include "baton/orchestrator/planner/cargo.h"
 
 namespace baton {
 

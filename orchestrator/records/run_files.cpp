@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <fstream>
+#include <nlohmann/json.hpp>
 #include <set>
 #include "baton/engine/formats/file.h"
 #include "baton/engine/formats/paths.h"
@@ -111,12 +113,22 @@ class Dependencies {
     }
   }
 
+  void add_weights(const fs::path& file) {
+    inputs.push_back(file);
+    if (file.extension() != ".json") return;
+    const nlohmann::json index = nlohmann::json::parse(std::ifstream(file), nullptr, false);
+    if (!index.contains("weight_map")) return;
+    for (const nlohmann::json& shard : index["weight_map"]) {
+      if (shard.is_string()) inputs.push_back(file.parent_path() / shard.get<std::string>());
+    }
+  }
+
   void add_model(const Setting& model) {
     if (const Setting* onnx = scalar_at(model, "onnx")) {
       inputs.emplace_back(onnx->text());
       inputs.emplace_back(onnx->text() + ".data");
     }
-    if (const Setting* weights = scalar_at(model, "weights")) inputs.emplace_back(weights->text());
+    if (const Setting* weights = scalar_at(model, "weights")) add_weights(weights->text());
     if (const Setting* run = scalar_at(model, "run")) add_run(run->text());
   }
 

@@ -1,0 +1,68 @@
+#include "baton/orchestrator/planner/replicas.h"
+
+#include <algorithm>
+
+namespace baton {
+namespace {
+
+int64_t snapshot_bytes(const Phase& phase, const Deployment& deployment, const std::string& device) {
+  int64_t bytes = 0;
+  for (const StageProgram& stage : deployment.stages) {
+    if (deployment.placement[stage.index].device != device) continue;
+    const Graph& graph = stage.graphs[0];
+    for (const Output& output : graph.outputs) {
+      if (output.updates_state())
+        bytes += static_cast<int64_t>(graph.type(output.tensor).bytes() *
+                                      (1 + phase.training.optimizers.of(output.name).slots().size()));
+    }
+  }
+  return bytes;
+}
+
+// An owner's stages never move, so a replica of them would serve nothing, and would let its holder undo the
+// layers before the cut. And with several owners, a server's weights have learned from all of them.
+bool may_replicate(const Experiment& experiment, const std::string& from, const std::string& to) {
+  const auto is_owner = [&](const std::string& device) {
+    return std::ranges::count(experiment.owned, device, &OwnedBlock::device) > 0;
+  };
+  return !is_owner(from) && !(is_owner(to) && experiment.owned.size() > 1);
+}
+
+}  // namespace
+
+// Each device's replicas go to a neighbour in the pipeline, which is where its layers are likeliest to move.
+// A device keeps copies only if two of each take a small part of its memory, and one that its stages leave
+// free.
+Replication choose_replicas(const Experiment& experiment, const Phase& phase, const Deployment& deployment,
+                            const std::vector<Offer>& offers) {
+  constexpr int64_t kPartOfMemory = 8;
+  // With clients the orchestrator makes the checkpoints. With nowhere else to go, no recovery could use a
+  // copy.
+  if (experiment.clients || offers.size() < 2) return {};
+  const Names working = deployment.devices();
+  std::map<std::string, int64_t> room;
+  for (const auto& [device, limit] : offers) {
+    const auto load = deployment.forecast.devices.find(device);
+    if (load == deployment.forecast.devices.end()) continue;
+    room[device] = limit > 0 ? std::min(limit / kPartOfMemory, limit - load->second.bytes) : INT64_MAX;
+  }
+  const auto reserve = [&](const std::string& holder, const std::string& source) {
+    const int64_t bytes = 2 * snapshot_bytes(phase, deployment, source);
+    if (bytes > room[holder]) return false;
+    room[holder] -= bytes;
+    return true;
+  };
+  Replication replication;
+  for (const std::string& device : working) {
+    if (reserve(device, device)) replication.keepers.insert(device);
+  }
+  for (size_t i = 0; working.size() > 1 && i < working.size(); ++i) {
+    const std::string& neighbour = working[i + 1 < working.size() ? i + 1 : i - 1];
+    if (may_replicate(experiment, working[i], neighbour) && replication.keepers.contains(neighbour) &&
+        reserve(neighbour, working[i]))
+      replication.holders[working[i]] = neighbour;
+  }
+  return replication;
+}
+
+}  // namespace baton
