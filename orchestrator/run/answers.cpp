@@ -25,6 +25,9 @@ Names best_class(const ModelCard& card, std::span<const float> scores) {
     // A single logit is a binary classifier's, and its sigmoid is the probability of class 1.
     label = scores[0] > 0 ? 1 : 0;
     probability = 1 / (1 + std::exp(-std::abs(scores[0])));
+  } else if (scores.size() == 1) {
+    label = scores[0] > 0.5 ? 1 : 0;
+    probability = std::max(scores[0], 1 - scores[0]);
   } else if (card.task == "classes") {
     // The softmax of the largest logit.
     double sum = 0;

@@ -9,6 +9,7 @@
 #include "baton/engine/model/lowering.h"
 #include "baton/engine/onnx/import.h"
 #include "baton/engine/platform/system.h"
+#include "baton/engine/primitives/ops.h"
 #include "baton/engine/runtime/module.h"
 #include "baton/orchestrator/experiment/prediction.h"
 #include "baton/orchestrator/records/run_files.h"
@@ -102,7 +103,10 @@ TensorMap predict_tensors(const PredictionOptions& options, Predictor& predictor
 TensorMap predict_samples(const PredictionOptions& options, Predictor& predictor, const Field& field,
                           const StopSource& stop) {
   const std::string input = predictor.model.inputs[0];
-  prepare_for_parts(predictor.model, {{input, Tensor({DType::f32, field.values.shape()}, nullptr)}});
+  Shape shape = field.values.shape();
+  if (const Ints turn = channel_turn(predictor.model.declared.at(input), shape); !turn.empty())
+    shape = ops::permuted(shape, turn);
+  prepare_for_parts(predictor.model, {{input, Tensor({DType::f32, shape}, nullptr)}});
   const Apply apply = compile(options, predictor, stop);
   const Dataset data{{field}};
   const Batching batching{field.samples(), options.batch_size};
@@ -112,7 +116,8 @@ TensorMap predict_samples(const PredictionOptions& options, Predictor& predictor
     const std::span<const int64_t> rows = order.rows(step);
     const Prefetcher::Batch batch{&data, {rows.begin(), rows.end()}};
     const Tensor values = batch.part(field, prefetcher.take(batch), 0, std::ssize(rows));
-    return apply({{input, field.pictures ? from_pictures(values) : values}});
+    return apply({{input, in_declared_layout(predictor.model, input,
+                                             field.pictures ? from_pictures(values) : values)}});
   });
   if (!outputs) throw error(Code::shape, "the model's output has no row for each sample");
   return *outputs;
@@ -149,13 +154,16 @@ Dataset local_inputs(const PredictionOptions& options, const Predictor& predicto
   return data;
 }
 
+/// `ids` gets those of the samples, if they have any.
 TensorMap predict_on_devices(const PredictionOptions& options, const Predictor& predictor,
-                             const Dataset& here, const std::vector<RemoteInput>& remote, Observer& observer,
-                             const StopSource& stop) {
+                             const Dataset& here, const std::vector<RemoteInput>& remote, Names& ids,
+                             Observer& observer, const StopSource& stop) {
   std::shared_ptr<const ScheduledExperiment> scheduled;
   const auto prepare = [&](const Descriptions& descriptions, Observer& told) {
     Experiment experiment = *predictor.run;
     prepare_prediction(experiment, here, remote, options.batch_size, cancellable_reading(descriptions, stop));
+    for (const Warning& warning : experiment.warnings) told.on_warning(warning);
+    if (!experiment.sample_ids.empty()) ids = experiment.sample_ids;
     scheduled =
         std::make_shared<ScheduledExperiment>(std::move(experiment), RunSchedule::Purpose::prediction, told);
     return SessionStart{scheduled, options.source.final_state(scheduled->experiment)};
@@ -231,10 +239,11 @@ Prediction predict(const PredictionOptions& options, Observer& observer, const S
 
   TensorMap outputs;
   if (!remote.empty()) {
-    outputs = predict_on_devices(options, predictor, {}, remote, observer, stop);
+    outputs = predict_on_devices(options, predictor, {}, remote, samples.emplace().names, observer, stop);
   } else if (has_kept_weights(options, predictor)) {
-    outputs =
-        predict_on_devices(options, predictor, local_inputs(options, predictor, samples), {}, observer, stop);
+    Names none;
+    outputs = predict_on_devices(options, predictor, local_inputs(options, predictor, samples), {}, none,
+                                 observer, stop);
   } else if (samples) {
     outputs = predict_samples(options, predictor, samples->field, stop);
   } else {

@@ -5,6 +5,8 @@
 #include "baton/engine/data/arrays/array_file.h"
 #include "baton/engine/data/pictures/picture_index.h"
 #include "baton/engine/formats/safetensors.h"
+#include "baton/engine/graph/evaluate.h"
+#include "baton/engine/graph/primitive.h"
 #include "baton/engine/model/inference.h"
 #include "baton/engine/onnx/import.h"
 #include "baton/engine/primitives/ops.h"
@@ -16,12 +18,32 @@ namespace {
 Field picture_input(const Model& model) {
   const DeclaredInput& declared = model.declared.at(model.inputs[0]);
   Shape shape = declared.shape.value_or(Shape{});
-  if (shape.size() != 4 || (shape[1] != 1 && shape[1] != 3) || shape[2] < 1 || shape[3] < 1)
+  if (seems_channels_last(shape) || (shape.size() == 4 && shape[1] != 1 && shape[1] != 3))
+    std::rotate(shape.begin() + 1, shape.begin() + 3, shape.end());
+  if (shape.size() != 4 || (shape[1] != 1 && shape[1] != 3))
     throw error(Code::shape,
-                "a picture needs a model that takes [batch, 1 or 3, height, width], but this one takes {}",
+                "a picture needs a model that takes [batch, 1 or 3, height, width], or the channels last, "
+                "but this one takes {}",
                 declared.text());
+  if (shape[2] < 1 || shape[3] < 1)
+    throw error(Code::shape, "this model takes {}, and so does not say what size to give a picture",
+                declared.text())
+        .hint("export it with a fixed height and width, or give it an array");
   shape[0] = 1;
   return {.name = model.inputs[0], .values = Tensor({DType::u8, shape}, nullptr), .pictures = true};
+}
+
+Field read_whole_array(const std::string& field, const std::string& name) {
+  std::vector<Warning> none;
+  Setting options = Setting::map();
+  Reading reading(options, {std::identity{}, none}, 0);
+  reading.memory_bytes = INT64_MAX;
+  const std::filesystem::path path = name;
+  if (path.extension() == ".npz" || name.find(".npz:") != std::string::npos)
+    return read_array_field(field, name, reading);
+  // Unlike a field of data, an input may be a scalar, or have no element.
+  const ArrayFile array = read_array(path);
+  return {field, array.values, array.pictures};
 }
 
 }  // namespace
@@ -33,10 +55,11 @@ Predictor load_predictor(const TrainedRun& source) {
                   source.folder.string());
     ImportedModel imported = import_onnx(source.folder);
     try {
-      return {.model = std::move(imported.model),
-              .card = imported.metadata.contains(kCardKey) ? parse_card(imported.metadata[kCardKey])
-                                                           : ModelCard{},
-              .files = {source.folder}};
+      ModelCard card = find_card(imported.metadata).value_or(ModelCard{});
+      std::map<std::string, TensorType> types;
+      for (const auto& [input, field] : card.inputs) types[input] = field.batch_type(1);
+      look_for_probabilities(card, imported.model, types);
+      return {.model = std::move(imported.model), .card = std::move(card), .files = {source.folder}};
     } catch (const Error& failure) {
       throw failure.within(source.folder.string());
     }
@@ -50,21 +73,31 @@ Predictor load_predictor(const TrainedRun& source) {
 }
 
 Tensor from_pictures(const Tensor& bytes) {
-  Tensor floats = bytes.cast(DType::f32);
+  Tensor floats = bytes.dtype() == DType::f32 ? bytes.clone() : bytes.cast(DType::f32);
   for (float& value : floats.values<float>()) value /= 255;
   return floats;
+}
+
+Tensor in_declared_layout(const Model& model, const std::string& input, const Tensor& values) {
+  const Ints turn = channel_turn(model.declared.at(input), values.shape());
+  return turn.empty() ? values : evaluate(find_primitive("Transpose"), {{"order", turn}}, {values})[0];
 }
 
 TensorMap read_inputs(const Predictor& predictor, const std::filesystem::path& file) {
   const Names& names = predictor.model.inputs;
   TensorMap given;
-  bool are_pictures = false;
+  bool is_idx = false;
   if (file.extension() == ".safetensors") {
     given = read_safetensors(file).tensors;
   } else {
-    const ArrayFile array = read_array(file);
-    given[file.filename().string()] = array.values;
-    are_pictures = array.pictures;
+    for (const std::string& name : names) {
+      // An archive has an array for each field, unless FILE.npz:ARRAY names one.
+      const auto known = predictor.card.inputs.find(name);
+      const Field array =
+          read_whole_array(known == predictor.card.inputs.end() ? name : known->second.name, file);
+      given[names.size() == 1 || file.extension() == ".npz" ? name : file.filename().string()] = array.values;
+      is_idx = array.pictures;
+    }
   }
   TensorMap inputs;
   for (const std::string& name : names) {
@@ -80,15 +113,21 @@ TensorMap read_inputs(const Predictor& predictor, const std::filesystem::path& f
                     : "give several inputs in one .safetensors file, by their names");
     }
     Tensor value = found->second;
-    are_pictures |= is_known && field->second.pictures && value.dtype() == DType::u8;
-    if (are_pictures && value.shape().size() == 3)
+    // A model that was trained on plain bytes takes them from 0 to 255.
+    const bool takes_bytes = is_known && !field->second.pictures && field->second.values.dtype() == DType::u8;
+    const bool are_pictures =
+        !takes_bytes && (is_idx || (is_known && field->second.pictures && value.dtype() == DType::u8));
+    if (is_known && field->second.encoding.turns_channels && seems_channels_last(value.shape()))
+      value = with_channels_first({name, value}).gather(ops::count_to(value.shape()[0]));
+    if ((are_pictures || is_idx) && value.shape().size() == 3)
       value = value.reshaped({value.shape()[0], 1, value.shape()[1], value.shape()[2]});
     if (is_known && field->second.encoding.kind == Encoding::Kind::array &&
         !field->second.encoding.steps.empty()) {
       const Field prepared = with_steps({name, value}, field->second.encoding.steps);
       value = prepared.gather(ops::count_to(prepared.samples()));
     }
-    inputs[name] = are_pictures && value.dtype() == DType::u8 ? from_pictures(value) : value;
+    if (are_pictures && value.dtype() == DType::u8) value = from_pictures(value);
+    inputs[name] = in_declared_layout(predictor.model, name, value);
   }
   return inputs;
 }
@@ -102,8 +141,9 @@ std::optional<NewSamples> read_samples(const Predictor& predictor, const std::fi
   const Names& inputs = predictor.model.inputs;
   const auto known = inputs.size() == 1 ? predictor.card.inputs.find(inputs[0]) : predictor.card.inputs.end();
   const bool is_known = known != predictor.card.inputs.end();
-  const bool takes_table = is_known && !known->second.encoding.columns.empty();
-  const bool holds_tensors = extension == ".npy" || extension == ".safetensors";
+  const bool takes_table = is_known && known->second.encoding.codes_table();
+  const bool holds_tensors =
+      extension == ".npy" || extension.starts_with(".npz") || extension == ".safetensors";
   const bool is_table = extension == ".csv" || extension == ".tsv" || (takes_table && !holds_tensors);
   // Anything else is for read_inputs().
   if (!are_pictures && !is_table) return std::nullopt;
@@ -113,8 +153,15 @@ std::optional<NewSamples> read_samples(const Predictor& predictor, const std::fi
                 are_pictures ? "pictures" : "a table")
         .hint("give it what it was trained on. If a device owned that, write --input DEVICE=FILE");
   }
-  Field like =
-      is_known && (takes_table || known->second.pictures) ? known->second : picture_input(predictor.model);
+  const bool was_on_bytes = is_known && known->second.values.dtype() == DType::u8 &&
+                            known->second.values.shape().size() == 4 &&
+                            !seems_channels_last(known->second.values.shape());
+  Field like = is_known && (takes_table || known->second.pictures || was_on_bytes)
+                   ? known->second
+                   : picture_input(predictor.model);
+  if (are_pictures && is_known && !known->second.pictures && known->second.values.dtype() != DType::u8)
+    observer.on_warning(
+        {.message = "the model was trained on an array of numbers, and now gets pixels from 0 to 1"});
   if (are_pictures) like.encoding.kind = Encoding::Kind::picture_files;
   std::vector<Warning> warnings;
   Setting options = Setting::map();
@@ -127,6 +174,8 @@ std::optional<NewSamples> read_samples(const Predictor& predictor, const std::fi
   NewSamples samples = read_new_samples(file, like, reading);
   for (const Warning& warning : warnings) observer.on_warning(warning);
   check_has_samples({{samples.field}});
+  // A model that was trained on plain bytes takes them from 0 to 255.
+  if (is_known && known->second.values.dtype() == DType::u8) samples.field.pictures &= known->second.pictures;
   return samples;
 }
 

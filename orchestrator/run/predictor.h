@@ -25,6 +25,8 @@ TensorMap read_inputs(const Predictor& predictor, const std::filesystem::path& f
 /// From an image, a folder of them, or a table. Nothing for a file of tensors.
 std::optional<NewSamples> read_samples(const Predictor& predictor, const std::filesystem::path& file,
                                        const std::function<void()>& before_each_file, Observer& observer);
+/// Pictures with their channels at the end where the model's input has them.
+Tensor in_declared_layout(const Model& model, const std::string& input, const Tensor& values);
 /// Pixels as in training: floats from 0 to 1.
 Tensor from_pictures(const Tensor& bytes);
 

@@ -16,8 +16,8 @@ ReadOptions cancellable_reading(Descriptions descriptions, const StopSource& sto
           .before_each_file = [&stop] { stop.throw_if_requested(); }};
 }
 
-Outline ExperimentFile::outline() const {
-  return read_outline(load_document(path, overrides), path.parent_path());
+Outline ExperimentFile::outline(const std::optional<StoredPreparation>& stored) const {
+  return read_outline(load_document(path, overrides), path.parent_path(), stored);
 }
 
 Experiment ExperimentFile::read(Observer& observer, const ReadOptions& options) const {

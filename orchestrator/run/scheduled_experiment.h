@@ -28,7 +28,7 @@ struct ExperimentFile {
   std::filesystem::path path;
   Names overrides;
 
-  Outline outline() const;
+  Outline outline(const std::optional<StoredPreparation>& stored = {}) const;
   /// The experiment's warnings go to the observer.
   Experiment read(Observer& observer, const ReadOptions& options = {}) const;
 };

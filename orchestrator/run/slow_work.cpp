@@ -108,10 +108,10 @@ work::Result SlowWork::run(const work::Average& task) {
         return work::BadUpload{
             part.client, fmt::format("its upload of '{}' does not fit the model: {}", name, failure.what())};
       }
-      mean.add(name, value, part.weight);
+      mean.add(name, value, part.weight, entry.factor);
     }
-    for (const auto& [same_name, result] : mean.result())
-      averaged.means[name] = entry.packing.is_lossless() ? result : pack(result, entry.packing);
+    const Tensor result = mean.result().at(name);
+    averaged.means[name] = entry.packing.is_lossless() ? result : pack(result, entry.packing);
   }
   return averaged;
 }

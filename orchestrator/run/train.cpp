@@ -9,6 +9,7 @@
 #include "baton/engine/platform/system.h"
 #include "baton/orchestrator/coordinator/checkpoint_state.h"
 #include "baton/orchestrator/experiment/resume.h"
+#include "baton/orchestrator/experiment/sources.h"
 #include "baton/orchestrator/launch/descriptions.h"
 #include "baton/orchestrator/records/run_files.h"
 #include "baton/orchestrator/run/recorder.h"
@@ -72,6 +73,7 @@ class Trainer {
   Checkpoint checkpoint_;
   /// What owners said in earlier starts, so that a run can go on without one that has left.
   Descriptions stored_descriptions_;
+  std::optional<StoredPreparation> stored_preparation_;
   TrainingResult result_;
 };
 
@@ -99,6 +101,7 @@ void Trainer::load_checkpoint(Observer& observer) {
 void Trainer::read(const Descriptions& descriptions, Observer& observer) {
   ReadOptions reading = cancellable_reading(descriptions, stop_);
   reading.descriptions.insert(stored_descriptions_.begin(), stored_descriptions_.end());
+  reading.stored = stored_preparation_;
   Experiment experiment = options_.experiment.read(observer, reading);
   if (goes_on_) check_same_run(experiment, folder_);
   result_.scheduled =
@@ -131,7 +134,7 @@ void Trainer::check_checkpoint() const {
   }
   if (checkpoint_.step == 0 && RunFolder::read_summary(folder_).value("status", "") == "finished") {
     throw error(Code::data, "the finished run in {} has no sound checkpoint to go on from", folder_.string())
-        .hint("start a new run with its weights as 'weights'");
+        .hint("start a new run with this one as its model's 'run'");
   }
   // The coordinator would find a misfit too, but only after the folder's records have been taken back.
   const CheckpointState fitted(experiment, checkpoint_);
@@ -145,7 +148,6 @@ void Trainer::begin(Recorder& recorder, Observer& observer) const {
 }
 
 Outcome Trainer::run_session(Outline outline, Observer& observer) {
-  const std::map<std::string, Describe> questions = outline.questions;
   // The ports are taken first, so that a run which cannot listen leaves no folder.
   Recorder recorder(options_, start_ms_);
   Session session(std::move(outline), folder_, options_.listening);
@@ -180,8 +182,10 @@ Outcome Trainer::run_session(Outline outline, Observer& observer) {
               // Only an error can end the session here. It tells the owners why they may go.
               if (notice_that_it_has_finished()) throw error(Code::usage, "the run has already finished");
               check_checkpoint();
-              for (const auto& [owner, description] : descriptions)
-                store_description(folder_, owner, questions.at(owner), description);
+              for (const OwnedBlock& owned : result_.scheduled->experiment.owned) {
+                if (descriptions.contains(owned.device))
+                  store_description(folder_, owned.device, owned.request, descriptions.at(owned.device));
+              }
               begin(recorder, queued);
             }
             return SessionStart{result_.scheduled, std::move(checkpoint_)};
@@ -203,10 +207,11 @@ TrainingResult Trainer::run(Observer& observer) {
     lock_ = lock_run_folder(folder_);
     // A folder of a newer format is refused before anything else is read.
     RunFolder::read_summary(folder_);
+    stored_preparation_ = read_sources(folder_).preparation();
   } else {
     check_folder();
   }
-  Outline outline = options_.experiment.outline();
+  Outline outline = options_.experiment.outline(stored_preparation_);
   if (goes_on_) stored_descriptions_ = take_stored_descriptions(folder_, outline);
   if (outline.questions.empty()) read({}, observer);
   if (result_.scheduled && notice_that_it_has_finished()) return std::move(result_);

@@ -5,6 +5,7 @@
 
 #include "baton/engine/base/current_error.h"
 #include "baton/engine/base/overloaded.h"
+#include "baton/protocol/contracts/ownership.h"
 
 namespace baton {
 namespace {
@@ -105,6 +106,11 @@ void WorkThreads::start(work::Request request) {
                        hooks_.store->save(checkpoint);
                        return work::Done{};
                      });
+                   });
+                 },
+                 [&](work::Pool& task) {
+                   answer_on(planning_, id, [own = std::move(task)] {
+                     return work::Pooled{after_surveys(own.questions, own.answers)};
                    });
                  },
                  [&](work::Prepare& task) {
