@@ -232,6 +232,34 @@ TEST_F(Annotations, ABoxOutsideItsPictureIsNamed) {
   EXPECT_EQ(ReadData(scratch, sources[1] + "bad_samples: skip").block[kTraining].skipped, 1);
 }
 
+TEST_F(Annotations, ABoxWithoutWidthIsLeftOutAndCounted) {
+  write_box(2);
+  const ReadData data(scratch, sources[1]);
+  EXPECT_EQ(data.block[kTraining].samples(), 1);
+  EXPECT_LT(data.all("boxes").at(0), 0);
+  EXPECT_THAT(data.warnings, HasSubstr("1 box(es) have no width or no height"));
+}
+
+TEST_F(Annotations, CocoPicturesAreFoundWhereToolsPutThemOrTheKeyIsNamed) {
+  write_box(8);
+  EXPECT_THAT(error_of([&] { ReadData(scratch, "train: {coco: c.json}"); }), HasSubstr("'images: FOLDER'"));
+  std::filesystem::create_directories(scratch / "annotations");
+  std::filesystem::rename(scratch / "voc/JPEGImages", scratch / "images");
+  std::string text = scratch.read("c.json");
+  scratch.write("annotations/instances.json", text);
+  EXPECT_EQ(ReadData(scratch, "train: {coco: annotations/instances.json}").block[kTraining].samples(), 1);
+  scratch.write("c.json", text.replace(text.find("a.png"), 0, R"(images\\)"));
+  EXPECT_EQ(ReadData(scratch, "train: {coco: c.json}").block[kTraining].samples(), 1);
+}
+
+TEST_F(Annotations, AFaultInACocoFileNamesItsKeyAndEntry) {
+  write_box(8);
+  std::string text = scratch.read("c.json");
+  scratch.write("c.json", text.replace(text.find("image_id"), 8, "image"));
+  EXPECT_THAT(error_of([&] { ReadData(scratch, sources[1]); }),
+              HasSubstr("entry 1 of 'annotations' has no 'image_id'"));
+}
+
 }  // namespace
 
 }  // namespace baton::test

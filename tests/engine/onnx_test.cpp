@@ -160,7 +160,7 @@ TEST_F(Onnx, BadFilesNameTheirFault) {
   EXPECT_THAT(error_for(onnx_bytes(kLinear)), HasSubstr("nothing defines the tensor 'w'"));
   EXPECT_THAT(error_for(onnx_bytes("g (float[N, 2000000000, 2000000000] x) => (float[N] y) { y = Relu(x) }")),
               AllOf(HasSubstr("error[limit]"), HasSubstr("input 'x'")));
-  EXPECT_THAT(error_for(onnx_bytes(kLinear, {}, 26)), AllOf(HasSubstr("opset 26"), HasSubstr("opset 25")));
+  EXPECT_THAT(error_for(onnx_bytes(kLinear, {}, 27)), AllOf(HasSubstr("opset 27"), HasSubstr("opset 26")));
   EXPECT_THAT(error_for("PK\3\4 a zip archive"), HasSubstr("torch.save"));
 }
 

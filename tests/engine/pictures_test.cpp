@@ -44,6 +44,15 @@ TEST(Pictures, AJpegIsTurnedByItsOrientation) {
   }
 }
 
+TEST(Pictures, AJpegMaySampleItsColoursInAnyWay) {
+  const Picture stored = painted({32, 48}, [](int64_t, int64_t, int channel) { return 60 * (channel + 1); });
+  for (const Extent sampling : {Extent{4, 1}, Extent{2, 4}, Extent{1, 3}}) {
+    const std::vector<uint8_t> decoded = decode_picture(jpeg_of(stored, 1, sampling), 10000).picture.pixels;
+    EXPECT_THAT(Numbers(decoded.begin(), decoded.end()),
+                Pointwise(DoubleNear(2), Numbers(stored.pixels.begin(), stored.pixels.end())));
+  }
+}
+
 TEST(Pictures, AJpegThatIsDecodedSmallerShowsTheSamePlaces) {
   // Neither side divides by 8.
   const Picture stored =
@@ -94,6 +103,20 @@ TEST_F(Folders, GiveSortedClassesAndCountWhatTheyPassOver) {
   EXPECT_GT(data.all("input").at(2 * 64), 140) << "the first class is the blue one";
   EXPECT_THAT(data.warnings, HasSubstr("passed over 2 hidden file(s), and 2 that"));
   EXPECT_EQ(read("classes: [猫, x, b, чай]").all("label").at(0), 2);
+}
+
+TEST_F(Folders, PicturesOfSixteenBitsKeepEveryLevel) {
+  std::filesystem::create_directories(scratch / "deep/a");
+  scratch.write("deep/a/1.png", png_of({1, 3}, 16, 0, "\0\1\0\2\xFF\xFF"s));
+  const Numbers levels = values_of(ReadData(scratch, "train: {images: deep}").all("input"));
+  EXPECT_THAT(std::span(levels).first(3), Pointwise(DoubleNear(1e-5), Numbers{1 / 257.0, 2 / 257.0, 255}));
+}
+
+TEST_F(Folders, AParentOfSuchFoldersIsWarnedOf) {
+  for (const char* part : {"parent/train", "parent/test"}) write_class_folders(scratch, part, {"a", "b"}, 1);
+  const std::string resized = "}\ntransforms: [{type: resize, size: 8}]";
+  EXPECT_THAT(ReadData(scratch, "train: {images: parent" + resized).warnings, HasSubstr("parent/train}"));
+  EXPECT_EQ(ReadData(scratch, "train: {images: parent/train" + resized).warnings, "");
 }
 
 TEST_F(Folders, ABadPictureIsNamedOrElseSkippedAndCounted) {

@@ -1,5 +1,5 @@
 // Text, tokens, archives, CIFAR records, and arrays that stay on disk.
-#include <minizip/zip.h>
+#include <zip.h>
 #include "baton/engine/data/arrays/array_file.h"
 #include "support/data_files.h"
 
@@ -11,16 +11,15 @@ using ::testing::ElementsAre;
 class DataSources : public ::testing::Test {
  protected:
   void write_npz(const std::string& name, const TensorMap& arrays, int method) {
-    zipFile archive = zipOpen64((scratch / name).c_str(), APPEND_STATUS_CREATE);
+    zip_t* archive = zip_open((scratch / name).c_str(), ZIP_CREATE | ZIP_TRUNCATE, nullptr);
     for (const auto& [member, values] : arrays) {
-      write_npy(scratch / "member.npy", values);
-      const std::string bytes = scratch.read("member.npy");
-      zipOpenNewFileInZip(archive, (member + ".npy").c_str(), nullptr, nullptr, 0, nullptr, 0, nullptr,
-                          method, method == 0 ? 0 : 6);
-      zipWriteInFileInZip(archive, bytes.data(), bytes.size());
-      zipCloseFileInZip(archive);
+      const std::filesystem::path file = scratch / (member + ".member");
+      write_npy(file, values);
+      const zip_int64_t index =
+          zip_file_add(archive, (member + ".npy").c_str(), zip_source_file(archive, file.c_str(), 0, 0), 0);
+      zip_set_file_compression(archive, index, method, 0);
     }
-    zipClose(archive, nullptr);
+    zip_close(archive);
   }
 
   Scratch scratch;
@@ -44,8 +43,8 @@ TEST_F(DataSources, TextIsCutIntoSequencesWhoseLabelsAreShifted) {
 
 TEST_F(DataSources, ArraysGiveTheSameFromArchivesAndFromDisk) {
   const TensorMap arrays = {{"input", random_floats({7, 3})}, {"ids", random_labels({7}, 50)}};
-  write_npz("stored.npz", arrays, 0);
-  write_npz("packed.npz", arrays, Z_DEFLATED);
+  write_npz("stored.npz", arrays, ZIP_CM_STORE);
+  write_npz("packed.npz", arrays, ZIP_CM_DEFLATE);
   for (const std::string file : {"stored.npz", "packed.npz"}) {
     for (const std::string memory : {"1", "1MiB"}) {
       const ReadData data(
@@ -66,6 +65,32 @@ TEST_F(DataSources, ArraysGiveTheSameFromArchivesAndFromDisk) {
   scratch.write("damaged.npz", damaged);
   EXPECT_THAT(error_of([&] { ReadData(scratch, "train: {arrays: {ids: damaged.npz}}"); }),
               HasSubstr("is damaged"));
+}
+
+TEST_F(DataSources, AnArchiveInTheFormatForHugeFilesIsRead) {
+  const Tensor values = random_floats({3, 2});
+  write_npy(scratch / "x.npy", values);
+  zip_t* archive = zip_open((scratch / "x.npz").c_str(), ZIP_CREATE, nullptr);
+  // Past 65,535 members, only the zip64 records can count them.
+  for (int member = 0; member < 1 << 16; ++member) zip_dir_add(archive, std::to_string(member).c_str(), 0);
+  zip_file_add(archive, "input.npy", zip_source_file(archive, (scratch / "x.npy").c_str(), 0, 0), 0);
+  ASSERT_EQ(zip_close(archive), 0);
+  EXPECT_TRUE(is_close(ReadData(scratch, "train: {arrays: {input: x.npz}}").all("input"), values, 0));
+}
+
+TEST_F(DataSources, ATestTextIsInTheEncodingOfTheTrainingText) {
+  scratch.write("t.txt", "\xEA\xEE\xF2");
+  const ReadData data(scratch,
+                      "train: {text: t.txt, unit: characters, sequence_length: 2, encoding: windows-1251}\n"
+                      "test: {text: t.txt, sequence_length: 2}");
+  EXPECT_THAT(data.field("input", kTest).encoding.names, ElementsAre("к", "о", "т"));
+  EXPECT_EQ(data.warnings, "");
+}
+
+TEST_F(DataSources, ArraysMayHaveTheirChannelsLast) {
+  write_npy(scratch / "x.npy", Tensor::floats({1, 1, 2, 3}, {1, 2, 3, 4, 5, 6}));
+  EXPECT_TRUE(is_close(ReadData(scratch, "train: {arrays: {input: x.npy}, channels: last}").all("input"),
+                       Tensor::floats({1, 3, 1, 2}, {1, 4, 2, 5, 3, 6}), 0));
 }
 
 TEST_F(DataSources, CifarRecordsBecomePicturesWithTheirLabels) {

@@ -108,6 +108,94 @@ TEST_F(Tables, WhatIsNoTableIsRefusedWithItsCause) {
   EXPECT_THAT(refusal("x,y\n1,\xC3\xA9\xC3\xA9\n2,\xE9\n"), HasSubstr("line 3 is not valid UTF-8"));
 }
 
+TEST_F(Tables, ARowOfDataIsNeverTakenForTheHeader) {
+  const std::string table = "5.1,3.5,setosa\n4.9,3.0,setosa\n6.3,3.3,virginica\n";
+  scratch.write("t.csv", table);
+  EXPECT_THAT(error_of([&] { ReadData(scratch, "train: {csv: t.csv, label: setosa}"); }),
+              AllOf(HasSubstr("it has no header"), HasSubstr("header: [NAME, ...]")));
+  EXPECT_THAT(values_of(read(table, "header: [a, b, y]").all("label")), ElementsAre(0, 0, 1));
+  EXPECT_EQ(
+      ReadData(scratch, "train: {csv: t.csv, header: false, label: column 3}").block[kTraining].samples(), 3);
+  EXPECT_EQ(read("a,other,y\nnone,b,n\n", "header: [a, b, y]").block[kTraining].samples(), 2);
+  EXPECT_EQ(read("2019,2020,y\n1,2,3\n4,5,6\n").block[kTraining].samples(), 2);
+}
+
+TEST_F(Tables, EveryUsualSeparatorIsFound) {
+  for (const std::string table : {"x|y\n1|7\n3|8\n", "x  y\n1   7\n 3 8\n", "sep=:\nx:y\n1:7\n3:8\n",
+                                  "\"x\",\"y\"\n\"a\",1,7\n\"b\",3,8\n"}) {
+    const ReadData data = read(table);
+    EXPECT_THAT(values_of(data.all("input")), ElementsAre(-1, 1)) << table;
+    EXPECT_THAT(values_of(data.all("label")), ElementsAre(7, 8)) << table;
+  }
+  EXPECT_THAT(values_of(read("x~y\n1~7\n3~8\n", "separator: '~'").all("label")), ElementsAre(7, 8));
+}
+
+TEST_F(Tables, AFileThatIsNotUnicodeShowsHowItWasRead) {
+  const std::string table = "x,y\n1,\xEA\xEE\xF2\n2,\xEF\xB8\xF1\n";
+  EXPECT_THAT(read(table).warnings, AllOf(HasSubstr("êîò"), HasSubstr("encoding")));
+  const ReadData data = read(table, "encoding: windows-1251");
+  EXPECT_THAT(data.field("label").encoding.names, ElementsAre("кот", "пёс"));
+  EXPECT_EQ(data.warnings, "");
+  EXPECT_THAT(read("x,y\n1,\xC3\xA8\n2,\xC8\xAE\n", "encoding: gbk").field("label").encoding.names,
+              ElementsAre("犬", "猫"));
+  EXPECT_THAT(read("x,y\n1,Köln\n", "encoding: windows-1252").field("label").encoding.names,
+              ElementsAre("Köln"));
+  EXPECT_THAT(refusal(table, "encoding: klingon"), HasSubstr("knows no encoding 'klingon'"));
+}
+
+TEST_F(Tables, NamesAndValuesMatchInAnyUnicodeForm) {
+  scratch.write("test.csv", "GRO\u0308SSE,y\ncafe\u0301,the\u0301\n");
+  const ReadData data = read("größe,y\ncafé,thé\ntea,eau\n", "", "test: {csv: test.csv, label: y}");
+  EXPECT_THAT(values_of(data.all("input", kTest)), ElementsAre(1, 0));
+  EXPECT_THAT(values_of(data.all("label", kTest)), ElementsAre(1));
+  EXPECT_EQ(data.warnings, "");
+}
+
+TEST_F(Tables, FollowingAHintKeepsEveryRow) {
+  std::string amounts = "x,y\n";
+  for (int row = 0; row < 30; ++row) amounts += fmt::format("\"$1,{:03}.50\",{}\n", row, row % 2);
+  EXPECT_THAT(refusal(amounts), HasSubstr(R"(units: {"x": "$"})"));
+  EXPECT_EQ(read(amounts, R"(units: {"x": "$"})").field("input").encoding.columns[0].mean, 1015);
+  EXPECT_THAT(values_of(read("x,y\n($3),0\n-$2,0\n$4,1\n", "units: {x: $}, standardize: none").all("input")),
+              ElementsAre(-3, -2, 4));
+
+  EXPECT_THAT(refusal("x,y\n1,0\n$.10,1\n3,0\n"), HasSubstr(R"(units: {"x": "$"})"));
+  EXPECT_THAT(refusal("x,y\n1,0\n2k,1\n3,0\n"), HasSubstr("write it as a plain number"));
+
+  const std::string debts = "x,y\n1,0\n(2),1\n3,0\n";
+  EXPECT_THAT(refusal(debts), HasSubstr(R"y(units: {"x": "()"})y"));
+  EXPECT_THAT(values_of(read(debts, "units: {x: ()}, standardize: none").all("input")),
+              ElementsAre(1, -2, 3));
+
+  const std::string regions = "x,y\n1,NA\n2,EU\n";
+  EXPECT_THAT(refusal(regions), HasSubstr(R"(classes: ["NA", ...])"));
+  EXPECT_THAT(values_of(read(regions, "", "classes: [NA, EU]").all("label")), ElementsAre(0, 1));
+
+  const std::string gaps = "x,y\n1,0\n-,1\n3,0\n";
+  EXPECT_THAT(refusal(gaps), HasSubstr("missing_marks"));
+  EXPECT_THAT(values_of(read(gaps, "missing_marks: ['-']").all("input")), ElementsAre(-1, 0, 1));
+}
+
+TEST_F(Tables, CodesWithDotsDoNotDecideTheDecimalMark) {
+  const ReadData data = read("host,y\n192.168.100.100,1.250\n192.168.100.101,2.500\n");
+  EXPECT_THAT(values_of(data.all("label")), ElementsAre(1.25, 2.5));
+  EXPECT_EQ(data.field("input").encoding.columns[0].categories.size(), 2U);
+}
+
+TEST_F(Tables, ManyColumnsWithOneFaultGetOneWarning) {
+  const ReadData data = read("a,b,c,d,e,y\n1,1,1,1,1,0\n,,,,,1\n");
+  EXPECT_THAT(data.warnings, HasSubstr("and 2 more such"));
+  EXPECT_EQ(data.warnings.find("t.csv"), data.warnings.rfind("t.csv"));
+}
+
+TEST_F(Tables, StatedStatisticsReplaceTheTablesOwn) {
+  const std::string table = "a,b,y\n10,1,0\n30,3,1\n";
+  EXPECT_THAT(
+      values_of(read(table, "standardize: {a: {mean: 10, std: 5}, b: {mean: 0, std: 2}}").all("input")),
+      ElementsAre(0, 0.5, 4, 1.5));
+  EXPECT_THAT(refusal(table, "standardize: {a: {mean: 10, std: 5}}"), HasSubstr("no statistics for 'b'"));
+}
+
 TEST(TextCells, AreNoFormulas) {
   EXPECT_EQ(text_cell("=1+1"), "'=1+1");
   EXPECT_EQ(text_cell(" @cmd"), "' @cmd");

@@ -88,7 +88,8 @@ void read(std::string_view reader, std::string_view bytes) {
   } else if (reader == "picture") {
     decode_picture(bytes, 1 << 16);
   } else if (reader == "boxes") {
-    bytes.starts_with('{') ? static_cast<void>(parse_coco(bytes)) : static_cast<void>(parse_voc(bytes));
+    bytes.starts_with('{') ? static_cast<void>(read_coco_file(as_file(bytes)))
+                           : static_cast<void>(parse_voc(bytes));
   } else if (reader == "card") {
     parse_card(std::string(bytes));
   } else {

@@ -185,7 +185,7 @@ TEST(Placer, WhenNothingFitsItNamesTheLayerTheLimitsAndTheRemedy) {
 TEST(Placer, WhenAnOwnersLayersDoNotFitItSaysSo) {
   const Question question(kChain, {"data.device=a", "devices.a={memory: 37MiB}"});
   EXPECT_THAT(error_of([&] { question.plan(); }),
-              HasSubstr("the layers 0 .. 1 must stay with the data on 'a'"));
+              HasSubstr("the layers 0 .. 2 must stay with the data on 'a'"));
 }
 
 TEST(Placer, KeepsTheReadersOfOwnedFieldsWithTheirOwner) {
@@ -193,7 +193,8 @@ TEST(Placer, KeepsTheReadersOfOwnedFieldsWithTheirOwner) {
   question.set_pace("a", 1000);
   question.set_pace("b", 10);
   question.set_pace("c", 1000);
-  EXPECT_EQ(question.text_of(question.plan().placement), "a:1 b:7 a:9");
+  // The first dense layer widens the input, which could be read back from it.
+  EXPECT_EQ(question.text_of(question.plan().placement), "a:2 b:7 a:9");
 }
 
 }  // namespace

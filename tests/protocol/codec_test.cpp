@@ -38,7 +38,9 @@ const Crossings kCrossings{{{Party::orchestrator(), "w"}, {3, 4}}, {{Party::devi
 const Describe kDescribe{.block = {{"train\nlimit", "3"}},
                          .seed = 7,
                          .client = 2,
-                         .partition = {.clients = 3, .alpha = 0.5, .shuffle = true, .seed = 7}};
+                         .partition = {.clients = 3, .alpha = 0.5, .shuffle = true, .seed = 7},
+                         .preparation = "{}",
+                         .surveys = true};
 const OptimizerGroups kOptimizers{{{"net.",
                                     {.kind = Optimizer::Kind::adamw,
                                      .weight_decay = 0.1,
@@ -106,7 +108,8 @@ Order example_order(decltype(Order::work) work) {
 
 /// Every message, with every choice that it has.
 std::vector<Message> example_messages() {
-  const SourceDescription source{{{"x", {DType::u8, {2, 3}}, true, 9, 10}}, {1, 2}, 3};
+  const SourceDescription source{
+      {{"x", {DType::u8, {2, 3}}, true, 9, 10, true}}, {1, 2}, 3, {4, 5}, {"a", "b"}, "{}"};
   return {Hello{"phone", std::string("se\0ret", 6), 12, 34, 56, 78},
           Welcome{5000, 1, 2},
           Heartbeat{kUsage, 6, true, true},
@@ -122,14 +125,22 @@ std::vector<Message> example_messages() {
           example_order(RunBatch{1, kValidation, 3, 4, {0.75}, kUpdate}),
           example_order(LoadState{9}),
           example_order(UploadState{{"w", "w/change"}}),
-          example_order(ApplyMean{kUpdate, {0.125}, 9}),
+          example_order(ApplyMean{kUpdate, {0.125}, 9, 1.5}),
           Order{.snapshot = true},
           Order{.work = RunBatch{.update = Update{}}, .profiles = true},
           Abandon{{1, 2}},
           TensorValue{1, 2, 3, "t", random_floats({2})},
           TensorValue{1, 2, 3, "t", Tensor::floats({0}, {})},
           Norms{1, 2, {{"w", 9}}},
-          OrderDone{1, {{"loss", 2}}, 3, 4, kCrossings, 5, {{"Conv", 6}}, {{"forward", 1, 2, 3, 4}}},
+          OrderDone{1,
+                    {{"loss", 2}},
+                    3,
+                    4,
+                    kCrossings,
+                    5,
+                    {{"Conv", 6}},
+                    {{"forward", 1, 2, 3, 4}},
+                    NonFinite{"x", 7, "Log", true}},
           Need{{"w", "b"}},
           Snapshot{1, 2, kUsage, kCrossings},
           AddPeer{kPeer},

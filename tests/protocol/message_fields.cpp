@@ -51,9 +51,9 @@ class Lister {
   BATON_FIELDS(LinkReport, links)
   BATON_FIELDS(TensorType, dtype, shape)
   BATON_FIELDS(Partition, clients, alpha, shuffle, seed)
-  BATON_FIELDS(Describe, block, seed, client, partition)
-  BATON_FIELDS(FieldDescription, name, type, pictures, checksum, vocabulary)
-  BATON_FIELDS(SourceDescription, fields, ids, skipped)
+  BATON_FIELDS(Describe, block, seed, client, partition, preparation, surveys)
+  BATON_FIELDS(FieldDescription, name, type, pictures, checksum, vocabulary, has_probabilities)
+  BATON_FIELDS(SourceDescription, fields, ids, skipped, loose_ids, spelled_ids, survey)
   BATON_FIELDS(Description, sources)
   BATON_FIELDS(Route, graph, stage, lane, name)
   BATON_FIELDS(Feeding, request, checksum, rows, batch_size, shuffle, shuffle_seed, routes, terms)
@@ -74,7 +74,7 @@ class Lister {
   BATON_FIELDS(RunBatch, graph, source, number, first_sample, weights, update)
   BATON_FIELDS(LoadState, tensors)
   BATON_FIELDS(UploadState, names)
-  BATON_FIELDS(ApplyMean, update, shares, tensors)
+  BATON_FIELDS(ApplyMean, update, shares, tensors, factor)
   BATON_FIELDS(Order, sequence, step, work, clients, copy, after, behind, oldest_open, snapshot, settled_step,
                retained_step, profiles, traces)
   BATON_FIELDS(Abandon, sequences)
@@ -82,7 +82,9 @@ class Lister {
   BATON_FIELDS(Norms, sequence, stage, squared)
   BATON_FIELDS(Traffic, tensors, bytes)
   BATON_FIELDS(Span, name, stage, micro_batch, start_s, seconds)
-  BATON_FIELDS(OrderDone, sequence, metrics, gradient_norm, results, crossings, busy_s, seconds, spans)
+  BATON_FIELDS(NonFinite, tensor, position, primitive, is_backward)
+  BATON_FIELDS(OrderDone, sequence, metrics, gradient_norm, results, crossings, busy_s, seconds, spans,
+               non_finite)
   BATON_FIELDS(Snapshot, step, tensors, usage, crossings)
 #undef BATON_FIELDS
 

@@ -100,9 +100,12 @@ def values_of(spec):
         given = {"weight": torch.randn(y.shape[axis], x.shape[axis]), "bias": torch.randn(y.shape[axis])}
     if kind == "kd":
         chances = sum(share * (z.double() / temperature).softmax(-1) for share, z in zip(shares, targets, strict=True))
-        chances, classes = chances.topk(loss.get("top_k", x.shape[-1]))
-        ours = (x / temperature).log_softmax(-1).gather(-1, classes)
-        chances = chances / chances.sum(-1, keepdim=True)
+        ours = (x / temperature).log_softmax(-1)
+        if "top_k" in loss:
+            chances, classes = chances.topk(loss["top_k"])
+            both = (chances, ours.gather(-1, classes).exp())
+            chances, kept = (torch.cat((chosen, 1 - chosen.sum(-1, keepdim=True)), -1) for chosen in both)
+            ours = kept.log()
         items = temperature**2 * functional.kl_div(ours, chances, reduction="none").sum(-1)
     elif kind == "dkd":
         given["label"] = torch.randint(x.shape[-1], (len(x),))

@@ -22,6 +22,13 @@ Scenario::Scenario(Names overrides, Promise promise)
       outline_(file_.outline()) {
   write_npy(scratch_ / "x.npy", random_floats({43, 3}));
   write_npy(scratch_ / "y.npy", random_labels({43}, 5));
+  // Two sites, with other numbers of rows, other ranges, and each a class and a category of its own.
+  for (const int site : {0, 1}) {
+    std::string table = "age,kind,y\n";
+    for (int row = 0; row < 3 + (4 * site); ++row)
+      table += fmt::format("{},{},{}\n", (30 * site) + row, "abc"[site + (row % 2)], "uvw"[site + (row % 2)]);
+    scratch_.write(fmt::format("site-{}.csv", site), table);
+  }
 }
 
 const ScheduledExperiment& Scenario::prepare(const Descriptions& descriptions) {

@@ -1,6 +1,7 @@
 #include "simulation/simulated_orchestrator.h"
 
 #include "baton/engine/base/overloaded.h"
+#include "baton/protocol/contracts/ownership.h"
 #include "simulation/narration.h"
 #include "simulation/world.h"
 
@@ -12,7 +13,7 @@ constexpr const char* kInjected = "the disk is full";
 /// As WorkThreads divides the work.
 std::string thread_for(const work::Task& task) {
   return std::visit(
-      Overloaded{[](const work::Place&) { return "planning"; },
+      Overloaded{[](const work::Pool&) { return "planning"; }, [](const work::Place&) { return "planning"; },
                  [](const work::Compare&) { return "planning"; },
                  [](const work::Hash&) { return "planning"; }, [](const work::LoadBatch&) { return "data"; },
                  [](const work::WriteCache&) { return "data"; }, [](const work::Average&) { return "data"; },
@@ -208,6 +209,9 @@ work::Result SimulatedOrchestrator::execute(work::Task& task) {
     return Error(Code::write, kInjected);
   }
   return std::visit(Overloaded{
+                        [&](work::Pool& known) -> work::Result {
+                          return work::Pooled{after_surveys(known.questions, known.answers)};
+                        },
                         [&](work::Prepare& known) { return prepare(known); },
                         [&](work::Store& known) { return write(known.checkpoint); },
                         [&](work::Bind& known) -> work::Result {

@@ -45,14 +45,18 @@ const std::vector<Feature>& features() {
       {"phases and the cache",
        {"models.teacher={cache: true, layers: [{type: dense, units: 5}]}", "data.train.limit=22",
         "train.epochs=", "recovery.checkpoint_every=2",
-        "phases=[{name: teach, losses: [{type: cross_entropy, prediction: teacher}], train: {steps: 2}}, "
-        "{name: distil, losses: [{type: kd, prediction: net, target: teacher}], train: {steps: 6}}]"}},
+        ("phases=[{name: teach, losses: [{type: cross_entropy, prediction: teacher}], train: {steps: 2}}, "
+         "{name: distil, losses: [{type: kd, prediction: net, target: teacher}], train: {steps: 6}}]")}},
       {"early stopping",
        {"data.validation={arrays: {input: x.npy, label: y.npy}, limit: 4}", "train.epochs=8",
         "train.early_stopping={patience: 2, min_delta: 1}", kThreeStages}},
       with_clients("relay", "min_clients: 2, scheme: relay", Promise::same_bits),
       with_clients("splitfed_v1 on owners", "min_clients: 2, scheme: splitfed_v1, partition: even",
                    Promise::same_bits, {"data.device=c", "data.send=[label]"}),
+      with_clients("pooled tables of unequal sites", "min_clients: 2, scheme: data_parallel",
+                   Promise::same_bits,
+                   {"data={device: c, send: [label], train: {csv: 'site-{index}.csv', label: y}, "
+                    "test: {csv: 'site-{index}.csv', label: y}}"}),
       with_clients("splitfed_v2", "min_clients: 2, scheme: splitfed_v2", Promise::same_bits),
       with_clients("sparse gradients",
                    "min_clients: 2, scheme: data_parallel, exchange: {type: top_k, keep: 0.3}",

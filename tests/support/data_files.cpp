@@ -1,5 +1,8 @@
 #include "support/data_files.h"
-#include <turbojpeg.h>
+// clang-format off: libjpeg's header needs FILE before it.
+#include <jpeglib.h>
+#include <cstdio>
+// clang-format on
 #include <zlib.h>
 #include "baton/engine/base/random.h"
 #include "baton/engine/primitives/ops.h"
@@ -27,14 +30,31 @@ Picture painted(Extent size, const std::function<int(int64_t, int64_t, int)>& co
   return picture;
 }
 
-std::string jpeg_of(const Picture& picture, int orientation) {
-  const std::unique_ptr<void, int (*)(tjhandle)> encoder(tjInitCompress(), tjDestroy);
+std::string jpeg_of(const Picture& picture, int orientation, Extent sampling) {
+  jpeg_error_mgr errors{};
+  jpeg_compress_struct encoder{.err = jpeg_std_error(&errors)};
+  jpeg_create_compress(&encoder);
   unsigned char* data = nullptr;
   unsigned long size = 0;
-  tjCompress2(encoder.get(), picture.pixels.data(), static_cast<int>(picture.size.width), 0,
-              static_cast<int>(picture.size.height), TJPF_RGB, &data, &size, TJSAMP_444, 98, 0);
+  jpeg_mem_dest(&encoder, &data, &size);
+  encoder.image_width = picture.size.width;
+  encoder.image_height = picture.size.height;
+  encoder.input_components = 3;
+  encoder.in_color_space = JCS_RGB;
+  jpeg_set_defaults(&encoder);
+  jpeg_set_quality(&encoder, 98, TRUE);
+  encoder.comp_info[0].h_samp_factor = static_cast<int>(sampling.width);
+  encoder.comp_info[0].v_samp_factor = static_cast<int>(sampling.height);
+  jpeg_start_compress(&encoder, TRUE);
+  std::vector<uint8_t> pixels = picture.pixels;
+  for (int64_t y = 0; y < picture.size.height; ++y) {
+    JSAMPROW row = &pixels[3 * y * picture.size.width];
+    jpeg_write_scanlines(&encoder, &row, 1);
+  }
+  jpeg_finish_compress(&encoder);
+  jpeg_destroy_compress(&encoder);
   std::string bytes(data, data + size);
-  tjFree(data);
+  std::free(data);
   const std::string exif = "Exif" + big(0, 2) + "MM" + big(42, 2) + big(8, 4) + big(1, 2) + big(0x112, 2) +
                            big(3, 2) + big(1, 4) + big(orientation, 2) + big(0, 6);
   return bytes.insert(2, big(0xFFE1, 2) + big(exif.size() + 2, 2) + exif);

@@ -8,7 +8,8 @@ namespace baton::test {
 
 /// `colour` gives a pixel's channel from its column, its row and the channel.
 Picture painted(Extent size, const std::function<int(int64_t, int64_t, int)>& colour);
-std::string jpeg_of(const Picture& picture, int orientation = 1);
+/// `sampling` is how many pixels share one value of colour.
+std::string jpeg_of(const Picture& picture, int orientation = 1, Extent sampling = {1, 1});
 /// `samples` are the rows as the file has them. `chunks` are names followed by their content, and come before
 /// the rows.
 std::string png_of(Extent size, int depth, int colour_type, const std::string& samples,
