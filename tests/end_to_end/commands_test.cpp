@@ -128,8 +128,10 @@ TEST(Check, ShowsLayersCutsAndLinks) {
   EXPECT_THAT(result.output, HasSubstr("981 parameters"));
   // 16 samples of 8 x 8 x 8 floats, forward and back.
   EXPECT_THAT(result.output, ContainsRegex("stem +conv +\\[6, 8, 8, 8\\] +152 +[0-9.]+% +64.0 KiB"));
-  EXPECT_THAT(result.output, AllOf(ContainsRegex("a +d +activation"), ContainsRegex("d +a +external error"),
-                                   ContainsRegex("d +field label")));
+  EXPECT_THAT(result.output,
+              AllOf(ContainsRegex("'a' sends[^:]*:\n(  [^\n]*\n)*  d +training +activation"),
+                    ContainsRegex("'d' sends[^:]*:\n(  [^\n]*\n)*  a +training +external error"),
+                    ContainsRegex("d +training +field label")));
 }
 
 }  // namespace

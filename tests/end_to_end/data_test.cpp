@@ -59,12 +59,16 @@ class UsersFiles : public ::testing::Test {
   Workbench bench;
 };
 
-TEST_F(UsersFiles, EvalRefusesATrainingTableThatIsNowCodedDifferently) {
-  bench.train(kTableExperiment, "run");
+TEST_F(UsersFiles, EvalKeepsTheRunsPreparationWhenTheTrainingTableChanges) {
+  bench.write("test.csv", table);
+  bench.train(kTableExperiment, "run", overrides({"data.test.csv=test.csv"}));
+  const std::string scores = bench.baton({"eval", bench / "run", "--json"}).output;
+  bench.write("t.csv", table + "x,90000,Oslo,large\n");
+  EXPECT_EQ(bench.baton({"eval", bench / "run", "--json"}).output, scores);
   bench.write("t.csv", replaced(table, "large", "+big"));
   const auto result = bench.baton({"eval", bench / "run"});
   EXPECT_EQ(result.status, 2);
-  EXPECT_THAT(result.output, HasSubstr("would be coded differently"));
+  EXPECT_THAT(result.output, HasSubstr("the class '+big' is none of those trained on"));
 }
 
 TEST_F(UsersFiles, ClassesAreNoTargetForMse) {
@@ -133,7 +137,7 @@ TEST_F(UsersFiles, ATableIsAnsweredWithNamesByTheRunItsExportAndItsOwner) {
             replaced(replaced(answers, "'=cmd..", "0"), "\nb", "\n1"));
 }
 
-TEST_F(UsersFiles, AnOwnerQuotesNoCellAndLetsNoKeptColumnOutAsALabel) {
+TEST_F(UsersFiles, AnOwnerOfAKeptTableSendsItsLabelsButQuotesNoCell) {
   const auto run = [&](const std::string& out) {
     ChildProcess& orchestrator =
         bench.start_run(kTableExperiment + kInTwo, out,
@@ -141,7 +145,7 @@ TEST_F(UsersFiles, AnOwnerQuotesNoCellAndLetsNoKeptColumnOutAsALabel) {
     bench.start_agent(out, "a", {"--data", bench.path(), "--keep", "input"});
     return bench.finish(orchestrator, out + ".log").output;
   };
-  EXPECT_THAT(run("label"), HasSubstr("covers all of one table"));
+  EXPECT_THAT(run("label"), HasSubstr("Finished 24 steps"));
   bench.write("t.csv", table + "x,secret,Oslo,large\n");
   EXPECT_THAT(run("word"),
               AllOf(HasSubstr("its agent's output says where"), ::testing::Not(HasSubstr("secret"))));
@@ -192,15 +196,14 @@ TEST_F(UsersFiles, AugmentedPicturesGiveTheSameBitsAfterAKillAndOnTheirOwner) {
               ::testing::ContainsRegex("2 red +100.00% +100.00% +0 +0 +2"));
 }
 
-TEST_F(UsersFiles, ClientsMustAgreeOnTheirClasses) {
+TEST_F(UsersFiles, ClientsAgreeOnTheirClasses) {
   write_class_folders(bench, "c-0", {"red", "green", "blue"}, 2);
   write_class_folders(bench, "c-1", {"red", "green"}, 2);
   Names settings = {"devices={c: {count: 2}}", "clients={scheme: fedavg}", "data.device=c",
                     "data.train.images='{client}'", "data.test="};
-  EXPECT_THAT(bench.run(kPictureExperiment, "refused", overrides(settings)).output,
-              HasSubstr("'c-0' and 'c-1' have other classes"));
-  settings.emplace_back("data.classes=[red, green, blue]");
-  EXPECT_EQ(bench.run(kPictureExperiment, "run", overrides(settings)).status, 0);
+  const TensorMap agreed = bench.train(kPictureExperiment, "agreed", overrides(settings));
+  settings.emplace_back("data.classes=[blue, green, red]");
+  EXPECT_TRUE(same_bits(bench.train(kPictureExperiment, "stated", overrides(settings)), agreed));
 }
 
 TEST_F(UsersFiles, APictureThatBreaksInMidRunEndsItWithItsName) {

@@ -86,8 +86,8 @@ TEST_F(Distillation, TheTeacherWorksAheadAndSendsOnlyItsTopScores) {
                           "big}, {device: b, model: net}]";
   const Names top = overrides({"losses=[{type: kd, top_k: 2}]"});
   EXPECT_THAT(bench.baton({"check", bench.write("e.yaml", two), top[0], top[1]}).output,
-              AllOf(ContainsRegex("a +b +activation +1 x int64 \\[6, 2\\]"), Not(HasSubstr("float32 [6, 5]")),
-                    Not(HasSubstr("external error"))));
+              AllOf(ContainsRegex("b +training +activation[^\n]*int64 \\[6, 2\\]"),
+                    Not(HasSubstr("float32 [6, 5]")), Not(HasSubstr("external error"))));
   bench.start_run(two, "run", top);
   bench.start_agent("run", "b");
   wait_until([&] { return !bench.events("run", "joined").empty(); }, "the student");

@@ -40,9 +40,9 @@ TEST_F(Owners, PlainAndUShapedSplitsGiveTheUnsplitBits) {
                         expected));
   for (const char* out : {"u", "plain"})
     EXPECT_EQ(bench.summary(out)["models"], bench.summed_scores("unsplit"));
-  // 43 labels of 8 bytes, of which the first two micro-batch sizes take 6 and 10 in 16.
+  // Three epochs of 43 labels of 8 bytes.
   EXPECT_THAT(bench.baton({"check", bench / "plain/experiment.yaml"}).output,
-              AllOf(::testing::ContainsRegex("phone +server +field label +1 x int64 \\[6\\] +48 B +129 B"),
+              AllOf(::testing::ContainsRegex("server +training +field label +27 +1.0 KiB +int64 \\[6\\]"),
                     ::testing::Not(HasSubstr("field input"))));
 }
 

@@ -229,10 +229,10 @@ TEST_F(Schemes, CheckPredictsWhatTheRunFolderRecords) {
   EXPECT_EQ(activations, 43 * 8 * 8 * 8 * 4);
   EXPECT_EQ(crossed("run", "c-0", "server", "field"), 15 * 8);
   EXPECT_EQ(crossed("run", "c-0", kOrchestratorName, "weights"), ((8 * 2 * 9) + (5 * 8)) * 4);
-  EXPECT_THAT(bench.baton({"check", bench / "run/experiment.yaml"}).output,
-              AllOf(::testing::ContainsRegex(
-                        "c +server +activation +3 x float32 \\[5, 8, 8, 8\\] +30(.0)? KiB +86(.0)? KiB"),
-                    ::testing::ContainsRegex("c +.orchestrator. +weights +for 6 tensors +2.2 KiB")));
+  EXPECT_THAT(
+      bench.baton({"check", bench / "run/experiment.yaml"}).output,
+      AllOf(::testing::ContainsRegex("server +training +activation +9 +86.0 KiB +float32 \\[5, 8, 8, 8\\]"),
+            ::testing::ContainsRegex(".orchestrator. +averaging +weights +18 +2.2 KiB")));
 }
 
 TEST_F(Schemes, BadInputIsRefusedNamingTheDevice) {

@@ -128,14 +128,15 @@ INSTANTIATE_TEST_SUITE_P(Reference, TenSteps,
                            return std::get<0>(test.param) + "_" + std::get<1>(test.param);
                          });
 
-TEST(FieldCases, SoftmaxBeforeCrossEntropyWarnsAndStaysFiniteWhenSaturated) {
+TEST(FieldCases, SoftmaxBeforeCrossEntropyStaysFiniteWhenSaturated) {
   Workbench bench;
   const auto result = bench.run(
       kBranchingExperiment, "run",
       {"--set",
        "models.net.layers=[flatten, {type: dense, units: 5, init: {type: normal, std: 100}}, softmax]"});
   EXPECT_EQ(result.status, 0);
-  EXPECT_THAT(result.output, HasSubstr("warning: double softmax"));
+  // A second softmax would keep the loss below log(4 + e).
+  EXPECT_GT(bench.summary("run")["models"]["net"]["loss"], 10);
   for (const Json& line : bench.lines("run/metrics.jsonl"))
     EXPECT_TRUE(line.value("test", line)["loss"].is_number()) << line;
 }

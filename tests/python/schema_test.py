@@ -22,6 +22,8 @@ PLACES = {
     "experiment": [("", {})],
     "data": [("data", {}), ("data.0", {"data": [{"device": "server", "train": TABLE}] * 2})],
     "source": [("data.train", {"data.train": {kind: "table.csv"}}) for kind in SOURCES],
+    "statistics": [("data.train.standardize.x", {})],
+    "shapes": [("data.shapes", {"data.device": "server"})],
     "transform": [("data.transforms.0", {"data.transforms": [{}]})],
     "model": [("models.net", {}), ("models.mean", {"models.mean.average.of": "net"})],
     "lora": [("models.net.lora", {})],
@@ -55,6 +57,8 @@ CHOICES = {
         {"data": [{"device": name, "train": TABLE | {"id": "id"}} for name in EXPERIMENT["devices"]]},
     ),
     "missing": ("data.train", {}),
+    "standardize": ("data.train", {}),
+    "channels": ("data.train", {"data.train": {"arrays": {"input": str(ROOT / "tests/fixtures/run-1/x.npy")}}}),
     "decimal": ("data.train", {}),
     "unit": ("data.train", {"data.train": {"text": "table.csv", "sequence_length": 4}}),
 }

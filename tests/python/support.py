@@ -8,6 +8,7 @@ import tempfile
 import time
 import unittest
 import urllib.request
+from collections import Counter
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -44,6 +45,27 @@ def fetch(url, method="GET"):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with opener.open(urllib.request.Request(url, method=method), timeout=60) as answer:
         return answer.read().decode()
+
+
+def differences_from_account(account, run):
+    """Where `baton check --json` has other tensors than the run's links.json, or bytes that are 10% off."""
+    events = [json.loads(line)["event"] for line in (run / "events.jsonl").read_text().splitlines()]
+    further_checkpoints = max(0, events.count("checkpoint") - account["checkpoints"])
+    predicted, crossed, bounds = Counter(), Counter(), set()
+    for sums, links in [(predicted, account), (crossed, json.loads((run / "links.json").read_text()))]:
+        for link in links["links"]:
+            for one in link["tensors"]:
+                key = (link["from"], link["to"], one["kind"], one.get("name", ""))
+                sums[key] += one["bytes"] + further_checkpoints * one.get("bytes_by_checkpoint", 0)
+                if one.get("is_bound"):
+                    bounds.add(key)
+
+    def differs(key):
+        excess = predicted[key] - crossed[key]
+        is_too_much = excess > 0.1 * crossed[key] and key not in bounds
+        return key not in predicted or key not in crossed or is_too_much or -excess > 0.1 * crossed[key]
+
+    return [f"{key}: {predicted[key]} listed, {crossed[key]} crossed" for key in predicted | crossed if differs(key)]
 
 
 class Workbench(unittest.TestCase):

@@ -15,7 +15,7 @@ list(TRANSFORM configs REPLACE "\\.yaml$" "")
 foreach(name IN LISTS configs)
   add_test(NAME Experiments.${name} COMMAND "${BATON_PYTHON}" -B "${CMAKE_CURRENT_SOURCE_DIR}/experiments.py" ${name})
   set_tests_properties(Experiments.${name} PROPERTIES SKIP_RETURN_CODE 77
-    ENVIRONMENT "BATON_BIN=$<TARGET_FILE_DIR:baton>;BATON_TOOLCHAIN=${toolchain}")
+    ENVIRONMENT "BATON_BIN=$<TARGET_FILE_DIR:baton>;BATON_TOOLCHAIN=${toolchain};PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/python")
 endforeach()
 
 # A program without a sanitizer cannot link a library that has one.

@@ -1,7 +1,8 @@
 """Runs one example experiment in shortened form, as released and as it is now.
 
-Each must learn, and the released one must end with the weights that are recorded for this platform. Where there is no
-record, the status is 77, which CTest shows as skipped. scripts/record-checksums writes the records.
+Each must learn, and send what `baton check` lists. The released one must also end with the weights that are recorded
+for this platform. Where there is no record, the status is 77, which CTest shows as skipped. scripts/record-checksums
+writes the records.
 
 Usage: experiments.py NAME, such as distillation/mutual. CMakeLists.txt beside this file sets the environment.
 """
@@ -19,6 +20,7 @@ import tempfile
 from pathlib import Path
 
 import yaml
+from support import differences_from_account
 
 ROOT = Path(__file__).resolve().parents[2]
 RELEASE = ROOT / "tests/fixtures/release-0.1"
@@ -37,8 +39,9 @@ def expect(holds, what):
 
 
 def baton(*words):
-    done = subprocess.run([BATON, *words], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    expect(done.returncode == 0, done.stdout)
+    done = subprocess.run([BATON, *words], capture_output=True, text=True)
+    expect(done.returncode == 0, done.stdout + done.stderr)
+    return done.stdout
 
 
 class Run:
@@ -47,7 +50,8 @@ class Run:
     def __init__(self, config, folder, *assignments):
         devices = yaml.safe_load(config.read_text()).get("devices", ["local"])
         assignments += tuple(f"devices.{name}.backend={BACKEND}" for name in devices)
-        baton("run", config, f"--out={folder}", "--metrics=127.0.0.1:0", *[f"--set={one}" for one in assignments])
+        self.experiment = [config, *[f"--set={one}" for one in assignments]]
+        baton("run", *self.experiment, f"--out={folder}", "--metrics=127.0.0.1:0")
         self.folder = folder
         self.summary = json.loads((folder / "summary.json").read_text())
         self.lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
@@ -56,6 +60,11 @@ class Run:
         # The last line is the final evaluation.
         first, last = self.lines[0]["loss"], self.lines[-2]["loss"]
         expect(last < below_share * first, f"the loss went from {first} to {last}")
+
+    def expect_a_true_account(self):
+        account = json.loads(baton("check", *self.experiment, "--json"))
+        differences = differences_from_account(account, self.folder)
+        expect(not differences, "\n".join(differences))
 
     def platform(self):
         """All that the bits depend on beside the experiment."""
@@ -206,11 +215,12 @@ def main():
     # An example that has not changed since the release runs only once.
     if current.exists() and not (released.exists() and released.read_text() == current.read_text()):
         with tempfile.TemporaryDirectory() as scratch:
-            run_shortened(current, Path(scratch))
+            run_shortened(current, Path(scratch)).expect_a_true_account()
     if not released.exists():
         return 0
     with tempfile.TemporaryDirectory() as scratch:
         run = run_shortened(released, Path(scratch))
+        run.expect_a_true_account()
         checksums = run.checksums()
 
     records = json.loads(RECORDS.read_text())
