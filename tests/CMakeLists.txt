@@ -33,12 +33,23 @@ target_link_libraries(baton-core-tests PRIVATE baton::agent baton::orchestrator 
 baton_compile_by_folder(baton-core-tests)
 gtest_discover_tests(baton-core-tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 
-# For scripts/sanitize-cores, which would otherwise build everything under the thread sanitizer too.
-add_executable(baton-thread-tests EXCLUDE_FROM_ALL threads/threads_test.cpp
-  ../engine/base/error.cpp ../engine/backends/cpu/thread_pool.cpp ../orchestrator/run/work_queue.cpp)
-target_include_directories(baton-thread-tests PRIVATE
-  "${PROJECT_BINARY_DIR}/include/engine" "${PROJECT_BINARY_DIR}/include/orchestrator")
-target_link_libraries(baton-thread-tests PRIVATE fmt::fmt GTest::gtest_main)
+# For scripts/sanitize-cores. Only the code under test is compiled again, since a whole build under each sanitizer
+# would double the time of CI. Its objects take the place of those in the libraries.
+function(add_sanitized_tests target sanitizers)
+  add_executable(${target} EXCLUDE_FROM_ALL ${ARGN})
+  target_include_directories(${target} PRIVATE .)
+  target_compile_options(${target} PRIVATE -O0 -fsanitize=${sanitizers} -fno-sanitize-recover=all)
+  target_link_options(${target} PRIVATE -fsanitize=${sanitizers})
+  target_link_libraries(${target} PRIVATE baton::agent baton::orchestrator GTest::gmock GTest::gtest_main)
+  # The linter reads these sources through their usual targets.
+  set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+endfunction()
+baton_sources(cores ../agent/core ../orchestrator/coordinator ../orchestrator/coordinator/modes
+  ../orchestrator/coordinator/states)
+add_sanitized_tests(baton-sanitized-cores address,undefined ${cores} ${core_tests} support/checks.cpp support/waiting.cpp)
+baton_compile_by_folder(baton-sanitized-cores)
+add_sanitized_tests(baton-sanitized-threads thread
+  threads/threads_test.cpp ../engine/backends/cpu/thread_pool.cpp ../orchestrator/run/work_queue.cpp)
 
 # These drive the binaries together with a browser, Prometheus and a schema validator.
 find_program(BATON_PYTHON python3 PATHS /usr/bin NO_DEFAULT_PATH)
