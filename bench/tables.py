@@ -22,9 +22,9 @@ print(used.ru_utime + used.ru_stime, used.ru_maxrss * 1024)"""
 
 
 def cost(words: list[str]) -> tuple[float, float]:
-    """The least processor seconds and peak bytes of three runs."""
-    runs = [subprocess.check_output([sys.executable, "-c", MEASURE, *words]).split() for _ in range(3)]
-    return min(float(run[0]) for run in runs), min(float(run[1]) for run in runs)
+    """Its processor seconds and peak bytes."""
+    seconds, peak = subprocess.check_output([sys.executable, "-c", MEASURE, *words]).split()
+    return float(seconds), float(peak)
 
 
 def write_experiment(scratch: Path, **experiment: Any) -> Path:
@@ -57,7 +57,7 @@ def reading(scratch: Path) -> None:
     header("file", "MiB", "Baton, s", "Baton, MiB", "times the file", "peer, s", "peer, MiB")
     rng = np.random.default_rng(0)
     file = scratch / "t.csv"
-    for rows, columns in [(1_000_000, 20), (100, 20_000), (100, 200_000)]:
+    for rows, columns in [(1_000_000, 20), (100, 5_000), (100, 50_000)]:
         names = ",".join([*(f"c{index}" for index in range(columns - 1)), "y"])
         values = np.c_[rng.normal(size=(rows, columns - 1)), np.arange(rows) % 2]
         np.savetxt(file, values, ["%.3f"] * (columns - 1) + ["%d"], ",", header=names, comments="")
