@@ -52,7 +52,7 @@ int wait_for_change(const std::atomic<int>& value, int old) {
   return value.load();
 }
 
-void stop_all(std::vector<std::thread>& helpers, bool& stopping, std::atomic<int>& round) {
+void stop_all(std::vector<std::thread>& helpers, std::atomic<bool>& stopping, std::atomic<int>& round) {
   stopping = true;
   ++round;
   round.notify_all();

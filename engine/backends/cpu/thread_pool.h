@@ -47,7 +47,7 @@ class ThreadPool {
   std::vector<Share> shares_;
   const void* context_ = nullptr;
   Trampoline trampoline_ = nullptr;
-  bool stopping_ = false;
+  std::atomic<bool> stopping_ = false;
 
   std::atomic<int> round_ = 0;
   /// How many helpers are at work, plus kOpen while more may join. A helper that comes late holds nobody up.
