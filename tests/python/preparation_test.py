@@ -201,6 +201,13 @@ class Sites(Patients):
             self.assertIn("stayed with the data's owner", self.run_on(out, "site-0.csv", {"net": origin}, status=2))
             self.run_on(out, "all.csv", {"net": origin})
 
+    def test_an_added_client_is_named_as_the_cause(self):
+        self.write_sites()
+        self.train("run")
+        self.write_patients("site-2.csv", (0, 89))
+        said = self.train("run", "--resume", "--set=devices.site.count=3", status=2)
+        self.assertIn("'site-2' was not among its owners", said)
+
     def test_columns_that_differ_are_named(self):
         (self.folder / "site-1.csv").write_text("years,ward,band\n70,a,old\n80,a,old\n")
         self.write_sites()
