@@ -1,5 +1,6 @@
 #include "baton/orchestrator/cli/account_tables.h"
 
+#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include "baton/engine/base/units.h"
@@ -49,9 +50,30 @@ Names cells_of(const Passage& passage, const AccountRow& row) {
           row.names.empty() ? volume.type : "of " + quoted_list({row.names.begin(), row.names.end()}, 2)};
 }
 
+/// As the key `placement` of an experiment would state it.
+Json placement_as_written(const Experiment& experiment, const Placement& placement) {
+  const std::vector<Part>& parts = experiment.objective.parts;
+  Json entries = Json::array();
+  for (const Part& part : parts) {
+    for (const PlacedStage& stage : placement) {
+      if (stage.end <= part.begin) continue;
+      Json& entry = entries.emplace_back(Json{{"device", stage.device}});
+      if (parts.size() > 1) entry["model"] = part.name;
+      if (stage.end >= part.end()) break;
+      entry["until"] =
+          std::ranges::lower_bound(part.model.layers, stage.end - part.begin, {}, &Layer::end)->name;
+    }
+  }
+  return entries;
+}
+
 }  // namespace
 
-void print_account(const Experiment& experiment, const Account& account) {
+bool placement_is_open(const Experiment& experiment) {
+  return experiment.placement.empty() && experiment.devices.size() > 1;
+}
+
+void print_account(const Experiment& experiment, const Placement& placement, const Account& account) {
   std::map<std::string, std::vector<Names>> tables;
   std::map<std::string, double> sent;
   double total = 0;
@@ -85,9 +107,15 @@ void print_account(const Experiment& experiment, const Account& account) {
       "\nBeside these tensors, each device reports its share of the loss, its scores and the norms of its "
       "gradients. An "
       "owner also tells the shapes and checksums of its fields. A recovery sends weights and steps again.\n");
+  if (placement_is_open(experiment))
+    fmt::print(
+        "\nThe run chooses its placement from what it measures, so other devices may get these layers, and "
+        "with them these tensors. To make this account the run's, add to the experiment:\n  placement: {}\n",
+        placement_as_written(experiment, placement).dump(-1, ' ', false, Json::error_handler_t::replace));
 }
 
-std::string account_as_json(const Account& account) {
+std::string account_as_json(const Experiment& experiment, const Placement& placement,
+                            const Account& account) {
   std::map<std::pair<std::string, std::string>, Json> links;
   for (const auto& [passage, volume] : account.passages) {
     Json entry = {{"kind", passage.cargo.kind}};
@@ -100,6 +128,7 @@ std::string account_as_json(const Account& account) {
     links[{passage.from, passage.to}].push_back(std::move(entry));
   }
   Json json = {{"checkpoints", account.certain_checkpoints}, {"links", Json::array()}};
+  if (placement_is_open(experiment)) json["assumed_placement"] = placement_as_written(experiment, placement);
   for (const auto& [ends, tensors] : links) {
     int64_t bytes = 0;
     for (const Json& entry : tensors) bytes += entry.at("bytes").get<int64_t>();

@@ -178,9 +178,10 @@ void print_layers(const Segment& segment, const Costs& pieces) {
 }
 
 void print_stages(const Experiment& experiment, const Deployment& deployment) {
-  const bool has_choice = experiment.placement.empty() && experiment.devices.size() > 1;
   fmt::print("\nStages{}:\n",
-             has_choice ? ", if all devices and links were ordinary ones ('baton plan' measures them)" : "");
+             placement_is_open(experiment)
+                 ? ", if all devices and links were ordinary ones ('baton plan' measures them)"
+                 : "");
   std::vector<Names> rows = {{"stage", "device", "layers", "the device's memory"}};
   for (size_t index = 0; index < deployment.placement.size(); ++index) {
     const std::string& device = deployment.placement[index].device;
@@ -215,6 +216,7 @@ int check_command(const ExperimentFile& file, bool json) {
   if (!json) print_data(scheduled.schedule);
   const Fleet unmeasured;
   const Situation situation{listed_offers(experiment), unmeasured};
+  Placement last_placement;
   const auto deployment_of = [&](const Segment& segment) {
     const Placer placer(experiment, segment, scheduled.catalog);
     const bool is_shown = !json && !segment.fills_cache;
@@ -229,13 +231,14 @@ int check_command(const ExperimentFile& file, bool json) {
       print_stages(experiment, deployment);
       advise_on_micro_batches(experiment, *segment.phase, deployment);
     }
+    last_placement = deployment.placement;
     return deployment;
   };
   const Account account = account_of(scheduled.schedule, deployment_of, situation.offers);
   if (json) {
-    fmt::print("{}\n", account_as_json(account));
+    fmt::print("{}\n", account_as_json(experiment, last_placement, account));
   } else {
-    print_account(experiment, account);
+    print_account(experiment, last_placement, account);
   }
   return 0;
 }

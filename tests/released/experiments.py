@@ -50,6 +50,7 @@ class Run:
     def __init__(self, config, folder, *assignments):
         devices = yaml.safe_load(config.read_text()).get("devices", ["local"])
         assignments += tuple(f"devices.{name}.backend={BACKEND}" for name in devices)
+        self.config, self.assignments = config, assignments
         self.experiment = [config, *[f"--set={one}" for one in assignments]]
         baton("run", *self.experiment, f"--out={folder}", "--metrics=127.0.0.1:0")
         self.folder = folder
@@ -63,7 +64,18 @@ class Run:
 
     def expect_a_true_account(self):
         account = json.loads(baton("check", *self.experiment, "--json"))
-        differences = differences_from_account(account, self.folder)
+        if "assumed_placement" in account:
+            # This run has placed its stages by the clock. `check` promises its account once they are written down.
+            written = f"placement={json.dumps(account['assumed_placement'])}"
+            run = Run(self.config, self.folder.with_name("placed"), *self.assignments, written)
+            expect(run.checksums() == self.checksums(), "the placement has changed the final weights")
+            expect(
+                json.loads(baton("check", *run.experiment, "--json"))["links"] == account["links"],
+                "writing the assumed placement down has changed the account",
+            )
+            differences = differences_from_account(account, run.folder)
+        else:
+            differences = differences_from_account(account, self.folder)
         expect(not differences, "\n".join(differences))
 
     def platform(self):
