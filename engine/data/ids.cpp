@@ -22,7 +22,7 @@ int64_t number_of_id(std::string_view spelling) {
   int64_t number = 0;
   const auto [end, failure] = std::from_chars(spelling.data(), spelling.data() + spelling.size(), number);
   if (failure == std::errc() && end == spelling.data() + spelling.size()) return number;
-  return static_cast<int64_t>(Checksum().add(composed(spelling)).value());
+  return static_cast<int64_t>(Checksum().add(spelling).value());
 }
 
 std::vector<uint64_t> hashes_of(const Field& ids) {

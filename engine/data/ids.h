@@ -5,7 +5,8 @@
 
 namespace baton {
 
-/// A whole number stays itself, so that it matches an id in another party's array. Any other is hashed.
+/// A whole number stays itself, so that it matches an id in another party's array. Any other is hashed, byte
+/// for byte.
 int64_t number_of_id(std::string_view spelling);
 
 /// One for each sample of a field of ids.

@@ -37,6 +37,7 @@ Reading::Reading(Setting& block, DataAccess access, uint64_t block_seed, Prepara
   if (const Setting* most = block.find("max_boxes")) most_boxes = most->integer({.low = 1, .high = 10'000});
   if (const Setting* most = block.find("in_memory")) memory_bytes = most->bytes();
   if (const Setting* field = block.find("id")) id = field->text();
+  takes_ids_as_spelled = known(id) != nullptr && known(id)->kind == Encoding::Kind::text;
   if (const Setting* folder = block.find("root")) root = folder->text();
   if (const Setting* share = block.find("validation"); share != nullptr && share->is_scalar())
     validation_share = share->number(kBelowOne);

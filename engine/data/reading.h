@@ -70,6 +70,9 @@ class Reading {
   double validation_share = 0;
   /// The field by which a vertical split matches rows.
   std::string id;
+  /// Ids that differ only in Unicode form are one, unless their field is given as text. The runs of release
+  /// 0.1 give it so, since their order of rows and their checksums follow from the ids' bytes.
+  bool takes_ids_as_spelled = false;
   /// 8 or 16, if the block states how many bits of each channel its pictures keep.
   std::optional<int64_t> picture_bits;
   /// Only the encodings are wanted, with all that pooling them needs.

@@ -126,11 +126,7 @@ Names export_warnings(const ModelFile& file, const std::set<std::string>& presen
        "In training it uses those statistics and leaves them as they are, where PyTorch uses each sample's "
        "own. "
        "Export it with track_running_stats=False");
-  Names guessed;
-  for (const auto& [name, weight] : file.model.weights) {
-    if (weight.role == Role::frozen && file.origins.empty()) guessed.push_back(name);
-  }
-  if (!guessed.empty())
+  if (const Names guessed = guessed_buffers(file); !guessed.empty())
     warnings.push_back(fmt::format(
         "by their names, {} are taken for buffers and not trained. To train one, add frozen: ['!*', '!{}']",
         quoted_list(guessed, 5), guessed[0]));

@@ -121,6 +121,7 @@ ImportedModel import_onnx(const std::filesystem::path& path, const std::string& 
                                mend_batch_norm_momentum(model)}) {
       for (const std::string& text : texts) imported.warnings.push_back({{path.string()}, text});
     }
+    imported.guessed_buffers = guessed_buffers(file);
     freeze_huge_constants(model);
     imported.model = std::move(model);
     return imported;

@@ -12,6 +12,8 @@ struct ImportedModel {
   /// What the way in which it was exported means for training.
   std::vector<Warning> warnings;
   std::map<std::string, std::string> metadata;
+  /// The weights that are frozen only because their names sound like those of buffers.
+  Names guessed_buffers;
 };
 
 /// With `end`, the name of an output, tensor or node, the model has that one output and nothing that follows

@@ -15,6 +15,8 @@ void upgrade_operations(Model& model);
 
 /// Decides which initializers are parameters, statistics, frozen buffers and constants.
 void assign_roles(ModelFile& file);
+/// The weights that it has frozen only because their names sound like those of buffers.
+Names guessed_buffers(const ModelFile& file);
 
 /// What the exporter's optimisations mean for training. `present` holds the file's initializers.
 Names export_warnings(const ModelFile& file, const std::set<std::string>& present);

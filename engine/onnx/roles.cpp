@@ -128,4 +128,12 @@ void assign_roles(ModelFile& file) {
   }
 }
 
+Names guessed_buffers(const ModelFile& file) {
+  Names names;
+  for (const auto& [name, weight] : file.model.weights) {
+    if (weight.role == Role::frozen && file.origins.empty()) names.push_back(name);
+  }
+  return names;
+}
+
 }  // namespace baton

@@ -5,6 +5,7 @@
 #include "baton/engine/losses/items.h"
 #include "baton/engine/losses/meaning.h"
 #include "baton/engine/model/initializer.h"
+#include "baton/orchestrator/experiment/resume.h"
 #include "baton/orchestrator/experiment/sections.h"
 
 namespace baton {
@@ -271,15 +272,7 @@ class TermReader {
   }
 
   void warn_of_correction(const Loss& loss) {
-    const auto is_converted = [&](const TensorName& name) {
-      return name.meaning == Meaning::probabilities ||
-             (name.meaning != Meaning::logits && loss.kind == Loss::Kind::binary_cross_entropy);
-    };
-    const auto* kd = std::get_if<KdOptions>(&loss.options);
-    const bool is_corrected =
-        (kd != nullptr && kd->top_k > 0) || is_converted(loss.prediction) ||
-        (loss.is_distillation() && std::ranges::any_of(loss.targets, is_converted, &Loss::Target::tensor));
-    if (experiment_.agreement.is_of_first_release && is_corrected)
+    if (is_corrected_midway(experiment_, loss))
       experiment_.warnings.push_back(
           {.message = fmt::format("release 0.1, which began this run, computed the loss '{}' wrongly. "
                                   "It is right from here on, so its values will differ from the earlier ones",

@@ -126,6 +126,14 @@ void warn_of_sample_mixing(Experiment& experiment, const Model& model,
                      mixing->label)});
 }
 
+/// Release 0.1 took the running statistics of an InstanceNorm for parameters, so its checkpoints hold them.
+void train_statistics_as_first_release(Model& model, const Names& guessed_buffers) {
+  for (const std::string& name : guessed_buffers) {
+    const std::string last = name.substr(name.rfind('.') + 1);
+    if (last == "running_mean" || last == "running_var") model.weights.at(name).role = Role::parameter;
+  }
+}
+
 void read_onnx(Experiment& experiment, Part& part, Setting& setting, const std::filesystem::path& folder) {
   Setting& file = setting.at("onnx");
   const Setting* until = setting.find("until");
@@ -137,6 +145,8 @@ void read_onnx(Experiment& experiment, Part& part, Setting& setting, const std::
     part.onnx_file = read_path(file, folder);
     ImportedModel imported = import_onnx(part.onnx_file, end == nullptr ? "" : end->text());
     Model& model = part.model = std::move(imported.model);
+    if (experiment.agreement.is_of_first_release)
+      train_statistics_as_first_release(model, imported.guessed_buffers);
     // The importer's warnings are about training, so they do not concern a frozen model.
     const Setting* frozen = setting.find("frozen");
     if (frozen == nullptr || !frozen->is_scalar() || frozen->text() != "true")

@@ -256,6 +256,8 @@ Preparation agreed_for(const Experiment& experiment, Setting& block) {
   });
   if (experiment.agreement.is_of_first_release && reads_picture_files(block))
     agreed.try_emplace(kInputField, Encoding{Encoding::Kind::picture_files});
+  if (const Setting* id = block.find("id"); experiment.agreement.is_of_first_release && id != nullptr)
+    agreed.try_emplace(id->text(), Encoding{Encoding::Kind::text});
   return agreed;
 }
 

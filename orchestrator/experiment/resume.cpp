@@ -47,6 +47,17 @@ Error changed(const std::filesystem::path& folder, const std::string& what) {
 
 }  // namespace
 
+bool is_corrected_midway(const Experiment& experiment, const Loss& loss) {
+  if (!experiment.agreement.is_of_first_release) return false;
+  const auto is_converted = [&](const TensorName& name) {
+    return name.meaning == Meaning::probabilities ||
+           (name.meaning != Meaning::logits && loss.kind == Loss::Kind::binary_cross_entropy);
+  };
+  const auto* kd = std::get_if<KdOptions>(&loss.options);
+  return (kd != nullptr && kd->top_k > 0) || is_converted(loss.prediction) ||
+         (loss.is_distillation() && std::ranges::any_of(loss.targets, is_converted, &Loss::Target::tensor));
+}
+
 void check_same_run(const Experiment& experiment, const std::filesystem::path& folder) {
   const Setting stored = load_yaml(folder / "experiment.yaml");
   Scalars before = fixed_settings(stored);

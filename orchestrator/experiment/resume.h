@@ -10,4 +10,7 @@ namespace baton {
 /// the places of its files, and where and how it runs.
 void check_same_run(const Experiment& experiment, const std::filesystem::path& folder);
 
+/// Whether release 0.1 began the run, and computed this loss wrongly.
+bool is_corrected_midway(const Experiment& experiment, const Loss& loss);
+
 }  // namespace baton

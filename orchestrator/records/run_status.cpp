@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 #include <algorithm>
 #include "baton/engine/base/overloaded.h"
+#include "baton/orchestrator/experiment/resume.h"
 
 namespace baton {
 namespace {
@@ -114,6 +115,12 @@ std::string RunStatus::inexact_reason(const Experiment& experiment) const {
   }
   if (std::ranges::any_of(experiment.phases, [](const Phase& phase) { return phase.training.is_async; }))
     reasons.emplace_back("the pipeline is asynchronous");
+  const auto has_corrected_loss = [&](const Phase& phase) {
+    return std::ranges::any_of(phase.objective.losses,
+                               [&](const Loss& loss) { return is_corrected_midway(experiment, loss); });
+  };
+  if (std::ranges::any_of(experiment.phases, has_corrected_loss))
+    reasons.emplace_back("release 0.1 began it, with a loss that has since been corrected");
   return fmt::format("{}", fmt::join(reasons, "; "));
 }
 

@@ -100,11 +100,11 @@ void write_class_folders(const Scratch& scratch, const std::string& folder, cons
   }
 }
 
-ReadData::ReadData(const Scratch& scratch, const std::string& text) {
+ReadData::ReadData(const Scratch& scratch, const std::string& text, const Preparation& given) {
   Setting setting = yaml(text);
   setting.set("root", scratch.path().string());
   std::vector<Warning> found;
-  block = read_data_block(setting, {std::identity{}, found}, 1);
+  block = read_data_block(setting, {std::identity{}, found}, 1, given);
   for (const Warning& warning : found) warnings += warning.message + "\n";
 }
 

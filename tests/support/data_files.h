@@ -23,7 +23,7 @@ void write_class_folders(const Scratch& scratch, const std::string& folder, cons
 
 /// Reads the block, given as YAML, in the scratch folder.
 struct ReadData {
-  ReadData(const Scratch& scratch, const std::string& text);
+  ReadData(const Scratch& scratch, const std::string& text, const Preparation& given = {});
 
   const Field& field(const std::string& name, Source source = kTraining) const {
     return *block[source].find(name);

@@ -99,7 +99,8 @@ Field IdColumn::field(const NumberRows& rows, const Reading& reading) const {
   std::unordered_map<int64_t, int64_t> first_rows;
   for (int64_t row = 0; row < rows.size(); ++row) {
     const std::string& spelling = (*spellings)[row];
-    const int64_t first = first_rows.emplace(ids.emplace_back(number_of_id(spelling)), row).first->second;
+    ids.push_back(number_of_id(reading.takes_ids_as_spelled ? spelling : composed(spelling)));
+    const int64_t first = first_rows.emplace(ids.back(), row).first->second;
     if ((*spellings)[first] == spelling) continue;
     throw reading.discreet(
         error(Code::data,
