@@ -137,21 +137,28 @@ Safetensors read_safetensors(const std::filesystem::path& path) {
   }
 }
 
-TensorMap read_weights(const std::filesystem::path& path) {
-  if (path.extension() != ".json") return read_safetensors(path).tensors;
-  std::map<std::string, std::string> shard_of;
+std::map<std::string, std::filesystem::path> read_shard_index(const std::filesystem::path& path) {
+  std::map<std::string, std::string> names;
   try {
-    Json::parse(read_text_file(path, kLongestHeader)).at("weight_map").get_to(shard_of);
+    Json::parse(read_text_file(path, kLongestHeader)).at("weight_map").get_to(names);
   } catch (const Json::exception& failure) {
     throw error(Code::data, "{} is no index of safetensors files: {}", path.string(), failure.what());
   }
-  std::map<std::string, TensorMap> shards;
+  std::map<std::string, std::filesystem::path> files;
+  for (const auto& [tensor, shard] : names) files[tensor] = path.parent_path() / shard;
+  return files;
+}
+
+TensorMap read_weights(const std::filesystem::path& path) {
+  if (path.extension() != ".json") return read_safetensors(path).tensors;
+  std::map<std::filesystem::path, TensorMap> shards;
   TensorMap tensors;
-  for (const auto& [name, shard] : shard_of) {
-    if (!shards.contains(shard)) shards[shard] = read_safetensors(path.parent_path() / shard).tensors;
+  for (const auto& [name, shard] : read_shard_index(path)) {
+    if (!shards.contains(shard)) shards[shard] = read_safetensors(shard).tensors;
     const auto found = shards[shard].find(name);
     if (found == shards[shard].end())
-      throw error(Code::data, "{} says that '{}' is in {}, but it is not", path.string(), name, shard);
+      throw error(Code::data, "{} says that '{}' is in {}, but it is not", path.string(), name,
+                  shard.filename().string());
     tensors.insert(*found);
   }
   return tensors;

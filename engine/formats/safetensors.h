@@ -20,6 +20,9 @@ Safetensors read_safetensors(const std::filesystem::path& path);
 /// A safetensors file, or the JSON index of a model that is sharded into several.
 TensorMap read_weights(const std::filesystem::path& path);
 
+/// The files that such an index names, by tensor.
+std::map<std::string, std::filesystem::path> read_shard_index(const std::filesystem::path& path);
+
 /// Atomic. The same tensors always give the same bytes.
 void write_safetensors(const std::filesystem::path& path, const Safetensors& content);
 

@@ -110,6 +110,10 @@ void agree_on_input(Experiment& experiment, const std::string& model, const std:
     agreed.try_emplace(field, Encoding{.kind = then.kind, .steps = then.steps, .is_deep = then.is_deep});
 }
 
+Transform turn_channels(const std::string& field, const Ints& turn) {
+  return {"channels", field, {{"Transpose", {}, {{"perm", turn}}}}};
+}
+
 /// Fits one imported model to the data.
 class ModelFitter {
  public:
@@ -206,9 +210,7 @@ void ModelFitter::fit_pixels(const Field& then, const Field& now) {
 /// Returns whether the channels were at the other end in the model's training.
 bool ModelFitter::fit_axes(const Field& then, const Field& now) {
   const Ints turn = channel_turn({.shape = then.values.shape()}, now.values.shape());
-  if (!turn.empty())
-    part_.transforms.insert(part_.transforms.begin(),
-                            {"channels", now.name, {{"Transpose", {}, {{"perm", turn}}}}});
+  if (!turn.empty()) part_.transforms.insert(part_.transforms.begin(), turn_channels(now.name, turn));
   return !turn.empty();
 }
 
@@ -332,9 +334,7 @@ void fit_channels(const Objective& objective, Part& part) {
     const auto declared = part.model.declared.find(input);
     const Ints turn =
         declared == part.model.declared.end() ? Ints{} : channel_turn(declared->second, type.shape);
-    if (!turn.empty())
-      part.transforms.push_back(
-          {"channels", part.input_fields.at(input), {{"Transpose", {}, {{"perm", turn}}}}});
+    if (!turn.empty()) part.transforms.push_back(turn_channels(part.input_fields.at(input), turn));
   }
 }
 

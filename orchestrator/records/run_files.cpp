@@ -4,11 +4,10 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <fstream>
-#include <nlohmann/json.hpp>
 #include <set>
 #include "baton/engine/formats/file.h"
 #include "baton/engine/formats/paths.h"
+#include "baton/engine/formats/safetensors.h"
 #include "baton/orchestrator/experiment/sections.h"
 #include "baton/orchestrator/experiment/yaml.h"
 #include "baton/protocol/transport/keys.h"
@@ -116,10 +115,11 @@ class Dependencies {
   void add_weights(const fs::path& file) {
     inputs.push_back(file);
     if (file.extension() != ".json") return;
-    const nlohmann::json index = nlohmann::json::parse(std::ifstream(file), nullptr, false);
-    if (!index.contains("weight_map")) return;
-    for (const nlohmann::json& shard : index["weight_map"]) {
-      if (shard.is_string()) inputs.push_back(file.parent_path() / shard.get<std::string>());
+    try {
+      for (const auto& entry : read_shard_index(file)) inputs.push_back(entry.second);
+    } catch (const Error&) {
+      // An index that cannot be read names no file to protect, and whoever needs its weights is told why.
+      return;
     }
   }
 
