@@ -85,8 +85,9 @@ if(NOT BATON_ENGINE_ONLY)
   add_library(baton::data ALIAS baton_data)
   baton_compile_by_folder(baton_data)
   baton_join_folders(data)
-  # Reading a table calls a dozen small functions for each cell, which only this level inlines.
-  target_compile_options(baton_data PRIVATE $<$<CONFIG:Release>:-O2>)
+  # Reading a table calls a dozen small functions for each cell, which only this level inlines. In
+  # position-independent code, the compiler must also be told that no other library replaces them.
+  target_compile_options(baton_data PRIVATE $<$<CONFIG:Release>:-O2> -fno-semantic-interposition)
   # RapidJSON 1.1 adds to a null pointer to see that its stack is too small, and never uses the result.
   if(BATON_SANITIZER MATCHES undefined)
     target_compile_options(baton_data PRIVATE -fno-sanitize=pointer-overflow)

@@ -4,6 +4,7 @@
 #include <utf8proc.h>
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <memory>
 #include "baton/engine/base/error.h"
 
@@ -65,6 +66,16 @@ const char* unmarked_utf16_kind(std::string_view bytes) {
   return odd > even ? "UTF-16LE" : "UTF-16BE";
 }
 
+/// Eight bytes at a time where it can, since a large table is nearly all ASCII.
+size_t skip_ascii(std::string_view bytes, size_t at) {
+  for (uint64_t eight = 0; at + sizeof(eight) <= bytes.size(); at += sizeof(eight)) {
+    std::memcpy(&eight, bytes.data() + at, sizeof(eight));
+    if ((eight & 0x8080808080808080U) != 0) break;
+  }
+  while (at < bytes.size() && is_ascii(bytes[at])) ++at;
+  return at;
+}
+
 struct Utf8Count {
   size_t wide_characters = 0;
   size_t bad_bytes = 0;
@@ -73,8 +84,7 @@ struct Utf8Count {
 
 Utf8Count count_utf8(std::string_view bytes) {
   Utf8Count found;
-  for (size_t at = 0; at < bytes.size(); ++at) {
-    if (is_ascii(bytes[at])) continue;
+  for (size_t at = skip_ascii(bytes, 0); at < bytes.size(); at = skip_ascii(bytes, at + 1)) {
     if (const size_t count = character_bytes(bytes.substr(at)); count > 0) {
       ++found.wide_characters;
       at += count - 1;

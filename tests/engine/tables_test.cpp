@@ -1,4 +1,8 @@
 // Tables: what their cells become, and what is refused.
+#include <cmath>
+#include "baton/engine/base/checksum.h"
+#include "baton/engine/base/random.h"
+#include "baton/engine/data/tables/cells.h"
 #include "baton/engine/data/tables/table_file.h"
 #include "support/data_files.h"
 
@@ -19,6 +23,27 @@ class Tables : public ::testing::Test {
 
   Scratch scratch;
 };
+
+TEST_F(Tables, IdsInAnyUnicodeFormAreOneExceptInARunOfTheFirstRelease) {
+  const std::string composed_id = "Ren\xC3\xA9";
+  const std::string decomposed_id = "Rene\xCC\x81";
+  const auto number_of = [&](const std::string& id, const Preparation& given) {
+    scratch.write("t.csv", "id,x,y\n" + id + ",1,0\nb,2,1\n");
+    return ReadData(scratch, "id: id\ntrain: {csv: t.csv, label: y}", given).all("id").values<int64_t>()[0];
+  };
+  const auto hash_of = [](const std::string& id) { return static_cast<int64_t>(Checksum().add(id).value()); };
+  EXPECT_EQ(number_of(decomposed_id, {}), hash_of(composed_id));
+  EXPECT_EQ(number_of(decomposed_id, {{"id", Encoding{Encoding::Kind::text}}}), hash_of(decomposed_id));
+}
+
+TEST(Cells, ADecimalOfAnyLengthHasTheNearestValue) {
+  const RandomStream stream(1, "cells");
+  for (int index = 0; index < 20'000; ++index) {
+    const double drawn = stream.normal(index) * std::pow(10, index % 13);
+    const std::string cell = fmt::format("{:.{}f}", drawn, index % 11);
+    ASSERT_EQ(parse_cell(cell, '.'), std::stod(cell)) << cell;
+  }
+}
 
 TEST_F(Tables, NumbersAreStandardisedCategoriesSpreadAndMissingCellsCounted) {
   scratch.write("test.csv", "Y,colour,SIZE\nno,green,7\n");

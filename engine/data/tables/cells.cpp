@@ -35,10 +35,32 @@ std::optional<double> whole_text_as_number(std::string_view text) {
   return value;
 }
 
+/// The value of a cell such as "-12.5", in a third of the library's time. Nothing for any other. Up to 15
+/// digits and a power of ten are both exact, so their quotient is rounded just as the library rounds.
+std::optional<double> short_decimal(std::string_view cell, char decimal) {
+  static constexpr std::array kPowers = {1e0, 1e1, 1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
+                                         1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15};
+  static constexpr std::array kSigns = {1.0, -1.0};
+  if (cell.empty() || cell.size() >= kPowers.size()) return std::nullopt;
+  const auto first = static_cast<size_t>(cell[0] == '-');
+  size_t at = first;
+  int64_t digits = 0;
+  const auto take_run = [&] {
+    for (; at < cell.size() && is_digit(cell[at]); ++at) digits = (10 * digits) + (cell[at] - '0');
+  };
+  take_run();
+  if (at == first) return std::nullopt;
+  if (at < cell.size() && cell[at] == decimal) ++at;
+  const size_t fraction = at;
+  take_run();
+  if (at < cell.size()) return std::nullopt;
+  return kSigns[first] * static_cast<double>(digits) / kPowers[at - fraction];
+}
+
 /// The kind of a cell such as "-12.5" or "1,5e-3", which nearly all are, without working out its value.
 /// Nothing for any other.
 std::optional<CellKind> kind_of_plain_cell(std::string_view cell) {
-  const size_t first = cell.starts_with('-') ? 1 : 0;
+  const auto first = static_cast<size_t>(!cell.empty() && cell[0] == '-');
   const size_t mark = skip_digits(cell, first);
   if (mark == first) return std::nullopt;
   if (mark == cell.size()) return CellKind::whole;
@@ -49,22 +71,15 @@ std::optional<CellKind> kind_of_plain_cell(std::string_view cell) {
   const bool has_short_exponent = rest.size() == 4 && (rest.starts_with("e+") || rest.starts_with("e-")) &&
                                   skip_digits(rest, 2) == rest.size();
   if (!rest.empty() && !has_short_exponent) return std::nullopt;
-  const bool may_group = cell[first] != '0' && mark - first <= 3 && end - mark == 4;
-  if (may_group) return is_point ? CellKind::open_point : CellKind::open_comma;
-  return is_point ? CellKind::needs_point : CellKind::needs_comma;
+  // From a table, because whether a value is below 1 cannot be predicted.
+  static constexpr std::array kKinds = {CellKind::needs_comma, CellKind::open_comma, CellKind::needs_point,
+                                        CellKind::open_point};
+  const bool has_room_to_group = mark - first <= 3 && end - mark == 4;
+  const size_t may_group = has_room_to_group ? static_cast<size_t>(cell[first] != '0') : 0;
+  return kKinds[(is_point ? 2 : 0) + may_group];
 }
 
-}  // namespace
-
-bool is_missing_cell(std::string_view cell, const Names& further_marks) {
-  static constexpr std::array<std::string_view, 12> kMarks = {"",    "?",   "NA",  "N/A",  "n/a",  "#N/A",
-                                                              "#NV", "NaN", "nan", "NULL", "null", "<NA>"};
-  if (!further_marks.empty() && std::ranges::count(further_marks, cell) > 0) return true;
-  if (!cell.empty() && is_digit(cell.back())) return false;
-  return std::ranges::find(kMarks, cell) != kMarks.end();
-}
-
-std::optional<double> parse_cell(std::string_view cell, char decimal) {
+std::optional<double> any_number(std::string_view cell, char decimal) {
   // The library reads most cells as they stand. It would also take "inf" and "nan", which end in no digit.
   if (decimal == '.' && !cell.empty() && is_digit(cell.back())) {
     if (const std::optional<double> value = whole_text_as_number(cell)) return value;
@@ -89,6 +104,21 @@ std::optional<double> parse_cell(std::string_view cell, char decimal) {
   if (digits == 0 || (!cell.empty() && !is_share && cell[0] != 'e' && cell[0] != 'E')) return std::nullopt;
   plain += is_share ? "e-2" : cell;
   return whole_text_as_number(plain);
+}
+
+}  // namespace
+
+bool is_missing_cell(std::string_view cell, const Names& further_marks) {
+  static constexpr std::array<std::string_view, 12> kMarks = {"",    "?",   "NA",  "N/A",  "n/a",  "#N/A",
+                                                              "#NV", "NaN", "nan", "NULL", "null", "<NA>"};
+  if (!further_marks.empty() && std::ranges::count(further_marks, cell) > 0) return true;
+  if (!cell.empty() && is_digit(cell.back())) return false;
+  return std::ranges::find(kMarks, cell) != kMarks.end();
+}
+
+std::optional<double> parse_cell(std::string_view cell, char decimal) {
+  const std::optional<double> value = short_decimal(cell, decimal);
+  return value ? value : any_number(cell, decimal);
 }
 
 CellKind kind_of_cell(std::string_view cell) {

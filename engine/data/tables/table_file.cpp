@@ -1,11 +1,27 @@
 #include "baton/engine/data/tables/table_file.h"
 
 #include <algorithm>
+#include <bit>
+#include <cstring>
 #include "baton/engine/base/error.h"
 #include "baton/engine/data/tables/cells.h"
 #include "baton/engine/data/text_file.h"
 
 namespace baton {
+namespace {
+
+constexpr uint64_t kEachByte = 0x0101010101010101U;
+
+/// Sets the top bit of the first of eight bytes that is below `limit`, and of none before it.
+uint64_t mark_first_below(uint64_t eight, uint64_t limit) {
+  return (eight - (kEachByte * limit)) & ~eight & (kEachByte * 0x80U);
+}
+
+uint64_t mark_first(uint64_t eight, char wanted) {
+  return mark_first_below(eight ^ (kEachByte * static_cast<unsigned char>(wanted)), 1);
+}
+
+}  // namespace
 
 RowReader::RowReader(std::string_view text, char separator, int line)
     : text_(text), separator_(separator), line_(line) {
@@ -23,10 +39,18 @@ void RowReader::skip_blanks() {
   while (at_ < text_.size() && (text_[at_] == ' ' || (separator_ == ' ' && text_[at_] == '\t'))) ++at_;
 }
 
-std::string_view RowReader::plain_cell() {
+inline std::string_view RowReader::plain_cell() {
   const char* begin = text_.data() + at_;
   const char* end = begin;
   const char* last = text_.data() + text_.size();
+  // Eight bytes at a time, because a test of each would mispredict a branch at the end of nearly every cell.
+  for (uint64_t eight = 0; last - end >= 8; end += 8) {
+    std::memcpy(&eight, end, sizeof(eight));
+    const uint64_t marks = mark_first_below(eight, '\r' + 1) | mark_first(eight, separator_);
+    if (marks == 0) continue;
+    end += std::countr_zero(marks) / 8;
+    break;
+  }
   while (end != last && !ends_[static_cast<unsigned char>(*end)]) ++end;
   at_ += end - begin;
   const std::string_view cell(begin, end);
