@@ -50,6 +50,17 @@ TEST_P(AbsentClients, OneThatDiesBetweenForwardAndBackwardIsLeftOutAndNobodyGoes
   bench.expect_each_step_once("run");
 }
 
+TEST_P(AbsentClients, ScoresWithoutTheTestRowsOfOneThatLeftSaySo) {
+  write_shards({15, 14, 14});
+  Names arguments =
+      overrides(with({kOwnFiles, "data.test={arrays: {input: 'x{index}.npy', label: 'y{index}.npy'}}",
+                      "faults=[{at_step: 2, kill: c-1}]"}));
+  const auto result = bench.run(kThreeClients, "run", arguments);
+  ASSERT_EQ(result.status, 0) << result.output;
+  EXPECT_THAT(result.output, HasSubstr("the scores are on 29 of the 43 test samples"));
+  EXPECT_EQ(bench.summary("run")["test_samples"], 29);
+}
+
 TEST_P(AbsentClients, OneThatIsLateMissesThatRoundAndTakesPartAgain) {
   ChildProcess& run = start_without_one({"clients.deadline=1s"});
 

@@ -1,5 +1,6 @@
 // Imported models through the real binaries: outputs that are probabilities, steps that are not finite, and
 // layouts.
+#include <zip.h>
 #include "baton/engine/data/arrays/array_file.h"
 #include "baton/engine/formats/safetensors.h"
 #include "support/data_files.h"
@@ -34,9 +35,16 @@ class Meanings : public ::testing::Test {
         out, overrides(more));
   }
 
-  double first_probability(const std::string& source) {
+  void mark_as_of_first_release(const std::string& out) {
+    Json sources = Json::parse(bench.read(out + "/sources.json"));
+    sources["version"] = 1;
+    sources.erase("of_first_release");
+    bench.write(out + "/sources.json", sources.dump());
+  }
+
+  double first_probability(const std::string& source, const std::string& input = "x.npy") {
     const auto result =
-        bench.baton({"predict", bench / source, "--input", bench / "x.npy", "--output", bench / "p.csv"});
+        bench.baton({"predict", bench / source, "--input", bench / input, "--output", bench / "p.csv"});
     EXPECT_EQ(result.status, 0) << result.output;
     const std::string text = bench.read("p.csv");
     return std::stod(text.substr(text.rfind(',', text.find('\n', text.find('\n') + 1)) + 1));
@@ -135,6 +143,53 @@ TEST_F(Meanings, AModelMayTakeItsChannelsLast) {
           .status,
       0);
   EXPECT_THAT(bench.read("p.csv"), HasSubstr("1.png,2,"));
+}
+
+TEST_F(Meanings, AStudentThatEqualsItsTeacherHasNoLossUnderTopK) {
+  write_safetensors(bench / "w.safetensors", {{{"0.weight", random_floats({100, 4})}}});
+  const std::string experiment = R"(data: {train: {arrays: {input: x.npy}}}
+models:
+  teacher: {layers: &layers [{type: dense, units: 100, bias: false}], weights: w.safetensors, frozen: true}
+  student: {layers: *layers, weights: w.safetensors}
+losses: [{type: kd, prediction: student, target: teacher, top_k: 8}]
+train: {steps: 1})";
+  bench.train(experiment, "run");
+  EXPECT_NEAR(bench.lines("run/metrics.jsonl").at(0)["loss"], 0, 1e-4);
+  EXPECT_EQ(bench.summary("run")["exact"], true);
+
+  mark_as_of_first_release("run");
+  const auto resumed = bench.run(experiment, "run", {"--resume", "--set", "train.steps=2"});
+  EXPECT_THAT(resumed.output, HasSubstr("computed the loss 'kd' wrongly"));
+  EXPECT_EQ(bench.summary("run")["exact"], false);
+}
+
+TEST_F(Meanings, ARunOfTheFirstReleaseGoesOnTrainingWhatItTookForParameters) {
+  bench.write(
+      "m.onnx",
+      onnx_bytes("g (float[N, 4] x) => (float[N, 2] y) { c = Sub(x, running_mean)  y = MatMul(c, w) }",
+                 {{"w", random_floats({4, 2})}, {"running_mean", random_floats({4})}}));
+  const std::string experiment = R"(data: {train: {arrays: {input: x.npy, label: y.npy}}}
+models: {net: {onnx: m.onnx, frozen: ['!*', '!running_mean']}}
+train: {steps: 1})";
+  // That release trained it without being asked.
+  const TensorMap before = bench.train(experiment, "run");
+  mark_as_of_first_release("run");
+  std::string stored = bench.read("run/experiment.yaml");
+  const size_t line = stored.find("    frozen:");
+  bench.write("run/experiment.yaml", stored.erase(line, stored.find('\n', line) + 1 - line));
+  const auto resumed = bench.baton(
+      {"run", bench / "run/experiment.yaml", "--resume", "--set=train.steps=2", "--metrics=127.0.0.1:0"});
+  ASSERT_EQ(resumed.status, 0) << resumed.output;
+  EXPECT_FALSE(is_close(bench.weights("run").at("running_mean"), before.at("running_mean"), 0));
+}
+
+TEST_F(Meanings, PredictTakesAnArchiveWithOneArray) {
+  ASSERT_EQ(run("run", 2, "y = Identity(s)").status, 0);
+  const double expected = first_probability("run");
+  zip_t* archive = zip_open((bench / "x.npz").c_str(), ZIP_CREATE, nullptr);
+  zip_file_add(archive, "rows.npy", zip_source_file(archive, (bench / "x.npy").c_str(), 0, 0), 0);
+  ASSERT_EQ(zip_close(archive), 0);
+  EXPECT_EQ(first_probability("run", "x.npz"), expected);
 }
 
 TEST_F(Meanings, WeightsMayComeInShards) {

@@ -252,6 +252,17 @@ TEST_F(Annotations, CocoPicturesAreFoundWhereToolsPutThemOrTheKeyIsNamed) {
   EXPECT_EQ(ReadData(scratch, "train: {coco: c.json}").block[kTraining].samples(), 1);
 }
 
+TEST_F(Annotations, AParentCategoryWithoutBoxesCanBeLeftOut) {
+  write_box(8);
+  std::string text = scratch.read("c.json");
+  scratch.write("c.json", text.insert(text.find(R"({"id": 7)"), R"({"id": 0, "name": "things"}, )"));
+  const auto classes = [&](const std::string& more) {
+    return ReadData(scratch, sources[1] + more).block[kTraining].find(kBoxesField)->encoding.names;
+  };
+  EXPECT_EQ(classes(""), (Names{"things", "R&D"}));
+  EXPECT_EQ(classes("classes: ['R&D']"), Names{"R&D"});
+}
+
 TEST_F(Annotations, AFaultInACocoFileNamesItsKeyAndEntry) {
   write_box(8);
   std::string text = scratch.read("c.json");

@@ -76,6 +76,33 @@ TEST_F(Onnx, StatisticsThatAnExportMergedAreKeptApart) {
   EXPECT_EQ(model.parameter_count(), 4);
 }
 
+TEST_F(Onnx, AnInstanceNormWithRunningStatisticsIsWarnedOfAndTheyAreNotTrained) {
+  const Tensor vector = Tensor::floats({2}, {1, 2});
+  const ImportedModel imported =
+      import_onnx(scratch.write("m.onnx", onnx_bytes(R"(g (float[N, 2] x) => (float[N, 2] y) {
+    mean = Tile(running_mean, once)  variance = Tile(running_var, once)
+    y = BatchNormalization(x, scale, bias, mean, variance) })",
+                                                     {{"scale", vector},
+                                                      {"bias", vector},
+                                                      {"running_mean", vector},
+                                                      {"running_var", vector},
+                                                      {"once", Tensor::integers({1}, {1})}})));
+  ASSERT_FALSE(imported.warnings.empty());
+  EXPECT_THAT(imported.warnings[0].message, HasSubstr("track_running_stats=False"));
+  EXPECT_EQ(imported.guessed_buffers, (Names{"running_mean", "running_var"}));
+}
+
+TEST_F(Onnx, AConstantThatNoMessageCouldHoldTravelsAsAFrozenWeight) {
+  const auto role_of_constant = [&](int64_t values) {
+    return load("g (float[N, 1] x) => (float[N, 1] y) { m = ReduceMax(val_1)  y = Add(x, m) }",
+                {{"val_1", Tensor::zeros({DType::f32, {values}})}})
+        .weights.at("val_1")
+        .role;
+  };
+  EXPECT_EQ(role_of_constant(1 << 10), Role::constant);
+  EXPECT_EQ(role_of_constant(1 << 27), Role::frozen);
+}
+
 TEST_F(Onnx, AFixedBatchSizeIsFreed) {
   for (const int64_t batch : {1, 2, 4}) {
     const auto sizes = [](const Ints& values) { return Tensor::integers({std::ssize(values)}, values); };

@@ -182,6 +182,13 @@ TEST(Placer, WhenNothingFitsItNamesTheLayerTheLimitsAndTheRemedy) {
             HasSubstr("'a' is limited to 38.0 MiB, 'b' is limited to 40.0 MiB"), HasSubstr("add a device")));
 }
 
+TEST(Placer, WhenNothingFitsADeviceWithoutALimitIsNotSaidToHaveOne) {
+  const Question question(kChain, {"devices={a: {memory: 38MiB}, b: {}}",
+                                   "placement=[{device: a, until: 6, pinned: true}, {device: b}]"});
+  EXPECT_THAT(error_of([&] { question.placer.plan(question.situation(), false); }),
+              AllOf(HasSubstr("38.0 MiB"), Not(HasSubstr("limited to 0"))));
+}
+
 TEST(Placer, WhenAnOwnersLayersDoNotFitItSaysSo) {
   const Question question(kChain, {"data.device=a", "devices.a={memory: 37MiB}"});
   EXPECT_THAT(error_of([&] { question.plan(); }),
