@@ -153,7 +153,7 @@ models:
   student: {layers: *layers, weights: w.safetensors}
 losses: [{type: kd, prediction: student, target: teacher, top_k: 8}]
 train: {steps: 1})";
-  bench.train(experiment, "run");
+  ASSERT_EQ(bench.run(experiment, "run").status, 0);
   EXPECT_NEAR(bench.lines("run/metrics.jsonl").at(0)["loss"], 0, 1e-4);
   EXPECT_EQ(bench.summary("run")["exact"], true);
 

@@ -259,7 +259,7 @@ TEST_F(Annotations, AParentCategoryWithoutBoxesCanBeLeftOut) {
   const auto classes = [&](const std::string& more) {
     return ReadData(scratch, sources[1] + more).block[kTraining].find(kBoxesField)->encoding.names;
   };
-  EXPECT_EQ(classes(""), (Names{"things", "R&D"}));
+  EXPECT_EQ(classes(""), (Names{"R&D", "things"}));
   EXPECT_EQ(classes("classes: ['R&D']"), Names{"R&D"});
 }
 
