@@ -8,7 +8,7 @@ baton_sources(sources autodiff backends backends/gpu backends/selftest base form
   operators optim platform primitives runtime samples)
 baton_sources(routines backends/cpu/wide)
 set_source_files_properties(base/checksum.cpp base/random.cpp base/tensor.cpp samples/render.cpp
-  formats/packing.cpp data/pictures/picture_file.cpp
+  formats/narrow_weights.cpp formats/packing.cpp data/pictures/picture_file.cpp
   PROPERTIES COMPILE_OPTIONS "${BATON_KERNEL_OPTIONS}")
 
 # A unit is linked as a whole. With a section for each function, a linker can still drop what a program does not use.

@@ -14,8 +14,8 @@ class Checksum {
   /// The result also depends on where the pieces end.
   Checksum& add(std::span<const std::byte> bytes);
   Checksum& add(std::string_view text) { return add(std::as_bytes(std::span(text))); }
-  /// Its type and its values.
-  Checksum& add(const Tensor& tensor) { return add(to_string(tensor.type())).add(tensor.bytes()); }
+  /// Its type and its values, wherever they are.
+  Checksum& add(const Tensor& tensor);
 
   uint64_t value() const { return value_; }
   std::string text() const { return fmt::format("{:016x}", value_); }

@@ -11,13 +11,29 @@ namespace baton {
 
 static_assert(std::endian::native == std::endian::little, "files and messages hold little-endian values");
 
-size_t size_of(DType dtype) {
-  return with_storage_type(dtype, [](auto zero) { return sizeof(zero); });
+const DTypeInfo& info_of(DType dtype) {
+  static constexpr auto kTypes = std::to_array<DTypeInfo>({{"float32", 1, 4},
+                                                           {"int64", 1, 8},
+                                                           {"uint8", 1, 1},
+                                                           {"bool", 1, 1},
+                                                           {"bfloat16", 1, 2},
+                                                           {"float16", 1, 2},
+                                                           {"q8", 32, 34},
+                                                           {"q4", 32, 18}});
+  static_assert(kTypes.size() == static_cast<size_t>(DType::q4) + 1);
+  return kTypes.at(static_cast<size_t>(dtype));
 }
 
-std::string_view to_string(DType dtype) {
-  static constexpr std::array kNames = {"float32", "int64", "uint8", "bool"};
-  return kNames.at(static_cast<size_t>(dtype));
+size_t size_of(DType dtype) {
+  BATON_CHECK(info_of(dtype).block_elements == 1);
+  return info_of(dtype).block_bytes;
+}
+
+std::string_view to_string(DType dtype) { return info_of(dtype).name; }
+
+size_t TensorType::bytes() const {
+  const DTypeInfo& info = info_of(dtype);
+  return static_cast<size_t>(ceil_div(elements(), info.block_elements)) * info.block_bytes;
 }
 
 std::string to_string(const Ints& values) { return fmt::format("[{}]", fmt::join(values, ", ")); }
@@ -89,10 +105,24 @@ Tensor Tensor::wrap(TensorType type, void* data, Memory* memory) {
           memory};
 }
 
+void Tensor::read(size_t offset, std::span<std::byte> out) const {
+  BATON_CHECK(offset + out.size() <= type_.bytes());
+  if (memory_ != nullptr) return memory_->copy_out(out, data() + offset);
+  std::copy_n(data() + offset, out.size(), out.data());
+}
+
+void Tensor::write(size_t offset, std::span<const std::byte> from) const {
+  BATON_CHECK(offset + from.size() <= type_.bytes());
+  if (memory_ != nullptr) return memory_->copy_in(data() + offset, from);
+  std::ranges::copy(from, data() + offset);
+}
+
 double Tensor::at(int64_t index) const {
-  if (memory_ != nullptr) return clone().at(index);
-  return with_storage_type(
-      dtype(), [&]<typename T>(T) { return static_cast<double>(reinterpret_cast<const T*>(data())[index]); });
+  return with_storage_type(dtype(), [&]<typename T>(T value) {
+    if (memory_ == nullptr) return static_cast<double>(reinterpret_cast<const T*>(data())[index]);
+    read(index * sizeof(T), std::as_writable_bytes(std::span(&value, 1)));
+    return static_cast<double>(value);
+  });
 }
 
 Tensor Tensor::clone() const {

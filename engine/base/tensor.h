@@ -21,8 +21,19 @@ using std::size_t;
 using std::uint64_t;
 using std::uint8_t;
 
-/// Readers widen other stored types to these. A boolean is one byte, 0 or 1.
-enum class DType : uint8_t { f32, i64, u8, boolean };
+/// The engine computes with the first four, and readers widen other stored types to them. A boolean is one
+/// byte, 0 or 1. The others are narrow: they only store weights, and are widened to be used.
+enum class DType : uint8_t { f32, i64, u8, boolean, bf16, f16, q8, q4 };
+
+constexpr bool is_narrow(DType dtype) { return dtype > DType::boolean; }
+
+struct DTypeInfo {
+  std::string_view name;
+  /// So many elements are stored together, in so many bytes. A tensor's last block is filled up.
+  int64_t block_elements = 1;
+  size_t block_bytes = 0;
+};
+const DTypeInfo& info_of(DType dtype);
 
 using Ints = std::vector<int64_t>;
 using Shape = Ints;
@@ -31,6 +42,7 @@ inline constexpr size_t kMaxRank = 12;
 inline constexpr int64_t kMaxElements = int64_t{1} << 36;
 inline constexpr size_t kAlignment = 64;
 
+/// Of one element. A quantised type has no such size.
 size_t size_of(DType dtype);
 std::string_view to_string(DType dtype);
 std::string to_string(const Ints& values);
@@ -50,7 +62,7 @@ struct TensorType {
   Shape shape;
 
   int64_t elements() const { return element_count(shape); }
-  size_t bytes() const { return static_cast<size_t>(elements()) * size_of(dtype); }
+  size_t bytes() const;
   bool operator==(const TensorType&) const = default;
 };
 std::string to_string(const TensorType& type);
@@ -91,6 +103,9 @@ class Tensor {
     return {reinterpret_cast<T*>(data()), static_cast<size_t>(elements())};
   }
 
+  /// These copy some of its bytes, wherever it is.
+  void read(size_t offset, std::span<std::byte> out) const;
+  void write(size_t offset, std::span<const std::byte> from) const;
   /// The element at a flat index, whatever the type.
   double at(int64_t index) const;
   /// A copy on the host.
@@ -116,9 +131,21 @@ using TensorMap = std::map<std::string, Tensor, std::less<>>;
 /// Calls `function` with a zero of the C++ type that stores `dtype`.
 template <typename Function>
 decltype(auto) with_storage_type(DType dtype, Function&& function) {
-  if (dtype == DType::f32) return function(float{});
-  if (dtype == DType::i64) return function(int64_t{});
-  return function(uint8_t{});
+  switch (dtype) {
+    case DType::f32:
+      return function(float{});
+    case DType::i64:
+      return function(int64_t{});
+    case DType::u8:
+    case DType::boolean:
+      return function(uint8_t{});
+    case DType::bf16:
+    case DType::f16:
+    case DType::q8:
+    case DType::q4:
+      break;
+  }
+  throw error(Code::internal, "{} must be widened before it is computed with", to_string(dtype));
 }
 
 /// Converts one element. A float that an integer cannot hold becomes 0, where C++ leaves it undefined.

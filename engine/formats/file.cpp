@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "baton/engine/base/checksum.h"
+#include "baton/engine/base/reference.h"
 #include "baton/engine/base/units.h"
 #include "baton/engine/formats/paths.h"
 #include "baton/engine/platform/interruption.h"
@@ -17,7 +18,7 @@
 namespace baton {
 namespace {
 
-using Pieces = std::vector<std::span<const std::byte>>;
+using Pieces = std::vector<Tensor>;
 
 /// As open(). A burst of connections can take every descriptor for a moment, until the listener has closed
 /// them again, and that must not cost a checkpoint or a result.
@@ -31,17 +32,40 @@ int open_file(const std::filesystem::path& path, int flags, mode_t mode = 0) {
   }
 }
 
-bool write_all(int descriptor, const Pieces& pieces) {
-  for (std::span<const std::byte> bytes : pieces) {
-    while (!bytes.empty()) {
-      const ssize_t written =
-          again_if_interrupted([&] { return write(descriptor, bytes.data(), bytes.size()); });
-      if (written < 0) return false;
-      bytes = bytes.subspan(written);
+/// Throws Code::write, with the cause from errno, unless the system call has worked.
+void require_written(bool has_worked, const std::filesystem::path& path) {
+  if (!has_worked) throw error(Code::write, "cannot write {}: {}", path.string(), errno_text());
+}
+
+/// Closes the file also when writing, or reading a piece, throws.
+class OutputFile {
+ public:
+  /// Errors name `shown`.
+  OutputFile(int descriptor, const std::filesystem::path& shown) : descriptor_(descriptor), shown_(shown) {
+    require_written(descriptor >= 0, shown);
+  }
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+  ~OutputFile() { close(descriptor_); }
+
+  int descriptor() const { return descriptor_; }
+  void append(const Pieces& pieces) const {
+    for (const Tensor& piece : pieces) {
+      for_each_block(piece, [&](std::span<const std::byte> bytes) {
+        while (!bytes.empty()) {
+          const ssize_t written =
+              again_if_interrupted([&] { return write(descriptor_, bytes.data(), bytes.size()); });
+          require_written(written >= 0, shown_);
+          bytes = bytes.subspan(written);
+        }
+      });
     }
   }
-  return true;
-}
+
+ private:
+  int descriptor_;
+  const std::filesystem::path& shown_;
+};
 
 bool sync_file(int descriptor) {
   return again_if_interrupted([&] { return fsync(descriptor); }) == 0;
@@ -57,25 +81,20 @@ void sync_folder(const std::filesystem::path& folder) {
 
 /// For a FIFO or a device, which a rename would destroy. Opening a FIFO waits for its reader.
 void write_in_place(const std::filesystem::path& path, const Pieces& pieces) {
-  const int descriptor = open_file(path, O_WRONLY | O_NOCTTY);
-  const bool is_written = descriptor >= 0 && write_all(descriptor, pieces);
-  const std::string reason = errno_text();
-  if (descriptor >= 0) close(descriptor);
-  if (!is_written) throw error(Code::write, "cannot write {}: {}", path.string(), reason);
+  OutputFile(open_file(path, O_WRONLY | O_NOCTTY), path).append(pieces);
 }
 
 void replace_atomically(const std::filesystem::path& path, const Pieces& pieces, mode_t mode) {
   const std::filesystem::path target = real_path(path);
   const std::string temporary = fmt::format("{}.{}.partial", target.string(), getpid());
   unlink(temporary.c_str());
-  const int descriptor = open_file(temporary, O_WRONLY | O_CREAT | O_EXCL, mode);
-  const bool is_written = descriptor >= 0 && write_all(descriptor, pieces) && sync_file(descriptor) &&
-                          rename(temporary.c_str(), target.c_str()) == 0;
-  const std::string reason = errno_text();
-  if (descriptor >= 0) close(descriptor);
-  if (!is_written) {
+  try {
+    const OutputFile file(open_file(temporary, O_WRONLY | O_CREAT | O_EXCL, mode), path);
+    file.append(pieces);
+    require_written(sync_file(file.descriptor()) && rename(temporary.c_str(), target.c_str()) == 0, path);
+  } catch (...) {
     unlink(temporary.c_str());
-    throw error(Code::write, "cannot write {}: {}", path.string(), reason);
+    throw;
   }
   sync_folder(target.parent_path());
 }
@@ -132,7 +151,7 @@ uint64_t file_checksum(const std::filesystem::path& path) {
   return sum.value();
 }
 
-void write_file(const std::filesystem::path& path, const Pieces& pieces, Readers readers) {
+void write_tensors(const std::filesystem::path& path, const Pieces& pieces, Readers readers) {
   mode_t mode = readers == Readers::owner ? 0600 : 0666;
   struct stat existing {};
   if (stat(path.c_str(), &existing) == 0) {
@@ -143,6 +162,20 @@ void write_file(const std::filesystem::path& path, const Pieces& pieces, Readers
     throw error(Code::write, "cannot write {}: {}", path.string(), errno_text());
   }
   replace_atomically(path, pieces, mode);
+}
+
+void write_file(const std::filesystem::path& path, const std::vector<std::span<const std::byte>>& pieces,
+                Readers readers) {
+  Pieces views;
+  for (const std::span<const std::byte> piece : pieces)
+    views.push_back(Tensor::wrap({DType::u8, {std::ssize(piece)}}, const_cast<std::byte*>(piece.data())));
+  write_tensors(path, views, readers);
+}
+
+Tensor tensor_of_bytes(std::string_view bytes) {
+  Tensor tensor({DType::u8, {std::ssize(bytes)}});
+  tensor.write(0, std::as_bytes(std::span(bytes)));
+  return tensor;
 }
 
 void write_text_file(const std::filesystem::path& path, std::string_view text, Readers readers) {

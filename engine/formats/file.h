@@ -41,6 +41,11 @@ enum class Readers : uint8_t { anyone, owner };
 /// symbolic link stays, and its target is written. A FIFO or a device is written into.
 void write_file(const std::filesystem::path& path, const std::vector<std::span<const std::byte>>& pieces,
                 Readers readers = Readers::anyone);
+/// The same for the bytes of tensors, which are read a block at a time.
+void write_tensors(const std::filesystem::path& path, const std::vector<Tensor>& pieces,
+                   Readers readers = Readers::anyone);
+/// Copies text, to be one of those pieces.
+Tensor tensor_of_bytes(std::string_view bytes);
 void write_text_file(const std::filesystem::path& path, std::string_view text,
                      Readers readers = Readers::anyone);
 

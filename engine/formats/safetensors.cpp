@@ -5,8 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "baton/engine/formats/file.h"
-#include "baton/engine/formats/stored_type.h"
+#include "baton/engine/formats/file_values.h"
 
 namespace baton {
 namespace {
@@ -20,14 +19,14 @@ struct NamedType {
   std::string_view name;
   StoredType type;
 };
-// The first four are in the order of DType.
+// The first six are in the order of DType.
 constexpr std::array<NamedType, 13> kTypes = {{
     {"F32", {Kind::real, 4}},
     {"I64", {Kind::signed_integer, 8}},
     {"U8", {Kind::unsigned_integer, 1}},
     {"BOOL", {Kind::boolean, 1}},
-    {"F16", {Kind::real, 2}},
     {"BF16", {Kind::bfloat, 2}},
+    {"F16", {Kind::real, 2}},
     {"F64", {Kind::real, 8}},
     {"I8", {Kind::signed_integer, 1}},
     {"I16", {Kind::signed_integer, 2}},
@@ -80,7 +79,8 @@ Entry read_entry(const std::string& name, const Json& description) {
   return {name, type->type, shape, static_cast<uint64_t>(offsets[0]), static_cast<uint64_t>(offsets[1])};
 }
 
-Safetensors read_content(const InputFile& file) {
+Safetensors read_content(const std::shared_ptr<FileValues>& values) {
+  const InputFile& file = values->file();
   uint64_t length = 0;
   if (file.size() >= sizeof(length)) file.read(0, std::as_writable_bytes(std::span(&length, 1)));
   if (length == 0 || length > kLongestHeader || length > file.size() - sizeof(length)) {
@@ -111,25 +111,28 @@ Safetensors read_content(const InputFile& file) {
     }
     covered = entry.end;
   }
-  uint64_t offset = sizeof(length) + length;
+  const uint64_t offset = sizeof(length) + length;
   if (covered != file.size() - offset) {
     throw error(Code::data, "it is {}: its tensors need {} bytes, and it holds {}",
                 covered > file.size() - offset ? "truncated" : "too long", covered, file.size() - offset);
   }
-  for (const Entry& entry : entries) {
-    content.tensors[entry.name] = read_elements(entry.type, entry.shape, [&](std::span<std::byte> out) {
-      file.read(std::exchange(offset, offset + out.size()), out);
-    });
-  }
+  for (const Entry& entry : entries)
+    content.tensors[entry.name] = refer_to_elements(values, offset + entry.begin, entry.type, entry.shape);
   return content;
 }
 
 }  // namespace
 
 Safetensors read_safetensors(const std::filesystem::path& path) {
-  const InputFile file(path);
+  Safetensors content = open_safetensors(path);
+  content.tensors = loaded(std::move(content.tensors));
+  return content;
+}
+
+Safetensors open_safetensors(const std::filesystem::path& path) {
+  const auto values = std::make_shared<FileValues>(path);
   try {
-    return read_content(file);
+    return read_content(values);
   } catch (const Json::exception& failure) {
     throw error(Code::data, "{}: its header is malformed: {}", path.string(), failure.what());
   } catch (const Error& failure) {
@@ -149,12 +152,12 @@ std::map<std::string, std::filesystem::path> read_shard_index(const std::filesys
   return files;
 }
 
-TensorMap read_weights(const std::filesystem::path& path) {
-  if (path.extension() != ".json") return read_safetensors(path).tensors;
+TensorMap open_weights(const std::filesystem::path& path) {
+  if (path.extension() != ".json") return open_safetensors(path).tensors;
   std::map<std::filesystem::path, TensorMap> shards;
   TensorMap tensors;
   for (const auto& [name, shard] : read_shard_index(path)) {
-    if (!shards.contains(shard)) shards[shard] = read_safetensors(shard).tensors;
+    if (!shards.contains(shard)) shards[shard] = open_safetensors(shard).tensors;
     const auto found = shards[shard].find(name);
     if (found == shards[shard].end())
       throw error(Code::data, "{} says that '{}' is in {}, but it is not", path.string(), name,
@@ -167,25 +170,24 @@ TensorMap read_weights(const std::filesystem::path& path) {
 void write_safetensors(const std::filesystem::path& path, const Safetensors& content) {
   Json header = Json::object();
   if (!content.metadata.empty()) header["__metadata__"] = content.metadata;
-  std::vector<std::span<const std::byte>> pieces(2);
+  std::vector<Tensor> pieces(2);
   uint64_t offset = 0;
   // Widest elements first, so that readers that map the file find each tensor aligned.
-  for (const size_t width : {8, 4, 1}) {
+  for (const size_t width : {8, 4, 2, 1}) {
     for (const auto& [name, tensor] : content.tensors) {
       if (size_of(tensor.dtype()) != width) continue;
-      const uint64_t begin = std::exchange(offset, offset + tensor.bytes().size());
+      const uint64_t begin = std::exchange(offset, offset + tensor.type().bytes());
       header[name] = {{"dtype", kTypes.at(static_cast<size_t>(tensor.dtype())).name},
                       {"shape", tensor.shape()},
                       {"data_offsets", {begin, offset}}};
-      pieces.emplace_back(tensor.bytes());
+      pieces.push_back(tensor);
     }
   }
   std::string text = header.dump(-1, ' ', false, Json::error_handler_t::replace);
   text.resize((text.size() + 7) / 8 * 8, ' ');
-  const uint64_t length = text.size();
-  pieces[0] = std::as_bytes(std::span(&length, 1));
-  pieces[1] = std::as_bytes(std::span(text));
-  write_file(path, pieces);
+  pieces[0] = Tensor::integers({}, {std::ssize(text)});
+  pieces[1] = tensor_of_bytes(text);
+  write_tensors(path, pieces);
 }
 
 }  // namespace baton

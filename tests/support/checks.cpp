@@ -61,7 +61,8 @@ AssertionResult is_close(const TensorMap& actual, const TensorMap& expected, dou
 
 AssertionResult same_bits(const TensorMap& actual, const TensorMap& expected) {
   return each_pair(actual, expected, [](const Tensor& a, const Tensor& b) {
-    if (a.type() == b.type() && std::ranges::equal(a.bytes(), b.bytes())) return AssertionSuccess();
+    if (a.type() == b.type() && std::ranges::equal(a.moved_to(nullptr).bytes(), b.moved_to(nullptr).bytes()))
+      return AssertionSuccess();
     return AssertionFailure() << "bits differ: " << is_close(a, b, 0).message();
   });
 }
