@@ -1,7 +1,5 @@
 #include "baton/engine/layers/layer_call.h"
-#include "baton/engine/base/units.h"
 #include "baton/engine/operators/operator.h"
-#include "baton/engine/platform/system.h"
 
 namespace baton {
 
@@ -42,12 +40,6 @@ std::string LayerCall::weight(const std::string& suffix, const Shape& shape, Dis
   if (draft_.model.weights.contains(full))
     throw fault(Code::value, "the model already has a weight '{}'", full);
   try {
-    // Training needs a gradient and the optimizer's state beside each.
-    draft_.weight_bytes += TensorType{DType::f32, shape}.bytes();
-    if (draft_.weight_bytes > static_cast<size_t>(physical_memory_bytes()) / 2) {
-      throw error(Code::limit, "with '{}', of {}, the weights take {}, over half of this machine's memory",
-                  full, to_string(shape), format_bytes(static_cast<double>(draft_.weight_bytes)));
-    }
     draft_.model.weights[full] = {draw(distribution, shape, draft_.options.seed, full), role};
   } catch (const Error& failure) {
     throw failure.within(label()).at(settings.where());

@@ -23,7 +23,6 @@ struct Draft {
   Lowering lowering;
   /// The tensor that each layer gives, by its full name.
   std::map<std::string, std::string> layer_outputs;
-  size_t weight_bytes = 0;
 };
 
 class LayerCall {

@@ -98,6 +98,16 @@ std::string build_layers(Draft& draft, Setting& layers, const std::string& prefi
 }
 
 Model build_model(Setting& layers, const LayerOptions& options, Model base) {
+  Model model = outline_model(layers, options, std::move(base));
+  try {
+    load_weights(model);
+  } catch (const Error& failure) {
+    throw failure.at(layers.where());
+  }
+  return model;
+}
+
+Model outline_model(Setting& layers, const LayerOptions& options, Model base) {
   if (layers.items().empty()) throw layers.fault(Code::value, "a model needs at least one layer");
   Draft draft(base, options);
   base.outputs = {build_layers(draft, layers, "", base.outputs.empty() ? "" : base.outputs[0])};

@@ -22,5 +22,7 @@ struct LayerOptions {
 /// Checks every shape, draws the initial weights, and writes each default that it uses into `layers`.
 /// With a `base`, the layers follow its first output, as a new head.
 Model build_model(Setting& layers, const LayerOptions& options, Model base = {});
+/// The same, but the large weights are references to the rules that draw them.
+Model outline_model(Setting& layers, const LayerOptions& options, Model base = {});
 
 }  // namespace baton

@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 #include <algorithm>
 #include <cmath>
+#include "baton/engine/base/reference.h"
 #include "baton/engine/model/initializer.h"
 #include "baton/engine/operators/operator.h"
 
@@ -129,6 +130,24 @@ std::set<std::string> choose_targets(const Model& model, Setting* targets,
   return chosen;
 }
 
+Tensor merged_weight(const Tensor& base, const Adapter& adapter, const Tensor& down, const Tensor& up) {
+  const int64_t outputs = up.shape()[0];
+  const int64_t rank = up.shape()[1];
+  const int64_t inputs = down.elements() / rank;
+  return computed_floats(base.shape(), [=](int64_t first, std::span<float> merged) {
+    const auto left = up.values<float>();
+    const auto right = down.values<float>();
+    read_floats(base, first, merged);
+    for (int64_t at = first; at < first + std::ssize(merged); ++at) {
+      const int64_t out = adapter.transposed ? at % outputs : at / inputs;
+      const int64_t in = adapter.transposed ? at / outputs : at % inputs;
+      float sum = 0;
+      for (int64_t k = 0; k < rank; ++k) sum += left[(out * rank) + k] * right[(k * inputs) + in];
+      merged[at - first] += adapter.scale * sum;
+    }
+  });
+}
+
 }  // namespace
 
 void freeze(Model& model, Setting& frozen, const std::set<std::string>& imported) {
@@ -194,7 +213,8 @@ void add_adapters(Model& model, Setting& lora, const std::set<std::string>& impo
     up[0] = std::exchange(down[0], rank);
     up[1] = rank;
     const double bound = std::sqrt(static_cast<double>(rank) / static_cast<double>(element_count(down)));
-    model.weights[adapter.down] = {draw({Distribution::Kind::uniform, bound}, down, seed, adapter.down)};
+    model.weights[adapter.down] = {
+        draw({Distribution::Kind::uniform, bound}, down, seed, adapter.down).moved_to(nullptr)};
     model.weights[adapter.up] = {Tensor::zeros({DType::f32, up})};
     model.adapters[name] = adapter;
     for (Operation* product : use.products) product->adapted = name;
@@ -203,23 +223,12 @@ void add_adapters(Model& model, Setting& lora, const std::set<std::string>& impo
 
 void merge_adapters(Model& model) {
   for (const auto& [name, adapter] : std::exchange(model.adapters, {})) {
-    const Tensor down = model.weights.extract(adapter.down).mapped().value;
-    const Tensor up = model.weights.extract(adapter.up).mapped().value;
+    const Tensor down = model.weights.extract(adapter.down).mapped().value.moved_to(nullptr);
+    const Tensor up = model.weights.extract(adapter.up).mapped().value.moved_to(nullptr);
     Tensor& weight = model.weights.at(name).value;
-    weight = weight.clone();
-    const int64_t outputs = up.shape()[0];
-    const int64_t rank = up.shape()[1];
-    const int64_t inputs = down.elements() / rank;
-    const auto left = up.values<float>();
-    const auto right = down.values<float>();
-    const auto merged = weight.values<float>();
-    for (int64_t out = 0; out < outputs; ++out) {
-      for (int64_t in = 0; in < inputs; ++in) {
-        float sum = 0;
-        for (int64_t k = 0; k < rank; ++k) sum += left[(out * rank) + k] * right[(k * inputs) + in];
-        merged[adapter.transposed ? (in * outputs) + out : (out * inputs) + in] += adapter.scale * sum;
-      }
-    }
+    // A weight that was in memory stays there, and a reference gives another.
+    const Tensor merged = merged_weight(weight, adapter, down, up);
+    weight = is_reference(weight) ? merged : merged.moved_to(nullptr);
   }
   for (Operation& operation : model.operations) operation.adapted.clear();
 }

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "baton/engine/base/random.h"
+#include "baton/engine/base/reference.h"
 #include "baton/engine/base/setting.h"
 
 namespace baton {
@@ -11,15 +12,15 @@ using Kind = Distribution::Kind;
 
 Tensor draw(Distribution distribution, const Shape& shape, uint64_t seed, const std::string& name) {
   const RandomStream stream(seed, name);
-  Tensor tensor({DType::f32, shape});
-  uint64_t index = 0;
-  for (float& value : tensor.values<float>()) {
-    double unit = 1;
-    if (distribution.kind == Kind::uniform) unit = (2 * stream.uniform(index++)) - 1;
-    if (distribution.kind == Kind::normal) unit = stream.normal(index++);
-    value = static_cast<float>(unit * distribution.scale);
-  }
-  return tensor;
+  return computed_floats(shape, [=](int64_t first, std::span<float> values) {
+    auto index = static_cast<uint64_t>(first);
+    for (float& value : values) {
+      double unit = 1;
+      if (distribution.kind == Kind::uniform) unit = (2 * stream.uniform(index++)) - 1;
+      if (distribution.kind == Kind::normal) unit = stream.normal(index++);
+      value = static_cast<float>(unit * distribution.scale);
+    }
+  });
 }
 
 Initialization read_initialization(Setting& setting, const Shape& weight) {

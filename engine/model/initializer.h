@@ -17,6 +17,7 @@ struct Distribution {
   double scale = 0;
 };
 
+/// A large one is a reference, whose values are drawn whenever they are read.
 Tensor draw(Distribution distribution, const Shape& shape, uint64_t seed, const std::string& name);
 
 struct Initialization {

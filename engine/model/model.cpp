@@ -2,6 +2,9 @@
 
 #include <fmt/ranges.h>
 #include <algorithm>
+#include "baton/engine/base/reference.h"
+#include "baton/engine/base/units.h"
+#include "baton/engine/platform/system.h"
 
 namespace baton {
 
@@ -82,6 +85,24 @@ int64_t Model::parameter_count() const {
   for (const auto& [name, weight] : weights)
     count += weight.role == Role::parameter ? weight.value.elements() : 0;
   return count;
+}
+
+size_t referred_bytes(const Model& model) {
+  size_t bytes = 0;
+  for (const auto& [name, weight] : model.weights)
+    bytes += is_reference(weight.value) ? weight.value.type().bytes() : 0;
+  return bytes;
+}
+
+void load_weights(Model& model) {
+  if (const size_t bytes = referred_bytes(model); bytes > static_cast<size_t>(physical_memory_bytes()))
+    throw error(Code::limit, "the weights take {}, more than this machine's memory",
+                format_bytes(static_cast<double>(bytes)));
+  for (auto& [name, weight] : model.weights) weight.value = weight.value.moved_to(nullptr);
+}
+
+void load_weights_if_room(Model& model) {
+  if (referred_bytes(model) < static_cast<size_t>(available_memory_bytes()) / 2) load_weights(model);
 }
 
 Names assign_weights(Model& model, const TensorMap& values, const std::set<std::string>& optional) {

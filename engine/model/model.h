@@ -40,6 +40,7 @@ struct Operation {
 };
 
 struct ModelWeight {
+  /// In a model that was only outlined, all but the constants may be references: see load_weights().
   Tensor value;
   /// parameter, statistic, frozen or constant.
   Role role = Role::parameter;
@@ -109,6 +110,13 @@ struct Model {
   TensorMap result() const;
   int64_t parameter_count() const;
 };
+
+/// Brings all of a model's weights into memory. Throws if they would take more than the machine has.
+void load_weights(Model& model);
+/// The same if they take under half of the memory that is free. Otherwise they stay references.
+void load_weights_if_room(Model& model);
+/// The bytes that loading them would add.
+size_t referred_bytes(const Model& model);
 
 /// Replaces the model's state. Throws, naming the tensor, if one is misshapen, or missing and not `optional`.
 /// Returns the names that the model has no use for.

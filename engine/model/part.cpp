@@ -1,6 +1,7 @@
 #include "baton/engine/model/part.h"
 
 #include <algorithm>
+#include "baton/engine/base/reference.h"
 
 namespace baton {
 namespace {
@@ -55,12 +56,15 @@ Model with_state(const Part& part, const std::vector<Part>& parts, const TensorM
     weight.value = found->second;
     if (part.average_of.empty()) continue;
     // Each step moves the stored average before it uses it, so the last update is still to be taken in.
-    const auto latest =
-        state.at(std::ranges::find(parts, part.average_of, &Part::name)->prefix + name).values<float>();
-    weight.value = weight.value.clone();
-    std::ranges::transform(
-        weight.value.values<float>(), latest, weight.value.values<float>().begin(),
-        [&](float old, float value) { return (old * part.decay) + (value * (1 - part.decay)); });
+    const Tensor latest = state.at(std::ranges::find(parts, part.average_of, &Part::name)->prefix + name);
+    weight.value = computed_floats(latest.shape(), [average = weight.value, latest, decay = part.decay](
+                                                       int64_t first, std::span<float> out) {
+      std::vector<float> values(out.size());
+      read_floats(average, first, out);
+      read_floats(latest, first, values);
+      std::ranges::transform(out, values, out.begin(),
+                             [&](float old, float value) { return (old * decay) + (value * (1 - decay)); });
+    });
   }
   return model;
 }

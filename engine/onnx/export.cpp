@@ -1,5 +1,7 @@
 #include "baton/engine/onnx/export.h"
 
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+#include <google/protobuf/wire_format_lite.h>
 #include <onnx/onnx_pb.h>
 #include <algorithm>
 #include "baton/engine/base/overloaded.h"
@@ -105,34 +107,64 @@ void write_outputs(const Model& model, const std::map<std::string, TensorType>& 
   }
 }
 
-void write_weights(const TensorMap& weights, const std::filesystem::path& path, size_t most_inline_bytes,
-                   onnx::GraphProto& graph) {
+/// What precedes a field of `bytes` in a serialised message: its number and its length.
+std::string field_head(int number, size_t bytes) {
+  using Wire = google::protobuf::internal::WireFormatLite;
+  std::string head;
+  {
+    google::protobuf::io::StringOutputStream sink(&head);
+    google::protobuf::io::CodedOutputStream out(&sink);
+    Wire::WriteTag(number, Wire::WIRETYPE_LENGTH_DELIMITED, &out);
+    out.WriteVarint64(bytes);
+  }
+  return head;
+}
+
+size_t total_bytes(const std::vector<Tensor>& pieces) {
   size_t total = 0;
-  for (const auto& entry : weights) total += entry.second.bytes().size();
-  const std::filesystem::path data = path.string() + ".data";
-  std::vector<std::span<const std::byte>> pieces;
+  for (const Tensor& piece : pieces) total += piece.type().bytes();
+  return total;
+}
+
+/// The initializers as they follow the rest of a serialised graph. Protobuf itself would copy all their
+/// values into memory.
+std::vector<Tensor> inline_initializers(const TensorMap& weights) {
+  std::vector<Tensor> pieces;
+  for (const auto& [name, value] : weights) {
+    onnx::TensorProto tensor;
+    tensor.set_name(name);
+    describe_tensor(value, tensor);
+    const size_t bytes = value.type().bytes();
+    const std::string fields =
+        tensor.SerializeAsString() + field_head(onnx::TensorProto::kRawDataFieldNumber, bytes);
+    pieces.push_back(tensor_of_bytes(
+        field_head(onnx::GraphProto::kInitializerFieldNumber, fields.size() + bytes) + fields));
+    pieces.push_back(value);
+  }
+  return pieces;
+}
+
+void write_external_weights(const TensorMap& weights, const std::filesystem::path& data,
+                            onnx::GraphProto& graph) {
+  std::vector<Tensor> pieces;
   size_t offset = 0;
   for (const auto& [name, value] : weights) {
     onnx::TensorProto& tensor = *graph.add_initializer();
     tensor.set_name(name);
-    if (total <= most_inline_bytes) {
-      write_tensor(value, tensor);
-      continue;
-    }
     describe_tensor(value, tensor);
     tensor.set_data_location(onnx::TensorProto::EXTERNAL);
-    const size_t length = pieces.emplace_back(value.bytes()).size();
-    const std::map<std::string, std::string> entries = {
-        {"location", data.filename().string()},
-        {"offset", std::to_string(std::exchange(offset, offset + length))},
-        {"length", std::to_string(length)}};
+    const size_t length = pieces.emplace_back(value).type().bytes();
+    const std::map<std::string, std::string> entries = {{"location", data.filename().string()},
+                                                        {"offset", std::to_string(offset)},
+                                                        {"length", std::to_string(length)}};
+    offset += length;
     for (const auto& [key, text] : entries) {
       auto& entry = *tensor.add_external_data();
       entry.set_key(key);
       entry.set_value(text);
     }
   }
-  if (!pieces.empty()) write_file(data, pieces);
+  write_tensors(data, pieces);
 }
 
 /// The oldest that knows the opset, so that the most runtimes accept the file.
@@ -162,11 +194,22 @@ void export_onnx(const Model& model, const std::map<std::string, TensorType>& ex
     if (weight.role == Role::constant) write_node({"Constant", {}, {name}, {{"value", weight.value}}}, graph);
   }
   for (const Operation& operation : model.operations) write_node(operation, graph);
-  write_weights(model.state(), path, most_inline_bytes, graph);
-  std::string bytes;
-  if (proto.ByteSizeLong() > INT32_MAX || !proto.SerializeToString(&bytes))
+  const TensorMap weights = model.state();
+  size_t weight_bytes = 0;
+  for (const auto& entry : weights) weight_bytes += entry.second.type().bytes();
+  std::vector<Tensor> pieces;
+  if (weight_bytes <= most_inline_bytes) {
+    pieces = inline_initializers(weights);
+  } else {
+    write_external_weights(weights, path.string() + ".data", graph);
+  }
+  if (proto.ByteSizeLong() + total_bytes(pieces) > INT32_MAX)
     throw error(Code::limit, "the model's graph and constants pass ONNX's limit of 2 GiB");
-  write_text_file(path, bytes);
+  pieces.insert(pieces.begin(), tensor_of_bytes(graph.SerializeAsString()));
+  proto.clear_graph();
+  const std::string head = field_head(onnx::ModelProto::kGraphFieldNumber, total_bytes(pieces));
+  pieces.insert(pieces.begin(), tensor_of_bytes(proto.SerializeAsString() + head));
+  write_tensors(path, pieces);
 }
 
 }  // namespace baton

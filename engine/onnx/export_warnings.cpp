@@ -29,16 +29,21 @@ Names merged_by_identity(const ModelFile& file) {
   return names;
 }
 
+/// Some places all over a tensor. Looking at no more than these leaves the rest in its file.
+Ints sampled_places(const Tensor& tensor) {
+  constexpr int64_t kSamples = 61;
+  const int64_t count = std::min(kSamples, tensor.elements());
+  Ints places;
+  for (int64_t sample = 0; sample < count; ++sample) places.push_back(sample * tensor.elements() / count);
+  return places;
+}
+
 bool is_transpose_of(const Tensor& a, const Tensor& b) {
   const int64_t rows = a.shape()[0];
   const int64_t columns = a.shape()[1];
-  if (b.shape() != Shape{columns, rows}) return false;
-  const std::span<const float> ours = a.values<float>();
-  const std::span<const float> theirs = b.values<float>();
-  for (int64_t at = 0; at < rows * columns; ++at) {
-    if (ours[at] != theirs[(at % columns * rows) + (at / columns)]) return false;
-  }
-  return true;
+  return b.shape() == Shape{columns, rows} && std::ranges::all_of(sampled_places(a), [&](int64_t at) {
+           return a.at(at) == b.at((at % columns * rows) + (at / columns));
+         });
 }
 
 /// An exporter that folds the transpose of a tied weight stores that as a weight of its own.
@@ -47,9 +52,12 @@ Names split_ties(const Model& model) {
   for (const auto& [name, weight] : model.weights) {
     if (weight.role != Role::parameter || weight.value.shape().size() != 2) continue;
     // Matrices that all start as zeros, or as the identity, are equal without being tied.
-    const std::span<const float> values = weight.value.values<float>();
-    const auto is_drawn = [&](float value) { return value != values[0] && value != 0 && value != 1; };
-    if (std::ranges::any_of(values, is_drawn)) matrices.emplace_back(name, weight.value);
+    const Tensor& matrix = weight.value;
+    const auto is_drawn = [&](int64_t at) {
+      const double value = matrix.at(at);
+      return value != 0 && value != 1 && value != matrix.at(0);
+    };
+    if (std::ranges::any_of(sampled_places(matrix), is_drawn)) matrices.emplace_back(name, matrix);
   }
   Names pairs;
   for (auto first = matrices.begin(); first != matrices.end(); ++first) {

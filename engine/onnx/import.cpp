@@ -99,6 +99,16 @@ Names mend_batch_norm_momentum(Model& model) {
 }  // namespace
 
 ImportedModel import_onnx(const std::filesystem::path& path, const std::string& end) {
+  ImportedModel imported = outline_onnx(path, end);
+  try {
+    load_weights(imported.model);
+  } catch (const Error& failure) {
+    throw failure.within(path.string());
+  }
+  return imported;
+}
+
+ImportedModel outline_onnx(const std::filesystem::path& path, const std::string& end) {
   try {
     ModelFile file = read_model_file(path);
     Model& model = file.model;
@@ -123,6 +133,10 @@ ImportedModel import_onnx(const std::filesystem::path& path, const std::string& 
     }
     imported.guessed_buffers = guessed_buffers(file);
     freeze_huge_constants(model);
+    // A graph holds the values of its constants.
+    for (auto& [name, weight] : model.weights) {
+      if (weight.role == Role::constant) weight.value = weight.value.moved_to(nullptr);
+    }
     imported.model = std::move(model);
     return imported;
   } catch (const Error& failure) {

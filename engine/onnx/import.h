@@ -19,6 +19,8 @@ struct ImportedModel {
 /// With `end`, the name of an output, tensor or node, the model has that one output and nothing that follows
 /// it. Throws one Error that lists all the operators and types that are not supported.
 ImportedModel import_onnx(const std::filesystem::path& path, const std::string& end = "");
+/// The same, but the large weights are references into the file.
+ImportedModel outline_onnx(const std::filesystem::path& path, const std::string& end = "");
 
 /// Without reading the graph. Of a damaged file it gives what it can, and leaves the error to import_onnx().
 std::map<std::string, std::string> read_onnx_metadata(const std::filesystem::path& path);

@@ -14,14 +14,13 @@ namespace {
 
 constexpr int64_t kNewestOpset = 26;
 
-void parse(const std::filesystem::path& path, google::protobuf::Message& message) {
-  const InputFile file(path);
+/// Throws with a likely cause if `parse` fails.
+void parse_or_explain(const InputFile& file, const std::function<bool()>& parse) {
   if (file.size() > INT32_MAX)
     throw error(Code::limit, "it has {} bytes, and ONNX allows 2 GiB", file.size())
         .hint("export it with external data");
   const google::protobuf::LogSilencer quiet;
-  google::protobuf::io::FileInputStream stream(file.descriptor(), 1 << 20);
-  if (message.ParseFromZeroCopyStream(&stream)) return;
+  if (parse()) return;
   std::string start(std::min<size_t>(file.size(), 7), '\0');
   file.read(0, std::as_writable_bytes(std::span(start)));
   const char* hint = "copy or export it again";
@@ -74,11 +73,16 @@ std::map<std::string, Origin> read_origins(const onnx::GraphProto& graph) {
 
 class Reader {
  public:
-  explicit Reader(const std::filesystem::path& path) : path_(path), tensors_(path.parent_path()) {}
+  explicit Reader(const std::filesystem::path& path)
+      : path_(path), values_(std::make_shared<FileValues>(path)), tensors_(path.parent_path()) {}
 
   ModelFile read() {
     onnx::ModelProto proto;
-    parse(path_, proto);
+    parse_or_explain(values_->file(), [&] {
+      std::optional<SkimmedModel> skimmed = skim_model(values_->file());
+      if (skimmed) raw_data_ = std::move(skimmed->raw_data);
+      return skimmed && proto.ParseFromString(skimmed->proto);
+    });
     onnx::GraphProto& graph = *proto.mutable_graph();
     if (graph.output().empty())
       throw error(Code::data, "it is truncated or no ONNX model: it has no graph with an output");
@@ -90,8 +94,8 @@ class Reader {
     file_.origins = read_origins(graph);
     for (const auto& sparse : graph.sparse_initializer())
       file_.foreign_types[sparse.values().name()] = "sparse tensor";
-    for (onnx::TensorProto& tensor : *graph.mutable_initializer())
-      add_weight(tensor.name(), tensor, Role::parameter);
+    for (int number = 0; number < graph.initializer_size(); ++number)
+      add_initializer(number, *graph.mutable_initializer(number));
     for (const auto& input : graph.input()) read_input(input);
     for (const auto& output : graph.output()) {
       file_.model.outputs.push_back(output.name());
@@ -123,18 +127,26 @@ class Reader {
       throw error(Code::data, "it defines the tensor '{}' twice", name);
   }
 
-  void add_weight(const std::string& name, onnx::TensorProto& tensor, Role role) {
+  void add_initializer(int number, onnx::TensorProto& tensor) {
+    const std::string& name = tensor.name();
     if (!onnx_stored_type(tensor.data_type())) {
       file_.foreign_types[name] = onnx_type_name(tensor.data_type());
       return;
     }
     has_bfloat_weights_ = has_bfloat_weights_ || tensor.data_type() == onnx::TensorProto::BFLOAT16;
-    add_weight(name, {take(tensor, name), role});
+    const auto left = raw_data_.find(number);
+    Tensor value;
+    try {
+      value = left == raw_data_.end() ? tensors_.take(tensor) : tensors_.refer(tensor, values_, left->second);
+    } catch (const Error& failure) {
+      throw failure.within(fmt::format("tensor '{}'", name));
+    }
+    add_weight(name, {value, Role::parameter});
   }
 
   Tensor take(onnx::TensorProto& tensor, const std::string& name) {
     try {
-      return tensors_.take(tensor);
+      return tensors_.take(tensor).moved_to(nullptr);
     } catch (const Error& failure) {
       throw failure.within(fmt::format("tensor '{}'", name));
     }
@@ -247,6 +259,9 @@ class Reader {
   }
 
   std::filesystem::path path_;
+  std::shared_ptr<FileValues> values_;
+  /// As in SkimmedModel.
+  std::map<int, FileSpan> raw_data_;
   TensorReader tensors_;
   ModelFile file_;
   bool has_bfloat_weights_ = false;
@@ -276,8 +291,9 @@ std::map<std::string, std::string> read_onnx_metadata(const std::filesystem::pat
 
 Tensor read_onnx_tensor(const std::filesystem::path& path) {
   onnx::TensorProto proto;
-  parse(path, proto);
-  return TensorReader(path.parent_path()).take(proto);
+  const InputFile file(path);
+  parse_or_explain(file, [&] { return proto.ParseFromFileDescriptor(file.descriptor()); });
+  return TensorReader(path.parent_path()).take(proto).moved_to(nullptr);
 }
 
 }  // namespace baton

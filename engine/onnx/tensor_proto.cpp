@@ -69,6 +69,13 @@ Cells cells_of(const onnx::TensorProto& proto, StoredType stored) {
   return stored.bytes == 8 ? Cells::of(proto.int64_data()) : Cells::of(proto.int32_data());
 }
 
+void require_values(const Shape& shape, uint64_t bytes, size_t width) {
+  const auto count = static_cast<uint64_t>(element_count(shape));
+  if (bytes == count * width) return;
+  throw error(Code::data, "its shape {} needs {} values, but it holds {}", to_string(shape), count,
+              static_cast<double>(bytes) / static_cast<double>(width));
+}
+
 uint64_t whole_number(const onnx::StringStringEntryProto& entry) {
   uint64_t value = 0;
   const char* end = entry.value().data() + entry.value().size();
@@ -110,13 +117,9 @@ Tensor TensorReader::take(onnx::TensorProto& proto) {
   const std::optional<StoredType> stored = onnx_stored_type(proto.data_type());
   if (!stored) throw error(Code::unsupported, "type {} is not supported", onnx_type_name(proto.data_type()));
   const Shape shape(proto.dims().begin(), proto.dims().end());
-  const auto count = static_cast<size_t>(element_count(shape));
   if (proto.data_location() == onnx::TensorProto::EXTERNAL) return read_external(proto, *stored, shape);
   Cells cells = cells_of(proto, *stored);
-  if (cells.bytes.size() != count * cells.width) {
-    throw error(Code::data, "its shape {} needs {} values, but it holds {}", to_string(shape), count,
-                static_cast<double>(cells.bytes.size()) / static_cast<double>(cells.width));
-  }
+  require_values(shape, cells.bytes.size(), cells.width);
   // Released here either way, so that a model is never in memory twice.
   const std::shared_ptr<std::string> raw(proto.release_raw_data());
   if (raw) cells.bytes = std::as_bytes(std::span(*raw));
@@ -134,6 +137,16 @@ Tensor TensorReader::take(onnx::TensorProto& proto) {
   return tensor;
 }
 
+Tensor TensorReader::refer(const onnx::TensorProto& proto, const std::shared_ptr<FileValues>& file,
+                           FileSpan raw_data) {
+  const std::optional<StoredType> stored = onnx_stored_type(proto.data_type());
+  BATON_CHECK(stored.has_value());
+  const Shape shape(proto.dims().begin(), proto.dims().end());
+  if (proto.data_location() == onnx::TensorProto::EXTERNAL) return read_external(proto, *stored, shape);
+  require_values(shape, raw_data.bytes, stored->bytes);
+  return refer_to_elements(file, raw_data.offset, *stored, shape);
+}
+
 Tensor TensorReader::read_external(const onnx::TensorProto& proto, StoredType stored, const Shape& shape) {
   const uint64_t needed = element_count(shape) * stored.bytes;
   std::string location;
@@ -149,7 +162,9 @@ Tensor TensorReader::read_external(const onnx::TensorProto& proto, StoredType st
     throw error(Code::file, "its data file {} is missing", path.string())
         .hint("this model keeps its weights in a second file; copy both");
   }
-  const InputFile file(path);
+  std::shared_ptr<FileValues>& values = data_files_[path];
+  if (!values) values = std::make_shared<FileValues>(path);
+  const InputFile& file = values->file();
   if (length != needed)
     throw error(Code::data, "its shape {} needs {} bytes, but its stated length is {}", to_string(shape),
                 needed, length);
@@ -157,15 +172,14 @@ Tensor TensorReader::read_external(const onnx::TensorProto& proto, StoredType st
     throw error(Code::data, "{} is truncated: it has {} bytes, but {} are needed from byte {}", path.string(),
                 file.size(), needed, offset);
   }
+  Tensor tensor = refer_to_elements(values, offset, stored, shape);
   // Many tensors may name the same bytes.
-  external_bytes_ += TensorType{stored.dtype(), shape}.bytes();
+  if (!is_reference(tensor)) external_bytes_ += tensor.type().bytes();
   if (external_bytes_ > static_cast<uint64_t>(physical_memory_bytes())) {
     throw error(Code::limit, "the weights take over {}, more than this machine's memory",
                 format_bytes(static_cast<double>(external_bytes_)));
   }
-  return read_elements(stored, shape, [&](std::span<std::byte> out) {
-    file.read(std::exchange(offset, offset + out.size()), out);
-  });
+  return tensor;
 }
 
 void describe_tensor(const Tensor& tensor, onnx::TensorProto& proto) {

@@ -80,7 +80,8 @@ void read(std::string_view reader, std::string_view bytes) {
   } else if (reader == "onnx") {
     try_model(bytes);
   } else if (reader == "checkpoint") {
-    decode_checkpoint(read_safetensors(as_file(bytes)));
+    decode_checkpoint(open_safetensors(as_file(bytes)),
+                      [](int64_t) -> Safetensors { throw Error(Code::data, "it has no shard"); });
   } else if (reader == "message") {
     try_message(bytes);
   } else if (reader == "table") {
