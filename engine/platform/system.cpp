@@ -10,11 +10,14 @@
 #include <algorithm>
 #include <cerrno>
 #include <chrono>
+#include <cmath>
 #include <csignal>
 #include <ctime>
 #include <fstream>
 #include <memory>
 #include <system_error>
+
+#include "baton/engine/platform/control_group.h"
 
 namespace baton {
 
@@ -29,6 +32,11 @@ std::int64_t kibibytes_in(const char* file, std::string_view key) {
   return kibibytes;
 }
 
+const GroupLimits& own_group_limits() {
+  static const GroupLimits limits = read_group_limits();
+  return limits;
+}
+
 }  // namespace
 
 std::int64_t peak_rss_bytes() { return kibibytes_in("/proc/self/status", "VmHWM:") * 1024; }
@@ -38,9 +46,11 @@ std::int64_t rss_bytes() { return kibibytes_in("/proc/self/status", "VmRSS:") * 
 std::int64_t available_memory_bytes() {
   std::int64_t bytes = kibibytes_in("/proc/meminfo", "MemAvailable:") * 1024;
   if (bytes == 0) bytes = physical_memory_bytes();
-  std::int64_t limit = 0;
-  if (std::ifstream("/sys/fs/cgroup/memory.max") >> limit) bytes = std::min(bytes, limit);
-  return bytes;
+  return std::min(bytes, allowed_memory_bytes());
+}
+
+std::int64_t allowed_memory_bytes() {
+  return std::min(physical_memory_bytes(), own_group_limits().memory_bytes.value_or(INT64_MAX));
 }
 
 void return_free_memory() {
@@ -85,7 +95,9 @@ void discard_pages(void* memory, std::size_t bytes) {
 
 int available_cores() {
   cpu_set_t cores;
-  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
+  const int count = sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
+  // Further threads would use up the quota early, and then all would wait.
+  return static_cast<int>(std::min<double>(count, std::ceil(own_group_limits().cores.value_or(count))));
 }
 
 std::string processor_name() {

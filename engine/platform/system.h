@@ -13,6 +13,8 @@ std::int64_t peak_rss_bytes();
 std::int64_t rss_bytes();
 /// The machine's physical memory.
 std::int64_t physical_memory_bytes();
+/// That, or the limit of the process's control group if that is less.
+std::int64_t allowed_memory_bytes();
 /// What could be taken now without swapping, within the limit of the process's control group.
 std::int64_t available_memory_bytes();
 /// Gives the system back what the allocator holds unused.
@@ -22,7 +24,7 @@ void return_free_memory();
 void return_large_blocks_at_once();
 /// Gives the system back the whole pages within this memory, which the caller will not read again.
 void discard_pages(void* memory, std::size_t bytes);
-/// The cores that this process may run on.
+/// The cores that this process may run on, or as many as its control group gives it time for.
 int available_cores();
 /// The processor's model, or else its architecture.
 std::string processor_name();
