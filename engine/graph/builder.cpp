@@ -57,7 +57,7 @@ Values Builder::add(std::string_view primitive, const Values& inputs, Attributes
   Node node{&find_primitive(primitive), std::move(attributes)};
   node.position = cursor_.position;
   // These must run for each micro-batch even on an input that is the same for all.
-  bool in_lane = primitive == "Dropout" || primitive == "AddNoise" || primitive == "Accumulate";
+  bool in_lane = primitive == "Dropout" || primitive == "AddNoise" || leaves_lane(node);
   bool constant = !in_lane;
   for (const Value& input : inputs) {
     const TensorInfo& tensor = input.info();

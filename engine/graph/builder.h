@@ -44,6 +44,8 @@ using Values = std::vector<Value>;
 class Builder {
  public:
   explicit Builder(std::vector<Lane> lanes = {{}});
+  /// Goes on with a graph that has all its state.
+  explicit Builder(Graph graph) : graph_(std::move(graph)) {}
   Builder(const Builder&) = delete;
   Builder& operator=(const Builder&) = delete;
 

@@ -52,12 +52,11 @@ const Node& Graph::add_node(Node node) {
     const TensorInfo& tensor = tensors.at(input);
     BATON_CHECK(tensor.ready <= node.pass && (tensor.lane == kOncePerStep || tensor.lane == node.lane));
   }
-  const bool leaves_lane = primitive.name == "Accumulate";
   node.outputs.clear();
   for (TensorType& type : primitive.infer({types(node.inputs), node.attributes})) {
     node.outputs.push_back(add_tensor({.type = std::move(type),
-                                       .lane = leaves_lane ? kOncePerStep : node.lane,
-                                       .ready = leaves_lane ? Pass::finish : node.pass,
+                                       .lane = leaves_lane(node) ? kOncePerStep : node.lane,
+                                       .ready = leaves_lane(node) ? Pass::finish : node.pass,
                                        .producer = static_cast<int>(nodes.size())}));
   }
   return nodes.emplace_back(std::move(node));
@@ -122,13 +121,23 @@ Graph prune(const Graph& graph) {
   return result;
 }
 
+bool leaves_lane(const Node& node) {
+  return node.primitive->name == "Accumulate" || node.primitive->name == "Collect";
+}
+
 bool only_renames(const Graph& graph, const Node& node) {
   const std::string_view name = node.primitive->name;
-  if (name == "Accumulate") return graph.micro_batches() == 1;
+  if (leaves_lane(node)) return graph.micro_batches() == 1;
   if (name != "Transpose") return name == "Reshape" || name == "StopGradient";
   Ints order = node.attributes.ints("order");
   std::erase_if(order, [&](int64_t axis) { return graph.type(node.inputs[0]).shape[axis] == 1; });
   return std::ranges::is_sorted(order);
+}
+
+TensorId before_renaming(const Graph& graph, TensorId id) {
+  while (graph.tensors[id].producer >= 0 && only_renames(graph, graph.nodes[graph.tensors[id].producer]))
+    id = graph.nodes[graph.tensors[id].producer].inputs[0];
+  return id;
 }
 
 double operation_count(const Graph& graph, const Node& node) {

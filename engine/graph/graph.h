@@ -1,8 +1,8 @@
 // The static graph of one step: primitives over tensors with concrete shapes, in an order that can be run.
 //
 // A step has one or two lanes, one for each micro-batch size. A node in a lane runs once for each of that
-// lane's micro-batches; any other node runs once a step. `Accumulate` is the only way from a lane back to the
-// step.
+// lane's micro-batches; any other node runs once a step. `Accumulate` and `Collect` are the only ways from a
+// lane back to the step.
 #pragma once
 
 #include <cstdint>
@@ -76,6 +76,7 @@ enum class OutputKind : uint8_t {
   gradient,   ///< of the parameter `name`
   statistic,  ///< the next value of the statistic `name`
   send,       ///< an input of stage `stage`
+  rows,       ///< of the parameter `name`, if its gradient has only these. Only within a Stage
 };
 
 struct Output {
@@ -84,7 +85,8 @@ struct Output {
   TensorId tensor = 0;
   int stage = 0;
 
-  bool updates_state() const { return kind == OutputKind::gradient || kind == OutputKind::statistic; }
+  bool is_gradient() const { return kind == OutputKind::gradient || kind == OutputKind::rows; }
+  bool updates_state() const { return is_gradient() || kind == OutputKind::statistic; }
 };
 
 struct Graph {
@@ -121,8 +123,14 @@ std::set<std::string> state_names(const Graph& graph);
 /// The graph without the nodes and tensors that no output needs.
 Graph prune(const Graph& graph);
 
+/// Whether the node runs for each micro-batch, and its output is the whole step's.
+bool leaves_lane(const Node& node);
+
 /// Whether the output is the memory of the input under another name, so that the node needs no kernel.
 bool only_renames(const Graph& graph, const Node& node);
+
+/// The tensor whose memory this one has under another name, or else itself.
+TensorId before_renaming(const Graph& graph, TensorId id);
 
 /// Arithmetic operations that `node` costs in one step.
 double operation_count(const Graph& graph, const Node& node);

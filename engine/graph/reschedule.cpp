@@ -4,6 +4,9 @@
 #include <cmath>
 #include <map>
 
+#include "baton/engine/graph/graph_copy.h"
+#include "baton/engine/graph/primitive.h"
+
 namespace baton {
 namespace {
 
@@ -48,57 +51,93 @@ std::vector<int> choose_boundaries(const Graph& graph, int segments) {
   return boundaries;
 }
 
-class Recomputer {
- public:
-  Recomputer(const Graph& graph, const std::vector<int>& boundaries)
-      : graph_(graph),
-        result_{.lanes = graph.lanes},
-        first_(graph.tensors.size(), -1),
-        again_(first_),
-        is_stored_(first_.size()) {
-    const auto segment_of = [&](const Node& node) {
-      return std::ranges::lower_bound(boundaries, node.position);
-    };
-    for (const Node& node : graph.nodes) {
-      for (const TensorId id : node.inputs) {
-        const int producer = graph.tensors[id].producer;
-        if (node.pass == Pass::forward && producer >= 0 &&
-            segment_of(graph.nodes[producer]) != segment_of(node))
-          is_stored_[id] = true;
-      }
+/// For each tensor, whether it passes from one segment to another.
+std::vector<bool> crossing_boundaries(const Graph& graph, const std::vector<int>& boundaries) {
+  const auto segment_of = [&](const Node& node) {
+    return std::ranges::lower_bound(boundaries, node.position);
+  };
+  std::vector<bool> crosses(graph.tensors.size());
+  for (const Node& node : graph.nodes) {
+    for (const TensorId id : node.inputs) {
+      const int producer = graph.tensors[id].producer;
+      if (node.pass == Pass::forward && producer >= 0 &&
+          segment_of(graph.nodes[producer]) != segment_of(node))
+        crosses[id] = true;
     }
   }
+  return crosses;
+}
+
+/// Whether it costs little more than writing its output.
+bool is_cheap(const Node& node) {
+  static const std::set<std::string_view> cheap = {"Add",   "Sub",  "Mul",   "Div",     "Max",  "Min",
+                                                   "Equal", "Less", "Where", "Cast",    "Neg",  "Relu",
+                                                   "Clip",  "Gelu", "Erf",   "Sigmoid", "Tanh", "BatchNorm"};
+  return cheap.contains(node.primitive->name);
+}
+
+constexpr TensorId kNoSource = -1;
+
+/// For each activation that follows by cheap nodes from a single tensor of its size: that tensor. A sum of
+/// two has none, or else one residual block would be computed again from all those before it.
+std::vector<TensorId> find_sources(const Graph& graph) {
+  std::vector<TensorId> sources(graph.tensors.size(), kNoSource);
+  for (const Node& node : graph.nodes) {
+    if (node.pass != Pass::forward) continue;
+    const TensorId output = node.outputs[0];
+    if (only_renames(graph, node)) {
+      sources[output] = sources[node.inputs[0]];
+    } else if (is_cheap(node)) {
+      std::set<TensorId> found;
+      for (const TensorId id : node.inputs) {
+        if (graph.tensors[id].lane == kOncePerStep ||
+            graph.type(id).elements() < graph.type(output).elements())
+          continue;
+        found.insert(sources[id] == kNoSource ? before_renaming(graph, id) : sources[id]);
+      }
+      if (found.size() == 1) sources[output] = *found.begin();
+    }
+  }
+  return sources;
+}
+
+class Recomputer {
+ public:
+  /// The backward pass computes all that is not stored again.
+  Recomputer(const Graph& graph, std::vector<bool> is_stored)
+      : graph_(graph), result_(graph), again_(graph.tensors.size(), -1), is_stored_(std::move(is_stored)) {}
 
   Graph run() {
-    for (size_t id = 0; id < first_.size(); ++id) {
-      if (graph_.tensors[id].role != Role::computed) first_[id] = result_.add_tensor(graph_.tensors[id]);
-    }
-    for (const Node& node : graph_.nodes) copy(node, node.pass, first_);
-    result_.outputs = graph_.outputs;
-    for (Output& output : result_.outputs) output.tensor = first_[output.tensor];
-    return prune(result_);
+    for (const Node& node : graph_.nodes) result_.add_in_place_of(node, twin_of(node, node.pass));
+    return result_.finish();
   }
 
  private:
-  void copy(const Node& node, Pass pass, std::vector<TensorId>& ids) {
+  Node twin_of(const Node& node, Pass pass) {
     Node twin = node;
     twin.pass = pass;
-    for (TensorId& input : twin.inputs) input = pass == Pass::backward ? for_backward(input) : first_[input];
-    const Node& added = result_.add_node(std::move(twin));
-    for (size_t i = 0; i < node.outputs.size(); ++i) ids[node.outputs[i]] = added.outputs[i];
+    for (TensorId& input : twin.inputs) input = pass == Pass::backward ? for_backward(input) : result_[input];
+    // With the mean and the variance that it found the first time, it need not pass over its input twice.
+    if (pass != node.pass && node.primitive->name == "BatchNorm" && is_stored_[node.outputs[1]] &&
+        is_stored_[node.outputs[2]])
+      twin.inputs.insert(twin.inputs.end(), {result_[node.outputs[1]], result_[node.outputs[2]]});
+    return twin;
   }
 
   TensorId for_backward(TensorId id) {
     const TensorInfo& tensor = graph_.tensors[id];
-    if (tensor.producer < 0 || tensor.ready != Pass::forward || is_stored_[id]) return first_[id];
-    if (again_[id] < 0) copy(graph_.nodes[tensor.producer], Pass::backward, again_);
+    if (tensor.producer < 0 || tensor.ready != Pass::forward || is_stored_[id]) return result_[id];
+    if (again_[id] < 0) {
+      const Node& producer = graph_.nodes[tensor.producer];
+      const Node& added = result_.add(twin_of(producer, Pass::backward));
+      for (size_t i = 0; i < added.outputs.size(); ++i) again_[producer.outputs[i]] = added.outputs[i];
+    }
     return again_[id];
   }
 
   const Graph& graph_;
-  Graph result_;
-  /// Each tensor's id in the result, and that of its second computation.
-  std::vector<TensorId> first_;
+  GraphCopy result_;
+  /// By tensor: the id of its second computation in the result.
   std::vector<TensorId> again_;
   std::vector<bool> is_stored_;
 };
@@ -109,9 +148,8 @@ std::vector<bool> kept_tensors(const Graph& graph) {
   std::vector<bool> is_kept(graph.tensors.size());
   for (const Node& node : graph.nodes) {
     if (node.pass != Pass::backward || node.lane != 0) continue;
-    for (TensorId id : node.inputs) {
-      while (graph.tensors[id].producer >= 0 && only_renames(graph, graph.nodes[graph.tensors[id].producer]))
-        id = graph.nodes[graph.tensors[id].producer].inputs[0];
+    for (const TensorId input : node.inputs) {
+      const TensorId id = before_renaming(graph, input);
       is_kept[id] = graph.tensors[id].ready == Pass::forward && graph.tensors[id].lane == 0;
     }
   }
@@ -139,8 +177,61 @@ Graph defer_weight_gradients(Graph graph) {
   return graph;
 }
 
+Graph finish_gradients_early(const Graph& graph) {
+  BATON_CHECK(graph.micro_batches() == 1);
+  GraphCopy result(graph);
+  // By tensor of the last pass: its twin within the lane. The original stays for whatever else reads it.
+  std::map<TensorId, TensorId> early;
+  for (const Node& node : graph.nodes) {
+    result.copy(node);
+    Node twin = node;
+    twin.lane = 0;
+    twin.pass = Pass::backward;
+    for (TensorId& input : twin.inputs) {
+      input = early.contains(input) ? early[input] : result[input];
+      twin.pass = std::max(twin.pass, result.graph().tensors[input].ready);
+    }
+    const bool reads_twin = std::ranges::any_of(node.inputs, [&](TensorId id) { return early.contains(id); });
+    if (leaves_lane(node)) {
+      twin.primitive = &find_primitive("Reshape");
+      twin.attributes = {{"shape", graph.type(node.outputs[0]).shape}};
+    } else if (!reads_twin || twin.pass == Pass::finish) {
+      continue;
+    }
+    const Node& added = result.add(std::move(twin));
+    for (size_t i = 0; i < added.outputs.size(); ++i) early[node.outputs[i]] = added.outputs[i];
+  }
+  std::vector<Output> outputs = graph.outputs;
+  for (Output& output : outputs) {
+    const bool is_early = output.is_gradient() && early.contains(output.tensor);
+    output.tensor = is_early ? early[output.tensor] : result[output.tensor];
+  }
+  return result.finish(std::move(outputs));
+}
+
 Graph recompute_activations(const Graph& graph, int segments) {
-  return Recomputer(graph, choose_boundaries(graph, segments)).run();
+  return Recomputer(graph, crossing_boundaries(graph, choose_boundaries(graph, segments))).run();
+}
+
+Graph recompute_cheap_activations(const Graph& graph) {
+  std::set<TensorId> kept;
+  for (const Node& node : graph.nodes) {
+    if (node.pass != Pass::backward) continue;
+    for (const TensorId id : node.inputs) kept.insert(before_renaming(graph, id));
+  }
+  const std::vector<TensorId> sources = find_sources(graph);
+  std::map<TensorId, size_t> derived_bytes;
+  for (const TensorId id : kept) {
+    if (sources[id] != kNoSource) derived_bytes[sources[id]] += graph.type(id).bytes();
+  }
+  // A source that the backward pass does not read itself has to be kept in their place.
+  std::erase_if(derived_bytes, [&](const auto& entry) {
+    return !kept.contains(entry.first) && entry.second <= graph.type(entry.first).bytes();
+  });
+  if (derived_bytes.empty()) return graph;
+  std::vector<bool> is_stored;
+  for (const TensorId source : sources) is_stored.push_back(!derived_bytes.contains(source));
+  return Recomputer(graph, std::move(is_stored)).run();
 }
 
 }  // namespace baton

@@ -15,6 +15,14 @@ Graph defer_weight_gradients(Graph graph);
 /// the next. The backward pass computes the rest again, one run at a time.
 Graph recompute_activations(const Graph& graph, int segments);
 
+/// Where several activations follow from one tensor value by value, as the outputs of a normalisation and of
+/// its activation function do, keeps only that tensor. The backward pass computes the others again.
+Graph recompute_cheap_activations(const Graph& graph);
+
+/// For a step of one micro-batch, which has nothing to sum: completes each weight's gradient within the
+/// backward pass, and not after it.
+Graph finish_gradients_early(const Graph& graph);
+
 /// For each tensor, whether it takes memory from the first lane's forward pass until the backward.
 std::vector<bool> kept_tensors(const Graph& graph);
 

@@ -58,6 +58,14 @@ Types converted(const Signature& node) {
   return {{static_cast<DType>(to), node.shape(0)}};
 }
 
+// The values of a lane's `count` micro-batches, along a new first axis.
+Types collection(const Signature& node) {
+  TensorType all = node.inputs[0];
+  all.shape.insert(all.shape.begin(), node.attributes.integer("count"));
+  BATON_CHECK(all.shape[0] > 0);
+  return {all};
+}
+
 // As in PyTorch, a tie gives half of the gradient to each side.
 Values extremum_gradient(const Backward& b) {
   const Value zero = scalar(b.gradient, 0);
@@ -144,6 +152,7 @@ std::vector<Primitive> elementwise_primitives() {
        [](B b) -> Values { return b.gradient.builder().add("Dropout", {b.gradient}, b.attributes); }},
       {"AddNoise", 1, 1, floats, [](B b) -> Values { return {b.gradient}; }},
       {"Accumulate", 1, 1, floats},
+      {"Collect", 1, 1, collection},
   };
 }
 

@@ -20,5 +20,8 @@ std::vector<Primitive> conv_primitives();
 std::vector<Primitive> pool_primitives();
 std::vector<Primitive> normalization_primitives();
 std::vector<Primitive> box_primitives();
+std::vector<Primitive> mask_primitives();
+/// In operators/recurrence.cpp.
+std::vector<Primitive> recurrence_primitives();
 
 }  // namespace baton

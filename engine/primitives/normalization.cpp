@@ -19,8 +19,10 @@ TensorType per_channel(const Signature& node, size_t first) {
   return type;
 }
 
-// x, scale, bias -> y, mean, biased variance.
+// x, scale, bias -> y, mean, biased variance. When it is computed again, that mean and variance follow as
+// inputs. A kernel may use them, or find the same once more.
 Types infer_batch_norm(const Signature& node) {
+  BATON_CHECK(node.inputs.size() != 4);
   const TensorType channels = per_channel(node, 1);
   return {node.inputs[0], channels, channels};
 }
@@ -76,7 +78,7 @@ Types infer_cross_entropy(const Signature& node) {
 
 std::vector<Primitive> normalization_primitives() {
   return {
-      {"BatchNorm", 3, 3, infer_batch_norm, batch_norm_gradient},
+      {"BatchNorm", 3, 5, infer_batch_norm, batch_norm_gradient},
       {"BatchNormGrad", 5, 5, infer_batch_norm_gradient},
       {"Standardize", 1, 1, infer_standardize, standardize_gradient},
       {"StandardizeGrad", 3, 3, infer_standardize_gradient},

@@ -38,8 +38,10 @@ KernelTable conv_kernels();
 KernelTable pool_kernels();
 KernelTable normalization_kernels();
 KernelTable box_kernels();
+KernelTable mask_kernels();
 
-double squared_norm(ThreadPool& pool, std::span<const float> values);
+/// The tensor may be a reference.
+double squared_norm(ThreadPool& pool, const Tensor& values);
 void apply_update(ThreadPool& pool, const UpdateRule& rule, const UpdateBuffers& buffers);
 
 constexpr size_t float_bytes(int64_t count) { return static_cast<size_t>(count) * sizeof(float); }

@@ -98,12 +98,21 @@ Kernel concat(const KernelRequest& request, Machine machine) {
   }};
 }
 
+Kernel collect(const KernelRequest& request, Machine /*machine*/) {
+  return {[bytes = request.inputs[0].bytes(),
+           count = request.attributes.integer("count")](const KernelCall& call) {
+    std::copy_n(call.inputs[0], bytes,
+                call.outputs[0] + (call.moment.micro_batch.index_in_lane % count * bytes));
+  }};
+}
+
 }  // namespace
 
 KernelTable layout_kernels() {
-  return {{"Reshape", strided_read}, {"StopGradient", strided_read}, {"Transpose", transpose},
-          {"Expand", strided_read},  {"Slice", strided_read},        {"Unslice", unslice},
-          {"Concat", concat}};
+  return {{"Reshape", strided_read}, {"StopGradient", strided_read},
+          {"Transpose", transpose},  {"Expand", strided_read},
+          {"Slice", strided_read},   {"Unslice", unslice},
+          {"Concat", concat},        {"Collect", collect}};
 }
 
 }  // namespace baton::cpu

@@ -69,38 +69,59 @@ class ColumnPasses {
   OrderedSum sum_;
 };
 
+/// Writes each column's mean and biased variance to the call's second and third output.
+void find_moments(const ColumnPasses& passes, const KernelCall& call) {
+  const WideRows& matrix = passes.matrix;
+  const float* x = call.in(0);
+  float* centre = passes.vector(call, 2);
+  // One pass gives both moments. Measuring from a rough mean keeps the variance from cancelling.
+  constexpr int64_t kProbes = 16;
+  const int64_t rows = matrix.rows * matrix.width / matrix.columns;
+  const int64_t probes = std::min(kProbes, rows);
+  const int64_t columns = matrix.columns;
+  vectorized([=] {
+    std::fill_n(centre, columns, 0.0F);
+    for (int64_t probe = 0; probe < probes; ++probe) {
+      const float* row = x + ((probe * (rows - 1) / std::max<int64_t>(probes - 1, 1)) * columns);
+      add_to(centre, columns, [=](int64_t c) { return row[c] / static_cast<float>(probes); });
+    }
+  });
+  matrix.spread({centre});
+  passes.sum(
+      call, [=](int64_t i, int64_t c) { return x[i] - centre[c]; },
+      [=](int64_t i, int64_t c) { return (x[i] - centre[c]) * (x[i] - centre[c]); });
+  vectorized([=, count = passes.count, sums = passes.vector(call, 0), squares = passes.vector(call, 1),
+              mean = call.out(1), variance = call.out(2)] {
+    BATON_SIMD
+    for (int64_t c = 0; c < columns; ++c) {
+      const float offset = sums[c] / count;
+      variance[c] = formula::max(0.0F, (squares[c] / count) - (offset * offset));
+      mean[c] = centre[c] + offset;
+    }
+  });
+}
+
 Kernel batch_norm(const KernelRequest& request, Machine machine) {
   const ColumnPasses passes(request.inputs[0], machine);
   const float epsilon = request.attributes.real("epsilon");
+  const bool has_moments = request.inputs.size() > 3;
   const auto run = [=](const KernelCall& call) {
     const WideRows& matrix = passes.matrix;
     const float* x = call.in(0);
     float* centre = passes.vector(call, 2);
     float* scale = passes.vector(call, 3);
     float* shift = passes.vector(call, 4);
-    // One pass gives both moments. Measuring from a rough mean keeps the variance from cancelling.
-    constexpr int64_t kProbes = 16;
-    const int64_t rows = matrix.rows * matrix.width / matrix.columns;
-    const int64_t probes = std::min(kProbes, rows);
-    const int64_t columns = matrix.columns;
-    vectorized([=] {
-      std::fill_n(centre, columns, 0.0F);
-      for (int64_t probe = 0; probe < probes; ++probe) {
-        const float* row = x + ((probe * (rows - 1) / std::max<int64_t>(probes - 1, 1)) * columns);
-        add_to(centre, columns, [=](int64_t c) { return row[c] / static_cast<float>(probes); });
-      }
-    });
-    matrix.spread({centre});
-    passes.sum(
-        call, [=](int64_t i, int64_t c) { return x[i] - centre[c]; },
-        [=](int64_t i, int64_t c) { return (x[i] - centre[c]) * (x[i] - centre[c]); });
-    vectorized([=, count = passes.count, sums = passes.vector(call, 0), squares = passes.vector(call, 1),
-                gain = call.in(1), bias = call.in(2), mean = call.out(1), variance = call.out(2)] {
+    if (has_moments) {
+      std::copy_n(call.in(3), matrix.columns, call.out(1));
+      std::copy_n(call.in(4), matrix.columns, call.out(2));
+    } else {
+      find_moments(passes, call);
+    }
+    vectorized([=, columns = matrix.columns, gain = call.in(1), bias = call.in(2), mean = call.out(1),
+                variance = call.out(2)] {
       BATON_SIMD
       for (int64_t c = 0; c < columns; ++c) {
-        const float offset = sums[c] / count;
-        variance[c] = formula::max(0.0F, (squares[c] / count) - (offset * offset));
-        mean[c] = centre[c] += offset;
+        centre[c] = mean[c];
         scale[c] = gain[c] / std::sqrt(variance[c] + epsilon);
         shift[c] = bias[c];
       }

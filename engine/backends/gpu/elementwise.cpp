@@ -174,6 +174,50 @@ Kernel accumulated(Request request, Machine machine) {
   }};
 }
 
+Kernel collected(Request request, Machine machine) {
+  const auto bytes = static_cast<int64_t>(request.inputs[0].bytes());
+  const int64_t count = request.attributes.integer("count");
+  const Clock* clock = machine.clock;
+  return {[=](Call call) {
+    const auto* x = in<uint8_t>(call, 0);
+    auto* all = out<uint8_t>(call);
+    for_each(*machine.device, bytes,
+             [=] BATON_DEVICE(int64_t i) { all[(clock->index_in_lane % count * bytes) + i] = x[i]; });
+  }};
+}
+
+Kernel packed_bits(Request request, Machine machine) {
+  const int64_t count = request.inputs[0].elements();
+  const int64_t bytes = request.outputs[0].elements();
+  return {[=](Call call) {
+    const auto* truths = in<uint8_t>(call, 0);
+    auto* bits = out<uint8_t>(call);
+    for_each(*machine.device, bytes, [=] BATON_DEVICE(int64_t byte) {
+      unsigned packed = 0;
+      for (int64_t bit = 0; (bit * bytes) + byte < count; ++bit)
+        packed |= truths[(bit * bytes) + byte] != 0 ? 1U << bit : 0;
+      bits[byte] = static_cast<uint8_t>(packed);
+    });
+  }};
+}
+
+Kernel masked(Request request, Machine machine) {
+  const int64_t count = request.outputs[0].elements();
+  const int64_t bytes = request.inputs[1].elements();
+  const bool keeps = request.attributes.flag("keeps");
+  const auto run = [=](Call call) {
+    const float* x = in(call, 0);
+    const auto* bits = in<uint8_t>(call, 1);
+    float* result = out(call);
+    for_each(*machine.device, count, [=] BATON_DEVICE(int64_t i) {
+      const Parts place(i, bytes);
+      const bool is_set = (bits[place.rest] & (1U << place.whole)) != 0;
+      result[i] = is_set == keeps ? x[i] : 0;
+    });
+  };
+  return {.run = run, .in_place = true};
+}
+
 #define BATON_DEFINE(Name, function)                   \
   struct Name##Of {                                    \
     template <typename... Floats>                      \
@@ -216,6 +260,9 @@ KernelTable elementwise_kernels() {
           {"Dropout", thinned},
           {"AddNoise", noised},
           {"Accumulate", accumulated},
+          {"Collect", collected},
+          {"PackBits", packed_bits},
+          {"Masked", masked},
           BATON_UNARY_FORMULAS(BATON_UNARY) BATON_UNARY_LIBRARY_FUNCTIONS(BATON_UNARY)
               BATON_BINARY_FORMULAS(BATON_BINARY)};
 }
