@@ -76,7 +76,7 @@ double KernelTimes::pace_against_file(Profiler& profiler) const {
 
 Profile KernelTimes::measure(const Probe& probe, Backend& backend, int threads, size_t most_bytes,
                              const std::function<void()>& tick) {
-  Profiler profiler(backend, most_bytes);
+  Profiler profiler(backend, most_bytes, tick);
   Profile profile{.backend = std::string(backend.name()), .threads = threads};
   if (probe.kernels.nodes.empty()) {
     profile.pace = pace_under_load(profiler);

@@ -74,7 +74,7 @@ class Differentiator {
     sum = sum ? sum + part : part;
   }
 
-  /// One operator may read a weight many times, as a recurrent one does. It accumulates only their sum.
+  /// One operator may read a weight several times. It accumulates only their sum.
   void leave_lane() {
     for (const auto& [id, sum] : std::exchange(in_lane_, {})) add_part(id, ops::accumulate(sum));
   }

@@ -10,6 +10,8 @@
 
 namespace baton {
 
+struct Loop;
+
 /// The types of a node's inputs, and its attributes.
 struct Signature {
   std::vector<TensorType> inputs;
@@ -40,6 +42,8 @@ struct Primitive {
   Values (*gradient)(const Backward&) = nullptr;
   /// Operations for one run. Null means one for each element read or written.
   double (*cost)(const Signature&, const TensorType& output) = nullptr;
+  /// Set for a loop, which needs no kernel of its own. See loop.h.
+  Loop (*loop)(const Signature&) = nullptr;
 };
 
 /// Throws for an unknown name.

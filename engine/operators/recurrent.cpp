@@ -1,7 +1,6 @@
-// LSTM, GRU and RNN, unrolled over the sequence. The inputs of all steps are multiplied at once.
+// LSTM, GRU and RNN. The inputs of all steps are multiplied at once, and the rest is a Recurrence.
 #include <algorithm>
 
-#include <utility>
 #include "baton/engine/operators/operator.h"
 
 namespace baton {
@@ -18,92 +17,73 @@ constexpr size_t kFirstState = 5;
 constexpr size_t kPeepholes = 7;
 
 /// One direction's share of an operator.
-class Cell {
+class Direction {
  public:
-  Cell(Call call, int64_t direction, const Names& default_activations)
+  Direction(Call call, int64_t index, bool is_reversed)
       : call_(call),
-        direction_(direction),
-        hidden_(call[kRecurrence].dim(-1)),
-        recurrence_(own(kRecurrence)),
-        activations_(default_activations) {
-    const Names stated = call.attributes.get("activations", Names{});
-    const size_t first = direction * activations_.size();
-    if (stated.size() >= first + activations_.size())
-      std::copy_n(stated.begin() + static_cast<int64_t>(first), activations_.size(), activations_.begin());
-    const int64_t rows = recurrence_.dim(0);
-    const Value bias = call.has(kBias) ? own(kBias) : ops::expand(ops::scalar(recurrence_, 0), {2 * rows});
-    input_bias_ = ops::narrow(bias, 0, 0, rows);
-    recurrent_bias_ = ops::narrow(bias, 0, rows, rows);
-    if (call.has(kPeepholes)) peepholes_ = own(kPeepholes);
-    if (call.type != "GRU" || call.attributes.flag("linear_before_reset")) return;
-    gate_recurrence_ = ops::narrow(recurrence_, 0, 0, 2 * hidden_);
-    candidate_recurrence_ = ops::narrow(recurrence_, 0, 2 * hidden_, hidden_);
-  }
+        index_(index),
+        is_reversed_(is_reversed),
+        units_(call[kRecurrence].dim(-1)),
+        recurrence_(own(kRecurrence)) {}
 
-  /// What the inputs add to the gates, for all steps.
-  Value project(const Value& x) const {
-    const Value product = times(x, own(kWeights));
-    return product + (splits_bias() ? input_bias_ : input_bias_ + recurrent_bias_);
-  }
-
-  /// The state is the output, and for an LSTM also the cell.
-  Values step(const Value& projected, const Values& state) const {
-    if (call_.type == "GRU") return {gru(projected, state[0])};
-    const Value gates = projected + times(state[0], recurrence_);
-    return call_.type == "LSTM" ? lstm(gates, state[1]) : Values{apply(0, gates)};
+  /// The state after each step of `x`. `live` may be empty.
+  Value run(const Value& x, const Value& first_state, const Value& live, const Names& activations) const {
+    Values inputs = {project(x), first_state};
+    if (call_.type == "GRU" && !resets_last()) {
+      inputs.push_back(ops::narrow(recurrence_, 0, 0, 2 * units_));
+      inputs.push_back(ops::narrow(recurrence_, 0, 2 * units_, units_));
+    } else {
+      inputs.push_back(recurrence_);
+    }
+    if (call_.has(kPeepholes)) inputs.push_back(own(kPeepholes));
+    if (live) inputs.push_back(live);
+    return x.builder().add("Recurrence", inputs, attributes(activations))[0];
   }
 
  private:
-  static Value times(const Value& x, const Value& weights) { return ops::matmul(x, ops::swap_last(weights)); }
-  bool splits_bias() const { return call_.type == "GRU" && !gate_recurrence_; }
-  Value part(const Value& gates, int64_t index) const {
-    return ops::narrow(gates, -1, index * hidden_, hidden_);
-  }
+  bool resets_last() const { return call_.type == "GRU" && call_.attributes.flag("linear_before_reset"); }
 
   Value own(size_t input) const {
-    return ops::gather(call_[input], call_.builder.constant(Tensor::integers({}, {direction_})), 0);
+    return ops::gather(call_[input], call_.builder.constant(Tensor::integers({}, {index_})), 0);
   }
 
-  Value apply(size_t activation, const Value& x) const {
-    const float limit = call_.attributes.real("clip", 0);
-    return activate(activations_[activation], limit > 0 ? ops::clip(x, -limit, limit) : x);
+  Attributes attributes(Names activations) const {
+    const Names stated = call_.attributes.get("activations", Names{});
+    const size_t first = index_ * activations.size();
+    if (stated.size() >= first + activations.size())
+      std::copy_n(stated.begin() + static_cast<int64_t>(first), activations.size(), activations.begin());
+    Attributes all = {{"cell", std::string(call_.type)},
+                      {"reverse", int64_t{is_reversed_}},
+                      {"clip", call_.attributes.real("clip", 0)},
+                      {"input_forget", call_.attributes.integer("input_forget", 0)},
+                      {"linear_before_reset", int64_t{resets_last()}}};
+    for (size_t i = 0; i < activations.size(); ++i) all.set(fmt::format("activation_{}", i), activations[i]);
+    return all;
   }
 
-  // The gates' order is input, output, forget, cell.
-  Values lstm(const Value& gates, const Value& cell) const {
-    const auto gate = [&](int64_t index, const Value& seen) {
-      const Value sum = part(gates, index);
-      return apply(0, peepholes_ ? sum + (part(peepholes_, index) * seen) : sum);
-    };
-    const Value input = gate(0, cell);
-    const Value kept = (call_.attributes.flag("input_forget") ? 1 - input : gate(2, cell)) * cell;
-    const Value next = kept + (input * apply(1, part(gates, 3)));
-    const Value output = gate(1, next);
-    return {output * activate(activations_[2], next), next};
-  }
-
-  // The gates' order is update, reset, candidate.
-  Value gru(const Value& projected, const Value& previous) const {
-    const Value recurrent =
-        splits_bias() ? times(previous, recurrence_) + recurrent_bias_ : times(previous, gate_recurrence_);
-    const auto gate = [&](int64_t index) {
-      const Value from_input = part(projected, index);
-      return apply(0, from_input + part(recurrent, index));
-    };
-    const Value update = gate(0);
-    const Value reset = gate(1);
-    const Value remembered =
-        splits_bias() ? reset * part(recurrent, 2) : times(reset * previous, candidate_recurrence_);
-    const Value candidate = apply(1, part(projected, 2) + remembered);
-    return candidate + (update * (previous - candidate));
+  /// What the inputs and the biases add to the cell's sums, for all steps.
+  Value project(const Value& x) const {
+    const int64_t rows = recurrence_.dim(0);
+    const Value bias = call_.has(kBias) ? own(kBias) : ops::expand(ops::scalar(x, 0), {2 * rows});
+    const Value input_bias = ops::narrow(bias, 0, 0, rows);
+    const Value recurrent_bias = ops::narrow(bias, 0, rows, rows);
+    const Value product = ops::matmul(x, ops::swap_last(own(kWeights)));
+    if (!resets_last()) return product + (input_bias + recurrent_bias);
+    // The reset gate scales the candidate's recurrent bias too, so that stays apart from the input's share.
+    const auto gates = [&](const Value& all) { return ops::narrow(all, -1, 0, 2 * units_); };
+    const auto candidate = [&](const Value& all) { return ops::narrow(all, -1, 2 * units_, units_); };
+    const Value from_input = product + input_bias;
+    return ops::concat(
+        {gates(from_input) + gates(recurrent_bias),
+         ops::expand(candidate(recurrent_bias), {x.dim(0), x.dim(1), units_}), candidate(from_input)},
+        -1);
   }
 
   Call call_;
-  int64_t direction_;
-  int64_t hidden_;
+  int64_t index_;
+  bool is_reversed_;
+  int64_t units_;
   Value recurrence_;
-  Names activations_;
-  Value input_bias_, recurrent_bias_, peepholes_, gate_recurrence_, candidate_recurrence_;
 };
 
 void expect_shape(Call call, size_t input, const Shape& shape) {
@@ -112,14 +92,14 @@ void expect_shape(Call call, size_t input, const Shape& shape) {
               to_string(call[input].shape()));
 }
 
-/// Joins [batch, hidden] matrices along a new first axis.
-Value stack(const Values& parts) {
-  Shape shape = parts.at(0).shape();
-  shape.insert(shape.begin(), std::ssize(parts));
-  return ops::reshape(ops::concat(parts, 0), shape);
+/// Whether each sample has each step: [steps, batch, 1]. Empty if all have all.
+Value live_steps(Call call, int64_t steps) {
+  if (!call.has(kLengths)) return {};
+  const Value times = ops::cast(ops::integers(call.builder, ops::count_to(steps)), call[kLengths].dtype());
+  return ops::less(ops::along(times, 0, 3), ops::along(call[kLengths], 1, 3));
 }
 
-Values unroll(Call call, int64_t gates, const Names& activations) {
+Values recur(Call call, int64_t gates, const Names& activations) {
   if (call.attributes.has("activation_alpha") || call.attributes.has("activation_beta")) {
     throw error(Code::unsupported, "activation_alpha and activation_beta are not supported");
   }
@@ -137,45 +117,41 @@ Values unroll(Call call, int64_t gates, const Names& activations) {
   expect_shape(call, kRecurrence, {directions, gates * hidden, hidden});
   expect_shape(call, kBias, {directions, 2 * gates * hidden});
   expect_shape(call, kLengths, {batch});
+  expect_shape(call, kPeepholes, {directions, 3 * hidden});
+
+  const int64_t steps = x.dim(0);
+  const Value live = live_steps(call, steps);
 
   Values sequences;
   std::vector<Values> finals(states);
   for (int64_t direction = 0; direction < directions; ++direction) {
-    const Cell cell(call, direction, activations);
-    const Value projected = cell.project(x);
-    Values state;
+    Values first;
     for (size_t input = kFirstState; input < kFirstState + states; ++input) {
       expect_shape(call, input,
                    batch_first ? Shape{batch, directions, hidden} : Shape{directions, batch, hidden});
-      state.push_back(call.has(input)
+      first.push_back(call.has(input)
                           ? ops::reshape(ops::narrow(relaid(call[input]), 0, direction, 1), {batch, hidden})
                           : ops::expand(ops::scalar(x, 0), {batch, hidden}));
     }
-    Ints times = ops::count_to(x.dim(0));
-    if (way == "reverse" || direction == 1) std::ranges::reverse(times);
-    Values outputs(times.size());
-    for (const int64_t time : times) {
-      const Values previous = std::exchange(
-          state, cell.step(ops::reshape(ops::narrow(projected, 0, time, 1), {batch, gates * hidden}), state));
-      outputs[time] = state[0];
-      if (!call.has(kLengths)) continue;
-      const Value live =
-          ops::less(ops::scalar(call[kLengths], static_cast<double>(time)), ops::along(call[kLengths], 0, 2));
-      outputs[time] = ops::where(live, state[0], ops::scalar(x, 0));
-      for (size_t i = 0; i < states; ++i) state[i] = ops::where(live, state[i], previous[i]);
-    }
-    sequences.push_back(ops::reshape(stack(outputs), {x.dim(0), 1, batch, hidden}));
-    for (size_t i = 0; i < states; ++i) finals[i].push_back(state[i]);
+    const bool is_reversed = way == "reverse" || direction == 1;
+    const Value all =
+        Direction(call, direction, is_reversed).run(x, ops::concat(first, -1), live, activations);
+    Value outputs = ops::narrow(all, -1, 0, hidden);
+    if (live) outputs = ops::where(live, outputs, ops::scalar(x, 0));
+    sequences.push_back(ops::reshape(outputs, {steps, 1, batch, hidden}));
+    const Value last = ops::narrow(all, 0, is_reversed ? 0 : steps - 1, 1);
+    for (size_t i = 0; i < states; ++i)
+      finals[i].push_back(ops::narrow(last, -1, static_cast<int64_t>(i) * hidden, hidden));
   }
   const Value all = ops::concat(sequences, 1);
   Values results = {batch_first ? ops::move_axis(all, 2, 0) : all};
-  for (const Values& final : finals) results.push_back(relaid(stack(final)));
+  for (const Values& final : finals) results.push_back(relaid(ops::concat(final, 0)));
   return results;
 }
 
-Values lstm(Call call) { return unroll(call, 4, {"Sigmoid", "Tanh", "Tanh"}); }
-Values gru(Call call) { return unroll(call, 3, {"Sigmoid", "Tanh"}); }
-Values rnn(Call call) { return unroll(call, 1, {"Tanh"}); }
+Values lstm(Call call) { return recur(call, 4, {"Sigmoid", "Tanh", "Tanh"}); }
+Values gru(Call call) { return recur(call, 3, {"Sigmoid", "Tanh"}); }
+Values rnn(Call call) { return recur(call, 1, {"Tanh"}); }
 
 }  // namespace
 

@@ -42,6 +42,8 @@ struct KernelCall {
   const Moment& moment;
   /// The element-wise kernels that follow this one, if any.
   const std::function<void(int64_t, int64_t)>* followers = nullptr;
+  /// If set, a kernel that may run for minutes calls this now and then, so that it does not pass for stuck.
+  const std::function<void()>* still_working = nullptr;
 
   /// These elements of the first output are final, and the kernel will not touch them again. Any thread may
   /// say so.
@@ -88,7 +90,7 @@ class Backend {
   virtual std::string processor() const = 0;
   virtual bool supports(std::string_view primitive) const = 0;
   virtual Kernel prepare(const KernelRequest& request) = 0;
-  /// Of tensors in its memory. One is not finite if any of its values is not.
+  /// Of tensors in its memory, or on a CPU of references too. One is not finite if any of its values is not.
   virtual std::vector<double> squared_norms(const std::vector<Tensor>& tensors) = 0;
   virtual void update(const UpdateRule& rule, const UpdateBuffers& buffers) = 0;
   /// Frees what its library has kept in case the same kernels are prepared again.

@@ -106,7 +106,11 @@ std::optional<Timing> Profiler::time(const Graph& graph, const Node& node, doubl
   const auto run = [&] {
     backend_.run(moment, recording, [&] {
       for (int call = 0; call < calls; ++call)
-        kernel.run({all.first(node.inputs.size()), all.last(node.outputs.size()), next, moment});
+        kernel.run({.inputs = all.first(node.inputs.size()),
+                    .outputs = all.last(node.outputs.size()),
+                    .scratch = next,
+                    .moment = moment,
+                    .still_working = &still_working_});
     });
     backend_.wait();
   };

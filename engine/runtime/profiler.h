@@ -18,7 +18,10 @@ struct Timing {
 
 class Profiler {
  public:
-  Profiler(Backend& backend, size_t most_bytes) : backend_(backend), most_bytes_(most_bytes) {}
+  /// `still_working` is as in a KernelCall.
+  Profiler(
+      Backend& backend, size_t most_bytes, std::function<void()> still_working = [] {})
+      : backend_(backend), most_bytes_(most_bytes), still_working_(std::move(still_working)) {}
 
   /// Repeats the kernel for about `budget_ms`. Nothing if the back end lacks it or its tensors are too large.
   std::optional<Timing> time(const Graph& graph, const Node& node, double budget_ms);
@@ -28,6 +31,7 @@ class Profiler {
  private:
   Backend& backend_;
   size_t most_bytes_;
+  std::function<void()> still_working_;
   Arena arena_;
 };
 

@@ -121,6 +121,12 @@ std::string RunStatus::inexact_reason(const Experiment& experiment) const {
   };
   if (std::ranges::any_of(experiment.phases, has_corrected_loss))
     reasons.emplace_back("release 0.1 began it, with a loss that has since been corrected");
+  const auto is_recurrent = [](const Operation& operation) {
+    return operation.type == "LSTM" || operation.type == "GRU" || operation.type == "RNN";
+  };
+  if (experiment.agreement.is_of_first_release &&
+      std::ranges::any_of(experiment.objective.model.operations, is_recurrent))
+    reasons.emplace_back("release 0.1 began it, and rounded its recurrent layers differently");
   return fmt::format("{}", fmt::join(reasons, "; "));
 }
 

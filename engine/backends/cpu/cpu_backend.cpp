@@ -2,6 +2,7 @@
 
 #include "baton/engine/backends/cpu/simd.h"
 #include "baton/engine/platform/system.h"
+#include "baton/engine/runtime/loop_kernel.h"
 
 namespace baton::cpu {
 namespace {
@@ -19,7 +20,7 @@ class CpuBackend final : public Backend {
   CpuBackend(Library library, int threads) : library_(std::move(library)), pool_(threads) {
     for (const auto family :
          {arithmetic_kernels, function_kernels, layout_kernels, indexing_kernels, reduce_kernels,
-          matmul_kernels, conv_kernels, pool_kernels, normalization_kernels, box_kernels}) {
+          matmul_kernels, conv_kernels, pool_kernels, normalization_kernels, box_kernels, mask_kernels}) {
       library_.kernels.merge(family());
     }
   }
@@ -35,14 +36,15 @@ class CpuBackend final : public Backend {
     return fmt::format("{} ({})", processor_name(), kWidths.at(static_cast<size_t>(isa())));
   }
   bool supports(std::string_view primitive) const override {
-    return library_.kernels.contains(primitive) && !is_withheld(primitive);
+    return (library_.kernels.contains(primitive) || is_loop(primitive)) && !is_withheld(primitive);
   }
   Kernel prepare(const KernelRequest& request) override {
+    if (is_loop(request.primitive)) return prepare_loop(*this, request);
     return library_.kernels.at(request.primitive)(request, {&pool_, &widest_routines(), library_.gemm});
   }
   std::vector<double> squared_norms(const std::vector<Tensor>& tensors) override {
     std::vector<double> norms;
-    for (const Tensor& tensor : tensors) norms.push_back(squared_norm(pool_, tensor.values<float>()));
+    for (const Tensor& tensor : tensors) norms.push_back(squared_norm(pool_, tensor));
     return norms;
   }
   void update(const UpdateRule& rule, const UpdateBuffers& buffers) override {

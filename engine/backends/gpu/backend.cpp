@@ -4,6 +4,7 @@
 #include "baton/engine/formats/narrow_floats.h"
 #include "baton/engine/memory/arena.h"
 #include "baton/engine/optim/steps.h"
+#include "baton/engine/runtime/loop_kernel.h"
 
 namespace baton::gpu::BATON_TARGET {
 namespace {
@@ -40,9 +41,10 @@ class GpuBackend final : public Backend {
   std::string_view name() const override { return name_; }
   std::string processor() const override { return device_->name(); }
   bool supports(std::string_view primitive) const override {
-    return kernels_.contains(primitive) && !is_withheld(primitive);
+    return (kernels_.contains(primitive) || is_loop(primitive)) && !is_withheld(primitive);
   }
   Kernel prepare(const KernelRequest& request) override {
+    if (is_loop(request.primitive)) return prepare_loop(*this, request);
     return kernels_.at(request.primitive)(request,
                                           {device_.get(), at<Clock>(clock_.get()), device_->fault()});
   }

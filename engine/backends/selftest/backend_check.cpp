@@ -47,8 +47,8 @@ void check_case(const OperatorCase& given, Backend& backend, Backend& reference,
     const std::vector<Tensor> expected =
         run_primitive(reference, *node.primitive, node.attributes, inputs, moment);
     for (size_t i = 0; i < expected.size(); ++i) values[node.outputs[i]] = expected[i];
-    const bool is_coarse =
-        backend.name().starts_with("cuda-") && (name == "MatMul" || name.starts_with("Conv"));
+    const bool is_coarse = backend.name().starts_with("cuda-") &&
+                           (name == "MatMul" || name.starts_with("Conv") || name.starts_with("Recurrence"));
     try {
       ++result.kernels;
       const std::vector<Tensor> actual =

@@ -74,6 +74,10 @@ void add_elementwise(Cases& cases) {
   cases.add("Dropout", {cases.floats({6, 57})}, {{"probability", 0.3F}, {"name", std::string("mask")}});
   cases.add("AddNoise", {cases.floats({6, 57})}, {{"std", 0.5F}, {"name", std::string("noise")}});
   cases.add("Accumulate", {cases.floats({99})}, {{"decay", 0.9F}});
+  cases.add("Collect", {cases.floats({99})}, {{"count", int64_t{1}}});
+  cases.add("PackBits", {cases.whole({7, 45}, 0, 2, DType::boolean)});
+  for (const int64_t keeps : {0, 1})
+    cases.add("Masked", {cases.floats({7, 45}), cases.whole({40}, 0, 256, DType::u8)}, {{"keeps", keeps}});
 }
 
 void add_layouts(Cases& cases) {
@@ -170,6 +174,18 @@ void add_windows(Cases& cases) {
   }
 }
 
+void add_recurrences(Cases& cases) {
+  Attributes cell = {
+      {"cell", "LSTM"}, {"activation_0", "Sigmoid"}, {"activation_1", "Tanh"}, {"activation_2", "Tanh"}};
+  cases.add("Recurrence", {cases.floats({5, 3, 28}), cases.floats({3, 14}), cases.floats({28, 7})}, cell);
+  cell.set("cell", "GRU");
+  cell.set("reverse", int64_t{1});
+  cases.add("Recurrence",
+            {cases.floats({5, 3, 21}), cases.floats({3, 7}), cases.floats({14, 7}), cases.floats({7, 7}),
+             cases.whole({5, 3, 1}, 0, 2, DType::boolean)},
+            cell);
+}
+
 void add_boxes(Cases& cases) {
   constexpr int64_t kWidth = 3 + kPriorTail;
   const std::vector<float> priors = prior_boxes({4, 4, {0.3, 0.5}, {1, 2}});
@@ -190,7 +206,7 @@ void add_boxes(Cases& cases) {
 std::vector<OperatorCase> operator_cases() {
   Cases cases;
   for (const auto family :
-       {add_elementwise, add_layouts, add_reductions, add_products, add_windows, add_boxes})
+       {add_elementwise, add_layouts, add_reductions, add_products, add_windows, add_boxes, add_recurrences})
     family(cases);
   return std::move(cases.all);
 }
