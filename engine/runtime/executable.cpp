@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <limits>
-
 #include <ranges>
+
+#include "baton/engine/base/reference.h"
 #include "baton/engine/graph/primitive.h"
 #include "baton/engine/memory/planner.h"
 
@@ -21,13 +22,19 @@ struct Executable::Timeline {
   bool spans_tasks(TensorId id) const { return task_at[tensors[id].first] != task_at[tensors[id].last]; }
 };
 
-Executable::Executable(Graph graph, Backend& backend, int in_flight)
+Executable::Executable(Graph graph, Backend& backend, const ExecutableOptions& options)
     : backend_(backend),
-      in_flight_(std::max(1, std::min(in_flight, graph.micro_batches()))),
+      in_flight_(std::max(1, std::min(options.in_flight, graph.micro_batches()))),
       graph_(std::move(graph)),
       tasks_(graph_),
       places_(graph_.tensors.size()) {
-  for (size_t id = 0; id < places_.size(); ++id) places_[id].owner = static_cast<TensorId>(id);
+  for (TensorId id = 0; id < std::ssize(places_); ++id) {
+    places_[id].owner = id;
+    const TensorInfo& tensor = graph_.tensors[id];
+    if (is_state(tensor.role) && options.fetched.contains(tensor.name)) fetched_[id] = {};
+    if (tensor.role == Role::constant)
+      places_[id].base = constants_.emplace_back(tensor.value.moved_to(backend.memory())).data();
+  }
   for (const Node& node : graph_.nodes) {
     Kernel& kernel = kernels_.emplace_back();
     steps_.push_back({0, std::vector<std::byte*>(node.inputs.size() + node.outputs.size())});
@@ -50,9 +57,10 @@ Executable::Executable(Graph graph, Backend& backend, int in_flight)
       label.append(label.empty() ? "" : "+").append(graph_.nodes[node].primitive->name);
     for (const TensorId id : graph_.nodes[chain[0]].inputs) label += " " + to_string(graph_.type(id).shape);
   }
+  if (options.hands_gradients_over) find_hand_overs();
   Timeline timeline = trace();
   reuse_dying_inputs(timeline);
-  plan(std::move(timeline), in_flight);
+  plan(std::move(timeline), options.in_flight);
 }
 
 bool Executable::in_arena(TensorId id) const {
@@ -63,6 +71,39 @@ bool Executable::in_arena(TensorId id) const {
 TensorId Executable::owner_of(TensorId id) const {
   while (places_[id].owner != id) id = places_[id].owner;
   return id;
+}
+
+// A gradient is handed over after the last chain that touches it or its parameter.
+void Executable::find_hand_overs() {
+  std::map<std::string, std::optional<int>> last_chains;
+  std::multimap<TensorId, std::string> parameters;  // by the tensors that concern them
+  std::set<std::string> given;                      // those whose gradients no chain here computes
+  for (const Output& output : graph_.outputs) {
+    if (!output.is_gradient()) continue;
+    last_chains.try_emplace(output.name);
+    parameters.emplace(owner_of(output.tensor), output.name);
+    if (graph_.tensors[owner_of(output.tensor)].role != Role::computed) given.insert(output.name);
+  }
+  for (TensorId id = 0; id < std::ssize(places_); ++id) {
+    const TensorInfo& tensor = graph_.tensors[id];
+    if (is_state(tensor.role) && last_chains.contains(tensor.name)) parameters.emplace(id, tensor.name);
+  }
+  const auto note = [&](const std::vector<TensorId>& ids, const Chain& chain) {
+    for (const TensorId id : ids) {
+      const auto [first, last] = parameters.equal_range(owner_of(id));
+      for (auto entry = first; entry != last; ++entry) last_chains[entry->second] = chain[0];
+    }
+  };
+  for (const Chain& chain : chains_ | std::views::join) {
+    for (const int node : chain) {
+      note(graph_.nodes[node].inputs, chain);
+      note(graph_.nodes[node].outputs, chain);
+    }
+  }
+  for (const auto& [name, chain] : last_chains) {
+    Names& names = chain && !given.contains(name) ? steps_[*chain].hand_overs : last_hand_overs_;
+    names.push_back(name);
+  }
 }
 
 Executable::Timeline Executable::trace() const {
@@ -80,6 +121,10 @@ Executable::Timeline Executable::trace() const {
     timeline.task_at.insert(timeline.task_at.end(), count, task);
     return first;
   };
+  std::map<std::string, std::vector<TensorId>> gradients;  // those that are not handed over yet
+  for (const Output& output : graph_.outputs) {
+    if (output.is_gradient()) gradients[output.name].push_back(output.tensor);
+  }
   for (size_t index = 0; index < tasks_.all().size(); ++index) {
     const Task& task = tasks_.all()[index];
     touch(task.inputs, add_ticks(index, 1));
@@ -90,9 +135,14 @@ Executable::Timeline Executable::trace() const {
         touch(graph_.nodes[node].inputs, tick);
         touch(graph_.nodes[node].outputs, tick++);
       }
+      for (const std::string& name : steps_[chain[0]].hand_overs)
+        touch(gradients.extract(name).mapped(), add_ticks(index, 1));
     }
     const int end = add_ticks(index, 1);
-    for (const int output : task.outputs) touch({graph_.outputs[output].tensor}, end);
+    for (const int place : task.outputs) {
+      const Output& output = graph_.outputs[place];
+      if (!output.is_gradient() || gradients.contains(output.name)) touch({output.tensor}, end);
+    }
   }
   for (Lifetime& life : timeline.tensors) life.first = std::min(life.first, life.last);
   return timeline;
@@ -124,6 +174,33 @@ void Executable::reuse_dying_inputs(Timeline& timeline) {
   for (Place& place : places_) place.owner = owner_of(place.owner);
 }
 
+std::vector<std::pair<Executable::Fetch*, Lifetime>> Executable::list_fetches(const Timeline& timeline) {
+  std::vector<std::pair<Fetch*, Lifetime>> all;
+  const auto add = [&](std::vector<Fetch>& fetches, const std::vector<TensorId>& ids, int tick) {
+    for (const TensorId id : ids) {
+      const TensorId owner = places_[id].owner;
+      if (fetched_.contains(owner) && std::ranges::count(fetches, owner, &Fetch::id) == 0)
+        fetches.push_back({.id = owner});
+    }
+    for (Fetch& one : fetches) all.emplace_back(&one, Lifetime{graph_.type(one.id).bytes(), tick, tick});
+  };
+  output_fetches_.resize(tasks_.all().size());
+  for (size_t task = 0; task < tasks_.all().size() && !fetched_.empty(); ++task) {
+    for (const Chain& chain : chains_[task]) {
+      std::vector<TensorId> inputs;
+      for (const int node : chain) std::ranges::copy(graph_.nodes[node].inputs, std::back_inserter(inputs));
+      add(steps_[chain[0]].fetches, inputs, timeline.node_ticks[chain[0]]);
+    }
+    std::vector<TensorId> outputs;
+    for (const int output : tasks_.all()[task].outputs) outputs.push_back(graph_.outputs[output].tensor);
+    const auto last_tick = std::ranges::upper_bound(timeline.task_at, task) - timeline.task_at.begin() - 1;
+    add(output_fetches_[task], outputs, static_cast<int>(last_tick));
+  }
+  for (size_t index = 0; index < all.size(); ++index)
+    all[index].first->next = all[(index + 1) % all.size()].first->id;
+  return all;
+}
+
 void Executable::plan(Timeline timeline, int in_flight) {
   // The lanes' tasks repeat and interleave, so whatever must survive one of them must survive all.
   const auto tick_of_task = [&](size_t task) {
@@ -147,6 +224,9 @@ void Executable::plan(Timeline timeline, int in_flight) {
   for (size_t node = 0; node < steps_.size(); ++node) {
     blocks.push_back({kernels_[node].scratch_bytes, timeline.node_ticks[node], timeline.node_ticks[node]});
   }
+  const size_t first_fetch = blocks.size();
+  const std::vector<std::pair<Fetch*, Lifetime>> fetches = list_fetches(timeline);
+  for (const auto& entry : fetches) blocks.push_back(entry.second);
 
   for (Lifetime& block : blocks)
     block = {block.bytes, timeline.together[block.first].first, timeline.together[block.last].second};
@@ -155,21 +235,27 @@ void Executable::plan(Timeline timeline, int in_flight) {
   for (size_t id = 0; id < places_.size(); ++id) places_[id].offset = memory.offsets[id];
   for (size_t node = 0; node < steps_.size(); ++node)
     steps_[node].scratch_offset = memory.offsets[places_.size() + node];
+  for (size_t index = 0; index < fetches.size(); ++index)
+    fetches[index].first->offset = memory.offsets[first_fetch + index];
   arena_bytes_ = memory.bytes;
 }
 
-void Executable::bind(std::byte* arena, const TensorMap& state) {
+void Executable::use_arena(std::byte* arena) {
   arena_ = arena;
+  for (TensorId id = 0; id < std::ssize(places_); ++id) {
+    if (in_arena(id)) places_[id].base = arena + places_[id].offset;
+  }
+}
+
+void Executable::bind(std::byte* arena, const TensorMap& state) {
+  use_arena(arena);
   recordings_.assign(tasks_.all().size() * in_flight_, {});
-  for (size_t id = 0; id < places_.size(); ++id) {
+  for (TensorId id = 0; id < std::ssize(places_); ++id) {
     const TensorInfo& tensor = graph_.tensors[id];
-    if (is_state(tensor.role)) {
-      places_[id].base = state.at(tensor.name).data();
-    } else if (tensor.role == Role::constant) {
-      if (!constants_.contains(id)) constants_[id] = tensor.value.moved_to(backend_.memory());
-      places_[id].base = constants_[id].data();
-    } else {
-      places_[id].base = arena + places_[id].offset;
+    if (const auto found = fetched_.find(id); found != fetched_.end()) {
+      found->second = state.at(tensor.name);
+    } else if (is_state(tensor.role)) {
+      use_state(id, state.at(tensor.name).data());
     }
   }
 }
@@ -185,7 +271,18 @@ KernelCall Executable::call_of(int node, const Moment& moment) const {
   return {all.first(inputs), all.subspan(inputs), arena_ + steps_[node].scratch_offset, moment};
 }
 
-void Executable::run(const Chain& chain, const Moment& moment) {
+void Executable::fetch(const std::vector<Fetch>& fetches) {
+  for (const Fetch& one : fetches) {
+    const Tensor& values = fetched_.at(one.id);
+    places_[one.id].base = arena_ + one.offset;
+    values.read(0, {arena_ + one.offset, values.type().bytes()});
+    // The disk works on the next one while the kernel runs.
+    read_ahead(fetched_.at(one.next));
+  }
+}
+
+void Executable::run(const Chain& chain, const Moment& moment, const KernelListener& progress) {
+  fetch(steps_[chain[0]].fetches);
   for (const int index : chain) {
     auto argument = steps_[index].arguments.begin();
     for (const TensorId id : graph_.nodes[index].inputs) *argument++ = address(id, moment.micro_batch);
@@ -202,29 +299,43 @@ void Executable::run(const Chain& chain, const Moment& moment) {
   const std::function<void(int64_t, int64_t)> followers = std::cref(follow);
   KernelCall call = call_of(chain[0], moment);
   if (chain.size() > 1) call.followers = &followers;
+  const auto report = [&] { progress(steps_[chain[0]].label); };
+  const std::function<void()> still_working = std::cref(report);
+  if (progress) call.still_working = &still_working;
   kernels_[chain[0]].run(call);
 }
 
-void Executable::run_node_by_node(const Task& task, const Moment& moment,
+void Executable::run_within_kernel(const Moment& moment) {
+  for (const Chain& chain : chains_ | std::views::join) run(chain, moment);
+}
+
+void Executable::run_node_by_node(const Task& task, const Moment& moment, const KernelListener& progress,
                                   const std::function<void(const Node&)>& after_node) {
   for (const int node : chains_[&task - tasks_.all().data()] | std::views::join) {
     Recording unused;
-    backend_.run(moment, unused, [&] { run(Chain{node}, moment); });
+    backend_.run(moment, unused, [&] { run(Chain{node}, moment, progress); });
     after_node(graph_.nodes[node]);
   }
 }
 
-void Executable::run(const Task& task, const Moment& moment, const KernelListener& progress) {
+void Executable::run(const Task& task, const Moment& moment, const KernelListener& progress,
+                     const GradientTaker& take) {
   const size_t index = &task - tasks_.all().data();
   const auto kernels = [&] {
     for (const Chain& chain : chains_[index]) {
-      run(chain, moment);
+      run(chain, moment, progress);
       if (progress) progress(steps_[chain[0]].label);
+      for (const std::string& name : steps_[chain[0]].hand_overs) take(name);
     }
   };
-  if (chains_[index].empty()) return;
-  backend_.run(moment, recordings_[(index * in_flight_) + (moment.micro_batch.index_in_lane % in_flight_)],
-               std::cref(kernels));
+  Recording& recording = recordings_[(index * in_flight_) + (moment.micro_batch.index_in_lane % in_flight_)];
+  // A replay would leave out what the host does between the kernels.
+  const auto hands_over = [&](const Chain& chain) { return !steps_[chain[0]].hand_overs.empty(); };
+  if (take && std::ranges::any_of(chains_[index], hands_over)) recording = {};
+  if (!chains_[index].empty()) backend_.run(moment, recording, std::cref(kernels));
+  fetch(output_fetches_[index]);
+  if (&task != &tasks_.all().back()) return;
+  for (const std::string& name : last_hand_overs_) take(name);
 }
 
 }  // namespace baton

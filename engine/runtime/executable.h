@@ -1,6 +1,7 @@
 // A stage's graph compiled for one back end: a kernel for each node, and a planned place for each tensor.
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "baton/engine/graph/tasks.h"
@@ -14,11 +15,22 @@ struct Lifetime;
 /// Takes the primitives of a chain, joined by '+', and after a space the shapes of its inputs.
 using KernelListener = std::function<void(const std::string&)>;
 
+/// Takes the name of a parameter whose gradient is complete, and which the step will not read again. The
+/// gradient's memory is used for other things as soon as it returns.
+using GradientTaker = std::function<void(const std::string&)>;
+
+struct ExecutableOptions {
+  /// The most micro-batches between the start of their forward task and the end of their last.
+  int in_flight = 1;
+  /// The state that has no lasting place: it is read into the arena for each kernel that needs it.
+  std::set<std::string> fetched;
+  /// Each gradient goes to a GradientTaker as early as it can, and none outlasts the step.
+  bool hands_gradients_over = false;
+};
+
 class Executable {
  public:
-  /// At most `in_flight` micro-batches may be between the start of their forward task and the end of their
-  /// last.
-  Executable(Graph graph, Backend& backend, int in_flight);
+  Executable(Graph graph, Backend& backend, const ExecutableOptions& options = {});
 
   const Graph& graph() const { return graph_; }
   const Tasks& tasks() const { return tasks_; }
@@ -30,11 +42,18 @@ class Executable {
   /// are.
   void bind(std::byte* arena, const TensorMap& state);
   /// Runs the task's nodes. The caller has written its inputs. Allocates nothing.
-  void run(const Task& task, const Moment& moment, const KernelListener& progress);
+  void run(const Task& task, const Moment& moment, const KernelListener& progress,
+           const GradientTaker& take = {});
   /// The same, slowly: each node runs by itself, and then `after_node` may look at its outputs.
-  void run_node_by_node(const Task& task, const Moment& moment,
+  void run_node_by_node(const Task& task, const Moment& moment, const KernelListener& progress,
                         const std::function<void(const Node&)>& after_node);
   std::byte* address(TensorId id, const MicroBatch& micro_batch) const;
+
+  /// For the body of a loop, in place of bind() and run(): its arena and its state lie elsewhere at each
+  /// turn, and all its tasks run as a part of one kernel.
+  void use_arena(std::byte* arena);
+  void use_state(TensorId id, std::byte* address) { places_[id].base = address; }
+  void run_within_kernel(const Moment& moment);
 
  private:
   /// A tensor that outlives its task has one copy for each micro-batch in flight.
@@ -45,21 +64,36 @@ class Executable {
     int copies = 1;
     std::byte* base = nullptr;
   };
+  /// One reading of a fetched tensor into the arena.
+  struct Fetch {
+    TensorId id = 0;
+    size_t offset = 0;
+    /// The tensor that is fetched after it.
+    TensorId next = 0;
+  };
   struct Step {
     size_t scratch_offset = 0;
     /// The addresses of its inputs and outputs.
     std::vector<std::byte*> arguments;
     std::string label;
+    /// Of the first node of a chain: for all of its nodes.
+    std::vector<Fetch> fetches;
+    /// Likewise: the parameters whose gradients are handed over after it.
+    Names hand_overs;
   };
   struct Timeline;
 
   bool in_arena(TensorId id) const;
   TensorId owner_of(TensorId id) const;
   KernelCall call_of(int node, const Moment& moment) const;
-  void run(const Chain& chain, const Moment& moment);
+  void run(const Chain& chain, const Moment& moment, const KernelListener& progress = {});
+  void find_hand_overs();
   Timeline trace() const;
   void reuse_dying_inputs(Timeline& timeline);
+  /// Returns each Fetch with its lifetime, in the order in which they run.
+  std::vector<std::pair<Fetch*, Lifetime>> list_fetches(const Timeline& timeline);
   void plan(Timeline timeline, int in_flight);
+  void fetch(const std::vector<Fetch>& fetches);
 
   Backend& backend_;
   int in_flight_;
@@ -73,8 +107,14 @@ class Executable {
   std::vector<Place> places_;
   /// By task, and then by which copy of the places a micro-batch has.
   std::vector<Recording> recordings_;
-  /// By tensor, in the back end's memory.
-  std::map<size_t, Tensor> constants_;
+  /// In the back end's memory.
+  std::vector<Tensor> constants_;
+  /// The values of the fetched tensors, once they are bound.
+  std::map<TensorId, Tensor> fetched_;
+  /// By task: for the outputs that are fetched tensors themselves.
+  std::vector<std::vector<Fetch>> output_fetches_;
+  /// The parameters whose gradients are handed over only at the end of the step.
+  Names last_hand_overs_;
   size_t arena_bytes_ = 0;
   std::byte* arena_ = nullptr;
   size_t live_bytes_ = 0;

@@ -54,8 +54,9 @@ Module::Module(Model model, const ModuleOptions& options)
       input_gradients_(options.input_gradients),
       structural_(structural_tensors(model_)),
       backend_(make_backend(options.backend, options.threads)),
-      stage_(std::make_unique<Stage>(
-          *backend_, StageOptions{.seed = options.seed, .optimizers = {{{"", options.optimizer}}}})),
+      stage_(std::make_unique<Stage>(*backend_, StageOptions{.seed = options.seed,
+                                                             .optimizers = {{{"", options.optimizer}}},
+                                                             .fetched = references_among(model_.state())})),
       optimizer_(options.optimizer) {
   for (const auto& [name, value] : model_.state()) stage_->restore(name, value);
 }
@@ -197,7 +198,7 @@ void Module::move_weights(const SharedMemory& memory) {
   size_t offset = kAlignment;
   for (const auto& [name, value] : model_.state()) {
     const Tensor shared(value.type(), {memory.data(), memory.data().get() + offset});
-    if (memory.is_writable()) std::ranges::copy(value.bytes(), shared.data());
+    if (memory.is_writable()) shared.assign(value);
     stage_->restore(name, model_.weights.at(name).value = shared);
     offset += aligned(value.type().bytes());
   }

@@ -30,7 +30,8 @@ struct ModuleOptions {
 
 class Module {
  public:
-  /// The model's own weights never change: the first update works on a copy.
+  /// The model's own weights never change: the first update works on a copy. Weights that are references are
+  /// read whenever a kernel needs them, which is slower, and takes next to no memory.
   explicit Module(Model model, const ModuleOptions& options = {});
   Module(Module&& other) noexcept;
   ~Module();

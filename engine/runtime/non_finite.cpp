@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include "baton/engine/base/reference.h"
 #include "baton/engine/graph/cut_name.h"
 #include "baton/engine/graph/primitive.h"
 
@@ -12,19 +13,24 @@ enum class Finiteness : uint8_t { finite, infinite, not_a_number };
 
 Finiteness finiteness_of(const Tensor& value) {
   if (value.dtype() != DType::f32) return Finiteness::finite;
-  const Tensor here = value.moved_to(nullptr);
-  const std::span<const float> values = here.values<float>();
-  if (std::ranges::all_of(values, [](float one) { return std::isfinite(one); })) return Finiteness::finite;
-  return std::ranges::any_of(values, [](float one) { return std::isnan(one); }) ? Finiteness::not_a_number
-                                                                                : Finiteness::infinite;
+  bool has_infinity = false;
+  bool has_nan = false;
+  for_each_block(value, [&](std::span<const std::byte> block) {
+    for (const float one :
+         std::span(reinterpret_cast<const float*>(block.data()), block.size() / sizeof(float))) {
+      has_infinity |= std::isinf(one);
+      has_nan |= std::isnan(one);
+    }
+  });
+  if (has_nan) return Finiteness::not_a_number;
+  return has_infinity ? Finiteness::infinite : Finiteness::finite;
 }
 
 }  // namespace
 
 NonFiniteTracer::Key NonFiniteTracer::key_of(TensorId id, int micro_batch) const {
   // A node that only renames never runs, so its output goes by its input.
-  while (graph_.tensors[id].producer >= 0 && only_renames(graph_, graph_.nodes[graph_.tensors[id].producer]))
-    id = graph_.nodes[graph_.tensors[id].producer].inputs[0];
+  id = before_renaming(graph_, id);
   // With one micro-batch the sum over them only renames, and the step's last task gives out that lane's
   // tensor.
   const bool is_once = graph_.tensors[id].lane == kOncePerStep || graph_.micro_batches() == 1;

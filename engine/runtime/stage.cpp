@@ -1,9 +1,13 @@
 #include "baton/engine/runtime/stage.h"
 
 #include <algorithm>
-
+#include <cmath>
 #include <set>
+
+#include "baton/engine/base/reference.h"
 #include "baton/engine/formats/packing.h"
+#include "baton/engine/graph/reschedule.h"
+#include "baton/engine/optim/sparse_gradients.h"
 
 namespace baton {
 namespace {
@@ -16,23 +20,49 @@ std::span<float> floats_of(const Tensor& tensor) {
 
 }  // namespace
 
+StageOptions on_gpu(StageOptions options) {
+  options.fetched.clear();
+  options.has_sparse_gradients = false;
+  return options;
+}
+
+std::map<std::string, size_t> references_among(const TensorMap& weights) {
+  std::map<std::string, size_t> references;
+  for (const auto& [name, value] : weights) {
+    if (is_reference(value)) references[name] = 0;
+  }
+  return references;
+}
+
+Stage::Stage(Backend& backend, StageOptions options) : backend_(backend), options_(std::move(options)) {
+  if (backend.memory() != nullptr) options_ = on_gpu(std::move(options_));
+}
+
 Tensor Stage::view(const Executable& executable, TensorId id, const MicroBatch& micro_batch) const {
   return Tensor::wrap(executable.graph().type(id), executable.address(id, micro_batch), backend_.memory());
 }
 
 int Stage::add_graph(Graph graph) {
-  const Executable& added = graphs_.emplace_back(std::move(graph), backend_, options_.in_flight);
-  for (const TensorInfo& tensor : added.graph().tensors) {
+  for (const TensorInfo& tensor : graph.tensors) {
     if (is_state(tensor.role))
       BATON_CHECK(expected_.emplace(tensor.name, tensor.type).first->second == tensor.type);
   }
-  for (const Output& output : added.graph().outputs) {
+  bool has_gradients = false;
+  for (const Output& output : graph.outputs) {
     if (!output.updates_state()) continue;
-    const TensorType& type = added.graph().type(output.tensor);
+    const TensorType& type = graph.type(output.tensor);
     BATON_CHECK(expected_.emplace(output.name, type).first->second == type);
     updated_.insert(output.name);
-    if (output.kind == OutputKind::gradient) trained_.insert(output.name);
+    if (output.is_gradient()) trained_.insert(output.name);
+    has_gradients |= output.is_gradient();
   }
+  // Neither pass changes which task needs an input or gives an output.
+  if (has_gradients && options_.has_sparse_gradients) graph = make_gradients_sparse(graph);
+  if (has_gradients && options_.updates_per_layer) graph = finish_gradients_early(graph);
+  ExecutableOptions options{.in_flight = options_.in_flight,
+                            .hands_gradients_over = options_.updates_per_layer};
+  for (const auto& entry : options_.fetched) options.fetched.insert(entry.first);
+  graphs_.emplace_back(std::move(graph), backend_, options);
   bound_ = false;
   return static_cast<int>(graphs_.size() - 1);
 }
@@ -56,16 +86,26 @@ size_t Stage::optimizer_bytes() const {
   return bytes;
 }
 
+size_t Stage::largest_updated_bytes() const {
+  size_t bytes = 0;
+  for (const std::string& name : updated_) bytes = std::max(bytes, expected_.at(name).bytes());
+  return bytes;
+}
+
 size_t Stage::planned_bytes() const {
   size_t bytes = arena_bytes() + optimizer_bytes();
-  for (const auto& entry : expected_) bytes += entry.second.bytes();
+  for (const auto& [name, type] : expected_) {
+    const auto fetched = options_.fetched.find(name);
+    bytes += fetched == options_.fetched.end() ? type.bytes() : fetched->second;
+  }
   return bytes;
 }
 
 void Stage::restore(const std::string& name, Tensor value) {
   // The optimizer's counts stay on the host. bind() moves any other integers.
-  state_.insert_or_assign(name,
-                          value.dtype() == DType::f32 ? value.moved_to(backend_.memory()) : std::move(value));
+  if (value.dtype() == DType::f32 && !options_.fetched.contains(name))
+    value = value.moved_to(backend_.memory());
+  state_.insert_or_assign(name, std::move(value));
   bound_ = false;
 }
 
@@ -88,7 +128,7 @@ void Stage::bind() {
       throw error(Code::shape, "'{}' must be {}, but is {}", name, to_string(type),
                   to_string(found->second.type()));
     }
-    found->second = found->second.moved_to(backend_.memory());
+    if (!options_.fetched.contains(name)) found->second = found->second.moved_to(backend_.memory());
   }
   arena_.reserve(arena_bytes(), backend_.memory());
   for (Executable& executable : graphs_) executable.bind(arena_.data(), state_);
@@ -125,7 +165,10 @@ std::vector<Produced> Stage::run(const TaskCall& call, const TensorMap& inputs) 
   const Moment moment = moment_of(call);
   const Task& task = place_inputs(call, moment, inputs);
   if (options_.progress) options_.progress(kCoding);
-  executable.run(task, moment, options_.progress);
+  if (call.pass <= Pass::forward) applied_norms_.clear();
+  const auto update = [&](const std::string& name) { update_in_backward(call, name); };
+  executable.run(task, moment, options_.progress,
+                 options_.updates_per_layer ? GradientTaker(std::cref(update)) : nullptr);
 
   std::vector<Produced> produced;
   for (const int index : task.outputs) {
@@ -149,12 +192,16 @@ bool Stage::is_last_task(const TaskCall& call) const {
 }
 
 std::optional<NonFinite> Stage::find_non_finite(const std::vector<std::pair<TaskCall, TensorMap>>& tasks) {
+  // With other weights the tasks would give other results.
+  if (std::ranges::any_of(applied_norms_, [](const auto& entry) { return std::isfinite(entry.second); }))
+    return std::nullopt;
   Executable& executable = graphs_.at(tasks.at(0).first.graph);
   const Graph& step = executable.graph();
   NonFiniteTracer tracer(step);
   for (TensorId id = 0; id < std::ssize(step.tensors); ++id) {
-    const Role role = step.tensors[id].role;
-    if (is_state(role) || role == Role::constant) tracer.see_given(id, kOncePerStep, view(executable, id));
+    const TensorInfo& tensor = step.tensors[id];
+    if (is_state(tensor.role)) tracer.see_given(id, kOncePerStep, state_.at(tensor.name));
+    if (tensor.role == Role::constant) tracer.see_given(id, kOncePerStep, tensor.value);
   }
   std::optional<NonFinite> first;
   for (const auto& [call, inputs] : tasks) {
@@ -163,7 +210,7 @@ std::optional<NonFinite> Stage::find_non_finite(const std::vector<std::pair<Task
     const Task& task = place_inputs(call, moment, inputs);
     for (const TensorId id : task.inputs)
       tracer.see_given(id, micro_batch, view(executable, id, moment.micro_batch));
-    executable.run_node_by_node(task, moment, [&](const Node& node) {
+    executable.run_node_by_node(task, moment, options_.progress, [&](const Node& node) {
       for (const TensorId id : node.outputs)
         tracer.see_computed(id, micro_batch, view(executable, id, moment.micro_batch));
       if (options_.progress) options_.progress("searching");
@@ -174,24 +221,39 @@ std::optional<NonFinite> Stage::find_non_finite(const std::vector<std::pair<Task
   return first;
 }
 
-TensorMap Stage::snapshot() const {
-  TensorMap copies;
+TensorMap Stage::changing_state() const {
+  TensorMap tensors;
   for (const std::string& name : updated_) {
-    copies[name] = state_.at(name).clone();
+    tensors[name] = state_.at(name);
     for (const std::string& kept : options_.optimizers.of(name).state_names(name)) {
-      if (const auto found = state_.find(kept); found != state_.end()) copies[kept] = found->second.clone();
+      if (const auto found = state_.find(kept); found != state_.end()) tensors[kept] = found->second;
     }
   }
-  return copies;
+  return tensors;
+}
+
+Tensor Stage::change_of(int graph, const std::string& name) const {
+  const Executable& executable = graphs_.at(graph);
+  Tensor values;
+  Tensor rows;
+  for (const Output& output : executable.graph().outputs) {
+    if (output.updates_state() && output.name == name)
+      (output.kind == OutputKind::rows ? rows : values) = view(executable, output.tensor);
+  }
+  return rows.defined() ? dense_gradient(expected_.at(name).shape, values, rows) : values;
 }
 
 TensorMap Stage::changes(int graph) const {
   TensorMap found;
-  const Executable& executable = graphs_.at(graph);
-  for (const Output& output : executable.graph().outputs) {
-    if (output.updates_state()) found[output.name] = view(executable, output.tensor);
+  for (const Output& output : graphs_.at(graph).graph().outputs) {
+    const bool is_applied = options_.updates_per_layer && output.is_gradient();
+    if (output.updates_state() && !is_applied) found[output.name] = change_of(graph, output.name);
   }
   return found;
+}
+
+Tensor Stage::readable(const Tensor& gradient) const {
+  return backend_.memory() == nullptr ? gradient : gradient.moved_to(backend_.memory());
 }
 
 TensorMap Stage::gradients(int graph) const {
@@ -206,10 +268,10 @@ SquaredNorms Stage::gradient_norms(const TensorMap& changes) {
   for (const auto& [name, change] : changes) {
     if (!trains(name)) continue;
     names.push_back(name);
-    gradients.push_back(change.moved_to(backend_.memory()));
+    gradients.push_back(readable(change));
   }
   const std::vector<double> squares = backend_.squared_norms(gradients);
-  SquaredNorms norms;
+  SquaredNorms norms = applied_norms_;
   for (size_t i = 0; i < names.size(); ++i) norms[names[i]] = squares[i];
   return norms;
 }
@@ -225,25 +287,49 @@ std::span<float> Stage::slot(const std::string& name, const TensorType& type) {
   return floats_of(found->second);
 }
 
+void Stage::apply(const std::string& name, const Tensor& gradient, const GroupUpdate& step) {
+  const Tensor& target = state_.at(name);
+  const Optimizer& optimizer = options_.optimizers.of(name);
+  const Names kept = optimizer.state_names(name);
+  UpdateBuffers whole{.weights = floats_of(target)};
+  for (size_t i = 0; i + 1 < kept.size(); ++i) whole.slots.at(i) = slot(kept[i], target.type());
+  // Counted for each parameter, so that all state is keyed by a tensor's name and can move with it.
+  Tensor& count = state_[kept.back()];
+  if (!count.defined()) count = Tensor::integers({}, {0});
+  const UpdateRule rule{optimizer, step.rate, step.gradient_scale, ++count.values<int64_t>()[0]};
+  if (!is_reference(gradient)) {
+    whole.gradient = floats_of(gradient);
+    return backend_.update(rule, whole);
+  }
+  // Each value is updated by itself, so a block at a time gives the same bits.
+  size_t first = 0;
+  for_each_block(gradient, [&](std::span<const std::byte> block) {
+    const std::span values(reinterpret_cast<const float*>(block.data()), block.size() / sizeof(float));
+    const auto part = [&](std::span<float> all) {
+      return all.empty() ? all : all.subspan(first, values.size());
+    };
+    backend_.update(rule, {part(whole.weights), values, {part(whole.slots[0]), part(whole.slots[1])}});
+    first += values.size();
+  });
+}
+
+void Stage::update_in_backward(const TaskCall& call, const std::string& name) {
+  const Tensor gradient = change_of(call.graph, name);
+  applied_norms_[name] = backend_.squared_norms({gradient})[0];
+  // The step's norm is not known yet, so each parameter has to decide for itself.
+  if (std::isfinite(applied_norms_[name]))
+    apply(name, gradient, {.rate = call.rates.at(options_.optimizers.index_of(name))});
+  if (options_.progress) options_.progress("update");
+}
+
 void Stage::update(const TensorMap& changes, const std::vector<GroupUpdate>& updates) {
   for (const auto& [name, change] : changes) {
-    const Tensor& target = state_.at(name);
-
-    BATON_CHECK(change.type() == target.type());
-    if (!trains(name)) {
-      target.assign(change);
-      continue;
+    BATON_CHECK(change.type() == state_.at(name).type());
+    if (trains(name)) {
+      apply(name, readable(change), updates.at(options_.optimizers.index_of(name)));
+    } else {
+      state_.at(name).assign(change);
     }
-    const Tensor gradient = change.moved_to(backend_.memory());
-    UpdateBuffers buffers{floats_of(target), floats_of(gradient)};
-    const Optimizer& optimizer = options_.optimizers.of(name);
-    const GroupUpdate& step = updates.at(options_.optimizers.index_of(name));
-    const Names kept = optimizer.state_names(name);
-    for (size_t i = 0; i + 1 < kept.size(); ++i) buffers.slots.at(i) = slot(kept[i], target.type());
-    // Counted for each parameter, so that all state is keyed by a tensor's name and can move with it.
-    Tensor& count = state_[kept.back()];
-    if (!count.defined()) count = Tensor::integers({}, {0});
-    backend_.update({optimizer, step.rate, step.gradient_scale, ++count.values<int64_t>()[0]}, buffers);
   }
 }
 

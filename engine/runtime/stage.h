@@ -1,5 +1,5 @@
 // One stage of a run: its state, and a compiled graph for each shape of step. The graphs share one arena, so
-// a step must end before another begins. No task changes state.
+// a step must end before another begins. No task changes state, unless the stage updates per layer.
 #pragma once
 
 #include <deque>
@@ -23,7 +23,22 @@ struct StageOptions {
   KernelListener progress;
   /// See Moment.
   uint64_t secret = 0;
+  /// The weights that are read anew for each kernel that needs them, from their files or their narrow forms.
+  /// With each is the memory that it takes in between. A GPU holds all its weights, and ignores this.
+  std::map<std::string, size_t> fetched;
+  /// Embeddings store only the rows of their gradients that are not zero. changes() then gives references for
+  /// them. A GPU ignores this.
+  bool has_sparse_gradients = false;
+  /// Each parameter is updated within the backward pass, if its own gradient is finite. Only for steps of one
+  /// micro-batch.
+  bool updates_per_layer = false;
 };
+
+/// Without those that a GPU ignores.
+StageOptions on_gpu(StageOptions options);
+
+/// For StageOptions::fetched: those of the weights that are references.
+std::map<std::string, size_t> references_among(const TensorMap& weights);
 
 /// Names one run of a task. Within a step: prepare, then each micro-batch's passes in order,
 /// then finish.
@@ -34,6 +49,8 @@ struct TaskCall {
   int micro_batch = -1;
   /// Where the batch starts among all that share its step, so that each draws other random numbers.
   int64_t first_sample = 0;
+  /// For a stage that updates per layer: the learning rate of each optimizer.
+  std::vector<double> rates;
 };
 
 struct Produced {
@@ -44,7 +61,7 @@ struct Produced {
 
 class Stage {
  public:
-  Stage(Backend& backend, StageOptions options) : backend_(backend), options_(std::move(options)) {}
+  Stage(Backend& backend, StageOptions options);
 
   /// Compiles a graph and returns its index. No step may be under way.
   int add_graph(Graph graph);
@@ -53,11 +70,12 @@ class Stage {
   /// Of the weights and statistics that update() changes, and of the optimizer's state.
   size_t updated_bytes() const;
   size_t optimizer_bytes() const;
+  size_t largest_updated_bytes() const;
   /// The arena, the state and the optimizer's state.
   size_t planned_bytes() const;
 
   /// Takes over the memory of a weight, statistic or optimizer tensor, unless the back end needs a copy in
-  /// its own. The next task checks its type.
+  /// its own. A reference is loaded, unless it is `fetched`. The next task checks its type.
   void restore(const std::string& name, Tensor value);
   /// Writes over such a tensor, for all that share its memory, or else adds a copy.
   void overwrite(const std::string& name, const Tensor& value);
@@ -67,8 +85,8 @@ class Stage {
   const TensorMap& state() const { return state_; }
   /// The weights and statistics that update() changes.
   const std::set<std::string>& updated_names() const { return updated_; }
-  /// Copies of those, and of the optimizer's state.
-  TensorMap snapshot() const;
+  /// Those, and the optimizer's state. The tensors share the stage's memory.
+  TensorMap changing_state() const;
 
   /// Copies the task's inputs, which may be packed, from `inputs`, runs it, and returns its results, metrics
   /// and tensors to send.
@@ -76,13 +94,13 @@ class Stage {
   /// Whether no task with any work follows this one in its step.
   bool is_last_task(const TaskCall& call) const;
   /// Runs all tasks of a step again, with the inputs that they had, to see where its results stopped being
-  /// finite. It leaves the same results.
+  /// finite. It leaves the same results. It finds nothing if the step has already updated a parameter.
   std::optional<NonFinite> find_non_finite(const std::vector<std::pair<TaskCall, TensorMap>>& tasks);
-  /// After finish: the gradients that this stage owns, in its arena.
+  /// After finish: the gradients that this stage owns and has not applied, in its arena.
   TensorMap gradients(int graph) const;
   /// Those, and the next values of its statistics.
   TensorMap changes(int graph) const;
-  /// Of the gradients among such changes.
+  /// Of the gradients among such changes, and of those that the step has applied.
   SquaredNorms gradient_norms(const TensorMap& changes);
   /// Applies the gradients, as each group's update says, and moves the statistics on.
   void update(const TensorMap& changes, const std::vector<GroupUpdate>& updates);
@@ -94,6 +112,11 @@ class Stage {
   /// Returns the task.
   const Task& place_inputs(const TaskCall& call, const Moment& moment, const TensorMap& inputs);
   Tensor view(const Executable& executable, TensorId id, const MicroBatch& micro_batch = {}) const;
+  Tensor change_of(int graph, const std::string& name) const;
+  /// Itself, or a copy if the back end cannot read it where it is.
+  Tensor readable(const Tensor& gradient) const;
+  void update_in_backward(const TaskCall& call, const std::string& name);
+  void apply(const std::string& name, const Tensor& gradient, const GroupUpdate& step);
   std::span<float> slot(const std::string& name, const TensorType& type);
 
   Backend& backend_;
@@ -103,6 +126,8 @@ class Stage {
   std::set<std::string> updated_;
   std::set<std::string> trained_;
   TensorMap state_;
+  /// Where the stage updates per layer: of the gradients that the step has handed over.
+  SquaredNorms applied_norms_;
   Arena arena_;
   bool bound_ = false;
 };

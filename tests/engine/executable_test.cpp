@@ -1,5 +1,6 @@
 // Fusion, the arena and allocations, on the benchmark models.
 #include <algorithm>
+#include "baton/engine/graph/reschedule.h"
 #include "baton/engine/runtime/stage.h"
 #include "baton/orchestrator/schedule/run_schedule.h"
 #include "support/allocations.h"
@@ -40,7 +41,8 @@ class BenchmarkModels : public ::testing::TestWithParam<std::string> {
                          "t10k-labels-idx1-ubyte.gz}, limit: 64}",
                          "data.test=", fmt::format("train.batch_size={}", batch_size),
                          fmt::format("train.micro_batches={}", micro_batches)});
-    for (const auto& [name, weight] : experiment.objective.model.weights) weights[name] = weight.value;
+    for (const auto& [name, weight] : experiment.objective.model.weights)
+      weights[name] = weight.value.moved_to(nullptr);
     return RunSchedule(experiment).segments()[0].graphs[0];
   }
 
@@ -86,15 +88,25 @@ TEST_P(BenchmarkModels, FusedKernelsGiveTheBitsOfTheirCompositeForm) {
   }
 }
 
+TEST_P(BenchmarkModels, RecomputingCheapActivationsSavesMemoryWithTheSameBits) {
+  const Graph graph = graph_with(8, 2);
+  const Graph lean = recompute_cheap_activations(graph);
+  EXPECT_TRUE(same_bits(step(*backend, lean).first, step(*backend, graph).first));
+  const auto arena_of = [&](const Graph& own) { return Executable(own, *backend).arena_bytes(); };
+  const Graph large = graph_with(64, 1);
+  const bool normalises = GetParam() != "mlp" && GetParam() != "cnn";
+  EXPECT_LE(arena_of(recompute_cheap_activations(large)), arena_of(large) * (normalises ? 0.9 : 1));
+}
+
 TEST_P(BenchmarkModels, TheArenaIsWithinATenthOfWhatIsAliveAtOnce) {
-  const Executable executable(graph_with(64, 1), *backend, 1);
+  const Executable executable(graph_with(64, 1), *backend);
   EXPECT_LE(executable.arena_bytes(), executable.live_bytes() * 11 / 10);
 }
 
 // oneDNN allocates inside each call, for the few convolutions that it gets.
 TEST_P(BenchmarkModels, ASteadyStepAllocatesNothing) {
   backend = make_backend("eigen", 1);
-  Executable executable(graph_with(8, 2), *backend, 1);
+  Executable executable(graph_with(8, 2), *backend);
   Arena arena;
   arena.reserve(executable.arena_bytes());
   executable.bind(arena.data(), weights);

@@ -3,6 +3,7 @@
 
 #include "baton/engine/backends/cpu/kernels.h"
 #include "baton/engine/backends/cpu/tiling.h"
+#include "baton/engine/base/reference.h"
 #include "baton/engine/optim/steps.h"
 
 namespace baton::cpu {
@@ -21,18 +22,23 @@ void apply_update(ThreadPool& pool, const UpdateRule& rule, const UpdateBuffers&
   });
 }
 
-double squared_norm(ThreadPool& pool, std::span<const float> values) {
+double squared_norm(ThreadPool& pool, const Tensor& values) {
   constexpr int64_t kMostTiles = 64;
   constexpr int64_t kBlock = 2048;  // summed in single precision; the blocks in double
-  const int64_t count = std::ssize(values);
+  const int64_t count = values.elements();
   const int64_t tile_size = std::max(kTileElements, ceil_div(count, kMostTiles));
+  const float* whole = is_reference(values) ? nullptr : values.values<float>().data();
   std::array<double, kMostTiles> parts{};
   pool.for_each(ceil_div(count, tile_size), [&](int64_t tile, int /*thread*/) {
-    vectorized([=, part = &parts[tile], x = values.data(), end = std::min(count, (tile + 1) * tile_size)] {
-      for (int64_t at = tile * tile_size; at < end; at += kBlock) {
-        *part += sum_lanes(std::min(kBlock, end - at), [=](int64_t i) { return x[at + i] * x[at + i]; });
-      }
-    });
+    std::array<float, kBlock> buffer;
+    const int64_t end = std::min(count, (tile + 1) * tile_size);
+    for (int64_t at = tile * tile_size; at < end; at += kBlock) {
+      const int64_t length = std::min(kBlock, end - at);
+      if (whole == nullptr) read_floats(values, at, std::span(buffer).first(length));
+      vectorized([length, part = &parts[tile], x = whole == nullptr ? buffer.data() : whole + at] {
+        *part += sum_lanes(length, [=](int64_t i) { return x[i] * x[i]; });
+      });
+    }
   });
   double total = 0;
   for (const double part : parts) total += part;
