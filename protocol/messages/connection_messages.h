@@ -17,7 +17,8 @@ struct Hello {
   int port = 0;  ///< where other agents can dial it; 0 if it does not listen
   /// Differs for each connection that the agent makes, so that a repeated Hello can be told from a return.
   uint64_t session = 0;
-  int64_t memory_bytes = 0;  ///< the most that its owner and its machine allow
+  int64_t memory_bytes = 0;        ///< the most that its owner and its machine allow
+  int64_t disk_bytes = INT64_MAX;  ///< what is free in its state folder
 };
 
 /// The orchestrator admits the agent.

@@ -11,6 +11,19 @@ Packing LinkCodecs::packing_for(std::string_view name) const {
   return {};
 }
 
+std::map<std::string, TensorType> StageProgram::stored_frozen_types() const {
+  std::map<std::string, TensorType> types;
+  for (const Graph& graph : graphs) {
+    for (const TensorInfo& tensor : graph.tensors) {
+      if (tensor.role != Role::frozen) continue;
+      const auto narrow = narrow_weights.find(tensor.name);
+      types[tensor.name] = {narrow == narrow_weights.end() ? tensor.type.dtype : narrow->second,
+                            tensor.type.shape};
+    }
+  }
+  return types;
+}
+
 std::optional<Packing> Plan::exchange() const {
   if (const auto* client = std::get_if<ClientRole>(&role)) return client->exchange;
   if (const auto* server = std::get_if<ServerRole>(&role)) return server->exchange;
@@ -35,9 +48,13 @@ const Update* Order::update() const {
 
 void count_crossing(Crossings& crossings, const Party& to, const Message& message) {
   const auto count = [&](const std::string& name, const Tensor& value) {
-    crossings[{to, name}] += {.tensors = 1, .bytes = std::ssize(value.bytes())};
+    crossings[{to, name}] += {.tensors = 1, .bytes = static_cast<int64_t>(value.type().bytes())};
   };
-  if (const auto* weight = std::get_if<Weight>(&message)) count(weight->name, weight->value);
+  if (const auto* weight = std::get_if<Weight>(&message)) {
+    count(weight->name, weight->value);
+    // A tensor counts once, however many pieces it has.
+    if (weight->place && weight->place->offset > 0) --crossings[{to, weight->name}].tensors;
+  }
   if (const auto* tensor = std::get_if<TensorValue>(&message)) count(tensor->name, tensor->value);
 }
 

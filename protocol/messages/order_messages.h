@@ -107,6 +107,9 @@ struct TensorValue {
   int micro_batch = kOncePerStep;
   std::string name;
   Tensor value;
+  /// It is as large as the weights, and not as a batch: a client's state or gradient, or their mean. So its
+  /// receiver may get it as a reference.
+  bool is_state = false;
 };
 
 /// Among the updating stages, at the end of a training step. All then clip, or skip the step, alike.

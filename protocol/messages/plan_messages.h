@@ -14,12 +14,24 @@
 
 namespace baton {
 
+/// Little to send again if a link breaks, and still few messages for a large model.
+inline constexpr int64_t kPieceBytes = 1 << 20;
+
 struct StageProgram {
   int index = 0;
   /// How many micro-batches may be between their forward and their backward pass at once.
   int in_flight = 1;
   /// One for each shape of step. A RunBatch picks among them.
   std::vector<Graph> graphs;
+  /// The frozen weights that are sent and kept in a narrow type. The graphs see them as float32.
+  std::map<std::string, DType> narrow_weights;
+  /// The device has no room for its large frozen weights, so they stay on its disk.
+  bool streams_frozen = false;
+  /// Each parameter is updated within the backward pass.
+  bool updates_per_layer = false;
+
+  /// The frozen weights that the graphs read, with the types in which they are stored.
+  std::map<std::string, TensorType> stored_frozen_types() const;
 };
 
 /// How tensors are compressed between two agents.
@@ -44,12 +56,20 @@ struct StartState {
   std::string lineage;
 };
 
+/// What the orchestrator holds of a device's snapshot whose upload broke. The run comes to that step again
+/// with the same bits, and the device then sends only the rest.
+struct BrokenUpload {
+  int64_t step = 0;
+  /// As in the Weights that came.
+  std::vector<uint64_t> checksums;
+};
+
 /// A device in a run without clients, or a spare.
 struct PipelineRole {
   /// Above 1 in the asynchronous pipeline: the device has this many copies of its stages, which take the
   /// steps in turn and share the optimizer's state. Each holds the weights that its step began with.
   int versions = 1;
-  /// Whether the device has the memory to keep its own snapshots, and a neighbour's.
+  /// Whether the device has the room to keep its own snapshots, and a neighbour's.
   bool keeps_copies = false;
   /// The device that gets replicas of its snapshots, if any.
   std::string replica_to;
@@ -88,6 +108,9 @@ struct Plan {
   std::vector<Peer> peers;
   LinkCodecs codecs;
   StartState start;
+  BrokenUpload broken_upload;
+  /// The size of the pieces of its snapshots.
+  int64_t piece_bytes = kPieceBytes;
   /// Set for a device that owns data.
   std::optional<Feeding> feeding;
   std::variant<PipelineRole, ClientRole, ServerRole> role;
@@ -103,23 +126,39 @@ struct Plan {
 /// The answer to a Plan: the tensors of which the agent has no copy.
 struct Need {
   Names names;
+  /// Of some of them: how much it has from a transfer that broke.
+  std::map<std::string, int64_t> held_bytes;
 };
 
 /// A tensor of state as it was after `step`: to an agent that needs it, or from one as a part of a snapshot.
 struct Weight {
+  /// Where a piece lies in its tensor. See pieces.h.
+  struct Place {
+    TensorType whole;
+    int64_t offset = 0;
+  };
+
   std::string name;
   Tensor value;
   int64_t step = 0;
-  /// For a neighbour's memory. It yields to other traffic, and to a newer replica.
+  /// For a neighbour to keep. It yields to other traffic, and to a newer replica.
   bool replica = false;
+  /// Set if `value` is only a piece of the tensor, as bytes.
+  std::optional<Place> place;
+  /// In a snapshot: of the name, the offset and the value.
+  uint64_t checksum = 0;
+  /// In a snapshot: `value` is left empty, because the orchestrator holds the one with this checksum.
+  bool is_held = false;
 };
 
 /// The stages are compiled and have their weights.
 struct Ready {
   std::string backend;
   int threads = 0;
-  int64_t planned_bytes = 0;
-  std::string processor;  ///< as Backend::processor gives it
+  int64_t planned_bytes = 0;  ///< for the stages
+  std::string processor;      ///< as Backend::processor gives it
+  /// For the whole process, as its limit counts it.
+  int64_t planned_peak_bytes = 0;
 };
 
 }  // namespace baton

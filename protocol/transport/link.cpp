@@ -18,14 +18,7 @@ bool keeps_order(const Message& message) {
          std::holds_alternative<TensorValue>(message) || std::holds_alternative<Snapshot>(message);
 }
 
-size_t size_of(const Packet& packet) { return packet.header.size() + packet.payload.bytes().size(); }
-
-/// The packet's bytes from `offset` to the end of the part, header or payload, that holds it.
-std::span<char> part_at(Packet& packet, size_t offset) {
-  if (offset < packet.header.size()) return std::span(packet.header).subspan(offset);
-  return std::span(reinterpret_cast<char*>(packet.payload.data()), packet.payload.bytes().size())
-      .subspan(offset - packet.header.size());
-}
+size_t size_of(const Packet& packet) { return packet.header.size() + packet.payload_bytes(); }
 
 }  // namespace
 
@@ -68,12 +61,20 @@ Chunk Link::cut_chunk() {
   Packet& packet = queued_.front();
   Chunk chunk{.number = sent_chunks_++,
               .header_bytes = packet.header.size(),
-              .payload_bytes = packet.payload.bytes().size()};
+              .payload_bytes = packet.payload_bytes()};
   const size_t length = std::min(kChunkBytes, size_of(packet) - cut_bytes_);
-  chunk.data.reserve(length);
-  while (chunk.data.size() < length) {
-    const std::span<char> part = part_at(packet, cut_bytes_ + chunk.data.size());
-    chunk.data.append(part.data(), std::min(part.size(), length - chunk.data.size()));
+  if (cut_bytes_ < packet.header.size()) chunk.data = packet.header.substr(cut_bytes_, length);
+  if (const size_t of_header = chunk.data.size(); of_header < length) {
+    chunk.data.resize(length);
+    try {
+      packet.payload.read(cut_bytes_ + of_header - packet.header.size(),
+                          std::as_writable_bytes(std::span(chunk.data).subspan(of_header)));
+    } catch (const Error& failure) {
+      queued_.clear();
+      replicas_.clear();
+      cut_bytes_ = 0;
+      throw StorageError(failure);
+    }
   }
   sent_bytes_ += length;
   cut_bytes_ += length;
@@ -98,8 +99,8 @@ std::vector<Envelope> Link::receive(Frame frame) {
 
 void Link::take_chunk(Chunk chunk, std::vector<Envelope>& complete) {
   static const auto memory_bytes = static_cast<uint64_t>(physical_memory_bytes());
-  if (chunk.data.empty() || chunk.header_bytes > kLongestHeader || chunk.payload_bytes > memory_bytes ||
-      early_bytes_ + chunk.data.size() > kCreditBytes) {
+  if (chunk.data.empty() || chunk.header_bytes == 0 || chunk.header_bytes > kLongestHeader ||
+      chunk.payload_bytes > memory_bytes || early_bytes_ + chunk.data.size() > kCreditBytes) {
     throw error(Code::protocol, "a chunk is empty, or passes its credit or the limit on a message's size");
   }
   const bool is_repeated = chunk.number < taken_chunks_ || early_.contains(chunk.number);
@@ -117,28 +118,46 @@ void Link::take_chunk(Chunk chunk, std::vector<Envelope>& complete) {
   }
 }
 
+Tensor Link::room_for(const Assembly& assembly) const {
+  const TensorType type{DType::u8, {static_cast<int64_t>(assembly.payload_bytes)}};
+  const PayloadKind kind =
+      assembly.payload_bytes == 0 ? PayloadKind::passing : payload_kind(assembly.packet.header);
+  if (kind == PayloadKind::passing) return Tensor(type);
+  if (kind == PayloadKind::replica) return spool_.allocate_if_room(type);
+  try {
+    return spool_.allocate(type);
+  } catch (const Error& failure) {
+    throw StorageError(failure);
+  }
+}
+
 void Link::append(const Chunk& chunk, std::vector<Envelope>& complete) {
-  const size_t filled = assembly_ ? assembly_->filled : 0;
-  const bool continues = !assembly_ || (assembly_->packet.header.size() == chunk.header_bytes &&
-                                        assembly_->packet.payload.bytes().size() == chunk.payload_bytes);
-  if (!continues || filled + chunk.data.size() > chunk.header_bytes + chunk.payload_bytes) {
+  if (!assembly_)
+    assembly_ = Assembly{.header_bytes = chunk.header_bytes, .payload_bytes = chunk.payload_bytes};
+  Assembly& assembly = *assembly_;
+  const size_t total = assembly.header_bytes + assembly.payload_bytes;
+  const bool continues =
+      assembly.header_bytes == chunk.header_bytes && assembly.payload_bytes == chunk.payload_bytes;
+  if (!continues || assembly.filled + chunk.data.size() > total)
     throw error(Code::protocol, "a chunk does not fit the message that it belongs to");
+
+  Packet& packet = assembly.packet;
+  const size_t of_header = std::min(chunk.data.size(), assembly.header_bytes - packet.header.size());
+  packet.header.append(chunk.data, 0, of_header);
+  if (of_header > 0 && packet.header.size() == assembly.header_bytes) packet.payload = room_for(assembly);
+  if (of_header < chunk.data.size() && packet.payload.defined()) {
+    try {
+      packet.payload.write(assembly.filled + of_header - assembly.header_bytes,
+                           std::as_bytes(std::span(chunk.data).subspan(of_header)));
+    } catch (const Error& failure) {
+      throw StorageError(failure);
+    }
   }
-  if (!assembly_) {
-    assembly_ = Assembly{{std::string(chunk.header_bytes, '\0'),
-                          Tensor({DType::u8, {static_cast<int64_t>(chunk.payload_bytes)}})}};
-  }
-  std::string_view rest = chunk.data;
-  while (!rest.empty()) {
-    const std::span<char> part = part_at(assembly_->packet, assembly_->filled);
-    const size_t count = rest.copy(part.data(), part.size());
-    assembly_->filled += count;
-    rest.remove_prefix(count);
-  }
-  if (assembly_->filled == size_of(assembly_->packet)) {
-    const Packet packet = std::move(assembly_->packet);
+  assembly.filled += chunk.data.size();
+  if (assembly.filled == total) {
+    const Packet whole = std::move(packet);
     assembly_.reset();
-    complete.push_back(decode_message(packet));
+    if (whole.payload.defined()) complete.push_back(decode_message(whole));
   }
   ++taken_chunks_;
   taken_bytes_ += chunk.data.size();

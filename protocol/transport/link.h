@@ -4,6 +4,9 @@
 // Tensors and plans go in order, in chunks, and only as far ahead as the receiver's credit allows. That
 // bounds the bytes queued in sockets, which ZeroMQ counts only in messages. Other messages go at once, and
 // replicas only when nothing else waits.
+//
+// A tensor that is a reference is read a chunk at a time, and training state is written to a spool as it
+// arrives. So neither end needs the memory for it.
 #pragma once
 
 #include <deque>
@@ -11,6 +14,7 @@
 #include <optional>
 #include <vector>
 
+#include "baton/engine/formats/spool.h"
 #include "baton/protocol/wire/codec.h"
 
 namespace baton {
@@ -18,10 +22,20 @@ namespace baton {
 inline constexpr size_t kChunkBytes = 256 << 10;
 inline constexpr size_t kCreditBytes = 4 << 20;
 
+/// This end could not read or store a tensor. Unlike a malformed frame, that is not the other end's fault,
+/// and must not be passed over.
+class StorageError : public Error {
+ public:
+  explicit StorageError(const Error& cause) : Error(cause) {}
+};
+
 class Link {
  public:
+  Link() = default;
+  explicit Link(Spool spool) : spool_(std::move(spool)) {}
+
   void send(const Envelope& envelope);
-  /// The next frame that may go out now.
+  /// The next frame that may go out now. After a StorageError, no further tensor does.
   std::optional<Frame> next_frame();
   /// The messages that this frame completes. Throws an Error if it is malformed.
   std::vector<Envelope> receive(Frame frame);
@@ -31,7 +45,11 @@ class Link {
  private:
   /// A large message whose chunks are coming in.
   struct Assembly {
+    /// Its payload gets its room once the header has said what it is. A replica for which there is none
+    /// stays without, and is dropped.
     Packet packet;
+    size_t header_bytes = 0;
+    size_t payload_bytes = 0;
     size_t filled = 0;
   };
 
@@ -39,6 +57,8 @@ class Link {
   /// These add the messages that the chunk completes to `complete`.
   void take_chunk(Chunk chunk, std::vector<Envelope>& complete);
   void append(const Chunk& chunk, std::vector<Envelope>& complete);
+  /// Undefined for a replica that has no room.
+  Tensor room_for(const Assembly& assembly) const;
 
   // Sending, in the order of priority.
   std::deque<Frame> urgent_;
@@ -51,6 +71,7 @@ class Link {
   uint64_t credited_bytes_ = 0;  ///< how many of those the other end has taken
 
   // Receiving.
+  Spool spool_;
   std::map<uint64_t, Chunk> early_;  ///< by number: the chunks that wait for an earlier one
   size_t early_bytes_ = 0;
   std::optional<Assembly> assembly_;

@@ -2,7 +2,8 @@
 // their events, so anything that delivers envelopes can stand behind them: ZeroMQ, or a simulated network.
 //
 // No call blocks, except poll(), which waits for at most its timeout. An object may be made on one thread and
-// then handed to another, but only one thread may use it.
+// then handed to another, but only one thread may use it. Sending and polling read and write the weights that
+// are on this machine's disk, a chunk at a time, and throw if that fails.
 #pragma once
 
 #include <string>

@@ -16,6 +16,8 @@ std::vector<HubEvent> ZmqHub::poll(const std::vector<int>& descriptors, double t
       ++dropped_frames_;
       // Any frame of ours tells the other side both versions.
       listener_.send(arrival->route, encode_frame(Greeting{}));
+    } catch (const StorageError&) {
+      throw;
     } catch (const Error&) {
       ++dropped_frames_;
       if (const auto found = members_.find(arrival->key);
@@ -65,7 +67,7 @@ void ZmqHub::take_from_stranger(const Listener::Arrival& arrival, const Frame& f
 void ZmqHub::admit(const std::string& key) {
   const auto route = hello_routes_.find(key);
   if (route == hello_routes_.end()) return;
-  members_[key] = {route->second};
+  members_[key] = {.control_route = route->second, .link = Link(spool_)};
   // It was the earlier connection that closed.
   std::erase_if(events_, [&](const HubEvent& event) {
     return std::holds_alternative<AgentClosed>(event) && std::get<AgentClosed>(event).key == key;

@@ -14,7 +14,9 @@ namespace baton {
 
 class ZmqHub final : public Hub {
  public:
-  ZmqHub(KeyPair keys, const Address& address) : network_(std::move(keys)), listener_(network_, address) {}
+  /// The state that agents send goes to the spool.
+  ZmqHub(KeyPair keys, const Address& address, Spool spool = {})
+      : network_(std::move(keys)), listener_(network_, address), spool_(std::move(spool)) {}
 
   const Address& address() const override { return listener_.address(); }
   const std::string& key() const { return network_.keys().public_key; }
@@ -41,6 +43,7 @@ class ZmqHub final : public Hub {
 
   Network network_;
   Listener listener_;
+  Spool spool_;
   /// The admitted agents, by key.
   std::map<std::string, Member> members_;
   /// By key: the connections on which a Hello came in the last poll.

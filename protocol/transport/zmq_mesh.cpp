@@ -26,8 +26,9 @@ std::optional<uint64_t> greeting_stream(std::string_view bytes) {
 
 }  // namespace
 
-ZmqMesh::ZmqMesh(KeyPair keys, Address orchestrator, std::string orchestrator_key, bool listen)
+ZmqMesh::ZmqMesh(KeyPair keys, Address orchestrator, std::string orchestrator_key, bool listen, Spool spool)
     : network_(std::move(keys)),
+      spool_(std::move(spool)),
       uplink_{.address = std::move(orchestrator), .key = std::move(orchestrator_key)} {
   redial();
   if (!listen) return;
@@ -53,7 +54,7 @@ void ZmqMesh::open_bulk() {
 void ZmqMesh::redial() {
   neighbours_.clear();
   uplink_.bulk.reset();
-  uplink_.link = {};
+  uplink_.link = Link(spool_);
   shaper_ = {};
   events_.clear();
   uplink_.control = std::make_unique<Dialer>(network_, uplink_.address, uplink_.key);
@@ -67,7 +68,8 @@ void ZmqMesh::connect(const std::vector<Peer>& peers, uint64_t run) {
 
 void ZmqMesh::connect_peer(const Peer& peer, uint64_t run) {
   shaper_.forget(Party::device(peer.name));
-  Neighbour neighbour{.peer = peer, .stream = run + peer.link, .seal = Seal(network_.keys(), peer.key)};
+  Neighbour neighbour{
+      .peer = peer, .stream = run + peer.link, .seal = Seal(network_.keys(), peer.key), .link = Link(spool_)};
   if (!peer.address.empty())
     neighbour.dialer = std::make_unique<Dialer>(network_, Address::parse(peer.address), peer.key);
   neighbours_.insert_or_assign(peer.name, std::move(neighbour));
@@ -221,6 +223,8 @@ void ZmqMesh::decode(const Party& from, std::string_view bytes) {
   } catch (const OtherVersion& mismatch) {
     if (from.is_orchestrator())
       events_.emplace_back(MeshRejected{mismatch.hint("use the same release of Baton on all devices")});
+  } catch (const StorageError&) {
+    throw;
   } catch (const Error&) {
     // A malformed frame is dropped.
     return;
@@ -237,6 +241,8 @@ void ZmqMesh::accept(const Party& from, Frame frame) {
       events_.emplace_back(MeshMessage{from, std::move(envelope)});
     // The frame may have been a credit, or have earned one.
     flush(from);
+  } catch (const StorageError&) {
+    throw;
   } catch (const Error&) {
     // A malformed chunk leaves a gap in its stream, which only a new link mends.
     if (link_to(from).damaged()) report_broken(from);

@@ -20,8 +20,9 @@ namespace baton {
 
 class ZmqMesh final : public Mesh {
  public:
-  /// Listens on loopback if the orchestrator is there, and otherwise on every interface.
-  ZmqMesh(KeyPair keys, Address orchestrator, std::string orchestrator_key, bool listen);
+  /// Listens on loopback if the orchestrator is there, and otherwise on every interface. The weights that
+  /// arrive go to the spool.
+  ZmqMesh(KeyPair keys, Address orchestrator, std::string orchestrator_key, bool listen, Spool spool = {});
 
   int port() const override { return listener_ ? listener_->address().port : 0; }
   Usage usage() const override;
@@ -82,6 +83,7 @@ class ZmqMesh final : public Mesh {
   const Neighbour* find_by_key(const std::string& key) const;
 
   Network network_;
+  Spool spool_;
   std::unique_ptr<Listener> listener_;
   Uplink uplink_;
   std::map<std::string, Neighbour> neighbours_;  ///< by name

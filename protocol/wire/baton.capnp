@@ -38,7 +38,7 @@ struct Envelope {
     tensor @9 :TensorValue;
     norms @10 :Norms;
     orderDone @11 :OrderDone;
-    need @12 :List(Text);
+    need @12 :Need;
     snapshot @13 :Snapshot;
     linkLost @14 :LinkName;
     failure @15 :Failure;
@@ -67,6 +67,7 @@ struct Hello {
   port @3 :UInt16;
   session @4 :UInt64;
   memoryBytes @5 :Int64;
+  diskBytes @6 :Int64;
 }
 
 struct Welcome {
@@ -167,6 +168,9 @@ struct Plan {
     client @13 :ClientRole;
     server @14 :ServerRole;
   }
+  brokenUploadStep @15 :Int64;
+  brokenUploadChecksums @16 :List(UInt64);
+  pieceBytes @17 :Int64;
 }
 
 struct Optimizer {
@@ -185,6 +189,14 @@ struct StageProgram {
   index @0 :Int32;
   inFlight @1 :Int32;
   graphs @2 :List(Graph);
+  narrowWeights @3 :List(NarrowWeight);
+  streamsFrozen @4 :Bool;
+  updatesPerLayer @5 :Bool;
+
+  struct NarrowWeight {
+    name @0 :Text;
+    dtype @1 :UInt8;
+  }
 }
 
 struct Peer {
@@ -254,6 +266,24 @@ struct Weight {
   type @1 :TensorType;
   step @2 :Int64;
   replica @3 :Bool;
+  place @4 :Place;
+  checksum @5 :UInt64;
+  isHeld @6 :Bool;
+
+  struct Place {
+    whole @0 :TensorType;
+    offset @1 :Int64;
+  }
+}
+
+struct Need {
+  names @0 :List(Text);
+  held @1 :List(Held);
+
+  struct Held {
+    name @0 :Text;
+    bytes @1 :Int64;
+  }
 }
 
 struct TensorValue {
@@ -262,6 +292,7 @@ struct TensorValue {
   microBatch @2 :Int32;
   name @3 :Text;
   type @4 :TensorType;
+  isState @5 :Bool;
 }
 
 struct Ready {
@@ -269,6 +300,7 @@ struct Ready {
   threads @1 :Int32;
   plannedBytes @2 :Int64;
   processor @3 :Text;
+  plannedPeakBytes @4 :Int64;
 }
 
 struct Update {

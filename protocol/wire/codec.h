@@ -14,7 +14,17 @@ namespace baton {
 struct Packet {
   std::string header;
   Tensor payload;
+
+  size_t payload_bytes() const { return payload.defined() ? payload.type().bytes() : 0; }
 };
+
+/// What a message's tensor is, which decides where its receiver puts it.
+enum class PayloadKind : uint8_t {
+  passing,  ///< it is used at once, as an activation is
+  state,    ///< it may have to wait, among others that are as large as the model
+  replica,  ///< state that nobody depends on
+};
+PayloadKind payload_kind(std::string_view header);
 
 Packet encode_message(const Envelope& envelope);
 Envelope decode_message(const Packet& packet);

@@ -82,11 +82,10 @@ std::vector<Span> read_spans(capnp::List<wire::Span>::Reader in) {
   return spans;
 }
 
-Tensor read_payload(wire::TensorType::Reader in, const Tensor& payload) {
-  TensorType type = wire::read(in);
-  if (type.bytes() != payload.bytes().size()) {
-    throw error(Code::protocol, "a tensor of {} came with {} bytes", to_string(type), payload.bytes().size());
-  }
+Tensor read_payload(wire::TensorType::Reader in, const Tensor& payload, DType last = DType::boolean) {
+  TensorType type = wire::read(in, last);
+  if (const size_t bytes = payload.defined() ? payload.type().bytes() : 0; type.bytes() != bytes)
+    throw error(Code::protocol, "a tensor of {} came with {} bytes", to_string(type), bytes);
   return payload.defined() ? payload.reinterpreted(std::move(type)) : Tensor(std::move(type));
 }
 
@@ -108,7 +107,8 @@ Hello read_hello(wire::Hello::Reader in) {
           .pid = in.getPid(),
           .port = in.getPort(),
           .session = in.getSession(),
-          .memory_bytes = in.getMemoryBytes()};
+          .memory_bytes = in.getMemoryBytes(),
+          .disk_bytes = in.getDiskBytes()};
 }
 
 std::optional<NonFinite> read_non_finite(wire::OrderDone::Reader done) {
@@ -152,6 +152,7 @@ struct Writer {
     out.setPort(hello.port);
     out.setSession(hello.session);
     out.setMemoryBytes(hello.memory_bytes);
+    out.setDiskBytes(hello.disk_bytes);
   }
   void operator()(const Welcome& welcome) {
     auto out = root.initWelcome();
@@ -192,6 +193,13 @@ struct Writer {
     wire::write(out.initType(), weight.value.type());
     out.setStep(weight.step);
     out.setReplica(weight.replica);
+    if (weight.place) {
+      auto place = out.initPlace();
+      wire::write(place.initWhole(), weight.place->whole);
+      place.setOffset(weight.place->offset);
+    }
+    out.setChecksum(weight.checksum);
+    out.setIsHeld(weight.is_held);
     payload = weight.value;
   }
   void operator()(const Ready& ready) {
@@ -199,6 +207,7 @@ struct Writer {
     out.setBackend(text(ready.backend));
     out.setThreads(ready.threads);
     out.setPlannedBytes(ready.planned_bytes);
+    out.setPlannedPeakBytes(ready.planned_peak_bytes);
     out.setProcessor(text(ready.processor));
   }
   void operator()(const TensorValue& tensor) {
@@ -208,6 +217,7 @@ struct Writer {
     out.setMicroBatch(tensor.micro_batch);
     out.setName(text(tensor.name));
     wire::write(out.initType(), tensor.value.type());
+    out.setIsState(tensor.is_state);
     payload = tensor.value;
   }
   void operator()(const Norms& norms) {
@@ -234,7 +244,14 @@ struct Writer {
     });
     write_crossings(out.initCrossings(done.crossings.size()), done.crossings);
   }
-  void operator()(const Need& need) { write_names(root.initNeed(need.names.size()), need.names); }
+  void operator()(const Need& need) {
+    auto out = root.initNeed();
+    write_names(out.initNames(need.names.size()), need.names);
+    wire::write_each(out.initHeld(need.held_bytes.size()), need.held_bytes, [](auto entry, const auto& held) {
+      entry.setName(text(held.first));
+      entry.setBytes(held.second);
+    });
+  }
   void operator()(const Snapshot& snapshot) {
     auto out = root.initSnapshot();
     out.setStep(snapshot.step);
@@ -258,6 +275,28 @@ struct Writer {
     wire::write(root.initDescription(description.sources.size()), description);
   }
 };
+
+Weight read_weight(wire::Weight::Reader in, const Tensor& payload) {
+  Weight weight{.name = text(in.getName()),
+                .value = read_payload(in.getType(), payload, DType::q4),
+                .step = in.getStep(),
+                .replica = in.getReplica(),
+                .checksum = in.getChecksum(),
+                .is_held = in.getIsHeld()};
+  if (!in.hasPlace()) return weight;
+  weight.place = {.whole = wire::read(in.getPlace().getWhole(), DType::q4),
+                  .offset = in.getPlace().getOffset()};
+  // bytes() throws for a shape that no tensor can have.
+  if (static_cast<size_t>(weight.place->offset) >= weight.place->whole.bytes())
+    throw error(Code::protocol, "a piece lies outside its tensor");
+  return weight;
+}
+
+Need read_need(wire::Need::Reader in) {
+  Need need{.names = read_names(in.getNames())};
+  for (const auto held : in.getHeld()) need.held_bytes[text(held.getName())] = held.getBytes();
+  return need;
+}
 
 Message read_message(wire::Envelope::Reader root, const Tensor& payload) {
   switch (root.which()) {
@@ -296,19 +335,15 @@ Message read_message(wire::Envelope::Reader root, const Tensor& payload) {
       return Pong{root.getPong().getNumber(), root.getPong().getTimeMs()};
     case wire::Envelope::ABANDON:
       return Abandon{wire::to_vector<int64_t>(root.getAbandon())};
-    case wire::Envelope::WEIGHT: {
-      const auto in = root.getWeight();
-      return Weight{.name = text(in.getName()),
-                    .value = read_payload(in.getType(), payload),
-                    .step = in.getStep(),
-                    .replica = in.getReplica()};
-    }
+    case wire::Envelope::WEIGHT:
+      return read_weight(root.getWeight(), payload);
     case wire::Envelope::READY: {
       const auto in = root.getReady();
       return Ready{.backend = text(in.getBackend()),
                    .threads = in.getThreads(),
                    .planned_bytes = in.getPlannedBytes(),
-                   .processor = text(in.getProcessor())};
+                   .processor = text(in.getProcessor()),
+                   .planned_peak_bytes = in.getPlannedPeakBytes()};
     }
     case wire::Envelope::TENSOR: {
       const auto in = root.getTensor();
@@ -316,7 +351,8 @@ Message read_message(wire::Envelope::Reader root, const Tensor& payload) {
                          .stage = in.getStage(),
                          .micro_batch = in.getMicroBatch(),
                          .name = text(in.getName()),
-                         .value = read_payload(in.getType(), payload)};
+                         .value = read_payload(in.getType(), payload),
+                         .is_state = in.getIsState()};
     }
     case wire::Envelope::NORMS: {
       const auto in = root.getNorms();
@@ -325,7 +361,7 @@ Message read_message(wire::Envelope::Reader root, const Tensor& payload) {
     case wire::Envelope::ORDER_DONE:
       return read_order_done(root.getOrderDone());
     case wire::Envelope::NEED:
-      return Need{read_names(root.getNeed())};
+      return read_need(root.getNeed());
     case wire::Envelope::SNAPSHOT: {
       const auto in = root.getSnapshot();
       return Snapshot{.step = in.getStep(),
@@ -366,6 +402,13 @@ Packet encode_message(const Envelope& envelope) {
   writer.root.setSession(envelope.session);
   std::visit(writer, envelope.message);
   return {wire::flatten(builder), writer.payload};
+}
+
+PayloadKind payload_kind(std::string_view header) {
+  return wire::with_root<wire::Envelope>(header, [](wire::Envelope::Reader root) {
+    if (root.isWeight()) return root.getWeight().getReplica() ? PayloadKind::replica : PayloadKind::state;
+    return root.isTensor() && root.getTensor().getIsState() ? PayloadKind::state : PayloadKind::passing;
+  });
 }
 
 Envelope decode_message(const Packet& packet) {

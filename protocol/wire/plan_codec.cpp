@@ -106,10 +106,22 @@ void write_stage(wire::StageProgram::Builder out, const StageProgram& program) {
   out.setInFlight(program.in_flight);
   write_each(out.initGraphs(program.graphs.size()), program.graphs,
              [](auto entry, const Graph& graph) { wire::write(entry, graph); });
+  write_each(out.initNarrowWeights(program.narrow_weights.size()), program.narrow_weights,
+             [](auto entry, const auto& weight) {
+               entry.setName(wire::text(weight.first));
+               entry.setDtype(static_cast<uint8_t>(weight.second));
+             });
+  out.setStreamsFrozen(program.streams_frozen);
+  out.setUpdatesPerLayer(program.updates_per_layer);
 }
 
 StageProgram read_stage(wire::StageProgram::Reader in) {
-  StageProgram program{.index = in.getIndex(), .in_flight = in.getInFlight()};
+  StageProgram program{.index = in.getIndex(),
+                       .in_flight = in.getInFlight(),
+                       .streams_frozen = in.getStreamsFrozen(),
+                       .updates_per_layer = in.getUpdatesPerLayer()};
+  for (const auto weight : in.getNarrowWeights())
+    program.narrow_weights[wire::text(weight.getName())] = wire::to_enum(weight.getDtype(), DType::q4);
   for (const auto graph : in.getGraphs()) program.graphs.push_back(wire::read(graph));
   return program;
 }
@@ -192,6 +204,9 @@ void wire::write(Plan::Builder out, const baton::Plan& plan) {
   write_packing(out.initActivations(), plan.codecs.activations);
   write_packing(out.initGradients(), plan.codecs.gradients);
   write_start(out.initStart(), plan.start);
+  out.setBrokenUploadStep(plan.broken_upload.step);
+  out.setBrokenUploadChecksums(array(plan.broken_upload.checksums));
+  out.setPieceBytes(plan.piece_bytes);
   if (plan.feeding) write(out.initFeeding(), *plan.feeding);
   std::visit([&](const auto& role) { write_role(out, role); }, plan.role);
 }
@@ -207,10 +222,14 @@ Plan wire::read(Plan::Reader in) {
                    .codecs = {.activations = read_packing(in.getActivations()),
                               .gradients = read_packing(in.getGradients())},
                    .start = read_start(in.getStart()),
+                   .broken_upload = {.step = in.getBrokenUploadStep(),
+                                     .checksums = to_vector<uint64_t>(in.getBrokenUploadChecksums())},
+                   .piece_bytes = in.getPieceBytes(),
                    .role = read_role(in)};
   for (const auto stage : in.getStages()) plan.stages.push_back(read_stage(stage));
   if (in.hasFeeding()) plan.feeding = read(in.getFeeding());
   check_stage_numbers(plan);
+  BATON_CHECK(plan.piece_bytes > 0);
   return plan;
 }
 

@@ -77,8 +77,9 @@ inline void write(TensorType::Builder out, const baton::TensorType& type) {
   out.setShape(array(type.shape));
 }
 
-inline baton::TensorType read(TensorType::Reader in) {
-  return {to_enum(in.getDtype(), DType::boolean), to_vector<int64_t>(in.getShape())};
+/// The types after `last` are refused, since only a weight may be narrow.
+inline baton::TensorType read(TensorType::Reader in, DType last = DType::boolean) {
+  return {to_enum(in.getDtype(), last), to_vector<int64_t>(in.getShape())};
 }
 
 void write(Graph::Builder out, const baton::Graph& graph);

@@ -16,7 +16,11 @@ std::vector<StageProgram> example_stages() {
       "e.yaml",
       kBranchingExperiment + "devices: {a: , b: }\nplacement: [{device: a, until: late}, {device: b}]"));
   const RunSchedule schedule(experiment);
-  return deploy(schedule.segments()[0], experiment.placement).stages;
+  std::vector<StageProgram> stages = deploy(schedule.segments()[0], experiment.placement).stages;
+  stages[0].narrow_weights = {{"w", DType::q4}};
+  stages[0].streams_frozen = true;
+  stages[0].updates_per_layer = true;
+  return stages;
 }
 
 // Within a struct no two values are equal, so that fields which the codec swaps are noticed too.
@@ -86,6 +90,8 @@ Plan example_plan(decltype(Plan::role) role) {
                     .stored = {"w"},
                     .keeping_stages = {0},
                     .lineage = "second"},
+          .broken_upload = {.step = 8, .checksums = {9}},
+          .piece_bytes = 10,
           .feeding = example_feeding(),
           .role = std::move(role)};
 }
@@ -110,7 +116,7 @@ Order example_order(decltype(Order::work) work) {
 std::vector<Message> example_messages() {
   const SourceDescription source{
       {{"x", {DType::u8, {2, 3}}, true, 9, 10, true}}, {1, 2}, 3, {4, 5}, {"a", "b"}, "{}"};
-  return {Hello{"phone", std::string("se\0ret", 6), 12, 34, 56, 78},
+  return {Hello{"phone", std::string("se\0ret", 6), 12, 34, 56, 78, 90},
           Welcome{5000, 1, 2},
           Heartbeat{kUsage, 6, true, true},
           Heartbeat{.busy = true},
@@ -121,7 +127,8 @@ std::vector<Message> example_messages() {
           Plan{.role = ClientRole{}},
           Plan{.role = ServerRole{}},
           Weight{"w", random_floats({2, 3}), 7, true},
-          Ready{"eigen", 2, 77, "cpu"},
+          Weight{"w", random_floats({2}), 7, false, Weight::Place{{DType::q8, {64}}, 3}, 4, true},
+          Ready{"eigen", 2, 77, "cpu", 78},
           example_order(RunBatch{1, kValidation, 3, 4, {0.75}, kUpdate}),
           example_order(LoadState{9}),
           example_order(UploadState{{"w", "w/change"}}),
@@ -129,7 +136,7 @@ std::vector<Message> example_messages() {
           Order{.snapshot = true},
           Order{.work = RunBatch{.update = Update{}}, .profiles = true},
           Abandon{{1, 2}},
-          TensorValue{1, 2, 3, "t", random_floats({2})},
+          TensorValue{1, 2, 3, "t", random_floats({2}), true},
           TensorValue{1, 2, 3, "t", Tensor::floats({0}, {})},
           Norms{1, 2, {{"w", 9}}},
           OrderDone{1,
@@ -141,7 +148,7 @@ std::vector<Message> example_messages() {
                     {{"Conv", 6}},
                     {{"forward", 1, 2, 3, 4}},
                     NonFinite{"x", 7, "Log", true}},
-          Need{{"w", "b"}},
+          Need{{"w", "b"}, {{"w", 5}}},
           Snapshot{1, 2, kUsage, kCrossings},
           AddPeer{kPeer},
           PeerAdded{"b", 3},
@@ -221,7 +228,7 @@ TEST(Codec, ADeviceWithoutANameIsRefused) {
 
 TEST(Codec, AnotherVersionIsRefusedNamingBoth) {
   EXPECT_THAT(error_of([] { decode_frame(encode_frame(Greeting{}, 0, 9)); }),
-              AllOf(HasSubstr("version 9"), HasSubstr("version 2")));
+              AllOf(HasSubstr("version 9"), HasSubstr("version 3")));
 }
 
 }  // namespace

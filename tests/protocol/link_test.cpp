@@ -50,6 +50,47 @@ TEST(Link, ReplicasYieldToActivationsAndToNewerReplicas) {
   EXPECT_EQ(std::get<Weight>(receiver.receive(frames[1]).at(0).message).name, "new");
 }
 
+/// What arrives of all that the sender has queued.
+std::vector<Envelope> carry(Link& sender, Link& receiver) {
+  std::vector<Envelope> received;
+  for (std::vector<Frame> frames = drain(sender); !frames.empty(); frames = drain(sender)) {
+    for (const Frame& frame : frames)
+      std::ranges::move(receiver.receive(frame), std::back_inserter(received));
+    for (const Frame& credit : drain(receiver)) sender.receive(credit);
+  }
+  return received;
+}
+
+TEST(Link, StateGoesFromFileToFileAndAnActivationToMemory) {
+  const Scratch scratch;
+  const Spool spool(scratch.path(), 0);
+  const Tensor values = random_floats({300'001});
+  Link sender;
+  Link receiver(spool);
+  sender.send({.message = Weight{"w", spool.copy(values)}});
+  sender.send({.message = TensorValue{.name = "activation", .value = values}});
+  const std::vector<Envelope> received = carry(sender, receiver);
+  const Tensor& weight = std::get<Weight>(received.at(0).message).value;
+  EXPECT_NE(weight.memory(), nullptr);
+  EXPECT_TRUE(is_close(weight.clone(), values, 0));
+  EXPECT_EQ(std::get<TensorValue>(received.at(1).message).value.memory(), nullptr);
+}
+
+TEST(Link, WithoutRoomAReplicaIsDroppedAndAWeightIsAnError) {
+  const Scratch scratch;
+  const Spool full(scratch / "missing", 0);
+  const Tensor values = random_floats({100'000});
+  Link sender;
+  Link receiver(full);
+  sender.send({.message = Weight{.name = "w", .value = values, .replica = true}});
+  EXPECT_TRUE(carry(sender, receiver).empty());
+  sender.send({.message = TensorValue{.name = "activation", .value = values}});
+  EXPECT_EQ(carry(sender, receiver).size(), 1U);
+  full.limit_overflow(0);
+  sender.send({.message = Weight{"w", values}});
+  EXPECT_THROW(carry(sender, receiver), StorageError);
+}
+
 TEST(Link, RefusesChunksThatPassItsLimits) {
   Link link;
   EXPECT_THAT(error_of([&] { link.receive(Chunk{0, 8, uint64_t{1} << 60U, "x"}); }), HasSubstr("limit"));

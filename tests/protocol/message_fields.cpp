@@ -15,18 +15,18 @@ class Lister {
 // A structured binding must name every member, so a field that is added to a message and not to this list
 // stops the build.
 #define BATON_FIELDS(Type, ...)                                                           \
-  void add(const std::string& path, const Type& whole) {                                  \
+  void add(const std::string& path, const Type& given) {                                  \
     const auto members = [](const Type& of) {                                             \
       const auto& [__VA_ARGS__] = of;                                                     \
       return std::tie(__VA_ARGS__);                                                       \
     };                                                                                    \
     const Type blank{};                                                                   \
-    add_members(path, #Type, #__VA_ARGS__, members(whole), members(blank),                \
-                std::make_index_sequence<std::tuple_size_v<decltype(members(whole))>>()); \
+    add_members(path, #Type, #__VA_ARGS__, members(given), members(blank),                \
+                std::make_index_sequence<std::tuple_size_v<decltype(members(given))>>()); \
   }
 
   BATON_FIELDS(Envelope, run, generation, message, session)
-  BATON_FIELDS(Hello, name, secret, pid, port, session, memory_bytes)
+  BATON_FIELDS(Hello, name, secret, pid, port, session, memory_bytes, disk_bytes)
   BATON_FIELDS(Welcome, heartbeat_timeout_ms, session, patience_ms)
   BATON_FIELDS(Emulation, slowdown, bytes_per_s, latency_ms)
   BATON_FIELDS(Usage, sent_bytes, received_bytes, relayed_bytes, peak_rss_bytes, chunks, rss_bytes,
@@ -58,18 +58,20 @@ class Lister {
   BATON_FIELDS(Route, graph, stage, lane, name)
   BATON_FIELDS(Feeding, request, checksum, rows, batch_size, shuffle, shuffle_seed, routes, terms)
   BATON_FIELDS(Lane, samples, micro_batches)
-  BATON_FIELDS(StageProgram, index, in_flight, graphs)
+  BATON_FIELDS(StageProgram, index, in_flight, graphs, narrow_weights, streams_frozen, updates_per_layer)
   BATON_FIELDS(Packing, kind, amount)
   BATON_FIELDS(LinkCodecs, activations, gradients)
   BATON_FIELDS(StartState, step, checksums, stored, keeping_stages, lineage)
+  BATON_FIELDS(BrokenUpload, step, checksums)
   BATON_FIELDS(PipelineRole, versions, keeps_copies, replica_to)
   BATON_FIELDS(ClientRole, exchange)
   BATON_FIELDS(ServerRole, client_stages, copies, exchange)
   BATON_FIELDS(Plan, seed, optimizers, clip_norm, resources, stage_devices, stages, updating_stages, peers,
-               codecs, start, feeding, role)
-  BATON_FIELDS(Need, names)
-  BATON_FIELDS(Weight, name, value, step, replica)
-  BATON_FIELDS(Ready, backend, threads, planned_bytes, processor)
+               codecs, start, broken_upload, piece_bytes, feeding, role)
+  BATON_FIELDS(Need, names, held_bytes)
+  BATON_FIELDS(Weight::Place, whole, offset)
+  BATON_FIELDS(Weight, name, value, step, replica, place, checksum, is_held)
+  BATON_FIELDS(Ready, backend, threads, planned_bytes, processor, planned_peak_bytes)
   BATON_FIELDS(Update, rates, aggregates)
   BATON_FIELDS(RunBatch, graph, source, number, first_sample, weights, update)
   BATON_FIELDS(LoadState, tensors)
@@ -78,7 +80,7 @@ class Lister {
   BATON_FIELDS(Order, sequence, step, work, clients, copy, after, behind, oldest_open, snapshot, settled_step,
                retained_step, profiles, traces)
   BATON_FIELDS(Abandon, sequences)
-  BATON_FIELDS(TensorValue, sequence, stage, micro_batch, name, value)
+  BATON_FIELDS(TensorValue, sequence, stage, micro_batch, name, value, is_state)
   BATON_FIELDS(Norms, sequence, stage, squared)
   BATON_FIELDS(Traffic, tensors, bytes)
   BATON_FIELDS(Span, name, stage, micro_batch, start_s, seconds)
