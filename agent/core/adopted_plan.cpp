@@ -8,7 +8,9 @@ AdoptedPlan::AdoptedPlan(Plan plan, uint64_t run, const std::string& device, Rep
     : cache_(cache),
       scheduler_(plan, device),
       has_stages_(!plan.stages.empty()),
-      keeps_copies_(plan.keeps_copies()) {
+      keeps_copies_(plan.keeps_copies()),
+      broken_upload_(plan.broken_upload) {
+  std::ranges::sort(broken_upload_.checksums);
   const auto* pipeline = std::get_if<PipelineRole>(&plan.role);
   if (pipeline != nullptr && !pipeline->replica_to.empty())
     replica_holder_ = Party::device(pipeline->replica_to);
@@ -19,14 +21,14 @@ AdoptedPlan::AdoptedPlan(Plan plan, uint64_t run, const std::string& device, Rep
 void AdoptedPlan::receive(const Party& from, Message message) {
   if (auto* tensor = std::get_if<TensorValue>(&message)) return scheduler_.add(std::move(*tensor));
   if (const auto* norms = std::get_if<Norms>(&message)) return scheduler_.add(*norms);
-  auto* weight = std::get_if<Weight>(&message);
+  const auto* weight = std::get_if<Weight>(&message);
   if (!from.is_orchestrator()) {
     // A weight from another agent is a replica of its snapshot. Nothing else is taken from an agent.
-    if (weight != nullptr && keeps_copies_) cache_.put(weight->step, weight->name, weight->value);
+    if (weight != nullptr && keeps_copies_) cache_.put(*weight);
     return;
   }
   if (weight != nullptr && loader_) {
-    loader_->take(std::move(*weight));
+    loader_->take(*weight);
   } else if (const auto* order = std::get_if<Order>(&message)) {
     scheduler_.add(*order);
     cache_.forget_before(order->settled_step);
@@ -55,6 +57,11 @@ void AdoptedPlan::finish(Verified verified) {
   loader_->take(std::move(verified));
 }
 
+void AdoptedPlan::finish(const Cached& cached) {
+  BATON_CHECK(loader_.has_value());
+  loader_->take(cached);
+}
+
 void AdoptedPlan::finish(Unloaded /*unloaded*/) {
   BATON_CHECK(loader_.has_value());
   outgoing_.push_back({Party::orchestrator(), loader_->need()});
@@ -65,11 +72,18 @@ void AdoptedPlan::finish(TaskDone done) { scheduler_.finish(std::move(done)); }
 void AdoptedPlan::finish(const Saved& saved) {
   scheduler_.finish({});
   for (const auto& [name, value] : saved.weights) {
-    Weight weight{.name = name, .value = value, .step = saved.step};
-    outgoing_.push_back({Party::orchestrator(), weight});
-    weight.replica = true;
-    if (replica_holder_) outgoing_.push_back({*replica_holder_, weight});
     if (keeps_copies_) cache_.put(saved.step, name, value);
+  }
+  for (const Weight& piece : saved.pieces) {
+    Weight upload = piece;
+    upload.is_held = saved.step == broken_upload_.step &&
+                     std::ranges::binary_search(broken_upload_.checksums, piece.checksum);
+    if (upload.is_held) upload.value = Tensor({DType::u8, {0}});
+    outgoing_.push_back({Party::orchestrator(), std::move(upload)});
+    if (!replica_holder_) continue;
+    Weight replica = piece;
+    replica.replica = true;
+    outgoing_.push_back({*replica_holder_, std::move(replica)});
   }
   outgoing_.push_back(
       {Party::orchestrator(), Snapshot{.step = saved.step, .tensors = std::ssize(saved.weights)}});

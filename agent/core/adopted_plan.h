@@ -29,6 +29,7 @@ class AdoptedPlan {
   /// The next job, if one can run. Its result must go to finish() before the next call.
   std::optional<Job> next_job();
   void finish(Verified verified);
+  void finish(const Cached& cached);
   void finish(Unloaded unloaded);
   void finish(TaskDone done);
   void finish(const Saved& saved);
@@ -42,6 +43,7 @@ class AdoptedPlan {
   Scheduler scheduler_;
   bool has_stages_;
   bool keeps_copies_;
+  BrokenUpload broken_upload_;
   /// The neighbour that gets replicas of this device's snapshots.
   std::optional<Party> replica_holder_;
   /// The number of the link to each peer.

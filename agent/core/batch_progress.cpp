@@ -32,7 +32,8 @@ std::optional<TaskJob> BatchProgress::next_task(const std::vector<StageOutline>&
                             .step = order.step,
                             .pass = task->pass,
                             .micro_batch = task->micro_batch,
-                            .first_sample = batch.first_sample},
+                            .first_sample = batch.first_sample,
+                            .rates = batch.update ? batch.update->rates : std::vector<double>()},
                    .inputs = take_inputs(*task, inbox),
                    .copy = order.copy,
                    .profiles = order.profiles};

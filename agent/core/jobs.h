@@ -11,24 +11,42 @@
 
 namespace baton {
 
-/// A tensor in the agent's memory, which a plan can start from if it has this checksum.
+/// A tensor that the agent has, which a plan can start from if it has this checksum.
 struct Candidate {
   std::string name;
   Tensor value;
   uint64_t checksum = 0;
 };
 
+/// A frozen weight of a plan, as it is stored.
+struct FrozenWeight {
+  std::string name;
+  TensorType type;
+  uint64_t checksum = 0;
+};
+
 /// Computes checksums, which for a whole model takes longer than heartbeats can wait. Gives Verified.
 struct VerifyJob {
   std::vector<Candidate> candidates;
+  /// To look for in the agent's cache on disk.
+  std::vector<FrozenWeight> frozen;
+};
+
+/// Puts frozen weights that have just arrived into that cache. Gives Cached.
+struct CacheJob {
+  std::vector<Candidate> weights;
 };
 
 /// Frees the stages, so that new weights do not arrive beside old ones. Gives Unloaded.
-struct UnloadJob {};
+struct UnloadJob {
+  /// The limit of the plan that is to come; 0 for none.
+  int64_t memory_bytes = 0;
+};
 
 /// Compiles the plan's stages, in place of any earlier ones. Gives Ready.
 struct LoadJob {
   Plan plan;
+  /// In their stored types. They may be references, and are never written to.
   TensorMap weights;
   /// As in an Envelope: it differs for each start of an orchestrator.
   uint64_t run = 0;
@@ -87,7 +105,7 @@ struct FeedJob {
 
 /// A Describe gives a Description, and a Probe a Profile.
 using Job = std::variant<LoadJob, TaskJob, RestoreJob, UploadJob, BlendJob, UpdateJob, SaveJob, FeedJob,
-                         Describe, Probe, UnloadJob, VerifyJob>;
+                         Describe, Probe, UnloadJob, VerifyJob, CacheJob>;
 
 struct TaskDone {
   std::vector<TensorValue> sends;    ///< for other stages
@@ -109,15 +127,23 @@ struct Verified {
   TensorMap weights;
 };
 
+/// The same weights, as references into the cache where it had room.
+struct Cached {
+  TensorMap weights;
+};
+
 struct Unloaded {};
 
 /// Copies of all that training changes, the optimizer's state included.
 struct Saved {
   int64_t step = 0;
   TensorMap weights;
+  /// The same in pieces, with their checksums.
+  std::vector<Weight> pieces;
 };
 
 /// Any job may give a Failure instead.
-using JobResult = std::variant<Ready, TaskDone, Saved, Description, Profile, Unloaded, Verified, Failure>;
+using JobResult =
+    std::variant<Ready, TaskDone, Saved, Description, Profile, Unloaded, Verified, Cached, Failure>;
 
 }  // namespace baton

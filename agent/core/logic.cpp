@@ -34,6 +34,7 @@ AgentLogic::Effects AgentLogic::handle(double now_ms, Event event) {
                  [&](JobResult& result) { finish(result); },
                  [&](Tick&) { tick(); },
                  [&](Interrupted&) { interrupt(); },
+                 [&](StorageFailed& failed) { give_up_for(failed.reason); },
              },
              event);
   // The job comes first, so that the engine works while the shell encodes and sends.
@@ -223,6 +224,13 @@ void AgentLogic::link_broke(const MeshBroken& broken) {
   } else if (generation_->plan() != nullptr) {
     send(Party::orchestrator(), LinkLost{broken.party.name(), broken.link});
   }
+}
+
+// Without this word the orchestrator would see only a lost connection.
+void AgentLogic::give_up_for(const Error& reason) {
+  if (connection_.is_admitted())
+    send(Party::orchestrator(), Failure{.code = reason.code(), .message = reason.what()});
+  fail(reason);
 }
 
 void AgentLogic::interrupt() {

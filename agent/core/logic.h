@@ -24,8 +24,12 @@ class AgentLogic {
   struct Tick {};
   /// SIGINT or SIGTERM. The first hands the stages over; a second ends the agent at once.
   struct Interrupted {};
+  /// A link could not read or store a tensor on this device, and so cannot go on.
+  struct StorageFailed {
+    Error reason;
+  };
   using Event = std::variant<MeshMessage, MeshConnected, MeshRejected, MeshBroken, MeshActive, JobResult,
-                             Tick, Interrupted>;
+                             Tick, Interrupted, StorageFailed>;
 
   /// The shell fills in the Usage of a Heartbeat or a Snapshot, and a Heartbeat's work.
   struct Send {
@@ -96,6 +100,7 @@ class AgentLogic {
   void report(const Failure& failure);
 
   void link_broke(const MeshBroken& broken);
+  void give_up_for(const Error& reason);
   void interrupt();
   void tick();
   void redial(const std::optional<std::string>& explanation);

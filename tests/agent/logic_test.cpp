@@ -187,6 +187,29 @@ TEST_F(AdmittedAgent, LeavesChecksumsToTheEngineAndAsksOnlyForWhatDiffers) {
   EXPECT_EQ(job<LoadJob>()->weights.size(), 2U);
 }
 
+TEST_F(AdmittedAgent, ABrokenTransferGoesOnWithTheFirstWeightThatIsMissing) {
+  const Tensor value = random_floats({2});
+  const uint64_t checksum = Checksum().add(value).value();
+  const Plan plan{.start = {.step = 3, .checksums = {{"first", checksum}, {"second", checksum}}}};
+  from_orchestrator(plan);
+  handle(JobResult(Unloaded{}));
+  from_orchestrator(Weight{"first", value, 3});
+  redial();
+  from_orchestrator(plan, kGeneration + 1);
+  ASSERT_NE(job<VerifyJob>(), nullptr);
+  handle(Worker({}).execute(*effect<Job>()));
+  handle(JobResult(Unloaded{}));
+  ASSERT_NE(sent<Need>(), nullptr);
+  EXPECT_EQ(sent<Need>()->names, Names{"second"});
+}
+
+TEST_F(AdmittedAgent, SaysWhyItLeavesWhenItsDiskFails) {
+  handle(AgentLogic::StorageFailed{Error(Code::write, "the disk is full")});
+  ASSERT_NE(sent<Failure>(), nullptr);
+  EXPECT_EQ(sent<Failure>()->message, "the disk is full");
+  EXPECT_NE(effect<AgentLogic::Exit>(), nullptr);
+}
+
 TEST_F(AdmittedAgent, RedialsASilentOrchestratorAndGivesUpAfterItsPatience) {
   now_ms = 900;
   handle(MeshActive{});
