@@ -9,6 +9,7 @@
 #include "baton/engine/formats/file.h"
 #include "baton/engine/platform/cores.h"
 #include "baton/engine/platform/system.h"
+#include "baton/protocol/contracts/footprint.h"
 #include "baton/protocol/transport/zmq_mesh.h"
 
 namespace baton {
@@ -27,6 +28,13 @@ KeyPair load_keys(const std::filesystem::path& state) {
     throw Error(Code::file, failure.what())
         .hint("give the agent a folder that it may write to, with --state DIR");
   }
+}
+
+int64_t free_disk_bytes(const std::filesystem::path& folder) {
+  // If the system cannot tell, this is the largest number there is.
+  std::error_code ignored;
+  return static_cast<int64_t>(
+      std::min<std::uintmax_t>(std::filesystem::space(folder, ignored).available, INT64_MAX));
 }
 
 /// Destroys the driver. An engine that is stuck, or in a long job, cannot be joined here, so another thread
@@ -144,15 +152,19 @@ Ending Agent::take_part(const Doorbell& stop, int64_t wait_ms) {
   limits.shares = options_.state / "shares" / run.text();
   limits.times = options_.state / "kernel-times";
   limits.checked_pictures = options_.state / kCheckedPicturesFile;
+  limits.weights = options_.state / kWeightCacheFolder;
+  limits.spool = Spool(options_.state, kAgentSpoolBytes);
   limits.secret = keys_.derive("noise " + token.orchestrator_key);
   const Address address = options_.orchestrator.value_or(token.address);
-  std::optional<ZmqMesh> mesh(std::in_place, keys_, address, token.orchestrator_key, options_.listen);
+  std::optional<ZmqMesh> mesh(std::in_place, keys_, address, token.orchestrator_key, options_.listen,
+                              limits.spool);
   auto driver = std::make_unique<Driver>(Hello{.name = options_.name,
                                                .secret = token.secret,
                                                .pid = getpid(),
                                                .port = mesh->port(),
                                                .session = random_number(),
-                                               .memory_bytes = limits.usable_bytes()},
+                                               .memory_bytes = limits.usable_bytes(),
+                                               .disk_bytes = free_disk_bytes(options_.state)},
                                          wait_ms, limits);
   if (!last_failure_) tell("dialling the orchestrator at " + address.text());
   if (metrics_) metrics_->start_again();

@@ -38,6 +38,7 @@ std::optional<AgentOptions> read_agent_flags(Names words) {
   std::string orchestrator;
   std::string state;
   std::string memory;
+  std::string cache;
   std::string metrics;
   bool no_listen = false;
   app.add_option("--join", options.join,
@@ -49,11 +50,14 @@ std::optional<AgentOptions> read_agent_flags(Names words) {
       ->type_name("NAME");
   app.add_option("--orchestrator", orchestrator, "Dial here instead of the token's address")
       ->type_name("HOST:PORT");
-  app.add_option("--state", state, "Where to keep the agent's key (default ~/.local/state/baton/NAME)")
+  app.add_option("--state", state, "Where to keep its key and weights (default ~/.local/state/baton/NAME)")
       ->type_name("DIR");
   app.add_option("--threads", options.limits.threads, "The most threads to compute on")
       ->check(CLI::Range(1, 1024));
   app.add_option("--memory", memory, "The most memory that it may take, such as 512MiB")->type_name("SIZE");
+  app.add_option("--cache", cache,
+                 "The most frozen weights to keep under --state for later runs (default 16GiB)")
+      ->type_name("SIZE");
   app.add_option("--backend", options.limits.backend, "auto, eigen, onednn, cuda, cuda-tf32 or cuda-bf16")
       ->type_name("NAME");
   app.add_option("--gpu", options.limits.gpu, "Which GPU, counted from 0")
@@ -86,6 +90,7 @@ std::optional<AgentOptions> read_agent_flags(Names words) {
   if (!orchestrator.empty()) options.orchestrator = Address::parse(orchestrator);
   if (!metrics.empty()) options.metrics = Address::parse(metrics);
   if (!memory.empty()) options.limits.memory_bytes = parse_bytes(memory);
+  if (!cache.empty()) options.limits.cache_bytes = parse_bytes(cache);
   if (!wait.empty()) options.wait_ms = parse_duration_ms(wait);
   options.state = state.empty() ? default_state(options.name) : std::filesystem::path(state);
   options.listen = !no_listen;

@@ -20,7 +20,8 @@ void show(std::string_view what, const std::string& value) {
 
 void show_features() {
   show("baton-agent", BATON_VERSION);
-  show("cores", fmt::format("{}, of which {} fast", available_cores(), fast_cores().size()));
+  show("cores", fmt::format("{}, of which {} fast", available_cores(),
+                            std::min<size_t>(fast_cores().size(), available_cores())));
   show("memory", fmt::format("{}, of which {} free, in pages of {}",
                              format_bytes(static_cast<double>(physical_memory_bytes())),
                              format_bytes(static_cast<double>(available_memory_bytes())),

@@ -4,6 +4,7 @@
 #include "baton/agent/host/line_printer.h"
 #include "baton/engine/base/overloaded.h"
 #include "baton/engine/platform/system.h"
+#include "baton/protocol/transport/link.h"
 
 namespace baton {
 namespace {
@@ -20,25 +21,33 @@ class Shell {
         metrics_(surroundings.metrics) {}
 
   Ending run() {
-    const Doorbell& signals = surroundings_.stop;
-    const std::vector<int> descriptors = {driver_.doorbell().descriptor(), signals.descriptor()};
     while (!has_ended_) {
-      std::vector<MeshEvent> events = mesh_.poll(descriptors, kTickMs);
-      driver_.doorbell().answer();
-      has_redialled_ = false;
-      for (MeshEvent& event : events) {
-        // The remaining events are of connections that have been dropped.
-        if (has_redialled_) break;
-        if (!answers_own_ping(event)) std::visit([this](auto& known) { handle(std::move(known)); }, event);
+      try {
+        turn();
+      } catch (const StorageError& failure) {
+        handle(AgentLogic::StorageFailed{failure});
       }
-      if (signals.answer()) take_signal();
-      handle(AgentLogic::Tick{});
-      check_surroundings();
     }
     return ending_;
   }
 
  private:
+  void turn() {
+    const Doorbell& signals = surroundings_.stop;
+    std::vector<MeshEvent> events =
+        mesh_.poll({driver_.doorbell().descriptor(), signals.descriptor()}, kTickMs);
+    driver_.doorbell().answer();
+    has_redialled_ = false;
+    for (MeshEvent& event : events) {
+      // The remaining events are of connections that have been dropped.
+      if (has_redialled_) break;
+      if (!answers_own_ping(event)) std::visit([this](auto& known) { handle(std::move(known)); }, event);
+    }
+    if (signals.answer()) take_signal();
+    handle(AgentLogic::Tick{});
+    check_surroundings();
+  }
+
   /// Round trips are measured here, where the clock is, so the logic never sees those Pongs.
   bool answers_own_ping(const MeshEvent& event) {
     const auto* arrival = std::get_if<MeshMessage>(&event);

@@ -4,6 +4,6 @@
 
 namespace baton {
 
-int64_t DeviceLimits::usable_bytes() const { return lower_limit(memory_bytes, physical_memory_bytes()); }
+int64_t DeviceLimits::usable_bytes() const { return lower_limit(memory_bytes, allowed_memory_bytes()); }
 
 }  // namespace baton

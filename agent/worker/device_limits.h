@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "baton/engine/formats/spool.h"
+
 namespace baton {
 
 /// The owner's rules for its data, which no orchestrator can change.
@@ -33,8 +35,13 @@ struct DeviceLimits {
   int gpu = 0;
   /// The file that caches its CheckedPictures.
   std::filesystem::path checked_pictures;
+  /// The folder of its WeightCache, and the most that this may take.
+  std::filesystem::path weights;
+  int64_t cache_bytes = int64_t{16} << 30U;
+  /// For its snapshots and uploads. Its links put what arrives into the same one.
+  Spool spool;
 
-  /// The limit on memory, or the machine's memory if that is less.
+  /// The limit on memory, or what its machine and its control group allow if that is less.
   int64_t usable_bytes() const;
 };
 

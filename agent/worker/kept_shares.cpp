@@ -21,7 +21,7 @@ std::string stem_of(int64_t step) { return fmt::format("step-{:09}", step); }
 TensorMap read_matching(const fs::path& file, const Plan& plan) {
   Safetensors share;
   if (std::error_code ignored; fs::exists(file, ignored)) {
-    share = read_safetensors(file);
+    share = open_safetensors(file);
     if (share.metadata["baton_share"] != kShareVersion)
       throw error(Code::unsupported, "{} has share format version '{}', and this Baton reads version {}",
                   file.string(), share.metadata["baton_share"], kShareVersion);
@@ -53,8 +53,6 @@ void KeptShares::adopt(const Plan& plan, uint64_t run, TensorMap& weights) {
     const Names optimizer_state = plan.optimizers.of(name).state_names(name);
     kept_names_.insert(optimizer_state.begin(), optimizer_state.end());
   }
-  // The old share goes first, so that memory never holds two.
-  carried_over_.clear();
   carried_over_ = read_share(plan);
   for (const std::string& name : plan.start.stored) weights[name] = carried_over_.at(name);
 }

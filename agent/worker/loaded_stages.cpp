@@ -4,13 +4,13 @@
 
 #include "baton/engine/optim/mean.h"
 #include "baton/engine/platform/system.h"
-#include "baton/protocol/contracts/footprint.h"
 
 namespace baton {
 
 LoadedStages::LoadedStages(const LoadJob& job, const Options& options, Backend& backend, WorkCounter& work)
     : backend_(backend),
       work_(work),
+      spool_(options.spool),
       exchange_(job.plan.exchange()),
       codecs_(job.plan.codecs),
       stage_devices_(job.plan.stage_devices),
@@ -18,21 +18,22 @@ LoadedStages::LoadedStages(const LoadJob& job, const Options& options, Backend& 
   const Plan& plan = job.plan;
   const Copies copies = copies_of(plan);
   const StageCopy::Recipe recipe{.plan = plan,
-                                 .weights = job.weights,
                                  .backend = backend,
                                  .progress = [this](const std::string& activity) { note(activity); },
                                  .secret = options.secret};
-  // The first copy tells what all will take, so a plan that is too large fails before the others are made.
-  const StageCopy& first = copies_.emplace_back(recipe, 0, nullptr);
-  Footprint footprint;
-  for (const StageProgram& program : plan.stages) footprint.add(first.stage(program.index), program, copies);
-  if (!plan.stages.empty()) footprint.check(options.limit_bytes);
-  planned_bytes_ = footprint.planned_bytes;
-  for (int number = 1; number < copies.count; ++number) copies_.emplace_back(recipe, number, &first);
+  // The first copy tells what all will take, so a plan that is too large fails before any weight is loaded.
+  StageCopy& first = copies_.emplace_back(recipe, 0);
+  for (const StageProgram& program : plan.stages) footprint_.add(first.stage(program.index), program, copies);
+  if (!plan.stages.empty()) footprint_.check(options.limit_bytes);
+  first.load(recipe, job.weights);
+  for (int number = 1; number < copies.count; ++number)
+    copies_.emplace_back(recipe, number).load_from(plan, first);
 
-  // Remembering a step's inputs takes only memory that the plan leaves free.
+  // The memory that the plan leaves free is for remembering a step's inputs, and for the spool if the disk is
+  // full. Each gets half.
   const int64_t free_bytes =
-      options.limit_bytes > 0 ? options.limit_bytes - footprint.total_bytes() : INT64_MAX;
+      options.limit_bytes > 0 ? (options.limit_bytes - footprint_.total_bytes()) / 2 : INT64_MAX;
+  spool_.limit_overflow(free_bytes);
   for (int copy = 0; copy < copies.count; ++copy) {
     for (const StageProgram& program : plan.stages) {
       const bool has_norms = !exchange_ && std::ranges::count(program.graphs.at(0).outputs,
@@ -41,6 +42,19 @@ LoadedStages::LoadedStages(const LoadJob& job, const Options& options, Backend& 
                          has_norms);
     }
   }
+}
+
+TensorMap LoadedStages::snapshot() const {
+  TensorMap state = copies_.at(latest_).changing_state();
+  for (auto& entry : state) {
+    entry.second = spool_.copy(entry.second);
+    work_.tick();
+  }
+  return state;
+}
+
+void LoadedStages::stop_remembering_steps() {
+  for (auto& entry : steps_) entry.second.give_up();
 }
 
 void LoadedStages::note(const std::string& activity) {
@@ -100,18 +114,25 @@ TaskDone LoadedStages::run(const RestoreJob& job) {
 }
 
 TaskDone LoadedStages::run(const UploadJob& job) {
-  return {.results = copies_.at(job.order.copy).upload(job.order, exchange_.value_or(Packing{}))};
+  return {.results = copies_.at(job.order.copy).upload(job.order, exchange_.value_or(Packing{}), spool_)};
 }
 
 TensorMap LoadedStages::mean_of_copies(int stage, const BlendJob& job) {
-  WeightedMean mean;
-  for (size_t copy = 0; copy < std::min(copies_.size(), job.shares.size()); ++copy) {
-    // This client had no batch in the step, or was dropped, so its copy's changes are stale.
-    if (job.shares[copy] <= 0) continue;
-    for (const auto& [name, change] : copies_[copy].changes(stage))
-      mean.add(name, change, job.shares[copy], copies_[copy].stage(stage).trains(name) ? job.factor : 1);
+  TensorMap means;
+  // One tensor at a time, since the sums take twice its memory.
+  for (const std::string& name : copies_.at(0).stage(stage).updated_names()) {
+    WeightedMean mean;
+    for (size_t copy = 0; copy < std::min(copies_.size(), job.shares.size()); ++copy) {
+      const TensorMap& changes = copies_[copy].changes(stage);
+      // Without a share this client had no batch in the step, or was dropped, so its copy's changes are
+      // stale.
+      if (job.shares[copy] <= 0 || !changes.contains(name)) continue;
+      mean.add(name, changes.at(name), job.shares[copy],
+               copies_[copy].stage(stage).trains(name) ? job.factor : 1);
+    }
+    means.merge(mean.result());
   }
-  return mean.result();
+  return means;
 }
 
 // The copies share their state, so the update of the first serves them all.
@@ -124,7 +145,7 @@ TaskDone LoadedStages::run(const BlendJob& job) {
     if (const auto given = job.changes.find(index); given != job.changes.end()) {
       for (const std::string& name : stage.updated_names()) {
         const Tensor& packed = given->second.at(StateKey{name, StateKey::Kind::change}.text());
-        mean[name] = unpack(packed, stage.state().at(name).type());
+        mean[name] = unpack(packed.moved_to(nullptr), stage.state().at(name).type());
       }
     } else {
       mean = mean_of_copies(index, job);

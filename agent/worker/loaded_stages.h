@@ -7,6 +7,7 @@
 #include "baton/agent/worker/stage_copy.h"
 #include "baton/agent/worker/step_memory.h"
 #include "baton/agent/worker/work_counter.h"
+#include "baton/protocol/contracts/footprint.h"
 
 namespace baton {
 
@@ -18,6 +19,8 @@ class LoadedStages {
     int64_t limit_bytes = 0;
     /// As in StageOptions.
     uint64_t secret = 0;
+    /// For snapshots and uploads.
+    Spool spool;
   };
 
   /// Throws if the stages pass the limit. The back end and the counter must outlive it.
@@ -26,15 +29,16 @@ class LoadedStages {
   LoadedStages(const LoadedStages&) = delete;
   LoadedStages& operator=(const LoadedStages&) = delete;
 
-  int64_t planned_bytes() const { return planned_bytes_; }
+  const Footprint& footprint() const { return footprint_; }
 
   TaskDone run(const TaskJob& job);
   TaskDone run(const RestoreJob& job);
   TaskDone run(const UploadJob& job);
   TaskDone run(const BlendJob& job);
   TaskDone run(const UpdateJob& job);
-  /// Copies of all that training changes.
-  TensorMap snapshot() const { return copies_.at(latest_).snapshot(); }
+  /// Copies of all that training changes, in the spool.
+  TensorMap snapshot() const;
+  void stop_remembering_steps();
 
  private:
   /// The time of a task that is profiled, by activity.
@@ -51,6 +55,7 @@ class LoadedStages {
 
   Backend& backend_;
   WorkCounter& work_;
+  Spool spool_;
   std::optional<Packing> exchange_;
   LinkCodecs codecs_;
   Names stage_devices_;
@@ -61,7 +66,7 @@ class LoadedStages {
   std::map<std::pair<int, int>, StepMemory> steps_;
   /// With versions: the copy that has the newest weights.
   int latest_ = 0;
-  int64_t planned_bytes_ = 0;
+  Footprint footprint_;
 };
 
 }  // namespace baton

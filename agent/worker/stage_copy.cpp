@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "baton/engine/formats/narrow_weights.h"
 #include "baton/protocol/contracts/footprint.h"
 
 namespace baton {
@@ -14,47 +15,74 @@ bool needs_graph(const Plan& plan, size_t copy, int graph) {
   return server == nullptr || server->copies.empty() || std::ranges::count(server->copies[copy], graph) > 0;
 }
 
-/// Gives the stage the tensors that training changes in place. `first` is the same stage of copy 0, if this
-/// is a later copy.
-void restore_changing_state(const StageCopy::Recipe& recipe, Stage& stage, const Stage* first) {
-  const Plan& plan = recipe.plan;
-  const Copies copies = copies_of(plan);
-  const auto restore = [&](const std::string& name, bool differs_by_copy) {
-    // An optimizer has no state before its first update.
-    if (!recipe.weights.contains(name)) return;
-    const Tensor& value = first == nullptr ? recipe.weights.at(name) : first->state().at(name);
-    // The first copy must not change a tensor that the replica cache keeps.
-    const bool needs_own_memory = first == nullptr ? plan.keeps_copies() : differs_by_copy;
-    stage.restore(name, needs_own_memory ? value.clone() : value);
-  };
-  for (const std::string& weight : stage.updated_names()) {
-    for (const std::string& slot : plan.optimizers.of(weight).state_names(weight))
-      restore(slot, copies.own_optimizers);
-    // Versions share their statistics, which no backward pass reads.
-    const bool is_shared_statistic = plan.versions() > 1 && !stage.trains(weight);
-    restore(weight, copies.own_weights && !is_shared_statistic);
-  }
+/// A weight that never changes, in the form and the place in which the stages hold it.
+Tensor held_form(const Tensor& stored, const std::string& name, const std::map<std::string, size_t>& fetched,
+                 Backend& backend) {
+  const auto found = fetched.find(name);
+  if (found == fetched.end() || backend.memory() != nullptr)
+    return widened_view(stored).moved_to(backend.memory());
+  const bool stays_on_disk = found->second == 0;
+  return widened_view(stays_on_disk ? stored : stored.moved_to(nullptr));
 }
 
 }  // namespace
 
-StageCopy::StageCopy(const Recipe& recipe, size_t number, const StageCopy* first) : backend_(recipe.backend) {
+StageCopy::StageCopy(const Recipe& recipe, size_t number) : backend_(recipe.backend) {
   const Plan& plan = recipe.plan;
   for (const StageProgram& program : plan.stages) {
-    const StageOptions options{.seed = plan.seed,
-                               .optimizers = plan.optimizers,
-                               .in_flight = program.in_flight,
-                               .progress = recipe.progress,
-                               .secret = recipe.secret};
+    StageOptions options = stage_options(program, copies_of(plan), plan.optimizers);
+    options.seed = plan.seed;
+    options.progress = recipe.progress;
+    options.secret = recipe.secret;
     Stage& compiled = parts_.emplace(program.index, Part{{backend_, options}}).first->second.stage;
     for (int index = 0; index < std::ssize(program.graphs); ++index) {
-      const Graph& graph = program.graphs[index];
-      for (const std::string& name : state_names(graph)) compiled.restore(name, recipe.weights.at(name));
       // An empty graph holds the place, so that orders can name graphs by the same numbers everywhere.
-      compiled.add_graph(needs_graph(plan, number, index) ? graph : Graph{});
+      compiled.add_graph(needs_graph(plan, number, index) ? program.graphs[index] : Graph{});
       recipe.progress("compiling");
     }
-    restore_changing_state(recipe, compiled, first == nullptr ? nullptr : &first->stage(program.index));
+  }
+}
+
+void StageCopy::load(const Recipe& recipe, const TensorMap& weights) {
+  // Stages that read the same weight share it.
+  TensorMap unchanging;
+  for (const StageProgram& program : recipe.plan.stages) {
+    Stage& own = stage(program.index);
+    const std::map<std::string, size_t> fetched = fetched_weights(program);
+    std::set<std::string> names;
+    for (const Graph& graph : program.graphs) names.merge(state_names(graph));
+    for (const std::string& name : names) {
+      recipe.progress("loading");
+      if (!own.updated_names().contains(name)) {
+        if (!unchanging.contains(name))
+          unchanging[name] = held_form(weights.at(name), name, fetched, backend_);
+        own.restore(name, unchanging.at(name));
+        continue;
+      }
+      // Training changes these in place, and the replica cache may keep the given ones.
+      own.restore(name, weights.at(name).clone());
+      for (const std::string& slot : recipe.plan.optimizers.of(name).state_names(name)) {
+        // An optimizer has no state before its first update.
+        if (weights.contains(slot)) own.restore(slot, weights.at(slot).clone());
+      }
+    }
+  }
+}
+
+void StageCopy::load_from(const Plan& plan, const StageCopy& first) {
+  const Copies copies = copies_of(plan);
+  for (auto& [index, part] : parts_) {
+    const Stage& original = first.stage(index);
+    const TensorMap changing = original.changing_state();
+    for (const auto& [name, value] : original.state()) {
+      bool differs_by_copy = changing.contains(name) && copies.own_optimizers;
+      if (original.updated_names().contains(name)) {
+        // Versions share their statistics, which no backward pass reads.
+        const bool is_shared_statistic = plan.versions() > 1 && !original.trains(name);
+        differs_by_copy = copies.own_weights && !is_shared_statistic;
+      }
+      part.stage.restore(name, differs_by_copy ? value.clone() : value);
+    }
   }
 }
 
@@ -82,7 +110,8 @@ void StageCopy::catch_up_with(const StageCopy& latest) {
   for (auto& [index, part] : parts_) {
     for (const auto& [name, value] : latest.stage(index).state()) {
       const auto own = part.stage.state().find(name);
-      const bool is_shared = own != part.stage.state().end() && own->second.data() == value.data();
+      const bool is_shared = own != part.stage.state().end() && own->second.data() == value.data() &&
+                             own->second.memory() == value.memory();
       if (is_shared) continue;
       if (part.stage.updated_names().contains(name)) {
         part.stage.overwrite(name, value);
@@ -94,23 +123,27 @@ void StageCopy::catch_up_with(const StageCopy& latest) {
   }
 }
 
-std::vector<TensorValue> StageCopy::upload(const Order& order, const Packing& exchange) {
+std::vector<TensorValue> StageCopy::upload(const Order& order, const Packing& exchange, const Spool& spool) {
   const Names& names = std::get<UploadState>(order.work).names;
   const std::set<std::string> wanted(names.begin(), names.end());
   std::vector<TensorValue> uploads;
   for (auto& [index, part] : parts_) {
-    const auto add = [&, stage_index = index](const std::string& name, Tensor value) {
-      uploads.push_back(
-          {.sequence = order.sequence, .stage = stage_index, .name = name, .value = std::move(value)});
+    const auto add = [&, stage_index = index](const std::string& name, const Tensor& value) {
+      uploads.push_back({.sequence = order.sequence,
+                         .stage = stage_index,
+                         .name = name,
+                         .value = spool.copy(value),
+                         .is_state = true});
     };
     for (const auto& [name, change] : part.changes) {
       const std::string key = StateKey{name, StateKey::Kind::change}.text();
       if (!wanted.contains(key)) continue;
       // A statistic's next value is never compressed.
-      add(key, part.stage.trains(name) ? pack_gradient(part.stage, name, change, exchange) : change.clone());
+      const bool is_packed = part.stage.trains(name) && !exchange.is_lossless();
+      add(key, is_packed ? pack_gradient(part.stage, name, change, exchange) : change);
     }
     for (const auto& [name, value] : part.stage.state()) {
-      if (wanted.contains(name)) add(name, value.clone());
+      if (wanted.contains(name)) add(name, value);
     }
   }
   return uploads;
@@ -137,9 +170,9 @@ Tensor StageCopy::pack_gradient(Stage& stage, const std::string& name, const Ten
   return packed;
 }
 
-TensorMap StageCopy::snapshot() const {
+TensorMap StageCopy::changing_state() const {
   TensorMap state;
-  for (const auto& entry : parts_) state.merge(entry.second.stage.snapshot());
+  for (const auto& entry : parts_) state.merge(entry.second.stage.changing_state());
   return state;
 }
 

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "baton/agent/core/jobs.h"
+#include "baton/engine/formats/spool.h"
 
 namespace baton {
 
@@ -14,15 +15,18 @@ class StageCopy {
   /// What all copies of a plan are compiled with.
   struct Recipe {
     const Plan& plan;
-    const TensorMap& weights;
     Backend& backend;
     /// As in StageOptions.
     KernelListener progress;
     uint64_t secret = 0;
   };
 
-  /// Compiles copy `number`. `first` is copy 0, with which it shares what the plan allows; null for that one.
-  StageCopy(const Recipe& recipe, size_t number, const StageCopy* first);
+  /// Compiles copy `number`, which then needs its state from one of the next two.
+  StageCopy(const Recipe& recipe, size_t number);
+  /// For copy 0. `weights` are as in a LoadJob.
+  void load(const Recipe& recipe, const TensorMap& weights);
+  /// For the others, which share with copy 0 what the plan allows.
+  void load_from(const Plan& plan, const StageCopy& first);
 
   Stage& stage(int index) { return parts_.at(index).stage; }
   const Stage& stage(int index) const { return parts_.at(index).stage; }
@@ -37,8 +41,9 @@ class StageCopy {
   void catch_up_with(const StageCopy& latest);
 
   /// Copies of the changes and the state that an upload names. Gradients are packed as `exchange` says.
-  std::vector<TensorValue> upload(const Order& order, const Packing& exchange);
-  TensorMap snapshot() const;
+  std::vector<TensorValue> upload(const Order& order, const Packing& exchange, const Spool& spool);
+  /// As Stage::changing_state(), of all its stages.
+  TensorMap changing_state() const;
 
  private:
   struct Part {

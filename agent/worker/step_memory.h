@@ -14,6 +14,8 @@ class StepMemory {
   void add(const TaskJob& job, const TaskDone& done);
   /// Once the step's last task has run: the cause, if any of its results was not finite. Forgets the step.
   std::optional<NonFinite> finish(Stage& stage);
+  /// From now on it remembers no inputs.
+  void give_up() { most_bytes_ = 0; }
 
  private:
   int64_t most_bytes_;

@@ -5,6 +5,7 @@
 #include "baton/engine/base/checksum.h"
 #include "baton/engine/platform/system.h"
 #include "baton/protocol/contracts/footprint.h"
+#include "baton/protocol/messages/pieces.h"
 
 namespace baton {
 
@@ -13,10 +14,12 @@ Worker::Worker(DeviceLimits limits)
       data_(limits_, work_),
       shares_(limits_.shares),
       times_(limits_.times),
+      frozen_(limits_.weights, limits_.cache_bytes),
       backends_(limits_.backend, limits_.gpu) {}
 
 JobResult Worker::execute(Job job) {
   work_.tick();
+  if (memory_.has_come_near()) give_up_spare_memory();
   try {
     return dispatch(job);
   } catch (const Error& failure) {
@@ -44,6 +47,11 @@ JobResult Worker::dispatch(Job& job) {
         }
       },
       job);
+}
+
+void Worker::give_up_spare_memory() {
+  limits_.spool.give_up_memory();
+  if (stages_) stages_->stop_remembering_steps();
 }
 
 LoadedStages& Worker::stages() {
@@ -77,16 +85,34 @@ Profile Worker::run(const Probe& probe) {
 Verified Worker::run(const VerifyJob& job) {
   Verified verified;
   for (const Candidate& candidate : job.candidates) {
-    if (verified.weights.contains(candidate.name)) continue;
     if (Checksum().add(candidate.value).value() == candidate.checksum)
       verified.weights[candidate.name] = candidate.value;
+    work_.tick();
+  }
+  for (const FrozenWeight& weight : job.frozen) {
+    if (std::optional<Tensor> found = frozen_.find(weight.type, weight.checksum))
+      verified.weights[weight.name] = *found;
     work_.tick();
   }
   return verified;
 }
 
-Unloaded Worker::run(const UnloadJob& /*job*/) {
+Cached Worker::run(const CacheJob& job) {
+  const WorkCounter::Reading reading(work_);
+  Cached cached;
+  for (const Candidate& weight : job.weights) {
+    if (Checksum().add(weight.value).value() != weight.checksum)
+      throw error(Code::data, "the frozen weight '{}' has not come as the orchestrator first read it",
+                  weight.name);
+    cached.weights[weight.name] = frozen_.keep(weight.value, weight.checksum);
+  }
+  return cached;
+}
+
+Unloaded Worker::run(const UnloadJob& job) {
   stages_.reset();
+  // If the disk is full, the weights that come wait in memory, and need as much again to be loaded.
+  limits_.spool.limit_overflow((lower_limit(limits_.usable_bytes(), job.memory_bytes) - kAgentBytes) / 2);
   return_free_memory();
   return {};
 }
@@ -98,31 +124,35 @@ LoadedStages::Options Worker::options_for(const Plan& plan) const {
   const std::string& lineage = plan.start.lineage;
   const uint64_t of_this_run = lineage.empty() ? 0 : Checksum().add(lineage).value();
   return {.limit_bytes = lower_limit(own_limit, plan.resources.memory_bytes),
-          .secret = limits_.secret ^ of_this_run};
+          .secret = limits_.secret ^ of_this_run,
+          .spool = limits_.spool};
 }
 
 Ready Worker::run(LoadJob& job) {
   const Plan& plan = job.plan;
   stages_.reset();
+  piece_bytes_ = plan.piece_bytes;
   if (limits_.memory_bytes > 0 || plan.resources.memory_bytes > 0) return_large_blocks_at_once();
   {
     const WorkCounter::Reading reading(work_);
     data_.adopt(plan);
     shares_.adopt(plan, job.run, job.weights);
   }
+  // The frozen weights have moved on from there to the cache.
+  limits_.spool.shrink();
   const int threads = threads_within(plan.resources.threads);
   // The old back end goes first, so that two never hold threads and memory at once.
   backend_.reset();
   backend_ = backends_.make(plan.resources.backend, threads);
-  // The weights move once, so that stages and copies share those that they do not change.
-  for (auto& entry : job.weights) {
-    if (entry.second.dtype() == DType::f32) entry.second = entry.second.moved_to(backend_->memory());
-  }
-  stages_.emplace(job, options_for(plan), *backend_, work_);
+  const LoadedStages::Options options = options_for(plan);
+  stages_.emplace(job, options, *backend_, work_);
+  // On a GPU the limit is that of the GPU's memory.
+  memory_ = MemoryWatch(backend_->memory() == nullptr ? options.limit_bytes : 0);
   return {.backend = std::string(backend_->name()),
           .threads = threads,
-          .planned_bytes = stages_->planned_bytes(),
-          .processor = backend_->processor()};
+          .planned_bytes = stages_->footprint().planned_bytes,
+          .processor = backend_->processor(),
+          .planned_peak_bytes = stages_->footprint().total_bytes()};
 }
 
 TaskDone Worker::run(const FeedJob& job) {
@@ -133,6 +163,14 @@ TaskDone Worker::run(const FeedJob& job) {
 Saved Worker::run(const SaveJob& job) {
   Saved saved{.step = job.step, .weights = stages().snapshot()};
   shares_.take(job.step, job.retained_step, saved.weights);
+  for (const auto& [name, value] : saved.weights) {
+    for (Weight& piece : cut_into_pieces({.name = name, .value = value, .step = job.step}, piece_bytes_)) {
+      const std::string place = fmt::format("{} {}", name, piece.place ? piece.place->offset : 0);
+      piece.checksum = Checksum().add(place).add(piece.value).value();
+      saved.pieces.push_back(std::move(piece));
+    }
+    work_.tick();
+  }
   return saved;
 }
 

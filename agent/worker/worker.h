@@ -1,6 +1,6 @@
 // Carries out jobs on the engine. It has no thread of its own.
 //
-// Its parts differ in how long they live. The owned data, the kept shares and the kernel times last for the
+// Its parts differ in how long they live. The owned data, the kept shares and the two caches last for the
 // agent's whole stay in a run. The back end and the LoadedStages are replaced with each plan.
 #pragma once
 
@@ -13,7 +13,9 @@
 #include "baton/agent/worker/kept_shares.h"
 #include "baton/agent/worker/kernel_times.h"
 #include "baton/agent/worker/loaded_stages.h"
+#include "baton/agent/worker/memory_watch.h"
 #include "baton/agent/worker/owned_data.h"
+#include "baton/agent/worker/weight_cache.h"
 
 namespace baton {
 
@@ -31,6 +33,7 @@ class Worker {
   Description run(const Describe& request);
   Profile run(const Probe& probe);
   Verified run(const VerifyJob& job);
+  Cached run(const CacheJob& job);
   Unloaded run(const UnloadJob& job);
   Ready run(LoadJob& job);
   TaskDone run(const FeedJob& job);
@@ -41,15 +44,20 @@ class Worker {
   LoadedStages& stages();
   int threads_within(int asked) const;
   LoadedStages::Options options_for(const Plan& plan) const;
+  void give_up_spare_memory();
 
   DeviceLimits limits_;
   WorkCounter work_;
   OwnedData data_;
   KeptShares shares_;
   KernelTimes times_;
+  WeightCache frozen_;
+  MemoryWatch memory_;
   Backends backends_;
   std::unique_ptr<Backend> backend_;
   std::optional<LoadedStages> stages_;
+  /// As in the Plan.
+  int64_t piece_bytes_ = kPieceBytes;
 };
 
 }  // namespace baton

@@ -7,18 +7,70 @@
 
 namespace baton {
 
+namespace {
+
+/// A node is there several times over while it is compiled: in the message, in the plan, and with its kernel.
+size_t graph_bytes(const StageProgram& program) {
+  constexpr size_t kNodeBytes = 1650;
+  constexpr size_t kCopiesOfConstants = 3;
+  size_t bytes = 0;
+  for (const Graph& graph : program.graphs) {
+    bytes += kNodeBytes * graph.nodes.size();
+    for (const TensorInfo& tensor : graph.tensors)
+      bytes += tensor.role == Role::constant ? kCopiesOfConstants * tensor.type.bytes() : 0;
+  }
+  return bytes;
+}
+
+/// Means are summed in double precision, and packed, one tensor at a time.
+size_t averaging_bytes(const Stage& stage, const Copies& copies) {
+  constexpr size_t kCopiesOfOne = 4;
+  const size_t of_one = kCopiesOfOne * stage.largest_updated_bytes();
+  const bool has_versions = copies.own_weights && !copies.own_optimizers;
+  if (!copies.exchange) return has_versions ? of_one : 0;
+  // The mean of all gradients, and what a sparse form has not yet sent of them.
+  return of_one + (stage.updated_bytes() * (copies.exchange->is_sparse() ? 1 + copies.count : 1));
+}
+
+}  // namespace
+
+std::map<std::string, size_t> fetched_weights(const StageProgram& program) {
+  // For a smaller one, the call to the system would cost more than the reading.
+  constexpr size_t kLeastStreamedBytes = 16 << 10;
+  std::map<std::string, size_t> fetched;
+  for (const auto& [name, type] : program.stored_frozen_types()) {
+    const bool is_weight = type.dtype == DType::f32 || is_narrow(type.dtype);
+    if (program.streams_frozen && is_weight && type.bytes() >= kLeastStreamedBytes) {
+      fetched[name] = 0;
+    } else if (is_narrow(type.dtype)) {
+      fetched[name] = type.bytes();
+    }
+  }
+  return fetched;
+}
+
 Copies copies_of(const Plan& plan) {
   if (plan.versions() > 1) return {.count = plan.versions(), .own_weights = true, .own_optimizers = false};
   const auto* server = std::get_if<ServerRole>(&plan.role);
   const int count = server == nullptr ? 1 : std::max(1, static_cast<int>(server->copies.size()));
   // Copies whose gradients are averaged before each update never differ, so they share their state.
   const bool may_differ = !plan.exchange();
-  return {.count = count, .own_weights = may_differ, .own_optimizers = may_differ};
+  return {
+      .count = count, .own_weights = may_differ, .own_optimizers = may_differ, .exchange = plan.exchange()};
+}
+
+StageOptions stage_options(const StageProgram& program, const Copies& copies,
+                           const OptimizerGroups& optimizers) {
+  return {.optimizers = optimizers,
+          .in_flight = program.in_flight,
+          .fetched = fetched_weights(program),
+          // Gradients are packed and averaged in their dense form.
+          .has_sparse_gradients = !copies.exchange,
+          .updates_per_layer = program.updates_per_layer};
 }
 
 void Footprint::add(const Stage& stage, const StageProgram& program, const Copies& copies) {
   constexpr size_t kOrdersAhead = 4;
-  const size_t state = stage.updated_bytes() + stage.optimizer_bytes();
   // What each further copy adds to the first.
   const size_t each = stage.arena_bytes() + (copies.own_weights ? stage.updated_bytes() : 0) +
                       (copies.own_optimizers ? stage.optimizer_bytes() : 0);
@@ -39,8 +91,8 @@ void Footprint::add(const Stage& stage, const StageProgram& program, const Copie
     if (output.kind == OutputKind::send)
       travelling += tensor.type.bytes() * std::min(graph.repeats(tensor.lane), program.in_flight);
   }
-  passing_bytes += static_cast<int64_t>((state * (copies.own_optimizers ? copies.count : 1)) +
-                                        (travelling * copies.count));
+  passing_bytes += static_cast<int64_t>(((graph_bytes(program) + travelling) * copies.count) +
+                                        averaging_bytes(stage, copies));
 }
 
 void Footprint::check(int64_t limit_bytes) const {
