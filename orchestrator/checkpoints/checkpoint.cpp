@@ -6,7 +6,7 @@
 namespace baton {
 namespace {
 
-constexpr int64_t kCheckpointVersion = 1;
+constexpr int64_t kCheckpointVersion = 2;
 
 std::string checksum_of(const Checkpoint& checkpoint) {
   Checksum sum;
@@ -26,22 +26,37 @@ int64_t number(Safetensors& content, const std::string& key) {
 
 }  // namespace
 
-Safetensors encode_checkpoint(const Checkpoint& checkpoint) {
-  return {checkpoint.state,
-          {{"baton_checkpoint", std::to_string(kCheckpointVersion)},
-           {"step", std::to_string(checkpoint.step)},
-           {"checksum", checksum_of(checkpoint)}}};
+std::vector<Safetensors> encode_checkpoint(const Checkpoint& checkpoint, size_t shard_bytes) {
+  std::vector<Safetensors> files(1);
+  size_t bytes = 0;
+  for (const auto& [name, value] : checkpoint.state) {
+    if (bytes > 0 && bytes + value.type().bytes() > shard_bytes) {
+      files.emplace_back();
+      bytes = 0;
+    }
+    files.back().tensors[name] = value;
+    bytes += value.type().bytes();
+  }
+  // One without shards is written as version 1, which every release reads.
+  files[0].metadata = {{"baton_checkpoint", files.size() == 1 ? "1" : "2"},
+                       {"step", std::to_string(checkpoint.step)},
+                       {"checksum", checksum_of(checkpoint)}};
+  if (files.size() > 1) files[0].metadata["files"] = std::to_string(files.size());
+  return files;
 }
 
-Checkpoint decode_checkpoint(Safetensors content) {
-  if (const int64_t version = number(content, "baton_checkpoint"); version > kCheckpointVersion) {
+Checkpoint decode_checkpoint(Safetensors first, const std::function<Safetensors(int64_t)>& read_shard) {
+  const int64_t version = number(first, "baton_checkpoint");
+  if (version > kCheckpointVersion) {
     throw error(Code::unsupported,
                 "it has checkpoint format version {}, and this Baton reads up to version {}", version,
                 kCheckpointVersion)
         .hint("resume it with the release that wrote it, or a later one");
   }
-  Checkpoint checkpoint{number(content, "step"), std::move(content.tensors)};
-  if (checksum_of(checkpoint) != content.metadata["checksum"])
+  Checkpoint checkpoint{number(first, "step"), std::move(first.tensors)};
+  const int64_t files = version < 2 ? 1 : number(first, "files");
+  for (int64_t shard = 1; shard < files; ++shard) checkpoint.state.merge(read_shard(shard).tensors);
+  if (checksum_of(checkpoint) != first.metadata["checksum"])
     throw error(Code::data, "its checksum does not match its content");
   return checkpoint;
 }

@@ -1,6 +1,8 @@
 // Everything that training has changed by one step, keyed by tensor name and not by stage.
 #pragma once
 
+#include <functional>
+
 #include "baton/engine/formats/safetensors.h"
 
 namespace baton {
@@ -12,10 +14,15 @@ struct Checkpoint {
   TensorMap state;
 };
 
-/// A checkpoint's file is safetensors, with the format version, the step and a checksum in its metadata.
-Safetensors encode_checkpoint(const Checkpoint& checkpoint);
+/// Many file systems and stores refuse a file of 4 GiB or more.
+inline constexpr size_t kShardBytes = size_t{2} << 30U;
 
-/// Throws Code::unsupported for a newer format, and Code::data for damage.
-Checkpoint decode_checkpoint(Safetensors content);
+/// A checkpoint's files are safetensors. The first has the format version, the step and a checksum of all in
+/// its metadata. A further one, a shard, begins wherever the next tensor would pass `shard_bytes`.
+std::vector<Safetensors> encode_checkpoint(const Checkpoint& checkpoint, size_t shard_bytes = kShardBytes);
+
+/// `read_shard` is asked for the further files, from 1. Throws Code::unsupported for a newer format, and
+/// Code::data for damage.
+Checkpoint decode_checkpoint(Safetensors first, const std::function<Safetensors(int64_t)>& read_shard);
 
 }  // namespace baton

@@ -12,13 +12,26 @@ constexpr std::string_view kPrefix = "step-";
 
 std::string file_name(int64_t step) { return fmt::format("{}{:09}.safetensors", kPrefix, step); }
 
-/// Nothing unless the name is exactly that of a checkpoint.
-std::optional<int64_t> step_of(const std::string& name) {
+std::string shard_name(int64_t step, int64_t shard) {
+  return fmt::format("{}{:09}.{}.safetensors", kPrefix, step, shard);
+}
+
+/// The step of a checkpoint's first file or of one of its shards. Nothing for any other name.
+std::optional<int64_t> step_of_any_file(const std::string& name) {
   if (!name.starts_with(kPrefix)) return std::nullopt;
   int64_t step = 0;
-  std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), step);
-  if (name != file_name(step)) return std::nullopt;
+  int64_t shard = 0;
+  const char* end = name.data() + name.size();
+  const char* rest = std::from_chars(name.data() + kPrefix.size(), end, step).ptr;
+  if (rest != end) std::from_chars(rest + 1, end, shard);
+  if (name != (shard == 0 ? file_name(step) : shard_name(step, shard))) return std::nullopt;
   return step;
+}
+
+/// Nothing unless the name is exactly that of a checkpoint.
+std::optional<int64_t> step_of(const std::string& name) {
+  const std::optional<int64_t> step = step_of_any_file(name);
+  return step && name == file_name(*step) ? step : std::nullopt;
 }
 
 bool has_checkpoint_metadata(const std::filesystem::path& file) {
@@ -44,9 +57,11 @@ Manifest manifest_of(const std::filesystem::path& folder) {
   for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
     const std::string name = entry.path().filename();
     const std::string final_name = Manifest::final_name(name);
-    if (!step_of(final_name)) continue;
+    const std::optional<int64_t> step = step_of_any_file(final_name);
+    if (!step) continue;
     const bool is_unfinished = name != final_name && !std::filesystem::exists(folder / final_name, ignored);
-    if (is_unfinished || (name == final_name && has_checkpoint_metadata(entry))) manifest.adopt(final_name);
+    if (is_unfinished || (name == final_name && has_checkpoint_metadata(folder / file_name(*step))))
+      manifest.adopt(final_name);
   }
   return manifest;
 }
@@ -90,15 +105,21 @@ std::optional<Checkpoint> CheckpointStore::load(std::vector<Warning>& warnings) 
   for (const int64_t step : steps()) {
     const std::string name = file_name(step);
     bool is_read = false;
+    const auto read_shard = [&](int64_t shard) {
+      const std::string file = shard_name(step, shard);
+      if (std::ranges::count(disk_.list(), file) == 0)
+        throw error(Code::data, "its shard {} is missing", file);
+      return disk_.read(file);
+    };
     try {
-      Safetensors content = disk_.read(name);
+      Safetensors first = disk_.read(name);
       is_read = true;
-      Checkpoint checkpoint = decode_checkpoint(std::move(content));
-      last_good_ = name;
+      Checkpoint checkpoint = decode_checkpoint(std::move(first), read_shard);
+      last_good_ = step;
       return checkpoint;
     } catch (const Error& failure) {
       // A file that cannot be opened, or is of a newer format, may be sound, and must not be replaced.
-      const bool cannot_open = !is_read && failure.code() == Code::file;
+      const bool cannot_open = failure.code() == Code::file;
       const bool is_newer = is_read && failure.code() == Code::unsupported;
       if (cannot_open || is_newer) throw failure.within("checkpoint " + name);
       warnings.push_back({{},
@@ -110,13 +131,16 @@ std::optional<Checkpoint> CheckpointStore::load(std::vector<Warning>& warnings) 
 }
 
 void CheckpointStore::save(const Checkpoint& checkpoint) {
-  const std::string name = file_name(checkpoint.step);
-  disk_.write(name, encode_checkpoint(checkpoint));
-  for (const int64_t step : steps()) {
-    const std::string other = file_name(step);
-    if (other != name && other != last_good_) disk_.remove(other);
+  const std::vector<Safetensors> files = encode_checkpoint(checkpoint, shard_bytes_);
+  // The first file is written last, so that there is no checkpoint until all of it is durable.
+  for (int64_t shard = 1; shard < std::ssize(files); ++shard)
+    disk_.write(shard_name(checkpoint.step, shard), files[shard]);
+  disk_.write(file_name(checkpoint.step), files[0]);
+  for (const std::string& name : disk_.list()) {
+    const std::optional<int64_t> step = step_of_any_file(name);
+    if (step && step != checkpoint.step && step != last_good_) disk_.remove(name);
   }
-  last_good_ = name;
+  last_good_ = checkpoint.step;
 }
 
 }  // namespace baton

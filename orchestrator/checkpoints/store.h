@@ -25,7 +25,7 @@ class FolderDisk final : public Disk {
  public:
   explicit FolderDisk(std::filesystem::path folder) : folder_(std::move(folder)) {}
   Names list() override;
-  Safetensors read(const std::string& name) override { return read_safetensors(folder_ / name); }
+  Safetensors read(const std::string& name) override { return open_safetensors(folder_ / name); }
   void write(const std::string& name, const Safetensors& content) override;
   void remove(const std::string& name) override;
 
@@ -35,9 +35,11 @@ class FolderDisk final : public Disk {
 
 class CheckpointStore {
  public:
-  explicit CheckpointStore(Disk& disk) : disk_(disk) {}
+  explicit CheckpointStore(Disk& disk, size_t shard_bytes = kShardBytes)
+      : disk_(disk), shard_bytes_(shard_bytes) {}
 
-  /// The newest that is not damaged, if any. Adds a warning for each that it passes over.
+  /// The newest that is not damaged, if any, with references into its files. Adds a warning for each that it
+  /// passes over.
   std::optional<Checkpoint> load(std::vector<Warning>& warnings);
 
   /// Once the checkpoint is durable, it removes all others but the last good one.
@@ -48,7 +50,8 @@ class CheckpointStore {
 
  private:
   Disk& disk_;
-  std::string last_good_;
+  size_t shard_bytes_;
+  std::optional<int64_t> last_good_;
 };
 
 }  // namespace baton

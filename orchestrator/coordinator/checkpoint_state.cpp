@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "baton/engine/formats/narrow_weights.h"
 #include "baton/protocol/messages/state_key.h"
 
 namespace baton {
@@ -14,6 +15,7 @@ std::string kept_key(const std::string& name) { return StateKey{name, StateKey::
 CheckpointState::CheckpointState(const Experiment& experiment, const Checkpoint& start)
     : model_(experiment.objective.model), newest_(start) {
   for (const auto& [name, weight] : model_.weights) {
+    if (weight.role == Role::frozen) frozen_[name] = stored_form(weight.value);
     if (weight.role != Role::parameter && weight.role != Role::statistic) continue;
     const bool was_missing = newest_.state.try_emplace(name, weight.value).second;
     if (was_missing && start.step > 0)
@@ -58,9 +60,8 @@ bool CheckpointState::is_kept(const std::string& name) const {
 const Tensor* CheckpointState::find(const std::string& name) const {
   if (is_kept(name)) return nullptr;
   if (const auto trained = newest_.state.find(name); trained != newest_.state.end()) return &trained->second;
-  const auto weight = model_.weights.find(name);
-  if (weight == model_.weights.end() || weight->second.role != Role::frozen) return nullptr;
-  return &weight->second.value;
+  const auto weight = frozen_.find(name);
+  return weight == frozen_.end() ? nullptr : &weight->second;
 }
 
 void CheckpointState::put(const std::string& name, Tensor value) {
@@ -116,8 +117,18 @@ CheckpointState::Share* CheckpointState::share_of(const std::string& device, int
 void CheckpointState::add(const std::string& device, const Weight& weight) {
   Share* share = share_of(device, weight.step);
   const auto type = types_.find(weight.name);
-  if (share != nullptr && type != types_.end() && type->second == weight.value.type())
-    share->tensors.emplace(weight.name, weight.value);
+  if (share == nullptr || type == types_.end()) return;
+  const std::pair key{weight.name, weight.place ? weight.place->offset : 0};
+  Weight piece = weight;
+  if (weight.is_held) {
+    const auto begun = begun_.find(Party::device(device));
+    if (begun == begun_.end() || !begun->second.contains(key)) return;
+    piece = begun->second.at(key);
+    if (piece.checksum != weight.checksum) return;
+  }
+  share->pieces.emplace(key, piece);
+  const std::optional<Tensor> whole = share->arriving[piece.name].add(piece);
+  if (whole && whole->type() == type->second) share->tensors.emplace(piece.name, *whole);
 }
 
 void CheckpointState::add(const std::string& device, const Snapshot& snapshot) {
@@ -139,9 +150,30 @@ void CheckpointState::settle(int64_t done) {
     for (const auto& [party, share] : snapshot.shares) {
       for (const auto& [name, value] : share.tensors) put(name, value);
     }
+    if (step >= begun_step_) begun_.clear();
     expected_.erase(expected_.begin(), latest.base());
     return;
   }
+}
+
+void CheckpointState::abandon() {
+  if (expected_.empty()) return;
+  auto& [step, oldest] = *expected_.begin();
+  for (auto& [party, share] : oldest.shares) {
+    if (share.pieces.empty()) continue;
+    if (step != begun_step_) begun_.clear();
+    begun_step_ = step;
+    for (auto& [key, piece] : share.pieces) begun_[party].insert_or_assign(key, std::move(piece));
+  }
+  expected_.clear();
+}
+
+BrokenUpload CheckpointState::broken_upload(const std::string& device) const {
+  BrokenUpload upload{.step = begun_step_};
+  if (const auto held = begun_.find(Party::device(device)); held != begun_.end()) {
+    for (const auto& entry : held->second) upload.checksums.push_back(entry.second.checksum);
+  }
+  return upload;
 }
 
 bool CheckpointState::covers(int64_t step) const {

@@ -11,6 +11,7 @@
 #include "baton/orchestrator/checkpoints/checkpoint.h"
 #include "baton/orchestrator/experiment/experiment.h"
 #include "baton/protocol/messages/messages.h"
+#include "baton/protocol/messages/pieces.h"
 
 namespace baton {
 
@@ -20,7 +21,8 @@ class CheckpointState {
   CheckpointState(const Experiment& experiment, const Checkpoint& start);
 
   const Checkpoint& newest() const { return newest_; }
-  /// A tensor of the newest checkpoint, or a frozen weight. Null if there is none, or a device keeps it.
+  /// A tensor of the newest checkpoint, or a frozen weight in its stored type. Null if there is none, or a
+  /// device keeps it.
   const Tensor* find(const std::string& name) const;
   /// Null for a name that no checkpoint may hold.
   const TensorType* type_of(const std::string& name) const;
@@ -46,8 +48,11 @@ class CheckpointState {
   void contribute(int64_t step, TensorMap tensors);
   /// Makes the latest whole snapshot the newest checkpoint, among those whose item is before `done`.
   void settle(int64_t done);
-  /// Forgets the snapshots that are on their way.
-  void abandon() { expected_.clear(); }
+  /// Expects no snapshot any more. What has come of the oldest stays until a checkpoint covers its step.
+  void abandon();
+  BrokenUpload broken_upload(const std::string& device) const;
+  /// Whether a part of this step's snapshot is here from an earlier generation.
+  bool has_begun(int64_t step) const { return step == begun_step_ && !begun_.empty(); }
 
   size_t expected_count() const { return expected_.size(); }
   /// Whether a checkpoint of this step or a later one is whole or expected.
@@ -60,8 +65,12 @@ class CheckpointState {
   void check_invariants() const;
 
  private:
+  /// A device's Weights by their names and offsets. So they never hold more than one copy of the state.
+  using Pieces = std::map<std::pair<std::string, int64_t>, Weight>;
   struct Share {
     TensorMap tensors;
+    std::map<std::string, PieceJoiner> arriving;
+    Pieces pieces;
     /// How many tensors the device says that it has sent.
     std::optional<int64_t> announced;
 
@@ -78,10 +87,14 @@ class CheckpointState {
   const Model& model_;
   /// The type of everything that a checkpoint may hold, apart from clients' own copies.
   std::map<std::string, TensorType> types_;
+  TensorMap frozen_;
   Checkpoint newest_;
   std::map<std::string, uint64_t> checksums_;
   /// By step.
   std::map<int64_t, Expected> expected_;
+  /// What abandon() has kept.
+  int64_t begun_step_ = 0;
+  std::map<Party, Pieces> begun_;
 };
 
 /// The names of all the state that these stages start with, their optimizers' included.

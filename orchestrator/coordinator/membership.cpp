@@ -65,6 +65,7 @@ void Membership::greet(const AgentMessage& delivery, const Hello& hello) {
                               .session = hello.session,
                               .address = {delivery.host, hello.port},
                               .memory_bytes = memory_bytes,
+                              .disk_bytes = hello.disk_bytes,
                               .report = {.device = hello.name, .limit_bytes = memory_bytes},
                               .heard_ms = outbox_.awake_ms(),
                               .worked_ms = outbox_.awake_ms()};

@@ -19,6 +19,8 @@ struct Member {
   Address address;
   /// The lower of its own limit and the experiment's.
   int64_t memory_bytes = 0;
+  /// As in its Hello.
+  int64_t disk_bytes = 0;
   DeviceReport report;
   Heartbeat heartbeat;
   /// On the awake clock: when it last sent anything, and when its engine was last idle or got something done.

@@ -17,7 +17,9 @@ void follow(double& mean, double value, int count, int memory) {
 
 // The delay of the steps is the true cost, but noisy. The time from snapshot to disk is steady and bounds it.
 double Pacer::interval_ms() const {
-  return std::max(kShortestIntervalMs, std::clamp(delay_ms_, latency_ms_ / 8, latency_ms_) / kShareOfTime);
+  // On a slow link, the first checkpoint alone could take longer than all of a short run.
+  const double cost_ms = checkpoints_ == 0 ? upload_ms_ : std::clamp(delay_ms_, latency_ms_ / 8, latency_ms_);
+  return std::max(kShortestIntervalMs, cost_ms / kShareOfTime);
 }
 
 void Pacer::ordered(std::int64_t step) {

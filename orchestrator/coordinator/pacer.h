@@ -13,6 +13,8 @@ class Pacer {
   /// Of training, from one checkpoint to the next.
   double interval_ms() const;
 
+  /// What sending a snapshot should take, by the speed of the links.
+  void expect_upload(double upload_ms) { upload_ms_ = upload_ms; }
   void ordered(std::int64_t step);
   /// Each step that is done, replayed or not, with the time since the one before.
   void step_done(double now_ms, std::int64_t step, double took_ms);
@@ -35,6 +37,7 @@ class Pacer {
   double usual_step_ms_ = 0;
   double delay_ms_ = 0;
   double latency_ms_ = 0;
+  double upload_ms_ = 0;
   int steps_ = 0;
   int checkpoints_ = 0;
 };

@@ -9,7 +9,7 @@ std::vector<Offer> present_offers(const Experiment& experiment, const Membership
   for (const Device& device : experiment.devices) {
     const auto member = membership.members().find(device.name);
     if (member != membership.members().end() && !member->second.is_leaving())
-      offers.push_back({device.name, member->second.memory_bytes});
+      offers.push_back({device.name, member->second.memory_bytes, member->second.disk_bytes});
   }
   return offers;
 }

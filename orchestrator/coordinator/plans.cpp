@@ -173,6 +173,8 @@ Plan PlanMaker::working_plan(const std::string& device, std::vector<Peer> peers)
     plan.start.checksums.insert(*checksum);
     if (run_.state.is_kept(name)) plan.start.stored.push_back(name);
   }
+  plan.piece_bytes = run_.options.piece_bytes;
+  plan.broken_upload = run_.state.broken_upload(device);
   const auto owned = std::ranges::find(experiment.owned, device, &OwnedBlock::device);
   if (owned != experiment.owned.end())
     plan.feeding = feeding_for(experiment, *segment_.phase, deployment_, *owned);
@@ -194,7 +196,7 @@ std::map<std::string, Plan> PlanMaker::first_plans(const Names& working, uint64_
   }
   std::vector<Offer> offers;
   for (const auto& [device, member] : run_.membership.members())
-    offers.push_back({device, member.memory_bytes});
+    offers.push_back({device, member.memory_bytes, member.disk_bytes});
   const Replication replication = choose_replicas(run_.experiment(), *segment_.phase, deployment_, offers);
   for (const std::string& device : replication.keepers)
     std::get<PipelineRole>(plans.at(device).role).keeps_copies = true;

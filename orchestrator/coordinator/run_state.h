@@ -18,6 +18,7 @@ struct CoordinatorOptions {
   Bindings bindings;
   /// As in a Plan.
   std::string lineage;
+  int64_t piece_bytes = kPieceBytes;
   /// The run ends once the devices are measured.
   bool only_measures = false;
   /// Every order gives a WorkReport with the `seconds`, or with the `spans`. Otherwise one now and then has

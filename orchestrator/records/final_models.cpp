@@ -12,7 +12,11 @@ namespace {
 double measure_latency_ms(const Part& part, const Dataset& data) {
   constexpr size_t kMostRuns = 200;
   constexpr double kBudgetMs = 300;
-  Module module(inference_model(part, data));
+  // A larger model stays in its files, and its time includes reading them.
+  constexpr size_t kMostLoadedBytes = 64 << 20;
+  Model model = inference_model(part, data);
+  if (referred_bytes(model) <= kMostLoadedBytes) load_weights(model);
+  Module module(std::move(model));
   TensorMap inputs;
   for (const auto& [name, type] : example_inputs(part, data)) inputs[name] = Tensor::zeros(type);
   module.forward(inputs, Mode::evaluation);
@@ -57,7 +61,7 @@ std::vector<FinalModel> final_models(const Experiment& experiment, const TensorM
     }
     for (const auto& [name, value] : part.model.state()) {
       if (!statistics.contains(name)) model.parameters += value.elements();
-      model.bytes += std::ssize(value.bytes());
+      model.bytes += static_cast<int64_t>(value.type().bytes());
     }
     if (state.empty()) continue;
     part.model = with_state(part, parts, state);

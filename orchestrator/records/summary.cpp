@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <array>
+#include "baton/engine/platform/system.h"
 
 namespace baton {
 namespace {
@@ -12,6 +13,7 @@ Json device_summary(const DeviceReport& device) {
           {"processor", device.ready.processor},
           {"threads", device.ready.threads},
           {"planned_bytes", device.ready.planned_bytes},
+          {"planned_peak_bytes", device.ready.planned_peak_bytes},
           {"peak_rss_bytes", device.usage.peak_rss_bytes},
           {"sent_bytes", device.usage.sent_bytes},
           {"received_bytes", device.usage.received_bytes},
@@ -95,6 +97,7 @@ void complete_summary(const Experiment& experiment, const RunStatus& status,
   summary["emulated"] = experiment.is_emulated();
   summary["predicted_step_s"] = or_null(status.predicted_step_s);
   summary["measured_step_s"] = or_null(status.step_s());
+  summary["orchestrator"] = {{"peak_rss_bytes", peak_rss_bytes()}};
   summary["recoveries"] = status.recoveries;
   if (experiment.clients) {
     summary["rounds"] = status.rounds;

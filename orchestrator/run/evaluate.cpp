@@ -42,12 +42,13 @@ void run_batch(Stage& stage, const RunSchedule::Item& item, work::Batch& batch) 
 EvaluationReport evaluate_here(Experiment experiment, const StopSource& stop) {
   // Without owners, all clients' test samples are here.
   experiment.clients.reset();
-  const Model& model = experiment.phases.back().objective.model;
+  Model& model = experiment.phases.back().objective.model;
+  load_weights_if_room(model);
   const RunSchedule schedule(experiment, RunSchedule::Purpose::evaluation);
   const Deployment deployment =
       deploy(schedule.segments()[0], {{"here", static_cast<int>(model.operations.size())}});
   const auto backend = make_backend("auto", available_cores());
-  Stage stage(*backend, {});
+  Stage stage(*backend, {.fetched = references_among(model.state())});
   for (const Graph& graph : deployment.stages[0].graphs) stage.add_graph(graph);
   for (const auto& [name, value] : model.state()) stage.restore(name, value);
 

@@ -76,8 +76,10 @@ TensorMap condense_for(const PredictionOptions& options, const Predictor& predic
 }
 
 Apply compile(const PredictionOptions& options, const Predictor& predictor, const StopSource& stop) {
+  Model model = predictor.model;
+  load_weights_if_room(model);
   const auto module = std::make_shared<Module>(
-      predictor.model, ModuleOptions{.threads = available_cores(), .input_gradients = false});
+      std::move(model), ModuleOptions{.threads = available_cores(), .input_gradients = false});
   return [&, module](const TensorMap& inputs) {
     stop.throw_if_requested();
     return condense_for(options, predictor, module->forward(inputs, Mode::evaluation));

@@ -53,7 +53,7 @@ Predictor load_predictor(const TrainedRun& source) {
     if (!source.model.empty())
       throw error(Code::usage, "--model picks among the models of a run folder, but {} is none",
                   source.folder.string());
-    ImportedModel imported = import_onnx(source.folder);
+    ImportedModel imported = outline_onnx(source.folder);
     try {
       ModelCard card = find_card(imported.metadata).value_or(ModelCard{});
       std::map<std::string, TensorType> types;

@@ -8,6 +8,7 @@
 #include "baton/orchestrator/coordinator/coordinator.h"
 #include "baton/orchestrator/launch/descriptor_budget.h"
 #include "baton/orchestrator/launch/launched_agents.h"
+#include "baton/orchestrator/planner/storage.h"
 #include "baton/orchestrator/records/run_folder.h"
 #include "baton/orchestrator/run/work_threads.h"
 #include "baton/protocol/transport/zmq_hub.h"
@@ -56,15 +57,15 @@ Experiment devices_alone(const Outline& outline) {
 }
 
 std::unique_ptr<Hub> open_hub(const RunIdentity& identity, const Outline& outline,
-                              const std::optional<Address>& listen) {
+                              const std::optional<Address>& listen, const Spool& spool) {
   try {
-    return std::make_unique<ZmqHub>(identity.keys(), identity.listen_address(listen));
+    return std::make_unique<ZmqHub>(identity.keys(), identity.listen_address(listen), spool);
   } catch (const Error&) {
     // Agents that were started by hand find a run again only at its old address. Local ones are told any.
     const bool is_stated = listen && listen->port != 0;
     if (is_stated || !identity.has_address() || !std::ranges::all_of(outline.devices, &Device::is_local))
       throw;
-    return std::make_unique<ZmqHub>(identity.keys(), Address{"127.0.0.1"});
+    return std::make_unique<ZmqHub>(identity.keys(), Address{"127.0.0.1"}, spool);
   }
 }
 
@@ -207,7 +208,8 @@ Session::Session(Outline outline, std::filesystem::path folder, const Listening&
       folder_(std::move(folder)),
       advertise_(listening.advertise),
       identity_(folder_, listening.token_from),
-      hub_(open_hub(identity_, outline_, listening.listen)) {
+      spool_(folder_, kOrchestratorSpoolBytes),
+      hub_(open_hub(identity_, outline_, listening.listen, spool_)) {
   check_descriptor_limit(devices_alone(outline_));
 }
 
@@ -237,7 +239,7 @@ Outcome Session::run(const SessionOptions& options, const SessionHooks& hooks, O
                                   .profiles = options.profiles,
                                   .traces = options.traces};
   QueuedObserver queued(observer);
-  WorkThreads threads(hooks, identity_, folder_, queued);
+  WorkThreads threads(hooks, identity_, folder_, spool_, queued);
   queued.on_failure = [&](const Error& failure) { threads.post(event::Aborted{failure}); };
   Outcome outcome;
   std::jthread loop([&] {
@@ -250,6 +252,10 @@ Outcome Session::run(const SessionOptions& options, const SessionHooks& hooks, O
   });
   queued.queue.serve();
   loop.join();
+  // A local agent's cache is in the run folder, where it would only double the weights that are on this disk.
+  std::error_code ignored;
+  for (const auto& agent : std::filesystem::directory_iterator(folder_ / "agents", ignored))
+    std::filesystem::remove_all(agent.path() / kWeightCacheFolder, ignored);
   return outcome;
 }
 

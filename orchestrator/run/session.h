@@ -5,6 +5,7 @@
 // plan. The caller's own thread is left for the observer.
 #pragma once
 
+#include "baton/engine/formats/spool.h"
 #include "baton/engine/platform/file_lock.h"
 #include "baton/orchestrator/checkpoints/store.h"
 #include "baton/orchestrator/coordinator/effects.h"
@@ -64,6 +65,7 @@ class Session {
   std::filesystem::path folder_;
   std::optional<Address> advertise_;
   RunIdentity identity_;
+  Spool spool_;
   std::unique_ptr<Hub> hub_;
   std::atomic<int64_t> dropped_frames_ = 0;
 };

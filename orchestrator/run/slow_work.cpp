@@ -95,14 +95,14 @@ work::Result SlowWork::run(const work::Hash& task) {
   return hashed;
 }
 
-work::Result SlowWork::run(const work::Average& task) {
+work::Result SlowWork::run(const work::Average& task) const {
   work::Averaged averaged;
   for (const auto& [name, entry] : task.entries) {
     WeightedMean mean;
     for (const work::Average::Part& part : entry.parts) {
-      Tensor value;
+      Tensor value = part.value.moved_to(nullptr);
       try {
-        value = unpack(part.value, entry.type);
+        value = unpack(value, entry.type);
         if (value.type() != entry.type) throw error(Code::protocol, "it is {}", to_string(value.type()));
       } catch (const Error& failure) {
         return work::BadUpload{
@@ -111,7 +111,7 @@ work::Result SlowWork::run(const work::Average& task) {
       mean.add(name, value, part.weight, entry.factor);
     }
     const Tensor result = mean.result().at(name);
-    averaged.means[name] = entry.packing.is_lossless() ? result : pack(result, entry.packing);
+    averaged.means[name] = spool_.copy(entry.packing.is_lossless() ? result : pack(result, entry.packing));
   }
   return averaged;
 }

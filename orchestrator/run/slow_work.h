@@ -2,6 +2,7 @@
 // simulation runs the same code. The requests that write to the run's folder are the session's.
 #pragma once
 
+#include "baton/engine/formats/spool.h"
 #include "baton/orchestrator/coordinator/work.h"
 #include "baton/orchestrator/planner/placer.h"
 #include "baton/orchestrator/run/feeder.h"
@@ -13,9 +14,9 @@ namespace baton {
 /// in the other groups. All throw for a failure.
 class SlowWork {
  public:
-  /// The experiment must outlive it. A large cache spills into `folder`.
-  SlowWork(const ScheduledExperiment& scheduled, std::filesystem::path folder)
-      : scheduled_(scheduled), folder_(std::move(folder)) {}
+  /// The experiment must outlive it. A large cache spills into `folder`, and means go to the spool.
+  SlowWork(const ScheduledExperiment& scheduled, std::filesystem::path folder, Spool spool = {})
+      : scheduled_(scheduled), folder_(std::move(folder)), spool_(std::move(spool)) {}
 
   // Planning.
   work::Result run(const work::Place& task);
@@ -27,7 +28,7 @@ class SlowWork {
 
   // Arithmetic.
   static work::Result run(const work::Hash& task);
-  static work::Result run(const work::Average& task);
+  work::Result run(const work::Average& task) const;
 
  private:
   const Placer& placer_for(const Segment& segment);
@@ -36,6 +37,7 @@ class SlowWork {
 
   const ScheduledExperiment& scheduled_;
   std::filesystem::path folder_;
+  Spool spool_;
   const Segment* placed_segment_ = nullptr;
   std::optional<Placer> placer_;
   const Phase* fed_phase_ = nullptr;

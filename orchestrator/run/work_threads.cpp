@@ -63,7 +63,7 @@ void WorkThreads::flush_reports() {
 work::Result WorkThreads::prepare(const work::Prepare& task) {
   SessionStart start = hooks_.prepare(task.descriptions, observer_);
   scheduled_ = start.scheduled;
-  slow_work_.emplace(*scheduled_, folder_);
+  slow_work_.emplace(*scheduled_, folder_, spool_);
   return work::Prepared{.schedule = &scheduled_->schedule,
                         .kernels = &scheduled_->catalog.kernels(),
                         .start = std::move(start.checkpoint)};

@@ -14,8 +14,12 @@ class WorkThreads {
  public:
   /// The references must outlive it. The observer must take calls from any thread.
   WorkThreads(const SessionHooks& hooks, const RunIdentity& identity, std::filesystem::path folder,
-              Observer& observer)
-      : hooks_(hooks), identity_(identity), folder_(std::move(folder)), observer_(observer) {}
+              Spool spool, Observer& observer)
+      : hooks_(hooks),
+        identity_(identity),
+        folder_(std::move(folder)),
+        spool_(std::move(spool)),
+        observer_(observer) {}
 
   void start(work::Request request);
   /// Reports are handed over in bundles, since waking a thread for each would cost more than recording it.
@@ -42,6 +46,7 @@ class WorkThreads {
   const SessionHooks& hooks_;
   const RunIdentity& identity_;
   std::filesystem::path folder_;
+  Spool spool_;
   Observer& observer_;
   std::vector<TimedReport> unrecorded_;
   /// The recording thread sets these before its answer to Prepare, and so before any other thread needs them.

@@ -189,6 +189,33 @@ TEST_F(Files, WithoutAManifestCheckpointsAreKnownByNameAndMetadata) {
                                    "step-000000004.safetensors"));
 }
 
+Checkpoint three_tensors(int64_t step) {
+  return {step,
+          {{"a", Tensor::floats({2}, {1, 2})},
+           {"b", Tensor::floats({2}, {3, 4})},
+           {"c", Tensor::floats({1}, {5})}}};
+}
+
+TEST_F(Files, AShardedCheckpointIsPrunedAndPassedOverAsAWhole) {
+  FolderDisk disk(scratch / "checkpoints");
+  CheckpointStore store(disk, 12);
+  for (const int64_t step : {1, 2, 3}) store.save(three_tensors(step));
+  EXPECT_THAT(disk.list(),
+              UnorderedElementsAre("step-000000002.safetensors", "step-000000002.1.safetensors",
+                                   "step-000000003.safetensors", "step-000000003.1.safetensors"));
+  fs::remove(scratch / "checkpoints/step-000000003.1.safetensors");
+  std::vector<Warning> warnings;
+  EXPECT_EQ(store.load(warnings).value_or(Checkpoint{}).step, 2);
+  EXPECT_THAT(warnings.at(0).message, HasSubstr("step-000000003.1.safetensors is missing"));
+}
+
+TEST(StoredFormats, ACheckpointOfVersionTwoHasShards) {
+  FolderDisk disk(source_path("tests/fixtures/checkpoint-2"));
+  std::vector<Warning> warnings;
+  EXPECT_TRUE(
+      same_bits(CheckpointStore(disk).load(warnings).value_or(Checkpoint{}).state, three_tensors(2).state));
+}
+
 TEST(StoredFormats, AManifestOfVersionOneListsFilesAndWriters) {
   const std::map<std::string, std::string> expected = {{"step-000000001.safetensors", ""},
                                                        {"step-000000002.safetensors", "00000000000000ab"}};

@@ -7,7 +7,9 @@
 namespace baton::test {
 namespace {
 
-bool has_same_bits(const Tensor& a, const Tensor& b) { return std::ranges::equal(a.bytes(), b.bytes()); }
+bool has_same_bits(const Tensor& a, const Tensor& b) {
+  return std::ranges::equal(a.moved_to(nullptr).bytes(), b.moved_to(nullptr).bytes());
+}
 
 bool are_equal(const TensorMap& a, const TensorMap& b) {
   return std::ranges::equal(a, b, [](const auto& x, const auto& y) {

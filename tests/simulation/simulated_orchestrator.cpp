@@ -40,11 +40,15 @@ SimulatedOrchestrator::SimulatedOrchestrator(World& world) : world_(world) {
 }
 
 void SimulatedOrchestrator::launch(const Checkpoint& start) {
-  const CoordinatorOptions options{
+  CoordinatorOptions options{
       .run = world_.timeline.random_number(), .secret = "secret", .bindings = bindings_};
+  // A third of the orchestrators cut even these small tensors into pieces.
+  if (options.run % 3 == 0 && !world_.options.is_steady) options.piece_bytes = 22;
+  // Half of the orchestrators write shards, so one kind also resumes from the other.
+  const size_t shard_bytes = options.run % 2 == 0 && !world_.options.is_steady ? 256 : kShardBytes;
   // The coordinator can be neither copied nor moved.
-  process_.reset(new Process{Coordinator(world_.scenario.outline(), options), CheckpointStore(disk_),
-                             world_.timeline.now_ms(), start});
+  process_.reset(new Process{Coordinator(world_.scenario.outline(), options),
+                             CheckpointStore(disk_, shard_bytes), world_.timeline.now_ms(), start});
 }
 
 void SimulatedOrchestrator::start() {

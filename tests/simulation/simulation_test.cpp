@@ -33,6 +33,9 @@ const std::vector<Feature>& features() {
       {"paced checkpoints", {"recovery.checkpoint_every=auto"}},
       {"a spare", {"recovery.checkpoint_every=2", "placement=[{device: a, until: first}, {device: b}]"}},
       {"a pinned stage", {"recovery.checkpoint_every=4", kThreeStages, "placement.0.pinned=true"}},
+      {"updates per layer",
+       {"train.update=per_layer", "train.micro_batches=1", "train.clip_norm=", "recovery.checkpoint_every=3",
+        kThreeStages}},
       {"moves", {"train.epochs=14", "data.test=", "recovery.checkpoint_every=8"}},
       {"an owner", {"data.device=a", "data.send=[label]", "recovery.checkpoint_every=2", kThreeStages}},
       {"kept weights",
@@ -153,7 +156,9 @@ TEST_F(Simulation, KeepsItsPromisesUnderEveryFault) {
                            "late",
                            "enlisted",
                            "round without a client",
-                           "misshapen upload"})
+                           "misshapen upload",
+                           "upload that went on",
+                           "download that went on"})
     EXPECT_GT(counts[name], 20) << name;
 }
 

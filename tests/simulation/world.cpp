@@ -43,6 +43,10 @@ void World::tick() {
 // receiver.
 void World::transmit(const Party& from, const Party& to, const Envelope& envelope) {
   if (is_cut(from) || timeline.strikes("loss", 0.0007)) return;
+  // Weights are downloaded so seldom that the other faults hardly ever meet one.
+  const auto* weight = std::get_if<Weight>(&envelope.message);
+  const bool is_downloaded = weight != nullptr && weight->place && from.is_orchestrator();
+  if (is_downloaded && timeline.strikes("loss within a download", 0.01)) return;
   const bool is_between_agents = !from.is_orchestrator() && !to.is_orchestrator();
   const uint64_t link = is_between_agents ? agent(from.name()).link_to(to.name()) : 0;
   const auto send = [&](bool is_late) {
@@ -57,7 +61,12 @@ void World::transmit(const Party& from, const Party& to, const Envelope& envelop
 void World::deliver(const Party& from, const Party& to, uint64_t link, Envelope envelope) {
   if (is_cut(to)) return;
   // As on a real link, the receiver gets memory of its own, in which it may train.
-  if (auto* weight = std::get_if<Weight>(&envelope.message)) weight->value = weight->value.clone();
+  if (auto* weight = std::get_if<Weight>(&envelope.message)) {
+    weight->value = weight->value.clone();
+    if (weight->is_held) timeline.count("upload that went on");
+  }
+  if (const auto* need = std::get_if<Need>(&envelope.message); need != nullptr && !need->held_bytes.empty())
+    timeline.count("download that went on");
   if (to.is_orchestrator()) {
     orchestrator.receive(from.name(), std::move(envelope));
     return;

@@ -2,12 +2,19 @@
 
 #include <algorithm>
 
+#include "baton/engine/base/reference.h"
 #include "baton/protocol/messages/state_key.h"
 
 namespace baton {
 namespace {
 
 std::string change_key(const std::string& name) { return StateKey{name, StateKey::Kind::change}.text(); }
+
+Tensor zeros_of(const TensorType& type) {
+  if (type.dtype != DType::f32) return Tensor::zeros(type);
+  return computed_floats(type.shape,
+                         [](int64_t /*first*/, std::span<float> out) { std::ranges::fill(out, 0.0F); });
+}
 
 }  // namespace
 
@@ -49,9 +56,10 @@ std::vector<TensorValue> ClientStates::loads_for(int client, bool trains) {
     const Tensor* value = changed == changed_.end() ? state_.find(key) : &changed->second;
     // An optimizer has no state before its first update, which is the same as having zeros.
     if (value != nullptr) {
-      loads.push_back({.stage = stage, .name = name, .value = *value});
+      loads.push_back({.stage = stage, .name = name, .value = *value, .is_state = true});
     } else if (holding.has_leftovers) {
-      loads.push_back({.stage = stage, .name = name, .value = Tensor::zeros(*state_.type_of(name))});
+      loads.push_back(
+          {.stage = stage, .name = name, .value = zeros_of(*state_.type_of(name)), .is_state = true});
     }
   };
   if (!holding.has_common) {
@@ -137,8 +145,10 @@ work::Average ClientStates::step_average(const std::vector<Upload>& uploads, dou
 std::vector<TensorValue> ClientStates::addressed(const TensorMap& means) const {
   std::vector<TensorValue> tensors;
   for (const auto& [name, value] : means)
-    tensors.push_back(
-        {.stage = common_.at(name), .name = clients_.exchange ? change_key(name) : name, .value = value});
+    tensors.push_back({.stage = common_.at(name),
+                       .name = clients_.exchange ? change_key(name) : name,
+                       .value = value,
+                       .is_state = true});
   return tensors;
 }
 

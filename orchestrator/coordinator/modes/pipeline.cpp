@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "baton/orchestrator/planner/replicas.h"
+
 namespace baton {
 
 Pipeline::Pipeline(const ModeContext& context)
@@ -12,11 +14,15 @@ Pipeline::Pipeline(const ModeContext& context)
       batches_(context),
       next_item_(run_.progress.done()),
       last_done_ms_(run_.outbox.now_ms()) {
-  // A device's memory is planned for one snapshot, so a second needs room to spare.
-  for (const auto& [device, load] : context.deployment->forecast.devices) {
-    const int64_t limit_bytes = run_.membership.members().at(device).memory_bytes;
-    if (limit_bytes > 0 && limit_bytes < 2 * load.bytes) most_snapshots_ = 1;
+  // The devices send their shares side by side, so the slowest decides.
+  double upload_s = 0;
+  for (const std::string& device : devices_) {
+    const LinkSpeed link =
+        run_.profiler.fleet().link(run_.experiment(), Party::orchestrator(), Party::device(device));
+    const auto bytes = static_cast<double>(snapshot_bytes(*segment_.phase, *context.deployment, device));
+    upload_s = std::max(upload_s, bytes / link.bytes_per_s);
   }
+  run_.checkpoints.pacer().expect_upload(1000 * upload_s);
 }
 
 void Pipeline::complete(Ticket ticket) {
@@ -75,8 +81,8 @@ bool Pipeline::is_covered() const {
 bool Pipeline::wants_snapshot(const RunSchedule::Item& item, bool is_draining) const {
   const int64_t step = item.order.step;
   if (!run_.trains() || run_.state.covers(step) || run_.early_stopping.has_decided()) return false;
-  const bool is_needed =
-      is_draining || step == segment_.phase->last_step() || run_.early_stopping.awaits(step);
+  const bool is_needed = is_draining || step == segment_.phase->last_step() ||
+                         run_.early_stopping.awaits(step) || run_.state.has_begun(step);
   return is_needed || run_.checkpoints.is_due(step, item.trains(), run_.state.expected_count());
 }
 
@@ -90,7 +96,7 @@ WorkMode::Status Pipeline::issue_orders(bool is_draining) {
     if (item.order.step > run_.faults.last_step_before_fault()) break;
     if (!batches_.request(item)) return Status::held_up;
     if (wants_snapshot(item, is_draining)) {
-      if (run_.state.expected_count() >= most_snapshots_) break;
+      if (run_.state.expected_count() >= size_t{kMostSnapshotsUnderWay}) break;
       item.order.snapshot = true;
       run_.state.expect(item.order.step, next_item_, devices_);
       run_.checkpoints.pacer().ordered(item.order.step);
@@ -107,7 +113,7 @@ WorkMode::Status Pipeline::issue_orders(bool is_draining) {
 void Pipeline::check_invariants() const {
   BATON_CHECK(segment_.first <= run_.progress.done() && run_.progress.done() <= next_item_);
   BATON_CHECK(next_item_ <= segment_.end && next_item_ <= run_.early_stopping.barrier());
-  BATON_CHECK(run_.state.expected_count() <= most_snapshots_);
+  BATON_CHECK(run_.state.expected_count() <= size_t{kMostSnapshotsUnderWay});
 }
 
 }  // namespace baton

@@ -27,8 +27,6 @@ class Pipeline final : public WorkMode {
   RunState& run_;
   const Segment& segment_;
   const Names devices_;
-  /// How many snapshots may be on their way at once.
-  size_t most_snapshots_ = 2;
   BatchQueue batches_;
   int64_t next_item_;
   /// When the last item was done, and how long it took.

@@ -5,6 +5,7 @@
 #include "baton/orchestrator/coordinator/modes/cache_fill.h"
 #include "baton/orchestrator/coordinator/modes/pipeline.h"
 #include "baton/orchestrator/coordinator/modes/rounds.h"
+#include "baton/protocol/messages/pieces.h"
 
 namespace baton {
 namespace {
@@ -193,8 +194,12 @@ void Generation::send_state(const std::string& device, const Need& need) {
   const bool is_loading = loading_.contains(device) || (has_seat(device) && !clients_->is_enlisted(device));
   if (!is_loading) return;
   for (const std::string& name : need.names) {
-    if (const Tensor* value = plans_.find(name))
-      run_.membership.send(device, Weight{.name = name, .value = *value, .step = plans_.start_step()});
+    const Tensor* value = plans_.find(name);
+    if (value == nullptr) continue;
+    const int64_t held_bytes = need.held_bytes.contains(name) ? need.held_bytes.at(name) : 0;
+    const Weight whole{.name = name, .value = *value, .step = plans_.start_step()};
+    for (Weight& piece : cut_into_pieces(whole, run_.options.piece_bytes, held_bytes))
+      run_.membership.send(device, std::move(piece));
   }
 }
 
