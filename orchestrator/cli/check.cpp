@@ -6,6 +6,7 @@
 #include "baton/orchestrator/cli/account_tables.h"
 #include "baton/orchestrator/cli/commands.h"
 #include "baton/orchestrator/cli/console.h"
+#include "baton/orchestrator/cli/storage_table.h"
 #include "baton/orchestrator/monitor/table.h"
 #include "baton/orchestrator/planner/deployment.h"
 #include "baton/orchestrator/planner/placer.h"
@@ -182,15 +183,16 @@ void print_stages(const Experiment& experiment, const Deployment& deployment) {
              placement_is_open(experiment)
                  ? ", if all devices and links were ordinary ones ('baton plan' measures them)"
                  : "");
-  std::vector<Names> rows = {{"stage", "device", "layers", "the device's memory"}};
+  std::vector<Names> rows = {{"stage", "device", "layers", "the device's memory", ""}};
   for (size_t index = 0; index < deployment.placement.size(); ++index) {
     const std::string& device = deployment.placement[index].device;
     rows.push_back(
         {std::to_string(index), device,
          describe_stage(experiment.objective.model, deployment.placement, index),
-         "about " + format_bytes(static_cast<double>(deployment.forecast.devices.at(device).bytes))});
+         "about " + format_bytes(static_cast<double>(deployment.forecast.devices.at(device).bytes)),
+         deployment.stages[index].streams_frozen ? "reads its frozen weights from disk" : ""});
   }
-  print_table("lllr", rows);
+  print_table("lllrl", rows);
 }
 
 void advise_on_micro_batches(const Experiment& experiment, const Phase& phase, const Deployment& deployment) {
@@ -229,6 +231,7 @@ int check_command(const ExperimentFile& file, bool json) {
     Deployment deployment = placer.fit(placement, situation, true).value_or(Deployment{});
     if (is_shown) {
       print_stages(experiment, deployment);
+      print_storage(storage_as_json(storage_of(experiment, *segment.phase, deployment, situation.offers)));
       advise_on_micro_batches(experiment, *segment.phase, deployment);
     }
     last_placement = deployment.placement;

@@ -48,6 +48,11 @@ std::string missing_note(const EvaluationReport& result) {
                      format_count(result.samples), format_count(result.samples + result.missing_samples));
 }
 
+bool updates_per_layer(const Experiment& experiment) {
+  return std::ranges::any_of(experiment.phases,
+                             [](const Phase& phase) { return phase.training.updates_per_layer; });
+}
+
 }  // namespace
 
 Display::Display() : start_ms_(monotonic_ms()), is_terminal_(can_redraw()) {}
@@ -206,7 +211,8 @@ void Display::on_report(const Report& report) {
           [&](const Verdict& verdict) { show(verdict); },
           [&](const StepReport& step) {
             if (!std::isfinite(step.gradient_norm) && training_->status.skipped_steps == 1)
-              say(fmt::format("Step {} is skipped, because its gradient is not finite{}", step.step,
+              say(fmt::format("Step {} is skipped{}, because its gradient is not finite{}", step.step,
+                              updates_per_layer(experiment()) ? " for some or all weights" : "",
                               step.cause.empty() ? "" : ": " + step.cause));
             draw();
           },

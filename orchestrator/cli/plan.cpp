@@ -1,9 +1,11 @@
 // `baton plan`: starts and measures the devices, and explains where the stages would go.
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 #include "baton/engine/base/units.h"
 #include "baton/engine/platform/system.h"
 #include "baton/orchestrator/cli/commands.h"
 #include "baton/orchestrator/cli/console.h"
+#include "baton/orchestrator/cli/storage_table.h"
 #include "baton/orchestrator/monitor/table.h"
 #include "baton/orchestrator/planner/placer.h"
 #include "baton/orchestrator/records/run_log.h"
@@ -25,7 +27,8 @@ Json describe(const Experiment& experiment, const Placement& placement, const Fo
   for (const auto& [device, load] : forecast.devices)
     json["devices"][device] = {{"memory_bytes", load.bytes},
                                {"busy_share", load.busy_s / forecast.step_s},
-                               {"recomputes", load.recomputes}};
+                               {"recomputes", load.recomputes},
+                               {"streams_frozen", load.streams_frozen}};
   return json;
 }
 
@@ -83,6 +86,7 @@ Json plan_phase(const Experiment& experiment, const Segment& segment, const Cata
   const double planning_s = (monotonic_ms() - start_ms) / 1000;
   Json json = compare(experiment, placer, deployment->placement, situation);
   if (!segment.phase->name.empty()) json["phase"] = segment.phase->name;
+  json["storage"] = storage_as_json(storage_of(experiment, *segment.phase, *deployment, situation.offers));
   json["planning_s"] = planning_s;
   json["equal_split"] = compare(experiment, placer, placer.equal_split(situation), situation);
   json["best_single"] = best_single(experiment, placer, situation);
@@ -96,9 +100,12 @@ void print_placement(const std::string& title, const Json& plan) {
   std::vector<Names> rows = {{"device", "layers", "memory", "busy", ""}};
   for (const Json& stage : plan["stages"]) {
     const Json& load = plan["devices"][stage["device"].get<std::string>()];
+    Names savings;
+    if (load["recomputes"]) savings.emplace_back("recomputes activations");
+    if (load["streams_frozen"]) savings.emplace_back("reads its frozen weights from disk");
     rows.push_back({stage["device"], stage["layers"], format_bytes(load["memory_bytes"]),
                     fmt::format("{:.0f}%", 100 * load["busy_share"].get<double>()),
-                    load["recomputes"] ? "recomputes activations" : ""});
+                    fmt::format("{}", fmt::join(savings, ", "))});
   }
   print_table("llrrl", rows);
   if (!plan["fits"]) fmt::print("It does not fit: {}\n", plan["why_not"].get<std::string>());
@@ -119,6 +126,7 @@ void print_phase(const Experiment& experiment, const Json& plan, const Json& mea
         experiment.client(device.name) == nullptr)
       fmt::print("'{}' is left out, because {}\n", device.name, why_left_out(device, measured));
   }
+  print_storage(plan["storage"]);
   print_placement("An equal split", plan["equal_split"]);
   print_placement("The best single device", plan["best_single"]);
   if (plan["advice"].is_null()) return;

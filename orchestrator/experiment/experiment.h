@@ -26,6 +26,8 @@ struct Training {
   OptimizerGroups optimizers;
   std::vector<Schedule> schedules;
   double clip_norm = 0;
+  /// Each layer is updated as soon as its gradient is there, so the gradients share their memory.
+  bool updates_per_layer = false;
   /// Steps overlap, and each stage updates by itself.
   bool is_async = false;
   /// The steps between two weight aggregations; 0 for none.

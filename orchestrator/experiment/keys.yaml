@@ -107,6 +107,7 @@ model:
   init: init
   frozen: &frozen text text[]. true, or patterns of the weights that are not trained
   lora: lora
+  quantize: =int8 =int4. Rounds the frozen matrices and filters, in blocks of 32
   transforms: transform[]. Replace those of the data's that are part of the model
   optimizer: optimizer. Replaces the one in train
   cache: boolean cache. Keeps a teacher's outputs by sample
@@ -207,6 +208,7 @@ train:
   optimizer: optimizer
   lr_schedule: schedule
   clip_norm: number
+  update: =per_step =per_layer. With per_layer, each layer is updated within the backward pass, which saves memory
   pipeline: pipeline
   top_k: integer. For the top-k accuracy (5)
   early_stopping: boolean early_stopping

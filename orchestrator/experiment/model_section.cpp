@@ -1,6 +1,7 @@
 // The `models` section.
 #include <algorithm>
 #include "baton/engine/base/checksum.h"
+#include "baton/engine/formats/narrow_weights.h"
 #include "baton/engine/formats/safetensors.h"
 #include "baton/engine/layers/layers.h"
 #include "baton/engine/model/fine_tuning.h"
@@ -143,7 +144,7 @@ void read_onnx(Experiment& experiment, Part& part, Setting& setting, const std::
   const Setting* end = until == nullptr ? output : until;
   try {
     part.onnx_file = read_path(file, folder);
-    ImportedModel imported = import_onnx(part.onnx_file, end == nullptr ? "" : end->text());
+    ImportedModel imported = outline_onnx(part.onnx_file, end == nullptr ? "" : end->text());
     Model& model = part.model = std::move(imported.model);
     if (experiment.agreement.is_of_first_release)
       train_statistics_as_first_release(model, imported.guessed_buffers);
@@ -172,11 +173,11 @@ void read_onnx(Experiment& experiment, Part& part, Setting& setting, const std::
 }
 
 /// The file may leave out the whole of a group: the imported weights, the new layers' or the adapters.
-void load_weights(Experiment& experiment, Model& model, Setting& setting, const std::filesystem::path& folder,
+void read_weights(Experiment& experiment, Model& model, Setting& setting, const std::filesystem::path& folder,
                   const std::vector<std::set<std::string>>& groups) {
   const std::filesystem::path file = read_path(setting, folder);
   try {
-    const TensorMap tensors = read_weights(file);
+    const TensorMap tensors = open_weights(file);
     std::set<std::string> optional;
     for (const std::set<std::string>& group : groups) {
       if (std::ranges::none_of(group, [&](const std::string& name) { return tensors.contains(name); }))
@@ -215,6 +216,27 @@ void warn_of_missing_channels(Experiment& experiment, const Model& model,
                                       "pictures, put {{type: reshape, shape: [1, {2}, {2}]}} before it",
                                       operation.label, to_string(found->second.shape), side)});
   }
+}
+
+/// Rounds the matrices and filters that `lora` or the model's `frozen` freeze. Buffers and vectors are small,
+/// and rounding them would cost much. `unfrozen` is the model before either has acted.
+void quantize_frozen(Part& part, Setting& setting, const Model& unfrozen) {
+  const DType dtype = setting.at("quantize").choice({"int8", "int4"}) == "int8" ? DType::q8 : DType::q4;
+  Model frozen = part.model;
+  if (Setting* patterns = setting.find("frozen")) freeze(frozen, *patterns, part.imported);
+  bool has_any = false;
+  for (const auto& [name, weight] : unfrozen.weights) {
+    const bool is_matrix = weight.role == Role::parameter && weight.value.shape().size() >= 2;
+    if (!is_matrix || frozen.weights.at(name).role != Role::frozen) continue;
+    Tensor& value = part.model.weights.at(name).value;
+    value = widened_view(quantized_view(value, dtype));
+    has_any = true;
+  }
+  if (!has_any)
+    throw setting.at("quantize")
+        .fault(Code::value, "'quantize' is for frozen weights, and the model '{}' freezes no matrix",
+               part.name)
+        .hint("give it 'lora' or 'frozen'");
 }
 
 /// The twin of a part, under another name.
@@ -276,7 +298,7 @@ TensorType output_type(const Objective& objective, const Part& part) {
 
 Part read_part(Experiment& experiment, Setting& setting, const std::filesystem::path& folder) {
   setting.allow({"layers", "onnx", "run", "model", "until", "inputs", "output", "weights", "init", "frozen",
-                 "lora", "transforms", "optimizer", "cache"});
+                 "lora", "quantize", "transforms", "optimizer", "cache"});
   Part part{.name = setting.key(), .transforms = experiment.objective.transforms};
   Model& model = part.model;
   if (Setting* own = setting.find("transforms")) {
@@ -308,17 +330,19 @@ Part read_part(Experiment& experiment, Setting& setting, const std::filesystem::
   const uint64_t seed = Checksum().add(std::to_string(experiment.seed)).add(part.name).value();
   if (has("layers")) {
     model =
-        build_model(setting.at("layers"), {inputs, seed, setting.get("init", "default")}, std::move(model));
+        outline_model(setting.at("layers"), {inputs, seed, setting.get("init", "default")}, std::move(model));
     for (const std::string& input : model.inputs) part.input_fields.try_emplace(input, input);
     warn_of_missing_channels(experiment, model, inputs);
     end_group();
   }
   part.imported = groups[0];
+  const Model unfrozen = has("quantize") ? model : Model{};
   if (has("lora")) {
     add_adapters(model, setting.at("lora"), part.imported, seed);
     end_group();
   }
-  if (has("weights")) load_weights(experiment, model, setting.at("weights"), folder, groups);
+  if (has("weights")) read_weights(experiment, model, setting.at("weights"), folder, groups);
+  if (has("quantize")) quantize_frozen(part, setting, unfrozen);
   return part;
 }
 

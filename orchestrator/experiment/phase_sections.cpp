@@ -23,10 +23,22 @@ void read_pipeline(Setting& train, Training& training) {
             "'clip_norm' needs the norm over all stages, and the asynchronous pipeline has no common step");
 }
 
+void read_update(Setting& train, Training& training) {
+  const Setting* update = train.find("update");
+  training.updates_per_layer = update != nullptr && update->choice({"per_step", "per_layer"}) == "per_layer";
+  if (!training.updates_per_layer) return;
+  const auto refuse = [&](std::string_view why) {
+    throw update->fault(Code::value, "'update: per_layer' applies each gradient at once, but {}", why);
+  };
+  if (training.micro_batches > 1) refuse("several micro-batches must sum theirs first");
+  if (training.clip_norm > 0) refuse("'clip_norm' needs the norm of them all first");
+  if (training.is_async) refuse("in the asynchronous pipeline other steps still read the weights");
+}
+
 Training read_train(Setting& train, int64_t samples) {
   constexpr Range kMicroBatches{.low = 1, .high = 4096};
   train.allow({"epochs", "steps", "batch_size", "micro_batches", "shuffle", "optimizer", "lr_schedule",
-               "clip_norm", "pipeline", "top_k", "early_stopping", "keep_best", "watch"});
+               "clip_norm", "update", "pipeline", "top_k", "early_stopping", "keep_best", "watch"});
   Training training{{samples, train.get("batch_size", 64).integer()}};
   const Setting* steps = train.find("steps");
   training.steps = steps == nullptr ? std::numeric_limits<int64_t>::max() : steps->integer();
@@ -42,6 +54,7 @@ Training read_train(Setting& train, int64_t samples) {
   training.shuffle = train.get("shuffle", true).boolean();
   if (const Setting* clip = train.find("clip_norm")) training.clip_norm = clip->number(kPositive);
   read_pipeline(train, training);
+  read_update(train, training);
   return training;
 }
 
@@ -210,6 +223,10 @@ void read_training(Experiment& experiment) {
       throw setting.at("train")
           .at("pipeline")
           .fault(Code::value, "the asynchronous pipeline cannot have clients");
+    if (phase.training.updates_per_layer && experiment.clients && experiment.clients->exchange)
+      throw setting.at("train").at("update").fault(
+          Code::value,
+          "'update: per_layer' applies each gradient at once, but these clients average theirs first");
     if (index > 0) {
       phase.earlier_steps = experiment.steps();
       phase.earlier_epochs = experiment.phases.back().earlier_epochs + experiment.phases.back().epochs();

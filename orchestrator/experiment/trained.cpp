@@ -94,7 +94,7 @@ bool take_weights(const TrainedRun& run, Part& part, const TensorMap& kept) {
     if (stayed || !part.model.adapters.empty()) absent.insert(entry.first);
     is_partial |= stayed;
   }
-  const TensorMap weights = read_safetensors(file).tensors;
+  const TensorMap weights = open_safetensors(file).tensors;
   try {
     assign_weights(part.model, weights, absent);
     return is_partial;

@@ -106,6 +106,7 @@ void Accountant::add_loading(const Replication& replication, Holdings& holdings)
     const PlacedStage& placed = deployment_.placement[stage.index];
     std::set<std::string> names;
     for (const Graph& graph : stage.graphs) names.merge(state_names(graph));
+    const std::map<std::string, TensorType> frozen = stage.stored_frozen_types();
     for (int client = 0; client < (placed.on_clients ? clients : 1); ++client) {
       const std::string& device = device_of(stage.index, client);
       for (const std::string& name : names) {
@@ -117,7 +118,8 @@ void Accountant::add_loading(const Replication& replication, Holdings& holdings)
             holder != replication.holders.end() && weight.role != Role::frozen)
           next[holder->second].insert(name);
         if (holdings[device].insert(name).second)
-          add_state(kOrchestratorLabel, device, Occasion::loading, {name, weight.value.type()}, 1);
+          add_state(kOrchestratorLabel, device, Occasion::loading,
+                    {name, frozen.contains(name) ? frozen.at(name) : weight.value.type()}, 1);
       }
     }
   }

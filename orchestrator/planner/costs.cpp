@@ -1,9 +1,13 @@
 #include "baton/orchestrator/planner/costs.h"
 
 #include <algorithm>
+#include "baton/engine/graph/bit_masks.h"
 #include "baton/engine/graph/cut.h"
+#include "baton/engine/graph/loop.h"
 #include "baton/engine/graph/primitive.h"
 #include "baton/engine/graph/reschedule.h"
+#include "baton/engine/optim/sparse_gradients.h"
+#include "baton/orchestrator/planner/deployment.h"
 #include "baton/protocol/contracts/tracing.h"
 
 namespace baton {
@@ -13,7 +17,6 @@ double bytes_of(const TensorInfo& tensor) { return static_cast<double>(tensor.ty
 
 void add_work(const Graph& graph, const Catalog& catalog, Costs& costs) {
   const double lane_runs = static_cast<double>(graph.samples()) / static_cast<double>(graph.lanes[0].samples);
-  std::vector<bool> is_kept = kept_tensors(graph);
   std::set<std::string> fed;
   for (const Node& node : graph.nodes) {
     Piece& piece = costs.pieces[costs.piece_at(node.position)];
@@ -33,8 +36,6 @@ void add_work(const Graph& graph, const Catalog& catalog, Costs& costs) {
       for (const TensorId id : *ids) {
         const TensorInfo& tensor = graph.tensors[id];
         if (tensor.lane == 0) touched += bytes_of(tensor);
-        if (is_kept[id]) piece.kept_bytes += bytes_of(tensor);
-        is_kept[id] = false;  // Each tensor counts once.
         if (tensor.role == Role::input && fed.insert(tensor.name).second)
           piece.fed_bytes += bytes_of(tensor) * lane_runs;
       }
@@ -44,13 +45,38 @@ void add_work(const Graph& graph, const Catalog& catalog, Costs& costs) {
   }
 }
 
+void add_kept_activations(const Graph& whole, Costs& costs) {
+  const Graph graph = keep_masks_as_bits(recompute_cheap_activations(whole));
+  std::vector<bool> is_kept = kept_tensors(graph);
+  for (const Node& node : graph.nodes) {
+    for (const std::vector<TensorId>* ids : {&node.inputs, &node.outputs}) {
+      for (const TensorId id : *ids) {
+        if (is_kept[id])
+          costs.pieces[costs.piece_at(node.position)].kept_bytes += bytes_of(graph.tensors[id]);
+        is_kept[id] = false;  // Each tensor counts once.
+      }
+    }
+  }
+}
+
+/// By parameter, on a CPU.
+std::map<std::string, double> gradient_sizes(const Experiment& experiment, const Graph& dense) {
+  const bool is_exchanged = experiment.clients && experiment.clients->exchange;
+  const Graph graph = is_exchanged ? dense : make_gradients_sparse(dense);
+  std::map<std::string, double> sizes;
+  for (const Output& output : graph.outputs) {
+    if (output.is_gradient()) sizes[output.name] += bytes_of(graph.tensors[output.tensor]);
+  }
+  return sizes;
+}
+
 /// Counts the weights of all graphs, since evaluation may read weights that training does not.
-void add_state(const Segment& segment, Costs& costs) {
+void add_state(const Experiment& experiment, const Segment& segment, Costs& costs) {
   std::map<std::string, std::pair<const TensorInfo*, std::set<int>>> readers;
   for (const Graph& graph : segment.graphs) {
     for (const Node& node : graph.nodes) {
       const int piece = costs.piece_at(node.position);
-      if (!only_renames(graph, node)) costs.pieces[piece].primitives.emplace(node.primitive->name);
+      costs.pieces[piece].primitives.merge(needed_primitives(graph, node));
       for (const TensorId id : node.inputs) {
         const TensorInfo& tensor = graph.tensors[id];
         if (is_state(tensor.role))
@@ -58,16 +84,23 @@ void add_state(const Segment& segment, Costs& costs) {
       }
     }
   }
+  const std::map<std::string, double> gradients = gradient_sizes(experiment, segment.graphs[0]);
   for (const auto& [name, entry] : readers) {
     const auto& [tensor, pieces] = entry;
     Piece& first = costs.pieces[*pieces.begin()];
+    const auto stored_bytes = static_cast<double>(stored_type_of(experiment, *tensor).bytes());
     if (tensor->role == Role::frozen) {
-      first.frozen_bytes += bytes_of(*tensor);
+      first.frozen_bytes += stored_bytes;
+      first.widening_bytes += bytes_of(*tensor) - stored_bytes;
+      for (const int piece : pieces)
+        costs.pieces[piece].largest_frozen_bytes =
+            std::max(costs.pieces[piece].largest_frozen_bytes, bytes_of(*tensor));
     } else {
       first.updated_bytes += bytes_of(*tensor);
+      first.gradient_bytes += gradients.contains(name) ? gradients.at(name) : bytes_of(*tensor);
     }
     if (tensor->role == Role::frozen && pieces.size() > 1)
-      costs.shared.push_back({bytes_of(*tensor), {pieces.begin(), pieces.end()}});
+      costs.shared.push_back({stored_bytes, {pieces.begin(), pieces.end()}});
     if (tensor->role != Role::parameter) continue;
     first.trained_values += static_cast<double>(tensor->type.elements());
     first.optimizer_bytes +=
@@ -149,7 +182,8 @@ void add_holders(const Experiment& experiment, const Segment& segment, Costs& co
 
 Costs::Costs(const Experiment& experiment, const Segment& segment, const Catalog& catalog)
     : micro_batches(segment.graphs[0].micro_batches()),
-      is_async(segment.phase->training.is_async && !segment.fills_cache) {
+      is_async(segment.phase->training.is_async && !segment.fills_cache),
+      updates_per_layer(segment.phase->training.updates_per_layer) {
   std::set<int> ends;
   for (const Layer& layer : experiment.objective.model.layers) ends.insert(layer.end);
   for (const PlacedStage& stage : experiment.placement) ends.insert(stage.end);
@@ -157,7 +191,8 @@ Costs::Costs(const Experiment& experiment, const Segment& segment, const Catalog
   for (const int end : ends) pieces.push_back({end});
   for (const Part& part : experiment.objective.parts) pieces[piece_at(part.end() - 1)].ends_part = true;
   add_work(segment.graphs[0], catalog, *this);
-  add_state(segment, *this);
+  add_kept_activations(segment.graphs[0], *this);
+  add_state(experiment, segment, *this);
   add_crossings(segment.graphs[0], experiment.codecs, *this);
   add_holders(experiment, segment, *this);
 }

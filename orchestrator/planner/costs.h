@@ -22,8 +22,14 @@ struct Piece {
   double operations = 0;
   double trained_values = 0;
 
+  /// As they are stored; and the largest of them once it is widened.
   double frozen_bytes = 0;
+  double largest_frozen_bytes = 0;
+  /// What widening them all adds.
+  double widening_bytes = 0;
   double updated_bytes = 0;
+  /// The gradients take less than the weights where they are sparse.
+  double gradient_bytes = 0;
   double optimizer_bytes = 0;
   /// For one micro-batch: what it keeps for the backward pass, and the most that one of its kernels works on.
   double kept_bytes = 0;
@@ -51,6 +57,7 @@ struct Costs {
   std::vector<SharedWeight> shared;
   int micro_batches = 1;
   bool is_async = false;
+  bool updates_per_layer = false;
 };
 
 }  // namespace baton

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "baton/engine/formats/narrow_weights.h"
 #include "baton/engine/graph/cut.h"
 
 namespace baton {
@@ -20,12 +21,14 @@ Copies Deployment::copies_on(const Experiment& experiment, const std::string& de
   if (const auto found = versions.find(device); found != versions.end())
     return {.count = found->second, .own_weights = true, .own_optimizers = false};
   const std::optional<Clients>& clients = experiment.clients;
-  if (!clients || clients->take_turns() || device == clients->group || clients->find(device) != nullptr)
-    return {};
+  if (!clients) return {};
+  if (clients->take_turns() || device == clients->group || clients->find(device) != nullptr)
+    return {.exchange = clients->exchange};
   // A server keeps a copy for each client. If gradients are exchanged, the copies share their state.
   return {.count = static_cast<int>(clients->members.size()),
           .own_weights = !clients->exchange,
-          .own_optimizers = !clients->exchange};
+          .own_optimizers = !clients->exchange,
+          .exchange = clients->exchange};
 }
 
 Deployment deploy(const Segment& segment, Placement placement) {
@@ -35,7 +38,9 @@ Deployment deploy(const Segment& segment, Placement placement) {
   for (int index = 0; index < count; ++index) {
     ends.push_back(deployment.placement[index].end);
     // Enough micro-batches to keep every later stage busy, and no more, since each holds its activations.
-    deployment.stages.push_back({.index = index, .in_flight = count - index});
+    deployment.stages.push_back({.index = index,
+                                 .in_flight = count - index,
+                                 .updates_per_layer = segment.phase->training.updates_per_layer});
   }
   Owners owners;
   for (const Graph& graph : segment.graphs) {
@@ -44,6 +49,25 @@ Deployment deploy(const Segment& segment, Placement placement) {
       deployment.stages[index].graphs.push_back(std::move(parts[index]));
   }
   return deployment;
+}
+
+TensorType stored_type_of(const Experiment& experiment, const TensorInfo& weight) {
+  const auto found = experiment.objective.model.weights.find(weight.name);
+  if (found == experiment.objective.model.weights.end() || found->second.role != Role::frozen)
+    return weight.type;
+  return stored_form(found->second.value).type();
+}
+
+void mark_narrow_weights(const Experiment& experiment, Deployment& deployment) {
+  for (StageProgram& stage : deployment.stages) {
+    for (const Graph& graph : stage.graphs) {
+      for (const TensorInfo& tensor : graph.tensors) {
+        if (tensor.role != Role::frozen) continue;
+        const DType dtype = stored_type_of(experiment, tensor).dtype;
+        if (is_narrow(dtype)) stage.narrow_weights[tensor.name] = dtype;
+      }
+    }
+  }
 }
 
 std::string describe_stage(const Model& model, const Placement& placement, size_t stage) {

@@ -15,6 +15,7 @@ struct Forecast {
     /// Includes the agent's own memory.
     int64_t bytes = 0;
     bool recomputes = false;
+    bool streams_frozen = false;
   };
 
   double step_s = 0;
@@ -38,6 +39,11 @@ struct Deployment {
 };
 
 Deployment deploy(const Segment& segment, Placement placement);
+
+/// The type in which a weight is sent and kept. It is narrow only if no phase of the run trains the weight.
+TensorType stored_type_of(const Experiment& experiment, const TensorInfo& weight);
+/// Tells each stage which of its frozen weights are narrow.
+void mark_narrow_weights(const Experiment& experiment, Deployment& deployment);
 
 /// "0 .. pool1": the first and last layer of a stage.
 std::string describe_stage(const Model& model, const Placement& placement, size_t stage);

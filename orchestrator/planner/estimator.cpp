@@ -5,6 +5,7 @@
 #include <cmath>
 #include <functional>
 #include "baton/engine/platform/system.h"
+#include "baton/engine/runtime/backend.h"
 #include "baton/protocol/contracts/footprint.h"
 
 namespace baton {
@@ -15,6 +16,8 @@ constexpr double kTaskS = 50e-6;
 /// For a byte that crosses a cut: the engine's copy at one end, and encryption and sockets at both.
 constexpr double kCopyS = 0.1e-9;
 constexpr double kTransportS = 3e-9;
+/// For a byte of frozen weights that is read from the system's cache of files.
+constexpr double kStreamS = 0.3e-9;
 /// The forward pass's share of the work of a stage that also has a backward pass.
 constexpr double kForwardShare = 1.0 / 3;
 
@@ -30,6 +33,10 @@ double between(const std::vector<double>& sums, int begin, int end) { return sum
 int begin_of(std::span<const Slice> slices, size_t index) { return index == 0 ? 0 : slices[index - 1].end; }
 
 }  // namespace
+
+bool runs_on_cpu(const std::string& backend) {
+  return backend == "auto" || std::ranges::count(backend_names(), backend) > 0;
+}
 
 Estimator::Worker Estimator::make_worker(const Experiment& experiment, const Catalog& catalog,
                                          const Fleet& fleet, const Device& device) const {
@@ -57,6 +64,7 @@ Estimator::Worker Estimator::make_worker(const Experiment& experiment, const Cat
           .pace = fleet.pace(device),
           .room_bytes = INFINITY,
           .local_threads = device.is_local() ? static_cast<double>(experiment.local_threads(device)) : 0,
+          .is_gpu = !runs_on_cpu(found == fleet.profiles.end() ? device.backend : profile.backend),
           .uplink = fleet.link(experiment, Party::orchestrator(), Party::device(device.name))};
 }
 
@@ -67,7 +75,9 @@ Estimator::Estimator(const Experiment& experiment, const Costs& costs, const Cat
       scale_(static_cast<double>(costs.micro_batches) / micro_batches),
       cores_(available_cores()),
       frozen_(running_sums(costs, &Piece::frozen_bytes)),
+      widening_(running_sums(costs, &Piece::widening_bytes)),
       updated_(running_sums(costs, &Piece::updated_bytes)),
+      gradient_(running_sums(costs, &Piece::gradient_bytes)),
       optimizer_(running_sums(costs, &Piece::optimizer_bytes)),
       kept_(running_sums(costs, &Piece::kept_bytes)),
       fed_(running_sums(costs, &Piece::fed_bytes)),
@@ -115,6 +125,12 @@ double Estimator::most_working_bytes(int begin, int end) const {
   return std::max(working_[level][begin], working_[level][end - (1 << level)]);
 }
 
+double Estimator::gradient_bytes(int begin, int end) const {
+  if (!costs_.updates_per_layer) return between(gradient_, begin, end);
+  const auto pieces = std::span(costs_.pieces).subspan(begin, end - begin);
+  return std::ranges::max_element(pieces, {}, &Piece::gradient_bytes)->gradient_bytes;
+}
+
 // With n segments a stage keeps 1/n of its activations, and n boundaries for each micro-batch in flight.
 int Estimator::recomputed_segments(int begin, int end, int in_flight) const {
   const double boundary = between(crossing_, begin, end) / (end - begin) / 2 / costs_.micro_batches;
@@ -139,22 +155,29 @@ double Estimator::stage_bytes(int begin, int end, const Estimate::Stage& stage, 
   }
   const double updated = between(updated_, begin, end);
   const double optimizer = between(optimizer_, begin, end);
+  // Weights and their gradients, activations, and what is on its way.
+  const double each = updated + gradient_bytes(begin, end) +
+                      (scale_ * (kept + most_working_bytes(begin, end) + (ends * (in_flight + 1)))) +
+                      (4 * between(fed_, begin, end));
+  return copies * ((each * stage.versions) + optimizer);
+}
+
+double Estimator::frozen_bytes(int begin, int end, bool streams) const {
+  const auto pieces = std::span(costs_.pieces).subspan(begin, end - begin);
+  if (streams)
+    return std::ranges::max_element(pieces, {}, &Piece::largest_frozen_bytes)->largest_frozen_bytes;
   double bytes = between(frozen_, begin, end);
   for (const SharedWeight& weight : costs_.shared) {
     const auto reader = std::ranges::lower_bound(weight.readers, begin);
     if (reader != weight.readers.begin() && reader != weight.readers.end() && *reader < end)
       bytes += weight.bytes;
   }
-  // Weights and their gradients, activations, and what is on its way; then the optimizer's state and a
-  // snapshot.
-  const double each = (2 * updated) +
-                      (scale_ * (kept + most_working_bytes(begin, end) + (ends * (in_flight + 1)))) +
-                      (4 * between(fed_, begin, end));
-  return bytes + (copies * ((each * stage.versions) + optimizer + (updated + optimizer)));
+  return bytes;
 }
 
 double Estimator::least_bytes(int begin, int end) const {
-  return stage_bytes(begin, end, {}, Thrift::one_in_flight, 1) - (2 * scale_ * end_bytes(begin, end));
+  return stage_bytes(begin, end, {}, Thrift::one_in_flight, 1) + frozen_bytes(begin, end, true) -
+         (2 * scale_ * end_bytes(begin, end));
 }
 
 void Estimator::time_stages(std::span<const Slice> slices) {
@@ -172,6 +195,10 @@ void Estimator::time_stages(std::span<const Slice> slices) {
     const double copied = (begin > 0 ? costs_.pieces[begin - 1].crossing_bytes : 0) + last.crossing_bytes;
     double work_s = between(worker.lane_s, begin, end) + (copied * kCopyS);
     if (result_.devices[device].thrift >= Thrift::recomputes) work_s *= 1 + kForwardShare;
+    if (result_.devices[device].streams_frozen) {
+      const double passes = between(backward_, begin, end) > 0 ? 2 : 1;
+      work_s += passes * count * between(frozen_, begin, end) * kStreamS;
+    }
     const double once_s = between(worker.once_s, begin, end);
     Timing& timing = timings_[index] = {((work_s * worker.pace) / count) + (2 * kTaskS)};
     result_.devices[device].busy_s += (work_s + once_s) * worker.pace * repeats_of(device);
@@ -226,22 +253,41 @@ void Estimator::choose_in_flight(std::span<const Slice> slices) {
   }
 }
 
+bool Estimator::count_bytes(std::span<const Slice> slices, int device) {
+  Estimate::Load& load = result_.devices[device];
+  const Worker& worker = devices_[device];
+  load.bytes = 1;  // Above 0 marks the device as used.
+  for (size_t index = 0; index < slices.size(); ++index) {
+    if (slices[index].device != device) continue;
+    const int begin = begin_of(slices, index);
+    const int end = slices[index].end;
+    if (worker.is_gpu) {
+      // It holds its frozen weights widened, and its gradients dense.
+      load.bytes +=
+          between(widening_, begin, end) + between(updated_, begin, end) - between(gradient_, begin, end);
+    }
+    load.bytes += frozen_bytes(begin, end, load.streams_frozen) +
+                  stage_bytes(begin, end, result_.stages[index], load.thrift, worker.is_group ? 1 : copies_);
+  }
+  return load.bytes <= worker.room_bytes;
+}
+
 void Estimator::fit_memory(std::span<const Slice> slices) {
   for (const Slice& slice : slices) {
     Estimate::Load& load = result_.devices[slice.device];
     // A device with several stages is fitted once, for all of them.
     if (load.bytes > 0) continue;
     const Worker& worker = devices_[slice.device];
-    for (const Thrift thrift :
-         {Thrift::none, Thrift::fewer_in_flight, Thrift::recomputes, Thrift::one_in_flight}) {
+    const auto fits_with = [&](Thrift thrift) {
       load.thrift = thrift;
-      load.bytes = 1;  // Above 0 marks the device as used.
-      for (size_t index = 0; index < slices.size(); ++index) {
-        if (slices[index].device == slice.device)
-          load.bytes += stage_bytes(begin_of(slices, index), slices[index].end, result_.stages[index], thrift,
-                                    worker.is_group ? 1 : copies_);
-      }
-      if (load.bytes <= worker.room_bytes) break;
+      return count_bytes(slices, slice.device);
+    };
+    constexpr std::array kThrifts = {Thrift::none, Thrift::fewer_in_flight, Thrift::recomputes,
+                                     Thrift::one_in_flight};
+    // In the order of fit_device().
+    for (const bool streams : {false, true}) {
+      load.streams_frozen = streams;
+      if (std::ranges::any_of(kThrifts, fits_with) || frozen_.back() == 0 || worker.is_gpu) break;
     }
     if (load.bytes > worker.room_bytes)
       result_.excess += (load.bytes - worker.room_bytes) / (worker.room_bytes + kAgentBytes);
@@ -317,9 +363,10 @@ const Estimate& Estimator::estimate(std::span<const Slice> slices) {
   time();
   choose_in_flight(slices);
   fit_memory(slices);
-  // Recomputing activations adds work, so the stages are timed again.
-  if (std::ranges::any_of(result_.devices,
-                          [](const Estimate::Load& load) { return load.thrift >= Thrift::recomputes; }))
+  // Recomputing and streaming add work, so the stages are timed again.
+  if (std::ranges::any_of(result_.devices, [](const Estimate::Load& load) {
+        return load.thrift >= Thrift::recomputes || load.streams_frozen;
+      }))
     time();
   time_step(slices);
   for (size_t index = 0; index < slices.size(); ++index)

@@ -17,6 +17,9 @@ struct Slice {
 /// What a device gives up to fit its memory. Each level includes those before it.
 enum class Thrift : uint8_t { none, fewer_in_flight, recomputes, one_in_flight };
 
+/// By the name of a back end. "auto" counts as the CPU until the device has said what it has.
+bool runs_on_cpu(const std::string& backend);
+
 struct Estimate {
   struct Stage {
     /// Micro-batches in flight: as many as keep the pipeline full, and as many as it has stages from here on.
@@ -34,6 +37,7 @@ struct Estimate {
     double busy_s = 0;
     double bytes = 0;
     Thrift thrift = Thrift::none;
+    bool streams_frozen = false;
   };
 
   double step_s = 0;
@@ -78,6 +82,8 @@ class Estimator {
     /// The cores that it takes from the other local agents while it works.
     double local_threads = 0;
     bool is_group = false;
+    /// It holds all its weights, and in float32.
+    bool is_gpu = false;
     LinkSpeed uplink;
   };
   /// One stage, for one micro-batch.
@@ -95,14 +101,19 @@ class Estimator {
 
   Worker make_worker(const Experiment& experiment, const Catalog& catalog, const Fleet& fleet,
                      const Device& device) const;
+  /// Without its frozen weights.
   double stage_bytes(int begin, int end, const Estimate::Stage& stage, Thrift thrift, double copies) const;
+  double frozen_bytes(int begin, int end, bool streams) const;
   /// What crosses at both ends for one micro-batch.
   double end_bytes(int begin, int end) const;
   double most_working_bytes(int begin, int end) const;
+  double gradient_bytes(int begin, int end) const;
   double repeats_of(int device) const { return devices_[device].is_group ? 1 : served_; }
   void time_stages(std::span<const Slice> slices);
   void time_chains(std::span<const Slice> slices);
   void choose_in_flight(std::span<const Slice> slices);
+  /// Sets the device's bytes by its `thrift` and `streams_frozen`, and returns whether they fit.
+  bool count_bytes(std::span<const Slice> slices, int device);
   void fit_memory(std::span<const Slice> slices);
   void time_step(std::span<const Slice> slices);
 
@@ -117,7 +128,7 @@ class Estimator {
   double copies_ = 1;
   std::vector<Worker> devices_;
   std::vector<LinkSpeed> links_;  ///< by both devices
-  Sums frozen_, updated_, optimizer_, kept_, fed_, crossing_, backward_;
+  Sums frozen_, widening_, updated_, gradient_, optimizer_, kept_, fed_, crossing_, backward_;
   /// working_[k][i] is the largest `working_bytes` among the 2^k pieces that start at piece i.
   std::vector<std::vector<double>> working_;
 

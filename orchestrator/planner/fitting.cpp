@@ -1,23 +1,53 @@
 #include "baton/orchestrator/planner/fitting.h"
 
 #include <algorithm>
+#include "baton/engine/graph/bit_masks.h"
 #include "baton/engine/graph/reschedule.h"
 #include "baton/engine/runtime/stage.h"
 
 namespace baton {
 namespace {
 
-StageProgram tuned(const FittedStage& stage, Thrift thrift, bool defers) {
+/// One way to trade speed for memory.
+struct Tuning {
+  Thrift thrift = Thrift::none;
+  bool defers = false;
+  bool streams_frozen = false;
+};
+
+StageProgram tuned(const FittedStage& stage, const Tuning& tuning) {
   StageProgram schedule = *stage.schedule;
-  schedule.in_flight = stage.estimate.in_flight(thrift);
+  schedule.in_flight = stage.estimate.in_flight(tuning.thrift);
+  schedule.streams_frozen = tuning.streams_frozen;
   for (Graph& graph : schedule.graphs) {
-    const bool trains = std::ranges::any_of(
-        graph.outputs, [&](const Output& output) { return output.kind == OutputKind::gradient; });
-    if (defers && trains) graph = defer_weight_gradients(std::move(graph));
-    if (thrift >= Thrift::recomputes)
-      graph = recompute_activations(graph, stage.segments.at(thrift == Thrift::one_in_flight ? 1 : 0));
+    if (tuning.thrift >= Thrift::recomputes) {
+      graph = recompute_activations(graph, stage.segments.at(tuning.thrift == Thrift::one_in_flight ? 1 : 0));
+    } else {
+      graph = recompute_cheap_activations(graph);
+    }
+    graph = keep_masks_as_bits(graph);
+    const bool trains = std::ranges::count(graph.outputs, OutputKind::gradient, &Output::kind) > 0;
+    // Whoever asks for updates per layer is short of memory, which deferring costs.
+    if (tuning.defers && trains && !schedule.updates_per_layer)
+      graph = defer_weight_gradients(std::move(graph));
   }
   return schedule;
+}
+
+/// In the order in which they are tried. Streaming comes last, because its cost depends on a disk that was
+/// never measured. Once it has made room, all else is tried afresh.
+std::vector<Tuning> tunings_for(const FittedDevice& device, bool is_on_cpu) {
+  const bool has_frozen = std::ranges::any_of(
+      device.stages, [](const FittedStage& stage) { return !stage.schedule->stored_frozen_types().empty(); });
+  std::vector<Tuning> tunings;
+  for (const bool streams : {false, true}) {
+    if (streams && !(has_frozen && is_on_cpu)) break;
+    tunings.push_back({.defers = true, .streams_frozen = streams});
+    for (const Thrift thrift :
+         {Thrift::none, Thrift::fewer_in_flight, Thrift::recomputes, Thrift::one_in_flight})
+      tunings.push_back({.thrift = thrift, .streams_frozen = streams});
+  }
+  return tunings;
 }
 
 }  // namespace
@@ -27,24 +57,20 @@ Forecast::Load fit_device(const FittedDevice& device, const OptimizerGroups& opt
   constexpr int64_t kMargin = 3;
   const bool is_roomy = device.limit_bytes == 0 ||
                         kMargin * (device.estimated_bytes - kAgentBytes) < device.limit_bytes - kAgentBytes;
-  if (is_roomy && !counts) {
-    for (const FittedStage& stage : device.stages) *stage.schedule = tuned(stage, Thrift::none, true);
+  if (is_roomy && !counts && !device.is_estimated_to_stream) {
+    for (const FittedStage& stage : device.stages) *stage.schedule = tuned(stage, {.defers = true});
     return {.bytes = device.estimated_bytes};
   }
-  const auto backend = make_backend(
-      std::ranges::count(backend_names(), device.backend) > 0 ? device.backend : "auto", device.threads);
-  // The ways to save memory are tried in the order of what they cost in speed.
+  const bool is_on_cpu = runs_on_cpu(device.backend);
+  const auto backend = make_backend(is_on_cpu ? device.backend : "auto", device.threads);
   std::optional<Footprint> least;
-  for (const auto& [thrift, defers] : {std::pair{Thrift::none, true},
-                                       {Thrift::none, false},
-                                       {Thrift::fewer_in_flight, false},
-                                       {Thrift::recomputes, false},
-                                       {Thrift::one_in_flight, false}}) {
+  for (const Tuning& tuning : tunings_for(device, is_on_cpu)) {
     std::vector<StageProgram> programs;
     Footprint footprint;
     for (const FittedStage& stage : device.stages) {
-      const StageProgram& schedule = programs.emplace_back(tuned(stage, thrift, defers));
-      Stage compiled(*backend, {0, optimizers, schedule.in_flight});
+      const StageProgram& schedule = programs.emplace_back(tuned(stage, tuning));
+      const StageOptions options = stage_options(schedule, device.copies, optimizers);
+      Stage compiled(*backend, is_on_cpu ? options : on_gpu(options));
       for (const Graph& graph : schedule.graphs) compiled.add_graph(graph);
       footprint.add(compiled, schedule, device.copies);
     }
@@ -52,7 +78,9 @@ Forecast::Load fit_device(const FittedDevice& device, const OptimizerGroups& opt
     if (device.limit_bytes > 0 && footprint.total_bytes() > device.limit_bytes) continue;
     for (size_t index = 0; index < programs.size(); ++index)
       *device.stages[index].schedule = std::move(programs[index]);
-    return {.bytes = footprint.total_bytes(), .recomputes = thrift >= Thrift::recomputes};
+    return {.bytes = footprint.total_bytes(),
+            .recomputes = tuning.thrift >= Thrift::recomputes,
+            .streams_frozen = tuning.streams_frozen};
   }
   least.value_or(Footprint{}).check(device.limit_bytes);
   return {};

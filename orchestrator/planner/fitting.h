@@ -25,11 +25,13 @@ struct FittedDevice {
   int64_t limit_bytes = 0;
   /// Includes the agent's own memory.
   int64_t estimated_bytes = 0;
+  /// That estimate leaves its frozen weights on its disk.
+  bool is_estimated_to_stream = false;
 };
 
-/// Sets how many micro-batches each stage has in flight, and whether it defers or recomputes. It gives up as
-/// little speed as it can, and throws if nothing fits. With `counts`, the bytes that it returns are never
-/// estimates.
+/// Sets how many micro-batches each stage has in flight, and whether it defers, recomputes or streams. It
+/// gives up as little speed as it can, and throws if nothing fits. With `counts`, the bytes that it returns
+/// are never estimates.
 Forecast::Load fit_device(const FittedDevice& device, const OptimizerGroups& optimizers, bool counts);
 
 }  // namespace baton

@@ -10,6 +10,8 @@ struct Offer {
   std::string device;
   /// 0 for no limit.
   int64_t memory_bytes = 0;
+  /// What was free when it joined. Until then it counts as plenty.
+  int64_t disk_bytes = INT64_MAX;
 };
 
 /// The experiment's devices with its limits, as if they had all joined. Optional ones count only if all are.

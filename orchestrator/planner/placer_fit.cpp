@@ -26,7 +26,8 @@ Forecast to_forecast(const Estimate& estimate, const std::vector<Offer>& offers)
     if (load.bytes > 0)
       forecast.devices[offers[index].device] = {.busy_s = load.busy_s,
                                                 .bytes = kAgentBytes + static_cast<int64_t>(load.bytes),
-                                                .recomputes = load.thrift >= Thrift::recomputes};
+                                                .recomputes = load.thrift >= Thrift::recomputes,
+                                                .streams_frozen = load.streams_frozen};
   }
   return forecast;
 }
@@ -78,6 +79,7 @@ std::optional<Deployment> Placer::try_fit(const Placement& placement, const Situ
   Estimator estimator(experiment_, costs_, catalog_, situation.fleet, offers, costs_.micro_batches);
   const Estimate& estimate = estimator.estimate(slices);
   Deployment deployment = deploy(segment_, placement);
+  mark_narrow_weights(experiment_, deployment);
   deployment.forecast = to_forecast(estimate, offers);
   if (costs_.is_async) count_versions(deployment);
   for (auto& [name, load] : deployment.forecast.devices) {
@@ -91,7 +93,8 @@ std::optional<Deployment> Placer::try_fit(const Placement& placement, const Situ
                         .threads = is_known ? std::clamp(profile->second.threads, 1, 1024)
                                             : experiment_.local_threads(limits),
                         .limit_bytes = std::ranges::find(offers, name, &Offer::device)->memory_bytes,
-                        .estimated_bytes = load.bytes};
+                        .estimated_bytes = load.bytes,
+                        .is_estimated_to_stream = load.streams_frozen};
     for (size_t index = 0; index < slices.size(); ++index) {
       if (placement[index].device != name) continue;
       const auto segments = [&](int in_flight) {
@@ -106,6 +109,7 @@ std::optional<Deployment> Placer::try_fit(const Placement& placement, const Situ
       const Forecast::Load counted = fit_device(fitted, segment_.phase->training.optimizers, counts);
       load.bytes = counted.bytes;
       load.recomputes = counted.recomputes;
+      load.streams_frozen = counted.streams_frozen;
     } catch (const Error& failure) {
       throw failure.within(fmt::format("device '{}'", name)).at(limits.where);
     }

@@ -5,6 +5,17 @@
 namespace baton {
 namespace {
 
+// An owner's stages never move, so a replica of them would serve nothing, and would let its holder undo the
+// layers before the cut. And with several owners, a server's weights have learned from all of them.
+bool may_replicate(const Experiment& experiment, const std::string& from, const std::string& to) {
+  const auto is_owner = [&](const std::string& device) {
+    return std::ranges::count(experiment.owned, device, &OwnedBlock::device) > 0;
+  };
+  return !is_owner(from) && !(is_owner(to) && experiment.owned.size() > 1);
+}
+
+}  // namespace
+
 int64_t snapshot_bytes(const Phase& phase, const Deployment& deployment, const std::string& device) {
   int64_t bytes = 0;
   for (const StageProgram& stage : deployment.stages) {
@@ -19,35 +30,19 @@ int64_t snapshot_bytes(const Phase& phase, const Deployment& deployment, const s
   return bytes;
 }
 
-// An owner's stages never move, so a replica of them would serve nothing, and would let its holder undo the
-// layers before the cut. And with several owners, a server's weights have learned from all of them.
-bool may_replicate(const Experiment& experiment, const std::string& from, const std::string& to) {
-  const auto is_owner = [&](const std::string& device) {
-    return std::ranges::count(experiment.owned, device, &OwnedBlock::device) > 0;
-  };
-  return !is_owner(from) && !(is_owner(to) && experiment.owned.size() > 1);
-}
-
-}  // namespace
-
 // Each device's replicas go to a neighbour in the pipeline, which is where its layers are likeliest to move.
-// A device keeps copies only if two of each take a small part of its memory, and one that its stages leave
-// free.
+// A device keeps copies only if they take a small part of its free disk.
 Replication choose_replicas(const Experiment& experiment, const Phase& phase, const Deployment& deployment,
                             const std::vector<Offer>& offers) {
-  constexpr int64_t kPartOfMemory = 8;
+  constexpr int64_t kPartOfDisk = 4;
   // With clients the orchestrator makes the checkpoints. With nowhere else to go, no recovery could use a
   // copy.
   if (experiment.clients || offers.size() < 2) return {};
   const Names working = deployment.devices();
   std::map<std::string, int64_t> room;
-  for (const auto& [device, limit] : offers) {
-    const auto load = deployment.forecast.devices.find(device);
-    if (load == deployment.forecast.devices.end()) continue;
-    room[device] = limit > 0 ? std::min(limit / kPartOfMemory, limit - load->second.bytes) : INT64_MAX;
-  }
+  for (const Offer& offer : offers) room[offer.device] = offer.disk_bytes / kPartOfDisk;
   const auto reserve = [&](const std::string& holder, const std::string& source) {
-    const int64_t bytes = 2 * snapshot_bytes(phase, deployment, source);
+    const int64_t bytes = kKeptSnapshots * snapshot_bytes(phase, deployment, source);
     if (bytes > room[holder]) return false;
     room[holder] -= bytes;
     return true;

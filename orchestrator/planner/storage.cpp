@@ -1,0 +1,60 @@
+#include "baton/orchestrator/planner/storage.h"
+
+#include <algorithm>
+
+namespace baton {
+namespace {
+
+int64_t frozen_bytes_on(const Deployment& deployment, const std::string& device) {
+  std::map<std::string, TensorType> weights;
+  for (const StageProgram& stage : deployment.stages) {
+    if (deployment.placement[stage.index].device == device) weights.merge(stage.stored_frozen_types());
+  }
+  int64_t bytes = 0;
+  for (const auto& entry : weights) bytes += static_cast<int64_t>(entry.second.bytes());
+  return bytes;
+}
+
+int64_t largest_trained_bytes(const Model& model) {
+  size_t bytes = 0;
+  for (const auto& [name, weight] : model.weights) {
+    if (weight.role == Role::parameter) bytes = std::max(bytes, weight.value.type().bytes());
+  }
+  return static_cast<int64_t>(bytes);
+}
+
+}  // namespace
+
+Storage storage_of(const Experiment& experiment, const Phase& phase, const Deployment& deployment,
+                   const std::vector<Offer>& offers) {
+  // Two checkpoints stay while a third is written.
+  constexpr int64_t kCheckpointFiles = 3;
+  // Chunks on their way, in each direction.
+  constexpr int64_t kLinkBytes = 8 << 20;
+  // A part, the sum in double precision, and the mean.
+  constexpr int64_t kCopiesToAverage = 4;
+  const std::optional<Clients>& clients = experiment.clients;
+  Storage storage{.replication = choose_replicas(experiment, phase, deployment, offers)};
+  int64_t state_bytes = 0;
+  int64_t links = 0;
+  for (const std::string& device : deployment.devices(clients ? Names{clients->group} : Names{})) {
+    const int64_t snapshot = snapshot_bytes(phase, deployment, device);
+    const bool is_group = clients && device == clients->group;
+    state_bytes +=
+        snapshot * (is_group ? std::ssize(clients->members) : deployment.copies_on(experiment, device).count);
+    links += is_group ? clients->chosen() : 1;
+    // Frozen weights wait in the spool until they are in the cache.
+    storage.disk_bytes[device] += (2 * frozen_bytes_on(deployment, device)) + (kKeptSnapshots * snapshot);
+    if (const auto holder = storage.replication.holders.find(device);
+        holder != storage.replication.holders.end())
+      storage.disk_bytes[holder->second] += kKeptSnapshots * snapshot;
+  }
+  storage.orchestrator_disk_bytes = (kCheckpointFiles + kKeptSnapshots) * state_bytes;
+  storage.orchestrator_memory_bytes =
+      std::min(kOrchestratorSpoolBytes, kKeptSnapshots * state_bytes) +
+      std::min(links * kLinkBytes, 2 * state_bytes) +
+      (clients ? kCopiesToAverage * largest_trained_bytes(phase.objective.model) : 0);
+  return storage;
+}
+
+}  // namespace baton
