@@ -151,7 +151,7 @@ TEST_F(Faults, APinnedStageIsWaitedForAndAfterTheWaitTheRunFailsWithAGoodCheckpo
 TEST_F(Faults, AModelThatNoLongerFitsWaitsForItsDevice) {
   const std::string two =
       kBranchingExperiment + "devices: {a: , b: }\nplacement: [{device: a, until: flat}, {device: b}]\n";
-  start(two, {fmt::format("devices.b.memory={}KiB", (kAgentBytes >> 10) + 60),
+  start(two, {fmt::format("devices.b.memory={}KiB", (kAgentBytes >> 10) + 400),
               "faults=[{at_step: 4, kill: a}, {at_step: 5, start: a}]"});
   expect_undisturbed_result();
   EXPECT_THAT(bench.events("run", "waiting").at(0)["detail"],
@@ -177,6 +177,21 @@ TEST_F(Faults, ACheckpointOfFiveTimeoutsEvictsNobody) {
   bench.start_agent("run", "a", {"--orchestrator", slow.address().text()});
   expect_undisturbed_result(wide);
   EXPECT_EQ(bench.events("run", "planned").size(), 1U);
+}
+
+TEST_F(Faults, WeightsAndCheckpointsCrossALinkThatBreaksWithinEachOfTheirTensors) {
+  const Names wide = {
+      "models.net.layers=[flatten, {type: dense, units: 1200}, {type: dense, units: 1200}, {type: dense, "
+      "units: 5}]",
+      "train.steps=2", "train.optimizer=sgd"};
+  Names by_hand = wide;
+  by_hand.insert(by_hand.end(), {"devices.a.launch=join", "recovery.heartbeat_timeout=1s"});
+  start(kBranchingExperiment, by_hand);
+  // The largest weight has 5.8 MB.
+  const Proxy fragile(Token::parse(bench.token("run")).address.port, 20e6, 4'000'000);
+  bench.start_agent("run", "a", {"--orchestrator", fragile.address().text()});
+  expect_undisturbed_result(wide);
+  EXPECT_GE(bench.events("run", "lost").size(), 2U);
 }
 
 TEST_F(Faults, AStuckEngineIsFoundThoughItsHeartbeatsGoOn) {

@@ -13,7 +13,7 @@ namespace {
 const std::string kDeep = R"(
 data: {train: {arrays: {input: x.npy, label: y.npy}}}
 models: {net: {layers: [{type: conv, filters: 16, kernel: 3, padding: same},
-  {type: repeat, name: deep, times: 16, layers: [{type: conv, filters: 16, kernel: 1}, batch_norm, gelu, dropout]},
+  {type: repeat, name: deep, times: 24, layers: [{type: conv, filters: 16, kernel: 1}, batch_norm, gelu, dropout]},
   global_avg_pool, {type: dense, units: 5}]}}
 train: {steps: 3, epochs: 100000, batch_size: 32, micro_batches: 2}
 )";
@@ -120,13 +120,13 @@ TEST_F(Planning, AModelThatFitsNoOneDeviceIsSpreadAndOneThatFitsNoneIsRefused) {
       "models.net.layers=[flatten, {type: repeat, times: 7, layers: [{type: dense, units: 512}]}, {type: "
       "dense, units: 5}]",
       "train.epochs=1"};
-  const std::string three = kBranchingExperiment + "devices: {d: {count: 3, memory: 58MiB}}";
+  const std::string three = kBranchingExperiment + "devices: {d: {count: 3, memory: 50MiB}}";
   EXPECT_TRUE(same_bits(bench.train(three, "spread", overrides(wide)),
                         bench.train(kBranchingExperiment, "unsplit", overrides(wide))));
   EXPECT_EQ(bench.events("spread", "planned").at(0)["stages"].size(), 3U);
   const auto result = bench.run(three, "refused", overrides({wide[0], "devices.d.count=1"}));
   EXPECT_EQ(result.status, 2);
-  EXPECT_THAT(result.output, AllOf(HasSubstr("no placement fits"), HasSubstr("is limited to 58.0 MiB")));
+  EXPECT_THAT(result.output, AllOf(HasSubstr("no placement fits"), HasSubstr("is limited to 50.0 MiB")));
 }
 
 TEST_F(Planning, StagesLeaveADeviceThatSlowsDownAndComeBackWithTheSameBits) {

@@ -15,7 +15,7 @@ IMPURE_FOLDERS = re.compile(
     r"|orchestrator/(launch|run|records|monitor)/|orchestrator/planner/(placer|fitting|search|estimator)"
 )
 # These only look at their arguments, though their neighbours do more.
-PURE_EXCEPTIONS = re.compile(r"baton::(Address::(is_loopback|text)|same_secret)\b")
+PURE_EXCEPTIONS = re.compile(r"baton::(Address::(is_loopback|text)|same_secret|stored_form)\b")
 IMPURE_SYSTEM_CALLS = re.compile(
     r"^(open|openat|fopen|read|pread|write|pwrite|fputs|fwrite|printf|poll|fork|clock_gettime|pthread_create|nanosleep)(64)?$"
     r"|std::filesystem::(status|remove|create_|directory_iterator)|std::thread|_clock::now|fstream|zmq_|fmt::v\d+::vprint"

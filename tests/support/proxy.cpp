@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <vector>
 
@@ -25,11 +26,12 @@ struct Flow {
   int to = -1;
   bool carries = true;
   double resume_ms = 0;
+  int64_t bytes = 0;
 };
 
 }  // namespace
 
-Proxy::Proxy(int port, double upstream_bytes_per_s)
+Proxy::Proxy(int port, double upstream_bytes_per_s, int64_t lifetime_bytes)
     : listener_(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
   sockaddr_in address = loopback(0);
   socklen_t length = sizeof(address);
@@ -37,7 +39,7 @@ Proxy::Proxy(int port, double upstream_bytes_per_s)
   BATON_CHECK(bind(listener_, general, length) == 0 && listen(listener_, 16) == 0 &&
               getsockname(listener_, general, &length) == 0);
   port_ = ntohs(address.sin_port);
-  thread_ = std::thread(&Proxy::serve, this, port, upstream_bytes_per_s);
+  thread_ = std::thread(&Proxy::serve, this, port, upstream_bytes_per_s, lifetime_bytes);
 }
 
 Proxy::~Proxy() {
@@ -46,7 +48,7 @@ Proxy::~Proxy() {
   close(listener_);
 }
 
-void Proxy::serve(int target_port, double upstream_bytes_per_s) {
+void Proxy::serve(int target_port, double upstream_bytes_per_s, int64_t lifetime_bytes) {
   std::vector<Flow> flows;
   std::array<char, 1 << 14> buffer{};
   while (!stopping_) {
@@ -65,9 +67,14 @@ void Proxy::serve(int target_port, double upstream_bytes_per_s) {
       if (waits[i].revents == 0) continue;
       const ssize_t count = read(flows[i].from, buffer.data(), buffer.size());
       flows[i].carries = count > 0 && send(flows[i].to, buffer.data(), count, MSG_NOSIGNAL) == count;
+      flows[i].bytes += count;
       if (!flows[i].carries) shutdown(flows[i].to, SHUT_RDWR);
       if (i % 2 == 0)
         flows[i].resume_ms = monotonic_ms() + (1000 * static_cast<double>(count) / upstream_bytes_per_s);
+    }
+    if (std::ranges::any_of(flows, [&](const Flow& flow) { return flow.bytes >= lifetime_bytes; })) {
+      for (const Flow& flow : flows) close(flow.from);
+      flows.clear();
     }
     if (waits.back().revents == 0) continue;
     const int near = accept4(listener_, nullptr, nullptr, SOCK_CLOEXEC);

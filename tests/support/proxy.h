@@ -10,7 +10,8 @@ namespace baton::test {
 class Proxy {
  public:
   /// Each connection sends towards `port` at no more than `upstream_bytes_per_s`.
-  explicit Proxy(int port, double upstream_bytes_per_s = 1e12);
+  /// All connections close for both sides whenever one has carried `lifetime_bytes` in one direction.
+  explicit Proxy(int port, double upstream_bytes_per_s = 1e12, int64_t lifetime_bytes = INT64_MAX);
   ~Proxy();
   Proxy(const Proxy&) = delete;
   Proxy& operator=(const Proxy&) = delete;
@@ -22,7 +23,7 @@ class Proxy {
   void hang_up() { hang_up_ = true; }
 
  private:
-  void serve(int target_port, double upstream_bytes_per_s);
+  void serve(int target_port, double upstream_bytes_per_s, int64_t lifetime_bytes);
 
   int listener_;
   int port_ = 0;

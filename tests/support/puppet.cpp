@@ -24,9 +24,9 @@ std::optional<int> Puppet::run(const std::function<Fate(const Job&)>& fate_of) {
                        if (auto* heartbeat = std::get_if<Heartbeat>(&send.envelope.message))
                          *heartbeat = {mesh_.usage(), worker_.work(), heartbeat->busy};
                        const Packet packet = encode_message(send.envelope);
+                       const Tensor payload = packet.payload.moved_to(nullptr);
                        sent_.append(packet.header)
-                           .append(reinterpret_cast<const char*>(packet.payload.data()),
-                                   packet.payload.bytes().size());
+                           .append(reinterpret_cast<const char*>(payload.data()), payload.bytes().size());
                        mesh_.send(send.to, send.envelope);
                      },
                      [&](AgentLogic::Admitted&) { mesh_.open_bulk(); },
