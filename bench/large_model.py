@@ -80,7 +80,7 @@ def compare(folder: Path) -> bool:
 
     header("agent", "planned, MiB", "peak RSS, MiB")
     for name, device in run["devices"].items():
-        row(name, f"{device['planned_bytes'] / MIB:.0f}", f"{device['peak_rss_bytes'] / MIB:.0f}")
+        row(name, f"{device['planned_peak_bytes'] / MIB:.0f}", f"{device['peak_rss_bytes'] / MIB:.0f}")
     distance = max(abs(a - b) for a, b in zip(ours, theirs, strict=True))
     print(
         f"\nOver {STEPS} steps the loss goes from {ours[0]:.3f} to {ours[-1]:.3f}, within {distance:.0e} of PyTorch's."

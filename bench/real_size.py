@@ -1,0 +1,105 @@
+"""The five real-size models. It exports one with its experiment, or trains it in PyTorch and prints JSON."""
+
+import argparse
+import json
+import resource
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+CLASSES, STEPS, WARM_UP_STEPS, RATE, MOMENTUM = 10, 6, 3, 0.002, 0.9
+BATCHES = {"resnet18": 16, "mobilenetv3_small_100": 32, "vit_tiny_patch16_224": 8, "distilbert": 8, "lstm": 32}
+
+
+class DistilBert(nn.Module):
+    def __init__(self) -> None:
+        import transformers
+
+        super().__init__()
+        config = transformers.DistilBertConfig(
+            num_labels=CLASSES, dropout=0, attention_dropout=0, seq_classif_dropout=0
+        )
+        self.model = transformers.DistilBertForSequenceClassification(config)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.model(input_ids=tokens, attention_mask=torch.ones_like(tokens)).logits
+
+
+class Lstm(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(5000, 128)
+        self.lstm = nn.LSTM(128, 256, 2, batch_first=True)
+        self.head = nn.Linear(256, CLASSES)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.head(self.lstm(self.embedding(tokens))[0][:, -1])
+
+
+def model_and_batch(name: str) -> tuple[nn.Module, Tensor, Tensor]:
+    batch = BATCHES[name]
+    labels = torch.arange(batch) % CLASSES
+    if name == "distilbert":
+        return DistilBert(), torch.randint(30_000, (batch, 128)), labels
+    if name == "lstm":
+        return Lstm(), torch.randint(5000, (batch, 100)), labels
+    import timm
+
+    return timm.create_model(name, num_classes=CLASSES), torch.randn(batch, 3, 224, 224), labels
+
+
+def export(name: str, folder: Path) -> None:
+    model, x, y = model_and_batch(name)
+    np.save(folder / "x.npy", x.numpy())
+    np.save(folder / "y.npy", y.numpy())
+    torch.onnx.export(
+        model,
+        (x[:2],),
+        folder / "model.onnx",
+        dynamo=False,
+        training=torch.onnx.TrainingMode.TRAINING,
+        do_constant_folding=False,
+        input_names=["input"],
+        dynamic_axes={"input": {0: "batch"}},
+    )
+    experiment = {
+        "data": {"train": {"arrays": {"input": "x.npy", "label": "y.npy"}}},
+        "models": {"net": {"onnx": "model.onnx"}},
+        "train": {"steps": STEPS, "batch_size": len(x), "optimizer": {"type": "sgd", "lr": RATE, "momentum": MOMENTUM}},
+        "devices": {"agent": {"threads": 1}},
+        "recovery": {"checkpoint_every": 2},
+    }
+    (folder / "e.yaml").write_text(json.dumps(experiment))
+
+
+def train(name: str) -> dict[str, float]:
+    model, x, y = model_and_batch(name)
+    if x.dim() == 4:
+        model, x = model.to(memory_format=torch.channels_last), x.to(memory_format=torch.channels_last)
+    optimizer = torch.optim.SGD(model.train().parameters(), lr=RATE, momentum=MOMENTUM, fused=True)
+    start = 0.0
+    for step in range(STEPS):
+        if step == WARM_UP_STEPS:
+            start = time.perf_counter()
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(x), y).backward()
+        optimizer.step()
+    return {
+        "samples_per_s": (STEPS - WARM_UP_STEPS) * len(x) / (time.perf_counter() - start),
+        "peak_rss_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", choices=BATCHES)
+    parser.add_argument("--export", type=Path, help="the folder")
+    arguments = parser.parse_args()
+    torch.set_num_threads(1)
+    if arguments.export:
+        export(arguments.model, arguments.export)
+    else:
+        print(json.dumps(train(arguments.model)))
