@@ -1,6 +1,7 @@
 // The tuned convolutions and products against plain loops, for each instruction set that this processor runs.
 #include <cmath>
 #include "baton/engine/backends/cpu/convolution.h"
+#include "baton/engine/backends/cpu/products.h"
 #include "baton/engine/backends/cpu/simd.h"
 #include "baton/engine/backends/cpu/taps.h"
 #include "baton/engine/graph/primitive.h"
@@ -174,6 +175,35 @@ TEST(Kernels, ProductsOfEveryShapeAndTranspositionMatchPlainLoops) {
                    {swaps_a ? a.reinterpreted({DType::f32, {batch, depth, rows}}) : a,
                     swaps_b ? b.reinterpreted({DType::f32, {batch, columns, depth}}) : b},
                    expected, 1e-5);
+    }
+  }
+}
+
+// The sizes end within a tile, a panel, a block and a slab, and the few rows make threads share columns.
+TEST(PackedProducts, HaveTheBitsOfTheDirectOnesOnAnyNumberOfThreads) {
+  for (const auto& [rows, columns, depth] : {std::array<int64_t, 3>{151, 77, 1100}, {7, 1091, 49}}) {
+    const std::vector<Tensor> inputs = {random_floats({rows * depth}, "a"),
+                                        random_floats({depth * columns}, "b"),
+                                        random_floats({columns}, "bias")};
+    for (const cpu::Routines* routines : runnable_routines()) {
+      for (const int flags : {0, 1, 2, 3}) {
+        const Product product{1, rows, columns, depth, flags % 2 == 1, flags > 1};
+        const Tensor direct({DType::f32, {rows, columns}});
+        for (int64_t row = 0; row < rows; ++row) direct.rows(row, 1).assign(inputs[2].reshaped({1, columns}));
+        routines->direct_gemm(
+            {.rows = rows,
+             .columns = columns,
+             .depth = depth,
+             .a = {inputs[0].values<float>().data(), product.transpose_a ? rows : depth, product.transpose_a},
+             .b = {inputs[1].values<float>().data(), product.transpose_b ? depth : columns,
+                   product.transpose_b},
+             .out = direct.values<float>().data(),
+             .out_stride = columns,
+             .accumulate = true});
+        cpu::ThreadPool pool(1 + flags);
+        const Kernel packed = cpu::packed_product(product, {&pool, routines, routines->eigen_gemm});
+        EXPECT_TRUE(same_bits({{"product", run(packed, inputs, direct.type())}}, {{"product", direct}}));
+      }
     }
   }
 }

@@ -18,8 +18,10 @@ struct Machine {
   /// The library's, which is made for large matrices.
   GemmFunction large_gemm;
 
+  /// The least side of a product that goes to the library.
+  static constexpr int64_t kLarge = 512;
+
   void gemm(const Gemm& product) const {
-    constexpr int64_t kLarge = 512;
     (std::min({product.rows, product.columns, product.depth}) >= kLarge ? large_gemm
                                                                         : routines->direct_gemm)(product);
   }

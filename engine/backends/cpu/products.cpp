@@ -45,6 +45,12 @@ int64_t part_size(int64_t side, int64_t line_operations, int64_t shortest, int64
   return ceil_div(ceil_div(side, parts), multiple) * multiple;
 }
 
+bool repays_packing(const Product& product) {
+  // A transposed first factor is already in a good order for direct_gemm, until its rows lie far apart.
+  const int64_t least_side = product.transpose_a ? 192 : 48;
+  return product.batch == 1 && std::min({product.rows, product.columns, product.depth}) >= least_side;
+}
+
 Kernel in_tiles(const Product& product, Machine machine) {
   // Each tile packs `b` again, so it needs many rows. Columns cost nothing to divide, but followers like
   // whole rows.
@@ -61,6 +67,8 @@ Kernel in_tiles(const Product& product, Machine machine) {
           : rows;
   const int64_t width = splits_rows ? columns : part_size(columns, 2 * product.depth * rows, 64, 64);
   const int64_t parts = splits_rows ? ceil_div(rows, height) : ceil_div(columns, width);
+  const bool goes_to_library = std::min({height, rows, width, columns, product.depth}) >= Machine::kLarge;
+  if (!goes_to_library && repays_packing(product)) return packed_product(product, machine);
   const int64_t items =
       parts > 1 ? 1 : std::max<int64_t>(1, kTileOperations / 4 / (2 * rows * columns * product.depth));
   const auto multiply = [=](const KernelCall& call, int64_t item, int64_t part) {

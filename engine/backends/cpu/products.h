@@ -6,5 +6,7 @@
 namespace baton::cpu {
 
 Kernel product_kernel(const Product& product, Machine machine);
+/// One of its ways, for a single product with no side of 0.
+Kernel packed_product(const Product& product, Machine machine);
 
 }  // namespace baton::cpu

@@ -27,6 +27,26 @@ struct Gemm {
 
 using GemmFunction = void (*)(const Gemm&);
 
+/// A Gemm of one block of the depth, whose `b` has been packed into panels.
+struct PanelProduct {
+  /// Panels start at multiples of this, whatever the instruction set. Column c starts at `c * depth` floats.
+  static constexpr std::int64_t kColumnMultiple = 64;
+  /// The scratch holds the rows of `a`, rounded up to that multiple. A line more than the longest block keeps
+  /// them from sharing cache sets.
+  static constexpr std::int64_t kRowMultiple = 6;
+  static constexpr std::int64_t kRowStride = 256 + 16;
+
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t depth;
+  MatrixView a;
+  const float* panels;
+  float* out;
+  std::int64_t out_stride;
+  bool accumulate;
+  float* scratch;
+};
+
 /// to[column, row] = from[row, column].
 struct Transposition {
   std::int64_t rows;
@@ -98,6 +118,10 @@ struct Routines {
   GemmFunction eigen_gemm;
   /// Packs little or nothing, so it is also fast on small and thin matrices.
   GemmFunction direct_gemm;
+  /// It sums in blocks of this length, and adds them up in order. The next two give the same bits.
+  std::int64_t (*depth_block)(std::int64_t depth);
+  void (*pack_panels)(MatrixView b, std::int64_t depth, std::int64_t columns, float* panels);
+  void (*multiply_panels)(const PanelProduct&);
   void (*transpose)(const Transposition&);
 
   void (*filter)(const Filtering&);

@@ -88,12 +88,16 @@ void transpose(const Transposition& task) {
   }
 }
 
+int64_t depth_block(int64_t depth) {
+  static_assert(kBlockDepth <= PanelProduct::kRowStride);
+  const int64_t blocks = (depth + kBlockDepth - 1) / kBlockDepth;
+  return lesser(kBlockDepth, ((depth + blocks - 1) / blocks + kLanes - 1) / kLanes * kLanes);
+}
+
 void direct_gemm(const Gemm& gemm) {
   // Not thread_local, which would take this much from the stack of every thread in the process.
   alignas(64) std::array<float, kBlockDepth * kPanelWidth> buffer;
-  const int64_t blocks = (gemm.depth + kBlockDepth - 1) / kBlockDepth;
-  const int64_t block =
-      lesser(kBlockDepth, ((gemm.depth + blocks - 1) / blocks + kLanes - 1) / kLanes * kLanes);
+  const int64_t block = depth_block(gemm.depth);
   for (int64_t start = 0; start < gemm.depth; start += block) {
     for_panels(gemm.columns, [&]<int Vectors>(int64_t first, int64_t count) {
       Gemm part = gemm;

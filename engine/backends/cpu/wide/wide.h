@@ -13,6 +13,9 @@ using std::size_t;
 
 void eigen_gemm(const Gemm& gemm);
 void direct_gemm(const Gemm& gemm);
+int64_t depth_block(int64_t depth);
+void pack_panels(MatrixView b, int64_t depth, int64_t columns, float* panels);
+void multiply_panels(const PanelProduct& task);
 void transpose(const Transposition& task);
 void filter(const Filtering& task);
 void correlate(const Correlation& task);
