@@ -139,12 +139,14 @@ TEST_F(Devices, WithoutHomeOrTemporaryFolderItNamesTheFlagAndThenWritesOnlyThere
   const std::string token = bench.token("run");
   fs::create_directory(bench / "here");
   fs::permissions(bench / "here", fs::perms::owner_read | fs::perms::owner_exec);
+  const char* sanitizer = std::getenv("TSAN_OPTIONS");
   const auto bare = [&](const Names& more) {
     Names words = {"env",
                    "-i",
                    "-C",
                    bench / "here",
                    "TMPDIR=/nowhere",
+                   fmt::format("TSAN_OPTIONS={}", sanitizer == nullptr ? "" : sanitizer),
                    own_executable().replace_filename("baton-agent"),
                    "--name",
                    "phone",
