@@ -52,7 +52,8 @@ class Memory(Workbench):
         summary = self.summary("calm")
         self.expect_peak_within(summary["orchestrator"], 100 * MIB)
         for device in summary["devices"].values():
-            self.expect_peak_within(device, device["planned_peak_bytes"])
+            # A plan without a limit is held to 16 MiB. A snapshot in memory would take three times that.
+            self.expect_peak_within(device, device["planned_peak_bytes"] + 16 * MIB)
         self.train("rough", split, "--set=faults=[{at_step: 2, kill: b}]", "--set=train.steps=3")
         self.train("rough", split, "--resume")
         self.assertEqual(self.weights("rough"), self.weights("calm"))
