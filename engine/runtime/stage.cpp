@@ -244,10 +244,17 @@ Tensor Stage::change_of(int graph, const std::string& name) const {
 }
 
 TensorMap Stage::changes(int graph) const {
+  const Executable& executable = graphs_.at(graph);
   TensorMap found;
-  for (const Output& output : graphs_.at(graph).graph().outputs) {
+  for (const Output& output : executable.graph().outputs) {
     const bool is_applied = options_.updates_per_layer && output.is_gradient();
-    if (output.updates_state() && !is_applied) found[output.name] = change_of(graph, output.name);
+    if (!output.updates_state() || is_applied) continue;
+    // Only a sparse gradient has a second output to look for. It replaces the plain view of either.
+    if (output.kind == OutputKind::rows) {
+      found[output.name] = change_of(graph, output.name);
+    } else {
+      found.try_emplace(output.name, view(executable, output.tensor));
+    }
   }
   return found;
 }
