@@ -6,7 +6,7 @@
 #include <cmath>
 #include <cstdint>
 #include <numbers>
-#include "baton/engine/base/portable.h"
+#include "baton/engine/base/elementary.h"
 
 namespace baton {
 
@@ -26,8 +26,8 @@ struct Philox {
   }
   BATON_PORTABLE double normal(std::uint64_t index) const {
     const auto four = block(index);
-    return std::sqrt(-2 * std::log(1 - to_unit(four[0], four[1]))) *
-           std::cos(2 * std::numbers::pi * to_unit(four[2], four[3]));
+    return std::sqrt(-2 * elementary::log(1 - to_unit(four[0], four[1]))) *
+           elementary::cos(2 * std::numbers::pi * to_unit(four[2], four[3]));
   }
 
  private:

@@ -1,6 +1,7 @@
 #include "baton/engine/model/scores.h"
 
 #include <numeric>
+#include "baton/engine/base/elementary.h"
 #include "baton/engine/primitives/boxes.h"
 
 namespace baton {
@@ -69,7 +70,8 @@ void Scorer::score(const Loss& term, const Mean& mean, Scores& scores) const {
   if (term.has_absolute_error())
     scores.others.emplace("mean_absolute_error", mean(score_name(term, "absolute_error"), term));
   const Field& labels = *objective_.data.find(term.targets[0].tensor.name);
-  if (has_perplexity(term, labels)) scores.others.emplace("perplexity", std::exp(mean(term.name, term)));
+  if (has_perplexity(term, labels))
+    scores.others.emplace("perplexity", elementary::exp(mean(term.name, term)));
   if (!term.lists_answers || !scores.classes.empty()) return;
   scores.classes = labels.encoding.names;
   const auto* detector = std::get_if<MultiboxOptions>(&term.options);

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "baton/engine/base/elementary.h"
 #include "baton/engine/base/setting.h"
 
 namespace baton {
@@ -13,10 +14,10 @@ double Schedule::rate(int64_t step) const {
   if (kind == Kind::constant) return base_rate;
   if (kind == Kind::step) {
     const int64_t drops = elapsed / every_steps;
-    return base_rate * std::pow(gamma, drops);
+    return base_rate * elementary::whole_power(gamma, drops);
   }
   const double progress = static_cast<double>(elapsed) / static_cast<double>(total_steps - warmup_steps);
-  return min_rate + ((base_rate - min_rate) * (1 + std::cos(std::numbers::pi * progress)) / 2);
+  return min_rate + ((base_rate - min_rate) * (1 + elementary::cos(std::numbers::pi * progress)) / 2);
 }
 
 Schedule read_schedule(Setting& setting, double base_rate, int64_t total_steps, int64_t steps_per_epoch) {

@@ -5,6 +5,7 @@
 #include <utility>
 #include "baton/engine/base/attributes.h"
 #include "baton/engine/primitives/boxes.h"
+#include "baton/engine/primitives/formulas.h"
 #include "baton/engine/primitives/sorting.h"
 
 namespace baton {
@@ -37,7 +38,7 @@ struct Priors {
   BATON_PORTABLE float probability(int64_t prior, int64_t label) const {
     float sum = 0;
     for (const float* score = scores(prior); score < offsets(prior); ++score)
-      sum += std::exp(*score - scores(prior)[label]);
+      sum += formula::rounded<elementary::exp>(*score - scores(prior)[label]);
     return sum >= 1 ? 1 / sum : 0;
   }
 };

@@ -7,6 +7,7 @@
 #include <cmath>
 #include "baton/engine/base/portable.h"
 #include "baton/engine/base/tensor.h"
+#include "baton/engine/primitives/formulas.h"
 
 namespace baton {
 
@@ -45,7 +46,7 @@ BATON_PORTABLE inline void encode_offsets(const float* prior, const float* box, 
   for (int axis = 0; axis < 2; ++axis) {
     const float side = prior[axis + 2] - prior[axis];
     offsets[axis] = (box[axis] + box[axis + 2] - prior[axis] - prior[axis + 2]) / 2 / side / kCentreVariance;
-    offsets[axis + 2] = std::log((box[axis + 2] - box[axis]) / side) / kSizeVariance;
+    offsets[axis + 2] = formula::rounded<elementary::log>((box[axis + 2] - box[axis]) / side) / kSizeVariance;
   }
 }
 
@@ -54,7 +55,7 @@ BATON_PORTABLE inline void decode_offsets(const float* prior, const float* offse
   for (int axis = 0; axis < 2; ++axis) {
     const float side = prior[axis + 2] - prior[axis];
     const float centre = ((prior[axis] + prior[axis + 2]) / 2) + (offsets[axis] * kCentreVariance * side);
-    const float half = side * std::exp(offsets[axis + 2] * kSizeVariance) / 2;
+    const float half = side * formula::rounded<elementary::exp>(offsets[axis + 2] * kSizeVariance) / 2;
     box[axis] = std::clamp(centre - half, 0.0F, 1.0F);
     box[axis + 2] = std::clamp(centre + half, 0.0F, 1.0F);
   }

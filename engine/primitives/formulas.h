@@ -1,5 +1,5 @@
-// Element-wise formulas, for every back end. They have no branches, tables or library calls, so a compiler
-// vectorises them at any width, and every width gives the same bits. A NaN goes through all of them.
+// Element-wise formulas, for every back end. The common ones have no branches, tables or library calls, so a
+// compiler vectorises them at any width, and every width gives the same bits. A NaN goes through all of them.
 #pragma once
 
 #include <bit>
@@ -7,59 +7,67 @@
 #include <cstdint>
 #include <limits>
 #include <numbers>
-#include "baton/engine/base/portable.h"
+#include "baton/engine/base/elementary.h"
+#include "baton/engine/formats/narrow_floats.h"
 
 namespace baton::formula {
 
-/// Within 2 units in the last place. Gives exactly 0 below the smallest normal result, so masked logits
-/// vanish.
+/// By Horner's rule, from the highest power down.
+template <typename... Floats>
+BATON_PORTABLE float polynomial(float x, float highest, Floats... others) {
+  ((highest = std::fma(highest, x, others)), ...);
+  return highest;
+}
+
+/// Within 2 units in the last place. Gives exactly 0 below -87.7, so masked logits vanish.
 BATON_PORTABLE inline float exp(float x) {
-  constexpr float kLowest = -87.3F;
-  constexpr float kHighest = 88.72283F;
+  // At these two ends the power of two below has the bits of 0 and of infinity.
+  x = x < -88.0F ? -88.0F : x;
+  x = x > 89.4F ? 89.4F : x;
   constexpr float kRound = 12582912.0F;  // 1.5 * 2^23: adding it rounds to a whole number
-  const float shifted = (x * std::numbers::log2e_v<float>)+kRound;
+  const float shifted = std::fma(x, std::numbers::log2e_v<float>, kRound);
   const float n = shifted - kRound;
   // ln 2 in two parts; the first has so few bits that its product with n is exact.
-  const float r = (x - (n * 0.693359375F)) + (n * 2.12194440e-4F);
-  float series = 1.0F / 5040;
-  for (const float coefficient : {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
-    series = (series * r) + coefficient;
-  }
-  const std::uint32_t exponent = std::bit_cast<std::uint32_t>(shifted) << 23U;
-  const float result = std::bit_cast<float>(std::bit_cast<std::uint32_t>(series) + exponent);
-  const float beyond = x > kHighest ? std::numeric_limits<float>::infinity() : (x < kLowest ? 0.0F : x);
-  return x >= kLowest && x <= kHighest ? result : beyond;
+  const float r = std::fma(n, 2.12194440e-4F, std::fma(n, -0.693359375F, x));
+  const float series =
+      polynomial(r, 1.0F / 5040, 1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F);
+  // 2^128 is no float, though its product with the series may be. So a positive n gives one of its twos away.
+  const std::uint32_t exponent = std::bit_cast<std::uint32_t>(shifted) + (n > 0 ? 126 : 127);
+  return (n > 0 ? series + series : series) * std::bit_cast<float>(exponent << 23U);
+}
+
+/// exp(x), or 0 where that is under 2^-63. Beside the 1 that a softmax or a distribution also has, such a
+/// share counts for nothing, and its products would be denormal.
+BATON_PORTABLE inline float share(float x) {
+  return exp(x < -43.6F ? -std::numeric_limits<float>::infinity() : x);
+}
+
+/// A function of elementary.h for floats.
+template <auto Function, typename... Floats>
+BATON_PORTABLE float rounded(Floats... x) {
+  return static_cast<float>(Function(x...));
 }
 
 BATON_PORTABLE inline float sigmoid(float x) { return 1 / (1 + exp(-x)); }
 
 BATON_PORTABLE inline float tanh(float x) {
   const float square = x * x;
-  float series = -1382.0F / 155925;
-  for (const float coefficient : {62.0F / 2835, -17.0F / 315, 2.0F / 15, -1.0F / 3, 1.0F}) {
-    series = (series * square) + coefficient;
-  }
+  const float series =
+      polynomial(square, -1382.0F / 155925, 62.0F / 2835, -17.0F / 315, 2.0F / 15, -1.0F / 3, 1.0F);
   const float far = std::copysign(1 - (2 / (exp(2 * std::fabs(x)) + 1)), x);
   return square < 0.09F ? x * series : far;
 }
 
 /// erfc(|x|) / exp(-x * x), by formula 7.1.26 of Abramowitz and Stegun.
 BATON_PORTABLE inline float scaled_tail(float x) {
-  const float t = 1 / (1 + (0.3275911F * std::fabs(x)));
-  float tail = 1.061405429F;
-  for (const float coefficient : {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F}) {
-    tail = (tail * t) + coefficient;
-  }
-  return tail * t;
+  const float t = 1 / std::fma(0.3275911F, std::fabs(x), 1.0F);
+  return t * polynomial(t, 1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F);
 }
 
 /// Taylor's series near 0, and the tail elsewhere: absolute error under 3e-7.
 BATON_PORTABLE inline float erf(float x) {
   const float square = x * x;
-  float series = -1.0F / 1320;
-  for (const float coefficient : {1.0F / 216, -1.0F / 42, 1.0F / 10, -1.0F / 3, 1.0F}) {
-    series = (series * square) + coefficient;
-  }
+  const float series = polynomial(square, -1.0F / 1320, 1.0F / 216, -1.0F / 42, 1.0F / 10, -1.0F / 3, 1.0F);
   const float far = std::copysign(1 - (scaled_tail(x) * exp(-square)), x);
   return square < 0.25F ? 2 * std::numbers::inv_sqrtpi_v<float> * x * series : far;
 }
@@ -70,12 +78,33 @@ BATON_PORTABLE inline float normal_cdf(float x, float bell) {
   return x < 0 ? tail : 1 - tail;
 }
 
-BATON_PORTABLE inline float gelu(float x) { return x * normal_cdf(x, exp(-0.5F * x * x)); }
+BATON_PORTABLE inline float gelu(float x) { return x * normal_cdf(x, share(-0.5F * x * x)); }
 
 BATON_PORTABLE inline float gelu_slope(float x) {
   constexpr float kDensityAtZero = std::numbers::inv_sqrtpi_v<float> / std::numbers::sqrt2_v<float>;
-  const float bell = exp(-0.5F * x * x);
+  const float bell = share(-0.5F * x * x);
   return normal_cdf(x, bell) + (x * kDensityAtZero * bell);
+}
+
+BATON_PORTABLE inline float silu(float x) { return x * sigmoid(x); }
+BATON_PORTABLE inline float swiglu(float gate, float x) { return silu(gate) * x; }
+
+BATON_PORTABLE inline float silu_gradient(float g, float x) {
+  const float open = sigmoid(x);
+  return g * open * std::fma(x, 1 - open, 1.0F);
+}
+
+/// GELU's approximation by tanh is x * sigmoid(kGeluSlope * x + kGeluCube * x^3).
+inline constexpr float kGeluSlope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+inline constexpr float kGeluCube = 0.044715F * kGeluSlope;
+
+BATON_PORTABLE inline float gelu_tanh(float x) {
+  return x * sigmoid(x * std::fma(x * x, kGeluCube, kGeluSlope));
+}
+
+BATON_PORTABLE inline float gelu_tanh_gradient(float g, float x) {
+  const float open = sigmoid(x * std::fma(x * x, kGeluCube, kGeluSlope));
+  return g * open * std::fma(x * (1 - open), std::fma(x * x, 3 * kGeluCube, kGeluSlope), 1.0F);
 }
 
 template <typename T>
@@ -107,6 +136,12 @@ BATON_PORTABLE inline float clip_gradient(float g, float y, float low, float hig
   return y > low && y < high ? g : 0;
 }
 
+BATON_PORTABLE inline float hard_swish(float x) { return x * clip(x + 3, 0, 6) * (1.0F / 6); }
+BATON_PORTABLE inline float hard_swish_gradient(float g, float x) {
+  const float between = g * ((x * (1.0F / 3)) + 0.5F);
+  return x <= -3 ? 0 : (x >= 3 ? g : between);
+}
+
 BATON_PORTABLE inline float divide(float a, float b) { return a / b; }
 /// A processor traps on a division by 0, and on the lowest integer divided by -1.
 BATON_PORTABLE inline std::int64_t divide(std::int64_t a, std::int64_t b) {
@@ -131,12 +166,20 @@ BATON_PORTABLE std::int64_t arg_max(const T* x, std::int64_t count, std::int64_t
 // clang-format off
 #define BATON_UNARY_FORMULAS(X) \
   X(Erf, formula::erf) X(Sqrt, sqrtf) X(Exp, formula::exp) X(Tanh, formula::tanh) X(Sigmoid, formula::sigmoid) \
-  X(Relu, formula::relu) X(Gelu, formula::gelu)
+  X(Relu, formula::relu) X(Gelu, formula::gelu) X(GeluTanh, formula::gelu_tanh) X(Silu, formula::silu) \
+  X(HardSwish, formula::hard_swish) X(RoundToBf16, round_to_bf16)
 #define BATON_BINARY_FORMULAS(X) \
   X(TanhGrad, formula::tanh_gradient) X(SigmoidGrad, formula::sigmoid_gradient) \
-  X(ReluGrad, formula::relu_gradient) X(GeluGrad, formula::gelu_gradient) X(Pow, powf) X(Fmod, fmodf)
-#define BATON_UNARY_LIBRARY_FUNCTIONS(X) \
-  X(Log, logf) X(Log1p, log1pf) X(Sin, sinf) X(Cos, cosf) X(Tan, tanf) X(Asin, asinf) X(Acos, acosf) \
-  X(Atan, atanf) X(Sinh, sinhf) X(Cosh, coshf) X(Asinh, asinhf) X(Acosh, acoshf) X(Atanh, atanhf) \
+  X(ReluGrad, formula::relu_gradient) X(GeluGrad, formula::gelu_gradient) \
+  X(GeluTanhGrad, formula::gelu_tanh_gradient) X(SiluGrad, formula::silu_gradient) X(SwiGlu, formula::swiglu) \
+  X(HardSwishGrad, formula::hard_swish_gradient) X(Pow, formula::rounded<elementary::pow>) X(Fmod, fmodf)
+#define BATON_UNARY_RARE_FUNCTIONS(X) \
+  X(Log, formula::rounded<elementary::log>) X(Log1p, formula::rounded<elementary::log1p>) \
+  X(Sin, formula::rounded<elementary::sin>) X(Cos, formula::rounded<elementary::cos>) \
+  X(Tan, formula::rounded<elementary::tan>) X(Asin, formula::rounded<elementary::asin>) \
+  X(Acos, formula::rounded<elementary::acos>) X(Atan, formula::rounded<elementary::atan>) \
+  X(Sinh, formula::rounded<elementary::sinh>) X(Cosh, formula::rounded<elementary::cosh>) \
+  X(Asinh, formula::rounded<elementary::asinh>) X(Acosh, formula::rounded<elementary::acosh>) \
+  X(Atanh, formula::rounded<elementary::atanh>) \
   X(Floor, floorf) X(Round, nearbyintf)
 // clang-format on

@@ -1,4 +1,4 @@
-// Element-wise primitives for the functions of the C library.
+// Element-wise primitives for the elementary functions.
 #include <numbers>
 
 #include "baton/engine/primitives/families.h"

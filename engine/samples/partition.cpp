@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include "baton/engine/base/elementary.h"
 #include "baton/engine/base/random.h"
 
 namespace baton {
@@ -14,9 +15,10 @@ double log_gamma_variate(double alpha, const RandomStream& stream) {
   const double d = alpha + 1 - (1.0 / 3);
   for (uint64_t index = 1;; index += 2) {
     const double x = stream.normal(index);
-    const double v = std::pow(1 + (x / std::sqrt(9 * d)), 3);
-    if (v > 0 && std::log(1 - stream.uniform(index + 1)) < (x * x / 2) + (d * (1 - v + std::log(v))))
-      return std::log(d * v) + (std::log(1 - stream.uniform(0)) / alpha);
+    const double v = elementary::whole_power(1 + (x / std::sqrt(9 * d)), 3);
+    if (v > 0 &&
+        elementary::log(1 - stream.uniform(index + 1)) < (x * x / 2) + (d * (1 - v + elementary::log(v))))
+      return elementary::log(d * v) + (elementary::log(1 - stream.uniform(0)) / alpha);
   }
 }
 
@@ -27,7 +29,7 @@ std::vector<double> class_bounds(const Partition& partition, int64_t label) {
     bounds[client] =
         log_gamma_variate(partition.alpha, {partition.seed, fmt::format("class {}", label), client});
   const double largest = std::ranges::max(bounds);
-  for (double& bound : bounds) bound = std::exp(bound - largest);
+  for (double& bound : bounds) bound = elementary::exp(bound - largest);
   std::partial_sum(bounds.begin(), bounds.end(), bounds.begin());
   return bounds;
 }

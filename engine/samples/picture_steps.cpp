@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include "baton/engine/base/elementary.h"
 #include "baton/engine/base/random.h"
 
 namespace baton {
@@ -55,7 +56,8 @@ std::optional<Window> random_window(const PictureStep& step, Extent whole, Dice&
   for (int tries = 0; tries < 10; ++tries) {
     const double area =
         static_cast<double>(whole.height * whole.width) * dice.between(step.area[0], step.area[1]);
-    const double ratio = std::exp(dice.between(std::log(step.ratio[0]), std::log(step.ratio[1])));
+    const double ratio =
+        elementary::exp(dice.between(elementary::log(step.ratio[0]), elementary::log(step.ratio[1])));
     const Extent size{std::lrint(std::sqrt(area / ratio)), std::lrint(std::sqrt(area * ratio))};
     if (size.height > 0 && size.width > 0 && size.height <= whole.height && size.width <= whole.width)
       return Window{dice.up_to(whole.height - size.height), dice.up_to(whole.width - size.width), size};
