@@ -9,6 +9,39 @@
 namespace baton {
 namespace {
 
+/// The nodes that the seeds depend on, in an order that can be run. Their gradients are added up in its
+/// reverse. Within an operator, the order in which they were built will not do for that, since each compiler
+/// evaluates the two sides of `a * b + c * d` as it likes. So there it is that of a search from the seeds.
+std::vector<int> settled_order(const Graph& graph, const std::vector<Seed>& seeds) {
+  std::vector<int> order;
+  std::vector<bool> is_seen(graph.nodes.size());
+  std::vector<std::pair<int, size_t>> path;  // each node, and its next input
+  const auto visit = [&](TensorId id) {
+    const int node = graph.tensors[id].producer;
+    if (node < 0 || is_seen[node]) return;
+    is_seen[node] = true;
+    path.emplace_back(node, 0);
+  };
+  for (const Seed& seed : seeds) {
+    for (visit(seed.tensor.id()); !path.empty();) {
+      const auto [node, input] = path.back();
+      if (input < graph.nodes[node].inputs.size()) {
+        ++path.back().second;
+        visit(graph.nodes[node].inputs[input]);
+      } else {
+        order.push_back(node);
+        path.pop_back();
+      }
+    }
+  }
+  std::vector<int> operators(graph.nodes.size());
+  for (size_t node = 1; node < operators.size(); ++node)
+    operators[node] =
+        operators[node - 1] + (graph.nodes[node].position == graph.nodes[node - 1].position ? 0 : 1);
+  std::ranges::stable_sort(order, {}, [&](int node) { return operators[node]; });
+  return order;
+}
+
 class Differentiator {
  public:
   Differentiator(Builder& builder, const Values& inputs)
@@ -26,7 +59,7 @@ class Differentiator {
   }
 
   Values run(const std::vector<Seed>& seeds, const Values& inputs) {
-    const size_t forward_nodes = graph_.nodes.size();
+    const std::vector<int> order = settled_order(graph_, seeds);
     for (const Seed& seed : seeds) {
       leave_lane();
       const int producer = seed.tensor.info().producer;
@@ -34,7 +67,7 @@ class Differentiator {
                            producer < 0 ? builder_.cursor().position : graph_.nodes[producer].position};
       contribute(seed.tensor, seed.gradient);
     }
-    for (size_t index = forward_nodes; index-- > 0;) step_back(graph_.nodes[index]);
+    for (auto index = order.rbegin(); index != order.rend(); ++index) step_back(graph_.nodes[*index]);
     leave_lane();
 
     for (size_t id = 0; id < parts_.size(); ++id) {
@@ -54,9 +87,12 @@ class Differentiator {
     if (node.primitive->gradient == nullptr) {
       throw error(Code::unsupported, "{} has no gradient", node.primitive->name);
     }
-    builder_.cursor() = {node.lane, Pass::backward, node.position};
+    builder_.cursor() = {node.lane, Pass::backward, node.position, precision_of(node.attributes)};
     Backward call{{}, {}, ops::add_all(parts_[node.outputs[0]]), node.attributes};
-    for (const TensorId id : node.inputs) call.in.emplace_back(builder_, id);
+    for (const TensorId id : node.inputs) {
+      call.in.emplace_back(builder_, id);
+      call.is_wanted.push_back(wanted_[id]);
+    }
     for (const TensorId id : node.outputs) call.out.emplace_back(builder_, id);
     const Values gradients = node.primitive->gradient(call);
     for (size_t i = 0; i < std::min(gradients.size(), call.in.size()); ++i) {

@@ -66,6 +66,11 @@ Values Builder::add(std::string_view primitive, const Values& inputs, Attributes
     in_lane = in_lane || tensor.lane != kOncePerStep;
     constant = constant && tensor.role == Role::constant;
   }
+  // Tables of constants and outer products, such as the angles of rotary positions, need all their bits, and
+  // would be no faster without them.
+  const bool is_outer =
+      primitive == "MatMul" && inputs[0].dim(node.attributes.flag("transpose_a") ? -2 : -1) == 1;
+  if (!constant && !is_outer) set_precision(node, cursor_.precision);
   if (in_lane) {
     node.lane = cursor_.lane;
     node.pass = cursor_.pass;

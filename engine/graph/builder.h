@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "baton/engine/graph/graph.h"
+#include "baton/engine/graph/precision.h"
 
 namespace baton {
 
@@ -54,6 +55,8 @@ class Builder {
     int lane = 0;
     Pass pass = Pass::forward;
     int position = 0;
+    /// Of their products.
+    Precision precision = Precision::float32;
   };
   Cursor& cursor() { return cursor_; }
   const Graph& graph() const { return graph_; }

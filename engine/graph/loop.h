@@ -1,7 +1,9 @@
 // A primitive that repeats a small graph, its body, along the first axis of some of its inputs. The graph of
 // a step then has one node for it, however long that axis is. Any back end can run one with the kernels that
-// it has.
+// it has. A fused primitive's expansion into plain ones is a loop of one turn.
 #pragma once
+
+#include <functional>
 
 #include "baton/engine/graph/primitive.h"
 
@@ -46,6 +48,7 @@ class LoopBuilder {
   std::vector<Loop::Access> accesses_;
   Builder builder_;
   Loop loop_;
+  Precision precision_;
 };
 
 /// A primitive whose shape rule and cost follow from its loop.
@@ -61,6 +64,21 @@ Primitive loop_primitive(std::string_view name, size_t min_inputs, size_t max_in
                      const TensorType& /*output*/) { return MakeLoop(node).operation_count(); },
           .loop = MakeLoop};
 }
+
+using Expansion = std::function<Values(const Values& inputs, const Attributes& attributes)>;
+
+/// A loop of one turn, whose body gives the node's outputs.
+Loop expanded(const Signature& node, const Expansion& expand);
+
+/// The same, for Primitive::loop.
+template <Values (*Expand)(const Values&, const Attributes&)>
+Loop expansion(const Signature& node) {
+  return expanded(node, Expand);
+}
+
+/// The primitive's own loop. A product in bf16, which has none, gets one that rounds the factors and
+/// multiplies in float32.
+Loop loop_of(const Primitive& primitive, const Signature& node);
 
 /// The primitives whose kernels a node needs: its own, and for a loop those of its body.
 std::set<std::string> needed_primitives(const Graph& graph, const Node& node);

@@ -28,6 +28,8 @@ struct Backward {
   Values out;
   Value gradient;
   const Attributes& attributes;
+  /// By input, for a rule that would build much for a gradient which is seldom needed.
+  std::vector<bool> is_wanted;
 };
 
 struct Primitive {
@@ -42,7 +44,7 @@ struct Primitive {
   Values (*gradient)(const Backward&) = nullptr;
   /// Operations for one run. Null means one for each element read or written.
   double (*cost)(const Signature&, const TensorType& output) = nullptr;
-  /// Set for a loop, which needs no kernel of its own. See loop.h.
+  /// Set for a loop, or a primitive that is made of others. It needs no kernel of its own. See loop.h.
   Loop (*loop)(const Signature&) = nullptr;
 };
 

@@ -70,9 +70,10 @@ std::vector<bool> crossing_boundaries(const Graph& graph, const std::vector<int>
 
 /// Whether it costs little more than writing its output.
 bool is_cheap(const Node& node) {
-  static const std::set<std::string_view> cheap = {"Add",   "Sub",  "Mul",   "Div",     "Max",  "Min",
-                                                   "Equal", "Less", "Where", "Cast",    "Neg",  "Relu",
-                                                   "Clip",  "Gelu", "Erf",   "Sigmoid", "Tanh", "BatchNorm"};
+  static const std::set<std::string_view> cheap = {
+      "Add",       "Sub",  "Mul",     "Div",  "Max",       "Min",       "Equal",      "Less",
+      "Where",     "Cast", "Neg",     "Relu", "Clip",      "Gelu",      "GeluTanh",   "Silu",
+      "HardSwish", "Erf",  "Sigmoid", "Tanh", "BatchNorm", "LayerNorm", "RoundToBf16"};
   return cheap.contains(node.primitive->name);
 }
 

@@ -1,6 +1,4 @@
 // Activations.
-#include <numbers>
-
 #include "baton/engine/operators/operator.h"
 
 namespace baton {
@@ -19,10 +17,7 @@ Value elu(const Value& x, double alpha, double width) {
 }
 
 Value gelu(Call call) {
-  const Value& x = call[0];
-  if (call.choice("approximate", {"none", "tanh"}) == "none") return ops::map("Gelu", {x});
-  constexpr double kSlope = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  return x * sigmoid(x * ((x * x * (2 * kSlope * 0.044715)) + (2 * kSlope)));
+  return ops::map(call.choice("approximate", {"none", "tanh"}) == "none" ? "Gelu" : "GeluTanh", {call[0]});
 }
 
 Value relu(Call call) {
@@ -55,7 +50,7 @@ Value selu(Call call) {
 Value hard_sigmoid(Call call) {
   return ops::clip((call[0] * alpha(call, 0.2F)) + call.attributes.real("beta", 0.5F), 0, 1);
 }
-Value hard_swish(Call call) { return call[0] * ops::clip((call[0] / 6) + 0.5, 0, 1); }
+Value hard_swish(Call call) { return ops::map("HardSwish", {call[0]}); }
 Value swish(Call call) { return call[0] * sigmoid(call[0] * alpha(call, 1)); }
 Value softplus(Call call) { return ops::softplus(call[0]); }
 Value softsign(Call call) { return call[0] / (ops::abs(call[0]) + 1); }

@@ -23,40 +23,34 @@ Value shaped_like_input(Call call, const Value& x) {
              : ops::reshape(ops::move_axis(x, 1, 2), {x.dim(0), x.dim(2), x.dim(1) * x.dim(3)});
 }
 
-/// Repeats each head for the query heads that share it.
-Value share_heads(const Value& x, int64_t heads) {
-  if (x.dim(1) == heads || x.dim(1) == 0) return x;
-  const Value once = ops::reshape(x, {x.dim(0), x.dim(1), 1, x.dim(2), x.dim(3)});
-  return ops::reshape(ops::expand(once, {x.dim(0), x.dim(1), heads / x.dim(1), x.dim(2), x.dim(3)}),
-                      {x.dim(0), heads, x.dim(2), x.dim(3)});
-}
-
 Value attention(Call call) {
   for (size_t input = 4; input < call.inputs.size(); ++input) {
     if (call.has(input)) throw error(Code::unsupported, "a cache of keys and values is not supported");
   }
   const Value query = split_heads(call, call[0], "q_num_heads");
-  const Value key = share_heads(split_heads(call, call[1], "kv_num_heads"), query.dim(1));
-  const Value value = share_heads(split_heads(call, call[2], "kv_num_heads"), query.dim(1));
+  const Value key = split_heads(call, call[1], "kv_num_heads");
+  const Value value = split_heads(call, call[2], "kv_num_heads");
   const float scale = call.attributes.real("scale", 1 / std::sqrt(static_cast<float>(query.dim(3))));
-  Value scores = ops::matmul(query * scale, ops::swap_last(key));
-  if (const float cap = call.attributes.real("softcap", 0); cap > 0)
-    scores = ops::map("Tanh", {scores / cap}) * cap;
+  // The plain form checks the shapes, and covers the rare cases.
+  const Value product = ops::matmul(query, ops::swap_last(ops::share_heads(key, query.dim(1))));
+  Value scores = product * scale;
+  const float cap = call.attributes.real("softcap", 0);
+  if (cap > 0) scores = ops::map("Tanh", {scores / cap}) * cap;
   const Value never = ops::scalar(scores, -INFINITY);
   if (call.has(3))
     scores = call[3].dtype() == DType::boolean ? ops::where(call[3], scores, never) : scores + call[3];
-  if (call.attributes.flag("is_causal")) {
-    const Value asking = ops::along(ops::integers(call.builder, ops::count_to(query.dim(2))), 0, 2);
-    scores =
-        ops::where(ops::less(asking, ops::integers(call.builder, ops::count_to(key.dim(2)))), never, scores);
-  }
-  Value weights = ops::softmax(scores, -1);
-  // As in PyTorch, a step that may attend to nothing, as left padding makes it, gives zeros.
-  if (call.has(3)) {
-    const Value is_shut_out = ops::equal(ops::reduce("ReduceMax", scores, {-1}), never);
-    weights = ops::where(is_shut_out, ops::scalar(weights, 0), weights);
-  }
-  return shaped_like_input(call, ops::matmul(weights, value));
+  const bool is_causal = call.attributes.flag("is_causal");
+  if (is_causal) scores = ops::hide_later_steps(scores);
+  // As in PyTorch, a step that may attend to nothing, as left padding makes it, gets zeros from the softmax.
+  const Value plain = ops::matmul(ops::softmax(scores, -1), ops::share_heads(value, query.dim(1)));
+  const bool is_usual = cap <= 0 && scores.shape() == product.shape() && query.elements() > 0 &&
+                        value.elements() > 0 && key.dim(0) == query.dim(0) && value.dim(0) == query.dim(0) &&
+                        key.dim(1) == value.dim(1);
+  if (!is_usual) return shaped_like_input(call, plain);
+  Values inputs = {query, key, value};
+  if (call.has(3)) inputs.push_back(call[3]);
+  return shaped_like_input(
+      call, ops::attention(inputs, {{"scale", scale}, {"causal", int64_t{is_causal}}, {"fill", -INFINITY}}));
 }
 
 Value rotary_embedding(Call call) {
@@ -71,6 +65,13 @@ Value rotary_embedding(Call call) {
   const Value sine = table(2);
   const bool interleaved = call.attributes.flag("interleaved");
   const Shape shape = {x.dim(0), x.dim(1), x.dim(2), half};
+  if (!interleaved && half > 0 && 2 * half == x.dim(3) &&
+      ops::broadcast_shapes(shape, cosine.shape()) == shape && sine.shape() == cosine.shape()) {
+    const auto by_step = [](const Value& values) { return ops::move_axis(values, 1, 2); };
+    const auto twice = [&](const Value& values) { return by_step(ops::concat({values, values}, -1)); };
+    return shaped_like_input(
+        call, by_step(call.builder.add("Rotary", {by_step(x), twice(cosine), twice(sine)})[0]));
+  }
   const Ints steps = {1, 1, 1, interleaved ? 2 : 1};
   const Ints second = {0, 0, 0, interleaved ? 1 : half};
   const Value a = ops::slice(x, Ints(4, 0), steps, shape);

@@ -1,5 +1,7 @@
 // Normalisation, softmax and dropout. Whether they train follows Baton's mode, whatever the model's file
 // says.
+#include <algorithm>
+
 #include "baton/engine/operators/operator.h"
 
 namespace baton {
@@ -38,12 +40,28 @@ Ints trailing_axes(Call call) {
   return ops::axes_from(call[0], call[0].axis(call.attributes.integer("axis", -1)));
 }
 
+/// Whether the scale and any bias have a value for each element of the normalised axes, as they usually do.
+bool has_whole_weights(Call call) {
+  const auto normalized = std::span(call[0].shape()).last(trailing_axes(call).size());
+  const auto is_whole = [&](size_t input) {
+    return !call.has(input) || std::ranges::equal(call[input].shape(), normalized);
+  };
+  return call[0].elements() > 0 && is_whole(1) && is_whole(2);
+}
+
+Value scaled_and_shifted(Call call) {
+  const Value& x = call[0];
+  if (has_whole_weights(call))
+    return ops::layer_norm(x, call.has(2) ? Values{call[1], call[2]} : Values{call[1]}, epsilon(call), true);
+  const int64_t length = element_count(std::span(x.shape()).last(trailing_axes(call).size()));
+  const Value scaled = ops::standardize(x, length, epsilon(call)) * call[1];
+  return call.has(2) ? scaled + call[2] : scaled;
+}
+
 Values layer_normalization(Call call) {
   const Value& x = call[0];
   const Ints axes = trailing_axes(call);
-  const Value scaled =
-      ops::standardize(x, element_count(std::span(x.shape()).last(axes.size())), epsilon(call)) * call[1];
-  Values outputs = {call.has(2) ? scaled + call[2] : scaled};
+  Values outputs = {scaled_and_shifted(call)};
   if (call.outputs.size() == 1) return outputs;
   const Value mean = ops::mean(x, axes);
   const Value centred = x - mean;
@@ -53,6 +71,7 @@ Values layer_normalization(Call call) {
 
 Value rms_normalization(Call call) {
   const Value& x = call[0];
+  if (has_whole_weights(call)) return ops::layer_norm(x, {call[1]}, epsilon(call), false);
   return x / ops::sqrt(ops::mean(x * x, trailing_axes(call)) + epsilon(call)) * call[1];
 }
 

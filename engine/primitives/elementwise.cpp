@@ -1,7 +1,7 @@
 // Element-wise primitives: arithmetic, functions, activations, comparisons, dropout and accumulation.
 #include <algorithm>
-#include <cmath>
 
+#include "baton/engine/graph/accumulation.h"
 #include "baton/engine/primitives/families.h"
 #include "baton/engine/primitives/ops.h"
 
@@ -58,6 +58,16 @@ Types converted(const Signature& node) {
   return {{static_cast<DType>(to), node.shape(0)}};
 }
 
+Types accumulation(const Signature& node) {
+  return Types(AccumulationOrder(node.attributes).has_groups() ? 2 : 1, floats(node)[0]);
+}
+
+template <DType From, DType To>
+Types stored_as(const Signature& node) {
+  BATON_CHECK(node.inputs[0].dtype == From);
+  return {{To, node.shape(0)}};
+}
+
 // The values of a lane's `count` micro-batches, along a new first axis.
 Types collection(const Signature& node) {
   TensorType all = node.inputs[0];
@@ -72,6 +82,10 @@ Values extremum_gradient(const Backward& b) {
   const Value share = where(map("Equal", b.in), b.gradient * 0.5, b.gradient);
   return {where(map("Equal", {b.in[0], b.out[0]}), share, zero),
           where(map("Equal", {b.in[1], b.out[0]}), share, zero)};
+}
+
+Values swiglu_gradient(const Backward& b) {
+  return {map("SiluGrad", {b.gradient * b.in[1], b.in[0]}), map("SwiGlu", {b.in[0], b.gradient})};
 }
 
 bool is_one(const Value& x) {
@@ -137,6 +151,19 @@ std::vector<Primitive> elementwise_primitives() {
        [](B b) -> Values {
          return {map("GeluGrad", {b.gradient, b.in[0]})};
        }},
+      {"GeluTanh", 1, 1, floats,
+       [](B b) {
+         return Values(1, map("GeluTanhGrad", {b.gradient, b.in[0]}));
+       }},
+      {"Silu", 1, 1, floats,
+       [](B b) {
+         return Values(1, map("SiluGrad", {b.gradient, b.in[0]}));
+       }},
+      {"HardSwish", 1, 1, floats,
+       [](B b) {
+         return Values(1, map("HardSwishGrad", {b.gradient, b.in[0]}));
+       }},
+      {"SwiGlu", 2, 2, floats, swiglu_gradient},
       {"Clip", 1, 1, floats,
        [](B b) -> Values {
          return {map("ClipGrad", {b.gradient, b.out[0]}, b.attributes)};
@@ -145,13 +172,20 @@ std::vector<Primitive> elementwise_primitives() {
       {"SigmoidGrad", 2, 2, floats},
       {"ReluGrad", 2, 2, floats},
       {"GeluGrad", 2, 2, floats},
+      {"GeluTanhGrad", 2, 2, floats},
+      {"SiluGrad", 2, 2, floats},
+      {"HardSwishGrad", 2, 2, floats},
       {"ClipGrad", 2, 2, floats},
+      // These three come into a graph after its gradients. See graph/precision.h.
+      {"RoundToBf16", 1, 1, floats},
+      {"ToBf16", 1, 1, stored_as<DType::f32, DType::bf16>},
+      {"FromBf16", 1, 1, stored_as<DType::bf16, DType::f32>},
       // The mask is a function of the step and the sample, so the backward pass draws it again instead of
       // keeping it.
       {"Dropout", 1, 1, floats,
        [](B b) -> Values { return b.gradient.builder().add("Dropout", {b.gradient}, b.attributes); }},
       {"AddNoise", 1, 1, floats, [](B b) -> Values { return {b.gradient}; }},
-      {"Accumulate", 1, 1, floats},
+      {"Accumulate", 1, 1, accumulation},
       {"Collect", 1, 1, collection},
   };
 }
@@ -215,13 +249,17 @@ Value dropout(const Value& x, float probability, const std::string& name) {
 }
 
 Value accumulate(const Value& x, float decay) {
-  return x.builder().add("Accumulate", {x}, {{"decay", decay}})[0];
+  Builder& builder = x.builder();
+  return builder.add(
+      "Accumulate", {x},
+      {{"decay", decay}, {"count", int64_t{builder.graph().repeats(builder.cursor().lane)}}})[0];
 }
 
 void track(const Value& statistic, const Value& observed, float rate) {
   Builder& builder = statistic.builder();
   Value& next = builder.next_value(statistic);
-  const auto kept = static_cast<float>(std::pow(1.0 - rate, builder.graph().repeats(builder.cursor().lane)));
+  const auto kept =
+      static_cast<float>(elementary::whole_power(1.0 - rate, builder.graph().repeats(builder.cursor().lane)));
   const Value old = builder.add("Mul", {next, scalar(next, kept)})[0];
   // The old value is read last, so that where steps overlap, each builds on the one before.
   builder.postpone_to_finish(old);

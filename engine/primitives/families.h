@@ -21,6 +21,8 @@ std::vector<Primitive> pool_primitives();
 std::vector<Primitive> normalization_primitives();
 std::vector<Primitive> box_primitives();
 std::vector<Primitive> mask_primitives();
+std::vector<Primitive> fused_primitives();
+std::vector<Primitive> attention_primitives();
 /// In operators/recurrence.cpp.
 std::vector<Primitive> recurrence_primitives();
 

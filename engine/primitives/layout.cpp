@@ -144,6 +144,47 @@ Value join_unslices(const Values& parts) {
                              : ops::transpose(ops::concat(blocks, axis), first.order);
 }
 
+/// What an Expand repeats, or else `x`.
+Value before_expanding(const Value& x) {
+  const ops::Transposed view = ops::as_transposed(x);
+  const Node* node = view.source.made_by("Expand");
+  if (node == nullptr || Value(x.builder(), node->inputs[0]).rank() != x.rank()) return x;
+  const Value small(x.builder(), node->inputs[0]);
+  return view.order.empty() ? small : ops::transpose(small, view.order);
+}
+
+/// A reshape of a transposed tensor as a transpose of the reshaped source, which the next operator may
+/// absorb. Empty if the reshape joins axes that are not neighbours in the source.
+Value reshape_before_transposing(const ops::Transposed& view, const Shape& shape) {
+  const Shape& stored = view.source.shape();
+  const Ints strides = strides_of(stored);
+  // The transposed axes, joined where the source has them side by side: each run's size, and its stride
+  // there.
+  std::vector<std::pair<int64_t, int64_t>> runs;
+  for (const int64_t axis : view.order) {
+    if (stored[axis] == 1) continue;
+    const bool joins = !runs.empty() && runs.back().second == strides[axis] * stored[axis];
+    if (!joins) runs.emplace_back(1, 0);
+    runs.back() = {runs.back().first * stored[axis], strides[axis]};
+  }
+  std::map<int64_t, int64_t, std::greater<>> axes;  // the new ones, by their strides in the source
+  auto run = runs.begin();
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    if (shape[axis] == 1) continue;
+    if (run->first % shape[axis] != 0) return {};
+    run->first /= shape[axis];
+    axes[run->first * run->second] = axis;
+    if (run->first == 1) ++run;
+  }
+  // An axis of size 1 keeps its place.
+  Ints back = identity_order(shape.size());
+  auto next = axes.begin();
+  for (int64_t& axis : back) {
+    if (shape[axis] != 1) axis = next++->second;
+  }
+  return ops::transpose(ops::reshape(view.source, ops::permuted(shape, back)), ops::inverse_order(back));
+}
+
 }  // namespace
 
 std::vector<Primitive> layout_primitives() {
@@ -200,6 +241,10 @@ Value reshape(const Value& x, const Shape& shape) {
   if (const Node* earlier = x.made_by("Reshape");
       earlier != nullptr && element_count(shape) == x.elements()) {
     return reshape({x.builder(), earlier->inputs[0]}, shape);
+  }
+  if (const Transposed view = as_transposed(x);
+      !view.order.empty() && x.elements() > 0 && element_count(shape) == x.elements()) {
+    if (const Value moved = reshape_before_transposing(view, shape)) return moved;
   }
   return x.builder().add("Reshape", {x}, {{"shape", shape}})[0];
 }
@@ -262,7 +307,15 @@ Value concat(const Values& parts, int64_t axis) {
 Value add_all(const Values& parts) {
   Value sum = parts.size() > 1 ? join_unslices(parts) : Value();
   if (sum) return sum;
-  for (const Value& part : parts) sum = sum ? sum + part : part;
+  for (const Value& part : parts) {
+    // An addition broadcasts by itself, if one side has the whole shape.
+    const Value other = before_expanding(part);
+    if (!sum) {
+      sum = part;
+    } else {
+      sum = other.shape() == part.shape() ? before_expanding(sum) + part : sum + other;
+    }
+  }
   return sum;
 }
 

@@ -25,7 +25,8 @@ Value where(const Value& condition, const Value& a, const Value& b);
 Value clip(const Value& x, float low, float high);
 /// `name` selects the random stream.
 Value dropout(const Value& x, float probability, const std::string& name);
-/// Sums `x` over the micro-batches of its lane: total = decay * total + x.
+/// Sums `x` over the micro-batches of its lane, as total = decay * total + x but in the order of
+/// graph/accumulation.h.
 Value accumulate(const Value& x, float decay = 1);
 /// Moves a statistic towards `observed` once for each micro-batch: next = (1 - rate) * old + rate * observed.
 void track(const Value& statistic, const Value& observed, float rate);
@@ -109,6 +110,18 @@ Value swap_last(const Value& x);
 Value softmax(const Value& x, int64_t axis, bool logarithm = false);
 /// Gives each block of `length` consecutive elements the mean 0 and the variance 1.
 Value standardize(const Value& x, int64_t length, float epsilon);
+/// Normalises each block of as many consecutive elements as the scale has. The bias is optional. Unless it
+/// `centres`, this is RMS normalisation. In fused.cpp.
+Value layer_norm(const Value& x, const Values& scale_and_bias, float epsilon, bool centres);
+
+// Attention (attention.cpp). Here tensors are [batch, heads, steps, size].
+
+/// Takes the inputs and the attributes of the primitive Attention.
+Value attention(Values inputs, const Attributes& attributes);
+/// Repeats each head for the query heads that share it.
+Value share_heads(const Value& x, int64_t heads);
+/// Takes the scores of keys after the query's own step to minus infinity.
+Value hide_later_steps(const Value& scores);
 
 }  // namespace ops
 

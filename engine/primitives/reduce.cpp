@@ -59,6 +59,18 @@ Values cumulative_sum_gradient(const Backward& b) {
   return {ops::cumulative_sum(b.gradient, b.attributes.integer("begin"), !b.attributes.flag("reverse"))};
 }
 
+/// The two factors, if the gradient rule that is at work has just multiplied two tensors of one shape. The
+/// gradient of a gate or a scale is a sum of that product, as in squeeze-and-excite.
+Values factors_in_gradient(const Value& x) {
+  const Node* product = x.made_by("Mul");
+  if (product == nullptr || x.dtype() != DType::f32 || product->pass != Pass::backward ||
+      product->position != x.builder().cursor().position)
+    return {};
+  const Value a(x.builder(), product->inputs[0]);
+  const Value b(x.builder(), product->inputs[1]);
+  return a.shape() == b.shape() ? Values{a, b} : Values{};
+}
+
 }  // namespace
 
 std::vector<Primitive> reduce_primitives() {
@@ -87,7 +99,10 @@ Value reduce(std::string_view primitive, const Value& x, const Ints& axes) {
     if (!reduced[end - 1] || shape[end - 1] == 1) continue;
     int64_t begin = end - 1;
     while (begin > 0 && (reduced[begin - 1] || shape[begin - 1] == 1)) --begin;
-    result = x.builder().add(primitive, {result}, {{"begin", begin}, {"end", end}})[0];
+    const Values factors = primitive == "ReduceSum" ? factors_in_gradient(result) : Values{};
+    const Attributes range = {{"begin", begin}, {"end", end}};
+    result = factors.empty() ? x.builder().add(primitive, {result}, range)[0]
+                             : x.builder().add("SumOfProducts", factors, range)[0];
     end = begin + 1;
   }
   return view.order.empty() ? result : transpose(result, view.order);
