@@ -1,6 +1,7 @@
 #include "baton/engine/model/lowering.h"
 
 #include <algorithm>
+#include "baton/engine/model/patterns.h"
 #include "baton/engine/operators/operator.h"
 #include "baton/engine/primitives/ops.h"
 
@@ -48,9 +49,12 @@ void Lowering::lower(const Operation& operation) {
   if (definition == nullptr) throw error(Code::unsupported, "operator {} is not supported", operation.type);
   Values inputs;
   for (const std::string& name : operation.inputs) inputs.push_back(name.empty() ? Value() : value(name));
+  builder_.cursor().precision = precision_;
   Values outputs = definition->rule({operation.type, builder_, inputs, operation.attributes,
                                      operation.outputs, mode_ == Mode::training && !operation.evaluates});
+  outputs[0] = fuse_pattern(outputs[0]);
   if (!operation.adapted.empty()) outputs[0] = outputs[0] + low_rank_term(operation, inputs);
+  builder_.cursor().precision = Precision::float32;
   if (operation.noise > 0) {
     // An evaluation has the number of the step before it, and must not repeat that step's noise.
     const std::string stream = operation.outputs[0] + (mode_ == Mode::training ? "" : "/test");

@@ -12,7 +12,8 @@ namespace baton {
 class Lowering {
  public:
   /// Nodes go to the builder's current lane. The model may still grow at its end.
-  Lowering(Builder& builder, const Model& model, Mode mode) : builder_(builder), model_(model), mode_(mode) {}
+  Lowering(Builder& builder, const Model& model, Mode mode, Precision precision = Precision::float32)
+      : builder_(builder), model_(model), mode_(mode), precision_(precision) {}
 
   /// Gives an input its value, converted to the declared element type. Throws if its shape is not as
   /// declared.
@@ -31,6 +32,7 @@ class Lowering {
   Builder& builder_;
   const Model& model_;
   Mode mode_;
+  Precision precision_;
   size_t next_ = 0;
   std::map<std::string, Value> values_;
 };

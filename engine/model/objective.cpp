@@ -79,8 +79,9 @@ Value Objective::field(Builder& builder, const std::string& name, const Transfor
   return prepare_field(builder.input(name, source->batch_type(samples)), *source, applied);
 }
 
-Lowering Objective::lower(Builder& builder, Mode mode, std::map<std::string, Value>& averages) const {
-  Lowering lowering(builder, model, mode);
+Lowering Objective::lower(Builder& builder, Mode mode, std::map<std::string, Value>& averages,
+                          Precision products) const {
+  Lowering lowering(builder, model, mode, products);
   std::map<std::string, int> readers = first_readers(model);
   for (const Part& part : parts) {
     for (const auto& [input, name] : part.input_fields) {
@@ -140,7 +141,8 @@ Graph Objective::build(const std::vector<Lane>& lanes, Mode mode) const {
   };
   for (int lane = 0; lane < std::ssize(lanes); ++lane) {
     builder.cursor() = {.lane = lane};
-    Lowering lowering = lower(builder, mode, averages);
+    Lowering lowering =
+        lower(builder, mode, averages, mode == Mode::training ? precision : Precision::float32);
     for (const Loss& loss : losses) {
       if (loss.is_probe && mode == Mode::training) continue;
       const LossInputs inputs = loss_inputs(*this, builder, lowering, loss, mode);
@@ -162,7 +164,7 @@ Graph Objective::build(const std::vector<Lane>& lanes, Mode mode) const {
     }
   }
   differentiate(builder, seeds);
-  return builder.finish();
+  return round_saved_activations(builder.finish());
 }
 
 Graph Objective::build_outputs(const std::vector<Lane>& lanes) const {
@@ -182,14 +184,14 @@ Graph Objective::build_targets(const std::vector<Lane>& lanes) const {
   std::map<std::string, Value> averages;
   for (int lane = 0; lane < std::ssize(lanes); ++lane) {
     builder.cursor() = {.lane = lane};
-    Lowering lowering = lower(builder, Mode::evaluation, averages);
+    Lowering lowering = lower(builder, Mode::evaluation, averages, precision);
     for (const Loss& loss : losses) {
       const Values targets = loss.is_cached ? live_targets(*this, builder, lowering, loss) : Values{};
       for (size_t i = 0; i < targets.size(); ++i)
         builder.output(OutputKind::result, cached_input(loss, i), targets[i]);
     }
   }
-  return builder.finish();
+  return round_saved_activations(builder.finish());
 }
 
 }  // namespace baton

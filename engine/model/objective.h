@@ -20,6 +20,9 @@ struct Objective {
   /// The parts joined, with the losses' adapters among its weights.
   Model model;
   std::vector<Loss> losses;
+  /// Of the models' products in training, and for the targets that training reads. Loss terms, evaluation and
+  /// predictions are in float32.
+  Precision precision = Precision::float32;
 
   /// The graph's inputs are the fields, as stored, and in training each term's scale_input() and any
   /// cached_input(). Its metrics are each term's sum under its name, and in evaluation its score_sums()
@@ -36,7 +39,8 @@ struct Objective {
   Graph build_outputs(const std::vector<Lane>& lanes) const;
 
   /// Adds the models for the builder's current lane. `averages` keeps the moving averages from lane to lane.
-  Lowering lower(Builder& builder, Mode mode, std::map<std::string, Value>& averages) const;
+  Lowering lower(Builder& builder, Mode mode, std::map<std::string, Value>& averages,
+                 Precision products = Precision::float32) const;
 
   /// Adds a field, after these transforms.
   Value field(Builder& builder, const std::string& name, const Transforms& applied) const;

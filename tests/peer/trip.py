@@ -62,7 +62,7 @@ class Trip:
         if exporter != "legacy":
             model.load_state_dict(state)
 
-    def train(self, model, train, agents):
+    def train(self, model, train, agents, *flags):
         """Returns the warnings and each step's loss."""
         experiment = {
             "data": {"train": {"arrays": {name: f"{name}.npy" for name in self.fields}}},
@@ -75,7 +75,8 @@ class Trip:
         stages = json.loads(self.baton("plan", "e.yaml", "--json").stdout)["equal_split"]["stages"]
         assert len(stages) == agents
         placement = json.dumps([{"device": stage["device"], "until": stage["until"]} for stage in stages])
-        said = self.baton("run", "e.yaml", "--out=run", "--metrics=127.0.0.1:0", f"--set=placement={placement}").stderr
+        words = ["--out=run", "--metrics=127.0.0.1:0", f"--set=placement={placement}", *flags]
+        said = self.baton("run", "e.yaml", *words).stderr
         return said, [json.loads(line)["loss"] for line in (self.folder / "run/metrics.jsonl").read_text().splitlines()]
 
     def weights(self):
