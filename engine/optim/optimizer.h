@@ -67,6 +67,11 @@ struct UpdateBuffers {
   std::array<std::span<float>, 2> slots;
 };
 
+struct ParameterUpdate {
+  UpdateRule rule;
+  UpdateBuffers buffers;
+};
+
 /// By parameter name. The map's order makes their sum the same for every placement.
 using SquaredNorms = std::map<std::string, double>;
 

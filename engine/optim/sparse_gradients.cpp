@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "baton/engine/base/reference.h"
+#include "baton/engine/graph/accumulation.h"
 #include "baton/engine/primitives/ops.h"
 
 namespace baton {
@@ -54,12 +55,14 @@ KeyedRows sum_by_key(const KeyedRows& rows) {
           .padding = rows.padding};
 }
 
-// The dense gradient is summed within a micro-batch, then over the micro-batches, and then over the lookups.
-// Rounding follows that order, so a key holds the row, the lookup and the micro-batch, and loses them in
-// turn.
+// The dense gradient is summed within a micro-batch, then within a group of micro-batches, then over the
+// groups, and then over the lookups. Rounding follows that order, so a key holds the row, the lookup, the
+// group and the micro-batch, and loses them in turn.
 KeyedRows sum_lookups(Builder& builder, const std::vector<const Node*>& lookups, const Shape& table) {
-  const int64_t micro_batches = builder.graph().micro_batches();
-  const int64_t keys_per_row = std::ssize(lookups) * micro_batches;
+  const int64_t most_groups = builder.graph().micro_batches();
+  const int64_t largest_group = accumulation_group(most_groups);
+  const int64_t keys_per_lookup = most_groups * largest_group;
+  const int64_t keys_per_row = std::ssize(lookups) * keys_per_lookup;
   Values keys;
   Values values;
   for (const Node* lookup : lookups) {
@@ -72,14 +75,17 @@ KeyedRows sum_lookups(Builder& builder, const std::vector<const Node*>& lookups,
     const Value indices = collect(lookup->inputs[1], {repeats, count});
     const Value rows = ops::where(ops::less(indices, ops::scalar(indices, 0)),
                                   indices + static_cast<double>(table[0]), indices);
-    const Value origins = ops::integers(builder, ops::count_to(repeats)) +
-                          static_cast<double>(std::ssize(keys) * micro_batches);
+    const int64_t group = accumulation_group(repeats);
+    Ints places = ops::count_to(repeats);
+    for (int64_t& place : places)
+      place = (std::ssize(keys) * keys_per_lookup) + (place / group * largest_group) + (place % group);
+    const Value origins = ops::integers(builder, places);
     keys.push_back(ops::reshape((rows * static_cast<double>(keys_per_row)) + ops::along(origins, 0, 2),
                                 {repeats * count}));
     values.push_back(collect(lookup->inputs[0], {repeats * count, element_count(table) / table[0]}));
   }
   KeyedRows sums = sum_by_key({ops::concat(keys, 0), ops::concat(values, 0), table[0] * keys_per_row});
-  for (const int64_t divisor : {micro_batches, int64_t{std::ssize(lookups)}}) {
+  for (const int64_t divisor : {largest_group, most_groups, int64_t{std::ssize(lookups)}}) {
     if (divisor > 1)
       sums = sum_by_key({sums.keys / static_cast<double>(divisor), sums.values, sums.padding / divisor});
   }

@@ -2,10 +2,17 @@
 #pragma once
 
 #include <cmath>
-#include "baton/engine/base/portable.h"
+#include "baton/engine/base/elementary.h"
+#include "baton/engine/formats/narrow_floats.h"
 #include "baton/engine/optim/optimizer.h"
 
 namespace baton {
+
+/// Zero where it would be denormal.
+BATON_PORTABLE inline float square_of(float x) {
+  const float kept = std::fabs(x) < 0x1p-63F ? 0 : x;
+  return kept * kept;
+}
 
 /// As the code that runs a step addresses them.
 struct StepBuffers {
@@ -26,7 +33,7 @@ struct PlainStep {
     return (at.gradient[i] * scale) + (at.weights[i] * decay);
   }
   BATON_PORTABLE void operator()(const StepBuffers& at, int64_t i) const {
-    at.weights[i] -= rate * gradient(at, i);
+    at.weights[i] = flushed(at.weights[i] - (rate * gradient(at, i)));
   }
 
   float rate;
@@ -44,8 +51,8 @@ struct MomentumStep {
 
   BATON_PORTABLE void operator()(const StepBuffers& at, int64_t i) const {
     const float g = plain.gradient(at, i);
-    const float velocity = at.first_slot[i] = (at.first_slot[i] * momentum) + (g * undamped);
-    at.weights[i] -= plain.rate * ((direct * g) + (carried * velocity));
+    const float velocity = at.first_slot[i] = flushed((at.first_slot[i] * momentum) + (g * undamped));
+    at.weights[i] = flushed(at.weights[i] - (plain.rate * ((direct * g) + (carried * velocity))));
   }
 
   PlainStep plain;
@@ -61,8 +68,10 @@ struct AdamStep {
         shrink(static_cast<float>(rule.optimizer.kind == Optimizer::Kind::adamw
                                       ? 1 - (rule.rate * rule.optimizer.weight_decay)
                                       : 1)),
-        step_size(static_cast<float>(rule.rate / (1 - std::pow(rule.optimizer.beta1, rule.count)))),
-        correction(static_cast<float>(1 / std::sqrt(1 - std::pow(rule.optimizer.beta2, rule.count)))),
+        step_size(
+            static_cast<float>(rule.rate / (1 - elementary::whole_power(rule.optimizer.beta1, rule.count)))),
+        correction(
+            static_cast<float>(1 / std::sqrt(1 - elementary::whole_power(rule.optimizer.beta2, rule.count)))),
         gain1(static_cast<float>(1 - rule.optimizer.beta1)),
         beta2(static_cast<float>(rule.optimizer.beta2)),
         gain2(static_cast<float>(1 - rule.optimizer.beta2)),
@@ -70,10 +79,11 @@ struct AdamStep {
 
   BATON_PORTABLE void operator()(const StepBuffers& at, int64_t i) const {
     const float g = plain.gradient(at, i);
-    const float mean = at.first_slot[i] += (g - at.first_slot[i]) * gain1;
-    const float square = at.second_slot[i] = (at.second_slot[i] * beta2) + (g * g * gain2);
+    const float mean = at.first_slot[i] = flushed(at.first_slot[i] + ((g - at.first_slot[i]) * gain1));
+    const float sum = (at.second_slot[i] * beta2) + (square_of(g) * gain2);
+    const float square = at.second_slot[i] = sum < std::numeric_limits<float>::min() ? 0 : sum;
     at.weights[i] =
-        (at.weights[i] * shrink) - (step_size * mean / ((std::sqrt(square) * correction) + epsilon));
+        flushed((at.weights[i] * shrink) - (step_size * mean / ((std::sqrt(square) * correction) + epsilon)));
   }
 
   PlainStep plain;

@@ -44,6 +44,8 @@ struct KernelCall {
   const std::function<void(int64_t, int64_t)>* followers = nullptr;
   /// If set, a kernel that may run for minutes calls this now and then, so that it does not pass for stuck.
   const std::function<void()>* still_working = nullptr;
+  /// If set, what Kernel::pack_weights has made of the weights as they are now.
+  const float* packed_weights = nullptr;
 
   /// These elements of the first output are final, and the kernel will not touch them again. Any thread may
   /// say so.
@@ -72,6 +74,19 @@ struct Kernel {
   /// For an element-wise kernel: computes some of its elements on the calling thread, with the bits that
   /// `run` gives them.
   std::function<void(const KernelCall&, int64_t begin, int64_t end)> run_range;
+  /// Optional: does the part of the work that depends on one input alone, so that several calls can
+  /// share it. It may use the scratch. The results have the same bits with it and without.
+  std::function<void(const KernelCall&, float* packed)> pack_weights;
+  size_t packed_bytes = 0;
+  size_t packed_input = 1;
+};
+
+/// What one pass over a gradient finds.
+struct Digest {
+  /// It is not finite if any value is not.
+  double squared_norm = 0;
+  /// On a CPU, it changes with any one bit of a value.
+  std::uint32_t checksum = 0;
 };
 
 /// What a back end keeps of a task, in order to repeat it faster.
@@ -86,15 +101,15 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual std::string_view name() const = 0;
-  /// What it computes on. Back ends with the same name and processor give the same bits.
+  /// What it computes on.
   virtual std::string processor() const = 0;
+  /// Back ends for which this is the same give the same bits.
+  virtual std::string arithmetic() const { return fmt::format("{} on {}", name(), processor()); }
   virtual bool supports(std::string_view primitive) const = 0;
   virtual Kernel prepare(const KernelRequest& request) = 0;
-  /// Of tensors in its memory, or on a CPU of references too. One is not finite if any of its values is not.
-  virtual std::vector<double> squared_norms(const std::vector<Tensor>& tensors) = 0;
-  virtual void update(const UpdateRule& rule, const UpdateBuffers& buffers) = 0;
-  /// Frees what its library has kept in case the same kernels are prepared again.
-  virtual void forget_kernels() = 0;
+  /// Of tensors in its memory, or on a CPU of references too.
+  virtual std::vector<Digest> digests(const std::vector<Tensor>& tensors) = 0;
+  virtual void update(std::span<const ParameterUpdate> updates) = 0;
 
   /// Where the tensors of its kernels and updates must be. Null for the host.
   virtual Memory* memory() { return nullptr; }
@@ -120,10 +135,12 @@ class Backend {
   std::set<std::string, std::less<>> withheld_;
 };
 
-/// The CPU's back ends in this build, the fastest first.
+/// The CPU's back ends: the tuned one, and then its check.
 Names backend_names();
 /// These need a GPU: in float32, and with products in TF32 or bf16.
 Names gpu_backend_names();
+/// "onednn" was once the fastest back end for the CPU, and now means "cpu". Any other name stays.
+std::string current_backend_name(std::string_view name);
 
 /// `name` is one of those, "auto" for the CPU's first, or "simulated" for the GPU's kernels on the host.
 std::unique_ptr<Backend> make_backend(std::string_view name, int threads, int gpu = 0);

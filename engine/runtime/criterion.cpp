@@ -22,7 +22,7 @@ Graph graph_of(const Loss& loss, const TensorType& prediction, const TensorType&
 }  // namespace
 
 Criterion::Criterion(Setting loss)
-    : backend_(make_backend("eigen", 1)), stage_(std::make_unique<Stage>(*backend_, StageOptions{})) {
+    : backend_(make_backend("cpu", 1)), stage_(std::make_unique<Stage>(*backend_, StageOptions{})) {
   loss.type({"cross_entropy", "binary_cross_entropy", "mse", "multibox"});
   loss.allow({"type", "class_axis", "label_smoothing", "ignore_label", "overlap", "negative_ratio"});
   loss_ = std::make_unique<Loss>(read_loss(loss));

@@ -47,6 +47,8 @@ Executable::Executable(Graph graph, Backend& backend, const ExecutableOptions& o
     }
     kernel = backend.prepare(
         {node.primitive->name, node.attributes, graph_.types(node.inputs), graph_.types(node.outputs)});
+    if (kernel.pack_weights && !fetched_.contains(places_[node.inputs[kernel.packed_input]].owner))
+      packed_.offer(graph_, static_cast<int>(kernels_.size()) - 1, kernel);
   }
   std::vector<TensorId> owners;
   for (const Place& place : places_) owners.push_back(place.owner);
@@ -61,6 +63,31 @@ Executable::Executable(Graph graph, Backend& backend, const ExecutableOptions& o
   Timeline timeline = trace();
   reuse_dying_inputs(timeline);
   plan(std::move(timeline), options.in_flight);
+}
+
+std::map<std::string, KernelWork> Executable::work() const {
+  std::map<std::string, KernelWork> all;
+  for (const Chain& chain : chains_ | std::views::join) {
+    const Node& head = graph_.nodes[chain[0]];
+    KernelWork& work = all[steps_[chain[0]].label];
+    if (head.primitive->cost != nullptr) work.operations += operation_count(graph_, head);
+    std::set<TensorId> own;
+    for (const int node : chain) {
+      for (const TensorId id : graph_.nodes[node].inputs) {
+        if (own.insert(before_renaming(graph_, id)).second)
+          work.bytes += static_cast<double>(graph_.type(id).bytes()) * graph_.repeats(head.lane);
+      }
+      own.insert(graph_.nodes[node].outputs[0]);
+    }
+    std::set<TensorId> written;
+    for (const int node : chain) {
+      for (const TensorId id : graph_.nodes[node].outputs) {
+        if (written.insert(owner_of(id)).second)
+          work.bytes += static_cast<double>(graph_.type(id).bytes()) * graph_.repeats(head.lane);
+      }
+    }
+  }
+  return all;
 }
 
 bool Executable::in_arena(TensorId id) const {
@@ -302,6 +329,7 @@ void Executable::run(const Chain& chain, const Moment& moment, const KernelListe
   const auto report = [&] { progress(steps_[chain[0]].label); };
   const std::function<void()> still_working = std::cref(report);
   if (progress) call.still_working = &still_working;
+  call.packed_weights = packed_.for_call(chain[0], kernels_[chain[0]], call);
   kernels_[chain[0]].run(call);
 }
 

@@ -7,6 +7,7 @@
 #include "baton/engine/graph/tasks.h"
 #include "baton/engine/runtime/backend.h"
 #include "baton/engine/runtime/chains.h"
+#include "baton/engine/runtime/packed_weights.h"
 
 namespace baton {
 
@@ -18,6 +19,14 @@ using KernelListener = std::function<void(const std::string&)>;
 /// Takes the name of a parameter whose gradient is complete, and which the step will not read again. The
 /// gradient's memory is used for other things as soon as it returns.
 using GradientTaker = std::function<void(const std::string&)>;
+
+/// What the chains with one label do in a step.
+struct KernelWork {
+  /// Of their products, counted as if they were done in the plainest way.
+  double operations = 0;
+  /// Of the tensors that they read from others and leave for others.
+  double bytes = 0;
+};
 
 struct ExecutableOptions {
   /// The most micro-batches between the start of their forward task and the end of their last.
@@ -38,9 +47,16 @@ class Executable {
   /// The most that is in use at any one time, which no plan can undercut.
   size_t live_bytes() const { return live_bytes_; }
 
+  /// By label.
+  std::map<std::string, KernelWork> work() const;
+
   /// Points the tensors at an arena of arena_bytes() and at the state, both of which must stay where they
   /// are.
   void bind(std::byte* arena, const TensorMap& state);
+  /// What it would use of that much memory for packed weights.
+  size_t packed_bytes(size_t limit_bytes) const { return packed_.bytes_within(limit_bytes); }
+  /// Gives it that memory, which holds nothing yet.
+  void keep_packed_weights(std::byte* memory, size_t limit_bytes) { packed_.place(memory, limit_bytes); }
   /// Runs the task's nodes. The caller has written its inputs. Allocates nothing.
   void run(const Task& task, const Moment& moment, const KernelListener& progress,
            const GradientTaker& take = {});
@@ -102,6 +118,7 @@ class Executable {
   /// By node. One that only renames has an empty kernel.
   std::vector<Kernel> kernels_;
   std::vector<Step> steps_;
+  PackedWeights packed_;
   /// By task.
   std::vector<std::vector<Chain>> chains_;
   std::vector<Place> places_;

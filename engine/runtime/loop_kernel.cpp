@@ -63,7 +63,7 @@ bool is_loop(std::string_view primitive) {
 
 Kernel prepare_loop(Backend& backend, const KernelRequest& request) {
   const auto kernel = std::make_shared<LoopKernel>(
-      backend, find_primitive(request.primitive).loop({request.inputs, request.attributes}));
+      backend, loop_of(find_primitive(request.primitive), {request.inputs, request.attributes}));
   return {.run = [kernel](const KernelCall& call) { kernel->run(call); },
           .scratch_bytes = kernel->scratch_bytes()};
 }

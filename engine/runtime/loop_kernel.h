@@ -7,7 +7,7 @@ namespace baton {
 
 bool is_loop(std::string_view primitive);
 
-/// The body's arena is the kernel's scratch space.
+/// Of the request's loop_of(). The body's arena is the kernel's scratch space.
 Kernel prepare_loop(Backend& backend, const KernelRequest& request);
 
 }  // namespace baton

@@ -129,9 +129,9 @@ double Profiler::time_update_s(const Optimizer& optimizer) {
   return repeat(
              0, [] {},
              [&] {
-               backend_.update({optimizer, 0, 1, 2}, {part(0), part(1), {part(2), part(3)}});
-               backend_.squared_norms(
-                   {Tensor::wrap({DType::f32, {kValues}}, part(1).data(), backend_.memory())});
+               const ParameterUpdate update{{optimizer, 0, 1, 2}, {part(0), part(1), {part(2), part(3)}}};
+               backend_.update({&update, 1});
+               backend_.digests({Tensor::wrap({DType::f32, {kValues}}, part(1).data(), backend_.memory())});
              })
              .least_s /
          kValues;

@@ -73,6 +73,27 @@ size_t Stage::arena_bytes() const {
   return bytes;
 }
 
+void Stage::allow_packed_weights(size_t bytes) {
+  packing_limit_bytes_ = bytes;
+  bound_ = false;
+}
+
+std::map<std::string, KernelWork> Stage::work(int graph) const {
+  std::map<std::string, KernelWork> all = graphs_.at(graph).work();
+  // The norms read the gradients. An update reads them too, and reads and writes all state.
+  const auto weights = static_cast<double>(updated_bytes());
+  all["norms"].bytes = weights;
+  all["update"].bytes = (3 * weights) + (2 * static_cast<double>(optimizer_bytes()));
+  return all;
+}
+
+size_t Stage::packed_bytes() const {
+  size_t bytes = 0;
+  for (const Executable& executable : graphs_)
+    bytes = std::max(bytes, executable.packed_bytes(packing_limit_bytes_));
+  return bytes;
+}
+
 size_t Stage::updated_bytes() const {
   size_t bytes = 0;
   for (const std::string& name : updated_) bytes += expected_.at(name).bytes();
@@ -113,6 +134,7 @@ void Stage::overwrite(const std::string& name, const Tensor& value) {
   const auto found = state_.find(name);
   if (found == state_.end() || found->second.type() != value.type()) return restore(name, value.clone());
   found->second.assign(value);
+  packed_for_ = nullptr;
 }
 
 void Stage::clear_state() {
@@ -132,6 +154,8 @@ void Stage::bind() {
   }
   arena_.reserve(arena_bytes(), backend_.memory());
   for (Executable& executable : graphs_) executable.bind(arena_.data(), state_);
+  packed_.reserve(packed_bytes());
+  packed_for_ = nullptr;
   bound_ = true;
 }
 
@@ -145,7 +169,9 @@ Moment Stage::moment_of(const TaskCall& call) const {
 
 const Task& Stage::place_inputs(const TaskCall& call, const Moment& moment, const TensorMap& inputs) {
   if (!bound_) bind();
-  const Executable& executable = graphs_.at(call.graph);
+  Executable& executable = graphs_.at(call.graph);
+  if (packed_for_ != &executable) executable.keep_packed_weights(packed_.data(), packing_limit_bytes_);
+  packed_for_ = &executable;
   const Task& task = executable.tasks().at(call.pass, moment.micro_batch.lane);
   for (const TensorId id : task.inputs) {
     const TensorInfo& wanted = executable.graph().tensors[id];
@@ -277,9 +303,12 @@ SquaredNorms Stage::gradient_norms(const TensorMap& changes) {
     names.push_back(name);
     gradients.push_back(readable(change));
   }
-  const std::vector<double> squares = backend_.squared_norms(gradients);
+  const std::vector<Digest> digests = backend_.digests(gradients);
   SquaredNorms norms = applied_norms_;
-  for (size_t i = 0; i < names.size(); ++i) norms[names[i]] = squares[i];
+  for (size_t i = 0; i < names.size(); ++i) {
+    norms[names[i]] = digests[i].squared_norm;
+    checksums_[names[i]] = digests[i].checksum;
+  }
   return norms;
 }
 
@@ -294,7 +323,8 @@ std::span<float> Stage::slot(const std::string& name, const TensorType& type) {
   return floats_of(found->second);
 }
 
-void Stage::apply(const std::string& name, const Tensor& gradient, const GroupUpdate& step) {
+void Stage::apply(const std::string& name, const Tensor& gradient, const GroupUpdate& step,
+                  std::vector<ParameterUpdate>& pending) {
   const Tensor& target = state_.at(name);
   const Optimizer& optimizer = options_.optimizers.of(name);
   const Names kept = optimizer.state_names(name);
@@ -306,7 +336,7 @@ void Stage::apply(const std::string& name, const Tensor& gradient, const GroupUp
   const UpdateRule rule{optimizer, step.rate, step.gradient_scale, ++count.values<int64_t>()[0]};
   if (!is_reference(gradient)) {
     whole.gradient = floats_of(gradient);
-    return backend_.update(rule, whole);
+    return pending.push_back({rule, whole});
   }
   // Each value is updated by itself, so a block at a time gives the same bits.
   size_t first = 0;
@@ -315,29 +345,39 @@ void Stage::apply(const std::string& name, const Tensor& gradient, const GroupUp
     const auto part = [&](std::span<float> all) {
       return all.empty() ? all : all.subspan(first, values.size());
     };
-    backend_.update(rule, {part(whole.weights), values, {part(whole.slots[0]), part(whole.slots[1])}});
+    const ParameterUpdate update{rule,
+                                 {part(whole.weights), values, {part(whole.slots[0]), part(whole.slots[1])}}};
+    backend_.update({&update, 1});
     first += values.size();
   });
 }
 
 void Stage::update_in_backward(const TaskCall& call, const std::string& name) {
   const Tensor gradient = change_of(call.graph, name);
-  applied_norms_[name] = backend_.squared_norms({gradient})[0];
+  const Digest digest = backend_.digests({gradient})[0];
+  applied_norms_[name] = digest.squared_norm;
+  checksums_[name] = digest.checksum;
   // The step's norm is not known yet, so each parameter has to decide for itself.
+  std::vector<ParameterUpdate> pending;
   if (std::isfinite(applied_norms_[name]))
-    apply(name, gradient, {.rate = call.rates.at(options_.optimizers.index_of(name))});
+    apply(name, gradient, {.rate = call.rates.at(options_.optimizers.index_of(name))}, pending);
+  backend_.update(pending);
   if (options_.progress) options_.progress("update");
 }
 
 void Stage::update(const TensorMap& changes, const std::vector<GroupUpdate>& updates) {
+  std::vector<ParameterUpdate> pending;
+  std::vector<Tensor> gradients;  // any copies must outlive the pass
   for (const auto& [name, change] : changes) {
     BATON_CHECK(change.type() == state_.at(name).type());
     if (trains(name)) {
-      apply(name, readable(change), updates.at(options_.optimizers.index_of(name)));
+      apply(name, gradients.emplace_back(readable(change)), updates.at(options_.optimizers.index_of(name)),
+            pending);
     } else {
       state_.at(name).assign(change);
     }
   }
+  backend_.update(pending);
 }
 
 }  // namespace baton

@@ -73,6 +73,12 @@ class Stage {
   size_t largest_updated_bytes() const;
   /// The arena, the state and the optimizer's state.
   size_t planned_bytes() const;
+  /// Lets it take up to this much more, to keep weights packed from one product to the next: for a step's
+  /// micro-batches, or for the whole run if they are frozen. That changes no bit.
+  void allow_packed_weights(size_t bytes);
+  size_t packed_bytes() const;
+  /// As an Executable has it, and for "norms" and "update".
+  std::map<std::string, KernelWork> work(int graph) const;
 
   /// Takes over the memory of a weight, statistic or optimizer tensor, unless the back end needs a copy in
   /// its own. A reference is loaded, unless it is `fetched`. The next task checks its type.
@@ -102,6 +108,8 @@ class Stage {
   TensorMap changes(int graph) const;
   /// Of the gradients among such changes, and of those that the step has applied.
   SquaredNorms gradient_norms(const TensorMap& changes);
+  /// Of the gradients whose norms were last taken, as a Digest has them.
+  const std::map<std::string, std::uint32_t>& gradient_checksums() const { return checksums_; }
   /// Applies the gradients, as each group's update says, and moves the statistics on.
   void update(const TensorMap& changes, const std::vector<GroupUpdate>& updates);
   bool trains(const std::string& name) const { return trained_.contains(name); }
@@ -116,7 +124,9 @@ class Stage {
   /// Itself, or a copy if the back end cannot read it where it is.
   Tensor readable(const Tensor& gradient) const;
   void update_in_backward(const TaskCall& call, const std::string& name);
-  void apply(const std::string& name, const Tensor& gradient, const GroupUpdate& step);
+  /// Adds the update to `pending`, or if the gradient is a reference does it at once.
+  void apply(const std::string& name, const Tensor& gradient, const GroupUpdate& step,
+             std::vector<ParameterUpdate>& pending);
   std::span<float> slot(const std::string& name, const TensorType& type);
 
   Backend& backend_;
@@ -128,7 +138,12 @@ class Stage {
   TensorMap state_;
   /// Where the stage updates per layer: of the gradients that the step has handed over.
   SquaredNorms applied_norms_;
+  std::map<std::string, std::uint32_t> checksums_;
   Arena arena_;
+  size_t packing_limit_bytes_ = 0;
+  /// The graphs share this too. It holds the packed weights of the one that ran last.
+  Arena packed_;
+  const Executable* packed_for_ = nullptr;
   bool bound_ = false;
 };
 
