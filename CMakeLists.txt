@@ -3,7 +3,6 @@ project(Baton VERSION 0.1.0 LANGUAGES C CXX
   DESCRIPTION "Split learning and teacher-student training on unequal, unreliable devices")
 
 include(CMakeDependentOption)
-option(BATON_WITH_ONEDNN "Build the oneDNN back end where the library is found" ON)
 # Another project that fetches Baton gets the libraries alone, unless it asks for more.
 if(PROJECT_IS_TOP_LEVEL)
   set(is_fetched OFF)

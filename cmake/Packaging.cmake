@@ -22,6 +22,6 @@ set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS dataset-fashion-mnist)
 # The C++ libraries are static, so a program that links them needs these.
-set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libfmt-dev, libdnnl-dev, libonnx-dev, libprotobuf-dev, \
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libfmt-dev, libcpuinfo-dev, libonnx-dev, libprotobuf-dev, \
 openssh-client, slurm-client, prometheus")
 include(CPack)

@@ -28,7 +28,6 @@ target_link_libraries(baton_engine
 set_source_files_properties(backends/gpu/loader.cpp PROPERTIES COMPILE_DEFINITIONS BATON_VERSION="${PROJECT_VERSION}")
 
 baton_sources(kernels backends/cpu)
-list(REMOVE_ITEM kernels backends/cpu/onednn_backend.cpp)
 add_library(baton_kernels OBJECT ${kernels})
 baton_compile_by_folder(baton_kernels)
 # These two are made of many small templates, and must not share the compiler's budget for inlining with other files.
@@ -56,20 +55,13 @@ endfunction()
 baton_routines(baseline kBaselineRoutines)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   baton_routines(avx2 kAvx2Routines -mavx2 -mfma)
-  baton_routines(avx512 kAvx512Routines -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma)
+  set(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma)
+  baton_routines(avx512 kAvx512Routines ${avx512})
+  baton_sources(routines backends/cpu/paired)
+  baton_routines(paired none ${avx512} -mavx512bf16 -mamx-tile -mamx-bf16)
 
-  # Debian's CMake package for oneDNN demands OpenCL's headers, which a CPU build has no use for.
-  find_path(BATON_ONEDNN_INCLUDE dnnl.hpp)
-  find_library(BATON_ONEDNN_LIBRARY dnnl)
-  if(BATON_WITH_ONEDNN AND BATON_ONEDNN_INCLUDE AND BATON_ONEDNN_LIBRARY)
-    target_sources(baton_engine PRIVATE backends/cpu/onednn_backend.cpp)
-    set_source_files_properties(backends/cpu/onednn_backend.cpp PROPERTIES COMPILE_OPTIONS "${BATON_KERNEL_OPTIONS}")
-    target_compile_definitions(baton_engine PRIVATE BATON_WITH_ONEDNN)
-    target_include_directories(baton_engine SYSTEM PRIVATE "${BATON_ONEDNN_INCLUDE}")
-    target_link_libraries(baton_engine PRIVATE "${BATON_ONEDNN_LIBRARY}" gomp)
-  else()
-    message(STATUS "Building without the oneDNN back end")
-  endif()
+  find_library(BATON_CPUINFO_LIBRARY cpuinfo REQUIRED)
+  target_link_libraries(baton_engine PRIVATE "${BATON_CPUINFO_LIBRARY}")
 endif()
 
 # The loaders are a target of their own, so that programs without them need no libraries for pictures and archives.

@@ -60,7 +60,7 @@ need_to_build() {
     libyaml-cpp-dev libcli11-dev prometheus-cpp-dev libcivetweb-dev libcurl4-openssl-dev libjs-chart.js
     libonnx-dev libprotobuf-dev libgtest-dev libgmock-dev libblas-dev
   )
-  [ "$(uname -m)" != x86_64 ] || packages+=(libdnnl-dev)
+  [ "$(uname -m)" != x86_64 ] || packages+=(libcpuinfo-dev)
   need_packages "${packages[@]}" "$@"
 }
 

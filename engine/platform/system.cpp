@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -111,6 +112,23 @@ std::string processor_name() {
 }
 
 std::filesystem::path own_executable() { return std::filesystem::read_symlink("/proc/self/exe"); }
+
+#ifdef __x86_64__
+// Linux's ARCH_GET_XCOMP_SUPP, ARCH_REQ_XCOMP_PERM and XFEATURE_XTILEDATA, which older headers lack.
+constexpr int kAskSupport = 0x1021;
+constexpr int kAskPermission = 0x1023;
+constexpr unsigned kTileData = 18;
+
+bool has_matrix_tiles() {
+  std::uint64_t features = 0;
+  return syscall(SYS_arch_prctl, kAskSupport, &features) == 0 && (features >> kTileData & 1U) != 0;
+}
+
+bool request_matrix_tiles() { return syscall(SYS_arch_prctl, kAskPermission, kTileData) == 0; }
+#else
+bool has_matrix_tiles() { return false; }
+bool request_matrix_tiles() { return false; }
+#endif
 
 void die_with_parent() { prctl(PR_SET_PDEATHSIG, SIGKILL); }
 

@@ -28,6 +28,9 @@ void discard_pages(void* memory, std::size_t bytes);
 int available_cores();
 /// The processor's model, or else its architecture.
 std::string processor_name();
+/// Whether the system supports Intel's AMX, and asks it to let this process use that.
+bool has_matrix_tiles();
+bool request_matrix_tiles();
 std::filesystem::path own_executable();
 /// Asks the system to kill this process when its parent dies. Safe between fork and exec.
 void die_with_parent();

@@ -1,5 +1,8 @@
 // The inner loops of the CPU back ends: single-threaded, over raw pointers, and compiled once for each
 // instruction set from wide/. Those files include this header, so it holds no inline code.
+//
+// Every copy of a routine gives the same bits, except for eigen_gemm. A vector's lanes therefore hold
+// different sums, and never parts of one sum unless the routine says so.
 #pragma once
 
 #include <cstdint>
@@ -8,9 +11,9 @@ namespace baton::cpu {
 
 /// A row-major matrix, or its transpose.
 struct MatrixView {
-  const float* data;
-  std::int64_t stride;
-  bool transposed;
+  const float* data = nullptr;
+  std::int64_t stride = 0;
+  bool transposed = false;
 };
 
 /// out[rows, columns] = a[rows, depth] * b[depth, columns], plus the old `out` if `accumulate`. No size is 0.
@@ -25,26 +28,49 @@ struct Gemm {
   bool accumulate;
 };
 
-using GemmFunction = void (*)(const Gemm&);
-
 /// A Gemm of one block of the depth, whose `b` has been packed into panels.
 struct PanelProduct {
-  /// Panels start at multiples of this, whatever the instruction set. Column c starts at `c * depth` floats.
+  /// A part of the panels may begin and end at multiples of this, whatever the instruction set.
   static constexpr std::int64_t kColumnMultiple = 64;
-  /// The scratch holds the rows of `a`, rounded up to that multiple. A line more than the longest block keeps
-  /// them from sharing cache sets.
-  static constexpr std::int64_t kRowMultiple = 6;
-  static constexpr std::int64_t kRowStride = 256 + 16;
+  static constexpr std::int64_t kScratchFloats = std::int64_t{48} * (256 + 16);
 
   std::int64_t rows;
   std::int64_t columns;
   std::int64_t depth;
   MatrixView a;
   const float* panels;
+  /// The depth with which they were packed, which may be more than is used.
+  std::int64_t packed_depth;
   float* out;
   std::int64_t out_stride;
   bool accumulate;
   float* scratch;
+  /// If set, panels of the same size that are needed next, and are fetched meanwhile.
+  const float* next_panels = nullptr;
+  /// `a` is probably not in the cache, and the rows after it are needed later. Both are fetched ahead.
+  bool is_far = false;
+  /// The same for `out`.
+  bool has_far_results = false;
+};
+
+/// Products in one precision.
+///
+/// In float32, a block of the depth is one chain of fused multiply-adds from zero, and the blocks are added
+/// in order. In bf16 the factors are rounded first. Of each 32 terms, the even and the odd ones make a chain
+/// each, and the sum of the two is added to the result. That is what Intel's tiles do, and other processors
+/// can follow it at little cost. Blocks are multiples of 32 there, so they do not affect the result.
+struct Multiplier {
+  static constexpr std::int64_t kLongestBlock = 256;
+  static constexpr std::int64_t kLongestBf16Block = 768;
+
+  /// The length of each block but the last.
+  std::int64_t (*depth_block)(std::int64_t depth);
+  /// What a packed column takes. It is never more than the depth, rounded up to 16.
+  std::int64_t (*column_floats)(std::int64_t depth);
+  void (*pack)(MatrixView b, std::int64_t depth, std::int64_t columns, float* panels);
+  void (*multiply)(const PanelProduct&);
+  /// Returns the operations that it has done in registers alone, to be timed as the core's peak.
+  double (*spin)();
 };
 
 /// to[column, row] = from[row, column].
@@ -57,91 +83,112 @@ struct Transposition {
   std::int64_t to_stride;
 };
 
+/// The windows over a channels-last batch, seen as a matrix of [output position, tap * channel]. A line is a
+/// run of positions along the last spatial axis.
+struct Unfolding {
+  /// From one position to the next, and how many of those values are read.
+  std::int64_t stride;
+  std::int64_t channels;
+  /// `lines[output line * line_taps + tap]` is the input line under a tap of the other axes, or negative.
+  const std::int32_t* lines;
+  std::int64_t line_taps, in_lines, out_lines;
+  /// Along a line.
+  std::int64_t in_width, out_width, taps, step, dilation, padding;
+};
+
+/// A block of that matrix, and a buffer for it whose rows have 16 floats to spare.
+struct UnfoldedBlock {
+  std::int64_t first_row, rows, first_column, columns;
+  float* buffer;
+  std::int64_t buffer_stride;
+};
+
 /// Windows over a channels-last tensor. `table[row * taps + tap]` is the position under a tap, or negative
 /// for none.
 struct Windows {
   const float* data;
-  /// From one position to the next, and how many of those values are read.
-  std::int64_t stride;
   std::int64_t channels;
   const std::int32_t* table;
   std::int64_t rows;
   std::int64_t taps;
 };
 
-/// out[row, filter] = bias[filter] + the sum of windows[row, tap, channel] * weights[channel, tap, filter].
-/// In the depthwise form, filter and channel are one, and the weights are [tap, channel].
-struct Filtering {
-  Windows windows;
-  std::int64_t filters;
-  const float* weights;
-  std::int64_t weight_stride;
-  /// May be null.
-  const float* bias;
-  float* out;
-  std::int64_t out_stride;
-  /// Where each row goes; null for in order, as the depthwise form needs.
-  const std::int32_t* out_rows;
-  /// As many as there are channels.
-  const float* zeros;
+/// Some windows of a depthwise convolution. What they read is first copied to the scratch with its padding,
+/// so that each tap lies at a fixed distance from its window's start.
+struct Depthwise {
+  const float* data;
+  std::int64_t channels;
+  /// For each place of the copy: the position that it holds, or a negative number for zeros.
+  const std::int32_t* sources;
+  std::int64_t places;
+  /// The place of each window's start, plus `first_place`.
+  const std::int32_t* starts;
+  std::int64_t first_place;
+  std::int64_t rows;
+  const std::int32_t* tap_distances;
+  std::int64_t taps;
+  bool rounds_to_bf16;
+  /// For `places` + 1 positions, with the channels rounded up to 16.
+  float* scratch;
 };
 
-/// out[channel, tap, filter] += the sum of windows[row, tap, channel] * gradient[row, filter]. Both have
-/// `stride` filters in all.
-struct Correlation {
-  Windows windows;
-  std::int64_t filters;
-  const float* gradient;
-  float* out;
-  std::int64_t stride;
-};
-
-/// A 3 x 3 convolution of stride 1, in Winograd's form F(4 x 4, 3 x 3). Channels and filters are multiples
-/// of 16. It takes a run of tiles of 4 x 4 outputs, counted row by row over the batch.
+/// A 3 x 3 convolution of stride 1, in Winograd's form F(4 x 4, 3 x 3). Channels and filters are multiples of
+/// 16. It takes a run of tiles of 4 x 4 outputs, counted row by row over the batch.
+///
+/// At the points the weights are four times their size, and would not stay in any cache. So for each block of
+/// tiles they are taken there anew, a square of kChunk channels and filters at a time.
 struct Winograd {
   static constexpr std::int64_t kSide = 4;
   static constexpr std::int64_t kPoints = 36;
-  /// The tiles that are worked on at once, and floats that keep the points' matrices from sharing cache sets.
-  static constexpr std::int64_t kBlock = 24;
+  static constexpr std::int64_t kChunk = 64;
+  /// Floats that keep the points' matrices from sharing cache sets.
   static constexpr std::int64_t kSkew = 16;
 
   std::int64_t channels;
+  /// The filters that the task takes, and all of them.
   std::int64_t filters;
+  std::int64_t out_stride;
   std::int64_t in_height, in_width, out_height, out_width, pad_top, pad_left;
+  /// Where the nine taps of a channel and a filter lie among the weights, and whether they are reversed.
+  std::int64_t channel_stride, filter_stride;
+  bool flips;
+  /// The tiles that are worked on at once.
+  std::int64_t block = 0;
   std::int64_t first_tile = 0;
   std::int64_t end_tile = 0;
-  /// kPoints * (kBlock * (channels + filters) + 2 * kSkew) floats.
-  float* scratch = nullptr;
+  /// For kPoints matrices each: a square of weights, a block's outputs for a chunk of filters, and its inputs
+  /// for every chunk of channels.
+  float* weight_points = nullptr;
+  float* output_points = nullptr;
+  float* input_points = nullptr;
 };
 
 struct Routines {
-  GemmFunction eigen_gemm;
-  /// Packs little or nothing, so it is also fast on small and thin matrices.
-  GemmFunction direct_gemm;
-  /// It sums in blocks of this length, and adds them up in order. The next two give the same bits.
-  std::int64_t (*depth_block)(std::int64_t depth);
-  void (*pack_panels)(MatrixView b, std::int64_t depth, std::int64_t columns, float* panels);
-  void (*multiply_panels)(const PanelProduct&);
+  void (*eigen_gemm)(const Gemm&);
+  Multiplier float32;
+  Multiplier bf16;
   void (*transpose)(const Transposition&);
 
-  void (*filter)(const Filtering&);
-  void (*correlate)(const Correlation&);
-  void (*filter_depthwise)(const Filtering&);
-  void (*correlate_depthwise)(const Correlation&);
+  void (*unfold)(const Unfolding&, const float* x, const UnfoldedBlock&);
+  /// Adds the block back. If blocks come with rows rising and columns falling, each element gets its terms in
+  /// the order of the rows, however the matrix is divided.
+  void (*fold)(const Unfolding&, const UnfoldedBlock&, float* x);
+  /// out[row, channel] = the sum of window[row, tap, channel] * weights[tap, channel], plus any bias.
+  void (*filter_depthwise)(const Depthwise&, const float* weights, const float* bias, float* out);
+  /// out[tap, channel] += the sum of window[row, tap, channel] * gradient[row, channel].
+  void (*correlate_depthwise)(const Depthwise&, const float* gradient, float* out);
   void (*max_pool)(const Windows&, float* out);
   /// Adds each row's gradient to `out` at the first tap that holds its maximum, as PyTorch does.
   void (*max_unpool)(const Windows&, const float* maxima, const float* gradient, float* out);
 
-  /// From [channel, tap, filter] to [point, channel, filter] with kSkew floats after each point, and with the
-  /// taps reversed if it `flips`; and a gradient back.
-  void (*winograd_weights)(const Winograd&, const float* weights, bool flips, float* points);
-  void (*winograd_weight_gradient)(const Winograd&, const float* points, float* weights);
-  void (*winograd_filter)(const Winograd&, const float* x, const float* points, const float* bias,
-                          float* out);
-  /// Writes the gradient of the points.
-  void (*winograd_correlate)(const Winograd&, const float* x, const float* gradient, float* points);
+  /// If all weights make one square, `has_points` says that weight_points holds it from an earlier call.
+  void (*winograd_filter)(const Winograd&, const float* x, const float* weights, bool has_points,
+                          const float* bias, float* out);
+  /// Writes the weights' gradient.
+  void (*winograd_correlate)(const Winograd&, const float* x, const float* gradient, float* out);
 
   /// For each row: out = x - the row's maximum; x = x / the row's sum; out = y * (g - the sum of g * y).
+  /// These sum in 16 interleaved lanes, as sum_lanes() does.
   void (*subtract_maxima)(std::int64_t rows, std::int64_t width, const float* x, float* out);
   void (*divide_by_sums)(std::int64_t rows, std::int64_t width, float* x);
   void (*softmax_gradient)(std::int64_t rows, std::int64_t width, const float* g, const float* y, float* out);
@@ -150,5 +197,9 @@ struct Routines {
 extern const Routines kBaselineRoutines;
 extern const Routines kAvx2Routines;
 extern const Routines kAvx512Routines;
+
+/// bf16 with the processor's own instructions, from paired/: AVX-512's dot products, and AMX's tiles.
+extern const Multiplier kDotMultiplier;
+extern const Multiplier kTileMultiplier;
 
 }  // namespace baton::cpu

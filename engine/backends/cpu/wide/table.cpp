@@ -2,15 +2,24 @@
 
 namespace baton::cpu {
 
-constexpr Routines BATON_ROUTINES = {BATON_ISA::eigen_gemm,       BATON_ISA::direct_gemm,
-                                     BATON_ISA::depth_block,      BATON_ISA::pack_panels,
-                                     BATON_ISA::multiply_panels,  BATON_ISA::transpose,
-                                     BATON_ISA::filter,           BATON_ISA::correlate,
-                                     BATON_ISA::filter_depthwise, BATON_ISA::correlate_depthwise,
-                                     BATON_ISA::max_pool,         BATON_ISA::max_unpool,
-                                     BATON_ISA::winograd_weights, BATON_ISA::winograd_weight_gradient,
-                                     BATON_ISA::winograd_filter,  BATON_ISA::winograd_correlate,
-                                     BATON_ISA::subtract_maxima,  BATON_ISA::divide_by_sums,
-                                     BATON_ISA::softmax_gradient};
+using namespace BATON_ISA;
+
+constexpr Routines BATON_ROUTINES = {
+    .eigen_gemm = eigen_gemm,
+    .float32 = {float32_block, column_floats, pack_float32, multiply_float32, spin},
+    .bf16 = {bf16_block, column_floats, pack_bf16, multiply_bf16, spin},
+    .transpose = transpose,
+    .unfold = unfold,
+    .fold = fold_back,
+    .filter_depthwise = filter_depthwise,
+    .correlate_depthwise = correlate_depthwise,
+    .max_pool = max_pool,
+    .max_unpool = max_unpool,
+    .winograd_filter = winograd_filter,
+    .winograd_correlate = winograd_correlate,
+    .subtract_maxima = subtract_maxima,
+    .divide_by_sums = divide_by_sums,
+    .softmax_gradient = softmax_gradient,
+};
 
 }  // namespace baton::cpu

@@ -6,82 +6,87 @@
 
 namespace baton::cpu::BATON_ISA {
 
-/// In a line of the cache.
-inline constexpr int kLineFloats = 16;
 inline constexpr int kMostVectors = kRegisters / 8;
 inline constexpr int kPanelWidth = kMostVectors * kLanes;
+
+/// A packed matrix is a run of panels, each of [depth, width]. Only the last is narrower than kPanelWidth.
+inline int64_t panel_width(int64_t columns_left) {
+  return lesser(kPanelWidth, round_up(columns_left, kLanes));
+}
+
+inline int64_t place_in_panels(int64_t row, int64_t column, int64_t depth, int64_t columns) {
+  const int64_t left = column / kPanelWidth * kPanelWidth;
+  return (left * depth) + (row * panel_width(columns - left)) + (column - left);
+}
 
 /// Its last vector may be partly filled.
 template <int Rows, int Vectors>
 class Tile {
  public:
   static constexpr int kRows = Rows;
+  static constexpr int kWidth = Vectors * kLanes;
   using Line = std::array<Vector, Vectors>;
 
   explicit Tile(int64_t columns) : last_(columns - (int64_t{Vectors - 1} * kLanes)) {}
 
-  Line read(const float* from) const {
-    Line line;
-    BATON_UNROLL
-    for (int v = 0; v < Vectors; ++v)
-      line[v] = v + 1 < Vectors ? load(from + (v * kLanes)) : last_.load(from + (v * kLanes));
-    return line;
-  }
-
+  /// Into the first cache, or with 2 into the second.
+  template <int Locality = 3>
   [[gnu::always_inline]] static void prefetch(const float* line) {
     BATON_UNROLL
-    for (int at = 0; at < Vectors * kLanes; at += kLineFloats) __builtin_prefetch(line + at);
+    for (int at = 0; at < Vectors * kLanes; at += kLineFloats) __builtin_prefetch(line + at, 0, Locality);
   }
 
-  /// Adds `factor(row)` times the line to each row.
-  template <typename Factor>
-  void add(const Factor& factor, const Line& line) {
+  /// Adds `a[row * stride]` times the line at `b` to each row.
+  void add(const float* a, int64_t stride, const float* b) {
+    Line line;
+    BATON_UNROLL
+    for (int v = 0; v < Vectors; ++v) line[v] = load(b + (v * kLanes));
     BATON_UNROLL
     for (int row = 0; row < Rows; ++row) {
-      const Vector scale = broadcast(factor(row));
+      const Vector scale = broadcast(a[row * stride]);
       BATON_UNROLL
       for (int v = 0; v < Vectors; ++v) sums_[row][v] = multiply_add(scale, line[v], sums_[row][v]);
     }
   }
 
-  void add_products(int row, const Line& a, const Line& b) {
+  /// Writes the sums, each plus its like in `addend` if that is given, and starts again from zero.
+  void drain(float* to, int64_t stride, const float* addend) {
     BATON_UNROLL
-    for (int v = 0; v < Vectors; ++v) sums_[row][v] = multiply_add(a[v], b[v], sums_[row][v]);
+    for (int row = 0; row < Rows; ++row) {
+      BATON_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        const Part part = v + 1 < Vectors ? Part(kLanes) : last_;
+        const int64_t at = (row * stride) + (v * kLanes);
+        part.store(to + at, addend == nullptr ? sums_[row][v] : sums_[row][v] + part.load(addend + at));
+        sums_[row][v] = Vector{};
+      }
+    }
   }
 
-  /// `addend` may be null, or `to` itself.
-  void write(int row, float* to, const float* addend) const {
-    Line line = sums_[row];
-    if (addend != nullptr) {
-      const Line more = read(addend);
-      BATON_UNROLL
-      for (int v = 0; v < Vectors; ++v) line[v] += more[v];
-    }
+  /// `other` holds whole vectors, as spill() leaves them.
+  void add(const float* other) {
     BATON_UNROLL
-    for (int v = 0; v + 1 < Vectors; ++v) store(to + (v * kLanes), line[v]);
-    last_.store(to + ((Vectors - 1) * kLanes), line[Vectors - 1]);
+    for (int row = 0; row < Rows; ++row) {
+      BATON_UNROLL
+      for (int v = 0; v < Vectors; ++v) sums_[row][v] += load(other + (((row * Vectors) + v) * kLanes));
+    }
+  }
+
+  void spill(float* to) {
+    BATON_UNROLL
+    for (int row = 0; row < Rows; ++row) {
+      BATON_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        store(to + (((row * Vectors) + v) * kLanes), sums_[row][v]);
+        sums_[row][v] = Vector{};
+      }
+    }
   }
 
  private:
   std::array<Line, Rows> sums_{};
   Part last_;
 };
-
-/// Calls `visit.operator()<Vectors>(first, count)` for panels of columns, as equal in width as they can be.
-template <typename Visit>
-void for_panels(int64_t columns, const Visit& visit) {
-  for (int64_t first = 0; first < columns;) {
-    const int64_t left = (columns - first + kLanes - 1) / kLanes;
-    const int64_t panels = (left + kMostVectors - 1) / kMostVectors;
-    const int64_t vectors = (left + panels - 1) / panels;
-    const int64_t count = lesser(vectors * kLanes, columns - first);
-    [&]<int... I>(std::integer_sequence<int, I...>) {
-      ((vectors == I + 1 ? visit.template operator()<I + 1>(first, count) : void()), ...);
-    }
-    (std::make_integer_sequence<int, kMostVectors>{});
-    first += count;
-  }
-}
 
 /// Calls `visit.operator()<Tile>(first_row)` for tiles that cover the rows.
 template <int Vectors, typename Visit>

@@ -7,6 +7,8 @@
 
 #ifdef __AVX2__
 #include <immintrin.h>
+#elif defined(__SSE2__)
+#include <emmintrin.h>
 #elif defined(__aarch64__)
 #include <arm_neon.h>
 #endif
@@ -33,9 +35,23 @@ inline constexpr int kRegisters = 16;
 
 using Vector = float __attribute__((vector_size(kLanes * sizeof(float))));
 using Lanes = std::int32_t __attribute__((vector_size(kLanes * sizeof(float))));
+using Bits = std::uint32_t __attribute__((vector_size(kLanes * sizeof(float))));
 using LaneIndices = std::make_integer_sequence<int, kLanes>;
 
 inline int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
+
+inline int64_t greater(int64_t a, int64_t b) { return a > b ? a : b; }
+inline int64_t round_up(int64_t count, int64_t multiple) {
+  return (count + multiple - 1) / multiple * multiple;
+}
+/// The size of about equal parts, of which none is over `most`. That must be a `multiple` too.
+inline int64_t even_part(int64_t total, int64_t most, int64_t multiple) {
+  const int64_t parts = (total + most - 1) / most;
+  return round_up((total + parts - 1) / parts, multiple);
+}
+
+/// In a line of the cache.
+inline constexpr int kLineFloats = 16;
 
 inline Vector broadcast(float value) { return value - Vector{}; }
 
@@ -50,7 +66,7 @@ inline void store(float* to, Vector values) { __builtin_memcpy(to, &values, size
 /// The first `count` lanes of a vector. It touches no memory beyond them, and loads zeros into the others.
 class Part {
  public:
-  explicit Part(int64_t count) : count_(static_cast<int>(lesser(count, kLanes))) {}
+  explicit Part(int64_t count) : count_(static_cast<int>(greater(0, lesser(count, kLanes)))) {}
 
   Lanes is_inside() const {
     return []<int... I>(std::integer_sequence<int, I...>) { return Lanes{I...}; }
@@ -68,12 +84,19 @@ class Part {
 #ifdef __AVX2__
     return _mm256_maskload_ps(from, reinterpret_cast<__m256i>(is_inside()));
 #else
-    return Vector{from[0], count_ > 1 ? from[1] : 0, count_ > 2 ? from[2] : 0, 0};
+    return Vector{count_ > 0 ? from[0] : 0, count_ > 1 ? from[1] : 0, count_ > 2 ? from[2] : 0, 0};
 #endif
   }
   void store(float* to, Vector values) const {
     if (count_ == kLanes) return BATON_ISA::store(to, values);
-    for (int lane = 0; lane < kLanes && lane < count_; ++lane) to[lane] = values[lane];
+    // In pieces, since a masked store is very slow on some processors.
+    int done = 0;
+    BATON_UNROLL
+    for (int piece = kLanes / 2; piece > 0; piece /= 2) {
+      if ((count_ & piece) == 0) continue;
+      __builtin_memcpy(to + done, reinterpret_cast<const float*>(&values) + done, piece * sizeof(float));
+      done += piece;
+    }
   }
 
  private:
@@ -81,6 +104,12 @@ class Part {
   int count_;
 };
 
+[[gnu::noinline, gnu::cold]] inline Vector multiply_add_by_lanes(Vector a, Vector b, Vector sum) {
+  for (int lane = 0; lane < kLanes; ++lane) sum[lane] = __builtin_fmaf(a[lane], b[lane], sum[lane]);
+  return sum;
+}
+
+/// With a single rounding, also where the processor has no such instruction.
 inline Vector multiply_add(Vector a, Vector b, Vector sum) {
 #ifdef __AVX512F__
   return _mm512_fmadd_ps(a, b, sum);
@@ -88,9 +117,32 @@ inline Vector multiply_add(Vector a, Vector b, Vector sum) {
   return _mm256_fmadd_ps(a, b, sum);
 #elif defined(__aarch64__)
   return vfmaq_f32(sum, a, b);
+#elif defined(__SSE2__)
+  // The product is exact in double precision. Rounding the sum twice can only go wrong if the first result
+  // lies halfway between two floats, or if the second is denormal.
+  const auto in_double = [](Vector x, Vector y, Vector z) {
+    return (_mm_cvtps_pd(x) * _mm_cvtps_pd(y)) + _mm_cvtps_pd(z);
+  };
+  const __m128d low = in_double(a, b, sum);
+  const __m128d high = in_double(_mm_movehl_ps(a, a), _mm_movehl_ps(b, b), _mm_movehl_ps(sum, sum));
+  const auto tails = reinterpret_cast<Bits>(_mm_shuffle_ps(_mm_castpd_ps(low), _mm_castpd_ps(high), 0x88));
+  const Vector result = _mm_movelh_ps(_mm_cvtpd_ps(low), _mm_cvtpd_ps(high));
+  const auto heads =
+      reinterpret_cast<Lanes>(_mm_shuffle_ps(_mm_castpd_ps(low), _mm_castpd_ps(high), 0xdd)) & 0x7fffffff;
+  const Lanes is_doubtful = ((tails << 3U) == 0x80000000U) | ((heads > 0) & (heads < 0x38100000));
+  return _mm_movemask_ps(reinterpret_cast<Vector>(is_doubtful)) == 0 ? result
+                                                                     : multiply_add_by_lanes(a, b, sum);
 #else
-  return (a * b) + sum;
+  return multiply_add_by_lanes(a, b, sum);
 #endif
+}
+
+/// As round_to_bf16() of narrow_floats.h, for each lane.
+inline Vector round_to_bf16(Vector values) {
+  const auto bits = reinterpret_cast<Bits>(values);
+  const auto size = reinterpret_cast<Lanes>(bits & 0x7fffffffU);
+  const Bits rounded = size > 0x7f800000 ? bits | 0x400000U : bits + 0x7fffU + ((bits >> 16U) & 1U);
+  return size < 0x237f8000 ? Vector{} : reinterpret_cast<Vector>(rounded & 0xffff0000U);
 }
 
 /// Lanes of `a`, and from kLanes on of `b`, as `Choose` picks them for each lane.
@@ -106,5 +158,60 @@ Vector fold(Vector values, const Combine& combine) {
   if constexpr (Distance > 1) return fold<Distance / 2>(values, combine);
   return values;
 }
+
+using Square = std::array<Vector, kLanes>;
+
+// Interleaving the two halves, once for each bit of a lane's number, transposes the square.
+[[gnu::always_inline]] inline void transpose_square(Square& lines) {
+  BATON_UNROLL
+  for (int round = 0; round < __builtin_ctz(kLanes); ++round) {
+    const Square old = lines;
+    BATON_UNROLL
+    for (int i = 0; i < kLanes / 2; ++i) {
+      constexpr auto kLow = [](int lane) { return (lane / 2) + (lane % 2 * kLanes); };
+      constexpr auto kHigh = [](int lane) { return ((lane + kLanes) / 2) + (lane % 2 * kLanes); };
+      lines[2 * i] = shuffle<kLow>(old[i], old[i + (kLanes / 2)], LaneIndices{});
+      lines[(2 * i) + 1] = shuffle<kHigh>(old[i], old[i + (kLanes / 2)], LaneIndices{});
+    }
+  }
+}
+
+/// Fetches memory for the work that follows, a few lines at each turn of an inner loop. Many at once would
+/// stall the loop until the first of them had arrived.
+class Lookahead {
+ public:
+  Lookahead() = default;
+  /// For `runs` runs of `length` floats that lie `stride` apart, spread over `turns`.
+  Lookahead(const float* first, int64_t runs, int64_t length, int64_t stride, int64_t turns)
+      : run_(first),
+        runs_(first == nullptr ? 0 : runs),
+        length_(length),
+        stride_(stride),
+        lines_(((runs * ((length + kLineFloats - 1) / kLineFloats)) + turns - 1) / turns) {}
+
+  /// For `rows` rows of `depth` terms of a first factor, from `a` on.
+  static Lookahead for_rows(MatrixView a, int64_t rows, int64_t depth, int64_t turns) {
+    return {a.data, a.transposed ? depth : rows, a.transposed ? rows : depth, a.stride, turns};
+  }
+
+  [[gnu::always_inline]] void fetch() {
+    for (int64_t line = 0; line < lines_ && runs_ > 0; ++line) {
+      __builtin_prefetch(run_ + at_, 0, 2);
+      at_ += kLineFloats;
+      if (at_ < length_) continue;
+      at_ = 0;
+      run_ += stride_;
+      --runs_;
+    }
+  }
+
+ private:
+  const float* run_ = nullptr;
+  int64_t runs_ = 0;
+  int64_t length_ = 0;
+  int64_t stride_ = 0;
+  int64_t lines_ = 0;
+  int64_t at_ = 0;
+};
 
 }  // namespace baton::cpu::BATON_ISA

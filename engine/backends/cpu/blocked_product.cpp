@@ -1,0 +1,192 @@
+#include "baton/engine/backends/cpu/blocked_product.h"
+
+#include <cmath>
+
+namespace baton::cpu {
+namespace {
+
+/// The rows that are finished together, so that they are still in the cache for the kernels that follow. It
+/// is a multiple of what each multiplier takes at once.
+constexpr int64_t kChunkRows = 96;
+/// What a tile of registers usually has.
+constexpr int64_t kTileRows = 6;
+constexpr int64_t kSpareFloats = 16;
+constexpr int64_t kColumnMultiple = PanelProduct::kColumnMultiple;
+/// A slab takes a little over half of the core's cache. Its room is the same on every processor.
+constexpr int64_t kMostSlabFloats = 9 << 15;
+/// Fewer multiplications do not repay waking a thread.
+constexpr int64_t kTileWork = 1 << 19;
+
+}  // namespace
+
+BlockedProduct::BlockedProduct(const Product& shape, Machine machine, bool unfolds)
+    : shape_(shape),
+      multiplier_(machine.multiplier),
+      machine_(machine),
+      tile_depth_(shape.depth),
+      tile_height_(shape.rows),
+      tile_width_(shape.columns) {
+  constexpr int64_t kSmallResult = 1 << 17;
+  constexpr int64_t kLongSum = 1024;
+  const int64_t parts = count_parts(shape.depth, kLongSum);
+  if (shape.batch == 1 && shape.transpose_a && parts > 1 && shape.rows * shape.columns <= kSmallResult) {
+    tile_depth_ = round_up(ceil_div(shape.depth, parts), 32);
+    sum_.emplace(*machine.pool, ceil_div(shape.depth, tile_depth_), shape.rows * shape.columns);
+  } else {
+    choose_tiles();
+  }
+  block_ = multiplier_->depth_block(tile_depth_);
+  choose_slabs();
+  const int64_t longest_block =
+      std::min(round_up(tile_depth_, 32),
+               machine.is_bf16() ? Multiplier::kLongestBf16Block : Multiplier::kLongestBlock);
+  if (unfolds) unfolded_floats_ = (kChunkRows + kSpareFloats) * (longest_block + kSpareFloats);
+}
+
+void BlockedProduct::choose_tiles() {
+  const auto [batch, rows, columns, depth, transpose_a, transpose_b] = shape_;
+  const int64_t threads = machine_.pool->threads();
+  const auto tiles_by_work =
+      static_cast<int64_t>(static_cast<double>(rows * columns) * static_cast<double>(depth) / kTileWork);
+  if (tiles_by_work == 0) tile_items_ = kTileWork / (rows * columns * depth);
+  // A tile packs its columns of the second factor, so rows are divided only where there are plenty of them.
+  constexpr int64_t kPlentyOfRows = 1536;
+  constexpr int64_t kMostTilesEach = 8;
+  // The threads that share each item. A batch that keeps them all busy needs no sharing.
+  const bool is_enough = batch % threads == 0 || batch >= 2 * threads;
+  const int64_t wanted = std::min(is_enough ? 1 : threads, tiles_by_work);
+  if (wanted <= 1) return;
+  if (rows >= wanted * kPlentyOfRows || rows > 4 * columns) {
+    const int64_t each = std::clamp<int64_t>(rows / wanted / kPlentyOfRows, 1, kMostTilesEach);
+    tile_height_ = round_up(ceil_div(rows, wanted * each), kTileRows);
+    return;
+  }
+  const int64_t width = round_up(ceil_div(columns, wanted), kColumnMultiple);
+  // Whole panels may not share out evenly.
+  if (4 * width * wanted <= 5 * columns) {
+    tile_width_ = width;
+  } else {
+    tile_height_ = round_up(ceil_div(rows, wanted), kTileRows);
+  }
+}
+
+// The first factor is read once for each slab across, and the result twice for each slab down. So a slab is
+// about square, unless the depth is too short for that.
+void BlockedProduct::choose_slabs() {
+  const int64_t room = std::clamp<int64_t>(own_cache_bytes() / int64_t{sizeof(float)} * 9 / 16,
+                                           kMostSlabFloats / 4, kMostSlabFloats);
+  const int64_t column = multiplier_->column_floats(block_);
+  const int64_t all_blocks = ceil_div(tile_depth_, block_);
+  const auto side =
+      static_cast<int64_t>(std::sqrt(static_cast<double>(room * block_) / static_cast<double>(column)));
+  const int64_t deep = std::clamp<int64_t>(ceil_div(side, block_), 1, all_blocks);
+  slab_width_ =
+      even_size(tile_width_, std::max<int64_t>(1, room / (deep * column) / kColumnMultiple) * kColumnMultiple,
+                kColumnMultiple);
+  const int64_t fitting =
+      std::max<int64_t>(1, room / (column * round_up(std::min(slab_width_, tile_width_), 32)));
+  slab_depth_ = block_ * even_size(all_blocks, fitting, 1);
+  slab_floats_ = std::min(kMostSlabFloats, PackedMatrix::most_floats(tile_depth_, tile_width_));
+  const PackedMatrix largest(*multiplier_, std::min(slab_depth_, tile_depth_),
+                             std::min(slab_width_, tile_width_), block_);
+  BATON_CHECK(largest.offset(largest.blocks() - 1, round_up(std::min(slab_width_, tile_width_), 32)) <=
+              slab_floats_);
+}
+
+int64_t BlockedProduct::scratch_floats() const {
+  return (machine_.pool->threads() * thread_floats()) + (sum_ ? sum_->scratch_floats() : 0);
+}
+
+bool BlockedProduct::repays_keeping() const {
+  constexpr int64_t kFewRows = 512;
+  return !sum_ && shape_.rows <= kFewRows;
+}
+
+void BlockedProduct::run_along_depth(const Operands& operands, float* scratch) const {
+  float* parts = scratch + (machine_.pool->threads() * thread_floats());
+  sum_->run(operands.out, parts, [&](int64_t index, int thread, float* part) {
+    Tile tile{.operands = operands,
+              .rows = {0, shape_.rows},
+              .columns = {0, shape_.columns},
+              .depth = Range{0, shape_.depth}.part(index, tile_depth_),
+              .scratch = scratch + (thread * thread_floats())};
+    tile.operands.out = part;
+    multiply(tile);
+  });
+}
+
+void BlockedProduct::multiply(const Tile& tile) const {
+  for (int64_t across = 0; across < tile.columns.parts(slab_width_); ++across) {
+    for (int64_t down = 0; down < tile.depth.parts(slab_depth_); ++down)
+      multiply_slab(tile, tile.columns.part(across, slab_width_), tile.depth.part(down, slab_depth_));
+  }
+}
+
+void BlockedProduct::multiply_slab(const Tile& tile, Range columns, Range depth) const {
+  const Operands& operands = tile.operands;
+  const PackedMatrix slab(*multiplier_, depth.size, columns.size, block_);
+  const PackedMatrix whole(*multiplier_, shape_.depth, shape_.columns, block_);
+  float* own = tile.scratch + PanelProduct::kScratchFloats + unfolded_floats_;
+  const auto panels = [&](int64_t index) -> const float* {
+    if (tile.packed == nullptr) return own + slab.offset(index, 0);
+    const int64_t block = (depth.first / block_) + index;
+    return tile.packed +
+           (block < whole.blocks() ? whole.offset(block, columns.first) : whole.offset(0, columns.end()));
+  };
+  for (int64_t chunk = 0; chunk < tile.rows.parts(kChunkRows); ++chunk) {
+    const Range rows = tile.rows.part(chunk, kChunkRows);
+    for (int64_t index = 0; index < slab.blocks(); ++index) {
+      const Range block = depth.part(index, block_);
+      if (chunk == 0 && tile.packed == nullptr)
+        slab.pack(corner(operands.b, depth.first, columns.first), index, {0, columns.size}, own);
+      multiplier_->multiply(
+          {.rows = rows.size,
+           .columns = columns.size,
+           .depth = block.size,
+           .a = first_factor(tile, rows, block),
+           .panels = panels(index),
+           .packed_depth = block.size,
+           .out = operands.out + (rows.first * operands.out_stride) + columns.first,
+           .out_stride = operands.out_stride,
+           .accumulate = block.first > tile.depth.first,
+           .scratch = tile.scratch,
+           .next_panels = chunk == 0 && tile.packed != nullptr ? panels(index + 1) : nullptr,
+           .is_far = operands.windows == nullptr,
+           .has_far_results = !sum_});
+    }
+    if (depth.end() == tile.depth.end()) finish(tile, rows, columns);
+  }
+}
+
+MatrixView BlockedProduct::first_factor(const Tile& tile, Range rows, Range depth) const {
+  const MatrixView a = tile.operands.a;
+  if (tile.operands.windows == nullptr) return corner(a, rows.first, depth.first);
+  const Range positions = a.transposed ? depth : rows;
+  const Range taps = a.transposed ? rows : depth;
+  const UnfoldedBlock block{.first_row = positions.first,
+                            .rows = positions.size,
+                            .first_column = taps.first,
+                            .columns = taps.size,
+                            .buffer = tile.scratch + PanelProduct::kScratchFloats,
+                            .buffer_stride = round_up(taps.size, 16) + kSpareFloats};
+  machine_.routines->unfold(*tile.operands.windows, a.data, block);
+  return {block.buffer, block.buffer_stride, a.transposed};
+}
+
+void BlockedProduct::finish(const Tile& tile, Range rows, Range columns) const {
+  const int64_t stride = tile.operands.out_stride;
+  float* out = tile.operands.out + (rows.first * stride) + columns.first;
+  if (tile.operands.bias != nullptr) {
+    vectorized([=, bias = tile.operands.bias + columns.first] {
+      for (int64_t row = 0; row < rows.size; ++row)
+        add_to(out + (row * stride), columns.size, [=](int64_t i) { return bias[i]; });
+    });
+  }
+  if (tile.call == nullptr) return;
+  const int64_t first = out - tile.call->out();
+  if (columns.size == stride) return tile.call->finished(first, first + (rows.size * stride));
+  for (int64_t row = 0; row < rows.size; ++row)
+    tile.call->finished(first + (row * stride), first + (row * stride) + columns.size);
+}
+
+}  // namespace baton::cpu
