@@ -1,4 +1,4 @@
-// What the ways to compute a convolution share. Which one runs depends on the node and its shapes alone.
+// The ways to compute a convolution. Which one runs depends on the node and its shapes alone.
 #pragma once
 
 #include <optional>
@@ -10,16 +10,14 @@ namespace baton::cpu {
 struct Convolution : ConvolutionShape {
   using ConvolutionShape::ConvolutionShape;
 
-  /// From PyTorch's [filter, channel, tap] to what the routines read: [channel, tap, filter], or for the
-  /// input's gradient [filter, tap, channel].
-  void pack(const Routines& routines, const float* weights, float* packed) const;
-  void unpack(const Routines& routines, const float* packed, float* weights) const;
+  /// The input's gradient is a convolution of the output's, with the taps reversed. This is its window, if
+  /// the output is first spread out by the strides.
+  Window reversed_window() const;
 };
 
-/// For the shapes that have a way of their own: pointwise, depthwise, Winograd's, and few channels.
-std::optional<Kernel> special_convolution(const Convolution& convolution, Machine machine);
-/// For any shape.
-Kernel direct_convolution(const Convolution& convolution, Machine machine);
+/// For any shape: a product with the matrix of the windows, of which only a block exists at a time.
+Kernel unfolded_convolution(const Convolution& convolution, Machine machine);
+Kernel depthwise_convolution(const Convolution& convolution, Machine machine);
 /// Nothing unless it applies and saves work.
 std::optional<Kernel> winograd_convolution(const Convolution& convolution, Machine machine);
 

@@ -13,8 +13,20 @@ void for_parts(int64_t width, const Visit& visit) {
   if (at < width) visit(at, Part(width - at));
 }
 
-Vector total(Vector values) {
-  return fold(values, [](Vector a, Vector b) { return a + b; });
+/// The sum of a row in 16 interleaved lanes, however many a vector has. `add(sum, at, part)` adds one part.
+template <typename Add>
+Vector row_sum(int64_t width, const Add& add) {
+  constexpr int kVectors = 16 / kLanes;
+  std::array<Vector, kVectors> sums{};
+  for (int64_t at = 0; at < width; at += 16) {
+    BATON_UNROLL
+    for (int v = 0; v < kVectors; ++v)
+      sums[v] = add(sums[v], at + (v * kLanes), Part(width - at - (v * kLanes)));
+  }
+  for (int half = kVectors / 2; half > 0; half /= 2) {
+    for (int v = 0; v < half; ++v) sums[v] += sums[v + half];
+  }
+  return fold(sums[0], [](Vector a, Vector b) { return a + b; });
 }
 
 }  // namespace
@@ -33,9 +45,9 @@ Vector total(Vector values) {
 
 [[gnu::flatten]] void divide_by_sums(int64_t rows, int64_t width, float* x) {
   for (; rows > 0; --rows, x += width) {
-    Vector sum{};
-    for_parts(width, [&](int64_t at, Part part) { sum += part.load(x + at); });
-    const Vector inverse = broadcast(1 / total(sum)[0]);
+    const Vector total =
+        row_sum(width, [&](Vector sum, int64_t at, Part part) { return sum + part.load(x + at); });
+    const Vector inverse = broadcast(1 / total[0]);
     for_parts(width, [&](int64_t at, Part part) { part.store(x + at, part.load(x + at) * inverse); });
   }
 }
@@ -54,10 +66,9 @@ bool is_all_zero(const float* values, int64_t count) {
 [[gnu::flatten]] void softmax_gradient(int64_t rows, int64_t width, const float* g, const float* y,
                                        float* out) {
   for (; rows > 0; --rows, g += width, y += width, out += width) {
-    Vector dot{};
-    for_parts(width,
-              [&](int64_t at, Part part) { dot = multiply_add(part.load(g + at), part.load(y + at), dot); });
-    dot = total(dot);
+    const Vector dot = row_sum(width, [&](Vector sum, int64_t at, Part part) {
+      return multiply_add(part.load(g + at), part.load(y + at), sum);
+    });
     // A row that is masked as a whole has no softmax. If nothing has used it, it has no gradient either.
     if (__builtin_isnan(dot[0]) != 0 && is_all_zero(g, width)) {
       __builtin_memset(out, 0, width * sizeof(float));

@@ -1,79 +1,12 @@
-// Winograd's minimal filtering (Lavin and Gray, 2016), with the points 0, 1, -1, 2, -2 and infinity. A tile
-// of 6 x 6 inputs and a filter are each taken to 36 points, multiplied point by point, and taken back to 4 x
-// 4 outputs: a quarter of the multiplications. The weights' gradient runs the same steps transposed.
-#include "baton/engine/backends/cpu/wide/vector.h"
+// Winograd's convolution, block by block of tiles.
+#include "baton/engine/backends/cpu/wide/tile.h"
+#include "baton/engine/backends/cpu/wide/winograd_points.h"
 
 namespace baton::cpu::BATON_ISA {
-
 namespace {
 
-template <size_t N>
-using Line = std::array<Vector, N>;
-constexpr int kSide = Winograd::kSide;
-constexpr int kWide = 6;
-
-Line<6> inputs_to_points(const Line<6>& d) {
-  const Vector even = d[4] - (4 * d[2]);
-  const Vector odd = d[3] - (4 * d[1]);
-  const Vector near = d[4] - d[2];
-  const Vector far = 2 * (d[3] - d[1]);
-  return {(4 * (d[0] - d[2])) + near, even + odd, even - odd, near + far, near - far,
-          (d[5] - d[3]) - (2 * far)};
-}
-
-Line<6> weights_to_points(const Line<3>& g) {
-  const Vector even = (g[0] + g[2]) * (-1.0F / 6);
-  const Vector odd = g[1] * (-1.0F / 6);
-  const Vector wide_even = (g[0] * (1.0F / 24)) + (g[2] * (1.0F / 6));
-  const Vector wide_odd = g[1] * (1.0F / 12);
-  return {g[0] * 0.25F, even + odd, even - odd, wide_even + wide_odd, wide_even - wide_odd, g[2]};
-}
-
-Line<3> points_to_weights(const Line<6>& m) {
-  const Vector near = (m[1] + m[2]) * (-1.0F / 6);
-  const Vector far = m[3] + m[4];
-  return {(m[0] * 0.25F) + near + (far * (1.0F / 24)),
-          ((m[2] - m[1]) * (1.0F / 6)) + ((m[3] - m[4]) * (1.0F / 12)), near + (far * (1.0F / 6)) + m[5]};
-}
-
-Line<4> points_to_outputs(const Line<6>& m) {
-  const Vector near_sum = m[1] + m[2];
-  const Vector near_gap = m[1] - m[2];
-  const Vector far_sum = m[3] + m[4];
-  const Vector far_gap = m[3] - m[4];
-  return {m[0] + near_sum + far_sum, near_gap + (2 * far_gap), near_sum + (4 * far_sum),
-          near_gap + (8 * far_gap) + m[5]};
-}
-
-Line<6> outputs_to_points(const Line<4>& y) {
-  const Vector even = y[0] + y[2];
-  const Vector odd = y[1] + y[3];
-  const Vector wide_even = y[0] + (4 * y[2]);
-  const Vector wide_odd = (2 * y[1]) + (8 * y[3]);
-  return {y[0], even + odd, even - odd, wide_even + wide_odd, wide_even - wide_odd, y[3]};
-}
-
-/// Applies a rule along both axes of a square, from `get(row, column)` to `put(row, column, value)`.
-template <size_t From, size_t To, typename Get, typename Put>
-[[gnu::always_inline]] inline void transform(Line<To> (*rule)(const Line<From>&), const Get& get,
-                                             const Put& put) {
-  std::array<Line<To>, From> half;
-  Line<From> line;
-  BATON_UNROLL
-  for (int row = 0; row < int{From}; ++row) {
-    BATON_UNROLL
-    for (int column = 0; column < int{From}; ++column) line[column] = get(row, column);
-    half[row] = rule(line);
-  }
-  BATON_UNROLL
-  for (int column = 0; column < int{To}; ++column) {
-    BATON_UNROLL
-    for (int row = 0; row < int{From}; ++row) line[row] = half[row][column];
-    const Line<To> result = rule(line);
-    BATON_UNROLL
-    for (int row = 0; row < int{To}; ++row) put(row, column, result[row]);
-  }
-}
+constexpr int64_t kChunk = Winograd::kChunk;
+constexpr int kTaps = 9;
 
 /// One tile's place in a batch of pictures. It may reach over the edges.
 struct Patch {
@@ -121,23 +54,22 @@ void for_places(const Winograd& task, int64_t first, int64_t count, const Visit&
 /// A block of tiles at each point: 36 matrices of [tile, channel].
 struct Points {
   float* data;
-  int64_t channels;
+  int64_t stride;
 
-  int64_t stride() const { return (Winograd::kBlock * channels) + Winograd::kSkew; }
-  float* at(int64_t point) const { return data + (point * stride()); }
+  float* at(int64_t point) const { return data + (point * stride); }
 };
 
 // These two take one vector of channels. In a loop, the compiler would first work out and store all
 // addresses.
 template <size_t From, Line<6> (*Rule)(const Line<From>&)>
-[[gnu::noinline, gnu::flatten]] void to_points(const Patch& patch, const float* values, float* points,
+[[gnu::noinline, gnu::flatten]] void to_points(const Patch patch, const float* values, float* points,
                                                int64_t stride) {
   // What the tiles a little further on will read.
   constexpr int kAhead = 8;
   transform(
       Rule,
       [&](int row, int column) {
-        if (column < kSide) __builtin_prefetch(values + patch.at(row, column + kAhead));
+        if (column < kSide) __builtin_prefetch(values + patch.at(row, column + kAhead), 0, 2);
         return patch.has(row, column) ? load(values + patch.at(row, column)) : Vector{};
       },
       [&](int row, int column, Vector value) { store(points + (((row * kWide) + column) * stride), value); });
@@ -149,108 +81,214 @@ template <size_t From, Line<6> (*Rule)(const Line<From>&)>
       points_to_outputs,
       [&](int row, int column) { return load(points + (((row * kWide) + column) * stride)); },
       [&](int row, int column, Vector value) {
+        __builtin_prefetch(out + patch.at(row, column + (2 * kSide)), 0, 2);
         if (patch.has(row, column)) store(out + patch.at(row, column), value + bias);
       });
 }
 
-/// Calls `visit(first_tile, count, inputs, outputs)` for each block, with its inputs at the points.
-template <typename Visit>
-void for_blocks(const Winograd& task, const float* x, const Visit& visit) {
-  const Points inputs{task.scratch, task.channels};
-  for (int64_t first = task.first_tile; first < task.end_tile; first += Winograd::kBlock) {
-    const int64_t count = lesser(Winograd::kBlock, task.end_tile - first);
-    for_places(task, first, count, [&](int64_t index, int64_t sample, int64_t top, int64_t left) {
-      const Patch patch(task.in_height, task.in_width, task.channels, sample, top - task.pad_top,
-                        left - task.pad_left);
-      for (int64_t at = 0; at < task.channels; at += kLanes)
-        to_points<6, inputs_to_points>(patch, x + at, inputs.data + (index * task.channels) + at,
-                                       inputs.stride());
-    });
-    visit(first, count, inputs, Points{inputs.at(Winograd::kPoints), task.filters});
+// These two take one channel of a vector of filters.
+[[gnu::noinline, gnu::flatten]] void from_weights(const Winograd& task, const float* weights, float* points,
+                                                  int64_t stride) {
+  std::array<Square, (kTaps + kLanes - 1) / kLanes> taps;
+  BATON_UNROLL
+  for (int first = 0; first < kTaps; first += kLanes) {
+    BATON_UNROLL
+    for (int lane = 0; lane < kLanes; ++lane)
+      taps[first / kLanes][lane] = Part(kTaps - first).load(weights + (lane * task.filter_stride) + first);
+    transpose_square(taps[first / kLanes]);
   }
+  const auto tap = [&](int index) { return taps[index / kLanes][index % kLanes]; };
+  transform(
+      weights_to_points,
+      [&, flips = task.flips](int row, int column) {
+        return flips ? tap(kTaps - 1 - (row * 3) - column) : tap((row * 3) + column);
+      },
+      [=](int row, int column, Vector value) { store(points + (((row * kWide) + column) * stride), value); });
 }
 
-int64_t weight_stride(const Winograd& task) { return (task.channels * task.filters) + Winograd::kSkew; }
+/// Leaves [tap, filter].
+[[gnu::noinline, gnu::flatten]] void to_taps(const float* points, int64_t stride, float* taps) {
+  transform(
+      points_to_weights,
+      [=](int row, int column) { return load(points + (((row * kWide) + column) * stride)); },
+      [=](int row, int column, Vector value) { store(taps + (((row * 3) + column) * kLanes), value); });
+}
+
+/// A block of tiles, and a square of channels and filters.
+class Piece {
+ public:
+  Piece(const Winograd& task, int64_t first_tile, int64_t channel, int64_t filter)
+      : task_(task),
+        first_(first_tile),
+        tiles_(lesser(task.block, task.end_tile - first_tile)),
+        channel_(channel),
+        channels_(lesser(kChunk, task.channels - channel)),
+        filter_(filter),
+        filters_(lesser(kChunk, task.filters - filter)),
+        inputs_{task.input_points +
+                    (channel / kChunk * Winograd::kPoints * ((task.block * kChunk) + Winograd::kSkew)),
+                (task.block * channels_) + Winograd::kSkew},
+        outputs_{task.output_points, (task.block * filters_) + Winograd::kSkew},
+        weights_{task.weight_points, (channels_ * filters_) + Winograd::kSkew} {}
+
+  void take_inputs(const float* x) const {
+    for_places(task_, first_, tiles_, [&](int64_t index, int64_t sample, int64_t top, int64_t left) {
+      const Patch patch(task_.in_height, task_.in_width, task_.channels, sample, top - task_.pad_top,
+                        left - task_.pad_left);
+      for (int64_t at = 0; at < channels_; at += kLanes)
+        to_points<6, inputs_to_points>(patch, x + channel_ + at, inputs_.data + (index * channels_) + at,
+                                       inputs_.stride);
+    });
+  }
+
+  void take_gradient(const float* gradient) const {
+    for_outputs([&](const Patch& patch, int64_t index, int64_t at) {
+      to_points<4, outputs_to_points>(patch, gradient + filter_ + at,
+                                      outputs_.data + place_in_panels(index, at, tiles_, filters_),
+                                      outputs_.stride);
+    });
+  }
+
+  void take_weights(const float* weights) const {
+    const float* own = weights + first_weight();
+    for (int64_t channel = 0; channel < channels_; ++channel) {
+      for (int64_t at = 0; at < filters_; at += kLanes)
+        from_weights(task_, own + (channel * task_.channel_stride) + (at * task_.filter_stride),
+                     weights_.data + place_in_panels(channel, at, channels_, filters_), weights_.stride);
+    }
+  }
+
+  /// It fetches the weights of the next square meanwhile.
+  void filter(const float* weights) const {
+    Lookahead next = next_weights(weights);
+    for (int64_t point = 0; point < Winograd::kPoints; ++point) {
+      next.fetch();
+      multiply({.rows = tiles_,
+                .columns = filters_,
+                .depth = channels_,
+                .a = {inputs_.at(point), channels_},
+                .panels = weights_.at(point),
+                .packed_depth = channels_,
+                .out = outputs_.at(point),
+                .out_stride = filters_,
+                .accumulate = channel_ > 0},
+               point);
+    }
+  }
+
+  void correlate(bool accumulates, const float* out) const {
+    Lookahead own = is_alone() ? Lookahead{}
+                               : Lookahead(out + first_weight(), filters_, channels_ * kTaps,
+                                           task_.filter_stride, Winograd::kPoints);
+    for (int64_t point = 0; point < Winograd::kPoints; ++point) {
+      own.fetch();
+      multiply({.rows = channels_,
+                .columns = filters_,
+                .depth = tiles_,
+                .a = {inputs_.at(point), channels_, true},
+                .panels = outputs_.at(point),
+                .packed_depth = tiles_,
+                .out = weights_.at(point),
+                .out_stride = filters_,
+                .accumulate = accumulates},
+               point);
+    }
+  }
+
+  void give_outputs(const float* bias, float* out) const {
+    for_outputs([&](const Patch& patch, int64_t index, int64_t at) {
+      to_outputs(patch, outputs_.data + (index * filters_) + at, outputs_.stride,
+                 bias == nullptr ? Vector{} : load(bias + filter_ + at), out + filter_ + at);
+    });
+  }
+
+  // The taps of kLanes channels make whole vectors in each filter's row.
+  void give_weights(bool accumulates, float* out) const {
+    constexpr int64_t kRun = int64_t{kTaps} * kLanes;
+    std::array<float, kRun * kLanes> taps;
+    std::array<float, kRun * kLanes> rows;
+    for (int64_t at = 0; at < filters_; at += kLanes) {
+      for (int64_t first = 0; first < channels_; first += kLanes) {
+        for (int64_t channel = 0; channel < kLanes; ++channel)
+          to_taps(weights_.data + ((first + channel) * filters_) + at, weights_.stride,
+                  &taps[channel * kRun]);
+        transpose({kRun, kLanes, taps.data(), kLanes, rows.data(), kRun});
+        for (int64_t i = 0; i < kRun * kLanes; i += kLanes) {
+          float* to =
+              out + first_weight() + ((at + (i / kRun)) * task_.filter_stride) + (first * kTaps) + (i % kRun);
+          store(to, accumulates ? load(to) + load(&rows[i]) : load(&rows[i]));
+        }
+      }
+    }
+  }
+
+  /// Whether it has all the weights.
+  bool is_alone() const { return task_.channels <= kChunk && task_.out_stride <= kChunk; }
+
+ private:
+  int64_t first_weight() const { return (channel_ * task_.channel_stride) + (filter_ * task_.filter_stride); }
+
+  Lookahead next_weights(const float* weights) const {
+    if (is_alone()) return {};
+    const bool wraps = channel_ + kChunk >= task_.channels;
+    const float* next = weights + (wraps ? (filter_ + kChunk) * task_.filter_stride
+                                         : first_weight() + (kChunk * task_.channel_stride));
+    return {next, kChunk, kChunk * kTaps, greater(task_.channel_stride, task_.filter_stride),
+            Winograd::kPoints};
+  }
+
+  // With several chunks of channels, the inputs have left the core's cache.
+  void multiply(PanelProduct product, int64_t point) const {
+    if (task_.channels > kChunk) product.next_panels = inputs_.at(point + 1);
+    multiply_float32(product);
+  }
+
+  template <typename Visit>
+  void for_outputs(const Visit& visit) const {
+    for_places(task_, first_, tiles_, [&](int64_t index, int64_t sample, int64_t top, int64_t left) {
+      const Patch patch(task_.out_height, task_.out_width, task_.out_stride, sample, top, left);
+      for (int64_t at = 0; at < filters_; at += kLanes) visit(patch, index, at);
+    });
+  }
+
+  const Winograd& task_;
+  int64_t first_, tiles_, channel_, channels_, filter_, filters_;
+  Points inputs_, outputs_, weights_;
+};
 
 }  // namespace
 
-[[gnu::flatten]] void winograd_weights(const Winograd& task, const float* weights, bool flips,
-                                       float* points) {
-  const int64_t filters = task.filters;
-  const int64_t stride = weight_stride(task);
-  for (int64_t channel = 0; channel < task.channels; ++channel) {
-    for (int64_t at = 0; at < filters; at += kLanes) {
-      transform(
-          weights_to_points,
-          [&](int row, int column) {
-            const int tap = (row * 3) + column;
-            return load(weights + (((channel * 9) + (flips ? 8 - tap : tap)) * filters) + at);
-          },
-          [&](int row, int column, Vector value) {
-            store(points + (((row * kWide) + column) * stride) + (channel * filters) + at, value);
-          });
+void winograd_filter(const Winograd& task, const float* x, const float* weights, bool has_points,
+                     const float* bias, float* out) {
+  for (int64_t first = task.first_tile; first < task.end_tile; first += task.block) {
+    for (int64_t filter = 0; filter < task.filters; filter += kChunk) {
+      for (int64_t channel = 0; channel < task.channels; channel += kChunk) {
+        const Piece square(task, first, channel, filter);
+        if (filter == 0) square.take_inputs(x);
+        if (!has_points || !square.is_alone()) square.take_weights(weights);
+        has_points = true;
+        square.filter(weights);
+        if (channel + kChunk >= task.channels) square.give_outputs(bias, out);
+      }
     }
   }
 }
 
-[[gnu::flatten]] void winograd_weight_gradient(const Winograd& task, const float* points, float* weights) {
-  const int64_t filters = task.filters;
-  const int64_t stride = weight_stride(task);
-  for (int64_t channel = 0; channel < task.channels; ++channel) {
-    for (int64_t at = 0; at < filters; at += kLanes) {
-      transform(
-          points_to_weights,
-          [&](int row, int column) {
-            return load(points + (((row * kWide) + column) * stride) + (channel * filters) + at);
-          },
-          [&](int row, int column, Vector value) {
-            store(weights + (((channel * 9) + (row * 3) + column) * filters) + at, value);
-          });
+void winograd_correlate(const Winograd& task, const float* x, const float* gradient, float* out) {
+  for (int64_t first = task.first_tile; first < task.end_tile; first += task.block) {
+    for (int64_t filter = 0; filter < task.filters; filter += kChunk) {
+      for (int64_t channel = 0; channel < task.channels; channel += kChunk) {
+        const Piece square(task, first, channel, filter);
+        if (filter == 0) square.take_inputs(x);
+        if (channel == 0) square.take_gradient(gradient);
+        // A square that is alone stays at the points until the last block.
+        const bool is_later = first > task.first_tile;
+        square.correlate(is_later && square.is_alone(), out);
+        if (!square.is_alone() || first + task.block >= task.end_tile)
+          square.give_weights(is_later && !square.is_alone(), out);
+      }
     }
   }
-}
-
-void winograd_filter(const Winograd& task, const float* x, const float* points, const float* bias,
-                     float* out) {
-  for_blocks(task, x, [&](int64_t first, int64_t count, Points inputs, Points outputs) {
-    for (int64_t point = 0; point < Winograd::kPoints; ++point) {
-      direct_gemm({count,
-                   task.filters,
-                   task.channels,
-                   {inputs.at(point), task.channels, false},
-                   {points + (point * weight_stride(task)), task.filters, false},
-                   outputs.at(point),
-                   task.filters,
-                   false});
-    }
-    for_places(task, first, count, [&](int64_t index, int64_t sample, int64_t top, int64_t left) {
-      const Patch patch(task.out_height, task.out_width, task.filters, sample, top, left);
-      for (int64_t at = 0; at < task.filters; at += kLanes)
-        to_outputs(patch, outputs.data + (index * task.filters) + at, outputs.stride(),
-                   bias == nullptr ? Vector{} : load(bias + at), out + at);
-    });
-  });
-}
-
-void winograd_correlate(const Winograd& task, const float* x, const float* gradient, float* points) {
-  for_blocks(task, x, [&](int64_t first, int64_t count, Points inputs, Points outputs) {
-    for_places(task, first, count, [&](int64_t index, int64_t sample, int64_t top, int64_t left) {
-      const Patch patch(task.out_height, task.out_width, task.filters, sample, top, left);
-      for (int64_t at = 0; at < task.filters; at += kLanes)
-        to_points<4, outputs_to_points>(patch, gradient + at, outputs.data + (index * task.filters) + at,
-                                        outputs.stride());
-    });
-    for (int64_t point = 0; point < Winograd::kPoints; ++point) {
-      direct_gemm({task.channels,
-                   task.filters,
-                   count,
-                   {inputs.at(point), task.channels, true},
-                   {outputs.at(point), task.filters, false},
-                   points + (point * weight_stride(task)),
-                   task.filters,
-                   first > task.first_tile});
-    }
-  });
 }
 
 }  // namespace baton::cpu::BATON_ISA

@@ -1,0 +1,128 @@
+// Depthwise convolution. The copy of the inputs is [vector of channels, place], so that all which one
+// vector's windows read is aligned and stays in the first cache.
+#include "baton/engine/backends/cpu/wide/vector.h"
+
+namespace baton::cpu::BATON_ISA {
+namespace {
+
+/// An odd number of places keeps the vectors of one position from sharing a cache set.
+int64_t plane_floats(const Depthwise& task) { return (task.places | 1) * kLanes; }
+
+[[gnu::flatten]] void copy_inputs(const Depthwise& task) {
+  constexpr int64_t kAheadFloats = 1024;
+  const int64_t plane = plane_floats(task);
+  const int64_t channels = task.channels;
+  const bool rounds = task.rounds_to_bf16;
+  for (int64_t place = 0; place < task.places; ++place) {
+    float* to = task.scratch + (place * kLanes);
+    if (task.sources[place] < 0) {
+      for (int64_t at = 0; at < channels; at += kLanes, to += plane) store(to, Vector{});
+      continue;
+    }
+    const float* from = task.data + (task.sources[place] * channels);
+    for (int64_t at = 0; at < channels; at += kLanes, to += plane) {
+      __builtin_prefetch(from + at + kAheadFloats, 0, 2);
+      const Vector values = at + kLanes <= channels ? load(from + at) : Part(channels - at).load(from + at);
+      store(to, rounds ? round_to_bf16(values) : values);
+    }
+  }
+}
+
+/// A vector of channels: its plane of the copy, and where it lies among all channels.
+struct Plane {
+  Plane(const Depthwise& task, int64_t first)
+      : values(task.scratch + (first / kLanes * plane_floats(task))),
+        channel(first),
+        part(task.channels - first) {}
+
+  const float* window(const Depthwise& task, int64_t row) const {
+    return values + ((task.starts[row] - task.first_place) * kLanes);
+  }
+
+  const float* values;
+  int64_t channel;
+  Part part;
+};
+
+template <int Rows>
+[[gnu::always_inline]] inline void filter_rows(const Depthwise& task, const Plane& plane, int64_t first,
+                                               const float* weights, Vector bias, float* out) {
+  std::array<const float*, Rows> windows;
+  std::array<Vector, Rows> sums{};
+  const int64_t channels = task.channels;
+  out += (first * channels) + plane.channel;
+  BATON_UNROLL
+  for (int row = 0; row < Rows; ++row) {
+    windows[row] = plane.window(task, first + row);
+    __builtin_prefetch(out + ((row + (2 * Rows)) * channels));
+  }
+  weights += plane.channel;
+  for (int64_t tap = 0; tap < task.taps; ++tap, weights += channels) {
+    const Vector weight = plane.part.load(weights);
+    const int64_t distance = task.tap_distances[tap] * kLanes;
+    BATON_UNROLL
+    for (int row = 0; row < Rows; ++row)
+      sums[row] = multiply_add(load(windows[row] + distance), weight, sums[row]);
+  }
+  BATON_UNROLL
+  for (int row = 0; row < Rows; ++row) plane.part.store(out + (row * channels), sums[row] + bias);
+}
+
+// The taps share each load of the gradient.
+template <int Taps>
+[[gnu::noinline, gnu::flatten]] void correlate_taps(const Depthwise& task, const Plane plane, int64_t first,
+                                                    const float* gradient, float* out) {
+  std::array<int64_t, Taps> distances;
+  std::array<Vector, Taps> sums{};
+  BATON_UNROLL
+  for (int tap = 0; tap < Taps; ++tap) distances[tap] = task.tap_distances[first + tap] * kLanes;
+  const int64_t channels = task.channels;
+  const bool rounds = task.rounds_to_bf16;
+  gradient += plane.channel;
+  for (int64_t row = 0; row < task.rows; ++row, gradient += channels) {
+    Vector factor = plane.part.load(gradient);
+    if (rounds) factor = round_to_bf16(factor);
+    __builtin_prefetch(gradient + (16 * channels));
+    const float* window = plane.window(task, row);
+    BATON_UNROLL
+    for (int tap = 0; tap < Taps; ++tap)
+      sums[tap] = multiply_add(load(window + distances[tap]), factor, sums[tap]);
+  }
+  out += (first * channels) + plane.channel;
+  BATON_UNROLL
+  for (int tap = 0; tap < Taps; ++tap, out += channels)
+    plane.part.store(out, plane.part.load(out) + sums[tap]);
+}
+
+}  // namespace
+
+[[gnu::flatten]] void filter_depthwise(const Depthwise& task, const float* weights, const float* bias,
+                                       float* out) {
+  constexpr int kRows = 8;
+  copy_inputs(task);
+  const Depthwise own = task;
+  for (int64_t channel = 0; channel < own.channels; channel += kLanes) {
+    const Plane plane(own, channel);
+    const Vector shift = bias == nullptr ? Vector{} : plane.part.load(bias + channel);
+    int64_t row = 0;
+    for (; row + kRows <= own.rows; row += kRows) filter_rows<kRows>(own, plane, row, weights, shift, out);
+    for (; row + 4 <= own.rows; row += 4) filter_rows<4>(own, plane, row, weights, shift, out);
+    for (; row < own.rows; ++row) filter_rows<1>(own, plane, row, weights, shift, out);
+  }
+}
+
+void correlate_depthwise(const Depthwise& task, const float* gradient, float* out) {
+  copy_inputs(task);
+  for (int64_t channel = 0; channel < task.channels; channel += kLanes) {
+    const Plane plane(task, channel);
+    int64_t tap = 0;
+    // 9, 25 and 49 taps go in nines and eights.
+    for (int64_t nines = task.taps % 8; nines > 0 && tap + 9 <= task.taps; --nines, tap += 9)
+      correlate_taps<9>(task, plane, tap, gradient, out);
+    for (; tap + 8 <= task.taps; tap += 8) correlate_taps<8>(task, plane, tap, gradient, out);
+    for (; tap + 3 <= task.taps; tap += 3) correlate_taps<3>(task, plane, tap, gradient, out);
+    for (; tap < task.taps; ++tap) correlate_taps<1>(task, plane, tap, gradient, out);
+  }
+}
+
+}  // namespace baton::cpu::BATON_ISA
