@@ -9,20 +9,16 @@ namespace baton {
 
 Names gpu_backend_names() { return {"cuda", "cuda-tf32", "cuda-bf16"}; }
 
-Names backend_names() {
-#ifdef BATON_WITH_ONEDNN
-  return {"onednn", "eigen"};
-#else
-  return {"eigen"};
-#endif
+std::string current_backend_name(std::string_view name) {
+  return std::string(name == "onednn" ? "cpu" : name);
 }
 
+Names backend_names() { return {"cpu", "eigen"}; }
+
 std::unique_ptr<Backend> make_backend(std::string_view name, int threads, int gpu) {
-  const std::string chosen = name == "auto" ? backend_names()[0] : std::string(name);
+  const std::string chosen = name == "auto" ? "cpu" : current_backend_name(name);
+  if (chosen == "cpu") return cpu::make_cpu_backend(threads);
   if (chosen == "eigen") return cpu::make_eigen_backend(threads);
-#ifdef BATON_WITH_ONEDNN
-  if (chosen == "onednn") return cpu::make_onednn_backend(threads);
-#endif
   if (chosen == "simulated") return gpu::make_simulated_backend();
   Names known = gpu_backend_names();
   if (std::ranges::count(known, chosen) > 0) return gpu::load_cuda_backend(chosen, gpu);

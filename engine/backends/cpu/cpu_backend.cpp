@@ -1,71 +1,86 @@
 #include "baton/engine/backends/cpu/cpu_backend.h"
 
-#include "baton/engine/backends/cpu/simd.h"
+#include "baton/engine/backends/cpu/kernels.h"
+#include "baton/engine/backends/cpu/multipliers.h"
+#include "baton/engine/graph/precision.h"
 #include "baton/engine/platform/system.h"
 #include "baton/engine/runtime/loop_kernel.h"
 
 namespace baton::cpu {
 namespace {
 
-const Routines& widest_routines() {
-#ifdef __x86_64__
-  if (isa() == Isa::avx512) return kAvx512Routines;
-  if (isa() == Isa::avx2) return kAvx2Routines;
-#endif
-  return kBaselineRoutines;
-}
+using Family = KernelTable (*)();
 
-class CpuBackend final : public Backend {
+/// What the two share.
+class HostBackend : public Backend {
  public:
-  CpuBackend(Library library, int threads) : library_(std::move(library)), pool_(threads) {
-    for (const auto family :
+  HostBackend(int threads, Isa widest, std::initializer_list<Family> own) : isa_(widest), pool_(threads) {
+    for (const Family family : own) kernels_.merge(family());
+    for (const Family family :
          {arithmetic_kernels, function_kernels, layout_kernels, indexing_kernels, reduce_kernels,
-          matmul_kernels, conv_kernels, pool_kernels, normalization_kernels, box_kernels, mask_kernels}) {
-      library_.kernels.merge(family());
+          pool_kernels, normalization_kernels, box_kernels, mask_kernels}) {
+      kernels_.merge(family());
     }
   }
 
-  std::string_view name() const override { return library_.name; }
-  std::string processor() const override {
-#ifdef __aarch64__
-    constexpr const char* kBaseline = "NEON";
-#else
-    constexpr const char* kBaseline = "baseline";
-#endif
-    static constexpr std::array kWidths = {kBaseline, "AVX2", "AVX-512"};
-    return fmt::format("{} ({})", processor_name(), kWidths.at(static_cast<size_t>(isa())));
-  }
+  std::string processor() const override { return fmt::format("{} ({})", processor_name(), name_of(isa_)); }
   bool supports(std::string_view primitive) const override {
-    return (library_.kernels.contains(primitive) || is_loop(primitive)) && !is_withheld(primitive);
+    return (kernels_.contains(primitive) || is_loop(primitive)) && !is_withheld(primitive);
   }
   Kernel prepare(const KernelRequest& request) override {
-    if (is_loop(request.primitive)) return prepare_loop(*this, request);
-    return library_.kernels.at(request.primitive)(request, {&pool_, &widest_routines(), library_.gemm});
+    const auto found = kernels_.find(request.primitive);
+    if (found == kernels_.end()) return prepare_loop(*this, request);
+    const Routines& routines = routines_for(isa_);
+    // Only on demand, since asking for AMX makes every signal handler of the process need a larger stack.
+    const Multiplier& multiplier = request.attributes.flag(kBf16) ? bf16_multiplier(isa_) : routines.float32;
+    return found->second(request, {&pool_, &routines, &multiplier, this});
   }
-  std::vector<double> squared_norms(const std::vector<Tensor>& tensors) override {
-    std::vector<double> norms;
-    for (const Tensor& tensor : tensors) norms.push_back(squared_norm(pool_, tensor));
-    return norms;
+  void run(const Moment& /*moment*/, Recording& /*recording*/,
+           const std::function<void()>& kernels) override {
+    const KeepDenormals keep;
+    kernels();
   }
-  void update(const UpdateRule& rule, const UpdateBuffers& buffers) override {
-    apply_update(pool_, rule, buffers);
+  std::vector<Digest> digests(const std::vector<Tensor>& tensors) override {
+    return cpu::digests(pool_, tensors);
   }
-
-  void forget_kernels() override { library_.forget_kernels(); }
+  void update(std::span<const ParameterUpdate> updates) override { apply_updates(pool_, updates); }
 
  private:
-  Library library_;
+  Isa isa_;
   ThreadPool pool_;
+  KernelTable kernels_;
+};
+
+class TunedBackend final : public HostBackend {
+ public:
+  TunedBackend(int threads, Isa widest)
+      : HostBackend(threads, widest,
+                    {matmul_kernels, conv_kernels, attention_kernels, recurrent_kernels, fused_kernels,
+                     fused_sum_kernels}) {}
+
+  std::string_view name() const override { return "cpu"; }
+  std::string arithmetic() const override { return fmt::format("cpu, arithmetic {}", kArithmeticVersion); }
+};
+
+class EigenBackend final : public HostBackend {
+ public:
+  explicit EigenBackend(int threads) : HostBackend(threads, isa(), {eigen_kernels}) {}
+
+  std::string_view name() const override { return "eigen"; }
+  std::string arithmetic() const override {
+    return fmt::format("{}, arithmetic {}", Backend::arithmetic(), kArithmeticVersion);
+  }
+  Kernel prepare(const KernelRequest& request) override {
+    return request.attributes.flag(kBf16) ? prepare_loop(*this, request) : HostBackend::prepare(request);
+  }
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> make_cpu_backend(Library library, int threads) {
-  return std::make_unique<CpuBackend>(std::move(library), threads);
+std::unique_ptr<Backend> make_cpu_backend(int threads, Isa widest) {
+  return std::make_unique<TunedBackend>(threads, widest);
 }
 
-std::unique_ptr<Backend> make_eigen_backend(int threads) {
-  return make_cpu_backend({"eigen", widest_routines().eigen_gemm}, threads);
-}
+std::unique_ptr<Backend> make_eigen_backend(int threads) { return std::make_unique<EigenBackend>(threads); }
 
 }  // namespace baton::cpu

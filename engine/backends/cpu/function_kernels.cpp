@@ -1,6 +1,7 @@
 // Element-wise kernels on floats: functions, activations and their gradients, dropout and accumulation.
 #include "baton/engine/backends/cpu/map.h"
 #include "baton/engine/base/random.h"
+#include "baton/engine/graph/accumulation.h"
 #include "baton/engine/primitives/formulas.h"
 
 namespace baton::cpu {
@@ -19,13 +20,13 @@ Kernel binary(Request request, Machine machine) {
 }
 
 using Named = std::pair<std::string_view, float (*)(float)>;
-/// The C library's functions, which do not vectorise and so can share one loop.
-#define BATON_NAMED(Name, function) {#Name, function},
-constexpr auto kLibraryFunctions = std::to_array<Named>({BATON_UNARY_LIBRARY_FUNCTIONS(BATON_NAMED)});
+/// The rarer functions, which do not vectorise and so can share one loop.
+#define BATON_NAMED(Name, function) {#Name, [](float x) -> float { return function(x); }},
+constexpr auto kRareFunctions = std::to_array<Named>({BATON_UNARY_RARE_FUNCTIONS(BATON_NAMED)});
 
-Kernel library(Request request, Machine machine) {
+Kernel rare_function(Request request, Machine machine) {
   return map_unary(request, machine,
-                   std::ranges::find(kLibraryFunctions, request.primitive, &Named::first)->second);
+                   std::ranges::find(kRareFunctions, request.primitive, &Named::first)->second);
 }
 
 Kernel clip(Request request, Machine machine) {
@@ -79,15 +80,25 @@ Kernel add_noise(Request request, Machine machine) {
   return {.run = run, .in_place = true};
 }
 
+Kernel narrowed(Request request, Machine machine) {
+  return map_unary<float, std::uint16_t>(request, machine, [](float x) { return narrow_factor(x); });
+}
+
+Kernel widened(Request request, Machine machine) {
+  return map_unary<std::uint16_t, float>(request, machine, [](std::uint16_t x) { return from_bf16(x); });
+}
+
 Kernel accumulate(Request request, Machine machine) {
   Kernel kernel = elementwise(
       request, machine,
-      [decay = request.attributes.real("decay")](const KernelCall& call, int64_t begin, int64_t end) {
+      [order = AccumulationOrder(request.attributes)](const KernelCall& call, int64_t begin, int64_t end) {
         const float* x = call.in(0) + begin;
         float* total = call.out() + begin;
-        if (call.moment.micro_batch.index_in_lane == 0)
-          return generate(total, end - begin, [=](int64_t i) { return x[i]; });
-        generate(total, end - begin, [=](int64_t i) { return (total[i] * decay) + x[i]; });
+        float* group = call.out(call.outputs.size() - 1) + begin;
+        order.take_turn(call.moment.micro_batch.index_in_lane, [=](const auto& step) {
+          BATON_SIMD
+          for (int64_t i = 0; i < end - begin; ++i) step(x[i], total[i], group[i]);
+        });
       });
   // Its output outlives the micro-batch, and is final only after the last.
   kernel.in_place = kernel.announces = false;
@@ -97,15 +108,17 @@ Kernel accumulate(Request request, Machine machine) {
 }  // namespace
 
 KernelTable function_kernels() {
-#define BATON_UNARY(Name, function) {#Name, unary<function>},
-#define BATON_BINARY(Name, function) {#Name, binary<function>},
+#define BATON_UNARY(Name, function) {#Name, unary<[](float x) { return function(x); }>},
+#define BATON_BINARY(Name, function) {#Name, binary<[](float a, float b) { return function(a, b); }>},
   KernelTable table = {{"Clip", clip},
                        {"ClipGrad", clip_gradient},
                        {"Dropout", dropout},
                        {"AddNoise", add_noise},
                        {"Accumulate", accumulate},
+                       {"ToBf16", narrowed},
+                       {"FromBf16", widened},
                        BATON_UNARY_FORMULAS(BATON_UNARY) BATON_BINARY_FORMULAS(BATON_BINARY)};
-  for (const auto& entry : kLibraryFunctions) table[entry.first] = library;
+  for (const auto& entry : kRareFunctions) table[entry.first] = rare_function;
   return table;
 }
 

@@ -4,7 +4,6 @@
 #include <map>
 #include <string_view>
 
-#include <algorithm>
 #include "baton/engine/backends/cpu/routines.h"
 #include "baton/engine/backends/cpu/thread_pool.h"
 #include "baton/engine/runtime/geometry.h"
@@ -15,16 +14,12 @@ namespace baton::cpu {
 struct Machine {
   ThreadPool* pool;
   const Routines* routines;
-  /// The library's, which is made for large matrices.
-  GemmFunction large_gemm;
+  /// For the precision that the node asks for.
+  const Multiplier* multiplier;
+  /// For a kernel that is made of others.
+  Backend* backend;
 
-  /// The least side of a product that goes to the library.
-  static constexpr int64_t kLarge = 512;
-
-  void gemm(const Gemm& product) const {
-    (std::min({product.rows, product.columns, product.depth}) >= kLarge ? large_gemm
-                                                                        : routines->direct_gemm)(product);
-  }
+  bool is_bf16() const { return multiplier != &routines->float32; }
 };
 
 using KernelFactory = Kernel (*)(const KernelRequest&, Machine);
@@ -35,16 +30,22 @@ KernelTable function_kernels();
 KernelTable layout_kernels();
 KernelTable indexing_kernels();
 KernelTable reduce_kernels();
-KernelTable matmul_kernels();
-KernelTable conv_kernels();
 KernelTable pool_kernels();
 KernelTable normalization_kernels();
 KernelTable box_kernels();
 KernelTable mask_kernels();
+// These are for `cpu` alone, and the last for `eigen`.
+KernelTable matmul_kernels();
+KernelTable conv_kernels();
+KernelTable attention_kernels();
+KernelTable recurrent_kernels();
+KernelTable fused_kernels();
+KernelTable fused_sum_kernels();
+KernelTable eigen_kernels();
 
-/// The tensor may be a reference.
-double squared_norm(ThreadPool& pool, const Tensor& values);
-void apply_update(ThreadPool& pool, const UpdateRule& rule, const UpdateBuffers& buffers);
+/// The tensors may be references.
+std::vector<Digest> digests(ThreadPool& pool, const std::vector<Tensor>& tensors);
+void apply_updates(ThreadPool& pool, std::span<const ParameterUpdate> updates);
 
 constexpr size_t float_bytes(int64_t count) { return static_cast<size_t>(count) * sizeof(float); }
 

@@ -20,7 +20,8 @@ Kernel strided_read(const KernelRequest& request, Machine machine) {
           const T* in = call.in<T>(0) + offset + offsets[0];
           T* out = call.out<T>() + position;
           if (const int64_t step = walk.inner_steps()[0]; step == 1) {
-            generate(out, count, [=](int64_t i) { return in[i]; });
+            generate_streaming(
+                out, count, [=](int64_t i) { return in[i]; }, in);
           } else if (step == 0) {
             generate(out, count, [value = *in](int64_t) { return value; });
           } else {
@@ -91,7 +92,10 @@ Kernel concat(const KernelRequest& request, Machine machine) {
       std::byte* out = call.outputs[0] + (begin * row_bytes);
       for (int64_t row = begin; row < end; ++row) {
         for (size_t part = 0; part < part_bytes.size(); ++part) {
-          out = std::copy_n(call.inputs[part] + (row * part_bytes[part]), part_bytes[part], out);
+          const std::byte* in = call.inputs[part] + (row * part_bytes[part]);
+          generate_streaming(
+              out, part_bytes[part], [=](int64_t i) { return in[i]; }, in);
+          out += part_bytes[part];
         }
       }
     });

@@ -21,8 +21,9 @@ Kernel elementwise(const KernelRequest& request, Machine machine, Function funct
 template <typename In = float, typename Out = In, typename Function>
 Kernel map_unary(const KernelRequest& request, Machine machine, Function function) {
   return elementwise(request, machine, [function](const KernelCall& call, int64_t begin, int64_t end) {
-    generate(call.out<Out>() + begin, end - begin,
-             [function, x = call.in<In>(0) + begin](int64_t i) { return static_cast<Out>(function(x[i])); });
+    const In* x = call.in<In>(0) + begin;
+    generate_streaming(
+        call.out<Out>() + begin, end - begin, [=](int64_t i) { return static_cast<Out>(function(x[i])); }, x);
   });
 }
 
@@ -48,7 +49,8 @@ Kernel map_binary(const KernelRequest& request, Machine machine, Function functi
           const In* b = second + offsets[1];
           Out* out = result + position;
           if (steps[0] == steps[1]) {
-            generate(out, count, [=](int64_t i) { return static_cast<Out>(function(a[i], b[i])); });
+            generate_streaming(
+                out, count, [=](int64_t i) { return static_cast<Out>(function(a[i], b[i])); }, a, b);
           } else if (steps[0] == 0) {
             generate(out, count,
                      [=, fixed = *a](int64_t i) { return static_cast<Out>(function(fixed, b[i])); });

@@ -48,13 +48,16 @@ class ColumnPasses {
     matrix.gather(vector(call, 1));
   }
 
-  template <typename Function>
-  void write(const KernelCall& call, const Function& function) const {
+  /// The function reads the `sources` at the element's index.
+  template <typename Function, typename... Floats>
+  void write(const KernelCall& call, const Function& function, const Floats*... sources) const {
     for_ranges(*pool_, matrix.rows, matrix.width,
                [=, &call, out = call.out(), width = matrix.width](int64_t begin, int64_t end) {
                  for (int64_t row = begin; row < end; ++row) {
-                   generate(out + (row * width), width,
-                            [=](int64_t column) { return function((row * width) + column, column); });
+                   generate_streaming(
+                       out + (row * width), width,
+                       [=](int64_t column) { return function((row * width) + column, column); },
+                       sources + (row * width)...);
                  }
                  call.finished(begin * width, end * width);
                });
@@ -127,7 +130,8 @@ Kernel batch_norm(const KernelRequest& request, Machine machine) {
       }
     });
     matrix.spread({centre, scale, shift});
-    passes.write(call, [=](int64_t i, int64_t c) { return ((x[i] - centre[c]) * scale[c]) + shift[c]; });
+    passes.write(
+        call, [=](int64_t i, int64_t c) { return ((x[i] - centre[c]) * scale[c]) + shift[c]; }, x);
   };
   return {.run = run, .scratch_bytes = passes.scratch_bytes(), .in_place = true, .announces = true};
 }
@@ -162,9 +166,12 @@ Kernel batch_norm_gradient(const KernelRequest& request, Machine machine) {
       }
     });
     matrix.spread({scale, mean_gradient, slope});
-    passes.write(call, [=](int64_t i, int64_t c) {
-      return (g[i] - mean_gradient[c] - ((x[i] - mean[c]) * slope[c])) * scale[c];
-    });
+    passes.write(
+        call,
+        [=](int64_t i, int64_t c) {
+          return (g[i] - mean_gradient[c] - ((x[i] - mean[c]) * slope[c])) * scale[c];
+        },
+        g, x);
   };
   return {.run = run, .scratch_bytes = passes.scratch_bytes(), .in_place = true, .announces = true};
 }
@@ -222,7 +229,8 @@ float row_max(const float* x, int64_t width) {
 }
 
 float log_sum_exp(const float* x, int64_t width, float highest) {
-  return std::log(sum_lanes(width, [=](int64_t i) { return formula::exp(x[i] - highest); }));
+  return formula::rounded<elementary::log>(
+      sum_lanes(width, [=](int64_t i) { return formula::exp(x[i] - highest); }));
 }
 
 void softmax_rows(const Routines& routines, int64_t rows, int64_t width, const float* x, float* out) {
@@ -297,7 +305,7 @@ Kernel cross_entropy_gradient(const KernelRequest& request, Machine machine) {
     softmax_rows(*machine.routines, 1, width, call.in(0) + (row * width), out);
     out[label] -= 1 - smoothing;
     const float floor = smoothing / static_cast<float>(width);
-    generate(out, width, [=, g = call.in(2)[row]](int64_t i) { return (out[i] - floor) * g; });
+    generate(out, width, [=, g = call.in(2)[row]](int64_t i) { return flushed(out[i] - floor) * g; });
   });
 }
 

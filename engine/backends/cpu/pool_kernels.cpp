@@ -26,12 +26,8 @@ void for_windows(Machine machine, const Taps& taps, float* cleared, const Visit&
 using WindowTaps = std::span<const std::int32_t>;
 
 Windows windows_of(const Taps& taps, const float* x, int64_t sample) {
-  return {x + (sample * taps.input_positions * taps.channels),
-          taps.channels,
-          taps.channels,
-          taps.at(0),
-          taps.output_positions,
-          taps.count};
+  return {x + (sample * taps.input_positions * taps.channels), taps.channels, taps.at(0),
+          taps.output_positions, taps.count};
 }
 
 Kernel max_pool(const KernelRequest& request, Machine machine) {
@@ -51,7 +47,7 @@ Kernel max_pool_gradient(const KernelRequest& request, Machine machine) {
     for (int64_t sample = begin; sample < end; ++sample) {
       const int64_t pooled = sample * taps.output_positions * taps.channels;
       float* out = call.out() + (sample * size);
-      std::fill_n(out, size, 0.0F);
+      vectorized([=] { generate_streaming(out, size, [](int64_t /*i*/) { return 0.0F; }); });
       machine.routines->max_unpool(windows_of(taps, call.in(1), sample), call.in(2) + pooled,
                                    call.in(0) + pooled, out);
     }

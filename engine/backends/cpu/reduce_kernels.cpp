@@ -8,39 +8,51 @@
 namespace baton::cpu {
 namespace {
 
-template <typename T, typename Combine>
+/// These give a function of an element's index: the first input, and its product with the second.
+template <typename T>
+auto elements_of(const KernelCall& call) {
+  return [x = call.in<T>(0)](int64_t i) { return x[i]; };
+}
+
+auto products_of(const KernelCall& call) {
+  return [a = call.in(0), b = call.in(1)](int64_t i) { return a[i] * b[i]; };
+}
+
+template <typename T, auto Terms = elements_of<T>, typename Combine>
 Kernel reduce(const Middle& extent, Machine machine, T identity, Combine combine) {
   return {[=](const KernelCall& call) {
-    for_ranges(*machine.pool, extent.outer, extent.length * extent.inner, [&](int64_t begin, int64_t end) {
-      for (int64_t item = begin; item < end; ++item) {
-        const T* in = call.in<T>(0) + (item * extent.length * extent.inner);
-        T* out = call.out<T>() + (item * extent.inner);
-        if (extent.inner == 1) {
-          *out = fold_lanes(
-              extent.length, identity, [=](int64_t i) { return in[i]; }, combine);
-          continue;
-        }
-        std::fill_n(out, extent.inner, identity);
-        for (int64_t row = 0; row < extent.length; ++row, in += extent.inner) {
-          generate(out, extent.inner, [=](int64_t i) { return combine(out[i], in[i]); });
-        }
-      }
-    });
+    for_ranges(*machine.pool, extent.outer, extent.length * extent.inner,
+               [=, term = Terms(call), all = call.out<T>()](int64_t begin, int64_t end) {
+                 for (int64_t item = begin; item < end; ++item) {
+                   int64_t at = item * extent.length * extent.inner;
+                   T* out = all + (item * extent.inner);
+                   if (extent.inner == 1) {
+                     *out = fold_lanes(
+                         extent.length, identity, [=](int64_t i) { return term(at + i); }, combine);
+                     continue;
+                   }
+                   std::fill_n(out, extent.inner, identity);
+                   for (int64_t row = 0; row < extent.length; ++row, at += extent.inner) {
+                     generate(out, extent.inner, [=](int64_t i) { return combine(out[i], term(at + i)); });
+                   }
+                 }
+               });
   }};
 }
 
 /// The sum of a tall matrix's rows, as in a bias gradient. Summing by tiles uses all threads and loses less
 /// precision.
+template <auto Terms>
 Kernel column_sums(const Middle& extent, Machine machine) {
   const WideRows matrix(extent.length, extent.inner);
   const OrderedSum sum(*machine.pool, matrix.tiles(), matrix.width);
   const auto run = [=](const KernelCall& call) {
     float* wide = call.scratch_floats();
     sum.run(wide, wide + padded_floats(matrix.width), [&](int64_t tile, int /*thread*/, float* part) {
-      vectorized([=, in = call.in(0)] {
+      vectorized([=, term = Terms(call)] {
         std::fill_n(part, matrix.width, 0.0F);
         for (int64_t row = matrix.tile_begin(tile), end = matrix.tile_end(tile); row < end; ++row) {
-          add_to(part, matrix.width, [=](int64_t i) { return in[(row * matrix.width) + i]; });
+          add_to(part, matrix.width, [=](int64_t i) { return term((row * matrix.width) + i); });
         }
       });
     });
@@ -50,10 +62,16 @@ Kernel column_sums(const Middle& extent, Machine machine) {
   return {run, float_bytes(padded_floats(matrix.width) + sum.scratch_floats())};
 }
 
-Kernel reduce_sum(const KernelRequest& request, Machine machine) {
+template <auto Terms>
+Kernel sum_floats(const KernelRequest& request, Machine machine) {
   const Middle extent = reduced_axes(request);
-  if (request.inputs[0].dtype != DType::f32) return reduce<uint64_t>(extent, machine, 0, std::plus{});
-  return extent.outer == 1 ? column_sums(extent, machine) : reduce(extent, machine, 0.0F, std::plus{});
+  return extent.outer == 1 ? column_sums<Terms>(extent, machine)
+                           : reduce<float, Terms>(extent, machine, 0.0F, std::plus{});
+}
+
+Kernel reduce_sum(const KernelRequest& request, Machine machine) {
+  if (request.inputs[0].dtype == DType::f32) return sum_floats<elements_of<float>>(request, machine);
+  return reduce<uint64_t>(reduced_axes(request), machine, 0, std::plus{});
 }
 
 Kernel reduce_product(const KernelRequest& request, Machine machine) {
@@ -108,6 +126,8 @@ Kernel arg_max(const KernelRequest& request, Machine machine) {
 }
 
 }  // namespace
+
+KernelTable fused_sum_kernels() { return {{"SumOfProducts", sum_floats<products_of>}}; }
 
 KernelTable reduce_kernels() {
   return {{"ReduceSum", reduce_sum},

@@ -1,12 +1,12 @@
 #include "baton/engine/backends/cpu/thread_pool.h"
 
+#include <algorithm>
 #include <system_error>
 #include <utility>
 #include "baton/engine/base/error.h"
 
 #ifdef __x86_64__
 #include <xmmintrin.h>
-#include <algorithm>
 #endif
 
 namespace baton::cpu {
@@ -14,34 +14,23 @@ namespace {
 
 constexpr int kOpen = 1 << 30;
 
-/// Denormals are slow on many processors. The setting is per thread, and all threads must agree on it.
-class FlushDenormals {
- public:
-  FlushDenormals() : saved_(read()) { write(saved_ | kFlushBits); }
-  ~FlushDenormals() { write(saved_); }
-  FlushDenormals(const FlushDenormals&) = delete;
-  FlushDenormals& operator=(const FlushDenormals&) = delete;
-
- private:
 #ifdef __x86_64__
-  static constexpr std::uint64_t kFlushBits = 0x8040;
-  static std::uint64_t read() { return _mm_getcsr(); }
-  static void write(std::uint64_t bits) { _mm_setcsr(static_cast<unsigned>(bits)); }
+constexpr std::uint64_t kFlushBits = 0x8040;
+std::uint64_t read_flags() { return _mm_getcsr(); }
+void write_flags(std::uint64_t bits) { _mm_setcsr(static_cast<unsigned>(bits)); }
 #elif defined(__aarch64__)
-  static constexpr std::uint64_t kFlushBits = 1U << 24U;
-  static std::uint64_t read() {
-    std::uint64_t bits = 0;
-    asm volatile("mrs %0, fpcr" : "=r"(bits));
-    return bits;
-  }
-  static void write(std::uint64_t bits) { asm volatile("msr fpcr, %0" : : "r"(bits)); }
+constexpr std::uint64_t kFlushBits = 1U << 24U;
+std::uint64_t read_flags() {
+  std::uint64_t bits = 0;
+  asm volatile("mrs %0, fpcr" : "=r"(bits));
+  return bits;
+}
+void write_flags(std::uint64_t bits) { asm volatile("msr fpcr, %0" : : "r"(bits)); }
 #else
-  static constexpr std::uint64_t kFlushBits = 0;
-  static std::uint64_t read() { return 0; }
-  static void write(std::uint64_t) {}
+constexpr std::uint64_t kFlushBits = 0;
+std::uint64_t read_flags() { return 0; }
+void write_flags(std::uint64_t) {}
 #endif
-  std::uint64_t saved_;
-};
 
 /// The next kernel is usually microseconds away, so look for a while before sleeping. Yielding between looks
 /// leaves the core to other agents on the same machine.
@@ -60,6 +49,14 @@ void stop_all(std::vector<std::thread>& helpers, std::atomic<bool>& stopping, st
 }
 
 }  // namespace
+
+KeepDenormals::KeepDenormals() : saved_(read_flags()) {
+  if ((saved_ & kFlushBits) != 0) write_flags(saved_ & ~kFlushBits);
+}
+
+KeepDenormals::~KeepDenormals() {
+  if ((saved_ & kFlushBits) != 0) write_flags(saved_);
+}
 
 ThreadPool::ThreadPool(int threads) : shares_(std::max(threads, 1)) {
   try {
@@ -95,7 +92,7 @@ void ThreadPool::run(std::int64_t tiles, const void* context, Trampoline trampol
 }
 
 void ThreadPool::take_tiles(int thread) {
-  const FlushDenormals flush;
+  const KeepDenormals keep;
   try {
     for (size_t other = 0; other < shares_.size(); ++other) {
       Share& share = shares_[(thread + other) % shares_.size()];

@@ -1,5 +1,5 @@
 // The threads that a back end computes on. Work comes as numbered tiles. Which thread takes a tile must not
-// affect the result, so kernels choose their tiles from shapes alone.
+// affect the result, so where tiles divide a sum, kernels choose them from shapes alone.
 #pragma once
 
 #include <atomic>
@@ -11,6 +11,20 @@
 
 namespace baton::cpu {
 
+/// Processors flush denormal numbers to zero in different ways, and some cannot. So while this lives, the
+/// thread does not, even in a program that has asked for it. The kernels flush by themselves where such
+/// numbers would pile up.
+class KeepDenormals {
+ public:
+  KeepDenormals();
+  ~KeepDenormals();
+  KeepDenormals(const KeepDenormals&) = delete;
+  KeepDenormals& operator=(const KeepDenormals&) = delete;
+
+ private:
+  std::uint64_t saved_;
+};
+
 class ThreadPool {
  public:
   /// The calling thread is one of the `threads`.
@@ -21,7 +35,7 @@ class ThreadPool {
 
   int threads() const { return static_cast<int>(helpers_.size()) + 1; }
 
-  /// Calls `function(tile, thread)` for each tile, with denormal numbers flushed to zero, and waits for all.
+  /// Calls `function(tile, thread)` for each tile, and waits for all.
   /// Rethrows a tile's exception. Allocates nothing.
   template <typename Function>
   void for_each(std::int64_t tiles, const Function& function) {

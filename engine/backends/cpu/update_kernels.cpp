@@ -1,5 +1,6 @@
-// The optimizers' updates, each one pass over the parameter, and the gradient norm.
-#include <cmath>
+// The optimizers' updates and the gradients' norms. Each is one pass of the pool over all parameters, so that
+// many small ones keep the threads as busy as one large one.
+#include <bit>
 
 #include "baton/engine/backends/cpu/kernels.h"
 #include "baton/engine/backends/cpu/tiling.h"
@@ -7,42 +8,93 @@
 #include "baton/engine/optim/steps.h"
 
 namespace baton::cpu {
+namespace {
 
-void apply_update(ThreadPool& pool, const UpdateRule& rule, const UpdateBuffers& buffers) {
-  const StepBuffers places{buffers.weights.data(), buffers.gradient.data(), buffers.slots[0].data(),
-                           buffers.slots[1].data()};
-  with_step(rule, [&](const auto& step) {
-    for_ranges(pool, std::ssize(buffers.weights), 1, [=](int64_t begin, int64_t end) {
-      // Copies that no store can alias.
-      const auto own = step;
-      const StepBuffers at = places;
-      BATON_SIMD
-      for (int64_t i = begin; i < end; ++i) own(at, i);
+/// The tiles of several tensors, numbered through.
+class JoinedTiles {
+ public:
+  void add(int64_t elements, int64_t tile_size) {
+    for (int64_t begin = 0; begin < elements; begin += tile_size)
+      all.push_back({tensors_, begin, std::min(elements, begin + tile_size)});
+    ++tensors_;
+  }
+
+  struct Piece {
+    size_t tensor;
+    int64_t begin;
+    int64_t end;
+  };
+  std::vector<Piece> all;
+
+ private:
+  size_t tensors_ = 0;
+};
+
+int64_t tile_size_for(int64_t elements) {
+  constexpr int64_t kMostTiles = 64;
+  return std::max(kTileElements, ceil_div(elements, kMostTiles));
+}
+
+Digest digest_of(const Tensor& values, int64_t begin, int64_t end) {
+  constexpr int64_t kBlock = 2048;  // summed in single precision; the blocks in double
+  const float* whole = is_reference(values) ? nullptr : values.values<float>().data();
+  std::array<float, kBlock> buffer;
+  Digest digest;
+  for (int64_t at = begin; at < end; at += kBlock) {
+    const int64_t length = std::min(kBlock, end - at);
+    if (whole == nullptr) read_floats(values, at, std::span(buffer).first(length));
+    vectorized([length, &digest, x = whole == nullptr ? buffer.data() : whole + at] {
+      digest.squared_norm += sum_lanes(length, [=](int64_t i) { return square_of(x[i]); });
+      // Adding 0 gives both zeros the same bits. An odd factor loses none of a change.
+      std::uint32_t sum = 0;
+      for (int64_t i = 0; i < length; ++i) sum += std::bit_cast<std::uint32_t>(x[i] + 0.0F);
+      digest.checksum = (digest.checksum * 0x9e3779b1U) + sum;
+    });
+  }
+  return digest;
+}
+
+}  // namespace
+
+void apply_updates(ThreadPool& pool, std::span<const ParameterUpdate> updates) {
+  JoinedTiles tiles;
+  for (const ParameterUpdate& update : updates) {
+    const int64_t elements = std::ssize(update.buffers.weights);
+    tiles.add(elements, padded_floats(tile_size_for(elements)));
+  }
+  pool.for_each(std::ssize(tiles.all), [&](int64_t tile, int /*thread*/) {
+    const JoinedTiles::Piece piece = tiles.all[tile];
+    const UpdateBuffers& buffers = updates[piece.tensor].buffers;
+    const StepBuffers places{buffers.weights.data(), buffers.gradient.data(), buffers.slots[0].data(),
+                             buffers.slots[1].data()};
+    with_step(updates[piece.tensor].rule, [&](const auto& step) {
+      vectorized([=] {
+        // Copies that no store can alias.
+        const auto own = step;
+        const StepBuffers at = places;
+        const int64_t end = piece.end;
+        BATON_SIMD
+        for (int64_t i = piece.begin; i < end; ++i) own(at, i);
+      });
     });
   });
 }
 
-double squared_norm(ThreadPool& pool, const Tensor& values) {
-  constexpr int64_t kMostTiles = 64;
-  constexpr int64_t kBlock = 2048;  // summed in single precision; the blocks in double
-  const int64_t count = values.elements();
-  const int64_t tile_size = std::max(kTileElements, ceil_div(count, kMostTiles));
-  const float* whole = is_reference(values) ? nullptr : values.values<float>().data();
-  std::array<double, kMostTiles> parts{};
-  pool.for_each(ceil_div(count, tile_size), [&](int64_t tile, int /*thread*/) {
-    std::array<float, kBlock> buffer;
-    const int64_t end = std::min(count, (tile + 1) * tile_size);
-    for (int64_t at = tile * tile_size; at < end; at += kBlock) {
-      const int64_t length = std::min(kBlock, end - at);
-      if (whole == nullptr) read_floats(values, at, std::span(buffer).first(length));
-      vectorized([length, part = &parts[tile], x = whole == nullptr ? buffer.data() : whole + at] {
-        *part += sum_lanes(length, [=](int64_t i) { return x[i] * x[i]; });
-      });
-    }
+std::vector<Digest> digests(ThreadPool& pool, const std::vector<Tensor>& tensors) {
+  JoinedTiles tiles;
+  for (const Tensor& tensor : tensors) tiles.add(tensor.elements(), tile_size_for(tensor.elements()));
+  std::vector<Digest> parts(tiles.all.size());
+  pool.for_each(std::ssize(parts), [&](int64_t tile, int /*thread*/) {
+    const JoinedTiles::Piece piece = tiles.all[tile];
+    parts[tile] = digest_of(tensors[piece.tensor], piece.begin, piece.end);
   });
-  double total = 0;
-  for (const double part : parts) total += part;
-  return total;
+  std::vector<Digest> wholes(tensors.size());
+  for (size_t tile = 0; tile < parts.size(); ++tile) {
+    Digest& whole = wholes[tiles.all[tile].tensor];
+    whole = {whole.squared_norm + parts[tile].squared_norm,
+             (whole.checksum * 0x85ebca6bU) + parts[tile].checksum};
+  }
+  return wholes;
 }
 
 }  // namespace baton::cpu

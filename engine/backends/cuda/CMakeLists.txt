@@ -34,9 +34,9 @@ target_compile_options(baton_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${host_opti
 target_compile_definitions(baton_cuda PRIVATE BATON_VERSION="${PROJECT_VERSION}")
 target_include_directories(baton_cuda PRIVATE "${PROJECT_BINARY_DIR}/include/engine")
 target_include_directories(baton_cuda SYSTEM PRIVATE "${BATON_CUDNN_INCLUDE}" "${BATON_RANDOM123_INCLUDE}")
-# Through its file, so that the engine's own dependencies, such as oneDNN, are not linked.
-target_link_libraries(baton_cuda PRIVATE $<TARGET_FILE:baton_engine> fmt::fmt CUDA::cublas "${BATON_CUDNN_LIBRARY}")
-# The engine's units refer to those all the same, in functions that --gc-sections drops.
+# The engine folds constants on the CPU, also in the graphs that define fused primitives.
+target_link_libraries(baton_cuda PRIVATE $<TARGET_FILE:baton_engine> ${BATON_CPUINFO_LIBRARY} fmt::fmt CUDA::cublas
+  "${BATON_CUDNN_LIBRARY}")
 target_link_options(baton_cuda PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL LINKER:--gc-sections)
 set_target_properties(baton_cuda PROPERTIES INSTALL_RPATH "$ORIGIN/baton;${CUDAToolkit_LIBRARY_DIR}")
 add_dependencies(baton_cuda baton_engine)

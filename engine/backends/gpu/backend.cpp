@@ -2,6 +2,7 @@
 #include <numeric>
 #include "baton/engine/backends/gpu/folding.h"
 #include "baton/engine/formats/narrow_floats.h"
+#include "baton/engine/graph/precision.h"
 #include "baton/engine/memory/arena.h"
 #include "baton/engine/optim/steps.h"
 #include "baton/engine/runtime/loop_kernel.h"
@@ -44,11 +45,10 @@ class GpuBackend final : public Backend {
     return (kernels_.contains(primitive) || is_loop(primitive)) && !is_withheld(primitive);
   }
   Kernel prepare(const KernelRequest& request) override {
-    if (is_loop(request.primitive)) return prepare_loop(*this, request);
+    if (is_loop(request.primitive) || request.attributes.flag(kBf16)) return prepare_loop(*this, request);
     return kernels_.at(request.primitive)(request,
                                           {device_.get(), at<Clock>(clock_.get()), device_->fault()});
   }
-  void forget_kernels() override {}
   Memory* memory() override { return device_.get(); }
   void wait() override { device_->wait(); }
 
@@ -61,7 +61,7 @@ class GpuBackend final : public Backend {
     recording.replay();
   }
 
-  std::vector<double> squared_norms(const std::vector<Tensor>& tensors) override {
+  std::vector<Digest> digests(const std::vector<Tensor>& tensors) override {
     Ints starts = {0};
     for (const Tensor& tensor : tensors)
       starts.push_back(starts.back() + ceil_div(tensor.elements(), kNormBlock));
@@ -69,19 +69,26 @@ class GpuBackend final : public Backend {
     for (size_t i = 0; i < tensors.size(); ++i)
       sum_squares(*device_, at(tensors[i].data()), tensors[i].elements(), at(sums.data()) + starts[i]);
     const Tensor here = sums.clone();
-    std::vector<double> norms;
-    for (size_t i = 0; i < tensors.size(); ++i)
-      norms.push_back(std::accumulate(here.values<float>().data() + starts[i],
-                                      here.values<float>().data() + starts[i + 1], 0.0));
-    return norms;
+    std::vector<Digest> found;
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      const double norm = std::accumulate(here.values<float>().data() + starts[i],
+                                          here.values<float>().data() + starts[i + 1], 0.0);
+      // No replay has a GPU's bits anyway, so the norm stands in for the values.
+      found.push_back({norm, std::bit_cast<std::uint32_t>(static_cast<float>(norm))});
+    }
+    return found;
   }
 
-  void update(const UpdateRule& rule, const UpdateBuffers& buffers) override {
-    const auto slot = [&](size_t index) {
-      return buffers.slots.at(index).empty() ? nullptr : at(buffers.slots.at(index).data());
-    };
-    const StepBuffers places{at(buffers.weights.data()), at(buffers.gradient.data()), slot(0), slot(1)};
-    with_step(rule, [&](auto step) { take_step(*device_, std::ssize(buffers.weights), places, step); });
+  void update(std::span<const ParameterUpdate> updates) override {
+    for (const ParameterUpdate& update : updates) {
+      const UpdateBuffers& buffers = update.buffers;
+      const auto slot = [&](size_t index) {
+        return buffers.slots.at(index).empty() ? nullptr : at(buffers.slots.at(index).data());
+      };
+      const StepBuffers places{at(buffers.weights.data()), at(buffers.gradient.data()), slot(0), slot(1)};
+      with_step(update.rule,
+                [&](auto step) { take_step(*device_, std::ssize(buffers.weights), places, step); });
+    }
   }
 
   Tensor pack(const Tensor& values, const Packing& packing) override {

@@ -2,6 +2,7 @@
 #include "baton/engine/backends/gpu/kernels.h"
 #include "baton/engine/base/philox.h"
 #include "baton/engine/base/random.h"
+#include "baton/engine/graph/accumulation.h"
 #include "baton/engine/primitives/formulas.h"
 
 namespace baton::gpu::BATON_TARGET {
@@ -161,17 +162,33 @@ Kernel noised(Request request, Machine machine) {
                    });
 }
 
+BATON_DEVICE void accumulate_element(const AccumulationOrder& order, int64_t turn, float x, float& total,
+                                     float& group) {
+  order.take_turn(turn, [&](const auto& step) { step(x, total, group); });
+}
+
 Kernel accumulated(Request request, Machine machine) {
   const int64_t count = request.outputs[0].elements();
-  const float decay = request.attributes.real("decay");
+  const AccumulationOrder order(request.attributes);
   const Clock* clock = machine.clock;
   return {[=](Call call) {
     const float* x = in(call, 0);
     float* total = out(call);
+    float* group = out(call, call.outputs.size() - 1);
     for_each(*machine.device, count, [=] BATON_DEVICE(int64_t i) {
-      total[i] = clock->index_in_lane == 0 ? x[i] : (total[i] * decay) + x[i];
+      accumulate_element(order, clock->index_in_lane, x[i], total[i], group[i]);
     });
   }};
+}
+
+Kernel narrowed(Request request, Machine machine) {
+  return map_one<float, std::uint16_t>(request, machine,
+                                       [] BATON_DEVICE(float x) { return narrow_factor(x); });
+}
+
+Kernel widened(Request request, Machine machine) {
+  return map_one<std::uint16_t, float>(request, machine,
+                                       [] BATON_DEVICE(std::uint16_t x) { return from_bf16(x); });
 }
 
 Kernel collected(Request request, Machine machine) {
@@ -226,7 +243,7 @@ Kernel masked(Request request, Machine machine) {
     }                                                  \
   };
 BATON_UNARY_FORMULAS(BATON_DEFINE)
-BATON_UNARY_LIBRARY_FUNCTIONS(BATON_DEFINE)
+BATON_UNARY_RARE_FUNCTIONS(BATON_DEFINE)
 BATON_BINARY_FORMULAS(BATON_DEFINE)
 
 template <typename Function>
@@ -260,10 +277,12 @@ KernelTable elementwise_kernels() {
           {"Dropout", thinned},
           {"AddNoise", noised},
           {"Accumulate", accumulated},
+          {"ToBf16", narrowed},
+          {"FromBf16", widened},
           {"Collect", collected},
           {"PackBits", packed_bits},
           {"Masked", masked},
-          BATON_UNARY_FORMULAS(BATON_UNARY) BATON_UNARY_LIBRARY_FUNCTIONS(BATON_UNARY)
+          BATON_UNARY_FORMULAS(BATON_UNARY) BATON_UNARY_RARE_FUNCTIONS(BATON_UNARY)
               BATON_BINARY_FORMULAS(BATON_BINARY)};
 }
 

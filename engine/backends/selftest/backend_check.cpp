@@ -4,6 +4,8 @@
 #include <cmath>
 #include "baton/engine/autodiff/autodiff.h"
 #include "baton/engine/backends/selftest/operator_cases.h"
+#include "baton/engine/base/checksum.h"
+#include "baton/engine/base/elementary.h"
 #include "baton/engine/graph/primitive.h"
 #include "baton/engine/primitives/ops.h"
 #include "baton/engine/runtime/stage.h"
@@ -17,6 +19,10 @@ constexpr double kCoarseTolerance = 3e-2;
 
 /// Throws unless they agree, relative to the value or else to the tensor's root mean square.
 void require_close(const Tensor& actual, const Tensor& expected, double tolerance) {
+  if (expected.dtype() == DType::bf16) {
+    const TensorType bytes{DType::u8, {2 * expected.elements()}};
+    return require_close(actual.reinterpreted(bytes), expected.reinterpreted(bytes), 0);
+  }
   double squares = 0;
   for (int64_t i = 0; i < expected.elements(); ++i)
     squares += std::isfinite(expected.at(i)) ? std::pow(expected.at(i), 2) : 0;
@@ -34,21 +40,37 @@ void require_close(const Tensor& actual, const Tensor& expected, double toleranc
   }
 }
 
-void check_case(const OperatorCase& given, Backend& backend, Backend& reference, BackendCheck& result) {
-  const Graph& graph = given.graph;
+/// Calls `run(node, inputs, moment)` for each node in turn, which gives the node's outputs.
+template <typename Run>
+void run_case(const OperatorCase& given, const Run& run) {
   const Moment moment{.seed = 3, .step = 5, .micro_batch = {0, 0, 12, 6}, .secret = 7};
   std::vector<Tensor> values;
-  for (const TensorInfo& tensor : graph.tensors)
+  for (const TensorInfo& tensor : given.graph.tensors)
     values.push_back(tensor.role == Role::input ? given.inputs.at(tensor.name) : tensor.value);
-  for (const Node& node : graph.nodes) {
-    const std::string name(node.primitive->name);
+  for (const Node& node : given.graph.nodes) {
     std::vector<Tensor> inputs;
     for (const TensorId id : node.inputs) inputs.push_back(values[id]);
-    const std::vector<Tensor> expected =
-        run_primitive(reference, *node.primitive, node.attributes, inputs, moment);
-    for (size_t i = 0; i < expected.size(); ++i) values[node.outputs[i]] = expected[i];
+    const std::vector<Tensor> outputs = run(node, inputs, moment);
+    for (size_t i = 0; i < outputs.size(); ++i) values[node.outputs[i]] = outputs[i];
+  }
+}
+
+/// Processors differ in the bits of a NaN.
+void add_values(Checksum& checksum, const Tensor& tensor) {
+  if (tensor.dtype() != DType::f32) return static_cast<void>(checksum.add(tensor));
+  const Tensor copy = tensor.clone();
+  for (float& value : copy.values<float>())
+    value = std::isnan(value) ? std::numeric_limits<float>::quiet_NaN() : value;
+  checksum.add(copy);
+}
+
+void check_case(const OperatorCase& given, Backend& backend, Backend& reference, BackendCheck& result) {
+  run_case(given, [&](const Node& node, const std::vector<Tensor>& inputs, const Moment& moment) {
+    const std::string name(node.primitive->name);
+    std::vector<Tensor> expected = run_primitive(reference, *node.primitive, node.attributes, inputs, moment);
     const bool is_coarse = backend.name().starts_with("cuda-") &&
-                           (name == "MatMul" || name.starts_with("Conv") || name.starts_with("Recurrence"));
+                           (name == "MatMul" || name.starts_with("Conv") || name.starts_with("Recurrence") ||
+                            name.starts_with("Attention"));
     try {
       ++result.kernels;
       const std::vector<Tensor> actual =
@@ -59,20 +81,22 @@ void check_case(const OperatorCase& given, Backend& backend, Backend& reference,
       if (failure.code() == Code::lost) throw;
       result.failures.try_emplace(name, failure.what());
     }
-  }
+    return expected;
+  });
 }
 
 Tensor wave(int64_t count) {
   Tensor values({DType::f32, {count}});
-  for (int64_t i = 0; i < count; ++i) values.values<float>()[i] = std::sin(static_cast<float>(i));
+  for (int64_t i = 0; i < count; ++i)
+    values.values<float>()[i] = static_cast<float>(elementary::sin(static_cast<double>(i)));
   return values;
 }
 
-/// All that a few steps of three micro-batches give. It takes the paths that single kernels do not: repeated
+/// All that a few steps of five micro-batches give. It takes the paths that single kernels do not: repeated
 /// tasks, accumulation, norms, updates and codecs.
 std::vector<Tensor> train(Backend& backend, const Optimizer& optimizer, Packing::Kind kind) {
   constexpr int64_t kWidth = 5003;
-  constexpr int kMicroBatches = 3;
+  constexpr int kMicroBatches = 5;
   Builder builder({{.samples = 1, .micro_batches = kMicroBatches}});
   const TensorType type{DType::f32, {kWidth}};
   const Value x = builder.input("x", type);
@@ -101,17 +125,43 @@ std::vector<Tensor> train(Backend& backend, const Optimizer& optimizer, Packing:
   return results;
 }
 
+/// An optimizer and a link's codec for each run of train().
+std::vector<std::pair<Optimizer, Packing::Kind>> training_cases() {
+  using Kind = Packing::Kind;
+  return {{Optimizer{}, Kind::fp32},
+          {{.weight_decay = 0.1, .momentum = 0.9}, Kind::fp16},
+          {{.kind = Optimizer::Kind::adam}, Kind::bf16},
+          {{.kind = Optimizer::Kind::adamw, .weight_decay = 0.1}, Kind::int8}};
+}
+
 }  // namespace
+
+Names case_checksums(Backend& backend) {
+  Names lines;
+  for (const OperatorCase& given : operator_cases()) {
+    uint64_t sum = 0;
+    run_case(given, [&](const Node& node, const std::vector<Tensor>& inputs, const Moment& moment) {
+      std::vector<Tensor> outputs = run_primitive(backend, *node.primitive, node.attributes, inputs, moment);
+      // The order of a gradient's nodes follows the compiler, so their checksums are summed.
+      Checksum own;
+      for (const Tensor& output : outputs) add_values(own, output);
+      sum += own.value();
+      return outputs;
+    });
+    lines.push_back(fmt::format("{} {:016x}", given.graph.nodes[0].primitive->name, sum));
+  }
+  for (const auto& [optimizer, kind] : training_cases()) {
+    Checksum checksum;
+    for (const Tensor& result : train(backend, optimizer, kind)) add_values(checksum, result);
+    lines.push_back("training " + checksum.text());
+  }
+  return lines;
+}
 
 BackendCheck check_backend(Backend& backend, Backend& reference) {
   BackendCheck result;
   for (const OperatorCase& given : operator_cases()) check_case(given, backend, reference, result);
-  using Kind = Packing::Kind;
-  for (const auto& [optimizer, kind] :
-       {std::pair{Optimizer{}, Kind::fp32},
-        {{.weight_decay = 0.1, .momentum = 0.9}, Kind::fp16},
-        {{.kind = Optimizer::Kind::adam}, Kind::bf16},
-        {{.kind = Optimizer::Kind::adamw, .weight_decay = 0.1}, Kind::int8}}) {
+  for (const auto& [optimizer, kind] : training_cases()) {
     const std::vector<Tensor> expected = train(reference, optimizer, kind);
     try {
       const std::vector<Tensor> actual = train(backend, optimizer, kind);

@@ -19,4 +19,8 @@ struct BackendCheck {
 /// Each kernel gets the reference's inputs, so a failure names the one that is wrong.
 BackendCheck check_backend(Backend& backend, Backend& reference);
 
+/// A line for each operator case and for a few steps with each optimizer: a name, and a checksum of all
+/// results.
+Names case_checksums(Backend& backend);
+
 }  // namespace baton

@@ -52,8 +52,9 @@ class Cases {
 };
 
 void add_elementwise(Cases& cases) {
-  for (const char* name : {"Neg", "Exp", "Tanh", "Sigmoid", "Relu", "Gelu", "Erf", "Floor", "Round", "Sin",
-                           "Cos", "Atan", "Sinh", "Cosh", "Asinh"})
+  for (const char* name :
+       {"Neg",    "Exp", "Tanh",  "Sigmoid", "Relu", "Gelu", "GeluTanh", "Silu", "HardSwish", "RoundToBf16",
+        "ToBf16", "Erf", "Floor", "Round",   "Sin",  "Cos",  "Atan",     "Sinh", "Cosh",      "Asinh"})
     cases.add(name, {cases.floats({7, 45}, -4, 4)});
   for (const char* name : {"Sqrt", "Log", "Log1p", "Tan", "Asin", "Acos", "Atanh"})
     cases.add(name, {cases.floats({300}, 0.05, 0.9)});
@@ -70,10 +71,12 @@ void add_elementwise(Cases& cases) {
     for (int64_t to = 0; to <= static_cast<int64_t>(DType::boolean); ++to)
       cases.add("Cast", {cases.whole({40}, 0, 5, from)}, {{"to", to}});
   }
+  cases.add("SwiGlu", {cases.floats({7, 45}, -4, 4), cases.floats({7, 45})});
+  cases.add("FromBf16", {cases.whole({90}, 0, 64, DType::u8).reinterpreted({DType::bf16, {45}})});
   cases.add("Clip", {cases.floats({99})}, {{"low", -0.3F}, {"high", 0.6F}});
   cases.add("Dropout", {cases.floats({6, 57})}, {{"probability", 0.3F}, {"name", std::string("mask")}});
   cases.add("AddNoise", {cases.floats({6, 57})}, {{"std", 0.5F}, {"name", std::string("noise")}});
-  cases.add("Accumulate", {cases.floats({99})}, {{"decay", 0.9F}});
+  cases.add("Accumulate", {cases.floats({99})}, {{"decay", 0.9F}, {"count", int64_t{5}}});
   cases.add("Collect", {cases.floats({99})}, {{"count", int64_t{1}}});
   cases.add("PackBits", {cases.whole({7, 45}, 0, 2, DType::boolean)});
   for (const int64_t keeps : {0, 1})
@@ -108,6 +111,9 @@ void add_reductions(Cases& cases) {
       cases.add(name, {cases.whole(shape, -5, 6)}, middle);
     }
   }
+  for (const Shape& shape : {Shape{3, 9, 35}, Shape{1, 70, 6}, Shape{2, 50, 1}})
+    cases.add("SumOfProducts", {cases.floats(shape), cases.floats(shape)},
+              {{"begin", int64_t{1}}, {"end", int64_t{2}}});
   for (const Shape& shape : {Shape{9, 5}, Shape{4, 13, 11, 20}, Shape{1200, 1}}) {
     cases.add("BatchNorm",
               {cases.floats(shape, 2, 4), cases.floats({shape.back()}), cases.floats({shape.back()})},
@@ -115,6 +121,10 @@ void add_reductions(Cases& cases) {
   }
   for (const Shape& shape : {Shape{9, 5}, Shape{6, 130}}) {
     cases.add("Standardize", {cases.floats(shape)}, {{"epsilon", 1e-5F}});
+    const Shape row = {shape[1]};
+    cases.add("LayerNorm", {cases.floats(shape, 1, 3), cases.floats(row), cases.floats(row)},
+              {{"epsilon", 1e-5F}, {"centres", int64_t{1}}});
+    cases.add("LayerNorm", {cases.floats(shape), cases.floats(row)}, {{"epsilon", 1e-5F}});
     for (const char* name : {"Softmax", "LogSoftmax"}) cases.add(name, {cases.floats(shape, -9, 9)});
     for (const float smoothing : {0.0F, 0.1F}) {
       cases.add("CrossEntropy", {cases.floats(shape, -5, 5), cases.whole({shape[0]}, -1, 5)},
@@ -138,6 +148,8 @@ void add_products(Cases& cases) {
     }
   }
   cases.add("MatMul", {cases.floats({3, 0}), cases.floats({0, 4})});
+  for (const int64_t is_bf16 : {0, 1})
+    cases.add("MatMul", {cases.floats({7, 300}), cases.floats({300, 18})}, {{kBf16, is_bf16}});
 }
 
 struct Slide {
@@ -150,7 +162,7 @@ struct Slide {
 
 void add_windows(Cases& cases) {
   for (const Slide& slide :
-       std::vector<Slide>{{{2, 9, 8, 32}, 32, 1, {3, 3}, {1, 1}, {1, 1}, {1, 1, 1, 1}},
+       std::vector<Slide>{{{3, 11, 8, 16}, 16, 1, {3, 3}, {1, 1}, {1, 1}, {1, 1, 1, 1}},
                           {{3, 10, 9, 1}, 8, 1, {3, 3}, {1, 1}, {1, 1}, {1, 1, 1, 1}},
                           {{2, 11, 12, 6}, 10, 2, {3, 2}, {2, 3}, {2, 1}, {1, 0, 1, 0}},
                           {{3, 7, 6, 20}, 20, 20, {3, 3}, {2, 1}, {1, 1}, {1, 1, 1, 1}},
@@ -167,6 +179,9 @@ void add_windows(Cases& cases) {
     weights.insert(weights.begin(), {slide.filters, slide.input.back() / slide.groups});
     cases.add("Conv", {cases.floats(slide.input), cases.floats(weights), cases.floats({slide.filters})},
               window);
+    Attributes rounding = window;
+    rounding.set(kBf16, int64_t{1});
+    if (slide.groups > 1) cases.add("Conv", {cases.floats(slide.input), cases.floats(weights)}, rounding);
     window.set("ceil", slide.groups - 1);
     window.set("count_padding", slide.filters % 4);
     cases.add("MaxPool", {cases.whole(slide.input, -4, 5, DType::f32)}, window);
@@ -184,6 +199,25 @@ void add_recurrences(Cases& cases) {
             {cases.floats({5, 3, 21}), cases.floats({3, 7}), cases.floats({14, 7}), cases.floats({7, 7}),
              cases.whole({5, 3, 1}, 0, 2, DType::boolean)},
             cell);
+  cell.set("linear_before_reset", int64_t{1});
+  cases.add("Recurrence",
+            {cases.floats({5, 3, 28}), cases.floats({3, 7}), cases.floats({21, 7}),
+             cases.whole({5, 3, 1}, 0, 2, DType::boolean)},
+            cell);
+}
+
+void add_attention(Cases& cases) {
+  // Four heads ask, and two answer.
+  const auto inputs = [&](const Tensors& masks) {
+    Tensors all = {cases.floats({2, 7, 4, 6}), cases.floats({2, 19, 2, 6}), cases.floats({2, 19, 2, 5})};
+    all.insert(all.end(), masks.begin(), masks.end());
+    return all;
+  };
+  cases.add("Attention", inputs({}), {{"scale", 0.7F}, {"causal", int64_t{1}}});
+  cases.add("Attention",
+            inputs({cases.floats({1, 4, 7, 19}), cases.whole({2, 1, 1, 19}, 0, 2, DType::boolean)}),
+            {{"scale", 0.7F}, {"fill", -1e30F}, {"probability", 0.2F}, {"name", std::string("mask")}});
+  cases.add("Rotary", {cases.floats({2, 7, 3, 10}), cases.floats({7, 1, 10}), cases.floats({7, 1, 10})});
 }
 
 void add_boxes(Cases& cases) {
@@ -205,8 +239,8 @@ void add_boxes(Cases& cases) {
 
 std::vector<OperatorCase> operator_cases() {
   Cases cases;
-  for (const auto family :
-       {add_elementwise, add_layouts, add_reductions, add_products, add_windows, add_boxes, add_recurrences})
+  for (const auto family : {add_elementwise, add_layouts, add_reductions, add_products, add_windows,
+                            add_boxes, add_recurrences, add_attention})
     family(cases);
   return std::move(cases.all);
 }
