@@ -115,6 +115,10 @@ struct TaskDone {
   std::map<int, SquaredNorms> norms;
   /// If the task is profiled: its seconds by primitive or other activity.
   std::map<std::string, double> activities;
+  /// These three are as in OrderDone.
+  std::map<std::string, double> operations;
+  std::map<std::string, double> bytes;
+  std::map<std::string, double> checksums;
   /// When the job began, and how long it took. The EngineThread fills these in.
   double start_s = 0;
   double seconds = 0;

@@ -188,6 +188,7 @@ void Scheduler::finish(TaskDone done) {
   const Order& order = *open->order;
   deliver(done, *open, order);
   open->report.metrics.merge(done.metrics);
+  for (const auto& [name, checksum] : done.checksums) open->report.checksums[name] += checksum;
   keep_earlier(open->report.non_finite, done.non_finite);
   record_time(done, open->report, order);
   share_norms(done, *open, order);
@@ -220,6 +221,8 @@ void Scheduler::share_norms(TaskDone& done, OpenOrder& open, const Order& order)
 void Scheduler::record_time(const TaskDone& done, OrderDone& report, const Order& order) const {
   report.busy_s += done.seconds;
   for (const auto& [activity, seconds] : done.activities) report.seconds[activity] += seconds;
+  for (const auto& [activity, count] : done.operations) report.operations[activity] += count;
+  for (const auto& [activity, count] : done.bytes) report.bytes[activity] += count;
   if (done.seconds <= 0) return;
   // Only tasks break their time down. Any other job counts as one activity.
   if (order.profiles && done.activities.empty()) report.seconds[running_span_.name] += done.seconds;

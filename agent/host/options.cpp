@@ -58,7 +58,7 @@ std::optional<AgentOptions> read_agent_flags(Names words) {
   app.add_option("--cache", cache,
                  "The most frozen weights to keep under --state for later runs (default 16GiB)")
       ->type_name("SIZE");
-  app.add_option("--backend", options.limits.backend, "auto, eigen, onednn, cuda, cuda-tf32 or cuda-bf16")
+  app.add_option("--backend", options.limits.backend, "auto, cpu, eigen, cuda, cuda-tf32 or cuda-bf16")
       ->type_name("NAME");
   app.add_option("--gpu", options.limits.gpu, "Which GPU, counted from 0")
       ->type_name("INDEX")

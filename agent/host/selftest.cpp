@@ -2,7 +2,9 @@
 
 #include <unistd.h>
 #include "baton/agent/host/flags.h"
+#include "baton/engine/backends/cpu/cpu_backend.h"
 #include "baton/engine/backends/selftest/backend_check.h"
+#include "baton/engine/base/checksum.h"
 #include "baton/engine/base/units.h"
 #include "baton/engine/platform/cores.h"
 #include "baton/engine/platform/system.h"
@@ -47,6 +49,10 @@ void show_speed(Backend& backend, int threads) {
   show("speed",
        fmt::format("{:.1f} GFLOP/s in a product of {} x {} x {}, with {} thread(s)",
                    4 * std::pow(side, 3) / timing.value().least_s / 1e9, 2 * side, side, side, threads));
+  if (backend.name() != "cpu") return;
+  show("peak",
+       fmt::format("{:.1f} GFLOP/s in float32 and {:.1f} in bf16, on one core",
+                   cpu::measure_peak(Precision::float32) / 1e9, cpu::measure_peak(Precision::bf16) / 1e9));
 }
 
 /// The simulated GPU has the plainest kernels, and shares no loop with the CPU's.
@@ -56,6 +62,10 @@ bool is_right(Backend& backend) {
   for (const auto& [primitive, why] : check.failures) show("WRONG", primitive + ": " + why);
   if (!check.fatal.empty()) show("WRONG", check.fatal);
   show("kernels", fmt::format("{} checked, {}", check.kernels, check.passes() ? "all right" : "some wrong"));
+  if (backend.name() != "cpu") return check.passes();
+  Checksum all;
+  for (const std::string& line : case_checksums(backend)) all.add(line);
+  show("checksum", all.text());
   return check.passes();
 }
 
@@ -83,6 +93,7 @@ int selftest(Names words) {
       continue;
     }
     show("back end", fmt::format("{} on {}", backend->name(), backend->processor()));
+    show("arithmetic", backend->arithmetic());
     passes = is_right(*backend) && passes;
     if (passes) show_speed(*backend, static_cast<int>(cores.size()));
   }

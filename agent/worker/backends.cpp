@@ -5,7 +5,8 @@
 namespace baton {
 
 std::unique_ptr<Backend> Backends::make(const std::string& asked, int threads) {
-  if (owners_choice_ != "auto" && asked != "auto" && owners_choice_ != asked) {
+  if (owners_choice_ != "auto" && asked != "auto" &&
+      current_backend_name(owners_choice_) != current_backend_name(asked)) {
     throw error(Code::placement, "the experiment asks for back end '{}', but the agent was started with '{}'",
                 asked, owners_choice_);
   }

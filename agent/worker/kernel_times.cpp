@@ -82,8 +82,8 @@ Profile KernelTimes::measure(const Probe& probe, Backend& backend, int threads, 
     profile.pace = pace_under_load(profiler);
     return profile;
   }
-  const Checksum platform =
-      Checksum().add(fmt::format("{} {} {} {}", BATON_VERSION, backend.name(), backend.processor(), threads));
+  const Checksum platform = Checksum().add(
+      fmt::format("{} {} {} {}", BATON_VERSION, backend.arithmetic(), backend.processor(), threads));
   Times times = read();
   const size_t stored = times.size();
   for (const Node& node : probe.kernels.nodes) {
@@ -106,7 +106,6 @@ Profile KernelTimes::measure(const Probe& probe, Backend& backend, int threads, 
   }
   profile.free_bytes =
       backend.memory() == nullptr ? available_memory_bytes() : backend.memory()->free_bytes();
-  backend.forget_kernels();
   return profile;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "baton/engine/base/checksum.h"
 #include "baton/engine/optim/mean.h"
 #include "baton/engine/platform/system.h"
 
@@ -14,7 +15,8 @@ LoadedStages::LoadedStages(const LoadJob& job, const Options& options, Backend& 
       exchange_(job.plan.exchange()),
       codecs_(job.plan.codecs),
       stage_devices_(job.plan.stage_devices),
-      has_versions_(job.plan.versions() > 1) {
+      has_versions_(job.plan.versions() > 1),
+      reports_checksums_(job.plan.reports_checksums) {
   const Plan& plan = job.plan;
   const Copies copies = copies_of(plan);
   const StageCopy::Recipe recipe{.plan = plan,
@@ -29,7 +31,9 @@ LoadedStages::LoadedStages(const LoadJob& job, const Options& options, Backend& 
   for (int number = 1; number < copies.count; ++number)
     copies_.emplace_back(recipe, number).load_from(plan, first);
 
-  // The memory that the plan leaves free is for remembering a step's inputs, and for the spool if the disk is
+  allow_packed_weights(options.limit_bytes);
+
+  // The memory that is still free is for remembering a step's inputs, and for the spool if the disk is
   // full. Each gets half.
   const int64_t free_bytes =
       options.limit_bytes > 0 ? (options.limit_bytes - footprint_.total_bytes()) / 2 : INT64_MAX;
@@ -40,6 +44,23 @@ LoadedStages::LoadedStages(const LoadJob& job, const Options& options, Backend& 
                                                               OutputKind::gradient, &Output::kind) > 0;
       steps_.try_emplace({copy, program.index}, free_bytes / copies.count / std::ssize(plan.stages),
                          has_norms);
+    }
+  }
+}
+
+// Packed weights only save time, so they get a part of what the plan leaves free, and count as planned.
+void LoadedStages::allow_packed_weights(int64_t limit_bytes) {
+  constexpr int64_t kMostBytes = 64 << 20;
+  int64_t left = limit_bytes > 0
+                     ? std::clamp<int64_t>((limit_bytes - footprint_.total_bytes()) / 2, 0, kMostBytes)
+                     : kMostBytes;
+  for (StageCopy& copy : copies_) {
+    for (const int index : copy.stage_indices()) {
+      Stage& stage = copy.stage(index);
+      stage.allow_packed_weights(left);
+      const auto taken = static_cast<int64_t>(stage.packed_bytes());
+      left -= taken;
+      footprint_.passing_bytes += taken;
     }
   }
 }
@@ -73,6 +94,13 @@ Tensor LoadedStages::prepare_to_send(int from_stage, const Output& output, const
   return packing.is_lossless() ? value.clone() : backend_.pack(value, packing);
 }
 
+void LoadedStages::take_norms(Stage& stage, int index, const TensorMap& changes, TaskDone& done) const {
+  done.norms[index] = stage.gradient_norms(changes);
+  if (!reports_checksums_) return;
+  for (const auto& entry : done.norms[index])
+    done.checksums[entry.first] = stage.gradient_checksums().at(entry.first);
+}
+
 TaskDone LoadedStages::run(const TaskJob& job) {
   StageCopy& copy = copies_.at(job.copy);
   Stage& stage = copy.stage(job.stage);
@@ -92,13 +120,20 @@ TaskDone LoadedStages::run(const TaskJob& job) {
                        .micro_batch = job.call.micro_batch,
                        .name = output.name,
                        .value = prepare_to_send(job.stage, output, produced.value)});
+    if (reports_checksums_ && output.kind == OutputKind::send)
+      done.checksums[output.name] += static_cast<std::uint32_t>(Checksum().add(tensors.back().value).value());
   }
   note(kCoding);
   if (job.call.pass == Pass::finish) {
     copy.changes(job.stage) = stage.changes(job.call.graph);
     // Where gradients are averaged first, it is the norm of their mean that counts.
-    if (!exchange_) done.norms[job.stage] = stage.gradient_norms(copy.changes(job.stage));
+    if (!exchange_) take_norms(stage, job.stage, copy.changes(job.stage), done);
     note("norms");
+    for (const auto& [label, work] :
+         job.profiles ? stage.work(job.call.graph) : std::map<std::string, KernelWork>{}) {
+      done.operations[label] = work.operations;
+      done.bytes[label] = work.bytes;
+    }
   }
   if (timing_) done.activities = std::move(timing_->seconds);
   timing_.reset();
@@ -150,7 +185,7 @@ TaskDone LoadedStages::run(const BlendJob& job) {
     } else {
       mean = mean_of_copies(index, job);
     }
-    done.norms[index] = stage.gradient_norms(mean);
+    take_norms(stage, index, mean, done);
     first.changes(index) = std::move(mean);
   }
   return done;

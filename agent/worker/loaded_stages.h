@@ -47,9 +47,11 @@ class LoadedStages {
     std::map<std::string, double> seconds;
   };
 
+  void allow_packed_weights(int64_t limit_bytes);
   /// An activity, such as a kernel, has just ended.
   void note(const std::string& activity);
   Tensor prepare_to_send(int from_stage, const Output& output, const Tensor& value) const;
+  void take_norms(Stage& stage, int index, const TensorMap& changes, TaskDone& done) const;
   TensorMap mean_of_copies(int stage, const BlendJob& job);
   void average_versions_into(StageCopy& copy);
 
@@ -60,6 +62,7 @@ class LoadedStages {
   LinkCodecs codecs_;
   Names stage_devices_;
   bool has_versions_;
+  bool reports_checksums_;
   std::optional<Timing> timing_;
   std::deque<StageCopy> copies_;
   /// By copy and stage.

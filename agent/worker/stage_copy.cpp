@@ -155,7 +155,7 @@ Tensor StageCopy::pack_gradient(Stage& stage, const std::string& name, const Ten
                                 const Packing& packing) {
   if (!packing.is_sparse()) return backend_.pack(gradient, packing);
   // A step that will be skipped must not spoil the residual.
-  if (!std::isfinite(backend_.squared_norms({gradient.moved_to(backend_.memory())})[0]))
+  if (!std::isfinite(backend_.digests({gradient.moved_to(backend_.memory())})[0].squared_norm))
     return gradient.clone();
   const std::string key = StateKey{name, StateKey::Kind::residual}.text();
   if (!stage.state().contains(key)) stage.restore(key, Tensor::zeros(gradient.type()));

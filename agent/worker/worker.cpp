@@ -152,7 +152,8 @@ Ready Worker::run(LoadJob& job) {
           .threads = threads,
           .planned_bytes = stages_->footprint().planned_bytes,
           .processor = backend_->processor(),
-          .planned_peak_bytes = stages_->footprint().total_bytes()};
+          .planned_peak_bytes = stages_->footprint().total_bytes(),
+          .arithmetic = backend_->arithmetic()};
 }
 
 TaskDone Worker::run(const FeedJob& job) {

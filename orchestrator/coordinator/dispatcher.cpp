@@ -83,9 +83,15 @@ std::optional<Ticket> Dispatcher::take(const std::string& device, const OrderDon
   if (found == open_.end() || !found->second.awaited.contains(device)) return std::nullopt;
   Open& open = found->second;
   open.awaited.erase(device);
-  open.ticket.tally.add(
-      {.sums = done.metrics, .gradient_norm = done.gradient_norm, .non_finite = done.non_finite});
-  open.ticket.work.devices[device] = {.busy_s = done.busy_s, .seconds = done.seconds, .spans = done.spans};
+  Tally tally{.sums = done.metrics, .gradient_norm = done.gradient_norm, .non_finite = done.non_finite};
+  for (const auto& [name, sum] : done.checksums)
+    tally.checksums[name] = {device, convert_element<uint64_t>(sum)};
+  open.ticket.tally.add(tally);
+  open.ticket.work.devices[device] = {.busy_s = done.busy_s,
+                                      .seconds = done.seconds,
+                                      .spans = done.spans,
+                                      .operations = done.operations,
+                                      .bytes = done.bytes};
   open.owed[device] += done.results;
   return close_if_done(done.sequence);
 }

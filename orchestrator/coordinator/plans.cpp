@@ -1,6 +1,7 @@
 #include "baton/orchestrator/coordinator/plans.h"
 
 #include <algorithm>
+#include "baton/orchestrator/experiment/resume.h"
 #include "baton/orchestrator/planner/replicas.h"
 
 namespace baton {
@@ -173,6 +174,7 @@ Plan PlanMaker::working_plan(const std::string& device, std::vector<Peer> peers)
     plan.start.checksums.insert(*checksum);
     if (run_.state.is_kept(name)) plan.start.stored.push_back(name);
   }
+  plan.reports_checksums = reports_checksums(experiment);
   plan.piece_bytes = run_.options.piece_bytes;
   plan.broken_upload = run_.state.broken_upload(device);
   const auto owned = std::ranges::find(experiment.owned, device, &OwnedBlock::device);

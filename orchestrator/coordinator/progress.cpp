@@ -36,6 +36,11 @@ double Tally::count_of(const Loss& term) const {
 void Tally::add(const Tally& other) {
   for (const auto& [name, value] : other.sums) sums[name] += value;
   for (const auto& [name, value] : other.counts) counts[name] += value;
+  for (const auto& [name, checksum] : other.checksums) {
+    TensorChecksum& sum = checksums[name];
+    sum = {sum.device.empty() ? checksum.device : std::min(sum.device, checksum.device),
+           sum.value + checksum.value};
+  }
   samples += other.samples;
   keep_earlier(non_finite, other.non_finite);
   answers.insert(answers.end(), other.answers.begin(), other.answers.end());
@@ -92,7 +97,8 @@ StepReport Progress::close_step(const RunSchedule::Item& item, const Tally& tall
                     .rate = item.order.update()->rates[first_student],
                     .gradient_norm = tally.gradient_norm,
                     .seconds = seconds,
-                    .phase = item.phase->name};
+                    .phase = item.phase->name,
+                    .checksums = tally.checksums};
   // No client of the round had a batch for this step.
   if (tally.samples == 0) return report;
   for (const Loss& term : objective.losses) {

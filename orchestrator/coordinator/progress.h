@@ -21,6 +21,7 @@ struct Tally {
   std::vector<TensorValue> answers;
   /// The earliest that any device has found.
   std::optional<NonFinite> non_finite;
+  Checksums checksums;
 
   void add(const Tally& other);
   /// With what the labels' owner has counted.

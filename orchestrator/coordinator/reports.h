@@ -25,6 +25,14 @@ struct Planned {
   Forecast forecast;
 };
 
+struct TensorChecksum {
+  /// The one that computed it; of several clients, the first by name.
+  std::string device;
+  uint64_t value = 0;
+};
+/// Of gradients by their parameters' names, and of what crosses a cut by its CutName.
+using Checksums = std::map<std::string, TensorChecksum>;
+
 struct StepReport {
   int64_t step = 0;
   int64_t epoch = 0;
@@ -39,6 +47,7 @@ struct StepReport {
   std::string phase;
   /// If its loss or gradient is not finite: where that began, in words. Empty if that is not known.
   std::string cause;
+  Checksums checksums;
 };
 
 struct EvaluationReport {
@@ -86,6 +95,8 @@ struct WorkReport {
     double busy_s = 0;
     std::map<std::string, double> seconds;
     std::vector<Span> spans;
+    std::map<std::string, double> operations;
+    std::map<std::string, double> bytes;
   };
 
   int64_t step = 0;

@@ -1,6 +1,7 @@
 // The `devices` and `links` sections.
 #include <algorithm>
 
+#include "baton/engine/runtime/backend.h"
 #include "baton/orchestrator/experiment/sections.h"
 
 namespace baton {
@@ -77,7 +78,8 @@ Device read_device(Setting& setting) {
     device.threads = static_cast<int>(threads->integer(kUpTo1024));
   if (const Setting* memory = setting.find("memory")) device.memory_bytes = memory->bytes();
   device.backend =
-      setting.get("backend", "auto").choice({"auto", "eigen", "onednn", "cuda", "cuda-tf32", "cuda-bf16"});
+      current_backend_name(setting.get("backend", "auto")
+                               .choice({"auto", "cpu", "eigen", "onednn", "cuda", "cuda-tf32", "cuda-bf16"}));
   if (const Setting* gpu = setting.find("gpu")) {
     if (device.joins())
       throw gpu->fault(Code::key, "an agent that joins by hand chooses its own GPU")

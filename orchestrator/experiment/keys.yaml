@@ -209,6 +209,7 @@ train:
   lr_schedule: schedule
   clip_norm: number
   update: =per_step =per_layer. With per_layer, each layer is updated within the backward pass, which saves memory
+  precision: =float32 =bf16. With bf16, products round their factors and activations are saved in half the memory
   pipeline: pipeline
   top_k: integer. For the top-k accuracy (5)
   early_stopping: boolean early_stopping
@@ -250,7 +251,7 @@ device:
   flags: text[]. Further flags for that agent, such as --data
   threads: integer. The most threads
   memory: text. The most memory, such as 256MiB
-  backend: =auto =eigen =onednn =cuda =cuda-tf32 =cuda-bf16
+  backend: =auto =cpu =eigen =onednn =cuda =cuda-tf32 =cuda-bf16
   gpu: integer. Which GPU, counted from 0
   count: integer. Makes that many devices, NAME-0, NAME-1 and so on
   optional: boolean. The run starts without it

@@ -38,7 +38,8 @@ void read_update(Setting& train, Training& training) {
 Training read_train(Setting& train, int64_t samples) {
   constexpr Range kMicroBatches{.low = 1, .high = 4096};
   train.allow({"epochs", "steps", "batch_size", "micro_batches", "shuffle", "optimizer", "lr_schedule",
-               "clip_norm", "update", "pipeline", "top_k", "early_stopping", "keep_best", "watch"});
+               "clip_norm", "update", "precision", "pipeline", "top_k", "early_stopping", "keep_best",
+               "watch"});
   Training training{{samples, train.get("batch_size", 64).integer()}};
   const Setting* steps = train.find("steps");
   training.steps = steps == nullptr ? std::numeric_limits<int64_t>::max() : steps->integer();
@@ -105,6 +106,8 @@ void read_objective(Experiment& experiment, Phase& phase, Setting& setting) {
   read_losses(experiment, phase, setting);
   const Model with_adapters = objective.model;
   Setting& train = setting.at("train");
+  const bool is_bf16 = train.get("precision", "float32").choice({"float32", "bf16"}) == "bf16";
+  objective.precision = is_bf16 ? Precision::bf16 : Precision::float32;
   Training& training = phase.training;
   training.optimizers.groups.clear();
   for (Part& part : objective.parts) {

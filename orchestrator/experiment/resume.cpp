@@ -58,6 +58,10 @@ bool is_corrected_midway(const Experiment& experiment, const Loss& loss) {
          (loss.is_distillation() && std::ranges::any_of(loss.targets, is_converted, &Loss::Target::tensor));
 }
 
+bool reports_checksums(const Experiment& experiment) {
+  return experiment.owned.empty() && std::ranges::none_of(experiment.placement, &PlacedStage::keeps_weights);
+}
+
 void check_same_run(const Experiment& experiment, const std::filesystem::path& folder) {
   const Setting stored = load_yaml(folder / "experiment.yaml");
   Scalars before = fixed_settings(stored);

@@ -13,4 +13,8 @@ void check_same_run(const Experiment& experiment, const std::filesystem::path& f
 /// Whether release 0.1 began the run, and computed this loss wrongly.
 bool is_corrected_midway(const Experiment& experiment, const Loss& loss);
 
+/// Whether agents report checksums for `baton verify`. They do not where data or weights stay on devices:
+/// such a run cannot be replayed elsewhere, and a checksum would tell something of what stays.
+bool reports_checksums(const Experiment& experiment);
+
 }  // namespace baton

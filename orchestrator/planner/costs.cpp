@@ -1,6 +1,7 @@
 #include "baton/orchestrator/planner/costs.h"
 
 #include <algorithm>
+#include "baton/engine/graph/accumulation.h"
 #include "baton/engine/graph/bit_masks.h"
 #include "baton/engine/graph/cut.h"
 #include "baton/engine/graph/loop.h"
@@ -46,7 +47,7 @@ void add_work(const Graph& graph, const Catalog& catalog, Costs& costs) {
 }
 
 void add_kept_activations(const Graph& whole, Costs& costs) {
-  const Graph graph = keep_masks_as_bits(recompute_cheap_activations(whole));
+  const Graph graph = keep_activations_as_bf16(keep_masks_as_bits(recompute_cheap_activations(whole)));
   std::vector<bool> is_kept = kept_tensors(graph);
   for (const Node& node : graph.nodes) {
     for (const std::vector<TensorId>* ids : {&node.inputs, &node.outputs}) {
@@ -64,9 +65,15 @@ std::map<std::string, double> gradient_sizes(const Experiment& experiment, const
   const bool is_exchanged = experiment.clients && experiment.clients->exchange;
   const Graph graph = is_exchanged ? dense : make_gradients_sparse(dense);
   std::map<std::string, double> sizes;
+  std::set<std::string> sparse;
   for (const Output& output : graph.outputs) {
     if (output.is_gradient()) sizes[output.name] += bytes_of(graph.tensors[output.tensor]);
+    if (output.kind == OutputKind::rows) sparse.insert(output.name);
   }
+  // Each lane has a sum of its own, and with groups of micro-batches a second.
+  double copies = 0;
+  for (const Lane& lane : graph.lanes) copies += accumulation_group(lane.micro_batches) > 1 ? 2 : 1;
+  for (auto& [name, size] : sizes) size *= sparse.contains(name) ? 1 : copies;
   return sizes;
 }
 

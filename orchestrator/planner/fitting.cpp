@@ -25,7 +25,7 @@ StageProgram tuned(const FittedStage& stage, const Tuning& tuning) {
     } else {
       graph = recompute_cheap_activations(graph);
     }
-    graph = keep_masks_as_bits(graph);
+    graph = keep_activations_as_bf16(keep_masks_as_bits(graph));
     const bool trains = std::ranges::count(graph.outputs, OutputKind::gradient, &Output::kind) > 0;
     // Whoever asks for updates per layer is short of memory, which deferring costs.
     if (tuning.defers && trains && !schedule.updates_per_layer)

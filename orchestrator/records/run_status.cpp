@@ -59,7 +59,7 @@ void RunStatus::take(const Report& report) {
                    // worked on.
                    if (device.ready.backend.empty()) return;
                    known.ready = device.ready;
-                   platforms.insert(platform_of(device));
+                   platforms.insert(device.ready.arithmetic);
                  },
                  [&](const RunEvent& event) {
                    if (event.kind == EventKind::recovered) ++recoveries;
@@ -95,8 +95,9 @@ double RunStatus::recent_samples_per_s() const {
 std::string RunStatus::inexact_reason(const Experiment& experiment) const {
   Names reasons;
   if (platforms.size() > 1)
-    reasons.push_back("stages ran on different back ends or processors, which round differently: " +
-                      quoted_list({platforms.begin(), platforms.end()}));
+    reasons.push_back(
+        "stages ran with different back ends or versions of the arithmetic, which round differently: " +
+        quoted_list({platforms.begin(), platforms.end()}));
   if (incomplete_rounds > 0)
     reasons.push_back(fmt::format("{} round(s) went on without a client, first round {} without {}",
                                   incomplete_rounds, first_incomplete_.round,
@@ -121,12 +122,8 @@ std::string RunStatus::inexact_reason(const Experiment& experiment) const {
   };
   if (std::ranges::any_of(experiment.phases, has_corrected_loss))
     reasons.emplace_back("release 0.1 began it, with a loss that has since been corrected");
-  const auto is_recurrent = [](const Operation& operation) {
-    return operation.type == "LSTM" || operation.type == "GRU" || operation.type == "RNN";
-  };
-  if (experiment.agreement.is_of_first_release &&
-      std::ranges::any_of(experiment.objective.model.operations, is_recurrent))
-    reasons.emplace_back("release 0.1 began it, and rounded its recurrent layers differently");
+  if (experiment.agreement.is_of_first_release)
+    reasons.emplace_back("release 0.1 began it, and the arithmetic has changed since");
   return fmt::format("{}", fmt::join(reasons, "; "));
 }
 

@@ -14,7 +14,7 @@ namespace baton {
 /// The first steps of each start count in no figure of speed.
 inline constexpr int64_t kWarmUpSteps = 3;
 
-/// "onednn on PROCESSOR". Stages with the same platform give the same bits.
+/// "cpu on PROCESSOR".
 std::string platform_of(const DeviceReport& device);
 
 class RunStatus {
@@ -38,7 +38,7 @@ class RunStatus {
   int64_t rounds = 0;
   /// The rounds that went on without a client.
   int64_t incomplete_rounds = 0;
-  /// All platforms on which the run has trained.
+  /// Each Backend::arithmetic() with which the run has trained.
   std::set<std::string> platforms;
   /// The last evaluation on the test data, and on the validation data.
   std::optional<EvaluationReport> evaluation;

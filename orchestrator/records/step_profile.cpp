@@ -11,6 +11,8 @@ void StepProfile::take(const WorkReport& report) {
   last_step_ = std::max(last_step_, report.step);
   for (const auto& [device, work] : report.devices) {
     for (const auto& [activity, seconds] : work.seconds) seconds_[device][activity] += seconds;
+    for (const auto& [activity, count] : work.operations) operations_[device][activity] += count;
+    for (const auto& [activity, count] : work.bytes) bytes_[device][activity] += count;
   }
 }
 
@@ -27,6 +29,11 @@ Json StepProfile::to_json(const RunStatus& status) const {
       entry["kernels_s"][kernel] = seconds / steps;
       activities[kernel.substr(0, kernel.find(' '))] += seconds / steps;
       waiting_s -= seconds / steps;
+    }
+    for (const auto& [key, counts] :
+         {std::pair{"kernels_operations", &operations_}, {"kernels_bytes", &bytes_}}) {
+      if (!counts->contains(device)) continue;
+      for (const auto& [kernel, count] : counts->at(device)) entry[key][kernel] = count / steps;
     }
     activities["waiting"] = std::max(0.0, waiting_s);
     const double sending_s = status.devices.at(device).usage.sending_s / (steps + kWarmUpSteps);

@@ -18,6 +18,8 @@ class StepProfile {
   std::optional<int64_t> first_step_;
   int64_t last_step_ = 0;
   std::map<std::string, std::map<std::string, double>> seconds_;
+  std::map<std::string, std::map<std::string, double>> operations_;
+  std::map<std::string, std::map<std::string, double>> bytes_;
 };
 
 }  // namespace baton

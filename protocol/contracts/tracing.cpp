@@ -17,8 +17,9 @@ std::span<const TensorId> passed_inputs(const Node& node, bool has_plain_inputs)
 bool is_linear(const Node& node) {
   // A normalisation loses two numbers of many, and dropout does nothing in evaluation.
   constexpr auto kLinear = std::to_array<std::string_view>(
-      {"MatMul", "Conv", "Add", "Sub", "Mul", "Div", "Neg", "Standardize", "BatchNorm", "Dropout", "Reshape",
-       "Transpose", "Expand", "Slice", "Unslice", "Cast", "StopGradient"});
+      {"MatMul",      "Conv",      "Add",       "Sub",     "Mul",         "Div",         "Neg",
+       "Standardize", "LayerNorm", "BatchNorm", "Rotary",  "RoundToBf16", "Dropout",     "Reshape",
+       "Transpose",   "Expand",    "Slice",     "Unslice", "Cast",        "StopGradient"});
   return std::ranges::count(kLinear, node.primitive->name) > 0;
 }
 
@@ -66,7 +67,7 @@ std::optional<WeightTracer::TokenRows> WeightTracer::token_rows_after(const Node
     return TokenRows{graph_.type(input).elements(), graph_.tensors[node.inputs[0]].role != Role::parameter};
   const auto rows = token_rows_.find(input);
   const TensorType& out = graph_.type(node.outputs[0]);
-  const bool mixes_tokens = name == "Conv" || name == "Recurrence";
+  const bool mixes_tokens = name == "Conv" || name == "Recurrence" || name == "Attention";
   if (rows == token_rows_.end() || mixes_tokens || out.dtype != DType::f32 || out.shape.empty() ||
       out.elements() == 0)
     return std::nullopt;

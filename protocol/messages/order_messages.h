@@ -157,6 +157,12 @@ struct OrderDone {
   std::vector<Span> spans;
   /// If the order gave values that are not finite: where they began on this device.
   std::optional<NonFinite> non_finite;
+  /// With `seconds`: the work of each activity, as a KernelWork has it.
+  std::map<std::string, double> operations;
+  std::map<std::string, double> bytes;
+  /// If the plan asks for them: whole numbers for each gradient, and for each tensor that a stage has sent,
+  /// summed over the micro-batches.
+  std::map<std::string, double> checksums;
 };
 
 /// Says how many Weights make up the agent's share of a checkpoint.

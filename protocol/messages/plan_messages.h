@@ -114,6 +114,8 @@ struct Plan {
   /// Set for a device that owns data.
   std::optional<Feeding> feeding;
   std::variant<PipelineRole, ClientRole, ServerRole> role;
+  /// See OrderDone.
+  bool reports_checksums = false;
 
   /// A client's or a server's `exchange`.
   std::optional<Packing> exchange() const;
@@ -159,6 +161,8 @@ struct Ready {
   std::string processor;      ///< as Backend::processor gives it
   /// For the whole process, as its limit counts it.
   int64_t planned_peak_bytes = 0;
+  /// As Backend::arithmetic gives it.
+  std::string arithmetic;
 };
 
 }  // namespace baton

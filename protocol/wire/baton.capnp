@@ -171,6 +171,7 @@ struct Plan {
   brokenUploadStep @15 :Int64;
   brokenUploadChecksums @16 :List(UInt64);
   pieceBytes @17 :Int64;
+  reportsChecksums @18 :Bool;
 }
 
 struct Optimizer {
@@ -301,6 +302,7 @@ struct Ready {
   plannedBytes @2 :Int64;
   processor @3 :Text;
   plannedPeakBytes @4 :Int64;
+  arithmetic @5 :Text;
 }
 
 struct Update {
@@ -379,6 +381,9 @@ struct OrderDone {
   seconds @6 :List(NamedNumber);
   spans @7 :List(Span);
   nonFinite @8 :NonFinite;
+  operations @9 :List(NamedNumber);
+  bytes @10 :List(NamedNumber);
+  checksums @11 :List(NamedNumber);
 }
 
 struct NonFinite {

@@ -136,7 +136,10 @@ OrderDone read_order_done(wire::OrderDone::Reader in) {
           .busy_s = in.getBusyS(),
           .seconds = read_numbers(in.getSeconds()),
           .spans = read_spans(in.getSpans()),
-          .non_finite = read_non_finite(in)};
+          .non_finite = read_non_finite(in),
+          .operations = read_numbers(in.getOperations()),
+          .bytes = read_numbers(in.getBytes()),
+          .checksums = read_numbers(in.getChecksums())};
 }
 
 /// Writes any message into an envelope. A tensor's elements are left in `payload`.
@@ -209,6 +212,7 @@ struct Writer {
     out.setPlannedBytes(ready.planned_bytes);
     out.setPlannedPeakBytes(ready.planned_peak_bytes);
     out.setProcessor(text(ready.processor));
+    out.setArithmetic(text(ready.arithmetic));
   }
   void operator()(const TensorValue& tensor) {
     auto out = root.initTensor();
@@ -235,6 +239,9 @@ struct Writer {
     out.setBusyS(done.busy_s);
     if (done.non_finite) write_non_finite(out.initNonFinite(), *done.non_finite);
     write_numbers(out.initSeconds(done.seconds.size()), done.seconds);
+    write_numbers(out.initOperations(done.operations.size()), done.operations);
+    write_numbers(out.initBytes(done.bytes.size()), done.bytes);
+    write_numbers(out.initChecksums(done.checksums.size()), done.checksums);
     write_each(out.initSpans(done.spans.size()), done.spans, [](auto entry, const Span& span) {
       entry.setName(text(span.name));
       entry.setStage(span.stage);
@@ -343,7 +350,8 @@ Message read_message(wire::Envelope::Reader root, const Tensor& payload) {
                    .threads = in.getThreads(),
                    .planned_bytes = in.getPlannedBytes(),
                    .processor = text(in.getProcessor()),
-                   .planned_peak_bytes = in.getPlannedPeakBytes()};
+                   .planned_peak_bytes = in.getPlannedPeakBytes(),
+                   .arithmetic = text(in.getArithmetic())};
     }
     case wire::Envelope::TENSOR: {
       const auto in = root.getTensor();

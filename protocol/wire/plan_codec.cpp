@@ -207,6 +207,7 @@ void wire::write(Plan::Builder out, const baton::Plan& plan) {
   out.setBrokenUploadStep(plan.broken_upload.step);
   out.setBrokenUploadChecksums(array(plan.broken_upload.checksums));
   out.setPieceBytes(plan.piece_bytes);
+  out.setReportsChecksums(plan.reports_checksums);
   if (plan.feeding) write(out.initFeeding(), *plan.feeding);
   std::visit([&](const auto& role) { write_role(out, role); }, plan.role);
 }
@@ -230,6 +231,7 @@ Plan wire::read(Plan::Reader in) {
   if (in.hasFeeding()) plan.feeding = read(in.getFeeding());
   check_stage_numbers(plan);
   BATON_CHECK(plan.piece_bytes > 0);
+  plan.reports_checksums = in.getReportsChecksums();
   return plan;
 }
 

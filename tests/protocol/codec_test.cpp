@@ -93,7 +93,8 @@ Plan example_plan(decltype(Plan::role) role) {
           .broken_upload = {.step = 8, .checksums = {9}},
           .piece_bytes = 10,
           .feeding = example_feeding(),
-          .role = std::move(role)};
+          .role = std::move(role),
+          .reports_checksums = true};
 }
 
 Order example_order(decltype(Order::work) work) {
@@ -128,7 +129,7 @@ std::vector<Message> example_messages() {
           Plan{.role = ServerRole{}},
           Weight{"w", random_floats({2, 3}), 7, true},
           Weight{"w", random_floats({2}), 7, false, Weight::Place{{DType::q8, {64}}, 3}, 4, true},
-          Ready{"eigen", 2, 77, "cpu", 78},
+          Ready{"eigen", 2, 77, "cpu", 78, "eigen on cpu"},
           example_order(RunBatch{1, kValidation, 3, 4, {0.75}, kUpdate}),
           example_order(LoadState{9}),
           example_order(UploadState{{"w", "w/change"}}),
@@ -147,7 +148,10 @@ std::vector<Message> example_messages() {
                     5,
                     {{"Conv", 6}},
                     {{"forward", 1, 2, 3, 4}},
-                    NonFinite{"x", 7, "Log", true}},
+                    NonFinite{"x", 7, "Log", true},
+                    {{"Conv", 8}},
+                    {{"Conv", 9}},
+                    {{"w", 10}}},
           Need{{"w", "b"}, {{"w", 5}}},
           Snapshot{1, 2, kUsage, kCrossings},
           AddPeer{kPeer},
@@ -228,7 +232,7 @@ TEST(Codec, ADeviceWithoutANameIsRefused) {
 
 TEST(Codec, AnotherVersionIsRefusedNamingBoth) {
   EXPECT_THAT(error_of([] { decode_frame(encode_frame(Greeting{}, 0, 9)); }),
-              AllOf(HasSubstr("version 9"), HasSubstr("version 3")));
+              AllOf(HasSubstr("version 9"), HasSubstr("version 4")));
 }
 
 }  // namespace

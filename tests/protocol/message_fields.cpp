@@ -67,11 +67,11 @@ class Lister {
   BATON_FIELDS(ClientRole, exchange)
   BATON_FIELDS(ServerRole, client_stages, copies, exchange)
   BATON_FIELDS(Plan, seed, optimizers, clip_norm, resources, stage_devices, stages, updating_stages, peers,
-               codecs, start, broken_upload, piece_bytes, feeding, role)
+               codecs, start, broken_upload, piece_bytes, feeding, role, reports_checksums)
   BATON_FIELDS(Need, names, held_bytes)
   BATON_FIELDS(Weight::Place, whole, offset)
   BATON_FIELDS(Weight, name, value, step, replica, place, checksum, is_held)
-  BATON_FIELDS(Ready, backend, threads, planned_bytes, processor, planned_peak_bytes)
+  BATON_FIELDS(Ready, backend, threads, planned_bytes, processor, planned_peak_bytes, arithmetic)
   BATON_FIELDS(Update, rates, aggregates)
   BATON_FIELDS(RunBatch, graph, source, number, first_sample, weights, update)
   BATON_FIELDS(LoadState, tensors)
@@ -86,7 +86,7 @@ class Lister {
   BATON_FIELDS(Span, name, stage, micro_batch, start_s, seconds)
   BATON_FIELDS(NonFinite, tensor, position, primitive, is_backward)
   BATON_FIELDS(OrderDone, sequence, metrics, gradient_norm, results, crossings, busy_s, seconds, spans,
-               non_finite)
+               non_finite, operations, bytes, checksums)
   BATON_FIELDS(Snapshot, step, tensors, usage, crossings)
 #undef BATON_FIELDS
 

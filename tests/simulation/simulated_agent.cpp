@@ -10,7 +10,7 @@ void SimulatedAgent::start() {
   const bool is_owner = world_.scenario.outline().questions.contains(name_);
   if (is_owner && !state_) state_.emplace();
   const DeviceLimits limits{.threads = 1,
-                            .backend = "eigen",
+                            .backend = "cpu",
                             .owner = {{world_.scenario.folder()}},
                             .shares = state_ ? *state_ / "shares" : std::filesystem::path()};
   const Hello hello{.name = name_, .secret = "secret", .port = 1, .session = world_.timeline.random_number()};
@@ -134,7 +134,7 @@ JobResult SimulatedAgent::execute(Job job, double duration_ms) {
   // A clock would make the plans differ from one run of a seed to the next. These kernels are so slow that
   // the planner uses several devices.
   if (const auto* probe = std::get_if<Probe>(&job)) {
-    return Profile{.backend = "eigen",
+    return Profile{.backend = "cpu",
                    .threads = 1,
                    .seconds = std::vector<double>(probe->kernels.nodes.size(), 0.01),
                    .pace = slowdown_};

@@ -36,6 +36,8 @@ const std::vector<Feature>& features() {
       {"updates per layer",
        {"train.update=per_layer", "train.micro_batches=1", "train.clip_norm=", "recovery.checkpoint_every=3",
         kThreeStages}},
+      {"bf16, and micro-batches in groups",
+       {"train.precision=bf16", "train.micro_batches=4", "recovery.checkpoint_every=3", kThreeStages}},
       {"moves", {"train.epochs=14", "data.test=", "recovery.checkpoint_every=8"}},
       {"an owner", {"data.device=a", "data.send=[label]", "recovery.checkpoint_every=2", kThreeStages}},
       {"kept weights",
