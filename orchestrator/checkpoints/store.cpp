@@ -16,18 +16,6 @@ std::string shard_name(int64_t step, int64_t shard) {
   return fmt::format("{}{:09}.{}.safetensors", kPrefix, step, shard);
 }
 
-/// The step of a checkpoint's first file or of one of its shards. Nothing for any other name.
-std::optional<int64_t> step_of_any_file(const std::string& name) {
-  if (!name.starts_with(kPrefix)) return std::nullopt;
-  int64_t step = 0;
-  int64_t shard = 0;
-  const char* end = name.data() + name.size();
-  const char* rest = std::from_chars(name.data() + kPrefix.size(), end, step).ptr;
-  if (rest != end) std::from_chars(rest + 1, end, shard);
-  if (name != (shard == 0 ? file_name(step) : shard_name(step, shard))) return std::nullopt;
-  return step;
-}
-
 /// Nothing unless the name is exactly that of a checkpoint.
 std::optional<int64_t> step_of(const std::string& name) {
   const std::optional<int64_t> step = step_of_any_file(name);
@@ -67,6 +55,17 @@ Manifest manifest_of(const std::filesystem::path& folder) {
 }
 
 }  // namespace
+
+std::optional<int64_t> step_of_any_file(const std::string& name) {
+  if (!name.starts_with(kPrefix)) return std::nullopt;
+  int64_t step = 0;
+  int64_t shard = 0;
+  const char* end = name.data() + name.size();
+  const char* rest = std::from_chars(name.data() + kPrefix.size(), end, step).ptr;
+  if (rest != end) std::from_chars(rest + 1, end, shard);
+  if (name != (shard == 0 ? file_name(step) : shard_name(step, shard))) return std::nullopt;
+  return step;
+}
 
 Names FolderDisk::list() {
   Names names;

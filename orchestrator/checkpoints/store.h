@@ -8,6 +8,9 @@
 
 namespace baton {
 
+/// The step of a checkpoint's first file or of one of its shards. Nothing for any other name.
+std::optional<int64_t> step_of_any_file(const std::string& name);
+
 /// A folder of files. The simulation has one that crashes and forgets.
 class Disk {
  public:

@@ -8,6 +8,7 @@
 #include "baton/orchestrator/run/evaluate.h"
 #include "baton/orchestrator/run/predict.h"
 #include "baton/orchestrator/run/train.h"
+#include "baton/orchestrator/run/verify.h"
 
 namespace baton {
 
@@ -32,6 +33,7 @@ int run_command(const TrainingOptions& options);
 int eval_command(const EvaluationOptions& options, bool json);
 int predict_command(const PredictionOptions& options);
 int export_command(const TrainedRun& run, const std::filesystem::path& output);
+int verify_command(const VerificationOptions& options);
 int check_command(const ExperimentFile& file, bool json);
 int plan_command(const PlanArguments& arguments);
 int sweep_command(const SweepArguments& arguments);

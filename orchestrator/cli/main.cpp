@@ -63,6 +63,7 @@ void add_examples(CLI::App& app) {
       {"predict",
        {"runs/first --input photos --output answers.csv", "net.onnx --input x.npy --output y.npy"}},
       {"export", {"runs/first --output net.onnx"}},
+      {"verify", {"runs/first", "runs/first --from-start --steps 100"}},
       {"schema", {"> baton.schema.json"}}};
   for (const auto& [command, lines] : examples) {
     std::string text = "Examples:";
@@ -131,6 +132,17 @@ const CLI::App& add_predict_command(CLI::App& app, PredictionOptions& predict) {
       ->check(CLI::Range(1, 1 << 30));
 
   return predict_app;
+}
+
+const CLI::App& add_verify_command(CLI::App& app, VerificationOptions& verify) {
+  CLI::App& verify_app =
+      *app.add_subcommand("verify", "Replay a run's steps here, and name the first tensor that differs");
+  verify_app.add_option("DIR", verify.folder, "The run folder")->required()->type_name("");
+  verify_app.add_flag("--from-start", verify.from_start, "Begin at step 1, and not at the older checkpoint");
+  verify_app.add_option("--steps", verify.steps, "Replay no more than this many")
+      ->check(CLI::Range(1, 1 << 30))
+      ->type_name("N");
+  return verify_app;
 }
 
 /// Throws a usage error for a bad command line. Returns an exit status if --help or --version has been
@@ -206,6 +218,9 @@ int dispatch(int argc, char** argv) {
   add_run(export_app, exported);
   add_file(export_app, "--output", onnx_file, "The .onnx file to write");
 
+  VerificationOptions verify;
+  const CLI::App& verify_app = add_verify_command(app, verify);
+
   const CLI::App& schema_app =
       *app.add_subcommand("schema", "Print a JSON Schema of the experiment file, for editors");
 
@@ -221,6 +236,7 @@ int dispatch(int argc, char** argv) {
   if (eval_app.parsed()) return eval_command(eval, json);
   if (predict_app.parsed()) return predict_command(predict);
   if (export_app.parsed()) return export_command(exported, onnx_file);
+  if (verify_app.parsed()) return verify_command(verify);
   if (run_app.parsed()) return run_command(run);
   return check_command(check, check_json);
 }

@@ -10,6 +10,7 @@
 #include "baton/engine/formats/safetensors.h"
 #include "baton/orchestrator/experiment/sections.h"
 #include "baton/orchestrator/experiment/yaml.h"
+#include "baton/orchestrator/records/checksum_log.h"
 #include "baton/protocol/transport/keys.h"
 
 namespace baton {
@@ -19,10 +20,10 @@ namespace fs = std::filesystem;
 using Paths = std::vector<fs::path>;
 
 /// All that a run writes into its folder, apart from a MODEL.safetensors for each model.
-constexpr std::array kRunNames = {"experiment.yaml", "sources.json", "summary.json", "metrics.jsonl",
-                                  "events.jsonl",    "links.json",   "checkpoints",  "report.html",
-                                  "activity.json",   "trace.json",   "profile.json", "identity",
-                                  "join-token",      "agents",       "lock",         kStartingMarker};
+constexpr std::array kRunNames = {
+    "experiment.yaml", "sources.json", "summary.json",  "metrics.jsonl", "events.jsonl", "links.json",
+    "checkpoints",     "report.html",  "activity.json", "trace.json",    "profile.json", "identity",
+    "join-token",      "agents",       "lock",          kStartingMarker, kChecksumFile};
 constexpr std::array kSweepNames = {"report.html", "runs.csv", "summary.csv", "errors.log", kSweepLock};
 /// The keys of a data block whose values are files or folders under its `root`.
 constexpr std::array kDataKeys = {"arrays", "images", "coco",    "voc",      "csv",

@@ -8,6 +8,7 @@
 #include "baton/engine/base/overloaded.h"
 #include "baton/engine/formats/file.h"
 #include "baton/engine/formats/safetensors.h"
+#include "baton/orchestrator/experiment/resume.h"
 #include "baton/orchestrator/experiment/sources.h"
 #include "baton/orchestrator/experiment/yaml.h"
 #include "baton/orchestrator/records/run_files.h"
@@ -95,7 +96,8 @@ bool RunFolder::is_starting(const std::filesystem::path& folder) {
 void RunFolder::mark_as_starting(const std::filesystem::path& folder) {
   write_text_file(folder / kStartingMarker, "");
   // These can only be from an earlier run that ended before it began.
-  for (const char* name : {"summary.json", "events.jsonl", "metrics.jsonl"}) remove_if_there(folder / name);
+  for (const char* name : {"summary.json", "events.jsonl", "metrics.jsonl", kChecksumFile})
+    remove_if_there(folder / name);
 }
 
 Json RunFolder::read_summary(const std::filesystem::path& folder) {
@@ -153,6 +155,7 @@ void RunFolder::begin(const Experiment& experiment, RunStatus& status) {
     return true;
   };
   metrics_.emplace(folder_ / "metrics.jsonl", read_log(folder_ / "metrics.jsonl", keep));
+  if (reports_checksums(experiment)) checksums_.emplace(folder_, step);
   experiment_ = &experiment;
 }
 
@@ -166,8 +169,14 @@ void RunFolder::record(double time_s, const Report& report) {
   const auto note = [&](const RunEvent& event) { append(*events_, event_line(time_s, event)); };
   std::visit(Overloaded{
                  [&](const RunEvent& event) { note(event); },
-                 [&](const Planned& planned) { append(*events_, plan_line(time_s, *experiment_, planned)); },
-                 [&](const StepReport& step) { append(*metrics_, step_line(time_s, step)); },
+                 [&](const Planned& planned) {
+                   placement_ = planned.placement;
+                   append(*events_, plan_line(time_s, *experiment_, planned));
+                 },
+                 [&](const StepReport& step) {
+                   append(*metrics_, step_line(time_s, step));
+                   if (checksums_) checksums_->append(logged_form(step, placement_));
+                 },
                  [&](const EvaluationReport& result) {
                    append(*metrics_, {{"step", result.step},
                                       {"epoch", result.epoch},
@@ -184,8 +193,8 @@ void RunFolder::record(double time_s, const Report& report) {
                  [](const WorkReport&) {},
                  [&](const DeviceReport& device) {
                    const bool is_new =
-                       !device.ready.backend.empty() && platforms_.insert(platform_of(device)).second;
-                   if (is_new) note({.kind = EventKind::platform, .detail = platform_of(device)});
+                       !device.ready.arithmetic.empty() && platforms_.insert(device.ready.arithmetic).second;
+                   if (is_new) note({.kind = EventKind::platform, .detail = device.ready.arithmetic});
                  },
              },
              report);

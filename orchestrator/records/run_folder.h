@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 
+#include "baton/orchestrator/records/checksum_log.h"
 #include "baton/orchestrator/records/link_record.h"
 #include "baton/orchestrator/records/summary.h"
 
@@ -29,7 +30,7 @@ class RunFolder {
   /// Writes the experiment, which must outlive this object, and takes the log of steps back to the start.
   void begin(const Experiment& experiment, RunStatus& status);
 
-  /// Adds to metrics.jsonl, events.jsonl or links.json.
+  /// Adds to metrics.jsonl, checksums.jsonl, events.jsonl or links.json.
   void record(double time_s, const Report& report);
   /// Writes the weights, if the run finished, and then summary.json, which it returns.
   Json finish(double time_s, const Outcome& outcome, const std::vector<FinalModel>& models,
@@ -47,12 +48,14 @@ class RunFolder {
   /// The time that earlier starts of the run took. The logs' clock goes on from there.
   double earlier_s_ = 0;
   std::optional<RunLog> events_;
-  /// The platforms that this start of the run has logged.
+  Placement placement_;
+  /// The arithmetics that this start of the run has logged.
   std::set<std::string> platforms_;
-  // These three are set by begin().
+  // These four are set by begin().
   const Experiment* experiment_ = nullptr;
   std::optional<RunLog> metrics_;
   std::optional<LinkRecord> links_;
+  std::optional<ChecksumLog> checksums_;
   double links_due_s_ = 0;
 };
 

@@ -50,7 +50,7 @@ void try_model(std::string_view bytes) {
         std::ranges::any_of(tensor.type.shape, [](int64_t size) { return size > kMostElements; }))
       return;
   }
-  Module module(model, {.backend = "eigen"});
+  Module module(model, {.backend = "cpu"});
   module.backward(module.forward(inputs));
 }
 
