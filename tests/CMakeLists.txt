@@ -9,7 +9,7 @@ add_executable(baton-tests ${sources})
 target_include_directories(baton-tests PRIVATE .)
 # The tests' own code is not hot, and compiles in half the time without optimisation.
 target_compile_options(baton-tests PRIVATE -O0)
-set_source_files_properties(engine/kernels_test.cpp PROPERTIES COMPILE_OPTIONS "-O1;-fopenmp-simd")
+set_source_files_properties(engine/kernels_test.cpp PROPERTIES COMPILE_OPTIONS -O1)
 target_link_libraries(baton-tests PRIVATE
   baton::agent baton::c baton::orchestrator GTest::gmock GTest::gtest_main nlohmann_json::nlohmann_json ZLIB::ZLIB)
 # The tests write their ONNX files with ONNX's own parser for its textual syntax.
@@ -22,6 +22,12 @@ target_link_libraries(baton-tests PRIVATE "${BATON_BLAS_LIBRARY}")
 set_source_files_properties(end_to_end/gpu_test.cpp PROPERTIES COMPILE_DEFINITIONS BATON_VERSION="${PROJECT_VERSION}")
 
 gtest_discover_tests(baton-tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+
+# The element-wise loops take their width from the environment, once for a process.
+foreach(isa baseline avx2 avx512)
+  add_test(NAME Arithmetic.${isa} COMMAND baton-tests --gtest_filter=Arithmetic.*)
+  set_tests_properties(Arithmetic.${isa} PROPERTIES ENVIRONMENT BATON_MAX_ISA=${isa})
+endforeach()
 
 # The tests of the two cores are a program of their own. The simulation is hot, and in the other program the linker
 # would give even Baton's own code the tests' unoptimised copies of all templates.

@@ -98,7 +98,6 @@ TEST(Run, AStageThatPassesItsMemoryLimitIsRefusedBeforeTraining) {
 }
 
 TEST(Run, MixedBackEndsAreReportedAsNotExact) {
-  if (backend_names().size() < 2) GTEST_SKIP() << "this build has one back end";
   Workbench bench;
   const TensorMap mixed = bench.train(kSplit, "run", {"--set", "devices.a.backend=eigen"});
   EXPECT_EQ(bench.summary("run")["exact"], false);

@@ -41,7 +41,7 @@ class Gpus : public ::testing::Test {
   /// It fails after its check and its profile, in about the 15th step.
   const char* failing_in_training() {
     settings.emplace_back("--set=train.epochs=8");
-    return "lasts=6000";
+    return "lasts=7200";
   }
 
   /// Adam would magnify the rounding of gradients that should be zero.

@@ -20,13 +20,10 @@ class Unfused final : public Backend {
     const Kernel kernel = inner_->prepare(request);
     return {kernel.run, kernel.scratch_bytes};
   }
-  std::vector<double> squared_norms(const std::vector<Tensor>& tensors) override {
-    return inner_->squared_norms(tensors);
+  std::vector<Digest> digests(const std::vector<Tensor>& tensors) override {
+    return inner_->digests(tensors);
   }
-  void update(const UpdateRule& rule, const UpdateBuffers& buffers) override {
-    inner_->update(rule, buffers);
-  }
-  void forget_kernels() override {}
+  void update(std::span<const ParameterUpdate> updates) override { inner_->update(updates); }
 
  private:
   std::unique_ptr<Backend> inner_ = make_backend("auto", 1);
@@ -84,7 +81,7 @@ TEST_P(BenchmarkModels, FusedKernelsGiveTheBitsOfTheirCompositeForm) {
     const auto [together, kernels] = step(*backend, graph);
     EXPECT_TRUE(same_bits(together, apart));
     EXPECT_LT(kernels, all_kernels * 9 / 10);
-    EXPECT_GT(backend->squared_norms({together.begin()->second})[0], 0);
+    EXPECT_GT(backend->digests({together.begin()->second})[0].squared_norm, 0);
   }
 }
 
@@ -103,9 +100,7 @@ TEST_P(BenchmarkModels, TheArenaIsWithinATenthOfWhatIsAliveAtOnce) {
   EXPECT_LE(executable.arena_bytes(), executable.live_bytes() * 11 / 10);
 }
 
-// oneDNN allocates inside each call, for the few convolutions that it gets.
 TEST_P(BenchmarkModels, ASteadyStepAllocatesNothing) {
-  backend = make_backend("eigen", 1);
   Executable executable(graph_with(8, 2), *backend);
   Arena arena;
   arena.reserve(executable.arena_bytes());

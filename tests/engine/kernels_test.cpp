@@ -1,9 +1,11 @@
 // The tuned convolutions and products against plain loops, for each instruction set that this processor runs.
+#include <sys/mman.h>
+#include <unistd.h>
+#include <algorithm>
 #include <cmath>
-#include "baton/engine/backends/cpu/convolution.h"
-#include "baton/engine/backends/cpu/products.h"
-#include "baton/engine/backends/cpu/simd.h"
+#include "baton/engine/backends/cpu/cpu_backend.h"
 #include "baton/engine/backends/cpu/taps.h"
+#include "baton/engine/formats/narrow_floats.h"
 #include "baton/engine/graph/primitive.h"
 #include "baton/engine/memory/arena.h"
 #include "support/checks.h"
@@ -12,61 +14,106 @@ namespace baton::test {
 
 namespace {
 
-std::vector<const cpu::Routines*> runnable_routines() {
-  std::vector<const cpu::Routines*> all = {&cpu::kBaselineRoutines};
-#ifdef __x86_64__
-  if (cpu::isa() >= cpu::Isa::avx2) all.push_back(&cpu::kAvx2Routines);
-  if (cpu::isa() >= cpu::Isa::avx512) all.push_back(&cpu::kAvx512Routines);
-#endif
+/// A back end for each instruction set, with one, two or three threads.
+std::vector<std::unique_ptr<Backend>> each_instruction_set() {
+  std::vector<std::unique_ptr<Backend>> all;
+  for (int level = static_cast<int>(cpu::isa()); level >= 0; --level)
+    all.push_back(cpu::make_cpu_backend(1 + (level % 3), static_cast<cpu::Isa>(level)));
+  all.push_back(cpu::make_cpu_backend(all.size() % 3 == 1 ? 4 : 1));
   return all;
 }
 
+/// Values that rounding to bf16 leaves as they are, so that one plain loop serves both precisions.
+Tensor short_floats(const Shape& shape, const std::string& name) {
+  const Tensor values = random_floats(shape, name);
+  for (float& value : values.values<float>()) value = round_to_bf16(value);
+  return values;
+}
+
+/// Moves each value by less than rounding to bf16 takes back.
+Tensor nudged(const Tensor& values) {
+  const Tensor moved = values.clone();
+  for (float& value : moved.values<float>()) value *= 1.001F;
+  return moved;
+}
+
 /// Also expects each element to be announced once, and only when it is final.
-Tensor run(const Kernel& kernel, const std::vector<Tensor>& inputs, const TensorType& type) {
+Tensor run(const Kernel& kernel, const std::vector<Tensor>& inputs, const TensorType& type,
+           bool packs = false) {
   const Tensor out = Tensor::floats(type.shape, std::vector<float>(type.elements(), NAN));
   const Tensor announced = Tensor::zeros(type);
   const std::function<void(int64_t, int64_t)> followers = [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) announced.values<float>()[i] += out.values<float>()[i];
   };
   std::vector<std::byte*> places;
-  for (const Tensor& input : inputs) places.push_back(input.data());
+  // Each input ends where the memory does, so that reading past it is a crash.
+  std::vector<std::shared_ptr<void>> mappings;
+  for (const Tensor& input : inputs) {
+    const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+    const size_t bytes = (input.bytes().size() / page + 1) * page;
+    auto* start = static_cast<std::byte*>(
+        mmap(nullptr, bytes + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    mappings.emplace_back(start, [=](void* memory) { munmap(memory, bytes + page); });
+    mprotect(start + bytes, page, PROT_NONE);
+    std::ranges::copy(input.bytes(), places.emplace_back(start + bytes - input.bytes().size()));
+  }
   std::byte* result = out.data();
   Arena scratch;
   scratch.reserve(kernel.scratch_bytes);
-  kernel.run({places, {&result, 1}, scratch.data(), {}, &followers});
+  // A kernel must not rely on what its scratch holds.
+  std::fill_n(scratch.data(), kernel.scratch_bytes, std::byte{0xff});
+  const Moment moment;
+  KernelCall call{places, {&result, 1}, scratch.data(), moment, &followers};
+  const Tensor packed({DType::f32, {packs ? static_cast<int64_t>(kernel.packed_bytes / sizeof(float)) : 0}});
+  if (packs) {
+    kernel.pack_weights(call, packed.values<float>().data());
+    call.packed_weights = packed.values<float>().data();
+  }
+  kernel.run(call);
   EXPECT_TRUE(!kernel.announces || is_close(announced, out, 0));
   return out;
 }
 
-/// The error may be this share of the values' root mean square.
-void expect_right(const std::string& primitive, const Attributes& attributes,
-                  const std::vector<Tensor>& inputs, const std::vector<double>& expected, double share) {
+/// Expects the same bits from every instruction set and number of threads, with packed weights and without.
+Tensor run_everywhere(const std::string& primitive, const Attributes& attributes,
+                      const std::vector<Tensor>& inputs) {
   KernelRequest request{primitive, attributes};
   for (const Tensor& input : inputs) request.inputs.push_back(input.type());
   request.outputs = find_primitive(primitive).infer({request.inputs, attributes});
-  const cpu::KernelFactory factory =
-      (primitive == "MatMul" ? cpu::matmul_kernels() : cpu::conv_kernels()).at(primitive);
+  Tensor first;
+  for (const auto& backend : each_instruction_set()) {
+    const Kernel kernel = backend->prepare(request);
+    for (const bool packs : {false, true}) {
+      if (packs && !kernel.pack_weights) continue;
+      const Tensor result = run(kernel, inputs, request.outputs[0], packs);
+      if (!first.defined()) first = result;
+      EXPECT_TRUE(same_bits({{primitive, result}}, {{primitive, first}}))
+          << backend->processor() << (packs ? ", packed" : "");
+    }
+  }
+  return first;
+}
+
+/// The factors must be short_floats(). The error may be this share of the values' root mean square.
+void expect_right(const std::string& primitive, Attributes attributes, std::vector<Tensor> inputs,
+                  const std::vector<double>& expected, double share) {
   double squares = 0;
   for (const double value : expected) squares += value * value / static_cast<double>(expected.size());
-  const auto expect_near = [&](const Tensor& actual) {
+  const auto expect_near = [&](const Tensor& actual, const char* what) {
     double worst = 0;
     const std::span<const float> values = actual.values<float>();
     for (size_t i = 0; i < values.size() && !std::isnan(worst); ++i)
       worst = std::max(std::abs(values[i] - expected.at(i)), worst);
-    EXPECT_LE(worst, share * std::sqrt(squares)) << primitive;
+    EXPECT_LE(worst, share * std::sqrt(squares)) << primitive << " " << what;
   };
-  cpu::ThreadPool one(1);
-  cpu::ThreadPool three(3);
-  for (const cpu::Routines* routines : runnable_routines()) {
-    const Tensor alone =
-        run(factory(request, {&one, routines, routines->eigen_gemm}), inputs, request.outputs[0]);
-    expect_near(alone);
-    EXPECT_TRUE(same_bits({{primitive, run(factory(request, {&three, routines, routines->eigen_gemm}), inputs,
-                                           request.outputs[0])}},
-                          {{primitive, alone}}));
-  }
-  const auto best = make_backend("auto", 2);
-  expect_near(run(best->prepare(request), inputs, request.outputs[0]));
+  const auto eigen = make_backend("eigen", 2);
+  expect_near(run_everywhere(primitive, attributes, inputs), "in float32");
+  expect_near(run_primitive(*eigen, find_primitive(primitive), attributes, inputs, {})[0], "with Eigen");
+  attributes.set(kBf16, int64_t{1});
+  for (const size_t factor : {0, 1}) inputs[factor] = nudged(inputs[factor]);
+  expect_near(run_everywhere(primitive, attributes, inputs), "in bf16");
+  expect_near(run_primitive(*eigen, find_primitive(primitive), attributes, inputs, {})[0],
+              "in bf16 with Eigen");
 }
 
 struct ConvolutionCase {
@@ -84,7 +131,7 @@ void PrintTo(const ConvolutionCase& known, std::ostream* out) { *out << known.na
 
 class Convolutions : public ::testing::TestWithParam<ConvolutionCase> {};
 
-TEST_P(Convolutions, MatchPlainLoopsWithTheSameBitsOnAnyNumberOfThreads) {
+TEST_P(Convolutions, MatchPlainLoopsWithTheSameBitsEverywhere) {
   const auto& [name, input, filters, kernel, pads, stride, groups, dilation] = GetParam();
   const size_t rank = input.size() - 2;
   const Attributes attributes = {{"kernel", Ints(rank, kernel)},
@@ -98,10 +145,10 @@ TEST_P(Convolutions, MatchPlainLoopsWithTheSameBitsOnAnyNumberOfThreads) {
   const int64_t depth = window.channels / groups;
   Shape weight_shape(rank, kernel);
   weight_shape.insert(weight_shape.begin(), {filters, depth});
-  const Tensor x = random_floats(input, "x");
-  const Tensor w = random_floats(weight_shape, "w");
+  const Tensor x = short_floats(input, "x");
+  const Tensor w = short_floats(weight_shape, "w");
   const Tensor bias = random_floats({filters}, "bias");
-  const Tensor g = random_floats(window.output_shape(filters), "g");
+  const Tensor g = short_floats(window.output_shape(filters), "g");
   const std::array<std::span<const float>, 3> values = {x.values<float>(), w.values<float>(),
                                                         g.values<float>()};
   std::vector<double> y(g.elements());
@@ -124,7 +171,7 @@ TEST_P(Convolutions, MatchPlainLoopsWithTheSameBitsOnAnyNumberOfThreads) {
       }
     }
   }
-  const double share = std::string_view(name).starts_with("winograd") ? 6e-5 : 1e-5;
+  const double share = std::string_view(name).starts_with("winograd") ? 3e-5 : 1e-5;
   expect_right("Conv", attributes, {x, w, bias}, y, share);
   expect_right("ConvInputGrad", attributes, {g, w}, to_x, share);
   expect_right("ConvWeightGrad", attributes, {g, x}, to_w, share);
@@ -135,6 +182,16 @@ INSTANTIATE_TEST_SUITE_P(
     ::testing::Values(ConvolutionCase{"winograd", {5, 28, 28, 16}, 32, 3, {1, 1, 1, 1}},
                       ConvolutionCase{"winograd_ragged", {7, 7, 15, 48}, 16, 3, {1, 1, 1, 1}},
                       ConvolutionCase{"winograd_uneven_padding", {3, 13, 18, 16}, 80, 3, {0, 3, 1, 0}},
+                      ConvolutionCase{"winograd_wide", {5, 7, 7, 144}, 160, 3, {1, 1, 1, 1}},
+                      ConvolutionCase{"winograd_wide_and_long", {3, 24, 24, 80}, 16, 3, {1, 1, 1, 1}},
+                      ConvolutionCase{"deep", {2, 5, 5, 100}, 70, 3, {1, 1, 1, 1}},
+                      ConvolutionCase{"five_by_five", {2, 9, 10, 12}, 20, 5, {2, 2, 2, 2}},
+                      ConvolutionCase{"more_padding_than_taps", {2, 4, 5, 3}, 5, 2, {3, 0, 1, 4}},
+                      ConvolutionCase{"patches", {2, 32, 33, 3}, 24, 16, {0, 0, 0, 0}, 16},
+                      ConvolutionCase{"depthwise_seven", {2, 40, 37, 40}, 40, 7, {3, 3, 3, 3}, 1, 40},
+                      ConvolutionCase{
+                          "depthwise_dilated_volume", {2, 7, 8, 9, 5}, 5, 2, {1, 0, 3, 0, 1, 0}, 3, 5, 2},
+                      ConvolutionCase{"grouped_strided", {3, 11, 9, 24}, 36, 3, {1, 1, 1, 1}, 2, 4},
                       ConvolutionCase{"pointwise", {6, 15, 15, 24}, 70, 1, {0, 0, 0, 0}},
                       ConvolutionCase{"pointwise_strided", {4, 9, 9, 20}, 33, 1, {0, 0, 0, 0}, 2},
                       ConvolutionCase{"depthwise", {3, 21, 20, 83}, 83, 3, {1, 1, 1, 1}, 1, 83},
@@ -152,9 +209,11 @@ TEST(Kernels, ProductsOfEveryShapeAndTranspositionMatchPlainLoops) {
                                                                                        {1, 13, 700, 300},
                                                                                        {1, 801, 67, 90},
                                                                                        {1, 27, 150, 2100},
+                                                                                       {1, 7, 1091, 49},
+                                                                                       {1, 101, 77, 1700},
                                                                                        {2, 5, 17, 3}}) {
-    const Tensor a = random_floats({batch, rows, depth}, "a");
-    const Tensor b = random_floats({batch, depth, columns}, "b");
+    const Tensor a = short_floats({batch, rows, depth}, "a");
+    const Tensor b = short_floats({batch, depth, columns}, "b");
     const std::span<const float> left = a.values<float>();
     const std::span<const float> right = b.values<float>();
     for (const int64_t flags : {0, 1, 2, 3}) {
@@ -179,34 +238,105 @@ TEST(Kernels, ProductsOfEveryShapeAndTranspositionMatchPlainLoops) {
   }
 }
 
-// The sizes end within a tile, a panel, a block and a slab, and the few rows make threads share columns.
-TEST(PackedProducts, HaveTheBitsOfTheDirectOnesOnAnyNumberOfThreads) {
-  for (const auto& [rows, columns, depth] : {std::array<int64_t, 3>{151, 77, 1100}, {7, 1091, 49}}) {
-    const std::vector<Tensor> inputs = {random_floats({rows * depth}, "a"),
-                                        random_floats({depth * columns}, "b"),
-                                        random_floats({columns}, "bias")};
-    for (const cpu::Routines* routines : runnable_routines()) {
-      for (const int flags : {0, 1, 2, 3}) {
-        const Product product{1, rows, columns, depth, flags % 2 == 1, flags > 1};
-        const Tensor direct({DType::f32, {rows, columns}});
-        for (int64_t row = 0; row < rows; ++row) direct.rows(row, 1).assign(inputs[2].reshaped({1, columns}));
-        routines->direct_gemm(
-            {.rows = rows,
-             .columns = columns,
-             .depth = depth,
-             .a = {inputs[0].values<float>().data(), product.transpose_a ? rows : depth, product.transpose_a},
-             .b = {inputs[1].values<float>().data(), product.transpose_b ? depth : columns,
-                   product.transpose_b},
-             .out = direct.values<float>().data(),
-             .out_stride = columns,
-             .accumulate = true});
-        cpu::ThreadPool pool(1 + flags);
-        const Kernel packed = cpu::packed_product(product, {&pool, routines, routines->eigen_gemm});
-        EXPECT_TRUE(same_bits({{"product", run(packed, inputs, direct.type())}}, {{"product", direct}}));
-      }
+// Rounded first to a double, this sum would lie halfway between two floats, and then go to the even one.
+TEST(Kernels, AMultiplyAddRoundsOnceEvenWithoutTheInstruction) {
+  const Tensor a = Tensor::floats({1, 2}, {1 + 0x1p-23F, 1 + 0x1p-20F});
+  const Tensor b = Tensor::floats({2, 1}, {1, 0x1p-24F - 0x1p-44F});
+  EXPECT_EQ(run_everywhere("MatMul", {}, {a, b}).at(0), 1 + 0x1p-23F);
+}
+
+TEST(Kernels, Bf16TakesTinyFactorsForZeroAndKeepsWhatIsNotFinite) {
+  const Tensor a = Tensor::floats({4, 1}, {0x1p-57F, 0x1p-56F, INFINITY, 0x1.ffp127F});
+  const Tensor product =
+      run_everywhere("MatMul", {{kBf16, int64_t{1}}}, {a, Tensor::floats({1, 1}, {0x1p-56F})});
+  EXPECT_TRUE(
+      same_bits({{"y", product}}, {{"y", Tensor::floats({4, 1}, {0, 0x1p-112F, INFINITY, INFINITY})}}));
+}
+
+struct AttentionCase {
+  const char* name;
+  int64_t asking, asked, heads, shared_heads;
+  Attributes attributes;
+  /// Which keys the bias hides from each query, or the mask if `fill` is set.
+  bool (*hides)(int64_t query, int64_t key) = nullptr;
+};
+
+void PrintTo(const AttentionCase& known, std::ostream* out) { *out << known.name; }
+
+class BlockedAttention : public ::testing::TestWithParam<AttentionCase> {};
+
+TEST_P(BlockedAttention, MatchesThePlainFormWithTheSameBitsEverywhere) {
+  const AttentionCase& known = GetParam();
+  std::vector<Tensor> inputs = {random_floats({2, known.asking, known.heads, 20}, "query"),
+                                random_floats({2, known.asked, known.shared_heads, 20}, "key"),
+                                random_floats({2, known.asked, known.shared_heads, 24}, "value")};
+  if (known.hides != nullptr) {
+    const bool is_mask = known.attributes.has("fill");
+    const Tensor overlay = random_floats({1, 1, known.asking, known.asked}, "bias");
+    for (int64_t at = 0; at < overlay.elements(); ++at) {
+      if (known.hides(at / known.asked, at % known.asked)) overlay.values<float>()[at] = is_mask ? 0 : -3e38F;
     }
+    inputs.push_back(is_mask ? overlay.cast(DType::boolean) : overlay);
+  }
+  std::vector<Tensor> for_gradient = inputs;
+  for_gradient.insert(for_gradient.begin(), random_floats({2, known.asking, known.heads, 24}, "gradient"));
+  for (const int64_t is_bf16 : {0, 1}) {
+    Attributes attributes = known.attributes;
+    attributes.set("scale", 0.4F);
+    attributes.set(kBf16, is_bf16);
+    const auto results = [&](Backend& backend) {
+      const Moment moment{.seed = 1, .step = 2, .micro_batch = {0, 1, 2, 2}};
+      const auto gradients =
+          run_primitive(backend, find_primitive("AttentionGrad"), attributes, for_gradient, moment);
+      return TensorMap{
+          {"result", run_primitive(backend, find_primitive("Attention"), attributes, inputs, moment)[0]},
+          {"query", gradients[0]},
+          {"key", gradients[1]},
+          {"value", gradients[2]}};
+    };
+    const TensorMap first = results(*make_backend("cpu", 1));
+    // In bf16, a share that is one rounding off may round the other way.
+    EXPECT_TRUE(is_close(first, results(*make_backend("eigen", 1)), is_bf16 == 1 ? 1e-2 : 1e-5));
+    for (const auto& backend : each_instruction_set())
+      EXPECT_TRUE(same_bits(results(*backend), first)) << backend->processor();
   }
 }
+
+INSTANTIATE_TEST_SUITE_P(
+    Kernels, BlockedAttention,
+    ::testing::Values(
+        AttentionCase{"plain", 101, 275, 2, 2}, AttentionCase{"one_query", 1, 1, 3, 1},
+        AttentionCase{"causal_and_grouped", 150, 150, 4, 2, {{"causal", int64_t{1}}}},
+        AttentionCase{
+            "causal_bias", 150, 150, 1, 1, {}, [](int64_t query, int64_t key) { return key > query; }},
+        AttentionCase{"padding_that_leaves_a_query_nothing",
+                      100,
+                      140,
+                      1,
+                      1,
+                      {{"fill", -INFINITY}},
+                      [](int64_t query, int64_t key) { return key > 30 || query == 99; }},
+        AttentionCase{"finite_fill_that_leaves_a_query_all",
+                      100,
+                      140,
+                      1,
+                      1,
+                      {{"fill", -1e30F}, {"causal", int64_t{1}}},
+                      [](int64_t query, int64_t key) { return key > 30 || query == 99; }},
+        AttentionCase{"small_fill",
+                      20,
+                      140,
+                      1,
+                      1,
+                      {{"fill", -1.0F}},
+                      [](int64_t /*query*/, int64_t key) { return key > 30; }},
+        AttentionCase{"dropout",
+                      99,
+                      70,
+                      2,
+                      1,
+                      {{"probability", 0.3F}, {"name", std::string("mask")}, {"causal", int64_t{1}}}}),
+    [](const auto& test) { return test.param.name; });
 
 }  // namespace
 

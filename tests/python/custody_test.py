@@ -94,6 +94,24 @@ class OneOwner(Custody):
         self.assertNotEqual(status, 0)
         self.assertIn("--keep", said)
 
+    def test_normalising_hides_nothing_in_either_precision(self):
+        for norm in ["layer_norm", "batch_norm"]:
+            self.write_table([dense(8), {"type": norm, "name": "cut"}])
+            for precision in ["float32", "bf16"]:
+                self.assertIn("can be read back", self.baton("check", "e.yaml", f"--set=train.precision={precision}"))
+
+    def test_attention_mixes_the_tokens_of_a_frozen_embedding(self):
+        (self.folder / "book.txt").write_text("the quick brown fox " * 40)
+        embedding = {"type": "embedding", "vocabulary": 256, "units": 16}
+        attention = {"type": "attention", "heads": 2, "causal": True, "name": "cut"}
+        self.write(
+            data={"device": "phone", "send": ["label"], "train": {"text": "book.txt", "sequence_length": 8}},
+            models={"net": {"layers": [embedding, attention, dense(256)], "frozen": ["0.*", "cut.*"]}},
+            devices={"phone": {}, "server": {}},
+            placement=[{"device": "phone", "until": "cut"}, {"device": "server"}],
+        )
+        self.assertNotIn("can be read back", self.baton("check", "e.yaml"))
+
     def test_stated_shapes_give_the_account_of_the_real_files(self):
         layers = [dense(8), {"type": "relu", "name": "cut"}]
         self.write_table(layers)

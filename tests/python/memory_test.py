@@ -92,7 +92,7 @@ class Memory(Workbench):
         sources = self.folder / "run/sources.json"
         sources.write_text(json.dumps(json.loads(sources.read_text()) | {"of_first_release": True}))
         self.train("run", "--resume")
-        self.assertIn("rounded its recurrent layers differently", self.summary("run")["inexact_because"])
+        self.assertIn("the arithmetic has changed", self.summary("run")["inexact_because"])
 
     def test_frozen_weights_cross_and_stay_in_their_narrow_type(self):
         # These values are exact in bfloat16, which is the upper half of a float32.

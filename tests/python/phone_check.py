@@ -1,16 +1,20 @@
 """The aarch64 agent under qemu-user. scripts/phone-check runs this."""
 
+import itertools
 import json
+import re
+import shutil
 import subprocess
 import time
 import unittest
-from array import array
 from pathlib import Path
 from statistics import median
 
+from same_bits import MODELS, weights_of, write_experiment
 from support import BATON, ROOT, Workbench, wait_for
 
 PHONE = ROOT / "build/phone/baton-agent"
+AGENT = str(Path(BATON).with_name("baton-agent"))
 EMULATED = ["qemu-aarch64", str(PHONE)]
 SPLIT = [
     str(ROOT / "configs/demo.yaml"),
@@ -41,13 +45,10 @@ class Phone(Workbench):
     def start_split(self, *words):
         return self.start([BATON, "run", *SPLIT, "--out=run", "--set=devices.laptop.launch=join", *words])
 
-    def expect_the_weights_of_x86(self):
-        self.baton("run", *SPLIT, "--out=x86")
-        contents = [(self.folder / out / "net.safetensors").read_bytes() for out in ("run", "x86")]
-        ours, theirs = (array("f", content[8 + int.from_bytes(content[:8], "little") :]) for content in contents)
-        differences = [abs(a - b) for a, b in zip(ours, theirs, strict=True)]
-        print(f"\nThe weights are within {max(differences):.1e} of the all-x86 run's.")
-        self.assertTrue(all(difference < 1e-4 for difference in differences))
+    def expect_the_weights_of_x86(self, *words):
+        self.baton("run", *words, "--out=x86")
+        self.assertTrue(weights_of(self.folder / "run") == weights_of(self.folder / "x86"))
+        self.assertTrue(self.summary("run")["exact"])
 
     def test_it_is_one_small_static_file_for_pages_of_16_kib(self):
         self.assertLess(PHONE.stat().st_size, 10 << 20)
@@ -57,15 +58,26 @@ class Phone(Workbench):
         alignments = [int(line.split()[-1], 16) for line in listing.splitlines() if line.startswith("  LOAD")]
         self.assertGreaterEqual(min(alignments), 16384)
 
-    def test_it_passes_the_operator_cases(self):
+    def test_its_operator_cases_have_the_checksum_of_x86(self):
         output = subprocess.check_output([*EMULATED, "selftest"], text=True)
         self.assertRegex(output, r"CURVE[^\0]*NEON[^\0]*all right")
+        here = subprocess.check_output([AGENT, "selftest", "--backend=cpu"], text=True)
+        self.assertEqual(*(re.search(r"checksum\W+(\w{16})", text)[1] for text in (output, here)))
 
-    def test_it_trains_a_stage_within_rounding(self):
-        run = self.start_split()
-        self.assertEqual((self.join(EMULATED).wait(), run.wait()), (0, 0))
-        self.assertIn("NEON", self.summary("run")["devices"]["laptop"]["processor"])
-        self.expect_the_weights_of_x86()
+    def test_each_model_ends_with_the_weights_of_x86(self):
+        """The phone owns the pictures, so it also prepares them."""
+        for model, precision in itertools.product(MODELS, ["float32", "bf16"]):
+            with self.subTest(f"{model} {precision}"):
+                write_experiment(self.folder, model, precision)
+                words = ["e.yaml", "--metrics=127.0.0.1:0"]
+                owned = ["--set=devices.phone.launch=join", "--set=data.device=phone", "--set=data.send=[label]"]
+                run = self.start([BATON, "run", *words, "--out=run", *owned, f"--set=data.root={self.folder}"])
+                agent = self.join([*EMULATED, f"--data={self.folder}"], "phone")
+                self.assertEqual((agent.wait(), run.wait()), (0, 0))
+                self.assertIn("NEON", self.summary("run")["devices"]["phone"]["processor"])
+                self.expect_the_weights_of_x86(*words)
+            for folder in ["run", "x86", "phone"]:
+                shutil.rmtree(self.folder / folder, ignore_errors=True)
 
     def test_its_stage_moves_to_x86_when_it_is_killed(self):
         run = self.start_split()
@@ -75,12 +87,12 @@ class Phone(Workbench):
         self.assertEqual(run.wait(), 0)
         self.assertEqual(self.summary("run")["recoveries"], 1)
         self.assertNotIn("laptop", json.dumps(self.summary("run")["stages"]))
-        self.expect_the_weights_of_x86()
+        self.expect_the_weights_of_x86(*SPLIT)
 
     def test_it_joins_at_once_and_idles_in_little_memory(self):
         self.start_split("--set=devices.server.launch=join")
         wait_for(lambda: self.events("joined"), "the local agent")
-        for label, program in {"x86": [str(Path(BATON).with_name("baton-agent"))], "emulated": EMULATED}.items():
+        for label, program in {"x86": [AGENT], "emulated": EMULATED}.items():
             times = []
             for _ in range(5):
                 joined, lost, start = len(self.events("joined")), len(self.events("lost")), time.monotonic()

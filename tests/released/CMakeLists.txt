@@ -1,10 +1,5 @@
 # What was released must go on working. tests/fixtures/release-0.1 holds its experiments and examples, which are never
 # edited.
-find_package(Eigen3 REQUIRED NO_MODULE)
-# The part of the build that decides the bits of a result.
-string(JOIN " " toolchain "Eigen ${Eigen3_VERSION}," ${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}
-  ${CMAKE_BUILD_TYPE} ${BATON_SANITIZER})
-
 set(configs)
 foreach(folder "${PROJECT_SOURCE_DIR}/configs" "${PROJECT_SOURCE_DIR}/tests/fixtures/release-0.1/configs")
   file(GLOB found CONFIGURE_DEPENDS RELATIVE "${folder}" "${folder}/*.yaml" "${folder}/*/*.yaml")
@@ -14,8 +9,8 @@ list(REMOVE_DUPLICATES configs)
 list(TRANSFORM configs REPLACE "\\.yaml$" "")
 foreach(name IN LISTS configs)
   add_test(NAME Experiments.${name} COMMAND "${BATON_PYTHON}" -B "${CMAKE_CURRENT_SOURCE_DIR}/experiments.py" ${name})
-  set_tests_properties(Experiments.${name} PROPERTIES SKIP_RETURN_CODE 77
-    ENVIRONMENT "BATON_BIN=$<TARGET_FILE_DIR:baton>;BATON_TOOLCHAIN=${toolchain};PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/python")
+  set_tests_properties(Experiments.${name} PROPERTIES
+    ENVIRONMENT "BATON_BIN=$<TARGET_FILE_DIR:baton>;PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/python")
 endforeach()
 
 # A program without a sanitizer cannot link a library that has one.

@@ -1,8 +1,7 @@
 """Runs one example experiment in shortened form, as released and as it is now.
 
 Each must learn, and send what `baton check` lists. The released one must also end with the weights that are recorded
-for this platform. Where there is no record, the status is 77, which CTest shows as skipped. scripts/record-checksums
-writes the records.
+for this version of the arithmetic, on any processor. scripts/record-checksums writes the records.
 
 Usage: experiments.py NAME, such as distillation/mutual. CMakeLists.txt beside this file sets the environment.
 """
@@ -11,7 +10,6 @@ import hashlib
 import json
 import math
 import os
-import platform
 import random
 import struct
 import subprocess
@@ -26,11 +24,7 @@ ROOT = Path(__file__).resolve().parents[2]
 RELEASE = ROOT / "tests/fixtures/release-0.1"
 RECORDS = RELEASE / "checksums.json"
 BATON = Path(os.environ["BATON_BIN"]) / "baton"
-NOT_COMPARED = 77
-
-# oneDNN's sums follow the processor's caches. Our own back end, held to AVX2, gives the same bits on most of x86-64.
-BACKEND = "eigen"
-os.environ.update(BATON_MAX_ISA="avx2", CUDA_VISIBLE_DEVICES="")
+os.environ.update(CUDA_VISIBLE_DEVICES="")
 
 
 def expect(holds, what):
@@ -48,8 +42,6 @@ class Run:
     """A finished run of a config, with these assignments."""
 
     def __init__(self, config, folder, *assignments):
-        devices = yaml.safe_load(config.read_text()).get("devices", ["local"])
-        assignments += tuple(f"devices.{name}.backend={BACKEND}" for name in devices)
         self.config, self.assignments = config, assignments
         self.experiment = [config, *[f"--set={one}" for one in assignments]]
         baton("run", *self.experiment, f"--out={folder}", "--metrics=127.0.0.1:0")
@@ -78,12 +70,9 @@ class Run:
             differences = differences_from_account(account, self.folder)
         expect(not differences, "\n".join(differences))
 
-    def platform(self):
-        """All that the bits depend on beside the experiment."""
-        device = next(iter(self.summary["devices"].values()))
-        instructions = device["processor"].rpartition("(")[2].removesuffix(")")
-        libc = " ".join(platform.libc_ver())
-        return ", ".join([platform.machine(), device["backend"], instructions, libc, os.environ["BATON_TOOLCHAIN"]])
+    def arithmetic(self):
+        events = map(json.loads, (self.folder / "events.jsonl").read_text().splitlines())
+        return next(event["detail"] for event in events if event["event"] == "platform")
 
     def checksums(self):
         files = sorted(self.folder.glob("*.safetensors"))
@@ -234,15 +223,13 @@ def main():
         run = run_shortened(released, Path(scratch))
         run.expect_a_true_account()
         checksums = run.checksums()
+        arithmetic = run.arithmetic()
 
     records = json.loads(RECORDS.read_text())
     if os.environ.get("BATON_RECORD_CHECKSUMS"):
-        records.setdefault(run.platform(), {})[name] = checksums
+        records = {arithmetic: records.get(arithmetic, {}) | {name: checksums}}
         RECORDS.write_text(json.dumps(records, indent=2, sort_keys=True) + "\n")
-    if run.platform() not in records:
-        print(f"It ran and learned, but its bits were not compared: there is no record for '{run.platform()}'.")
-        return NOT_COMPARED
-    recorded = records[run.platform()][name]
+    recorded = records[arithmetic][name]
     expect(checksums == recorded, f"the final weights have changed: they were {recorded}, and are {checksums}")
     return 0
 
