@@ -14,14 +14,12 @@ from typing import Any
 
 from cluster import ROOT, Cluster
 from planning import written
-from runs import MIB, header, plan, row, train
+from runs import MIB, TUNED_ALLOCATOR, header, peaks, plan, row, train
 
 # Enough for about two seconds of Baton on one thread.
 STEPS = {"mlp": 900, "cnn": 150, "resnet20": 24, "mobilenetv2": 7, "vit": 13}
 MICRO_BATCHES = 4
 CORES = sorted(os.sched_getaffinity(0))[-2:]
-# Without these, PyTorch's allocator returns large blocks to the system after every step.
-TUNED_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(1 << 32), "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
 PLAIN = ["data.test=", "train.lr_schedule=constant", "train.optimizer.lr=0.002"]
 
 Result = dict[str, Any]
@@ -53,9 +51,9 @@ def measure(model: str, rounds: int, scratch: Path) -> dict[str, list[Result]]:
     use_cores(2)
     planned = plan(model, two)
     sides = {
-        "one": (1, [*common, "devices.local={threads: 1, backend: onednn}"]),
+        "one": (1, [*common, "devices.local={threads: 1, backend: cpu}"]),
         "eigen": (1, [*common, "devices.local={threads: 1, backend: eigen}"]),
-        "threads": (2, [*common, "devices.local={threads: 2, backend: onednn}"]),
+        "threads": (2, [*common, "devices.local={threads: 2, backend: cpu}"]),
         "agents": (2, [*two, written(planned if len(planned["stages"]) == 2 else planned["equal_split"])]),
     }
     steps = [f"--steps={max(6, STEPS[model] // 2)}"]
@@ -122,9 +120,7 @@ def idle_agent_bytes(scratch: Path) -> int:
 
 
 def print_resources(models: dict[str, dict[str, list[Result]]], scratch: Path) -> None:
-    build = ["c++", "-std=c++20", "-O3", "-march=native", "-ffp-contract=fast", f"-o{scratch}/peak"]
-    subprocess.run([*build, ROOT / "bench/peak.cpp"], check=True)
-    peak, idle = float(subprocess.check_output([scratch / "peak"])), idle_agent_bytes(scratch)
+    peak, idle = peaks()["float32"], idle_agent_bytes(scratch)
     header("one thread", "share of the peak", "agent, MiB", "less idle", "planned", "PyTorch, MiB", "less idle")
     shares = []
     for model, results in models.items():

@@ -292,7 +292,7 @@ def show(line: str, logs: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--backend", default="cuda", choices=["cuda", "cuda-tf32", "eigen", "onednn"])
+    parser.add_argument("--backend", default="cuda", choices=["cuda", "cuda-tf32", "cpu", "eigen", "onednn"])
     parser.add_argument("--rows", nargs="+", default=["*"], metavar="GLOB", help="the rows to run (default: all)")
     parser.add_argument("--logs", type=Path, default=Path("gpu-check-logs"), help="the folder that keeps all output")
     parser.add_argument("--budget", type=float, default=450, metavar="SECONDS", help="the time for all rows")

@@ -75,17 +75,20 @@ def export(name: str, folder: Path) -> None:
     (folder / "e.yaml").write_text(json.dumps(experiment))
 
 
-def train(name: str) -> dict[str, float]:
+def train(name: str, layout: str, precision: str) -> dict[str, float]:
     model, x, y = model_and_batch(name)
-    if x.dim() == 4:
+    if x.dim() == 4 and layout != "eager":
         model, x = model.to(memory_format=torch.channels_last), x.to(memory_format=torch.channels_last)
     optimizer = torch.optim.SGD(model.train().parameters(), lr=RATE, momentum=MOMENTUM, fused=True)
+    forward = torch.compile(model) if layout == "compiled" else model
     start = 0.0
     for step in range(STEPS):
         if step == WARM_UP_STEPS:
             start = time.perf_counter()
         optimizer.zero_grad()
-        nn.functional.cross_entropy(model(x), y).backward()
+        with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16"):
+            loss = nn.functional.cross_entropy(forward(x), y)
+        loss.backward()
         optimizer.step()
     return {
         "samples_per_s": (STEPS - WARM_UP_STEPS) * len(x) / (time.perf_counter() - start),
@@ -97,9 +100,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", choices=BATCHES)
     parser.add_argument("--export", type=Path, help="the folder")
+    parser.add_argument("--layout", choices=["eager", "channels-last", "compiled"], default="channels-last")
+    parser.add_argument("--precision", choices=["float32", "bf16"], default="float32")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     if arguments.export:
         export(arguments.model, arguments.export)
     else:
-        print(json.dumps(train(arguments.model)))
+        print(json.dumps(train(arguments.model, arguments.layout, arguments.precision)))

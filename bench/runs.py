@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import subprocess
 import tempfile
 from collections.abc import Callable
@@ -11,6 +12,8 @@ from typing import Any
 from cluster import ROOT
 
 MIB = 2**20
+# Without these, PyTorch's allocator returns large blocks to the system after every step.
+TUNED_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(1 << 32), "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
 
 
 def command(verb: str, config: str | Path, settings: list[str]) -> list[str]:
@@ -19,8 +22,8 @@ def command(verb: str, config: str | Path, settings: list[str]) -> list[str]:
     return [str(ROOT / "build/bin/baton"), verb, str(file), *(f"--set={setting}" for setting in settings)]
 
 
-def start(config: str | Path, settings: list[str], out: Path) -> subprocess.Popen[bytes]:
-    words = [*command("run", config, settings), f"--out={out}", "--metrics=127.0.0.1:0"]
+def start(config: str | Path, settings: list[str], out: Path, *flags: str) -> subprocess.Popen[bytes]:
+    words = [*command("run", config, settings), f"--out={out}", "--metrics=127.0.0.1:0", *flags]
     return subprocess.Popen(words, stdout=subprocess.DEVNULL)
 
 
@@ -31,15 +34,22 @@ def finish(process: subprocess.Popen[bytes], out: Path) -> dict[str, Any]:
     return summary
 
 
-def train(config: str | Path, settings: list[str], scratch: Path) -> dict[str, Any]:
+def train(config: str | Path, settings: list[str], scratch: Path, *flags: str) -> dict[str, Any]:
     """The summary, with the run's folder as `out`."""
     out = Path(tempfile.mkdtemp(dir=scratch))
-    return finish(start(config, settings, out), out) | {"out": out}
+    return finish(start(config, settings, out, *flags), out) | {"out": out}
 
 
 def plan(config: str | Path, settings: list[str]) -> dict[str, Any]:
     result: dict[str, Any] = json.loads(subprocess.check_output([*command("plan", config, settings), "--json"]))
     return result
+
+
+def peaks() -> dict[str, float]:
+    """The operations a second of one core, by precision."""
+    said = subprocess.check_output([ROOT / "build/bin/baton-agent", "selftest", "--backend=cpu"], text=True)
+    found = re.findall(r"([\d.]+) GFLOP/s in float32 and ([\d.]+) in bf16", said)[0]
+    return {"float32": float(found[0]) * 1e9, "bf16": float(found[1]) * 1e9}
 
 
 def row(*cells: object) -> None:
