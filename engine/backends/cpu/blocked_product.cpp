@@ -79,7 +79,7 @@ void BlockedProduct::choose_slabs() {
   const int64_t all_blocks = ceil_div(tile_depth_, block_);
   const auto side =
       static_cast<int64_t>(std::sqrt(static_cast<double>(room * block_) / static_cast<double>(column)));
-  const int64_t deep = std::clamp<int64_t>(ceil_div(side, block_), 1, all_blocks);
+  const int64_t deep = std::clamp<int64_t>((side + (block_ / 2)) / block_, 1, all_blocks);
   slab_width_ =
       even_size(tile_width_, std::max<int64_t>(1, room / (deep * column) / kColumnMultiple) * kColumnMultiple,
                 kColumnMultiple);
@@ -116,43 +116,62 @@ void BlockedProduct::run_along_depth(const Operands& operands, float* scratch) c
 }
 
 void BlockedProduct::multiply(const Tile& tile) const {
-  for (int64_t across = 0; across < tile.columns.parts(slab_width_); ++across) {
-    for (int64_t down = 0; down < tile.depth.parts(slab_depth_); ++down)
-      multiply_slab(tile, tile.columns.part(across, slab_width_), tile.depth.part(down, slab_depth_));
-  }
+  const int64_t down = tile.depth.parts(slab_depth_);
+  const int64_t count = down * tile.columns.parts(slab_width_);
+  const auto slab = [&](int64_t index) {
+    if (index == count) return Slab{};
+    return Slab{tile.depth.part(index % down, slab_depth_), tile.columns.part(index / down, slab_width_)};
+  };
+  for (int64_t index = 0; index < count; ++index) multiply_slab(tile, slab(index), slab(index + 1));
 }
 
-void BlockedProduct::multiply_slab(const Tile& tile, Range columns, Range depth) const {
+void BlockedProduct::multiply_slab(const Tile& tile, const Slab& slab, const Slab& next) const {
   const Operands& operands = tile.operands;
-  const PackedMatrix slab(*multiplier_, depth.size, columns.size, block_);
+  const Range depth = slab.depth;
+  const Range columns = slab.columns;
+  const PackedMatrix layout(*multiplier_, depth.size, columns.size, block_);
   const PackedMatrix whole(*multiplier_, shape_.depth, shape_.columns, block_);
   float* own = tile.scratch + PanelProduct::kScratchFloats + unfolded_floats_;
-  const auto panels = [&](int64_t index) -> const float* {
-    if (tile.packed == nullptr) return own + slab.offset(index, 0);
-    const int64_t block = (depth.first / block_) + index;
-    return tile.packed +
-           (block < whole.blocks() ? whole.offset(block, columns.first) : whole.offset(0, columns.end()));
+  const auto kept = [&](const Slab& of, int64_t index) {
+    return Region{tile.packed + whole.offset((of.depth.first / block_) + index, of.columns.first), 1,
+                  of.columns.size * multiplier_->column_floats(of.depth.part(index, block_).size)};
   };
-  for (int64_t chunk = 0; chunk < tile.rows.parts(kChunkRows); ++chunk) {
+  const int64_t chunks = tile.rows.parts(kChunkRows);
+  for (int64_t chunk = 0; chunk < chunks; ++chunk) {
     const Range rows = tile.rows.part(chunk, kChunkRows);
-    for (int64_t index = 0; index < slab.blocks(); ++index) {
+    for (int64_t index = 0; index < layout.blocks(); ++index) {
       const Range block = depth.part(index, block_);
       if (chunk == 0 && tile.packed == nullptr)
-        slab.pack(corner(operands.b, depth.first, columns.first), index, {0, columns.size}, own);
-      multiplier_->multiply(
-          {.rows = rows.size,
-           .columns = columns.size,
-           .depth = block.size,
-           .a = first_factor(tile, rows, block),
-           .panels = panels(index),
-           .packed_depth = block.size,
-           .out = operands.out + (rows.first * operands.out_stride) + columns.first,
-           .out_stride = operands.out_stride,
-           .accumulate = block.first > tile.depth.first,
-           .scratch = tile.scratch,
-           .next_panels = chunk == 0 && tile.packed != nullptr ? panels(index + 1) : nullptr,
-           .is_far = operands.windows == nullptr,
-           .has_far_results = !sum_});
+        layout.pack(corner(operands.b, depth.first, columns.first), index, {0, columns.size}, own);
+      PanelProduct product{
+          .rows = rows.size,
+          .columns = columns.size,
+          .depth = block.size,
+          .a = first_factor(tile, rows, block),
+          .panels = tile.packed == nullptr ? own + layout.offset(index, 0) : kept(slab, index).data,
+          .packed_depth = block.size,
+          .out = operands.out + (rows.first * operands.out_stride) + columns.first,
+          .out_stride = operands.out_stride,
+          .accumulate = block.first > tile.depth.first,
+          .scratch = tile.scratch,
+          .has_far_results = !sum_};
+      // Each block of the second factor is fetched during the product before its first.
+      const bool goes_down = index + 1 < layout.blocks();
+      const bool is_last = !goes_down && chunk + 1 == chunks;
+      if ((goes_down && chunk == 0) || (is_last && next.depth.size > 0)) {
+        const Slab& of = goes_down ? slab : next;
+        const int64_t which = goes_down ? index + 1 : 0;
+        product.needed_next = tile.packed == nullptr
+                                  ? region_of(operands.b, of.depth.part(which, block_), of.columns)
+                                  : kept(of, which);
+      }
+      if (operands.windows == nullptr) {
+        product.next_a = is_last && next.depth.size > 0
+                             ? corner(operands.a, tile.rows.first, next.depth.first).data
+                         : goes_down ? corner(operands.a, rows.first, block.end()).data
+                                     : corner(operands.a, rows.end(), depth.first).data;
+      }
+      multiplier_->multiply(product);
     }
     if (depth.end() == tile.depth.end()) finish(tile, rows, columns);
   }

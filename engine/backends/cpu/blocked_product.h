@@ -85,12 +85,18 @@ class BlockedProduct {
     const KernelCall* call = nullptr;
   };
 
+  /// A part of the second factor.
+  struct Slab {
+    Range depth;
+    Range columns;
+  };
+
   void choose_tiles();
   void choose_slabs();
   int64_t thread_floats() const { return PanelProduct::kScratchFloats + unfolded_floats_ + slab_floats_; }
   void run_along_depth(const Operands& operands, float* scratch) const;
   void multiply(const Tile& tile) const;
-  void multiply_slab(const Tile& tile, Range columns, Range depth) const;
+  void multiply_slab(const Tile& tile, const Slab& slab, const Slab& next) const;
   MatrixView first_factor(const Tile& tile, Range rows, Range depth) const;
   void finish(const Tile& tile, Range rows, Range columns) const;
 

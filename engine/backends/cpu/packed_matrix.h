@@ -33,13 +33,21 @@ inline MatrixView corner(MatrixView matrix, int64_t top, int64_t left) {
   return matrix;
 }
 
+inline Region region_of(MatrixView matrix, Range rows, Range columns) {
+  const float* data = corner(matrix, rows.first, columns.first).data;
+  if (matrix.transposed) return {data, columns.size, rows.size, matrix.stride};
+  return {data, rows.size, columns.size, matrix.stride};
+}
+
 /// Where a product goes.
 struct Target {
   float* data = nullptr;
   int64_t stride = 0;
   bool accumulates = false;
-  /// As in PanelProduct.
+  /// The first factor is probably not in the cache, and the rows after it are needed later.
   bool is_far = false;
+  /// As in PanelProduct.
+  bool is_padded = false;
 };
 
 /// The layout alone. Its methods take the memory.
@@ -88,7 +96,8 @@ class PackedMatrix {
                              .out_stride = out.stride,
                              .accumulate = out.accumulates || index > 0,
                              .scratch = scratch,
-                             .is_far = out.is_far});
+                             .next_a = out.is_far ? corner(a, rows, part.first).data : nullptr,
+                             .has_padded_results = out.is_padded});
     }
   }
 

@@ -28,6 +28,14 @@ struct Gemm {
   bool accumulate;
 };
 
+/// Runs of floats that lie `stride` apart.
+struct Region {
+  const float* data = nullptr;
+  std::int64_t runs = 0;
+  std::int64_t length = 0;
+  std::int64_t stride = 0;
+};
+
 /// A Gemm of one block of the depth, whose `b` has been packed into panels.
 struct PanelProduct {
   /// A part of the panels may begin and end at multiples of this, whatever the instruction set.
@@ -44,13 +52,17 @@ struct PanelProduct {
   float* out;
   std::int64_t out_stride;
   bool accumulate;
+  /// Optional in float32.
   float* scratch;
-  /// If set, panels of the same size that are needed next, and are fetched meanwhile.
-  const float* next_panels = nullptr;
-  /// `a` is probably not in the cache, and the rows after it are needed later. Both are fetched ahead.
-  bool is_far = false;
-  /// The same for `out`.
+  /// It is fetched meanwhile.
+  Region needed_next;
+  /// If set, `a` is probably not in the cache, and is fetched ahead. This is the `a` of the next product,
+  /// which has the same stride.
+  const float* next_a = nullptr;
+  /// `out` is probably not in the cache, and the rows after it are needed later.
   bool has_far_results = false;
+  /// The rows of `out` have room up to a multiple of 16 columns, which may get anything.
+  bool has_padded_results = false;
 };
 
 /// Products in one precision.

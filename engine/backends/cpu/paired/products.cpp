@@ -53,11 +53,11 @@ struct Block {
   /// The results of the next block, if they are worth fetching.
   const float* next_out;
   Lookahead next_strip;
-  Lookahead next_panels;
+  Lookahead needed_next;
 
   [[gnu::always_inline]] void fetch() {
     next_strip.fetch();
-    next_panels.fetch();
+    needed_next.fetch();
   }
 };
 
@@ -293,7 +293,6 @@ template <typename Unit>
 void multiply_pairs(const PanelProduct& product) {
   [[maybe_unused]] const Unit unit;
   const MatrixView a = product.a;
-  const auto from_row = [=](int64_t row) { return a.data + (row * (a.transposed ? 1 : a.stride)); };
   const int64_t blocks = (product.columns + kSide - 1) / kSide;
   Block block{.a = product.scratch,
               .b_stride = groups_of(product.packed_depth) * kSquare,
@@ -301,14 +300,12 @@ void multiply_pairs(const PanelProduct& product) {
               .out_stride = product.out_stride,
               .accumulates = product.accumulate};
   const int64_t turns = blocks * block.groups;
-  block.next_panels = {product.next_panels, 1, 2 * blocks * block.b_stride, 0,
-                       turns * ((product.rows + kSide - 1) / kSide)};
+  block.needed_next = {product.needed_next, turns * ((product.rows + kSide - 1) / kSide)};
   for (int64_t top = 0; top < product.rows; top += kSide) {
     const int64_t rows = lesser(kSide, product.rows - top);
-    pack_lines<Unit, true>({from_row(top), a.stride, !a.transposed, rows, product.depth}, product.scratch);
-    if (product.is_far)
-      block.next_strip =
-          Lookahead::for_rows({from_row(top + kSide), a.stride, a.transposed}, kSide, product.depth, turns);
+    pack_lines<Unit, true>({from_row(a, top).data, a.stride, !a.transposed, rows, product.depth},
+                           product.scratch);
+    if (product.next_a != nullptr) block.next_strip = {rows_from(product, top + kSide, kSide), turns};
     for (int64_t index = 0; index < blocks; ++index) {
       block.b = product.panels + (2 * index * block.b_stride);
       block.out = product.out + (top * product.out_stride) + (index * kSide);

@@ -6,15 +6,17 @@ namespace baton::cpu::BATON_ISA {
 namespace {
 
 constexpr int64_t kBlockDepth = Multiplier::kLongestBlock;
-constexpr int64_t kStripRows = 48;
+/// A strip stays in the first cache while the panels stream past it. Every tile's rows divide it.
+constexpr int64_t kStripRows = 12;
+/// The strips that are fetched and copied together. In a transposed factor they make whole lines.
+constexpr int64_t kBandRows = 48;
 /// A line more than the longest block keeps a copied strip's rows from sharing cache sets.
 constexpr int64_t kStripStride = kBlockDepth + kLineFloats;
-static_assert(kStripRows * kStripStride <= PanelProduct::kScratchFloats);
+static_assert(kBandRows * kStripStride <= PanelProduct::kScratchFloats);
 static_assert(PanelProduct::kColumnMultiple % kPanelWidth == 0);
 
-/// The steps of the depth between two lookaheads.
-constexpr int64_t kTurn = kLineFloats;
 constexpr int64_t kBf16Group = 32;
+constexpr int64_t kTileSums = int64_t{kRegisters} * 3 / 4 * kLanes;
 
 struct TileTask {
   const float* a;
@@ -26,25 +28,38 @@ struct TileTask {
   int64_t out_stride;
   bool accumulates;
   /// A tile of few terms is over before its results' memory could arrive, so it fetches that of the next
-  /// strip.
+  /// band.
   bool fetches_results;
-  Lookahead next_strip;
-  Lookahead next_panels;
+  /// The terms between two lookaheads.
+  int64_t turn;
+  Lookahead next_band;
+  Lookahead needed_next;
 };
 
-/// Adds every `Step`th term from `begin` up to `end`.
+/// Adds so many terms, which are every `Step`th from `first` on.
 template <bool Transposed, int Step, typename AnyTile>
-[[gnu::always_inline]] inline void add_terms(AnyTile& tile, const TileTask& task, int64_t begin,
-                                             int64_t end) {
-  const int64_t stride = task.a_stride;
-  const float* a = task.a + (begin * (Transposed ? stride : 1));
-  const float* const last = task.panel + (end * AnyTile::kWidth);
-  for (const float* b = task.panel + (begin * AnyTile::kWidth); b < last;
-       b += Step * AnyTile::kWidth, a += Step * (Transposed ? stride : 1)) {
-    // The panel is too large for the first cache beside a wide tile.
+[[gnu::always_inline]] inline void add_terms(AnyTile& tile, const TileTask& task, int64_t first,
+                                             int64_t terms) {
+  constexpr int64_t kPanelStep = int64_t{Step} * AnyTile::kWidth;
+  const int64_t row_stride = Transposed ? 1 : task.a_stride;
+  const int64_t term_stride = Transposed ? task.a_stride : 1;
+  const float* a = task.a + (first * term_stride);
+  const float* b = task.panel + (first * AnyTile::kWidth);
+  const auto add_term = [&] {
+    // The processor does not fetch several lines a step by itself.
     if (AnyTile::kWidth > 2 * kLineFloats) AnyTile::prefetch(b + (8 * AnyTile::kWidth));
-    tile.add(a, Transposed ? 1 : stride, b);
+    tile.add(a, row_stride, b);
+    a += Step * term_stride;
+    b += kPanelStep;
+  };
+  // With so few sums, a loop's own instructions count.
+  for (; kLanes == 8 && terms >= 4; terms -= 4) {
+    add_term();
+    add_term();
+    add_term();
+    add_term();
   }
+  for (const float* last = b + (terms * kPanelStep); b != last;) add_term();
 }
 
 template <typename AnyTile, bool Transposed, bool InBf16>
@@ -53,26 +68,23 @@ template <typename AnyTile, bool Transposed, bool InBf16>
   BATON_UNROLL
   for (int row = 0; row < AnyTile::kRows; ++row) AnyTile::prefetch(task.out + (row * task.out_stride));
   for (int row = 0; task.fetches_results && row < AnyTile::kRows; ++row)
-    AnyTile::template prefetch<2>(task.out + ((kStripRows + row) * task.out_stride));
-  constexpr int64_t kLength = InBf16 ? kBf16Group : kTurn;
-  for (int64_t start = 0; start < task.depth; start += kLength) {
-    const int64_t end = lesser(start + kLength, task.depth);
-    for (int64_t turn = 0; turn < kLength / kTurn; ++turn) {
-      task.next_strip.fetch();
-      task.next_panels.fetch();
-    }
+    AnyTile::template prefetch<2>(task.out + ((kBandRows + row) * task.out_stride));
+  for (int64_t start = 0; start < task.depth; start += task.turn) {
+    const int64_t terms = lesser(task.turn, task.depth - start);
+    task.next_band.fetch();
+    task.needed_next.fetch();
     if constexpr (InBf16) {
       alignas(64) std::array<float, AnyTile::kRows * AnyTile::kWidth> even;
-      add_terms<Transposed, 2>(tile, task, start, end);
+      add_terms<Transposed, 2>(tile, task, start, (terms + 1) / 2);
       tile.spill(even.data());
-      add_terms<Transposed, 2>(tile, task, start + 1, end);
+      add_terms<Transposed, 2>(tile, task, start + 1, terms / 2);
       tile.add(even.data());
-      tile.drain(task.out, task.out_stride, task.accumulates || start > 0 ? task.out : nullptr);
+      tile.drain(task.out, task.out_stride, task.accumulates || start > 0);
     } else {
-      add_terms<Transposed, 1>(tile, task, start, end);
+      add_terms<Transposed, 1>(tile, task, start, terms);
     }
   }
-  if (!InBf16) tile.drain(task.out, task.out_stride, task.accumulates ? task.out : nullptr);
+  if (!InBf16) tile.drain(task.out, task.out_stride, task.accumulates);
 }
 
 template <bool InBf16, int Vectors = kMostVectors>
@@ -93,18 +105,43 @@ void multiply_panel(MatrixView strip, int64_t rows, TileTask& task) {
   });
 }
 
+/// Leaves the band's strips kStripRows * kStripStride apart, each as [term, row] if it is transposed.
 template <bool InBf16>
-MatrixView copy_strip(MatrixView a, int64_t rows, int64_t depth, float* to) {
-  const int64_t stride = a.transposed ? kStripRows : kStripStride;
-  const int64_t lines = a.transposed ? depth : rows;
-  const int64_t length = a.transposed ? rows : depth;
-  for (int64_t line = 0; line < lines; ++line) {
-    for (int64_t at = 0; at < length; at += kLanes) {
-      const Vector values = Part(length - at).load(a.data + (line * a.stride) + at);
-      store(to + (line * stride) + at, InBf16 ? round_to_bf16(values) : values);
+void copy_band(MatrixView a, int64_t rows, int64_t depth, float* to) {
+  if (!a.transposed) {
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t at = 0; at < depth; at += kLanes) {
+        const Vector values = Part(depth - at).load(a.data + (row * a.stride) + at);
+        store(to + (row * kStripStride) + at, InBf16 ? round_to_bf16(values) : values);
+      }
     }
+    return;
   }
-  return {to, stride, a.transposed};
+  for (int64_t term = 0; term < depth; ++term) {
+    const float* from = a.data + (term * a.stride);
+    float* line = to + (term * kStripRows);
+    int64_t top = 0;
+    for (; top + kStripRows <= rows; top += kStripRows, line += kStripRows * kStripStride)
+      __builtin_memcpy(line, from + top, kStripRows * sizeof(float));
+    // This writes beyond the line, where the next one is still to come.
+    for (int64_t at = 0; top < rows && at < kStripRows; at += kLanes)
+      store(line + at, Part(rows - top - at).load(from + top + at));
+  }
+  for (int64_t top = 0; InBf16 && top < rows; top += kStripRows) {
+    float* strip = to + (top * kStripStride);
+    for (int64_t at = 0; at < depth * kStripRows; at += kLanes)
+      store(strip + at, round_to_bf16(load(strip + at)));
+  }
+}
+
+/// As long as may be, since each turn interrupts a tile, but with few lines to fetch at once.
+int64_t turn_of(const PanelProduct& product) {
+  constexpr int64_t kLinesAtOnce = 4;
+  const int64_t fetched = (product.next_a == nullptr ? 0 : product.rows * product.depth) +
+                          (product.needed_next.runs * product.needed_next.length);
+  if (fetched == 0) return product.depth;
+  const int64_t steps = product.rows * round_up(product.columns, kLanes) * product.depth / kTileSums;
+  return even_part(product.depth, round_up(1 + (steps * kLinesAtOnce * kLineFloats / fetched), 16), 16);
 }
 
 template <bool InBf16>
@@ -112,32 +149,36 @@ void multiply(const PanelProduct& product) {
   // Further apart, the lines that a tile of a transposed factor reads would crowd into a few cache sets.
   constexpr int64_t kNearStride = 128;
   constexpr int64_t kFewTerms = 96;
-  const auto from_row = [a = product.a](int64_t row) {
-    return MatrixView{a.data + (row * (a.transposed ? 1 : a.stride)), a.stride, a.transposed};
-  };
-  TileTask task{.depth = product.depth,
+  const MatrixView a = product.a;
+  const bool repays_copying = a.stride > kNearStride || product.columns > 4 * kPanelWidth;
+  const bool copies = InBf16 || (a.transposed && repays_copying && product.scratch != nullptr);
+  TileTask task{.a_stride = copies ? (a.transposed ? kStripRows : kStripStride) : a.stride,
+                .depth = product.depth,
                 .out_stride = product.out_stride,
                 .accumulates = product.accumulate,
-                .fetches_results = product.has_far_results && product.depth <= kFewTerms};
+                .fetches_results = product.has_far_results && product.depth <= kFewTerms,
+                .turn = InBf16 ? kBf16Group : turn_of(product)};
   const auto turns_for = [&](int64_t rows) {
-    const int64_t sums = rows * round_up(product.columns, kLanes);
-    return (1 + (sums / (kRegisters * 3 / 4 * kLanes))) * ((product.depth + kTurn - 1) / kTurn);
+    const int64_t tiles = greater(1, rows * round_up(product.columns, kLanes) / kTileSums);
+    return tiles * ((product.depth + task.turn - 1) / task.turn);
   };
-  task.next_panels = {product.next_panels, 1, product.columns * product.packed_depth, 0,
-                      turns_for(product.rows)};
-  for (int64_t top = 0; top < product.rows; top += kStripRows) {
-    const int64_t rows = lesser(kStripRows, product.rows - top);
-    MatrixView strip = from_row(top);
-    if (InBf16 || (strip.transposed && strip.stride > kNearStride))
-      strip = copy_strip<InBf16>(strip, rows, product.depth, product.scratch);
-    task.a_stride = strip.stride;
-    if (product.is_far)
-      task.next_strip = Lookahead::for_rows(from_row(top + rows), kStripRows, product.depth, turns_for(rows));
-    for (int64_t left = 0; left < product.columns; left += kPanelWidth) {
-      task.panel = product.panels + (left * product.packed_depth);
-      task.columns = lesser(kPanelWidth, product.columns - left);
-      task.out = product.out + (top * product.out_stride) + left;
-      multiply_panel<InBf16>(strip, rows, task);
+  if (product.needed_next.runs > 0) task.needed_next = {product.needed_next, turns_for(product.rows)};
+  const int64_t columns = product.has_padded_results ? round_up(product.columns, kLanes) : product.columns;
+  for (int64_t band = 0; band < product.rows; band += kBandRows) {
+    const int64_t rows = lesser(kBandRows, product.rows - band);
+    if (copies) copy_band<InBf16>(from_row(a, band), rows, product.depth, product.scratch);
+    if (product.next_a != nullptr)
+      task.next_band = {rows_from(product, band + rows, kBandRows), turns_for(rows)};
+    for (int64_t top = 0; top < rows; top += kStripRows) {
+      const MatrixView strip =
+          copies ? MatrixView{product.scratch + (top * kStripStride), task.a_stride, a.transposed}
+                 : from_row(a, band + top);
+      for (int64_t left = 0; left < product.columns; left += kPanelWidth) {
+        task.panel = product.panels + (left * product.packed_depth);
+        task.columns = lesser(kPanelWidth, columns - left);
+        task.out = product.out + ((band + top) * product.out_stride) + left;
+        multiply_panel<InBf16>(strip, lesser(kStripRows, rows - top), task);
+      }
     }
   }
 }

@@ -45,22 +45,15 @@ class Tile {
     for (int row = 0; row < Rows; ++row) {
       const Vector scale = broadcast(a[row * stride]);
       BATON_UNROLL
-      for (int v = 0; v < Vectors; ++v) sums_[row][v] = multiply_add(scale, line[v], sums_[row][v]);
+      for (int v = 0; v < Vectors; ++v) multiply_into(sums_[row][v], scale, line[v]);
     }
   }
 
-  /// Writes the sums, each plus its like in `addend` if that is given, and starts again from zero.
-  void drain(float* to, int64_t stride, const float* addend) {
-    BATON_UNROLL
-    for (int row = 0; row < Rows; ++row) {
-      BATON_UNROLL
-      for (int v = 0; v < Vectors; ++v) {
-        const Part part = v + 1 < Vectors ? Part(kLanes) : last_;
-        const int64_t at = (row * stride) + (v * kLanes);
-        part.store(to + at, addend == nullptr ? sums_[row][v] : sums_[row][v] + part.load(addend + at));
-        sums_[row][v] = Vector{};
-      }
-    }
+  /// Writes the sums, or adds them to what is there, and starts again from zero.
+  void drain(float* to, int64_t stride, bool accumulates) {
+    if (last_.is_whole() && accumulates) return drain(to, stride, true, Part(kLanes));
+    if (last_.is_whole()) return drain(to, stride, false, Part(kLanes));
+    drain(to, stride, accumulates, last_);
   }
 
   /// `other` holds whole vectors, as spill() leaves them.
@@ -84,6 +77,19 @@ class Tile {
   }
 
  private:
+  [[gnu::always_inline]] void drain(float* to, int64_t stride, bool accumulates, Part last) {
+    BATON_UNROLL
+    for (int row = 0; row < Rows; ++row, to += stride) {
+      BATON_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        const Part part = v + 1 < Vectors ? Part(kLanes) : last;
+        float* at = to + (v * kLanes);
+        part.store(at, accumulates ? sums_[row][v] + part.load(at) : sums_[row][v]);
+        sums_[row][v] = Vector{};
+      }
+    }
+  }
+
   std::array<Line, Rows> sums_{};
   Part last_;
 };
@@ -99,7 +105,9 @@ void for_tiles(int64_t rows, const Visit& visit) {
        row += kMost)
     visit.template operator()<Tile<kMost, Vectors>>(row);
   for (; row + 4 <= rows; row += 4) visit.template operator()<Tile<4, Vectors>>(row);
-  for (; row < rows; ++row) visit.template operator()<Tile<1, Vectors>>(row);
+  if (rows - row == 3) visit.template operator()<Tile<3, Vectors>>(row);
+  if (rows - row == 2) visit.template operator()<Tile<2, Vectors>>(row);
+  if (rows - row == 1) visit.template operator()<Tile<1, Vectors>>(row);
 }
 
 }  // namespace baton::cpu::BATON_ISA

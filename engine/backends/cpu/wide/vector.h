@@ -68,6 +68,7 @@ class Part {
  public:
   explicit Part(int64_t count) : count_(static_cast<int>(greater(0, lesser(count, kLanes)))) {}
 
+  bool is_whole() const { return count_ == kLanes; }
   Lanes is_inside() const {
     return []<int... I>(std::integer_sequence<int, I...>) { return Lanes{I...}; }
     (LaneIndices{}) < count_;
@@ -137,6 +138,17 @@ inline Vector multiply_add(Vector a, Vector b, Vector sum) {
 #endif
 }
 
+/// The same. Where every register is taken, a compiler that is free to move the sum spills others.
+inline void multiply_into(Vector& sum, Vector a, Vector b) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  Vector own = sum;
+  asm volatile("vfmadd231ps %2, %1, %0" : "+x"(own) : "x"(a), "x"(b));
+  sum = own;
+#else
+  sum = multiply_add(a, b, sum);
+#endif
+}
+
 /// As round_to_bf16() of narrow_floats.h, for each lane.
 inline Vector round_to_bf16(Vector values) {
   const auto bits = reinterpret_cast<Bits>(values);
@@ -176,22 +188,27 @@ using Square = std::array<Vector, kLanes>;
   }
 }
 
+inline MatrixView from_row(MatrixView a, int64_t row) {
+  return {a.data + (row * (a.transposed ? 1 : a.stride)), a.stride, a.transposed};
+}
+
+/// At most so many rows of a product's first factor. After the last one, it goes on in the next product.
+inline Region rows_from(const PanelProduct& product, int64_t first, int64_t most) {
+  const MatrixView a = product.a;
+  const float* data = first < product.rows ? from_row(a, first).data : product.next_a;
+  const int64_t rows = lesser(most, first < product.rows ? product.rows - first : product.rows);
+  return {data, a.transposed ? product.depth : rows, a.transposed ? rows : product.depth, a.stride};
+}
+
 /// Fetches memory for the work that follows, a few lines at each turn of an inner loop. Many at once would
 /// stall the loop until the first of them had arrived.
 class Lookahead {
  public:
   Lookahead() = default;
-  /// For `runs` runs of `length` floats that lie `stride` apart, spread over `turns`.
-  Lookahead(const float* first, int64_t runs, int64_t length, int64_t stride, int64_t turns)
-      : run_(first),
-        runs_(first == nullptr ? 0 : runs),
-        length_(length),
-        stride_(stride),
-        lines_(((runs * ((length + kLineFloats - 1) / kLineFloats)) + turns - 1) / turns) {}
-
-  /// For `rows` rows of `depth` terms of a first factor, from `a` on.
-  static Lookahead for_rows(MatrixView a, int64_t rows, int64_t depth, int64_t turns) {
-    return {a.data, a.transposed ? depth : rows, a.transposed ? rows : depth, a.stride, turns};
+  Lookahead(const Region& region, int64_t turns)
+      : run_(region.data), runs_(region.runs), length_(region.length), stride_(region.stride) {
+    if (length_ == stride_) length_ *= std::exchange(runs_, runs_ > 0 ? 1 : 0);
+    lines_ = ((runs_ * ((length_ + kLineFloats - 1) / kLineFloats)) + turns - 1) / turns;
   }
 
   [[gnu::always_inline]] void fetch() {

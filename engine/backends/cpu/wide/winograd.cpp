@@ -177,9 +177,10 @@ class Piece {
   }
 
   void correlate(bool accumulates, const float* out) const {
-    Lookahead own = is_alone() ? Lookahead{}
-                               : Lookahead(out + first_weight(), filters_, channels_ * kTaps,
-                                           task_.filter_stride, Winograd::kPoints);
+    Lookahead own = is_alone()
+                        ? Lookahead{}
+                        : Lookahead({out + first_weight(), filters_, channels_ * kTaps, task_.filter_stride},
+                                    Winograd::kPoints);
     for (int64_t point = 0; point < Winograd::kPoints; ++point) {
       own.fetch();
       multiply({.rows = channels_,
@@ -233,13 +234,13 @@ class Piece {
     const bool wraps = channel_ + kChunk >= task_.channels;
     const float* next = weights + (wraps ? (filter_ + kChunk) * task_.filter_stride
                                          : first_weight() + (kChunk * task_.channel_stride));
-    return {next, kChunk, kChunk * kTaps, greater(task_.channel_stride, task_.filter_stride),
+    return {{next, kChunk, kChunk * kTaps, greater(task_.channel_stride, task_.filter_stride)},
             Winograd::kPoints};
   }
 
   // With several chunks of channels, the inputs have left the core's cache.
   void multiply(PanelProduct product, int64_t point) const {
-    if (task_.channels > kChunk) product.next_panels = inputs_.at(point + 1);
+    if (task_.channels > kChunk) product.needed_next = {inputs_.at(point + 1), 1, tiles_ * channels_};
     multiply_float32(product);
   }
 
