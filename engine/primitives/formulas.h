@@ -19,27 +19,39 @@ BATON_PORTABLE float polynomial(float x, float highest, Floats... others) {
   return highest;
 }
 
-/// Within 2 units in the last place. Gives exactly 0 below -87.7, so masked logits vanish.
+/// exp(x) is `series` times a power of two, whose exponent `scale` has in the place of a float's. Both are
+/// nonsense if the result is no normal float. Choosing afterwards is faster than limiting x first, where a
+/// compiler would follow each limit through the whole formula.
+struct Exponential {
+  BATON_PORTABLE explicit Exponential(float x) {
+    constexpr float kRound = 12582912.0F;  // 1.5 * 2^23: adding it rounds to a whole number
+    const float shifted = std::fma(x, std::numbers::log2e_v<float>, kRound);
+    const float n = shifted - kRound;
+    // ln 2 in two parts; the first has so few bits that its product with n is exact.
+    const float r = std::fma(n, 2.12194440e-4F, std::fma(n, -0.693359375F, x));
+    series = polynomial(r, 1.0F / 5040, 1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F);
+    scale = std::bit_cast<std::uint32_t>(shifted) << 23U;
+  }
+
+  float series;
+  std::uint32_t scale;
+};
+
+/// Within 2 units in the last place. Gives exactly 0 where it would be denormal, so masked logits vanish.
 BATON_PORTABLE inline float exp(float x) {
-  // At these two ends the power of two below has the bits of 0 and of infinity.
-  x = x < -88.0F ? -88.0F : x;
-  x = x > 89.4F ? 89.4F : x;
-  constexpr float kRound = 12582912.0F;  // 1.5 * 2^23: adding it rounds to a whole number
-  const float shifted = std::fma(x, std::numbers::log2e_v<float>, kRound);
-  const float n = shifted - kRound;
-  // ln 2 in two parts; the first has so few bits that its product with n is exact.
-  const float r = std::fma(n, 2.12194440e-4F, std::fma(n, -0.693359375F, x));
-  const float series =
-      polynomial(r, 1.0F / 5040, 1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F);
-  // 2^128 is no float, though its product with the series may be. So a positive n gives one of its twos away.
-  const std::uint32_t exponent = std::bit_cast<std::uint32_t>(shifted) + (n > 0 ? 126 : 127);
-  return (n > 0 ? series + series : series) * std::bit_cast<float>(exponent << 23U);
+  const Exponential parts(x);
+  // 2^128 is no float, though its product with the series may be. So the exponents are added.
+  const auto value = std::bit_cast<float>(std::bit_cast<std::uint32_t>(parts.series) + parts.scale);
+  const float finite = x < -87.3365F ? 0 : value;
+  return x <= 88.72283F ? finite : x + std::numeric_limits<float>::infinity();
 }
 
-/// exp(x), or 0 where that is under 2^-63. Beside the 1 that a softmax or a distribution also has, such a
-/// share counts for nothing, and its products would be denormal.
+/// exp(x) for x <= 0, or 0 where that is under 2^-63. Beside the 1 that a softmax or a distribution also has,
+/// such a share counts for nothing, and its products would be denormal.
 BATON_PORTABLE inline float share(float x) {
-  return exp(x < -43.6F ? -std::numeric_limits<float>::infinity() : x);
+  const Exponential parts(x);
+  const float value = parts.series * std::bit_cast<float>(parts.scale + std::bit_cast<std::uint32_t>(1.0F));
+  return x < -43.6F ? 0 : value;
 }
 
 /// A function of elementary.h for floats.
