@@ -112,7 +112,8 @@ class BlockedAttention {
     scores_.find_keys(call, queries);
     across(key_).multiply({call.in(first_) + query_.offset(queries), query_.stride()}, queries.rows.size,
                           room.keys, {0, queries.keys},
-                          {.data = room.shares, .stride = queries.stride, .is_far = true}, room.strip);
+                          {.data = room.shares, .stride = queries.stride, .is_far = true, .is_padded = true},
+                          room.strip);
     scores_.to_shares(call, queries, room.shares);
     if (scores_.has_dropout()) scores_.draw_dropout(call, queries, room.dropout);
     return queries;
@@ -155,8 +156,9 @@ class BlockedAttention {
         layout.multiply({block, queries.stride, true}, queries.keys, packed_rows, {0, size}, out, room.strip);
       };
       const MatrixView gradient{call.in(0) + result_.offset(queries), result_.stride()};
-      across(value_).multiply(gradient, rows, room.values, {0, queries.keys},
-                              {.data = of_scores, .stride = queries.stride, .is_far = true}, room.strip);
+      across(value_).multiply(
+          gradient, rows, room.values, {0, queries.keys},
+          {.data = of_scores, .stride = queries.stride, .is_far = true, .is_padded = true}, room.strip);
       if (scores_.has_dropout()) multiply_by(of_scores, room.dropout, rows * queries.stride);
       scores_.to_gradient(call, queries, room.shares, of_scores);
       if (scores_.has_dropout()) multiply_by(room.shares, room.dropout, rows * queries.stride);

@@ -123,14 +123,16 @@ class Scores {
   void to_gradient(const KernelCall& call, const Queries& queries, const float* shares, float* block) const {
     const int64_t stride = queries.stride;
     vectorized([&] {
-      for (int64_t row = 0; row < queries.rows.size; ++row) {
-        float* gradient = block + (row * stride);
-        std::fill(gradient + queries.keys, gradient + stride, 0.0F);
-        routines_->softmax_gradient(1, stride, gradient, shares + (row * stride), gradient);
-        generate(gradient, stride, [=, scale = scale_](int64_t i) { return gradient[i] * scale; });
-        if (!mask_) continue;
-        mask_.apply(mask_.row(call, queries, queries.rows.first + row), gradient, queries.keys,
-                    [](float value, uint8_t is_kept) { return is_kept != 0 ? value : 0; });
+      for (int64_t top = 0; top < queries.rows.size; top += kSoftmaxRows) {
+        const int64_t rows = std::min(kSoftmaxRows, queries.rows.size - top);
+        float* gradient = block + (top * stride);
+        for (int64_t row = 0; row < rows; ++row) fill_padding(queries, gradient + (row * stride), 0);
+        routines_->softmax_gradient(rows, stride, gradient, shares + (top * stride), gradient);
+        generate(gradient, rows * stride, [=, scale = scale_](int64_t i) { return gradient[i] * scale; });
+        for (int64_t row = 0; mask_ && row < rows; ++row) {
+          mask_.apply(mask_.row(call, queries, queries.rows.first + top + row), gradient + (row * stride),
+                      queries.keys, [](float value, uint8_t is_kept) { return is_kept != 0 ? value : 0; });
+        }
       }
     });
   }
@@ -151,11 +153,23 @@ class Scores {
         vectorized(
             [&, mask = *dropout_] { generate(out + at, count, [&](int64_t i) { return mask(words[i]); }); });
       }
-      std::fill(out + queries.keys, out + queries.stride, 0.0F);
+      fill_padding(queries, out, 0);
     }
   }
 
  private:
+  /// In whole vectors, since single values would hold up the vector that is read from there next.
+  static void fill_padding(const Queries& queries, float* row, float value) {
+    constexpr int kLength = 16;
+    float* last = row + queries.stride - kLength;
+    const auto kept = static_cast<int>(kLength - (queries.stride - queries.keys));
+    BATON_SIMD
+    for (int i = 0; i < kLength; ++i) {
+      const float old = last[i];
+      last[i] = i < kept ? old : value;
+    }
+  }
+
   /// Returns whether all of the row is minus infinity.
   bool hide(const KernelCall& call, const Queries& queries, int64_t row, float* scores) const {
     const int64_t keys = queries.keys;
@@ -167,7 +181,7 @@ class Scores {
       mask_.apply(mask_.row(call, queries, row), scores, keys,
                   [fill = fill_](float score, uint8_t is_kept) { return is_kept != 0 ? score : fill; });
     }
-    std::fill(scores + keys, scores + queries.stride, -INFINITY);
+    fill_padding(queries, scores, -INFINITY);
     return std::all_of(scores, scores + keys, [](float score) { return score == -INFINITY; });
   }
 

@@ -44,6 +44,7 @@ Digest digest_of(const Tensor& values, int64_t begin, int64_t end) {
     const int64_t length = std::min(kBlock, end - at);
     if (whole == nullptr) read_floats(values, at, std::span(buffer).first(length));
     vectorized([length, &digest, x = whole == nullptr ? buffer.data() : whole + at] {
+      fetch_ahead(x + (length / 2), length);
       digest.squared_norm += sum_lanes(length, [=](int64_t i) { return square_of(x[i]); });
       // Adding 0 gives both zeros the same bits. An odd factor loses none of a change.
       std::uint32_t sum = 0;

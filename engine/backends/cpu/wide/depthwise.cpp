@@ -45,31 +45,28 @@ struct Plane {
 };
 
 template <int Rows>
-[[gnu::always_inline]] inline void filter_rows(const Depthwise& task, const Plane& plane, int64_t first,
-                                               const float* weights, Vector bias, float* out) {
+[[gnu::always_inline]] inline void filter_rows(const Depthwise& task, const Plane& plane, Part part,
+                                               int64_t first, const float* weights, Vector bias, float* out) {
   std::array<const float*, Rows> windows;
   std::array<Vector, Rows> sums{};
   const int64_t channels = task.channels;
-  out += (first * channels) + plane.channel;
   BATON_UNROLL
-  for (int row = 0; row < Rows; ++row) {
-    windows[row] = plane.window(task, first + row);
-    __builtin_prefetch(out + ((row + (2 * Rows)) * channels));
-  }
+  for (int row = 0; row < Rows; ++row) windows[row] = plane.window(task, first + row);
   weights += plane.channel;
   for (int64_t tap = 0; tap < task.taps; ++tap, weights += channels) {
-    const Vector weight = plane.part.load(weights);
+    const Vector weight = part.load(weights);
     const int64_t distance = task.tap_distances[tap] * kLanes;
     BATON_UNROLL
     for (int row = 0; row < Rows; ++row)
       sums[row] = multiply_add(load(windows[row] + distance), weight, sums[row]);
   }
+  out += (first * channels) + plane.channel;
   BATON_UNROLL
-  for (int row = 0; row < Rows; ++row) plane.part.store(out + (row * channels), sums[row] + bias);
+  for (int row = 0; row < Rows; ++row) part.store(out + (row * channels), sums[row] + bias);
 }
 
-// The taps share each load of the gradient.
-template <int Taps>
+// The taps share each load of the gradient. A plain one is a whole vector, and is not rounded.
+template <int Taps, bool IsPlain>
 [[gnu::noinline, gnu::flatten]] void correlate_taps(const Depthwise& task, const Plane plane, int64_t first,
                                                     const float* gradient, float* out) {
   std::array<int64_t, Taps> distances;
@@ -77,12 +74,13 @@ template <int Taps>
   BATON_UNROLL
   for (int tap = 0; tap < Taps; ++tap) distances[tap] = task.tap_distances[first + tap] * kLanes;
   const int64_t channels = task.channels;
-  const bool rounds = task.rounds_to_bf16;
+  const bool rounds = !IsPlain && task.rounds_to_bf16;
+  const Part part = IsPlain ? Part(kLanes) : plane.part;
   gradient += plane.channel;
   for (int64_t row = 0; row < task.rows; ++row, gradient += channels) {
-    Vector factor = plane.part.load(gradient);
+    Vector factor = part.load(gradient);
     if (rounds) factor = round_to_bf16(factor);
-    __builtin_prefetch(gradient + (16 * channels));
+    __builtin_prefetch(gradient + (task.rows * channels), 0, 2);  // of the next band
     const float* window = plane.window(task, row);
     BATON_UNROLL
     for (int tap = 0; tap < Taps; ++tap)
@@ -90,8 +88,18 @@ template <int Taps>
   }
   out += (first * channels) + plane.channel;
   BATON_UNROLL
-  for (int tap = 0; tap < Taps; ++tap, out += channels)
-    plane.part.store(out, plane.part.load(out) + sums[tap]);
+  for (int tap = 0; tap < Taps; ++tap, out += channels) part.store(out, part.load(out) + sums[tap]);
+}
+
+template <bool IsPlain>
+void correlate_plane(const Depthwise& task, const Plane& plane, const float* gradient, float* out) {
+  int64_t tap = 0;
+  // 9, 25 and 49 taps go in nines and eights.
+  for (int64_t nines = task.taps % 8; nines > 0 && tap + 9 <= task.taps; --nines, tap += 9)
+    correlate_taps<9, IsPlain>(task, plane, tap, gradient, out);
+  for (; tap + 8 <= task.taps; tap += 8) correlate_taps<8, IsPlain>(task, plane, tap, gradient, out);
+  for (; tap + 3 <= task.taps; tap += 3) correlate_taps<3, IsPlain>(task, plane, tap, gradient, out);
+  for (; tap < task.taps; ++tap) correlate_taps<1, IsPlain>(task, plane, tap, gradient, out);
 }
 
 }  // namespace
@@ -101,27 +109,33 @@ template <int Taps>
   constexpr int kRows = 8;
   copy_inputs(task);
   const Depthwise own = task;
-  for (int64_t channel = 0; channel < own.channels; channel += kLanes) {
-    const Plane plane(own, channel);
-    const Vector shift = bias == nullptr ? Vector{} : plane.part.load(bias + channel);
+  // A plane writes a piece of every row, which no processor foresees.
+  Lookahead next_band({out + (own.rows * own.channels), 1, own.rows * own.channels},
+                      greater(1, own.rows / kRows * (own.channels / kLanes)));
+  const auto filter_plane = [&](const Plane& plane, Part part) {
+    const Vector shift = bias == nullptr ? Vector{} : part.load(bias + plane.channel);
     int64_t row = 0;
-    for (; row + kRows <= own.rows; row += kRows) filter_rows<kRows>(own, plane, row, weights, shift, out);
-    for (; row + 4 <= own.rows; row += 4) filter_rows<4>(own, plane, row, weights, shift, out);
-    for (; row < own.rows; ++row) filter_rows<1>(own, plane, row, weights, shift, out);
-  }
+    for (; row + kRows <= own.rows; row += kRows) {
+      next_band.fetch();
+      filter_rows<kRows>(own, plane, part, row, weights, shift, out);
+    }
+    for (; row + 4 <= own.rows; row += 4) filter_rows<4>(own, plane, part, row, weights, shift, out);
+    for (; row < own.rows; ++row) filter_rows<1>(own, plane, part, row, weights, shift, out);
+  };
+  int64_t channel = 0;
+  for (; channel + kLanes <= own.channels; channel += kLanes) filter_plane({own, channel}, Part(kLanes));
+  if (channel < own.channels) filter_plane({own, channel}, Part(own.channels - channel));
 }
 
 void correlate_depthwise(const Depthwise& task, const float* gradient, float* out) {
   copy_inputs(task);
   for (int64_t channel = 0; channel < task.channels; channel += kLanes) {
     const Plane plane(task, channel);
-    int64_t tap = 0;
-    // 9, 25 and 49 taps go in nines and eights.
-    for (int64_t nines = task.taps % 8; nines > 0 && tap + 9 <= task.taps; --nines, tap += 9)
-      correlate_taps<9>(task, plane, tap, gradient, out);
-    for (; tap + 8 <= task.taps; tap += 8) correlate_taps<8>(task, plane, tap, gradient, out);
-    for (; tap + 3 <= task.taps; tap += 3) correlate_taps<3>(task, plane, tap, gradient, out);
-    for (; tap < task.taps; ++tap) correlate_taps<1>(task, plane, tap, gradient, out);
+    if (plane.part.is_whole() && !task.rounds_to_bf16) {
+      correlate_plane<true>(task, plane, gradient, out);
+    } else {
+      correlate_plane<false>(task, plane, gradient, out);
+    }
   }
 }
 

@@ -18,7 +18,12 @@ template <typename Add>
 Vector row_sum(int64_t width, const Add& add) {
   constexpr int kVectors = 16 / kLanes;
   std::array<Vector, kVectors> sums{};
-  for (int64_t at = 0; at < width; at += 16) {
+  int64_t at = 0;
+  for (; at + 16 <= width; at += 16) {
+    BATON_UNROLL
+    for (int v = 0; v < kVectors; ++v) sums[v] = add(sums[v], at + (v * kLanes), Part(kLanes));
+  }
+  if (at < width) {
     BATON_UNROLL
     for (int v = 0; v < kVectors; ++v)
       sums[v] = add(sums[v], at + (v * kLanes), Part(width - at - (v * kLanes)));

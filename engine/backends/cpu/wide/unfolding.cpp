@@ -69,6 +69,25 @@ void clear_run(int64_t count, float* to) {
   for (int64_t at = 0; at < count; at += kLanes) Part(count - at).store(to + at, Vector{});
 }
 
+/// The rows are whole vectors. It fetches what lies `ahead` of them, which the next line's windows read.
+void copy_rows(const float* from, int64_t from_stride, int64_t rows, int64_t length, float* to,
+               int64_t to_stride, int64_t ahead) {
+  const auto copy = [=](int64_t row, int64_t at) {
+    __builtin_prefetch(from + (row * from_stride) + at + ahead, 0, 2);
+    store(to + (row * to_stride) + at, load(from + (row * from_stride) + at));
+  };
+  // The longer of the two loops goes inside.
+  if (length < rows * kLanes / 2) {
+    for (int64_t at = 0; at < length; at += kLanes) {
+      for (int64_t row = 0; row < rows; ++row) copy(row, at);
+    }
+    return;
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t at = 0; at < length; at += kLanes) copy(row, at);
+  }
+}
+
 }  // namespace
 
 [[gnu::flatten]] void unfold(const Unfolding& windows, const float* x, const UnfoldedBlock& block) {
@@ -77,27 +96,24 @@ void clear_run(int64_t count, float* to) {
   const int64_t stride = block.buffer_stride;
   // A group's pointer starts within the first position, so this much of a line is surely there.
   const int64_t own_width = width - (windows.stride - windows.channels);
-  for_runs<false>(windows, block, [=](Runs runs) {
-    const int64_t length = runs.length;
-    const int64_t padded = round_up(length, kLanes);
-    for (; runs.rows > 0; --runs.rows, runs.start += step, runs.buffer += stride) {
-      if (runs.line >= 0 && runs.start >= 0 && runs.start + padded <= own_width) {
-        const float* from = x + runs.line + runs.start;
-        int64_t at = 0;
-        do {
-          // The same place on the next line, which the windows further down will read.
-          __builtin_prefetch(from + width + at, 0, 2);
-          store(runs.buffer + at, load(from + at));
-          at += kLanes;
-        } while (at < padded);
-        continue;
-      }
-      const int64_t begin = runs.line < 0 ? length : lesser(length, greater(0, -runs.start));
-      const int64_t end = greater(begin, lesser(length, width - runs.start));
-      clear_run(begin, runs.buffer);
-      if (begin < end) copy_run(x + runs.line + runs.start + begin, end - begin, runs.buffer + begin);
-      clear_run(length - end, runs.buffer + end);
-    }
+  const auto copy_at_edge = [=](const Runs& runs, int64_t row) {
+    const int64_t start = runs.start + (row * step);
+    float* to = runs.buffer + (row * stride);
+    const int64_t begin = runs.line < 0 ? runs.length : lesser(runs.length, greater(0, -start));
+    const int64_t end = greater(begin, lesser(runs.length, width - start));
+    clear_run(begin, to);
+    if (begin < end) copy_run(x + runs.line + start + begin, end - begin, to + begin);
+    clear_run(runs.length - end, to + end);
+  };
+  for_runs<false>(windows, block, [=](const Runs& runs) {
+    const int64_t padded = round_up(runs.length, kLanes);
+    int64_t first = 0;
+    int64_t end = runs.rows;
+    while (first < end && (runs.line < 0 || runs.start + (first * step) < 0)) copy_at_edge(runs, first++);
+    while (first < end && runs.start + ((end - 1) * step) + padded > own_width) copy_at_edge(runs, --end);
+    if (first == end) return;
+    const float* from = x + runs.line + runs.start + (first * step);
+    copy_rows(from, step, end - first, padded, runs.buffer + (first * stride), stride, windows.step * width);
   });
 }
 
