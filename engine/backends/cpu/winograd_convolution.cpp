@@ -69,7 +69,7 @@ int64_t filters_per_thread(const Winograd& task, int64_t sharing) {
 Kernel winograd_filtering(Winograd shape, int64_t tiles, Machine machine) {
   // Taking the weights to the points for each block repays large blocks.
   const int64_t threads = machine.pool->threads();
-  const int64_t most = is_one_square(shape) ? 24 : 64;
+  const int64_t most = is_one_square(shape) ? 24 : 96;
   const int64_t blocks = ceil_div(tiles, most);
   const bool shares_filters = !is_one_square(shape) && blocks < threads;
   shape.block = round_up(ceil_div(tiles, shares_filters ? blocks : round_up(blocks, threads)), 4);
@@ -102,7 +102,7 @@ Kernel winograd_filtering(Winograd shape, int64_t tiles, Machine machine) {
 // The threads share the tiles if the weights are few, and else the filters.
 Kernel winograd_correlation(Winograd shape, int64_t tiles, Machine machine) {
   constexpr int64_t kFewWeights = 9 << 14;
-  shape.block = even_size(tiles, is_one_square(shape) ? 32 : 64, 1);
+  shape.block = even_size(tiles, is_one_square(shape) ? 48 : 96, 1);
   const int64_t blocks = ceil_div(tiles, shape.block);
   const int64_t count = shape.out_stride * shape.filter_stride;
   const int64_t parts = count > kFewWeights ? 1 : count_parts(blocks, 3 + (count >> 13));
