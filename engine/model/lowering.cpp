@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include "baton/engine/model/patterns.h"
+#include "baton/engine/model/unread_rows.h"
 #include "baton/engine/operators/operator.h"
 #include "baton/engine/primitives/ops.h"
 
@@ -23,6 +24,11 @@ void Lowering::bind(const std::string& name, const Value& value) {
 }
 
 void Lowering::run() {
+  for (size_t index = next_; index < model_.operations.size(); ++index) {
+    const Operation& operation = model_.operations[index];
+    for (size_t input = 0; input < operation.inputs.size(); ++input)
+      readings_[operation.inputs[input]] += reads_values(operation.type, input) ? 1 : 0;
+  }
   for (; next_ < model_.operations.size(); ++next_) {
     const Operation& operation = model_.operations[next_];
     builder_.cursor().position = static_cast<int>(next_);
@@ -55,6 +61,8 @@ void Lowering::lower(const Operation& operation) {
   outputs[0] = fuse_pattern(outputs[0]);
   if (!operation.adapted.empty()) outputs[0] = outputs[0] + low_rank_term(operation, inputs);
   builder_.cursor().precision = Precision::float32;
+  if (outputs.size() == 1 && !inputs.empty() && readings_[operation.inputs[0]] == 1)
+    outputs[0] = skip_unread_rows(outputs[0]);
   if (operation.noise > 0) {
     // An evaluation has the number of the step before it, and must not repeat that step's noise.
     const std::string stream = operation.outputs[0] + (mode_ == Mode::training ? "" : "/test");

@@ -35,6 +35,8 @@ class Lowering {
   Precision precision_;
   size_t next_ = 0;
   std::map<std::string, Value> values_;
+  /// How often the operations read each tensor's values.
+  std::map<std::string, int> readings_;
 };
 
 /// The tensors whose values decide a shape or a mode, and so must be constants when the model is lowered.

@@ -26,6 +26,9 @@ void PrintTo(const Pattern& pattern, std::ostream* out) { *out << pattern.name; 
 
 TensorMap pattern_constants() {
   TensorMap all = {{"w", random_floats({8}, "w")},
+                   {"square", random_floats({8, 8}, "square")},
+                   {"bias_row", random_floats({1, 8}, "bias_row")},
+                   {"always", Tensor::integers({}, {1}).cast(DType::boolean)},
                    {"cos", random_floats({1, 1, 6, 8}, "cos")},
                    {"sin", random_floats({1, 1, 6, 8}, "sin")},
                    {"bias", random_floats({2, 1, 6, 6}, "bias")},
@@ -60,7 +63,10 @@ class Patterns : public ::testing::TestWithParam<Pattern> {
   /// With the result and all gradients as its outputs. `barrier` stands for '@'.
   Graph graph_with(const std::string& barrier) {
     std::string nodes = GetParam().nodes;
-    nodes.replace(nodes.find('@'), 1, barrier);
+    return graph_of(nodes.replace(nodes.find('@'), 1, barrier));
+  }
+
+  Graph graph_of(const std::string& nodes) {
     const std::string text = "g (float[2, 4, 6, 8] x) => (float[A, B, C, D] y) { " + nodes + " }";
     const Model model = import_onnx(scratch.write("m.onnx", onnx_bytes(text, pattern_constants()))).model;
     weights = model.state();
@@ -182,6 +188,57 @@ TEST(Bf16, TheAnglesOfRotaryPositionsKeepAllTheirBits) {
   };
   EXPECT_FALSE(is_rounded(1));
   EXPECT_TRUE(is_rounded(2));
+}
+
+/// A transformer's last layers, of which `ending` reads one token of six.
+class UnreadRows : public Patterns {
+ protected:
+  Graph graph_ending_in(const std::string& ending) {
+    return graph_of(
+        "a = MatMul(x, square)  b = Add(a, x)  c = LayerNormalization(b, w)  d = MatMul(c, square)  "
+        "e = Add(d, bias_row)  f = Tanh(e)  g = Dropout(f, half, always)  h = Add(g, c)  i = Mul(h, w)  " +
+        ending);
+  }
+
+  static double product_operations(const Graph& graph) {
+    double count = 0;
+    for (const Node& node : graph.nodes)
+      count += node.primitive->name == "MatMul" ? operation_count(graph, node) : 0;
+    return count;
+  }
+};
+
+TEST_F(UnreadRows, AreNotComputedAndChangeNoResult) {
+  // Rows are not followed through a Concat.
+  const Graph whole = graph_ending_in("j = Concat<axis = 2>(i, i)  y = Slice(j, i3, i4, i2)");
+  for (const char* ending : {"y = Slice(i, i3, i4, i2)", "y = Gather<axis = 2>(i, i3)"}) {
+    const Graph lean = graph_ending_in(ending);
+    EXPECT_EQ(6 * product_operations(lean), product_operations(whole)) << ending;
+    const TensorMap found = results(lean, "cpu");
+    const TensorMap wanted = results(whole, "cpu");
+    EXPECT_TRUE(same_bits({{"y", found.at("y")}}, {{"y", wanted.at("y")}}));
+    EXPECT_TRUE(is_close(found, wanted, 1e-5));
+  }
+}
+
+TEST_F(UnreadRows, LeaveEachProductAtItsOperatorsPosition) {
+  std::set<int> positions;
+  for (const Node& node : graph_ending_in("y = Slice(i, i3, i4, i2)").nodes) {
+    if (node.primitive->name == "MatMul") positions.insert(node.position);
+  }
+  EXPECT_EQ(positions, (std::set{0, 3}));
+}
+
+TEST_F(UnreadRows, AreComputedOnceIfAnotherOperatorReadsThem) {
+  const Graph two = graph_ending_in("p = Slice(i, i3, i4, i2)  q = Slice(i, i1, i2, i2)  y = Add(p, q)");
+  EXPECT_EQ(product_operations(two), product_operations(graph_ending_in("y = Identity(i)")));
+}
+
+TEST_F(UnreadRows, EndAtAnOperandThatDiffersFromRowToRow) {
+  const Graph lean = graph_ending_in("j = Mul(i, cos)  y = Slice(j, i3, i4, i2)");
+  const Graph whole =
+      graph_ending_in("j = Mul(i, cos)  k = Concat<axis = 2>(j, j)  y = Slice(k, i3, i4, i2)");
+  EXPECT_TRUE(is_close(results(lean, "cpu"), results(whole, "cpu"), 1e-5));
 }
 
 TEST(Layout, AReshapeOfATransposeGivesThePlainValuesWhateverItIsFoldedTo) {
