@@ -14,7 +14,7 @@ from typing import Any
 
 from cluster import ROOT, Cluster
 from planning import written
-from runs import MIB, TUNED_ALLOCATOR, header, peaks, plan, row, train
+from runs import MIB, TUNED_ALLOCATOR, header, peaks, plan, row, train, with_spread
 
 # Enough for about two seconds of Baton on one thread.
 STEPS = {"mlp": 900, "cnn": 150, "resnet20": 24, "mobilenetv2": 7, "vit": 13}
@@ -78,11 +78,6 @@ def speed(results: list[Result]) -> float:
     return float(median(result["samples_per_s"] for result in results))
 
 
-def with_spread(results: list[Result]) -> str:
-    speeds = [result["samples_per_s"] for result in results]
-    return f"{speed(results):,.0f} ±{(max(speeds) - min(speeds)) / 2 / speed(results):.0%}"
-
-
 def print_speeds(models: dict[str, dict[str, list[Result]]], pairs: list[tuple[str, str]]) -> None:
     """The ratio of each pair follows its sides, of which each stands once."""
     names = {
@@ -97,7 +92,7 @@ def print_speeds(models: dict[str, dict[str, list[Result]]], pairs: list[tuple[s
     ratios = {model: [speed(results[a]) / speed(results[b]) for a, b in pairs] for model, results in models.items()}
     for model, results in models.items():
         groups = [
-            [*(with_spread(results[s]) for s in sides), f"{r:.2f}"]
+            [*(with_spread([result["samples_per_s"] for result in results[s]]) for s in sides), f"{r:.2f}"]
             for sides, r in zip(shown, ratios[model], strict=True)
         ]
         row(model, *(cell for group in groups for cell in group))

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from cluster import ROOT
 from real_size import BATCHES
-from runs import TUNED_ALLOCATOR, header, peaks, print_tables, row, train
+from runs import TUNED_ALLOCATOR, header, peaks, print_tables, row, train, with_spread
 
 PRECISIONS = ["float32", "bf16"]
 ROUNDS = 3
@@ -33,38 +33,41 @@ def peer_speed(name: str, layout: str, precision: str) -> float:
     return float(json.loads(run_script(name, f"--layout={layout}", f"--precision={precision}"))["samples_per_s"])
 
 
+def peer_has_bf16() -> bool:
+    """Without the processor's instructions, PyTorch's bf16 is some 30 times slower, and refuses an LSTM."""
+    return bool({"avx512_bf16", "bf16"} & set(Path("/proc/cpuinfo").read_text().split()))
+
+
+def measure(name: str, compared: list[str], scratch: Path) -> tuple[dict[str, list[float]], dict[str, str]]:
+    """The speeds of each side, which take turns, and PyTorch's best form, which the first round finds."""
+    run_script(name, f"--export={scratch}")
+    forms = ["eager", "compiled"] + ([] if name in ("distilbert", "lstm") else ["channels-last"])
+    own = {precision: f"train.precision={precision}" for precision in PRECISIONS}
+    own["two threads"] = "devices.agent.threads=2"
+    best: dict[str, str] = {}
+    found = defaultdict(list)
+    for _ in range(ROUNDS):
+        for side, setting in own.items():
+            if side in compared:
+                tried = [best[side]] if side in best else forms
+                speed, best[side] = max((peer_speed(name, form, side), form) for form in tried)
+                found[f"PyTorch in {side}"].append(speed)
+            found[side].append(train(scratch / "e.yaml", [*PLAIN, setting], scratch)["samples_per_s"])
+    return found, {f"PyTorch in {precision}": form for precision, form in best.items()}
+
+
 def speeds(scratch: Path) -> None:
-    """The first round also finds PyTorch's best form. The sides take turns, and each figure is a median."""
-    header(
-        "samples/s",
-        *(cell for precision in PRECISIONS for cell in [precision, "PyTorch", "ratio"]),
-        "two threads",
-        "ratio",
-    )
-    ratios = []
-    for name in BATCHES:
-        run_script(name, f"--export={scratch}")
-        forms = ["eager", "compiled"] + ([] if name in ("distilbert", "lstm") else ["channels-last"])
-        layouts = dict.fromkeys(PRECISIONS, forms)
-        found = defaultdict(list)
-        for _ in range(ROUNDS):
-            for precision in PRECISIONS:
-                best, layout = max((peer_speed(name, one, precision), one) for one in layouts[precision])
-                layouts[precision] = [layout]
-                found["peer", precision].append(best)
-                for threads in [1, 2] if precision == "float32" else [1]:
-                    settings = [*PLAIN, f"train.precision={precision}", f"devices.agent.threads={threads}"]
-                    found[str(threads), precision].append(train(scratch / "e.yaml", settings, scratch)["samples_per_s"])
-        speed = {side: median(values) for side, values in found.items()}
-        ratios.append([speed["1", precision] / speed["peer", precision] for precision in PRECISIONS])
-        cells = []
-        for precision, ratio in zip(PRECISIONS, ratios[-1], strict=True):
-            theirs = f"{speed['peer', precision]:.3g}, {layouts[precision][0]}"
-            cells += [f"{speed['1', precision]:.3g}", theirs, f"{ratio:.2f}"]
-        ratios[-1].append(speed["2", "float32"] / speed["1", "float32"])
-        row(name, *cells, f"{speed['2', 'float32']:.3g}", f"{ratios[-1][-1]:.2f}")
-    means = [f"**{geometric_mean(column):.2f}**" for column in zip(*ratios, strict=True)]
-    row("geometric mean", "", "", means[0], "", "", means[1], "", means[2])
+    compared = PRECISIONS if peer_has_bf16() else ["float32"]
+    models = {name: measure(name, compared, scratch) for name in BATCHES}
+    for side in [*PRECISIONS, "two threads"]:
+        other = f"PyTorch in {side}" if side in compared else "float32"
+        header("samples/s", side, other, "ratio")
+        ratios = []
+        for name, (found, forms) in models.items():
+            ratios.append(median(found[side]) / median(found[other]))
+            theirs = with_spread(found[other]) + (f", {forms[other]}" if other in forms else "")
+            row(name, with_spread(found[side]), theirs, f"{ratios[-1]:.2f}")
+        row("geometric mean", "", "", f"**{geometric_mean(ratios):.2f}**")
 
 
 def bandwidth() -> float:
@@ -79,9 +82,12 @@ def bandwidth() -> float:
 
 
 def profile_of(experiment: Path, precision: str, *settings: str) -> dict[str, Any]:
-    run = train(experiment, [*PLAIN, f"train.precision={precision}", *settings], experiment.parent, "--profile")
-    profile: dict[str, Any] = json.loads((run["out"] / "profile.json").read_text())["devices"]["agent"]
-    return profile
+    """The fastest of some runs, since the limits are also the best that a shared machine gives."""
+    found: list[dict[str, Any]] = []
+    for _ in range(ROUNDS):
+        run = train(experiment, [*PLAIN, f"train.precision={precision}", *settings], experiment.parent, "--profile")
+        found.append(json.loads((run["out"] / "profile.json").read_text())["devices"]["agent"])
+    return min(found, key=lambda profile: sum(profile["kernels_s"].values()))
 
 
 def profiles(scratch: Path) -> None:
@@ -93,8 +99,9 @@ def profiles(scratch: Path) -> None:
     for name in BATCHES:
         run_script(name, f"--export={scratch}")
         for precision in PRECISIONS:
-            profile = profile_of(scratch / "e.yaml", precision)
-            step_s, near_s = sum(profile["activities_s"].values()), 0.0
+            profile = profile_of(scratch / "e.yaml", precision, "train.steps=6")
+            # What it waits for is the last step's checkpoint.
+            step_s, near_s = sum(profile["kernels_s"].values()), 0.0
             kinds: dict[str, Any] = defaultdict(lambda: np.zeros(3))
             for kernel, seconds in profile["kernels_s"].items():
                 computing_s = profile["kernels_operations"].get(kernel, 0) / peak[precision]

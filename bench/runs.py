@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from cluster import ROOT
@@ -50,6 +51,12 @@ def peaks() -> dict[str, float]:
     said = subprocess.check_output([ROOT / "build/bin/baton-agent", "selftest", "--backend=cpu"], text=True)
     found = re.findall(r"([\d.]+) GFLOP/s in float32 and ([\d.]+) in bf16", said)[0]
     return {"float32": float(found[0]) * 1e9, "bf16": float(found[1]) * 1e9}
+
+
+def with_spread(speeds: list[float]) -> str:
+    """The median, and half the range."""
+    middle = median(speeds)
+    return f"{middle:,.{0 if middle >= 100 else 1 if middle >= 10 else 2}f} ±{(max(speeds) - min(speeds)) / 2 / middle:.0%}"
 
 
 def row(*cells: object) -> None:

@@ -53,7 +53,12 @@ class Bf16(Workbench):
         blocks = [{"type": "conv", "filters": 8, "kernel": 1}, "batch_norm", "relu"] * 8
         layers = [*blocks, "global_avg_pool", {"type": "dense", "units": 4}]
         for precision in ["float32", "bf16"]:
-            self.train(precision, *larger, f"--set=models.net.layers={json.dumps(layers)}", f"--set=train.precision={precision}")
+            self.train(
+                precision,
+                *larger,
+                f"--set=models.net.layers={json.dumps(layers)}",
+                f"--set=train.precision={precision}",
+            )
         for wide, narrow in zip(self.lines("float32/metrics.jsonl"), self.lines("bf16/metrics.jsonl"), strict=True):
             self.assertAlmostEqual(wide["loss"], narrow["loss"], delta=0.01)
         wide, narrow = (self.summary(out)["devices"]["server"]["planned_bytes"] for out in ["float32", "bf16"])
@@ -84,16 +89,22 @@ class Verify(Workbench):
     def test_a_sound_run_agrees_and_is_left_as_it_was(self):
         self.train("run")
         before = {path: path.read_bytes() for path in (self.folder / "run").rglob("*") if path.is_file()}
-        self.assertIn("Steps 5 to 6 give the same bits here, and so does the last checkpoint", self.baton("verify", "run"))
+        self.assertIn(
+            "Steps 5 to 6 give the same bits here, and so does the last checkpoint", self.baton("verify", "run")
+        )
         self.assertIn("Steps 1 to 6 ", self.baton("verify", "run", "--from-start"))
         self.assertIn("Steps 1 to 3 give the same bits here.", self.baton("verify", "run", "--from-start", "--steps=3"))
-        self.assertEqual({path: path.read_bytes() for path in (self.folder / "run").rglob("*") if path.is_file()}, before)
+        self.assertEqual(
+            {path: path.read_bytes() for path in (self.folder / "run").rglob("*") if path.is_file()}, before
+        )
 
     def test_it_names_the_device_that_computes_otherwise(self):
         for device, tensor in {"phone": "activation#", "server": "the loss|error#"}.items():
             self.train(device, f"--set=devices.{device}.backend=eigen")
             output = self.baton("verify", device, "--from-start", status=1)
-            self.assertRegex(output, rf"Step 1 is the first that differs here, in '?({tensor}).*\nThe device '{device}'")
+            self.assertRegex(
+                output, rf"Step 1 is the first that differs here, in '?({tensor}).*\nThe device '{device}'"
+            )
 
     def test_it_names_the_first_step_and_gradient_with_the_cuts_of_that_step(self):
         self.train("run", "--set=train.steps=2", "--set=train.lr_schedule=constant", *UNSPLIT)
@@ -116,7 +127,11 @@ class Verify(Workbench):
     def test_it_replays_recoveries_bf16_and_clients(self):
         self.train("killed", "--set=train.precision=bf16", "--set=faults=[{at_step: 3, kill: phone}]")
         self.assertIn("Steps 1 to 6 ", self.baton("verify", "killed", "--from-start"))
-        clients = ["--set=devices.phone.count=2", "--set=clients={scheme: splitfed_v1, partition: even, average_every: 2}", "--set=train.batch_size=8"]
+        clients = [
+            "--set=devices.phone.count=2",
+            "--set=clients={scheme: splitfed_v1, partition: even, average_every: 2}",
+            "--set=train.batch_size=8",
+        ]
         self.train("clients", *clients)
         self.assertIn("Steps 1 to 6 ", self.baton("verify", "clients", "--from-start"))
         self.train("run", *clients, "--set=devices.phone.backend=eigen")

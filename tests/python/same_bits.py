@@ -47,7 +47,10 @@ def write_experiment(folder, model, precision):
         "seed": 2,
         "data": {
             "train": {"arrays": {"input": "x.npy", "label": "y.npy"}},
-            "transforms": [{"type": "random_crop", "size": 12, "scale": [0.4, 1]}, {"type": "normalize", "mean": 0.4, "std": 0.3}],
+            "transforms": [
+                {"type": "random_crop", "size": 12, "scale": [0.4, 1]},
+                {"type": "normalize", "mean": 0.4, "std": 0.3},
+            ],
         },
         "models": {"net": {"layers": MODELS[model]}},
         "train": {
