@@ -83,7 +83,7 @@ std::map<int64_t, LoggedStep> read_logged_steps(const std::filesystem::path& fol
     if (line.contains("version")) {
       heading = read_heading(line, folder / kChecksumFile);
     } else if (line.at("step") > after && line["step"] <= last) {
-      if (std::optional<LoggedStep> step = read_step(line, heading)) steps[step->step] = *std::move(step);
+      if (std::optional<LoggedStep> step = read_step(line, heading)) steps[step->step] = *step;
     }
     return true;
   });

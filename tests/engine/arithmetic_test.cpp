@@ -59,7 +59,7 @@ TEST(Arithmetic, TheElementaryFunctionsAgreeWithTheLibrary) {
       {"cosh", elementary::cosh, std::cosh},    {"asinh", elementary::asinh, std::asinh},
       {"acosh", elementary::acosh, std::acosh}, {"atanh", elementary::atanh, std::atanh}};
   std::vector<double> points = {0, 1, 0.5, 2, 3, 1e-40, INFINITY, NAN};
-  for (double x = 1e-9; x < 1e9; x *= 1.013) points.push_back(static_cast<float>(x));
+  for (int step = 0; step < 3210; ++step) points.push_back(static_cast<float>(1e-9 * std::pow(1.013, step)));
   const auto agree = [](double ours, double theirs, double share) {
     if (std::isnan(theirs)) return std::isnan(ours);
     return ours == theirs || std::abs(ours - theirs) <= (share * std::abs(theirs)) + 1e-300 ||

@@ -59,7 +59,7 @@ template <bool Transposed, int Step, typename AnyTile>
     add_term();
     add_term();
   }
-  for (const float* last = b + (terms * kPanelStep); b != last;) add_term();
+  for (; terms > 0; --terms) add_term();
 }
 
 template <typename AnyTile, bool Transposed, bool InBf16>
@@ -149,6 +149,7 @@ void multiply(const PanelProduct& product) {
   // Further apart, the lines that a tile of a transposed factor reads would crowd into a few cache sets.
   constexpr int64_t kNearStride = 128;
   constexpr int64_t kFewTerms = 96;
+  constexpr int64_t kMostPanelFloats = 80 << 10;
   const MatrixView a = product.a;
   const bool repays_copying = a.stride > kNearStride || product.columns > 4 * kPanelWidth;
   const bool copies = InBf16 || (a.transposed && repays_copying && product.scratch != nullptr);
@@ -164,20 +165,25 @@ void multiply(const PanelProduct& product) {
   };
   if (product.needed_next.runs > 0) task.needed_next = {product.needed_next, turns_for(product.rows)};
   const int64_t columns = product.has_padded_results ? round_up(product.columns, kLanes) : product.columns;
+  // All panels may not fit the second cache, as with a recurrent layer's weights.
+  const int64_t together =
+      columns * product.depth <= kMostPanelFloats ? columns : 2 * PanelProduct::kColumnMultiple;
   for (int64_t band = 0; band < product.rows; band += kBandRows) {
     const int64_t rows = lesser(kBandRows, product.rows - band);
     if (copies) copy_band<InBf16>(from_row(a, band), rows, product.depth, product.scratch);
     if (product.next_a != nullptr)
       task.next_band = {rows_from(product, band + rows, kBandRows), turns_for(rows)};
-    for (int64_t top = 0; top < rows; top += kStripRows) {
-      const MatrixView strip =
-          copies ? MatrixView{product.scratch + (top * kStripStride), task.a_stride, a.transposed}
-                 : from_row(a, band + top);
-      for (int64_t left = 0; left < product.columns; left += kPanelWidth) {
-        task.panel = product.panels + (left * product.packed_depth);
-        task.columns = lesser(kPanelWidth, columns - left);
-        task.out = product.out + ((band + top) * product.out_stride) + left;
-        multiply_panel<InBf16>(strip, lesser(kStripRows, rows - top), task);
+    for (int64_t first = 0; first < columns; first += together) {
+      for (int64_t top = 0; top < rows; top += kStripRows) {
+        const MatrixView strip =
+            copies ? MatrixView{product.scratch + (top * kStripStride), task.a_stride, a.transposed}
+                   : from_row(a, band + top);
+        for (int64_t left = first; left < lesser(columns, first + together); left += kPanelWidth) {
+          task.panel = product.panels + (left * product.packed_depth);
+          task.columns = lesser(kPanelWidth, columns - left);
+          task.out = product.out + ((band + top) * product.out_stride) + left;
+          multiply_panel<InBf16>(strip, lesser(kStripRows, rows - top), task);
+        }
       }
     }
   }

@@ -28,7 +28,13 @@ void transpose(const Transposition& task) {
       transpose_square(lines);
       BATON_UNROLL
       for (int i = 0; i < kLanes; ++i) {
-        if (left + i < columns) height.store(out + (i * to_stride), lines[i]);
+        // Where the output's rows follow each other, as a picture's channels do, the next ones mend the
+        // excess.
+        if (to_stride == rows && rows < kLanes && (columns - left - i) * rows >= kLanes) {
+          store(out + (i * to_stride), lines[i]);
+        } else if (left + i < columns) {
+          height.store(out + (i * to_stride), lines[i]);
+        }
       }
     }
   }
