@@ -23,7 +23,8 @@ void Lowering::bind(const std::string& name, const Value& value) {
   values_[name] = ops::cast(value, declared.dtype);
 }
 
-void Lowering::run() {
+void Lowering::run(const Names& read_later) {
+  for (const std::string& name : read_later) ++readings_[name];
   for (size_t index = next_; index < model_.operations.size(); ++index) {
     const Operation& operation = model_.operations[index];
     for (size_t input = 0; input < operation.inputs.size(); ++input)
@@ -61,8 +62,9 @@ void Lowering::lower(const Operation& operation) {
   outputs[0] = fuse_pattern(outputs[0]);
   if (!operation.adapted.empty()) outputs[0] = outputs[0] + low_rank_term(operation, inputs);
   builder_.cursor().precision = Precision::float32;
-  if (outputs.size() == 1 && !inputs.empty() && readings_[operation.inputs[0]] == 1)
-    outputs[0] = skip_unread_rows(outputs[0]);
+  const bool is_models = next_ < model_.operations.size() && &operation == &model_.operations[next_];
+  if (is_models && outputs.size() == 1 && !inputs.empty() && readings_[operation.inputs[0]] == 1)
+    outputs[0] = skip_unread_rows(outputs[0], [this] { return private_positions(); });
   if (operation.noise > 0) {
     // An evaluation has the number of the step before it, and must not repeat that step's noise.
     const std::string stream = operation.outputs[0] + (mode_ == Mode::training ? "" : "/test");
@@ -75,6 +77,20 @@ void Lowering::lower(const Operation& operation) {
     }
     values_[operation.outputs[i]] = outputs[i];
   }
+}
+
+std::set<int> Lowering::private_positions() const {
+  std::set<int> positions;
+  std::map<std::string, int> other_readings = readings_;
+  const auto is_read = [&](const std::string& name) { return !name.empty() && other_readings[name] > 0; };
+  for (auto position = static_cast<int>(next_); position >= 0; --position) {
+    const Operation& operation = model_.operations[position];
+    if (!positions.empty() && std::ranges::any_of(operation.outputs, is_read)) continue;
+    positions.insert(position);
+    for (size_t input = 0; input < operation.inputs.size(); ++input)
+      other_readings[operation.inputs[input]] -= reads_values(operation.type, input) ? 1 : 0;
+  }
+  return positions;
 }
 
 // Two thin products, so that nothing of the weight's size is computed, going forward or back.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 
 #include "baton/engine/graph/builder.h"
@@ -19,7 +20,8 @@ class Lowering {
   /// declared.
   void bind(const std::string& name, const Value& value);
   /// Lowers the operations that are not lowered yet. An error names the operation and its place.
-  void run();
+  /// `read_later` names tensors that the caller will read, which keeps them from being computed twice.
+  void run(const Names& read_later = {});
   /// An input, a weight, or an output of a lowered operation.
   Value value(const std::string& name);
 
@@ -28,6 +30,8 @@ class Lowering {
 
  private:
   Value low_rank_term(const Operation& operation, const Values& inputs);
+  /// The positions of the current operation, and of the earlier ones whose results reach nothing else.
+  std::set<int> private_positions() const;
 
   Builder& builder_;
   const Model& model_;
@@ -35,7 +39,7 @@ class Lowering {
   Precision precision_;
   size_t next_ = 0;
   std::map<std::string, Value> values_;
-  /// How often the operations read each tensor's values.
+  /// How often the operations and the caller read each tensor's values.
   std::map<std::string, int> readings_;
 };
 

@@ -23,6 +23,15 @@ std::map<std::string, int> first_readers(const Model& model) {
   return positions;
 }
 
+Names tensors_read_by(const std::vector<Loss>& losses) {
+  Names names;
+  for (const Loss& loss : losses) {
+    names.push_back(loss.prediction.name);
+    for (const Loss::Target& target : loss.targets) names.push_back(target.tensor.name);
+  }
+  return names;
+}
+
 /// Each term reads its fields afresh, so that labels go straight to its stage.
 Value tensor_named(const Objective& objective, Builder& builder, Lowering& lowering, const TensorName& name) {
   return name.is_field ? objective.field(builder, name.name, objective.transforms)
@@ -101,7 +110,7 @@ Lowering Objective::lower(Builder& builder, Mode mode, std::map<std::string, Val
       lowering.bind(part.prefix + name, average);
     }
   }
-  lowering.run();
+  lowering.run(tensors_read_by(losses));
   return lowering;
 }
 

@@ -63,7 +63,7 @@ bool is_elementwise(const Node& node) {
 class LeanCopy {
  public:
   /// Finds the nodes before `last` that treat each row by itself.
-  LeanCopy(const Value& last, ReadRows rows)
+  LeanCopy(const Value& last, ReadRows rows, const std::set<int>& positions)
       : builder_(last.builder()), graph_(builder_.graph()), rows_(rows) {
     for (std::vector<TensorId> open = {last.id()}; !open.empty();) {
       const TensorId id = open.back();
@@ -72,7 +72,7 @@ class LeanCopy {
       if (producer < 0 || row_inputs_.contains(producer)) continue;
       const Node& node = graph_.nodes[producer];
       const std::vector<size_t> inputs = inputs_with_rows(node);
-      if (inputs.empty()) continue;
+      if (inputs.empty() || !positions.contains(node.position)) continue;
       row_inputs_[producer] = inputs;
       for (const size_t input : inputs) open.push_back(node.inputs[input]);
     }
@@ -149,7 +149,7 @@ class LeanCopy {
 
 }  // namespace
 
-Value skip_unread_rows(const Value& x) {
+Value skip_unread_rows(const Value& x, const std::function<std::set<int>()>& private_positions) {
   if (!x || x.info().producer < 0) return x;
   Builder& builder = x.builder();
   const Node& node = builder.graph().nodes[x.info().producer];
@@ -157,12 +157,12 @@ Value skip_unread_rows(const Value& x) {
   if (node.position != builder.cursor().position || (name != "Reshape" && name != "Slice")) return x;
   const Value source(builder, node.inputs[0]);
   if (name == "Reshape") {
-    const Value lean = skip_unread_rows(source);
+    const Value lean = skip_unread_rows(source, private_positions);
     return lean.id() == source.id() ? x : ops::reshape(lean, x.shape());
   }
   const std::optional<ReadRows> rows = rows_read_by(node, source.shape(), x.shape());
   if (!rows) return x;
-  LeanCopy copy(source, *rows);
+  LeanCopy copy(source, *rows, private_positions());
   return copy.saves_products() ? copy.build() : x;
 }
 

@@ -74,7 +74,7 @@ Graph Module::build(const TensorMap& inputs, Mode mode) const {
                                                  : builder.input(name, given.type()));
     lowering.bind(name, sources.back());
   }
-  lowering.run();
+  lowering.run(model_.outputs);
   std::vector<Seed> seeds;
   builder.cursor().pass = Pass::backward;
   for (const std::string& name : model_.outputs) {

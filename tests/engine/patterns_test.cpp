@@ -66,7 +66,7 @@ class Patterns : public ::testing::TestWithParam<Pattern> {
     return graph_of(nodes.replace(nodes.find('@'), 1, barrier));
   }
 
-  Graph graph_of(const std::string& nodes) {
+  Graph graph_of(const std::string& nodes, const Names& read_later = {}) {
     const std::string text = "g (float[2, 4, 6, 8] x) => (float[A, B, C, D] y) { " + nodes + " }";
     const Model model = import_onnx(scratch.write("m.onnx", onnx_bytes(text, pattern_constants()))).model;
     weights = model.state();
@@ -74,7 +74,7 @@ class Patterns : public ::testing::TestWithParam<Pattern> {
     Lowering lowering(builder, model, Mode::training);
     const Value x = builder.input("x", {DType::f32, {2, 4, 6, 8}});
     lowering.bind("x", x);
-    lowering.run();
+    lowering.run(read_later);
     const Value y = lowering.value("y");
     builder.output(OutputKind::result, "y", y);
     builder.output(OutputKind::result, "x",
@@ -193,11 +193,12 @@ TEST(Bf16, TheAnglesOfRotaryPositionsKeepAllTheirBits) {
 /// A transformer's last layers, of which `ending` reads one token of six.
 class UnreadRows : public Patterns {
  protected:
-  Graph graph_ending_in(const std::string& ending) {
+  Graph graph_ending_in(const std::string& ending, const Names& read_later = {}) {
     return graph_of(
         "a = MatMul(x, square)  b = Add(a, x)  c = LayerNormalization(b, w)  d = MatMul(c, square)  "
         "e = Add(d, bias_row)  f = Tanh(e)  g = Dropout(f, half, always)  h = Add(g, c)  i = Mul(h, w)  " +
-        ending);
+            ending,
+        read_later);
   }
 
   static double product_operations(const Graph& graph) {
@@ -232,6 +233,14 @@ TEST_F(UnreadRows, LeaveEachProductAtItsOperatorsPosition) {
 TEST_F(UnreadRows, AreComputedOnceIfAnotherOperatorReadsThem) {
   const Graph two = graph_ending_in("p = Slice(i, i3, i4, i2)  q = Slice(i, i1, i2, i2)  y = Add(p, q)");
   EXPECT_EQ(product_operations(two), product_operations(graph_ending_in("y = Identity(i)")));
+}
+
+TEST_F(UnreadRows, EndAtATensorThatAnotherOperatorOrTheCallerReads) {
+  // The first product is whole, and the second takes one row of six.
+  const double wanted = product_operations(graph_ending_in("y = Identity(i)")) / 12 * 7;
+  const std::string slice = "p = Slice(i, i3, i4, i2)  ";
+  EXPECT_EQ(product_operations(graph_ending_in(slice + "y = Add(p, c)")), wanted);
+  EXPECT_EQ(product_operations(graph_ending_in(slice + "y = Identity(p)", {"c"})), wanted);
 }
 
 TEST_F(UnreadRows, EndAtAnOperandThatDiffersFromRowToRow) {

@@ -26,7 +26,9 @@ MODELS = {
         "position_embedding",
         {"type": "transformer", "heads": 2, "hidden": 300, "activation": "gelu", "causal": True},
         CUT,
-        "mean",
+        # Only the last token is computed from the attention on, on both sides of the cut.
+        {"type": "dense", "units": 20},
+        {"type": "select", "index": -1},
         SCORES,
     ],
     "lstm": [ROWS, {"type": "lstm", "units": 21}, {"type": "gru", "units": 9, "last": True}, CUT, SCORES],
