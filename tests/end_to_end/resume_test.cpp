@@ -199,6 +199,9 @@ TEST(StoredFormats, ARunFolderOfVersionOneStillOpensAndGoesOn) {
   EXPECT_EQ(result.status, 0);
   EXPECT_THAT(result.output, HasSubstr("Resuming after step 2"));
   bench.expect_each_step_once("run");
+  const Json summary = Json::parse(bench.read("run/summary.json"));
+  EXPECT_EQ(summary["exact"], false);
+  EXPECT_THAT(summary["inexact_because"].dump(), HasSubstr("the arithmetic has changed"));
 }
 
 }  // namespace

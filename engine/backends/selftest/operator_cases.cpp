@@ -1,6 +1,7 @@
 #include "baton/engine/backends/selftest/operator_cases.h"
 
 #include <algorithm>
+#include <tuple>
 #include "baton/engine/autodiff/autodiff.h"
 #include "baton/engine/base/random.h"
 #include "baton/engine/graph/primitive.h"
@@ -220,6 +221,37 @@ void add_attention(Cases& cases) {
   cases.add("Rotary", {cases.floats({2, 7, 3, 10}), cases.floats({7, 1, 10}), cases.floats({7, 1, 10})});
 }
 
+// Long sums are divided by their shapes, and where is part of the arithmetic. These have each such division.
+void add_long_sums(Cases& cases) {
+  for (const int64_t is_bf16 : {0, 1}) {
+    cases.add("MatMul", {cases.floats({4200, 5}), cases.floats({5, 3})}, {{kBf16, is_bf16}});
+    // Grouped heads, and several blocks of queries that each see other keys.
+    cases.add("Attention",
+              {cases.floats({1, 270, 2, 4}), cases.floats({1, 270, 1, 4}), cases.floats({1, 270, 1, 3})},
+              {{"scale", 0.7F}, {"causal", int64_t{1}}, {kBf16, is_bf16}});
+  }
+  // Winograd's form with several parts, and with several squares and blocks; then bands of a depthwise
+  // convolution, and a strided one whose windows are folded back in several blocks.
+  for (const auto& [input, filters, groups, stride] :
+       std::vector<std::tuple<Shape, int64_t, int64_t, int64_t>>{{{5, 32, 32, 16}, 16, 1, 1},
+                                                                 {{2, 28, 28, 80}, 16, 1, 1},
+                                                                 {{3, 50, 50, 16}, 16, 16, 1},
+                                                                 {{1, 23, 23, 30}, 4, 1, 2}}) {
+    cases.add("Conv", {cases.floats(input), cases.floats({filters, input.back() / groups, 3, 3})},
+              {{"kernel", Ints{3, 3}},
+               {"strides", Ints{stride, stride}},
+               {"dilations", Ints{1, 1}},
+               {"pads", Ints{1, 1, 1, 1}},
+               {"groups", groups}});
+  }
+  const Shape tall = {1700, 20};
+  cases.add("BatchNorm", {cases.floats(tall, 2, 4), cases.floats({20}), cases.floats({20})},
+            {{"epsilon", 1e-5F}});
+  cases.add("LayerNorm", {cases.floats(tall, 1, 3), cases.floats({20}), cases.floats({20})},
+            {{"epsilon", 1e-5F}, {"centres", int64_t{1}}});
+  cases.add("ReduceSum", {cases.floats(tall)}, {{"begin", int64_t{0}}, {"end", int64_t{1}}});
+}
+
 void add_boxes(Cases& cases) {
   constexpr int64_t kWidth = 3 + kPriorTail;
   const std::vector<float> priors = prior_boxes({4, 4, {0.3, 0.5}, {1, 2}});
@@ -240,7 +272,7 @@ void add_boxes(Cases& cases) {
 std::vector<OperatorCase> operator_cases() {
   Cases cases;
   for (const auto family : {add_elementwise, add_layouts, add_reductions, add_products, add_windows,
-                            add_boxes, add_recurrences, add_attention})
+                            add_boxes, add_recurrences, add_attention, add_long_sums})
     family(cases);
   return std::move(cases.all);
 }
