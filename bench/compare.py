@@ -44,7 +44,7 @@ def run_peer(model: str, *commands: list[str]) -> Result:
 
 
 def measure(model: str, rounds: int, scratch: Path) -> dict[str, list[Result]]:
-    """The first round also finds PyTorch's better layout and its best cut."""
+    """The first round also finds PyTorch's best form and its best cut."""
     facts = run_peer(model, [f"--export={scratch}/{model}.onnx"])
     common = [*PLAIN, f"models.net={{onnx: {scratch}/{model}.onnx}}", f"train.steps={STEPS[model]}"]
     two = [*common, "devices={a: {threads: 1}, b: {threads: 1}}", f"train.micro_batches={MICRO_BATCHES}"]
@@ -59,15 +59,20 @@ def measure(model: str, rounds: int, scratch: Path) -> dict[str, list[Result]]:
     steps = [f"--steps={max(6, STEPS[model] // 2)}"]
     layouts, cuts = [steps, [*steps, "--channels-last"]], facts["cuts"]
     results: dict[str, list[Result]] = defaultdict(list, facts=[facts])
+    use_cores(1)
+    # The pipeline takes the better layout, and so does the figure for memory, which the compiler would swell.
+    eager, layout = max(((run_peer(model, f), f) for f in layouts), key=lambda tried: tried[0]["samples_per_s"])
+    results["eager"].append(eager)
+    forms = [layout, [*layout, "--compiled"]]
     for _ in range(rounds):
         use_cores(1)
-        best, flags = max(((run_peer(model, f), f) for f in layouts), key=lambda tried: tried[0]["samples_per_s"])
-        layouts = [flags]
+        best, flags = max(((run_peer(model, f), f) for f in forms), key=lambda tried: tried[0]["samples_per_s"])
+        forms = [flags]
         results["peer"].append(best)
         for side, (cores, settings) in sides.items():
             use_cores(cores)
             results[side].append(train(model, settings, scratch))
-        shared = [*flags, f"--micro-batches={MICRO_BATCHES}", f"--store={tempfile.mkdtemp(dir=scratch)}/store"]
+        shared = [*layout, f"--micro-batches={MICRO_BATCHES}", f"--store={tempfile.mkdtemp(dir=scratch)}/store"]
         ranks = [[*shared, f"--rank={rank}", "--cuts", *map(str, cuts)] for rank in (0, 1)]
         results["pipelining"].append(run_peer(model, *ranks))
         cuts = [results["pipelining"][-1]["cut"]]
@@ -119,7 +124,7 @@ def print_resources(models: dict[str, dict[str, list[Result]]], scratch: Path) -
     header("one thread", "share of the peak", "agent, MiB", "less idle", "planned", "PyTorch, MiB", "less idle")
     shares = []
     for model, results in models.items():
-        agent, peer = results["one"][0]["devices"]["local"], results["peer"][0]
+        agent, peer = results["one"][0]["devices"]["local"], results["eager"][0]
         sizes = [agent["peak_rss_bytes"], agent["peak_rss_bytes"] - idle, agent["planned_bytes"]]
         sizes += [peer["peak_rss_bytes"], peer["peak_rss_bytes"] - peer["idle_bytes"]]
         shares.append((sizes[0] / sizes[3], sizes[1] / sizes[4]))

@@ -130,6 +130,7 @@ def main() -> None:
     parser.add_argument("--export", type=Path)
     parser.add_argument("--steps", type=int)
     parser.add_argument("--channels-last", action="store_true")
+    parser.add_argument("--compiled", action="store_true", help="outside a pipeline")
     parser.add_argument("--rank", type=int, help="of two in a pipeline, which meet through the file --store")
     parser.add_argument("--store")
     parser.add_argument("--cuts", type=int, nargs="*")
@@ -142,7 +143,8 @@ def main() -> None:
     if arguments.export:
         result |= export(training, arguments.export)
     elif arguments.rank is None:
-        speed = training.speed(model, steps, lambda x, y: nn.functional.cross_entropy(model(x), y).backward())
+        forward = torch.compile(model) if arguments.compiled else model
+        speed = training.speed(model, steps, lambda x, y: nn.functional.cross_entropy(forward(x), y).backward())
         result["samples_per_s"] = speed
     else:
         dist.init_process_group("gloo", f"file://{arguments.store}", rank=arguments.rank, world_size=2)

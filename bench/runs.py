@@ -56,7 +56,8 @@ def peaks() -> dict[str, float]:
 def with_spread(speeds: list[float]) -> str:
     """The median, and half the range."""
     middle = median(speeds)
-    return f"{middle:,.{0 if middle >= 100 else 1 if middle >= 10 else 2}f} ±{(max(speeds) - min(speeds)) / 2 / middle:.0%}"
+    decimals = 0 if middle >= 100 else 1 if middle >= 10 else 2
+    return f"{middle:,.{decimals}f} ±{(max(speeds) - min(speeds)) / 2 / middle:.0%}"
 
 
 def row(*cells: object) -> None:

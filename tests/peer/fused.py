@@ -23,6 +23,16 @@ class Text(nn.Module):
         return self.head(self.model(input_ids=tokens, attention_mask=mask).last_hidden_state.mean(1))
 
 
+class Recurrent(nn.Module):
+    def __init__(self, cell):
+        super().__init__()
+        self.cell = cell(32, 20, 2, batch_first=True)
+        self.head = nn.Linear(20, 3)
+
+    def forward(self, picture):
+        return self.head(self.cell(picture.flatten(1, 2))[0][:, -1])
+
+
 SIZES = {"vocab_size": 50, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "use_cache": False}
 LLAMA = transformers.LlamaConfig(**SIZES, intermediate_size=48, num_key_value_heads=2)
 BERT = transformers.BertConfig(**SIZES, intermediate_size=48, hidden_dropout_prob=0, attention_probs_dropout_prob=0)
@@ -38,6 +48,8 @@ MODELS = {
         "Attention LayerNorm Gelu",
     ),
     "mobilenetv3": (lambda: timm.create_model("mobilenetv3_small_050", num_classes=3), "HardSwish SumOfProducts"),
+    "lstm": (lambda: Recurrent(nn.LSTM), "Recurrence"),
+    "gru": (lambda: Recurrent(nn.GRU), "Recurrence"),
 }
 
 
@@ -57,7 +69,7 @@ def measure(name, exporter):
     losses = trip.train({"onnx": "model.onnx"}, train, 2, "--profile")[1]
     devices = json.loads((trip.folder / "run/profile.json").read_text())["devices"].values()
     ran = {kernel for device in devices for chain in device["activities_s"] for kernel in chain.split("+")}
-    assert set(wanted.split()) <= ran and "Softmax" not in ran, f"these ran: {sorted(ran)}"
+    assert {*wanted.split(), "CrossEntropy"} <= ran and "Softmax" not in ran, f"these ran: {sorted(ran)}"
 
     peer = copy.deepcopy(model).train()
     optimizer = torch.optim.SGD(peer.parameters(), lr=RATE)
