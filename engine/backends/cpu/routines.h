@@ -128,17 +128,26 @@ struct Windows {
 /// Some windows of a depthwise convolution. What they read is first copied to the scratch with its padding,
 /// so that each tap lies at a fixed distance from its window's start.
 struct Depthwise {
+  /// The next so many windows have only these taps.
+  struct Phase {
+    std::int64_t rows;
+    std::int64_t first_tap;
+    std::int64_t taps;
+  };
+
   const float* data;
   std::int64_t channels;
   /// For each place of the copy: the position that it holds, or a negative number for zeros.
   const std::int32_t* sources;
   std::int64_t places;
-  /// The place of each window's start, plus `first_place`.
+  /// For each window: the place of its start, and its row among the outputs.
   const std::int32_t* starts;
-  std::int64_t first_place;
+  const std::int32_t* targets;
   std::int64_t rows;
   const std::int32_t* tap_distances;
   std::int64_t taps;
+  const Phase* phases;
+  std::int64_t phase_count;
   bool rounds_to_bf16;
   /// For `places` + 1 positions, with the channels rounded up to 16.
   float* scratch;
@@ -187,7 +196,7 @@ struct Routines {
   void (*fold)(const Unfolding&, const UnfoldedBlock&, float* x);
   /// out[row, channel] = the sum of window[row, tap, channel] * weights[tap, channel], plus any bias.
   void (*filter_depthwise)(const Depthwise&, const float* weights, const float* bias, float* out);
-  /// out[tap, channel] += the sum of window[row, tap, channel] * gradient[row, channel].
+  /// out[tap, channel] += the sum of window[row, tap, channel] * gradient[row, channel]. For one phase.
   void (*correlate_depthwise)(const Depthwise&, const float* gradient, float* out);
   void (*max_pool)(const Windows&, float* out);
   /// Adds each row's gradient to `out` at the first tap that holds its maximum, as PyTorch does.

@@ -36,7 +36,7 @@ struct Plane {
         part(task.channels - first) {}
 
   const float* window(const Depthwise& task, int64_t row) const {
-    return values + ((task.starts[row] - task.first_place) * kLanes);
+    return values + (int64_t{task.starts[row]} * kLanes);
   }
 
   const float* values;
@@ -60,9 +60,10 @@ template <int Rows>
     for (int row = 0; row < Rows; ++row)
       sums[row] = multiply_add(load(windows[row] + distance), weight, sums[row]);
   }
-  out += (first * channels) + plane.channel;
+  out += plane.channel;
   BATON_UNROLL
-  for (int row = 0; row < Rows; ++row) part.store(out + (row * channels), sums[row] + bias);
+  for (int row = 0; row < Rows; ++row)
+    part.store(out + (task.targets[first + row] * channels), sums[row] + bias);
 }
 
 // The taps share each load of the gradient. A plain one is a whole vector, and is not rounded.
@@ -108,23 +109,30 @@ void correlate_plane(const Depthwise& task, const Plane& plane, const float* gra
                                        float* out) {
   constexpr int kRows = 8;
   copy_inputs(task);
-  const Depthwise own = task;
   // A plane writes a piece of every row, which no processor foresees.
-  Lookahead next_band({out + (own.rows * own.channels), 1, own.rows * own.channels},
-                      greater(1, own.rows / kRows * (own.channels / kLanes)));
+  Lookahead next_band({out + (task.rows * task.channels), 1, task.rows * task.channels},
+                      greater(1, task.rows / kRows * (task.channels / kLanes)));
   const auto filter_plane = [&](const Plane& plane, Part part) {
     const Vector shift = bias == nullptr ? Vector{} : part.load(bias + plane.channel);
+    // A copy that no store can alias, with the taps of one phase at a time.
+    Depthwise own = task;
     int64_t row = 0;
-    for (; row + kRows <= own.rows; row += kRows) {
-      next_band.fetch();
-      filter_rows<kRows>(own, plane, part, row, weights, shift, out);
+    for (int64_t phase = 0; phase < task.phase_count; ++phase) {
+      const int64_t end = row + task.phases[phase].rows;
+      own.taps = task.phases[phase].taps;
+      own.tap_distances = task.tap_distances + task.phases[phase].first_tap;
+      const float* own_weights = weights + (task.phases[phase].first_tap * own.channels);
+      for (; row + kRows <= end; row += kRows) {
+        next_band.fetch();
+        filter_rows<kRows>(own, plane, part, row, own_weights, shift, out);
+      }
+      for (; row + 4 <= end; row += 4) filter_rows<4>(own, plane, part, row, own_weights, shift, out);
+      for (; row < end; ++row) filter_rows<1>(own, plane, part, row, own_weights, shift, out);
     }
-    for (; row + 4 <= own.rows; row += 4) filter_rows<4>(own, plane, part, row, weights, shift, out);
-    for (; row < own.rows; ++row) filter_rows<1>(own, plane, part, row, weights, shift, out);
   };
   int64_t channel = 0;
-  for (; channel + kLanes <= own.channels; channel += kLanes) filter_plane({own, channel}, Part(kLanes));
-  if (channel < own.channels) filter_plane({own, channel}, Part(own.channels - channel));
+  for (; channel + kLanes <= task.channels; channel += kLanes) filter_plane({task, channel}, Part(kLanes));
+  if (channel < task.channels) filter_plane({task, channel}, Part(task.channels - channel));
 }
 
 void correlate_depthwise(const Depthwise& task, const float* gradient, float* out) {
