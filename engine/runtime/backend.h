@@ -79,6 +79,8 @@ struct Kernel {
   std::function<void(const KernelCall&, float* packed)> pack_weights;
   size_t packed_bytes = 0;
   size_t packed_input = 1;
+  /// Of the primitive's operations, those that it needs. Winograd's convolution needs fewer.
+  double operations_share = 1;
 };
 
 /// What one pass over a gradient finds.

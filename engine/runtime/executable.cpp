@@ -70,7 +70,8 @@ std::map<std::string, KernelWork> Executable::work() const {
   for (const Chain& chain : chains_ | std::views::join) {
     const Node& head = graph_.nodes[chain[0]];
     KernelWork& work = all[steps_[chain[0]].label];
-    if (head.primitive->cost != nullptr) work.operations += operation_count(graph_, head);
+    if (head.primitive->cost != nullptr)
+      work.operations += operation_count(graph_, head) * kernels_[chain[0]].operations_share;
     std::set<TensorId> own;
     for (const int node : chain) {
       for (const TensorId id : graph_.nodes[node].inputs) {

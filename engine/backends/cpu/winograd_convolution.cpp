@@ -159,12 +159,14 @@ std::optional<Kernel> winograd_convolution(const Convolution& convolution, Machi
                        .filter_stride = reverses ? window.taps() : convolution.patch(),
                        .flips = reverses};
   const int64_t tiles = window.samples * tiles_down(shape) * tiles_across(shape);
-  const bool halves_the_work =
-      2 * Winograd::kPoints * tiles <= window.taps() * window.samples * window.output_positions();
-  if (!halves_the_work || tiles < kFewestTiles) return std::nullopt;
-  if (convolution.direction == Convolution::Direction::to_weights)
-    return winograd_correlation(shape, tiles, machine);
-  return winograd_filtering(shape, tiles, machine);
+  const int64_t direct_terms = window.taps() * window.samples * window.output_positions();
+  if (2 * Winograd::kPoints * tiles > direct_terms || tiles < kFewestTiles) return std::nullopt;
+  Kernel kernel = convolution.direction == Convolution::Direction::to_weights
+                      ? winograd_correlation(shape, tiles, machine)
+                      : winograd_filtering(shape, tiles, machine);
+  kernel.operations_share =
+      static_cast<double>(Winograd::kPoints * tiles) / static_cast<double>(direct_terms);
+  return kernel;
 }
 
 }  // namespace baton::cpu
