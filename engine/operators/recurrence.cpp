@@ -167,8 +167,7 @@ Value states_before(const Value& first, const Value& states, bool is_reversed) {
 /// Of the weights that multiplied `x` at each step.
 Value weight_gradient(const Value& of_product, const Value& x) {
   const auto rows = [](const Value& all) { return ops::reshape(all, {all.dim(0) * all.dim(1), all.dim(2)}); };
-  // A product walks down the columns of its first factor, which is faster in the narrower of the two.
-  return ops::swap_last(ops::matmul(ops::swap_last(rows(x)), rows(of_product)));
+  return ops::matmul(ops::swap_last(rows(of_product)), rows(x));
 }
 
 Values recurrence_gradient(const Backward& b) {

@@ -116,6 +116,34 @@ void expect_right(const std::string& primitive, Attributes attributes, std::vect
               "in bf16 with Eigen");
 }
 
+TEST(Kernels, ConcatPutsEachValueInItsPlaceWhereTilesDivideItsParts) {
+  for (const int64_t rows : {1, 3}) {
+    const std::vector<Tensor> parts = {random_floats({rows, 9001}, "a"), random_floats({rows, 0}, "b"),
+                                       random_floats({rows, 20'003}, "c")};
+    std::vector<float> wanted;
+    for (int64_t row = 0; row < rows; ++row) {
+      for (const Tensor& part : parts)
+        std::ranges::copy(part.values<float>().subspan(row * part.shape()[1], part.shape()[1]),
+                          std::back_inserter(wanted));
+    }
+    EXPECT_TRUE(is_close(run_everywhere("Concat", {{"axis", int64_t{1}}}, parts),
+                         Tensor::floats({rows, 29'004}, wanted), 0));
+  }
+}
+
+TEST(Kernels, WinogradSaysWhatShareOfTheOperationsItNeeds) {
+  const Attributes window = {{"kernel", Ints{3, 3}},
+                             {"strides", Ints{1, 1}},
+                             {"dilations", Ints{1, 1}},
+                             {"pads", Ints{1, 1, 1, 1}},
+                             {"groups", int64_t{1}}};
+  const TensorType map{DType::f32, {4, 8, 8, 16}};
+  EXPECT_EQ(make_backend("cpu", 1)
+                ->prepare({"Conv", window, {map, {DType::f32, {16, 16, 3, 3}}}, {map}})
+                .operations_share,
+            0.25);
+}
+
 struct ConvolutionCase {
   const char* name;
   Shape input;
@@ -179,28 +207,31 @@ TEST_P(Convolutions, MatchPlainLoopsWithTheSameBitsEverywhere) {
 
 INSTANTIATE_TEST_SUITE_P(
     Kernels, Convolutions,
-    ::testing::Values(ConvolutionCase{"winograd", {5, 28, 28, 16}, 32, 3, {1, 1, 1, 1}},
-                      ConvolutionCase{"winograd_ragged", {7, 7, 15, 48}, 16, 3, {1, 1, 1, 1}},
-                      ConvolutionCase{"winograd_uneven_padding", {3, 13, 18, 16}, 80, 3, {0, 3, 1, 0}},
-                      ConvolutionCase{"winograd_wide", {5, 7, 7, 144}, 160, 3, {1, 1, 1, 1}},
-                      ConvolutionCase{"winograd_wide_and_long", {3, 24, 24, 80}, 16, 3, {1, 1, 1, 1}},
-                      ConvolutionCase{"deep", {2, 5, 5, 100}, 70, 3, {1, 1, 1, 1}},
-                      ConvolutionCase{"five_by_five", {2, 9, 10, 12}, 20, 5, {2, 2, 2, 2}},
-                      ConvolutionCase{"more_padding_than_taps", {2, 4, 5, 3}, 5, 2, {3, 0, 1, 4}},
-                      ConvolutionCase{"patches", {2, 32, 33, 3}, 24, 16, {0, 0, 0, 0}, 16},
-                      ConvolutionCase{"depthwise_seven", {2, 40, 37, 40}, 40, 7, {3, 3, 3, 3}, 1, 40},
-                      ConvolutionCase{
-                          "depthwise_dilated_volume", {2, 7, 8, 9, 5}, 5, 2, {1, 0, 3, 0, 1, 0}, 3, 5, 2},
-                      ConvolutionCase{"grouped_strided", {3, 11, 9, 24}, 36, 3, {1, 1, 1, 1}, 2, 4},
-                      ConvolutionCase{"pointwise", {6, 15, 15, 24}, 70, 1, {0, 0, 0, 0}},
-                      ConvolutionCase{"pointwise_strided", {4, 9, 9, 20}, 33, 1, {0, 0, 0, 0}, 2},
-                      ConvolutionCase{"depthwise", {3, 21, 20, 83}, 83, 3, {1, 1, 1, 1}, 1, 83},
-                      ConvolutionCase{"depthwise_strided", {6, 9, 8, 18}, 18, 5, {2, 2, 2, 2}, 2, 18},
-                      ConvolutionCase{"picture", {2, 31, 33, 3}, 21, 7, {3, 3, 3, 3}, 2},
-                      ConvolutionCase{"strided", {6, 14, 14, 32}, 64, 3, {1, 1, 1, 1}, 2},
-                      ConvolutionCase{"grouped_dilated", {3, 17, 16, 21}, 39, 3, {2, 1, 0, 2}, 1, 3, 2},
-                      ConvolutionCase{"sequence", {2, 401, 5}, 130, 4, {1, 2}, 3},
-                      ConvolutionCase{"volume", {2, 5, 6, 7, 4}, 8, 2, {1, 0, 1, 0, 1, 0}, 1, 4}),
+    ::testing::Values(
+        ConvolutionCase{"winograd", {5, 28, 28, 16}, 32, 3, {1, 1, 1, 1}},
+        ConvolutionCase{"winograd_ragged", {7, 7, 15, 48}, 16, 3, {1, 1, 1, 1}},
+        ConvolutionCase{"winograd_uneven_padding", {3, 13, 18, 16}, 80, 3, {0, 3, 1, 0}},
+        ConvolutionCase{"winograd_wide", {5, 7, 7, 144}, 160, 3, {1, 1, 1, 1}},
+        ConvolutionCase{"winograd_wide_and_long", {3, 24, 24, 80}, 16, 3, {1, 1, 1, 1}},
+        ConvolutionCase{"deep", {2, 5, 5, 100}, 70, 3, {1, 1, 1, 1}},
+        ConvolutionCase{"five_by_five", {2, 9, 10, 12}, 20, 5, {2, 2, 2, 2}},
+        ConvolutionCase{"more_padding_than_taps", {2, 4, 5, 3}, 5, 2, {3, 0, 1, 4}},
+        ConvolutionCase{"patches", {2, 32, 33, 3}, 24, 16, {0, 0, 0, 0}, 16},
+        ConvolutionCase{"depthwise_seven", {2, 40, 37, 40}, 40, 7, {3, 3, 3, 3}, 1, 40},
+        ConvolutionCase{"depthwise_dilated_volume", {2, 7, 8, 9, 5}, 5, 2, {1, 0, 3, 0, 1, 0}, 3, 5, 2},
+        ConvolutionCase{"grouped_strided", {3, 11, 9, 24}, 36, 3, {1, 1, 1, 1}, 2, 4},
+        ConvolutionCase{"pointwise", {6, 15, 15, 24}, 70, 1, {0, 0, 0, 0}},
+        ConvolutionCase{"pointwise_strided", {4, 9, 9, 20}, 33, 1, {0, 0, 0, 0}, 2},
+        ConvolutionCase{"depthwise", {3, 21, 20, 83}, 83, 3, {1, 1, 1, 1}, 1, 83},
+        ConvolutionCase{"depthwise_strided", {6, 9, 8, 18}, 18, 5, {2, 2, 2, 2}, 2, 18},
+        ConvolutionCase{"depthwise_strided_in_bands", {2, 45, 51, 72}, 72, 3, {1, 0, 1, 2}, 2, 72},
+        ConvolutionCase{"depthwise_strided_and_dilated", {2, 19, 22, 9}, 9, 3, {7, 1, 0, 6}, 4, 9, 2},
+        ConvolutionCase{"depthwise_stride_beyond_the_map", {2, 5, 6, 9}, 9, 2, {0, 1, 0, 0}, 1000, 9},
+        ConvolutionCase{"picture", {2, 31, 33, 3}, 21, 7, {3, 3, 3, 3}, 2},
+        ConvolutionCase{"strided", {6, 14, 14, 32}, 64, 3, {1, 1, 1, 1}, 2},
+        ConvolutionCase{"grouped_dilated", {3, 17, 16, 21}, 39, 3, {2, 1, 0, 2}, 1, 3, 2},
+        ConvolutionCase{"sequence", {2, 401, 5}, 130, 4, {1, 2}, 3},
+        ConvolutionCase{"volume", {2, 5, 6, 7, 4}, 8, 2, {1, 0, 1, 0, 1, 0}, 1, 4}),
     [](const auto& test) { return test.param.name; });
 
 TEST(Kernels, ProductsOfEveryShapeAndTranspositionMatchPlainLoops) {

@@ -1,6 +1,4 @@
 // Kernels that copy elements to other places.
-#include <cstring>
-
 #include <optional>
 #include "baton/engine/backends/cpu/kernels.h"
 #include "baton/engine/backends/cpu/tiling.h"
@@ -63,10 +61,12 @@ Kernel transpose(const KernelRequest& request, Machine machine) {
 Kernel unslice(const KernelRequest& request, Machine machine) {
   const Strided layout = strided_view(request);
   const Walk<1> walk(request.inputs[0].shape, {layout.strides});
-  const size_t bytes = request.outputs[0].bytes();
+  const int64_t elements = request.outputs[0].elements();
   return with_storage_type(request.outputs[0].dtype, [&]<typename T>(T) -> Kernel {
     return {[=, offset = layout.offset](const KernelCall& call) {
-      std::memset(call.outputs[0], 0, bytes);
+      for_ranges(*machine.pool, elements, 1, [out = call.out<T>()](int64_t begin, int64_t end) {
+        std::fill(out + begin, out + end, T{});
+      });
       for_ranges(*machine.pool, walk.elements(), 1, [&](int64_t begin, int64_t end) {
         walk.runs(begin, end, [&](int64_t position, int64_t count, auto offsets) {
           const T* in = call.in<T>(0) + position;
@@ -88,14 +88,20 @@ Kernel concat(const KernelRequest& request, Machine machine) {
   for (const TensorType& input : request.inputs)
     part_bytes.push_back(static_cast<int64_t>(input.bytes()) / rows);
   return {[=](const KernelCall& call) {
-    for_ranges(*machine.pool, rows, row_bytes / 4, [&](int64_t begin, int64_t end) {
-      std::byte* out = call.outputs[0] + (begin * row_bytes);
-      for (int64_t row = begin; row < end; ++row) {
-        for (size_t part = 0; part < part_bytes.size(); ++part) {
-          const std::byte* in = call.inputs[part] + (row * part_bytes[part]);
+    // By words of the output and not by its rows, of which there may be just one.
+    constexpr int64_t kWord = 4;
+    const int64_t bytes = rows * row_bytes;
+    for_ranges(*machine.pool, ceil_div(bytes, kWord), 1, [&](int64_t begin, int64_t end) {
+      const int64_t first = begin * kWord;
+      const int64_t last = std::min(bytes, end * kWord);
+      for (int64_t row = first / row_bytes, start = row * row_bytes; start < last; ++row) {
+        for (size_t part = 0; part < part_bytes.size(); start += part_bytes[part++]) {
+          const int64_t from = std::max(first, start);
+          const int64_t count = std::min(last, start + part_bytes[part]) - from;
+          if (count <= 0) continue;
+          const std::byte* in = call.inputs[part] + (row * part_bytes[part]) + (from - start);
           generate_streaming(
-              out, part_bytes[part], [=](int64_t i) { return in[i]; }, in);
-          out += part_bytes[part];
+              call.outputs[0] + from, count, [=](int64_t i) { return in[i]; }, in);
         }
       }
     });

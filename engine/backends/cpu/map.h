@@ -7,6 +7,10 @@
 
 namespace baton::cpu {
 
+/// A shorter range is a piece of a product's row. What lies after it may be another thread's, and fetching
+/// that would slow both.
+inline constexpr int64_t kLongRange = 1024;
+
 /// `function(call, begin, end)` computes a range of the output's elements, each by itself.
 template <typename Function>
 Kernel elementwise(const KernelRequest& request, Machine machine, Function function) {
@@ -22,8 +26,9 @@ template <typename In = float, typename Out = In, typename Function>
 Kernel map_unary(const KernelRequest& request, Machine machine, Function function) {
   return elementwise(request, machine, [function](const KernelCall& call, int64_t begin, int64_t end) {
     const In* x = call.in<In>(0) + begin;
-    generate_streaming(
-        call.out<Out>() + begin, end - begin, [=](int64_t i) { return static_cast<Out>(function(x[i])); }, x);
+    generate_fetching(
+        end - begin >= kLongRange, call.out<Out>() + begin, end - begin,
+        [=](int64_t i) { return static_cast<Out>(function(x[i])); }, x);
   });
 }
 
@@ -49,8 +54,9 @@ Kernel map_binary(const KernelRequest& request, Machine machine, Function functi
           const In* b = second + offsets[1];
           Out* out = result + position;
           if (steps[0] == steps[1]) {
-            generate_streaming(
-                out, count, [=](int64_t i) { return static_cast<Out>(function(a[i], b[i])); }, a, b);
+            generate_fetching(
+                end - begin >= kLongRange, out, count,
+                [=](int64_t i) { return static_cast<Out>(function(a[i], b[i])); }, a, b);
           } else if (steps[0] == 0) {
             generate(out, count,
                      [=, fixed = *a](int64_t i) { return static_cast<Out>(function(fixed, b[i])); });

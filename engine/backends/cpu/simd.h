@@ -84,18 +84,27 @@ void fetch_ahead(const T* values, std::int64_t count) {
     __builtin_prefetch(ahead + at, 0, 2);
 }
 
-/// generate() for a pass through memory, in which the function reads each of the `sources` in step with
-/// `out`.
+/// generate(), in which the function reads each of the `sources` in step with `out`. If `goes_on`, what lies
+/// after them is needed next.
 template <typename T, typename Function, typename... Sources>
-void generate_streaming(T* out, std::int64_t count, Function function, const Sources*... sources) {
+void generate_fetching(bool goes_on, T* out, std::int64_t count, Function function,
+                       const Sources*... sources) {
   constexpr std::int64_t kPiece = 256;
   for (std::int64_t first = 0; first < count; first += kPiece) {
     const std::int64_t end = first + kPiece < count ? first + kPiece : count;
-    fetch_ahead(out + first, end - first);
-    (fetch_ahead(sources + first, end - first), ...);
+    if (goes_on) {
+      fetch_ahead(out + first, end - first);
+      (fetch_ahead(sources + first, end - first), ...);
+    }
     BATON_SIMD
     for (std::int64_t i = first; i < end; ++i) out[i] = function(i);
   }
+}
+
+/// The same for a pass through memory.
+template <typename T, typename Function, typename... Sources>
+void generate_streaming(T* out, std::int64_t count, Function function, const Sources*... sources) {
+  generate_fetching(true, out, count, function, sources...);
 }
 
 /// out[i] += function(i).

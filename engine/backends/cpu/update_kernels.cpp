@@ -44,11 +44,15 @@ Digest digest_of(const Tensor& values, int64_t begin, int64_t end) {
     const int64_t length = std::min(kBlock, end - at);
     if (whole == nullptr) read_floats(values, at, std::span(buffer).first(length));
     vectorized([length, &digest, x = whole == nullptr ? buffer.data() : whole + at] {
-      fetch_ahead(x + (length / 2), length);
-      digest.squared_norm += sum_lanes(length, [=](int64_t i) { return square_of(x[i]); });
       // Adding 0 gives both zeros the same bits. An odd factor loses none of a change.
+      constexpr int64_t kPiece = 128;
       std::uint32_t sum = 0;
-      for (int64_t i = 0; i < length; ++i) sum += std::bit_cast<std::uint32_t>(x[i] + 0.0F);
+      for (int64_t first = 0; first < length; first += kPiece) {
+        fetch_ahead(x + first + kBlock, kPiece);
+        for (int64_t i = first; i < std::min(length, first + kPiece); ++i)
+          sum += std::bit_cast<std::uint32_t>(x[i] + 0.0F);
+      }
+      digest.squared_norm += sum_lanes(length, [=](int64_t i) { return square_of(x[i]); });
       digest.checksum = (digest.checksum * 0x9e3779b1U) + sum;
     });
   }
