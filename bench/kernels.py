@@ -12,13 +12,15 @@ from typing import Any
 
 import numpy as np
 from cluster import ROOT
-from real_size import BATCHES
+from real_size import BATCHES, TIMED_STEPS, WARM_UP_STEPS
 from runs import TUNED_ALLOCATOR, header, peaks, print_tables, row, train, with_spread
 
 PRECISIONS = ["float32", "bf16"]
 ROUNDS = 3
-# The last step also copies all state for the final checkpoint, which PyTorch does not write.
-PLAIN = ["recovery.checkpoint_every=1000", "train.steps=11"]
+PLAIN = ["recovery.checkpoint_every=1000"]
+# Batches are sent up to four steps ahead, so the last steps have less to do than those of a long run. The very last
+# also copies all state for the final checkpoint.
+COOL_DOWN_STEPS = 4
 # A kernel counts as near its limit from this share of it on.
 NEAR = 0.8
 
@@ -31,6 +33,15 @@ def run_script(name: str, *flags: str) -> str:
 
 def peer_speed(name: str, layout: str, precision: str) -> float:
     return float(json.loads(run_script(name, f"--layout={layout}", f"--precision={precision}"))["samples_per_s"])
+
+
+def own_speed(name: str, setting: str, scratch: Path) -> float:
+    timed = TIMED_STEPS[name]
+    run = train(
+        scratch / "e.yaml", [*PLAIN, f"train.steps={WARM_UP_STEPS + timed + COOL_DOWN_STEPS}", setting], scratch
+    )
+    ends = [json.loads(line)["time_s"] for line in (run["out"] / "metrics.jsonl").read_text().splitlines()]
+    return float(timed * BATCHES[name] / (ends[WARM_UP_STEPS + timed - 1] - ends[WARM_UP_STEPS - 1]))
 
 
 def peer_has_bf16() -> bool:
@@ -52,7 +63,7 @@ def measure(name: str, compared: list[str], scratch: Path) -> tuple[dict[str, li
                 tried = [best[side]] if side in best else forms
                 speed, best[side] = max((peer_speed(name, form, side), form) for form in tried)
                 found[f"PyTorch in {side}"].append(speed)
-            found[side].append(train(scratch / "e.yaml", [*PLAIN, setting], scratch)["samples_per_s"])
+            found[side].append(own_speed(name, setting, scratch))
     return found, {f"PyTorch in {precision}": form for precision, form in best.items()}
 
 

@@ -20,7 +20,7 @@ def mebibytes(size: float) -> str:
 
 
 def models(scratch: Path) -> None:
-    header("model", "agent, MiB", "planned", "orchestrator", "PyTorch", "agent over PyTorch", "speed over PyTorch")
+    header("model", "agent, MiB", "planned", "orchestrator", "PyTorch", "agent over PyTorch")
     ratios = []
     for name in MODELS:
         script = [sys.executable, "-W", "ignore", str(ROOT / "bench/real_size.py"), name]
@@ -30,9 +30,8 @@ def models(scratch: Path) -> None:
         agent = run["devices"]["agent"]
         ratios.append(agent["peak_rss_bytes"] / peer["peak_rss_bytes"])
         sizes = [agent["peak_rss_bytes"], agent["planned_peak_bytes"], run["orchestrator"]["peak_rss_bytes"]]
-        speed = run["samples_per_s"] / peer["samples_per_s"]
-        row(name, *map(mebibytes, [*sizes, peer["peak_rss_bytes"]]), f"{ratios[-1]:.2f}", f"{speed:.2f}")
-    row("geometric mean", "", "", "", "", f"**{geometric_mean(ratios):.2f}**", "")
+        row(name, *map(mebibytes, [*sizes, peer["peak_rss_bytes"]]), f"{ratios[-1]:.2f}")
+    row("geometric mean", "", "", "", "", f"**{geometric_mean(ratios):.2f}**")
 
 
 def write_stack(scratch: Path, millions: float, samples: int, model: dict[str, Any], **rest: Any) -> Path:

@@ -12,6 +12,8 @@ from torch import Tensor, nn
 
 CLASSES, STEPS, WARM_UP_STEPS, RATE, MOMENTUM = 10, 6, 3, 0.002, 0.9
 BATCHES = {"resnet18": 16, "mobilenetv3_small_100": 32, "vit_tiny_patch16_224": 8, "distilbert": 8, "lstm": 32}
+# For some seconds of each.
+TIMED_STEPS = {"resnet18": 4, "mobilenetv3_small_100": 12, "vit_tiny_patch16_224": 5, "distilbert": 3, "lstm": 16}
 
 
 class DistilBert(nn.Module):
@@ -82,7 +84,7 @@ def train(name: str, layout: str, precision: str) -> dict[str, float]:
     optimizer = torch.optim.SGD(model.train().parameters(), lr=RATE, momentum=MOMENTUM, fused=True)
     forward = torch.compile(model) if layout == "compiled" else model
     start = 0.0
-    for step in range(STEPS):
+    for step in range(WARM_UP_STEPS + TIMED_STEPS[name]):
         if step == WARM_UP_STEPS:
             start = time.perf_counter()
         optimizer.zero_grad()
@@ -91,7 +93,7 @@ def train(name: str, layout: str, precision: str) -> dict[str, float]:
         loss.backward()
         optimizer.step()
     return {
-        "samples_per_s": (STEPS - WARM_UP_STEPS) * len(x) / (time.perf_counter() - start),
+        "samples_per_s": TIMED_STEPS[name] * len(x) / (time.perf_counter() - start),
         "peak_rss_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
     }
 
