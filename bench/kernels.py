@@ -144,8 +144,10 @@ def products(scratch: Path) -> None:
         shares = []
         for precision in PRECISIONS:
             profile = profile_of(scratch / "e.yaml", precision, f"train.steps={5 + 2**32 // side**3}")
-            operations = sum(profile["kernels_operations"].values())
-            shares.append(operations / profile["activities_s"]["MatMul"] / peak[precision])
+            # A product's time includes the kernels that are fused with it, such as the rounding of its results.
+            operations = {kernel: count for kernel, count in profile["kernels_operations"].items() if count > 0}
+            seconds = sum(profile["kernels_s"][kernel] for kernel in operations)
+            shares.append(sum(operations.values()) / seconds / peak[precision])
         row(side, *(f"{share:.0%}" for share in shares))
 
 
