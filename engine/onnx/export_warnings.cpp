@@ -80,6 +80,17 @@ Names instance_norms_with_statistics(const Model& model) {
   return nodes;
 }
 
+/// PyTorch's GRU resets after its product, but some releases of onnxscript leave that out of the file.
+Names grus_that_reset_first(const ModelFile& file) {
+  Names nodes;
+  for (const Operation& operation : file.model.operations) {
+    if (file.producer == "pytorch" && operation.type == "GRU" &&
+        !operation.attributes.flag("linear_before_reset"))
+      nodes.push_back(operation.name);
+  }
+  return nodes;
+}
+
 }  // namespace
 
 Names export_warnings(const ModelFile& file, const std::set<std::string>& present) {
@@ -134,6 +145,8 @@ Names export_warnings(const ModelFile& file, const std::set<std::string>& presen
        "In training it uses those statistics and leaves them as they are, where PyTorch uses each sample's "
        "own. "
        "Export it with track_running_stats=False");
+  warn(grus_that_reset_first(file), "wrote a GRU without linear_before_reset",
+       "It computes other values than PyTorch's GRU. Update onnxscript, or export with dynamo=False");
   if (const Names guessed = guessed_buffers(file); !guessed.empty())
     warnings.push_back(fmt::format(
         "by their names, {} are taken for buffers and not trained. To train one, add frozen: ['!*', '!{}']",

@@ -92,6 +92,25 @@ TEST_F(Onnx, AnInstanceNormWithRunningStatisticsIsWarnedOfAndTheyAreNotTrained) 
   EXPECT_EQ(imported.guessed_buffers, (Names{"running_mean", "running_var"}));
 }
 
+TEST_F(Onnx, AGruFromPyTorchThatIsNotPyTorchsIsWarnedOf) {
+  const auto is_warned_of = [&](int linear_before_reset, const std::string& producer) {
+    const std::string text = fmt::format(
+        "g (float[N, 1, 2] x) => (float[N, 1, 1, 3] y) {{ y = GRU<hidden_size = 3, layout = 1, "
+        "linear_before_reset = {}>(x, w, r) }}",
+        linear_before_reset);
+    // A message may be continued, here by its second field.
+    const std::string bytes =
+        onnx_bytes(text, {{"w", random_floats({1, 9, 2})}, {"r", random_floats({1, 9, 3})}}) + "\x12" +
+        static_cast<char>(producer.size()) + producer;
+    return std::ranges::any_of(import_onnx(scratch.write("m.onnx", bytes)).warnings, [](const auto& warning) {
+      return warning.message.find("linear_before_reset") != std::string::npos;
+    });
+  };
+  EXPECT_TRUE(is_warned_of(0, "pytorch"));
+  EXPECT_FALSE(is_warned_of(1, "pytorch"));
+  EXPECT_FALSE(is_warned_of(0, "tf2onnx"));
+}
+
 TEST_F(Onnx, AConstantThatNoMessageCouldHoldTravelsAsAFrozenWeight) {
   const auto role_of_constant = [&](int64_t values) {
     return load("g (float[N, 1] x) => (float[N, 1] y) { m = ReduceMax(val_1)  y = Add(x, m) }",

@@ -4,9 +4,11 @@ import copy
 import json
 import sys
 
+import onnxscript
 import timm
 import torch
 import transformers
+from packaging.version import Version
 from torch import nn
 from trip import Trip, distance, report
 
@@ -85,4 +87,7 @@ def measure(name, exporter):
 
 if __name__ == "__main__":
     cases = [(name, exporter) for name in sys.argv[1:] or MODELS for exporter in ("dynamo", "legacy")]
+    if Version(onnxscript.__version__) < Version("0.7.2"):
+        print(f"onnxscript {onnxscript.__version__} unrolls or miswrites recurrent layers, so those are left out.\n")
+        cases = [case for case in cases if case not in [("lstm", "dynamo"), ("gru", "dynamo")]]
     report({"loss": 1e-4}, cases, measure)
