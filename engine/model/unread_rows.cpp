@@ -62,19 +62,24 @@ bool is_elementwise(const Node& node) {
 
 class LeanCopy {
  public:
-  /// Finds the nodes before `last` that treat each row by itself.
+  /// Finds the nodes before `last` that treat each row by itself, and whose other rows nothing needs. A
+  /// residual stream leads through all blocks row by row, but the last block's attention needs it whole.
   LeanCopy(const Value& last, ReadRows rows, const std::set<int>& positions)
       : builder_(last.builder()), graph_(builder_.graph()), rows_(rows) {
-    for (std::vector<TensorId> open = {last.id()}; !open.empty();) {
-      const TensorId id = open.back();
-      open.pop_back();
-      const int producer = graph_.tensors[id].producer;
-      if (producer < 0 || row_inputs_.contains(producer)) continue;
-      const Node& node = graph_.nodes[producer];
-      const std::vector<size_t> inputs = inputs_with_rows(node);
-      if (inputs.empty() || !positions.contains(node.position)) continue;
-      row_inputs_[producer] = inputs;
-      for (const size_t input : inputs) open.push_back(node.inputs[input]);
+    std::set<TensorId> read_in_part = {last.id()};
+    std::set<TensorId> read_whole;
+    const auto is_read_whole = [&](TensorId id) { return read_whole.contains(id); };
+    for (int index = last.info().producer; index >= 0 && !read_in_part.empty(); --index) {
+      const Node& node = graph_.nodes[index];
+      size_t parts = 0;
+      for (const TensorId id : node.outputs) parts += read_in_part.erase(id);
+      const bool stays_whole = std::ranges::any_of(node.outputs, is_read_whole);
+      if (parts == 0 && !stays_whole) continue;
+      std::vector<size_t> inputs;
+      if (!stays_whole && positions.contains(node.position)) inputs = inputs_with_rows(node);
+      for (size_t input = 0; input < node.inputs.size(); ++input)
+        (std::ranges::count(inputs, input) > 0 ? read_in_part : read_whole).insert(node.inputs[input]);
+      if (!inputs.empty()) row_inputs_[index] = std::move(inputs);
     }
   }
 

@@ -243,6 +243,17 @@ TEST_F(UnreadRows, EndAtATensorThatAnotherOperatorOrTheCallerReads) {
   EXPECT_EQ(product_operations(graph_ending_in(slice + "y = Identity(p)", {"c"})), wanted);
 }
 
+TEST_F(UnreadRows, DoNotFollowAResidualStreamThatIsMixedAcrossRows) {
+  const std::string block = "m = ReduceMean<axes = [2]>(i)  r = Add(i, m)  s = MatMul(r, square)  ";
+  const double each = product_operations(graph_ending_in("y = Identity(i)")) / 2;
+  EXPECT_EQ(product_operations(graph_ending_in(block + "y = Slice(s, i3, i4, i2)")), (2 * each) + (each / 6));
+  const std::string mixed = "m = Softmax<axis = 2>(i)  r = Add(i, m)  s = MatMul(r, square)  ";
+  const Graph lean = graph_ending_in(mixed + "y = Slice(s, i3, i4, i2)");
+  EXPECT_EQ(product_operations(lean), (2 * each) + (each / 6));
+  const Graph whole = graph_ending_in(mixed + "j = Concat<axis = 2>(s, s)  y = Slice(j, i3, i4, i2)");
+  EXPECT_TRUE(is_close(results(lean, "cpu"), results(whole, "cpu"), 1e-5));
+}
+
 TEST_F(UnreadRows, EndAtAnOperandThatDiffersFromRowToRow) {
   const Graph lean = graph_ending_in("j = Mul(i, cos)  y = Slice(j, i3, i4, i2)");
   const Graph whole =
