@@ -47,6 +47,7 @@ Kernel depthwise_correlation(const Convolution& convolution, Machine machine) {
   const int64_t bands = window.samples * padded.bands();
   const int64_t parts = count_parts(bands, 1);
   const OrderedSum sum(*machine.pool, parts, count);
+  const int64_t own_floats = padded.scratch_floats();
   const int64_t shared_floats = padded_floats(count) + sum.scratch_floats();
   const auto run = [=, channels = window.channels, taps = window.taps()](const KernelCall& call) {
     float* total = call.scratch_floats();
@@ -54,13 +55,13 @@ Kernel depthwise_correlation(const Convolution& convolution, Machine machine) {
       std::fill_n(part, count, 0.0F);
       for (int64_t band = bands * tile / parts; band < bands * (tile + 1) / parts; ++band) {
         const auto [task, first] =
-            padded.task(band, call.in(1), total + shared_floats + (thread * padded.scratch_floats()));
+            padded.task(band, call.in(1), total + shared_floats + (thread * own_floats));
         machine.routines->correlate_depthwise(task, call.in(0) + first, part);
       }
     });
     machine.routines->transpose({taps, channels, total, channels, call.out(), taps});
   };
-  return {run, float_bytes(shared_floats + (machine.pool->threads() * padded.scratch_floats()))};
+  return {run, float_bytes(shared_floats + (machine.pool->threads() * own_floats))};
 }
 
 }  // namespace
