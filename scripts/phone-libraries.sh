@@ -88,6 +88,7 @@ build_library() {
       with_cmake -DBUILD_{TOOLS,REGRESS,EXAMPLES,DOC}=OFF -DENABLE_{GNUTLS,MBEDTLS,OPENSSL,BZIP2,LZMA,ZSTD}=OFF
       ;;
     utf8proc) cp utf8proc.h "$root/include" && by_hand utf8proc utf8proc.c ;;
+    pcre2) with_cmake -DPCRE2_BUILD_{TESTS,PCRE2GREP}=OFF -DPCRE2_SUPPORT_{LIBZ,LIBBZ2,LIBREADLINE,LIBEDIT}=OFF ;;
     libspng) cp spng/spng.h "$root/include" && by_hand spng spng/spng.c ;;
     pugixml) cp src/*.hpp "$root/include" && by_hand pugixml src/pugixml.cpp ;;
     civetweb)
@@ -132,7 +133,7 @@ need_phone_libraries() {
   once sources list_sources
   once header-libraries copy_headers
   local package
-  for package in zlib libzip utf8proc libspng pugixml civetweb libjpeg-turbo fmtlib libsodium zeromq3 capnproto prometheus-cpp; do
+  for package in zlib libzip utf8proc pcre2 libspng pugixml civetweb libjpeg-turbo fmtlib libsodium zeromq3 capnproto prometheus-cpp; do
     once "$package" build_library "$package"
   done
 }
