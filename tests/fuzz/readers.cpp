@@ -13,6 +13,7 @@
 #include "baton/engine/model/lowering.h"
 #include "baton/engine/onnx/import.h"
 #include "baton/engine/runtime/module.h"
+#include "baton/engine/text/chat_format.h"
 #include "baton/orchestrator/checkpoints/checkpoint.h"
 #include "baton/orchestrator/experiment/model_card.h"
 #include "baton/protocol/transport/link.h"
@@ -72,6 +73,20 @@ void try_table(std::string_view bytes) {
   read_data_block(block, {std::identity{}, warnings}, 0);
 }
 
+/// The file ends at the first zero byte, and a text follows it.
+void try_tokenizer(std::string_view bytes) {
+  const size_t end = std::min(bytes.find('\0'), bytes.size());
+  const Tokenizer tokenizer(bytes.substr(0, end));
+  tokenizer.decode(tokenizer.encode_whole(text::repaired(bytes.substr(end)) + " the 12 na\u00efve <|end|>"));
+}
+
+void try_template(std::string_view bytes) {
+  const auto message = [](const char* role) { return jinja::Dict{{"role", role}, {"content", " a\u00e9 "}}; };
+  jinja::render(jinja::parse(bytes), {{"messages", jinja::List{message("user"), message("assistant")}},
+                                      {"eos_token", "</s>"},
+                                      {"add_generation_prompt", true}});
+}
+
 void read(std::string_view reader, std::string_view bytes) {
   if (reader == "array") {
     read_array(as_file(bytes));
@@ -91,6 +106,10 @@ void read(std::string_view reader, std::string_view bytes) {
   } else if (reader == "boxes") {
     bytes.starts_with('{') ? static_cast<void>(read_coco_file(as_file(bytes)))
                            : static_cast<void>(parse_voc(bytes));
+  } else if (reader == "tokenizer") {
+    try_tokenizer(bytes);
+  } else if (reader == "template") {
+    try_template(bytes);
   } else if (reader == "card") {
     parse_card(std::string(bytes));
   } else {

@@ -1,0 +1,65 @@
+// All that a model needs in order to read text and conversations: its tokenizer, its chat template and its
+// special tokens. It travels as one JSON text, so that an owner prepares its own text as all others do.
+#pragma once
+
+#include <filesystem>
+
+#include "baton/engine/text/jinja.h"
+#include "baton/engine/text/tokenizer.h"
+
+namespace baton {
+
+/// The files of a Hugging Face folder that describe it. Only the first must be there.
+const Names& chat_format_files();
+/// Gathers those into the text that a ChatFormat is made from.
+std::string read_chat_format(const std::filesystem::path& folder);
+
+struct Conversation {
+  /// Each is a dictionary with a `role`.
+  jinja::List messages;
+  jinja::Value tools = nullptr;
+  /// The answers before this message are only context.
+  size_t first_trained = 0;
+};
+
+/// Ids, and for each whether the model is to learn it from those before.
+struct MarkedTokens {
+  Ints ids;
+  std::vector<bool> is_trained;
+};
+
+class ChatFormat {
+ public:
+  explicit ChatFormat(std::string_view json);
+
+  const Tokenizer& tokenizer() const { return *tokenizer_; }
+  /// Empty if it has none.
+  const std::string& chat_template() const { return template_source_; }
+  /// By a name such as "bos_token".
+  std::optional<int64_t> special_id(std::string_view name) const;
+  /// The tokens that end an answer.
+  const Ints& end_ids() const { return end_ids_; }
+
+  /// What the model reads before it answers this. Without a template, that is the text alone.
+  Ints prompt(const std::string& text) const;
+  /// The ids of transformers' apply_chat_template. Each of the assistant's answers is trained, through its
+  /// end token.
+  MarkedTokens mark(const Conversation& conversation) const;
+  /// For a model without a template: both texts and the end token, of which the prompt is not trained.
+  MarkedTokens mark(const std::string& prompt, const std::string& completion) const;
+  std::string render(const Conversation& conversation, bool asks_for_answer) const;
+
+ private:
+  text::Span find_answer(const Conversation& conversation, size_t index, const std::string& whole) const;
+  /// Empty unless the text ends in a special token, apart from white space.
+  std::string closing_token(std::string_view text) const;
+
+  std::unique_ptr<Tokenizer> tokenizer_;
+  std::string template_source_;
+  /// A template that cannot be read matters only once a conversation needs it.
+  std::variant<jinja::Template, Error> template_;
+  jinja::Dict special_tokens_;
+  Ints end_ids_;
+};
+
+}  // namespace baton
