@@ -26,6 +26,7 @@ using std::uint8_t;
 enum class DType : uint8_t { f32, i64, u8, boolean, bf16, f16, q8, q4 };
 
 constexpr bool is_narrow(DType dtype) { return dtype > DType::boolean; }
+constexpr bool is_quantized(DType dtype) { return dtype == DType::q8 || dtype == DType::q4; }
 
 struct DTypeInfo {
   std::string_view name;

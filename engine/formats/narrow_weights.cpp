@@ -64,26 +64,74 @@ void widen(DType dtype, const uint8_t* bytes, std::span<float> out) {
   }
 }
 
-void quantize_block(DType dtype, const float* values, uint8_t* block) {
-  const float extreme = *std::max_element(
-      values, values + kBlock, [](float a, float b) { return magnitude_bits(a) < magnitude_bits(b); });
-  // Four bits reach from -8 to 7, so the largest value is given the longer side.
-  const std::uint16_t scale_bits = to_fp16(dtype == DType::q8 ? std::abs(extreme) / 127 : extreme / -8);
+using Block = std::span<const float, kBlock>;
+
+/// Adding and taking away 1.5 * 2^23 rounds to the nearest whole number, in a way that vectorises.
+float level_of(float ratio, float lowest, float highest) {
+  const float raised = ratio > lowest ? ratio : lowest;
+  return ((raised < highest ? raised : highest) + 0x1.8p23F) - 0x1.8p23F;
+}
+
+/// Four bits reach from -8 to 7, so the largest value is given the longer side. Of a few scales near that
+/// one, this takes the one with the least squared error, in which each value counts by its square.
+float q4_scale(Block values, float extreme) {
+  constexpr size_t kLanes = 4;
+  const float unit = 1 / extreme;
+  float best_fit = 0;
+  float best_scale = 1.0F / -8;
+  for (const float top_level : {-8.0F, -7.5F, -8.5F, -7.0F}) {
+    std::array<float, kLanes> products{};
+    std::array<float, kLanes> squares{};
+    for (size_t first = 0; first < kBlock; first += kLanes) {
+      _Pragma("omp simd") for (size_t lane = 0; lane < kLanes; ++lane) {
+        const float value = values[first + lane] * unit;
+        const float level = level_of(value * top_level, -8, 7);
+        const float weighted = value * value * level;
+        products[lane] += weighted * value;
+        squares[lane] += weighted * level;
+      }
+    }
+    const float product = (products[0] + products[2]) + (products[1] + products[3]);
+    const float scale = product / ((squares[0] + squares[2]) + (squares[1] + squares[3]));
+    if (scale * product <= best_fit) continue;
+    best_fit = scale * product;
+    best_scale = scale;
+  }
+  return best_scale * extreme;
+}
+
+float scale_of(DType dtype, Block values) {
+  std::int32_t largest = 0;
+  for (const float value : values)
+    largest = std::max(largest, static_cast<std::int32_t>(magnitude_bits(value)));
+  const auto size = std::bit_cast<float>(largest);
+  // The least scale that fp16 has is far above this.
+  constexpr float kNegligible = 1e-12F;
+  if (dtype == DType::q8 || !std::isfinite(size) || size < kNegligible) return size / 127;
+  int positive = 0;
+  for (const float value : values) positive += value == size ? 1 : 0;
+  return q4_scale(values, positive > 0 ? size : -size);
+}
+
+void quantize_block(DType dtype, Block values, uint8_t* __restrict block) {
+  const std::uint16_t scale_bits = to_fp16(scale_of(dtype, values));
   std::memcpy(block, &scale_bits, sizeof(scale_bits));
   // A scale that is not finite spoils its whole block, so that the fault shows.
   const float scale = from_fp16(scale_bits);
-  const auto level = [&](size_t i, float lowest, float highest) {
-    if (scale == 0 || !std::isfinite(scale)) return 0;
-    const float ratio = std::clamp(values[i] / scale, lowest, highest);
-    return static_cast<int>(ratio + std::copysign(0.5F, ratio));
-  };
-  uint8_t* levels = block + kScaleBytes;
+  std::array<std::int32_t, kBlock> levels{};
+  if (scale != 0 && std::isfinite(scale)) {
+    const float inverse = 1 / scale;
+    const float highest = dtype == DType::q8 ? 127 : 7;
+    const float lowest = dtype == DType::q8 ? -127 : -8;
+    for (size_t i = 0; i < kBlock; ++i)
+      levels[i] = static_cast<std::int32_t>(level_of(values[i] * inverse, lowest, highest));
+  }
   if (dtype == DType::q8) {
-    for (size_t i = 0; i < kBlock; ++i) levels[i] = static_cast<uint8_t>(level(i, -127, 127));
+    for (size_t i = 0; i < kBlock; ++i) block[kScaleBytes + i] = static_cast<uint8_t>(levels[i]);
     return;
   }
   for (size_t i = 0; i < kBlock / 2; ++i)
-    levels[i] = static_cast<uint8_t>((level(i, -8, 7) + 8) + (16 * (level(i + (kBlock / 2), -8, 7) + 8)));
+    block[kScaleBytes + i] = static_cast<uint8_t>((levels[i] + 8) + (16 * (levels[i + (kBlock / 2)] + 8)));
 }
 
 size_t bytes_for(DType dtype, size_t elements) {
@@ -133,7 +181,7 @@ class QuantizedValues final : public ComputedValues {
       // The last block is filled up with zeros.
       std::ranges::fill(std::span(run).subspan(present, wanted - present), 0.0F);
       for (size_t at = 0; at < wanted; at += kBlock)
-        quantize_block(dtype_, &run[at],
+        quantize_block(dtype_, Block(&run[at], kBlock),
                        reinterpret_cast<uint8_t*>(&out[(done + at) / kBlock * block_bytes]));
     }
   }
@@ -157,7 +205,7 @@ Tensor stored_form(const Tensor& tensor) {
 }
 
 Tensor quantized_view(const Tensor& floats, DType dtype) {
-  BATON_CHECK(floats.dtype() == DType::f32 && (dtype == DType::q8 || dtype == DType::q4));
+  BATON_CHECK(floats.dtype() == DType::f32 && is_quantized(dtype));
   const TensorType type{dtype, floats.shape()};
   return refer_to(type, std::make_shared<QuantizedValues>(floats, type));
 }

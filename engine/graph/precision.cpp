@@ -90,7 +90,34 @@ std::set<TensorId> narrowable_tensors(const Graph& graph) {
   return ids;
 }
 
+/// The weight that is a node's second factor. Null if it has none, or a first factor that is no plain matrix.
+const TensorInfo* weight_factor(const Graph& graph, const Node& node) {
+  if (!is_among(node, {"MatMul", "HeadLoss", "HeadScores"}) || node.attributes.flag("transpose_a"))
+    return nullptr;
+  const TensorInfo& weight = graph.tensors[node.inputs[1]];
+  return is_state(weight.role) && weight.type.shape.size() == 2 ? &weight : nullptr;
+}
+
 }  // namespace
+
+Graph multiply_in_integers(Graph graph, const std::set<std::string>& quantized) {
+  for (Node& node : graph.nodes) {
+    const TensorInfo* weight = weight_factor(graph, node);
+    if (weight == nullptr || !quantized.contains(weight->name)) continue;
+    node.attributes.erase(kBf16);
+    node.attributes.set(kInteger, int64_t{1});
+  }
+  return graph;
+}
+
+Graph multiply_row_by_row(Graph graph) {
+  for (Node& node : graph.nodes) {
+    if (is_among(node, {"MatMul"}) && weight_factor(graph, node) != nullptr &&
+        graph.type(node.inputs[0]).shape[0] == 1)
+      node.attributes.set(kRowByRow, int64_t{1});
+  }
+  return graph;
+}
 
 void set_precision(Node& node, Precision precision) {
   if (precision == Precision::bf16 &&

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -35,6 +36,12 @@ struct Moment {
   uint64_t secret = 0;
 };
 
+/// A frozen weight in its stored type, in memory or in a file, from one of its elements on.
+struct StreamedWeights {
+  const Tensor* tensor = nullptr;
+  int64_t first = 0;
+};
+
 struct KernelCall {
   std::span<std::byte* const> inputs;
   std::span<std::byte* const> outputs;
@@ -46,6 +53,8 @@ struct KernelCall {
   const std::function<void()>* still_working = nullptr;
   /// If set, what Kernel::pack_weights has made of the weights as they are now.
   const float* packed_weights = nullptr;
+  /// If it has a tensor, that is Kernel::streamed_input, which then has no address.
+  StreamedWeights streamed;
 
   /// These elements of the first output are final, and the kernel will not touch them again. Any thread may
   /// say so.
@@ -81,6 +90,8 @@ struct Kernel {
   size_t packed_input = 1;
   /// Of the primitive's operations, those that it needs. Winograd's convolution needs fewer.
   double operations_share = 1;
+  /// An input that it can read by itself, a part at a time. A weight that would be fetched for it is not.
+  std::optional<size_t> streamed_input;
 };
 
 /// What one pass over a gradient finds.

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "baton/engine/base/reference.h"
+#include "baton/engine/formats/narrow_weights.h"
 #include "baton/engine/graph/primitive.h"
 #include "baton/engine/memory/planner.h"
 
@@ -216,7 +217,11 @@ std::vector<std::pair<Executable::Fetch*, Lifetime>> Executable::list_fetches(co
   for (size_t task = 0; task < tasks_.all().size() && !fetched_.empty(); ++task) {
     for (const Chain& chain : chains_[task]) {
       std::vector<TensorId> inputs;
-      for (const int node : chain) std::ranges::copy(graph_.nodes[node].inputs, std::back_inserter(inputs));
+      for (const int node : chain) {
+        for (size_t input = 0; input < graph_.nodes[node].inputs.size(); ++input) {
+          if (kernels_[node].streamed_input != input) inputs.push_back(graph_.nodes[node].inputs[input]);
+        }
+      }
       add(steps_[chain[0]].fetches, inputs, timeline.node_ticks[chain[0]]);
     }
     std::vector<TensorId> outputs;
@@ -282,7 +287,8 @@ void Executable::bind(std::byte* arena, const TensorMap& state) {
     const TensorInfo& tensor = graph_.tensors[id];
     if (const auto found = fetched_.find(id); found != fetched_.end()) {
       found->second = state.at(tensor.name);
-    } else if (is_state(tensor.role)) {
+      stored_[id] = stored_form(found->second);
+    } else if (is_state(tensor.role) || tensor.role == Role::cache) {
       use_state(id, state.at(tensor.name).data());
     }
   }
@@ -331,6 +337,10 @@ void Executable::run(const Chain& chain, const Moment& moment, const KernelListe
   const std::function<void()> still_working = std::cref(report);
   if (progress) call.still_working = &still_working;
   call.packed_weights = packed_.for_call(chain[0], kernels_[chain[0]], call);
+  if (const std::optional<size_t> input = kernels_[chain[0]].streamed_input) {
+    const auto found = stored_.find(places_[graph_.nodes[chain[0]].inputs[*input]].owner);
+    if (found != stored_.end()) call.streamed = {&found->second};
+  }
   kernels_[chain[0]].run(call);
 }
 

@@ -50,8 +50,8 @@ class Executable {
   /// By label.
   std::map<std::string, KernelWork> work() const;
 
-  /// Points the tensors at an arena of arena_bytes() and at the state, both of which must stay where they
-  /// are.
+  /// Points the tensors at an arena of arena_bytes() and at the state and the caches, all of which must stay
+  /// where they are.
   void bind(std::byte* arena, const TensorMap& state);
   /// What it would use of that much memory for packed weights.
   size_t packed_bytes(size_t limit_bytes) const { return packed_.bytes_within(limit_bytes); }
@@ -126,8 +126,9 @@ class Executable {
   std::vector<Recording> recordings_;
   /// In the back end's memory.
   std::vector<Tensor> constants_;
-  /// The values of the fetched tensors, once they are bound.
+  /// The values of the fetched tensors, once they are bound: as floats, and as they are stored.
   std::map<TensorId, Tensor> fetched_;
+  std::map<TensorId, Tensor> stored_;
   /// By task: for the outputs that are fetched tensors themselves.
   std::vector<std::vector<Fetch>> output_fetches_;
   /// The parameters whose gradients are handed over only at the end of the step.

@@ -46,6 +46,8 @@ int Stage::add_graph(Graph graph) {
   for (const TensorInfo& tensor : graph.tensors) {
     if (is_state(tensor.role))
       BATON_CHECK(expected_.emplace(tensor.name, tensor.type).first->second == tensor.type);
+    if (tensor.role == Role::cache)
+      BATON_CHECK(caches_.try_emplace(tensor.name, tensor.type, nullptr).first->second.type() == tensor.type);
   }
   bool has_gradients = false;
   for (const Output& output : graph.outputs) {
@@ -115,6 +117,7 @@ size_t Stage::largest_updated_bytes() const {
 
 size_t Stage::planned_bytes() const {
   size_t bytes = arena_bytes() + optimizer_bytes();
+  for (const auto& entry : caches_) bytes += entry.second.type().bytes();
   for (const auto& [name, type] : expected_) {
     const auto fetched = options_.fetched.find(name);
     bytes += fetched == options_.fetched.end() ? type.bytes() : fetched->second;
@@ -153,7 +156,12 @@ void Stage::bind() {
     if (!options_.fetched.contains(name)) found->second = found->second.moved_to(backend_.memory());
   }
   arena_.reserve(arena_bytes(), backend_.memory());
-  for (Executable& executable : graphs_) executable.bind(arena_.data(), state_);
+  TensorMap lasting = state_;
+  for (auto& [name, cache] : caches_) {
+    if (!cache.defined()) cache = Tensor::zeros(cache.type()).moved_to(backend_.memory());
+    lasting[name] = cache;
+  }
+  for (Executable& executable : graphs_) executable.bind(arena_.data(), lasting);
   packed_.reserve(packed_bytes());
   packed_for_ = nullptr;
   bound_ = true;

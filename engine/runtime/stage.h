@@ -71,7 +71,7 @@ class Stage {
   size_t updated_bytes() const;
   size_t optimizer_bytes() const;
   size_t largest_updated_bytes() const;
-  /// The arena, the state and the optimizer's state.
+  /// The arena, the state, the optimizer's state and the caches.
   size_t planned_bytes() const;
   /// Lets it take up to this much more, to keep weights packed from one product to the next: for a step's
   /// micro-batches, or for the whole run if they are frozen. That changes no bit.
@@ -136,6 +136,8 @@ class Stage {
   std::set<std::string> updated_;
   std::set<std::string> trained_;
   TensorMap state_;
+  /// Each has only its type until the stage is bound.
+  TensorMap caches_;
   /// Where the stage updates per layer: of the gradients that the step has handed over.
   SquaredNorms applied_norms_;
   std::map<std::string, std::uint32_t> checksums_;

@@ -3,6 +3,7 @@
 
 #include "baton/engine/backends/cpu/kernels.h"
 #include "baton/engine/backends/cpu/tiling.h"
+#include "baton/engine/backends/cpu/weight_reader.h"
 #include "baton/engine/primitives/sorting.h"
 
 namespace baton::cpu {
@@ -36,15 +37,23 @@ struct Lookup {
 Kernel gather(const KernelRequest& request, Machine machine) {
   const Lookup lookup(request, request.inputs[0].shape);
   const size_t width = size_of(request.inputs[0].dtype);
-  return {[=](const KernelCall& call) {
+  const auto run = [=](const KernelCall& call) {
     for_ranges(*machine.pool, lookup.outer * lookup.count, lookup.inner, [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
         const int64_t from = lookup.offset(row / lookup.count, call.in<int64_t>(1)[row % lookup.count]);
-        std::memcpy(call.outputs[0] + (row * lookup.inner * width), call.inputs[0] + (from * width),
-                    lookup.inner * width);
+        if (call.streamed.tensor != nullptr) {
+          read_widened(*machine.narrow, {call, 0}, from, lookup.inner, call.out() + (row * lookup.inner));
+        } else {
+          std::memcpy(call.outputs[0] + (row * lookup.inner * width), call.inputs[0] + (from * width),
+                      lookup.inner * width);
+        }
       }
     });
-  }};
+  };
+  // An embedding reads few of its rows. Short ones would each cost a call to the system.
+  constexpr int64_t kLeastStreamedRow = 32;
+  const bool streams = request.inputs[0].dtype == DType::f32 && lookup.inner >= kLeastStreamedRow;
+  return {.run = run, .streamed_input = streams ? std::optional<size_t>(0) : std::nullopt};
 }
 
 // Indices may repeat, so one thread adds all rows of an item, in order.

@@ -5,6 +5,8 @@
 
 #ifdef BATON_X86
 #include <cpuinfo.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 #endif
 
 #include "baton/engine/base/error.h"
@@ -18,7 +20,7 @@ Isa detect_isa() {
 #ifdef BATON_X86
   // It reads the instruction sets before the topology, so they are right even where a sandbox hides that.
   cpuinfo_initialize();
-  if (!cpuinfo_has_x86_avx2() || !cpuinfo_has_x86_fma3()) return Isa::baseline;
+  if (!cpuinfo_has_x86_avx2() || !cpuinfo_has_x86_fma3() || !cpuinfo_has_x86_f16c()) return Isa::baseline;
   if (!cpuinfo_has_x86_avx512f() || !cpuinfo_has_x86_avx512bw() || !cpuinfo_has_x86_avx512dq() ||
       !cpuinfo_has_x86_avx512vl())
     return Isa::avx2;
@@ -45,6 +47,16 @@ Isa allowed_isa() {
 Isa isa() {
   static const Isa detected = std::min(detect_isa(), allowed_isa());
   return detected;
+}
+
+bool has_byte_dots([[maybe_unused]] Isa widest) {
+#ifdef BATON_X86
+  return widest >= Isa::avx512 && cpuinfo_has_x86_avx512vnni();
+#elif defined(__aarch64__)
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#else
+  return false;
+#endif
 }
 
 std::string_view name_of(Isa isa) {

@@ -45,7 +45,43 @@ bool has_dots() {
 }
 #endif
 
+std::vector<float> trial_product(const NarrowRoutines& routines) {
+  constexpr int64_t kRows = 7;
+  constexpr int64_t kColumns = 53;
+  constexpr int64_t kBlocks = 3;
+  constexpr int64_t kDepth = (kBlocks * kIntegerBlock) - 5;
+  const RandomStream stream(0, "integer trial");
+  std::vector<float> factors(kColumns * kDepth);
+  for (size_t i = 0; i < factors.size(); ++i) factors[i] = static_cast<float>(stream.uniform(i) - 0.5);
+  std::vector<ByteBlock> rounded(kRows * kBlocks);
+  for (int64_t row = 0; row < kRows; ++row)
+    routines.round_to_bytes(&factors[row * kDepth], kDepth, &rounded[row * kBlocks]);
+  const Tensor panels({DType::u8, {kBlocks * WeightSlab::kPackedBlockBytes}});
+  routines.pack({.corner = {.data = reinterpret_cast<const std::byte*>(factors.data())},
+                 .stride = kColumns,
+                 .depth = kDepth,
+                 .columns = kColumns},
+                panels.data());
+  std::vector<float> result(kRows * kColumns);
+  routines.multiply(
+      {kRows, kColumns, kBlocks, rounded.data(), kBlocks, panels.data(), result.data(), kColumns, false});
+  return result;
+}
+
 }  // namespace
+
+const NarrowRoutines& narrow_routines_for([[maybe_unused]] Isa widest) {
+#if defined(BATON_X86) || defined(__aarch64__)
+  if (has_byte_dots(widest)) {
+    static const bool works = trial_product(kDotNarrowRoutines) == trial_product(kBaselineNarrowRoutines);
+    if (works) return kDotNarrowRoutines;
+  }
+#endif
+#ifdef BATON_X86
+  if (widest >= Isa::avx2) return kAvx2NarrowRoutines;
+#endif
+  return kBaselineNarrowRoutines;
+}
 
 const Routines& routines_for([[maybe_unused]] Isa widest) {
 #ifdef BATON_X86

@@ -1,5 +1,7 @@
 // The kernel of MatMul.
 #include "baton/engine/backends/cpu/blocked_product.h"
+#include "baton/engine/backends/cpu/stored_products.h"
+#include "baton/engine/graph/precision.h"
 
 namespace baton::cpu {
 namespace {
@@ -17,7 +19,11 @@ auto matrices_of(const Product& product, const KernelCall& call) {
 }
 
 Kernel matmul(const KernelRequest& request, Machine machine) {
-  return product_kernel(product_of(request), machine);
+  const Product product = product_of(request);
+  const bool is_integer = request.attributes.flag(kInteger);
+  const bool is_empty = request.inputs[0].elements() == 0 || request.inputs[1].elements() == 0;
+  if (!is_empty && request.attributes.flag(kRowByRow)) return row_product(product, is_integer, machine);
+  return !is_empty && is_integer ? integer_product(product, machine) : product_kernel(product, machine);
 }
 
 }  // namespace
