@@ -46,6 +46,12 @@ Value Builder::constant(Tensor value) {
           graph_.add_tensor({.type = std::move(type), .role = Role::constant, .value = std::move(value)})};
 }
 
+Value Builder::shared_constant(const std::string& key, const std::function<Tensor()>& make) {
+  Value& value = shared_constants_[key];
+  if (!value) value = constant(make());
+  return value;
+}
+
 Value Builder::state(const std::string& name, const TensorType& type, Role role) {
   if (!state_.contains(name)) state_[name] = graph_.add_tensor({name, type, role});
   return {*this, state_[name]};

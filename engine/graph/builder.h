@@ -2,6 +2,7 @@
 // The functions in primitives/ops.h are the usual way to call it.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
 #include <string_view>
@@ -63,6 +64,8 @@ class Builder {
 
   Value input(std::string name, TensorType type);
   Value constant(Tensor value);
+  /// Makes it only the first time that this key is asked for.
+  Value shared_constant(const std::string& key, const std::function<Tensor()>& make);
   /// One name gives one tensor, however often it is asked for.
   Value state(const std::string& name, const TensorType& type, Role role);
   Values add(std::string_view primitive, const Values& inputs, Attributes attributes = {});
@@ -83,6 +86,7 @@ class Builder {
   Graph graph_;
   Cursor cursor_;
   std::map<std::string, TensorId> state_;
+  std::map<std::string, Value> shared_constants_;
   std::map<std::string, Value> next_statistics_;
 };
 

@@ -38,9 +38,10 @@ enum class Role : uint8_t {
   parameter,  ///< state that the optimizer changes
   statistic,  ///< state that `update` replaces, such as a running mean
   frozen,     ///< state that never changes
+  cache,      ///< a stage's own, from one step to the next. It starts as zeros, and is never stored or sent
 };
 
-constexpr bool is_state(Role role) { return role >= Role::parameter; }
+constexpr bool is_state(Role role) { return role >= Role::parameter && role <= Role::frozen; }
 
 /// The parts of a step, in order. `prepare` and `finish` run once; the others for each micro-batch.
 /// `deferred` is the rest of a backward pass, for which no other stage waits.

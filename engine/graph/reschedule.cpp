@@ -229,9 +229,16 @@ Graph recompute_cheap_activations(const Graph& graph) {
   std::erase_if(derived_bytes, [&](const auto& entry) {
     return !kept.contains(entry.first) && entry.second <= graph.type(entry.first).bytes();
   });
-  if (derived_bytes.empty()) return graph;
   std::vector<bool> is_stored;
   for (const TensorId source : sources) is_stored.push_back(!derived_bytes.contains(source));
+  // The gradient of a gate reads both of its inputs, so they are there anyway.
+  for (const Node& node : graph.nodes) {
+    const auto is_at_hand = [&](TensorId id) { return kept.contains(before_renaming(graph, id)); };
+    const bool is_gate = node.primitive->name == "SwiGlu" && std::ranges::all_of(node.inputs, is_at_hand);
+    if (is_gate || (only_renames(graph, node) && !is_stored[node.inputs[0]]))
+      is_stored[node.outputs[0]] = false;
+  }
+  if (std::ranges::all_of(is_stored, std::identity{})) return graph;
   return Recomputer(graph, std::move(is_stored)).run();
 }
 

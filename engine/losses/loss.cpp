@@ -79,6 +79,10 @@ Value class_answers(const Loss& loss, const Value& prediction) {
                        : ops::arg_max(prediction, class_axis_of(loss)));
 }
 
+Value predicted_classes(const Loss& loss, const LossInputs& inputs) {
+  return inputs.head.empty() ? class_answers(loss, inputs.prediction) : inputs.head[1];
+}
+
 Value right_answers(const Loss& loss, const Values& target) {
   if (loss.kind == Loss::Kind::binary_cross_entropy)
     return as_labels(ops::less(ops::scalar(as_floats(target[0]), 0.5), as_floats(target[0])));
@@ -175,8 +179,9 @@ std::map<std::string, Value> score_sums(const Loss& loss, const LossInputs& inpu
   std::map<std::string, Value> values;
   if (loss.classes > 0)
     values["correct"] =
-        as_floats(ops::equal(class_answers(loss, prediction), right_answers(loss, inputs.target)));
-  if (loss.scored_top() > 0) values["in_top"] = in_top(loss, prediction, inputs.target[0]);
+        as_floats(ops::equal(predicted_classes(loss, inputs), right_answers(loss, inputs.target)));
+  if (loss.scored_top() > 0)
+    values["in_top"] = inputs.head.empty() ? in_top(loss, prediction, inputs.target[0]) : inputs.head[2];
   if (loss.has_absolute_error())
     values["absolute_error"] =
         ops::abs(prediction - ops::reshape(as_floats(inputs.target[0]), prediction.shape()));
@@ -192,7 +197,7 @@ Value answers(const Loss& loss, const LossInputs& inputs) {
       ops::where(ops::equal(given, ops::scalar(given, static_cast<double>(loss.skipped_value))),
                  ops::scalar(given, -1), right_answers(loss, inputs.target));
   return ops::concat({ops::reshape(labels, {labels.elements(), 1}),
-                      ops::reshape(class_answers(loss, inputs.prediction), {labels.elements(), 1})},
+                      ops::reshape(predicted_classes(loss, inputs), {labels.elements(), 1})},
                      1);
 }
 

@@ -202,6 +202,8 @@ struct LossInputs {
   Values target;
   Value items;
   Values adapter;
+  /// From chunked_head(). If there are any, the prediction itself is not computed.
+  Values head;
 };
 
 /// A scalar.

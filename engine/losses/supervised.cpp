@@ -94,6 +94,7 @@ void fit_cross_entropy(Loss& loss, const TensorType& prediction, const TensorTyp
 Value cross_entropy_sum(const Loss& loss, const LossInputs& inputs) {
   const auto& options = std::get<CrossEntropyOptions>(loss.options);
   const Value& prediction = inputs.prediction;
+  if (!inputs.head.empty()) return sum_of_all(inputs.head[0]);
   if (loss.takes_labels) {
     return sum_of_all(prediction.builder().add(
         "CrossEntropy", {as_rows(loss, prediction), as_labels(inputs.target[0])},

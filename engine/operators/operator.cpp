@@ -56,6 +56,9 @@ const std::vector<Operator>& all_operators() {
 }
 
 const Operator* find_operator(std::string_view name) {
+  if (const auto own = std::ranges::find(own_operators(), name, &Operator::name);
+      own != own_operators().end())
+    return &*own;
   const auto found = std::ranges::lower_bound(all_operators(), name, {}, &Operator::name);
   return found == all_operators().end() || found->name != name ? nullptr : &*found;
 }

@@ -48,7 +48,12 @@ Values single(const OperatorCall& call) {
 
 /// In the order of their names.
 const std::vector<Operator>& all_operators();
-/// Null if it is not supported.
+/// Those of decoder.cpp, which ONNX lacks.
+const std::vector<Operator>& own_operators();
+inline constexpr const char* kCausalAttention = "baton.CausalAttention";
+inline constexpr const char* kPositions = "baton.Positions";
+inline constexpr const char* kSwiGlu = "baton.SwiGlu";
+/// Among both. Null if it is not supported.
 const Operator* find_operator(std::string_view name);
 
 /// False for an input of which an operator reads only the shape or the element type.

@@ -10,7 +10,8 @@ const std::vector<Primitive>& all_primitives() {
     for (const auto family :
          {elementwise_primitives, function_primitives, layout_primitives, indexing_primitives,
           reduce_primitives, matmul_primitives, conv_primitives, pool_primitives, normalization_primitives,
-          box_primitives, mask_primitives, fused_primitives, attention_primitives, recurrence_primitives}) {
+          box_primitives, mask_primitives, fused_primitives, attention_primitives, head_primitives,
+          cache_primitives, recurrence_primitives}) {
       std::ranges::copy(family(), std::back_inserter(all));
     }
     std::ranges::sort(all, {}, &Primitive::name);

@@ -18,7 +18,7 @@ class HostBackend : public Backend {
     for (const Family family : own) kernels_.merge(family());
     for (const Family family :
          {arithmetic_kernels, function_kernels, layout_kernels, indexing_kernels, reduce_kernels,
-          pool_kernels, normalization_kernels, box_kernels, mask_kernels}) {
+          pool_kernels, normalization_kernels, box_kernels, mask_kernels, cache_writing_kernels}) {
       kernels_.merge(family());
     }
   }
@@ -33,7 +33,7 @@ class HostBackend : public Backend {
     const Routines& routines = routines_for(isa_);
     // Only on demand, since asking for AMX makes every signal handler of the process need a larger stack.
     const Multiplier& multiplier = request.attributes.flag(kBf16) ? bf16_multiplier(isa_) : routines.float32;
-    return found->second(request, {&pool_, &routines, &multiplier, this});
+    return found->second(request, {&pool_, &routines, &narrow_routines_for(isa_), &multiplier, this});
   }
   void run(const Moment& /*moment*/, Recording& /*recording*/,
            const std::function<void()>& kernels) override {
@@ -56,7 +56,7 @@ class TunedBackend final : public HostBackend {
   TunedBackend(int threads, Isa widest)
       : HostBackend(threads, widest,
                     {matmul_kernels, conv_kernels, attention_kernels, recurrent_kernels, fused_kernels,
-                     fused_sum_kernels}) {}
+                     fused_sum_kernels, head_kernels, cached_attention_kernels}) {}
 
   std::string_view name() const override { return "cpu"; }
   std::string arithmetic() const override { return fmt::format("cpu, arithmetic {}", kArithmeticVersion); }

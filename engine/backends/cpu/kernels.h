@@ -4,6 +4,7 @@
 #include <map>
 #include <string_view>
 
+#include "baton/engine/backends/cpu/narrow_routines.h"
 #include "baton/engine/backends/cpu/routines.h"
 #include "baton/engine/backends/cpu/thread_pool.h"
 #include "baton/engine/runtime/geometry.h"
@@ -14,6 +15,7 @@ namespace baton::cpu {
 struct Machine {
   ThreadPool* pool;
   const Routines* routines;
+  const NarrowRoutines* narrow;
   /// For the precision that the node asks for.
   const Multiplier* multiplier;
   /// For a kernel that is made of others.
@@ -34,6 +36,7 @@ KernelTable pool_kernels();
 KernelTable normalization_kernels();
 KernelTable box_kernels();
 KernelTable mask_kernels();
+KernelTable cache_writing_kernels();
 // These are for `cpu` alone, and the last for `eigen`.
 KernelTable matmul_kernels();
 KernelTable conv_kernels();
@@ -41,6 +44,8 @@ KernelTable attention_kernels();
 KernelTable recurrent_kernels();
 KernelTable fused_kernels();
 KernelTable fused_sum_kernels();
+KernelTable head_kernels();
+KernelTable cached_attention_kernels();
 KernelTable eigen_kernels();
 
 /// The tensors may be references.

@@ -131,10 +131,28 @@ Kernel by_type(Request request, Machine machine) {
   });
 }
 
+Kernel cache_written(Request request, Machine machine) {
+  const int64_t length = request.inputs[0].shape[0];
+  const int64_t width = request.inputs[0].elements() / length;
+  Fault* fault = machine.fault;
+  return {[=, count = request.inputs[1].elements()](Call call) {
+    auto* cache = at(call.inputs[0]);
+    const float* values = in<float>(call, 1);
+    const int64_t* positions = in<int64_t>(call, 2);
+    int64_t* same_positions = out<int64_t>(call);
+    for_each(*machine.device, count, [=] BATON_DEVICE(int64_t i) {
+      const Parts column(i, width);
+      const int64_t row = row_of(fault, positions[column.whole], length);
+      if (row >= 0) cache[(row * width) + column.rest] = values[i];
+      if (column.rest == 0) same_positions[column.whole] = positions[column.whole];
+    });
+  }};
+}
+
 }  // namespace
 
 KernelTable layout_kernels() {
-  KernelTable table;
+  KernelTable table = {{"WriteCache", cache_written}};
   for (const char* name : {"Reshape", "StopGradient", "Transpose", "Expand", "Slice", "Unslice", "Concat",
                            "Gather", "ScatterAdd", "ArgSort"})
     table[name] = by_type;

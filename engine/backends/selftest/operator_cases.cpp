@@ -252,6 +252,23 @@ void add_long_sums(Cases& cases) {
   cases.add("ReduceSum", {cases.floats(tall)}, {{"begin", int64_t{0}}, {"end", int64_t{1}}});
 }
 
+void add_language_models(Cases& cases) {
+  // Three chunks of classes, and a row that does not count.
+  const Tensors head = {cases.floats({5, 12}), cases.floats({2100, 12}),
+                        Tensor::integers({5}, {7, -100, 2099, 1024, 7})};
+  cases.add("HeadLoss", head, {{"ignore", int64_t{-100}}});
+  cases.add("HeadScores", head, {{"ignore", int64_t{-100}}, {"top", int64_t{1000}}});
+  const Tensor positions = Tensor::integers({2}, {17, 18});
+  cases.add("WriteCache", {cases.floats({20, 2, 6}), cases.floats({2, 2, 6}), positions});
+  cases.add("CachedAttention",
+            {cases.floats({2, 4, 18}), cases.floats({20, 2, 18}), cases.floats({20, 2, 18}), positions},
+            {{"scale", 0.7F}, {"window", int64_t{18}}});
+  for (const int64_t transposes : {0, 1}) {
+    cases.add("MatMul", {cases.floats({1, 70}), cases.floats({70, 70})},
+              {{kRowByRow, int64_t{1}}, {"transpose_b", transposes}});
+  }
+}
+
 void add_boxes(Cases& cases) {
   constexpr int64_t kWidth = 3 + kPriorTail;
   const std::vector<float> priors = prior_boxes({4, 4, {0.3, 0.5}, {1, 2}});
@@ -272,7 +289,7 @@ void add_boxes(Cases& cases) {
 std::vector<OperatorCase> operator_cases() {
   Cases cases;
   for (const auto family : {add_elementwise, add_layouts, add_reductions, add_products, add_windows,
-                            add_boxes, add_recurrences, add_attention, add_long_sums})
+                            add_boxes, add_recurrences, add_attention, add_long_sums, add_language_models})
     family(cases);
   return std::move(cases.all);
 }
