@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "baton/engine/graph/cut_name.h"
+#include "baton/engine/graph/primitive.h"
 
 namespace baton {
 namespace {
@@ -36,6 +37,29 @@ std::vector<bool> learned_tensors(const Graph& graph) {
   return is_learned;
 }
 
+/// A tensor with several readers has an error from each, and these are added up where it was made. Moves each
+/// such addition to its terms, if `are_together` holds for their positions, so that only the sum crosses a
+/// cut. Terms from two stages stay apart: one stage is never shown another's errors for the sake of a sum.
+template <typename Together>
+Graph with_errors_summed_at_source(Graph graph, const Together& are_together) {
+  for (Node& node : graph.nodes) {
+    if (node.primitive->name != "Add" || node.pass != Pass::backward || node.lane == kOncePerStep) continue;
+    std::vector<int> sources;
+    for (const TensorId id : node.inputs) {
+      const TensorInfo& term = graph.tensors[id];
+      if (term.producer >= 0 && term.type == graph.type(node.outputs[0]))
+        sources.push_back(graph.nodes[term.producer].position);
+    }
+    if (sources.size() == 2 && are_together(sources[0], sources[1]))
+      node.position = std::max(node.position, std::ranges::min(sources));
+  }
+  return graph;
+}
+
+int stage_of(const std::vector<int>& ends, int position) {
+  return static_cast<int>(std::upper_bound(ends.begin(), ends.end() - 1, position) - ends.begin());
+}
+
 class Cutter {
  public:
   Cutter(const Graph& graph, const std::vector<int>& ends, Owners& owners)
@@ -65,9 +89,7 @@ class Cutter {
   }
 
  private:
-  int stage_at(int position) const {
-    return static_cast<int>(std::upper_bound(ends_.begin(), ends_.end() - 1, position) - ends_.begin());
-  }
+  int stage_at(int position) const { return stage_of(ends_, position); }
 
   int owner(const std::string& name, int first_reader) {
     return owners_.try_emplace(name, first_reader).first->second;
@@ -117,11 +139,15 @@ class Cutter {
 
 std::vector<Graph> cut_graph(const Graph& graph, const std::vector<int>& ends, Owners& owners) {
   BATON_CHECK(!ends.empty() && std::ranges::is_sorted(ends));
-  return Cutter(graph, ends, owners).run();
+  const Graph summed = with_errors_summed_at_source(
+      graph, [&](int a, int b) { return stage_of(ends, a) == stage_of(ends, b); });
+  return Cutter(summed, ends, owners).run();
 }
 
-std::vector<double> crossing_bytes(const Graph& graph, int positions,
+std::vector<double> crossing_bytes(const Graph& whole, int positions,
                                    const std::function<double(const TensorInfo&)>& bytes_of) {
+  // With one cut, a sum at its earlier term's position crosses just if both terms are beyond the cut.
+  const Graph graph = with_errors_summed_at_source(whole, [](int, int) { return true; });
   std::vector<int> first = home_positions(graph);
   std::vector<int> last = first;
   for (const Node& node : graph.nodes) {

@@ -23,7 +23,7 @@ std::vector<Graph> cut_graph(const Graph& graph, const std::vector<int>& ends, O
 
 /// Element p: the bytes that cross in one step if the graph is cut after position p, where `bytes_of` says
 /// what each tensor counts for.
-std::vector<double> crossing_bytes(const Graph& graph, int positions,
+std::vector<double> crossing_bytes(const Graph& whole, int positions,
                                    const std::function<double(const TensorInfo&)>& bytes_of);
 
 }  // namespace baton
