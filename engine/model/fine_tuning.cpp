@@ -138,12 +138,20 @@ Tensor merged_weight(const Tensor& base, const Adapter& adapter, const Tensor& d
     const auto left = up.values<float>();
     const auto right = down.values<float>();
     read_floats(base, first, merged);
-    for (int64_t at = first; at < first + std::ssize(merged); ++at) {
-      const int64_t out = adapter.transposed ? at % outputs : at / inputs;
-      const int64_t in = adapter.transposed ? at / outputs : at % inputs;
-      float sum = 0;
-      for (int64_t k = 0; k < rank; ++k) sum += left[(out * rank) + k] * right[(k * inputs) + in];
-      merged[at - first] += adapter.scale * sum;
+    const int64_t width = adapter.transposed ? outputs : inputs;
+    std::vector<float> sums;
+    // A run within one row at a time, so that the inner loop has no division and no chain of additions.
+    for (int64_t done = 0; done < std::ssize(merged); done += std::ssize(sums)) {
+      const int64_t row = (first + done) / width;
+      const int64_t column = (first + done) % width;
+      sums.assign(std::min(width - column, std::ssize(merged) - done), 0);
+      for (int64_t k = 0; k < rank; ++k) {
+        const float factor = adapter.transposed ? right[(k * inputs) + row] : left[(row * rank) + k];
+        const float* others = adapter.transposed ? &left[(column * rank) + k] : &right[(k * inputs) + column];
+        const int64_t stride = adapter.transposed ? rank : 1;
+        for (int64_t i = 0; i < std::ssize(sums); ++i) sums[i] += factor * others[i * stride];
+      }
+      for (int64_t i = 0; i < std::ssize(sums); ++i) merged[done + i] += adapter.scale * sums[i];
     }
   });
 }
@@ -190,20 +198,24 @@ void freeze(Model& model, Setting& frozen, const std::set<std::string>& imported
   freeze_statistics(model);
 }
 
-void add_adapters(Model& model, Setting& lora, const std::set<std::string>& imported, uint64_t seed) {
-  lora.allow({"rank", "alpha", "targets"});
+void add_adapters(Model& model, Setting& lora, const std::set<std::string>& imported, uint64_t seed,
+                  const std::set<std::string>& exempt) {
+  lora.allow({"rank", "alpha", "dropout", "targets"});
+  const auto dropout = static_cast<float>(lora.get("dropout", 0).number(kBelowOne));
   const int64_t rank = lora.get("rank", 8).integer({.low = 1, .high = 4096});
   const auto scale =
       static_cast<float>(lora.get("alpha", rank).number(kPositive) / static_cast<double>(rank));
   const std::map<std::string, Uses> uses = trace_uses(model, imported);
-  const std::set<std::string> targets = choose_targets(model, lora.find("targets"), uses);
+  std::set<std::string> targets = choose_targets(model, lora.find("targets"), uses);
+  if (lora.find("targets") == nullptr)
+    std::erase_if(targets, [&](const std::string& name) { return exempt.contains(name); });
   if (targets.empty())
     throw lora.fault(Code::value, "no weight is chosen for an adapter").hint("name some in 'targets'");
   freeze_all(model, imported);
   for (const std::string& name : targets) {
     const Uses& use = uses.at(name);
     const Adapter adapter{module_of(name) + ".lora_A.weight", module_of(name) + ".lora_B.weight", scale,
-                          *use.transposed.begin()};
+                          *use.transposed.begin(), dropout};
     if (model.weights.contains(adapter.down) || model.weights.contains(adapter.up)) {
       throw lora.fault(Code::value, "the model already has a weight '{}'", adapter.down);
     }

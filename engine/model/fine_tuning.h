@@ -13,8 +13,10 @@ namespace baton {
 void freeze(Model& model, Setting& frozen, const std::set<std::string>& imported);
 
 /// Applies a `lora` setting: freezes the `imported` weights, and gives the targets among them adapters that
-/// change nothing at first. Their names are those of the PEFT library.
-void add_adapters(Model& model, Setting& lora, const std::set<std::string>& imported, uint64_t seed);
+/// change nothing at first. Their names are those of the PEFT library. The `exempt` weights get one only if
+/// they are named.
+void add_adapters(Model& model, Setting& lora, const std::set<std::string>& imported, uint64_t seed,
+                  const std::set<std::string>& exempt = {});
 
 /// Adds each adapter's product to its weight, and removes the adapters.
 void merge_adapters(Model& model);

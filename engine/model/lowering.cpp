@@ -98,13 +98,15 @@ Value Lowering::low_rank_term(const Operation& operation, const Values& inputs) 
   const Adapter& adapter = model_.adapters.at(operation.adapted);
   const Value down = value(adapter.down);
   const Value up = value(adapter.up);
+  const bool trains = mode_ == Mode::training && !operation.evaluates;
+  const Value input = ops::dropout(inputs[0], trains ? adapter.dropout : 0, operation.outputs[0] + "/lora");
   if (operation.type == "Conv") {
     const auto conv = [&](const Value& x, const Value& weight, const Attributes& attributes) {
       return find_operator("Conv")->rule({"Conv", builder_, {x, weight}, attributes, {}, false})[0];
     };
-    return conv(conv(inputs[0], down, operation.attributes) * adapter.scale, up, {});
+    return conv(conv(input, down, operation.attributes) * adapter.scale, up, {});
   }
-  const Value x = operation.attributes.flag("transA") ? ops::swap_last(inputs[0]) : inputs[0];
+  const Value x = operation.attributes.flag("transA") ? ops::swap_last(input) : input;
   const Value thin =
       ops::matmul(x, ops::swap_last(down)) * (adapter.scale * operation.attributes.real("alpha", 1));
   return ops::matmul(thin, ops::swap_last(up));

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include "baton/engine/base/reference.h"
 #include "baton/engine/base/units.h"
+#include "baton/engine/formats/narrow_weights.h"
 #include "baton/engine/platform/system.h"
 
 namespace baton {
@@ -87,6 +88,14 @@ int64_t Model::parameter_count() const {
   return count;
 }
 
+std::set<std::string> Model::quantized_weights() const {
+  std::set<std::string> names;
+  for (const auto& [name, weight] : weights) {
+    if (weight.role == Role::frozen && is_quantized(stored_form(weight.value).dtype())) names.insert(name);
+  }
+  return names;
+}
+
 size_t referred_bytes(const Model& model) {
   size_t bytes = 0;
   for (const auto& [name, weight] : model.weights)
@@ -102,7 +111,14 @@ void load_weights(Model& model) {
 }
 
 void load_weights_if_room(Model& model) {
-  if (referred_bytes(model) < static_cast<size_t>(available_memory_bytes()) / 2) load_weights(model);
+  size_t bytes = 0;
+  for (const auto& [name, weight] : model.weights)
+    bytes += is_reference(weight.value) ? stored_form(weight.value).type().bytes() : 0;
+  if (bytes >= static_cast<size_t>(available_memory_bytes()) / 2) return;
+  for (auto& [name, weight] : model.weights) {
+    const bool stays_narrow = weight.role == Role::frozen;
+    weight.value = widened_view((stays_narrow ? stored_form(weight.value) : weight.value).moved_to(nullptr));
+  }
 }
 
 Names assign_weights(Model& model, const TensorMap& values, const std::set<std::string>& optional) {

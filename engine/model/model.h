@@ -74,6 +74,8 @@ struct Adapter {
   float scale = 1;
   /// The weight is stored as [inputs, outputs].
   bool transposed = false;
+  /// Of its input, in training.
+  float dropout = 0;
 };
 
 struct Model {
@@ -109,11 +111,14 @@ struct Model {
   /// What a run stores: the state, or with adapters only what training changes.
   TensorMap result() const;
   int64_t parameter_count() const;
+  /// The frozen weights that are stored in q8 or q4.
+  std::set<std::string> quantized_weights() const;
 };
 
 /// Brings all of a model's weights into memory. Throws if they would take more than the machine has.
 void load_weights(Model& model);
-/// The same if they take under half of the memory that is free. Otherwise they stay references.
+/// The same if they take under half of the memory that is free. Otherwise they stay references. Narrow
+/// weights come into memory as they are stored, and stay references to that.
 void load_weights_if_room(Model& model);
 /// The bytes that loading them would add.
 size_t referred_bytes(const Model& model);

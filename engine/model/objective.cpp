@@ -4,6 +4,7 @@
 #include <cmath>
 #include "baton/engine/autodiff/autodiff.h"
 #include "baton/engine/losses/distillation.h"
+#include "baton/engine/losses/head.h"
 #include "baton/engine/losses/meaning.h"
 #include "baton/engine/primitives/ops.h"
 
@@ -71,7 +72,12 @@ LossInputs loss_inputs(const Objective& objective, Builder& builder, Lowering& l
   if (const LossAdapter* adapter = loss.adapter()) {
     for (const std::string& name : adapter->weights) inputs.adapter.push_back(lowering.value(name));
   }
+  inputs.head = chunked_head(loss, inputs, mode == Mode::training);
   return inputs;
+}
+
+Graph finish(const Objective& objective, Builder& builder) {
+  return round_saved_activations(multiply_in_integers(builder.finish(), objective.model.quantized_weights()));
 }
 
 }  // namespace
@@ -79,6 +85,14 @@ LossInputs loss_inputs(const Objective& objective, Builder& builder, Lowering& l
 const Part* Objective::find_part(std::string_view name) const {
   const auto found = std::ranges::find(parts, name, &Part::name);
   return found == parts.end() ? nullptr : &*found;
+}
+
+Objective Objective::with_length(int64_t length) const {
+  Objective cut = *this;
+  for (Field& field : cut.data.fields) {
+    if (length > 0) field.values = Tensor({field.values.dtype(), {field.samples(), length}}, nullptr);
+  }
+  return cut;
 }
 
 Value Objective::field(Builder& builder, const std::string& name, const Transforms& applied) const {
@@ -173,7 +187,7 @@ Graph Objective::build(const std::vector<Lane>& lanes, Mode mode) const {
     }
   }
   differentiate(builder, seeds);
-  return round_saved_activations(builder.finish());
+  return finish(*this, builder);
 }
 
 Graph Objective::build_outputs(const std::vector<Lane>& lanes) const {
@@ -185,7 +199,7 @@ Graph Objective::build_outputs(const std::vector<Lane>& lanes) const {
     for (const std::string& name : parts.at(0).model.outputs)
       builder.output(OutputKind::result, name, lowering.value(parts[0].prefix + name));
   }
-  return builder.finish();
+  return finish(*this, builder);
 }
 
 Graph Objective::build_targets(const std::vector<Lane>& lanes) const {
@@ -200,7 +214,7 @@ Graph Objective::build_targets(const std::vector<Lane>& lanes) const {
         builder.output(OutputKind::result, cached_input(loss, i), targets[i]);
     }
   }
-  return round_saved_activations(builder.finish());
+  return finish(*this, builder);
 }
 
 }  // namespace baton

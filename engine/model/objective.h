@@ -32,6 +32,9 @@ struct Objective {
   /// runs beside its student, and two models that learn from each other cannot block one another.
   Graph build(const std::vector<Lane>& lanes, Mode mode) const;
 
+  /// The same objective for rows that are cut to this length. With 0 they stay as they are.
+  Objective with_length(int64_t length) const;
+
   /// A graph whose results are the cached terms' targets, each under its cached_input().
   Graph build_targets(const std::vector<Lane>& lanes) const;
 

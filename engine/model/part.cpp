@@ -27,7 +27,8 @@ void append(Model& whole, const Part& part) {
   for (const auto& [name, weight] : model.weights) whole.weights[full(name)] = weight;
   for (const auto& [name, declared] : model.declared) whole.declared[full(name)] = declared;
   for (const auto& [name, adapter] : model.adapters)
-    whole.adapters[full(name)] = {full(adapter.down), full(adapter.up), adapter.scale, adapter.transposed};
+    whole.adapters[full(name)] = {full(adapter.down), full(adapter.up), adapter.scale, adapter.transposed,
+                                  adapter.dropout};
 }
 
 }  // namespace

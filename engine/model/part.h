@@ -8,6 +8,18 @@
 
 namespace baton {
 
+/// Where a pretrained model comes from.
+struct PretrainedOrigin {
+  std::filesystem::path folder;
+  /// On the hub; or else the folder, and no commit.
+  std::string name;
+  std::string commit;
+  /// Its embeddings and its head.
+  std::set<std::string> outer_weights;
+  /// The positions that it has a table for; 0 if it needs none.
+  int64_t most_tokens = 0;
+};
+
 struct Part {
   std::string name;
   /// Under its own names.
@@ -19,6 +31,7 @@ struct Part {
   /// The weights that `frozen: true` and `lora` freeze.
   std::set<std::string> imported;
   std::filesystem::path onnx_file;
+  std::optional<PretrainedOrigin> pretrained;
   /// Set if it was trained on other classes than the data has, which its output still means.
   Names other_classes;
 
