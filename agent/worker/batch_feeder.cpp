@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "baton/engine/model/objective.h"
+#include "baton/engine/samples/lengths.h"
 
 namespace baton {
 
@@ -50,6 +51,8 @@ BatchFeeder::Batch BatchFeeder::feed(const Order& order) {
     batch.counts[count_metric(loss)] = count;
     scales[scale_input(loss)] = loss_scale(work.weights.at(place), count);
   }
+  if (!data.lengths.empty())
+    batch.counts[kTokensMetric] = static_cast<double>(count_tokens(data, chosen.rows));
   const Graph outline{.lanes = lanes_.at(work.graph)};
   BATON_CHECK(outline.samples() == std::ssize(chosen.rows));
   for (int index = 0; index < outline.micro_batches(); ++index) {
@@ -59,6 +62,9 @@ BatchFeeder::Batch BatchFeeder::feed(const Order& order) {
       const Field* field = data.find(route.name);
       Tensor value = field == nullptr ? scales.at(route.name)
                                       : chosen.part(*field, loaded, part.first_sample, part.samples);
+      if (route.length > 0)
+        value = cut_to_length(value, route.length, data,
+                              std::span(chosen.rows).subspan(part.first_sample, part.samples));
       batch.tensors.push_back({.sequence = order.sequence,
                                .stage = route.stage,
                                .micro_batch = index,

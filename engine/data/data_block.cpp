@@ -37,6 +37,7 @@ Dataset read_source(Setting& source, Reading& reading) {
       {table_keys(), read_csv},
       {{"text", "sequence_length", "unit", "encoding"}, read_sequences},
       {{"tokens", "sequence_length"}, read_sequences},
+      {{"chat", "sequence_length", "pack"}, read_chat},
       {{"cifar10"}, read_cifar},
       {{"cifar100", "label"}, read_cifar}};
   Names keys = reading.trained == nullptr ? Names{"limit", "labelled", "unlabelled"} : Names{"limit"};
@@ -59,7 +60,7 @@ Dataset read_source(Setting& source, Reading& reading) {
       kind->read == read_class_folders || kind->read == read_coco || kind->read == read_voc;
   if (reading.is_survey && has_pictures) reading.limit = 0;
   Dataset data = kind->read(source, reading);
-  data.skipped = reading.count_skipped();
+  data.skipped += reading.count_skipped();
   for (Field& field : data.fields) {
     if (field.encoding.kind == Encoding::Kind::picture_files) continue;
     if (!reading.steps[field.name].empty() && seems_channels_last(field.values.shape()))
@@ -80,7 +81,8 @@ void hold_out(DataBlock& data, const Reading& reading) {
     throw error(Code::value,
                 "a validation share of {} leaves {} of the {} samples to train on, and {} to validate on",
                 reading.validation_share, rows[0].size(), held.size(), rows[1].size());
-  data[kValidation] = take_rows({data[kTraining].fields}, rows[1]);
+  data[kValidation] =
+      take_rows({.fields = data[kTraining].fields, .lengths = data[kTraining].lengths}, rows[1]);
   data[kTraining] = take_rows(data[kTraining], rows[0]);
 }
 
@@ -94,7 +96,10 @@ DataBlock read_sources(Setting& block, Reading& reading) {
   reading.follow(train);
   for (Setting* place : {&block.at("train"), &block}) {
     if (const Setting* count = place->find("labelled")) keep_labels(train, *count, reading.seed);
-    if (Setting* files = place->find("unlabelled")) add_unlabelled(train, *files, reading);
+    Setting* files = place->find("unlabelled");
+    if (files != nullptr && !train.lengths.empty())
+      throw files->fault(Code::key, "'chat' data cannot have 'unlabelled', since only answers are trained");
+    if (files != nullptr) add_unlabelled(train, *files, reading);
   }
   for (const Source source : {kTest, kValidation}) {
     Setting* setting = block.find(name_of(source));
@@ -124,6 +129,7 @@ Encoding stated_encoding(Setting& block, const std::string& field) {
   if (source.find("csv") != nullptr) encoding.kind = Encoding::Kind::table;
   if (source.find("text") != nullptr || source.find("tokens") != nullptr)
     encoding.kind = Encoding::Kind::text;
+  if (source.find("chat") != nullptr) encoding.kind = Encoding::Kind::chat;
   return encoding;
 }
 
@@ -140,6 +146,8 @@ Names fields_of_block(Setting& block) {
   Setting& source = block.at("train");
   if (source.find("arrays") != nullptr) return listed(source, "arrays");
   if (source.find("coco") != nullptr || source.find("voc") != nullptr) return {kInputField, kBoxesField};
+  if (const Setting* packs = source.find("pack"); packs != nullptr && packs->boolean())
+    return {kInputField, kLabelField, kPositionField};
   if (source.find("csv") == nullptr) return {kInputField, kLabelField};
   const Setting* named = source.find("field");
   Names fields = {named == nullptr ? kInputField : named->text()};

@@ -7,6 +7,7 @@
 #include "baton/engine/data/pictures/picture_file.h"
 #include "baton/engine/formats/file.h"
 #include "baton/engine/samples/transforms.h"
+#include "baton/engine/text/chat_format.h"
 
 namespace baton {
 
@@ -77,6 +78,14 @@ std::string Reading::read_text(const std::filesystem::path& file, uint64_t most_
 const Encoding* Reading::known(const std::string& field) const {
   const auto found = known_.find(field);
   return found == known_.end() ? nullptr : &found->second;
+}
+
+const ChatFormat& Reading::chat_format() {
+  const Encoding* input = known(kInputField);
+  if (input == nullptr || !input->tokenizer)
+    throw error(Code::key, "this source needs a tokenizer, and the training data has none");
+  if (!chat_format_) chat_format_ = std::make_shared<const ChatFormat>(*input->tokenizer);
+  return *chat_format_;
 }
 
 void Reading::follow(const Dataset& training) {

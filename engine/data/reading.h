@@ -8,6 +8,7 @@
 
 namespace baton {
 
+class ChatFormat;
 class CheckedPictures;
 
 /// Where a block's files are.
@@ -49,6 +50,8 @@ class Reading {
   /// How the training data has made a field, or else how it is given. Null if neither.
   const Encoding* known(const std::string& field) const;
   const Preparation& all_known() const { return known_; }
+  /// The tokenizer that the input is given with. Throws if it has none.
+  const ChatFormat& chat_format();
   /// From now on, sources follow this training data. It must outlive the reading.
   void follow(const Dataset& training);
 
@@ -89,6 +92,7 @@ class Reading {
  private:
   DataAccess access_;
   Preparation known_;
+  std::shared_ptr<const ChatFormat> chat_format_;
   bool has_warned_of_encoding_ = false;
   bool skips_;
   int64_t skipped_ = 0;
@@ -124,6 +128,7 @@ class ClassIndex {
 Dataset read_arrays(Setting& source, Reading& reading);
 Dataset read_cifar(Setting& source, Reading& reading);
 Dataset read_sequences(Setting& source, Reading& reading);
+Dataset read_chat(Setting& source, Reading& reading);
 Dataset read_csv(Setting& source, Reading& reading);
 Dataset read_class_folders(Setting& source, Reading& reading);
 Dataset read_voc(Setting& source, Reading& reading);

@@ -62,6 +62,9 @@ const Field* Dataset::find(std::string_view name) const {
 
 Dataset take_rows(Dataset data, const Ints& rows) {
   const auto shared = std::make_shared<const Ints>(rows);
+  if (const Ints all = std::exchange(data.lengths, {}); !all.empty()) {
+    for (const int64_t row : rows) data.lengths.push_back(all[row]);
+  }
   for (Field& field : data.fields) {
     if (field.spellings) {
       Names taken;

@@ -12,6 +12,8 @@ namespace baton {
 inline constexpr const char* kInputField = "input";
 inline constexpr const char* kLabelField = "label";
 inline constexpr const char* kBoxesField = "boxes";
+/// In rows of several samples: each token's place in its own.
+inline constexpr const char* kPositionField = "position";
 inline constexpr int64_t kNoLabel = -100;
 
 /// The data sets of a block, as indices.
@@ -55,6 +57,8 @@ struct Dataset {
   std::vector<Field> fields;
   /// The bad samples that were left out.
   int64_t skipped = 0;
+  /// If its rows end in padding: the length of each without that.
+  Ints lengths;
 
   int64_t samples() const { return fields.empty() ? 0 : fields[0].samples(); }
   /// Null if there is none.

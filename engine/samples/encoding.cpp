@@ -9,7 +9,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-const Names kKinds = {"array", "picture_files", "table", "text"};
+const Names kKinds = {"array", "picture_files", "table", "text", "chat"};
 const Names kHeaders = {"sought", "present", "absent"};
 
 template <typename Enum>
@@ -66,6 +66,7 @@ Encoding read(const Json& json) {
                     .has_own_statistics = json.value("own_statistics", false),
                     .is_deep = json.value("deep", false),
                     .turns_channels = json.value("channels_last", false)};
+  if (json.contains("tokenizer")) encoding.tokenizer = std::make_shared<const std::string>(json["tokenizer"]);
   for (const Json& step : json.value("steps", Json::array()))
     encoding.steps.push_back(read_stored_step(step));
   for (const Json& column : json.value("columns", Json::array()))
@@ -114,6 +115,7 @@ Json json_of(const Encoding& encoding) {
   if (encoding.has_own_statistics) json["own_statistics"] = true;
   if (encoding.is_deep) json["deep"] = true;
   if (encoding.turns_channels) json["channels_last"] = true;
+  if (encoding.tokenizer) json["tokenizer"] = *encoding.tokenizer;
   return json;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include "baton/engine/samples/picture_steps.h"
 
 namespace baton {
@@ -45,7 +46,7 @@ struct TableFormat {
 };
 
 struct Encoding {
-  enum class Kind : uint8_t { array, picture_files, table, text };
+  enum class Kind : uint8_t { array, picture_files, table, text, chat };
 
   Kind kind = Kind::array;
   /// What its numbers stand for: classes, or characters.
@@ -64,6 +65,8 @@ struct Encoding {
   bool is_deep = false;
   /// Of an array of pictures: its file has the channels last, and the field has them first.
   bool turns_channels = false;
+  /// Of an input of tokens: the text of its ChatFormat. Else null.
+  std::shared_ptr<const std::string> tokenizer;
 
   /// Covers the names, but not the statistics. Clients must agree in it.
   uint64_t vocabulary() const;

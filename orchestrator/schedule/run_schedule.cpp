@@ -9,6 +9,8 @@ namespace baton {
 
 namespace {
 
+Mode mode_for(Source source) { return source == kTraining ? Mode::training : Mode::evaluation; }
+
 /// One value is its own mean, so nothing before the normalisation would learn. A short last batch may have
 /// that.
 void refuse_lone_batch_norm(const Model& model, const Graph& step) {
@@ -45,6 +47,10 @@ bool RunSchedule::spreads_batches() const {
   return !is_even && (clients.average_every > 0 || clients.scheme == Clients::Scheme::data_parallel);
 }
 
+int Segment::graph_for(Source source, int client, int64_t number, int64_t samples) const {
+  return graph_index.at({mode_for(source), samples, lengths.at(source).of(client, number, samples)});
+}
+
 double RunSchedule::Item::weight_of(const Loss& loss) const {
   if (!trains()) return loss.weight;
   return loss.weight_at(static_cast<double>(batch) /
@@ -59,6 +65,14 @@ RunSchedule::RunSchedule(const Experiment& experiment, Purpose purpose)
                      ? kValidation
                      : kTest),
       pass_step_(static_cast<int64_t>(random_number() >> 2U)) {
+  if (purpose == Purpose::generation) {
+    BATON_CHECK(experiment.completion.has_value());
+    const Phase& phase = experiment.phases.back();
+    segments_.push_back(
+        {.phase = &phase, .graphs = experiment.completion->build_graphs(phase.objective), .end = 1});
+    closing_test_ = size();
+    return;
+  }
   for (const Phase& phase : std::span(experiment.phases).last(trains_ ? experiment.phases.size() : 1))
     add_phase(phase);
   closing_test_ = size();
@@ -68,31 +82,31 @@ RunSchedule::RunSchedule(const Experiment& experiment, Purpose purpose)
 }
 
 void RunSchedule::add_graphs(Segment& segment, Source source) const {
-  const Mode mode = source == kTraining ? Mode::training : Mode::evaluation;
+  if (purpose_ != Purpose::prediction) segment.lengths.at(source) = {experiment_, *segment.phase, source};
   const Batching most = batching(*segment.phase, source);
   const int64_t last = source == kTraining ? segment.phase->training.steps : most.steps_per_epoch();
-  add_graphs(segment, mode, most, last);
+  add_graphs(segment, source, most, last);
   if (!experiment_.clients) return;
   // Each client's last batch may have a size of its own.
   for (const Client& client : experiment_.clients->members)
-    add_graphs(segment, mode, {client.samples.at(source), most.batch_size}, last);
+    add_graphs(segment, source, {client.samples.at(source), most.batch_size}, last);
 }
 
-void RunSchedule::add_graphs(Segment& segment, Mode mode, const Batching& batching, int64_t last) const {
+Graph RunSchedule::build_graph(const Segment& segment, const BatchShape& shape) const {
+  const Objective objective = segment.phase->objective.with_length(shape.length);
+  const std::vector<Lane> lanes = split_batch(shape.samples, segment.phase->training.micro_batches);
+  if (purpose_ == Purpose::prediction) return objective.build_outputs(lanes);
+  return segment.fills_cache ? objective.build_targets(lanes) : objective.build(lanes, shape.mode);
+}
+
+void RunSchedule::add_graphs(Segment& segment, Source source, const Batching& batching, int64_t last) const {
   if (batching.samples == 0) return;
-  const Objective& objective = segment.phase->objective;
   for (const int64_t samples :
        {batching.size_of(1), batching.size_of(std::min(last, batching.steps_per_epoch()))}) {
-    const int next_index = static_cast<int>(segment.graphs.size());
-    const bool is_new = segment.graph_index.emplace(std::pair{mode, samples}, next_index).second;
-    if (!is_new) continue;
-    const std::vector<Lane> lanes = split_batch(samples, segment.phase->training.micro_batches);
-    if (purpose_ == Purpose::prediction) {
-      segment.graphs.push_back(objective.build_outputs(lanes));
-    } else if (segment.fills_cache) {
-      segment.graphs.push_back(objective.build_targets(lanes));
-    } else {
-      segment.graphs.push_back(objective.build(lanes, mode));
+    for (const int64_t length : segment.lengths.at(source).buckets(samples)) {
+      const BatchShape shape{mode_for(source), samples, length};
+      const bool is_new = segment.graph_index.emplace(shape, static_cast<int>(segment.graphs.size())).second;
+      if (is_new) segment.graphs.push_back(build_graph(segment, shape));
     }
   }
 }
@@ -128,8 +142,8 @@ void RunSchedule::add_phase(const Phase& phase) {
   }
   if (std::ranges::none_of(objective.losses, &Loss::is_cached)) return;
   const int64_t blocks = training.batching.steps_per_epoch();
-  add_graphs(fillings_.emplace_back(Segment{.phase = &phase, .fills_cache = true, .end = blocks}),
-             Mode::evaluation, training.batching, blocks);
+  add_graphs(fillings_.emplace_back(Segment{.phase = &phase, .fills_cache = true, .end = blocks}), kTest,
+             training.batching, blocks);
 }
 
 const Segment& RunSchedule::segment_at(int64_t sequence) const {
@@ -192,7 +206,7 @@ RunSchedule::Item RunSchedule::at(int64_t sequence) const {
   auto& work = std::get<RunBatch>(item.order.work);
   if (offset < steps) {
     item.batch = own_step;
-    work.graph = segment.graph_index.at({Mode::training, training.batching.size_of(own_step)});
+    work.graph = segment.graph_for(kTraining, -1, own_step, training.batching.size_of(own_step));
     Update update{.aggregates = training.aggregate_every > 0 && own_step % training.aggregate_every == 0};
     for (const Schedule& schedule : training.schedules) update.rates.push_back(schedule.rate(own_step));
     work.update = std::move(update);
@@ -202,7 +216,7 @@ RunSchedule::Item RunSchedule::at(int64_t sequence) const {
     const Batching own = batching(phase, work.source);
     item.batch = (closes ? sequence - closing_test_ : offset - steps) + 1;
     item.ends_evaluation = item.batch == own.steps_per_epoch();
-    work.graph = segment.graph_index.at({Mode::evaluation, own.size_of(item.batch)});
+    work.graph = segment.graph_for(work.source, -1, item.batch, own.size_of(item.batch));
     work.first_sample = own.first_sample(item.batch);
   }
   work.number = item.batch;
@@ -230,9 +244,10 @@ std::optional<RunSchedule::Item> RunSchedule::at(int64_t sequence, int client) c
   };
   if (size_for(client) == 0) return std::nullopt;
   item.client = client;
-  work.graph =
-      segment_at(sequence).graph_index.at({trains ? Mode::training : Mode::evaluation, size_for(client)});
   work.number = ((most.epoch_of(item.batch) - 1) * batching_of(client).steps_per_epoch()) + own_batch(client);
+  const bool divides_batch = trains && experiment_.clients->divide_batches;
+  work.graph = segment_at(sequence).graph_for(work.source, client, divides_batch ? item.batch : work.number,
+                                              size_for(client));
   if (trains) {
     for (int before = 0; before < client; ++before) work.first_sample += size_for(before);
   }

@@ -4,27 +4,41 @@
 // graph for each shape of batch that occurs.
 #pragma once
 
-#include "baton/orchestrator/experiment/experiment.h"
+#include "baton/orchestrator/schedule/batch_lengths.h"
 #include "baton/protocol/messages/messages.h"
 
 namespace baton {
+
+struct BatchShape {
+  Mode mode = Mode::training;
+  int64_t samples = 0;
+  /// As BatchLengths gives it.
+  int64_t length = 0;
+
+  auto operator<=>(const BatchShape&) const = default;
+};
 
 /// What one generation runs: a phase's orders, or those that fill its cache.
 struct Segment {
   const Phase* phase = nullptr;
   bool fills_cache = false;
-  /// One graph for each mode and batch size. The first order runs graphs[0].
+  /// One for each shape of batch. The first is that of the largest batch that trains, if any does.
   std::vector<Graph> graphs;
-  std::map<std::pair<Mode, int64_t>, int> graph_index;  ///< by mode and batch size
+  std::map<BatchShape, int> graph_index;
+  BySource<BatchLengths> lengths;
   /// Its orders in the schedule. Those that fill a cache are numbered apart, by block.
   int64_t first = 0;
   int64_t end = 0;
+
+  /// For a client's batch of this number, as in BatchLengths.
+  int graph_for(Source source, int client, int64_t number, int64_t samples) const;
 };
 
 class RunSchedule {
  public:
-  /// An evaluation or a prediction is one pass over the test data, with the last phase's models.
-  enum class Purpose : uint8_t { training, evaluation, prediction };
+  /// An evaluation or a prediction is one pass over the test data, with the last phase's models. Generating
+  /// text is a single item, with the graphs of the experiment's completion.
+  enum class Purpose : uint8_t { training, evaluation, prediction, generation };
 
   /// The experiment must outlive the schedule.
   explicit RunSchedule(const Experiment& experiment, Purpose purpose = Purpose::training);
@@ -104,7 +118,8 @@ class RunSchedule {
   bool spreads_batches() const;
   void add_phase(const Phase& phase);
   void add_graphs(Segment& segment, Source source) const;
-  void add_graphs(Segment& segment, Mode mode, const Batching& batching, int64_t last) const;
+  void add_graphs(Segment& segment, Source source, const Batching& batching, int64_t last) const;
+  Graph build_graph(const Segment& segment, const BatchShape& shape) const;
   /// The steps from one evaluation to the next: an epoch, and with clients the rest of the round that ends
   /// it.
   int64_t period(const Phase& phase) const;

@@ -7,6 +7,7 @@
 #include "baton/engine/data/ids.h"
 #include "baton/engine/data/survey.h"
 #include "baton/engine/losses/meaning.h"
+#include "baton/engine/samples/lengths.h"
 #include "baton/engine/samples/transforms.h"
 
 namespace baton {
@@ -48,6 +49,7 @@ SourceDescription describe_source(const DataBlock& block, Source which, const De
                              .checksum = field.checksum(),
                              .vocabulary = field.encoding.vocabulary(),
                              .has_probabilities = meaning_of(field) == Meaning::probabilities});
+  if (!data.lengths.empty()) source.lengths = rounded_lengths(data.lengths, data.fields[0].values.shape()[1]);
   const auto id = request.block.find("id");
   if (id == request.block.end() || data.samples() == 0) return source;
   // For a prediction, only the new samples are matched, and those may come without ids.

@@ -67,7 +67,8 @@ std::optional<WeightTracer::TokenRows> WeightTracer::token_rows_after(const Node
     return TokenRows{graph_.type(input).elements(), graph_.tensors[node.inputs[0]].role != Role::parameter};
   const auto rows = token_rows_.find(input);
   const TensorType& out = graph_.type(node.outputs[0]);
-  const bool mixes_tokens = name == "Conv" || name == "Recurrence" || name == "Attention";
+  const bool mixes_tokens =
+      name == "Conv" || name == "Recurrence" || name == "Attention" || name == "CachedAttention";
   if (rows == token_rows_.end() || mixes_tokens || out.dtype != DType::f32 || out.shape.empty() ||
       out.elements() == 0)
     return std::nullopt;

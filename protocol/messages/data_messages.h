@@ -50,6 +50,8 @@ struct SourceDescription {
   Names spelled_ids;
   /// Only of the training data: what survey_data_block() has found, as to_json_text() writes it.
   std::string survey;
+  /// Of rows that end in padding, as rounded_lengths() gives them.
+  Ints lengths;
 };
 
 /// All that the orchestrator learns of owned data.
@@ -66,6 +68,8 @@ struct Route {
   int stage = 0;
   int lane = 0;
   std::string name;
+  /// For rows that end in padding: the length that the stage takes. Else 0.
+  int64_t length = 0;
 };
 
 /// How an owner feeds its samples to the stages.

@@ -429,6 +429,7 @@ struct SourceDescription {
   looseIds @3 :List(UInt64);
   spelledIds @4 :List(Text);
   survey @5 :Text;
+  lengths @6 :List(Int64);
 }
 
 struct Feeding {
@@ -437,6 +438,7 @@ struct Feeding {
     stage @1 :Int32;
     lane @2 :Int32;
     name @3 :Text;
+    length @4 :Int64;
   }
   struct Term {
     place @0 :Int32;

@@ -40,6 +40,7 @@ void write(capnp::List<SourceDescription>::Builder out, const Description& descr
     source_out.setSkipped(source.skipped);
     source_out.setLooseIds(array(source.loose_ids));
     write_names(source_out.initSpelledIds(source.spelled_ids.size()), source.spelled_ids);
+    source_out.setLengths(array(source.lengths));
     source_out.setSurvey(text(source.survey));
     write_each(source_out.initFields(source.fields.size()), source.fields,
                [](auto field_out, const FieldDescription& field) {
@@ -62,6 +63,9 @@ Description read(capnp::List<SourceDescription>::Reader in) {
     source.skipped = in[index].getSkipped();
     source.loose_ids = to_vector<uint64_t>(in[index].getLooseIds());
     source.spelled_ids = read_names(in[index].getSpelledIds());
+    source.lengths = to_vector<int64_t>(in[index].getLengths());
+    BATON_CHECK(
+        std::ranges::all_of(source.lengths, [](int64_t length) { return length > 0 && length <= 1 << 20; }));
     source.survey = text(in[index].getSurvey());
     for (const size_t count : {source.loose_ids.size(), source.spelled_ids.size()})
       BATON_CHECK(count == 0 || count == source.ids.size());
@@ -94,6 +98,7 @@ void write(Feeding::Builder out, const baton::Feeding& feeding) {
     route_out.setGraph(route.graph);
     route_out.setStage(route.stage);
     route_out.setLane(route.lane);
+    route_out.setLength(route.length);
     route_out.setName(text(route.name));
   });
   write_each(out.initTerms(feeding.terms.size()), feeding.terms, [](auto term, const auto& entry) {
@@ -122,7 +127,8 @@ baton::Feeding read(Feeding::Reader in) {
     feeding.routes.push_back({.graph = route.getGraph(),
                               .stage = route.getStage(),
                               .lane = route.getLane(),
-                              .name = text(route.getName())});
+                              .name = text(route.getName()),
+                              .length = route.getLength()});
   for (const auto term : in.getTerms()) {
     feeding.terms[term.getPlace()] = {.kind = to_enum(term.getKind(), Loss::Kind::nopeek),
                                       .name = text(term.getName()),

@@ -28,7 +28,7 @@ Attribute read_attribute(Graph::Attribute::Reader in) {
 TensorInfo read_source(Graph::Source::Reader in) {
   TensorInfo tensor{.name = text(in.getName()),
                     .type = read(in.getType()),
-                    .role = to_enum(in.getRole(), Role::frozen),
+                    .role = to_enum(in.getRole(), Role::cache),
                     .lane = in.getLane(),
                     .ready = to_enum(in.getReady(), Pass::finish)};
   BATON_CHECK(tensor.role != Role::computed);

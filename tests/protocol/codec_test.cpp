@@ -71,7 +71,7 @@ Feeding example_feeding() {
           .batch_size = 5,
           .shuffle = true,
           .shuffle_seed = 6,
-          .routes = {{2, 1, 3, "label"}},
+          .routes = {{2, 1, 3, "label", 48}},
           .terms = {{1, loss}}};
 }
 
@@ -116,7 +116,7 @@ Order example_order(decltype(Order::work) work) {
 /// Every message, with every choice that it has.
 std::vector<Message> example_messages() {
   const SourceDescription source{
-      {{"x", {DType::u8, {2, 3}}, true, 9, 10, true}}, {1, 2}, 3, {4, 5}, {"a", "b"}, "{}"};
+      {{"x", {DType::u8, {2, 3}}, true, 9, 10, true}}, {1, 2}, 3, {4, 5}, {"a", "b"}, "{}", {16, 32}};
   return {Hello{"phone", std::string("se\0ret", 6), 12, 34, 56, 78, 90},
           Welcome{5000, 1, 2},
           Heartbeat{kUsage, 6, true, true},
@@ -232,7 +232,7 @@ TEST(Codec, ADeviceWithoutANameIsRefused) {
 
 TEST(Codec, AnotherVersionIsRefusedNamingBoth) {
   EXPECT_THAT(error_of([] { decode_frame(encode_frame(Greeting{}, 0, 9)); }),
-              AllOf(HasSubstr("version 9"), HasSubstr("version 4")));
+              AllOf(HasSubstr("version 9"), HasSubstr("version 5")));
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "baton/engine/data/reading.h"
 #include "baton/engine/data/text_file.h"
 #include "baton/engine/formats/file.h"
+#include "baton/engine/text/chat_format.h"
 
 namespace baton {
 namespace {
@@ -95,6 +96,22 @@ Tokens characters_of(const std::filesystem::path& path, const TextEncoding& enco
           Checksum().add(std::as_bytes(std::span(*numbers))).value(), characters};
 }
 
+Tokens tokenized(const std::filesystem::path& path, const TextEncoding& encoding, Reading& reading) {
+  const auto ids = std::make_shared<Ints>(
+      reading.chat_format().tokenizer().encode_whole(reading.read_text(path, kMostTextBytes, encoding)));
+  return {path, std::ssize(*ids),
+          [ids](int64_t first, std::span<int64_t> out) {
+            std::copy_n(ids->begin() + first, out.size(), out.begin());
+          },
+          Checksum().add(std::as_bytes(std::span(*ids))).value()};
+}
+
+/// That of the training data, or of the model.
+std::string known_unit(const Encoding* known) {
+  if (known != nullptr && known->tokenizer) return "tokens";
+  return known == nullptr || known->names.empty() ? "bytes" : "characters";
+}
+
 Tokens tokens_of(const std::string& name, const Reading& reading) {
   const Field array = read_array_field("tokens", name, reading);
   if (array.values.dtype() == DType::f32 || array.values.shape().size() != 1)
@@ -123,17 +140,22 @@ Dataset read_sequences(Setting& source, Reading& reading) {
   } else {
     const std::filesystem::path file = reading.locate(source.at("text").text());
     const Encoding* known = reading.known(kInputField);
-    const bool is_bytes =
-        source.get("unit", known == nullptr || known->names.empty() ? "bytes" : "characters")
-            .choice({"bytes", "characters"}) == "bytes";
-    if (known != nullptr && known->kind == Encoding::Kind::text && is_bytes != known->names.empty())
-      throw source.at("unit").fault(Code::data, "'unit' is {}, but the model is trained on {}",
-                                    source.at("unit").text(), is_bytes ? "characters" : "bytes or tokens");
+    const std::string unit = source.get("unit", known_unit(known)).choice({"bytes", "characters", "tokens"});
+    const bool is_bytes = unit == "bytes";
+    if (known != nullptr && known->kind == Encoding::Kind::text && unit != known_unit(known))
+      throw source.at("unit").fault(Code::data, "'unit' is {}, but the model is trained on {}", unit,
+                                    known_unit(known) == "bytes" ? "bytes or tokens" : known_unit(known));
+    if (known != nullptr && known->kind == Encoding::Kind::chat)
+      throw source.fault(Code::value, "'{}' must be 'chat' data like the training data", source.key());
     if (const Setting* encoding = source.find("encoding"); encoding != nullptr && is_bytes)
       throw encoding->fault(Code::key,
                             "'encoding' needs 'unit: characters', since bytes are taken as they are");
     if (!saved_as.is_stated && known != nullptr) saved_as.name = known->format.encoding;
-    tokens = is_bytes ? bytes_of(file) : characters_of(file, saved_as, reading);
+    if (unit == "tokens") {
+      tokens = tokenized(file, saved_as, reading);
+    } else {
+      tokens = is_bytes ? bytes_of(file) : characters_of(file, saved_as, reading);
+    }
   }
   if (tokens.count <= length)
     throw error(Code::data, "{} has {} tokens, and one sequence with its label takes {}",
@@ -154,6 +176,8 @@ Dataset read_sequences(Setting& source, Reading& reading) {
                      const Tensor& out) { read((row * length) + shift, out.values<int64_t>()); },
          .loaded_checksum = tokens.checksum});
   }
+  if (const Encoding* known = reading.known(kInputField))
+    data.fields[0].encoding.tokenizer = known->tokenizer;
   return data;
 }
 

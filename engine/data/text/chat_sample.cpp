@@ -1,0 +1,111 @@
+#include "baton/engine/data/text/chat_sample.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+namespace baton {
+namespace {
+
+using SampleJson = nlohmann::ordered_json;
+
+/// A key whose value is null counts as missing, since tables that are saved as JSON have all keys in each
+/// row.
+bool has_value(const SampleJson& object, const char* key) {
+  return object.contains(key) && !object[key].is_null();
+}
+
+std::string text_at(const SampleJson& object, const char* key) {
+  if (!has_value(object, key)) throw error(Code::data, "'{}' is missing", key);
+  if (!object[key].is_string())
+    throw error(Code::data, "'{}' must be a string, but is {}", key, object[key].type_name());
+  return object[key];
+}
+
+jinja::Value message_of(const std::string& role, const std::string& content) {
+  return jinja::Dict{{"role", role}, {"content", content}};
+}
+
+jinja::Value read_message(SampleJson message) {
+  static const std::map<std::string, std::string> synonyms = {{"human", "user"}, {"gpt", "assistant"}};
+  if (!message.is_object()) throw error(Code::data, "it must be an object, but is {}", message.type_name());
+  if (message.contains("from") && !message.contains("role"))
+    message = {{"role", text_at(message, "from")}, {"content", text_at(message, "value")}};
+  std::string role = text_at(message, "role");
+  if (const auto usual = synonyms.find(role); usual != synonyms.end()) message["role"] = role = usual->second;
+  // A template would write any role, and a mistyped assistant's answer would then not be trained.
+  const Names roles = {"system", "developer", "user", "assistant", "tool", "ipython"};
+  if (std::ranges::count(roles, role) == 0)
+    throw error(Code::data, "its role '{}' is not known", role).hint(suggest(role, roles));
+  if (has_value(message, "content") || !has_value(message, "tool_calls")) text_at(message, "content");
+  return jinja::from_json(message);
+}
+
+void add_messages(const SampleJson& sample, const char* key, Conversation& conversation) {
+  if (!has_value(sample, key) || !sample[key].is_array())
+    throw error(Code::data, "'{}' must be a list of messages", key);
+  for (size_t index = 0; index < sample[key].size(); ++index) {
+    try {
+      conversation.messages.push_back(read_message(sample[key][index]));
+    } catch (const Error& failure) {
+      throw failure.within(fmt::format("message {} of '{}'", index + 1, key));
+    }
+  }
+}
+
+MarkedTokens mark_answers(const Conversation& conversation, const ChatFormat& format) {
+  const auto is_answer = [](const jinja::Value& message) { return message.find("role") == "assistant"; };
+  if (std::ranges::none_of(std::span(conversation.messages).subspan(conversation.first_trained), is_answer))
+    throw error(Code::data, "it has no answer: no message has the role 'assistant'");
+  return format.mark(conversation);
+}
+
+/// The template applies, as it will to the prompts of `baton generate`.
+MarkedTokens mark_pair(Conversation conversation, const std::string& prompt, const std::string& answer,
+                       const ChatFormat& format) {
+  if (format.chat_template().empty() && conversation.messages.empty()) return format.mark(prompt, answer);
+  conversation.messages.insert(conversation.messages.end(),
+                               {message_of("user", prompt), message_of("assistant", answer)});
+  return format.mark(conversation);
+}
+
+}  // namespace
+
+MarkedTokens read_chat_sample(const SampleJson& sample, const ChatFormat& format) {
+  if (!sample.is_object())
+    throw error(Code::data, "a sample must be an object, but this is {}", sample.type_name());
+  Conversation conversation;
+  if (has_value(sample, "tools")) {
+    if (!sample["tools"].is_array()) throw error(Code::data, "'tools' must be a list");
+    conversation.tools = jinja::from_json(sample["tools"]);
+  }
+  if (has_value(sample, "system") && !text_at(sample, "system").empty())
+    conversation.messages.push_back(message_of("system", text_at(sample, "system")));
+  for (const char* key : {"messages", "conversations"}) {
+    if (!has_value(sample, key)) continue;
+    add_messages(sample, key, conversation);
+    return mark_answers(conversation, format);
+  }
+  if (has_value(sample, "prompt") && sample["prompt"].is_array()) {
+    add_messages(sample, "prompt", conversation);
+    conversation.first_trained = conversation.messages.size();
+    add_messages(sample, "completion", conversation);
+    return mark_answers(conversation, format);
+  }
+  if (has_value(sample, "instruction")) {
+    std::string prompt = text_at(sample, "instruction");
+    if (has_value(sample, "input") && !text_at(sample, "input").empty())
+      prompt += "\n\n" + text_at(sample, "input");
+    return mark_pair(conversation, prompt, text_at(sample, "output"), format);
+  }
+  if (has_value(sample, "prompt") || has_value(sample, "completion")) {
+    const std::string prompt = text_at(sample, "prompt");
+    return mark_pair(conversation, prompt, text_at(sample, "completion"), format);
+  }
+  if (has_value(sample, "text")) return format.mark("", text_at(sample, "text"));
+  Names keys;
+  for (const auto& entry : sample.items()) keys.push_back(entry.key());
+  throw error(Code::data, "a sample needs 'messages', 'prompt' and 'completion', or 'text', but this has {}",
+              keys.empty() ? "no key" : quoted_list(keys, 8));
+}
+
+}  // namespace baton
