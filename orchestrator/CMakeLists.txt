@@ -1,4 +1,6 @@
 find_package(CLI11 REQUIRED)
+find_package(CURL REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(nlohmann_json REQUIRED)
 find_package(yaml-cpp REQUIRED)
 find_file(BATON_CHART_JS chart.min.js PATHS /usr/share/javascript/chart.js REQUIRED DOC "Chart.js 3, for the live page")
@@ -11,7 +13,7 @@ baton_join_folders(coordinator)
 target_include_directories(baton_coordinator PRIVATE "${PROJECT_BINARY_DIR}/include/orchestrator")
 target_link_libraries(baton_coordinator PRIVATE baton::protocol)
 
-baton_sources(sources checkpoints cli experiment launch monitor planner records run schedule)
+baton_sources(sources checkpoints cli experiment hub launch monitor planner records run schedule)
 list(REMOVE_ITEM sources cli/main.cpp)
 baton_component(orchestrator ${sources})
 baton_join_folders(checkpoints experiment)
@@ -20,8 +22,8 @@ baton_join_folders(records monitor)
 baton_join_folders(run cli)
 # yaml-cpp's target gained its namespace in version 0.8.
 target_link_libraries(baton_orchestrator
-  PUBLIC baton_coordinator baton::protocol baton::onnx nlohmann_json::nlohmann_json
-  PRIVATE $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
+  PUBLIC baton_coordinator baton::protocol baton::onnx baton::pretrained nlohmann_json::nlohmann_json
+  PRIVATE CURL::libcurl OpenSSL::Crypto $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
 
 set(page "${PROJECT_SOURCE_DIR}/dashboards/page")
 baton_embed(baton_orchestrator page_frame "${page}/frame.html")

@@ -32,6 +32,7 @@ Encoding owned_encoding(const Experiment& experiment, Setting& block, const std:
   if (!agreed->second.columns.empty()) return agreed->second;
   if (encoding.names.empty()) encoding.names = agreed->second.names;
   if (encoding.steps.empty()) encoding.steps = agreed->second.steps;
+  encoding.tokenizer = agreed->second.tokenizer;
   return encoding;
 }
 

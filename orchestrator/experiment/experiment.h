@@ -8,10 +8,11 @@
 #include <vector>
 
 #include "baton/engine/base/setting.h"
-#include "baton/engine/model/objective.h"
+#include "baton/engine/model/completion.h"
 #include "baton/engine/optim/optimizer.h"
 #include "baton/engine/optim/schedule.h"
 #include "baton/engine/samples/batches.h"
+#include "baton/orchestrator/hub/repository.h"
 #include "baton/protocol/messages/messages.h"
 
 namespace baton {
@@ -155,6 +156,8 @@ struct OwnedBlock {
   /// Changes when the training data comes to code tables, classes or characters differently.
   uint64_t coding = 0;
   std::set<std::string> fields_of_probabilities;
+  /// As its description has them.
+  BySource<Ints> lengths;
 
   /// What it has sent of its data before training, beside shapes and checksums.
   struct Told {
@@ -175,6 +178,8 @@ struct Agreement {
   bool is_of_first_release = false;
   /// It comes from the run's folder, so nothing is asked of models or owners again.
   bool is_stored = false;
+  /// The commit of each model on the hub, by its name as it is written.
+  std::map<std::string, std::string> revisions;
 };
 
 struct Client {
@@ -248,6 +253,10 @@ struct Experiment {
   /// In the order of their steps.
   std::vector<Fault> faults;
   std::vector<Warning> warnings;
+  /// Set if it is to generate text.
+  std::optional<Completion> completion;
+  /// For the readers of its sections. May be empty.
+  DownloadWatcher on_download;
 
   const Dataset& data(Source source) const {
     return source == kTraining ? objective.data : (source == kTest ? test : validation);
@@ -277,13 +286,15 @@ struct StoredPreparation {
   Preparation encodings;
 };
 
-/// Reading needs no network: what it must know of other machines is given to it.
+/// Reading asks no device: what it must know of other machines is given to it. It needs the network only for
+/// a pretrained model that is not in the cache.
 struct ReadOptions {
   /// The answers to the questions of the experiment's Outline.
   Descriptions descriptions;
   /// Called before each data file is opened. It may throw, to cancel the reading.
   std::function<void()> before_each_file = [] {};
   std::optional<StoredPreparation> stored;
+  DownloadWatcher on_download;
 };
 
 /// The YAML file with each KEY=VALUE applied.

@@ -22,6 +22,7 @@ experiment:
 
 data:
   root: text. The folder of the data files
+  tokenizer: text. A Hugging Face folder or name (the pretrained model's)
   train: source
   test: source
   validation: number source. A share of the training samples, or a source
@@ -70,10 +71,12 @@ source:
   separator: text. One character, tab or space
   header: boolean text[]. Whether the first row names the columns, or their names
   standardize: =pooled =own =none statistics{}. Where the means and deviations come from
+  chat: text. Conversations in JSON Lines
+  pack: boolean. With chat, several samples share a row (false)
   text: text. A text file
   tokens: text. An array with one row of tokens
   sequence_length: integer
-  unit: =bytes =characters
+  unit: =bytes =characters =tokens
   cifar10: text text[]. CIFAR-10's binary files
   cifar100: text text[]. CIFAR-100's binary files
 statistics: {mean: number, std: number}
@@ -97,10 +100,11 @@ transform:
 
 model:
   layers: layer[]. With onnx, they follow it as a new head
+  pretrained: text. A Hugging Face folder, or OWNER/NAME on the hub
   onnx: text. An ONNX file
   run: text. The folder of a finished run
   model: text. Which of that run's models
-  until: text. The ONNX node or tensor at which the imported model ends
+  until: text. The module, ONNX node or tensor at which the imported model ends
   output: text. Which of the imported outputs
   inputs: text{}. The field of each ONNX input
   weights: text. Initial values, in safetensors
@@ -116,6 +120,7 @@ model:
 lora:
   rank: integer
   alpha: number
+  dropout: number
   targets: text text[]
 cache:
   memory: text. Such as 256MiB
@@ -264,7 +269,7 @@ emulation:
 stage:
   device: text
   model: text. Which model, if there are several
-  until: text. The layer, ONNX node or tensor with which it ends
+  until: text. The layer, module, ONNX node or tensor with which it ends
   pinned: boolean. It never moves
   keep_weights: boolean. It is pinned, and its weights stay on its device
 

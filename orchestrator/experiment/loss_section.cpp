@@ -202,6 +202,7 @@ class TermReader {
             .at(where);
       }
     }
+    count_only_answers(loss, where);
     for (const Source source : kSources)
       check_labels(loss, experiment_.data(source), describe(loss.prediction));
     choose_scores(loss);
@@ -209,6 +210,22 @@ class TermReader {
     warn_of_correction(loss);
     if (loss.adapter() != nullptr) add_adapter(loss);
     objective_.losses.push_back(std::move(loss));
+  }
+
+  /// On `chat` data, every term is the mean over the answers' tokens.
+  void count_only_answers(Loss& loss, const SourceLocation& where) const {
+    const Field* labels = objective_.data.find(kLabelField);
+    if (labels == nullptr || labels->encoding.kind != Encoding::Kind::chat) return;
+    if (loss.item_field.empty() && !loss.couples_samples()) {
+      loss.item_field = kLabelField;
+      loss.skipped_value = kNoLabel;
+    }
+    if (loss.item_field != kLabelField || loss.skipped_value != kNoLabel ||
+        loss.items_per_sample != labels->values.shape()[1])
+      throw error(Code::value, "on 'chat' data a loss is a mean over the answers' tokens, which '{}' is not",
+                  loss.name)
+          .at(where)
+          .hint("use a term with a value for each token, and leave out 'mask' and 'ignore_label'");
   }
 
   void choose_scores(Loss& loss) const {

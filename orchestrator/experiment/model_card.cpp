@@ -75,7 +75,7 @@ ModelCard card_of(const Experiment& experiment, const std::filesystem::path& fol
   card.classes = part.other_classes.empty() ? classes_of(experiment, labels) : part.other_classes;
   for (const auto& [input, field] : part.input_fields) {
     Encoding& encoding = (card.inputs[input] = *experiment.objective.data.find(field)).encoding;
-    if (encoding.kind == Encoding::Kind::text && encoding.names.empty())
+    if (encoding.kind == Encoding::Kind::text && encoding.names.empty() && !encoding.tokenizer)
       encoding.has_own_statistics = reads_characters(experiment.document);
   }
   for (const auto& [name, checksum] : sources.checksums) {

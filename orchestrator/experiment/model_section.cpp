@@ -7,7 +7,9 @@
 #include "baton/engine/model/fine_tuning.h"
 #include "baton/engine/model/sample_mixing.h"
 #include "baton/engine/onnx/import.h"
+#include "baton/engine/pretrained/decoder.h"
 #include "baton/orchestrator/experiment/preparation.h"
+#include "baton/orchestrator/experiment/pretrained.h"
 #include "baton/orchestrator/experiment/sections.h"
 #include "baton/orchestrator/experiment/trained.h"
 
@@ -61,6 +63,12 @@ void read_earlier_run(Experiment& experiment, Part& part, Setting& setting,
     part.model = earlier.model;
     merge_adapters(part.model);
     part.input_fields = earlier.input_fields;
+    part.pretrained = earlier.pretrained;
+    // Whether rows are packed is a matter of this run's data.
+    if (is_decoder(part.model)) {
+      drop_positions(part.model);
+      part.input_fields.erase(kPositionField);
+    }
     if (setting.find("transforms") == nullptr)
       part.transforms = with_own(part.transforms, earlier.transforms);
     if (!experiment.agreement.is_of_first_release)
@@ -229,7 +237,9 @@ void quantize_frozen(Part& part, Setting& setting, const Model& unfrozen) {
     const bool is_matrix = weight.role == Role::parameter && weight.value.shape().size() >= 2;
     if (!is_matrix || frozen.weights.at(name).role != Role::frozen) continue;
     Tensor& value = part.model.weights.at(name).value;
-    value = widened_view(quantized_view(value, dtype));
+    // Each error of a head's weight goes straight into a logit, so it keeps eight bits.
+    const bool is_outer = part.pretrained && part.pretrained->outer_weights.contains(name);
+    value = widened_view(quantized_view(value, is_outer ? DType::q8 : dtype));
     has_any = true;
   }
   if (!has_any)
@@ -249,13 +259,13 @@ Part derived(const Part& source, const std::string& name) {
 /// Checks the keys that say where a model comes from: `layers`, `onnx`, `run`, and those that go with them.
 void check_model_origin_keys(Setting& setting) {
   const auto has = [&](const char* key) { return setting.find(key) != nullptr; };
-  const bool has_none = !has("run") && !has("onnx") && !has("layers");
-  if (has_none || (has("run") && has("onnx")))
-    throw setting.fault(Code::key, "the model '{}' needs 'layers', or one of 'onnx' and 'run'",
+  const auto origins = std::ranges::count_if(std::array{"run", "onnx", "pretrained"}, has);
+  if (origins > 1 || (origins == 0 && !has("layers")))
+    throw setting.fault(Code::key, "the model '{}' needs 'layers', or one of 'pretrained', 'onnx' and 'run'",
                         setting.key());
   for (const std::string key : {"until", "output", "inputs", "model"}) {
     const char* needed = key == "model" ? "run" : "onnx";
-    if (has(key.c_str()) && !has(needed))
+    if (has(key.c_str()) && !has(needed) && (key != "until" || !has("pretrained")))
       throw setting.at(key)
           .fault(Code::key, "'{}' needs '{}'", key, needed)
           .hint("layers use 'from', and a placement has its own 'until'");
@@ -297,8 +307,8 @@ TensorType output_type(const Objective& objective, const Part& part) {
 }
 
 Part read_part(Experiment& experiment, Setting& setting, const std::filesystem::path& folder) {
-  setting.allow({"layers", "onnx", "run", "model", "until", "inputs", "output", "weights", "init", "frozen",
-                 "lora", "quantize", "transforms", "optimizer", "cache"});
+  setting.allow({"layers", "onnx", "run", "pretrained", "model", "until", "inputs", "output", "weights",
+                 "init", "frozen", "lora", "quantize", "transforms", "optimizer", "cache"});
   Part part{.name = setting.key(), .transforms = experiment.objective.transforms};
   Model& model = part.model;
   if (Setting* own = setting.find("transforms")) {
@@ -322,10 +332,12 @@ Part read_part(Experiment& experiment, Setting& setting, const std::filesystem::
   };
   if (has("run")) read_earlier_run(experiment, part, setting, folder);
   if (has("onnx")) read_onnx(experiment, part, setting, folder);
+  if (has("pretrained")) read_pretrained(experiment, part, setting, folder);
+  fit_to_packing(experiment, part, setting);
   std::map<std::string, TensorType> inputs =
       input_types(experiment.objective, part, example_samples(experiment));
   inputs.merge(field_types(experiment, part));
-  if (has("run") || has("onnx")) end_group();
+  if (has("run") || has("onnx") || has("pretrained")) end_group();
   // Two models with the same layers must not start alike, or they have nothing to teach each other.
   const uint64_t seed = Checksum().add(std::to_string(experiment.seed)).add(part.name).value();
   if (has("layers")) {
@@ -338,7 +350,8 @@ Part read_part(Experiment& experiment, Setting& setting, const std::filesystem::
   part.imported = groups[0];
   const Model unfrozen = has("quantize") ? model : Model{};
   if (has("lora")) {
-    add_adapters(model, setting.at("lora"), part.imported, seed);
+    add_adapters(model, setting.at("lora"), part.imported, seed,
+                 part.pretrained.value_or(PretrainedOrigin{}).outer_weights);
     end_group();
   }
   if (has("weights")) read_weights(experiment, model, setting.at("weights"), folder, groups);

@@ -95,6 +95,7 @@ Description describe(Experiment& experiment, OwnedBlock& owned, Setting* block, 
     for (const FieldDescription& field : description.sources[kTraining].fields) {
       if (field.has_probabilities) owned.fields_of_probabilities.insert(field.name);
     }
+    for (const Source source : kSources) owned.lengths.at(source) = description.sources.at(source).lengths;
     for (const SourceDescription& source : description.sources) {
       owned.told.ids += std::ssize(source.ids);
       owned.told.id_bytes +=
@@ -266,7 +267,7 @@ std::vector<OwnedBlock> owners_of(Experiment& experiment, Setting& block,
   const bool is_vertical = data_blocks(experiment).size() > 1;
   const bool is_owned = is_vertical || block.find("device") != nullptr;
   Names keys = reading_keys();
-  keys.emplace_back("device");
+  keys.insert(keys.end(), {"device", "tokenizer"});
   if (is_owned) keys.insert(keys.end(), {"send", "shapes"});
   if (is_vertical) keys.insert(keys.end(), {"id", "unmatched"});
   block.allow(keys);

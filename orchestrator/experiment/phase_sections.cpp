@@ -159,7 +159,7 @@ void check_untrained_model(Experiment& experiment, const Part& part, bool is_dec
         .hint("give it a loss or, if it is a teacher, 'frozen: true'");
   }
   if (setting.find("weights") == nullptr && setting.find("onnx") == nullptr &&
-      setting.find("run") == nullptr) {
+      setting.find("run") == nullptr && setting.find("pretrained") == nullptr) {
     experiment.warnings.push_back(
         {setting.key_where(),
          fmt::format(

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include "baton/engine/data/tables/table_keys.h"
+#include "baton/engine/pretrained/decoder.h"
 #include "baton/orchestrator/experiment/owners.h"
 #include "baton/orchestrator/experiment/sections.h"
 #include "baton/protocol/contracts/ownership.h"
@@ -172,6 +173,22 @@ void narrow_placement(Experiment& experiment) {
   }
 }
 
+/// Makes the last phase one pass of the experiment's model, on the devices that have its stages.
+void place_one_model(Experiment& experiment, int64_t batch_size) {
+  Phase& phase = experiment.phases.back();
+  phase.objective = experiment.objective;
+  phase.students = {experiment.objective.parts[0].name};
+  phase.training.batching.batch_size = batch_size;
+  phase.training.micro_batches = 1;
+  narrow_placement(experiment);
+  read_placement(experiment);
+  if (!experiment.placement.empty()) {
+    std::erase_if(experiment.devices, [&](const Device& device) {
+      return std::ranges::count(experiment.placement, device.name, &PlacedStage::device) == 0;
+    });
+  }
+}
+
 }  // namespace
 
 Outline prediction_outline(Experiment experiment, const std::vector<RemoteInput>& inputs) {
@@ -189,18 +206,27 @@ void prepare_prediction(Experiment& experiment, const Dataset& here, const std::
   Objective& objective = experiment.objective;
   objective.data = experiment.test;
   objective.model = join_parts(objective.parts);
-  Phase& phase = experiment.phases.back();
-  phase.objective = objective;
-  phase.students = {objective.parts[0].name};
-  phase.training.batching.batch_size = batch_size;
-  phase.training.micro_batches = 1;
-  narrow_placement(experiment);
-  read_placement(experiment);
-  if (!experiment.placement.empty()) {
-    std::erase_if(experiment.devices, [&](const Device& device) {
-      return std::ranges::count(experiment.placement, device.name, &PlacedStage::device) == 0;
-    });
-  }
+  place_one_model(experiment, batch_size);
+}
+
+Objective generating_objective(Objective objective, const Completion& completion) {
+  Part& part = objective.parts[0];
+  keep_keys_and_values(part.model, completion.positions());
+  part.input_fields[kPositionField] = kPositionField;
+  objective.model = join_parts(objective.parts);
+  return objective;
+}
+
+void prepare_generation(Experiment& experiment, const Completion& completion) {
+  read_input_owners(experiment, {});
+  // The products of one row, and the order of their sums, are the CPU's.
+  for (Device& device : experiment.devices) device.backend = "cpu";
+  experiment.warnings.clear();
+  experiment.completion = completion;
+  experiment.objective = generating_objective(experiment.objective, completion);
+  Training& training = experiment.phases.back().training;
+  training.is_async = training.updates_per_layer = false;
+  place_one_model(experiment, 1);
 }
 
 }  // namespace baton

@@ -19,4 +19,9 @@ void prepare_prediction(Experiment& experiment, const Dataset& here, const std::
 /// What must be asked of the devices before that.
 Outline prediction_outline(Experiment experiment, const std::vector<RemoteInput>& inputs);
 
+/// The objective of TrainedRun::load_model(), with its model joined, and with caches for the completion.
+Objective generating_objective(Objective objective, const Completion& completion);
+/// Turns such an experiment into one that generates on the run's devices.
+void prepare_generation(Experiment& experiment, const Completion& completion);
+
 }  // namespace baton

@@ -106,6 +106,9 @@ void agree_on_input(Experiment& experiment, const std::string& model, const std:
   }
   if (then.kind == Encoding::Kind::text && !then.has_own_statistics && source.find("text") != nullptr)
     agreed.try_emplace(field, then);
+  if (then.tokenizer && source.find("chat") != nullptr) agreed.try_emplace(field, then);
+  if (then.kind == Encoding::Kind::chat && source.find("text") != nullptr)
+    agreed.try_emplace(field, Encoding{.kind = Encoding::Kind::text, .tokenizer = then.tokenizer});
   if (!then.steps.empty())
     agreed.try_emplace(field, Encoding{.kind = then.kind, .steps = then.steps, .is_deep = then.is_deep});
 }

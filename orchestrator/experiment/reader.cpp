@@ -5,6 +5,7 @@
 #include "baton/orchestrator/experiment/outline.h"
 #include "baton/orchestrator/experiment/owners.h"
 #include "baton/orchestrator/experiment/preparation.h"
+#include "baton/orchestrator/experiment/pretrained.h"
 #include "baton/orchestrator/experiment/sections.h"
 #include "baton/orchestrator/experiment/yaml.h"
 
@@ -38,6 +39,7 @@ void agree(Experiment& experiment, const std::filesystem::path& folder,
   } else if (experiment.document.find("models") != nullptr) {
     agree_with_models(experiment, folder);
   }
+  if (experiment.document.find("models") != nullptr) agree_on_tokenizer(experiment, folder);
 }
 
 }  // namespace
@@ -100,6 +102,7 @@ Outline read_outline(Setting document, const std::filesystem::path& folder,
 Experiment read_experiment(Setting document, const std::filesystem::path& folder,
                            const ReadOptions& options) {
   Experiment experiment = read_first_sections(std::move(document));
+  experiment.on_download = options.on_download;
   agree(experiment, folder, options.stored);
   read_data(experiment, folder, options);
   deal_to_clients(experiment);
@@ -109,6 +112,7 @@ Experiment read_experiment(Setting document, const std::filesystem::path& folder
   read_placement(experiment);
   read_watch(experiment);
   read_faults(experiment);
+  experiment.on_download = nullptr;
   return experiment;
 }
 

@@ -2,6 +2,7 @@
 
 #include "baton/engine/base/checksum.h"
 #include "baton/engine/formats/file.h"
+#include "baton/engine/formats/narrow_weights.h"
 #include "baton/engine/formats/shallow_json.h"
 #include "baton/orchestrator/experiment/model_card.h"
 
@@ -27,8 +28,15 @@ Sources parse(const Json& json) {
   json.value("tasks", Json::object()).get_to(sources.tasks);
   sources.agreement = {.fields = parse_preparation(json.value("agreed", Json::object()).dump()),
                        .is_of_first_release = json.value("of_first_release", true),
-                       .is_stored = true};
+                       .is_stored = true,
+                       .revisions = json.value("revisions", std::map<std::string, std::string>{})};
   return sources;
+}
+
+/// A quantised weight is not widened just for its checksum.
+Tensor form_to_check(const Tensor& weight) {
+  const Tensor stored = stored_form(weight);
+  return is_quantized(stored.dtype()) ? stored : weight;
 }
 
 }  // namespace
@@ -60,13 +68,16 @@ Sources sources_of(const Experiment& experiment) {
     const std::string model = "models." + part.name;
     if (!part.onnx_file.empty())
       sources.checksums[model + ".onnx"] = checksum_text(file_checksum(part.onnx_file));
+    if (part.pretrained)
+      sources.checksums[model + ".config"] =
+          checksum_text(file_checksum(part.pretrained->folder / "config.json"));
     Checksum frozen;
     Checksum base;
     for (const auto& [name, weight] : part.model.weights) {
       if (!part.model.adapters.empty() && part.imported.contains(name)) {
-        sources.checksums[model + ".base"] = base.add(name).add(weight.value).text();
+        sources.checksums[model + ".base"] = base.add(name).add(form_to_check(weight.value)).text();
       } else if (weight.role == Role::frozen) {
-        sources.checksums[model + ".frozen"] = frozen.add(name).add(weight.value).text();
+        sources.checksums[model + ".frozen"] = frozen.add(name).add(form_to_check(weight.value)).text();
       }
     }
   }
@@ -93,6 +104,7 @@ void write_sources(const std::filesystem::path& folder, const Sources& sources) 
                {"checksums", sources.checksums}, {"students", sources.students},
                {"tasks", sources.tasks},         {"of_first_release", sources.agreement.is_of_first_release}};
   if (!sources.agreement.fields.empty()) json["agreed"] = Json::parse(to_json_text(sources.agreement.fields));
+  if (!sources.agreement.revisions.empty()) json["revisions"] = sources.agreement.revisions;
   for (const Field& field : sources.data.fields) json["fields"].push_back(outline_of(field));
   write_text_file(folder / kFileName, json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
 }

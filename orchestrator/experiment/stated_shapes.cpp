@@ -13,7 +13,8 @@ FieldDescription read_stated_field(Setting& block, Setting& entry) {
   Setting& source = block.at("train");
   const bool has_pictures =
       reads_picture_files(block) || source.find("cifar10") != nullptr || source.find("cifar100") != nullptr;
-  const bool has_tokens = source.find("text") != nullptr || source.find("tokens") != nullptr;
+  const bool has_tokens =
+      source.find("text") != nullptr || source.find("tokens") != nullptr || source.find("chat") != nullptr;
   std::string type = "float32";
   if (entry.key() == kLabelField || has_tokens) type = "int64";
   if (entry.key() == kInputField && has_pictures) type = "pictures";

@@ -48,10 +48,10 @@ void check_sources(const TrainedRun& run, const Experiment& experiment) {
     const Part& part = *experiment.objective.find_part(
         name.substr(name.find('.') + 1, name.rfind('.') - name.find('.') - 1));
     if (name.ends_with(".frozen") && is_stored(run, part.name)) continue;
-    throw error(Code::data, "{} changed since the run in {}",
-                name.ends_with(".onnx") ? part.onnx_file.string() + " has"
-                                        : fmt::format("the frozen weights of '{}' have", part.name),
-                run.folder.string())
+    std::string what = fmt::format("the frozen weights of '{}' have", part.name);
+    if (name.ends_with(".onnx")) what = part.onnx_file.string() + " has";
+    if (name.ends_with(".config")) what = fmt::format("the config.json of '{}' has", part.name);
+    throw error(Code::data, "{} changed since the run in {}", what, run.folder.string())
         .hint("the run's weights fit only the files that it was trained from");
   }
 }
@@ -97,6 +97,11 @@ bool take_weights(const TrainedRun& run, Part& part, const TensorMap& kept) {
   const TensorMap weights = open_safetensors(file).tensors;
   try {
     assign_weights(part.model, weights, absent);
+    // Beside adapters a run stores only what it has trained, which `frozen` may have taken back from `lora`.
+    for (auto& [name, weight] : part.model.weights) {
+      const bool is_trained = !part.model.adapters.empty() && weights.contains(name);
+      if (is_trained && weight.role == Role::frozen) weight.role = Role::parameter;
+    }
     return is_partial;
   } catch (const Error& failure) {
     throw failure.within(file.string());
@@ -152,6 +157,7 @@ Checkpoint TrainedRun::final_state(const Experiment& experiment) const {
 Experiment TrainedRun::load_model(bool may_be_partial) const {
   const std::string name = chosen();
   Experiment experiment{read_document(*this)};
+  experiment.on_download = on_download;
   read_header(experiment);
   Objective& objective = experiment.objective;
   const Sources sources = read_sources(folder);

@@ -11,6 +11,8 @@ struct TrainedRun {
   std::filesystem::path folder;
   /// Empty for the one model that the run's last phase trained.
   std::string model;
+  /// For a pretrained model that is no longer in the cache. May be empty.
+  DownloadWatcher on_download;
 
   /// Reads no data file: the fields have only their types, its only part is the model, and there are no
   /// losses or devices. Throws if some of its weights stayed on a device, unless `may_be_partial`.

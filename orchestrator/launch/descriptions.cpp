@@ -36,6 +36,7 @@ std::optional<Description> find_description(const std::filesystem::path& run_fol
     for (size_t index = 0; index < description.sources.size(); ++index) {
       const Json& source = json.at("sources").at(index);
       source.at("ids").get_to(description.sources.at(index).ids);
+      description.sources.at(index).lengths = source.value("lengths", Ints{});
       source.at("skipped").get_to(description.sources.at(index).skipped);
       for (const Json& field : source.at("fields")) {
         const TensorType type{field.at("type"), field.at("shape").get<Shape>()};
@@ -71,7 +72,8 @@ void store_description(const std::filesystem::path& run_folder, const std::strin
                         {"vocabulary", field.vocabulary},
                         {"probabilities", field.has_probabilities}});
     }
-    json["sources"].push_back({{"fields", fields}, {"ids", source.ids}, {"skipped", source.skipped}});
+    json["sources"].push_back(
+        {{"fields", fields}, {"ids", source.ids}, {"skipped", source.skipped}, {"lengths", source.lengths}});
   }
   make_folder(file_of(run_folder, device).parent_path());
   write_text_file(file_of(run_folder, device), text_of(json), Readers::owner);

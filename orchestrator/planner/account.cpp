@@ -356,9 +356,14 @@ Account account_of_describing(const Experiment& experiment) {
           "names of columns, classes and categories; each column's count and, if pooled, mean and spread");
     if (!owned.request.preparation.empty() || owned.request.surveys)
       add(kOrchestratorLabel, owned.device, "preparation", 1, std::ssize(owned.request.preparation),
-          "the columns, statistics, categories and classes to use");
+          "the columns, statistics, categories, classes or tokenizer to use");
     if (owned.told.ids > 0)
       add(owned.device, kOrchestratorLabel, "ids", owned.told.ids, owned.told.id_bytes, "a hash of each id");
+    int64_t lengths = 0;
+    for (const Ints& of_source : owned.lengths) lengths += std::ssize(of_source);
+    if (lengths > 0)
+      add(owned.device, kOrchestratorLabel, "lengths", lengths, lengths * int64_t{sizeof(int64_t)},
+          "each row's number of tokens, rounded up to 16");
     int64_t rows = 0;
     for (const Ints& common : owned.rows) rows += std::ssize(common);
     if (rows > 0)

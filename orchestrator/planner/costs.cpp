@@ -84,9 +84,14 @@ void add_state(const Experiment& experiment, const Segment& segment, Costs& cost
     for (const Node& node : graph.nodes) {
       const int piece = costs.piece_at(node.position);
       costs.pieces[piece].primitives.merge(needed_primitives(graph, node));
+      // Embeddings, heads and products in integers read their weights a part at a time.
+      const bool reads_parts = node.primitive->name == "Gather" || node.primitive->name.starts_with("Head") ||
+                               node.attributes.flag(kInteger) || node.attributes.flag(kRowByRow);
       for (const TensorId id : node.inputs) {
         const TensorInfo& tensor = graph.tensors[id];
-        if (is_state(tensor.role))
+        double& largest = costs.pieces[piece].largest_frozen_bytes;
+        if (tensor.role == Role::frozen && !reads_parts) largest = std::max(largest, bytes_of(tensor));
+        if (is_state(tensor.role) || tensor.role == Role::cache)
           readers.try_emplace(tensor.name, &tensor, std::set<int>()).first->second.second.insert(piece);
       }
     }
@@ -99,9 +104,8 @@ void add_state(const Experiment& experiment, const Segment& segment, Costs& cost
     if (tensor->role == Role::frozen) {
       first.frozen_bytes += stored_bytes;
       first.widening_bytes += bytes_of(*tensor) - stored_bytes;
-      for (const int piece : pieces)
-        costs.pieces[piece].largest_frozen_bytes =
-            std::max(costs.pieces[piece].largest_frozen_bytes, bytes_of(*tensor));
+    } else if (tensor->role == Role::cache) {
+      first.updated_bytes += bytes_of(*tensor);
     } else {
       first.updated_bytes += bytes_of(*tensor);
       first.gradient_bytes += gradients.contains(name) ? gradients.at(name) : bytes_of(*tensor);
