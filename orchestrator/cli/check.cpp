@@ -54,6 +54,7 @@ void print_data(const RunSchedule& schedule) {
     if (!rows.empty()) print_table("ll", rows);
   }
   if (experiment.clients) print_clients(*experiment.clients);
+  print_chat_sample(experiment);
 }
 
 void print_training(const Phase& phase) {
@@ -75,6 +76,13 @@ void print_training(const Phase& phase) {
       fmt::print("The loss '{}' trains an adapter from {} to {} features, which is not exported.\n",
                  loss.name, adapter->shape[1], adapter->shape[0]);
   }
+}
+
+void print_buckets(const Segment& segment) {
+  const auto buckets = segment.lengths[kTraining].buckets(segment.phase->training.batching.size_of(1));
+  if (buckets[0] > 0)
+    fmt::print("Each batch is padded to the least of these lengths that holds it: {}.\n",
+               to_string(Ints(buckets.rbegin(), buckets.rend())));
 }
 
 /// Each parameter counts for the first layer that reads it.
@@ -224,6 +232,7 @@ int check_command(const ExperimentFile& file, bool json) {
     const bool is_shown = !json && !segment.fills_cache;
     if (is_shown) {
       print_training(*segment.phase);
+      print_buckets(segment);
       print_layers(segment, placer.costs());
     }
     // The plan is fitted once more, for the memory that the agents will count in place of an estimate.

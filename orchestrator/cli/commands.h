@@ -6,6 +6,8 @@
 #include <optional>
 
 #include "baton/orchestrator/run/evaluate.h"
+#include "baton/orchestrator/run/export.h"
+#include "baton/orchestrator/run/generate.h"
 #include "baton/orchestrator/run/predict.h"
 #include "baton/orchestrator/run/train.h"
 #include "baton/orchestrator/run/verify.h"
@@ -32,7 +34,8 @@ struct PlanArguments {
 int run_command(const TrainingOptions& options);
 int eval_command(const EvaluationOptions& options, bool json);
 int predict_command(const PredictionOptions& options);
-int export_command(const TrainedRun& run, const std::filesystem::path& output);
+int generate_command(GenerationOptions options, bool json);
+int export_command(ExportOptions options);
 int verify_command(const VerificationOptions& options);
 int check_command(const ExperimentFile& file, bool json);
 int plan_command(const PlanArguments& arguments);
@@ -40,5 +43,8 @@ int sweep_command(const SweepArguments& arguments);
 int report_command(const ReportArguments& arguments);
 int status_command(const std::filesystem::path& folder, bool json);
 int release_command(const std::filesystem::path& folder, const std::string& device);
+
+/// For `check`. It prints nothing unless the data is `chat`, and on this machine.
+void print_chat_sample(const Experiment& experiment);
 
 }  // namespace baton

@@ -5,7 +5,9 @@
 #include <csignal>
 #include <cstdio>
 
+#include "baton/engine/base/units.h"
 #include "baton/engine/platform/doorbell.h"
+#include "baton/orchestrator/hub/transfer.h"
 
 namespace baton {
 namespace {
@@ -26,6 +28,21 @@ void print_error_line(const std::string& line) { std::fputs((line + "\n").c_str(
 const StopSource& signalled_stop() { return stop_source; }
 
 void Console::on_warning(const Warning& warning) { print_error_line(warning.render()); }
+
+void Console::on_download(const Download& download) {
+  constexpr int64_t kLeastShownBytes = 4 << 20;
+  constexpr int64_t kBarWidth = 25;
+  if (download.total_bytes < kLeastShownBytes || hub::is_switched_on("HF_HUB_DISABLE_PROGRESS_BARS")) return;
+  const bool is_terminal = isatty(STDERR_FILENO) != 0;
+  const int64_t steps = is_terminal ? 100 : 4;
+  const int64_t percent = steps * download.bytes / download.total_bytes * (100 / steps);
+  const std::string line = fmt::format("Downloading {} of {} [{:<{}}] {:>3}% of {}", download.file,
+                                       download.model, std::string(percent * kBarWidth / 100, '#'), kBarWidth,
+                                       percent, format_bytes(static_cast<double>(download.total_bytes)));
+  if (line == shown_download_) return;
+  shown_download_ = line;
+  std::fputs((line + (is_terminal && percent < 100 ? "\r" : "\n")).c_str(), stderr);
+}
 
 void Console::on_start() { handle_stop_signals(request_stop); }
 

@@ -13,7 +13,12 @@ const StopSource& signalled_stop();
 class Console : public Observer {
  public:
   void on_warning(const Warning& warning) override;
+  /// A bar on a terminal, and else a line at each quarter.
+  void on_download(const Download& download) override;
   void on_start() override;
+
+ private:
+  std::string shown_download_;
 };
 
 /// For commands whose standard output is their result. It says on standard error whom the call waits for.

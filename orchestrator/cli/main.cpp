@@ -62,7 +62,12 @@ void add_examples(CLI::App& app) {
       {"eval", {"runs/first"}},
       {"predict",
        {"runs/first --input photos --output answers.csv", "net.onnx --input x.npy --output y.npy"}},
-      {"export", {"runs/first --output net.onnx"}},
+      {"generate",
+       {"runs/chat --prompt 'What is a pipeline?'",
+        "HuggingFaceTB/SmolLM2-135M-Instruct --prompt Hello --temperature 0.7"}},
+      {"export",
+       {"runs/first --output net.onnx", "runs/chat --output adapter --format peft",
+        "runs/chat --output chat.gguf"}},
       {"verify", {"runs/first", "runs/first --from-start --steps 100"}},
       {"schema", {"> baton.schema.json"}}};
   for (const auto& [command, lines] : examples) {
@@ -132,6 +137,55 @@ const CLI::App& add_predict_command(CLI::App& app, PredictionOptions& predict) {
       ->check(CLI::Range(1, 1 << 30));
 
   return predict_app;
+}
+
+const CLI::App& add_generate_command(CLI::App& app, GenerationOptions& generate, bool& json) {
+  using Place = GenerationOptions::Place;
+  CLI::App& command =
+      *app.add_subcommand("generate", "Answer a prompt with a run's language model, or a pretrained one");
+  add_run(command, generate.source,
+          "The folder of a finished run, a Hugging Face folder, or OWNER/NAME on the hub");
+  command.add_option("--prompt", generate.prompt, "What the user says")->required()->type_name("TEXT");
+  command.add_flag("--raw", generate.is_raw, "Continue the prompt as it is, without the chat template");
+  command.add_option("--max-tokens", generate.most_tokens, "The most new tokens (default 256)")
+      ->check(CLI::Range(1, 1 << 20))
+      ->type_name("N");
+  command
+      .add_option("--temperature", generate.sampling.temperature,
+                  "0, the default, always takes the likeliest token")
+      ->check(CLI::Range(0.0, 100.0))
+      ->type_name("T");
+  command
+      .add_option("--top-p", generate.sampling.top_p,
+                  "Draw only from the likeliest tokens with this probability")
+      ->check(CLI::Range(0.0, 1.0))
+      ->type_name("P");
+  command.add_option("--seed", generate.sampling.seed, "Of the draws (default 0)")->type_name("N");
+  command.add_option("--quantize", generate.quantize, "Round a pretrained model's weights")
+      ->check(CLI::IsMember({"int8", "int4"}));
+  command
+      .add_option_function<std::string>(
+          "--on",
+          [&](const std::string& place) { generate.place = place == "here" ? Place::here : Place::devices; },
+          "In this process, or on the run's devices (default: there if the model needs them)")
+      ->check(CLI::IsMember({"here", "devices"}));
+  command.add_option("--threads", generate.threads, "In this process (default: all cores)")
+      ->check(CLI::Range(1, 1024))
+      ->type_name("N");
+  add_listening(command, generate.listening);
+  command.add_flag("--json", json, "Print JSON");
+  return command;
+}
+
+const CLI::App& add_export_command(CLI::App& app, ExportOptions& options) {
+  CLI::App& command = *app.add_subcommand("export", "Write a run's model for other programs");
+  add_run(command, options.run);
+  command.add_option("--output", options.output, "A .onnx or .gguf file, or a folder")
+      ->required()
+      ->type_name("PATH");
+  command.add_option("--format", options.format, "By default the file's, and for a folder transformers")
+      ->check(CLI::IsMember({"onnx", "peft", "transformers", "gguf"}));
+  return command;
 }
 
 const CLI::App& add_verify_command(CLI::App& app, VerificationOptions& verify) {
@@ -211,12 +265,11 @@ int dispatch(int argc, char** argv) {
   PredictionOptions predict;
   const CLI::App& predict_app = add_predict_command(app, predict);
 
-  TrainedRun exported;
-  std::filesystem::path onnx_file;
-  CLI::App& export_app =
-      *app.add_subcommand("export", "Write a run's model as ONNX, for inference at any batch size");
-  add_run(export_app, exported);
-  add_file(export_app, "--output", onnx_file, "The .onnx file to write");
+  GenerationOptions generate;
+  const CLI::App& generate_app = add_generate_command(app, generate, json);
+
+  ExportOptions exported;
+  const CLI::App& export_app = add_export_command(app, exported);
 
   VerificationOptions verify;
   const CLI::App& verify_app = add_verify_command(app, verify);
@@ -235,7 +288,8 @@ int dispatch(int argc, char** argv) {
   if (release_app.parsed()) return release_command(folder, device);
   if (eval_app.parsed()) return eval_command(eval, json);
   if (predict_app.parsed()) return predict_command(predict);
-  if (export_app.parsed()) return export_command(exported, onnx_file);
+  if (export_app.parsed()) return export_command(exported);
+  if (generate_app.parsed()) return generate_command(generate, json);
   if (verify_app.parsed()) return verify_command(verify);
   if (run_app.parsed()) return run_command(run);
   return check_command(check, check_json);

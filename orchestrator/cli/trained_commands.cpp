@@ -50,9 +50,15 @@ int predict_command(const PredictionOptions& options) {
   return 0;
 }
 
-int export_command(const TrainedRun& run, const std::filesystem::path& output) {
-  const ExportedModel exported = export_run(run, output, signalled_stop());
-  fmt::print("Wrote {}, opset {}\n", output.string(), exported.opset);
+int export_command(ExportOptions options) {
+  Console console;
+  options.run.on_download = downloads_to(console);
+  const ExportedModel exported = export_run(options, signalled_stop());
+  if (exported.format != "onnx") {
+    fmt::print("Wrote {}, in the format '{}'\n", options.output.string(), exported.format);
+    return 0;
+  }
+  fmt::print("Wrote {}, opset {}\n", options.output.string(), exported.opset);
   for (const ExportedModel::Input& input : exported.inputs)
     fmt::print("  input '{}': {}\n", input.name, input.type);
   for (const std::string& name : exported.outputs) fmt::print("  output '{}'\n", name);

@@ -12,7 +12,7 @@ std::vector<int> graphs_for(const Segment& segment, const Client& client) {
   const int64_t full = segment.phase->training.batching.batch_size;
   std::vector<int> graphs;
   for (const auto& [kind, index] : segment.graph_index) {
-    const auto is_needed = [&, mode = kind.first, size = kind.second](Source source) {
+    const auto is_needed = [&, mode = kind.mode, size = kind.samples](Source source) {
       const int64_t samples = client.samples.at(source);
       return (source == kTraining) == (mode == Mode::training) &&
              (size == std::min(samples, full) || size == samples % full);
@@ -42,17 +42,20 @@ Feeding feeding_for(const Experiment& experiment, const Phase& phase, const Depl
     feeding.terms[place] = losses[place];
     names.insert(scale_input(losses[place]));
   }
-  std::set<std::tuple<int, int, int, std::string>> reads;
+  const Field* tokens = experiment.objective.data.find(kInputField);
+  const bool is_padded = tokens != nullptr && tokens->encoding.kind == Encoding::Kind::chat;
+  std::set<std::tuple<int, int, int, std::string, int64_t>> reads;
   for (const StageProgram& stage : deployment.stages) {
     for (int graph = 0; graph < std::ssize(stage.graphs); ++graph) {
       for (const TensorInfo& tensor : stage.graphs[graph].tensors) {
         if (tensor.role == Role::input && names.contains(tensor.name))
-          reads.emplace(graph, stage.index, tensor.lane, tensor.name);
+          reads.emplace(graph, stage.index, tensor.lane, tensor.name,
+                        is_padded && !tensor.type.shape.empty() ? tensor.type.shape.back() : 0);
       }
     }
   }
-  for (const auto& [graph, stage, lane, name] : reads)
-    feeding.routes.push_back({.graph = graph, .stage = stage, .lane = lane, .name = name});
+  for (const auto& [graph, stage, lane, name, length] : reads)
+    feeding.routes.push_back({.graph = graph, .stage = stage, .lane = lane, .name = name, .length = length});
   return feeding;
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "baton/engine/samples/lengths.h"
+
 namespace baton {
 namespace {
 
@@ -98,7 +100,8 @@ StepReport Progress::close_step(const RunSchedule::Item& item, const Tally& tall
                     .gradient_norm = tally.gradient_norm,
                     .seconds = seconds,
                     .phase = item.phase->name,
-                    .checksums = tally.checksums};
+                    .checksums = tally.checksums,
+                    .tokens = convert_element<int64_t>(value_of(tally.sums, kTokensMetric))};
   // No client of the round had a batch for this step.
   if (tally.samples == 0) return report;
   for (const Loss& term : objective.losses) {

@@ -48,6 +48,8 @@ struct StepReport {
   /// If its loss or gradient is not finite: where that began, in words. Empty if that is not known.
   std::string cause;
   Checksums checksums;
+  /// Without padding; 0 unless the input is tokens.
+  int64_t tokens = 0;
 };
 
 struct EvaluationReport {
@@ -88,6 +90,11 @@ struct Predicted {
   std::vector<TensorValue> results;
 };
 
+/// The next token of a completion.
+struct Generated {
+  int64_t token = 0;
+};
+
 /// What the engines did for one order.
 struct WorkReport {
   /// As in OrderDone.
@@ -124,7 +131,7 @@ struct Verdict {
 };
 
 using Report = std::variant<RunEvent, Planned, StepReport, EvaluationReport, RoundReport, DeviceReport,
-                            Crossed, Predicted, WorkReport, Verdict>;
+                            Crossed, Predicted, Generated, WorkReport, Verdict>;
 
 struct Outcome {
   enum class Status : uint8_t { finished, failed, interrupted };

@@ -16,7 +16,8 @@ RunState::RunState(const work::Prepared& prepared, const CoordinatorOptions& cho
       early_stopping(schedule, state),
       profiler(schedule, *prepared.kernels, membership),
       faults(experiment(), prepared.start.step, membership, outbox),
-      recoveries(experiment().recovery, progress, outbox) {
+      recoveries(experiment().recovery, progress, outbox),
+      completion(experiment().completion) {
   membership.set_step(progress.step());
 }
 

@@ -83,6 +83,8 @@ struct RunState {
   /// For the segment that runs, or will next.
   std::optional<Placing> placing;
   CacheLevel cache;
+  /// The experiment's, with the tokens so far.
+  std::optional<Completion> completion;
   /// Some plan has been loaded. Until then a device's failure means a mistake in the experiment.
   bool has_run = false;
 };

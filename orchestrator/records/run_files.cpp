@@ -26,8 +26,8 @@ constexpr std::array kRunNames = {
     "join-token",      "agents",       "lock",          kStartingMarker, kChecksumFile};
 constexpr std::array kSweepNames = {"report.html", "runs.csv", "summary.csv", "errors.log", kSweepLock};
 /// The keys of a data block whose values are files or folders under its `root`.
-constexpr std::array kDataKeys = {"arrays", "images", "coco",    "voc",      "csv",
-                                  "text",   "tokens", "cifar10", "cifar100", "unlabelled"};
+constexpr std::array kDataKeys = {"arrays", "images",  "coco",     "voc",        "csv", "text",
+                                  "tokens", "cifar10", "cifar100", "unlabelled", "chat"};
 
 /// A link counts even if its target is missing, since writing would go through it.
 bool is_taken(const fs::path& path) {
@@ -130,6 +130,10 @@ class Dependencies {
       inputs.emplace_back(onnx->text() + ".data");
     }
     if (const Setting* weights = scalar_at(model, "weights")) add_weights(weights->text());
+    if (const Setting* folder = scalar_at(model, "pretrained")) {
+      for (const char* name : {"model.safetensors", "model.safetensors.index.json"})
+        add_weights(fs::path(folder->text()) / name);
+    }
     if (const Setting* run = scalar_at(model, "run")) add_run(run->text());
   }
 

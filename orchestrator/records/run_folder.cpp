@@ -190,6 +190,7 @@ void RunFolder::record(double time_s, const Report& report) {
                          .step = verdict.best_step});
                  },
                  [](const Predicted&) {},
+                 [](const Generated&) {},
                  [](const WorkReport&) {},
                  [&](const DeviceReport& device) {
                    const bool is_new =

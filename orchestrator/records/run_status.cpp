@@ -29,6 +29,7 @@ void RunStatus::take(const Report& report) {
                    if (++seen_steps_ <= kWarmUpSteps) return;
                    ++timed_steps_;
                    timed_samples_ += static_cast<double>(step.samples);
+                   timed_tokens_ += static_cast<double>(step.tokens);
                    timed_seconds_ += step.seconds;
                  },
                  [&](const EvaluationReport& result) {
@@ -47,6 +48,7 @@ void RunStatus::take(const Report& report) {
                  },
                  [](const Crossed&) {},
                  [](const Predicted&) {},
+                 [](const Generated&) {},
                  [](const WorkReport&) {},
                  [&](const Planned& planned) {
                    placement = planned.placement;
@@ -70,6 +72,11 @@ void RunStatus::take(const Report& report) {
 
 std::optional<double> RunStatus::samples_per_s() const {
   return timed_seconds_ > 0 ? std::optional(timed_samples_ / timed_seconds_) : std::nullopt;
+}
+
+std::optional<double> RunStatus::tokens_per_s() const {
+  return timed_seconds_ > 0 && timed_tokens_ > 0 ? std::optional(timed_tokens_ / timed_seconds_)
+                                                 : std::nullopt;
 }
 
 std::optional<double> RunStatus::step_s() const {

@@ -24,6 +24,7 @@ class RunStatus {
   /// Over all training so far, without evaluation and the first three steps. Nothing before there is a
   /// fourth.
   std::optional<double> samples_per_s() const;
+  std::optional<double> tokens_per_s() const;
   std::optional<double> step_s() const;
   /// Over the last few steps, for people and dashboards.
   double recent_loss() const;
@@ -56,6 +57,7 @@ class RunStatus {
   int64_t seen_steps_ = 0;
   int64_t timed_steps_ = 0;
   double timed_samples_ = 0;
+  double timed_tokens_ = 0;
   double timed_seconds_ = 0;
   std::deque<StepReport> recent_;
 };

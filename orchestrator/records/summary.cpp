@@ -94,6 +94,7 @@ void complete_summary(const Experiment& experiment, const RunStatus& status,
   summary["exact"] = inexact.empty();
   if (!inexact.empty()) summary["inexact_because"] = inexact;
   summary["samples_per_s"] = or_null(status.samples_per_s());
+  if (const std::optional<double> speed = status.tokens_per_s()) summary["tokens_per_s"] = *speed;
   summary["emulated"] = experiment.is_emulated();
   summary["predicted_step_s"] = or_null(status.predicted_step_s);
   summary["measured_step_s"] = or_null(status.step_s());

@@ -1,4 +1,4 @@
-// Writing a finished run's model as ONNX.
+// Writing a finished run's model for other programs.
 #pragma once
 
 #include "baton/orchestrator/experiment/trained.h"
@@ -6,7 +6,14 @@
 
 namespace baton {
 
-/// What the written file holds.
+struct ExportOptions {
+  TrainedRun run;
+  std::filesystem::path output;
+  /// "onnx", "peft", "transformers" or "gguf". If it is empty, the output's name and the model decide.
+  std::string format;
+};
+
+/// What the written file holds. Apart from the format, that is only for ONNX.
 struct ExportedModel {
   struct Input {
     std::string name;
@@ -19,6 +26,7 @@ struct ExportedModel {
     std::string field;
   };
 
+  std::string format;
   int64_t opset = 0;
   std::vector<Input> inputs;
   Names outputs;
@@ -26,6 +34,6 @@ struct ExportedModel {
 };
 
 /// Throws its failure, or Cancelled if a stop is requested before the file is written.
-ExportedModel export_run(const TrainedRun& run, const std::filesystem::path& output, const StopSource& stop);
+ExportedModel export_run(const ExportOptions& options, const StopSource& stop);
 
 }  // namespace baton

@@ -1,20 +1,22 @@
 #include "baton/orchestrator/run/feeder.h"
 
 #include <algorithm>
-#include <set>
 
 #include "baton/engine/platform/system.h"
+#include "baton/engine/samples/lengths.h"
 
 namespace baton {
 namespace {
 
 constexpr int kMostLoaders = 8;
 
-/// The names of a graph's inputs, by lane.
-std::map<int, std::set<std::string>> inputs_by_lane(const Graph& graph) {
-  std::map<int, std::set<std::string>> inputs;
+/// By lane, and then by name.
+using InputShapes = std::map<int, std::map<std::string, Shape>>;
+
+InputShapes inputs_by_lane(const Graph& graph) {
+  InputShapes inputs;
   for (const TensorInfo& tensor : graph.tensors) {
-    if (tensor.role == Role::input) inputs[tensor.lane].insert(tensor.name);
+    if (tensor.role == Role::input) inputs[tensor.lane][tensor.name] = tensor.type.shape;
   }
   return inputs;
 }
@@ -91,6 +93,8 @@ work::Batch Feeder::load(const RunSchedule::Item& item, const std::vector<StageP
   const TensorMap loaded = prefetcher_.take(samples);
 
   work::Batch batch{.tally = {.samples = std::ssize(samples.rows)}};
+  if (const int64_t tokens = count_tokens(*samples.data, samples.rows); tokens > 0)
+    batch.tally.sums[kTokensMetric] = static_cast<double>(tokens);
   TensorMap scales;
   for (const Loss& loss : item.phase->objective.losses) {
     // The owner of the labels counts them.
@@ -102,22 +106,25 @@ work::Batch Feeder::load(const RunSchedule::Item& item, const std::vector<StageP
   }
 
   // Not defined for an input that another stage or an owner gives.
-  const auto value_of = [&](const std::string& name, const MicroBatch& part) {
-    if (cache != nullptr && cache->has(name))
-      return cache->gather(name, std::span(samples.rows).subspan(part.first_sample, part.samples));
-    if (const Field* field = samples.data->find(name); field != nullptr && field->owner.empty())
-      return samples.part(*field, loaded, part.first_sample, part.samples);
+  const auto value_of = [&](const std::string& name, const Shape& shape, const MicroBatch& part) {
+    const auto rows = std::span(samples.rows).subspan(part.first_sample, part.samples);
+    if (cache != nullptr && cache->has(name)) return cache->gather(name, rows);
+    if (const Field* field = samples.data->find(name); field != nullptr && field->owner.empty()) {
+      const Tensor values = samples.part(*field, loaded, part.first_sample, part.samples);
+      return samples.data->lengths.empty() ? values
+                                           : cut_to_length(values, shape.back(), *samples.data, rows);
+    }
     return scales.contains(name) ? scales.at(name) : Tensor();
   };
   const int graph = item.work().graph;
-  std::vector<std::map<int, std::set<std::string>>> inputs;
+  std::vector<InputShapes> inputs;
   for (const StageProgram& stage : stages) inputs.push_back(inputs_by_lane(stage.graphs[graph]));
   const Graph& first = stages[0].graphs[graph];
   for (int index = 0; index < first.micro_batches(); ++index) {
     const MicroBatch part = locate_micro_batch(first.lanes, index);
     for (const StageProgram& stage : stages) {
-      for (const std::string& name : inputs[stage.index][part.lane]) {
-        Tensor value = value_of(name, part);
+      for (const auto& [name, shape] : inputs[stage.index][part.lane]) {
+        Tensor value = value_of(name, shape, part);
         if (value.defined())
           batch.tensors.push_back(
               {.stage = stage.index, .micro_batch = index, .name = name, .value = std::move(value)});

@@ -37,6 +37,7 @@ class Observer {
   virtual ~Observer() = default;
 
   virtual void on_warning(const Warning& /*warning*/) {}
+  virtual void on_download(const Download& /*download*/) {}
   /// The call is about to write to its folder and start agents. Until now, killing the process lost nothing.
   virtual void on_start() {}
   virtual void on_listening(const Invitation& /*invitation*/) {}
@@ -44,5 +45,9 @@ class Observer {
   virtual void on_training(const TrainingView& /*view*/) {}
   virtual void on_report(const Report& /*report*/) {}
 };
+
+inline DownloadWatcher downloads_to(Observer& observer) {
+  return [&observer](const Download& download) { observer.on_download(download); };
+}
 
 }  // namespace baton

@@ -21,7 +21,12 @@ Outline ExperimentFile::outline(const std::optional<StoredPreparation>& stored) 
 }
 
 Experiment ExperimentFile::read(Observer& observer, const ReadOptions& options) const {
-  Experiment experiment = load_experiment(path, overrides, options);
+  ReadOptions watched = options;
+  watched.on_download = [&](const Download& download) {
+    options.before_each_file();
+    observer.on_download(download);
+  };
+  Experiment experiment = load_experiment(path, overrides, watched);
   for (const Warning& warning : experiment.warnings) observer.on_warning(warning);
   return experiment;
 }

@@ -50,7 +50,7 @@ TEST_F(RunLibrary, DoesWhatTheCommandsDoWithoutAWordOrASignalHandler) {
   const Evaluation evaluation = evaluate_run({.run = {bench / "run"}}, observer, stop);
   const Prediction prediction = predict(
       {.source = {bench / "run"}, .inputs = {bench / "x.npy"}, .output = bench / "p.csv"}, observer, stop);
-  const ExportedModel exported = export_run({bench / "run"}, bench / "net.onnx", stop);
+  const ExportedModel exported = export_run({{bench / "run"}, bench / "net.onnx"}, stop);
   const Measurement measured = measure({file}, {}, observer, stop);
   EXPECT_EQ(::testing::internal::GetCapturedStdout() + ::testing::internal::GetCapturedStderr(), "");
   struct sigaction action {};
@@ -90,7 +90,7 @@ TEST_F(RunLibrary, ACallThatIsCancelledWritesNothing) {
   EXPECT_THROW(predict({.source = {bench / "run"}, .inputs = {bench / "x.npy"}, .output = bench / "p.npy"},
                        observer, stop),
                Cancelled);
-  EXPECT_THROW(export_run({bench / "run"}, bench / "net.onnx", stop), Cancelled);
+  EXPECT_THROW(export_run({{bench / "run"}, bench / "net.onnx"}, stop), Cancelled);
   EXPECT_THROW(train({.experiment = {file}, .folder = bench / "other"}, observer, stop), Cancelled);
   for (const char* name : {"p.npy", "net.onnx", "other"})
     EXPECT_FALSE(std::filesystem::exists(bench / name)) << name;

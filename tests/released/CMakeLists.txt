@@ -6,6 +6,8 @@ foreach(folder "${PROJECT_SOURCE_DIR}/configs" "${PROJECT_SOURCE_DIR}/tests/fixt
   list(APPEND configs ${found})
 endforeach()
 list(REMOVE_DUPLICATES configs)
+# These need downloads, and have scripts of their own.
+list(FILTER configs EXCLUDE REGEX "^language/")
 list(TRANSFORM configs REPLACE "\\.yaml$" "")
 foreach(name IN LISTS configs)
   add_test(NAME Experiments.${name} COMMAND "${BATON_PYTHON}" -B "${CMAKE_CURRENT_SOURCE_DIR}/experiments.py" ${name})

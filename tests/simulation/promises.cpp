@@ -47,6 +47,7 @@ void Promises::start(int64_t step) {
                     fmt::format("the durable checkpoint of step {} is lost", durable_step_));
   timeline_.require(step <= logged_step_, "a checkpoint is ahead of the log");
   logged_step_ = durable_step_ = step;
+  tokens_.clear();  // An answer is not stored, so a new process begins it again.
   std::erase_if(rounds_, [&](const RoundReport& round) { return round.step > step; });
 }
 
@@ -66,6 +67,10 @@ void Promises::take_step(const StepReport& step) {
 
 void Promises::take(const Report& report) {
   if (const auto* step = std::get_if<StepReport>(&report)) take_step(*step);
+  if (const auto* generated = std::get_if<Generated>(&report)) {
+    tokens_.push_back(generated->token);
+    timeline_.count("token");
+  }
   if (const auto* event = std::get_if<RunEvent>(&report))
     timeline_.count(std::string(to_string(event->kind)));
   if (const auto* planned = std::get_if<Planned>(&report))
@@ -114,7 +119,9 @@ void Promises::check(const Outcome& outcome) {
   if (learns_) {
     truth.weights = outcome.weights;
     truth.last_step = logged_step_;
+    truth.tokens = tokens_;
   }
+  timeline_.require(tokens_ == truth.tokens, "the generated tokens differ");
   timeline_.require(logged_step_ == truth.last_step, "steps are missing from the log");
   if (expects(Scenario::Promise::same_bits))
     timeline_.require(are_equal(outcome.weights, truth.weights), "the final weights differ");

@@ -33,6 +33,7 @@ class Promises {
   int64_t logged_step_ = 0;
   int64_t durable_step_ = 0;
   std::vector<RoundReport> rounds_;
+  Ints tokens_;
 };
 
 }  // namespace baton::test

@@ -1,6 +1,9 @@
 #include "simulation/scenario.h"
 
 #include "baton/engine/data/arrays/array_file.h"
+#include "baton/engine/formats/file.h"
+#include "baton/engine/formats/safetensors.h"
+#include "baton/orchestrator/experiment/prediction.h"
 #include "baton/protocol/contracts/ownership.h"
 
 namespace baton::test {
@@ -14,14 +17,45 @@ devices: {a: {launch: join}, b: {launch: join}, c: {launch: join}}
 recovery: {heartbeat_timeout: 400ms, progress_timeout: 2s}
 )";
 
+/// A Llama of two blocks, whose tokens are single letters.
+void write_decoder(const Scratch& scratch) {
+  make_folder(scratch / "decoder");
+  scratch.write("decoder/config.json",
+                R"({"model_type": "llama", "vocab_size": 5, "hidden_size": 4, "intermediate_size": 4,
+      "num_hidden_layers": 2, "num_attention_heads": 1, "tie_word_embeddings": true})");
+  scratch.write("decoder/tokenizer.json", R"({"model": {"vocab": {"a": 0, "b": 1, "c": 2}, "merges": []}})");
+  TensorMap weights = {{"embed_tokens.weight", random_floats({5, 4})}, {"norm.weight", random_floats({4})}};
+  for (const int block : {0, 1}) {
+    for (const std::string_view module :
+         {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj", "self_attn.o_proj", "mlp.gate_proj",
+          "mlp.up_proj", "mlp.down_proj", "input_layernorm", "post_attention_layernorm"}) {
+      const std::string name = fmt::format("layers.{}.{}.weight", block, module);
+      weights[name] = random_floats(Shape(module.ends_with("norm") ? 1 : 2, 4), name);
+    }
+  }
+  write_safetensors(scratch / "decoder/model.safetensors", {weights});
+  std::string chat;
+  for (int line = 0; line < 10; ++line)
+    chat += fmt::format(R"({{"prompt": "{}", "completion": "bc"}})"
+                        "\n",
+                        std::string(line == 3 ? 30 : 1 + line, 'a'));
+  scratch.write("chat.jsonl", chat);
+}
+
+Experiment as_generation(Experiment experiment) {
+  experiment.devices.clear();
+  experiment.placement.clear();
+  prepare_generation(experiment, Completion({0, 1, 2, 1}, 40, {}, {.temperature = 1}));
+  return experiment;
+}
+
 }  // namespace
 
 Scenario::Scenario(Names overrides, Promise promise)
-    : file_{scratch_.write("e.yaml", kSmall), std::move(overrides)},
-      promise_(promise),
-      outline_(file_.outline()) {
+    : file_{scratch_.write("e.yaml", kSmall), std::move(overrides)}, promise_(promise) {
   write_npy(scratch_ / "x.npy", random_floats({43, 3}));
   write_npy(scratch_ / "y.npy", random_labels({43}, 5));
+  write_decoder(scratch_);
   // Two sites, with other numbers of rows, other ranges, and each a class and a category of its own.
   for (const int site : {0, 1}) {
     std::string table = "age,kind,y\n";
@@ -29,12 +63,18 @@ Scenario::Scenario(Names overrides, Promise promise)
       table += fmt::format("{},{},{}\n", (30 * site) + row, "abc"[site + (row % 2)], "uvw"[site + (row % 2)]);
     scratch_.write(fmt::format("site-{}.csv", site), table);
   }
+  outline_ = file_.outline();
 }
 
 const ScheduledExperiment& Scenario::prepare(const Descriptions& descriptions) {
   if (!scheduled_) {
     Observer silent;
-    scheduled_.emplace(file_.read(silent, {descriptions}), RunSchedule::Purpose::training, silent);
+    Experiment experiment = file_.read(silent, {descriptions});
+    if (promise_ == Promise::same_tokens) {
+      scheduled_.emplace(as_generation(std::move(experiment)), RunSchedule::Purpose::generation, silent);
+    } else {
+      scheduled_.emplace(std::move(experiment), RunSchedule::Purpose::training, silent);
+    }
     descriptions_ = descriptions;
   }
   BATON_CHECK(keys_of(descriptions) == keys_of(descriptions_));

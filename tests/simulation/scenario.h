@@ -12,6 +12,8 @@ struct Truth {
   /// Empty until the run has finished.
   TensorMap weights;
   int64_t last_step = 0;
+  /// Where it generates text.
+  Ints tokens;
 };
 
 class Scenario {
@@ -24,9 +26,12 @@ class Scenario {
     /// It ends, with each step logged once. That is all where half of a dropped client's turn stays in a
     /// server's weights, and in the asynchronous pipeline, which starts each generation with an empty pipe.
     ends,
+    /// It does not train, but continues a prompt with the same tokens.
+    same_tokens,
   };
 
-  /// The experiment is a small network on ten samples and the devices a, b and c, with these changes.
+  /// The experiment is a small network on ten samples and the devices a, b and c, with these changes. They
+  /// may name the language model `decoder`, and the file chat.jsonl.
   explicit Scenario(Names overrides, Promise promise = Promise::same_bits);
 
   Promise promise() const { return promise_; }

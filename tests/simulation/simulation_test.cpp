@@ -27,6 +27,14 @@ Feature with_clients(const std::string& name, const std::string& clients, Promis
   return {name, std::move(more), promise};
 }
 
+Feature with_decoder(const std::string& name, Promise promise, Names more) {
+  more.insert(
+      more.begin(),
+      {"data={train: {chat: chat.jsonl, sequence_length: 32}}", "recovery.checkpoint_every=2",
+       "models.net={pretrained: decoder, quantize: int8, lora: {rank: 1, dropout: 0.2, targets: v_proj}}"});
+  return {name, std::move(more), promise};
+}
+
 const std::vector<Feature>& features() {
   static const std::vector<Feature> all = {
       {"the planner's cuts", {"recovery.checkpoint_every=1"}},
@@ -55,6 +63,13 @@ const std::vector<Feature>& features() {
       {"early stopping",
        {"data.validation={arrays: {input: x.npy, label: y.npy}, limit: 4}", "train.epochs=8",
         "train.early_stopping={patience: 2, min_delta: 1}", kThreeStages}},
+      with_decoder("an owner's chat in buckets", Promise::same_bits,
+                   {"data.device=a", "data.send=[label]",
+                    "placement=[{device: a, until: model.layers.0}, {device: b}]"}),
+      with_decoder("generating text", Promise::same_tokens, {}),
+      with_decoder("generating text across cuts", Promise::same_tokens,
+                   {"placement=[{device: a, until: model.layers.0}, {device: b, until: model.layers.1}, "
+                    "{device: c}]"}),
       with_clients("relay", "min_clients: 2, scheme: relay", Promise::same_bits),
       with_clients("splitfed_v1 on owners", "min_clients: 2, scheme: splitfed_v1, partition: even",
                    Promise::same_bits, {"data.device=c", "data.send=[label]"}),
@@ -153,6 +168,7 @@ TEST_F(Simulation, KeepsItsPromisesUnderEveryFault) {
                            "slow work",
                            "failed run",
                            "cache fill",
+                           "token",
                            "stopped_early",
                            "rebalancing",
                            "late",

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "baton/orchestrator/coordinator/modes/cache_fill.h"
+#include "baton/orchestrator/coordinator/modes/generating.h"
 #include "baton/orchestrator/coordinator/modes/pipeline.h"
 #include "baton/orchestrator/coordinator/modes/rounds.h"
 #include "baton/protocol/messages/pieces.h"
@@ -253,6 +254,8 @@ void Generation::begin_running() {
   const ModeContext context{.run = run_, .deployment = deployment_, .dispatcher = dispatcher_};
   if (run_.placing->segment().fills_cache) {
     mode_ = std::make_unique<CacheFill>(context);
+  } else if (run_.completion) {
+    mode_ = std::make_unique<Generating>(context, *run_.completion);
   } else if (clients_) {
     mode_ = std::make_unique<Rounds>(context, *clients_);
     // A server takes a new peer only once it has its plan, so the clients that came meanwhile had to wait.
