@@ -10,6 +10,7 @@ import unittest
 from pathlib import Path
 from statistics import median
 
+from language import tiny
 from same_bits import MODELS, weights_of, write_experiment
 from support import BATON, ROOT, Workbench, wait_for
 
@@ -76,6 +77,27 @@ class Phone(Workbench):
                 self.assertEqual((agent.wait(), run.wait()), (0, 0))
                 self.assertIn("NEON", self.summary("run")["devices"]["phone"]["processor"])
                 self.expect_the_weights_of_x86(*words)
+            for folder in ["run", "x86", "phone"]:
+                shutil.rmtree(self.folder / folder, ignore_errors=True)
+
+    def test_it_tokenizes_and_trains_a_quantised_model_as_x86_does(self):
+        """With ARMv8.2's dot products, and without."""
+        tiny.write_model(self.folder / "model", "qwen3")
+        samples = [json.dumps({"messages": messages}) for messages in tiny.conversations()]
+        (self.folder / "chat.jsonl").write_text("\n".join(samples))
+        experiment = {
+            "data": {"device": "phone", "root": str(self.folder), "train": {"chat": "chat.jsonl"}},
+            "models": {"net": {"pretrained": "model", "quantize": "int4", "lora": {"dropout": 0.1}}},
+            "train": {"steps": 3, "batch_size": 4},
+            "devices": {"phone": {"threads": 2}},
+        }
+        (self.folder / "e.yaml").write_text(json.dumps(experiment))
+        words = ["e.yaml", "--metrics=127.0.0.1:0"]
+        for processor in ["max", "cortex-a53"]:
+            run = self.start([BATON, "run", *words, "--out=run", "--set=devices.phone.launch=join"])
+            agent = self.join([EMULATED[0], "-cpu", processor, *EMULATED[1:], f"--data={self.folder}"], "phone")
+            self.assertEqual((agent.wait(), run.wait()), (0, 0))
+            self.expect_the_weights_of_x86(*words)
             for folder in ["run", "x86", "phone"]:
                 shutil.rmtree(self.folder / folder, ignore_errors=True)
 

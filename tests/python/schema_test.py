@@ -21,7 +21,8 @@ SOURCES = ["arrays", "coco", "images", "voc", "csv", "text", "tokens", "cifar10"
 PLACES = {
     "experiment": [("", {})],
     "data": [("data", {}), ("data.0", {"data": [{"device": "server", "train": TABLE}] * 2})],
-    "source": [("data.train", {"data.train": {kind: "table.csv"}}) for kind in SOURCES],
+    "source": [("data.train", {"data.train": {kind: "table.csv"}}) for kind in SOURCES]
+    + [("data.train", {"data.train": {"chat": "table.csv"}, "data.tokenizer": "."})],
     "statistics": [("data.train.standardize.x", {})],
     "shapes": [("data.shapes", {"data.device": "server"})],
     "transform": [("data.transforms.0", {"data.transforms": [{}]})],
@@ -68,6 +69,7 @@ class Schema(Workbench):
     def setUp(self):
         super().setUp()
         self.schema = json.loads(self.baton("schema"))
+        (self.folder / "tokenizer.json").write_text('{"model": {"vocab": {"a": 0}, "merges": []}}')
 
     def offered(self, settings):
         words = [f"--set={path.lstrip('.')}={json.dumps(value)}" for path, value in settings.items()]
