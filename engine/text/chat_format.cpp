@@ -2,53 +2,16 @@
 
 #include <algorithm>
 
-#include "baton/engine/formats/file.h"
 #include "baton/engine/formats/shallow_json.h"
 
 namespace baton {
 namespace {
 
-using nlohmann::json;
+/// Stands for an answer, so that one sees what the template writes around it.
+constexpr std::string_view kStandIn = "\uE000answer\uE001";
 
-constexpr int kChatFormatVersion = 1;
-constexpr uint64_t kLongestFileBytes = 256 << 20;
-
-/// An empty object if the file is not there.
-json read_optional(const std::filesystem::path& file) {
-  if (std::error_code ignored; !std::filesystem::exists(file, ignored)) return json::object();
-  return read_json_file<json>(file);
-}
-
-std::string template_in(const std::filesystem::path& folder, const json& settings) {
-  if (std::error_code ignored; std::filesystem::exists(folder / "chat_template.jinja", ignored))
-    return read_text_file(folder / "chat_template.jinja", kLongestFileBytes);
-  const json stated = settings.value("chat_template", json());
-  if (stated.is_string()) return stated;
-  for (const json& named : stated) {
-    if (named.at("name") == "default") return named.at("template");
-  }
-  return "";
-}
-
-json gather_chat_format(const std::filesystem::path& folder) {
-  const json settings = read_optional(folder / "tokenizer_config.json");
-  json format = {{"version", kChatFormatVersion},
-                 {"tokenizer", read_json_file<json>(folder / "tokenizer.json").dump()},
-                 {"template", template_in(folder, settings)},
-                 {"special_tokens", json::object()},
-                 {"end_ids", json::array()}};
-  for (const json& source : {read_optional(folder / "special_tokens_map.json"), settings}) {
-    for (const char* name : {"bos_token", "eos_token", "unk_token", "pad_token"}) {
-      const json token = source.value(name, json());
-      if (!token.is_null()) format["special_tokens"][name] = token.is_object() ? token.at("content") : token;
-    }
-  }
-  for (const char* file : {"generation_config.json", "config.json"}) {
-    // A number counts as a list of itself.
-    for (const json& id : read_optional(folder / file).value("eos_token_id", json()))
-      format["end_ids"].push_back(id);
-  }
-  return format;
+jinja::Value plain_message(const char* role, std::string_view content) {
+  return jinja::Dict{{"role", role}, {"content", std::string(content)}};
 }
 
 /// How many of the ids the beginning of their text has too. A token across its end is not among them.
@@ -63,32 +26,13 @@ Conversation first_messages(Conversation conversation, size_t count) {
 
 }  // namespace
 
-const Names& chat_format_files() {
-  static const Names files = {"tokenizer.json",      "tokenizer_config.json",  "special_tokens_map.json",
-                              "chat_template.jinja", "generation_config.json", "config.json"};
-  return files;
-}
-
-std::string read_chat_format(const std::filesystem::path& folder) {
-  if (std::error_code ignored; !std::filesystem::exists(folder / "tokenizer.json", ignored))
-    throw error(Code::file, "{} has no tokenizer.json", folder.string())
-        .hint(
-            "transformers writes one with AutoTokenizer's save_pretrained(). Or name another as "
-            "data.tokenizer");
-  try {
-    std::string text = gather_chat_format(folder).dump();
-    const ChatFormat checked(text);
-    return text;
-  } catch (const json::exception& failure) {
-    throw error(Code::data, "the tokenizer's files in {} are malformed: {}", folder.string(), failure.what());
-  } catch (const Error& failure) {
-    throw failure.within(fmt::format("the tokenizer in {}", folder.string()));
-  }
+bool is_trained_answer(const jinja::Value& message) {
+  return message.find("role") == "assistant" && message.find("weight").number() != 0;
 }
 
 ChatFormat::ChatFormat(std::string_view text) {
   try {
-    const json format = parse_shallow<json>(text);
+    const auto format = parse_shallow<nlohmann::json>(text);
     if (format.at("version") != kChatFormatVersion)
       throw error(Code::unsupported, "the stored tokenizer has format version {}", format["version"].dump());
     tokenizer_ = std::make_unique<Tokenizer>(format.at("tokenizer").get_ref<const std::string&>());
@@ -96,7 +40,7 @@ ChatFormat::ChatFormat(std::string_view text) {
     for (const auto& entry : format.at("special_tokens").items())
       special_tokens_.emplace_back(entry.key(), entry.value().get<std::string>());
     format.at("end_ids").get_to(end_ids_);
-  } catch (const json::exception& failure) {
+  } catch (const nlohmann::json::exception& failure) {
     throw error(Code::data, "the tokenizer is malformed: {}", failure.what());
   }
   std::erase_if(end_ids_, [&](int64_t id) { return id < 0 || id >= std::ssize(tokenizer_->tokens()); });
@@ -104,9 +48,12 @@ ChatFormat::ChatFormat(std::string_view text) {
   try {
     template_ = jinja::parse(template_source_);
     // A base model may have a template whose turns end otherwise than its texts.
-    const auto message = [](const char* role) { return jinja::Dict{{"role", role}, {"content", "a"}}; };
-    const std::string closing = closing_token(render({{message("user"), message("assistant")}}, false));
-    if (const std::optional<int64_t> id = tokenizer_->id_of(closing)) end_ids_.push_back(*id);
+    const std::string turn =
+        render({{plain_message("user", "a"), plain_message("assistant", kStandIn)}}, false);
+    if (const size_t place = turn.rfind(kStandIn); place != std::string::npos) {
+      if (const Closing closing = closing_of(turn.substr(place + kStandIn.size())); closing.bytes > 0)
+        end_ids_.push_back(closing.id);
+    }
   } catch (const Error& failure) {
     if (std::get<jinja::Template>(template_).empty()) template_ = failure;
   }
@@ -126,6 +73,7 @@ std::string ChatFormat::render(const Conversation& conversation, bool asks_for_a
                                      {"tools", conversation.tools},
                                      {"documents", nullptr},
                                      {"add_generation_prompt", asks_for_answer}});
+  for (const auto& [name, value] : conversation.options) jinja::set_entry(variables, name, value);
   try {
     if (const auto* failure = std::get_if<Error>(&template_)) throw Error(*failure);
     return jinja::render(std::get<jinja::Template>(template_), std::move(variables));
@@ -140,30 +88,56 @@ std::string ChatFormat::render(const Conversation& conversation, bool asks_for_a
 
 Ints ChatFormat::prompt(const std::string& text) const {
   if (template_source_.empty()) return tokenizer_->encode_whole(text);
-  return tokenizer_->encode(render({{jinja::Dict{{"role", "user"}, {"content", text}}}}, true));
+  return tokenizer_->encode(render({{plain_message("user", text)}}, true));
 }
 
-std::string ChatFormat::closing_token(std::string_view text) const {
-  text = text.substr(0, text.find_last_not_of(" \n\t") + 1);
+ChatFormat::Closing ChatFormat::closing_of(std::string_view after) const {
+  const size_t spaces = std::min(after.size(), after.find_first_not_of(" \n\t"));
+  Closing longest;
   for (const Tokenizer::AddedToken& token : tokenizer_->added_tokens()) {
-    if (token.is_special && text.ends_with(token.content)) return token.content;
+    if (after.substr(spaces).starts_with(token.content) && spaces + token.content.size() > longest.bytes)
+      longest = {.bytes = spaces + token.content.size(), .id = token.id};
   }
-  return "";
+  return longest;
+}
+
+text::Span ChatFormat::find_as_last_answer(const Conversation& conversation, size_t index,
+                                           const std::string& whole) const {
+  const Conversation shorter = first_messages(conversation, index + 1);
+  const std::string text = render(shorter, false);
+  const text::Span there = find_answer(shorter, index, text);
+  const std::string answer = text.substr(there.begin, there.end - there.begin);
+  // Earlier answers may be the same.
+  size_t here = whole.find(answer);
+  for (size_t at = text.find(answer); at < there.begin && here != std::string::npos;
+       at = text.find(answer, at + 1))
+    here = whole.find(answer, here + 1);
+  if (here == std::string::npos)
+    throw error(Code::data, "the answer in message {} cannot be found in what the chat template writes",
+                index + 1);
+  return {here, here + answer.size()};
 }
 
 // Few templates mark their answers, and some write a turn differently once others follow it. So the answer is
 // found by writing the conversation again with a stand-in for it, and seeing what has changed.
 text::Span ChatFormat::find_answer(const Conversation& conversation, size_t index,
                                    const std::string& whole) const {
-  const std::string stand_in = "\uE000answer\uE001";
   Conversation changed = conversation;
-  changed.messages[index] = jinja::Dict{{"role", "assistant"}, {"content", stand_in}};
-  const std::string other = render(changed, false);
-  const size_t place = other.rfind(stand_in);
+  changed.messages[index] = plain_message("assistant", kStandIn);
+  std::string other;
+  try {
+    other = render(changed, false);
+  } catch (const Error&) {
+    // A template may refuse a tool's result that follows no call.
+    if (index + 1 == conversation.messages.size()) throw;
+    return find_as_last_answer(conversation, index, whole);
+  }
+  const size_t place = other.rfind(kStandIn);
   if (place == std::string::npos)
     throw error(Code::data, "the chat template leaves out the answer in message {}", index + 1);
   const std::string_view before = std::string_view(other).substr(0, place);
-  const std::string_view after = std::string_view(other).substr(place + stand_in.size());
+  std::string_view after = std::string_view(other).substr(place + kStandIn.size());
+  after.remove_prefix(closing_of(after).bytes);
   text::Span answer{.begin = static_cast<size_t>(std::ranges::mismatch(whole, before).in1 - whole.begin())};
   const auto shared_end = std::mismatch(whole.rbegin(), whole.rend(), after.rbegin(), after.rend()).first;
   answer.end = std::max<size_t>(answer.begin, whole.rend() - shared_end);
@@ -173,13 +147,10 @@ text::Span ChatFormat::find_answer(const Conversation& conversation, size_t inde
     const bool is_prompt = asked != render(first_messages(conversation, index), false);
     if (is_prompt && whole.starts_with(asked)) answer.begin = std::min(answer.begin, asked.size());
   }
-  const std::string closing = closing_token(render(first_messages(conversation, index + 1), false));
-  if (const size_t at = whole.find(closing, answer.end); at != std::string::npos)
-    answer.end = at + closing.size();
   return answer;
 }
 
-MarkedTokens ChatFormat::mark(const Conversation& conversation) const {
+MarkedTokens ChatFormat::mark(const Conversation& conversation, size_t most_tokens) const {
   const std::string whole = render(conversation, false);
   MarkedTokens marked{.ids = tokenizer_->encode(whole)};
   marked.is_trained.resize(marked.ids.size());
@@ -190,10 +161,11 @@ MarkedTokens ChatFormat::mark(const Conversation& conversation) const {
     return shared_ids(marked.ids, tokenizer_->encode(std::string_view(whole).substr(0, place)));
   };
   for (size_t index = conversation.first_trained; index < conversation.messages.size(); ++index) {
-    if (conversation.messages[index].find("role") != "assistant") continue;
+    if (!is_trained_answer(conversation.messages[index])) continue;
     const text::Span answer = find_answer(conversation, index, whole);
-    for (size_t at = ids_before(answer.begin), end = ids_before(answer.end); at < end; ++at)
-      marked.is_trained[at] = true;
+    const size_t end = ids_before(answer.end);
+    for (size_t at = ids_before(answer.begin); at < end; ++at) marked.is_trained[at] = true;
+    if (end > most_tokens) break;
   }
   return marked;
 }

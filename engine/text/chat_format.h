@@ -9,10 +9,15 @@
 
 namespace baton {
 
+inline constexpr int kChatFormatVersion = 1;
+
 /// The files of a Hugging Face folder that describe it. Only the first must be there.
 const Names& chat_format_files();
 /// Gathers those into the text that a ChatFormat is made from.
 std::string read_chat_format(const std::filesystem::path& folder);
+/// From that text: the content of a tokenizer.json; and all files with which transformers gives the same ids.
+std::string tokenizer_json_in(std::string_view format);
+void write_tokenizer_files(std::string_view format, const std::filesystem::path& folder);
 
 struct Conversation {
   /// Each is a dictionary with a `role`.
@@ -20,7 +25,12 @@ struct Conversation {
   jinja::Value tools = nullptr;
   /// The answers before this message are only context.
   size_t first_trained = 0;
+  /// Further variables for the template.
+  jinja::Dict options;
 };
+
+/// An assistant's message, unless its `weight` is 0.
+bool is_trained_answer(const jinja::Value& message);
 
 /// Ids, and for each whether the model is to learn it from those before.
 struct MarkedTokens {
@@ -43,16 +53,24 @@ class ChatFormat {
   /// What the model reads before it answers this. Without a template, that is the text alone.
   Ints prompt(const std::string& text) const;
   /// The ids of transformers' apply_chat_template. Each of the assistant's answers is trained, through its
-  /// end token.
-  MarkedTokens mark(const Conversation& conversation) const;
+  /// end token. Those after the first that goes beyond `most_tokens` are not looked for.
+  MarkedTokens mark(const Conversation& conversation, size_t most_tokens) const;
   /// For a model without a template: both texts and the end token, of which the prompt is not trained.
   MarkedTokens mark(const std::string& prompt, const std::string& completion) const;
   std::string render(const Conversation& conversation, bool asks_for_answer) const;
 
  private:
+  /// The token that ends a turn, with any white space before it.
+  struct Closing {
+    size_t bytes = 0;
+    int64_t id = 0;
+  };
+
   text::Span find_answer(const Conversation& conversation, size_t index, const std::string& whole) const;
-  /// Empty unless the text ends in a special token, apart from white space.
-  std::string closing_token(std::string_view text) const;
+  text::Span find_as_last_answer(const Conversation& conversation, size_t index,
+                                 const std::string& whole) const;
+  /// For the text that follows an answer. It has no bytes unless that starts with an added token.
+  Closing closing_of(std::string_view after) const;
 
   std::unique_ptr<Tokenizer> tokenizer_;
   std::string template_source_;

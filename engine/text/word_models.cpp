@@ -88,7 +88,8 @@ class BytePairs {
     for (size_t begin = 0, end = 0; begin < word.size(); begin = end) {
       end = end_of_character(word, begin);
       const std::string character = word.substr(begin, end - begin);
-      const bool is_fused = std::exchange(follows_unknown, false) && fuses_unknown_;
+      const bool is_fused = follows_unknown && fuses_unknown_;
+      follows_unknown = false;
       if (const auto found = vocabulary_.find(character); found != vocabulary_.end()) {
         symbols.push_back(found->second);
       } else if (const auto bytes = falls_back_to_bytes_ ? bytes_of(character) : std::nullopt) {

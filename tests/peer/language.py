@@ -36,7 +36,7 @@ def varied_text():
     code = "".join(path.read_text() for path in sorted((ROOT / "engine/text").glob("*.cpp")))
     scripts = [(1, 0x250), (0x300, 0x370), (0x390, 0x3A0), (0x400, 0x500), (0x621, 0x660), (0x900, 0x970)]
     scripts += [(0x2000, 0x2060), (0x3041, 0x3090), (0x4E00, 0x5000), (0xAC00, 0xAD00), (0x1F600, 0x1F640)]
-    words = ["".join(chr(rng.randrange(*rng.choice(scripts))) for _ in range(rng.randint(1, 6))) for _ in range(42000)]
+    words = ["".join(chr(rng.randrange(*rng.choice(scripts))) for _ in range(rng.randint(1, 6))) for _ in range(52000)]
     specials = ["<|endoftext|>", "<|im_end|>", " <mask> ", "[SEP]"]
     text = prose + code + "".join(word + rng.choice([" ", "  ", "\n", "\t", ""]) for word in words)
     return text + "".join(tiny.HARD_TEXTS + specials) * 20
@@ -96,7 +96,8 @@ class Language(unittest.TestCase):
 
     def test_the_prompt_is_that_of_apply_chat_template(self):
         self.write_reader()
-        theirs = transformers.AutoTokenizer.from_pretrained(SMOL)
+        # In transformers 5, AutoTokenizer leaves out the step of tokenizer.json that splits digits off.
+        theirs = transformers.PreTrainedTokenizerFast.from_pretrained(SMOL)
         for name in ["tokenizer.json", "tokenizer_config.json"]:
             shutil.copy(hf_hub_download(SMOL, name), self.folder / "model")
         text = varied_text()

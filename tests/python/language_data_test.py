@@ -14,6 +14,16 @@ class Tokens(LanguageBench):
                 with self.subTest(kind=kind, text=text):
                     self.assertEqual(self.generate("model", "--raw", prompt=text)["prompt_tokens"], ids)
 
+    def test_the_settings_add_tokens_and_say_how_llama_marks_spaces(self):
+        text = "the<|end|>cat"
+        tiny.write_tokenizer(self.folder / "model", "mistral")
+        expected = self.generate("model", "--raw", prompt=text)["prompt_tokens"]
+        tiny.write_tokenizer(self.folder / "model", "llama2")
+        self.assertNotEqual(self.generate("model", "--raw", prompt=text)["prompt_tokens"], expected)
+        added = {"900": {"content": "<tool>"}}
+        self.change_json("tokenizer_config.json", tokenizer_class="LlamaTokenizer", added_tokens_decoder=added)
+        self.assertEqual(self.generate("model", "--raw", prompt=text + "<tool>")["prompt_tokens"], [*expected, 900])
+
     def test_an_empty_text_has_only_the_tokenizers_own_tokens(self):
         self.assertIn("no token", self.baton("generate", "model", "--raw", "--prompt", "", status=2))
 
@@ -60,6 +70,39 @@ class Chat(LanguageBench):
         self.assertEqual(self.shown({"messages": messages}), "[cat]⟦cat<|end|>⟧\n[!cat]⟦cat<|end|>⟧")
         context = {"prompt": messages[:3], "completion": messages[3:]}
         self.assertEqual(self.shown(context), "[cat]cat<|end|>\n[!cat]⟦cat<|end|>⟧")
+
+    def test_what_a_template_puts_after_the_conversation_is_not_trained(self):
+        turns = "{% for m in messages %}<|start|>{{ m.content }}<unk>{% endfor %}"
+        sample = {"messages": [{"role": tiny.ROLES[i % 2], "content": "cat"} for i in range(4)]}
+        for ending in ["{{ eos_token }}", "<|start|>assistant[MASK]"]:
+            tiny.write_tokenizer(self.folder / "model", "smollm", turns + ending)
+            self.assertEqual(self.shown(sample), "<|start|>cat<unk><|start|>⟦cat<unk>⟧" * 2)
+
+    def test_a_call_is_found_where_the_template_insists_on_it(self):
+        template = (
+            "{% for m in messages %}{% if m.role == 'tool' and not messages[loop.index0 - 1].tool_calls %}"
+            "{{ raise_exception('no call') }}{% endif %}{{ m.content or m.tool_calls[0] }}<|end|>{% endfor %}"
+        )
+        tiny.write_tokenizer(self.folder / "model", "smollm", template)
+        call = [{"role": "assistant", "tool_calls": ["f"]}, {"role": "tool", "content": "f"}]
+        shown = self.shown({"messages": [{"role": "user", "content": "u"}, *call, *call]})
+        self.assertEqual(shown.replace("<|end|>", "."), "u.⟦f.⟧f.⟦f.⟧")
+
+    def test_an_answer_without_an_end_token_is_counted(self):
+        tiny.write_tokenizer(self.folder / "model", "smollm", "{% for m in messages %}{{ m.content }}.{% endfor %}")
+        self.assertRegex(self.baton("check", "e.yaml"), r"answers of 40 sample.* have no end token")
+
+    def test_a_samples_other_keys_count(self):
+        template = "{{ mood }}{% for m in messages %}{{ m.content }}<|end|>{% endfor %}"
+        tiny.write_tokenizer(self.folder / "model", "smollm", template)
+        user, answer = ({"role": role, "content": role[0]} for role in tiny.ROLES)
+        for sample, expected in [
+            ({"messages": [user, answer | {"weight": 0}, user, answer]}, "u.a.u.⟦a.⟧"),
+            ({"instruction": "u", "output": "a", "history": [["x", "y"]]}, "x.⟦y.⟧u.⟦a.⟧"),
+            ({"system": "s", "messages": [{"role": "system", "content": "s"}, user, answer]}, "s.u.⟦a.⟧"),
+            ({"messages": [user, answer], "chat_template_kwargs": {"mood": "!"}}, "!u.⟦a.⟧"),
+        ]:
+            self.assertEqual(self.shown(sample).replace("<|end|>", "."), expected)
 
     def test_without_a_template_a_completion_follows_its_prompt(self):
         tiny.write_tokenizer(self.folder / "model", "mistral", None)
@@ -124,6 +167,7 @@ class Refusals(LanguageBench):
             ("hidden_act", "relu2"),
             ("rope_scaling", {"rope_type": "longrope"}),
             ("rope_scaling", {"rope_type": "linear", "factor": 2, "mscale": 3}),
+            ("is_causal", False),
             ("partial_rotary_factor", 0.5),
             ("attn_logit_softcapping", 50),
             ("quantization_config", {"bits": 4}),

@@ -37,6 +37,8 @@ jinja::Value read_message(SampleJson message) {
   if (std::ranges::count(roles, role) == 0)
     throw error(Code::data, "its role '{}' is not known", role).hint(suggest(role, roles));
   if (has_value(message, "content") || !has_value(message, "tool_calls")) text_at(message, "content");
+  if (has_value(message, "weight") && message["weight"] != 0 && message["weight"] != 1)
+    throw error(Code::data, "its 'weight' must be 0 or 1, but is {}", message["weight"].dump());
   return jinja::from_json(message);
 }
 
@@ -45,61 +47,87 @@ void add_messages(const SampleJson& sample, const char* key, Conversation& conve
     throw error(Code::data, "'{}' must be a list of messages", key);
   for (size_t index = 0; index < sample[key].size(); ++index) {
     try {
-      conversation.messages.push_back(read_message(sample[key][index]));
+      const jinja::Value message = read_message(sample[key][index]);
+      // The key `system` only stands in for such a message.
+      if (index == 0 && message.find("role") == "system" && conversation.first_trained == 0 &&
+          conversation.messages.size() == 1)
+        conversation.messages.clear();
+      conversation.messages.push_back(message);
     } catch (const Error& failure) {
       throw failure.within(fmt::format("message {} of '{}'", index + 1, key));
     }
   }
 }
 
-MarkedTokens mark_answers(const Conversation& conversation, const ChatFormat& format) {
-  const auto is_answer = [](const jinja::Value& message) { return message.find("role") == "assistant"; };
-  if (std::ranges::none_of(std::span(conversation.messages).subspan(conversation.first_trained), is_answer))
-    throw error(Code::data, "it has no answer: no message has the role 'assistant'");
-  return format.mark(conversation);
+/// Alpaca's earlier turns, each a question and its answer.
+void add_history(const SampleJson& history, Conversation& conversation) {
+  const auto is_turn = [](const SampleJson& turn) {
+    return turn.is_array() && turn.size() == 2 && turn[0].is_string() && turn[1].is_string();
+  };
+  if (!history.is_array() || !std::all_of(history.begin(), history.end(), is_turn))
+    throw error(Code::data, "'history' must be a list of pairs of strings");
+  for (const SampleJson& turn : history)
+    conversation.messages.insert(conversation.messages.end(),
+                                 {message_of("user", turn[0]), message_of("assistant", turn[1])});
 }
 
-/// The template applies, as it will to the prompts of `baton generate`.
-MarkedTokens mark_pair(Conversation conversation, const std::string& prompt, const std::string& answer,
-                       const ChatFormat& format) {
-  if (format.chat_template().empty() && conversation.messages.empty()) return format.mark(prompt, answer);
-  conversation.messages.insert(conversation.messages.end(),
-                               {message_of("user", prompt), message_of("assistant", answer)});
-  return format.mark(conversation);
-}
-
-}  // namespace
-
-MarkedTokens read_chat_sample(const SampleJson& sample, const ChatFormat& format) {
-  if (!sample.is_object())
-    throw error(Code::data, "a sample must be an object, but this is {}", sample.type_name());
+/// All that may stand beside a sample's own turns.
+Conversation read_setting_of(const SampleJson& sample) {
   Conversation conversation;
   if (has_value(sample, "tools")) {
     if (!sample["tools"].is_array()) throw error(Code::data, "'tools' must be a list");
     conversation.tools = jinja::from_json(sample["tools"]);
   }
+  if (has_value(sample, "chat_template_kwargs")) {
+    const jinja::Value options = jinja::from_json(sample["chat_template_kwargs"]);
+    if (options.dict() == nullptr) throw error(Code::data, "'chat_template_kwargs' must be an object");
+    conversation.options = *options.dict();
+  }
   if (has_value(sample, "system") && !text_at(sample, "system").empty())
     conversation.messages.push_back(message_of("system", text_at(sample, "system")));
+  if (has_value(sample, "history")) add_history(sample["history"], conversation);
+  return conversation;
+}
+
+}  // namespace
+
+MarkedTokens read_chat_sample(const SampleJson& sample, const ChatFormat& format, size_t most_tokens) {
+  if (!sample.is_object())
+    throw error(Code::data, "a sample must be an object, but this is {}", sample.type_name());
+  Conversation conversation = read_setting_of(sample);
+  const auto mark_answers = [&] {
+    if (std::ranges::none_of(std::span(conversation.messages).subspan(conversation.first_trained),
+                             is_trained_answer))
+      throw error(Code::data, "it has no answer: no message has the role 'assistant' and counts");
+    return format.mark(conversation, most_tokens);
+  };
+  // The template applies, as it will to the prompts of `baton generate`.
+  const auto mark_pair = [&](const std::string& prompt, const std::string& answer) {
+    if (format.chat_template().empty() && conversation.messages.empty()) return format.mark(prompt, answer);
+    conversation.messages.insert(conversation.messages.end(),
+                                 {message_of("user", prompt), message_of("assistant", answer)});
+    return mark_answers();
+  };
   for (const char* key : {"messages", "conversations"}) {
     if (!has_value(sample, key)) continue;
     add_messages(sample, key, conversation);
-    return mark_answers(conversation, format);
+    return mark_answers();
   }
   if (has_value(sample, "prompt") && sample["prompt"].is_array()) {
     add_messages(sample, "prompt", conversation);
     conversation.first_trained = conversation.messages.size();
     add_messages(sample, "completion", conversation);
-    return mark_answers(conversation, format);
+    return mark_answers();
   }
   if (has_value(sample, "instruction")) {
     std::string prompt = text_at(sample, "instruction");
     if (has_value(sample, "input") && !text_at(sample, "input").empty())
       prompt += "\n\n" + text_at(sample, "input");
-    return mark_pair(conversation, prompt, text_at(sample, "output"), format);
+    return mark_pair(prompt, text_at(sample, "output"));
   }
   if (has_value(sample, "prompt") || has_value(sample, "completion")) {
     const std::string prompt = text_at(sample, "prompt");
-    return mark_pair(conversation, prompt, text_at(sample, "completion"), format);
+    return mark_pair(prompt, text_at(sample, "completion"));
   }
   if (has_value(sample, "text")) return format.mark("", text_at(sample, "text"));
   Names keys;

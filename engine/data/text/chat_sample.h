@@ -7,6 +7,7 @@ namespace baton {
 
 /// Throws, saying what is wrong, unless it has `messages`, `prompt` and `completion`, `text`, or the keys of
 /// ShareGPT or Alpaca.
-MarkedTokens read_chat_sample(const nlohmann::ordered_json& sample, const ChatFormat& format);
+MarkedTokens read_chat_sample(const nlohmann::ordered_json& sample, const ChatFormat& format,
+                              size_t most_tokens);
 
 }  // namespace baton

@@ -91,7 +91,7 @@ class ChatReader {
   void add(const std::string& place, const Parse& parse) {
     MarkedTokens sample;
     try {
-      sample = read_chat_sample(parse(), format_);
+      sample = read_chat_sample(parse(), format_, length_);
     } catch (const Error& failure) {
       const Error placed = failure.within(fmt::format("{}, {}", file_.string(), place));
       // A feature that the template lacks is no fault of the sample's.
@@ -108,6 +108,7 @@ class ChatReader {
       return;
     }
     cut_ += is_cut ? 1 : 0;
+    endless_ += !is_cut && std::ranges::count(format_.end_ids(), sample.ids[end - 1]) == 0 ? 1 : 0;
     for (int64_t at = 1; at < end; ++at)
       tokens_.entries.push_back(
           {static_cast<std::int32_t>(sample.ids[at - 1]),
@@ -124,6 +125,10 @@ class ChatReader {
       reading_.warn(
           fmt::format("{} sample(s) of {} are left out, since no answer begins within their first {} tokens",
                       format_count(without_answer_), file_.string(), length_));
+    if (endless_ > 0)
+      reading_.warn(fmt::format(
+          "the answers of {} sample(s) of {} have no end token, so they do not teach the model to stop",
+          format_count(endless_), file_.string()));
     if (cut_ > 0)
       reading_.warn(
           fmt::format("the answers of {} sample(s) of {} are cut off at the 'sequence_length' of {} tokens",
@@ -137,6 +142,7 @@ class ChatReader {
   TokenRows tokens_;
   int64_t without_answer_ = 0;
   int64_t cut_ = 0;
+  int64_t endless_ = 0;
 };
 
 /// The longest sample goes first, and each into the row that it fills best.
