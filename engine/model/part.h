@@ -18,6 +18,8 @@ struct PretrainedOrigin {
   std::set<std::string> outer_weights;
   /// The positions that it has a table for; 0 if it needs none.
   int64_t most_tokens = 0;
+  /// An earlier run, or a file, has replaced the weights that it came with.
+  bool has_other_weights = false;
 };
 
 struct Part {

@@ -30,6 +30,7 @@ const DecoderFamily& family_of(ModelConfig& config) {
   }
   if (config.has("quantization_config"))
     throw config.refusal("quantization_config").within("'quantize' needs a model's original weights");
+  if (!config.flag("is_causal", true)) throw config.refusal("is_causal");
   return *family;
 }
 
@@ -54,6 +55,9 @@ void check_decoder_family(const std::filesystem::path& config_file) {
 }
 
 Decoder open_decoder(const std::filesystem::path& folder) {
+  if (std::error_code ignored; std::filesystem::exists(folder / "adapter_config.json", ignored))
+    throw error(Code::data, "{} holds a PEFT adapter, and no whole model", folder.string())
+        .hint("name its run, or export that with --format transformers");
   ModelConfig config(folder / "config.json");
   const DecoderFamily& family = family_of(config);
   Decoder decoder{.model = {.inputs = {"input"}}, .shape = {.family = family.name}};

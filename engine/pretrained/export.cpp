@@ -11,25 +11,34 @@
 namespace baton {
 namespace {
 
-void copy_if_there(const std::filesystem::path& from, const std::filesystem::path& to) {
-  std::error_code ignored;
-  if (std::filesystem::exists(from, ignored)) {
-    write_text_file(to, read_text_file(from, 256 << 20));
-  } else {
-    // One from an earlier export would be taken for this model's.
-    std::filesystem::remove(to, ignored);
-  }
-}
+const std::map<std::string, std::string> kExportMarks = {{"format", "pt"}, {"exporter", "baton"}};
 
-void copy_tokenizer(const TrainedDecoder& decoder, const std::filesystem::path& folder) {
-  for (const std::string& name : chat_format_files()) {
-    if (!name.ends_with("config.json") || name.starts_with("tokenizer"))
-      copy_if_there(decoder.tokenizer_folder / name, folder / name);
-  }
+/// Files of another model would be replaced, or be taken for this one's.
+void write_weights(const std::filesystem::path& folder, const char* name, TensorMap weights) {
+  std::error_code ignored;
+  const bool is_taken =
+      std::filesystem::exists(folder, ignored) && !std::filesystem::is_empty(folder, ignored);
+  if (is_taken && (!std::filesystem::exists(folder / name, ignored) ||
+                   open_safetensors(folder / name).metadata != kExportMarks))
+    throw error(Code::usage, "{} is not empty, and is no earlier export in this format", folder.string())
+        .hint("choose another --output");
+  make_folder(folder);
+  write_safetensors(folder / name, {std::move(weights), kExportMarks});
 }
 
 void write_json(const std::filesystem::path& file, const nlohmann::ordered_json& json) {
   write_text_file(file, json.dump(2, ' ', false, nlohmann::ordered_json::error_handler_t::replace) + "\n");
+}
+
+/// A base model's own does not stop at the token with which its template ends a turn.
+nlohmann::ordered_json generation_config(const TrainedDecoder& decoder) {
+  const std::filesystem::path own = decoder.folder / "generation_config.json";
+  std::error_code ignored;
+  auto config =
+      std::filesystem::exists(own, ignored) ? read_json_file(own) : nlohmann::ordered_json::object();
+  const Ints ends = ChatFormat(decoder.chat_format).end_ids();
+  if (!ends.empty()) config["eos_token_id"] = std::set(ends.begin(), ends.end());
+  return config;
 }
 
 /// The shortest decimal that gives this float.
@@ -45,20 +54,19 @@ void export_peft(const TrainedDecoder& decoder, const std::filesystem::path& fol
   };
   if (model.adapters.empty()) throw refusal("this model has none");
   TensorMap others = model.result();
-  Safetensors file{.metadata = {{"format", "pt"}}};
+  TensorMap adapters;
   Names modules;
   for (const auto& [name, adapter] : model.adapters) {
     modules.push_back(name.substr(0, name.rfind('.')));
     for (const std::string& part : {adapter.down, adapter.up}) {
-      file.tensors["base_model.model." + part] = model.weights.at(part).value;
+      adapters["base_model.model." + part] = model.weights.at(part).value;
       others.erase(part);
     }
   }
   if (!others.empty()) throw refusal("the run also trained " + quoted_list(keys_of(others), 4));
   const Adapter& first = model.adapters.begin()->second;
   const int64_t rank = model.weights.at(first.down).value.shape()[0];
-  make_folder(folder);
-  write_safetensors(folder / "adapter_model.safetensors", file);
+  write_weights(folder, "adapter_model.safetensors", adapters);
   write_json(folder / "adapter_config.json",
              {{"peft_type", "LORA"},
               {"task_type", "CAUSAL_LM"},
@@ -72,7 +80,7 @@ void export_peft(const TrainedDecoder& decoder, const std::filesystem::path& fol
               {"fan_in_fan_out", first.transposed},
               {"bias", "none"},
               {"inference_mode", true}});
-  copy_tokenizer(decoder, folder);
+  write_tokenizer_files(decoder.chat_format, folder);
 }
 
 void export_transformers(const TrainedDecoder& decoder, const std::filesystem::path& folder) {
@@ -83,11 +91,10 @@ void export_transformers(const TrainedDecoder& decoder, const std::filesystem::p
   config["dtype"] = config["torch_dtype"] = "float32";
   config["tie_word_embeddings"] = !model.weights.contains("lm_head.weight");
   config.erase("auto_map");
-  make_folder(folder);
-  write_safetensors(folder / "model.safetensors", {model.state(), {{"format", "pt"}}});
+  write_weights(folder, "model.safetensors", model.state());
   write_json(folder / "config.json", config);
-  copy_if_there(decoder.folder / "generation_config.json", folder / "generation_config.json");
-  copy_tokenizer(decoder, folder);
+  write_json(folder / "generation_config.json", generation_config(decoder));
+  write_tokenizer_files(decoder.chat_format, folder);
 }
 
 }  // namespace baton

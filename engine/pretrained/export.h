@@ -9,13 +9,16 @@ namespace baton {
 struct TrainedDecoder {
   Model model;
   DecoderShape shape;
-  /// Where its config.json is, and where its tokenizer's files are.
+  /// Where its config.json is.
   std::filesystem::path folder;
-  std::filesystem::path tokenizer_folder;
+  /// The text of the ChatFormat with which it was trained.
+  std::string chat_format;
   /// Its name on the hub and the commit, or else the folder and nothing.
   std::string name;
   std::string revision;
 };
+
+// A folder must be empty, or hold an earlier export of the same kind.
 
 /// The adapters alone, as a folder that PEFT loads. Throws if training has changed any other weight.
 void export_peft(const TrainedDecoder& decoder, const std::filesystem::path& folder);

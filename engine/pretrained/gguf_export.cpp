@@ -33,6 +33,9 @@ class HalfRows final : public ComputedValues {
     auto* halves = reinterpret_cast<std::uint16_t*>(out.data());
     for (int64_t done = 0; 2 * done < std::ssize(out); done += width_) {
       read_row_((static_cast<int64_t>(offset / 2) + done) / width_, row);
+      constexpr float kLargestHalf = 65504;
+      if (std::ranges::any_of(row, [](float value) { return std::abs(value) > kLargestHalf; }))
+        throw not_for_gguf("weights beyond the range of float16");
       std::ranges::transform(row, halves + done, to_fp16);
     }
   }
@@ -49,7 +52,7 @@ class GgufExport {
     add("general.name", std::filesystem::path(decoder.name).filename().string());
     add("general.file_type", int64_t{1});
     add_shape();
-    add_tokenizer(decoder.tokenizer_folder);
+    add_tokenizer(decoder.chat_format);
     Model model = decoder.model;
     merge_adapters(model);
     for (const auto& [name, value] : model.state()) add_weight(name, value);
@@ -96,7 +99,8 @@ class GgufExport {
     const nlohmann::json steps =
         whole.contains("pretokenizers") ? whole["pretokenizers"] : nlohmann::json::array({whole});
     const auto is_step = [&](size_t index, std::string_view type) {
-      return index < steps.size() && steps[index].is_object() && steps[index].value("type", "") == type;
+      return index < steps.size() && steps[index].is_object() && steps[index].value("type", "") == type &&
+             !steps[index].value("add_prefix_space", false) && steps[index].value("individual_digits", true);
     };
     if (steps.size() == 1 && is_step(0, "ByteLevel")) return "gpt-2";
     if (steps.size() == 2 && is_step(0, "Digits") && is_step(1, "ByteLevel")) return "smollm";
@@ -130,6 +134,8 @@ class GgufExport {
     }
     add("tokenizer.ggml.model", std::string("llama"));
     add("tokenizer.ggml.scores", scores);
+    add("tokenizer.ggml.add_space_prefix",
+        tokenizer.tokens().at(tokenizer.encode("a").at(0)).starts_with("\u2581"));
   }
 
   void add_tokens(const Tokenizer& tokenizer, bool has_bytes) {
@@ -150,15 +156,20 @@ class GgufExport {
     add("tokenizer.ggml.token_type", types);
   }
 
-  void add_tokenizer(const std::filesystem::path& folder) {
-    const ChatFormat format(read_chat_format(folder));
-    const auto json = read_json_file<nlohmann::json>(folder / "tokenizer.json");
+  void add_tokenizer(const std::string& chat_format) {
+    const ChatFormat format(chat_format);
+    const auto json = nlohmann::json::parse(tokenizer_json_in(chat_format));
+    // llama.cpp has no normalisers. Text is nearly always composed already, so NFC does no harm.
+    const std::string probe = " A\u00e9\uff21 ";
+    if (!format.tokenizer().decode(format.tokenizer().encode("a" + probe + "a")).ends_with(probe + "a"))
+      throw not_for_gguf("a tokenizer that changes its text");
     add_merges(json, format.tokenizer());
     add_tokens(format.tokenizer(), json.at("model").value("byte_fallback", false));
     const std::optional<int64_t> start = format.special_id("bos_token");
     const Ints empty_text = format.tokenizer().encode_whole("");
     if (start) add("tokenizer.ggml.bos_token_id", *start);
     add("tokenizer.ggml.add_bos_token", !empty_text.empty() && empty_text[0] == start);
+    add("tokenizer.ggml.add_eos_token", !empty_text.empty() && empty_text.back() != start);
     if (!format.end_ids().empty()) {
       add("tokenizer.ggml.eos_token_id", format.end_ids().front());
       add("tokenizer.ggml.eot_token_id", format.end_ids().back());

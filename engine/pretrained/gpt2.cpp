@@ -7,7 +7,7 @@ namespace {
 
 std::string conv_1d(DecoderBlocks& blocks, const std::string& module, const std::string& x,
                     const Shape& shape) {
-  return blocks.linear(module, x, shape, true, true);
+  return blocks.linear(module, x, shape, /*has_bias=*/true, /*has_inputs_first=*/true);
 }
 
 std::string gpt2_attention(DecoderBlocks& blocks, const std::string& module, const std::string& x) {

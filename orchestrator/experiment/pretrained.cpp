@@ -40,6 +40,19 @@ Setting* source_of_words(Setting& block) {
   return is_text || source.find("chat") != nullptr ? &source : nullptr;
 }
 
+/// That of the first model which has that key, where a teacher counts last. Null if none has.
+Setting* main_pretrained(Experiment& experiment) {
+  Setting* of_teacher = nullptr;
+  for (Setting& model : experiment.document.at("models").entries()) {
+    Setting* named = model.is_map() ? model.find("pretrained") : nullptr;
+    if (named == nullptr) continue;
+    const Setting* frozen = model.find("frozen");
+    if (frozen == nullptr || !frozen->is_scalar() || frozen->text() != "true") return named;
+    if (of_teacher == nullptr) of_teacher = named;
+  }
+  return of_teacher;
+}
+
 std::string format_of(Experiment& experiment, Setting& named, const std::filesystem::path& folder) {
   const PretrainedOrigin origin = locate_pretrained(named, folder, NeededFiles::tokenizer,
                                                     experiment.agreement.revisions, experiment.on_download);
@@ -135,11 +148,7 @@ void agree_on_tokenizer(Experiment& experiment, const std::filesystem::path& fol
     if (named != nullptr) format_of(experiment, *named, folder);
     return;
   }
-  Setting* models = experiment.document.find("models");
-  for (auto model = models->entries().begin(); named == nullptr && model != models->entries().end();
-       ++model) {
-    if (model->is_map() && !agreed.contains(kInputField)) named = model->find("pretrained");
-  }
+  if (named == nullptr && !agreed.contains(kInputField)) named = main_pretrained(experiment);
   if (named != nullptr)
     agreed[kInputField] = {
         .kind = Encoding::Kind::text,
@@ -204,19 +213,10 @@ void fit_to_packing(const Experiment& experiment, Part& part, const Setting& set
         .hint("leave 'pack' out, or use a 'pretrained' model");
 }
 
-std::filesystem::path tokenizer_folder(Experiment& experiment, const Part& part) {
+std::string chat_format_of(Experiment& experiment, const Part& part) {
+  if (const auto& stored = experiment.objective.data.find(kInputField)->encoding.tokenizer) return *stored;
   Setting* named = data_blocks(experiment)[0]->find("tokenizer");
-  const std::filesystem::path folder =
-      named == nullptr ? part.pretrained->folder
-                       : locate_pretrained(*named, {}, NeededFiles::tokenizer, experiment.agreement.revisions,
-                                           experiment.on_download)
-                             .folder;
-  const auto& trained_with = experiment.objective.data.find(kInputField)->encoding.tokenizer;
-  if (trained_with && *trained_with != read_chat_format(folder))
-    throw error(Code::data, "the tokenizer in {} is not the one with which the model was trained",
-                folder.string())
-        .hint("restore its files");
-  return folder;
+  return named == nullptr ? read_chat_format(part.pretrained->folder) : format_of(experiment, *named, {});
 }
 
 }  // namespace baton

@@ -21,7 +21,7 @@ void read_pretrained(Experiment& experiment, Part& part, Setting& setting,
                      const std::filesystem::path& folder);
 /// Lets a decoder take the positions of packed rows. Throws if the model would mix the samples of such a row.
 void fit_to_packing(const Experiment& experiment, Part& part, const Setting& setting);
-/// The folder of the tokenizer that goes with a pretrained part.
-std::filesystem::path tokenizer_folder(Experiment& experiment, const Part& part);
+/// The text of the ChatFormat that goes with a pretrained part: that of its training, if that read text.
+std::string chat_format_of(Experiment& experiment, const Part& part);
 
 }  // namespace baton

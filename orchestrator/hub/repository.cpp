@@ -89,7 +89,6 @@ Repository::Repository(const std::string& name_and_revision, DownloadWatcher wat
   BATON_CHECK(is_name(name_and_revision));
   commit_ = is_hash(revision_, kSha1Digits) ? revision_ : first_word(root_ / "refs" / revision_);
   if (!is_hash(commit_, kSha1Digits)) commit_.clear();
-  if (is_switched_on("HF_HUB_OFFLINE")) out_of_reach_ = "HF_HUB_OFFLINE is set";
 }
 
 std::string Repository::url_of(const std::string& file) const {
@@ -132,10 +131,12 @@ bool Repository::fetch(const std::string& file, bool is_optional) {
   const auto absence_mark = [&] { return root_ / ".no_exist" / commit_ / file; };
   if (!commit_.empty() && (is_there(folder() / file) || is_there(absence_mark())))
     return is_there(folder() / file);
-  if (!out_of_reach_) {
+  if (!is_switched_on("HF_HUB_OFFLINE")) {
     const Reply about = ask_about(url_of(file), token_);
     check_refusal(about);
     if (about.status == 404) {
+      // The mark stays for good, so a proxy's word is not enough.
+      if (about.header("x-error-code") != "EntryNotFound") return false;
       make_folder(absence_mark().parent_path());
       write_text_file(absence_mark(), "");
       return false;
@@ -151,8 +152,8 @@ bool Repository::fetch(const std::string& file, bool is_optional) {
         .hint("try again, or set HF_HUB_OFFLINE=1 to make do with what the cache has");
   }
   if (is_optional) return false;
-  throw error(Code::file, "{} of {} is not in {}, and {}", file, name_, root_.parent_path().string(),
-              *out_of_reach_);
+  throw error(Code::file, "{} of {} is not in {}, and HF_HUB_OFFLINE is set", file, name_,
+              root_.parent_path().string());
 }
 
 void Repository::fill(const std::string& file, const std::filesystem::path& partial, int64_t size) const {

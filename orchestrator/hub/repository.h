@@ -50,8 +50,6 @@ class Repository {
   std::filesystem::path root_;
   std::string token_;
   DownloadWatcher watcher_;
-  /// Why the hub is not asked, if it is not.
-  std::optional<std::string> out_of_reach_;
 };
 
 }  // namespace hub

@@ -1,5 +1,6 @@
 #include "baton/orchestrator/run/export.h"
 
+#include "baton/engine/model/fine_tuning.h"
 #include "baton/engine/model/inference.h"
 #include "baton/engine/onnx/export.h"
 #include "baton/engine/pretrained/export.h"
@@ -19,7 +20,8 @@ ExportedModel export_as_onnx(const Experiment& experiment, const TrainedRun& run
     throw error(Code::usage, "--output must end in .onnx, but is {}", output.string());
   check_output(output, {}, {run.folder});
   const Part& part = experiment.objective.parts[0];
-  const Model model = inference_model(part, experiment.objective.data);
+  Model model = inference_model(part, experiment.objective.data);
+  merge_adapters(model);
   stop.throw_if_requested();
   export_onnx(model, example_inputs(part, experiment.objective.data), output,
               {{kCardKey, to_text(card_of(experiment, run.folder))}});
@@ -39,29 +41,32 @@ void export_decoder(Experiment& experiment, const ExportOptions& options, const 
     throw error(Code::usage, "the format '{}' is for a whole 'pretrained' language model, which '{}' is not",
                 format, part.name);
   const PretrainedOrigin& origin = *part.pretrained;
-  const TrainedDecoder decoder{part.model,    open_decoder(origin.folder).shape,
-                               origin.folder, tokenizer_folder(experiment, part),
-                               origin.name,   origin.commit};
+  const TrainedDecoder decoder{.model = part.model,
+                               .shape = open_decoder(origin.folder).shape,
+                               .folder = origin.folder,
+                               .chat_format = chat_format_of(experiment, part),
+                               .name = origin.name,
+                               .revision = origin.commit};
   if (format == "gguf") {
     if (options.output.extension() != ".gguf")
       throw error(Code::usage, "--output must end in .gguf, but is {}", options.output.string());
     check_output(options.output, {}, {options.run.folder});
     return export_gguf(decoder, options.output);
   }
-  for (const std::filesystem::path& source : {decoder.folder, decoder.tokenizer_folder, options.run.folder}) {
+  for (const std::filesystem::path& source : {decoder.folder, options.run.folder}) {
     if (std::error_code ignored; std::filesystem::equivalent(source, options.output, ignored))
       throw error(Code::usage, "{} holds files that the run depends on", source.string())
           .hint("choose another --output");
   }
-  // transformers would take the two kinds of folder for one model, and apply the adapter twice.
-  const char* of_other_kind = format == "peft" ? "config.json" : "adapter_config.json";
-  if (std::error_code ignored; std::filesystem::exists(options.output / of_other_kind, ignored))
-    throw error(Code::usage, "{} already holds a model of another format", options.output.string())
-        .hint("choose another --output");
+  if (options.output.extension() == ".safetensors")
+    throw error(Code::usage, "the format '{}' is a folder, but --output is {}", format,
+                options.output.string());
   check_output(options.output / "model.safetensors", {}, {options.run.folder});
   if (format == "transformers") return export_transformers(decoder, options.output);
-  if (experiment.document.at("models").at(part.name).find("run") != nullptr)
-    throw error(Code::usage, "this adapter is for the model of an earlier run, which PEFT cannot load")
+  if (origin.has_other_weights)
+    throw error(Code::usage,
+                "this adapter is for weights from 'run' or 'weights', and PEFT would load those of {}",
+                origin.name)
         .hint("--format transformers writes the whole model");
   export_peft(decoder, options.output);
 }

@@ -87,14 +87,10 @@ Experiment experiment_of_pretrained(const GenerationOptions& options) {
   return experiment;
 }
 
-std::string chat_format_of(Experiment& experiment) {
-  const Part& part = experiment.objective.parts[0];
+void check_can_generate(const Part& part) {
   if (!part.pretrained || !is_decoder(part.model) || part.model.layers.back().name != "lm_head")
     throw error(Code::usage, "the model '{}' cannot generate text", part.name)
         .hint("that takes a whole 'pretrained' language model");
-  const std::shared_ptr<const std::string>& stored =
-      experiment.objective.data.find(kInputField)->encoding.tokenizer;
-  return stored ? *stored : read_chat_format(tokenizer_folder(experiment, part));
 }
 
 Completion completion_of(const GenerationOptions& options, const ChatFormat& format, const Part& part) {
@@ -169,7 +165,8 @@ Answer generate_answer(const GenerationOptions& options, Observer& observer, con
   Experiment experiment = is_run ? options.source.load_model(true) : experiment_of_pretrained(options);
   for (const Warning& warning : is_run ? std::vector<Warning>() : experiment.warnings)
     observer.on_warning(warning);
-  const ChatFormat format(chat_format_of(experiment));
+  check_can_generate(experiment.objective.parts[0]);
+  const ChatFormat format(chat_format_of(experiment, experiment.objective.parts[0]));
   const Completion completion = completion_of(options, format, experiment.objective.parts[0]);
   AnswerWriter writer(options, format.tokenizer(), completion.prompt(), observer);
   if (is_run && needs_devices(options, experiment)) {
