@@ -65,7 +65,8 @@ std::map<std::string, TensorType> example_inputs(const Part& part, const Dataset
 
 Model inference_model(const Part& part, const Dataset& data) {
   Model model = part.model;
-  merge_adapters(model);
+  // Merging would turn quantised weights into floats.
+  if (model.quantized_weights().empty()) merge_adapters(model);
   for (Operation& operation : model.operations) operation.noise = 0;
   for (const std::string& input : model.inputs) {
     const Field& field = *data.find(part.input_fields.at(input));

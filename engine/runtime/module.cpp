@@ -87,7 +87,7 @@ Graph Module::build(const TensorMap& inputs, Mode mode) const {
   for (size_t i = 0; i < gradients.size(); ++i) {
     if (gradients[i]) builder.output(OutputKind::result, model_.inputs[i], gradients[i]);
   }
-  return builder.finish();
+  return multiply_in_integers(builder.finish(), model_.quantized_weights());
 }
 
 TensorMap Module::run(Pass pass, const TensorMap& inputs) {

@@ -62,8 +62,10 @@ const Field* Dataset::find(std::string_view name) const {
 
 Dataset take_rows(Dataset data, const Ints& rows) {
   const auto shared = std::make_shared<const Ints>(rows);
-  if (const Ints all = std::exchange(data.lengths, {}); !all.empty()) {
-    for (const int64_t row : rows) data.lengths.push_back(all[row]);
+  if (!data.lengths.empty()) {
+    Ints taken;
+    for (const int64_t row : rows) taken.push_back(data.lengths[row]);
+    data.lengths = std::move(taken);
   }
   for (Field& field : data.fields) {
     if (field.spellings) {

@@ -54,7 +54,7 @@ void print_chat_sample(const Experiment& experiment) {
                         {[](const std::string& name) { return name; }, told_already})[kTraining];
     if (data.samples() == 0) return;
   }
-  fmt::print("\nThe first sample as the model sees it. It learns what is in \u27E6 \u27E7:\n  {}\n",
+  fmt::print("\nA sample as the model sees it. It learns what is in \u27E6 \u27E7:\n  {}\n",
              text::replace_all(marked_text(data, format.tokenizer()), "\n", "\n  "));
 }
 

@@ -78,6 +78,10 @@ void plan_cache(Experiment& experiment, Phase& phase) {
     if (loss.is_cached && (!tightest || limits->memory_bytes < tightest->memory_bytes)) tightest = limits;
   }
   if (!tightest) return;
+  if (!objective.data.lengths.empty())
+    experiment.warnings.push_back(
+        {tightest->where,
+         "with a cache, every batch is padded to the whole 'sequence_length', so keep that short"});
   const Graph sample = objective.build_targets({{1, 1}});
   double bytes = 0;
   for (const Output& output : sample.outputs)

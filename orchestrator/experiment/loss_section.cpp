@@ -189,6 +189,10 @@ class TermReader {
   }
 
   void add(Loss loss, const SourceLocation& where) {
+    if (is_on_chat() && loss.item_field.empty() && !loss.couples_samples()) {
+      loss.item_field = kLabelField;
+      loss.skipped_value = kNoLabel;
+    }
     for (const Loss::Target& target : loss.targets) {
       try {
         fit_loss(loss, type_of(loss.prediction), type_of(target.tensor));
@@ -202,7 +206,7 @@ class TermReader {
             .at(where);
       }
     }
-    count_only_answers(loss, where);
+    if (is_on_chat()) check_counts_answers(loss, where);
     for (const Source source : kSources)
       check_labels(loss, experiment_.data(source), describe(loss.prediction));
     choose_scores(loss);
@@ -212,14 +216,14 @@ class TermReader {
     objective_.losses.push_back(std::move(loss));
   }
 
-  /// On `chat` data, every term is the mean over the answers' tokens.
-  void count_only_answers(Loss& loss, const SourceLocation& where) const {
+  bool is_on_chat() const {
     const Field* labels = objective_.data.find(kLabelField);
-    if (labels == nullptr || labels->encoding.kind != Encoding::Kind::chat) return;
-    if (loss.item_field.empty() && !loss.couples_samples()) {
-      loss.item_field = kLabelField;
-      loss.skipped_value = kNoLabel;
-    }
+    return labels != nullptr && labels->encoding.kind == Encoding::Kind::chat;
+  }
+
+  /// On `chat` data, every term is the mean over the answers' tokens.
+  void check_counts_answers(const Loss& loss, const SourceLocation& where) const {
+    const Field* labels = objective_.data.find(kLabelField);
     if (loss.item_field != kLabelField || loss.skipped_value != kNoLabel ||
         loss.items_per_sample != labels->values.shape()[1])
       throw error(Code::value, "on 'chat' data a loss is a mean over the answers' tokens, which '{}' is not",

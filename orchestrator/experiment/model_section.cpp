@@ -61,14 +61,14 @@ void read_earlier_run(Experiment& experiment, Part& part, Setting& setting,
     const Part& earlier = trained.objective.parts[0];
     --depth;
     part.model = earlier.model;
+    // What that run's `frozen` has frozen is free again, as it is without `quantize`.
+    for (const std::string& name :
+         earlier.model.adapters.empty() ? earlier.model.quantized_weights() : std::set<std::string>())
+      part.model.weights.at(name).role = Role::parameter;
     merge_adapters(part.model);
     part.input_fields = earlier.input_fields;
     part.pretrained = earlier.pretrained;
-    // Whether rows are packed is a matter of this run's data.
-    if (is_decoder(part.model)) {
-      drop_positions(part.model);
-      part.input_fields.erase(kPositionField);
-    }
+    if (part.pretrained) part.pretrained->has_other_weights = true;
     if (setting.find("transforms") == nullptr)
       part.transforms = with_own(part.transforms, earlier.transforms);
     if (!experiment.agreement.is_of_first_release)
@@ -181,8 +181,9 @@ void read_onnx(Experiment& experiment, Part& part, Setting& setting, const std::
 }
 
 /// The file may leave out the whole of a group: the imported weights, the new layers' or the adapters.
-void read_weights(Experiment& experiment, Model& model, Setting& setting, const std::filesystem::path& folder,
+void read_weights(Experiment& experiment, Part& part, Setting& setting, const std::filesystem::path& folder,
                   const std::vector<std::set<std::string>>& groups) {
+  Model& model = part.model;
   const std::filesystem::path file = read_path(setting, folder);
   try {
     const TensorMap tensors = open_weights(file);
@@ -192,6 +193,8 @@ void read_weights(Experiment& experiment, Model& model, Setting& setting, const 
         optional.insert(group.begin(), group.end());
     }
     if (optional.size() == model.state().size()) optional.clear();
+    if (part.pretrained && !std::ranges::includes(optional, part.imported))
+      part.pretrained->has_other_weights = true;
     try {
       const Names unused = assign_weights(model, tensors, optional);
       if (unused.empty()) return;
@@ -354,7 +357,7 @@ Part read_part(Experiment& experiment, Setting& setting, const std::filesystem::
                  part.pretrained.value_or(PretrainedOrigin{}).outer_weights);
     end_group();
   }
-  if (has("weights")) read_weights(experiment, model, setting.at("weights"), folder, groups);
+  if (has("weights")) read_weights(experiment, part, setting.at("weights"), folder, groups);
   if (has("quantize")) quantize_frozen(part, setting, unfrozen);
   return part;
 }

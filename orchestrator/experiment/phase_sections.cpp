@@ -134,6 +134,17 @@ void read_objective(Experiment& experiment, Phase& phase, Setting& setting) {
   objective.model.weights.insert(with_adapters.weights.begin(), with_adapters.weights.end());
 }
 
+/// A phase takes a frozen weight for quantised if it began so, and would round what another has trained.
+void check_stays_quantized(Experiment& experiment, const Part& united, const Model& in_phase) {
+  for (const std::string& name : in_phase.quantized_weights()) {
+    if (united.model.weights.at(name).role == Role::frozen) continue;
+    throw experiment.document.at("phases")
+        .fault(Code::value, "'{}' of '{}' is quantised in one phase, and trained in another", name,
+               united.name)
+        .hint("train it in all phases, or leave 'quantize' out");
+  }
+}
+
 /// A model that no phase trains must be a teacher, and the experiment must say so.
 void check_untrained_model(Experiment& experiment, const Part& part, bool is_declared_frozen) {
   if (!part.control_of.empty())
@@ -188,6 +199,8 @@ void unite_roles(Experiment& experiment) {
         if (weight.role != Role::frozen) part.model.weights.at(name).role = weight.role;
       }
     }
+    for (const Phase& phase : experiment.phases)
+      check_stays_quantized(experiment, part, phase.objective.parts[i].model);
     if (!part.changes()) check_untrained_model(experiment, part, is_declared_frozen);
   }
 }

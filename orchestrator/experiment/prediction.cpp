@@ -221,6 +221,8 @@ void prepare_generation(Experiment& experiment, const Completion& completion) {
   read_input_owners(experiment, {});
   // The products of one row, and the order of their sums, are the CPU's.
   for (Device& device : experiment.devices) device.backend = "cpu";
+  // The answer must not depend on where it is computed.
+  experiment.codecs = {};
   experiment.warnings.clear();
   experiment.completion = completion;
   experiment.objective = generating_objective(experiment.objective, completion);

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include "baton/engine/base/checksum.h"
+#include "baton/engine/formats/narrow_weights.h"
 #include "baton/engine/formats/safetensors.h"
+#include "baton/engine/pretrained/decoder.h"
 #include "baton/orchestrator/checkpoints/store.h"
 #include "baton/orchestrator/experiment/sections.h"
 #include "baton/orchestrator/experiment/sources.h"
@@ -96,7 +99,15 @@ bool take_weights(const TrainedRun& run, Part& part, const TensorMap& kept) {
   }
   const TensorMap weights = open_safetensors(file).tensors;
   try {
+    const auto initial = part.model.weights;
     assign_weights(part.model, weights, absent);
+    // The file has a quantised weight as floats, with which the products would round otherwise than in
+    // training.
+    for (const auto& [name, weight] : initial) {
+      const bool is_rounded = is_quantized(stored_form(weight.value).dtype()) && weights.contains(name);
+      if (is_rounded && Checksum().add(weight.value).value() == Checksum().add(weights.at(name)).value())
+        part.model.weights.at(name) = {.value = weight.value, .role = Role::frozen};
+    }
     // Beside adapters a run stores only what it has trained, which `frozen` may have taken back from `lora`.
     for (auto& [name, weight] : part.model.weights) {
       const bool is_trained = !part.model.adapters.empty() && weights.contains(name);
@@ -175,6 +186,11 @@ Experiment TrainedRun::load_model(bool may_be_partial) const {
     if (!is_stored(*this, name) && is_state(entry.second.role)) entry.second.role = Role::frozen;
   }
   check_sources(*this, experiment);
+  // Packing is a matter of the training data, and new samples come one in a row.
+  if (is_decoder(objective.parts[0].model)) {
+    drop_positions(objective.parts[0].model);
+    objective.parts[0].input_fields.erase(kPositionField);
+  }
   objective.parts[0].name = name;
   const bool is_alone = models.entries().size() == 1 && experiment.document.find("control") == nullptr;
   objective.parts[0].prefix = is_alone ? "" : name + ".";

@@ -70,7 +70,9 @@ std::vector<FinalModel> final_models(const Experiment& experiment, const TensorM
     std::erase_if(model.result, [&](const auto& entry) {
       return state.contains(StateKey{part.prefix + entry.first, StateKey::Kind::kept}.text());
     });
-    if (parts.size() > 1) model.latency_ms = measure_latency_ms(part, experiment.objective.data);
+    // A language model's logits alone would take far more than the orchestrator's memory is planned for.
+    if (parts.size() > 1 && !part.pretrained)
+      model.latency_ms = measure_latency_ms(part, experiment.objective.data);
   }
   return models;
 }

@@ -32,7 +32,8 @@ BatchLengths::BatchLengths(const Experiment& experiment, const Phase& phase, Sou
   const int64_t rows_in_batch = batch_size_ * (has_one_order ? std::max(clients, 1) : 1);
   std::map<int, Ints> lengths;
   Ints all;
-  for (int client = has_one_order ? -1 : 0; client < (has_one_order ? 0 : clients); ++client) {
+  const auto [first_client, end_client] = has_one_order ? std::pair{-1, 0} : std::pair{0, clients};
+  for (int client = first_client; client < end_client; ++client) {
     lengths[client] = row_lengths(experiment, source, client);
     all.insert(all.end(), lengths[client].begin(), lengths[client].end());
   }

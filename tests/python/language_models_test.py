@@ -94,6 +94,22 @@ class AcrossDevices(LanguageBench):
             shares = [a / b for a, b in zip(self.losses(family), REFERENCES[family]["losses"], strict=True)]
             self.assert_near(shares, [1] * 10, within)
 
+    def test_quantised_weights_without_lora_score_afterwards_as_they_did_in_the_run(self):
+        self.train("run", "--set=models.net={pretrained: model, quantize: int4, frozen: [model.layers.0.*]}")
+        self.assertEqual(json.loads(self.baton("eval", "run", "--json"))["loss"], self.summary("run")["models"]["net"]["loss"])
+
+    def test_a_quantised_weight_is_not_trained_in_only_one_phase(self):
+        phases = "--set=phases=[{name: a, models: {net: {frozen: ['!*.0.mlp.up_proj.weight']}}}, {name: b}]"
+        self.assertIn("trained in another", self.baton("check", "e.yaml", "--set=models.net.quantize=int8", phases, status=2))
+
+    def test_a_quantised_model_predicts_here_as_on_its_devices(self):
+        tiny.write_tensors(self.folder / "x.safetensors", {"input": ((1, 128), (tiny.PROBE * 4)[:128])}, "I64")
+        kept = "--set=placement=[{device: a, until: model.layers.0, keep_weights: true}, {device: b}]"
+        for out, settings in [("here", []), ("there", [SPLIT[0], kept])]:
+            self.train(out, "--set=models.net.quantize=int8", "--set=data.train.pack=true", *settings)
+            self.baton("predict", out, "--input=x.safetensors", f"--output={out}.npy")
+        self.assertTrue((self.folder / "here.npy").read_bytes() == (self.folder / "there.npy").read_bytes())
+
     def test_lora_dropout_acts_only_in_training(self):
         self.train("run", "--set=models.net.lora.dropout=0.5")
         self.assertGreater(abs(self.losses("run")[-1] - REFERENCES["llama"]["losses"][-1]), 1e-3)
@@ -142,6 +158,13 @@ class AcrossDevices(LanguageBench):
         self.train("short", *teacher)
         self.train("long", *teacher, "--set=data.train.sequence_length=256", "--set=data.test=")
         self.assertEqual(self.losses("short"), self.losses("long"))
+        hidden = "--set=losses=[{type: mse, prediction: net.model.layers.0, target: teacher.model.layers.1}]"
+        self.baton("check", "e.yaml", teacher[0], hidden)
+        self.assertIn("whole 'sequence_length'", self.baton("check", "e.yaml", *teacher, "--set=models.teacher.cache=true"))
+        tiny.write_model(self.folder / "other", "llama")
+        tiny.write_tokenizer(self.folder / "other", "smollm", "{{ raise_exception('the teacher') }}")
+        teacher_first = "--set=models={teacher: {pretrained: other, frozen: true}, net: {pretrained: model}}"
+        self.baton("check", "e.yaml", teacher_first, teacher[1])
         tiny.write_model(self.folder / "other", "mistral")
         said = self.baton("check", "e.yaml", *teacher, "--set=models.teacher.pretrained=other", status=2)
         self.assertIn("must number their tokens alike", said)
@@ -194,8 +217,29 @@ class Exports(LanguageBench):
             self.assertEqual(self.generate(f"{family}-merged")["tokens"], REFERENCES[family]["answer"])
         self.assertIn("depends on", self.baton("export", "gpt2", "--output=model", status=2))
         self.assertIn("--format peft", self.baton("export", "gpt2", "--output=net.onnx", status=2))
+
+    def test_an_export_has_the_template_of_the_training_and_stops_at_its_end_token(self):
+        self.change_json("config.json", eos_token_id=0)
+        self.train("run")
         self.change_json("tokenizer_config.json", chat_template="{{ messages }}")
-        self.assertIn("not the one with which", self.baton("export", "gpt2", "--output=other", status=2))
+        for _ in range(2):
+            self.baton("export", "run", "--output=merged")
+        self.assertEqual(json.loads((self.folder / "merged/tokenizer_config.json").read_text())["chat_template"], tiny.TEMPLATE)
+        self.assertEqual(json.loads((self.folder / "merged/generation_config.json").read_text()), {"eos_token_id": [0, 2]})
+
+    def test_an_export_leaves_another_models_folder_alone(self):
+        self.train("run")
+        tiny.write_model(self.folder / "other", "qwen3")
+        self.assertIn("is not empty", self.baton("export", "run", "--output=other", status=2))
+
+    def test_an_adapter_for_replaced_weights_is_refused(self):
+        self.train("run", "--set=models.net.weights=model/model.safetensors")
+        self.assertIn("PEFT would load", self.baton("export", "run", "--output=x", "--format=peft", status=2))
+
+    def test_gguf_refuses_a_tokenizer_that_it_cannot_describe(self):
+        self.change_json("tokenizer.json", normalizer={"type": "Lowercase"})
+        self.train("run")
+        self.assertIn("changes its text", self.baton("export", "run", "--output=net.gguf", status=2))
 
     def test_the_adapter_has_the_names_of_peft(self):
         self.train("run")
@@ -205,7 +249,7 @@ class Exports(LanguageBench):
         self.assertEqual(exported, {"base_model.model." + name: values for name, values in trained.items()})
         config = json.loads((self.folder / "adapter/adapter_config.json").read_text())
         self.assertEqual((config["r"], config["lora_alpha"], len(config["target_modules"])), (4, 8, 14))
-        self.assertIn("another format", self.baton("export", "run", "--output=adapter", status=2))
+        self.assertIn("in this format", self.baton("export", "run", "--output=adapter", status=2))
         self.train("more", "--set=models.net.frozen=['!model.norm.weight']")
         self.assertIn("model.norm.weight", self.baton("export", "more", "--output=x", "--format=peft", status=2))
 
