@@ -161,9 +161,9 @@ class AcrossDevices(LanguageBench):
         hidden = "--set=losses=[{type: mse, prediction: net.model.layers.0, target: teacher.model.layers.1}]"
         self.baton("check", "e.yaml", teacher[0], hidden)
         self.assertIn("whole 'sequence_length'", self.baton("check", "e.yaml", *teacher, "--set=models.teacher.cache=true"))
-        tiny.write_model(self.folder / "other", "llama")
-        tiny.write_tokenizer(self.folder / "other", "smollm", "{{ raise_exception('the teacher') }}")
-        teacher_first = "--set=models={teacher: {pretrained: other, frozen: true}, net: {pretrained: model}}"
+        tiny.write_model(self.folder / "first", "llama")
+        tiny.write_tokenizer(self.folder / "first", "smollm", "{{ raise_exception('the teacher') }}")
+        teacher_first = "--set=models={teacher: {pretrained: first, frozen: true}, net: {pretrained: model}}"
         self.baton("check", "e.yaml", teacher_first, teacher[1])
         tiny.write_model(self.folder / "other", "mistral")
         said = self.baton("check", "e.yaml", *teacher, "--set=models.teacher.pretrained=other", status=2)
