@@ -133,7 +133,7 @@ def generating(scratch: Path) -> None:
         for _ in range(3):
             ours.append(json.loads(subprocess.check_output([BATON, "generate", model, *options]))["tokens_per_s"])
             words = ["-m", str(gguf), "-t", "1", "-p", "0", "-n", tokens, "-r", "1", "-o", "json"]
-            said = subprocess.check_output([LLAMA / "llama-bench", *words], stderr=subprocess.DEVNULL)
+            said = subprocess.check_output([os.environ["BATON_LLAMA_BENCH"], *words], stderr=subprocess.DEVNULL)
             theirs.append(json.loads(said)[0]["avg_ts"])
         row(model.split("/")[1], runs.with_spread(ours), runs.with_spread(theirs), f"{median(ours) / median(theirs):.2f}")
 

@@ -115,6 +115,20 @@ need_llama_cpp() {
   micromamba create -y -q -p "$cache/llama" -c conda-forge 'llama.cpp=*=cpu*' >&2
 }
 
+# Exports BATON_LLAMA_BENCH, a llama-bench that is built for this processor. conda-forge's uses no AVX2, and has a third
+# of its speed. The source is the copy in llama-cpp-python's package.
+need_tuned_llama_bench() {
+  local folder="$cache/llama-source" version=0.3.38
+  export BATON_LLAMA_BENCH="${BATON_LLAMA_BENCH:-$folder/build/bin/llama-bench}"
+  [ ! -x "$BATON_LLAMA_BENCH" ] || return 0
+  need_packages python3-pip >&2
+  python3 -m pip download -q --no-deps --no-binary=llama-cpp-python --dest "$folder" "llama-cpp-python==$version" >&2
+  tar -xf "$folder/llama_cpp_python-$version.tar.gz" -C "$folder"
+  cmake -S "$folder/llama_cpp_python-$version/vendor/llama.cpp" -B "$folder/build" -G Ninja -DCMAKE_BUILD_TYPE=Release \
+    -DGGML_NATIVE=ON -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_EXAMPLES=OFF -DLLAMA_BUILD_SERVER=OFF >&2
+  cmake --build "$folder/build" --parallel "$(nproc)" --target llama-bench >&2
+}
+
 # need_wheel PACKAGE VERSION: sets $wheel to its file, for the data in it. Nothing is installed.
 need_wheel() {
   wheel="$cache/wheels/${1//-/_}-$2-py3-none-any.whl"

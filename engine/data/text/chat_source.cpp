@@ -37,7 +37,7 @@ class ChatReader {
       : reading_(reading), format_(reading.chat_format()), file_(std::move(file)), length_(length) {}
 
   TokenRows read() {
-    constexpr uint64_t kMostBytes = uint64_t{1} << 32U;
+    constexpr uint64_t kMostBytes = uint64_t{1} << 31U;
     const std::string text = reading_.read_text(file_, kMostBytes, {.name = "UTF-8", .is_stated = true});
     if (trimmed_line(text).starts_with('[')) {
       read_list(text);
