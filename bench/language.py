@@ -48,7 +48,9 @@ def largest_agent(summary: dict[str, Any]) -> float:
 
 def peer(dtype: str, micro_batches: int, steps: int) -> tuple[float, float]:
     words = [sys.executable, str(ROOT / "bench/language_peer.py"), SMALL, dtype, "2", str(micro_batches), str(steps)]
-    result = json.loads(subprocess.check_output(words, env=os.environ | runs.TUNED_ALLOCATOR, stderr=subprocess.DEVNULL))
+    result = json.loads(
+        subprocess.check_output(words, env=os.environ | runs.TUNED_ALLOCATOR, stderr=subprocess.DEVNULL)
+    )
     return result["tokens_per_s"], result["peak_bytes"] / MIB
 
 
@@ -83,7 +85,14 @@ def small_devices(scratch: Path) -> None:
         summary = runs.train(file, common + settings, scratch)
         weights = hashlib.sha256((summary["out"] / "net.safetensors").read_bytes()).hexdigest()[:8]
         orchestrator = f"{summary['orchestrator']['peak_rss_bytes'] / MIB:.0f}"
-        row(name, f"{summary['time_s']:.0f}", f"{largest_agent(summary):.0f}", orchestrator, summary["recoveries"], weights)
+        row(
+            name,
+            f"{summary['time_s']:.0f}",
+            f"{largest_agent(summary):.0f}",
+            orchestrator,
+            summary["recoveries"],
+            weights,
+        )
 
 
 def untrained_run(file: Path, scratch: Path, *settings: str) -> dict[str, Any]:
@@ -116,7 +125,14 @@ def perplexity(scratch: Path) -> None:
         for name, bits in [("float32", ""), ("`int8`", "int8"), ("`int4`", "int4")]
     }
     figures = {f"Baton, {name}": summary["test_perplexity"] for name, summary in summaries.items()}
-    words = ["-m", in_gguf(summaries["float32"]["out"], "Q4_0"), "-f", scratch / "text", "--chunks", str(chunks)]
+    words = [
+        "-m",
+        str(in_gguf(summaries["float32"]["out"], "Q4_0")),
+        "-f",
+        str(scratch / "text"),
+        "--chunks",
+        str(chunks),
+    ]
     said = subprocess.run([LLAMA / "llama-perplexity", *words, "-c", str(length)], capture_output=True, text=True)
     figures["llama.cpp, Q4_0"] = float(re.findall(r"PPL = ([\d.]+)", said.stdout + said.stderr)[-1])
     header("weights", "perplexity", "over float32")
@@ -135,7 +151,12 @@ def generating(scratch: Path) -> None:
             words = ["-m", str(gguf), "-t", "1", "-p", "0", "-n", tokens, "-r", "1", "-o", "json"]
             said = subprocess.check_output([os.environ["BATON_LLAMA_BENCH"], *words], stderr=subprocess.DEVNULL)
             theirs.append(json.loads(said)[0]["avg_ts"])
-        row(model.split("/")[1], runs.with_spread(ours), runs.with_spread(theirs), f"{median(ours) / median(theirs):.2f}")
+        row(
+            model.split("/")[1],
+            runs.with_spread(ours),
+            runs.with_spread(theirs),
+            f"{median(ours) / median(theirs):.2f}",
+        )
 
 
 if __name__ == "__main__":

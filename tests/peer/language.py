@@ -74,7 +74,9 @@ class Language(unittest.TestCase):
         config = tiny.FAMILIES["mistral"] | {"vocab_size": 120_000}
         tiny.write_model(self.folder / "model", "mistral")
         (self.folder / "model/config.json").write_text(json.dumps(config))
-        shapes = tiny.weight_shapes(config) | dict.fromkeys(["model.embed_tokens.weight", "lm_head.weight"], (120_000, 32))
+        shapes = tiny.weight_shapes(config) | dict.fromkeys(
+            ["model.embed_tokens.weight", "lm_head.weight"], (120_000, 32)
+        )
         save_file({name: torch.ones(shape) for name, shape in shapes.items()}, self.folder / "model/model.safetensors")
 
     def test_ids_on_a_megabyte_of_text(self):
@@ -122,7 +124,9 @@ class Language(unittest.TestCase):
         # The end of a turn is a special token in each family.
         file = tiny.tokenizer("qwen")
         for index, token in enumerate(["<|im_end|>", "<|eot_id|>"]):
-            file["added_tokens"].append(file["added_tokens"][0] | {"id": len(file["model"]["vocab"]) + index, "content": token})
+            file["added_tokens"].append(
+                file["added_tokens"][0] | {"id": len(file["model"]["vocab"]) + index, "content": token}
+            )
         for name in names:
             template = TEMPLATES.read(f"trl/chat_templates/{name}.jinja").decode()
             tiny.write_tokenizer(self.folder / "model", "qwen", template)
@@ -158,7 +162,9 @@ class Language(unittest.TestCase):
                 tokenizer.save_pretrained(name)
             model = peft.get_peft_model(base, peft.LoraConfig(r=8, lora_alpha=16, target_modules="all-linear"))
             start = peft.get_peft_model_state_dict(model)
-            save_file({key.removeprefix("base_model.model."): v for key, v in start.items()}, self.folder / "a.safetensors")
+            save_file(
+                {key.removeprefix("base_model.model."): v for key, v in start.items()}, self.folder / "a.safetensors"
+            )
             keys = {"pretrained": name, "lora": {"rank": 8, "alpha": 16}, "weights": "a.safetensors"}
             optimizer = {"type": "adamw", "lr": 2e-4}
             samples = [{"messages": messages} for messages in chats]
@@ -190,7 +196,9 @@ class Language(unittest.TestCase):
 
     def test_the_exports_give_the_same_answers(self):
         samples = [{"messages": answered(question)} for question in PROMPTS * 8]
-        self.write_experiment(samples, {"pretrained": SMOL, "lora": {}}, batch_size=2, optimizer={"type": "adamw", "lr": 2e-3})
+        self.write_experiment(
+            samples, {"pretrained": SMOL, "lora": {}}, batch_size=2, optimizer={"type": "adamw", "lr": 2e-3}
+        )
         self.train()
         models = self.exported_models()
         for prompt in [*PROMPTS, "Where is Rome?"]:
@@ -209,7 +217,9 @@ class Language(unittest.TestCase):
                 changes = {"qwen2": {"rope_scaling": None}, "mistral": {"sliding_window": None}}.get(family, {})
                 (self.folder / "model/config.json").write_text(json.dumps(tiny.FAMILIES[family] | changes))
                 samples = [{"text": " ".join(tiny.WORDS[:16])}]
-                self.write_experiment(samples, {"pretrained": "model"}, epochs=60, optimizer={"type": "adam", "lr": 3e-3})
+                self.write_experiment(
+                    samples, {"pretrained": "model"}, epochs=60, optimizer={"type": "adam", "lr": 3e-3}
+                )
                 self.train("--set=data.train.sequence_length=64")
                 self.baton("export", "run", "--output=net.gguf")
                 ours = self.generate("run", "the a cat dog sat", "--raw", "--max-tokens=20")["text"].strip()
@@ -222,14 +232,21 @@ class Language(unittest.TestCase):
         tokenizer = transformers.AutoTokenizer.from_pretrained(SMOL)
         optimizer = {"type": "adamw", "lr": 1e-3}
         for bits in ["int8", "int4"]:
-            self.write_experiment(samples[:48], {"pretrained": SMOL, "lora": {}, "quantize": bits}, batch_size=2, optimizer=optimizer)
+            self.write_experiment(
+                samples[:48], {"pretrained": SMOL, "lora": {}, "quantize": bits}, batch_size=2, optimizer=optimizer
+            )
             (self.folder / "test.jsonl").write_text("\n".join(lines[48:64]))
             self.train("--set=data.test.chat=test.jsonl")
             figures = [json.loads(self.baton("eval", "run", "--json"))["loss"]]
-            chats = [[{"role": role, "content": text} for role, text in zip(tiny.ROLES, sample.values(), strict=True)] for sample in samples[48:]]
+            chats = [
+                [{"role": role, "content": text} for role, text in zip(tiny.ROLES, sample.values(), strict=True)]
+                for sample in samples[48:]
+            ]
             with torch.no_grad():
                 figures += [model(**batch_of(tokenizer, chats)).loss.item() for model in self.exported_models()]
-            print(f"\n{bits}: held-out loss {figures[0]:.4f} in Baton, {figures[1]:.4f} in PEFT, {figures[2]:.4f} merged")
+            print(
+                f"\n{bits}: held-out loss {figures[0]:.4f} in Baton, {figures[1]:.4f} in PEFT, {figures[2]:.4f} merged"
+            )
             self.assertLess(abs(figures[2] / figures[0] - 1), 0.05)
 
 

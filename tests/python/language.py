@@ -6,7 +6,7 @@ import sys
 from support import ROOT, Workbench
 
 sys.path.append(str(ROOT / "tests/reference"))
-import tiny_models as tiny  # noqa: E402
+import tiny_models as tiny
 
 REFERENCES = json.loads((ROOT / "tests/reference/language.json").read_text())
 LORA = {"lora": {"rank": 4, "alpha": 8}, "weights": "model/start.safetensors"}

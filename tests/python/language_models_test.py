@@ -96,11 +96,15 @@ class AcrossDevices(LanguageBench):
 
     def test_quantised_weights_without_lora_score_afterwards_as_they_did_in_the_run(self):
         self.train("run", "--set=models.net={pretrained: model, quantize: int4, frozen: [model.layers.0.*]}")
-        self.assertEqual(json.loads(self.baton("eval", "run", "--json"))["loss"], self.summary("run")["models"]["net"]["loss"])
+        self.assertEqual(
+            json.loads(self.baton("eval", "run", "--json"))["loss"], self.summary("run")["models"]["net"]["loss"]
+        )
 
     def test_a_quantised_weight_is_not_trained_in_only_one_phase(self):
         phases = "--set=phases=[{name: a, models: {net: {frozen: ['!*.0.mlp.up_proj.weight']}}}, {name: b}]"
-        self.assertIn("trained in another", self.baton("check", "e.yaml", "--set=models.net.quantize=int8", phases, status=2))
+        self.assertIn(
+            "trained in another", self.baton("check", "e.yaml", "--set=models.net.quantize=int8", phases, status=2)
+        )
 
     def test_a_quantised_model_predicts_here_as_on_its_devices(self):
         tiny.write_tensors(self.folder / "x.safetensors", {"input": ((1, 128), (tiny.PROBE * 4)[:128])}, "I64")
@@ -113,7 +117,9 @@ class AcrossDevices(LanguageBench):
     def test_lora_dropout_acts_only_in_training(self):
         self.train("run", "--set=models.net.lora.dropout=0.5")
         self.assertGreater(abs(self.losses("run")[-1] - REFERENCES["llama"]["losses"][-1]), 1e-3)
-        self.assertEqual(json.loads(self.baton("eval", "run", "--json"))["loss"], self.summary("run")["models"]["net"]["loss"])
+        self.assertEqual(
+            json.loads(self.baton("eval", "run", "--json"))["loss"], self.summary("run")["models"]["net"]["loss"]
+        )
 
     def test_an_owner_tokenizes_its_text_and_answers_through_its_kept_layers(self):
         self.assertIn("number of tokens", self.baton("check", "e.yaml", *OWNER))
@@ -160,7 +166,9 @@ class AcrossDevices(LanguageBench):
         self.assertEqual(self.losses("short"), self.losses("long"))
         hidden = "--set=losses=[{type: mse, prediction: net.model.layers.0, target: teacher.model.layers.1}]"
         self.baton("check", "e.yaml", teacher[0], hidden)
-        self.assertIn("whole 'sequence_length'", self.baton("check", "e.yaml", *teacher, "--set=models.teacher.cache=true"))
+        self.assertIn(
+            "whole 'sequence_length'", self.baton("check", "e.yaml", *teacher, "--set=models.teacher.cache=true")
+        )
         tiny.write_model(self.folder / "first", "llama")
         tiny.write_tokenizer(self.folder / "first", "smollm", "{{ raise_exception('the teacher') }}")
         teacher_first = "--set=models={teacher: {pretrained: first, frozen: true}, net: {pretrained: model}}"
@@ -196,7 +204,9 @@ class Generating(LanguageBench):
     def test_a_model_learns_to_stop_though_padding_is_its_end_token(self):
         self.write_chat([{"prompt": "why", "completion": "a 猫 😀"}] * 4)
         self.use("llama", {})
-        self.train("run", "--set=train={epochs: 60, batch_size: 4, optimizer: {type: adam, lr: 0.01}}", "--set=data.test=")
+        self.train(
+            "run", "--set=train={epochs: 60, batch_size: 4, optimizer: {type: adam, lr: 0.01}}", "--set=data.test="
+        )
         answer = self.generate("run", prompt="why")
         self.assertEqual((answer["text"], answer["tokens"][-1]), ("a 猫 😀", 2))
         self.assertEqual(self.baton("generate", "run", "--prompt=why"), "a 猫 😀\n")
@@ -224,8 +234,12 @@ class Exports(LanguageBench):
         self.change_json("tokenizer_config.json", chat_template="{{ messages }}")
         for _ in range(2):
             self.baton("export", "run", "--output=merged")
-        self.assertEqual(json.loads((self.folder / "merged/tokenizer_config.json").read_text())["chat_template"], tiny.TEMPLATE)
-        self.assertEqual(json.loads((self.folder / "merged/generation_config.json").read_text()), {"eos_token_id": [0, 2]})
+        self.assertEqual(
+            json.loads((self.folder / "merged/tokenizer_config.json").read_text())["chat_template"], tiny.TEMPLATE
+        )
+        self.assertEqual(
+            json.loads((self.folder / "merged/generation_config.json").read_text()), {"eos_token_id": [0, 2]}
+        )
 
     def test_an_export_leaves_another_models_folder_alone(self):
         self.train("run")

@@ -4,6 +4,7 @@ The tests and the script that asks transformers for their reference values make 
 """
 
 import array
+import itertools
 import json
 import math
 import random
@@ -12,7 +13,8 @@ from collections import Counter
 
 # More classes than a chunk of the loss has, and more than the tokenizer uses.
 VOCABULARY = 2100
-WORDS = "the a cat dog sat ran on under mat tree and why is it red blue 12 345 naïve 猫 don't".split()
+SENTENCE = "the a cat dog sat ran on under mat tree and why is it red blue 12 345 naïve 猫 don't"
+WORDS = SENTENCE.split()
 HARD_TEXTS = [
     "the cat sat on 1234567 mats, costing $3.14",
     "  two spaces,\ttabs\t\tand   runs \n\n of them  ",
@@ -49,7 +51,7 @@ def byte_alphabet():
 def learn_merges(words):
     """Merges the commonest pair until each word is one token."""
     words, merges = [list(word) for word in words], []
-    while pairs := Counter(pair for word in words for pair in zip(word, word[1:], strict=False)):
+    while pairs := Counter(pair for word in words for pair in itertools.pairwise(word)):
         merges.append(best := pairs.most_common(1)[0][0])
         for word in words:
             for at in range(len(word)):
