@@ -66,9 +66,10 @@ def training(scratch: Path) -> None:
         ("bf16", 1, "train.precision=bf16"),
         ("`int8`", 1, "models.net.quantize=int8"),
         ("`int8`", 2, "models.net.quantize=int8"),
+        ("`int8`, with `memory: 384MiB`", 1, "models.net.quantize=int8 devices.one.memory=384MiB"),
         ("`int4`", 2, "models.net.quantize=int4"),
     ]:
-        summary = runs.train(file, [setting, "train.steps=7", f"train.micro_batches={micro_batches}"], scratch)
+        summary = runs.train(file, [*setting.split(), "train.steps=7", f"train.micro_batches={micro_batches}"], scratch)
         row(f"Baton, {name}", micro_batches, f"{summary['tokens_per_s']:,.0f}", f"{largest_agent(summary):,.0f}")
 
 
@@ -76,7 +77,7 @@ def small_devices(scratch: Path) -> None:
     file = random_experiment(scratch, LARGE)
     common = ["models.net.quantize=int4", "train.steps=4", "train.micro_batches=2", "recovery.checkpoint_every=2"]
     three = "devices={" + ", ".join(f"{name}: {{threads: 1, memory: 600MiB}}" for name in "abc") + "}"
-    header("run", "seconds", "largest agent, MiB", "orchestrator, MiB", "recoveries", "final weights")
+    header("run", "largest agent, MiB", "orchestrator, MiB", "recoveries", "final weights")
     for name, settings in [
         ("three agents", [three]),
         ("three agents, one killed", [three, "faults=[{at_step: 3, kill: b}, {at_step: 3, start: b}]"]),
@@ -87,7 +88,6 @@ def small_devices(scratch: Path) -> None:
         orchestrator = f"{summary['orchestrator']['peak_rss_bytes'] / MIB:.0f}"
         row(
             name,
-            f"{summary['time_s']:.0f}",
             f"{largest_agent(summary):.0f}",
             orchestrator,
             summary["recoveries"],

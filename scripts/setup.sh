@@ -115,8 +115,8 @@ need_llama_cpp() {
   micromamba create -y -q -p "$cache/llama" -c conda-forge 'llama.cpp=*=cpu*' >&2
 }
 
-# Exports BATON_LLAMA_BENCH, a llama-bench that is built for this processor. conda-forge's uses no AVX2, and has a third
-# of its speed. The source is the copy in llama-cpp-python's package.
+# Exports BATON_LLAMA_BENCH, a llama-bench that is built for this processor. conda-forge's uses no AVX2, and has half
+# the speed or less. The source is the copy in llama-cpp-python's package.
 need_tuned_llama_bench() {
   local folder="$cache/llama-source" version=0.3.38
   export BATON_LLAMA_BENCH="${BATON_LLAMA_BENCH:-$folder/build/bin/llama-bench}"

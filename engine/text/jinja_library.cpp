@@ -253,7 +253,7 @@ Value call_method(const Call& call) {
     if (name == "items") return pairs_of(object);
     if (name == "keys") return object.items();
     if (name != "get") throw lacking("method", name);
-    const Value found = object.find(call.argument(1).text());
+    Value found = object.find(call.argument(1).text());
     if (!found.is_undefined()) return found;
     return call.arguments.size() > 2 ? call.arguments[2] : nullptr;
   }

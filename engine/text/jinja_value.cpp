@@ -62,12 +62,12 @@ Value::Value(Dict entries) {
 }
 
 void Value::contain(const Value& item) {
-  constexpr int kDeepest = 80;
+  constexpr int kDeepestValue = 80;
   constexpr size_t kHeaviest = size_t{1} << 30U;
   if (item.space() != nullptr) throw error(Code::unsupported, "a namespace cannot be put into another value");
   weight_ += item.weight_;
   depth_ = std::max(depth_, item.depth_ + 1);
-  if (depth_ > kDeepest || weight_ > kHeaviest) throw error(Code::limit, "it makes too large a value");
+  if (depth_ > kDeepestValue || weight_ > kHeaviest) throw error(Code::limit, "it makes too large a value");
 }
 
 std::optional<double> Value::number() const {

@@ -141,7 +141,7 @@ void write_tokenizer_files(std::string_view format_text, const std::filesystem::
   settings["tokenizer_class"] = "PreTrainedTokenizerFast";
   settings["model_input_names"] = json::array({"input_ids", "attention_mask"});
   settings["clean_up_tokenization_spaces"] = false;
-  if (format.at("template") != "") settings["chat_template"] = format.at("template");
+  if (const std::string source = format.at("template"); !source.empty()) settings["chat_template"] = source;
   write_text_file(folder / "tokenizer.json", format.at("tokenizer").get<std::string>());
   write_text_file(folder / "tokenizer_config.json", settings.dump(2) + "\n");
 }

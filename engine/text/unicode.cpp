@@ -28,7 +28,8 @@ std::string with_unicode_spaces(std::string_view expression) {
   std::string result;
   for (size_t at = 0; at < expression.size(); ++at) {
     result += expression[at];
-    if (expression[at] != '\\' || ++at == expression.size()) continue;
+    if (expression[at] != '\\' || at + 1 == expression.size()) continue;
+    ++at;
     if (expression[at] == 's') {
       result += "p{White_Space}";
     } else if (expression[at] == 'S') {

@@ -31,7 +31,9 @@ class BytePairs {
         takes_whole_words_(entry.value("ignore_merges", false)) {
     for (const char* option : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
       const json value = entry.value(option, json());
-      if (!value.is_null() && value != "" && value != 0) throw unknown_step("BPE option", option);
+      const bool is_set =
+          value.is_string() ? !value.get<std::string>().empty() : !value.is_null() && value != 0;
+      if (is_set) throw unknown_step("BPE option", option);
     }
     if (const json token = entry.value("unk_token", json()); !token.is_null()) unknown_token_ = token;
     for (const json& merge : entry.at("merges")) add_merge(merge);

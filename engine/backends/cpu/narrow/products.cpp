@@ -112,8 +112,8 @@ Lanes larger_size(Lanes size, Vector values) {
 struct Rounding {
   explicit Rounding(Lanes size)
       : scale(reinterpret_cast<Vector>(size) / 127),
-        inverse((size > 0x0d800000) & (size < 0x7f800000) ? 127 / reinterpret_cast<Vector>(size) : Vector{}) {
-  }
+        inverse(((size > 0x0d800000) & (size < 0x7f800000)) ? 127 / reinterpret_cast<Vector>(size)
+                                                            : Vector{}) {}
 
   /// Adding 1.5 * 2^23 leaves the nearest whole number in the lowest bits.
   Lanes levels(Vector values) const {
