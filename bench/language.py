@@ -120,24 +120,16 @@ def perplexity(scratch: Path) -> None:
     labels[:, length // 2 : -1] = rows[:, length // 2 + 1 :]
     file = experiment(scratch, LARGE, rows, labels)
     test = "data.test={arrays: {input: x.npy, label: y.npy}}"
-    summaries = {
-        name: untrained_run(file, scratch, test, f"models.net.quantize={bits}")
-        for name, bits in [("float32", ""), ("`int8`", "int8"), ("`int4`", "int4")]
-    }
-    figures = {f"Baton, {name}": summary["test_perplexity"] for name, summary in summaries.items()}
-    words = [
-        "-m",
-        str(in_gguf(summaries["float32"]["out"], "Q4_0")),
-        "-f",
-        str(scratch / "text"),
-        "--chunks",
-        str(chunks),
-    ]
-    said = subprocess.run([LLAMA / "llama-perplexity", *words, "-c", str(length)], capture_output=True, text=True)
-    figures["llama.cpp, Q4_0"] = float(re.findall(r"PPL = ([\d.]+)", said.stdout + said.stderr)[-1])
     header("weights", "perplexity", "over float32")
-    for name, figure in figures.items():
-        row(name, f"{figure:.3f}", f"{figure / figures['Baton, float32'] - 1:+.2%}")
+    summaries = []
+    for name, bits in [("float32", ""), ("`int8`", "int8"), ("`int4`", "int4")]:
+        summaries.append(untrained_run(file, scratch, test, f"models.net.quantize={bits}"))
+        exact, figure = (summaries[index]["models"]["net"]["perplexity"] for index in (0, -1))
+        row(f"Baton, {name}", f"{figure:.3f}", f"{figure / exact - 1:+.2%}")
+    words = ["-m", str(in_gguf(summaries[0]["out"], "Q4_0")), "-f", str(scratch / "text"), "--chunks", str(chunks)]
+    said = subprocess.run([LLAMA / "llama-perplexity", *words, "-c", str(length)], capture_output=True, text=True)
+    figure = float(re.findall(r"PPL = ([\d.]+)", said.stdout + said.stderr)[-1])
+    row("llama.cpp, Q4_0", f"{figure:.3f}", f"{figure / exact - 1:+.2%}")
 
 
 def generating(scratch: Path) -> None:

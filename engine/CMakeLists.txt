@@ -65,7 +65,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   find_library(BATON_CPUINFO_LIBRARY cpuinfo REQUIRED)
   target_link_libraries(baton_engine PRIVATE "${BATON_CPUINFO_LIBRARY}")
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  baton_routines(narrow narrow_dots kDotNarrowRoutines -O3 "$<IF:$<CXX_COMPILER_ID:GNU>,-march=armv8.2-a+dotprod,-mcpu=cortex-a55>")
+  # Zig's driver takes no -march, but hands on what is meant for Clang.
+  baton_routines(narrow narrow_dots kDotNarrowRoutines -O3
+    "$<IF:$<CXX_COMPILER_ID:GNU>,-march=armv8.2-a+dotprod,SHELL:-Xclang -target-feature -Xclang +dotprod>")
 endif()
 
 # The loaders are a target of their own, so that programs without them need no libraries for pictures and archives.
