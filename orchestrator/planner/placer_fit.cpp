@@ -189,10 +189,12 @@ std::optional<Deployment> Placer::plan(const Situation& situation, bool insists)
     const auto is_meant = [&](const Offer& offer) {
       return offer.device == *device || experiment_.device(offer.device).group == *device;
     };
+    // What is free on it, as on a GPU, may be far less than it offers.
+    const std::vector<Offer> limited = usable(assumed);
+    const int64_t room = std::ranges::find(limited, *device, &Offer::device)->memory_bytes - kAgentBytes;
     for (Offer& offer : assumed.offers) {
       if (is_meant(offer))
-        offer.memory_bytes =
-            kAgentBytes + static_cast<int64_t>(kLess * static_cast<double>(offer.memory_bytes - kAgentBytes));
+        offer.memory_bytes = kAgentBytes + static_cast<int64_t>(kLess * static_cast<double>(room));
     }
     // A spare gets the lost stages as they are, so less memory changes nothing.
     if (is_repeated && !experiment_.placement.empty()) std::erase_if(assumed.offers, is_meant);
