@@ -1,12 +1,27 @@
 #include "baton/orchestrator/coordinator/device_profiler.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace baton {
 
 Probe DeviceProfiler::pace_probe(const std::string& device) const {
-  return {.optimizers = schedule_.segments()[0].phase->training.optimizers,
-          .resources = membership_.device(device).resources()};
+  return {.optimizers = schedule_.segments()[0].phase->training.optimizers, .resources = resources(device)};
+}
+
+Resources DeviceProfiler::resources(const std::string& device) const {
+  Resources found = membership_.device(device).resources();
+  if (without_gpu_.contains(device)) found.backend = "cpu";
+  return found;
+}
+
+void DeviceProfiler::give_up_gpu(const std::string& device) {
+  without_gpu_.insert(device);
+  known_.erase(device);
+  // A client is not measured again, and keeps these figures.
+  Profile& profile = fleet_.profiles.at(device);
+  profile.backend = "cpu";
+  profile.free_bytes = std::exchange(profile.cpu_free_bytes, 0);
 }
 
 void DeviceProfiler::probe(double now_ms, const std::string& device, std::vector<Peer> peers) {

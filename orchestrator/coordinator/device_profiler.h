@@ -25,6 +25,10 @@ class DeviceProfiler {
   void watch_spare(double now_ms, const Member& spare, bool follows_pace);
   /// What is known of the device still counts, but it may have come back with other limits.
   void note_return(const std::string& device) { asked_ms_.erase(device); }
+  /// The device computes on its CPU for the rest of the run, and must be measured again.
+  void give_up_gpu(const std::string& device);
+  /// What the device is to compute with.
+  Resources resources(const std::string& device) const;
 
   /// Returns whether the profile has the kernels' times, and not only a pace.
   bool take(const std::string& device, Profile profile);
@@ -43,6 +47,7 @@ class DeviceProfiler {
   Fleet fleet_;
   double calibration_ = 1;
   std::set<std::string> known_;
+  std::set<std::string> without_gpu_;
   /// When each device was last probed since it joined.
   std::map<std::string, double> asked_ms_;
 };

@@ -150,7 +150,7 @@ Plan PlanMaker::spare_plan(const std::string& device) const {
   return {.seed = run_.experiment().seed,
           .optimizers = training.optimizers,
           .clip_norm = training.clip_norm,
-          .resources = run_.membership.device(device).resources(),
+          .resources = run_.profiler.resources(device),
           .codecs = run_.experiment().codecs,
           .start = {.step = start_step_, .lineage = run_.options.lineage}};
 }

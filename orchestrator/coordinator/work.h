@@ -60,6 +60,8 @@ struct Placed {
   std::shared_ptr<const Deployment> deployment;
   /// Why nothing fits.
   std::optional<Error> misfit;
+  /// The devices that would make it fit by taking their CPUs in place of their GPUs.
+  Names too_small_gpus;
 };
 
 /// Asks the planner whether the devices' present speeds favour another placement. Gives Compared.

@@ -38,6 +38,38 @@ work::Placed try_placing(const std::function<std::optional<Deployment>()>& attem
   }
 }
 
+/// As few as it takes. The largest GPUs are the first to be kept.
+Names too_small_gpus(const Placer& placer, const work::Place& task) {
+  const auto fits_without = [&](const Names& devices) {
+    Fleet fleet = task.fleet;
+    for (const std::string& device : devices) {
+      Profile& profile = fleet.profiles.at(device);
+      profile = {.backend = "cpu",
+                 .threads = profile.threads,
+                 .seconds = profile.seconds,
+                 .free_bytes = profile.cpu_free_bytes};
+    }
+    return try_placing([&] { return placer.plan({task.offers, fleet}, task.insists); }).deployment != nullptr;
+  };
+  Names able;
+  for (const Offer& offer : task.offers) {
+    const auto profile = task.fleet.profiles.find(offer.device);
+    if (profile != task.fleet.profiles.end() && profile->second.cpu_free_bytes > 0)
+      able.push_back(offer.device);
+  }
+  if (able.empty() || !fits_without(able)) return {};
+  std::ranges::stable_sort(able, std::greater{}, [&](const std::string& device) {
+    return task.fleet.profiles.at(device).free_bytes;
+  });
+  Names needed = able;
+  for (const std::string& device : able) {
+    Names fewer = needed;
+    std::erase(fewer, device);
+    if (!fewer.empty() && fits_without(fewer)) needed = fewer;
+  }
+  return needed;
+}
+
 }  // namespace
 
 const Placer& SlowWork::placer_for(const Segment& segment) {
@@ -53,7 +85,10 @@ work::Result SlowWork::run(const work::Place& task) {
     work::Placed same = try_placing([&] { return placer.fit(task.wish, situation); });
     if (same.deployment) return same;
   }
-  return try_placing([&] { return placer.plan(situation, task.insists); });
+  work::Placed placed = try_placing([&] { return placer.plan(situation, task.insists); });
+  if (placed.misfit && placed.misfit->code() == Code::limit)
+    placed.too_small_gpus = too_small_gpus(placer, task);
+  return placed;
 }
 
 work::Result SlowWork::run(const work::Compare& task) {

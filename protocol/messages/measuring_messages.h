@@ -42,6 +42,8 @@ struct Profile {
   /// The primitives that its back end does not have.
   Names lacks;
   int64_t free_bytes = 0;
+  /// From a GPU that nobody has asked for by name: what the device would have free with its CPU. Otherwise 0.
+  int64_t cpu_free_bytes = 0;
 };
 
 /// Asks an agent to time its links to these parties, with Pings.

@@ -483,6 +483,7 @@ struct Profile {
   pace @4 :Float64;
   lacks @5 :List(Text);
   freeBytes @6 :Int64;
+  cpuFreeBytes @7 :Int64;
 }
 
 struct LinkSpeed {

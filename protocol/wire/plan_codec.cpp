@@ -286,6 +286,7 @@ void wire::write(Profile::Builder out, const baton::Profile& profile) {
   out.setPace(profile.pace);
   write_names(out.initLacks(profile.lacks.size()), profile.lacks);
   out.setFreeBytes(profile.free_bytes);
+  out.setCpuFreeBytes(profile.cpu_free_bytes);
 }
 
 Profile wire::read(Profile::Reader in) {
@@ -295,7 +296,8 @@ Profile wire::read(Profile::Reader in) {
           .update_s = checked(in.getUpdateS()),
           .pace = checked(in.getPace(), 1e-6),
           .lacks = read_names(in.getLacks()),
-          .free_bytes = in.getFreeBytes()};
+          .free_bytes = in.getFreeBytes(),
+          .cpu_free_bytes = in.getCpuFreeBytes()};
 }
 
 void wire::write(capnp::List<LinkSpeed>::Builder out, const LinkReport& report) {

@@ -165,7 +165,7 @@ std::vector<Message> example_messages() {
           Description{{source, SourceDescription{.skipped = 4}, source}},
           Emulation{2, 3, 4},
           Probe{example_stages()[0].graphs[0], kOptimizers, kResources, {kPeer}},
-          Profile{"eigen", 1, {0.5}, 0.25, 2, {"Conv"}, 3},
+          Profile{"eigen", 1, {0.5}, 0.25, 2, {"Conv"}, 3, 4},
           MeasureLinks{{Party::orchestrator(), Party::device("b")}},
           Ping{1, Tensor::zeros({DType::u8, {3}})},
           Pong{1, 2},

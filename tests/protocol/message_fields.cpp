@@ -43,7 +43,7 @@ class Lister {
   BATON_FIELDS(OptimizerGroups::Group, prefix, optimizer)
   BATON_FIELDS(OptimizerGroups, groups)
   BATON_FIELDS(Probe, kernels, optimizers, resources, peers)
-  BATON_FIELDS(Profile, backend, threads, seconds, update_s, pace, lacks, free_bytes)
+  BATON_FIELDS(Profile, backend, threads, seconds, update_s, pace, lacks, free_bytes, cpu_free_bytes)
   BATON_FIELDS(MeasureLinks, parties)
   BATON_FIELDS(Ping, number, payload)
   BATON_FIELDS(Pong, number, time_ms)

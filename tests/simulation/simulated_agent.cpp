@@ -134,10 +134,13 @@ JobResult SimulatedAgent::execute(Job job, double duration_ms) {
   // A clock would make the plans differ from one run of a seed to the next. These kernels are so slow that
   // the planner uses several devices.
   if (const auto* probe = std::get_if<Probe>(&job)) {
-    return Profile{.backend = "cpu",
+    const bool takes_gpu = name_ == "small_gpu" && probe->resources.backend == "auto";
+    return Profile{.backend = takes_gpu ? "cuda" : "cpu",
                    .threads = 1,
                    .seconds = std::vector<double>(probe->kernels.nodes.size(), 0.01),
-                   .pace = slowdown_};
+                   .pace = slowdown_,
+                   .free_bytes = takes_gpu ? 1 : 0,
+                   .cpu_free_bytes = takes_gpu ? 1 << 30 : 0};
   }
   if (world_.options.bug == PlantedBug::rounds_skip_a_returning_clients_load && process_->came_late &&
       std::holds_alternative<RestoreJob>(job))

@@ -93,7 +93,26 @@ void Waiting::advance() {
   }
 }
 
+bool Waiting::give_up_gpus(const Names& devices) {
+  // A device that is away may come back, and make room without that.
+  const auto is_away = [&](const Device& device) {
+    return !device.optional && !run_.is_client(device.name) && !run_.membership.has(device.name);
+  };
+  if (devices.empty() || std::ranges::any_of(run_.experiment().devices, is_away)) return false;
+  for (const std::string& device : devices) {
+    run_.profiler.give_up_gpu(device);
+    run_.outbox.note(
+        {.kind = EventKind::rebalancing,
+         .device = device,
+         .step = run_.progress.step(),
+         .detail = fmt::format("'{}' takes its CPU, because its GPU has too little memory", device)});
+  }
+  has_news_ = true;
+  return true;
+}
+
 void Waiting::take_deployment(work::Placed placed) {
+  if (give_up_gpus(placed.too_small_gpus)) return;
   deployment_ = run_.placing->take(std::move(placed));
   if (deployment_) {
     const OptimizerGroups& optimizers = run_.placing->segment().phase->training.optimizers;

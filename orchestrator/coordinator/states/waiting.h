@@ -29,6 +29,8 @@ class Waiting final : public StateBase {
   /// Returns whether some expected device is still given time.
   bool await_expected();
   Names unmeasured_devices() const;
+  /// Returns whether it has, so that they must be measured and placed anew.
+  bool give_up_gpus(const Names& devices);
   void take_deployment(work::Placed placed);
   Lack find_lack() const;
   void await(const Lack& lack);
