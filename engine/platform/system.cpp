@@ -13,6 +13,7 @@
 #include <chrono>
 #include <cmath>
 #include <csignal>
+#include <cstdlib>
 #include <ctime>
 #include <fstream>
 #include <memory>
@@ -109,6 +110,13 @@ std::string processor_name() {
   utsname system{};
   uname(&system);
   return system.machine;
+}
+
+std::filesystem::path user_cache_folder() {
+  const char* caches = std::getenv("XDG_CACHE_HOME");
+  if (caches != nullptr && *caches != '\0') return caches;
+  const char* home = std::getenv("HOME");
+  return home == nullptr || *home == '\0' ? std::filesystem::path() : std::filesystem::path(home) / ".cache";
 }
 
 std::filesystem::path own_executable() { return std::filesystem::read_symlink("/proc/self/exe"); }

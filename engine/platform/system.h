@@ -32,6 +32,8 @@ std::string processor_name();
 bool has_matrix_tiles();
 bool request_matrix_tiles();
 std::filesystem::path own_executable();
+/// Where the user's programs keep what they can make again. Empty if there is no such place.
+std::filesystem::path user_cache_folder();
 /// Asks the system to kill this process when its parent dies. Safe between fork and exec.
 void die_with_parent();
 /// A hint that saves address translations on a large mapping.

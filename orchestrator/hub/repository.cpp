@@ -9,6 +9,7 @@
 #include "baton/engine/base/reference.h"
 #include "baton/engine/formats/file_values.h"
 #include "baton/engine/platform/file_lock.h"
+#include "baton/engine/platform/system.h"
 #include "baton/engine/text/unicode.h"
 #include "baton/orchestrator/hub/transfer.h"
 
@@ -35,8 +36,8 @@ std::string first_word(const std::filesystem::path& file) {
 
 std::filesystem::path home_folder() {
   if (const char* home = variable("HF_HOME")) return home;
-  if (const char* caches = variable("XDG_CACHE_HOME")) return std::filesystem::path(caches) / "huggingface";
-  return std::filesystem::path(variable("HOME") == nullptr ? "." : variable("HOME")) / ".cache/huggingface";
+  const std::filesystem::path caches = user_cache_folder();
+  return (caches.empty() ? ".cache" : caches) / "huggingface";
 }
 
 std::filesystem::path cache_folder() {
