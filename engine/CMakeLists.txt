@@ -4,7 +4,8 @@ find_package(nlohmann_json REQUIRED)
 find_path(BATON_RANDOM123_INCLUDE Random123/philox.h REQUIRED)
 find_path(BATON_XXHASH_INCLUDE xxhash.h REQUIRED)
 
-baton_sources(sources autodiff backends backends/gpu backends/selftest base formats graph layers losses memory model
+baton_sources(sources autodiff backends backends/gpu backends/gpu/fusion backends/gpu/lowering backends/gpu/plain
+  backends/gpu/simulator backends/selftest base formats graph layers losses memory model
   operators optim platform primitives runtime samples)
 set_source_files_properties(base/checksum.cpp base/random.cpp base/tensor.cpp samples/render.cpp
   formats/narrow_weights.cpp formats/packing.cpp data/pictures/picture_file.cpp
@@ -18,6 +19,11 @@ baton_join_folders(base platform formats graph primitives autodiff memory optim)
 baton_join_folders(operators losses model)
 baton_join_folders(samples layers runtime)
 baton_join_folders(backends)
+baton_join_folders(backends/gpu/fusion backends/gpu/lowering)
+
+file(GLOB kernel_headers CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" backends/gpu/code/*.h)
+baton_embed_kernel_headers(baton_engine ${kernel_headers} base/elementary.h base/portable.h formats/narrow_floats.h
+  graph/accumulation_order.h primitives/formulas.h)
 target_compile_options(baton_engine PRIVATE ${sections})
 target_include_directories(baton_engine SYSTEM PRIVATE "${BATON_RANDOM123_INCLUDE}" "${BATON_XXHASH_INCLUDE}")
 target_link_libraries(baton_engine

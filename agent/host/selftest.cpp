@@ -1,5 +1,6 @@
 #include "baton/agent/host/selftest.h"
 
+#include <fmt/ranges.h>
 #include <unistd.h>
 #include "baton/agent/host/flags.h"
 #include "baton/engine/backends/cpu/cpu_backend.h"
@@ -57,10 +58,17 @@ void show_speed(Backend& backend, int threads) {
 
 /// The simulated GPU has the plainest kernels, and shares no loop with the CPU's.
 bool is_right(Backend& backend) {
-  const BackendCheck check =
-      check_backend(backend, *make_backend(backend.memory() == nullptr ? "simulated" : "eigen", 1));
+  const std::unique_ptr<Backend> reference =
+      make_backend(backend.memory() == nullptr ? "simulated" : "eigen", 1);
+  for (const std::string& path : reference->fast_paths()) reference->withhold(path);
+  const BackendCheck check = check_backend(backend, *reference);
   for (const auto& [primitive, why] : check.failures) show("WRONG", primitive + ": " + why);
   if (!check.fatal.empty()) show("WRONG", check.fatal);
+  for (const auto& [path, why] : check.wrong_paths) show("WRONG", path + ": " + why);
+  for (const std::string& notice : backend.take_notices()) show("notice", notice);
+  Names paths = backend.fast_paths();
+  std::erase_if(paths, [&](const std::string& path) { return check.wrong_paths.contains(path); });
+  if (!paths.empty()) show("fast paths", fmt::format("{}", fmt::join(paths, ", ")));
   show("kernels", fmt::format("{} checked, {}", check.kernels, check.passes() ? "all right" : "some wrong"));
   if (backend.name() != "cpu") return check.passes();
   Checksum all;

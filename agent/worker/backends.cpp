@@ -34,6 +34,12 @@ std::unique_ptr<Backend> Backends::checked_gpu(const std::string& name, bool nee
     if (is_new) tell(fmt::format("not offering {}, which fails its check on the GPU: {}", primitive, why));
     backend->withhold(primitive);
   }
+  for (const auto& [path, why] : check.wrong_paths) {
+    if (is_new) tell(fmt::format("doing without {} on the GPU, which is slower: {}", path, why));
+    backend->withhold(path);
+  }
+  // These would be about the check's own cases.
+  backend->take_notices();
   return backend;
 }
 

@@ -1,6 +1,7 @@
 #include "baton/agent/worker/batch_feeder.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "baton/engine/model/objective.h"
 #include "baton/engine/samples/lengths.h"
@@ -35,14 +36,42 @@ Prefetcher::Batch BatchFeeder::choose_rows(Source source, int64_t number) {
   return {&data_[source], rows, source == kTraining ? orders_[source].draw(number) : Draw{}};
 }
 
+const Tensor& BatchFeeder::Gathered::part(const std::string& field, int64_t first, int64_t count) {
+  Tensor& found = parts[{field, first, count}];
+  if (!found.defined()) found = chosen.part(*chosen.data->find(field), loaded, first, count);
+  return found;
+}
+
+BatchFeeder::Gathered BatchFeeder::gather(Source source, int64_t number) {
+  Gathered gathered{.chosen = choose_rows(source, number)};
+  std::optional<Gathered> ahead = std::exchange(ahead_, std::nullopt);
+  if (ahead && ahead->chosen == gathered.chosen) return *std::move(ahead);
+  gathered.loaded = prefetcher_.take(gathered.chosen);
+  // The next batch loads while the engine computes this one.
+  if (!gathered.loaded.empty()) prefetcher_.request(choose_rows(source, number + 1));
+  return gathered;
+}
+
+std::vector<Tensor> BatchFeeder::gather_ahead() {
+  const std::optional<Fed> fed = std::exchange(fed_, std::nullopt);
+  std::vector<Tensor> tensors;
+  try {
+    if (fed) ahead_ = gather(fed->source, fed->number + 1);
+    if (!fed || ahead_->chosen.rows.size() != fed->samples) return {};
+    for (const auto& [field, first, count] : fed->parts) tensors.push_back(ahead_->part(field, first, count));
+  } catch (const Error&) {
+    // The batch may never be asked for. If it is, feed() meets the same fault.
+    ahead_.reset();
+  }
+  return tensors;
+}
+
 BatchFeeder::Batch BatchFeeder::feed(const Order& order) {
   const auto& work = std::get<RunBatch>(order.work);
   const Dataset& data = data_.at(work.source);
   BATON_CHECK(work.number > 0 && work.number < kMaxElements && samples_of(work.source) > 0);
-  const Prefetcher::Batch chosen = choose_rows(work.source, work.number);
-  const TensorMap loaded = prefetcher_.take(chosen);
-  // The next batch loads while the engine computes this one.
-  if (!loaded.empty()) prefetcher_.request(choose_rows(work.source, work.number + 1));
+  Gathered gathered = gather(work.source, work.number);
+  const Prefetcher::Batch& chosen = gathered.chosen;
 
   Batch batch;
   TensorMap scales;
@@ -61,7 +90,7 @@ BatchFeeder::Batch BatchFeeder::feed(const Order& order) {
       if (route.graph != work.graph || route.lane != part.lane) continue;
       const Field* field = data.find(route.name);
       Tensor value = field == nullptr ? scales.at(route.name)
-                                      : chosen.part(*field, loaded, part.first_sample, part.samples);
+                                      : gathered.part(route.name, part.first_sample, part.samples);
       if (route.length > 0)
         value = cut_to_length(value, route.length, data,
                               std::span(chosen.rows).subspan(part.first_sample, part.samples));
@@ -72,6 +101,8 @@ BatchFeeder::Batch BatchFeeder::feed(const Order& order) {
                                .value = std::move(value)});
     }
   }
+  fed_ = {.source = work.source, .number = work.number, .samples = chosen.rows.size()};
+  for (const auto& entry : gathered.parts) fed_->parts.push_back(entry.first);
   return batch;
 }
 

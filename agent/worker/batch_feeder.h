@@ -21,8 +21,29 @@ class BatchFeeder {
   };
   /// For an order whose work is a RunBatch.
   Batch feed(const Order& order);
+  /// Gathers the batch that is likely to be fed next, and gives its tensors. feed() then gives those very
+  /// ones.
+  std::vector<Tensor> gather_ahead();
 
  private:
+  /// The samples of one batch, and the parts of its fields that have been taken from them.
+  struct Gathered {
+    Prefetcher::Batch chosen;
+    TensorMap loaded;
+    /// By field, first sample and count.
+    std::map<std::tuple<std::string, int64_t, int64_t>, Tensor> parts;
+
+    const Tensor& part(const std::string& field, int64_t first, int64_t count);
+  };
+  /// What was fed last.
+  struct Fed {
+    Source source;
+    int64_t number;
+    size_t samples;
+    std::vector<std::tuple<std::string, int64_t, int64_t>> parts;
+  };
+
+  Gathered gather(Source source, int64_t number);
   int64_t samples_of(Source source) const;
   Prefetcher::Batch choose_rows(Source source, int64_t number);
 
@@ -30,6 +51,8 @@ class BatchFeeder {
   Feeding feeding_;
   std::vector<std::vector<Lane>> lanes_;  ///< by graph
   std::vector<BatchOrder> orders_;        ///< by source
+  std::optional<Fed> fed_;
+  std::optional<Gathered> ahead_;
   /// One thread, since it works beside the engine's.
   Prefetcher prefetcher_{1};
 };

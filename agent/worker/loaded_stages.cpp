@@ -7,6 +7,21 @@
 #include "baton/engine/platform/system.h"
 
 namespace baton {
+namespace {
+
+bool works_alone(const Plan& plan) {
+  return std::holds_alternative<PipelineRole>(plan.role) && plan.stages.size() == plan.stage_devices.size();
+}
+
+std::optional<int> deciding_stage(const Plan& plan) {
+  if (!std::holds_alternative<PipelineRole>(plan.role) || plan.versions() > 1 ||
+      plan.updating_stages.size() != 1)
+    return std::nullopt;
+  const auto own = std::ranges::find(plan.stages, plan.updating_stages[0], &StageProgram::index);
+  return own == plan.stages.end() || own->updates_per_layer ? std::nullopt : std::optional(own->index);
+}
+
+}  // namespace
 
 LoadedStages::LoadedStages(const LoadJob& job, const Options& options, Backend& backend, WorkCounter& work)
     : backend_(backend),
@@ -16,7 +31,10 @@ LoadedStages::LoadedStages(const LoadJob& job, const Options& options, Backend& 
       codecs_(job.plan.codecs),
       stage_devices_(job.plan.stage_devices),
       has_versions_(job.plan.versions() > 1),
-      reports_checksums_(job.plan.reports_checksums) {
+      reports_checksums_(job.plan.reports_checksums),
+      works_alone_(works_alone(job.plan)),
+      deciding_stage_(deciding_stage(job.plan)),
+      clip_norm_(job.plan.clip_norm) {
   const Plan& plan = job.plan;
   const Copies copies = copies_of(plan);
   const StageCopy::Recipe recipe{.plan = plan,
@@ -81,6 +99,7 @@ void LoadedStages::stop_remembering_steps() {
 void LoadedStages::note(const std::string& activity) {
   work_.tick();
   if (!timing_) return;
+  backend_.wait();
   const double now_ms = monotonic_ms();
   timing_->seconds[activity] += (now_ms - timing_->noted_ms) / 1000;
   timing_->noted_ms = now_ms;
@@ -91,27 +110,56 @@ Tensor LoadedStages::prepare_to_send(int from_stage, const Output& output, const
   const bool crosses_link =
       output.kind == OutputKind::send && stage_devices_.at(output.stage) != stage_devices_.at(from_stage);
   const Packing packing = crosses_link ? codecs_.packing_for(output.name) : Packing{};
-  return packing.is_lossless() ? value.clone() : backend_.pack(value, packing);
+  return packing.is_lossless() ? backend_.fetch(value) : backend_.pack(value, packing);
 }
 
 void LoadedStages::take_norms(Stage& stage, int index, const TensorMap& changes, TaskDone& done) const {
   done.norms[index] = stage.gradient_norms(changes);
+  note_checksums(stage, index, done);
+}
+
+void LoadedStages::note_checksums(const Stage& stage, int index, TaskDone& done) const {
   if (!reports_checksums_) return;
   for (const auto& entry : done.norms[index])
     done.checksums[entry.first] = stage.gradient_checksums().at(entry.first);
 }
 
-TaskDone LoadedStages::run(const TaskJob& job) {
+void LoadedStages::finish_step(const TaskJob& job, TaskDone& done) {
   StageCopy& copy = copies_.at(job.copy);
   Stage& stage = copy.stage(job.stage);
+  const std::vector<Output>& outputs = stage.graph(job.call.graph).outputs;
+  if (job.stage == deciding_stage_ && backend_.decides_updates() && !job.call.rates.empty() &&
+      std::ranges::any_of(outputs, &Output::is_gradient)) {
+    // The UpdateJob that follows finds no changes left.
+    done.norms[job.stage] = stage.decide_update(job.call.graph, job.call.rates, clip_norm_);
+    note_checksums(stage, job.stage, done);
+  } else {
+    copy.changes(job.stage) = stage.changes(job.call.graph);
+    // Where gradients are averaged first, it is the norm of their mean that counts.
+    if (!exchange_) take_norms(stage, job.stage, copy.changes(job.stage), done);
+  }
+  note("norms");
+  for (const auto& [label, work] :
+       job.profiles ? stage.work(job.call.graph) : std::map<std::string, KernelWork>{}) {
+    done.operations[label] = work.operations;
+    done.bytes[label] = work.bytes;
+  }
+}
+
+TaskDone LoadedStages::run(const TaskJob& job) {
+  Stage& stage = copies_.at(job.copy).stage(job.stage);
   timing_.reset();
   if (job.profiles) timing_ = Timing{.noted_ms = monotonic_ms()};
+  TaskCall call = job.call;
+  call.is_profiled = job.profiles;
 
+  // All results are asked for before any is read, so that a GPU is waited for only once.
   TaskDone done;
-  for (const Produced& produced : stage.run(job.call, job.inputs)) {
+  TensorMap metrics;
+  for (const Produced& produced : stage.run(call, job.inputs)) {
     const Output& output = produced.output;
     if (output.kind == OutputKind::metric) {
-      done.metrics[output.name] = produced.value.at(0);
+      metrics[output.name] = backend_.fetch(produced.value);
       continue;
     }
     std::vector<TensorValue>& tensors = output.kind == OutputKind::send ? done.sends : done.results;
@@ -120,20 +168,15 @@ TaskDone LoadedStages::run(const TaskJob& job) {
                        .micro_batch = job.call.micro_batch,
                        .name = output.name,
                        .value = prepare_to_send(job.stage, output, produced.value)});
-    if (reports_checksums_ && output.kind == OutputKind::send)
-      done.checksums[output.name] += static_cast<std::uint32_t>(Checksum().add(tensors.back().value).value());
   }
   note(kCoding);
-  if (job.call.pass == Pass::finish) {
-    copy.changes(job.stage) = stage.changes(job.call.graph);
-    // Where gradients are averaged first, it is the norm of their mean that counts.
-    if (!exchange_) take_norms(stage, job.stage, copy.changes(job.stage), done);
-    note("norms");
-    for (const auto& [label, work] :
-         job.profiles ? stage.work(job.call.graph) : std::map<std::string, KernelWork>{}) {
-      done.operations[label] = work.operations;
-      done.bytes[label] = work.bytes;
-    }
+  if (job.call.pass == Pass::finish) finish_step(job, done);
+  backend_.await_fetches();
+  if (!works_alone_) backend_.start();
+  for (const auto& [name, value] : metrics) done.metrics[name] = value.at(0);
+  if (reports_checksums_) {
+    for (const TensorValue& sent : done.sends)
+      done.checksums[sent.name] += static_cast<std::uint32_t>(Checksum().add(sent.value).value());
   }
   if (timing_) done.activities = std::move(timing_->seconds);
   timing_.reset();
@@ -211,6 +254,7 @@ TaskDone LoadedStages::run(const UpdateJob& job) {
   }
   copy.update(job.updates);
   if (has_versions_ && job.aggregates) average_versions_into(copy);
+  if (!works_alone_) backend_.start();
   return {};
 }
 

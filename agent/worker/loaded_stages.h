@@ -52,6 +52,9 @@ class LoadedStages {
   void note(const std::string& activity);
   Tensor prepare_to_send(int from_stage, const Output& output, const Tensor& value) const;
   void take_norms(Stage& stage, int index, const TensorMap& changes, TaskDone& done) const;
+  void note_checksums(const Stage& stage, int index, TaskDone& done) const;
+  /// After the last pass: the norms, and the update too if the back end can decide on it.
+  void finish_step(const TaskJob& job, TaskDone& done);
   TensorMap mean_of_copies(int stage, const BlendJob& job);
   void average_versions_into(StageCopy& copy);
 
@@ -63,6 +66,12 @@ class LoadedStages {
   Names stage_devices_;
   bool has_versions_;
   bool reports_checksums_;
+  /// No other device waits for its work, so a GPU may hold a step back and start it as a whole.
+  bool works_alone_;
+  /// The stage that has all of a step's gradients, if one has. It need not ask how to clip, or whether to
+  /// skip.
+  std::optional<int> deciding_stage_;
+  double clip_norm_;
   std::optional<Timing> timing_;
   std::deque<StageCopy> copies_;
   /// By copy and stage.

@@ -113,4 +113,9 @@ OwnedData::Batch OwnedData::feed(const Order& order) {
   return feeder_->feed(order);
 }
 
+std::vector<Tensor> OwnedData::gather_ahead() {
+  const WorkCounter::Reading reading(work_);
+  return feeder_ ? feeder_->gather_ahead() : std::vector<Tensor>();
+}
+
 }  // namespace baton

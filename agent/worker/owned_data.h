@@ -26,6 +26,8 @@ class OwnedData {
 
   using Batch = BatchFeeder::Batch;
   Batch feed(const Order& order);
+  /// As in BatchFeeder.
+  std::vector<Tensor> gather_ahead();
 
  private:
   /// What was read for one request.

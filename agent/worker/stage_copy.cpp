@@ -19,8 +19,8 @@ bool needs_graph(const Plan& plan, size_t copy, int graph) {
 Tensor held_form(const Tensor& stored, const std::string& name, const std::map<std::string, size_t>& fetched,
                  Backend& backend) {
   const auto found = fetched.find(name);
-  if (found == fetched.end() || backend.memory() != nullptr)
-    return widened_view(stored).moved_to(backend.memory());
+  if (backend.memory() != nullptr && found != fetched.end()) return stored.moved_to(backend.memory());
+  if (found == fetched.end()) return widened_view(stored).moved_to(backend.memory());
   const bool stays_on_disk = found->second == 0;
   return widened_view(stays_on_disk ? stored : stored.moved_to(nullptr));
 }
@@ -31,6 +31,7 @@ StageCopy::StageCopy(const Recipe& recipe, size_t number) : backend_(recipe.back
   const Plan& plan = recipe.plan;
   for (const StageProgram& program : plan.stages) {
     StageOptions options = stage_options(program, copies_of(plan), plan.optimizers);
+    if (backend_.memory() != nullptr) options = on_gpu(std::move(options), program.narrow_weights);
     options.seed = plan.seed;
     options.progress = recipe.progress;
     options.secret = recipe.secret;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "baton/agent/worker/tell.h"
 #include "baton/engine/base/checksum.h"
 #include "baton/engine/platform/system.h"
 #include "baton/protocol/contracts/footprint.h"
@@ -21,7 +22,9 @@ JobResult Worker::execute(Job job) {
   work_.tick();
   if (memory_.has_come_near()) give_up_spare_memory();
   try {
-    return dispatch(job);
+    JobResult result = dispatch(job);
+    if (backend_ != nullptr) std::ranges::for_each(backend_->take_notices(), tell);
+    return result;
   } catch (const Error& failure) {
     const bool is_gpu_lost = failure.code() == Code::lost;
     if (is_gpu_lost) {
@@ -79,6 +82,8 @@ Profile Worker::run(const Probe& probe) {
   Profile profile = times_.measure(probe, *backend, threads, std::clamp(room, kLeastBytes, kMostBytes),
                                    [this] { work_.tick(); });
   return_free_memory();
+  if (backend->memory() != nullptr && !backends_.needs_gpu())
+    profile.cpu_free_bytes = available_memory_bytes();
   return profile;
 }
 
@@ -158,6 +163,7 @@ Ready Worker::run(LoadJob& job) {
 
 TaskDone Worker::run(const FeedJob& job) {
   OwnedData::Batch batch = data_.feed(job.order);
+  backend_->expect_inputs([this] { return data_.gather_ahead(); });
   return {.sends = std::move(batch.tensors), .metrics = std::move(batch.counts)};
 }
 

@@ -56,7 +56,10 @@ int64_t element_count(std::span<const int64_t> shape);
 Ints strides_of(const Shape& shape);
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
-constexpr size_t aligned(size_t bytes) { return (bytes + kAlignment - 1) / kAlignment * kAlignment; }
+constexpr size_t aligned(size_t bytes, size_t alignment) {
+  return (bytes + alignment - 1) / alignment * alignment;
+}
+constexpr size_t aligned(size_t bytes) { return aligned(bytes, kAlignment); }
 
 struct TensorType {
   DType dtype = DType::f32;

@@ -65,6 +65,24 @@ BATON_PORTABLE inline float from_fp16(std::uint16_t bits) {
   return (bits & 0x8000U) != 0 ? -value : value;
 }
 
+/// A block of a quantised weight has its scale in fp16, and then its levels. narrow_weights.h has the layout.
+inline constexpr std::int64_t kQuantizedBlock = 32;
+inline constexpr std::int64_t kQ8BlockBytes = 2 + kQuantizedBlock;
+inline constexpr std::int64_t kQ4BlockBytes = 2 + (kQuantizedBlock / 2);
+
+BATON_PORTABLE inline float block_scale(const std::uint8_t* block) {
+  return from_fp16(static_cast<std::uint16_t>(block[0] | (block[1] << 8U)));
+}
+
+/// These give the value at one place of a block.
+BATON_PORTABLE inline float from_q8(const std::uint8_t* block, unsigned place) {
+  return block_scale(block) * static_cast<float>(static_cast<std::int8_t>(block[2 + place]));
+}
+
+BATON_PORTABLE inline float from_q4(const std::uint8_t* block, unsigned place) {
+  return block_scale(block) * (static_cast<float>((block[2 + (place % 16)] >> (place / 16 * 4)) & 15U) - 8);
+}
+
 /// One block of int8, and its scale, which is not finite if a value is not.
 BATON_PORTABLE inline float quantize(const float* values, std::int64_t count, std::int8_t* bytes) {
   std::uint32_t largest = 0;

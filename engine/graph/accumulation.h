@@ -1,62 +1,15 @@
-// The order in which a lane's micro-batches combine, for gradients and running statistics alike.
-//
-// They are summed one by one within groups of about the square root of their number, and the groups' sums are
-// added in turn. A device that takes whole groups can therefore sum them without waiting for any other, and
-// the total has the bits that one device would give it. A tree would allow finer shares, but takes a copy of
-// the gradients for each level; this takes one more copy in all, and none under four micro-batches.
+// The order of an Accumulate node.
 #pragma once
 
-#include <bit>
-
 #include "baton/engine/base/attributes.h"
-#include "baton/engine/base/elementary.h"
+#include "baton/engine/graph/accumulation_order.h"
 
 namespace baton {
 
-/// The largest power of two whose square is at most `micro_batches`. The last group may be smaller.
-constexpr int64_t accumulation_group(int64_t micro_batches) {
-  return int64_t{1} << ((std::bit_width(static_cast<uint64_t>(micro_batches)) - 1) / 2);
+inline AccumulationOrder accumulation_order(const Attributes& attributes) {
+  const int64_t count = attributes.integer("count", 1);
+  BATON_CHECK(count > 0);
+  return {count, attributes.real("decay")};
 }
-
-/// Of Accumulate, which gives the sum of x[i] * decay^(count - 1 - i). With groups it has a second output,
-/// which holds the current group's sum.
-class AccumulationOrder {
- public:
-  explicit AccumulationOrder(const Attributes& attributes)
-      : count_(attributes.integer("count", 1)),
-        group_(accumulation_group(count_)),
-        decay_(attributes.real("decay")) {
-    BATON_CHECK(count_ > 0);
-  }
-
-  bool has_groups() const { return group_ > 1; }
-
-  /// Calls `apply(step)`, where `step(x, total, group)` takes in one element of this micro-batch. Without
-  /// groups, `group` is `total` too.
-  template <typename Apply>
-  BATON_PORTABLE void take_turn(int64_t index, const Apply& apply) const {
-    const float decay = decay_;
-    const int64_t place = index % group_;
-    const bool ends_group = place + 1 == group_ || index + 1 == count_;
-    if (index == 0) {
-      apply([](float x, float& total, float& group) { total = group = x; });
-    } else if (index < group_ || (place == 0 && ends_group)) {
-      apply([=](float x, float& total, float& /*group*/) { total = (total * decay) + x; });
-    } else if (place == 0) {
-      apply([](float x, float& /*total*/, float& group) { group = x; });
-    } else if (!ends_group) {
-      apply([=](float x, float& /*total*/, float& group) { group = (group * decay) + x; });
-    } else {
-      const auto over_group = static_cast<float>(elementary::whole_power(decay, place + 1));
-      apply(
-          [=](float x, float& total, float& group) { total = (total * over_group) + ((group * decay) + x); });
-    }
-  }
-
- private:
-  int64_t count_;
-  int64_t group_;
-  float decay_;
-};
 
 }  // namespace baton

@@ -58,12 +58,16 @@ Value Builder::state(const std::string& name, const TensorType& type, Role role)
 }
 
 Values Builder::add(std::string_view primitive, const Values& inputs, Attributes attributes) {
+  return add(find_primitive(primitive), inputs, std::move(attributes));
+}
+
+Values Builder::add(const Primitive& primitive, const Values& inputs, Attributes attributes) {
   if (graph_.tensors.size() > kMaxTensors)
     throw error(Code::limit, "the graph passes the limit of {} tensors", kMaxTensors);
-  Node node{&find_primitive(primitive), std::move(attributes)};
+  Node node{&primitive, std::move(attributes)};
   node.position = cursor_.position;
   // These must run for each micro-batch even on an input that is the same for all.
-  bool in_lane = primitive == "Dropout" || primitive == "AddNoise" || leaves_lane(node);
+  bool in_lane = primitive.name == "Dropout" || primitive.name == "AddNoise" || leaves_lane(node);
   bool constant = !in_lane;
   for (const Value& input : inputs) {
     const TensorInfo& tensor = input.info();
@@ -75,7 +79,7 @@ Values Builder::add(std::string_view primitive, const Values& inputs, Attributes
   // Tables of constants and outer products, such as the angles of rotary positions, need all their bits, and
   // would be no faster without them.
   const bool is_outer =
-      primitive == "MatMul" && inputs[0].dim(node.attributes.flag("transpose_a") ? -2 : -1) == 1;
+      primitive.name == "MatMul" && inputs[0].dim(node.attributes.flag("transpose_a") ? -2 : -1) == 1;
   if (!constant && !is_outer) set_precision(node, cursor_.precision);
   if (in_lane) {
     node.lane = cursor_.lane;

@@ -69,6 +69,8 @@ class Builder {
   /// One name gives one tensor, however often it is asked for.
   Value state(const std::string& name, const TensorType& type, Role role);
   Values add(std::string_view primitive, const Values& inputs, Attributes attributes = {});
+  /// The primitive may be a back end's own.
+  Values add(const Primitive& primitive, const Values& inputs, Attributes attributes);
 
   /// What the statistic will be after the step, which at first is the statistic itself. finish() makes it an
   /// output.

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "baton/engine/base/setting.h"
+#include "baton/engine/optim/steps.h"
 
 namespace baton {
 
@@ -60,9 +61,7 @@ double total_norm(const SquaredNorms& norms) {
   return std::sqrt(sum);
 }
 
-float clip_scale(double total_norm, double clip_norm) {
-  return clip_norm == 0 ? 1 : static_cast<float>(std::min(1.0, clip_norm / (total_norm + 1e-6)));
-}
+float clip_scale(double total_norm, double clip_norm) { return clipping_factor(total_norm, clip_norm); }
 
 std::vector<GroupUpdate> group_updates(const OptimizerGroups& optimizers, const std::vector<double>& rates,
                                        const SquaredNorms& norms, double clip_norm) {

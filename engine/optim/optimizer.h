@@ -31,6 +31,8 @@ struct Optimizer {
   /// All that it keeps for one parameter: the slots, then "PARAMETER/updates", which counts the updates. They
   /// exist from the first update on.
   Names state_names(const std::string& parameter) const;
+
+  bool operator==(const Optimizer&) const = default;
 };
 
 /// An optimizer for each model. A parameter belongs to the first group whose prefix its name has.

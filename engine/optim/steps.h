@@ -14,6 +14,12 @@ BATON_PORTABLE inline float square_of(float x) {
   return kept * kept;
 }
 
+/// What clip_scale() gives.
+BATON_PORTABLE inline float clipping_factor(double norm, double clip_norm) {
+  const double share = clip_norm / (norm + 1e-6);
+  return clip_norm != 0 && share < 1 ? static_cast<float>(share) : 1;
+}
+
 /// As the code that runs a step addresses them.
 struct StepBuffers {
   float* weights;

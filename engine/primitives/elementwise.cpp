@@ -59,13 +59,18 @@ Types converted(const Signature& node) {
 }
 
 Types accumulation(const Signature& node) {
-  return Types(AccumulationOrder(node.attributes).has_groups() ? 2 : 1, floats(node)[0]);
+  return Types(accumulation_order(node.attributes).has_groups() ? 2 : 1, floats(node)[0]);
 }
 
 template <DType From, DType To>
 Types stored_as(const Signature& node) {
   BATON_CHECK(node.inputs[0].dtype == From);
   return {{To, node.shape(0)}};
+}
+
+Types widened(const Signature& node) {
+  BATON_CHECK(is_narrow(node.inputs[0].dtype) && node.inputs[0].dtype != DType::bf16);
+  return {{DType::f32, node.shape(0)}};
 }
 
 // The values of a lane's `count` micro-batches, along a new first axis.
@@ -180,6 +185,8 @@ std::vector<Primitive> elementwise_primitives() {
       {"RoundToBf16", 1, 1, floats},
       {"ToBf16", 1, 1, stored_as<DType::f32, DType::bf16>},
       {"FromBf16", 1, 1, stored_as<DType::bf16, DType::f32>},
+      // For the other narrow types. See graph/stored_types.h.
+      {"Widen", 1, 1, widened},
       // The mask is a function of the step and the sample, so the backward pass draws it again instead of
       // keeping it.
       {"Dropout", 1, 1, floats,

@@ -12,6 +12,10 @@ void Backend::unpack(const Tensor& packed, const Tensor& target) {
   target.assign(baton::unpack(packed, target.type()));
 }
 
+std::vector<Digest> Backend::decide_update(const DeviceUpdate& /*update*/) {
+  throw error(Code::internal, "back end '{}' does not decide on updates", name());
+}
+
 std::vector<Tensor> run_primitive(Backend& backend, const Primitive& primitive, const Attributes& attributes,
                                   const std::vector<Tensor>& inputs, const Moment& moment) {
   KernelRequest request{primitive.name, attributes};

@@ -108,6 +108,31 @@ struct Recording {
   std::function<void()> replay;
 };
 
+/// All of a stage's changes in one step, with what it takes to decide on them.
+struct DeviceUpdate {
+  /// The gradient scales in their rules do not count.
+  std::span<const ParameterUpdate> parameters;
+  /// By parameter. Each group is clipped by its own norm.
+  std::span<const int> groups;
+  /// In these, `gradient` is the next value of `weights`.
+  std::span<const UpdateBuffers> statistics;
+  double clip_norm = 0;
+};
+
+/// What a back end needs of the places in an arena.
+struct ArenaRules {
+  size_t alignment = kAlignment;
+  /// A small tensor keeps its place for so many more kernels, so that those need not wait for its last
+  /// reader.
+  int overlapping_kernels = 0;
+};
+
+/// A GPU holds up to so many logits of a chunked loss at a time, which is more than a CPU does.
+inline constexpr int64_t kMostGpuLogits = 1 << 26;
+
+/// The attribute of a lowered node that names it in profiles.
+inline constexpr const char* kLabel = "label";
+
 /// Used by one thread at a time. It must outlive its kernels.
 class Backend {
  public:
@@ -119,6 +144,9 @@ class Backend {
   /// Back ends for which this is the same give the same bits.
   virtual std::string arithmetic() const { return fmt::format("{} on {}", name(), processor()); }
   virtual bool supports(std::string_view primitive) const = 0;
+  /// The graph that it would rather run. Each task keeps its inputs and its outputs. It may call
+  /// `still_working`.
+  virtual Graph lower(Graph graph, const std::function<void()>& /*still_working*/) { return graph; }
   virtual Kernel prepare(const KernelRequest& request) = 0;
   /// Of tensors in its memory, or on a CPU of references too.
   virtual std::vector<Digest> digests(const std::vector<Tensor>& tensors) = 0;
@@ -131,15 +159,37 @@ class Backend {
   virtual void run(const Moment& /*moment*/, Recording& /*recording*/, const std::function<void()>& kernels) {
     kernels();
   }
-  /// Until they are. Reading a tensor waits too.
+  /// It may hold work back until a result is needed, in order to start it all at once. This starts it now.
+  virtual void start() {}
+  /// Until all is done. Reading a tensor waits too.
   virtual void wait() {}
+  /// A copy on the host, which has its values only after await_fetches(), digests() or decide_update().
+  virtual Tensor fetch(const Tensor& tensor) { return tensor.clone(); }
+  virtual void await_fetches() {}
+  /// While it next waits for results, it may call `make` for the inputs that will follow, and send them
+  /// ahead.
+  virtual void expect_inputs(std::function<std::vector<Tensor>()> /*make*/) {
+  }  // NOLINT(performance-unnecessary-value-param)
+  virtual ArenaRules arena_rules() const { return {}; }
+
+  /// Whether it has decide_update().
+  virtual bool decides_updates() const { return false; }
+  /// Takes the norms, clips by them and updates, without the host in between. If any norm is not finite, it
+  /// changes nothing. Gives the gradients' digests.
+  virtual std::vector<Digest> decide_update(const DeviceUpdate& update);
+
   /// From its memory to the host, for a link.
   virtual Tensor pack(const Tensor& values, const Packing& packing);
   /// The other way.
   virtual void unpack(const Tensor& packed, const Tensor& target);
 
-  /// From now on it does not support the primitive.
-  void withhold(const std::string& primitive) { withheld_.insert(primitive); }
+  /// The ways in which it goes faster than by plain kernels, one at a time. It can do without any of them.
+  virtual Names fast_paths() const { return {}; }
+  /// What the user should know, such as why it is slower than it could be. Each is given once.
+  virtual Names take_notices() { return {}; }
+  /// From now on it does not support the primitive, or does not take the fast path.
+  void withhold(const std::string& name) { withheld_.insert(name); }
+  void offer_again(const std::string& name) { withheld_.erase(name); }
 
  protected:
   bool is_withheld(std::string_view primitive) const { return withheld_.contains(primitive); }

@@ -10,6 +10,15 @@
 #include "baton/engine/memory/planner.h"
 
 namespace baton {
+namespace {
+
+constexpr size_t kMostLabelledInputs = 6;
+
+std::string label_of(const Node& node) {
+  return node.attributes.text(kLabel, std::string(node.primitive->name));
+}
+
+}  // namespace
 
 /// The tasks laid end to end. Each has one tick to take its inputs, one for each node, and one to give its
 /// outputs.
@@ -56,9 +65,10 @@ Executable::Executable(Graph graph, Backend& backend, const ExecutableOptions& o
   chains_ = chain_nodes(graph_, tasks_, kernels_, owners);
   for (const Chain& chain : chains_ | std::views::join) {
     std::string& label = steps_[chain[0]].label;
-    for (const int node : chain)
-      label.append(label.empty() ? "" : "+").append(graph_.nodes[node].primitive->name);
-    for (const TensorId id : graph_.nodes[chain[0]].inputs) label += " " + to_string(graph_.type(id).shape);
+    for (const int node : chain) label.append(label.empty() ? "" : "+").append(label_of(graph_.nodes[node]));
+    const std::vector<TensorId>& inputs = graph_.nodes[chain[0]].inputs;
+    for (const TensorId id : std::span(inputs).first(std::min(inputs.size(), kMostLabelledInputs)))
+      label += " " + to_string(graph_.type(id).shape);
   }
   if (options.hands_gradients_over) find_hand_overs();
   Timeline timeline = trace();
@@ -241,6 +251,7 @@ void Executable::plan(Timeline timeline, int in_flight) {
   };
   const int loop_first = tick_of_task(1);
   const int loop_last = tick_of_task(tasks_.all().size() - 1) - 1;
+  const ArenaRules rules = backend_.arena_rules();
   std::vector<Lifetime> blocks(places_.size());
   for (TensorId id = 0; id < std::ssize(places_); ++id) {
     if (!in_arena(id)) continue;
@@ -250,7 +261,7 @@ void Executable::plan(Timeline timeline, int in_flight) {
     const bool outlives = lane == kOncePerStep ? meets_loop : in_flight > 1 && timeline.spans_tasks(id);
     if (!outlives || graph_.micro_batches() == 1) continue;
     places_[id].copies = std::min(in_flight, graph_.repeats(lane));
-    places_[id].stride = aligned(block.bytes);
+    places_[id].stride = aligned(block.bytes, rules.alignment);
     block = {places_[id].stride * places_[id].copies, std::min(block.first, loop_first),
              std::max(block.last, loop_last)};
   }
@@ -261,8 +272,14 @@ void Executable::plan(Timeline timeline, int in_flight) {
   const std::vector<std::pair<Fetch*, Lifetime>> fetches = list_fetches(timeline);
   for (const auto& entry : fetches) blocks.push_back(entry.second);
 
-  for (Lifetime& block : blocks)
-    block = {block.bytes, timeline.together[block.first].first, timeline.together[block.last].second};
+  for (Lifetime& block : blocks) {
+    // A kernel over more than this fills the largest device by itself.
+    constexpr size_t kSmallBytes = 32 << 20;
+    const int last = std::min(block.last + (block.bytes <= kSmallBytes ? rules.overlapping_kernels : 0),
+                              static_cast<int>(timeline.together.size()) - 1);
+    block = {aligned(block.bytes, rules.alignment), timeline.together[block.first].first,
+             timeline.together[last].second};
+  }
   live_bytes_ = peak_live_bytes(blocks);
   const MemoryPlan memory = plan_memory(blocks);
   for (size_t id = 0; id < places_.size(); ++id) places_[id].offset = memory.offsets[id];
@@ -278,6 +295,10 @@ void Executable::use_arena(std::byte* arena) {
   for (TensorId id = 0; id < std::ssize(places_); ++id) {
     if (in_arena(id)) places_[id].base = arena + places_[id].offset;
   }
+}
+
+void Executable::use_place(TensorId id, std::byte* address) {
+  if (in_arena(places_[id].owner)) places_[places_[id].owner].base = address;
 }
 
 void Executable::bind(std::byte* arena, const TensorMap& state) {
@@ -343,6 +364,8 @@ void Executable::run(const Chain& chain, const Moment& moment, const KernelListe
   }
   kernels_[chain[0]].run(call);
 }
+
+void Executable::forget_recordings() { std::ranges::fill(recordings_, Recording{}); }
 
 void Executable::run_within_kernel(const Moment& moment) {
   for (const Chain& chain : chains_ | std::views::join) run(chain, moment);

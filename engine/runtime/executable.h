@@ -60,7 +60,9 @@ class Executable {
   /// Runs the task's nodes. The caller has written its inputs. Allocates nothing.
   void run(const Task& task, const Moment& moment, const KernelListener& progress,
            const GradientTaker& take = {});
-  /// The same, slowly: each node runs by itself, and then `after_node` may look at its outputs.
+  /// The next run of each task calls its kernels one by one, and its listener between them.
+  void forget_recordings();
+  /// Like run(), slowly: each node runs by itself, and then `after_node` may look at its outputs.
   void run_node_by_node(const Task& task, const Moment& moment, const KernelListener& progress,
                         const std::function<void(const Node&)>& after_node);
   std::byte* address(TensorId id, const MicroBatch& micro_batch) const;
@@ -69,6 +71,10 @@ class Executable {
   /// turn, and all its tasks run as a part of one kernel.
   void use_arena(std::byte* arena);
   void use_state(TensorId id, std::byte* address) { places_[id].base = address; }
+  /// If a kernel writes the tensor, it does so there and not in the arena.
+  void use_place(TensorId id, std::byte* address);
+  /// The tensor whose memory this one uses.
+  TensorId owner_of(TensorId id) const;
   void run_within_kernel(const Moment& moment);
 
  private:
@@ -100,7 +106,6 @@ class Executable {
   struct Timeline;
 
   bool in_arena(TensorId id) const;
-  TensorId owner_of(TensorId id) const;
   KernelCall call_of(int node, const Moment& moment) const;
   void run(const Chain& chain, const Moment& moment, const KernelListener& progress = {});
   void find_hand_overs();

@@ -10,48 +10,92 @@ namespace {
 
 class LoopKernel {
  public:
-  LoopKernel(Backend& backend, Loop loop) : loop_(std::move(loop)), body_(std::move(loop_.body), backend) {
-    for (const Output& output : body_.graph().outputs) {
-      const TensorType& type = body_.graph().type(output.tensor);
-      copies_.push_back(backend.prepare({"Reshape", {{"shape", type.shape}}, {type}, {type}}));
+  LoopKernel(Backend& backend, Loop loop)
+      : loop_(std::move(loop)),
+        body_(backend.lower(std::move(loop_.body), {}), backend),
+        spare_offset_(aligned(body_.arena_bytes(), backend.arena_rules().alignment)) {
+    const Graph& body = body_.graph();
+    // Lowering may have given the inputs other ids, and left some out.
+    for (TensorId id = 0; id < std::ssize(body.tensors); ++id) {
+      if (body.tensors[id].role != Role::frozen) continue;
+      const size_t index = std::stoul(body.tensors[id].name);
+      inputs_.push_back({index, std::ranges::find(loop_.inputs, index, &Loop::Input::index)->access, id});
+    }
+    std::set<TensorId> owners;
+    for (const Output& output : body.outputs) {
+      const TensorType& type = body.type(output.tensor);
+      results_.push_back({.tensor = output.tensor,
+                          .bytes = type.bytes(),
+                          .is_first = owners.insert(body_.owner_of(output.tensor)).second,
+                          .copy = backend.prepare({"Reshape", {{"shape", type.shape}}, {type}, {type}})});
     }
   }
 
-  size_t scratch_bytes() const { return body_.arena_bytes(); }
+  size_t scratch_bytes() const { return spare_offset_ + (loop_.turns > 1 ? results_.back().bytes : 0); }
 
   void run(const KernelCall& call) {
     body_.use_arena(call.scratch);
+    std::byte* carried = nullptr;
     for (int64_t turn = 0; turn < loop_.turns; ++turn) {
       const int64_t entry = loop_.is_reversed ? loop_.turns - 1 - turn : turn;
-      for (const Loop::Input& input : loop_.inputs) {
+      for (const Loop::Input& input : inputs_) {
         std::byte* address = call.inputs[input.index];
         if (input.access == Loop::Access::turn) address += entry * body_.graph().type(input.tensor).bytes();
-        if (input.access == Loop::Access::carried && turn > 0) address = call.outputs.back();
+        if (input.access == Loop::Access::carried && turn > 0) address = carried;
         body_.use_state(input.tensor, address);
       }
-      body_.run_within_kernel(call.moment);
-      copy_outputs(call, entry);
+      carried = take_turn(call, entry, loop_.turns - 1 - turn);
       if (call.still_working != nullptr) (*call.still_working)();
     }
   }
 
  private:
-  /// The carried value goes last, since another output may be the one that it replaces.
-  void copy_outputs(const KernelCall& call, int64_t entry) const {
-    for (size_t index = 0; index < copies_.size(); ++index) {
-      const TensorId id = body_.graph().outputs[index].tensor;
-      const bool is_stacked = index + 1 < copies_.size();
-      std::byte* const from = body_.address(id, {});
-      std::byte* const to = call.outputs[index] + (is_stacked ? entry * body_.graph().type(id).bytes() : 0);
-      copies_[index].run({.inputs = {&from, 1}, .outputs = {&to, 1}, .moment = call.moment});
+  struct Result {
+    TensorId tensor = 0;
+    size_t bytes = 0;
+    /// No earlier result has the same memory, so the body can write this one straight to its place.
+    bool is_first = false;
+    /// For where it cannot. It is a kernel, because the host may not be able to reach the back end's memory.
+    Kernel copy;
+  };
+
+  /// The carried value goes to two places by turns, since the body reads the last one while it writes the
+  /// next.
+  std::byte* place_of(const KernelCall& call, size_t index, int64_t entry, int64_t turns_left) const {
+    if (index + 1 < results_.size()) return call.outputs[index] + (entry * results_[index].bytes);
+    return turns_left % 2 == 0 ? call.outputs[index] : call.scratch + spare_offset_;
+  }
+
+  /// Returns where the carried value is.
+  std::byte* take_turn(const KernelCall& call, int64_t entry, int64_t turns_left) {
+    for (size_t index = 0; index < results_.size(); ++index) {
+      if (results_[index].is_first)
+        body_.use_place(results_[index].tensor, place_of(call, index, entry, turns_left));
     }
+    body_.run_within_kernel(call.moment);
+    for (size_t index = 0; index < results_.size(); ++index) {
+      std::byte* const from = body_.address(results_[index].tensor, {});
+      std::byte* const to = place_of(call, index, entry, turns_left);
+      // The next turn can read the carried value wherever it is.
+      const bool may_stay = index + 1 == results_.size() && turns_left > 0;
+      if (from != to && !may_stay)
+        results_[index].copy.run({.inputs = {&from, 1}, .outputs = {&to, 1}, .moment = call.moment});
+    }
+    return body_.address(results_.back().tensor, {});
   }
 
   Loop loop_;
   Executable body_;
-  /// By output. They are kernels, because the host may not be able to reach the back end's memory.
-  std::vector<Kernel> copies_;
+  size_t spare_offset_;
+  std::vector<Loop::Input> inputs_;
+  std::vector<Result> results_;
 };
+
+Kernel kernel_of(Backend& backend, Loop loop) {
+  const auto kernel = std::make_shared<LoopKernel>(backend, std::move(loop));
+  return {.run = [kernel](const KernelCall& call) { kernel->run(call); },
+          .scratch_bytes = kernel->scratch_bytes()};
+}
 
 }  // namespace
 
@@ -62,10 +106,14 @@ bool is_loop(std::string_view primitive) {
 }
 
 Kernel prepare_loop(Backend& backend, const KernelRequest& request) {
-  const auto kernel = std::make_shared<LoopKernel>(
-      backend, loop_of(find_primitive(request.primitive), {request.inputs, request.attributes}));
-  return {.run = [kernel](const KernelCall& call) { kernel->run(call); },
-          .scratch_bytes = kernel->scratch_bytes()};
+  return kernel_of(backend, loop_of(find_primitive(request.primitive), {request.inputs, request.attributes}));
+}
+
+Kernel prepare_lowered(Backend& backend, const KernelRequest& request) {
+  return kernel_of(backend,
+                   expanded({request.inputs, {}}, [&](const Values& inputs, const Attributes& /*none*/) {
+                     return inputs[0].builder().add(request.primitive, inputs, request.attributes);
+                   }));
 }
 
 }  // namespace baton

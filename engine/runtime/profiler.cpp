@@ -6,6 +6,7 @@
 #include "baton/engine/base/overloaded.h"
 #include "baton/engine/graph/primitive.h"
 #include "baton/engine/platform/system.h"
+#include "baton/engine/runtime/loop_kernel.h"
 
 namespace baton {
 namespace {
@@ -76,24 +77,29 @@ std::string kernel_signature(const Graph& graph, const Node& node) {
 std::optional<Timing> Profiler::time(const Graph& graph, const Node& node, double budget_ms) {
   std::vector<TensorType> types = graph.types(node.inputs);
   std::ranges::copy(graph.types(node.outputs), std::back_inserter(types));
+  const size_t alignment = backend_.arena_rules().alignment;
   size_t bytes = 0;
-  for (const TensorType& type : types) bytes += aligned(type.bytes());
+  for (const TensorType& type : types) bytes += aligned(type.bytes(), alignment);
   if (bytes > most_bytes_ || !backend_.supports(node.primitive->name)) return std::nullopt;
-  const Kernel kernel = backend_.prepare(
-      {node.primitive->name, node.attributes, graph.types(node.inputs), graph.types(node.outputs)});
+  const KernelRequest request{node.primitive->name, node.attributes, graph.types(node.inputs),
+                              graph.types(node.outputs)};
+  // A GPU's plain kernel says nothing of how fast it does a product. For the rest, that is near enough to
+  // save compiling a kernel that fusion would never use.
+  const bool is_here = backend_.memory() == nullptr;
+  const bool is_lowered = !is_here && node.primitive->cost != nullptr;
+  const Kernel kernel = is_lowered ? prepare_lowered(backend_, request) : backend_.prepare(request);
   if (bytes + kernel.scratch_bytes > most_bytes_) return std::nullopt;
   arena_.reserve(bytes + aligned(kernel.scratch_bytes) + kColdBytes, backend_.memory());
   std::vector<std::byte*> places;
   std::byte* next = arena_.data();
   for (const TensorType& type : types) {
     fill(places.emplace_back(next), type, backend_.memory());
-    next += aligned(type.bytes());
+    next += aligned(type.bytes(), alignment);
   }
   const Moment moment{.micro_batch = {.lane = 0, .index_in_lane = 1, .samples = 1}};
   const std::span<std::byte* const> all(places);
   // In a real step, only what the kernel before has written is still in the cache.
   std::byte* other = next + aligned(kernel.scratch_bytes);
-  const bool is_here = backend_.memory() == nullptr;
   if (is_here) std::fill_n(other, kColdBytes, std::byte{1});
   const auto cool = [&] {
     if (!is_here) return;
@@ -114,7 +120,11 @@ std::optional<Timing> Profiler::time(const Graph& graph, const Node& node, doubl
     });
     backend_.wait();
   };
-  if (!is_here) run();
+  // It records the second run, and makes a graph of the third.
+  if (!is_here) {
+    run();
+    run();
+  }
   const Timing timing = repeat(budget_ms, cool, run);
   return Timing{timing.least_s / calls, timing.mean_s / calls};
 }

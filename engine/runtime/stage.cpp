@@ -1,26 +1,18 @@
 #include "baton/engine/runtime/stage.h"
 
 #include <algorithm>
-#include <cmath>
 #include <set>
 
 #include "baton/engine/base/reference.h"
 #include "baton/engine/formats/packing.h"
 #include "baton/engine/graph/reschedule.h"
+#include "baton/engine/graph/stored_types.h"
 #include "baton/engine/optim/sparse_gradients.h"
 
 namespace baton {
-namespace {
 
-/// As the back end addresses them, which the host may not be able to.
-std::span<float> floats_of(const Tensor& tensor) {
-  BATON_CHECK(tensor.dtype() == DType::f32);
-  return {reinterpret_cast<float*>(tensor.data()), static_cast<size_t>(tensor.elements())};
-}
-
-}  // namespace
-
-StageOptions on_gpu(StageOptions options) {
+StageOptions on_gpu(StageOptions options, std::map<std::string, DType> stored_types) {
+  options.stored_types.merge(stored_types);
   options.fetched.clear();
   options.has_sparse_gradients = false;
   return options;
@@ -34,7 +26,8 @@ std::map<std::string, size_t> references_among(const TensorMap& weights) {
   return references;
 }
 
-Stage::Stage(Backend& backend, StageOptions options) : backend_(backend), options_(std::move(options)) {
+Stage::Stage(Backend& backend, StageOptions options)
+    : backend_(backend), options_(std::move(options)), updater_(backend, options_.optimizers) {
   if (backend.memory() != nullptr) options_ = on_gpu(std::move(options_));
 }
 
@@ -43,6 +36,7 @@ Tensor Stage::view(const Executable& executable, TensorId id, const MicroBatch& 
 }
 
 int Stage::add_graph(Graph graph) {
+  if (!options_.stored_types.empty()) graph = read_stored_types(graph, options_.stored_types);
   for (const TensorInfo& tensor : graph.tensors) {
     if (is_state(tensor.role))
       BATON_CHECK(expected_.emplace(tensor.name, tensor.type).first->second == tensor.type);
@@ -55,7 +49,7 @@ int Stage::add_graph(Graph graph) {
     const TensorType& type = graph.type(output.tensor);
     BATON_CHECK(expected_.emplace(output.name, type).first->second == type);
     updated_.insert(output.name);
-    if (output.is_gradient()) trained_.insert(output.name);
+    if (output.is_gradient()) updater_.add_parameter(output.name);
     has_gradients |= output.is_gradient();
   }
   // Neither pass changes which task needs an input or gives an output.
@@ -64,7 +58,11 @@ int Stage::add_graph(Graph graph) {
   ExecutableOptions options{.in_flight = options_.in_flight,
                             .hands_gradients_over = options_.updates_per_layer};
   for (const auto& entry : options_.fetched) options.fetched.insert(entry.first);
-  graphs_.emplace_back(std::move(graph), backend_, options);
+  if (backend_.memory() != nullptr) written_.push_back(graph);
+  const auto still_working = [this] {
+    if (options_.progress) options_.progress("compiling");
+  };
+  graphs_.emplace_back(backend_.lower(std::move(graph), still_working), backend_, options);
   bound_ = false;
   return static_cast<int>(graphs_.size() - 1);
 }
@@ -104,7 +102,7 @@ size_t Stage::updated_bytes() const {
 
 size_t Stage::optimizer_bytes() const {
   size_t bytes = 0;
-  for (const std::string& name : trained_)
+  for (const std::string& name : updater_.trained())
     bytes += expected_.at(name).bytes() * options_.optimizers.of(name).slots().size();
   return bytes;
 }
@@ -156,15 +154,21 @@ void Stage::bind() {
     if (!options_.fetched.contains(name)) found->second = found->second.moved_to(backend_.memory());
   }
   arena_.reserve(arena_bytes(), backend_.memory());
-  TensorMap lasting = state_;
   for (auto& [name, cache] : caches_) {
     if (!cache.defined()) cache = Tensor::zeros(cache.type()).moved_to(backend_.memory());
-    lasting[name] = cache;
   }
+  const TensorMap lasting = lasting_tensors();
   for (Executable& executable : graphs_) executable.bind(arena_.data(), lasting);
   packed_.reserve(packed_bytes());
   packed_for_ = nullptr;
+  updater_.forget_lists();
   bound_ = true;
+}
+
+TensorMap Stage::lasting_tensors() const {
+  TensorMap lasting = state_;
+  for (const auto& [name, cache] : caches_) lasting[name] = cache;
+  return lasting;
 }
 
 Moment Stage::moment_of(const TaskCall& call) const {
@@ -175,9 +179,9 @@ Moment Stage::moment_of(const TaskCall& call) const {
   return moment;
 }
 
-const Task& Stage::place_inputs(const TaskCall& call, const Moment& moment, const TensorMap& inputs) {
+const Task& Stage::place_inputs(Executable& executable, const TaskCall& call, const Moment& moment,
+                                const TensorMap& inputs) {
   if (!bound_) bind();
-  Executable& executable = graphs_.at(call.graph);
   if (packed_for_ != &executable) executable.keep_packed_weights(packed_.data(), packing_limit_bytes_);
   packed_for_ = &executable;
   const Task& task = executable.tasks().at(call.pass, moment.micro_batch.lane);
@@ -197,10 +201,14 @@ const Task& Stage::place_inputs(const TaskCall& call, const Moment& moment, cons
 std::vector<Produced> Stage::run(const TaskCall& call, const TensorMap& inputs) {
   Executable& executable = graphs_.at(call.graph);
   const Moment moment = moment_of(call);
-  const Task& task = place_inputs(call, moment, inputs);
+  const Task& task = place_inputs(executable, call, moment, inputs);
+  if (call.is_profiled) executable.forget_recordings();
   if (options_.progress) options_.progress(kCoding);
-  if (call.pass <= Pass::forward) applied_norms_.clear();
-  const auto update = [&](const std::string& name) { update_in_backward(call, name); };
+  if (call.pass <= Pass::forward) updater_.begin_step();
+  const auto update = [&](const std::string& name) {
+    updater_.update_one(state_, name, change_of(call.graph, name), call.rates);
+    if (options_.progress) options_.progress("update");
+  };
   executable.run(task, moment, options_.progress,
                  options_.updates_per_layer ? GradientTaker(std::cref(update)) : nullptr);
 
@@ -227,9 +235,22 @@ bool Stage::is_last_task(const TaskCall& call) const {
 
 std::optional<NonFinite> Stage::find_non_finite(const std::vector<std::pair<TaskCall, TensorMap>>& tasks) {
   // With other weights the tasks would give other results.
-  if (std::ranges::any_of(applied_norms_, [](const auto& entry) { return std::isfinite(entry.second); }))
-    return std::nullopt;
-  Executable& executable = graphs_.at(tasks.at(0).first.graph);
+  if (updater_.has_updated()) return std::nullopt;
+  const int index = tasks.at(0).first.graph;
+  if (backend_.memory() == nullptr) return search(graphs_.at(index), tasks);
+  // A generated kernel is several nodes in one, so the search takes plain kernels, in an arena of its own.
+  Executable plain(written_.at(index), backend_, {.in_flight = options_.in_flight});
+  if (static_cast<int64_t>(plain.arena_bytes()) > backend_.memory()->free_bytes()) return std::nullopt;
+  Arena arena;
+  arena.reserve(plain.arena_bytes(), backend_.memory());
+  plain.bind(arena.data(), lasting_tensors());
+  std::optional<NonFinite> found = search(plain, tasks);
+  packed_for_ = nullptr;
+  return found;
+}
+
+std::optional<NonFinite> Stage::search(Executable& executable,
+                                       const std::vector<std::pair<TaskCall, TensorMap>>& tasks) {
   const Graph& step = executable.graph();
   NonFiniteTracer tracer(step);
   for (TensorId id = 0; id < std::ssize(step.tensors); ++id) {
@@ -241,7 +262,7 @@ std::optional<NonFinite> Stage::find_non_finite(const std::vector<std::pair<Task
   for (const auto& [call, inputs] : tasks) {
     const Moment moment = moment_of(call);
     const int micro_batch = call.micro_batch;
-    const Task& task = place_inputs(call, moment, inputs);
+    const Task& task = place_inputs(executable, call, moment, inputs);
     for (const TensorId id : task.inputs)
       tracer.see_given(id, micro_batch, view(executable, id, moment.micro_batch));
     executable.run_node_by_node(task, moment, options_.progress, [&](const Node& node) {
@@ -293,99 +314,15 @@ TensorMap Stage::changes(int graph) const {
   return found;
 }
 
-Tensor Stage::readable(const Tensor& gradient) const {
-  return backend_.memory() == nullptr ? gradient : gradient.moved_to(backend_.memory());
-}
-
 TensorMap Stage::gradients(int graph) const {
   TensorMap found = changes(graph);
   std::erase_if(found, [&](const auto& entry) { return !trains(entry.first); });
   return found;
 }
 
-SquaredNorms Stage::gradient_norms(const TensorMap& changes) {
-  Names names;
-  std::vector<Tensor> gradients;
-  for (const auto& [name, change] : changes) {
-    if (!trains(name)) continue;
-    names.push_back(name);
-    gradients.push_back(readable(change));
-  }
-  const std::vector<Digest> digests = backend_.digests(gradients);
-  SquaredNorms norms = applied_norms_;
-  for (size_t i = 0; i < names.size(); ++i) {
-    norms[names[i]] = digests[i].squared_norm;
-    checksums_[names[i]] = digests[i].checksum;
-  }
-  return norms;
-}
-
-std::span<float> Stage::slot(const std::string& name, const TensorType& type) {
-  auto found = state_.find(name);
-  if (found == state_.end())
-    found = state_.emplace(name, Tensor::zeros(type).moved_to(backend_.memory())).first;
-  if (found->second.type() != type) {
-    throw error(Code::shape, "'{}' must be {}, but is {}", name, to_string(type),
-                to_string(found->second.type()));
-  }
-  return floats_of(found->second);
-}
-
-void Stage::apply(const std::string& name, const Tensor& gradient, const GroupUpdate& step,
-                  std::vector<ParameterUpdate>& pending) {
-  const Tensor& target = state_.at(name);
-  const Optimizer& optimizer = options_.optimizers.of(name);
-  const Names kept = optimizer.state_names(name);
-  UpdateBuffers whole{.weights = floats_of(target)};
-  for (size_t i = 0; i + 1 < kept.size(); ++i) whole.slots.at(i) = slot(kept[i], target.type());
-  // Counted for each parameter, so that all state is keyed by a tensor's name and can move with it.
-  Tensor& count = state_[kept.back()];
-  if (!count.defined()) count = Tensor::integers({}, {0});
-  const UpdateRule rule{optimizer, step.rate, step.gradient_scale, ++count.values<int64_t>()[0]};
-  if (!is_reference(gradient)) {
-    whole.gradient = floats_of(gradient);
-    return pending.push_back({rule, whole});
-  }
-  // Each value is updated by itself, so a block at a time gives the same bits.
-  size_t first = 0;
-  for_each_block(gradient, [&](std::span<const std::byte> block) {
-    const std::span values(reinterpret_cast<const float*>(block.data()), block.size() / sizeof(float));
-    const auto part = [&](std::span<float> all) {
-      return all.empty() ? all : all.subspan(first, values.size());
-    };
-    const ParameterUpdate update{rule,
-                                 {part(whole.weights), values, {part(whole.slots[0]), part(whole.slots[1])}}};
-    backend_.update({&update, 1});
-    first += values.size();
-  });
-}
-
-void Stage::update_in_backward(const TaskCall& call, const std::string& name) {
-  const Tensor gradient = change_of(call.graph, name);
-  const Digest digest = backend_.digests({gradient})[0];
-  applied_norms_[name] = digest.squared_norm;
-  checksums_[name] = digest.checksum;
-  // The step's norm is not known yet, so each parameter has to decide for itself.
-  std::vector<ParameterUpdate> pending;
-  if (std::isfinite(applied_norms_[name]))
-    apply(name, gradient, {.rate = call.rates.at(options_.optimizers.index_of(name))}, pending);
-  backend_.update(pending);
-  if (options_.progress) options_.progress("update");
-}
-
-void Stage::update(const TensorMap& changes, const std::vector<GroupUpdate>& updates) {
-  std::vector<ParameterUpdate> pending;
-  std::vector<Tensor> gradients;  // any copies must outlive the pass
-  for (const auto& [name, change] : changes) {
-    BATON_CHECK(change.type() == state_.at(name).type());
-    if (trains(name)) {
-      apply(name, gradients.emplace_back(readable(change)), updates.at(options_.optimizers.index_of(name)),
-            pending);
-    } else {
-      state_.at(name).assign(change);
-    }
-  }
-  backend_.update(pending);
+SquaredNorms Stage::decide_update(int graph, const std::vector<double>& rates, double clip_norm) {
+  if (!updater_.has_listed(graph)) updater_.list_changes(graph, state_, changes(graph));
+  return updater_.decide_update(graph, state_, rates, clip_norm);
 }
 
 }  // namespace baton

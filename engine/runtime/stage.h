@@ -9,6 +9,7 @@
 #include "baton/engine/memory/arena.h"
 #include "baton/engine/runtime/executable.h"
 #include "baton/engine/runtime/non_finite.h"
+#include "baton/engine/runtime/stage_updater.h"
 
 namespace baton {
 
@@ -26,6 +27,8 @@ struct StageOptions {
   /// The weights that are read anew for each kernel that needs them, from their files or their narrow forms.
   /// With each is the memory that it takes in between. A GPU holds all its weights, and ignores this.
   std::map<std::string, size_t> fetched;
+  /// The frozen weights that are restored in these narrow types, and widened within the graph. For a GPU.
+  std::map<std::string, DType> stored_types;
   /// Embeddings store only the rows of their gradients that are not zero. changes() then gives references for
   /// them. A GPU ignores this.
   bool has_sparse_gradients = false;
@@ -34,8 +37,8 @@ struct StageOptions {
   bool updates_per_layer = false;
 };
 
-/// Without those that a GPU ignores.
-StageOptions on_gpu(StageOptions options);
+/// Without those that a GPU ignores. It holds these weights in their narrow types.
+StageOptions on_gpu(StageOptions options, std::map<std::string, DType> stored_types = {});
 
 /// For StageOptions::fetched: those of the weights that are references.
 std::map<std::string, size_t> references_among(const TensorMap& weights);
@@ -51,6 +54,8 @@ struct TaskCall {
   int64_t first_sample = 0;
   /// For a stage that updates per layer: the learning rate of each optimizer.
   std::vector<double> rates;
+  /// The listener is called after each kernel even where the task would be replayed as a whole.
+  bool is_profiled = false;
 };
 
 struct Produced {
@@ -107,40 +112,42 @@ class Stage {
   /// Those, and the next values of its statistics.
   TensorMap changes(int graph) const;
   /// Of the gradients among such changes, and of those that the step has applied.
-  SquaredNorms gradient_norms(const TensorMap& changes);
+  SquaredNorms gradient_norms(const TensorMap& changes) { return updater_.gradient_norms(changes); }
   /// Of the gradients whose norms were last taken, as a Digest has them.
-  const std::map<std::string, std::uint32_t>& gradient_checksums() const { return checksums_; }
+  const std::map<std::string, std::uint32_t>& gradient_checksums() const { return updater_.checksums(); }
   /// Applies the gradients, as each group's update says, and moves the statistics on.
-  void update(const TensorMap& changes, const std::vector<GroupUpdate>& updates);
-  bool trains(const std::string& name) const { return trained_.contains(name); }
+  void update(const TensorMap& changes, const std::vector<GroupUpdate>& updates) {
+    updater_.update(state_, changes, updates);
+  }
+  /// Does what gradient_norms() and update() do, for a step whose gradients are all here, on a back end that
+  /// decides on updates. It changes nothing if a norm is not finite.
+  SquaredNorms decide_update(int graph, const std::vector<double>& rates, double clip_norm);
+  bool trains(const std::string& name) const { return updater_.trained().contains(name); }
 
  private:
   void bind();
+  /// The state and the caches.
+  TensorMap lasting_tensors() const;
   Moment moment_of(const TaskCall& call) const;
   /// Returns the task.
-  const Task& place_inputs(const TaskCall& call, const Moment& moment, const TensorMap& inputs);
+  const Task& place_inputs(Executable& executable, const TaskCall& call, const Moment& moment,
+                           const TensorMap& inputs);
+  std::optional<NonFinite> search(Executable& executable,
+                                  const std::vector<std::pair<TaskCall, TensorMap>>& tasks);
   Tensor view(const Executable& executable, TensorId id, const MicroBatch& micro_batch = {}) const;
   Tensor change_of(int graph, const std::string& name) const;
-  /// Itself, or a copy if the back end cannot read it where it is.
-  Tensor readable(const Tensor& gradient) const;
-  void update_in_backward(const TaskCall& call, const std::string& name);
-  /// Adds the update to `pending`, or if the gradient is a reference does it at once.
-  void apply(const std::string& name, const Tensor& gradient, const GroupUpdate& step,
-             std::vector<ParameterUpdate>& pending);
-  std::span<float> slot(const std::string& name, const TensorType& type);
 
   Backend& backend_;
   StageOptions options_;
   std::deque<Executable> graphs_;
+  /// On a GPU: the graphs before they were lowered.
+  std::deque<Graph> written_;
   std::map<std::string, TensorType> expected_;
   std::set<std::string> updated_;
-  std::set<std::string> trained_;
   TensorMap state_;
   /// Each has only its type until the stage is bound.
   TensorMap caches_;
-  /// Where the stage updates per layer: of the gradients that the step has handed over.
-  SquaredNorms applied_norms_;
-  std::map<std::string, std::uint32_t> checksums_;
+  StageUpdater updater_;
   Arena arena_;
   size_t packing_limit_bytes_ = 0;
   /// The graphs share this too. It holds the packed weights of the one that ran last.

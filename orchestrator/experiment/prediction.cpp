@@ -219,8 +219,10 @@ Objective generating_objective(Objective objective, const Completion& completion
 
 void prepare_generation(Experiment& experiment, const Completion& completion) {
   read_input_owners(experiment, {});
-  // The products of one row, and the order of their sums, are the CPU's.
-  for (Device& device : experiment.devices) device.backend = "cpu";
+  // Only the CPU's arithmetic gives the same tokens everywhere, so a GPU has to be asked for by name.
+  for (Device& device : experiment.devices) {
+    if (!device.backend.starts_with("cuda")) device.backend = "cpu";
+  }
   // The answer must not depend on where it is computed.
   experiment.codecs = {};
   experiment.warnings.clear();

@@ -103,7 +103,6 @@ void add_state(const Experiment& experiment, const Segment& segment, Costs& cost
     const auto stored_bytes = static_cast<double>(stored_type_of(experiment, *tensor).bytes());
     if (tensor->role == Role::frozen) {
       first.frozen_bytes += stored_bytes;
-      first.widening_bytes += bytes_of(*tensor) - stored_bytes;
     } else if (tensor->role == Role::cache) {
       first.updated_bytes += bytes_of(*tensor);
     } else {

@@ -25,8 +25,6 @@ struct Piece {
   /// As they are stored; and the largest of them once it is widened.
   double frozen_bytes = 0;
   double largest_frozen_bytes = 0;
-  /// What widening them all adds.
-  double widening_bytes = 0;
   double updated_bytes = 0;
   /// The gradients take less than the weights where they are sparse.
   double gradient_bytes = 0;

@@ -75,7 +75,6 @@ Estimator::Estimator(const Experiment& experiment, const Costs& costs, const Cat
       scale_(static_cast<double>(costs.micro_batches) / micro_batches),
       cores_(available_cores()),
       frozen_(running_sums(costs, &Piece::frozen_bytes)),
-      widening_(running_sums(costs, &Piece::widening_bytes)),
       updated_(running_sums(costs, &Piece::updated_bytes)),
       gradient_(running_sums(costs, &Piece::gradient_bytes)),
       optimizer_(running_sums(costs, &Piece::optimizer_bytes)),
@@ -261,11 +260,8 @@ bool Estimator::count_bytes(std::span<const Slice> slices, int device) {
     if (slices[index].device != device) continue;
     const int begin = begin_of(slices, index);
     const int end = slices[index].end;
-    if (worker.is_gpu) {
-      // It holds its frozen weights widened, and its gradients dense.
-      load.bytes +=
-          between(widening_, begin, end) + between(updated_, begin, end) - between(gradient_, begin, end);
-    }
+    // A GPU holds its gradients dense.
+    if (worker.is_gpu) load.bytes += between(updated_, begin, end) - between(gradient_, begin, end);
     load.bytes += frozen_bytes(begin, end, load.streams_frozen) +
                   stage_bytes(begin, end, result_.stages[index], load.thrift, worker.is_group ? 1 : copies_);
   }

@@ -128,7 +128,7 @@ class Estimator {
   double copies_ = 1;
   std::vector<Worker> devices_;
   std::vector<LinkSpeed> links_;  ///< by both devices
-  Sums frozen_, widening_, updated_, gradient_, optimizer_, kept_, fed_, crossing_, backward_;
+  Sums frozen_, updated_, gradient_, optimizer_, kept_, fed_, crossing_, backward_;
   /// working_[k][i] is the largest `working_bytes` among the 2^k pieces that start at piece i.
   std::vector<std::vector<double>> working_;
 

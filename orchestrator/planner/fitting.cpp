@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include "baton/engine/graph/bit_masks.h"
+#include "baton/engine/graph/primitive.h"
 #include "baton/engine/graph/reschedule.h"
 #include "baton/engine/runtime/stage.h"
 
@@ -13,6 +14,9 @@ struct Tuning {
   Thrift thrift = Thrift::none;
   bool defers = false;
   bool streams_frozen = false;
+  /// It keeps each activation as it is. On a CPU, doing without some costs nothing, since that fits the
+  /// caches better. On a GPU it costs kernels.
+  bool keeps_all = false;
 };
 
 StageProgram tuned(const FittedStage& stage, const Tuning& tuning) {
@@ -22,10 +26,10 @@ StageProgram tuned(const FittedStage& stage, const Tuning& tuning) {
   for (Graph& graph : schedule.graphs) {
     if (tuning.thrift >= Thrift::recomputes) {
       graph = recompute_activations(graph, stage.segments.at(tuning.thrift == Thrift::one_in_flight ? 1 : 0));
-    } else {
+    } else if (!tuning.keeps_all) {
       graph = recompute_cheap_activations(graph);
     }
-    graph = keep_activations_as_bf16(keep_masks_as_bits(graph));
+    if (!tuning.keeps_all) graph = keep_activations_as_bf16(keep_masks_as_bits(graph));
     const bool trains = std::ranges::count(graph.outputs, OutputKind::gradient, &Output::kind) > 0;
     // Whoever asks for updates per layer is short of memory, which deferring costs.
     if (tuning.defers && trains && !schedule.updates_per_layer)
@@ -34,12 +38,27 @@ StageProgram tuned(const FittedStage& stage, const Tuning& tuning) {
   return schedule;
 }
 
+/// What a GPU's own form of the stage may take beyond a CPU's: for kernels side by side, for factors in bf16,
+/// and for a loss's logits with their gradient. The libraries' workspaces are set aside when it is measured.
+int64_t lowering_bytes(const Stage& stage, const StageProgram& program) {
+  int64_t logits = 0;
+  for (const Graph& graph : program.graphs) {
+    for (const Node& node : graph.nodes) {
+      if (node.primitive->name.starts_with("Head"))
+        logits = std::max(logits, graph.type(node.inputs[0]).shape[0] * graph.type(node.inputs[1]).shape[0]);
+    }
+  }
+  return static_cast<int64_t>((stage.arena_bytes() / 4) +
+                              (2 * sizeof(float) * std::min(logits, kMostGpuLogits)));
+}
+
 /// In the order in which they are tried. Streaming comes last, because its cost depends on a disk that was
 /// never measured. Once it has made room, all else is tried afresh.
 std::vector<Tuning> tunings_for(const FittedDevice& device, bool is_on_cpu) {
   const bool has_frozen = std::ranges::any_of(
       device.stages, [](const FittedStage& stage) { return !stage.schedule->stored_frozen_types().empty(); });
   std::vector<Tuning> tunings;
+  if (!is_on_cpu) tunings.push_back({.defers = true, .keeps_all = true});
   for (const bool streams : {false, true}) {
     if (streams && !(has_frozen && is_on_cpu)) break;
     tunings.push_back({.defers = true, .streams_frozen = streams});
@@ -55,13 +74,17 @@ std::vector<Tuning> tunings_for(const FittedDevice& device, bool is_on_cpu) {
 Forecast::Load fit_device(const FittedDevice& device, const OptimizerGroups& optimizers, bool counts) {
   // Deferring can double what a stage keeps.
   constexpr int64_t kMargin = 3;
-  const bool is_roomy = device.limit_bytes == 0 ||
-                        kMargin * (device.estimated_bytes - kAgentBytes) < device.limit_bytes - kAgentBytes;
+  // So can keeping all, and then the room for kernels side by side.
+  constexpr int64_t kGpuMargin = 8;
+  const bool is_on_cpu = runs_on_cpu(device.backend);
+  const bool is_roomy =
+      device.limit_bytes == 0 || (is_on_cpu ? kMargin : kGpuMargin) * (device.estimated_bytes - kAgentBytes) <
+                                     device.limit_bytes - kAgentBytes;
   if (is_roomy && !counts && !device.is_estimated_to_stream) {
-    for (const FittedStage& stage : device.stages) *stage.schedule = tuned(stage, {.defers = true});
+    for (const FittedStage& stage : device.stages)
+      *stage.schedule = tuned(stage, tunings_for(device, is_on_cpu)[0]);
     return {.bytes = device.estimated_bytes};
   }
-  const bool is_on_cpu = runs_on_cpu(device.backend);
   const auto backend = make_backend(is_on_cpu ? device.backend : "auto", device.threads);
   std::optional<Footprint> least;
   for (const Tuning& tuning : tunings_for(device, is_on_cpu)) {
@@ -70,9 +93,10 @@ Forecast::Load fit_device(const FittedDevice& device, const OptimizerGroups& opt
     for (const FittedStage& stage : device.stages) {
       const StageProgram& schedule = programs.emplace_back(tuned(stage, tuning));
       const StageOptions options = stage_options(schedule, device.copies, optimizers);
-      Stage compiled(*backend, is_on_cpu ? options : on_gpu(options));
+      Stage compiled(*backend, is_on_cpu ? options : on_gpu(options, schedule.narrow_weights));
       for (const Graph& graph : schedule.graphs) compiled.add_graph(graph);
       footprint.add(compiled, schedule, device.copies);
+      if (!is_on_cpu) footprint.passing_bytes += lowering_bytes(compiled, schedule);
     }
     if (!least || footprint.total_bytes() < least->total_bytes()) least = footprint;
     if (device.limit_bytes > 0 && footprint.total_bytes() > device.limit_bytes) continue;

@@ -105,6 +105,9 @@ std::string RunStatus::inexact_reason(const Experiment& experiment) const {
     reasons.push_back(
         "stages ran with different back ends or versions of the arithmetic, which round differently: " +
         quoted_list({platforms.begin(), platforms.end()}));
+  if (std::ranges::any_of(platforms,
+                          [](const std::string& platform) { return platform.starts_with("cuda"); }))
+    reasons.emplace_back("a GPU orders its sums by where the model is cut");
   if (incomplete_rounds > 0)
     reasons.push_back(fmt::format("{} round(s) went on without a client, first round {} without {}",
                                   incomplete_rounds, first_incomplete_.round,

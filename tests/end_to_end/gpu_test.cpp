@@ -1,5 +1,8 @@
 // Agents with a GPU beside agents without. All but the last use the GPU that is simulated on the host.
 #include <dlfcn.h>
+#include <cstring>
+#include <fstream>
+#include "baton/engine/formats/file.h"
 #include "baton/engine/platform/system.h"
 #include "support/workbench.h"
 
@@ -38,10 +41,16 @@ class Gpus : public ::testing::Test {
     EXPECT_TRUE(same_bits(bench.weights("again"), bench.weights("run")));
   }
 
-  /// It fails after its check and its profile, in about the 15th step.
-  const char* failing_in_training() {
+  /// It fails after its check and its profile, about halfway through the training.
+  std::string failing_in_training() {
+    const Scratch logs;
+    run("half", ("log=" + logs.path().string()).c_str(), {}, {"train.epochs=4"});
+    // The agent must time its kernels again, so that it does the same work.
+    std::filesystem::remove_all(bench / "state-gpu");
     settings.emplace_back("--set=train.epochs=8");
-    return "lasts=7200";
+    const std::string waits = read_text_file(logs / "waits.txt", 1 << 24);
+    return fmt::format("lasts={}",
+                       std::stoll(waits.substr(waits.rfind(" pieces ") + std::strlen(" pieces "))));
   }
 
   /// Adam would magnify the rounding of gradients that should be zero.
@@ -70,7 +79,7 @@ TEST_F(Gpus, LinkCodecsRunOnIt) {
 }
 
 TEST_F(Gpus, OneThatFailsIsALostDeviceAndItsStageMovesToACpu) {
-  expect_the_cpus_weights(run("run", failing_in_training(), {"--backend", "cuda"}));
+  expect_the_cpus_weights(run("run", failing_in_training().c_str(), {"--backend", "cuda"}));
   const Json lost = bench.events("run", "lost").at(0);
   EXPECT_THAT(lost["detail"], HasSubstr("the GPU failed"));
   EXPECT_GT(lost["step"], 0);
@@ -88,18 +97,76 @@ TEST_F(Gpus, OneThatFailsDuringItsCheckIsLostToo) {
   EXPECT_THAT(bench.events("run", "lost").at(0)["detail"], HasSubstr("the GPU failed"));
 }
 
+const Names kWide =
+    overrides({"models.net.layers=[flatten, {type: dense, units: 30000}, {type: dense, units: 5}]",
+               "train.steps=2", "train.epochs="});
+
 TEST_F(Gpus, LocalAgentsShareItsMemoryAndARefusalNamesIt) {
   const Variable simulated("BATON_SIMULATED_GPU", "memory=16MiB");
-  const auto result = bench.run(
-      kBranchingExperiment + "devices: {a: , b: }", "run",
-      overrides({"models.net.layers=[flatten, {type: dense, units: 30000}, {type: dense, units: 5}]"}));
+  const auto result =
+      bench.run(kBranchingExperiment + "devices: {a: {backend: cuda}, b: {backend: cuda}}", "run", kWide);
   EXPECT_EQ(result.status, 2);
   EXPECT_THAT(result.output, AllOf(HasSubstr("free on its GPU, and would take its CPU with 'backend: "),
                                    ::testing::ContainsRegex("'a' is limited to 4[0-4]")));
 }
 
+TEST_F(Gpus, WithAutoAStageThatIsTooLargeForItGoesToTheCpu) {
+  const std::string experiment = kBranchingExperiment + "devices: {a: }";
+  const TensorMap expected = bench.train(experiment, "cpu", kWide);
+  const Variable simulated("BATON_SIMULATED_GPU", "memory=16MiB");
+  const auto result = bench.run(experiment, "run", kWide);
+  ASSERT_EQ(result.status, 0) << result.output;
+  EXPECT_THAT(result.output, HasSubstr("'a' takes its CPU, because its GPU has too little memory"));
+  EXPECT_TRUE(same_bits(bench.weights("run"), expected));
+  EXPECT_EQ(bench.summary("run")["exact"], true);
+}
+
+TEST_F(Gpus, AloneAStepIsOneGraphAndOneWaitAndTheRunIsNotCalledExact) {
+  const std::string alone = kBranchingExperiment + "devices: {gpu: {launch: join}}\n";
+  const Scratch logs;
+  const Names more =
+      overrides({"train.clip_norm=0.5", "train.epochs=", "train.steps=40", "recovery.checkpoint_every=1000"});
+  settings.insert(settings.end(), more.begin(), more.end());
+  expect_the_cpus_weights(run("run", ("log=" + logs.path().string()).c_str(), {}, {}, alone));
+  EXPECT_THAT(bench.summary("run").dump(), HasSubstr("a GPU orders its sums by where the model is cut"));
+  // Each line is a wait, and has the launches so far.
+  std::ifstream waits(logs.path() / "waits.txt");
+  Ints launches;
+  for (std::string line; std::getline(waits, line);)
+    launches.push_back(std::stoll(line.substr(line.find(' '))));
+  int longest = 0;
+  for (int index = 1, steady = 0; index < std::ssize(launches); ++index)
+    longest = std::max(longest, steady = launches[index] == launches[index - 1] + 1 ? steady + 1 : 0);
+  EXPECT_GE(longest, 25);
+}
+
+TEST_F(Gpus, AValueThatIsNotFiniteIsTracedAsOnACpu) {
+  const Names wild = overrides({"train.optimizer={type: sgd, lr: 1e30}", "train.epochs=", "train.steps=6"});
+  const auto first_cause = [&](const std::string& out) {
+    const std::string output = bench.run(kBranchingExperiment + "devices: {a: }", out, wild).output;
+    const size_t start = output.find("finite");
+    return start == std::string::npos ? output : output.substr(start, output.find('\n', start) - start);
+  };
+  const std::string expected = first_cause("cpu");
+  const Variable simulated("BATON_SIMULATED_GPU", "");
+  EXPECT_THAT(expected, ::testing::StartsWith("finite"));
+  EXPECT_EQ(first_cause("run"), expected);
+}
+
+TEST_F(Gpus, AFastPathThatIsWrongIsDoneWithout) {
+  expect_the_cpus_weights(run("run", "wrong-convolutions", {}));
+  EXPECT_EQ(bench.summary("run")["devices"]["gpu"]["backend"], "cuda");
+  EXPECT_THAT(bench.read("gpu.log"), HasSubstr("doing without cuDNN's convolutions on the GPU"));
+}
+
+TEST_F(Gpus, ARefusalByItsLibrariesCostsOnlySpeed) {
+  expect_the_cpus_weights(run("run", "refuses", {}));
+  EXPECT_EQ(bench.summary("run")["recoveries"], 0);
+  EXPECT_THAT(bench.read("gpu.log"), HasSubstr("with a slow kernel, because cuDNN refuses it"));
+}
+
 TEST_F(Gpus, AnAgentWhoseGpuFailsGoesOnWithItsCpu) {
-  expect_the_cpus_weights(run("run", failing_in_training(), {}, {"placement.1.pinned=true"}));
+  expect_the_cpus_weights(run("run", failing_in_training().c_str(), {}, {"placement.1.pinned=true"}));
   EXPECT_THAT(bench.read("gpu.log"), HasSubstr("computing on the CPU, because its GPU is given up"));
 }
 

@@ -1,13 +1,12 @@
 // The GPU back end: its kernels on the host, its arguments for BLAS, and a real GPU if there is one.
 #include <cmath>
-#include "baton/engine/backends/gpu/simulator.h"
 #include "baton/engine/backends/selftest/backend_check.h"
-#include "baton/engine/backends/selftest/operator_cases.h"
+#include "baton/engine/backends/selftest/path_cases.h"
 #include "baton/engine/formats/narrow_floats.h"
 #include "baton/engine/graph/primitive.h"
 #include "baton/engine/runtime/criterion.h"
 #include "baton/engine/runtime/module.h"
-#include "support/checks.h"
+#include "support/simulated_gpu.h"
 
 // Fortran's BLAS, which is column-major as cuBLAS is. The last two are the lengths of the first two.
 extern "C" void sgemm_(const char*, const char*, const int*, const int*, const int*, const float*,  // NOLINT
@@ -17,6 +16,7 @@ extern "C" void sgemm_(const char*, const char*, const int*, const int*, const i
 namespace baton::test {
 namespace {
 
+using ::testing::Contains;
 using ::testing::IsEmpty;
 using ::testing::Key;
 
@@ -24,6 +24,7 @@ void expect_right(const std::string& name, const std::string& reference) {
   const BackendCheck check = check_backend(*make_backend(name, 1), *make_backend(reference, 1));
   EXPECT_THAT(check.failures, IsEmpty()) << name;
   EXPECT_EQ(check.fatal, "") << name;
+  EXPECT_THAT(check.wrong_paths, IsEmpty()) << name;
   EXPECT_GT(check.kernels, std::ssize(all_primitives()));
 }
 
@@ -60,11 +61,38 @@ TEST(GpuOnTheHost, AgreesWithEachOfTheCpusBackEndsOnTheOperatorCases) {
 }
 
 TEST(GpuOnTheHost, AWrongProductIsNamedByTheCheck) {
-  const auto device = std::make_shared<gpu::Simulator>(gpu::Simulator::Flaws{.multiplies_wrongly = true});
   const BackendCheck check =
-      check_backend(*gpu::host::make_backend("cuda", device), *make_backend("eigen", 1));
+      check_backend(*SimulatedGpu({.multiplies_wrongly = true}).backend, *make_backend("eigen", 1));
   EXPECT_THAT(check.failures,
               AllOf(::testing::Contains(Key("MatMul")), ::testing::Not(::testing::Contains(Key("Add")))));
+}
+
+TEST(GpuOnTheHost, AWrongFastPathIsLeftOutAndTheOthersStay) {
+  const SimulatedGpu gpu({.convolves_wrongly = true});
+  const auto reference = make_backend("eigen", 1);
+  const BackendCheck check = check_backend(*gpu.backend, *reference);
+  EXPECT_THAT(check.failures, IsEmpty());
+  EXPECT_THAT(check.wrong_paths,
+              ::testing::ElementsAre(::testing::Pair("cuDNN's convolutions", HasSubstr("(Conv)"))));
+  EXPECT_NO_THROW(PathCases(compound_cases(), *reference).check(*gpu.backend));
+}
+
+TEST(GpuOnTheHost, WhatTheLibrariesRefuseGoesToPlainKernelsAndIsReported) {
+  const SimulatedGpu gpu({.refuses = true});
+  EXPECT_NO_THROW(PathCases(compound_cases(), *make_backend("eigen", 1)).check(*gpu.backend));
+  EXPECT_THAT(gpu.backend->take_notices(),
+              AllOf(Contains(HasSubstr(
+                        "Conv of [2, 9, 9, 3] and [8, 3, 3, 3] with a slow kernel, because cuDNN refuses")),
+                    Contains(HasSubstr("because cuBLAS refuses")),
+                    Contains(HasSubstr("starting its kernels one by one"))));
+  EXPECT_THAT(gpu.backend->take_notices(), IsEmpty());
+}
+
+TEST(GpuOnTheHost, ACompilerThatFailsCostsOnlySpeed) {
+  const SimulatedGpu gpu({.compiler = "false"});
+  EXPECT_NO_THROW(PathCases(compound_cases(), *make_backend("eigen", 1)).check(*gpu.backend));
+  EXPECT_THAT(gpu.backend->take_notices(),
+              Contains(HasSubstr("using plain kernels, which are slow, because false fails")));
 }
 
 TEST(GpuOnTheHost, TrainingMovesToTheCpuAndBack) {

@@ -1,6 +1,7 @@
 // Element-wise kernels on floats: functions, activations and their gradients, dropout and accumulation.
 #include "baton/engine/backends/cpu/map.h"
 #include "baton/engine/base/random.h"
+#include "baton/engine/formats/narrow_weights.h"
 #include "baton/engine/graph/accumulation.h"
 #include "baton/engine/primitives/formulas.h"
 
@@ -88,10 +89,16 @@ Kernel widened(Request request, Machine machine) {
   return map_unary<std::uint16_t, float>(request, machine, [](std::uint16_t x) { return from_bf16(x); });
 }
 
+Kernel widened_weight(Request request, Machine /*machine*/) {
+  return {[type = request.inputs[0], bytes = request.outputs[0].bytes()](const KernelCall& call) {
+    widened_view(Tensor::wrap(type, call.inputs[0])).read(0, {call.outputs[0], bytes});
+  }};
+}
+
 Kernel accumulate(Request request, Machine machine) {
   Kernel kernel = elementwise(
       request, machine,
-      [order = AccumulationOrder(request.attributes)](const KernelCall& call, int64_t begin, int64_t end) {
+      [order = accumulation_order(request.attributes)](const KernelCall& call, int64_t begin, int64_t end) {
         const float* x = call.in(0) + begin;
         float* total = call.out() + begin;
         float* group = call.out(call.outputs.size() - 1) + begin;
@@ -117,6 +124,7 @@ KernelTable function_kernels() {
                        {"Accumulate", accumulate},
                        {"ToBf16", narrowed},
                        {"FromBf16", widened},
+                       {"Widen", widened_weight},
                        BATON_UNARY_FORMULAS(BATON_UNARY) BATON_BINARY_FORMULAS(BATON_BINARY)};
   for (const auto& entry : kRareFunctions) table[entry.first] = rare_function;
   return table;

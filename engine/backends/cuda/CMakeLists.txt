@@ -1,4 +1,4 @@
-# libbaton_cuda.so, which is loaded at run time. It holds the kernels of engine/backends/gpu as nvcc compiles them.
+# libbaton_cuda.so, which is loaded at run time. It holds the kernels of engine/backends/gpu/plain as nvcc compiles them.
 find_package(CUDAToolkit 12 QUIET)
 if(CUDAToolkit_FOUND)
   find_path(BATON_CUDNN_INCLUDE cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
@@ -22,11 +22,11 @@ get_directory_property(host_options COMPILE_OPTIONS)
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
 
 set(units)
-foreach(name backend codecs elementwise layout normalization pool products reduce)
+foreach(name codecs elementwise layout many_tensors normalization pool products reduce table)
   list(APPEND units "${CMAKE_CURRENT_BINARY_DIR}/${name}.cu")
-  file(CONFIGURE OUTPUT ${name}.cu CONTENT "#include \"baton/engine/backends/gpu/${name}.cpp\"\n")
+  file(CONFIGURE OUTPUT ${name}.cu CONTENT "#include \"baton/engine/backends/gpu/plain/${name}.cpp\"\n")
 endforeach()
-add_library(baton_cuda MODULE cuda_device.cpp convolution.cpp ${units})
+add_library(baton_cuda MODULE convolutions.cpp cuda_device.cpp modules.cpp nvrtc.cpp products.cpp ${units})
 # nvcc cannot evaluate the checks of format strings, which the build for the host makes anyway.
 set(nvcc_options -DFMT_CONSTEVAL= -DFMT_USE_CONSTEXPR=1 --extended-lambda --expt-relaxed-constexpr --fmad=false --ftz=true
   --Werror=cross-execution-space-call --diag-error=20011,20014)
@@ -35,9 +35,10 @@ target_compile_definitions(baton_cuda PRIVATE BATON_VERSION="${PROJECT_VERSION}"
 target_include_directories(baton_cuda PRIVATE "${PROJECT_BINARY_DIR}/include/engine")
 target_include_directories(baton_cuda SYSTEM PRIVATE "${BATON_CUDNN_INCLUDE}" "${BATON_RANDOM123_INCLUDE}")
 # The engine folds constants on the CPU, also in the graphs that define fused primitives.
-target_link_libraries(baton_cuda PRIVATE $<TARGET_FILE:baton_engine> ${BATON_CPUINFO_LIBRARY} fmt::fmt CUDA::cublas
-  "${BATON_CUDNN_LIBRARY}")
+target_link_libraries(baton_cuda PRIVATE $<TARGET_FILE:baton_engine> ${BATON_CPUINFO_LIBRARY} fmt::fmt CUDA::cublasLt
+  CUDA::nvrtc  "${BATON_CUDNN_LIBRARY}")
 target_link_options(baton_cuda PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL LINKER:--gc-sections)
-set_target_properties(baton_cuda PROPERTIES INSTALL_RPATH "$ORIGIN/baton;${CUDAToolkit_LIBRARY_DIR}")
+# The machine that runs it has NVIDIA's libraries in a place of its own.
+set_target_properties(baton_cuda PROPERTIES INSTALL_RPATH "$ORIGIN/baton")
 add_dependencies(baton_cuda baton_engine)
 install(TARGETS baton_cuda DESTINATION lib)

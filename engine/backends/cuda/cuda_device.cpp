@@ -1,23 +1,14 @@
 #include "baton/engine/backends/cuda/cuda_device.h"
 
-#include <cublas_v2.h>
-#include <cudnn.h>
 #include <algorithm>
-#include <climits>
-#include <cstring>
-#include "baton/engine/base/units.h"
+#include <utility>
+#include "baton/engine/backends/cuda/convolutions.h"
+#include "baton/engine/backends/cuda/modules.h"
+#include "baton/engine/backends/cuda/products.h"
+#include "baton/engine/backends/gpu/backend.h"
 
 namespace baton::gpu {
 namespace {
-
-constexpr size_t kSlotBytes = 1 << 20;
-/// With a workspace of its own, cuBLAS allocates nothing while it is recorded, and repeats its bits.
-constexpr size_t kWorkspaceBytes = 32 << 20;
-
-void check_blas(cublasStatus_t status, const char* doing) {
-  if (status != CUBLAS_STATUS_SUCCESS)
-    throw error(Code::lost, "the GPU failed in {}: {}", doing, cublasGetStatusString(status));
-}
 
 std::shared_ptr<CUstream_st> new_stream() {
   cudaStream_t stream = nullptr;
@@ -31,27 +22,18 @@ std::shared_ptr<CUevent_st> new_event() {
   return {event, cudaEventDestroy};
 }
 
-/// Kernels can address it too, since all 64-bit systems have one address space for both.
-std::shared_ptr<void> new_pinned(size_t bytes) {
-  void* memory = nullptr;
-  check(cudaHostAlloc(&memory, bytes, cudaHostAllocMapped), "pinning memory");
-  std::memset(memory, 0, bytes);
-  return {memory, cudaFreeHost};
+/// An event behind all that the stream has been given.
+std::shared_ptr<CUevent_st> end_of(cudaStream_t stream) {
+  std::shared_ptr<CUevent_st> event = new_event();
+  check(cudaEventRecord(event.get(), stream), "ordering its streams");
+  return event;
 }
 
-/// Freeing it waits for the work that uses it.
-std::shared_ptr<void> new_block(size_t bytes) {
-  void* memory = nullptr;
-  const cudaError_t status = cudaMalloc(&memory, std::max(bytes, kAlignment));
-  if (status == cudaErrorMemoryAllocation) {
-    cudaGetLastError();
-    throw error(Code::lost, "the GPU has no room for {} more", format_bytes(static_cast<double>(bytes)));
-  }
-  check(status, "allocating memory");
-  return {memory, cudaFree};
+void follow(cudaStream_t stream, const std::shared_ptr<CUevent_st>& event) {
+  check(cudaStreamWaitEvent(stream, event.get(), 0), "ordering its streams");
 }
 
-std::string describe(int index) {
+cudaDeviceProp properties_of(int index) {
   int count = 0;
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess)
     throw error(Code::unsupported, "CUDA finds no GPU that it can use: {}", cudaGetErrorString(status));
@@ -62,12 +44,7 @@ std::string describe(int index) {
   if ((properties.major * 10) + properties.minor < 75)
     throw error(Code::unsupported, "{} has compute capability {}.{}, and Baton needs 7.5", properties.name,
                 properties.major, properties.minor);
-  return fmt::format("{} (cuDNN {})", properties.name, cudnnGetVersion());
-}
-
-int narrow(int64_t size) {
-  if (size > INT_MAX) throw error(Code::limit, "a product with a side of {} is too large for cuBLAS", size);
-  return static_cast<int>(size);
+  return properties;
 }
 
 }  // namespace
@@ -78,7 +55,7 @@ void check(cudaError_t status, const char* doing) {
   throw error(Code::lost, "the GPU failed in {}: {}", doing, cudaGetErrorString(status));
 }
 
-// For backends/gpu/launch.h.
+// For backends/gpu/plain/launch.h.
 namespace cuda {
 
 cudaStream_t stream_of(Device& device) { return static_cast<CudaDevice&>(device).stream(); }
@@ -87,144 +64,160 @@ void check_launch() { check(cudaGetLastError(), "starting a kernel"); }
 
 }  // namespace cuda
 
-CudaDevice::CudaDevice(int index, Precision precision)
-    : index_(index), precision_(precision), name_(describe(index)) {
+CudaDevice::CudaDevice(int index, bool allows_tf32) : index_(index) {
+  const cudaDeviceProp properties = properties_of(index);
+  const std::string cudnn = Convolutions::version();
   check(cudaSetDevice(index), "starting");
-  // From the whole memory, so that the choice of algorithms does not depend on other programs.
-  size_t free = 0;
-  check(cudaMemGetInfo(&free, &reserve_bytes_), "counting its memory");
-  reserve_bytes_ = std::min(reserve_bytes_ / 16, size_t{512} << 20U);
-  stream_ = new_stream();
-  uploads_ = new_stream();
-  fault_ = new_pinned(sizeof(Fault));
-  for (Slot& slot : slots_) slot = {new_pinned(kSlotBytes), new_block(kSlotBytes), new_event(), new_event()};
-  workspace_ = new_block(kWorkspaceBytes);
-  cublasHandle_t blas = nullptr;
-  check_blas(cublasCreate(&blas), "starting cuBLAS");
-  blas_.reset(blas, cublasDestroy);
-  // Setting the stream resets the workspace, so it comes first.
-  check_blas(cublasSetStream(blas, stream()), "starting cuBLAS");
-  check_blas(cublasSetWorkspace(blas, workspace_.get(), kWorkspaceBytes), "starting cuBLAS");
-  cudnnHandle_t cudnn = nullptr;
-  cudnnStatus_t status = cudnnCreate(&cudnn);
-  if (status == CUDNN_STATUS_SUCCESS) {
-    cudnn_.reset(cudnn, cudnnDestroy);
-    status = cudnnSetStream(cudnn, stream());
-  }
-  if (status != CUDNN_STATUS_SUCCESS)
-    throw error(Code::lost, "the GPU failed in starting cuDNN: {}", cudnnGetErrorString(status));
+  features_ = {.name = fmt::format("{} ({} SMs, cuBLAS {}, cuDNN {})", properties.name,
+                                   properties.multiProcessorCount, Products::version(), cudnn),
+               .compiles = true,
+               .has_tensor_cores = properties.major >= 8,
+               .allows_tf32 = allows_tf32,
+               .most_shared_bytes = static_cast<int64_t>(properties.sharedMemPerBlockOptin)};
+  most_workspace_bytes_ = std::min(properties.totalGlobalMem / 16, size_t{512} << 20U);
+  for (auto& stream : streams_) stream = new_stream();
+  beside_ = new_stream();
+  mark_ = new_event();
+  products_ = std::make_unique<Products>(*this);
+  convolutions_ = std::make_unique<Convolutions>(*this);
+  modules_ = std::make_unique<Modules>(*this, (properties.major * 10) + properties.minor);
+}
+
+CudaDevice::~CudaDevice() {
+  select();
+  forget_plans();
 }
 
 std::shared_ptr<std::byte> CudaDevice::allocate(size_t bytes) {
   select();
-  std::shared_ptr<void> block = new_block(bytes);
-  auto* start = static_cast<std::byte*>(block.get());
-  return {start, [this, owner = shared_from_this(), block = std::move(block)](std::byte*) mutable {
-            select();
-            block.reset();
-          }};
+  void* memory = nullptr;
+  const cudaError_t status = cudaMalloc(&memory, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();
+    return nullptr;
+  }
+  check(status, "allocating memory");
+  return {static_cast<std::byte*>(memory), cudaFree};
 }
 
+// The planner cannot count the libraries' workspaces, so they are not offered as free.
 int64_t CudaDevice::free_bytes() const {
   select();
   size_t free = 0;
   size_t total = 0;
   check(cudaMemGetInfo(&free, &total), "counting its memory");
-  return std::max<int64_t>(1, static_cast<int64_t>(free) - static_cast<int64_t>(reserve_bytes_));
+  return std::max<int64_t>(1, static_cast<int64_t>(free) - static_cast<int64_t>(most_workspace_bytes_));
 }
 
-void CudaDevice::copy_in(std::byte* to, std::span<const std::byte> from) {
+// All 64-bit systems have one address space for the host and the GPU.
+Pinned CudaDevice::pin(size_t bytes) {
   select();
-  for (size_t done = 0; done < from.size(); done += kSlotBytes) {
-    const size_t bytes = std::min(kSlotBytes, from.size() - done);
-    const Slot& slot = slots_.at(next_slot_++ % slots_.size());
-    check(cudaEventSynchronize(slot.is_free.get()), "an upload");
-    std::memcpy(slot.pinned.get(), &from[done], bytes);
-    check(
-        cudaMemcpyAsync(slot.landing.get(), slot.pinned.get(), bytes, cudaMemcpyHostToDevice, uploads_.get()),
-        "an upload");
-    check(cudaEventRecord(slot.landed.get(), uploads_.get()), "an upload");
-    check(cudaStreamWaitEvent(stream(), slot.landed.get(), 0), "an upload");
-    copy_within(to + done, static_cast<std::byte*>(slot.landing.get()), bytes);
-    check(cudaEventRecord(slot.is_free.get(), stream()), "an upload");
-  }
+  void* memory = nullptr;
+  check(cudaHostAlloc(&memory, bytes, cudaHostAllocMapped), "pinning memory");
+  return {{static_cast<std::byte*>(memory), cudaFreeHost}, static_cast<std::byte*>(memory)};
 }
 
-void CudaDevice::copy_within(std::byte* to, const std::byte* from, size_t bytes) {
-  if (bytes > 0 && to != from)
-    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream()), "a copy");
+void CudaDevice::copy(std::byte* to, const std::byte* from, size_t bytes) {
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream()), "a copy");
 }
 
-// The stream has waited for every upload, so it may write to the pinned buffers.
-void CudaDevice::copy_out(std::span<std::byte> to, const std::byte* from) {
-  const size_t pieces = (to.size() + kSlotBytes - 1) / kSlotBytes;
-  const auto size_of_piece = [&](size_t piece) {
-    return std::min(kSlotBytes, to.size() - (piece * kSlotBytes));
-  };
-  for (size_t asked = 0, taken = 0; taken < pieces; ++taken) {
-    for (; asked < std::min(pieces, taken + slots_.size()); ++asked) {
-      const Slot& slot = slots_.at(asked % slots_.size());
-      check(cudaMemcpyAsync(slot.pinned.get(), from + (asked * kSlotBytes), size_of_piece(asked),
-                            cudaMemcpyDeviceToHost, stream()),
-            "a download");
-      check(cudaEventRecord(slot.is_free.get(), stream()), "a download");
-    }
-    const Slot& slot = slots_.at(taken % slots_.size());
-    check(cudaEventSynchronize(slot.is_free.get()), "its work");
-    std::memcpy(&to[taken * kSlotBytes], slot.pinned.get(), size_of_piece(taken));
+void CudaDevice::copy_beside(std::byte* to, const std::byte* from, size_t bytes) {
+  select();
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, beside_.get()), "a copy");
+  follow(stream(), end_of(beside_.get()));
+}
+
+void CudaDevice::mark() {
+  check(cudaEventRecordWithFlags(mark_.get(), stream(),
+                                 is_capturing_ ? cudaEventRecordExternal : cudaEventRecordDefault),
+        "setting a mark");
+}
+
+void CudaDevice::wait_for_mark() { check(cudaEventSynchronize(mark_.get()), "its work"); }
+
+void CudaDevice::wait() { check(cudaStreamSynchronize(stream()), "its work"); }
+
+bool CudaDevice::works(const LibraryPlan& plan, const std::array<size_t, 4>& bytes) {
+  size_t total = aligned(plan.workspace_bytes, kDeviceAlignment);
+  std::array<size_t, 4> offsets{};
+  for (size_t index = 0; index < bytes.size(); ++index)
+    offsets.at(index) = std::exchange(total, total + aligned(bytes.at(index), kDeviceAlignment));
+  const std::shared_ptr<std::byte> block = allocate(total);
+  // Without room to try it, the stage that needs it will not fit either.
+  if (block == nullptr) return true;
+  check(cudaMemsetAsync(block.get(), 0, total, stream()), "trying a plan");
+  std::array<std::byte*, 4> tensors{};
+  for (size_t index = 0; index < bytes.size(); ++index)
+    tensors.at(index) = bytes.at(index) == 0 ? nullptr : block.get() + offsets.at(index);
+  bool has_started = true;
+  try {
+    plan.start(tensors, block.get());
+  } catch (const Error&) {
+    cudaGetLastError();
+    has_started = false;
   }
   wait();
+  return has_started;
 }
 
-void CudaDevice::wait() {
-  check(cudaStreamSynchronize(stream()), "its work");
-  raise(*fault());
-}
-
-void CudaDevice::multiply(const BlasCall& call, const std::byte* a, const std::byte* b, std::byte* c) {
-  select();
-  constexpr std::array kComputeTypes = {CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_32F_FAST_TF32,
-                                        CUBLAS_COMPUTE_32F_FAST_16BF};
-  const cublasComputeType_t compute = kComputeTypes.at(static_cast<size_t>(precision_));
-  const cublasOperation_t left = call.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N;
-  const cublasOperation_t right = call.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N;
-  const float one = 1;
-  const float zero = 0;
-  const auto [m, n, k, lda, ldb, ldc] = std::array{narrow(call.m),   narrow(call.n),   narrow(call.k),
-                                                   narrow(call.lda), narrow(call.ldb), narrow(call.ldc)};
-  check_blas(call.batch == 1
-                 ? cublasGemmEx(blas_.get(), left, right, m, n, k, &one, a, CUDA_R_32F, lda, b, CUDA_R_32F,
-                                ldb, &zero, c, CUDA_R_32F, ldc, compute, CUBLAS_GEMM_DEFAULT)
-                 : cublasGemmStridedBatchedEx(blas_.get(), left, right, m, n, k, &one, a, CUDA_R_32F, lda,
-                                              call.stride_a(), b, CUDA_R_32F, ldb, call.stride_b(), &zero, c,
-                                              CUDA_R_32F, ldc, call.stride_c(), narrow(call.batch), compute,
-                                              CUBLAS_GEMM_DEFAULT),
-             "a product");
-}
-
-std::optional<ConvolutionPlan> CudaDevice::plan(const LibraryConvolution& convolution) {
-  select();
-  return plan_with_cudnn(cudnn_.get(), convolution, precision_, reserve_bytes_);
-}
-
-std::function<void()> CudaDevice::record(const std::function<void()>& give) {
-  check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeRelaxed), "recording");
-  std::exception_ptr failure;
-  try {
-    give();
-  } catch (const std::exception&) {
-    failure = std::current_exception();
+// The other streams join the capture by waiting for the first, which in the end waits for them.
+void CudaDevice::give_in_streams(std::span<const GraphNode> nodes) {
+  const auto others = std::span(streams_).subspan(1);
+  for (const auto& other : others) follow(other.get(), end_of(streams_[0].get()));
+  std::map<size_t, std::shared_ptr<CUevent_st>> ends;
+  for (const GraphNode& node : nodes) {
+    for (const size_t awaited : node.waits_for) ends[awaited] = nullptr;
   }
-  cudaGraph_t recorded = nullptr;
-  const cudaError_t status = cudaStreamEndCapture(stream(), &recorded);
-  const std::unique_ptr<CUgraph_st, cudaError_t (*)(cudaGraph_t)> graph(recorded, cudaGraphDestroy);
-  if (failure) std::rethrow_exception(failure);
-  check(status, "recording");
+  for (size_t index = 0; index < nodes.size(); ++index) {
+    current_ = nodes[index].stream;
+    for (const size_t awaited : nodes[index].waits_for) follow(stream(), ends.at(awaited));
+    (*nodes[index].work)();
+    if (ends.contains(index)) ends[index] = end_of(stream());
+  }
+  for (const auto& other : others) follow(streams_[0].get(), end_of(other.get()));
+}
+
+Work CudaDevice::capture(std::span<const GraphNode> nodes) {
+  check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeRelaxed), "capturing a graph");
+  is_capturing_ = true;
+  std::string refusal;
+  try {
+    give_in_streams(nodes);
+  } catch (const Error& failure) {
+    refusal = failure.what();
+  }
+  is_capturing_ = false;
+  current_ = 0;
+  cudaGraph_t captured = nullptr;
+  cudaError_t status = cudaStreamEndCapture(stream(), &captured);
+  const std::unique_ptr<CUgraph_st, cudaError_t (*)(cudaGraph_t)> graph(captured, cudaGraphDestroy);
   cudaGraphExec_t ready = nullptr;
-  check(cudaGraphInstantiate(&ready, graph.get(), 0), "preparing a recording");
-  return [target = stream_, replay = std::shared_ptr<CUgraphExec_st>(ready, cudaGraphExecDestroy)] {
-    check(cudaGraphLaunch(replay.get(), target.get()), "a replay");
+  if (status == cudaSuccess && refusal.empty()) status = cudaGraphInstantiate(&ready, graph.get(), 0);
+  if (ready == nullptr) {
+    // Nothing has run. If the GPU itself has failed, its next work shows that.
+    cudaGetLastError();
+    throw error(Code::unsupported, "CUDA makes no graph of them: {}",
+                refusal.empty() ? cudaGetErrorString(status) : refusal);
+  }
+  return [this, replay = std::shared_ptr<CUgraphExec_st>(ready, cudaGraphExecDestroy)] {
+    check(cudaGraphLaunch(replay.get(), stream()), "starting a graph");
   };
+}
+
+std::optional<LibraryPlan> CudaDevice::make_plan(const BlasCall& call) {
+  select();
+  return products_->plan(call);
+}
+
+std::optional<LibraryPlan> CudaDevice::make_plan(const LibraryConvolution& convolution) {
+  select();
+  return convolutions_->plan(convolution);
+}
+
+std::vector<Program> CudaDevice::make_programs(const std::vector<Source>& sources,
+                                               const std::function<void()>& still_working) {
+  select();
+  return modules_->load(sources, still_working);
 }
 
 }  // namespace baton::gpu
@@ -234,9 +227,6 @@ extern "C" [[gnu::visibility("default")]] baton::Backend* baton_cuda_backend(con
   using namespace baton;
   if (std::string_view(version) != BATON_VERSION)
     throw error(Code::unsupported, "libbaton_cuda.so is of Baton {}, and this is {}", BATON_VERSION, version);
-  const std::string_view kind = name;
-  const auto precision = kind == "cuda-tf32"
-                             ? gpu::Precision::tf32
-                             : (kind == "cuda-bf16" ? gpu::Precision::bf16 : gpu::Precision::fp32);
-  return gpu::cuda::make_backend(name, std::make_shared<gpu::CudaDevice>(index, precision)).release();
+  auto device = std::make_shared<gpu::CudaDevice>(index, std::string_view(name) != "cuda");
+  return gpu::make_backend(name, std::move(device), gpu::cuda::plain_kernels()).release();
 }

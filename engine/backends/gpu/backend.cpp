@@ -1,94 +1,132 @@
-// The back end over a Device: its table of kernels, recorded tasks, updates and transfers.
-#include <numeric>
-#include "baton/engine/backends/gpu/folding.h"
-#include "baton/engine/formats/narrow_floats.h"
+#include "baton/engine/backends/gpu/backend.h"
+
+#include <utility>
+#include "baton/engine/backends/gpu/early_inputs.h"
+#include "baton/engine/backends/gpu/lowered_kernels.h"
+#include "baton/engine/backends/gpu/lowering/lowering.h"
+#include "baton/engine/backends/gpu/updater.h"
 #include "baton/engine/graph/precision.h"
-#include "baton/engine/memory/arena.h"
-#include "baton/engine/optim/steps.h"
 #include "baton/engine/runtime/loop_kernel.h"
 
-namespace baton::gpu::BATON_TARGET {
+namespace baton::gpu {
 namespace {
 
-void set_clock(Device& device, Clock* clock, Clock now) {
-  for_each(device, 1, [=] BATON_DEVICE(int64_t /*only*/) { *clock = now; });
-}
+// The fast paths, as messages name them.
+constexpr const char* kGraphs = "graphs";
+constexpr const char* kOverlap = "kernels side by side";
+constexpr const char* kDeviceUpdates = "clipping on the device";
+constexpr const char* kLibraryProducts = "products with an epilogue or in bf16";
+constexpr const char* kLibraryConvolutions = "cuDNN's convolutions";
+constexpr const char* kFusion = "generated kernels";
+constexpr const char* kBlockedAttention = "blocked attention";
 
-template <typename Step>
-void take_step(Device& device, int64_t count, StepBuffers buffers, Step step) {
-  for_each(device, count, [=] BATON_DEVICE(int64_t i) { step(buffers, i); });
-}
-
-/// Leaves the sum of squares of each block. The host adds those up in double precision.
-constexpr int64_t kNormBlock = 4096;
-void sum_squares(Device& device, const float* x, int64_t count, float* sums) {
-  for_teams(device, ceil_div(count, kNormBlock), [=] BATON_DEVICE(int64_t block) {
-    const int64_t first = block * kNormBlock;
-    const float sum = Team().sum(count - first < kNormBlock ? count - first : +kNormBlock,
-                                 [&](int64_t i) { return x[first + i] * x[first + i]; });
-    Team().once([&] { sums[block] = sum; });
-  });
+/// Tells the queue what the kernel touches, so that others can run beside it.
+Kernel with_touches(Kernel kernel, const KernelRequest& request, Machine machine) {
+  const size_t written_inputs = request.primitive == "WriteCache" ? 1 : 0;
+  kernel.run = [=, run = std::move(kernel.run), inputs = request.inputs, outputs = request.outputs,
+                scratch_bytes = kernel.scratch_bytes](const KernelCall& call) {
+    std::vector<Touch> touches = {{machine.clock, sizeof(Clock)}};
+    if (scratch_bytes > 0) touches.push_back({call.scratch, scratch_bytes, true});
+    for (size_t i = 0; i < inputs.size(); ++i)
+      touches.push_back({call.inputs[i], inputs[i].bytes(), i < written_inputs});
+    for (size_t i = 0; i < outputs.size(); ++i)
+      touches.push_back({call.outputs[i], outputs[i].bytes(), true});
+    machine.queue->touch(std::move(touches));
+    run(call);
+    machine.queue->touch({});
+  };
+  return kernel;
 }
 
 class GpuBackend final : public Backend {
  public:
-  GpuBackend(std::string name, std::shared_ptr<Device> device)
-      : name_(std::move(name)), device_(std::move(device)), clock_(device_->allocate(sizeof(Clock))) {
-    for (const auto family : {elementwise_kernels, layout_kernels, reduce_kernels, normalization_kernels,
-                              product_kernels, pool_kernels})
-      kernels_.merge(family());
-  }
+  GpuBackend(std::string name, std::shared_ptr<Device> device, PlainKernels kernels)
+      : name_(std::move(name)),
+        plain_(std::move(kernels)),
+        queue_(std::make_shared<Queue>(std::move(device), plain_.copy)),
+        clock_(queue_->allocate(sizeof(Clock))),
+        updater_(*queue_, plain_),
+        early_inputs_(*queue_) {}
 
   std::string_view name() const override { return name_; }
-  std::string processor() const override { return device_->name(); }
+  std::string processor() const override { return queue_->device().features().name; }
   bool supports(std::string_view primitive) const override {
-    return (kernels_.contains(primitive) || is_loop(primitive)) && !is_withheld(primitive);
+    return (plain_.table.contains(primitive) || is_loop(primitive) || is_lowered(primitive)) &&
+           !is_withheld(primitive);
+  }
+  Names fast_paths() const override {
+    Names paths = {kGraphs, kOverlap, kDeviceUpdates, kLibraryProducts, kLibraryConvolutions};
+    if (queue_->device().features().compiles) paths.insert(paths.end(), {kFusion, kBlockedAttention});
+    return paths;
+  }
+  Names take_notices() override {
+    if (queue_->refusal()) notices_.insert("starting its kernels one by one, because " + *queue_->refusal());
+    Names fresh;
+    for (const std::string& notice : std::exchange(notices_, {})) {
+      if (given_notices_.insert(notice).second) fresh.push_back(notice);
+    }
+    return fresh;
+  }
+
+  Graph lower(Graph graph, const std::function<void()>& still_working) override {
+    const bool fuses = queue_->device().features().compiles && !is_withheld(kFusion);
+    return gpu::lower(graph, {.device = queue_->device(),
+                              .library_products = !is_withheld(kLibraryProducts),
+                              .library_convolutions = !is_withheld(kLibraryConvolutions),
+                              .fuses = fuses,
+                              .blocks_attention = fuses && !is_withheld(kBlockedAttention),
+                              .is_all_bf16 = name_ == "cuda-bf16",
+                              .notices = notices_,
+                              .still_working = still_working});
   }
   Kernel prepare(const KernelRequest& request) override {
+    const Machine machine{queue_.get(), clock_.get()};
+    if (is_lowered(request.primitive))
+      return with_touches(lowered_kernel(request, machine), request, machine);
     if (is_loop(request.primitive) || request.attributes.flag(kBf16)) return prepare_loop(*this, request);
-    return kernels_.at(request.primitive)(request,
-                                          {device_.get(), at<Clock>(clock_.get()), device_->fault()});
+    return with_touches(plain_.table.at(request.primitive)(request, machine), request, machine);
   }
-  Memory* memory() override { return device_.get(); }
-  void wait() override { device_->wait(); }
+  Memory* memory() override { return queue_.get(); }
+  ArenaRules arena_rules() const override {
+    return {.alignment = kDeviceAlignment, .overlapping_kernels = 4};
+  }
 
-  // The first run lets the libraries load their code, which they cannot do while it is recorded.
+  // The first run lets the libraries load their code, which they cannot do within a graph.
   void run(const Moment& moment, Recording& recording, const std::function<void()>& kernels) override {
-    set_clock(*device_, at<Clock>(clock_.get()),
-              {moment.step, moment.micro_batch.first_sample, moment.micro_batch.index_in_lane});
-    if (!std::exchange(recording.has_run, true)) return kernels();
-    if (!recording.replay) recording.replay = device_->record(kernels);
+    queue_->set_streams(is_withheld(kGraphs) ? 0 : (is_withheld(kOverlap) ? 1 : kStreams));
+    const std::array now = {moment.step, moment.micro_batch.first_sample,
+                            int64_t{moment.micro_batch.index_in_lane}};
+    static_assert(sizeof(now) == sizeof(Clock));
+    if (clock_values_ != now) queue_->copy_in(clock_.get(), std::as_bytes(std::span(now)));
+    clock_values_ = now;
+    if (!recording.has_run) {
+      recording.has_run = true;
+      return kernels();
+    }
+    if (!recording.replay)
+      recording.replay = [this, sequence = queue_->record(kernels)] { queue_->replay(sequence); };
     recording.replay();
+  }
+  void start() override { queue_->start(); }
+  void wait() override { queue_->wait(); }
+  Tensor fetch(const Tensor& tensor) override { return queue_->fetch(tensor); }
+  void await_fetches() override {
+    if (!queue_->is_fetching()) return;
+    queue_->start();
+    if (make_next_inputs_) early_inputs_.send(std::exchange(make_next_inputs_, nullptr)());
+    if (queue_->is_fetching()) queue_->await_copies();
+  }
+  void expect_inputs(std::function<std::vector<Tensor>()> make) override {
+    make_next_inputs_ = std::move(make);
   }
 
   std::vector<Digest> digests(const std::vector<Tensor>& tensors) override {
-    Ints starts = {0};
-    for (const Tensor& tensor : tensors)
-      starts.push_back(starts.back() + ceil_div(tensor.elements(), kNormBlock));
-    const Tensor sums = spare({DType::f32, {starts.back()}});
-    for (size_t i = 0; i < tensors.size(); ++i)
-      sum_squares(*device_, at(tensors[i].data()), tensors[i].elements(), at(sums.data()) + starts[i]);
-    const Tensor here = sums.clone();
-    std::vector<Digest> found;
-    for (size_t i = 0; i < tensors.size(); ++i) {
-      const double norm = std::accumulate(here.values<float>().data() + starts[i],
-                                          here.values<float>().data() + starts[i + 1], 0.0);
-      // No replay has a GPU's bits anyway, so the norm stands in for the values.
-      found.push_back({norm, std::bit_cast<std::uint32_t>(static_cast<float>(norm))});
-    }
-    return found;
+    return tensors.empty() ? std::vector<Digest>{} : as_digests(updater_.take_norms(tensors));
   }
-
-  void update(std::span<const ParameterUpdate> updates) override {
-    for (const ParameterUpdate& update : updates) {
-      const UpdateBuffers& buffers = update.buffers;
-      const auto slot = [&](size_t index) {
-        return buffers.slots.at(index).empty() ? nullptr : at(buffers.slots.at(index).data());
-      };
-      const StepBuffers places{at(buffers.weights.data()), at(buffers.gradient.data()), slot(0), slot(1)};
-      with_step(update.rule,
-                [&](auto step) { take_step(*device_, std::ssize(buffers.weights), places, step); });
-    }
+  void update(std::span<const ParameterUpdate> updates) override { updater_.update(updates); }
+  bool decides_updates() const override { return !is_withheld(kDeviceUpdates); }
+  std::vector<Digest> decide_update(const DeviceUpdate& update) override {
+    return as_digests(updater_.decide_update(update));
   }
 
   Tensor pack(const Tensor& values, const Packing& packing) override {
@@ -96,39 +134,51 @@ class GpuBackend final : public Backend {
       return Backend::pack(values, packing);
     Tensor packed = blank_dense(packing.kind, values.elements());
     const std::span<std::byte> body = packed.bytes().subspan(kPackedHeaderBytes);
-    const Tensor there = spare({DType::u8, {std::ssize(body)}});
-    pack_values(*device_, packing.kind, values.elements(), at(values.data()), at<std::byte>(there.data()));
-    device_->copy_out(body, there.data());
+    const std::shared_ptr<std::byte> there = queue_->allocate(body.size());
+    plain_.pack(*queue_, packing.kind, values.elements(), values.data(), there.get());
+    queue_->copy_out(body, there.get());
     return packed;
   }
 
   void unpack(const Tensor& packed, const Tensor& target) override {
+    if (packed.type() == target.type() && early_inputs_.copy(packed, target)) return;
     const Packing packing = packing_of(packed, target.type());
     if (packing.is_lossless() || packing.is_sparse()) return Backend::unpack(packed, target);
     const std::span<std::byte> body = packed.bytes().subspan(kPackedHeaderBytes);
-    const Tensor there = spare({DType::u8, {std::ssize(body)}});
-    device_->copy_in(there.data(), body);
-    unpack_values(*device_, packing.kind, target.elements(), at<std::byte>(there.data()), at(target.data()));
+    const std::shared_ptr<std::byte> there = queue_->allocate(body.size());
+    queue_->copy_in(there.get(), body);
+    plain_.unpack(*queue_, packing.kind, target.elements(), there.get(), target.data());
   }
 
  private:
-  /// Valid until the next call.
-  Tensor spare(TensorType type) {
-    spare_.reserve(type.bytes(), device_.get());
-    return Tensor::wrap(std::move(type), spare_.data(), device_.get());
+  // No replay has a GPU's bits anyway, so the norm stands in for the values in the checksum.
+  std::vector<Digest> as_digests(const Tensor& squared_norms) {
+    await_fetches();
+    std::vector<Digest> found;
+    for (const int64_t bits : squared_norms.values<int64_t>()) {
+      const auto norm = std::bit_cast<double>(bits);
+      found.push_back({norm, std::bit_cast<std::uint32_t>(static_cast<float>(norm))});
+    }
+    return found;
   }
 
   std::string name_;
-  std::shared_ptr<Device> device_;
+  PlainKernels plain_;
+  std::shared_ptr<Queue> queue_;
   std::shared_ptr<std::byte> clock_;
-  Arena spare_;
-  KernelTable kernels_;
+  std::optional<std::array<int64_t, 3>> clock_values_;
+  Updater updater_;
+  EarlyInputs early_inputs_;
+  std::function<std::vector<Tensor>()> make_next_inputs_;
+  std::set<std::string> notices_;
+  std::set<std::string> given_notices_;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> make_backend(std::string name, std::shared_ptr<Device> device) {
-  return std::make_unique<GpuBackend>(std::move(name), std::move(device));
+std::unique_ptr<Backend> make_backend(std::string name, std::shared_ptr<Device> device,
+                                      PlainKernels kernels) {
+  return std::make_unique<GpuBackend>(std::move(name), std::move(device), std::move(kernels));
 }
 
-}  // namespace baton::gpu::BATON_TARGET
+}  // namespace baton::gpu

@@ -3,97 +3,106 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
-#include "baton/engine/base/memory.h"
-#include "baton/engine/runtime/convolution_shape.h"
+#include "baton/engine/backends/gpu/library.h"
 
 namespace baton::gpu {
 
-/// The arguments of a strided, batched, column-major product, as BLAS has them: C = op(A) op(B).
-struct BlasCall {
-  bool transpose_a = false;
-  bool transpose_b = false;
-  int64_t m = 0;
-  int64_t n = 0;
-  int64_t k = 0;
-  int64_t lda = 0;
-  int64_t ldb = 0;
-  int64_t ldc = 0;
-  int64_t batch = 1;
+/// cuBLASLt chooses its kernels by alignments up to this.
+inline constexpr size_t kDeviceAlignment = 256;
 
-  int64_t stride_a() const { return m * k; }
-  int64_t stride_b() const { return k * n; }
-  int64_t stride_c() const { return m * n; }
+/// Starts something on the device, and does not wait for it.
+using Work = std::function<void()>;
+
+/// Memory of the host that the device can address too.
+struct Pinned {
+  std::shared_ptr<std::byte> host;
+  std::byte* device = nullptr;
 };
 
-/// Read by columns, a row-major product is the transposed one. So BLAS's A is its second operand, and B its
-/// first.
-inline BlasCall blas_call(const Product& product) {
-  const auto [batch, rows, columns, depth, transpose_first, transpose_second] = product;
-  return {transpose_second,
-          transpose_first,
-          columns,
-          rows,
-          depth,
-          transpose_second ? depth : columns,
-          transpose_first ? rows : depth,
-          columns,
-          batch};
-}
-
-/// A convolution in two dimensions with equal padding on both sides. All three tensors have channels last.
-struct LibraryConvolution {
-  using Direction = ConvolutionShape::Direction;
-
-  Direction direction;
-  int samples;
-  int channels;
-  int filters;
-  int groups;
-  /// Down and across.
-  std::array<int, 2> input, output, kernel, strides, dilations, pads;
+/// The text of one kernel that is compiled at run time. It is C++, over the headers in code/.
+struct Source {
+  /// Of its function.
+  std::string name;
+  std::string text;
+  int threads = 0;
+  int64_t shared_bytes = 0;
 };
 
-struct ConvolutionPlan {
-  size_t workspace_bytes = 0;
-  /// Writes the tensor that its direction names: y, x or the weights.
-  std::function<void(std::byte* x, std::byte* weights, std::byte* y, std::byte* workspace)> run;
+/// Starts a compiled kernel. Each argument is an address or a number.
+using Program = std::function<void(int64_t blocks, std::span<const uint64_t> arguments)>;
+
+/// A piece of work in a graph. It follows all earlier work of its stream, and the pieces that it waits for.
+struct GraphNode {
+  const Work* work = nullptr;
+  int stream = 0;
+  /// Earlier nodes, by their index.
+  std::vector<size_t> waits_for;
 };
+inline constexpr int kStreams = 3;
 
-/// Kernels cannot throw, so they leave this.
-struct Fault {
-  enum class Kind : int64_t { none, index, label };
-
-  Kind kind;
-  int64_t value;
-  int64_t limit;
-};
-
-/// Throws the fault, if there is one, and clears it.
-void raise(Fault& fault);
-
-/// Work is done in the order in which it is given. A failure of the device itself is Code::lost.
-class Device : public Memory, public std::enable_shared_from_this<Device> {
+/// Work is done in the order in which it is started. A failure of the device itself is Code::lost. One thread
+/// at a time may use it.
+class Device {
  public:
-  virtual std::string name() const = 0;
-  /// Kernels write it, and the host reads it after waiting.
-  virtual Fault* fault() = 0;
+  struct Features {
+    /// All that decides its bits: the model, its size, and the libraries' versions.
+    std::string name;
+    bool compiles = false;
+    /// For bf16 and TF32.
+    bool has_tensor_cores = false;
+    /// Products of float32 may keep only 10 bits of each factor.
+    bool allows_tf32 = false;
+    int64_t most_shared_bytes = 0;
+    /// How many logits a loss works on at a time.
+    int64_t most_logits = kMostGpuLogits;
+  };
+
+  virtual ~Device() = default;
+
+  virtual const Features& features() const = 0;
+  /// Null if there is no room. No work may be using a block when it is freed, and the device must outlive it.
+  virtual std::shared_ptr<std::byte> allocate(size_t bytes) = 0;
+  virtual int64_t free_bytes() const = 0;
+  virtual Pinned pin(size_t bytes) = 0;
+
+  /// Between its own memory and pinned memory, in any direction.
+  virtual void copy(std::byte* to, const std::byte* from, size_t bytes) = 0;
+  /// Starts a copy beside the work that is under way. Work that is started later follows it.
+  virtual void copy_beside(std::byte* to, const std::byte* from, size_t bytes) = 0;
+  /// Sets a mark behind the work that has been started. It may be part of a graph.
+  virtual void mark() = 0;
+  virtual void wait_for_mark() = 0;
   virtual void wait() = 0;
+  /// Does none of the work. The result starts all of it, as often as it is called. Throws Code::unsupported
+  /// if the device refuses.
+  virtual Work capture(std::span<const GraphNode> nodes) = 0;
 
-  virtual void multiply(const BlasCall& call, const std::byte* a, const std::byte* b, std::byte* c) = 0;
-  /// Nothing if the library has no deterministic way for it.
-  virtual std::optional<ConvolutionPlan> plan(const LibraryConvolution& convolution) = 0;
-  /// Records the work that `give` gives, and does none of it. The result does it, as often as it is called.
-  virtual std::function<void()> record(const std::function<void()>& give) = 0;
+  /// Null if the library has no deterministic way that works. A plan lives as long as the device.
+  const LibraryPlan* plan(const BlasCall& call);
+  const LibraryPlan* plan(const LibraryConvolution& convolution);
+
+  /// Compiles those that are new, and calls `still_working` now and then. Throws Code::unsupported if one
+  /// fails.
+  void compile(std::vector<Source> sources, const std::function<void()>& still_working);
+  /// Of a text that has been compiled.
+  const Program& program(const std::string& text) const { return programs_.at(text); }
+
+ protected:
+  /// For a destructor, since plans and programs may need what it destroys.
+  void forget_plans();
+
+ private:
+  virtual std::optional<LibraryPlan> make_plan(const BlasCall& call) = 0;
+  virtual std::optional<LibraryPlan> make_plan(const LibraryConvolution& convolution) = 0;
+  virtual std::vector<Program> make_programs(const std::vector<Source>& sources,
+                                             const std::function<void()>& still_working) = 0;
+
+  std::map<BlasCall, std::optional<LibraryPlan>> products_;
+  std::map<LibraryConvolution, std::optional<LibraryPlan>> convolutions_;
+  std::map<std::string, Program> programs_;
 };
-
-/// The kernels, compiled for the host and for CUDA. `name` is the back end's.
-namespace host {
-std::unique_ptr<Backend> make_backend(std::string name, std::shared_ptr<Device> device);
-}
-namespace cuda {
-std::unique_ptr<Backend> make_backend(std::string name, std::shared_ptr<Device> device);
-}
 
 }  // namespace baton::gpu

@@ -3,7 +3,8 @@
 #include <dlfcn.h>
 #include <cstdlib>
 #include <sstream>
-#include "baton/engine/backends/gpu/simulator.h"
+#include "baton/engine/backends/gpu/backend.h"
+#include "baton/engine/backends/gpu/simulator/simulator.h"
 #include "baton/engine/base/units.h"
 #include "baton/engine/platform/system.h"
 
@@ -12,16 +13,20 @@ namespace {
 
 constexpr const char* kPlugin = "libbaton_cuda.so";
 
-Simulator::Flaws flaws_of(const std::string& text) {
-  Simulator::Flaws flaws;
+Simulator::Options options_in(const std::string& text) {
+  Simulator::Options options;
   std::istringstream words(text);
   for (std::string word; words >> word;) {
     const std::string value = word.substr(word.find('=') + 1);
-    if (word.starts_with("memory=")) flaws.memory_bytes = parse_bytes(value);
-    if (word.starts_with("lasts=")) flaws.lasts = static_cast<int64_t>(parse_number(value));
-    flaws.multiplies_wrongly |= word == "wrong";
+    if (word.starts_with("memory=")) options.memory_bytes = parse_bytes(value);
+    if (word.starts_with("lasts=")) options.lasts = static_cast<int64_t>(parse_number(value));
+    if (word.starts_with("compiler=")) options.compiler = value;
+    if (word.starts_with("log=")) options.log_folder = value;
+    options.multiplies_wrongly |= word == "wrong";
+    options.convolves_wrongly |= word == "wrong-convolutions";
+    options.refuses |= word == "refuses";
   }
-  return flaws;
+  return options;
 }
 
 /// In a build and in an installation, it is in `lib` beside `bin`. The C API's library has it beside itself.
@@ -40,12 +45,12 @@ std::filesystem::path plugin_file() {
 }  // namespace
 
 std::unique_ptr<Backend> make_simulated_backend() {
-  return host::make_backend("simulated", std::make_shared<Simulator>(Simulator::Flaws{}));
+  return make_backend("simulated", std::make_shared<Simulator>(Simulator::Options{}), host::plain_kernels());
 }
 
 std::unique_ptr<Backend> load_cuda_backend(const std::string& name, int index) {
-  if (const char* flaws = std::getenv("BATON_SIMULATED_GPU"))
-    return host::make_backend(name, std::make_shared<Simulator>(flaws_of(flaws)));
+  if (const char* options = std::getenv("BATON_SIMULATED_GPU"))
+    return make_backend(name, std::make_shared<Simulator>(options_in(options)), host::plain_kernels());
   // The driver is looked for first, because the libraries take long to load.
   if (dlopen("libcuda.so.1", RTLD_NOW) == nullptr)
     throw error(Code::unsupported, "this machine has no NVIDIA driver (libcuda.so.1)")
@@ -55,7 +60,8 @@ std::unique_ptr<Backend> load_cuda_backend(const std::string& name, int index) {
   if (factory == nullptr) {
     throw error(Code::unsupported, "the CUDA back end cannot be loaded: {}", dlerror())
         .hint(
-            "it is built where the CUDA toolkit and cuDNN are, and needs cuBLAS and cuDNN on the library "
+            "it is built where the CUDA toolkit and cuDNN are, and needs cuBLAS, cuDNN and NVRTC on the "
+            "library "
             "path");
   }
   return std::unique_ptr<Backend>(reinterpret_cast<CudaFactory>(factory)(BATON_VERSION, name.c_str(), index));

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include "baton/engine/autodiff/autodiff.h"
-#include "baton/engine/backends/selftest/operator_cases.h"
+#include "baton/engine/backends/selftest/comparison.h"
+#include "baton/engine/backends/selftest/path_cases.h"
 #include "baton/engine/base/checksum.h"
 #include "baton/engine/base/elementary.h"
 #include "baton/engine/graph/primitive.h"
@@ -13,44 +14,16 @@
 namespace baton {
 namespace {
 
-constexpr double kTolerance = 1e-4;
-/// Products of fewer bits.
-constexpr double kCoarseTolerance = 3e-2;
-
-/// Throws unless they agree, relative to the value or else to the tensor's root mean square.
-void require_close(const Tensor& actual, const Tensor& expected, double tolerance) {
-  if (expected.dtype() == DType::bf16) {
-    const TensorType bytes{DType::u8, {2 * expected.elements()}};
-    return require_close(actual.reinterpreted(bytes), expected.reinterpreted(bytes), 0);
-  }
-  double squares = 0;
-  for (int64_t i = 0; i < expected.elements(); ++i)
-    squares += std::isfinite(expected.at(i)) ? std::pow(expected.at(i), 2) : 0;
-  const double typical = std::sqrt(squares / static_cast<double>(expected.elements()));
-  BATON_CHECK(actual.type() == expected.type());
-  for (int64_t i = 0; i < expected.elements(); ++i) {
-    const double ours = actual.at(i);
-    const double theirs = expected.at(i);
-    if (ours == theirs || (std::isnan(ours) && std::isnan(theirs)) ||
-        (expected.dtype() == DType::f32 &&
-         std::abs(ours - theirs) <= tolerance * (std::abs(theirs) + typical)))
-      continue;
-    throw error(Code::internal, "element {} of {} is {:.7g} instead of {:.7g}", i, to_string(expected.type()),
-                ours, theirs);
-  }
-}
-
 /// Calls `run(node, inputs, moment)` for each node in turn, which gives the node's outputs.
 template <typename Run>
 void run_case(const OperatorCase& given, const Run& run) {
-  const Moment moment{.seed = 3, .step = 5, .micro_batch = {0, 0, 12, 6}, .secret = 7};
   std::vector<Tensor> values;
   for (const TensorInfo& tensor : given.graph.tensors)
     values.push_back(tensor.role == Role::input ? given.inputs.at(tensor.name) : tensor.value);
   for (const Node& node : given.graph.nodes) {
     std::vector<Tensor> inputs;
     for (const TensorId id : node.inputs) inputs.push_back(values[id]);
-    const std::vector<Tensor> outputs = run(node, inputs, moment);
+    const std::vector<Tensor> outputs = run(node, inputs, kCheckedMoment);
     for (size_t i = 0; i < outputs.size(); ++i) values[node.outputs[i]] = outputs[i];
   }
 }
@@ -68,15 +41,12 @@ void check_case(const OperatorCase& given, Backend& backend, Backend& reference,
   run_case(given, [&](const Node& node, const std::vector<Tensor>& inputs, const Moment& moment) {
     const std::string name(node.primitive->name);
     std::vector<Tensor> expected = run_primitive(reference, *node.primitive, node.attributes, inputs, moment);
-    const bool is_coarse = backend.name().starts_with("cuda-") &&
-                           (name == "MatMul" || name.starts_with("Conv") || name.starts_with("Recurrence") ||
-                            name.starts_with("Attention"));
     try {
       ++result.kernels;
       const std::vector<Tensor> actual =
           run_primitive(backend, *node.primitive, node.attributes, inputs, moment);
       for (size_t i = 0; i < expected.size(); ++i)
-        require_close(actual[i], expected[i], is_coarse ? kCoarseTolerance : kTolerance);
+        require_close(actual[i], expected[i], is_coarse(backend, node) ? kCoarseTolerance : kTolerance);
     } catch (const Error& failure) {
       if (failure.code() == Code::lost) throw;
       result.failures.try_emplace(name, failure.what());
@@ -85,6 +55,10 @@ void check_case(const OperatorCase& given, Backend& backend, Backend& reference,
   });
 }
 
+constexpr int64_t kPinnedSteps = 3;
+/// A GPU replays graphs only once it has seen the same work twice.
+constexpr int64_t kReplayedSteps = 6;
+
 Tensor wave(int64_t count) {
   Tensor values({DType::f32, {count}});
   for (int64_t i = 0; i < count; ++i)
@@ -92,9 +66,27 @@ Tensor wave(int64_t count) {
   return values;
 }
 
+/// These two return the gradient's norm.
+double update_by_half(Stage& stage) {
+  const TensorMap changes = stage.changes(0);
+  const double norm = total_norm(stage.gradient_norms(changes));
+  stage.update(changes, {{0.01, 0.5F}});
+  return norm;
+}
+
+double update_clipped(Stage& stage, const Backend& backend) {
+  constexpr double kRate = 0.01;
+  constexpr double kClipNorm = 20;
+  if (backend.decides_updates()) return total_norm(stage.decide_update(0, {kRate}, kClipNorm));
+  const TensorMap changes = stage.changes(0);
+  const double norm = total_norm(stage.gradient_norms(changes));
+  stage.update(changes, {{kRate, clip_scale(norm, kClipNorm)}});
+  return norm;
+}
+
 /// All that a few steps of five micro-batches give. It takes the paths that single kernels do not: repeated
 /// tasks, accumulation, norms, updates and codecs.
-std::vector<Tensor> train(Backend& backend, const Optimizer& optimizer, Packing::Kind kind) {
+std::vector<Tensor> train(Backend& backend, const Optimizer& optimizer, Packing::Kind kind, int64_t steps) {
   constexpr int64_t kWidth = 5003;
   constexpr int kMicroBatches = 5;
   Builder builder({{.samples = 1, .micro_batches = kMicroBatches}});
@@ -108,7 +100,7 @@ std::vector<Tensor> train(Backend& backend, const Optimizer& optimizer, Packing:
   stage.restore("w", wave(kWidth));
   const TensorMap inputs = {{"x", pack(wave(kWidth), {kind})}};
   std::vector<Tensor> results;
-  for (int64_t step = 1; step <= 3; ++step) {
+  for (int64_t step = 1; step <= steps; ++step) {
     stage.run({0, step}, inputs);
     for (int micro_batch = 0; micro_batch < kMicroBatches; ++micro_batch) {
       for (const Pass pass : {Pass::forward, Pass::backward}) {
@@ -117,9 +109,8 @@ std::vector<Tensor> train(Backend& backend, const Optimizer& optimizer, Packing:
       }
     }
     stage.run({0, step, Pass::finish}, inputs);
-    const TensorMap changes = stage.changes(0);
-    results.push_back(Tensor::floats({}, {static_cast<float>(total_norm(stage.gradient_norms(changes)))}));
-    stage.update(changes, {{0.01, 0.5F}});
+    const double norm = step <= kPinnedSteps ? update_by_half(stage) : update_clipped(stage, backend);
+    results.push_back(Tensor::floats({}, {static_cast<float>(norm)}));
   }
   results.push_back(stage.state().at("w").clone());
   return results;
@@ -132,6 +123,50 @@ std::vector<std::pair<Optimizer, Packing::Kind>> training_cases() {
           {{.weight_decay = 0.1, .momentum = 0.9}, Kind::fp16},
           {{.kind = Optimizer::Kind::adam}, Kind::bf16},
           {{.kind = Optimizer::Kind::adamw, .weight_decay = 0.1}, Kind::int8}};
+}
+
+void check_training(Backend& backend, Backend& reference) {
+  for (const auto& [optimizer, kind] : training_cases()) {
+    const std::vector<Tensor> expected = train(reference, optimizer, kind, kReplayedSteps);
+    try {
+      const std::vector<Tensor> actual = train(backend, optimizer, kind, kReplayedSteps);
+      for (size_t i = 0; i < expected.size(); ++i) require_close(actual.at(i), expected[i], kTolerance);
+    } catch (const Error& failure) {
+      throw error(failure.code(), "in training with {}, {}", Packing{kind}.name(), failure.what());
+    }
+  }
+}
+
+/// What went wrong, or nothing. The loss of the device is thrown.
+std::string fault_in(const std::function<void()>& check) {
+  try {
+    check();
+    return "";
+  } catch (const Error& failure) {
+    if (failure.code() == Code::lost) throw;
+    return failure.what();
+  }
+}
+
+// Usually all are right. If not, they are added one at a time, and each that spoils a result is left out.
+void check_paths(Backend& backend, Backend& reference, BackendCheck& result) {
+  std::vector<OperatorCase> all = operator_cases();
+  std::ranges::move(compound_cases(), std::back_inserter(all));
+  const PathCases cases(all, reference);
+  const auto check = [&] {
+    cases.check(backend);
+    check_training(backend, reference);
+  };
+  for (const std::string& path : backend.fast_paths()) backend.offer_again(path);
+  if (fault_in(check).empty()) return;
+  for (const std::string& path : backend.fast_paths()) backend.withhold(path);
+  for (const std::string& path : backend.fast_paths()) {
+    backend.offer_again(path);
+    const std::string fault = fault_in(check);
+    if (fault.empty()) continue;
+    result.wrong_paths[path] = fault;
+    backend.withhold(path);
+  }
 }
 
 }  // namespace
@@ -152,7 +187,7 @@ Names case_checksums(Backend& backend) {
   }
   for (const auto& [optimizer, kind] : training_cases()) {
     Checksum checksum;
-    for (const Tensor& result : train(backend, optimizer, kind)) add_values(checksum, result);
+    for (const Tensor& result : train(backend, optimizer, kind, kPinnedSteps)) add_values(checksum, result);
     lines.push_back("training " + checksum.text());
   }
   return lines;
@@ -160,18 +195,16 @@ Names case_checksums(Backend& backend) {
 
 BackendCheck check_backend(Backend& backend, Backend& reference) {
   BackendCheck result;
+  for (const std::string& path : backend.fast_paths()) backend.withhold(path);
   for (const OperatorCase& given : operator_cases()) check_case(given, backend, reference, result);
-  for (const auto& [optimizer, kind] : training_cases()) {
-    const std::vector<Tensor> expected = train(reference, optimizer, kind);
-    try {
-      const std::vector<Tensor> actual = train(backend, optimizer, kind);
-      for (size_t i = 0; i < expected.size(); ++i) require_close(actual.at(i), expected[i], kTolerance);
-    } catch (const Error& failure) {
-      if (failure.code() == Code::lost) throw;
-      if (result.fatal.empty())
-        result.fatal = fmt::format("in training with {}, {}", Packing{kind}.name(), failure.what());
-    }
+  result.fatal = fault_in([&] { check_training(backend, reference); });
+  if (backend.fast_paths().empty()) return result;
+  if (result.passes()) {
+    check_paths(backend, reference, result);
+    return result;
   }
+  for (const std::string& path : backend.fast_paths())
+    result.wrong_paths[path] = "it cannot be checked while plain kernels are wrong";
   return result;
 }
 

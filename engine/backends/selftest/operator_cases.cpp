@@ -2,57 +2,15 @@
 
 #include <algorithm>
 #include <tuple>
-#include "baton/engine/autodiff/autodiff.h"
-#include "baton/engine/base/random.h"
-#include "baton/engine/graph/primitive.h"
+#include "baton/engine/backends/selftest/case_list.h"
+#include "baton/engine/formats/narrow_weights.h"
 #include "baton/engine/primitives/boxes.h"
 #include "baton/engine/primitives/ops.h"
 
 namespace baton {
 namespace {
 
-using Tensors = std::vector<Tensor>;
-
-class Cases {
- public:
-  Tensor floats(const Shape& shape, double low = -1, double high = 1) {
-    const RandomStream stream(draws_++, "operator cases");
-    Tensor values({DType::f32, shape});
-    for (int64_t i = 0; i < values.elements(); ++i)
-      values.values<float>()[i] = static_cast<float>(low + ((high - low) * stream.uniform(i)));
-    return values;
-  }
-  /// From `low` up to `high`, as any type. They have ties.
-  Tensor whole(const Shape& shape, int64_t low, int64_t high, DType dtype = DType::i64) {
-    Tensor values = floats(shape, 0, static_cast<double>(high - low)).cast(DType::i64);
-    for (int64_t& value : values.values<int64_t>()) value += low;
-    return values.cast(dtype);
-  }
-
-  /// With the gradients of all its float inputs.
-  void add(std::string_view primitive, const Tensors& tensors, const Attributes& attributes = {}) {
-    Builder builder;
-    TensorMap inputs;
-    const auto input = [&](const Tensor& tensor) {
-      const std::string name = std::to_string(inputs.size());
-      inputs[name] = tensor;
-      return builder.input(name, tensor.type());
-    };
-    Values given;
-    for (const Tensor& tensor : tensors) given.push_back(input(tensor));
-    const Value result = builder.add(primitive, given, attributes)[0];
-    if (result.dtype() == DType::f32 && find_primitive(primitive).gradient != nullptr)
-      differentiate(builder, {{result, input(floats(result.shape()))}}, given);
-    all.push_back({builder.graph(), std::move(inputs)});
-  }
-
-  std::vector<OperatorCase> all;
-
- private:
-  uint64_t draws_ = 0;
-};
-
-void add_elementwise(Cases& cases) {
+void add_elementwise(CaseList& cases) {
   for (const char* name :
        {"Neg",    "Exp", "Tanh",  "Sigmoid", "Relu", "Gelu", "GeluTanh", "Silu", "HardSwish", "RoundToBf16",
         "ToBf16", "Erf", "Floor", "Round",   "Sin",  "Cos",  "Atan",     "Sinh", "Cosh",      "Asinh"})
@@ -84,7 +42,7 @@ void add_elementwise(Cases& cases) {
     cases.add("Masked", {cases.floats({7, 45}), cases.whole({40}, 0, 256, DType::u8)}, {{"keeps", keeps}});
 }
 
-void add_layouts(Cases& cases) {
+void add_layouts(CaseList& cases) {
   for (const DType dtype : {DType::f32, DType::i64, DType::u8}) {
     const auto values = [&](const Shape& shape) { return cases.whole(shape, 0, 50, dtype); };
     cases.add("Reshape", {values({6, 5})}, {{"shape", Ints{3, 10}}});
@@ -104,7 +62,7 @@ void add_layouts(Cases& cases) {
   cases.add("Gather", {cases.floats({1100, 64}), cases.whole({90}, 0, 1100)}, {{"axis", int64_t{0}}});
 }
 
-void add_reductions(Cases& cases) {
+void add_reductions(CaseList& cases) {
   for (const Shape& shape : {Shape{5, 7, 1}, Shape{3, 9, 35}, Shape{1, 700, 6}, Shape{2, 2100, 1}}) {
     const Attributes middle = {{"begin", int64_t{1}}, {"end", int64_t{2}}, {"reverse", shape[0] % 2}};
     for (const char* name : {"ReduceSum", "ReduceMax", "ReduceMin", "ReduceProd", "CumSum"}) {
@@ -134,7 +92,7 @@ void add_reductions(Cases& cases) {
   }
 }
 
-void add_products(Cases& cases) {
+void add_products(CaseList& cases) {
   for (const int64_t a : {0, 1}) {
     for (const int64_t b : {0, 1}) {
       const Attributes flags = {{"transpose_a", a}, {"transpose_b", b}};
@@ -161,7 +119,7 @@ struct Slide {
   Ints kernel, strides, dilations, pads;
 };
 
-void add_windows(Cases& cases) {
+void add_windows(CaseList& cases) {
   for (const Slide& slide :
        std::vector<Slide>{{{3, 11, 8, 16}, 16, 1, {3, 3}, {1, 1}, {1, 1}, {1, 1, 1, 1}},
                           {{3, 10, 9, 1}, 8, 1, {3, 3}, {1, 1}, {1, 1}, {1, 1, 1, 1}},
@@ -190,7 +148,7 @@ void add_windows(Cases& cases) {
   }
 }
 
-void add_recurrences(Cases& cases) {
+void add_recurrences(CaseList& cases) {
   Attributes cell = {
       {"cell", "LSTM"}, {"activation_0", "Sigmoid"}, {"activation_1", "Tanh"}, {"activation_2", "Tanh"}};
   cases.add("Recurrence", {cases.floats({5, 3, 28}), cases.floats({3, 14}), cases.floats({28, 7})}, cell);
@@ -207,7 +165,7 @@ void add_recurrences(Cases& cases) {
             cell);
 }
 
-void add_attention(Cases& cases) {
+void add_attention(CaseList& cases) {
   // Four heads ask, and two answer.
   const auto inputs = [&](const Tensors& masks) {
     Tensors all = {cases.floats({2, 7, 4, 6}), cases.floats({2, 19, 2, 6}), cases.floats({2, 19, 2, 5})};
@@ -222,7 +180,7 @@ void add_attention(Cases& cases) {
 }
 
 // Long sums are divided by their shapes, and where is part of the arithmetic. These have each such division.
-void add_long_sums(Cases& cases) {
+void add_long_sums(CaseList& cases) {
   for (const int64_t is_bf16 : {0, 1}) {
     cases.add("MatMul", {cases.floats({4200, 5}), cases.floats({5, 3})}, {{kBf16, is_bf16}});
     // Grouped heads, and several blocks of queries that each see other keys.
@@ -252,7 +210,7 @@ void add_long_sums(Cases& cases) {
   cases.add("ReduceSum", {cases.floats(tall)}, {{"begin", int64_t{0}}, {"end", int64_t{1}}});
 }
 
-void add_language_models(Cases& cases) {
+void add_language_models(CaseList& cases) {
   // Three chunks of classes, and a row that does not count.
   const Tensors head = {cases.floats({5, 12}), cases.floats({2100, 12}),
                         Tensor::integers({5}, {7, -100, 2099, 1024, 7})};
@@ -269,7 +227,13 @@ void add_language_models(Cases& cases) {
   }
 }
 
-void add_boxes(Cases& cases) {
+void add_stored_weights(CaseList& cases) {
+  cases.add("Widen", {cases.whole({90}, 0, 100, DType::u8).reinterpreted({DType::f16, {45}})});
+  for (const DType dtype : {DType::q8, DType::q4})
+    cases.add("Widen", {quantized_view(cases.floats({5, 28}), dtype).moved_to(nullptr)});
+}
+
+void add_boxes(CaseList& cases) {
   constexpr int64_t kWidth = 3 + kPriorTail;
   const std::vector<float> priors = prior_boxes({4, 4, {0.3, 0.5}, {1, 2}});
   const int64_t count = std::ssize(priors) / 4;
@@ -287,9 +251,10 @@ void add_boxes(Cases& cases) {
 }  // namespace
 
 std::vector<OperatorCase> operator_cases() {
-  Cases cases;
-  for (const auto family : {add_elementwise, add_layouts, add_reductions, add_products, add_windows,
-                            add_boxes, add_recurrences, add_attention, add_long_sums, add_language_models})
+  CaseList cases;
+  for (const auto family :
+       {add_elementwise, add_layouts, add_reductions, add_products, add_windows, add_boxes, add_recurrences,
+        add_attention, add_long_sums, add_language_models, add_stored_weights})
     family(cases);
   return std::move(cases.all);
 }

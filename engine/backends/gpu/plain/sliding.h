@@ -1,7 +1,7 @@
 // A Window as kernels walk it, always in three dimensions. A place is a sample and a position, as one number.
 #pragma once
 
-#include "baton/engine/backends/gpu/kernels.h"
+#include "baton/engine/backends/gpu/plain/kernels.h"
 #include "baton/engine/primitives/window.h"
 
 namespace baton::gpu::BATON_TARGET {

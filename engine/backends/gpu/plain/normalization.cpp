@@ -1,6 +1,6 @@
 // Batch normalisation, and the kernels in which a team takes a row: standardisation, softmax and
 // cross-entropy.
-#include "baton/engine/backends/gpu/folding.h"
+#include "baton/engine/backends/gpu/plain/folding.h"
 #include "baton/engine/primitives/formulas.h"
 
 namespace baton::gpu::BATON_TARGET {
@@ -31,12 +31,12 @@ Kernel normalized_batch(Request request, Machine machine) {
     float* mean = out(call, 1);
     float* variance = out(call, 2);
     folding.run(
-        *machine.device, at(call.scratch), 0.0F,
+        *machine.queue, at(call.scratch), 0.0F,
         [=] BATON_DEVICE(int64_t c, int64_t row) { return x[(row * width) + c]; }, Plus{},
         [=] BATON_DEVICE(int64_t c, float sum) { mean[c] = sum / count; });
     // The second pass also mends the rounding of the first.
     folding.run(
-        *machine.device, at<Two>(call.scratch), Two{},
+        *machine.queue, at<Two>(call.scratch), Two{},
         [=] BATON_DEVICE(int64_t c, int64_t row) {
           const float distance = x[(row * width) + c] - mean[c];
           return Two{distance, distance * distance};
@@ -47,7 +47,7 @@ Kernel normalized_batch(Request request, Machine machine) {
           variance[c] = formula::max(0.0F, (sums.second / count) - (offset * offset));
           mean[c] += offset;
         });
-    for_each(*machine.device, folding.middle.length * width, [=] BATON_DEVICE(int64_t i) {
+    for_each(*machine.queue, folding.middle.length * width, [=] BATON_DEVICE(int64_t i) {
       const int64_t c = Parts(i, width).rest;
       y[i] = ((x[i] - mean[c]) * (gain[c] / std::sqrt(variance[c] + epsilon))) + bias[c];
     });
@@ -70,7 +70,7 @@ Kernel normalized_batch_gradient(Request request, Machine machine) {
     float* to_gain = out(call, 1);
     float* to_bias = out(call, 2);
     folding.run(
-        *machine.device, at<Two>(call.scratch), Two{},
+        *machine.queue, at<Two>(call.scratch), Two{},
         [=] BATON_DEVICE(int64_t c, int64_t row) {
           const int64_t i = (row * width) + c;
           return Two{g[i], g[i] * (x[i] - mean[c])};
@@ -80,7 +80,7 @@ Kernel normalized_batch_gradient(Request request, Machine machine) {
           to_bias[c] = sums.first;
           to_gain[c] = sums.second / std::sqrt(variance[c] + epsilon);
         });
-    for_each(*machine.device, folding.middle.length * width, [=] BATON_DEVICE(int64_t i) {
+    for_each(*machine.queue, folding.middle.length * width, [=] BATON_DEVICE(int64_t i) {
       const int64_t c = Parts(i, width).rest;
       const float inverse = 1 / std::sqrt(variance[c] + epsilon);
       to_x[i] = (g[i] - (to_bias[c] / count) - ((x[i] - mean[c]) * (to_gain[c] * inverse / count))) *
@@ -132,7 +132,7 @@ Kernel by_rows(Request request, Machine machine, Function function) {
                     in(call, last),
                     out(call),
                     out(call, call.outputs.size() - 1)};
-    for_teams(*machine.device, rows, [=] BATON_DEVICE(int64_t index) {
+    for_teams(*machine.queue, rows, [=] BATON_DEVICE(int64_t index) {
       Row row = first;
       row.index = index;
       row.x += index * width;
@@ -187,7 +187,7 @@ Kernel softened_gradient(Request request, Machine machine) {
 Kernel entropy(Request request, Machine machine) {
   const int64_t ignore = request.attributes.integer("ignore");
   const float smoothing = request.attributes.real("smoothing");
-  Fault* fault = machine.fault;
+  Fault* fault = fault_of(machine);
   return by_rows(request, machine, [=] BATON_DEVICE(const Row& row) {
     float loss = 0;
     if (const int64_t label = row.label();
@@ -206,7 +206,7 @@ Kernel entropy(Request request, Machine machine) {
 Kernel entropy_gradient(Request request, Machine machine) {
   const int64_t ignore = request.attributes.integer("ignore");
   const float smoothing = request.attributes.real("smoothing");
-  Fault* fault = machine.fault;
+  Fault* fault = fault_of(machine);
   return by_rows(request, machine, [=] BATON_DEVICE(const Row& row) {
     const int64_t label = row.label();
     const bool counts = label != ignore && is_within(fault, Fault::Kind::label, label, 0, row.width);

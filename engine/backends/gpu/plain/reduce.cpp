@@ -1,5 +1,5 @@
 // Reductions of the middle axis, and the kernels for boxes, in which one thread takes a whole picture.
-#include "baton/engine/backends/gpu/folding.h"
+#include "baton/engine/backends/gpu/plain/folding.h"
 #include "baton/engine/primitives/box_matching.h"
 #include "baton/engine/primitives/formulas.h"
 
@@ -28,7 +28,7 @@ Kernel folded(Request request, Machine machine, T identity, Combine combine) {
     const T* x = in<T>(call, 0);
     T* y = out<T>(call);
     folding.run(
-        *machine.device, at<T>(call.scratch), identity,
+        *machine.queue, at<T>(call.scratch), identity,
         [=] BATON_DEVICE(int64_t result, int64_t position) { return x[folding.index_of(result, position)]; },
         combine, [=] BATON_DEVICE(int64_t result, T total) { y[result] = total; });
   };
@@ -55,7 +55,7 @@ Kernel summed_up(Request request, Machine machine) {
   return {[=](Call call) {
     const T* x = in<T>(call, 0);
     T* y = out<T>(call);
-    for_each(*machine.device, lines.results, [=] BATON_DEVICE(int64_t line) {
+    for_each(*machine.queue, lines.results, [=] BATON_DEVICE(int64_t line) {
       T total = 0;
       for (int64_t i = 0; i < lines.middle.length; ++i) {
         const int64_t index = lines.index_of(line, reverse ? lines.middle.length - 1 - i : i);
@@ -77,7 +77,7 @@ Kernel highest_of(Request request, Machine machine) {
   return {[=](Call call) {
     const T* x = in<T>(call, 0);
     auto* y = out<int64_t>(call);
-    for_each(*machine.device, lines.results, [=] BATON_DEVICE(int64_t line) {
+    for_each(*machine.queue, lines.results, [=] BATON_DEVICE(int64_t line) {
       y[line] = formula::arg_max(x + lines.index_of(line, 0), lines.middle.length, lines.middle.inner, last);
     });
   }};
@@ -93,7 +93,7 @@ Kernel box_targets(Request request, Machine machine) {
   const auto run = [=](Call call) {
     const TargetMaker::Buffers buffers{in(call, 0),  in(call, 1),  out<int64_t>(call, 0),
                                        out(call, 1), out(call, 2), at<Ranked>(call.scratch)};
-    for_each(*machine.device, maker.pictures, [=] BATON_DEVICE(int64_t picture) { maker(buffers, picture); });
+    for_each(*machine.queue, maker.pictures, [=] BATON_DEVICE(int64_t picture) { maker(buffers, picture); });
   };
   return {run, maker.scratch_bytes()};
 }
@@ -104,7 +104,7 @@ Kernel found_boxes(Request request, Machine machine) {
     const float* x = in(call, 0);
     float* y = out(call);
     auto* scratch = at<Ranked>(call.scratch);
-    for_each(*machine.device, finder.pictures,
+    for_each(*machine.queue, finder.pictures,
              [=] BATON_DEVICE(int64_t picture) { finder(x, y, scratch, picture); });
   };
   return {run, finder.scratch_bytes()};

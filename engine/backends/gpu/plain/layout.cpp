@@ -1,13 +1,13 @@
 // Kernels that copy elements to other places, by strides or by indices.
-#include "baton/engine/backends/gpu/kernels.h"
+#include "baton/engine/backends/gpu/plain/kernels.h"
 #include "baton/engine/primitives/sorting.h"
 
 namespace baton::gpu::BATON_TARGET {
 namespace {
 
 template <typename T>
-void fill_zeros(Device& device, T* values, int64_t count) {
-  for_each(device, count, [=] BATON_DEVICE(int64_t i) { values[i] = 0; });
+void fill_zeros(Queue& queue, T* values, int64_t count) {
+  for_each(queue, count, [=] BATON_DEVICE(int64_t i) { values[i] = 0; });
 }
 
 template <typename T>
@@ -17,7 +17,7 @@ Kernel read_view(Request request, Machine machine) {
   return {[=](Call call) {
     const T* x = in<T>(call, 0);
     T* y = out<T>(call);
-    for_each(*machine.device, count, [=] BATON_DEVICE(int64_t i) { y[i] = x[places(i)]; });
+    for_each(*machine.queue, count, [=] BATON_DEVICE(int64_t i) { y[i] = x[places(i)]; });
   }};
 }
 
@@ -29,8 +29,8 @@ Kernel write_view(Request request, Machine machine) {
   return {[=](Call call) {
     const T* x = in<T>(call, 0);
     T* y = out<T>(call);
-    fill_zeros(*machine.device, y, whole);
-    for_each(*machine.device, count, [=] BATON_DEVICE(int64_t i) { y[places(i)] = x[i]; });
+    fill_zeros(*machine.queue, y, whole);
+    for_each(*machine.queue, count, [=] BATON_DEVICE(int64_t i) { y[places(i)] = x[i]; });
   }};
 }
 
@@ -45,17 +45,10 @@ Kernel joined(Request request, Machine machine) {
     for (size_t part = 0; part < inputs.size(); ++part) {
       const T* x = in<T>(call, part);
       const Places places(inputs[part].shape, {strides, offset});
-      for_each(*machine.device, inputs[part].elements(),
-               [=] BATON_DEVICE(int64_t i) { y[places(i)] = x[i]; });
+      for_each(*machine.queue, inputs[part].elements(), [=] BATON_DEVICE(int64_t i) { y[places(i)] = x[i]; });
       offset += inputs[part].shape[axis] * strides[axis];
     }
   }};
-}
-
-/// The row of an index, counted from the start, or -1 after leaving a fault.
-BATON_DEVICE int64_t row_of(Fault* fault, int64_t index, int64_t length) {
-  const int64_t shift = index < 0 ? length : 0;
-  return is_within(fault, Fault::Kind::index, index, shift, length) ? index + shift : -1;
 }
 
 template <typename T>
@@ -63,12 +56,12 @@ Kernel gathered(Request request, Machine machine) {
   const int64_t axis = request.attributes.integer("axis");
   const Middle table = middle_of(request.inputs[0].shape, axis, axis + 1);
   const int64_t count = request.inputs[1].elements();
-  Fault* fault = machine.fault;
+  Fault* fault = fault_of(machine);
   return {[=](Call call) {
     const T* x = in<T>(call, 0);
     const int64_t* indices = in<int64_t>(call, 1);
     T* y = out<T>(call);
-    for_each(*machine.device, table.outer * count * table.inner, [=] BATON_DEVICE(int64_t i) {
+    for_each(*machine.queue, table.outer * count * table.inner, [=] BATON_DEVICE(int64_t i) {
       const Parts column(i, table.inner);
       const Parts item(column.whole, count);
       const int64_t row = row_of(fault, indices[item.rest], table.length);
@@ -87,13 +80,13 @@ Kernel scattered(Request request, Machine machine) {
   const int64_t columns = table.outer * table.inner;
   const int64_t owned = std::max<int64_t>(1, ceil_div(table.length * columns, kThreads));
   const int64_t owners = std::max<int64_t>(1, ceil_div(table.length, owned));
-  Fault* fault = machine.fault;
+  Fault* fault = fault_of(machine);
   return {[=](Call call) {
     const T* x = in<T>(call, 0);
     const int64_t* indices = in<int64_t>(call, 1);
     T* y = out<T>(call);
-    fill_zeros(*machine.device, y, columns * table.length);
-    for_each(*machine.device, columns * owners, [=] BATON_DEVICE(int64_t thread) {
+    fill_zeros(*machine.queue, y, columns * table.length);
+    for_each(*machine.queue, columns * owners, [=] BATON_DEVICE(int64_t thread) {
       const Parts column(thread, table.inner);
       const Parts item(column.whole, owners);
       for (int64_t i = 0; i < count; ++i) {
@@ -114,7 +107,7 @@ Kernel sorted(Request request, Machine machine) {
   return {[=](Call call) {
     const T* x = in<T>(call, 0);
     auto* order = out<int64_t>(call);
-    for_each(*machine.device, rows, [=] BATON_DEVICE(int64_t row) {
+    for_each(*machine.queue, rows, [=] BATON_DEVICE(int64_t row) {
       sort_indices(x + (row * width), width, descending, order + (row * width));
     });
   }};
@@ -134,13 +127,13 @@ Kernel by_type(Request request, Machine machine) {
 Kernel cache_written(Request request, Machine machine) {
   const int64_t length = request.inputs[0].shape[0];
   const int64_t width = request.inputs[0].elements() / length;
-  Fault* fault = machine.fault;
+  Fault* fault = fault_of(machine);
   return {[=, count = request.inputs[1].elements()](Call call) {
     auto* cache = at(call.inputs[0]);
     const float* values = in<float>(call, 1);
     const int64_t* positions = in<int64_t>(call, 2);
     int64_t* same_positions = out<int64_t>(call);
-    for_each(*machine.device, count, [=] BATON_DEVICE(int64_t i) {
+    for_each(*machine.queue, count, [=] BATON_DEVICE(int64_t i) {
       const Parts column(i, width);
       const int64_t row = row_of(fault, positions[column.whole], length);
       if (row >= 0) cache[(row * width) + column.rest] = values[i];

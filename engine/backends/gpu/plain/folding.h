@@ -1,7 +1,7 @@
 // Folds the middle axis of [outer, length, inner] in two launches: parts of it first, and then the parts.
 #pragma once
 
-#include "baton/engine/backends/gpu/kernels.h"
+#include "baton/engine/backends/gpu/plain/kernels.h"
 
 namespace baton::gpu::BATON_TARGET {
 
@@ -30,11 +30,11 @@ struct Folding {
   /// `term(result, position)` gives a value, and `finish(result, total)` takes their fold. A result's index
   /// is outer * inner + its inner one.
   template <typename T, typename Term, typename Combine, typename Finish>
-  void run(Device& device, T* scratch, T identity, Term term, Combine combine, Finish finish) const {
+  void run(Queue& queue, T* scratch, T identity, Term term, Combine combine, Finish finish) const {
     const Folding self = *this;
     // Neighbouring threads read neighbouring values either way.
     if (middle.inner == 1) {
-      for_teams(device, results * parts, [=] BATON_DEVICE(int64_t index) {
+      for_teams(queue, results * parts, [=] BATON_DEVICE(int64_t index) {
         const Parts place(index, self.results);
         const int64_t first = place.whole * self.part_length;
         const T total = Team().fold(
@@ -44,7 +44,7 @@ struct Folding {
             [&] { self.parts > 1 ? static_cast<void>(scratch[index] = total) : finish(index, total); });
       });
     } else {
-      for_each(device, results * parts, [=] BATON_DEVICE(int64_t index) {
+      for_each(queue, results * parts, [=] BATON_DEVICE(int64_t index) {
         const Parts place(index, self.results);
         const int64_t first = place.whole * self.part_length;
         T total = identity;
@@ -54,7 +54,7 @@ struct Folding {
       });
     }
     if (parts == 1) return;
-    for_teams(device, results, [=] BATON_DEVICE(int64_t result) {
+    for_teams(queue, results, [=] BATON_DEVICE(int64_t result) {
       const T total = Team().fold(
           self.parts, identity, [&](int64_t part) { return scratch[(part * self.results) + result]; },
           combine);

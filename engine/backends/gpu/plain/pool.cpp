@@ -1,5 +1,5 @@
 // Pooling. A thread makes one element, so a gradient gathers from the windows that cover it.
-#include "baton/engine/backends/gpu/sliding.h"
+#include "baton/engine/backends/gpu/plain/sliding.h"
 #include "baton/engine/primitives/formulas.h"
 
 namespace baton::gpu::BATON_TARGET {
@@ -10,7 +10,7 @@ Kernel maxima(Request request, Machine machine) {
   return {[=](Call call) {
     const float* x = in(call, 0);
     float* y = out(call);
-    for_each(*machine.device, window.output_places * window.channels, [=] BATON_DEVICE(int64_t i) {
+    for_each(*machine.queue, window.output_places * window.channels, [=] BATON_DEVICE(int64_t i) {
       const Parts place(i, window.channels);
       float best = -INFINITY;
       window.for_sources(place.whole, [&](int64_t source, int64_t /*tap*/) {
@@ -29,7 +29,7 @@ Kernel maxima_gradient(Request request, Machine machine) {
     const float* x = in(call, 1);
     const float* y = in(call, 2);
     float* to_x = out(call);
-    for_each(*machine.device, window.input_places * window.channels, [=] BATON_DEVICE(int64_t i) {
+    for_each(*machine.queue, window.input_places * window.channels, [=] BATON_DEVICE(int64_t i) {
       const Parts place(i, window.channels);
       float sum = 0;
       window.for_readers(place.whole, [&](int64_t reader, int64_t tap) {
@@ -59,7 +59,7 @@ Kernel means(Request request, Machine machine) {
   return {[=](Call call) {
     const float* x = in(call, 0);
     float* y = out(call);
-    for_each(*machine.device, window.output_places * window.channels, [=] BATON_DEVICE(int64_t i) {
+    for_each(*machine.queue, window.output_places * window.channels, [=] BATON_DEVICE(int64_t i) {
       const Parts place(i, window.channels);
       float sum = 0;
       window.for_sources(place.whole, [&](int64_t source, int64_t /*tap*/) {
@@ -77,9 +77,9 @@ Kernel means_gradient(Request request, Machine machine) {
     const float* g = in(call, 0);
     float* sizes = at(call.scratch);
     float* to_x = out(call);
-    for_each(*machine.device, window.output_places,
+    for_each(*machine.queue, window.output_places,
              [=] BATON_DEVICE(int64_t place) { sizes[place] = window_size(window, place, count_padding); });
-    for_each(*machine.device, window.input_places * window.channels, [=] BATON_DEVICE(int64_t i) {
+    for_each(*machine.queue, window.input_places * window.channels, [=] BATON_DEVICE(int64_t i) {
       const Parts place(i, window.channels);
       float sum = 0;
       window.for_readers(place.whole, [&](int64_t reader, int64_t /*tap*/) {

@@ -1,5 +1,5 @@
 // Element-wise kernels. Their formulas are those of the CPU.
-#include "baton/engine/backends/gpu/kernels.h"
+#include "baton/engine/backends/gpu/plain/kernels.h"
 #include "baton/engine/base/philox.h"
 #include "baton/engine/base/random.h"
 #include "baton/engine/graph/accumulation.h"
@@ -19,8 +19,7 @@ Kernel map_one(Request request, Machine machine, Function function) {
   const auto run = [=](Call call) {
     const In* x = in<In>(call, 0);
     Out* y = out<Out>(call);
-    for_each(*machine.device, count,
-             [=] BATON_DEVICE(int64_t i) { y[i] = static_cast<Out>(function(x[i])); });
+    for_each(*machine.queue, count, [=] BATON_DEVICE(int64_t i) { y[i] = static_cast<Out>(function(x[i])); });
   };
   return {.run = run, .in_place = true};
 }
@@ -34,7 +33,7 @@ Kernel map_two(Request request, Machine machine, Function function) {
     const In* a = in<In>(call, 0);
     const In* b = in<In>(call, 1);
     Out* y = out<Out>(call);
-    for_each(*machine.device, count,
+    for_each(*machine.queue, count,
              [=] BATON_DEVICE(int64_t i) { y[i] = static_cast<Out>(function(a[left(i)], b[right(i)])); });
   };
   return {.run = run, .in_place = true};
@@ -105,7 +104,7 @@ Kernel chosen(Request request, Machine machine) {
     const T* yes = in<T>(call, 1);
     const T* no = in<T>(call, 2);
     T* y = out<T>(call);
-    for_each(*machine.device, count, [=] BATON_DEVICE(int64_t i) {
+    for_each(*machine.queue, count, [=] BATON_DEVICE(int64_t i) {
       y[i] = condition[places[0](i)] != 0 ? yes[places[1](i)] : no[places[2](i)];
     });
   };
@@ -133,13 +132,13 @@ template <typename Function>
 Kernel at_random(Request request, Machine machine, uint64_t Moment::*seed, Function function) {
   const int64_t count = request.outputs[0].elements();
   const std::string name = request.attributes.get<std::string>("name");
-  const Clock* clock = machine.clock;
+  const Clock* clock = clock_of(machine);
   const auto run = [=](Call call) {
     const uint64_t key = RandomStream(call.moment.*seed, name).key();
     const int64_t words = words_per_sample(call.moment.micro_batch, count);
     const float* x = in(call, 0);
     float* y = out(call);
-    for_each(*machine.device, count, [=] BATON_DEVICE(int64_t i) {
+    for_each(*machine.queue, count, [=] BATON_DEVICE(int64_t i) {
       y[i] =
           function(x[i], Philox{key, static_cast<uint64_t>(clock->step)}, (clock->first_sample * words) + i);
     });
@@ -169,13 +168,13 @@ BATON_DEVICE void accumulate_element(const AccumulationOrder& order, int64_t tur
 
 Kernel accumulated(Request request, Machine machine) {
   const int64_t count = request.outputs[0].elements();
-  const AccumulationOrder order(request.attributes);
-  const Clock* clock = machine.clock;
+  const AccumulationOrder order = accumulation_order(request.attributes);
+  const Clock* clock = clock_of(machine);
   return {[=](Call call) {
     const float* x = in(call, 0);
     float* total = out(call);
     float* group = out(call, call.outputs.size() - 1);
-    for_each(*machine.device, count, [=] BATON_DEVICE(int64_t i) {
+    for_each(*machine.queue, count, [=] BATON_DEVICE(int64_t i) {
       accumulate_element(order, clock->index_in_lane, x[i], total[i], group[i]);
     });
   }};
@@ -191,14 +190,28 @@ Kernel widened(Request request, Machine machine) {
                                        [] BATON_DEVICE(std::uint16_t x) { return from_bf16(x); });
 }
 
+Kernel widened_weight(Request request, Machine machine) {
+  const DType stored = request.inputs[0].dtype;
+  return {[=, count = request.outputs[0].elements()](Call call) {
+    const auto* bytes = in<uint8_t>(call, 0);
+    float* y = out(call);
+    for_each(*machine.queue, count, [=] BATON_DEVICE(int64_t i) {
+      const auto place = static_cast<unsigned>(i % kQuantizedBlock);
+      if (stored == DType::f16) y[i] = from_fp16(reinterpret_cast<const std::uint16_t*>(bytes)[i]);
+      if (stored == DType::q8) y[i] = from_q8(bytes + (i / kQuantizedBlock * kQ8BlockBytes), place);
+      if (stored == DType::q4) y[i] = from_q4(bytes + (i / kQuantizedBlock * kQ4BlockBytes), place);
+    });
+  }};
+}
+
 Kernel collected(Request request, Machine machine) {
   const auto bytes = static_cast<int64_t>(request.inputs[0].bytes());
   const int64_t count = request.attributes.integer("count");
-  const Clock* clock = machine.clock;
+  const Clock* clock = clock_of(machine);
   return {[=](Call call) {
     const auto* x = in<uint8_t>(call, 0);
     auto* all = out<uint8_t>(call);
-    for_each(*machine.device, bytes,
+    for_each(*machine.queue, bytes,
              [=] BATON_DEVICE(int64_t i) { all[(clock->index_in_lane % count * bytes) + i] = x[i]; });
   }};
 }
@@ -209,7 +222,7 @@ Kernel packed_bits(Request request, Machine machine) {
   return {[=](Call call) {
     const auto* truths = in<uint8_t>(call, 0);
     auto* bits = out<uint8_t>(call);
-    for_each(*machine.device, bytes, [=] BATON_DEVICE(int64_t byte) {
+    for_each(*machine.queue, bytes, [=] BATON_DEVICE(int64_t byte) {
       unsigned packed = 0;
       for (int64_t bit = 0; (bit * bytes) + byte < count; ++bit)
         packed |= truths[(bit * bytes) + byte] != 0 ? 1U << bit : 0;
@@ -226,7 +239,7 @@ Kernel masked(Request request, Machine machine) {
     const float* x = in(call, 0);
     const auto* bits = in<uint8_t>(call, 1);
     float* result = out(call);
-    for_each(*machine.device, count, [=] BATON_DEVICE(int64_t i) {
+    for_each(*machine.queue, count, [=] BATON_DEVICE(int64_t i) {
       const Parts place(i, bytes);
       const bool is_set = (bits[place.rest] & (1U << place.whole)) != 0;
       result[i] = is_set == keeps ? x[i] : 0;
@@ -279,6 +292,7 @@ KernelTable elementwise_kernels() {
           {"Accumulate", accumulated},
           {"ToBf16", narrowed},
           {"FromBf16", widened},
+          {"Widen", widened_weight},
           {"Collect", collected},
           {"PackBits", packed_bits},
           {"Masked", masked},

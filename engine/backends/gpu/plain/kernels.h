@@ -1,30 +1,14 @@
-// The families of GPU kernels, and what they share. None uses an atomic, so every sum has a fixed order.
+// The families of plain kernels, and what they share. Every sum has a fixed order.
 #pragma once
 
-#include <map>
-#include "baton/engine/backends/gpu/launch.h"
-#include "baton/engine/formats/packing.h"
+#include "baton/engine/backends/gpu/plain/launch.h"
+#include "baton/engine/backends/gpu/plain/plain.h"
 #include "baton/engine/runtime/geometry.h"
 
 namespace baton::gpu::BATON_TARGET {
 
-/// The part of a Moment that changes between the replays of a recording. Kernels read it on the device.
-struct Clock {
-  int64_t step;
-  int64_t first_sample;
-  int64_t index_in_lane;
-};
-
-/// What a kernel computes with. It outlives the kernels.
-struct Machine {
-  Device* device;
-  const Clock* clock;
-  Fault* fault;
-};
-
 using Request = const KernelRequest&;
 using Call = const KernelCall&;
-using KernelTable = std::map<std::string_view, Kernel (*)(Request, Machine)>;
 
 KernelTable elementwise_kernels();
 KernelTable layout_kernels();
@@ -33,9 +17,17 @@ KernelTable normalization_kernels();
 KernelTable product_kernels();
 KernelTable pool_kernels();
 
-/// For the dense kinds, between `count` floats and what follows a packed tensor's header.
-void pack_values(Device& device, Packing::Kind kind, int64_t count, const float* values, std::byte* body);
-void unpack_values(Device& device, Packing::Kind kind, int64_t count, const std::byte* body, float* values);
+// As in PlainKernels.
+Work copy_together(Device& device, std::span<const Transfer> transfers);
+void pack_values(Queue& queue, Packing::Kind kind, int64_t count, const std::byte* floats, std::byte* packed);
+void unpack_values(Queue& queue, Packing::Kind kind, int64_t count, const std::byte* packed,
+                   std::byte* floats);
+StepBuffers reached(StepBuffers buffers);
+void take_norms(Queue& queue, TensorList list, NormBuffers buffers);
+void take_steps(Queue& queue, TensorList list, const std::byte* steps, const std::byte* scales);
+
+inline const Clock* clock_of(Machine machine) { return at<Clock>(machine.clock); }
+inline Fault* fault_of(Machine machine) { return at<Fault>(machine.queue->fault()); }
 
 template <typename T = float>
 const T* in(Call call, size_t index) {
@@ -90,13 +82,5 @@ class Places {
   std::array<int64_t, kMaxRank> sizes_{};
   std::array<int64_t, kMaxRank> strides_{};
 };
-
-/// Whether the value is within [0, limit) once `shift` is added. If not, it leaves the fault.
-BATON_DEVICE inline bool is_within(Fault* fault, Fault::Kind kind, int64_t value, int64_t shift,
-                                   int64_t limit) {
-  if (value + shift >= 0 && value + shift < limit) return true;
-  *fault = {kind, value, limit};
-  return false;
-}
 
 }  // namespace baton::gpu::BATON_TARGET

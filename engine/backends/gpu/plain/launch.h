@@ -4,15 +4,15 @@
 
 #include <algorithm>
 #include <cstring>
+#include "baton/engine/backends/gpu/queue.h"
 #include "baton/engine/base/portable.h"
 
 #ifdef __CUDACC__
 #include <cuda_runtime_api.h>
-#include "baton/engine/backends/gpu/device.h"
 #define BATON_TARGET cuda
 #define BATON_DEVICE __device__
 #else
-#include "baton/engine/backends/gpu/simulator.h"
+#include "baton/engine/backends/gpu/simulator/simulator.h"
 #define BATON_TARGET host
 #define BATON_DEVICE
 #endif
@@ -32,6 +32,21 @@ class Team {
   template <typename Action>
   BATON_DEVICE void once(Action action) const {
     if (first() == 0) action();
+  }
+
+  /// Whether this is the last of `teams` teams to come here. If so, it can read what they have written
+  /// once(), and the ticket is zero again.
+  BATON_DEVICE bool is_last(unsigned* ticket, unsigned teams) const {
+#ifdef __CUDACC__
+    unsigned place = 0;
+    __threadfence();
+    if (first() == 0) place = atomicInc(ticket, teams - 1);
+    __threadfence();
+    return of_lane(place, 0) == teams - 1;
+#else
+    *ticket = (*ticket + 1) % teams;
+    return *ticket == 0;
+#endif
   }
 
   /// Combines the terms in a fixed order, and gives all lanes the result.
@@ -90,7 +105,7 @@ void check_launch();
 inline std::byte* reach(const std::byte* address) { return const_cast<std::byte*>(address); }
 
 template <int Width, typename Function>
-__global__ void run_all(int64_t count, Function function) {
+__global__ void run_all(int64_t count, const __grid_constant__ Function function) {
   const int64_t threads = int64_t{gridDim.x} * blockDim.x;
   for (int64_t i = ((int64_t{blockIdx.x} * blockDim.x) + threadIdx.x) / Width; i < count;
        i += threads / Width)
@@ -98,10 +113,9 @@ __global__ void run_all(int64_t count, Function function) {
 }
 
 template <int Width, typename Function>
-void launch(Device& device, int64_t count, Function function) {
+void launch(Device& device, int64_t count, const Function& function) {
   constexpr int64_t kThreads = 256;
   constexpr int64_t kMostBlocks = 1 << 20;
-  if (count <= 0) return;
   const auto blocks = static_cast<unsigned>(std::min(ceil_div(count * Width, kThreads), kMostBlocks));
   run_all<Width><<<blocks, kThreads, 0, stream_of(device)>>>(count, function);
   check_launch();
@@ -113,7 +127,7 @@ inline std::byte* reach(const std::byte* address) { return Simulator::reach(addr
 
 /// Backwards, since a GPU promises no order.
 template <int Width, typename Function>
-void launch(Device& device, int64_t count, Function function) {
+void launch(Device& device, int64_t count, const Function& function) {
   static_cast<Simulator&>(device).enqueue([=] {
     for (int64_t i = count; i-- > 0;) function(i);
   });
@@ -121,16 +135,22 @@ void launch(Device& device, int64_t count, Function function) {
 
 #endif
 
+/// Work that calls `function(index)` on `Width` threads for each index.
+template <int Width, typename Function>
+Work work_of(Device& device, int64_t count, Function function) {
+  return [&device, count, function] { launch<Width>(device, count, function); };
+}
+
 /// Calls `function(index)` on one thread for each index.
 template <typename Function>
-void for_each(Device& device, int64_t count, Function function) {
-  launch<1>(device, count, function);
+void for_each(Queue& queue, int64_t count, Function function) {
+  if (count > 0) queue.add(work_of<1>(queue.device(), count, function));
 }
 
 /// The same on all lanes of a Team for each.
 template <typename Function>
-void for_teams(Device& device, int64_t count, Function function) {
-  launch<Team::kLanes>(device, count, function);
+void for_teams(Queue& queue, int64_t count, Function function) {
+  if (count > 0) queue.add(work_of<Team::kLanes>(queue.device(), count, function));
 }
 
 /// As a kernel addresses it.
