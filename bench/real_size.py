@@ -53,20 +53,24 @@ def model_and_batch(name: str) -> tuple[nn.Module, Tensor, Tensor]:
     return timm.create_model(name, num_classes=CLASSES), torch.randn(batch, 3, 224, 224), labels
 
 
-def export(name: str, folder: Path) -> None:
-    model, x, y = model_and_batch(name)
-    np.save(folder / "x.npy", x.numpy())
-    np.save(folder / "y.npy", y.numpy())
+def export_model(model: nn.Module, x: Tensor, file: Path) -> None:
     torch.onnx.export(
         model,
         (x[:2],),
-        folder / "model.onnx",
+        file,
         dynamo=False,
         training=torch.onnx.TrainingMode.TRAINING,
         do_constant_folding=False,
         input_names=["input"],
         dynamic_axes={"input": {0: "batch"}},
     )
+
+
+def export(name: str, folder: Path) -> None:
+    model, x, y = model_and_batch(name)
+    np.save(folder / "x.npy", x.numpy())
+    np.save(folder / "y.npy", y.numpy())
+    export_model(model, x, folder / "model.onnx")
     experiment = {
         "data": {"train": {"arrays": {"input": "x.npy", "label": "y.npy"}}},
         "models": {"net": {"onnx": "model.onnx"}},
