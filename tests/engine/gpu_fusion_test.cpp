@@ -15,7 +15,7 @@ namespace {
 
 using ::testing::IsEmpty;
 
-const gpu::Simulator::Options kCompiling = {.compiler = "c++"};
+const gpu::Simulator::Options kCompiling = {.most_logits = 5000, .compiler = "c++"};
 
 /// Chains of views, element-wise work and reductions, in which later nodes reuse earlier values.
 class RandomGraph {

@@ -110,20 +110,33 @@ class Grouper {
     return givers;
   }
 
+  /// Whether the member's group is in the node's task, and so near that joining it keeps nothing alive for
+  /// long.
+  bool is_nearby(int member, int node) const {
+    constexpr int kMostLaunchesBetween = 3;
+    const int position = groups_[group_of_[member]].group.position;
+    return graph_.nodes[member].pass == graph_.nodes[node].pass &&
+           graph_.nodes[member].lane == graph_.nodes[node].lane &&
+           launches_before_[node] - launches_before_[position] <= kMostLaunchesBetween;
+  }
+
+  /// The gradients of a layer's scale and biases are sums over the same rows, which can share a launch.
+  std::optional<int> same_sums_before(int node) const {
+    if (last_column_sum_ < 0 || nodes_.domain(last_column_sum_) != nodes_.domain(node) ||
+        !is_nearby(last_column_sum_, node))
+      return std::nullopt;
+    return group_of_[last_column_sum_];
+  }
+
   /// The groups nearby that read a large input of the node too. Together they read it once.
   std::vector<int> other_readers_of(int node) const {
-    constexpr int kMostLaunchesBetween = 3;
     const int64_t elements = nodes_.domain(node).elements();
-    const Node& own = graph_.nodes[node];
     std::vector<int> readers;
     for (const Read& read : nodes_.reads(node)) {
       const int reader = last_reader_[read.tensor];
       if (reader < 0 || graph_.type(read.tensor).elements() < elements || read.kind == Read::Kind::repeated)
         continue;
-      const Group& group = groups_[group_of_[reader]].group;
-      if (graph_.nodes[reader].pass == own.pass && graph_.nodes[reader].lane == own.lane &&
-          group.domain.elements() == elements &&
-          launches_before_[node] - launches_before_[group.position] <= kMostLaunchesBetween)
+      if (is_nearby(reader, node) && groups_[group_of_[reader]].group.domain.elements() == elements)
         readers.push_back(group_of_[reader]);
     }
     return readers;
@@ -137,6 +150,7 @@ class Grouper {
     const std::vector<int> givers = givers_of(index);
     std::vector<int> candidates = givers;
     std::ranges::copy(other_readers_of(index), std::back_inserter(candidates));
+    if (const std::optional<int> sums = same_sums_before(index)) candidates.push_back(*sums);
     std::set<int> taken;
     for (const int candidate : candidates) {
       Growing& other = groups_[candidate];
@@ -160,6 +174,7 @@ class Grouper {
     for (const int member : joined.group.members) group_of_[member] = static_cast<int>(groups_.size());
     groups_.push_back(std::move(joined));
     for (const Read& read : nodes_.reads(index)) last_reader_[read.tensor] = index;
+    if (nodes_.domain(index).kind == Domain::Kind::columns) last_column_sum_ = index;
   }
 
   const FusibleNodes& nodes_;
@@ -170,6 +185,7 @@ class Grouper {
   std::vector<int> launches_before_;
   /// By tensor: a member.
   std::vector<int> last_reader_;
+  int last_column_sum_ = -1;
 };
 
 }  // namespace

@@ -89,6 +89,9 @@ class Rewriter {
     const bool has_rule = rule != rules_.end() && (node.primitive == &kAffine || has_fitting_sizes(node));
     const Ids saved = has_rule ? saved_for(node) : Ids{};
     read_narrow_forms(node);
+    // It only picks among its inputs, so its result needs no more bits than they have.
+    if (name == "Relu" && narrow_form(node.inputs[0]))
+      return {widened(narrowed(graph_.add_node(node).outputs[0], node), node)};
     if (!has_rule) return origin == Origin::rule ? add_once(node) : graph_.add_node(node).outputs;
 
     Ids inputs = node.inputs;

@@ -58,8 +58,7 @@ Simulator::Simulator(Options options)
                 .compiles = !options_.compiler.empty(),
                 .has_tensor_cores = true,
                 .most_shared_bytes = 99 << 10,
-                // So that the operator cases take several chunks.
-                .most_logits = 5000} {}
+                .most_logits = options_.most_logits} {}
 
 std::byte* Simulator::reach(const std::byte* address) {
   BATON_CHECK((reinterpret_cast<std::uintptr_t>(address) & kDeviceBit) != 0);

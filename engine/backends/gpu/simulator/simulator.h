@@ -19,6 +19,8 @@ class Simulator final : public Device {
     bool convolves_wrongly = false;
     /// Its libraries plan nothing, and it captures no graph.
     bool refuses = false;
+    /// With fewer, a small loss takes several chunks too.
+    int64_t most_logits = kMostGpuLogits;
     /// The host's C++ compiler, for generated kernels. Without one it has only the plain kernels.
     std::string compiler;
     /// If set, it writes the text of each generated kernel there, and a line of its Counts at each wait.
