@@ -168,8 +168,7 @@ class Backend {
   virtual void await_fetches() {}
   /// While it next waits for results, it may call `make` for the inputs that will follow, and send them
   /// ahead.
-  virtual void expect_inputs(std::function<std::vector<Tensor>()> /*make*/) {
-  }  // NOLINT(performance-unnecessary-value-param)
+  virtual void expect_inputs(const std::function<std::vector<Tensor>()>& /*make*/) {}
   virtual ArenaRules arena_rules() const { return {}; }
 
   /// Whether it has decide_update().

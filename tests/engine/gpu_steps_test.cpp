@@ -169,7 +169,7 @@ std::vector<std::set<size_t>> done_before(const std::vector<gpu::GraphNode>& nod
 }
 
 TEST(GpuOverlap, KeepsTheOrderOfAllThatConflictsAndLetsTheRestOverlap) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a test must repeat
   const std::array<std::byte, 4000> memory{};
   std::vector<gpu::Command> commands(200);
   std::vector<const gpu::Command*> all;

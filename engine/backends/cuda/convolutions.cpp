@@ -29,7 +29,7 @@ class Descriptor {
 
   template <typename T>
   Descriptor& set(Attribute name, cudnnBackendAttributeType_t type, const T& value) {
-    accepted(cudnnBackendSetAttribute(raw(), name, type, 1, &value));
+    accepted(cudnnBackendSetAttribute(raw(), name, type, 1, static_cast<const void*>(&value)));
     return *this;
   }
   Descriptor& set(Attribute name, const Ints& values) {
@@ -48,7 +48,8 @@ class Descriptor {
   template <typename T>
   std::vector<T> get(Attribute name, cudnnBackendAttributeType_t type, std::vector<T> values) const {
     int64_t count = 0;
-    accepted(cudnnBackendGetAttribute(raw(), name, type, std::ssize(values), &count, values.data()));
+    accepted(cudnnBackendGetAttribute(raw(), name, type, std::ssize(values), &count,
+                                      static_cast<void*>(values.data())));
     values.resize(std::min(count, std::ssize(values)));
     return values;
   }
@@ -157,7 +158,7 @@ void execute(cudnnHandle_t handle, cudaStream_t stream, const Descriptor& plan,
   try {
     Descriptor pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
     accepted(cudnnBackendSetAttribute(pack.raw(), CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR,
-                                      3, tensors.data()));
+                                      3, static_cast<const void*>(tensors.data())));
     pack.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, Ints{0, 1, 2})
         .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, workspace)
         .finish();

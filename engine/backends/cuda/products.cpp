@@ -57,8 +57,8 @@ struct Description {
 
   template <typename T>
   void set(cublasLtMatmulDescAttributes_t attribute, T value) const {
-    described(cublasLtMatmulDescSetAttribute(operation.get(), attribute, &value,
-                                             sizeof(value)));  // NOLINT(bugprone-sizeof-expression)
+    described(cublasLtMatmulDescSetAttribute(operation.get(), attribute, static_cast<const void*>(&value),
+                                             sizeof(T)));
   }
 
   Matrix a, b, c;
@@ -121,9 +121,9 @@ std::optional<LibraryPlan> Products::plan(const BlasCall& call) const {
                                 candidate.workspaceSize, device_.stream()),
                  "a product");
     };
-    const LibraryPlan plan{.name = call.factors == DType::bf16 ? "cuBLAS in bf16" : "cuBLAS",
-                           .workspace_bytes = candidate.workspaceSize,
-                           .start = start};
+    LibraryPlan plan{.name = call.factors == DType::bf16 ? "cuBLAS in bf16" : "cuBLAS",
+                     .workspace_bytes = candidate.workspaceSize,
+                     .start = start};
     if (device_.works(plan,
                       {all.a.bytes, all.b.bytes, all.c.bytes, has_bias ? call.m * size_of(call.result) : 0}))
       return plan;

@@ -116,9 +116,7 @@ class GpuBackend final : public Backend {
     if (make_next_inputs_) early_inputs_.send(std::exchange(make_next_inputs_, nullptr)());
     if (queue_->is_fetching()) queue_->await_copies();
   }
-  void expect_inputs(std::function<std::vector<Tensor>()> make) override {
-    make_next_inputs_ = std::move(make);
-  }
+  void expect_inputs(const std::function<std::vector<Tensor>()>& make) override { make_next_inputs_ = make; }
 
   std::vector<Digest> digests(const std::vector<Tensor>& tensors) override {
     return tensors.empty() ? std::vector<Digest>{} : as_digests(updater_.take_norms(tensors));

@@ -108,7 +108,7 @@ class FunctionWriter {
     constexpr int64_t kMostRepeats = 4;
     const int64_t stride = width * lanes_;
     const auto first_at = [&](const std::string& place) {
-      const std::string first = code_.let(fmt::format("row * {}U + {}", axes_.length, place));
+      std::string first = code_.let(fmt::format("row * {}U + {}", axes_.length, place));
       code_.know_parts(first, axes_.length, "row", place);
       return first;
     };

@@ -44,7 +44,7 @@ Read broadcast_read(const Shape& operand, const Shape& shape) {
   if (count == element_count(shape)) return {};
   const Ints strides = broadcast_strides(operand, shape);
   int64_t row_length = 1;
-  for (size_t axis = shape.size(); axis-- > 0 && strides[axis] == 0;) row_length *= shape[axis];
+  for (size_t axes = shape.size(); axes > 0 && strides[axes - 1] == 0; --axes) row_length *= shape[axes - 1];
   if (count * row_length != element_count(shape)) return {.kind = Read::Kind::repeated};
   return {.kind = Read::Kind::row, .row_length = row_length};
 }
