@@ -99,8 +99,11 @@ Profile KernelTimes::measure(const Probe& probe, Backend& backend, int threads, 
   if (times.size() > stored) write(times);
   choose_sample(probe.kernels, profile.seconds);
   if (stored > 0) profile.pace = pace_against_file(profiler);
-  for (const OptimizerGroups::Group& group : probe.optimizers.groups)
-    profile.update_s = std::max(profile.update_s, profiler.time_update_s(group.optimizer));
+  for (const OptimizerGroups::Group& group : probe.optimizers.groups) {
+    // The other groups differ from their model's only in numbers.
+    if (group.is_whole_model())
+      profile.update_s = std::max(profile.update_s, profiler.time_update_s(group.optimizer));
+  }
   for (const Primitive& primitive : all_primitives()) {
     if (!backend.supports(primitive.name)) profile.lacks.emplace_back(primitive.name);
   }

@@ -281,8 +281,6 @@ void read_attention(Loss& loss, Setting& setting, Names& keys) {
   read_mask(loss, setting, keys);
 }
 
-void read_nopeek(Loss& loss, Setting& /*setting*/, Names& /*keys*/) { loss.options = std::monostate{}; }
-
 void fit_relations(Loss& loss, const TensorType& prediction, const TensorType& target) {
   if (prediction.shape.size() < 2 || target.shape.size() < 2 || prediction.shape[0] != target.shape[0])
     throw feature_mismatch("it needs features for each sample", prediction, target);

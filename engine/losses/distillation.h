@@ -13,7 +13,6 @@ void read_hint(Loss& loss, Setting& setting, Names& keys);
 /// For `mse` and `cosine`, which have no adapter unless they ask for one.
 void read_features(Loss& loss, Setting& setting, Names& keys);
 void read_attention(Loss& loss, Setting& setting, Names& keys);
-void read_nopeek(Loss& loss, Setting& setting, Names& keys);
 
 void fit_logits(Loss& loss, const TensorType& prediction, const TensorType& target);
 void fit_features(Loss& loss, const TensorType& prediction, const TensorType& target);

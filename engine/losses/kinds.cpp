@@ -26,6 +26,8 @@ Value sum_over_items(const Loss& loss, const LossInputs& inputs) {
   return counted_total(loss, ItemValues(loss, with_detached_target(inputs)), inputs.items);
 }
 
+void read_no_options(Loss& loss, Setting& /*setting*/, Names& /*keys*/) { loss.options = std::monostate{}; }
+
 using Compares = LossTraits::Compares;
 
 constexpr std::array kLossKinds = {
@@ -41,7 +43,7 @@ constexpr std::array kLossKinds = {
         .fit = fit_binary_cross_entropy,
         .sum = binary_cross_entropy_sum},
     KindRow{.kind = Loss::Kind::mse,
-            .traits = {.name = "mse", .usual_target = kLabelField, .item_key = "mask"},
+            .traits = {.name = "mse", .usual_target = kLabelField, .item_key = "mask", .regresses = true},
             .read = read_features,
             .fit = fit_mse,
             .sum = mse_sum},
@@ -91,10 +93,21 @@ constexpr std::array kLossKinds = {
                        .compares = Compares::features,
                        .usual_target = kInputField,
                        .couples_samples = true},
-            .read = read_nopeek,
+            .read = read_no_options,
             .fit = fit_relations,
             .sum = sum_over_items<nopeek_values>},
+    KindRow{.kind = Loss::Kind::l1,
+            .traits = {.name = "l1", .usual_target = kLabelField, .regresses = true},
+            .read = read_no_options,
+            .fit = fit_regression,
+            .sum = sum_over_items<l1_values>},
+    KindRow{.kind = Loss::Kind::huber,
+            .traits = {.name = "huber", .usual_target = kLabelField, .regresses = true},
+            .read = read_huber,
+            .fit = fit_regression,
+            .sum = sum_over_items<huber_values>},
 };
+static_assert(kLossKinds.back().kind == Loss::kLastKind);
 
 const KindRow& row_of(Loss::Kind kind) {
   const auto row = std::ranges::find(kLossKinds, kind, &KindRow::kind);

@@ -104,7 +104,7 @@ Value in_top(const Loss& loss, const Value& prediction, const Value& target) {
 }  // namespace
 
 bool Loss::has_absolute_error() const {
-  return kind == Kind::mse && is_supervised() &&
+  return traits().regresses && is_supervised() &&
          (takes_labels || (adapter() == nullptr && item_field.empty()));
 }
 

@@ -42,6 +42,11 @@ struct BinaryCrossEntropyOptions {
   float label_smoothing = 0;
 };
 
+struct HuberOptions {
+  /// The error at which the term turns from a square into a line.
+  float delta = 1;
+};
+
 struct MultiboxOptions {
   /// A prior is positive if it overlaps a true box by more than this.
   float overlap = 0;
@@ -88,8 +93,9 @@ struct FeatureOptions {
 };
 
 /// std::monostate is for the kinds that have no options of their own.
-using LossOptions = std::variant<CrossEntropyOptions, BinaryCrossEntropyOptions, MultiboxOptions, KdOptions,
-                                 DkdOptions, DistOptions, RkdOptions, FeatureOptions, std::monostate>;
+using LossOptions =
+    std::variant<CrossEntropyOptions, BinaryCrossEntropyOptions, MultiboxOptions, KdOptions, DkdOptions,
+                 DistOptions, RkdOptions, FeatureOptions, HuberOptions, std::monostate>;
 
 /// What all terms of one kind have in common. kinds.cpp holds the table.
 struct LossTraits {
@@ -106,6 +112,8 @@ struct LossTraits {
   /// The key, if any, that names its item field, and whether that field holds class labels or a mask.
   const char* item_key = nullptr;
   bool items_are_classes = false;
+  /// Whether it measures how far numbers are from numbers.
+  bool regresses = false;
 };
 
 struct Loss {
@@ -122,8 +130,11 @@ struct Loss {
     attention,
     rkd,
     cosine,
-    nopeek
+    nopeek,
+    l1,
+    huber
   };
+  static constexpr Kind kLastKind = Kind::huber;
   struct Target {
     TensorName tensor;
     double share = 1;  ///< the shares of an ensemble add up to 1

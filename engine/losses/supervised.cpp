@@ -54,6 +54,10 @@ bool mse_compares_features(const Loss& loss) {
   return !loss.takes_labels && (loss.adapter() != nullptr || !loss.item_field.empty());
 }
 
+Value errors_of(const LossInputs& inputs) {
+  return inputs.prediction - ops::reshape(inputs.target[0], inputs.prediction.shape());
+}
+
 }  // namespace
 
 void read_cross_entropy(Loss& loss, Setting& setting, Names& keys) {
@@ -126,22 +130,40 @@ Value binary_cross_entropy_sum(const Loss& loss, const LossInputs& inputs) {
   return counted_total(loss, smooth_maximum - (prediction * smoothed), inputs.items);
 }
 
-void fit_mse(Loss& loss, const TensorType& prediction, const TensorType& target) {
-  if (mse_compares_features(loss)) {
-    fit_features(loss, prediction, target);
-    return;
-  }
+void fit_regression(Loss& loss, const TensorType& prediction, const TensorType& target) {
   fit_elementwise(loss, prediction, target);
   const TensorName& source = loss.targets[0].tensor;
   loss.takes_labels = source.is_field && source.name == kLabelField;
   if (loss.takes_labels) loss.item_field = source.name;
 }
 
+Value l1_values(const Loss& /*loss*/, const LossInputs& inputs) { return ops::abs(errors_of(inputs)); }
+
+void read_huber(Loss& loss, Setting& setting, Names& keys) {
+  keys.emplace_back("delta");
+  loss.options = HuberOptions{.delta = static_cast<float>(setting.get("delta", 1).number(kPositive))};
+}
+
+Value huber_values(const Loss& loss, const LossInputs& inputs) {
+  const float delta = std::get<HuberOptions>(loss.options).delta;
+  const Value size = l1_values(loss, inputs);
+  return ops::where(ops::less(size, ops::scalar(size, delta)), size * size * 0.5,
+                    (size - (delta / 2)) * delta);
+}
+
+void fit_mse(Loss& loss, const TensorType& prediction, const TensorType& target) {
+  if (mse_compares_features(loss)) {
+    fit_features(loss, prediction, target);
+  } else {
+    fit_regression(loss, prediction, target);
+  }
+}
+
 Value mse_sum(const Loss& loss, const LossInputs& inputs) {
   const LossInputs detached = with_detached_target(inputs);
   if (mse_compares_features(loss)) return counted_total(loss, hint_values(loss, detached), inputs.items);
-  const Value difference = inputs.prediction - ops::reshape(detached.target[0], inputs.prediction.shape());
-  return counted_total(loss, difference * difference, inputs.items);
+  const Value errors = errors_of(detached);
+  return counted_total(loss, errors * errors, inputs.items);
 }
 
 }  // namespace baton

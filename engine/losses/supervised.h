@@ -14,6 +14,11 @@ void read_binary_cross_entropy(Loss& loss, Setting& setting, Names& keys);
 void fit_binary_cross_entropy(Loss& loss, const TensorType& prediction, const TensorType& target);
 Value binary_cross_entropy_sum(const Loss& loss, const LossInputs& inputs);
 
+void fit_regression(Loss& loss, const TensorType& prediction, const TensorType& target);
+Value l1_values(const Loss& loss, const LossInputs& inputs);
+void read_huber(Loss& loss, Setting& setting, Names& keys);
+Value huber_values(const Loss& loss, const LossInputs& inputs);
+
 void fit_mse(Loss& loss, const TensorType& prediction, const TensorType& target);
 Value mse_sum(const Loss& loss, const LossInputs& inputs);
 

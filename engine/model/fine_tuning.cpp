@@ -19,6 +19,12 @@ std::list<Setting> patterns_of(Setting& setting) {
   return setting.is_scalar() ? std::list{setting} : setting.items();
 }
 
+void check_not_empty(const Setting& pattern) {
+  if (pattern.kind() != Setting::Kind::null && !pattern.text().empty()) return;
+  throw pattern.fault(Code::value, "a pattern is empty")
+      .hint("YAML needs quotes around a pattern that starts with '!' or '*'");
+}
+
 void freeze_statistics(Model& model) {
   for (const Operation& operation : model.operations) {
     if (operation.type != "BatchNormalization" || operation.inputs.size() < 5) continue;
@@ -158,6 +164,25 @@ Tensor merged_weight(const Tensor& base, const Adapter& adapter, const Tensor& d
 
 }  // namespace
 
+Names matching_names(Setting& patterns, const Names& parameters) {
+  Names matched;
+  for (const Setting& pattern : patterns_of(patterns)) {
+    check_not_empty(pattern);
+    if (pattern.text().starts_with('!')) {
+      throw pattern.fault(Code::value, "a pattern cannot exclude here, as '{}' would", pattern.text())
+          .hint("name those parameters in a later group");
+    }
+    const size_t before = matched.size();
+    std::ranges::copy_if(parameters, std::back_inserter(matched),
+                         [&](const std::string& name) { return matches(pattern.text(), name); });
+    if (matched.size() > before) continue;
+    throw pattern.fault(Code::value, "the pattern '{}' matches no parameter that is trained", pattern.text())
+        .hint(suggest(pattern.text(), parameters));
+  }
+  if (matched.empty()) throw patterns.fault(Code::value, "the list of patterns is empty");
+  return matched;
+}
+
 void freeze(Model& model, Setting& frozen, const std::set<std::string>& imported) {
   const Names words = {"true", "True", "TRUE", "yes", "on", "false", "False", "FALSE", "no", "off"};
   if (frozen.is_scalar() && std::ranges::count(words, frozen.text()) > 0) {
@@ -165,11 +190,7 @@ void freeze(Model& model, Setting& frozen, const std::set<std::string>& imported
     return;
   }
   const std::list<Setting> patterns = patterns_of(frozen);
-  for (const Setting& pattern : patterns) {
-    if (pattern.kind() != Setting::Kind::null && !pattern.text().empty()) continue;
-    throw pattern.fault(Code::value, "a pattern is empty")
-        .hint("YAML needs quotes around a pattern that starts with '!' or '*'");
-  }
+  std::ranges::for_each(patterns, check_not_empty);
   const Names names = keys_of(model.state());
   std::set<std::string> chosen;
   if (!patterns.empty() && patterns.front().text().starts_with('!') && model.adapters.empty())

@@ -8,6 +8,10 @@
 
 namespace baton {
 
+/// Those of the trained `parameters` that match a pattern of the setting, which is one or a list. Throws if a
+/// pattern matches none.
+Names matching_names(Setting& patterns, const Names& parameters);
+
 /// Applies a `frozen` setting. `true` stands for the `imported` weights. In a list, the last pattern that
 /// matches a name decides. A batch normalisation whose scale is frozen keeps its statistics too.
 void freeze(Model& model, Setting& frozen, const std::set<std::string>& imported);

@@ -20,18 +20,36 @@ Names Optimizer::state_names(const std::string& parameter) const {
   return names;
 }
 
-size_t OptimizerGroups::index_of(std::string_view parameter) const {
+size_t OptimizerGroups::model_of(std::string_view parameter) const {
   const auto found =
       std::ranges::find_if(groups, [&](const Group& group) { return parameter.starts_with(group.prefix); });
   BATON_CHECK(found != groups.end());
   return found - groups.begin();
 }
 
-Optimizer read_optimizer(Setting& setting) {
+size_t OptimizerGroups::index_of(std::string_view parameter) const {
+  const auto found =
+      std::ranges::find_if(groups, [&](const Group& group) { return group.parameters.contains(parameter); });
+  return found == groups.end() ? model_of(parameter) : static_cast<size_t>(found - groups.begin());
+}
+
+double OptimizerGroups::highest_rate(size_t model, const std::vector<double>& rates) const {
+  double highest = 0;
+  for (size_t i = 0; i < groups.size(); ++i) {
+    if (groups[i].prefix == groups[model].prefix) highest = std::max(highest, rates.at(i));
+  }
+  return highest;
+}
+
+Optimizer read_optimizer(Setting& setting, const Names& other_keys) {
+  const auto allow = [&](Names keys) {
+    keys.insert(keys.end(), other_keys.begin(), other_keys.end());
+    setting.allow(keys);
+  };
   Optimizer optimizer;
   const std::string type = setting.type({"sgd", "adam", "adamw"});
   if (type == "sgd") {
-    setting.allow({"type", "lr", "weight_decay", "momentum", "dampening", "nesterov"});
+    allow({"type", "lr", "weight_decay", "momentum", "dampening", "nesterov"});
     optimizer.momentum = setting.get("momentum", 0).number(kBelowOne);
     optimizer.dampening = setting.get("dampening", 0).number(kFraction);
     optimizer.nesterov = setting.get("nesterov", false).boolean();
@@ -41,7 +59,7 @@ Optimizer read_optimizer(Setting& setting) {
                  optimizer.momentum, optimizer.dampening);
     }
   } else {
-    setting.allow({"type", "lr", "weight_decay", "betas", "eps"});
+    allow({"type", "lr", "weight_decay", "betas", "eps"});
     optimizer.kind = type == "adam" ? Optimizer::Kind::adam : Optimizer::Kind::adamw;
     Setting& betas = setting.get("betas", Setting::list({optimizer.beta1, optimizer.beta2}));
     if (betas.items().size() != 2)
@@ -66,10 +84,13 @@ float clip_scale(double total_norm, double clip_norm) { return clipping_factor(t
 std::vector<GroupUpdate> group_updates(const OptimizerGroups& optimizers, const std::vector<double>& rates,
                                        const SquaredNorms& norms, double clip_norm) {
   std::vector<double> squares(optimizers.groups.size());
-  for (const auto& [name, squared] : norms) squares[optimizers.index_of(name)] += squared;
+  for (const auto& [name, squared] : norms) squares[optimizers.model_of(name)] += squared;
   std::vector<GroupUpdate> updates;
-  for (size_t i = 0; i < squares.size(); ++i)
-    updates.push_back({rates.at(i), clip_scale(std::sqrt(squares[i]), clip_norm)});
+  for (size_t i = 0; i < squares.size(); ++i) {
+    const OptimizerGroups::Group& group = optimizers.groups[i];
+    const size_t model = group.is_whole_model() ? i : optimizers.model_of(*group.parameters.begin());
+    updates.push_back({rates.at(i), clip_scale(std::sqrt(squares[model]), clip_norm)});
+  }
   return updates;
 }
 

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 
@@ -35,15 +36,25 @@ struct Optimizer {
   bool operator==(const Optimizer&) const = default;
 };
 
-/// An optimizer for each model. A parameter belongs to the first group whose prefix its name has.
+/// First a group for each model, in the models' order. Those that follow take some of a model's parameters
+/// away from it, to give them another rate or decay.
 struct OptimizerGroups {
   struct Group {
     std::string prefix;
     Optimizer optimizer;
+    std::set<std::string, std::less<>> parameters;
+
+    /// Whether it is a model's own group, which has all that no other names.
+    bool is_whole_model() const { return parameters.empty(); }
   };
   std::vector<Group> groups = {{}};
 
+  /// The model's own group: the first whose prefix the name has.
+  size_t model_of(std::string_view parameter) const;
+
   size_t index_of(std::string_view parameter) const;
+  /// The highest of `rates` among the groups of one model.
+  double highest_rate(size_t model, const std::vector<double>& rates) const;
   const Optimizer& of(std::string_view parameter) const { return groups[index_of(parameter)].optimizer; }
 };
 
@@ -53,7 +64,8 @@ struct GroupUpdate {
   float gradient_scale = 1;
 };
 
-Optimizer read_optimizer(Setting& setting);
+/// It also allows the `other_keys`, which the caller reads.
+Optimizer read_optimizer(Setting& setting, const Names& other_keys = {});
 
 /// One update of one parameter.
 struct UpdateRule {
@@ -82,7 +94,7 @@ double total_norm(const SquaredNorms& norms);
 /// What every gradient is multiplied by. A `clip_norm` of 0 means no clipping.
 float clip_scale(double total_norm, double clip_norm);
 
-/// Each group is clipped by its own norm, so that one model's gradients never change another's step.
+/// Each model is clipped by its own norm, so that one model's gradients never change another's step.
 std::vector<GroupUpdate> group_updates(const OptimizerGroups& optimizers, const std::vector<double>& rates,
                                        const SquaredNorms& norms, double clip_norm);
 

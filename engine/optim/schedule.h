@@ -8,7 +8,7 @@ namespace baton {
 class Setting;
 
 struct Schedule {
-  enum class Kind : std::uint8_t { constant, step, cosine };
+  enum class Kind : std::uint8_t { constant, step, cosine, linear, one_cycle };
 
   Kind kind = Kind::constant;
   double base_rate = 0;
@@ -17,6 +17,11 @@ struct Schedule {
   std::int64_t every_steps = 1;
   double gamma = 0.1;
   double min_rate = 0;
+  // Of one_cycle, whose rise takes the place of warm-up. It starts at base_rate / start_divisor, and ends at
+  // that over end_divisor.
+  double peak_step = 1;
+  double start_divisor = 25;
+  double end_divisor = 1e4;
 
   /// `step` counts from 1. Warm-up rises in a line to the base rate; the decay starts after it.
   double rate(std::int64_t step) const;

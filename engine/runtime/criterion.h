@@ -15,7 +15,7 @@ struct Loss;
 
 class Criterion {
  public:
-  /// A loss as an experiment writes it: cross_entropy, binary_cross_entropy, mse or multibox.
+  /// A loss as an experiment writes it: cross_entropy, binary_cross_entropy, mse, l1, huber or multibox.
   explicit Criterion(Setting loss);
   Criterion(Criterion&& other) noexcept;
   ~Criterion();

@@ -122,7 +122,8 @@ void StageUpdater::list_changes(int graph, TensorMap& state, const TensorMap& ch
     parameter.buffers.gradient = floats_of(change);
     list.names.push_back(name);
     list.parameters.push_back({{.optimizer = *parameter.optimizer}, parameter.buffers});
-    list.groups.push_back(static_cast<int>(optimizers_.index_of(name)));
+    list.groups.push_back(optimizers_.index_of(name));
+    list.models.push_back(static_cast<int>(optimizers_.model_of(name)));
     list.counts.push_back(parameter.count);
   }
   lists_[graph] = std::move(list);
@@ -136,7 +137,7 @@ SquaredNorms StageUpdater::decide_update(int graph, TensorMap& state, const std:
     list.parameters[index].rule.count = *list.counts[index] + 1;
   }
   const std::vector<Digest> digests =
-      backend_.decide_update({list.parameters, list.groups, list.statistics, clip_norm});
+      backend_.decide_update({list.parameters, list.models, list.statistics, clip_norm});
   SquaredNorms norms;
   for (size_t index = 0; index < digests.size(); ++index) {
     norms.emplace_hint(norms.end(), list.names[index], digests[index].squared_norm);

@@ -44,7 +44,8 @@ class StageUpdater {
   struct ChangeList {
     Names names;
     std::vector<ParameterUpdate> parameters;
-    std::vector<int> groups;
+    std::vector<size_t> groups;
+    std::vector<int> models;
     std::vector<int64_t*> counts;
     std::vector<UpdateBuffers> statistics;
   };

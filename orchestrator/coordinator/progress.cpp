@@ -93,15 +93,16 @@ StepReport Progress::close_step(const RunSchedule::Item& item, const Tally& tall
   const Objective& objective = item.phase->objective;
   step_ = item.order.step;
   const size_t first_student = objective.find_part(item.phase->students[0]) - objective.parts.data();
-  StepReport report{.step = step_,
-                    .epoch = item.epoch,
-                    .samples = tally.samples,
-                    .rate = item.order.update()->rates[first_student],
-                    .gradient_norm = tally.gradient_norm,
-                    .seconds = seconds,
-                    .phase = item.phase->name,
-                    .checksums = tally.checksums,
-                    .tokens = convert_element<int64_t>(value_of(tally.sums, kTokensMetric))};
+  StepReport report{
+      .step = step_,
+      .epoch = item.epoch,
+      .samples = tally.samples,
+      .rate = item.phase->training.optimizers.highest_rate(first_student, item.order.update()->rates),
+      .gradient_norm = tally.gradient_norm,
+      .seconds = seconds,
+      .phase = item.phase->name,
+      .checksums = tally.checksums,
+      .tokens = convert_element<int64_t>(value_of(tally.sums, kTokensMetric))};
   // No client of the round had a batch for this step.
   if (tally.samples == 0) return report;
   for (const Loss& term : objective.losses) {

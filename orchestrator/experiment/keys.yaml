@@ -202,7 +202,8 @@ loss:
     hint mse cosine: {adapter: boolean, mask: text, mask_value: integer}
     rkd: {distance: number, angle: number}
     attention: {mask: text, mask_value: integer}
-    nopeek: {}
+    nopeek l1: {}
+    huber: {delta: number}
 
 train:
   epochs: integer
@@ -224,17 +225,24 @@ train:
 optimizer:
   lr: number. The learning rate (0.001)
   weight_decay: number
+  groups: parameter_group[]. Parameters with a rate or a decay of their own. The last match decides
   types:
     sgd: {momentum: number, dampening: number, nesterov: boolean}
     adam adamw:
       betas: number[]
       eps: number
+parameter_group:
+  match: text text[]. Patterns of parameter names
+  lr: number
+  weight_decay: number
 schedule:
   warmup_steps: integer
+  warmup: number. As a share of the steps
   types:
     constant: {}
     step: {every_steps: integer, every_epochs: integer, gamma: number}
-    cosine: {min_lr: number}
+    cosine linear: {min_lr: number}
+    one_cycle: {div_factor: number, final_div_factor: number}
 pipeline:
   types:
     sync: {}

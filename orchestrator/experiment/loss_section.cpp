@@ -88,11 +88,11 @@ class TermReader {
     // choice() throws unless the data has the field that the term names.
     if (!loss.item_field.empty()) setting.at(loss.traits().item_key).choice(names_of(objective_.data.fields));
     if (const Field* field = objective_.data.find(loss.targets[0].tensor.name);
-        loss.kind == Loss::Kind::mse && loss.targets[0].tensor.is_field && field != nullptr &&
+        loss.traits().regresses && loss.targets[0].tensor.is_field && field != nullptr &&
         !field->encoding.names.empty()) {
       throw setting
-          .fault(Code::data, "mse needs numbers, but '{}' holds classes, such as {}", field->name,
-                 quoted_list(field->encoding.names, 3))
+          .fault(Code::data, "{} needs numbers, but '{}' holds classes, such as {}", loss.traits().name,
+                 field->name, quoted_list(field->encoding.names, 3))
           .hint(
               R"(if they are amounts, name their currency or unit in the source, as in units: {price: "$"})");
     }

@@ -77,18 +77,6 @@ void inherit(Setting& phase, Setting& document, size_t index) {
     phase.set("losses", *losses);
 }
 
-/// A key of a model as the phase has it: its own, or else the top level's. Null if neither has one.
-Setting* model_key(Experiment& experiment, Setting& phase, const Part& part, const std::string& key) {
-  const std::string& name = part.control_of.empty() ? part.name : part.control_of;
-  for (Setting* place : {&phase, &experiment.document}) {
-    if (place->find("models") == nullptr) continue;
-    Setting* model = place->at("models").find(name);
-    if (model == nullptr) continue;
-    if (Setting* found = model->find(key)) return found;
-  }
-  return nullptr;
-}
-
 void freeze_whole(Model& model) {
   for (auto& [name, weight] : model.weights) {
     if (weight.role != Role::constant) weight.role = Role::frozen;
@@ -108,14 +96,7 @@ void read_objective(Experiment& experiment, Phase& phase, Setting& setting) {
   Setting& train = setting.at("train");
   const bool is_bf16 = train.get("precision", "float32").choice({"float32", "bf16"}) == "bf16";
   objective.precision = is_bf16 ? Precision::bf16 : Precision::float32;
-  Training& training = phase.training;
-  training.optimizers.groups.clear();
   for (Part& part : objective.parts) {
-    Setting* own = model_key(experiment, setting, part, "optimizer");
-    const Optimizer optimizer = read_optimizer(own == nullptr ? train.get("optimizer", "adam") : *own);
-    training.optimizers.groups.push_back({part.prefix, optimizer});
-    training.schedules.push_back(read_schedule(train.get("lr_schedule", "constant"), optimizer.rate,
-                                               training.steps, training.batching.steps_per_epoch()));
     if (!part.average_of.empty()) continue;
     if (Setting* frozen = model_key(experiment, setting, part, "frozen"))
       freeze(part.model, *frozen, part.imported);
@@ -218,6 +199,17 @@ void follow_roles(std::vector<Part>& parts, const std::vector<Part>& whole_run) 
 
 }  // namespace
 
+Setting* model_key(Experiment& experiment, Setting& phase, const Part& part, const std::string& key) {
+  const std::string& name = part.control_of.empty() ? part.name : part.control_of;
+  for (Setting* place : {&phase, &experiment.document}) {
+    if (place->find("models") == nullptr) continue;
+    Setting* model = place->at("models").find(name);
+    if (model == nullptr) continue;
+    if (Setting* found = model->find(key)) return found;
+  }
+  return nullptr;
+}
+
 Setting& phase_setting(Experiment& experiment, size_t phase) {
   Setting* phases = experiment.document.find("phases");
   return phases == nullptr ? experiment.document
@@ -266,6 +258,8 @@ void read_objectives(Experiment& experiment) {
     whole.model.weights.insert(objective.model.weights.begin(), objective.model.weights.end());
     plan_cache(experiment, phase);
   }
+  for (size_t index = 0; index < experiment.phases.size(); ++index)
+    read_optimizers(experiment, experiment.phases[index].training, phase_setting(experiment, index));
 }
 
 }  // namespace baton

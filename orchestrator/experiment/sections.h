@@ -43,6 +43,11 @@ std::map<std::string, TensorType> input_types(const Objective& objective, const 
 TensorType output_type(const Objective& objective, const Part& part);
 /// A phase's entry in `phases`, or the whole document if there are none.
 Setting& phase_setting(Experiment& experiment, size_t phase);
+/// A key of a model as the phase has it: its own, or else the top level's. Null if neither has one.
+Setting* model_key(Experiment& experiment, Setting& phase, const Part& part, const std::string& key);
+/// Needs the roles that the weights have in the whole run, so that a group may name what only another phase
+/// trains.
+void read_optimizers(Experiment& experiment, Training& training, Setting& phase);
 /// The terms of a phase whose parts are joined, with those of the controls and the probes.
 void read_losses(Experiment& experiment, Phase& phase, Setting& setting);
 /// Marks the terms whose targets can come from a cache, and warns where one is asked for in vain.

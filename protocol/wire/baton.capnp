@@ -184,6 +184,7 @@ struct Optimizer {
   beta2 @6 :Float64;
   epsilon @7 :Float64;
   prefix @8 :Text;
+  parameters @9 :List(Text);
 }
 
 struct StageProgram {

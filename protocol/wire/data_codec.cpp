@@ -130,7 +130,7 @@ baton::Feeding read(Feeding::Reader in) {
                               .name = text(route.getName()),
                               .length = route.getLength()});
   for (const auto term : in.getTerms()) {
-    feeding.terms[term.getPlace()] = {.kind = to_enum(term.getKind(), Loss::Kind::nopeek),
+    feeding.terms[term.getPlace()] = {.kind = to_enum(term.getKind(), Loss::kLastKind),
                                       .name = text(term.getName()),
                                       .item_field = text(term.getItemField()),
                                       .skipped_value = term.getSkippedValue(),

@@ -15,6 +15,8 @@ using wire::write_names;
 void write_optimizer(wire::Optimizer::Builder out, const OptimizerGroups::Group& group) {
   const Optimizer& optimizer = group.optimizer;
   out.setPrefix(text(group.prefix));
+  wire::write_names(out.initParameters(group.parameters.size()),
+                    {group.parameters.begin(), group.parameters.end()});
   out.setKind(static_cast<uint8_t>(optimizer.kind));
   out.setWeightDecay(optimizer.weight_decay);
   out.setMomentum(optimizer.momentum);
@@ -40,7 +42,11 @@ Optimizer read_optimizer(wire::Optimizer::Reader in) {
 OptimizerGroups read_optimizers(capnp::List<wire::Optimizer>::Reader in) {
   OptimizerGroups optimizers;
   optimizers.groups.clear();
-  for (const auto group : in) optimizers.groups.push_back({text(group.getPrefix()), read_optimizer(group)});
+  for (const auto group : in) {
+    const Names parameters = wire::read_names(group.getParameters());
+    optimizers.groups.push_back(
+        {text(group.getPrefix()), read_optimizer(group), {parameters.begin(), parameters.end()}});
+  }
   return optimizers;
 }
 

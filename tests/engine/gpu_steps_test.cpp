@@ -11,24 +11,24 @@
 namespace baton::test {
 namespace {
 
-/// Two models with an optimizer each, and a running mean. The input is large enough to be sent ahead.
+/// Two models with an optimizer each, a group of its own for one weight, and a running mean. The input is
+/// large enough to be sent ahead.
 class TwoModels {
  public:
   static constexpr int64_t kWidth = 70'000;
 
-  explicit TwoModels(Backend& backend)
-      : backend_(backend),
-        stage_(backend,
-               {.optimizers = {{{"a.", {.momentum = 0.9}}, {"b.", {.kind = Optimizer::Kind::adam}}}}}) {
+  explicit TwoModels(Backend& backend) : backend_(backend), stage_(backend, {.optimizers = kOptimizers}) {
     Builder builder;
     const TensorType type{DType::f32, {kWidth}};
     const Value x = builder.input("x", type);
     const Value y = (x * builder.state("a.w", type, Role::parameter)) +
+                    builder.state("a.bias", type, Role::parameter) +
                     (builder.state("b.w", type, Role::parameter) * 1e-3);
     ops::track(builder.state("a.mean", type, Role::statistic), x, 0.1F);
     differentiate(builder, {{y, y}});
     stage_.add_graph(builder.finish());
-    for (const char* name : {"a.w", "b.w", "a.mean"}) stage_.restore(name, random_floats({kWidth}, name));
+    for (const char* name : {"a.w", "a.bias", "b.w", "a.mean"})
+      stage_.restore(name, random_floats({kWidth}, name));
   }
 
   /// Returns the norm.
@@ -40,7 +40,7 @@ class TwoModels {
     const TensorMap changes = stage_.changes(0);
     const SquaredNorms norms = stage_.gradient_norms(changes);
     if (std::isfinite(total_norm(norms)))
-      stage_.update(changes, group_updates({{{"a."}, {"b."}}}, kRates, norms, kClipNorm));
+      stage_.update(changes, group_updates(kOptimizers, kRates, norms, kClipNorm));
     return total_norm(norms);
   }
 
@@ -53,7 +53,11 @@ class TwoModels {
  private:
   /// Only the first model's norm is above it.
   static constexpr double kClipNorm = 5;
-  static inline const std::vector<double> kRates = {0.5, 0.01};
+  static inline const OptimizerGroups kOptimizers = {
+      {{"a.", {.momentum = 0.9}},
+       {"b.", {.kind = Optimizer::Kind::adam}},
+       {"a.", {.weight_decay = 0.1, .momentum = 0.9}, {"a.bias"}}}};
+  static inline const std::vector<double> kRates = {0.5, 0.01, 0.1};
 
   Backend& backend_;
   Stage stage_;
@@ -62,7 +66,7 @@ class TwoModels {
 
 Tensor batch_of(int step) { return random_floats({TwoModels::kWidth}, std::to_string(step)); }
 
-TEST(GpuSteps, ClipEachGroupAndSkipAsACpuDoes) {
+TEST(GpuSteps, ClipEachModelAndSkipAsACpuDoes) {
   const SimulatedGpu gpu;
   const auto cpu = make_backend("cpu", 1);
   TwoModels there(*gpu.backend);

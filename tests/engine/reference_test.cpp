@@ -91,7 +91,7 @@ TEST_P(Losses, MatchPyTorchAndFiniteDifferences) {
 
   // The terms for distillation are longer chains of rounded steps, and are scaled by the temperature's
   // square.
-  const double tolerance = loss.kind > Loss::Kind::mse ? 1e-5 : 1e-6;
+  const double tolerance = loss.kind > Loss::Kind::mse && !loss.traits().regresses ? 1e-5 : 1e-6;
   EXPECT_NEAR(mean(), reference["value"].at(0), tolerance * (1 + reference["value"].at(0)));
   const Tensor gradient = stage.run({.pass = Pass::backward, .micro_batch = 0}, inputs).at(0).value.clone();
   EXPECT_TRUE(is_close(gradient, reference["gradient"], tolerance));

@@ -134,6 +134,74 @@ TEST_F(ExperimentFile, TheFilledInExperimentReadsAsItself) {
   EXPECT_EQ(to_yaml(read_experiment(yaml(filled), "/elsewhere").document), filled);
 }
 
+TEST_F(ExperimentFile, MistakesInGroupsAndWarmUpAreRefused) {
+  const auto error_for = [&](const std::string& change) {
+    return error_of([&] { load(kBranchingExperiment, {"models.net.frozen=['scores.bias']", change}); });
+  };
+  const std::map<std::string, std::string> groups = {
+      {"{match: [scores.weight, '*.bais'], lr: 0}", "'*.bais' matches no parameter that is trained"},
+      {"{match: scores.bias, lr: 0}", "'scores.bias' matches no parameter that is trained"},
+      {"{match: '*.running_mean', lr: 0}", "matches no parameter that is trained"},
+      {"{match: ['*', '!*.bias'], lr: 0}", "cannot exclude here"},
+      {"{match: [], lr: 0}", "the list of patterns is empty"},
+      {"{match: [''], lr: 0}", "a pattern is empty"},
+      {"{match: '*'}", "needs 'lr' or 'weight_decay'"},
+      {"{lr: 0}", "'match'"},
+      {"{match: '*', lr: -1}, {match: '*', lr: 1}", "-1"}};
+  for (const auto& [group, message] : groups)
+    EXPECT_THAT(error_for("train.optimizer.groups=[" + group + "]"), HasSubstr(message));
+  EXPECT_THAT(error_for("train.lr_schedule.warmup=0.1"),
+              HasSubstr("only one of 'warmup' and 'warmup_steps'"));
+  EXPECT_THAT(error_for("train.lr_schedule={type: linear, warmup: 100}"), HasSubstr("100"));
+}
+
+TEST_F(ExperimentFile, WarmUpIsAShareOfTheSteps) {
+  const auto schedule_of = [&](const std::string& setting) {
+    return load(kBranchingExperiment, {"train.epochs=100", "train.steps=100", "train.lr_schedule=" + setting})
+        .phases[0]
+        .training.schedules.at(0);
+  };
+  EXPECT_EQ(schedule_of("{type: linear, warmup: 0.07}").warmup_steps, 7);
+  EXPECT_EQ(schedule_of("{type: cosine, warmup: 0.071}").warmup_steps, 8);
+  EXPECT_DOUBLE_EQ(schedule_of("{type: one_cycle, warmup_steps: 0}").peak_step, 30);
+  EXPECT_DOUBLE_EQ(schedule_of("{type: one_cycle, warmup_steps: 9}").peak_step, 9);
+}
+
+TEST_F(ExperimentFile, GroupsReachTheAdaptersOfLosses) {
+  const Experiment experiment = load(
+      kBranchingExperiment,
+      {"models.teacher={layers: [flatten, {type: dense, units: 9}], frozen: true}",
+       "losses=[{type: hint, prediction: net, target: teacher}]",
+       "train.optimizer={type: sgd, lr: 0.5, groups: [{match: '*', lr: 0.25}, {match: 'adapter/*', lr: 2}]}",
+       "train.lr_schedule={type: linear, min_lr: 0.3}"});
+  const Phase& phase = experiment.phases[0];
+  const OptimizerGroups& optimizers = phase.training.optimizers;
+  EXPECT_EQ(optimizers.of(phase.objective.losses[0].adapter()->weights.at(0)).rate, 2);
+  EXPECT_EQ(optimizers.of("net.scores.bias").rate, 0.25);
+  EXPECT_EQ(optimizers.highest_rate(0, {0, 9, 1, 2}), 2);
+  EXPECT_THAT(experiment.warnings.back().message, HasSubstr("that group's rate will rise"));
+}
+
+TEST_F(ExperimentFile, EachModelAndPhaseHasItsOwnGroups) {
+  const Experiment experiment =
+      load(kBranchingExperiment,
+           {"control=net", "phases=[{models: {net: {frozen: ['scores.*']}}}, {}]",
+            "models.teacher={layers: [flatten, {type: dense, units: 5}], frozen: true}",
+            "losses=[{type: cross_entropy, prediction: net}, {type: kd, prediction: net, target: teacher}]",
+            "train.optimizer={type: adamw, lr: 0.5, groups: [{match: 'scores.*', lr: 0.25}]}",
+            "train.lr_schedule=constant"});
+  for (const Phase& phase : experiment.phases) {
+    const Training& training = phase.training;
+    std::vector<double> rates;
+    for (const Part& part : experiment.objective.parts) {
+      if (part.name == "teacher") continue;
+      for (const char* name : {"scores.bias", "1.weight"})
+        rates.push_back(training.schedules.at(training.optimizers.index_of(part.prefix + name)).rate(1));
+    }
+    EXPECT_EQ(rates, (std::vector{0.25, 0.5, 0.25, 0.5}));
+  }
+}
+
 TEST_F(ExperimentFile, OverridesReachIntoMapsListsAndBareWords) {
   const Experiment experiment =
       load(kBranchingExperiment,

@@ -53,7 +53,8 @@ const OptimizerGroups kOptimizers{{{"net.",
                                      .nesterov = true,
                                      .beta1 = 0.5,
                                      .beta2 = 0.6,
-                                     .epsilon = 0.7}},
+                                     .epsilon = 0.7},
+                                    {"net.0.bias", "net.1.bias"}},
                                    {}}};
 
 Feeding example_feeding() {
@@ -232,7 +233,7 @@ TEST(Codec, ADeviceWithoutANameIsRefused) {
 
 TEST(Codec, AnotherVersionIsRefusedNamingBoth) {
   EXPECT_THAT(error_of([] { decode_frame(encode_frame(Greeting{}, 0, 9)); }),
-              AllOf(HasSubstr("version 9"), HasSubstr("version 5")));
+              AllOf(HasSubstr("version 9"), HasSubstr("version 6")));
 }
 
 }  // namespace

@@ -40,7 +40,7 @@ class Lister {
   BATON_FIELDS(Stop, why)
   BATON_FIELDS(Resources, threads, memory_bytes, backend)
   BATON_FIELDS(Optimizer, kind, rate, weight_decay, momentum, dampening, nesterov, beta1, beta2, epsilon)
-  BATON_FIELDS(OptimizerGroups::Group, prefix, optimizer)
+  BATON_FIELDS(OptimizerGroups::Group, prefix, optimizer, parameters)
   BATON_FIELDS(OptimizerGroups, groups)
   BATON_FIELDS(Probe, kernels, optimizers, resources, peers)
   BATON_FIELDS(Profile, backend, threads, seconds, update_s, pace, lacks, free_bytes, cpu_free_bytes)

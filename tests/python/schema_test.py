@@ -35,6 +35,7 @@ PLACES = {
     "loss": [("losses.0", {"losses": [{}]})],
     "train": [("train", {})],
     "optimizer": [("train.optimizer", {"train.optimizer": {}})],
+    "parameter_group": [("train.optimizer.groups.0", {"train.optimizer": {"type": "adam", "groups": [{}]}})],
     "schedule": [("train.lr_schedule", {})],
     "pipeline": [("train.pipeline", {})],
     "early_stopping": [("train.early_stopping", {"data.validation": 0.2})],

@@ -5,6 +5,7 @@ case's tensors are stored as "CASE/WHAT".
 """
 
 import copy
+import fnmatch
 import json
 import math
 from collections.abc import Callable
@@ -116,6 +117,9 @@ LOSS_CASES = {
     "binary_cross_entropy": {"loss": {"type": "binary_cross_entropy"}, "shape": [5, 3]},
     "binary_cross_entropy_saturated": {"loss": {"type": "binary_cross_entropy"}, "shape": [4, 1], "scale": 200},
     "mse": {"loss": {"type": "mse"}, "shape": [5, 3]},
+    # At this scale no error is so near to 0 that a finite difference would cross the kink.
+    "l1": {"loss": {"type": "l1"}, "shape": [5, 3], "scale": 4},
+    "huber": {"loss": {"type": "huber", "delta": 1.5}, "shape": [5, 3]},
 }
 
 TRAINED_LAYERS: list[Spec | str] = [
@@ -146,6 +150,18 @@ TRAINING_CASES = {
         clip_norm=0.5,
         micro_batches=2,
         lr_schedule={"type": "step", "every_steps": 4, "gamma": 0.5},
+    ),
+    "linear": trained({"type": "sgd", "lr": 0.1}, lr_schedule={"type": "linear", "warmup": 0.25}),
+    "one_cycle": trained({"type": "sgd", "lr": 0.2}, lr_schedule={"type": "one_cycle", "warmup": 0.35}),
+    "groups": trained(
+        {
+            "type": "sgd",
+            "lr": 0.2,
+            "weight_decay": 0.1,
+            "groups": [{"match": ["*.bias", "1.*"], "weight_decay": 0}, {"match": ["hidden.*"], "lr": 0.05}],
+        },
+        clip_norm=0.5,
+        lr_schedule={"type": "one_cycle", "div_factor": 4},
     ),
 }
 
@@ -183,9 +199,10 @@ def loss_values(case: Spec) -> Tensors:
         return distillation.values_of(case)
     loss, shape = case["loss"], case["shape"]
     prediction = (torch.randn(shape) * case.get("scale", 2)).requires_grad_()
-    if loss["type"] == "mse":
+    if loss["type"] in ("mse", "l1", "huber"):
         target = torch.randn(shape)
-        value = functional.mse_loss(prediction, target)
+        options = {key: option for key, option in loss.items() if key != "type"}
+        value = getattr(functional, f"{loss['type']}_loss")(prediction, target, **options)
     elif loss["type"] == "binary_cross_entropy":
         target = torch.randint(3, shape) / 2
         target[0, 0] = -100
@@ -214,17 +231,36 @@ def make_scheduler(optimizer: torch.optim.Optimizer, train: Spec) -> torch.optim
         return schedulers.StepLR(optimizer, schedule["every_steps"], schedule["gamma"])
     if schedule["type"] == "constant":
         return schedulers.ConstantLR(optimizer, 1.0)
-    warmup = schedule["warmup_steps"]
+    if schedule["type"] == "one_cycle":
+        return schedulers.OneCycleLR(
+            optimizer,
+            [group["lr"] for group in optimizer.param_groups],
+            train["steps"],
+            pct_start=schedule.get("warmup", 0.3),
+            div_factor=schedule.get("div_factor", 25),
+            cycle_momentum=False,
+        )
+    warmup = schedule.get("warmup_steps") or math.ceil(schedule["warmup"] * train["steps"])
     rise = schedulers.LinearLR(optimizer, 1 / warmup, total_iters=warmup - 1)
-    fall = schedulers.CosineAnnealingLR(optimizer, train["steps"] - warmup)
-    return schedulers.SequentialLR(optimizer, [rise, fall], [warmup])
+    decay = schedulers.PolynomialLR if schedule["type"] == "linear" else schedulers.CosineAnnealingLR
+    return schedulers.SequentialLR(optimizer, [rise, decay(optimizer, train["steps"] - warmup)], [warmup])
+
+
+def parameter_groups(model: nn.Module, groups: list[Spec]) -> list[Spec]:
+    """A group for each parameter, with the settings of the last of `groups` that matches it."""
+    result = []
+    for name, parameter in model.named_parameters():
+        matching = [{}] + [group for group in groups if any(fnmatch.fnmatch(name, glob) for glob in group["match"])]
+        if parameter.requires_grad:
+            result.append({"params": [parameter]} | {k: v for k, v in matching[-1].items() if k != "match"})
+    return result
 
 
 def train_like_baton(model: nn.Module, x: Tensor, labels: Tensor, train: Spec) -> Tensor:
     """Runs an experiment's `train` section, without shuffling, and returns each step's loss."""
     settings = dict(train["optimizer"])
     kind = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[settings.pop("type")]
-    optimizer = kind([p for p in model.parameters() if p.requires_grad], **settings)
+    optimizer = kind(parameter_groups(model, settings.pop("groups", [])), **settings)
     scheduler = make_scheduler(optimizer, train)
     batches = torch.arange(len(x)).split(train["batch_size"])
     losses = torch.zeros(train["steps"])

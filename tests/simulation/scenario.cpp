@@ -9,10 +9,16 @@
 namespace baton::test {
 namespace {
 
+/// The group's pattern matches the layer `second` here, and also weights of the decoder, which has no biases.
 constexpr const char* kSmall = R"(
 data: {train: {arrays: {input: x.npy, label: y.npy}, limit: 10}, test: {arrays: {input: x.npy, label: y.npy}, limit: 4}}
 models: {net: {layers: [{type: dense, units: 3, name: first}, dropout, {type: dense, units: 3, name: second}, {type: dense, units: 5}]}}
-train: {epochs: 3, batch_size: 4, micro_batches: 2, optimizer: {type: sgd, lr: 0.1, momentum: 0.9}, clip_norm: 0.3}
+train:
+  epochs: 3
+  batch_size: 4
+  micro_batches: 2
+  optimizer: {type: sgd, lr: 0.1, momentum: 0.9, groups: [{match: '*d*', lr: 0.05}]}
+  clip_norm: 0.3
 devices: {a: {launch: join}, b: {launch: join}, c: {launch: join}}
 recovery: {heartbeat_timeout: 400ms, progress_timeout: 2s}
 )";
