@@ -21,40 +21,50 @@ Names parameters_of(size_t part, const OptimizerGroups& optimizers, const Model&
   return names;
 }
 
-/// For each parameter that any of the `groups` matches, the last that does.
-std::map<std::string, Setting*> assign_groups(Setting& groups, const Names& parameters) {
-  std::map<std::string, Setting*> group_of;
-  for (Setting& group : groups.items()) {
-    group.allow({"match", "lr", "weight_decay"});
-    if (group.find("lr") == nullptr && group.find("weight_decay") == nullptr)
-      throw group.fault(Code::key, "a group needs 'lr' or 'weight_decay'");
-    // Checked here, since later groups may leave it no parameter.
-    for (const char* key : {"lr", "weight_decay"}) {
-      if (const Setting* value = group.find(key)) value->number(kNonNegative);
+/// An entry of `groups`.
+struct StatedGroup {
+  std::optional<double> rate;
+  std::optional<double> weight_decay;
+  /// Those that it matches, and no later group does.
+  std::set<std::string> names;
+};
+
+std::vector<StatedGroup> read_groups(Setting& list, const Names& parameters) {
+  std::vector<StatedGroup> groups;
+  for (Setting& setting : list.items()) {
+    setting.allow({"match", "lr", "weight_decay"});
+    StatedGroup group;
+    if (const Setting* rate = setting.find("lr")) group.rate = rate->number(kNonNegative);
+    if (const Setting* decay = setting.find("weight_decay")) group.weight_decay = decay->number(kNonNegative);
+    if (!group.rate && !group.weight_decay)
+      throw setting.fault(Code::key, "a group needs 'lr' or 'weight_decay'");
+    for (const std::string& name : matching_names(setting.at("match"), parameters)) {
+      for (StatedGroup& earlier : groups) earlier.names.erase(name);
+      group.names.insert(name);
     }
-    for (const std::string& name : matching_names(group.at("match"), parameters)) group_of[name] = &group;
+    groups.push_back(std::move(group));
   }
-  return group_of;
+  return groups;
 }
 
 void add_groups(OptimizerGroups& optimizers, const SharedOptimizer& shared, const Model& joined) {
-  Setting* groups = shared.setting->find("groups");
-  if (groups == nullptr) return;
+  Setting* list = shared.setting->find("groups");
+  if (list == nullptr) return;
   // A pattern need only match in one of the models.
-  Names parameters;
-  for (const size_t part : shared.parts)
-    std::ranges::copy(parameters_of(part, optimizers, joined), std::back_inserter(parameters));
-  const std::map<std::string, Setting*> group_of = assign_groups(*groups, parameters);
+  Names all;
+  std::map<size_t, Names> by_part;
   for (const size_t part : shared.parts) {
-    for (Setting& setting : groups->items()) {
+    by_part[part] = parameters_of(part, optimizers, joined);
+    std::ranges::copy(by_part[part], std::back_inserter(all));
+  }
+  const std::vector<StatedGroup> stated_groups = read_groups(*list, all);
+  for (const auto& [part, names] : by_part) {
+    for (const StatedGroup& stated : stated_groups) {
       OptimizerGroups::Group group = optimizers.groups[part];
-      if (const Setting* rate = setting.find("lr")) group.optimizer.rate = rate->number(kNonNegative);
-      if (const Setting* decay = setting.find("weight_decay"))
-        group.optimizer.weight_decay = decay->number(kNonNegative);
-      for (const std::string& name : parameters_of(part, optimizers, joined)) {
-        const auto found = group_of.find(name);
-        if (found != group_of.end() && found->second == &setting)
-          group.parameters.insert(group.prefix + name);
+      group.optimizer.rate = stated.rate.value_or(group.optimizer.rate);
+      group.optimizer.weight_decay = stated.weight_decay.value_or(group.optimizer.weight_decay);
+      for (const std::string& name : names) {
+        if (stated.names.contains(name)) group.parameters.insert(group.prefix + name);
       }
       if (!group.parameters.empty()) optimizers.groups.push_back(std::move(group));
     }
