@@ -1,0 +1,79 @@
+// What the kernels of a language model's head share. It gathers the rows that have a label, and passes once
+// over the classes in chunks, so that only one chunk's logits exist at a time.
+#pragma once
+
+#include "baton/engine/backends/cpu/tiling.h"
+
+namespace baton::cpu {
+
+class HeadPass {
+ public:
+  /// What becomes of a chunk once the kernel has turned its logits into shares or gradients.
+  enum class Then : uint8_t {
+    nothing,
+    /// It is multiplied by the chunk's weights, and summed over the chunks into Rows::totals.
+    times_weights,
+    /// It is multiplied by the hidden rows, which gives the chunk's part of the first output.
+    times_hidden
+  };
+
+  /// The rows that have a label, in the call's scratch memory.
+  struct Rows {
+    int64_t count = 0;
+    /// Where each is in the inputs and outputs.
+    int64_t* places = nullptr;
+    /// [count, width].
+    float* totals = nullptr;
+    /// `state_bytes` for each, which are the kernel's own.
+    std::byte* states = nullptr;
+  };
+
+  /// Changes one row's logits of a chunk in place. Returns the factor for that row's totals so far.
+  using Visit = std::function<float(int64_t row, Range chunk, float* logits)>;
+
+  HeadPass(const KernelRequest& request, Machine machine, Then then, size_t state_bytes);
+
+  int64_t width() const { return width_; }
+  int64_t classes() const { return classes_; }
+  size_t scratch_bytes() const;
+
+  /// Throws for a label that is no class.
+  Rows gather(const KernelCall& call) const;
+  /// Several threads may visit rows at once.
+  void run(const KernelCall& call, const Rows& rows, const Visit& visit) const;
+
+ private:
+  struct Room;
+  struct Products {
+    Kernel logits;
+    Kernel second;
+  };
+
+  int64_t most_rows() const { return round_up(rows_, row_step_); }
+  Products prepare_products(Attributes attributes, int64_t rows, int64_t chunk);
+  void take_chunk(const KernelCall& call, int64_t kept, Range chunk, const Products& products,
+                  const Visit& visit) const;
+
+  Then then_;
+  Machine machine_;
+  int64_t rows_, width_, weight_rows_, classes_, ignored_;
+  int64_t row_step_;
+  size_t state_bytes_;
+  bool is_integer_;
+  /// By the number of rows, and for each a whole chunk's and the last one's.
+  std::vector<Products> products_;
+  size_t product_scratch_bytes_ = 0;
+};
+
+float highest_logit(const float* logits, int64_t count);
+
+/// A kernel of a class that has a HeadPass `pass`, and run().
+template <typename Head>
+Kernel head_kernel(const KernelRequest& request, Machine machine) {
+  const auto head = std::make_shared<const Head>(request, machine);
+  return {.run = [head](const KernelCall& call) { head->run(call); },
+          .scratch_bytes = head->pass.scratch_bytes(),
+          .streamed_input = 1};
+}
+
+}  // namespace baton::cpu
