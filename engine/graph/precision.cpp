@@ -92,7 +92,8 @@ std::set<TensorId> narrowable_tensors(const Graph& graph) {
 
 /// The weight that is a node's second factor. Null if it has none, or a first factor that is no plain matrix.
 const TensorInfo* weight_factor(const Graph& graph, const Node& node) {
-  if (!is_among(node, {"MatMul", "HeadLoss", "HeadScores"}) || node.attributes.flag("transpose_a"))
+  if (!is_among(node, {"MatMul", "HeadLoss", "HeadScores", "HeadTop", "HeadClasses"}) ||
+      node.attributes.flag("transpose_a"))
     return nullptr;
   const TensorInfo& weight = graph.tensors[node.inputs[1]];
   return is_state(weight.role) && weight.type.shape.size() == 2 ? &weight : nullptr;

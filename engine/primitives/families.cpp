@@ -11,7 +11,7 @@ const std::vector<Primitive>& all_primitives() {
          {elementwise_primitives, function_primitives, layout_primitives, indexing_primitives,
           reduce_primitives, matmul_primitives, conv_primitives, pool_primitives, normalization_primitives,
           box_primitives, mask_primitives, fused_primitives, attention_primitives, head_primitives,
-          cache_primitives, recurrence_primitives}) {
+          head_class_primitives, cache_primitives, recurrence_primitives}) {
       std::ranges::copy(family(), std::back_inserter(all));
     }
     std::ranges::sort(all, {}, &Primitive::name);

@@ -24,6 +24,7 @@ std::vector<Primitive> mask_primitives();
 std::vector<Primitive> fused_primitives();
 std::vector<Primitive> attention_primitives();
 std::vector<Primitive> head_primitives();
+std::vector<Primitive> head_class_primitives();
 std::vector<Primitive> cache_primitives();
 /// In operators/recurrence.cpp.
 std::vector<Primitive> recurrence_primitives();

@@ -46,6 +46,9 @@ BATON_PORTABLE inline float exp(float x) {
   return x <= 88.72283F ? finite : x + std::numeric_limits<float>::infinity();
 }
 
+/// The logit of a class that is left out. Unlike minus infinity, it can be subtracted from itself.
+inline constexpr float kNoLogit = -1e30F;
+
 /// exp(x) for x <= 0, or 0 where that is under 2^-63. Beside the 1 that a softmax or a distribution also has,
 /// such a share counts for nothing, and its products would be denormal.
 BATON_PORTABLE inline float share(float x) {

@@ -56,7 +56,7 @@ class TunedBackend final : public HostBackend {
   TunedBackend(int threads, Isa widest)
       : HostBackend(threads, widest,
                     {matmul_kernels, conv_kernels, attention_kernels, recurrent_kernels, fused_kernels,
-                     fused_sum_kernels, head_kernels, cached_attention_kernels}) {}
+                     fused_sum_kernels, head_kernels, head_class_kernels, cached_attention_kernels}) {}
 
   std::string_view name() const override { return "cpu"; }
   std::string arithmetic() const override { return fmt::format("cpu, arithmetic {}", kArithmeticVersion); }

@@ -45,6 +45,7 @@ KernelTable recurrent_kernels();
 KernelTable fused_kernels();
 KernelTable fused_sum_kernels();
 KernelTable head_kernels();
+KernelTable head_class_kernels();
 KernelTable cached_attention_kernels();
 KernelTable eigen_kernels();
 

@@ -248,13 +248,23 @@ void add_boxes(CaseList& cases) {
             {{"most", int64_t{20}}, {"least_score", 0.3F}, {"overlap", 0.45F}});
 }
 
+void add_teaching(CaseList& cases) {
+  // Three chunks of classes, of which the last ten only pad the weight, and a row that does not count.
+  Attributes listing = {{"ignore", int64_t{1}}, {"classes", int64_t{2090}}, {"top", int64_t{3}}};
+  Tensors head = {cases.floats({5, 12}), cases.floats({2100, 12}), Tensor::integers({5}, {0, 1, 0, 0, 0})};
+  cases.add("HeadTop", head, listing);
+  head.push_back(Tensor::integers({5, 2}, {7, 2089, 0, 0, 1024, 1023, 5, 6, 2048, 0}));
+  listing.set("trains", int64_t{1});
+  cases.add("HeadClasses", head, listing);
+}
+
 }  // namespace
 
 std::vector<OperatorCase> operator_cases() {
   CaseList cases;
   for (const auto family :
        {add_elementwise, add_layouts, add_reductions, add_products, add_windows, add_boxes, add_recurrences,
-        add_attention, add_long_sums, add_language_models, add_stored_weights})
+        add_attention, add_long_sums, add_language_models, add_stored_weights, add_teaching})
     family(cases);
   return std::move(cases.all);
 }

@@ -91,7 +91,10 @@ Replacement head_in_chunks(const KernelRequest& node, int64_t chunk) {
       for (size_t output = 0; output < parts.size(); ++output) parts[output].push_back(results[output]);
     }
     Values whole;
-    for (const Values& part : parts) whole.push_back(ops::concat(part, 0));
+    for (const Values& part : parts) {
+      const bool is_of_weight = node.primitive == "HeadClassesWeightGrad";
+      whole.push_back(is_of_weight ? ops::add_all(part) : ops::concat(part, 0));
+    }
     return whole;
   });
 }
@@ -149,6 +152,10 @@ Rules product_rules() {
           {kAffine.name, lower_affine},
           {"HeadLoss", lower_head},
           {"HeadScores", lower_head},
+          {"HeadTop", lower_head},
+          {"HeadClasses", lower_head},
+          {"HeadClassesGrad", lower_head},
+          {"HeadClassesWeightGrad", lower_head},
           {"HeadWeightGrad", lower_head_weight_gradient}};
 }
 
