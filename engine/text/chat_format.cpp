@@ -88,7 +88,18 @@ std::string ChatFormat::render(const Conversation& conversation, bool asks_for_a
 
 Ints ChatFormat::prompt(const std::string& text) const {
   if (template_source_.empty()) return tokenizer_->encode_whole(text);
-  return tokenizer_->encode(render({{plain_message("user", text)}}, true));
+  return prompt(Conversation{.messages = {plain_message("user", text)}});
+}
+
+Ints ChatFormat::prompt(const Conversation& conversation) const {
+  return tokenizer_->encode(render(conversation, true));
+}
+
+std::optional<int64_t> ChatFormat::padding_id() const {
+  if (const std::optional<int64_t> stated = special_id("pad_token")) return stated;
+  // The files of BERT and RoBERTa leave theirs to transformers' classes.
+  const std::optional<int64_t> of_bert = tokenizer_->id_of("[PAD]");
+  return of_bert ? of_bert : tokenizer_->id_of("<pad>");
 }
 
 ChatFormat::Closing ChatFormat::closing_of(std::string_view after) const {

@@ -17,6 +17,7 @@ const Names& chat_format_files();
 std::string read_chat_format(const std::filesystem::path& folder);
 /// From that text: the content of a tokenizer.json; and all files with which transformers gives the same ids.
 std::string tokenizer_json_in(std::string_view format);
+
 void write_tokenizer_files(std::string_view format, const std::filesystem::path& folder);
 
 struct Conversation {
@@ -47,11 +48,14 @@ class ChatFormat {
   const std::string& chat_template() const { return template_source_; }
   /// By a name such as "bos_token".
   std::optional<int64_t> special_id(std::string_view name) const;
+  /// The token that fills up the row of a sentence.
+  std::optional<int64_t> padding_id() const;
   /// The tokens that end an answer.
   const Ints& end_ids() const { return end_ids_; }
 
   /// What the model reads before it answers this. Without a template, that is the text alone.
   Ints prompt(const std::string& text) const;
+  Ints prompt(const Conversation& conversation) const;
   /// The ids of transformers' apply_chat_template. Each of the assistant's answers is trained, through its
   /// end token. Those after the first that goes beyond `most_tokens` are not looked for.
   MarkedTokens mark(const Conversation& conversation, size_t most_tokens) const;

@@ -49,7 +49,7 @@ void Tokenizer::read(const nlohmann::json& file) {
                                [](const AddedToken& token) { return token.content.size(); });
   }
   read_post_processor(entry("post_processor"));
-  for (const Ints* ids : {&before_, &after_}) {
+  for (const Ints* ids : {&before_, &after_, around_pair_.data(), &around_pair_[1], &around_pair_[2]}) {
     if (std::ranges::any_of(*ids, [&](int64_t id) { return id < 0 || id >= std::ssize(tokens_); }))
       throw error(Code::data, "its post-processor adds a token that its vocabulary lacks");
   }
@@ -85,16 +85,21 @@ void Tokenizer::read_post_processor(const nlohmann::json& entry) {
   } else if (type == "BertProcessing" || type == "RobertaProcessing") {
     before_.push_back(entry.at("cls").at(1));
     after_.push_back(entry.at("sep").at(1));
+    around_pair_ = {before_, Ints(type == "BertProcessing" ? 1 : 2, after_.back()), after_};
   } else if (type == "TemplateProcessing") {
-    Ints* side = &before_;
-    for (const nlohmann::json& piece : entry.at("single")) {
-      if (piece.contains("Sequence")) {
-        side = &after_;
-        continue;
+    const auto read_template = [&](const nlohmann::json& pieces, std::vector<Ints*> gaps) {
+      for (const nlohmann::json& piece : pieces) {
+        if (piece.contains("Sequence")) {
+          if (gaps.size() > 1) gaps.erase(gaps.begin());
+          continue;
+        }
+        const std::string name = piece.at("SpecialToken").at("id");
+        for (const nlohmann::json& id : entry.at("special_tokens").at(name).at("ids")) gaps[0]->push_back(id);
       }
-      const std::string name = piece.at("SpecialToken").at("id");
-      for (const nlohmann::json& id : entry.at("special_tokens").at(name).at("ids")) side->push_back(id);
-    }
+    };
+    read_template(entry.at("single"), {&before_, &after_});
+    read_template(entry.value("pair", nlohmann::json()),
+                  {around_pair_.data(), &around_pair_[1], &around_pair_[2]});
   } else if (type != "ByteLevel") {  // That one changes only offsets.
     throw text::unknown_step("post-processor", type);
   }
@@ -136,6 +141,31 @@ Ints Tokenizer::encode_whole(std::string_view text) const {
   ids.insert(ids.begin(), before_.begin(), before_.end());
   ids.insert(ids.end(), after_.begin(), after_.end());
   return ids;
+}
+
+Ints Tokenizer::encode_sentences(std::span<const std::string_view> texts, size_t most_tokens,
+                                 bool& is_cut) const {
+  BATON_CHECK(texts.size() == 1 || texts.size() == 2);
+  const std::array<Ints, 3> around = texts.size() == 2 ? around_pair_ : std::array{before_, Ints{}, after_};
+  std::array parts = {encode(texts[0]), texts.size() == 2 ? encode(texts[1]) : Ints{}};
+  const size_t added = around[0].size() + around[1].size() + around[2].size();
+  if (most_tokens <= added)
+    throw error(Code::value, "a row of {} tokens has no room for a word", most_tokens);
+  const size_t room = most_tokens - added;
+  is_cut = parts[0].size() + parts[1].size() > room;
+  if (is_cut) {
+    const size_t shorter = parts[0].size() > parts[1].size() ? 1 : 0;
+    parts.at(shorter).resize(std::min(parts.at(shorter).size(), room / 2));
+    parts.at(1 - shorter).resize(room - parts.at(shorter).size());
+  }
+  Ints ids;
+  for (const Ints& piece : {around[0], parts[0], around[1], parts[1], around[2]})
+    ids.insert(ids.end(), piece.begin(), piece.end());
+  return ids;
+}
+
+std::optional<int64_t> Tokenizer::separator_id() const {
+  return around_pair_[1].empty() ? std::nullopt : std::optional(around_pair_[1][0]);
 }
 
 std::string Tokenizer::decode(std::span<const int64_t> ids, bool keeps_special) const {

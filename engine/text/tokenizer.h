@@ -33,6 +33,11 @@ class Tokenizer {
   Ints encode(std::string_view text) const;
   /// With the tokens that the file puts around a whole text, such as a start token.
   Ints encode_whole(std::string_view text) const;
+  /// One text or a pair, as an encoder reads them. The longer is cut off until they fit in `most_tokens`, as
+  /// transformers does it. `is_cut` tells whether that was needed.
+  Ints encode_sentences(std::span<const std::string_view> texts, size_t most_tokens, bool& is_cut) const;
+  /// The token that follows the first text of a pair, if any does.
+  std::optional<int64_t> separator_id() const;
   /// It may end in a part of a character. An id that the vocabulary lacks gives nothing.
   std::string decode(std::span<const int64_t> ids, bool keeps_special = true) const;
 
@@ -65,6 +70,8 @@ class Tokenizer {
   text::Decoder decode_;
   Ints before_;
   Ints after_;
+  /// Before, between and after the two texts of a pair.
+  std::array<Ints, 3> around_pair_;
 };
 
 }  // namespace baton

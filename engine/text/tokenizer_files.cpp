@@ -140,6 +140,10 @@ void write_tokenizer_files(std::string_view format_text, const std::filesystem::
   // This class takes tokenizer.json as it is.
   settings["tokenizer_class"] = "PreTrainedTokenizerFast";
   settings["model_input_names"] = json::array({"input_ids", "attention_mask"});
+
+  const ChatFormat opened(format_text);
+  if (const std::optional<int64_t> padding = opened.padding_id())
+    settings["pad_token"] = opened.tokenizer().tokens().at(*padding);
   settings["clean_up_tokenization_spaces"] = false;
   if (const std::string source = format.at("template"); !source.empty()) settings["chat_template"] = source;
   write_text_file(folder / "tokenizer.json", format.at("tokenizer").get<std::string>());
