@@ -17,6 +17,7 @@ Dataset read_inputs(Setting& source, Reading& reading) {
   for (const Setting& entry : source.at("inputs").allow(names_of(reading.trained->fields)).entries()) {
     const NewSamples samples = read_new_samples(entry.text(), *reading.trained->find(entry.key()), reading);
     data.fields.push_back(samples.field);
+    if (!samples.lengths.empty()) data.lengths = samples.lengths;
     if (samples.ids && data.find(reading.id) == nullptr) data.fields.push_back(*samples.ids);
   }
   return data;
@@ -81,8 +82,8 @@ void hold_out(DataBlock& data, const Reading& reading) {
     throw error(Code::value,
                 "a validation share of {} leaves {} of the {} samples to train on, and {} to validate on",
                 reading.validation_share, rows[0].size(), held.size(), rows[1].size());
-  data[kValidation] =
-      take_rows({.fields = data[kTraining].fields, .lengths = data[kTraining].lengths}, rows[1]);
+  data[kValidation] = take_rows(data[kTraining], rows[1]);
+  data[kValidation].skipped = 0;
   data[kTraining] = take_rows(data[kTraining], rows[0]);
 }
 
@@ -97,7 +98,7 @@ DataBlock read_sources(Setting& block, Reading& reading) {
   for (Setting* place : {&block.at("train"), &block}) {
     if (const Setting* count = place->find("labelled")) keep_labels(train, *count, reading.seed);
     Setting* files = place->find("unlabelled");
-    if (files != nullptr && !train.lengths.empty())
+    if (files != nullptr && train.fields[0].encoding.kind == Encoding::Kind::chat)
       throw files->fault(Code::key, "'chat' data cannot have 'unlabelled', since only answers are trained");
     if (files != nullptr) add_unlabelled(train, *files, reading);
   }
@@ -126,10 +127,15 @@ Encoding stated_encoding(Setting& block, const std::string& field) {
   if (field == kLabelField || field == kBoxesField) encoding.names = stated_classes(block);
   if (reads_picture_files(block)) encoding.kind = Encoding::Kind::picture_files;
   Setting& source = block.at("train");
-  if (source.find("csv") != nullptr) encoding.kind = Encoding::Kind::table;
+
   if (source.find("text") != nullptr || source.find("tokens") != nullptr)
     encoding.kind = Encoding::Kind::text;
   if (source.find("chat") != nullptr) encoding.kind = Encoding::Kind::chat;
+  if (source.find("csv") == nullptr) return encoding;
+  const bool are_sentences = field == kInputField && source.find("text") != nullptr;
+  encoding.kind = are_sentences ? Encoding::Kind::sentences : Encoding::Kind::table;
+  if (are_sentences) encoding.headings = listed(source, "text");
+  if (field == kLabelField && listed(source, "label").size() > 1) encoding.headings = listed(source, "label");
   return encoding;
 }
 
@@ -162,6 +168,8 @@ Names learned_fields(Setting& block) {
   if (source.find("csv") != nullptr || (unit != nullptr && unit->text() == "characters"))
     fields = fields_of_block(block);
   if (reads_picture_files(block)) fields = {fields_of_block(block).back()};
+  // The tokenizer says all about sentences.
+  if (source.find("csv") != nullptr && source.find("text") != nullptr) std::erase(fields, kInputField);
   if (block.find("classes") == nullptr) return fields;
   std::erase_if(fields, [&](const std::string& field) {
     return field == kLabelField || source.find("csv") == nullptr;

@@ -180,6 +180,7 @@ int64_t ClassIndex::of(std::string_view name) const {
 NewSamples read_new_samples(const std::string& name, const Field& like, Reading& reading) {
   const Encoding& encoding = like.encoding;
   if (encoding.kind == Encoding::Kind::table) return read_new_rows(name, like, reading);
+  if (encoding.kind == Encoding::Kind::sentences) return read_new_sentences(name, like, reading);
   if (encoding.kind == Encoding::Kind::picture_files) return read_new_pictures(name, like, reading);
   Field array = read_array_field(like.name, name, reading);
   if (encoding.turns_channels && array.values.shape().size() == 4) array = with_channels_first(array);

@@ -20,6 +20,8 @@ struct DataAccess {
   std::function<void(const Error&)> confide;
   /// If set, the pictures that it knows are not decoded to be checked, and it learns of the others.
   CheckedPictures* checked_pictures = nullptr;
+  /// A teacher can write the answers that `chat` data lacks.
+  bool takes_prompts = false;
 };
 
 class Reading {
@@ -39,6 +41,7 @@ class Reading {
   std::function<Error(const Error&)> discretion() const;
   /// Such a device has limits of its own on threads and memory.
   bool is_on_owner() const { return access_.confide != nullptr; }
+  bool takes_prompts() const { return access_.takes_prompts; }
   /// May be null.
   CheckedPictures* checked_pictures() const { return access_.checked_pictures; }
   /// Throws for a bad sample, unless such are to be skipped.
@@ -130,6 +133,7 @@ Dataset read_cifar(Setting& source, Reading& reading);
 Dataset read_sequences(Setting& source, Reading& reading);
 Dataset read_chat(Setting& source, Reading& reading);
 Dataset read_csv(Setting& source, Reading& reading);
+Dataset read_sentences(Setting& source, Reading& reading);
 Dataset read_class_folders(Setting& source, Reading& reading);
 Dataset read_voc(Setting& source, Reading& reading);
 Dataset read_coco(Setting& source, Reading& reading);
@@ -147,10 +151,13 @@ struct NewSamples {
   std::vector<Extent> sizes;
   /// Of a table in a vertical split, if it has its column of ids.
   std::optional<Field> ids;
+  /// Of sentences, as in Dataset.
+  Ints lengths;
 };
 /// From a picture or a folder of them, a table, or an array, as `like` came from.
 NewSamples read_new_samples(const std::string& name, const Field& like, Reading& reading);
 NewSamples read_new_pictures(const std::string& name, const Field& like, Reading& reading);
+NewSamples read_new_sentences(const std::string& name, const Field& like, Reading& reading);
 NewSamples read_new_rows(const std::string& name, const Field& like, Reading& reading);
 
 /// What the key `encoding` of a source states.

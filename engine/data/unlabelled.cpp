@@ -52,8 +52,9 @@ void add_unlabelled(Dataset& data, Setting& files, Reading& reading) {
     if (plain != nullptr && named.find(field.name) == nullptr) named.add(field.name, *plain);
   }
   for (const Setting& entry : named.allow(names_of(inputs.fields)).entries()) {
-    const Field& field =
-        more.fields.emplace_back(read_new_samples(entry.text(), *inputs.find(entry.key()), reading).field);
+    const NewSamples samples = read_new_samples(entry.text(), *inputs.find(entry.key()), reading);
+    const Field& field = more.fields.emplace_back(samples.field);
+    data.lengths.insert(data.lengths.end(), samples.lengths.begin(), samples.lengths.end());
     if (field.samples() != more.samples())
       throw entry.fault(Code::data, "{} has {} samples, but {} has {}", field.file.string(), field.samples(),
                         more.fields[0].file.string(), more.samples());

@@ -67,6 +67,11 @@ Dataset take_rows(Dataset data, const Ints& rows) {
     for (const int64_t row : rows) taken.push_back(data.lengths[row]);
     data.lengths = std::move(taken);
   }
+  if (!data.lacks_answer.empty()) {
+    std::vector<bool> taken;
+    for (const int64_t row : rows) taken.push_back(data.lacks_answer[row]);
+    data.lacks_answer = std::move(taken);
+  }
   for (Field& field : data.fields) {
     if (field.spellings) {
       Names taken;

@@ -42,6 +42,10 @@ struct Field {
   /// Of a table's ids: each as it is written.
   std::shared_ptr<const Names> spellings;
 
+  /// Whether it is [samples, steps], and Dataset::lengths says where each row's padding begins.
+  bool is_padded() const {
+    return encoding.kind == Encoding::Kind::chat || encoding.kind == Encoding::Kind::sentences;
+  }
   bool is_here() const { return values.defined() || load; }
   int64_t samples() const { return values.shape()[0]; }
   /// The stored type of `samples` rows.
@@ -59,6 +63,9 @@ struct Dataset {
   int64_t skipped = 0;
   /// If its rows end in padding: the length of each without that.
   Ints lengths;
+  /// Of `chat` data that has prompts without answers: which rows those are. An empty answer stands in for
+  /// theirs.
+  std::vector<bool> lacks_answer;
 
   int64_t samples() const { return fields.empty() ? 0 : fields[0].samples(); }
   /// Null if there is none.

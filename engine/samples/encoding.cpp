@@ -9,7 +9,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-const Names kKinds = {"array", "picture_files", "table", "text", "chat"};
+const Names kKinds = {"array", "picture_files", "table", "text", "chat", "sentences"};
 const Names kHeaders = {"sought", "present", "absent"};
 
 template <typename Enum>
@@ -65,7 +65,9 @@ Encoding read(const Json& json) {
                     .format = read_stored_format(json.value("format", Json::object())),
                     .has_own_statistics = json.value("own_statistics", false),
                     .is_deep = json.value("deep", false),
-                    .turns_channels = json.value("channels_last", false)};
+                    .turns_channels = json.value("channels_last", false),
+                    .headings = json.value("headings", Names{})};
+  if (json.contains("padding")) encoding.padding_id = json["padding"].get<int64_t>();
   if (json.contains("tokenizer")) encoding.tokenizer = std::make_shared<const std::string>(json["tokenizer"]);
   for (const Json& step : json.value("steps", Json::array()))
     encoding.steps.push_back(read_stored_step(step));
@@ -107,7 +109,7 @@ Json json_of(const Encoding& encoding) {
   }
   for (const Column& column : encoding.columns)
     json["columns"].push_back(json_of(column, !encoding.has_own_statistics));
-  if (!encoding.columns.empty())
+  if (!encoding.columns.empty() || encoding.kind == Encoding::Kind::sentences)
     json.update({{"id", encoding.id_column},
                  {"decimal", encoding.decimal},
                  {"fills_missing", encoding.fills_missing}});
@@ -115,6 +117,8 @@ Json json_of(const Encoding& encoding) {
   if (encoding.has_own_statistics) json["own_statistics"] = true;
   if (encoding.is_deep) json["deep"] = true;
   if (encoding.turns_channels) json["channels_last"] = true;
+  if (!encoding.headings.empty()) json["headings"] = encoding.headings;
+  if (encoding.padding_id) json["padding"] = *encoding.padding_id;
   if (encoding.tokenizer) json["tokenizer"] = *encoding.tokenizer;
   return json;
 }

@@ -46,7 +46,7 @@ struct TableFormat {
 };
 
 struct Encoding {
-  enum class Kind : uint8_t { array, picture_files, table, text, chat };
+  enum class Kind : uint8_t { array, picture_files, table, text, chat, sentences };
 
   Kind kind = Kind::array;
   /// What its numbers stand for: classes, or characters.
@@ -65,6 +65,10 @@ struct Encoding {
   bool is_deep = false;
   /// Of an array of pictures: its file has the channels last, and the field has them first.
   bool turns_channels = false;
+  /// The table's columns that the field comes from, if it holds sentences or several labels.
+  Names headings;
+  /// Of sentences: the token that fills up their rows.
+  std::optional<int64_t> padding_id;
   /// Of an input of tokens: the text of its ChatFormat. Else null.
   std::shared_ptr<const std::string> tokenizer;
 

@@ -48,10 +48,19 @@ Tensor cut_to_length(const Tensor& values, int64_t length, const Dataset& data,
   return cut;
 }
 
+// A token's label is the next token, so the first label of an answer stands with the last token of its
+// prompt.
+int64_t prompt_length(std::span<const int64_t> labels) {
+  int64_t length = std::ssize(labels);
+  while (length > 1 && labels[length - 1] == kNoLabel) --length;
+  while (length > 1 && labels[length - 2] != kNoLabel) --length;
+  return length;
+}
+
 int64_t count_tokens(const Dataset& data, std::span<const int64_t> rows) {
   const Field* input = data.find(kInputField);
   if (input == nullptr || input->values.dtype() != DType::i64 || input->values.shape().size() != 2) return 0;
-  if (input->encoding.kind != Encoding::Kind::chat) return std::ssize(rows) * input->values.shape()[1];
+  if (!input->is_padded()) return std::ssize(rows) * input->values.shape()[1];
   int64_t count = 0;
   // An owner counts its own.
   for (const int64_t row : rows) count += data.lengths.empty() ? 0 : data.lengths.at(row);

@@ -20,6 +20,9 @@ Ints choose_buckets(const Ints& lengths, int64_t batch_size, int64_t most_bucket
 /// A field's values for these rows of `data`, without their last columns. Those must be padding.
 Tensor cut_to_length(const Tensor& values, int64_t length, const Dataset& data,
                      std::span<const int64_t> rows);
+/// From the labels of a row of `chat` data: the tokens before its last answer.
+int64_t prompt_length(std::span<const int64_t> labels);
+
 /// Without padding, where the data set knows of that. 0 unless its input is rows of tokens.
 int64_t count_tokens(const Dataset& data, std::span<const int64_t> rows);
 

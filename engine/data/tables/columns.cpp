@@ -183,7 +183,8 @@ void TableCoder::learn_categories(ColumnNotes& notes, const Reading& reading) {
                 std::min(words.size(), kMostUnaskedWords), sheet_.rows(),
                 quoted_list({words.begin(), words.begin() + 2}))
               .hint(remedy + (remedy.empty() ? "" : ". Otherwise ") +
-                    "name it under 'drop' or 'id', or under 'categories' if they are"));
+                    "name it under 'text' if it holds sentences for a language model, under 'drop' or 'id', "
+                    "or under 'categories' if they are"));
     }
     column.categories = words;
     std::ranges::sort(column.categories);

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include "baton/engine/data/ids.h"
+#include "baton/engine/data/tables/table_keys.h"
 
 namespace baton {
 
 LabelColumn::LabelColumn(const Sheet& sheet, Setting& source, const Reading& reading)
-    : sheet_(sheet), place_(sheet.find(source.at("label").text())) {
+    : sheet_(sheet), place_(sheet.find(listed(source, "label").at(0))) {
   const Encoding* known = reading.known(kLabelField);
   if (known != nullptr && (reading.trained != nullptr || reading.classes.empty())) {
     classes_ = known->names;
@@ -77,6 +78,49 @@ Field LabelColumn::field(const NumberRows& rows, ColumnNotes& notes, const Readi
   return labels;
 }
 
+LabelColumns::LabelColumns(const Sheet& sheet, Setting& source, const Reading& reading)
+    : names_(listed(source, "label")) {
+  if (names_.size() == 1) columns_.emplace_back(sheet, source, reading);
+  if (names_.size() < 2) return;
+  for (const std::string& name : names_) {
+    if (std::ranges::count(names_, name) > 1)
+      throw source.at("label").fault(Code::value, "'label' has '{}' twice", name);
+    if (!sheet.is_numeric(columns_.emplace_back(sheet, name).place()))
+      throw source.at("label").fault(
+          Code::data, "each of several labels is a number, such as 0 or 1, but '{}' holds words", name);
+  }
+  const Encoding* known = reading.known(kLabelField);
+  if (known != nullptr && known->headings != names_ && std::ranges::is_permutation(known->headings, names_))
+    throw source.at("label").fault(Code::value, "the labels must be in the order {}",
+                                   quoted_list(known->headings, 12));
+}
+
+void LabelColumns::add_numeric_columns(std::vector<size_t>& places) const {
+  for (const LabelColumn& column : columns_) {
+    if (column.is_numeric()) places.push_back(column.place());
+  }
+}
+
+void LabelColumns::add_takes(std::vector<Sheet::Take>& takes) {
+  for (LabelColumn& column : columns_) column.add_take(takes);
+}
+
+Field LabelColumns::field(const NumberRows& rows, ColumnNotes& notes, const Reading& reading) const {
+  if (columns_.size() == 1) return columns_.front().field(rows, notes, reading);
+  const Tensor all({DType::f32, {rows.size(), std::ssize(columns_)}});
+  Field labels;
+  int64_t place = 0;
+  for (const LabelColumn& column : columns_) {
+    labels = column.field(rows, notes, reading);
+    for (int64_t row = 0; row < rows.size(); ++row)
+      all.values<float>()[(row * std::ssize(columns_)) + place] = labels.values.values<float>()[row];
+    ++place;
+  }
+  labels.values = all;
+  labels.encoding.headings = names_;
+  return labels;
+}
+
 void IdColumn::add_take(std::vector<Sheet::Take>& takes, bool is_needed) {
   take_ = takes.size();
   takes.push_back({place_, [this, is_needed](std::string_view cell, int /*line*/) {
@@ -114,6 +158,14 @@ Field IdColumn::field(const NumberRows& rows, const Reading& reading) const {
           .where = reading.where,
           .encoding = {Encoding::Kind::table},
           .spellings = spellings};
+}
+
+void name_rows(NewSamples& samples, const std::optional<IdColumn>& ids, const NumberRows& rows,
+               const Reading& reading) {
+  if (ids) samples.names = ids->names(rows);
+  if (ids && !reading.id.empty()) samples.ids = ids->field(rows, reading);
+  for (int64_t row = 0; !ids && row < rows.size(); ++row)
+    samples.names.push_back(fmt::format("row {}", rows.lines[row]));
 }
 
 }  // namespace baton

@@ -10,6 +10,8 @@ class LabelColumn {
  public:
   /// The sheet must outlive it.
   LabelColumn(const Sheet& sheet, Setting& source, const Reading& reading);
+  /// One of several, which holds numbers.
+  LabelColumn(const Sheet& sheet, const std::string& name) : sheet_(sheet), place_(sheet.find(name)) {}
 
   size_t place() const { return place_; }
   bool is_numeric() const { return !holds_words_; }
@@ -32,6 +34,24 @@ class LabelColumn {
   size_t take_ = 0;
 };
 
+/// What a source's `label` names: no column, one, or several.
+class LabelColumns {
+ public:
+  /// The sheet must outlive it.
+  LabelColumns(const Sheet& sheet, Setting& source, const Reading& reading);
+
+  bool empty() const { return columns_.empty(); }
+  void add_numeric_columns(std::vector<size_t>& places) const;
+  /// The takes refer to this object, which must then stay where it is.
+  void add_takes(std::vector<Sheet::Take>& takes);
+  /// Several columns give floats, [samples, columns].
+  Field field(const NumberRows& rows, ColumnNotes& notes, const Reading& reading) const;
+
+ private:
+  Names names_;
+  std::list<LabelColumn> columns_;
+};
+
 /// The ids by which a vertical split matches rows.
 class IdColumn {
  public:
@@ -51,5 +71,9 @@ class IdColumn {
   Names cells_;
   size_t take_ = 0;
 };
+
+/// Gives new samples their ids, or else the numbers of their rows.
+void name_rows(NewSamples& samples, const std::optional<IdColumn>& ids, const NumberRows& rows,
+               const Reading& reading);
 
 }  // namespace baton

@@ -4,6 +4,7 @@
 #include <cfloat>
 #include <cmath>
 #include <numeric>
+#include "baton/engine/data/tables/json_rows.h"
 #include "baton/engine/data/text_file.h"
 #include "baton/engine/platform/system.h"
 
@@ -32,8 +33,10 @@ Sheet::Sheet(const std::string& name, const TableFormat& format, bool is_encodin
       file_(reading.locate(name)),
       text_(reading.read_text(file_, kMostTableBytes, {format.encoding, is_encoding_stated})),
       missing_marks_(format.missing_marks) {
+  const bool is_json = holds_json_lines(file_);
+  if (is_json) take_json_rows();
   try {
-    layout_ = find_layout(text_, format, expected);
+    if (!is_json) layout_ = find_layout(text_, format, expected);
     for (const std::string& remark : layout_.remarks)
       reading.warn(fmt::format("{}: {}", file_.string(), remark));
     names_ = layout_.header;
@@ -51,6 +54,15 @@ Sheet::Sheet(const std::string& name, const TableFormat& format, bool is_encodin
       names_[column] = fmt::format("column {}", column + 1);
   }
   index_names();
+}
+
+void Sheet::take_json_rows() {
+  JsonRows table = read_json_rows(text_, file_, reading_);
+  if (table.header.empty()) throw error(Code::data, "{} has no line with a key", file_.string());
+  layout_ = {.header = std::move(table.header)};
+  text_ = std::move(table.text);
+  json_lines_ = std::move(table.lines);
+  nested_ = std::move(table.nested);
 }
 
 void Sheet::index_names() {
@@ -109,6 +121,10 @@ void Sheet::tally_rows() {
 bool Sheet::has(const std::string& name) const { return places_.contains(folded(name)); }
 
 size_t Sheet::find(const std::string& name) const {
+  if (nested_.contains(name))
+    throw error(Code::data, "{}: '{}' holds lists or objects, but a column takes text or numbers",
+                file_.string(), name)
+        .hint("for several labels, give each a key of its own with 0 or 1, and list those under 'label'");
   const auto [first, last] = places_.equal_range(folded(name));
   const auto is_exact = [&](const auto& entry) { return names_[entry.second] == name; };
   if (std::count_if(first, last, is_exact) == 1) return std::find_if(first, last, is_exact)->second;
@@ -231,6 +247,7 @@ NumberRows Sheet::take(const std::vector<Take>& takes) {
   int64_t taken = 0;
   for (TableRow row; taken < reading_.limit && reader.next(row); reader.forget()) {
     std::optional<Error> fault;
+    if (!json_lines_.empty()) row.line = json_lines_.at(std::min<size_t>(row.line, json_lines_.size()) - 1);
     if (has_full_width(row)) {
       ++taken;
       row.cells.resize(names_.size());

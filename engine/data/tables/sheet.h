@@ -76,6 +76,7 @@ class Sheet {
   NumberRows take(const std::vector<Take>& takes);
 
  private:
+  void take_json_rows();
   RowReader body() const;
   bool has_full_width(const TableRow& row) const;
   void index_names();
@@ -101,6 +102,9 @@ class Sheet {
   int64_t rows_ = 0;
   bool has_decimal_comma_ = false;
   std::string decimal_;
+  /// Of JSON Lines, as JsonRows has them.
+  std::vector<int> json_lines_;
+  std::set<std::string> nested_;
 };
 
 }  // namespace baton

@@ -17,9 +17,10 @@ char read_separator(const Setting& setting) {
 }  // namespace
 
 const Names& table_keys() {
-  static const Names keys = {"csv",   "label",      "id",        "columns",       "drop",
-                             "field", "categories", "missing",   "missing_marks", "decimal",
-                             "units", "encoding",   "separator", "header",        "standardize"};
+  static const Names keys = {"csv",   "label",          "id",        "columns",       "drop",
+                             "field", "categories",     "missing",   "missing_marks", "decimal",
+                             "units", "encoding",       "separator", "header",        "standardize",
+                             "text",  "sequence_length"};
   return keys;
 }
 
@@ -46,6 +47,12 @@ TableFormat read_table_format(Setting& source, TableFormat format) {
     for (const Setting& unit : units->entries()) format.units[unit.key()] = unit.text();
   }
   return format;
+}
+
+std::string stated_decimal(Setting& source) {
+  const Setting* mark = source.find("decimal");
+  if (mark == nullptr) return "";
+  return mark->choice({"point", "comma"}) == "point" ? "." : ",";
 }
 
 std::optional<Standardizing> read_standardizing(Setting& source) {

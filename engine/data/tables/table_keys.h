@@ -14,6 +14,9 @@ Names listed(Setting& source, const char* key);
 /// What the source states of its file, over what is known from an earlier one.
 TableFormat read_table_format(Setting& source, TableFormat format);
 
+/// "." or ",". Empty without the key `decimal`.
+std::string stated_decimal(Setting& source);
+
 /// Where the means and deviations of the columns of numbers come from.
 enum class Standardizing : uint8_t { pooled, own, none, stated };
 /// Nothing without the key `standardize`.

@@ -62,7 +62,7 @@ class TableReader {
   void choose_fields();
   void warn_of_unread_columns() const;
   void look_at_agreed_categories(ColumnNotes& notes) const;
-  void settle_decimal(const std::optional<LabelColumn>& labels);
+  void settle_decimal(const LabelColumns& labels);
   void standardize(const NumberRows& rows, const std::vector<uint64_t>& ids);
 
   Setting& source_;
@@ -163,14 +163,12 @@ void TableReader::look_at_agreed_categories(ColumnNotes& notes) const {
   }
 }
 
-void TableReader::settle_decimal(const std::optional<LabelColumn>& labels) {
+void TableReader::settle_decimal(const LabelColumns& labels) {
   std::vector<size_t> numeric;
   for (const CodedField& own : coded_) own.coder.add_numeric_columns(numeric);
-  if (labels && labels->is_numeric()) numeric.push_back(labels->place());
-  std::string stated;
-  if (const Setting* mark = source_.find("decimal"))
-    stated = mark->choice({"point", "comma"}) == "point" ? "." : ",";
-  const std::string mark = sheet_.settle_decimal(numeric, stated, start_.decimal);
+  labels.add_numeric_columns(numeric);
+
+  const std::string mark = sheet_.settle_decimal(numeric, stated_decimal(source_), start_.decimal);
   for (CodedField& own : coded_) own.coder.set_decimal(mark);
 }
 
@@ -188,15 +186,14 @@ void TableReader::standardize(const NumberRows& rows, const std::vector<uint64_t
 
 Dataset TableReader::read() {
   choose_fields();
-  std::optional<LabelColumn> labels;
-  if (source_.find("label") != nullptr) labels.emplace(sheet_, source_, reading_);
+  LabelColumns labels(sheet_, source_, reading_);
   std::optional<IdColumn> ids;
   if (!reading_.id.empty()) ids.emplace(sheet_, start_.id_column);
   settle_decimal(labels);
 
   std::vector<Sheet::Take> takes;
   for (CodedField& own : coded_) own.coder.add_takes(takes);
-  if (labels) labels->add_take(takes);
+  labels.add_takes(takes);
   if (ids) ids->add_take(takes, true);
   const NumberRows rows = sheet_.take(takes);
 
@@ -205,13 +202,13 @@ Dataset TableReader::read() {
   look_at_agreed_categories(notes);
   coded_.front().coder.note_gaps(notes);
   Dataset others;
-  if (labels) others.fields.push_back(labels->field(rows, notes, reading_));
+  if (!labels.empty()) others.fields.push_back(labels.field(rows, notes, reading_));
   if (ids) others.fields.push_back(ids->field(rows, reading_));
   notes.warn(sheet_, reading_);
   standardize(rows, ids ? hashes_of(others.fields.back()) : std::vector<uint64_t>{});
 
   if (coded_.front().coder.encoding().columns.empty()) {
-    if (!labels) throw error(Code::data, "no column of {} is left", sheet_.file().string());
+    if (labels.empty()) throw error(Code::data, "no column of {} is left", sheet_.file().string());
     others.fields[0].encoding.format = start_.format;
     return others;
   }
@@ -222,7 +219,15 @@ Dataset TableReader::read() {
 
 }  // namespace
 
-Dataset read_csv(Setting& source, Reading& reading) { return TableReader(source, reading).read(); }
+Dataset read_csv(Setting& source, Reading& reading) {
+  const Field* trained = reading.trained == nullptr ? nullptr : reading.trained->find(kInputField);
+  if (source.find("text") != nullptr ||
+      (trained != nullptr && trained->encoding.kind == Encoding::Kind::sentences))
+    return read_sentences(source, reading);
+  if (const Setting* length = source.find("sequence_length"))
+    throw length->fault(Code::key, "'sequence_length' needs 'text', the column of sentences");
+  return TableReader(source, reading).read();
+}
 
 NewSamples read_new_rows(const std::string& name, const Field& like, Reading& reading) {
   const Encoding& encoding = like.encoding;
@@ -247,10 +252,7 @@ NewSamples read_new_rows(const std::string& name, const Field& like, Reading& re
   notes.warn(sheet, reading);
 
   NewSamples samples;
-  if (ids) samples.names = ids->names(rows);
-  if (ids && !reading.id.empty()) samples.ids = ids->field(rows, reading);
-  for (int64_t row = 0; !ids && row < rows.size(); ++row)
-    samples.names.push_back(fmt::format("row {}", rows.lines[row]));
+  name_rows(samples, ids, rows, reading);
   samples.field = encode_rows(coded, rows, sheet, reading)[0];
   return samples;
 }

@@ -91,21 +91,33 @@ Conversation read_setting_of(const SampleJson& sample) {
 
 }  // namespace
 
-MarkedTokens read_chat_sample(const SampleJson& sample, const ChatFormat& format, size_t most_tokens) {
+MarkedTokens read_chat_sample(const SampleJson& sample, const ChatFormat& format, size_t most_tokens,
+                              bool takes_prompts) {
   if (!sample.is_object())
     throw error(Code::data, "a sample must be an object, but this is {}", sample.type_name());
   Conversation conversation = read_setting_of(sample);
+  const auto untrained = [](const Ints& ids) {
+    return MarkedTokens{.ids = ids, .is_trained = std::vector<bool>(ids.size())};
+  };
   const auto mark_answers = [&] {
-    if (std::ranges::none_of(std::span(conversation.messages).subspan(conversation.first_trained),
-                             is_trained_answer))
+    const bool ends_in_question =
+        !conversation.messages.empty() && conversation.messages.back().find("role") == "user";
+    const bool has_answer = std::ranges::any_of(
+        std::span(conversation.messages).subspan(conversation.first_trained), is_trained_answer);
+    if (takes_prompts && ends_in_question && !has_answer) return untrained(format.prompt(conversation));
+    if (!has_answer)
       throw error(Code::data, "it has no answer: no message has the role 'assistant' and counts");
     return format.mark(conversation, most_tokens);
   };
   // The template applies, as it will to the prompts of `baton generate`.
-  const auto mark_pair = [&](const std::string& prompt, const std::string& answer) {
-    if (format.chat_template().empty() && conversation.messages.empty()) return format.mark(prompt, answer);
-    conversation.messages.insert(conversation.messages.end(),
-                                 {message_of("user", prompt), message_of("assistant", answer)});
+  const auto lacks = [&](const char* key) { return takes_prompts && !has_value(sample, key); };
+  const auto mark_pair = [&](const std::string& prompt, const char* answer_key) {
+    if (format.chat_template().empty() && conversation.messages.empty())
+      return lacks(answer_key) ? untrained(format.prompt(prompt))
+                               : format.mark(prompt, text_at(sample, answer_key));
+    conversation.messages.push_back(message_of("user", prompt));
+    if (!lacks(answer_key))
+      conversation.messages.push_back(message_of("assistant", text_at(sample, answer_key)));
     return mark_answers();
   };
   for (const char* key : {"messages", "conversations"}) {
@@ -116,18 +128,18 @@ MarkedTokens read_chat_sample(const SampleJson& sample, const ChatFormat& format
   if (has_value(sample, "prompt") && sample["prompt"].is_array()) {
     add_messages(sample, "prompt", conversation);
     conversation.first_trained = conversation.messages.size();
-    add_messages(sample, "completion", conversation);
+    if (!lacks("completion")) add_messages(sample, "completion", conversation);
     return mark_answers();
   }
   if (has_value(sample, "instruction")) {
     std::string prompt = text_at(sample, "instruction");
     if (has_value(sample, "input") && !text_at(sample, "input").empty())
       prompt += "\n\n" + text_at(sample, "input");
-    return mark_pair(prompt, text_at(sample, "output"));
+    return mark_pair(prompt, "output");
   }
   if (has_value(sample, "prompt") || has_value(sample, "completion")) {
     const std::string prompt = text_at(sample, "prompt");
-    return mark_pair(prompt, text_at(sample, "completion"));
+    return mark_pair(prompt, "completion");
   }
   if (has_value(sample, "text")) return format.mark("", text_at(sample, "text"));
   Names keys;

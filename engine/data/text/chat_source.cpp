@@ -22,6 +22,8 @@ struct TokenRows {
   std::vector<Entry> entries;
   /// One more than there are samples.
   Ints starts = {0};
+  /// By sample.
+  std::vector<bool> lacks_answer;
   /// The samples of each row.
   std::vector<Ints> rows;
 
@@ -33,8 +35,12 @@ struct TokenRows {
 
 class ChatReader {
  public:
-  ChatReader(Reading& reading, std::filesystem::path file, int64_t length)
-      : reading_(reading), format_(reading.chat_format()), file_(std::move(file)), length_(length) {}
+  ChatReader(Reading& reading, std::filesystem::path file, int64_t length, bool takes_prompts)
+      : reading_(reading),
+        format_(reading.chat_format()),
+        file_(std::move(file)),
+        length_(length),
+        takes_prompts_(takes_prompts) {}
 
   TokenRows read() {
     constexpr uint64_t kMostBytes = uint64_t{1} << 31U;
@@ -91,12 +97,18 @@ class ChatReader {
   void add(const std::string& place, const Parse& parse) {
     MarkedTokens sample;
     try {
-      sample = read_chat_sample(parse(), format_, length_);
+      sample = read_chat_sample(parse(), format_, length_, takes_prompts_);
     } catch (const Error& failure) {
       const Error placed = failure.within(fmt::format("{}, {}", file_.string(), place));
       // A feature that the template lacks is no fault of the sample's.
       if (failure.code() == Code::unsupported) throw reading_.discreet(placed);
       return reading_.reject(placed);
+    }
+    const bool lacks_answer =
+        takes_prompts_ && !sample.ids.empty() && std::ranges::count(sample.is_trained, true) == 0;
+    if (lacks_answer) {
+      sample.ids.push_back(format_.end_ids().empty() ? 0 : format_.end_ids()[0]);
+      sample.is_trained.push_back(true);
     }
     int64_t end = std::min(std::ssize(sample.ids), length_);
     const bool is_cut =
@@ -108,12 +120,14 @@ class ChatReader {
       return;
     }
     cut_ += is_cut ? 1 : 0;
-    endless_ += !is_cut && std::ranges::count(format_.end_ids(), sample.ids[end - 1]) == 0 ? 1 : 0;
+    endless_ +=
+        !is_cut && !lacks_answer && std::ranges::count(format_.end_ids(), sample.ids[end - 1]) == 0 ? 1 : 0;
     for (int64_t at = 1; at < end; ++at)
       tokens_.entries.push_back(
           {static_cast<std::int32_t>(sample.ids[at - 1]),
            static_cast<std::int32_t>(sample.is_trained[at] ? sample.ids[at] : kNoLabel)});
     tokens_.starts.push_back(std::ssize(tokens_.entries));
+    tokens_.lacks_answer.push_back(lacks_answer);
   }
 
   void report() const {
@@ -139,6 +153,7 @@ class ChatReader {
   const ChatFormat& format_;
   std::filesystem::path file_;
   int64_t length_;
+  bool takes_prompts_;
   TokenRows tokens_;
   int64_t without_answer_ = 0;
   int64_t cut_ = 0;
@@ -195,7 +210,7 @@ Dataset read_chat(Setting& source, Reading& reading) {
                        "'{}' must be 'chat' data like the training data, and be packed if that is",
                        source.key());
   const std::filesystem::path file = reading.locate(source.at("chat").text());
-  ChatReader reader(reading, file, length);
+  ChatReader reader(reading, file, length, reading.takes_prompts() && !packs);
   const auto tokens = std::make_shared<TokenRows>(reader.read());
   if (packs) tokens->rows = packed_rows(*tokens, length);
   for (int64_t sample = 0; !packs && sample < tokens->samples(); ++sample) tokens->rows.push_back({sample});
@@ -205,11 +220,13 @@ Dataset read_chat(Setting& source, Reading& reading) {
     lengths.push_back(0);
     for (const int64_t sample : row) lengths.back() += std::ssize(tokens->of(sample));
   }
-  const uint64_t checksum = Checksum()
-                                .add(std::as_bytes(std::span(tokens->entries)))
-                                .add(std::as_bytes(std::span(tokens->starts)))
-                                .value();
+  Checksum checksum;
+  checksum.add(std::as_bytes(std::span(tokens->entries))).add(std::as_bytes(std::span(tokens->starts)));
   Dataset data{.skipped = reader.without_answer()};
+  if (std::ranges::count(tokens->lacks_answer, true) > 0) {
+    data.lacks_answer = tokens->lacks_answer;
+    checksum.add(std::string(data.lacks_answer.begin(), data.lacks_answer.end()));
+  }
   for (const char* name : {kInputField, kLabelField, kPositionField}) {
     if (!packs && name == std::string_view(kPositionField)) continue;
     data.fields.push_back(
@@ -220,7 +237,7 @@ Dataset read_chat(Setting& source, Reading& reading) {
          .encoding = {.kind = Encoding::Kind::chat},
          .load = [tokens, name](int64_t row, const Draw& /*draw*/,
                                 const Tensor& out) { write_row(*tokens, row, name, out.values<int64_t>()); },
-         .loaded_checksum = checksum});
+         .loaded_checksum = checksum.value()});
   }
   data.fields[0].encoding.tokenizer = reading.known(kInputField)->tokenizer;
   data.lengths = std::move(lengths);
