@@ -100,7 +100,7 @@ void OwnedData::adopt(const Plan& plan) {
   const Feeding& feeding = *plan.feeding;
   BATON_CHECK(!feeding.request.surveys);
   if (!loaded_ || loaded_->request != feeding.request) describe(feeding.request);
-  refuse_leaks(limits_.owner, loaded_->kept_fields, plan);
+  refuse_leaks(limits_.owner, loaded_->kept_fields, loaded_->data[kTraining], plan);
   if (loaded_->checksum != feeding.checksum)
     throw error(Code::data, "its data files have changed since the run began");
   for (const auto& term : feeding.terms) check_all_labels(loaded_->data, term.second);

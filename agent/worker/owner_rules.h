@@ -22,6 +22,7 @@ std::set<std::string> fields_to_keep(const OwnerRules& rules, const DataBlock& d
 
 /// Throws if the plan, which must have a feeding, sends one of `kept_fields` away or anything from which
 /// it can be read back.
-void refuse_leaks(const OwnerRules& rules, const std::set<std::string>& kept_fields, const Plan& plan);
+void refuse_leaks(const OwnerRules& rules, const std::set<std::string>& kept_fields, const Dataset& data,
+                  const Plan& plan);
 
 }  // namespace baton

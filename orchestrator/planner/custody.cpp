@@ -27,14 +27,15 @@ void check_fields(const Experiment& experiment, const Deployment& deployment, co
       }
     }
   }
-  if (const auto leak = find_leak(own, devices, owned.kept_fields, Trace::rearranged)) {
+  if (const auto leak =
+          find_leak(own, devices, owned.kept_fields, experiment.objective.data, Trace::rearranged)) {
     throw error(Code::placement,
                 "what '{}' would send to {} is only '{}' rearranged, with no weight in between", owned.holder,
                 leak->receiver.in_words(), leak->field)
         .at(owned.where)
         .hint("cut after a layer that has weights");
   }
-  const auto leak = find_leak(own, devices, owned.kept_fields, Trace::invertible);
+  const auto leak = find_leak(own, devices, owned.kept_fields, experiment.objective.data, Trace::invertible);
   // A prediction's answers are meant to leave.
   if (!leak || leak->receiver.is_orchestrator()) return;
   warnings.push_back(

@@ -94,6 +94,27 @@ void WeightTracer::visit(const Node& node) {
   if (fields_[output].empty() && are_all_known && is_linear(node)) side_branches_.insert(output);
 }
 
+/// For each tensor, whether all that it has of the data is which tokens are padding.
+std::vector<bool> padding_masks(const Graph& graph, const Dataset& data) {
+  std::vector<bool> is_mask(graph.tensors.size());
+  const auto is_constant = [&](TensorId id) { return graph.tensors[id].role == Role::constant; };
+  const auto finds_padding = [&](const Node& node) {
+    if (node.primitive->name != "Equal" || !is_constant(node.inputs[1])) return false;
+    const TensorInfo& tokens = graph.tensors[node.inputs[0]];
+    const Tensor& sought = graph.tensors[node.inputs[1]].value;
+    const Field* field = tokens.role == Role::input ? data.find(tokens.name) : nullptr;
+    return field != nullptr && field->encoding.padding_id && sought.elements() == 1 &&
+           sought.at(0) == static_cast<double>(*field->encoding.padding_id);
+  };
+  for (const Node& node : graph.nodes) {
+    const bool has_no_more = finds_padding(node) || std::ranges::all_of(node.inputs, [&](TensorId id) {
+                               return is_mask[id] || is_constant(id);
+                             });
+    for (const TensorId output : node.outputs) is_mask[output] = has_no_more;
+  }
+  return is_mask;
+}
+
 }  // namespace
 
 Names trace_fields(const Graph& graph, const std::map<std::string, std::string>& origins, Trace trace) {
@@ -123,7 +144,7 @@ Names trace_fields(const Graph& graph, const std::map<std::string, std::string>&
 }
 
 std::optional<Leak> find_leak(const std::vector<StageProgram>& stages, const Names& stage_devices,
-                              const std::set<std::string>& fields, Trace trace) {
+                              const std::set<std::string>& fields, const Dataset& data, Trace trace) {
   std::map<size_t, std::map<std::string, std::string>> origins;  // by graph
   // What one of its stages passes to another may come before or after it, so go on until nothing is new.
   bool grew = true;
@@ -133,8 +154,9 @@ std::optional<Leak> find_leak(const std::vector<StageProgram>& stages, const Nam
       for (size_t index = 0; index < stage.graphs.size(); ++index) {
         for (const std::string& field : fields) origins[index].emplace(field, field);
         const Names traced = trace_fields(stage.graphs[index], origins[index], trace);
+        const std::vector<bool> is_mask = padding_masks(stage.graphs[index], data);
         for (const Output& output : stage.graphs[index].outputs) {
-          if (traced[output.tensor].empty()) continue;
+          if (traced[output.tensor].empty() || is_mask[output.tensor]) continue;
           const Party receiver = output.kind == OutputKind::send
                                      ? Party::device(stage_devices.at(output.stage))
                                      : Party::orchestrator();

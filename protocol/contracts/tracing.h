@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <set>
+#include "baton/engine/samples/dataset.h"
 #include "baton/protocol/messages/messages.h"
 
 namespace baton {
@@ -30,8 +31,9 @@ struct Leak {
   Party receiver;
 };
 
-/// The first place where a device's stages send away a tensor that gives one of `fields` away.
+/// The first place where a device's stages send away a tensor that gives one of `fields` away. Of the
+/// sentences of `data`, it may tell where their padding is, which is only their lengths.
 std::optional<Leak> find_leak(const std::vector<StageProgram>& stages, const Names& stage_devices,
-                              const std::set<std::string>& fields, Trace trace);
+                              const std::set<std::string>& fields, const Dataset& data, Trace trace);
 
 }  // namespace baton
