@@ -53,8 +53,12 @@ Replication choose_replicas(const Experiment& experiment, const Phase& phase, co
   }
   for (size_t i = 0; working.size() > 1 && i < working.size(); ++i) {
     const std::string& neighbour = working[i + 1 < working.size() ? i + 1 : i - 1];
-    if (may_replicate(experiment, working[i], neighbour) && replication.keepers.contains(neighbour) &&
-        reserve(neighbour, working[i]))
+    // Pinned stages never move either, and their replica might take a slow link for minutes.
+    const bool may_move = std::ranges::any_of(deployment.placement, [&](const PlacedStage& stage) {
+      return stage.device == working[i] && !stage.pinned;
+    });
+    if (may_move && may_replicate(experiment, working[i], neighbour) &&
+        replication.keepers.contains(neighbour) && reserve(neighbour, working[i]))
       replication.holders[working[i]] = neighbour;
   }
   return replication;
