@@ -61,18 +61,26 @@ Values with_rotary_positions(Call call, int64_t length) {
   return {query, call.builder.add("Rotary", {call[1], cosines, sines})[0]};
 }
 
+/// Each sample has caches of its own.
 Value attend_through_cache(Call call, int64_t length, int64_t window) {
-  if (call[0].dim(0) != 1) throw error(Code::shape, "a cache is for one sample at a time");
-  const auto steps_of = [](const Value& x) { return ops::reshape(x, {x.dim(1), x.dim(2), x.dim(3)}); };
   const Values turned = with_rotary_positions(call, length);
   const TensorType type{DType::f32, {length, call[1].dim(2), call[1].dim(3)}};
-  const Value keys = call.builder.state(call.outputs[0] + "/keys", type, Role::cache);
-  const Value values = call.builder.state(call.outputs[0] + "/values", type, Role::cache);
-  Value places = ops::reshape(positions_of(call, 3), {call[0].dim(1)});
-  places = call.builder.add("WriteCache", {keys, steps_of(turned[1]), places})[0];
-  places = call.builder.add("WriteCache", {values, steps_of(call[2]), places})[0];
-  return call.builder.add("CachedAttention", {steps_of(turned[0]), keys, values, places},
-                          {{"scale", call.attributes.real("scale")}, {"window", window}})[0];
+  const Value all_places = ops::expand(positions_of(call, 3), {call[0].dim(0), call[0].dim(1)});
+  Values samples;
+  for (int64_t sample = 0; sample < call[0].dim(0); ++sample) {
+    const auto steps_of = [&](const Value& x) {
+      return ops::reshape(ops::narrow(x, 0, sample, 1), {x.shape().begin() + 1, x.shape().end()});
+    };
+    const std::string stem = fmt::format("{}/{}", call.outputs[0], sample);
+    const Value keys = call.builder.state(stem + "/keys", type, Role::cache);
+    const Value values = call.builder.state(stem + "/values", type, Role::cache);
+    Value places = steps_of(all_places);
+    places = call.builder.add("WriteCache", {keys, steps_of(turned[1]), places})[0];
+    places = call.builder.add("WriteCache", {values, steps_of(call[2]), places})[0];
+    samples.push_back(call.builder.add("CachedAttention", {steps_of(turned[0]), keys, values, places},
+                                       {{"scale", call.attributes.real("scale")}, {"window", window}})[0]);
+  }
+  return ops::concat(samples, 0);
 }
 
 Value attend_within_rows(Call call, int64_t window) {
