@@ -141,4 +141,20 @@ Values differentiate(Builder& builder, const std::vector<Seed>& seeds, const Val
   return Differentiator(builder, inputs).run(seeds, inputs);
 }
 
+Dependence dependence_of(const Value& tensor) {
+  const Graph& graph = tensor.builder().graph();
+  std::vector<Dependence> found;
+  for (const TensorInfo& info : graph.tensors)
+    found.push_back(info.role == Role::parameter ? Dependence::differentiable : Dependence::none);
+  for (const Node& node : graph.nodes) {
+    Dependence most = Dependence::none;
+    for (const TensorId id : node.inputs) most = std::max(most, found[id]);
+    for (const TensorId id : node.outputs) found[id] = std::min(most, Dependence::flat);
+    const auto rule = node.primitive->gradient;
+    if (rule != nullptr && rule != no_gradient && graph.type(node.outputs[0]).dtype == DType::f32)
+      found[node.outputs[0]] = most;
+  }
+  return found[tensor.id()];
+}
+
 }  // namespace baton

@@ -18,4 +18,14 @@ struct Seed {
 /// Returns the gradients of `inputs`, each empty if the seeds do not reach it.
 Values differentiate(Builder& builder, const std::vector<Seed>& seeds, const Values& inputs = {});
 
+enum class Dependence : uint8_t {
+  none,
+  /// Only through what is flat almost everywhere, such as a comparison or a rounding.
+  flat,
+  differentiable
+};
+
+/// How a tensor depends on the parameters.
+Dependence dependence_of(const Value& tensor);
+
 }  // namespace baton

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include "baton/engine/losses/soft_targets.h"
 #include "baton/engine/primitives/ops.h"
 
 namespace baton {
@@ -9,21 +10,6 @@ namespace {
 
 /// Feature maps have their channels first, vectors and sequences their features last.
 int64_t feature_axis(const Shape& shape) { return shape.size() > 3 ? 1 : std::ssize(shape) - 1; }
-
-/// With the slope 0 at the origin.
-Value norm(const Value& x, int64_t axis) {
-  const Value squares = ops::sum(x * x, {axis});
-  const Value is_zero = ops::equal(squares, ops::scalar(squares, 0));
-  return ops::where(is_zero, squares, ops::sqrt(squares + ops::cast(is_zero, DType::f32)));
-}
-
-/// Zero stays zero.
-Value unit(const Value& x) {
-  const Value length = norm(x, -1);
-  return x / (length + ops::cast(ops::equal(length, ops::scalar(length, 0)), DType::f32));
-}
-
-Value by_sample(const Value& x) { return ops::reshape(x, {x.dim(0), x.elements() / x.dim(0)}); }
 
 /// Average-pools each spatial axis that is longer than in `other`, with PyTorch's adaptive windows.
 Value pooled_to(Value x, const Shape& other) {
@@ -41,53 +27,6 @@ Value pooled_to(Value x, const Shape& other) {
     x = ops::move_axis(ops::matmul(ops::move_axis(x, axis, -1), x.builder().constant(shares)), -1, axis);
   }
   return x;
-}
-
-/// From two rows of log-probabilities. A class that the target rules out adds nothing.
-Value divergence(const Value& target, const Value& prediction) {
-  const Value chances = ops::exp(target);
-  const Value zero = ops::scalar(target, 0);
-  return chances * ops::where(ops::equal(chances, zero), zero, target - prediction);
-}
-
-/// Of a term that compares logits.
-float temperature_of(const Loss& loss) {
-  if (const auto* options = std::get_if<KdOptions>(&loss.options)) return options->temperature;
-  if (const auto* options = std::get_if<DkdOptions>(&loss.options)) return options->temperature;
-  return std::get<DistOptions>(loss.options).temperature;
-}
-
-/// A factor on such a term, which keeps the gradient's size as the temperature changes.
-double squared_temperature(const Loss& loss) {
-  return static_cast<double>(temperature_of(loss)) * temperature_of(loss);
-}
-
-/// 0 if all of the target's logits reach the term.
-int64_t top_k_of(const Loss& loss) {
-  const auto* options = std::get_if<KdOptions>(&loss.options);
-  return options == nullptr ? 0 : options->top_k;
-}
-
-Value softened(const Loss& loss, const Value& scores) {
-  return ops::softmax(scores / temperature_of(loss), -1, true);
-}
-
-/// The log-probabilities of these classes, and then that of all others together. That is summed from its
-/// parts, since 1 less the chosen ones can round to below zero.
-Value with_tail(const Value& all, const Value& classes) {
-  const Value places = ops::flat_indices(all.shape(), classes, all.rank() - 1);
-  const Value ones = ops::expand(ops::scalar(all, 1), classes.shape());
-  const Value marks = ops::reshape(ops::scatter_add(ones, places, 0, {all.elements()}), all.shape());
-  const Value rest = ops::where(ops::cast(marks, DType::boolean), ops::scalar(all, -1e30), all);
-  const Value highest = all.builder().add("StopGradient", {ops::reduce("ReduceMax", rest, {-1})})[0];
-  const Value tail = ops::log(ops::sum(ops::exp(rest - highest), {-1})) + highest;
-  return ops::concat({ops::gather_elements(all, classes, -1), tail}, -1);
-}
-
-Value kd(const Loss& loss, const Value& scores, const Values& target) {
-  const Value all = softened(loss, scores);
-  if (target.size() == 1) return ops::sum(divergence(softened(loss, target[0]), all), {-1});
-  return ops::sum(divergence(target[0], with_tail(all, target[1])), {-1});
 }
 
 Value dkd(const Loss& loss, const Value& scores, const Value& target, const Value& labels) {
@@ -213,42 +152,20 @@ Error feature_mismatch(std::string_view why, const TensorType& prediction, const
                to_string(target.shape));
 }
 
-/// Reads an option, and adds its key to those that the term allows.
-const Setting& read_option(Setting& setting, Names& keys, const char* key, const Setting& fallback) {
-  keys.emplace_back(key);
-  return setting.get(key, fallback);
-}
-
-float read_temperature(Setting& setting, Names& keys, int usual) {
-  return static_cast<float>(
-      read_option(setting, keys, "temperature", usual).number({.low = 1e-3, .high = 1e4}));
-}
-
 float read_factor(Setting& setting, Names& keys, const char* key, double usual) {
   return static_cast<float>(read_option(setting, keys, key, usual).number(kNonNegative));
-}
-
-void read_mask(Loss& loss, Setting& setting, Names& keys) {
-  keys.insert(keys.end(), {"mask", "mask_value"});
-  if (setting.find("mask") == nullptr && setting.find("mask_value") == nullptr) return;
-  loss.item_field = setting.at("mask").text();
-  loss.skipped_value = setting.get("mask_value", 0).integer({});
 }
 
 void read_feature_options(Loss& loss, Setting& setting, Names& keys, bool usually_adapts) {
   FeatureOptions options;
   if (read_option(setting, keys, "adapter", usually_adapts).boolean()) options.adapter.emplace();
   loss.options = std::move(options);
+  // The reader of the experiment makes a term for each pair of blocks.
+  keys.emplace_back("blocks");
   read_mask(loss, setting, keys);
 }
 
 }  // namespace
-
-void read_kd(Loss& loss, Setting& setting, Names& keys) {
-  loss.options = KdOptions{.temperature = read_temperature(setting, keys, 4),
-                           .top_k = read_option(setting, keys, "top_k", 0).integer(kCountOrZero)};
-  read_mask(loss, setting, keys);
-}
 
 void read_dkd(Loss& loss, Setting& setting, Names& keys) {
   loss.options = DkdOptions{.temperature = read_temperature(setting, keys, 4),
@@ -310,51 +227,6 @@ void fit_features(Loss& loss, const TensorType& prediction, const TensorType& ta
   } else if (ours[axis] != theirs[axis]) {
     throw feature_mismatch("their widths differ", prediction, target).hint("add 'adapter: true'");
   }
-}
-
-void fit_logits(Loss& loss, const TensorType& prediction, const TensorType& target) {
-  const Shape& shape = prediction.shape;
-  if (shape.size() < 2 || shape.size() > 3 || shape.back() < 2)
-    throw error(Code::shape, "needs [batch, classes] or [batch, steps, classes], but the prediction is {}",
-                to_string(shape))
-        .hint("for one output, take 'binary_cross_entropy' with the teacher as its 'target'");
-  if (shape != target.shape) {
-    const bool classes_differ = shape.size() == target.shape.size() && shape.back() != target.shape.back();
-    throw error(
-        Code::shape, "the prediction is {}, but the target is {}{}", to_string(shape),
-        to_string(target.shape),
-        classes_differ ? fmt::format(": {} classes against {}", shape.back(), target.shape.back()) : "");
-  }
-  loss.classes = shape.back();
-  loss.items_per_sample = shape.size() == 3 ? shape[1] : 1;
-  const int64_t top_k = top_k_of(loss);
-  if (top_k == 1 || top_k > loss.classes)
-    throw error(Code::value, "'top_k' must be from 2 to the {} classes, but is {}", loss.classes, top_k);
-}
-
-Values condense_targets(const Loss& loss, const Values& targets) {
-  Value joined = targets[0];
-  if (targets.size() > 1) {
-    const bool are_logits = loss.traits().compares == LossTraits::Compares::logits;
-    Values parts;
-    for (const Value& target : targets) parts.push_back(are_logits ? softened(loss, target) : target);
-    // An ensemble of scores is the mean of their probabilities, taken in log space.
-    Value highest = parts[0];
-    for (const Value& part : parts) highest = ops::map("Max", {highest, part});
-    for (size_t i = 0; i < parts.size(); ++i)
-      parts[i] = (are_logits ? ops::exp(parts[i] - highest) : parts[i]) * loss.targets[i].share;
-    joined =
-        are_logits ? (ops::log(ops::add_all(parts)) + highest) * temperature_of(loss) : ops::add_all(parts);
-  }
-  const int64_t top_k = top_k_of(loss);
-  if (top_k == 0) return {joined};
-  const Value order = joined.builder().add("ArgSort", {joined}, {{"descending", int64_t{1}}})[0];
-  const Value classes = ops::narrow(order, -1, 0, top_k);
-  return {with_tail(softened(loss, joined), classes), classes};
-}
-
-Value kd_values(const Loss& loss, const LossInputs& inputs) {
-  return kd(loss, inputs.prediction, inputs.target) * squared_temperature(loss);
 }
 
 Value dkd_values(const Loss& loss, const LossInputs& inputs) {

@@ -5,7 +5,6 @@
 
 namespace baton {
 
-void read_kd(Loss& loss, Setting& setting, Names& keys);
 void read_dkd(Loss& loss, Setting& setting, Names& keys);
 void read_dist(Loss& loss, Setting& setting, Names& keys);
 void read_rkd(Loss& loss, Setting& setting, Names& keys);
@@ -14,18 +13,13 @@ void read_hint(Loss& loss, Setting& setting, Names& keys);
 void read_features(Loss& loss, Setting& setting, Names& keys);
 void read_attention(Loss& loss, Setting& setting, Names& keys);
 
-void fit_logits(Loss& loss, const TensorType& prediction, const TensorType& target);
 void fit_features(Loss& loss, const TensorType& prediction, const TensorType& target);
 void fit_attention(Loss& loss, const TensorType& prediction, const TensorType& target);
 /// For the terms that compare how samples relate to each other, which any two shapes allow.
 void fit_relations(Loss& loss, const TensorType& prediction, const TensorType& target);
 
-/// What of the targets has to reach the term: their ensemble, or with `top_k` the log-probabilities of
-/// its likeliest classes and of the tail, and then those classes.
-Values condense_targets(const Loss& loss, const Values& targets);
-
 /// Each gives a value for each item.
-Value kd_values(const Loss& loss, const LossInputs& inputs);
+
 Value dkd_values(const Loss& loss, const LossInputs& inputs);
 Value dist_values(const Loss& loss, const LossInputs& inputs);
 Value hint_values(const Loss& loss, const LossInputs& inputs);

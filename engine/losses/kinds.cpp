@@ -2,9 +2,12 @@
 #include <algorithm>
 #include <array>
 
+#include "baton/engine/losses/contrastive.h"
 #include "baton/engine/losses/detection.h"
 #include "baton/engine/losses/distillation.h"
 #include "baton/engine/losses/items.h"
+#include "baton/engine/losses/own_losses.h"
+#include "baton/engine/losses/soft_targets.h"
 #include "baton/engine/losses/supervised.h"
 
 namespace baton {
@@ -56,7 +59,7 @@ constexpr std::array kLossKinds = {
             .traits = {.name = "kd", .compares = Compares::logits, .item_key = "mask"},
             .read = read_kd,
             .fit = fit_logits,
-            .sum = sum_over_items<kd_values>},
+            .sum = kd_sum},
     KindRow{.kind = Loss::Kind::dkd,
             .traits =
                 {.name = "dkd", .compares = Compares::logits, .item_key = "label", .items_are_classes = true},
@@ -106,6 +109,31 @@ constexpr std::array kLossKinds = {
             .read = read_huber,
             .fit = fit_regression,
             .sum = sum_over_items<huber_values>},
+    KindRow{.kind = Loss::Kind::focal,
+            .traits = {.name = "focal", .usual_target = kLabelField, .items_are_classes = true},
+            .read = read_focal,
+            .fit = fit_labels,
+            .sum = focal_sum},
+    KindRow{.kind = Loss::Kind::dice,
+            .traits = {.name = "dice", .usual_target = kLabelField, .items_are_classes = true},
+            .read = read_dice,
+            .fit = fit_labels,
+            .sum = dice_sum},
+    KindRow{.kind = Loss::Kind::contrastive,
+            .traits = {.name = "contrastive", .usual_target = kLabelField, .couples_samples = true},
+            .read = read_contrastive,
+            .fit = fit_contrastive,
+            .sum = contrastive_sum},
+    KindRow{.kind = Loss::Kind::output,
+            .traits = {.name = "output", .compares = Compares::nothing},
+            .read = read_no_options,
+            .fit = fit_own_loss,
+            .sum = own_loss_sum},
+    KindRow{.kind = Loss::Kind::onnx,
+            .traits = {.name = "onnx", .compares = Compares::nothing},
+            .read = read_file_loss,
+            .fit = fit_own_loss,
+            .sum = own_loss_sum},
 };
 static_assert(kLossKinds.back().kind == Loss::kLastKind);
 
@@ -133,11 +161,21 @@ Loss read_loss(Setting& setting) {
 }
 
 void fit_loss(Loss& loss, const TensorType& prediction, const TensorType& target) {
-  if (prediction.dtype != DType::f32 || prediction.shape.empty() || prediction.elements() == 0) {
+  const bool is_compared = loss.traits().compares != Compares::nothing;
+  if (is_compared &&
+      (prediction.dtype != DType::f32 || prediction.shape.empty() || prediction.elements() == 0)) {
     throw error(Code::shape, "the prediction must be floats with a row for each sample, but is {}",
                 to_string(prediction));
   }
   row_of(loss.kind).fit(loss, prediction, target);
+  if (loss.class_weights.empty()) return;
+  if (loss.kind == Loss::Kind::dice && loss.is_binary)
+    throw error(Code::value, "a Dice loss of masks has no classes to weigh");
+  if (std::ssize(loss.class_weights) != loss.classes)
+    throw error(Code::value, "'class_weights' has {} values, for {} classes", loss.class_weights.size(),
+                loss.classes)
+        .hint(loss.is_binary ? "give the weight of a no, and that of a yes" : "");
+  if (std::ranges::max(loss.class_weights) == 0) throw error(Code::value, "all 'class_weights' are 0");
 }
 
 Value loss_sum(const Loss& loss, const LossInputs& inputs) { return row_of(loss.kind).sum(loss, inputs); }

@@ -5,6 +5,7 @@
 
 #include "baton/engine/losses/detection.h"
 #include "baton/engine/losses/items.h"
+#include "baton/engine/losses/soft_targets.h"
 #include "baton/engine/primitives/boxes.h"
 #include "baton/engine/primitives/ops.h"
 
@@ -24,7 +25,7 @@ void check_probabilities(const Field& target) {
 }
 
 void check_classes(const Loss& loss, const Field& labels, const std::string& last_layer) {
-  const bool binary = loss.kind == Loss::Kind::binary_cross_entropy;
+  const bool binary = loss.is_binary;
   bool any_counts = false;
   const Names& names = labels.encoding.names;
   if (std::ssize(names) > loss.classes)
@@ -40,7 +41,8 @@ void check_classes(const Loss& loss, const Field& labels, const std::string& las
       return;
     const std::string found =
         fmt::format("{} has the label {} in sample {}", labels.file.string(), label, sample);
-    if (binary) throw error(Code::data, "{}, but binary_cross_entropy takes 0 to 1", found).at(labels.where);
+    if (binary)
+      throw error(Code::data, "{}, but {} takes 0 to 1", found, loss.traits().name).at(labels.where);
     throw error(Code::data, "{}, but {} gives {} classes, 0 to {}", found, last_layer, loss.classes,
                 loss.classes - 1)
         .at(labels.where)
@@ -74,20 +76,29 @@ void check_boxes(const Loss& loss, const Field& boxes, const std::string& last_l
 }
 
 Value class_answers(const Loss& loss, const Value& prediction) {
-  return as_labels(loss.kind == Loss::Kind::binary_cross_entropy
-                       ? ops::less(ops::scalar(prediction, 0), prediction)
-                       : ops::arg_max(prediction, class_axis_of(loss)));
+  return as_labels(loss.is_binary ? ops::less(ops::scalar(prediction, 0), prediction)
+                                  : ops::arg_max(prediction, class_axis_of(loss)));
 }
 
 Value predicted_classes(const Loss& loss, const LossInputs& inputs) {
-  return inputs.head.empty() ? class_answers(loss, inputs.prediction) : inputs.head[1];
+  return inputs.head.values ? inputs.head.answers : class_answers(loss, inputs.prediction);
 }
 
 Value right_answers(const Loss& loss, const Values& target) {
-  if (loss.kind == Loss::Kind::binary_cross_entropy)
+  if (loss.is_binary)
     return as_labels(ops::less(ops::scalar(as_floats(target[0]), 0.5), as_floats(target[0])));
-  if (target.size() > 1) return as_labels(ops::narrow(target[1], -1, 0, 1));
+  if (target.size() > 1) return as_labels(ops::narrow(top_classes(loss, target).classes, -1, 0, 1));
   return loss.takes_labels ? as_labels(target[0]) : class_answers(loss, target[0]);
+}
+
+/// [items, listed scores], which rise with the probability of yes, or of each class. Unlike probabilities,
+/// they do not all become 1 where the model is sure.
+Value ranking_scores(const Loss& loss, const Value& prediction) {
+  if (loss.is_binary) return ops::reshape(prediction, {prediction.elements(), 1});
+  const Value rows = as_rows(loss, prediction);
+  if (loss.classes > 2) return ops::softmax(rows, 1, true);
+  const Value of_second = ops::narrow(rows, 1, 1, 1);
+  return of_second - ops::narrow(rows, 1, 0, 1);
 }
 
 /// 1 where fewer than k other classes score as high as the label.
@@ -102,6 +113,26 @@ Value in_top(const Loss& loss, const Value& prediction, const Value& target) {
 }
 
 }  // namespace
+
+bool Loss::is_supervised() const {
+  const auto is_own = [&](const TensorName& tensor) {
+    return tensor.is_field || tensor.model == prediction.model;
+  };
+  return !is_distillation() && (targets.empty() || targets[0].tensor.is_field) &&
+         std::ranges::all_of(operands, is_own);
+}
+
+bool Loss::trains(std::string_view model) const {
+  return !is_probe &&
+         (prediction.model == model || std::ranges::count(operands, model, &TensorName::model) > 0);
+}
+
+std::vector<TensorName> Loss::tensors() const {
+  std::vector<TensorName> names = {prediction};
+  for (const Target& target : targets) names.push_back(target.tensor);
+  names.insert(names.end(), operands.begin(), operands.end());
+  return names;
+}
 
 bool Loss::has_absolute_error() const {
   return traits().regresses && is_supervised() &&
@@ -166,12 +197,17 @@ bool labels_repeat_input(const Loss& loss, const Dataset& data) {
 }
 
 double loss_count(const Loss& loss, const Dataset& data, std::span<const int64_t> rows, const Draw& draw) {
-  int64_t count = std::ssize(rows) * loss.items_per_sample;
-  if (loss.item_field.empty()) return static_cast<double>(count);
-  const Tensor marks = data.find(loss.item_field)->gather(rows, draw);
-  for (int64_t i = 0, all = count; i < all; ++i)
-    count -= marks.at(i) == static_cast<double>(loss.skipped_value) ? 1 : 0;
-  return static_cast<double>(count);
+  if (loss.item_field.empty()) return static_cast<double>(std::ssize(rows) * loss.items_per_sample);
+  return loss_count(loss, data.find(loss.item_field)->gather(rows, draw));
+}
+
+double loss_count(const Loss& loss, const Tensor& items) {
+  double sum = 0;
+  for (int64_t i = 0, count = items.elements(); i < count; ++i) {
+    if (items.at(i) == static_cast<double>(loss.skipped_value)) continue;
+    sum += loss.counts_class_weights() ? loss.class_weights.at(static_cast<size_t>(items.at(i))) : 1;
+  }
+  return sum;
 }
 
 std::map<std::string, Value> score_sums(const Loss& loss, const LossInputs& inputs) {
@@ -181,7 +217,9 @@ std::map<std::string, Value> score_sums(const Loss& loss, const LossInputs& inpu
     values["correct"] =
         as_floats(ops::equal(predicted_classes(loss, inputs), right_answers(loss, inputs.target)));
   if (loss.scored_top() > 0)
-    values["in_top"] = inputs.head.empty() ? in_top(loss, prediction, inputs.target[0]) : inputs.head[2];
+    values["in_top"] = inputs.head.values ? inputs.head.in_top : in_top(loss, prediction, inputs.target[0]);
+  if (loss.counts_class_weights())
+    values["items"] = ops::expand(ops::scalar(prediction, 1), values["correct"].shape());
   if (loss.has_absolute_error())
     values["absolute_error"] =
         ops::abs(prediction - ops::reshape(as_floats(inputs.target[0]), prediction.shape()));
@@ -196,9 +234,11 @@ Value answers(const Loss& loss, const LossInputs& inputs) {
   const Value labels =
       ops::where(ops::equal(given, ops::scalar(given, static_cast<double>(loss.skipped_value))),
                  ops::scalar(given, -1), right_answers(loss, inputs.target));
-  return ops::concat({ops::reshape(labels, {labels.elements(), 1}),
-                      ops::reshape(predicted_classes(loss, inputs), {labels.elements(), 1})},
-                     1);
+  const Shape column = {labels.elements(), 1};
+  Values columns = {as_floats(ops::reshape(labels, column)),
+                    as_floats(ops::reshape(predicted_classes(loss, inputs), column))};
+  if (loss.listed_scores > 0) columns.push_back(ranking_scores(loss, inputs.prediction));
+  return ops::concat(columns, 1);
 }
 
 }  // namespace baton

@@ -1,6 +1,7 @@
 // Loss terms. A term is summed over each micro-batch, and divided once by its count over the whole batch.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <variant>
 
@@ -32,14 +33,33 @@ struct TensorName {
 
 struct CrossEntropyOptions {
   float label_smoothing = 0;
-  /// 0 until fit_loss chooses, unless the experiment states it.
-  int64_t class_axis = 0;
   /// The k of its top-k accuracy in evaluation; 0 if it has none.
   int64_t scored_top = 0;
 };
 
 struct BinaryCrossEntropyOptions {
   float label_smoothing = 0;
+};
+
+struct FocalOptions {
+  /// How much less an item counts as its label becomes likelier.
+  float gamma = 2;
+};
+
+struct DiceOptions {
+  /// Added to both sides of the quotient, so that a class which is absent and not predicted has no loss.
+  float smooth = 0;
+};
+
+struct ContrastiveOptions {
+  float temperature = 1;
+};
+
+/// Of a loss that the user brings as a file.
+struct FileLossOptions {
+  std::filesystem::path file;
+  /// Adds it to the graph of the term's operands.
+  std::function<Value(const Values& operands)> apply;
 };
 
 struct HuberOptions {
@@ -56,10 +76,25 @@ struct MultiboxOptions {
   int64_t classes = 0;
 };
 
+/// In some of the steps, the student writes the answers that the teacher scores.
+struct OnPolicy {
+  double share = 0;
+  int64_t most_tokens = 0;
+  double temperature = 1;
+};
+
 struct KdOptions {
+  enum class Divergence : uint8_t { forward, reverse, jsd };
+
   float temperature = 1;
   /// Only so many of the teacher's likeliest classes reach the term, and the rest as one more; 0 for all.
   int64_t top_k = 0;
+  Divergence divergence = Divergence::forward;
+  /// For `jsd`: the teacher's share in the mixture.
+  float beta = 0.5;
+  /// The number of the tokenizer's tokens, if the data has one. Any further classes only pad a model's head.
+  int64_t tokens = 0;
+  std::optional<OnPolicy> on_policy;
 };
 
 struct DkdOptions {
@@ -95,12 +130,14 @@ struct FeatureOptions {
 /// std::monostate is for the kinds that have no options of their own.
 using LossOptions =
     std::variant<CrossEntropyOptions, BinaryCrossEntropyOptions, MultiboxOptions, KdOptions, DkdOptions,
-                 DistOptions, RkdOptions, FeatureOptions, HuberOptions, std::monostate>;
+                 DistOptions, RkdOptions, FeatureOptions, HuberOptions, FocalOptions, DiceOptions,
+                 ContrastiveOptions, FileLossOptions, std::monostate>;
 
 /// What all terms of one kind have in common. kinds.cpp holds the table.
 struct LossTraits {
-  /// What the prediction is compared with: the truth, or a teacher's logits or features.
-  enum class Compares : uint8_t { truth, logits, features };
+  /// What the prediction is compared with: the truth, or a teacher's logits or features. With `nothing` it
+  /// has no target.
+  enum class Compares : uint8_t { truth, logits, features, nothing };
 
   /// Its `type` in an experiment.
   const char* name = "";
@@ -132,9 +169,14 @@ struct Loss {
     cosine,
     nopeek,
     l1,
-    huber
+    huber,
+    focal,
+    dice,
+    contrastive,
+    output,
+    onnx
   };
-  static constexpr Kind kLastKind = Kind::huber;
+  static constexpr Kind kLastKind = Kind::onnx;
   struct Target {
     TensorName tensor;
     double share = 1;  ///< the shares of an ensemble add up to 1
@@ -145,6 +187,9 @@ struct Loss {
   /// The term runs where this is.
   TensorName prediction;
   std::vector<Target> targets;
+  /// What it reads in place of a target. Gradients flow into these, so none that trains lies after the
+  /// prediction.
+  std::vector<TensorName> operands;
   double weight = 1;
   double ramp_epochs = 0;
 
@@ -153,6 +198,12 @@ struct Loss {
 
   /// Whether it gives its answers() for each sample in evaluation.
   bool lists_answers = false;
+  /// How many scores it gives with each answer.
+  int64_t listed_scores = 0;
+  /// Empty, or one for each class. A binary term has one for no and one for yes.
+  std::vector<float> class_weights;
+  /// 0 unless the experiment states it, or fit_loss has chosen. With 0 the classes lie along the last axis.
+  int64_t class_axis = 0;
 
   /// The field, if any, with a value for each item: its label, or a mask. An item with `skipped_value` does
   /// not count.
@@ -167,12 +218,28 @@ struct Loss {
   // Set by fit_loss.
   int64_t classes = 0;        ///< 0 unless it classifies
   bool takes_labels = false;  ///< the target is its item field
+  /// Each score says yes or no by itself.
+  bool is_binary = false;
+  /// It has a single value for a whole micro-batch, which counts once for each sample.
+  bool has_one_value = false;
   int64_t items_per_sample = 0;
 
   const LossTraits& traits() const;
-  bool is_supervised() const { return targets[0].tensor.is_field && !is_distillation(); }
-  bool is_distillation() const { return traits().compares != LossTraits::Compares::truth; }
+  /// Whether it reads only the data and the prediction's own model, and the data holds no teacher's outputs.
+  bool is_supervised() const;
+  bool is_distillation() const {
+    return traits().compares == LossTraits::Compares::logits ||
+           traits().compares == LossTraits::Compares::features;
+  }
   bool couples_samples() const { return traits().couples_samples; }
+  /// Whether its gradient flows into that model.
+  bool trains(std::string_view model) const;
+  /// The prediction, the targets and the operands.
+  std::vector<TensorName> tensors() const;
+  /// Whether its sum is divided by the sum of its labels' class weights, as PyTorch's cross-entropy is.
+  bool counts_class_weights() const {
+    return kind == Kind::cross_entropy && takes_labels && !class_weights.empty();
+  }
   bool has_absolute_error() const;
   /// The k of its top-k accuracy in evaluation; 0 if it has none.
   int64_t scored_top() const;
@@ -188,7 +255,8 @@ struct Loss {
 /// Reads the type and its options. The caller names the term, and resolves `prediction` and `target`.
 Loss read_loss(Setting& setting);
 
-/// Checks that the two types fit the term and each other, and records what they imply.
+/// Checks that the two types fit the term and each other, and records what they imply. A term without a
+/// target takes its values as `prediction`, and any type with a row for each sample as `target`.
 void fit_loss(Loss& loss, const TensorType& prediction, const TensorType& target);
 
 /// Throws, naming the file and the sample, if the term's labels or mask do not fit it. Of an owner's field it
@@ -206,6 +274,17 @@ inline constexpr const char* kUnshiftedLabels =
 /// What the term's sum over these rows of `data` is divided by.
 double loss_count(const Loss& loss, const Dataset& data, std::span<const int64_t> rows,
                   const Draw& draw = {});
+/// The same from those rows of its item field.
+double loss_count(const Loss& loss, const Tensor& items);
+
+/// What a term needs of a prediction that is never computed whole. See head.h.
+struct HeadResults {
+  /// For cross-entropy each item's loss, and for `kd` the logits of the teacher's classes and of the rest.
+  Value values;
+  /// In evaluation: the likeliest classes, and for cross-entropy whether the label is among the top ones.
+  Value answers;
+  Value in_top;
+};
 
 struct LossInputs {
   Value prediction;
@@ -213,17 +292,20 @@ struct LossInputs {
   Values target;
   Value items;
   Values adapter;
-  /// From chunked_head(). If there are any, the prediction itself is not computed.
-  Values head;
+  Values operands;
+  /// If it has values, the prediction itself is not computed.
+  HeadResults head;
 };
 
 /// A scalar.
 Value loss_sum(const Loss& loss, const LossInputs& inputs);
 
-/// The scalars that score a term in evaluation, as far as they apply: "correct", "in_top" and
-/// "absolute_error". An answer is right if it is the label or, for a target of scores, the target's own.
+/// The scalars that score a term in evaluation, as far as they apply: "correct", "in_top",
+/// "absolute_error" and, if the term's count is not their number, "items". An answer is right if it is the
+/// label or, for a target of scores, the target's own.
 std::map<std::string, Value> score_sums(const Loss& loss, const LossInputs& inputs);
-/// For each item its label and its answer or, for each picture, the found boxes and then the true ones.
+/// Floats: for each item its label, its answer and any listed scores or, for each picture, the found boxes
+/// and then the true ones.
 Value answers(const Loss& loss, const LossInputs& inputs);
 
 }  // namespace baton

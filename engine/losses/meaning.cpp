@@ -123,7 +123,7 @@ Meaning meaning_of(const Field& field) {
 
 Value as_logits(const Loss& loss, const Value& tensor, Meaning meaning) {
   if (meaning == Meaning::logits) return tensor;
-  if (loss.kind == Loss::Kind::binary_cross_entropy) {
+  if (loss.is_binary) {
     const Value yes = safe_log(tensor);
     return yes - safe_log(1 - tensor);
   }
@@ -133,7 +133,7 @@ Value as_logits(const Loss& loss, const Value& tensor, Meaning meaning) {
 
 Value as_probabilities(const Loss& loss, const Value& tensor, Meaning meaning) {
   if (meaning != Meaning::logits || tensor.dtype() != DType::f32) return tensor;
-  if (loss.kind == Loss::Kind::binary_cross_entropy) return ops::map("Sigmoid", {tensor});
+  if (loss.is_binary) return ops::map("Sigmoid", {tensor});
   return ops::softmax(tensor, class_axis_of(loss));
 }
 

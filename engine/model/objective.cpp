@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include "baton/engine/autodiff/autodiff.h"
-#include "baton/engine/losses/distillation.h"
+
 #include "baton/engine/losses/head.h"
 #include "baton/engine/losses/meaning.h"
+#include "baton/engine/losses/soft_targets.h"
 #include "baton/engine/primitives/ops.h"
 
 namespace baton {
@@ -27,20 +27,21 @@ std::map<std::string, int> first_readers(const Model& model) {
 Names tensors_read_by(const std::vector<Loss>& losses) {
   Names names;
   for (const Loss& loss : losses) {
-    names.push_back(loss.prediction.name);
-    for (const Loss::Target& target : loss.targets) names.push_back(target.tensor.name);
+    for (const TensorName& tensor : loss.tensors()) names.push_back(tensor.name);
   }
   return names;
 }
 
 /// Each term reads its fields afresh, so that labels go straight to its stage.
-Value tensor_named(const Objective& objective, Builder& builder, Lowering& lowering, const TensorName& name) {
-  return name.is_field ? objective.field(builder, name.name, objective.transforms)
+Value tensor_named(const Objective& objective, Builder& builder, Lowering& lowering, const TensorName& name,
+                   Mode mode) {
+  return name.is_field ? objective.field(builder, name.name, objective.transforms, mode)
                        : lowering.value(name.name);
 }
 
 /// They are condensed where the last of them is computed, so that only the result crosses a link.
-Values live_targets(const Objective& objective, Builder& builder, Lowering& lowering, const Loss& loss) {
+Values live_targets(const Objective& objective, Builder& builder, Lowering& lowering, const Loss& loss,
+                    Mode mode) {
   int position = -1;
   for (const Loss::Target& target : loss.targets)
     position = std::max(position, target.tensor.is_field ? -1 : target.tensor.position);
@@ -48,7 +49,7 @@ Values live_targets(const Objective& objective, Builder& builder, Lowering& lowe
                       position < 0 ? loss.prediction.position : position};
   Values targets;
   for (const Loss::Target& target : loss.targets) {
-    Value tensor = tensor_named(objective, builder, lowering, target.tensor);
+    Value tensor = tensor_named(objective, builder, lowering, target.tensor, mode);
     if (loss.traits().compares == LossTraits::Compares::logits) {
       tensor = as_logits(loss, tensor, target.tensor.meaning);
     } else if (loss.classes > 0 && !target.tensor.is_field) {
@@ -56,17 +57,22 @@ Values live_targets(const Objective& objective, Builder& builder, Lowering& lowe
     }
     targets.push_back(tensor);
   }
-  return condense_targets(loss, targets);
+  // Knowing which items count saves the teacher work, but is no reason for an owner's field to leave it.
+  const Field* items = objective.data.find(loss.item_field);
+  const bool skips = items != nullptr && items->owner.empty();
+  return condense_targets(loss, targets, skips ? objective.field(builder, items->name, {}) : Value());
 }
 
 LossInputs loss_inputs(const Objective& objective, Builder& builder, Lowering& lowering, const Loss& loss,
                        Mode mode) {
-  LossInputs inputs{.target = live_targets(objective, builder, lowering, loss)};
+  LossInputs inputs{.target = live_targets(objective, builder, lowering, loss, mode)};
   builder.cursor() = {builder.cursor().lane, Pass::backward, loss.prediction.position};
   for (size_t i = 0; loss.is_cached && mode == Mode::training && i < inputs.target.size(); ++i)
     inputs.target[i] = builder.input(cached_input(loss, i), inputs.target[i].type());
-  inputs.prediction =
-      as_logits(loss, tensor_named(objective, builder, lowering, loss.prediction), loss.prediction.meaning);
+  inputs.prediction = as_logits(loss, tensor_named(objective, builder, lowering, loss.prediction, mode),
+                                loss.prediction.meaning);
+  for (const TensorName& operand : loss.operands)
+    inputs.operands.push_back(tensor_named(objective, builder, lowering, operand, mode));
   if (!loss.item_field.empty())
     inputs.items = loss.takes_labels ? inputs.target[0] : objective.field(builder, loss.item_field, {});
   if (const LossAdapter* adapter = loss.adapter()) {
@@ -74,6 +80,30 @@ LossInputs loss_inputs(const Objective& objective, Builder& builder, Lowering& l
   }
   inputs.head = chunked_head(loss, inputs, mode == Mode::training);
   return inputs;
+}
+
+/// The term's sum in training. Of mixed samples, it is the blend of the sums with both samples' labels.
+Value training_sum(const Objective& objective, const Loss& loss, const LossInputs& inputs) {
+  const Value sum = loss_sum(loss, inputs);
+  if (!objective.mixing.is_on()) return sum;
+  const std::set<std::string> mixed = objective.input_fields();
+  LossInputs swapped = inputs;
+  bool has_labels = false;
+  const auto take_partner = [&](const TensorName& name, Value& value) {
+    if (!name.is_field || mixed.contains(name.name)) return;
+    value = partners_of(value);
+    has_labels = true;
+  };
+  for (size_t i = 0; i < loss.operands.size(); ++i) take_partner(loss.operands[i], swapped.operands[i]);
+  for (Value& target : swapped.target) take_partner(loss.targets[0].tensor, target);
+  if (swapped.items && (has_labels || loss.traits().items_are_classes))
+    take_partner({loss.item_field, true}, swapped.items);
+  if (!has_labels) return sum;
+  swapped.head = chunked_head(loss, swapped, true);
+  const Value share =
+      own_share(objective.mixing, sum.builder(), objective.data.find(*mixed.begin())->values.shape());
+  const Value own = sum * share;
+  return own + (loss_sum(loss, swapped) * (1 - share));
 }
 
 Graph finish(const Objective& objective, Builder& builder) {
@@ -90,16 +120,39 @@ const Part* Objective::find_part(std::string_view name) const {
 Objective Objective::with_length(int64_t length) const {
   Objective cut = *this;
   for (Field& field : cut.data.fields) {
-    if (length > 0) field.values = Tensor({field.values.dtype(), {field.samples(), length}}, nullptr);
+    if (length > 0 && field.is_padded())
+      field.values = Tensor({field.values.dtype(), {field.samples(), length}}, nullptr);
   }
   return cut;
 }
 
-Value Objective::field(Builder& builder, const std::string& name, const Transforms& applied) const {
+Value Objective::field(Builder& builder, const std::string& name, const Transforms& applied,
+                       Mode mode) const {
   const Field* source = data.find(name);
   BATON_CHECK(source != nullptr);
   const int64_t samples = builder.graph().lanes.at(builder.cursor().lane).samples;
-  return prepare_field(builder.input(name, source->batch_type(samples)), *source, applied);
+  const Value stored = builder.input(name, source->batch_type(samples));
+  const bool is_mixed = mode == Mode::training && mixing.is_on() && input_fields().contains(name);
+  return prepare_field(is_mixed ? mix_samples(mixing, stored) : stored, *source, applied);
+}
+
+std::set<std::string> Objective::input_fields() const {
+  std::set<std::string> names;
+  for (const Part& part : parts) {
+    for (const auto& entry : part.input_fields) names.insert(entry.second);
+  }
+  return names;
+}
+
+std::vector<Dependence> Objective::dependences(int64_t samples) const {
+  Builder builder({{samples, 1}});
+  std::map<std::string, Value> averages;
+  Lowering lowering = lower(builder, Mode::evaluation, averages);
+  std::vector<Dependence> found;
+  for (const Loss& loss : losses)
+    found.push_back(
+        dependence_of(loss_sum(loss, loss_inputs(*this, builder, lowering, loss, Mode::training))));
+  return found;
 }
 
 Lowering Objective::lower(Builder& builder, Mode mode, std::map<std::string, Value>& averages,
@@ -110,7 +163,7 @@ Lowering Objective::lower(Builder& builder, Mode mode, std::map<std::string, Val
     for (const auto& [input, name] : part.input_fields) {
       // A field is prepared where it is first read, so it travels there as stored.
       builder.cursor().position = readers[part.prefix + input];
-      lowering.bind(part.prefix + input, field(builder, name, part.transforms));
+      lowering.bind(part.prefix + input, field(builder, name, part.transforms, mode));
     }
     for (const auto& [name, weight] : part.model.weights) {
       if (part.average_of.empty() || weight.role != Role::statistic) continue;
@@ -169,7 +222,7 @@ Graph Objective::build(const std::vector<Lane>& lanes, Mode mode) const {
     for (const Loss& loss : losses) {
       if (loss.is_probe && mode == Mode::training) continue;
       const LossInputs inputs = loss_inputs(*this, builder, lowering, loss, mode);
-      const Value sum = loss_sum(loss, inputs);
+      const Value sum = mode == Mode::training ? training_sum(*this, loss, inputs) : loss_sum(loss, inputs);
       add_metric(loss.name, sum);
       if (mode == Mode::training) seeds.push_back({sum, builder.input(scale_input(loss), {})});
       if (mode == Mode::training) continue;
@@ -209,7 +262,8 @@ Graph Objective::build_targets(const std::vector<Lane>& lanes) const {
     builder.cursor() = {.lane = lane};
     Lowering lowering = lower(builder, Mode::evaluation, averages, precision);
     for (const Loss& loss : losses) {
-      const Values targets = loss.is_cached ? live_targets(*this, builder, lowering, loss) : Values{};
+      const Values targets =
+          loss.is_cached ? live_targets(*this, builder, lowering, loss, Mode::evaluation) : Values{};
       for (size_t i = 0; i < targets.size(); ++i)
         builder.output(OutputKind::result, cached_input(loss, i), targets[i]);
     }

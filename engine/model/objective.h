@@ -2,9 +2,11 @@
 // included.
 #pragma once
 
+#include "baton/engine/autodiff/autodiff.h"
 #include "baton/engine/losses/loss.h"
 #include "baton/engine/model/lowering.h"
 #include "baton/engine/model/part.h"
+#include "baton/engine/samples/mixing.h"
 
 namespace baton {
 
@@ -23,6 +25,8 @@ struct Objective {
   /// Of the models' products in training, and for the targets that training reads. Loss terms, evaluation and
   /// predictions are in float32.
   Precision precision = Precision::float32;
+  /// Of the fields that the models read, in training.
+  Mixing mixing;
 
   /// The graph's inputs are the fields, as stored, and in training each term's scale_input() and any
   /// cached_input(). Its metrics are each term's sum under its name, and in evaluation its score_sums()
@@ -45,8 +49,13 @@ struct Objective {
   Lowering lower(Builder& builder, Mode mode, std::map<std::string, Value>& averages,
                  Precision products = Precision::float32) const;
 
-  /// Adds a field, after these transforms.
-  Value field(Builder& builder, const std::string& name, const Transforms& applied) const;
+  /// Adds a field, after these transforms and, in training, any mixing.
+  Value field(Builder& builder, const std::string& name, const Transforms& applied,
+              Mode mode = Mode::evaluation) const;
+  /// Those that some model takes as an input.
+  std::set<std::string> input_fields() const;
+  /// For each term, with micro-batches of so many samples.
+  std::vector<Dependence> dependences(int64_t samples) const;
 
   /// Null if there is none.
   const Part* find_part(std::string_view name) const;

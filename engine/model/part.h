@@ -20,6 +20,13 @@ struct PretrainedOrigin {
   int64_t most_tokens = 0;
   /// An earlier run, or a file, has replaced the weights that it came with.
   bool has_other_weights = false;
+  /// The blocks that `keep_layers` has left it. Empty if it has all.
+  Ints kept_blocks;
+  bool is_encoder = false;
+  /// Of an encoder's head: the weights that it did not come with, and the names of its outputs if they have
+  /// any.
+  std::set<std::string> new_weights;
+  Names classes;
 };
 
 struct Part {

@@ -14,8 +14,10 @@ std::optional<double> share(int64_t part, int64_t whole) {
 /// Only the plain cross-entropy of a sequence's labels is the logarithm of a perplexity.
 bool has_perplexity(const Loss& term, const Field& labels) {
   const auto* options = std::get_if<CrossEntropyOptions>(&term.options);
-  if (options == nullptr || !term.takes_labels || options->label_smoothing != 0) return false;
-  return options->class_axis == 2 && labels.values.shape().size() == 2;
+  if (options == nullptr || !term.takes_labels || options->label_smoothing != 0 ||
+      !term.class_weights.empty())
+    return false;
+  return term.class_axis == 2 && labels.values.shape().size() == 2;
 }
 
 }  // namespace
@@ -54,27 +56,49 @@ void Scorer::add(const std::string& name, const Tensor& answers) {
   }
   std::vector<Ints>& confusion = confusions_[term->name];
   if (confusion.empty()) confusion.assign(term->classes, Ints(term->classes));
-  const auto pairs = answers.values<int64_t>();
-  for (size_t at = 0; at + 1 < pairs.size(); at += 2) {
-    if (pairs[at] >= 0) ++confusion.at(pairs[at]).at(pairs[at + 1]);
+  BATON_CHECK(answers.shape().size() == 2 && answers.shape()[1] == 2 + term->listed_scores);
+  ClassScores& class_scores = class_scores_.try_emplace(term->name, *term).first->second;
+  const auto is_class = [&](float value) { return value >= 0 && value < static_cast<float>(term->classes); };
+  for (int64_t item = 0; item < answers.shape()[0]; ++item) {
+    const std::span<const float> row = answers.rows(item, 1).values<float>();
+    if (row[0] < 0) continue;
+    BATON_CHECK(is_class(row[0]) && is_class(row[1]));
+    ++confusion[static_cast<size_t>(row[0])][static_cast<size_t>(row[1])];
+    class_scores.add(row, item % term->items_per_sample);
   }
+}
+
+void Scorer::add_class_scores(const Loss& term, Scores& scores) const {
+  const auto found = class_scores_.find(term.name);
+  // With no samples at all, only the names of the scores are asked for.
+  const bool has_samples = found != class_scores_.end();
+  if (const std::optional<double> f1 = has_samples ? found->second.f1() : 0) scores.others.emplace("f1", *f1);
+  if (term.listed_scores == 0) return;
+  if (const std::optional<double> area = has_samples ? found->second.roc_auc() : 0)
+    scores.others.emplace("roc_auc", *area);
 }
 
 void Scorer::score(const Loss& term, const Mean& mean, Scores& scores) const {
   std::optional<double>& right = term.is_supervised() ? scores.accuracy : scores.agreement;
-  if (term.classes > 0 && !right) right = mean(score_name(term, "correct"), term);
-  if (!term.is_supervised()) return;
+  const auto share_of_items = [&](const char* what) {
+    const double items = term.counts_class_weights() ? mean(score_name(term, "items"), term) : 1;
+    return items > 0 ? mean(score_name(term, what), term) / items : 0;
+  };
+  if (term.classes > 0 && !right) right = share_of_items("correct");
+  if (!term.is_supervised() || term.targets.empty()) return;
   if (term.scored_top() > 0)
-    scores.others.emplace(fmt::format("top_{}_accuracy", term.scored_top()),
-                          mean(score_name(term, "in_top"), term));
+    scores.others.emplace(fmt::format("top_{}_accuracy", term.scored_top()), share_of_items("in_top"));
   if (term.has_absolute_error())
     scores.others.emplace("mean_absolute_error", mean(score_name(term, "absolute_error"), term));
   const Field& labels = *objective_.data.find(term.targets[0].tensor.name);
   if (has_perplexity(term, labels))
     scores.others.emplace("perplexity", elementary::exp(mean(term.name, term)));
   if (!term.lists_answers || !scores.classes.empty()) return;
-  scores.classes = labels.encoding.names;
   const auto* detector = std::get_if<MultiboxOptions>(&term.options);
+  if (detector == nullptr) add_class_scores(term, scores);
+  // Several labels have no one matrix of confusion.
+  if (detector == nullptr && term.items_per_sample > 1) return;
+  scores.classes = labels.encoding.names;
   const int64_t classes = detector == nullptr ? term.classes : detector->classes;
   while (std::ssize(scores.classes) < classes)
     scores.classes.push_back(std::to_string(scores.classes.size()));
@@ -93,7 +117,10 @@ std::map<std::string, Scores> Scorer::finish(const Mean& mean) const {
     if (term.prediction.is_field) continue;
     const double value = mean(term.name, term);
     if (term.is_supervised()) supervised[term.prediction.model] += value;
-    models[term.prediction.model].loss += value;
+    for (const Part& part : objective_.parts) {
+      if (part.name == term.prediction.model || (term.trains(part.name) && part.changes()))
+        models[part.name].loss += value;
+    }
     score(term, mean, models[term.prediction.model]);
   }
   for (const auto& [model, loss] : supervised) models[model].loss = loss;

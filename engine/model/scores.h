@@ -3,6 +3,7 @@
 
 #include <optional>
 #include "baton/engine/losses/detection.h"
+#include "baton/engine/model/class_scores.h"
 #include "baton/engine/model/objective.h"
 
 namespace baton {
@@ -13,7 +14,8 @@ struct Scores {
   std::optional<double> accuracy;
   /// How often it gives its teacher's answer.
   std::optional<double> agreement;
-  /// As far as they apply: "top_5_accuracy" or the like, "mean_absolute_error", "perplexity" and "map".
+  /// As far as they apply: "top_5_accuracy" or the like, "f1", "roc_auc", "mean_absolute_error", "perplexity"
+  /// and "map".
   std::map<std::string, double> others;
   /// The names of its classes, or their numbers, if it has one of the next two.
   Names classes;
@@ -40,12 +42,14 @@ class Scorer {
   std::map<std::string, Scores> finish(const Mean& mean) const;
 
  private:
+  void add_class_scores(const Loss& term, Scores& scores) const;
   void score(const Loss& term, const Mean& mean, Scores& scores) const;
 
   const Objective& objective_;
   /// By term.
   std::map<std::string, std::vector<Ints>> confusions_;
   std::map<std::string, AveragePrecision> precisions_;
+  std::map<std::string, ClassScores> class_scores_;
 };
 
 }  // namespace baton

@@ -23,8 +23,10 @@ Graph graph_of(const Loss& loss, const TensorType& prediction, const TensorType&
 
 Criterion::Criterion(Setting loss)
     : backend_(make_backend("cpu", 1)), stage_(std::make_unique<Stage>(*backend_, StageOptions{})) {
-  loss.type({"cross_entropy", "binary_cross_entropy", "mse", "l1", "huber", "multibox"});
-  loss.allow({"type", "class_axis", "label_smoothing", "ignore_label", "overlap", "negative_ratio", "delta"});
+  loss.type({"cross_entropy", "binary_cross_entropy", "mse", "l1", "huber", "focal", "dice", "multibox"});
+  loss.allow({"type", "class_axis", "label_smoothing", "ignore_label", "overlap", "negative_ratio", "delta",
+              "gamma", "smooth", "class_weights"});
+  if (Setting* weights = loss.find("class_weights")) weights->items();  // They have no names here.
   loss_ = std::make_unique<Loss>(read_loss(loss));
   loss_->name = loss.at("type").text();
   loss_->targets = {{{"target", true}}};

@@ -450,6 +450,8 @@ struct Feeding {
     itemsPerSample @5 :Int64;
     classes @6 :Int64;
     takesLabels @7 :Bool;
+    isBinary @8 :Bool;
+    classWeights @9 :List(Float32);
   }
   request @0 :Describe;
   checksum @1 :UInt64;

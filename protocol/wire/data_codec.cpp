@@ -111,6 +111,8 @@ void write(Feeding::Builder out, const baton::Feeding& feeding) {
     term.setItemsPerSample(loss.items_per_sample);
     term.setClasses(loss.classes);
     term.setTakesLabels(loss.takes_labels);
+    term.setIsBinary(loss.is_binary);
+    term.setClassWeights(array(loss.class_weights));
   });
 }
 
@@ -132,11 +134,14 @@ baton::Feeding read(Feeding::Reader in) {
   for (const auto term : in.getTerms()) {
     feeding.terms[term.getPlace()] = {.kind = to_enum(term.getKind(), Loss::kLastKind),
                                       .name = text(term.getName()),
+                                      .class_weights = to_vector<float>(term.getClassWeights()),
                                       .item_field = text(term.getItemField()),
                                       .skipped_value = term.getSkippedValue(),
                                       .classes = term.getClasses(),
                                       .takes_labels = term.getTakesLabels(),
+                                      .is_binary = term.getIsBinary(),
                                       .items_per_sample = term.getItemsPerSample()};
+    BATON_CHECK(term.getClassWeights().size() == 0 || term.getClassWeights().size() == term.getClasses());
   }
   return feeding;
 }

@@ -2,8 +2,8 @@
 #include <numeric>
 
 #include "baton/engine/autodiff/autodiff.h"
-#include "baton/engine/losses/distillation.h"
 #include "baton/engine/losses/loss.h"
+#include "baton/engine/losses/soft_targets.h"
 #include "baton/engine/primitives/ops.h"
 #include "baton/engine/runtime/stage.h"
 #include "support/gradient_check.h"

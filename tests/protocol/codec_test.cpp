@@ -233,7 +233,7 @@ TEST(Codec, ADeviceWithoutANameIsRefused) {
 
 TEST(Codec, AnotherVersionIsRefusedNamingBoth) {
   EXPECT_THAT(error_of([] { decode_frame(encode_frame(Greeting{}, 0, 9)); }),
-              AllOf(HasSubstr("version 9"), HasSubstr("version 6")));
+              AllOf(HasSubstr("version 9"), HasSubstr("version 7")));
 }
 
 }  // namespace

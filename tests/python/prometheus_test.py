@@ -73,10 +73,11 @@ class Prometheus(Workbench):
         _, url = self.start_run(*ENDLESS)
         listed = set(re.findall(r"`(baton_\w+)`", (ROOT / "docs/monitoring.md").read_text()))
         wait_for(lambda: "baton_link_round_trip_seconds" in fetch(url + "metrics"), "a round trip")
+        wait_for(lambda: "baton_test_score" in fetch(url + "metrics"), "an evaluation")
         served = set(re.findall(r"^# TYPE (\w+)", fetch(url + "metrics"), re.MULTILINE))
         self.assertEqual(served - listed, set())
         unserved = {name for name in listed - served if not SENSORS.match(name)}
-        self.assertEqual({name for name in unserved if "validation" not in name}, {"baton_test_score"})
+        self.assertEqual({name for name in unserved if "validation" not in name}, set())
 
     def test_an_agent_serves_its_own(self):
         port = free_port()

@@ -2,6 +2,7 @@
 
 import torch
 from torch.nn import functional
+from trl.experimental.gkd import GKDTrainer
 
 
 def case(kind, shape, target=None, scale=2, **options):
@@ -13,6 +14,11 @@ CASES = {
     "kd_saturated": case("kd", [3, 5], scale=500, temperature=2),
     "kd_masked": case("kd", [2, 3, 5], mask="keep"),
     "kd_top_k": case("kd", [2, 2, 7], top_k=3),
+    "kd_reverse": case("kd", [4, 6], divergence="reverse"),
+    "kd_jsd": case("kd", [2, 3, 5], divergence="jsd", mask="keep", temperature=2),
+    "kd_jsd_top_k": case("kd", [2, 2, 7], divergence="jsd", beta=0.2, top_k=3),
+    "kd_reverse_top_k": case("kd", [3, 7], divergence="reverse", top_k=3),
+    "kd_reverse_saturated": case("kd", [3, 5], scale=500, divergence="reverse", temperature=2),
     "kd_ensemble": case("kd", [4, 5]) | {"shares": [0.25, 0.75]},
     "dkd": case("dkd", [5, 6]),
     "dkd_saturated": case("dkd", [3, 4], scale=500, beta=2),
@@ -31,6 +37,21 @@ CASES = {
 
 def kl(target, prediction):
     return functional.kl_div(prediction, target, reduction="none", log_target=True).sum(-1)
+
+
+def trl_divergence(loss, teacher, student):
+    """TRL's, for each item, from log-probabilities. It has no factor of the temperature."""
+    beta = {"forward": 0, "reverse": 1, "jsd": loss.get("beta", 0.5)}[loss.get("divergence", "forward")]
+    return GKDTrainer.generalized_jsd_loss(student, teacher, beta=beta, reduction="none").sum(-1)
+
+
+def top_and_tail(teacher, student, count):
+    """Both sides' log-probabilities of the teacher's likeliest classes, and of all others together."""
+    classes = teacher.topk(count).indices
+    return (
+        torch.cat((side.gather(-1, classes), side.scatter(-1, classes, -torch.inf).logsumexp(-1, True)), -1)
+        for side in (teacher, student)
+    )
 
 
 def dkd(x, y, labels, alpha, beta):
@@ -98,7 +119,11 @@ def values_of(spec):
     if kind == "hint" or loss.get("adapter"):
         axis = 1 if x.dim() == 4 else -1
         given = {"weight": torch.randn(y.shape[axis], x.shape[axis]), "bias": torch.randn(y.shape[axis])}
-    if kind == "kd":
+    if "divergence" in loss:
+        sides = (y / temperature).log_softmax(-1), (x / temperature).log_softmax(-1)
+        sides = top_and_tail(*sides, loss["top_k"]) if "top_k" in loss else sides
+        items = temperature**2 * trl_divergence(loss, *sides)
+    elif kind == "kd":
         chances = sum(share * (z.double() / temperature).softmax(-1) for share, z in zip(shares, targets, strict=True))
         ours = (x / temperature).log_softmax(-1)
         if "top_k" in loss:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import distillation
+import label_losses
 import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
@@ -195,6 +196,8 @@ def layer_values(case: Spec) -> Tensors:
 
 
 def loss_values(case: Spec) -> Tensors:
+    if "labels" in case:
+        return label_losses.values_of(case)
     if "target" in case:
         return distillation.values_of(case)
     loss, shape = case["loss"], case["shape"]
@@ -334,7 +337,7 @@ def write(name: str, cases: dict[str, Any], values_of: Callable[[Spec], Tensors]
 
 if __name__ == "__main__":
     write("layers", LAYER_CASES, layer_values)
-    write("losses", LOSS_CASES | distillation.CASES, loss_values)
+    write("losses", LOSS_CASES | distillation.CASES | label_losses.CASES, loss_values)
     write("training", TRAINING_CASES, training_values)
     normalised = [{"type": "conv", "filters": 3, "kernel": 3, "bias": False}, "batch_norm", "tanh", "flatten"]
     layers = [*normalised, {"type": "dense", "units": 3}]

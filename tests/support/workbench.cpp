@@ -81,8 +81,7 @@ TensorMap Workbench::weights(const std::string& out) const {
 Json Workbench::summed_scores(const std::string& out) const {
   Json models = summary(out)["models"];
   for (Json& model : models) {
-    model.erase("classes");
-    model.erase("confusion");
+    for (const char* key : {"classes", "confusion", "f1", "roc_auc"}) model.erase(key);
   }
   return models;
 }
