@@ -22,6 +22,8 @@ bool is_harmless(const std::string& key) {
                            "*dtype",
                            "id2label",
                            "label2id",
+                           "problem_type",
+                           "finetuning_task",
                            "initializer_range",
                            "is_llama_config",
                            "use_cache",
@@ -49,8 +51,56 @@ bool sounds_like_arithmetic(const std::string& key) {
 
 }  // namespace
 
-ModelConfig::ModelConfig(const std::filesystem::path& file)
-    : file_(file), json_(std::make_shared<nlohmann::json>(read_json_file<nlohmann::json>(file))) {}
+ModelConfig::ModelConfig(const std::filesystem::path& file, const Ints& kept_blocks)
+    : file_(file), json_(std::make_shared<nlohmann::json>(read_json_file<nlohmann::json>(file))) {
+  if (!kept_blocks.empty()) keep_blocks(kept_blocks);
+}
+
+void ModelConfig::keep_blocks(const Ints& kept) {
+  const std::map<std::string, std::string> own_keys = {{"gpt2", "n_layer"}, {"distilbert", "n_layers"}};
+  const auto own_key = own_keys.find(text("model_type", ""));
+  (*json_)[own_key == own_keys.end() ? "num_hidden_layers" : own_key->second] = kept.size();
+  if (const Names types = texts("layer_types"); !types.empty()) {
+    if (kept.back() >= std::ssize(types)) throw refusal("layer_types");
+    nlohmann::json& kept_types = (*json_)["layer_types"] = nlohmann::json::array();
+    for (const int64_t block : kept) kept_types.push_back(types[block]);
+  }
+  if (flag("use_sliding_window", false)) {
+    const double first_sliding = number("max_window_layers", 28);
+    (*json_)["max_window_layers"] = std::ranges::count_if(
+        kept, [&](int64_t block) { return static_cast<double>(block) < first_sliding; });
+  }
+  // These name the blocks whose outputs a backbone gives, and by default that is the last.
+  for (const char* key : {"out_features", "out_indices", "stage_names"}) json_->erase(key);
+}
+
+std::string ModelConfig::json_text() const { return json_->dump(); }
+
+Names ModelConfig::class_names() {
+  const nlohmann::json* labels = find("id2label");
+  Names names;
+  while (labels != nullptr && names.size() < labels->size()) {
+    const auto name = labels->find(std::to_string(names.size()));
+    if (name == labels->end() || !name->is_string())
+      throw misfit("id2label", "a name for each number from 0");
+    names.push_back(*name);
+  }
+  return names;
+}
+
+std::vector<double> ModelConfig::numbers(const std::string& key, const std::vector<double>& usual) {
+  const nlohmann::json* value = find(key);
+  if (value == nullptr) return usual;
+  std::vector<double> values;
+  // A number counts as a list of itself.
+  for (const nlohmann::json& item : *value) {
+    if (!item.is_number()) throw misfit(key, "a number, or a list of numbers");
+    values.push_back(item);
+  }
+  return values;
+}
+
+bool ModelConfig::is_object(const std::string& key) { return has(key) && find(key)->is_object(); }
 
 const nlohmann::json* ModelConfig::find(const std::string& key) {
   read_.insert(key);

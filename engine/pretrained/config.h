@@ -14,7 +14,10 @@ namespace baton {
 
 class ModelConfig {
  public:
-  explicit ModelConfig(const std::filesystem::path& file);
+  /// With `kept_blocks`, it is that of a model with only those.
+  explicit ModelConfig(const std::filesystem::path& file, const Ints& kept_blocks = {});
+
+  std::string json_text() const;
 
   /// A key whose value is null counts as missing. Each throws for a value of another kind.
   bool has(const std::string& key);
@@ -25,6 +28,13 @@ class ModelConfig {
   bool flag(const std::string& key, bool usual);
   std::string text(const std::string& key, const std::string& usual);
   Names texts(const std::string& key);
+  /// The names of `id2label`, in the order of their numbers. Empty without that key.
+  Names class_names();
+  /// One number, or a list of them.
+  std::vector<double> numbers(const std::string& key, const std::vector<double>& usual);
+  bool is_object(const std::string& key);
+  /// For keys that change nothing in this family.
+  void pass_over(const Names& keys) { read_.insert(keys.begin(), keys.end()); }
   /// The keys of an object become keys of their own, such as "rope_scaling.factor".
   void open(const std::string& key);
 
@@ -34,6 +44,7 @@ class ModelConfig {
   Names check_unread() const;
 
  private:
+  void keep_blocks(const Ints& kept);
   const nlohmann::json* find(const std::string& key);
   Error misfit(const std::string& key, std::string_view wanted) const;
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "baton/engine/formats/safetensors.h"
 #include "baton/engine/operators/operator.h"
-#include "baton/engine/pretrained/blocks.h"
+#include "baton/engine/pretrained/decoder_blocks.h"
+#include "baton/engine/pretrained/encoder.h"
 
 namespace baton {
 namespace {
@@ -23,7 +23,9 @@ const DecoderFamily& family_of(ModelConfig& config) {
   const std::string type = config.text("model_type", "");
   const auto* family = std::ranges::find(kFamilies, type, &DecoderFamily::name);
   if (family == kFamilies.end())
-    throw config.refusal("model_type").within("'pretrained' takes " + quoted_list(names_of(kFamilies)));
+    throw config.refusal("model_type")
+        .within(fmt::format("'pretrained' takes {}, and the encoders {}", quoted_list(names_of(kFamilies)),
+                            quoted_list(encoder_families())));
   for (const std::string& architecture : config.texts("architectures")) {
     if (!architecture.ends_with("ForCausalLM") && !architecture.ends_with("Model"))
       throw config.refusal("architectures");
@@ -34,19 +36,6 @@ const DecoderFamily& family_of(ModelConfig& config) {
   return *family;
 }
 
-TensorMap open_stored_weights(const std::filesystem::path& folder) {
-  for (const char* name : {"model.safetensors", "model.safetensors.index.json"}) {
-    // A link into a cache counts even if it is broken, so that the error names it.
-    if (std::error_code ignored;
-        std::filesystem::exists(std::filesystem::symlink_status(folder / name, ignored)))
-      return open_weights(folder / name);
-  }
-  throw error(Code::file, "{} has no model.safetensors, nor an index of shards", folder.string())
-      .hint(
-          "pickled weights can run code, and are not read. transformers' save_pretrained() writes "
-          "safetensors");
-}
-
 }  // namespace
 
 void check_decoder_family(const std::filesystem::path& config_file) {
@@ -54,18 +43,16 @@ void check_decoder_family(const std::filesystem::path& config_file) {
   family_of(config);
 }
 
-Decoder open_decoder(const std::filesystem::path& folder) {
-  if (std::error_code ignored; std::filesystem::exists(folder / "adapter_config.json", ignored))
-    throw error(Code::data, "{} holds a PEFT adapter, and no whole model", folder.string())
-        .hint("name its run, or export that with --format transformers");
-  ModelConfig config(folder / "config.json");
+PretrainedModel open_decoder(const std::filesystem::path& folder, const Ints& kept_blocks) {
+  ModelConfig config(folder / "config.json", kept_blocks);
   const DecoderFamily& family = family_of(config);
-  Decoder decoder{.model = {.inputs = {"input"}}, .shape = {.family = family.name}};
+  PretrainedModel decoder{.model = {.inputs = {"input"}}, .shape = {.family = family.name}};
   decoder.model.declared["input"] = {DType::i64, Shape{-1, -1}, {"batch", "steps"}};
-  DecoderBlocks blocks(config, open_stored_weights(folder), decoder);
+  DecoderBlocks blocks(config, open_stored_weights(folder, kept_blocks), decoder);
   family.build(blocks);
   decoder.unknown_keys = config.check_unread();
-  blocks.check_all_read();
+  // Older versions of transformers saved these tables and masks.
+  blocks.check_all_read({"*rotary_emb.inv_freq", "*.attn.bias", "*.masked_bias"});
   return decoder;
 }
 
@@ -91,6 +78,10 @@ void keep_keys_and_values(Model& model, int64_t positions) {
   for (Operation& operation : model.operations) {
     if (operation.type == kCausalAttention) operation.attributes.set("cache", positions);
   }
+}
+
+bool is_whole_decoder(const Model& model) {
+  return is_decoder(model) && model.layers.back().name == "lm_head";
 }
 
 bool is_decoder(const Model& model) {

@@ -6,6 +6,7 @@
 #include "baton/engine/formats/safetensors.h"
 #include "baton/engine/formats/shallow_json.h"
 #include "baton/engine/model/fine_tuning.h"
+#include "baton/engine/pretrained/config.h"
 #include "baton/engine/text/chat_format.h"
 
 namespace baton {
@@ -39,6 +40,33 @@ nlohmann::ordered_json generation_config(const TrainedDecoder& decoder) {
   const Ints ends = ChatFormat(decoder.chat_format).end_ids();
   if (!ends.empty()) config["eos_token_id"] = std::set(ends.begin(), ends.end());
   return config;
+}
+
+nlohmann::ordered_json exported_config(const std::filesystem::path& folder, const Ints& kept_blocks) {
+  auto config = nlohmann::ordered_json::parse(ModelConfig(folder / "config.json", kept_blocks).json_text());
+  // Much of a small change would be lost in rounding the merged weights to 16 bits.
+  config["dtype"] = config["torch_dtype"] = "float32";
+  config.erase("auto_map");
+  return config;
+}
+
+/// BitImageProcessor can say all of it, whichever class the model came with.
+nlohmann::ordered_json preprocessor_config(const PicturePreparation& pictures) {
+  const auto sides = [](Extent size) {
+    return nlohmann::ordered_json{{"height", size.height}, {"width", size.width}};
+  };
+  const auto by_channel = [](const std::vector<double>& values) {
+    return values.size() == 1 ? std::vector(3, values[0]) : values;
+  };
+  constexpr int kBilinear = 2;
+  return {{"image_processor_type", "BitImageProcessor"},
+          {"size", pictures.keeps_shape ? nlohmann::ordered_json{{"shortest_edge", pictures.resized.height}}
+                                        : sides(pictures.resized)},
+          {"resample", kBilinear},
+          {"do_center_crop", pictures.cropped.has_value()},
+          {"crop_size", sides(pictures.cropped.value_or(pictures.resized))},
+          {"image_mean", by_channel(pictures.mean)},
+          {"image_std", by_channel(pictures.deviation)}};
 }
 
 /// The shortest decimal that gives this float.
@@ -86,15 +114,39 @@ void export_peft(const TrainedDecoder& decoder, const std::filesystem::path& fol
 void export_transformers(const TrainedDecoder& decoder, const std::filesystem::path& folder) {
   Model model = decoder.model;
   merge_adapters(model);
-  nlohmann::ordered_json config = read_json_file(decoder.folder / "config.json");
-  // Much of a small change would be lost in rounding the merged weights to 16 bits.
-  config["dtype"] = config["torch_dtype"] = "float32";
+  nlohmann::ordered_json config = exported_config(decoder.folder, decoder.kept_blocks);
   config["tie_word_embeddings"] = !model.weights.contains("lm_head.weight");
-  config.erase("auto_map");
+
   write_weights(folder, "model.safetensors", model.state());
   write_json(folder / "config.json", config);
   write_json(folder / "generation_config.json", generation_config(decoder));
   write_tokenizer_files(decoder.chat_format, folder);
+}
+
+void export_transformers(const TrainedEncoder& encoder, const std::filesystem::path& folder) {
+  Model model = encoder.model;
+  merge_adapters(model);
+  nlohmann::ordered_json config = exported_config(encoder.folder, encoder.kept_blocks);
+  const std::string family = config.at("model_type");
+  config["architectures"] = {encoder_architecture(family)};
+  for (const char* key : {"id2label", "label2id", "num_labels", "_num_labels", "problem_type"})
+    config.erase(key);
+  for (size_t index = 0; index < encoder.classes.size(); ++index) {
+    config["id2label"][std::to_string(index)] = encoder.classes[index];
+    config["label2id"][encoder.classes[index]] = index;
+  }
+  if (!encoder.problem.empty()) config["problem_type"] = encoder.problem;
+  if (family == "dinov2") config["use_mask_token"] = false;
+  write_weights(folder, "model.safetensors", model.state());
+  write_json(folder / "config.json", config);
+  if (encoder.pictures)
+    write_json(folder / "preprocessor_config.json", preprocessor_config(*encoder.pictures));
+  if (encoder.chat_format.empty()) return;
+  write_tokenizer_files(encoder.chat_format, folder);
+  nlohmann::ordered_json settings = read_json_file(folder / "tokenizer_config.json");
+  settings["model_max_length"] = encoder.most_tokens;
+  if (family == "bert") settings["model_input_names"].push_back("token_type_ids");
+  write_json(folder / "tokenizer_config.json", settings);
 }
 
 }  // namespace baton

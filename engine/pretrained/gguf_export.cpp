@@ -237,7 +237,7 @@ class GgufExport {
                               refer_to({DType::f16, shape}, std::make_shared<HalfRows>(shape, read_row)));
   }
 
-  DecoderShape shape_;
+  ModelShape shape_;
   std::string architecture_;
   /// The one matrix that is in memory while it is written transposed, with its name.
   std::shared_ptr<std::pair<std::string, Tensor>> whole_ = std::make_shared<std::pair<std::string, Tensor>>();

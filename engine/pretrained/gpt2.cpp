@@ -1,6 +1,6 @@
 // GPT-2, which has a table of positions, and stores its weights as [inputs, outputs].
 #include "baton/engine/operators/operator.h"
-#include "baton/engine/pretrained/blocks.h"
+#include "baton/engine/pretrained/decoder_blocks.h"
 
 namespace baton {
 namespace {
@@ -16,7 +16,7 @@ std::string gpt2_attention(DecoderBlocks& blocks, const std::string& module, con
   blocks.enter(module);
   Names parts;
   for (const int64_t part : {0, 1, 2})
-    parts.push_back(blocks.split_heads(blocks.columns(all, part * width, width)));
+    parts.push_back(blocks.split_heads(blocks.slice(all, -1, part * width, width)));
   DecoderBlocks::AttentionOptions options{.dropout = blocks.probability("attn_pdrop", 0.1)};
   if (!blocks.config.flag("scale_attn_weights", true)) options.scale = 1;
   const std::string y = conv_1d(blocks, module + ".c_proj", blocks.attention(parts, options), {width, width});
@@ -24,7 +24,7 @@ std::string gpt2_attention(DecoderBlocks& blocks, const std::string& module, con
 }
 
 std::string gpt2_mlp(DecoderBlocks& blocks, const std::string& module, const std::string& x) {
-  const DecoderShape& shape = blocks.shape;
+  const ModelShape& shape = blocks.shape;
   const std::string activation = blocks.config.text("activation_function", "gelu_new");
   if (activation != "gelu_new" && activation != "gelu_pytorch_tanh" && activation != "gelu")
     throw blocks.config.refusal("activation_function");
@@ -38,7 +38,7 @@ std::string gpt2_mlp(DecoderBlocks& blocks, const std::string& module, const std
 
 void build_gpt2(DecoderBlocks& blocks) {
   ModelConfig& config = blocks.config;
-  DecoderShape& shape = blocks.shape;
+  ModelShape& shape = blocks.shape;
   shape.vocabulary = config.count("vocab_size", 50257);
   shape.blocks = config.count("n_layer", 12);
   shape.width = config.count("n_embd", 768);

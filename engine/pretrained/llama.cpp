@@ -1,13 +1,13 @@
 // Llama, whose form SmolLM2 has too, and Mistral, which adds a window.
 #include "baton/engine/operators/operator.h"
-#include "baton/engine/pretrained/blocks.h"
+#include "baton/engine/pretrained/decoder_blocks.h"
 
 namespace baton {
 namespace {
 
 std::string llama_attention(DecoderBlocks& blocks, const std::string& module, const std::string& x,
                             const LlamaOptions& options, int64_t window) {
-  const DecoderShape& shape = blocks.shape;
+  const ModelShape& shape = blocks.shape;
   Names projections;
   for (const char letter : {'q', 'k', 'v'}) {
     const int64_t heads = letter == 'q' ? shape.heads : shape.shared_heads;
@@ -27,7 +27,7 @@ std::string llama_attention(DecoderBlocks& blocks, const std::string& module, co
 }
 
 std::string gated_mlp(DecoderBlocks& blocks, const std::string& module, const std::string& x, bool has_bias) {
-  const DecoderShape& shape = blocks.shape;
+  const ModelShape& shape = blocks.shape;
   const std::string gate =
       blocks.linear(module + ".gate_proj", x, {shape.inner_width, shape.width}, has_bias);
   const std::string up = blocks.linear(module + ".up_proj", x, {shape.inner_width, shape.width}, has_bias);
@@ -40,7 +40,7 @@ std::string gated_mlp(DecoderBlocks& blocks, const std::string& module, const st
 
 void read_llama_shape(DecoderBlocks& blocks, std::optional<int64_t> usual_head_size) {
   ModelConfig& config = blocks.config;
-  DecoderShape& shape = blocks.shape;
+  ModelShape& shape = blocks.shape;
   if (config.text("hidden_act", "silu") != "silu") throw config.refusal("hidden_act");
   shape.vocabulary = config.count("vocab_size");
   shape.blocks = config.count("num_hidden_layers");
@@ -56,7 +56,7 @@ void read_llama_shape(DecoderBlocks& blocks, std::optional<int64_t> usual_head_s
 }
 
 void build_like_llama(DecoderBlocks& blocks, const LlamaOptions& options) {
-  const DecoderShape& shape = blocks.shape;
+  const ModelShape& shape = blocks.shape;
   const std::string embedding = "model.embed_tokens";
   std::string x =
       blocks.end_layer(embedding, "embedding", blocks.embedding(embedding, shape.vocabulary, "input"));

@@ -1,5 +1,5 @@
 // Qwen2, which is Llama with biases before attention, and Qwen3, which normalises each head there instead.
-#include "baton/engine/pretrained/blocks.h"
+#include "baton/engine/pretrained/decoder_blocks.h"
 
 namespace baton {
 namespace {

@@ -3,14 +3,14 @@
 #include <numbers>
 
 #include "baton/engine/base/elementary.h"
-#include "baton/engine/pretrained/blocks.h"
+#include "baton/engine/pretrained/decoder_blocks.h"
 
 namespace baton {
 namespace {
 
 class Stretching {
  public:
-  Stretching(ModelConfig& config, std::string section, const DecoderShape& shape)
+  Stretching(ModelConfig& config, std::string section, const ModelShape& shape)
       : config_(config),
         section_(std::move(section)),
         factor_(config.number(section_ + "factor")),
@@ -70,7 +70,7 @@ class Stretching {
 
 }  // namespace
 
-Rotation read_rotation(ModelConfig& config, const DecoderShape& shape) {
+Rotation read_rotation(ModelConfig& config, const ModelShape& shape) {
   // Since version 5, transformers keeps all of it under the second key.
   const std::string key = config.has("rope_scaling") ? "rope_scaling" : "rope_parameters";
   config.open(key);

@@ -64,14 +64,15 @@ void print_training(const Phase& phase) {
              format_count(training.steps), phase.epochs(), training.batching.batch_size,
              training.micro_batches);
   for (const Loss& loss : phase.objective.losses) {
-    if (loss.couples_samples())
+    // With more, the experiment has a warning of it.
+    if (loss.couples_samples() && training.micro_batches == 1)
       fmt::print(
           "The loss '{}' compares the samples of a micro-batch with each other, so their number changes "
           "it.\n",
           loss.name);
     if (loss.is_cached)
       fmt::print("The loss '{}' takes its target from a cache {}.\n", loss.name,
-                 phase.cache_spills ? "on disk" : "in memory");
+                 phase.cache.spills ? "on disk" : "in memory");
     if (const LossAdapter* adapter = loss.adapter())
       fmt::print("The loss '{}' trains an adapter from {} to {} features, which is not exported.\n",
                  loss.name, adapter->shape[1], adapter->shape[0]);

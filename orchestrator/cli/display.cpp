@@ -122,6 +122,9 @@ void Display::show(const RunEvent& event) {
                       "its name: {}",
                       device, event.detail));
       break;
+    case EventKind::cache:
+      say(event.detail);
+      break;
     case EventKind::resumed:
       say(fmt::format("Resuming after step {}", step));
       break;
@@ -222,7 +225,12 @@ void Display::on_report(const Report& report) {
           },
           [&](const EvaluationReport& result) {
             const std::string subject = result.models.size() > 1 ? result.main + " has " : "";
-            say(fmt::format("Epoch {}/{}: {}{}{}", result.epoch, training_->schedule.epochs(), subject,
+            const auto goes_by_steps = [](const Phase& phase) { return phase.training.evaluate_every > 0; };
+            const std::string when =
+                std::ranges::any_of(experiment().phases, goes_by_steps)
+                    ? fmt::format("Step {}/{}", result.step, experiment().steps())
+                    : fmt::format("Epoch {}/{}", result.epoch, training_->schedule.epochs());
+            say(fmt::format("{}: {}{}{}", when, subject,
                             describe(result.models.at(result.main), result.source), missing_note(result)));
           },
           [](const auto&) {},

@@ -21,7 +21,7 @@ void add_experiment(CLI::App& command, ExperimentFile& arguments) {
   add_overrides(command, arguments.overrides);
 }
 
-void add_run(CLI::App& command, TrainedRun& run, const std::string& help = "The folder of a finished run") {
+void add_run(CLI::App& command, TrainedRun& run, const std::string& help = "The folder of a run") {
   command.add_option("DIR", run.folder, help)->required()->type_name("");
   command.add_option("--model", run.model, "Which of the run's models")->type_name("NAME");
 }

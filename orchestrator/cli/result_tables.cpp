@@ -21,7 +21,9 @@ std::string describe(const Scores& scores, Source source) {
   if (scores.agreement) text += "agreement " + percent(scores.agreement) + ", ";
   text += fmt::format("{} loss {:.4f}", name_of(source), scores.loss);
   for (const auto& [key, value] : scores.others) {
-    std::string name = key == "map" ? "mAP" : key;
+    static const std::map<std::string, std::string> spellings = {
+        {"map", "mAP"}, {"f1", "F1"}, {"roc_auc", "ROC AUC"}};
+    std::string name = spellings.contains(key) ? spellings.at(key) : key;
     std::ranges::replace(name, '_', ' ');
     text += fmt::format(", {} {}", name,
                         key.ends_with("accuracy") ? percent(value) : fmt::format("{:.4g}", value));

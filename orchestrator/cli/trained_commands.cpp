@@ -1,4 +1,4 @@
-// `baton eval`, `predict` and `export`: what is done with the model of a finished run.
+// `baton eval`, `predict` and `export`: what is done with the model of a run.
 #include <nlohmann/json.hpp>
 
 #include "baton/engine/base/units.h"
@@ -9,6 +9,7 @@
 #include "baton/orchestrator/monitor/table.h"
 #include "baton/orchestrator/records/summary.h"
 #include "baton/orchestrator/run/export.h"
+#include "baton/orchestrator/run/unfinished.h"
 
 namespace baton {
 
@@ -53,6 +54,7 @@ int predict_command(const PredictionOptions& options) {
 int export_command(ExportOptions options) {
   Console console;
   options.run.on_download = downloads_to(console);
+  warn_if_unfinished(options.run, console);
   const ExportedModel exported = export_run(options, signalled_stop());
   if (exported.format != "onnx") {
     fmt::print("Wrote {}, in the format '{}'\n", options.output.string(), exported.format);

@@ -15,6 +15,8 @@ struct Ticket {
   int64_t item = 0;
   /// The index of its client. Nothing for an order that is no one client's.
   std::optional<int> client;
+  /// It only helps to write the item's answers.
+  bool writes_answers = false;
   Tally tally;
   /// What the devices have sent the orchestrator for it.
   std::vector<TensorValue> results;

@@ -31,8 +31,12 @@ EarlyStopping::EarlyStopping(const RunSchedule& schedule, CheckpointState& state
 }
 
 void EarlyStopping::note(const EvaluationReport& report) {
-  if (report.source == kValidation && awaits(report.step))
-    score_ = static_cast<float>(report.models.at(report.main).figures().at(watch_->score));
+  if (report.source != kValidation || !awaits(report.step)) return;
+  const std::map<std::string, double> figures = report.models.at(report.main).figures();
+  if (!figures.contains(watch_->score))
+    throw error(Code::data, "the validation data has too few classes to give the watched score '{}'",
+                watch_->score);
+  score_ = static_cast<float>(figures.at(watch_->score));
 }
 
 EarlyStopping::Record EarlyStopping::record_with(int64_t step, float score) const {

@@ -42,15 +42,17 @@ Feeding feeding_for(const Experiment& experiment, const Phase& phase, const Depl
     feeding.terms[place] = losses[place];
     names.insert(scale_input(losses[place]));
   }
-  const Field* tokens = experiment.objective.data.find(kInputField);
-  const bool is_padded = tokens != nullptr && tokens->encoding.kind == Encoding::Kind::chat;
+  const auto is_padded = [&](const std::string& name) {
+    const Field* field = experiment.objective.data.find(name);
+    return field != nullptr && field->is_padded();
+  };
   std::set<std::tuple<int, int, int, std::string, int64_t>> reads;
   for (const StageProgram& stage : deployment.stages) {
     for (int graph = 0; graph < std::ssize(stage.graphs); ++graph) {
       for (const TensorInfo& tensor : stage.graphs[graph].tensors) {
         if (tensor.role == Role::input && names.contains(tensor.name))
           reads.emplace(graph, stage.index, tensor.lane, tensor.name,
-                        is_padded && !tensor.type.shape.empty() ? tensor.type.shape.back() : 0);
+                        is_padded(tensor.name) ? tensor.type.shape.back() : 0);
       }
     }
   }

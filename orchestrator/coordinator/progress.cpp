@@ -106,7 +106,7 @@ StepReport Progress::close_step(const RunSchedule::Item& item, const Tally& tall
   // No client of the round had a batch for this step.
   if (tally.samples == 0) return report;
   for (const Loss& term : objective.losses) {
-    if (term.is_probe) continue;
+    if (term.is_probe || item.skips(term)) continue;
     const double value = report.terms[term.name] = mean(tally, term.name, term);
     // A control is trained only for comparison, so its terms are no part of the run's loss.
     const Part* part = objective.find_part(term.prediction.model);

@@ -7,16 +7,20 @@ namespace baton {
 namespace {
 
 /// In the order of EventKind.
-constexpr auto kNames =
-    std::to_array<std::string_view>({"serving",        "listening",     "resumed",
-                                     "interrupted",    "slow",          "finished",
-                                     "waiting",        "joined",        "refused",
-                                     "binding_failed", "described",     "lost",
-                                     "left",           "platform",      "measuring",
-                                     "planned",        "rebalancing",   "stalled",
-                                     "recovered",      "checkpoint",    "checkpoint_failed",
-                                     "judged",         "stopped_early", "enlisted",
-                                     "turn",           "late",          "round"});
+constexpr auto kNames = std::to_array<std::string_view>({"serving",     "listening",
+                                                         "resumed",     "interrupted",
+                                                         "slow",        "finished",
+                                                         "waiting",     "joined",
+                                                         "refused",     "binding_failed",
+                                                         "described",   "lost",
+                                                         "left",        "platform",
+                                                         "measuring",   "planned",
+                                                         "rebalancing", "stalled",
+                                                         "recovered",   "cache",
+                                                         "checkpoint",  "checkpoint_failed",
+                                                         "judged",      "stopped_early",
+                                                         "enlisted",    "turn",
+                                                         "late",        "round"});
 static_assert(kNames.size() == static_cast<size_t>(EventKind::round) + 1);
 
 }  // namespace

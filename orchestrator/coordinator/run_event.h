@@ -33,6 +33,7 @@ enum class EventKind : uint8_t {
   rebalancing,
   stalled,
   recovered,
+  cache,
   // Checkpoints and early stopping.
   checkpoint,
   checkpoint_failed,

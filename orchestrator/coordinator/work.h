@@ -94,12 +94,24 @@ struct Hashed {
 struct LoadBatch {
   RunSchedule::Item item;
   std::shared_ptr<const Deployment> deployment;
+  /// The finished draft, if an earlier answer for this item had one.
+  std::optional<AnswerDraft> written;
 };
 
 struct Batch {
   std::vector<TensorValue> tensors;
   /// The number of samples, and the loss terms' counts.
   Tally tally;
+  /// If set, there is nothing else yet: these answers must be written first.
+  std::optional<AnswerDraft> draft;
+};
+
+/// Makes the phase's cache of targets, or finds the one that an earlier run has kept. Each generation that
+/// fills it begins with this. Gives CacheWritten.
+struct OpenCache {
+  const Segment* filling = nullptr;
+  /// All about the generation's devices and links that decides the bits of the targets.
+  std::string arithmetic;
 };
 
 /// Puts one block's results into the phase's cache of targets. Gives CacheWritten.
@@ -112,6 +124,8 @@ struct WriteCache {
 struct CacheWritten {
   /// The blocks before this one are whole.
   int64_t filled_blocks = 0;
+  /// For the user, if the cache was found or kept just now, or could not be.
+  std::string news;
 };
 
 /// Takes the weighted mean of the clients' tensors. Gives Averaged, or BadUpload.
@@ -161,8 +175,8 @@ struct Conclude {
   Outcome outcome;
 };
 
-using Task =
-    std::variant<Pool, Prepare, Place, Compare, Hash, LoadBatch, WriteCache, Average, Bind, Store, Conclude>;
+using Task = std::variant<Pool, Prepare, Place, Compare, Hash, LoadBatch, OpenCache, WriteCache, Average,
+                          Bind, Store, Conclude>;
 /// Any task may give an Error instead.
 using Result = std::variant<Done, Pooled, Prepared, Placed, Compared, Hashed, Batch, CacheWritten, Averaged,
                             BadUpload, Error>;

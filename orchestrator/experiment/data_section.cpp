@@ -1,6 +1,7 @@
 // The `data` section: one block, which may have an owner, or the owned blocks of a vertical split.
 #include <algorithm>
 #include "baton/engine/data/data_block.h"
+#include "baton/engine/text/chat_format.h"
 #include "baton/orchestrator/experiment/owners.h"
 #include "baton/orchestrator/experiment/sections.h"
 
@@ -17,7 +18,10 @@ void read_unowned(Experiment& experiment, Setting& block, const std::filesystem:
   // A run that goes on, or is scored again, codes its data as it did at first, whatever the files say now.
   Preparation given = agreed_for(experiment, block);
   if (options.stored) given = options.stored->encodings;
-  const DataBlock data = read_data_block(block, {locate, experiment.warnings}, experiment.seed, given);
+  const DataBlock data = read_data_block(
+      block,
+      {.locate = locate, .warnings = experiment.warnings, .takes_prompts = may_have_writer(experiment)},
+      experiment.seed, given);
   for (const Source source : kSources) {
     experiment.data(source) = data[source];
     check_has_samples(data[source]);
@@ -33,6 +37,8 @@ Encoding owned_encoding(const Experiment& experiment, Setting& block, const std:
   if (encoding.names.empty()) encoding.names = agreed->second.names;
   if (encoding.steps.empty()) encoding.steps = agreed->second.steps;
   encoding.tokenizer = agreed->second.tokenizer;
+  if (encoding.kind == Encoding::Kind::sentences && encoding.tokenizer)
+    encoding.padding_id = ChatFormat(*encoding.tokenizer).padding_id();
   return encoding;
 }
 

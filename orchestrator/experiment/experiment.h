@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "baton/engine/base/setting.h"
+#include "baton/engine/model/answer_writing.h"
 #include "baton/engine/model/completion.h"
 #include "baton/engine/optim/optimizer.h"
 #include "baton/engine/optim/schedule.h"
@@ -33,6 +34,18 @@ struct Training {
   bool is_async = false;
   /// The steps between two weight aggregations; 0 for none.
   int64_t aggregate_every = 0;
+  /// The steps between two evaluations; 0 for an epoch.
+  int64_t evaluate_every = 0;
+};
+
+/// Where a phase holds the targets that its teachers give.
+struct CachePlace {
+  /// It is too large for memory.
+  bool spills = false;
+  /// Where it stays for other runs. Empty if it does not.
+  std::filesystem::path folder;
+  /// What all caches there may take together.
+  int64_t folder_bytes = 0;
 };
 
 /// A stretch of the run with its own losses, frozen weights and optimizers.
@@ -46,12 +59,23 @@ struct Phase {
   /// The parts that it trains, without controls and averages. The first is the one whose figures head the
   /// logs.
   Names students;
-  /// Whether its cache of targets is too large for memory.
-  bool cache_spills = false;
+  CachePlace cache;
+  /// Of the answers that the data lacks, and of those of the steps that are on policy. Null if there are
+  /// none.
+  std::shared_ptr<const AnswerWriter> teacher_writer;
+  std::shared_ptr<const AnswerWriter> student_writer;
+  double on_policy_share = 0;
 
   /// Each phase has its own seed, since each counts its epochs from 1. So has each client.
   uint64_t shuffle_seed(uint64_t seed, int64_t client = 0) const {
     return seed + (static_cast<uint64_t>(earlier_epochs) << 32U) + (static_cast<uint64_t>(client) << 52U);
+  }
+  /// Whether the student writes the answers of this step of the phase, from 1. Such steps are evenly apart.
+  bool is_on_policy(int64_t step) const {
+    const auto among = [&](int64_t steps) {
+      return static_cast<int64_t>(static_cast<double>(steps) * on_policy_share);
+    };
+    return among(step) > among(step - 1);
   }
   int64_t last_step() const { return earlier_steps + training.steps; }
   int64_t epochs() const { return training.batching.epoch_of(training.steps); }

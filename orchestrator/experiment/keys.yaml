@@ -56,8 +56,8 @@ source:
   coco: text. COCO annotations
   voc: text. A folder in Pascal VOC's layout
   split: text. With voc, a list in ImageSets/Main
-  csv: text. A table
-  label: text. The label's column, or for cifar100 fine or coarse
+  csv: text. A table, in CSV or JSON Lines
+  label: text text[]. The label's column or columns, or for cifar100 fine or coarse
   id: text. A column that names the rows
   columns: text text[]. The columns to take
   drop: text text[]. The columns to leave out
@@ -73,7 +73,7 @@ source:
   standardize: =pooled =own =none statistics{}. Where the means and deviations come from
   chat: text. Conversations in JSON Lines
   pack: boolean. With chat, several samples share a row (false)
-  text: text. A text file
+  text: text text[]. A text file, or with csv the column of sentences or the two of pairs
   tokens: text. An array with one row of tokens
   sequence_length: integer
   unit: =bytes =characters =tokens
@@ -101,6 +101,9 @@ transform:
 model:
   layers: layer[]. With onnx, they follow it as a new head
   pretrained: text. A Hugging Face folder, or OWNER/NAME on the hub
+  keep_layers: integer integer[]. The blocks of a pretrained model to keep, or how many
+  outputs: integer text[]. Of an encoder's head, their number or their names (from the labels)
+  answers: answers. How a teacher writes the answers that chat data lacks
   onnx: text. An ONNX file
   run: text. The folder of a finished run
   model: text. Which of that run's models
@@ -125,6 +128,9 @@ lora:
 cache:
   memory: text. Such as 256MiB
   disk: text. Such as 8GiB
+  keep: boolean. Whether other runs can use it (true)
+  folder: text. Where it is kept (baton/teachers in the user's cache)
+answers: {max_tokens: integer, temperature: number}
 average: {of: text, decay: number}
 
 init:
@@ -193,17 +199,43 @@ loss:
   prediction: text. A model, or MODEL.LAYER
   target: text. A field, a model, or MODEL.LAYER
   types:
-    cross_entropy: {class_axis: integer, label_smoothing: number, ignore_label: integer}
-    binary_cross_entropy: {label_smoothing: number, ignore_label: integer}
+    binary_cross_entropy: &labels
+      ignore_label: integer
+      class_weights: &class_weights number[] number{} =balanced. In the order of the classes, or by their names
+      label_smoothing: number
+    cross_entropy: {<<: *labels, class_axis: integer}
+    focal: {gamma: number, class_axis: integer, ignore_label: integer, class_weights: *class_weights}
+    dice: {smooth: number, class_axis: integer, ignore_label: integer, class_weights: *class_weights}
+    contrastive:
+      temperature: number
+      with: text. The other side of each pair. Without it, samples match by their labels
+    onnx:
+      file: text. An ONNX file with one output, the loss
+      inputs: text{} text[]. The model, layer or field for each of its inputs (the prediction and the target)
     multibox: {overlap: number, negative_ratio: number}
-    kd: {temperature: number, top_k: integer, mask: text, mask_value: integer}
+    kd:
+      temperature: number
+      top_k: integer. Only so many of the teacher's likeliest classes cross, and the rest as one
+      divergence: =forward =reverse =jsd
+      beta: number. With jsd, the teacher's share in the mixture (0.5)
+      on_policy: on_policy. The student writes some of the answers, and the teacher scores them
+      mask: text
+      mask_value: integer
     dkd: {temperature: number, alpha: number, beta: number, label: text}
     dist: {temperature: number, inter: number, intra: number}
-    hint mse cosine: {adapter: boolean, mask: text, mask_value: integer}
+    hint mse cosine:
+      adapter: boolean
+      blocks: boolean. Compares each block of a student from keep_layers with its teacher's
+      mask: text
+      mask_value: integer
     rkd: {distance: number, angle: number}
     attention: {mask: text, mask_value: integer}
-    nopeek l1: {}
+    nopeek l1 output: {}
     huber: {delta: number}
+on_policy:
+  share: number. Of the steps (0.5)
+  max_tokens: integer. Of an answer (64)
+  temperature: number. At which its tokens are drawn (1)
 
 train:
   epochs: integer
@@ -217,6 +249,9 @@ train:
   update: =per_step =per_layer. With per_layer, each layer is updated within the backward pass, which saves memory
   precision: =float32 =bf16. With bf16, products round their factors and activations are saved in half the memory
   pipeline: pipeline
+  eval_every: integer. The steps between two evaluations (an epoch)
+  mixup: number. Blends pairs of samples, by shares from Beta(mixup, mixup)
+  cutmix: number. Pastes a part of one picture into another, by shares from Beta(cutmix, cutmix)
   top_k: integer. For the top-k accuracy (5)
   early_stopping: boolean early_stopping
   keep_best: boolean. End with the weights of the best evaluation

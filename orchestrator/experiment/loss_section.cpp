@@ -2,56 +2,18 @@
 #include <algorithm>
 #include <cmath>
 
+#include "baton/engine/data/text_file.h"
+#include "baton/engine/losses/head.h"
 #include "baton/engine/losses/items.h"
 #include "baton/engine/losses/meaning.h"
 #include "baton/engine/model/initializer.h"
+#include "baton/engine/text/chat_format.h"
 #include "baton/orchestrator/experiment/resume.h"
 #include "baton/orchestrator/experiment/sections.h"
+#include "baton/orchestrator/experiment/term_keys.h"
 
 namespace baton {
 namespace {
-
-TensorName tensor_of(const Part& part, const std::string& output) {
-  const Operation* producer = part.model.producer_of(output);
-  const int position = producer == nullptr ? 0 : static_cast<int>(producer - part.model.operations.data());
-  return {.name = part.prefix + output, .model = part.name, .position = part.begin + position};
-}
-
-/// A field, a model's output (`net`) or a layer's (`net.pool1`).
-TensorName resolve(const Objective& objective, const std::string& name, const Setting& setting,
-                   const char* what) {
-  if (objective.data.find(name) != nullptr) return {.name = name, .is_field = true};
-  const size_t dot = name.find('.');
-  if (const Part* part = objective.find_part(name.substr(0, dot))) {
-    if (dot == std::string::npos) return tensor_of(*part, part->model.outputs[0]);
-    if (const auto layer = part->model.locate(name.substr(dot + 1))) return tensor_of(*part, layer->output);
-  }
-  Names known = names_of(objective.data.fields);
-  for (const Part& part : objective.parts) {
-    known.push_back(part.name);
-    for (const std::string& place : part.model.place_names()) known.push_back(part.name + "." + place);
-  }
-  throw setting.fault(Code::value, "the {} '{}' is no data field, model or layer", what, name)
-      .hint(suggest(name, known));
-}
-
-/// One name, a list of them, or a map from each to its weight.
-std::vector<Loss::Target> read_targets(const Objective& objective, const Setting& setting) {
-  if (setting.is_scalar()) return {{resolve(objective, setting.text(), setting, "target")}};
-  std::vector<Loss::Target> targets;
-  double sum = 0;
-  for (const Setting& entry : setting.children()) {
-    targets.push_back({resolve(objective, setting.is_map() ? entry.key() : entry.text(), entry, "target"),
-                       setting.is_map() ? entry.number(kPositive) : 1});
-    if (targets.back().tensor.is_field)
-      throw entry.fault(Code::value, "an ensemble is made of models, but '{}' is a field",
-                        targets.back().tensor.name);
-    sum += targets.back().share;
-  }
-  if (targets.empty()) throw setting.fault(Code::value, "'target' names nothing");
-  for (Loss::Target& target : targets) target.share /= sum;
-  return targets;
-}
 
 class TermReader {
  public:
@@ -63,15 +25,9 @@ class TermReader {
         builder_(split_batch(example_samples(experiment), 1)),
         lowering_(objective_.lower(builder_, Mode::evaluation, averages_)) {}
 
-  void read(Setting& setting) {
+  void read(Setting& setting, const std::filesystem::path& folder) {
     Loss loss = read_loss(setting);
-    const Setting& prediction = setting.get("prediction", only_model(setting, "prediction", false));
-    loss.prediction = resolve(objective_, prediction.text(), prediction, "prediction");
-    if (setting.find("target") == nullptr) {
-      const char* field = loss.traits().usual_target;
-      setting.set("target", field != nullptr ? field : only_model(setting, "target", true));
-    }
-    loss.targets = read_targets(objective_, setting.at("target"));
+    const bool mixes_samples = read_tensors(setting, loss, folder);
     const std::string type = setting.at("type").text();
     loss.name =
         setting.get("name", is_taken(type) ? fmt::format("{}_{}", type, objective_.losses.size() + 1) : type)
@@ -87,17 +43,22 @@ class TermReader {
     }
     // choice() throws unless the data has the field that the term names.
     if (!loss.item_field.empty()) setting.at(loss.traits().item_key).choice(names_of(objective_.data.fields));
-    if (const Field* field = objective_.data.find(loss.targets[0].tensor.name);
-        loss.traits().regresses && loss.targets[0].tensor.is_field && field != nullptr &&
-        !field->encoding.names.empty()) {
+    const Field* field =
+        loss.traits().regresses ? objective_.data.find(loss.targets[0].tensor.name) : nullptr;
+    if (field != nullptr && !field->encoding.names.empty()) {
       throw setting
           .fault(Code::data, "{} needs numbers, but '{}' holds classes, such as {}", loss.traits().name,
                  field->name, quoted_list(field->encoding.names, 3))
           .hint(
               R"(if they are amounts, name their currency or unit in the source, as in units: {price: "$"})");
     }
+    if (const Setting* blocks = setting.find("blocks"); blocks != nullptr && blocks->boolean())
+      return add_for_blocks(loss, *blocks);
     add(loss, setting.where());
-    warn(objective_.losses.back(), setting.where());
+    Loss& added = objective_.losses.back();
+    read_named_class_weights(objective_, setting, added);
+    warn(added, setting.where());
+    warn_of_micro_batches(added, mixes_samples, setting.where());
   }
 
   /// A control gets its model's label terms, scaled to a total weight of 1, or else plain cross-entropy.
@@ -120,6 +81,9 @@ class TermReader {
     for (Loss& loss : terms) {
       loss.name = control.prefix + loss.name;
       loss.prediction = tensor_of(control, loss.prediction.name.substr(original.prefix.size()));
+      for (TensorName& operand : loss.operands) {
+        if (!operand.is_field) operand = tensor_of(control, operand.name.substr(original.prefix.size()));
+      }
       loss.weight /= total;
       add(loss, where);
     }
@@ -134,6 +98,8 @@ class TermReader {
          experiment_.validation.find(kLabelField) == nullptr) ||
         !part.other_classes.empty() || std::ranges::any_of(objective_.losses, is_scored))
       return;
+    // An owner's text would have to go to the teacher a second time, as labels.
+    if (is_on_chat() && is_teacher(part) && !experiment_.owned.empty()) return;
     Loss probe = plain_cross_entropy(part);
     probe.name = part.name + "/probe";
     probe.is_probe = true;
@@ -141,6 +107,75 @@ class TermReader {
   }
 
  private:
+  /// Returns whether the term is a file whose value for a sample depends on the others.
+  bool read_tensors(Setting& setting, Loss& loss, const std::filesystem::path& folder) {
+    if (setting.find("inputs") == nullptr || setting.find("prediction") != nullptr)
+      loss.prediction = resolve_tensor(
+          objective_, setting.get("prediction", only_model(setting, "prediction", false)), "prediction");
+    const Setting* other_side = setting.find("with");
+    if (const Setting* target = setting.find("target");
+        target != nullptr && (other_side != nullptr || loss.kind == Loss::Kind::output))
+      throw target->fault(Code::key, "this term has no 'target'");
+    if (other_side != nullptr) {
+      loss.operands = {resolve_tensor(objective_, *other_side, "other side")};
+      // The term is symmetric.
+      if (is_later_student(loss.operands[0], loss.prediction)) std::swap(loss.operands[0], loss.prediction);
+    } else if (loss.kind == Loss::Kind::onnx) {
+      const bool mixes = read_loss_file(objective_, setting, loss, folder,
+                                        [&](const TensorName& name) { return type_of(name); });
+      loss.prediction = {};
+      for (const TensorName& operand : loss.operands) {
+        if (loss.prediction.name.empty() ? is_student(operand) : is_later_student(operand, loss.prediction))
+          loss.prediction = operand;
+      }
+      if (loss.prediction.name.empty())
+        throw setting.fault(Code::value,
+                            "this loss reaches no weight: none of its inputs comes from a model that learns");
+      return mixes;
+    } else if (loss.kind != Loss::Kind::output) {
+      const Setting* blocks = setting.find("blocks");
+      const char* field = blocks != nullptr && blocks->boolean() ? nullptr : loss.traits().usual_target;
+      if (setting.find("target") == nullptr)
+        setting.set("target", field != nullptr ? field : only_model(setting, "target", true));
+      loss.targets = read_targets(objective_, setting.at("target"));
+    }
+    return false;
+  }
+
+  bool is_teacher(const Part& part) const {
+    return objective_.parts.size() > 1 &&
+           (!part.average_of.empty() ||
+            (part.control_of.empty() && is_stated_frozen(experiment_.document.at("models").at(part.name))));
+  }
+
+  bool is_student(const TensorName& name) const {
+    const Part* part = objective_.find_part(name.model);
+    // A frozen model may still train a new head.
+    return part != nullptr && (!is_teacher(*part) || (part->average_of.empty() &&
+                                                      part->imported.size() < part->model.state().size()));
+  }
+
+  /// A gradient can only flow to earlier positions, so a term runs at the last of the tensors that it trains.
+  bool is_later_student(const TensorName& name, const TensorName& other) const {
+    return is_student(name) && name.position > other.position;
+  }
+
+  /// One term for each pair of blocks, which share its weight.
+  void add_for_blocks(const Loss& whole, const Setting& key) {
+    const auto pairs = paired_blocks(objective_, whole, key);
+    for (size_t block = 0; block < pairs.size(); ++block) {
+      Loss loss = whole;
+      loss.name = fmt::format("{}_block_{}", whole.name, block);
+      if (is_taken(loss.name))
+        throw key.fault(Code::value, "the loss name '{}' is taken", loss.name)
+            .hint("give each term its own 'name'");
+      loss.prediction = pairs[block].first;
+      loss.targets = {{pairs[block].second}};
+      loss.weight /= static_cast<double>(pairs.size());
+      add(loss, key.where());
+    }
+  }
+
   /// For a term that the user did not write: the model may be no classifier of these labels.
   void add_if_it_fits(const Loss& loss) {
     try {
@@ -166,22 +201,19 @@ class TermReader {
     Names found;
     for (const Part& part : objective_.parts) {
       if (!part.control_of.empty()) continue;
-      const Setting* frozen = experiment_.document.at("models").at(part.name).find("frozen");
-      const bool is_teacher = objective_.parts.size() > 1 &&
-                              (!part.average_of.empty() ||
-                               (frozen != nullptr && frozen->is_scalar() && frozen->text() == "true"));
-      if (is_teacher == teacher) found.push_back(part.name);
+      if (is_teacher(part) == teacher) found.push_back(part.name);
     }
     if (found.size() == 1) return found[0];
     throw term.fault(Code::key, "this term needs a value for '{}'", key)
         .hint("the models are " + quoted_list(names_of(objective_.parts)));
   }
 
-  TensorType type_of(const TensorName& name) {
-    return (name.is_field ? objective_.field(builder_, name.name, objective_.transforms)
-                          : lowering_.value(name.name))
-        .type();
+  Value value_of(const TensorName& name) {
+    return name.is_field ? objective_.field(builder_, name.name, objective_.transforms)
+                         : lowering_.value(name.name);
   }
+
+  TensorType type_of(const TensorName& name) { return value_of(name).type(); }
 
   std::string describe(const TensorName& name) const {
     return name.is_field ? fmt::format("'{}'", name.name)
@@ -189,10 +221,10 @@ class TermReader {
   }
 
   void add(Loss loss, const SourceLocation& where) {
-    if (is_on_chat() && loss.item_field.empty() && !loss.couples_samples()) {
-      loss.item_field = kLabelField;
-      loss.skipped_value = kNoLabel;
-    }
+    leave_out_padding(loss);
+    if (auto* kd = std::get_if<KdOptions>(&loss.options); kd != nullptr && chat_format() != nullptr)
+      kd->tokens = std::ssize(chat_format()->tokenizer().tokens());
+    if (loss.targets.empty()) fit_without_target(loss, where);
     for (const Loss::Target& target : loss.targets) {
       try {
         fit_loss(loss, type_of(loss.prediction), type_of(target.tensor));
@@ -207,6 +239,8 @@ class TermReader {
       }
     }
     if (is_on_chat()) check_counts_answers(loss, where);
+    check_counts_tokens(loss, where);
+    check_same_classes(loss, where);
     for (const Source source : kSources)
       check_labels(loss, experiment_.data(source), describe(loss.prediction));
     choose_scores(loss);
@@ -214,6 +248,76 @@ class TermReader {
     warn_of_correction(loss);
     if (loss.adapter() != nullptr) add_adapter(loss);
     objective_.losses.push_back(std::move(loss));
+  }
+
+  void fit_without_target(Loss& loss, const SourceLocation& where) {
+    try {
+      Values operands;
+      for (const TensorName& operand : loss.operands) operands.push_back(value_of(operand));
+      const auto* file = std::get_if<FileLossOptions>(&loss.options);
+      const TensorType samples{DType::f32, {builder_.graph().lanes[0].samples}};
+      fit_loss(loss, file == nullptr ? type_of(loss.prediction) : file->apply(operands).type(),
+               loss.kind == Loss::Kind::contrastive ? operands[0].type() : samples);
+    } catch (const Error& failure) {
+      throw failure.within(fmt::format("loss '{}' of {}", loss.name, describe(loss.prediction))).at(where);
+    }
+  }
+
+  /// Null unless the input is made by a tokenizer.
+  const ChatFormat* chat_format() {
+    const Field* input = objective_.data.find(kInputField);
+    if (!chat_format_ && input != nullptr && input->encoding.tokenizer)
+      chat_format_.emplace(*input->encoding.tokenizer);
+    return chat_format_ ? &*chat_format_ : nullptr;
+  }
+
+  /// Whether the data is sentences, and the prediction has a row for each of their tokens.
+  bool has_row_for_each_token(const Loss& loss) {
+    const Field* input = objective_.data.find(kInputField);
+    if (input == nullptr || input->encoding.kind != Encoding::Kind::sentences) return false;
+    const Shape shape = type_of(loss.prediction).shape;
+    return shape.size() == 3 && shape[1] == input->values.shape()[1];
+  }
+
+  void leave_out_padding(Loss& loss) {
+    if (!loss.item_field.empty() || loss.couples_samples()) return;
+    if (is_on_chat()) {
+      loss.item_field = kLabelField;
+      loss.skipped_value = kNoLabel;
+    } else if (has_row_for_each_token(loss) && loss.traits().item_key != nullptr) {
+      loss.item_field = kInputField;
+      loss.skipped_value = objective_.data.find(kInputField)->encoding.padding_id.value_or(0);
+    }
+  }
+
+  /// Batches of sentences are cut to several lengths, so a term that counted their padding would be wrong.
+  void check_counts_tokens(const Loss& loss, const SourceLocation& where) {
+    if (!has_row_for_each_token(loss) || loss.item_field == kInputField || loss.items_per_sample == 1) return;
+    throw error(Code::value, "the loss '{}' would count the padding after each sentence", loss.name)
+        .at(where)
+        .hint("compare tokens with 'mse', 'cosine', 'hint' or 'kd', and leave out 'mask'");
+  }
+
+  /// Two classifiers that name their classes must agree in them, or the student would learn the wrong ones.
+  void check_same_classes(const Loss& loss, const SourceLocation& where) const {
+    if (loss.traits().compares != LossTraits::Compares::logits) return;
+    const auto classes_of = [&](const TensorName& name) {
+      const Part* part = objective_.find_part(name.model);
+      const bool is_output =
+          part != nullptr && part->pretrained && name.name == part->prefix + part->model.outputs[0];
+      return is_output ? part->pretrained->classes : Names{};
+    };
+    Names ours = classes_of(loss.prediction);
+    if (const Field* labels = objective_.data.find(kLabelField); ours.empty() && labels != nullptr)
+      ours = labels->encoding.names;
+    for (const Loss::Target& target : loss.targets) {
+      const Names theirs = classes_of(target.tensor);
+      if (ours.empty() || theirs.empty() || std::ranges::equal(ours, theirs, {}, folded, folded)) continue;
+      throw error(Code::data, "'{}' has the classes {}, but '{}' has {}", target.tensor.model,
+                  quoted_list(theirs, 12), loss.prediction.model, quoted_list(ours, 12))
+          .at(where)
+          .hint("name the data's classes as the teacher does, or number them in its order");
+    }
   }
 
   bool is_on_chat() const {
@@ -238,9 +342,18 @@ class TermReader {
     auto* cross_entropy = std::get_if<CrossEntropyOptions>(&loss.options);
     if (classifies && cross_entropy != nullptr && loss.classes > top_k_) cross_entropy->scored_top = top_k_;
     // Answers go to the orchestrator with their labels, which an owner's must not.
-    loss.lists_answers = experiment_.owned.empty() &&
-                         (loss.kind == Loss::Kind::multibox ||
-                          (classifies && loss.items_per_sample == 1 && loss.classes <= kMostListedClasses));
+    const bool has_several_labels = classifies && loss.is_binary &&
+                                    objective_.data.find(loss.item_field)->values.shape().size() == 2 &&
+                                    !objective_.data.find(loss.item_field)->is_padded();
+    const int64_t questions = has_several_labels ? loss.items_per_sample : loss.classes;
+    const bool has_few_answers =
+        classifies && (loss.items_per_sample == 1 || has_several_labels) && questions <= kMostListedClasses;
+    loss.lists_answers = experiment_.owned.empty() && (loss.kind == Loss::Kind::multibox || has_few_answers);
+    // For the ROC AUC, the orchestrator holds every score of an evaluation.
+    constexpr int64_t kMostScores = 1 << 22;
+    const int64_t samples = std::max(experiment_.test.samples(), experiment_.validation.samples());
+    if (loss.lists_answers && has_few_answers && samples * questions <= kMostScores)
+      loss.listed_scores = loss.classes == 2 ? 1 : loss.classes;
   }
 
   /// A loss's adapter starts as a dense layer does, and trains with the prediction's model.
@@ -259,12 +372,30 @@ class TermReader {
         draw(spread, {adapter.shape[0]}, experiment_.seed, adapter.weights[1])};
   }
 
+  void warn_of_micro_batches(const Loss& loss, bool mixes_samples, const SourceLocation& where) {
+    if (phase_.training.micro_batches == 1 ||
+        !(loss.couples_samples() || mixes_samples || loss.has_one_value))
+      return;
+    experiment_.warnings.push_back(
+        {where, fmt::format("the loss '{}' {} the samples of one micro-batch with each other, and not those "
+                            "of the whole batch. With 'micro_batches: 1' it sees all",
+                            loss.name, loss.has_one_value ? "can compare only" : "compares")});
+  }
+
   void warn(const Loss& loss, const SourceLocation& where) {
+    if (const auto* kd = std::get_if<KdOptions>(&loss.options);
+        kd != nullptr && kd->top_k == 0 && kd->tokens > 0 && loss.classes >= kManyClasses)
+      experiment_.warnings.push_back(
+          {where,
+           fmt::format(
+               "without 'top_k', each token takes {} of the teacher's logits, in memory and on the link. "
+               "'top_k: 32' sends under 200 bytes",
+               format_bytes(static_cast<double>(loss.classes * sizeof(float))))});
     if (loss.kind == Loss::Kind::dkd && loss.classes == 2)
       experiment_.warnings.push_back(
           {where, "with two classes there is only one other, so dkd's 'beta' half is always 0; use kd"});
     if (labels_repeat_input(loss, objective_.data)) experiment_.warnings.push_back({where, kUnshiftedLabels});
-    if (loss.kind == Loss::Kind::binary_cross_entropy) return;
+    if (loss.is_binary) return;
     std::vector<TensorName> scores = {loss.prediction};
     if (loss.is_distillation()) scores.push_back(loss.targets[0].tensor);
     for (const TensorName& name : scores) {
@@ -319,11 +450,51 @@ class TermReader {
   Builder one_sample_builder_;
   std::map<std::string, Value> one_sample_averages_;
   std::optional<Lowering> one_sample_;
+  std::optional<ChatFormat> chat_format_;
 };
 
 }  // namespace
 
-void read_losses(Experiment& experiment, Phase& phase, Setting& setting) {
+std::string usual_loss(const Experiment& experiment) {
+  const Dataset& data = experiment.objective.data;
+  if (data.find(kBoxesField) != nullptr) return "multibox";
+  const Field* labels = data.find(kLabelField);
+  const Field* input = data.find(kInputField);
+  if (labels == nullptr) return "cross_entropy";
+  bool are_whole = true;
+  bool are_shares = true;
+  const bool are_several = !labels->encoding.headings.empty();
+  if (are_several || (input != nullptr && input->encoding.kind == Encoding::Kind::sentences))
+    labels->for_each_value([&](double label, int64_t /*sample*/) {
+      are_whole &= label == kNoLabel || (label >= 0 && label == std::floor(label));
+      are_shares &= label == kNoLabel || (label >= 0 && label <= 1);
+    });
+  if (are_several) return are_shares ? "binary_cross_entropy" : "mse";
+  return are_whole ? "cross_entropy" : "mse";
+}
+
+void check_terms_train(Experiment& experiment, const Phase& phase) {
+  const std::vector<Loss>& losses = phase.objective.losses;
+  const std::vector<Dependence> dependences = phase.objective.dependences(example_samples(experiment));
+  for (size_t index = 0; index < losses.size(); ++index) {
+    const Loss& loss = losses[index];
+    if (loss.is_probe || loss.weight == 0 || dependences[index] == Dependence::differentiable) continue;
+    const std::string fault =
+        fmt::format("the loss '{}' {}{}", loss.name,
+                    dependences[index] == Dependence::flat
+                        ? "is not differentiable: it follows from the weights only through steps without a "
+                          "gradient, such as a comparison, a rounding or an arg max"
+                        : "reaches no weight that is trained",
+                    phase.name.empty() ? "" : fmt::format(", in the phase '{}'", phase.name));
+    // Release 0.1 took such terms of the kinds that it had.
+    if (loss.kind > Loss::Kind::nopeek)
+      throw error(Code::value, "{}", fault).hint("to have it only reported, give it 'weight: 0'");
+    experiment.warnings.push_back({.message = fault + ", so it is only reported"});
+  }
+}
+
+void read_losses(Experiment& experiment, Phase& phase, Setting& setting,
+                 const std::filesystem::path& folder) {
   Objective& objective = phase.objective;
   const bool stated = setting.find("losses") != nullptr;
   Setting& losses = setting.get("losses", Setting::list());
@@ -331,20 +502,18 @@ void read_losses(Experiment& experiment, Phase& phase, Setting& setting) {
     // Errors of the default term point at the end of the model, which is what they are about.
     Setting term = Setting::map();
     term.locate(objective.model.operations.back().where);
-    term.set("type", objective.data.find(kBoxesField) == nullptr ? "cross_entropy" : "multibox");
+    term.set("type", usual_loss(experiment));
     losses.append(term);
   }
   if (losses.items().empty()) throw losses.fault(Code::value, "'losses' has no term");
   TermReader reader(experiment, phase, setting.at("train").get("top_k", 5).integer());
-  for (Setting& term : losses.items()) reader.read(term);
+  for (Setting& term : losses.items()) reader.read(term, folder);
   for (const Part& part : objective.parts) {
     if (!part.control_of.empty()) reader.add_control(part);
   }
   for (const Part& part : objective.parts) {
     const auto is_read = [&](const Loss& loss) {
-      return loss.prediction.model == part.name ||
-             std::ranges::any_of(
-                 loss.targets, [&](const Loss::Target& target) { return target.tensor.model == part.name; });
+      return std::ranges::count(loss.tensors(), part.name, &TensorName::model) > 0;
     };
     if (&phase == &experiment.phases.back() || std::ranges::any_of(objective.losses, is_read))
       reader.add_probe(part);

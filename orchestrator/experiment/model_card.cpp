@@ -36,6 +36,8 @@ std::string task_of(const Experiment& experiment, const Part& part) {
       if (loss.prediction.name != part.prefix + part.model.outputs[0] || loss.prediction.is_field) continue;
       if (loss.kind == Loss::Kind::multibox) return "boxes";
       if (loss.classes > 0 && loss.items_per_sample == 1) return "classes";
+      const Field* labels = experiment.objective.data.find(loss.item_field);
+      if (loss.is_binary && labels != nullptr && !labels->encoding.headings.empty()) return "labels";
     }
   }
   return "values";
@@ -73,6 +75,12 @@ ModelCard card_of(const Experiment& experiment, const std::filesystem::path& fol
   ModelCard card{sources.tasks.try_emplace(part.name, "values").first->second};
   const std::string labels = card.task == "boxes" ? kBoxesField : kLabelField;
   card.classes = part.other_classes.empty() ? classes_of(experiment, labels) : part.other_classes;
+  if (const Field* field = experiment.objective.data.find(labels); field != nullptr && card.classes.empty()) {
+    card.classes = field->encoding.headings;
+    card.has_several_labels = !card.classes.empty();
+  }
+  if (card.classes.empty() && part.pretrained && part.model.layers.back().name == "classifier")
+    card.classes = part.pretrained->classes;
   for (const auto& [input, field] : part.input_fields) {
     Encoding& encoding = (card.inputs[input] = *experiment.objective.data.find(field)).encoding;
     if (encoding.kind == Encoding::Kind::text && encoding.names.empty() && !encoding.tokenizer)
@@ -118,6 +126,7 @@ std::string to_text(const ModelCard& card) {
   Json json = {{"version", kCardVersion}, {"task", card.task}, {"classes", card.classes}};
   if (!card.private_codings.empty())
     json.update({{"private_codings", card.private_codings}, {"private_classes", card.has_private_classes}});
+  if (card.has_several_labels) json["several_labels"] = true;
   for (auto [input, field] : card.inputs) {
     field.values = Tensor(field.batch_type(1), nullptr);
     json["inputs"][input] = outline_of(field);
@@ -133,6 +142,7 @@ ModelCard parse_card(const std::string& text) {
                   json["version"].dump(), kCardVersion);
     ModelCard card{json.at("task"), json.at("classes").get<Names>()};
     card.private_codings = json.value("private_codings", std::set<std::string>{});
+    card.has_several_labels = json.value("several_labels", false);
     card.has_private_classes = json.value("private_classes", false);
     const Json inputs = json.value("inputs", Json::object());
     for (const auto& entry : inputs.items()) card.inputs[entry.key()] = parse_outline(entry.value());

@@ -8,11 +8,14 @@
 namespace baton {
 
 struct ModelCard {
-  /// What the first output means: "classes" for logits, "probabilities", "boxes" or "values".
+  /// What the first output means: "classes" for logits, "probabilities", "labels" for logits that each say
+  /// yes or no, "boxes" or "values".
   std::string task = "values";
   Names classes;
   /// By input: the field that it was trained on, without values.
   std::map<std::string, Field> inputs;
+  /// `classes` are the names of columns, and it has an output for each.
+  bool has_several_labels = false;
   /// An owner has numbered the classes, and kept their names.
   bool has_private_classes = false;
   /// The `coding` of each owner that it was trained with. An export does not have them.

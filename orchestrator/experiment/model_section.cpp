@@ -8,6 +8,7 @@
 #include "baton/engine/model/sample_mixing.h"
 #include "baton/engine/onnx/import.h"
 #include "baton/engine/pretrained/decoder.h"
+#include "baton/orchestrator/experiment/encoders.h"
 #include "baton/orchestrator/experiment/preparation.h"
 #include "baton/orchestrator/experiment/pretrained.h"
 #include "baton/orchestrator/experiment/sections.h"
@@ -57,6 +58,7 @@ void read_earlier_run(Experiment& experiment, Part& part, Setting& setting,
     if (++depth > kLongestChain)
       throw error(Code::limit, "over {} runs take their model from one another", kLongestChain);
     const TrainedRun source{read_path(run, folder), model == nullptr ? "" : model->text()};
+    source.require_finished();
     const Experiment trained = source.load_model();
     const Part& earlier = trained.objective.parts[0];
     --depth;
@@ -157,8 +159,7 @@ void read_onnx(Experiment& experiment, Part& part, Setting& setting, const std::
     if (experiment.agreement.is_of_first_release)
       train_statistics_as_first_release(model, imported.guessed_buffers);
     // The importer's warnings are about training, so they do not concern a frozen model.
-    const Setting* frozen = setting.find("frozen");
-    if (frozen == nullptr || !frozen->is_scalar() || frozen->text() != "true")
+    if (!is_stated_frozen(setting))
       std::ranges::copy(imported.warnings, std::back_inserter(experiment.warnings));
     connect_inputs(part, setting, names_of(experiment.objective.data.fields));
     const std::optional<ModelCard> card =
@@ -266,6 +267,10 @@ void check_model_origin_keys(Setting& setting) {
   if (origins > 1 || (origins == 0 && !has("layers")))
     throw setting.fault(Code::key, "the model '{}' needs 'layers', or one of 'pretrained', 'onnx' and 'run'",
                         setting.key());
+  for (const char* key : {"keep_layers", "outputs"}) {
+    if (has(key) && !has("pretrained"))
+      throw setting.at(key).fault(Code::key, "'{}' needs 'pretrained'", key);
+  }
   for (const std::string key : {"until", "output", "inputs", "model"}) {
     const char* needed = key == "model" ? "run" : "onnx";
     if (has(key.c_str()) && !has(needed) && (key != "until" || !has("pretrained")))
@@ -311,7 +316,9 @@ TensorType output_type(const Objective& objective, const Part& part) {
 
 Part read_part(Experiment& experiment, Setting& setting, const std::filesystem::path& folder) {
   setting.allow({"layers", "onnx", "run", "pretrained", "model", "until", "inputs", "output", "weights",
-                 "init", "frozen", "lora", "quantize", "transforms", "optimizer", "cache"});
+                 "init", "frozen", "lora", "quantize", "transforms", "optimizer", "cache", "keep_layers",
+                 "outputs", "answers"});
+  if (setting.find("pretrained") != nullptr) state_picture_transforms(experiment, setting, folder);
   Part part{.name = setting.key(), .transforms = experiment.objective.transforms};
   Model& model = part.model;
   if (Setting* own = setting.find("transforms")) {
@@ -341,6 +348,12 @@ Part read_part(Experiment& experiment, Setting& setting, const std::filesystem::
       input_types(experiment.objective, part, example_samples(experiment));
   inputs.merge(field_types(experiment, part));
   if (has("run") || has("onnx") || has("pretrained")) end_group();
+  if (has("pretrained") && !part.pretrained->new_weights.empty()) {
+    // A new head trains where `frozen: true` or `lora` freezes the rest.
+    std::erase_if(groups[0],
+                  [&](const std::string& name) { return part.pretrained->new_weights.contains(name); });
+    groups.push_back(part.pretrained->new_weights);
+  }
   // Two models with the same layers must not start alike, or they have nothing to teach each other.
   const uint64_t seed = Checksum().add(std::to_string(experiment.seed)).add(part.name).value();
   if (has("layers")) {

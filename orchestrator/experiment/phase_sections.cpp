@@ -39,7 +39,7 @@ Training read_train(Setting& train, int64_t samples) {
   constexpr Range kMicroBatches{.low = 1, .high = 4096};
   train.allow({"epochs", "steps", "batch_size", "micro_batches", "shuffle", "optimizer", "lr_schedule",
                "clip_norm", "update", "precision", "pipeline", "top_k", "early_stopping", "keep_best",
-               "watch"});
+               "watch", "eval_every", "mixup", "cutmix"});
   Training training{{samples, train.get("batch_size", 64).integer()}};
   const Setting* steps = train.find("steps");
   training.steps = steps == nullptr ? std::numeric_limits<int64_t>::max() : steps->integer();
@@ -54,6 +54,7 @@ Training read_train(Setting& train, int64_t samples) {
   }
   training.shuffle = train.get("shuffle", true).boolean();
   if (const Setting* clip = train.find("clip_norm")) training.clip_norm = clip->number(kPositive);
+  if (const Setting* every = train.find("eval_every")) training.evaluate_every = every->integer();
   read_pipeline(train, training);
   read_update(train, training);
   return training;
@@ -83,7 +84,41 @@ void freeze_whole(Model& model) {
   }
 }
 
-void read_objective(Experiment& experiment, Phase& phase, Setting& setting) {
+/// Returns the alpha of `mixup` or `cutmix`, or 0 without that key.
+double read_mixing(const Objective& objective, Setting& train, const std::string& key) {
+  const Setting* alpha = train.find(key);
+  if (alpha == nullptr || alpha->number({.low = 0, .high = 16}) == 0) return 0;
+  std::set<Shape> sizes;
+  for (const std::string& name : objective.input_fields()) {
+    const TensorType& type = objective.data.find(name)->values.type();
+    const bool are_pictures = type.shape.size() == 4;
+    if (type.dtype != DType::f32 && !(type.dtype == DType::u8 && type.shape.size() > 2))
+      throw alpha->fault(Code::value, "'{}' blends inputs, but '{}' holds whole numbers, such as tokens", key,
+                         name);
+    if (key == "mixup") continue;
+    if (are_pictures) sizes.emplace(type.shape.begin() + 2, type.shape.end());
+    if (!are_pictures || sizes.size() > 1)
+      throw alpha->fault(
+          Code::shape,
+          "'cutmix' takes pictures of one size, [batch, channels, height, width], but '{}' is {}", name,
+          to_string(type.shape));
+  }
+  for (const Loss& loss : objective.losses) {
+    for (const TensorName& tensor : loss.tensors()) {
+      if (!tensor.is_field || objective.input_fields().contains(tensor.name)) continue;
+      const bool has_places = objective.data.find(tensor.name)->values.shape().size() > 2;
+      if (loss.kind == Loss::Kind::multibox || (key == "cutmix" && has_places))
+        throw alpha->fault(
+            Code::value,
+            "'{}' blends whole labels, but those of the loss '{}' belong to places in the picture", key,
+            loss.name);
+    }
+  }
+  return alpha->number({.low = 0.01, .high = 16});
+}
+
+void read_objective(Experiment& experiment, Phase& phase, Setting& setting,
+                    const std::filesystem::path& folder) {
   Objective& objective = phase.objective = experiment.objective;
   // Without `phases`, the only phase's setting is the document, whose `models` have more keys.
   const bool is_listed_phase = &setting != &experiment.document;
@@ -91,18 +126,22 @@ void read_objective(Experiment& experiment, Phase& phase, Setting& setting) {
     for (Setting& model : models->allow(names_of(objective.parts)).entries())
       model.allow({"frozen", "optimizer"});
   }
-  read_losses(experiment, phase, setting);
+  read_losses(experiment, phase, setting, folder);
   const Model with_adapters = objective.model;
   Setting& train = setting.at("train");
   const bool is_bf16 = train.get("precision", "float32").choice({"float32", "bf16"}) == "bf16";
   objective.precision = is_bf16 ? Precision::bf16 : Precision::float32;
+  objective.mixing = {.mixup = read_mixing(objective, train, "mixup"),
+                      .cutmix = read_mixing(objective, train, "cutmix")};
+  if (objective.mixing.is_on() && phase.training.batching.batch_size < 2 * phase.training.micro_batches)
+    throw train.fault(Code::value,
+                      "'mixup' and 'cutmix' blend the samples of a micro-batch, so each needs two or more");
   for (Part& part : objective.parts) {
     if (!part.average_of.empty()) continue;
     if (Setting* frozen = model_key(experiment, setting, part, "frozen"))
       freeze(part.model, *frozen, part.imported);
-    const bool is_reached = std::ranges::any_of(objective.losses, [&](const Loss& loss) {
-      return !loss.is_probe && loss.prediction.model == part.name;
-    });
+    const bool is_reached =
+        std::ranges::any_of(objective.losses, [&](const Loss& loss) { return loss.trains(part.name); });
     if (!is_reached || part.model.parameter_count() == 0) freeze_whole(part.model);
     if (part.changes() && part.control_of.empty()) phase.students.push_back(part.name);
   }
@@ -149,6 +188,20 @@ void check_untrained_model(Experiment& experiment, const Part& part, bool is_dec
                 part.name)
         .at(setting.key_where())
         .hint("give it a loss or, if it is a teacher, 'frozen: true'");
+  }
+  const auto reads_output = [&](const TensorName& tensor) {
+    return tensor.name == part.prefix + part.model.outputs[0];
+  };
+  for (const Phase& phase : experiment.phases) {
+    for (const Loss& loss : phase.objective.losses) {
+      if (!part.pretrained || part.pretrained->new_weights.empty() || part.pretrained->has_other_weights ||
+          loss.is_probe || std::ranges::none_of(loss.tensors(), reads_output))
+        continue;
+      throw error(Code::value, "the loss '{}' reads the head of '{}', which is new and never trained",
+                  loss.name, part.name)
+          .at(setting.key_where())
+          .hint("take a teacher that was fine-tuned for these classes, or compare an inner layer of it");
+    }
   }
   if (setting.find("weights") == nullptr && setting.find("onnx") == nullptr &&
       setting.find("run") == nullptr && setting.find("pretrained") == nullptr) {
@@ -199,6 +252,11 @@ void follow_roles(std::vector<Part>& parts, const std::vector<Part>& whole_run) 
 
 }  // namespace
 
+bool is_stated_frozen(Setting& model) {
+  const Setting* frozen = model.is_map() ? model.find("frozen") : nullptr;
+  return frozen != nullptr && frozen->is_scalar() && frozen->text() == "true";
+}
+
 Setting* model_key(Experiment& experiment, Setting& phase, const Part& part, const std::string& key) {
   const std::string& name = part.control_of.empty() ? part.name : part.control_of;
   for (Setting* place : {&phase, &experiment.document}) {
@@ -243,10 +301,10 @@ void read_training(Experiment& experiment) {
   }
 }
 
-void read_objectives(Experiment& experiment) {
+void read_objectives(Experiment& experiment, const std::filesystem::path& folder) {
   Objective& whole = experiment.objective;
   for (size_t index = 0; index < experiment.phases.size(); ++index)
-    read_objective(experiment, experiment.phases[index], phase_setting(experiment, index));
+    read_objective(experiment, experiment.phases[index], phase_setting(experiment, index), folder);
   unite_roles(experiment);
   follow_roles(whole.parts, whole.parts);
   whole.model = join_parts(whole.parts);
@@ -256,8 +314,10 @@ void read_objectives(Experiment& experiment) {
     for (const auto& [name, weight] : join_parts(objective.parts).weights)
       objective.model.weights[name] = weight;
     whole.model.weights.insert(objective.model.weights.begin(), objective.model.weights.end());
-    plan_cache(experiment, phase);
+    check_terms_train(experiment, phase);
   }
+  plan_writing(experiment);
+  for (Phase& phase : experiment.phases) plan_cache(experiment, phase, folder);
   for (size_t index = 0; index < experiment.phases.size(); ++index)
     read_optimizers(experiment, experiment.phases[index].training, phase_setting(experiment, index));
 }

@@ -132,6 +132,7 @@ void check_inputs(Experiment& experiment) {
       throw error(Code::usage, "the model also takes the field '{}'", entry.second)
           .hint("add an --input DEVICE=FILE for it");
     const Field& trained = *experiment.objective.data.find(entry.second);
+    given->encoding.padding_id = trained.encoding.padding_id;
     given->pictures |= trained.pictures && given->values.dtype() == DType::u8;
     if (const Field& first = experiment.test.fields[0];
         given->values.shape()[0] != experiment.test.samples()) {

@@ -25,6 +25,7 @@ std::optional<ModelCard> read_card(Setting& model, const std::filesystem::path& 
     if (Setting* run = model.find("run")) {
       const Setting* chosen = model.find("model");
       const TrainedRun trained{read_path(*run, folder), chosen == nullptr ? "" : chosen->text()};
+      trained.require_finished();
       return card_of(trained.load_model(), trained.folder);
     }
     return find_card(read_onnx_metadata(read_path(model.at("onnx"), folder)));
@@ -49,8 +50,7 @@ bool has_own_head(Setting& model) {
 /// of features or under a new head, its classes do not matter.
 bool are_classes_read(Experiment& experiment, Setting& model) {
   if (!has_own_head(model)) return false;
-  const Setting* frozen = model.find("frozen");
-  const bool is_teacher = frozen != nullptr && frozen->is_scalar() && frozen->text() == "true";
+  const bool is_teacher = is_stated_frozen(model);
   const auto is_read_by = [&](Setting& term) {
     const auto is_named = [&](const char* key, bool by_default) {
       const Setting* stated = term.is_map() ? term.find(key) : nullptr;
@@ -72,6 +72,9 @@ bool are_classes_read(Experiment& experiment, Setting& model) {
   }
   return !are_any_stated && !is_teacher;
 }
+
+/// Not so if the names are those of several columns of labels.
+bool names_classes(const ModelCard& card) { return !card.classes.empty() && !card.has_several_labels; }
 
 const char* classes_field(const ModelCard& card) { return card.task == "boxes" ? kBoxesField : kLabelField; }
 
@@ -106,7 +109,8 @@ void agree_on_input(Experiment& experiment, const std::string& model, const std:
   }
   if (then.kind == Encoding::Kind::text && !then.has_own_statistics && source.find("text") != nullptr)
     agreed.try_emplace(field, then);
-  if (then.tokenizer && source.find("chat") != nullptr) agreed.try_emplace(field, then);
+  if (then.tokenizer && (source.find("chat") != nullptr || then.kind == Encoding::Kind::sentences))
+    agreed.try_emplace(field, then);
   if (then.kind == Encoding::Kind::chat && source.find("text") != nullptr)
     agreed.try_emplace(field, Encoding{.kind = Encoding::Kind::text, .tokenizer = then.tokenizer});
   if (!then.steps.empty())
@@ -292,7 +296,7 @@ void ModelFitter::fit_classes() {
         "names of classes", !stated_classes(*data_blocks(experiment_)[0]).empty(),
         "list its classes under 'classes' in the data block, in their order then, which was sorted");
   const Names now = classes_of(experiment_, classes_field(card_));
-  if (card_.classes.empty() || now == card_.classes) return;
+  if (!names_classes(card_) || now == card_.classes) return;
   const ClassIndex index(card_.classes);
   Ints order;
   for (const std::string& name : now) {
@@ -319,7 +323,7 @@ void agree_with_models(Experiment& experiment, const std::filesystem::path& fold
     if (!card) continue;
     for (const auto& [input, then] : card->inputs)
       agree_on_input(experiment, model.key(), field_to_feed(experiment, model, input, then), then.encoding);
-    if (!card->classes.empty() && are_classes_read(experiment, model))
+    if (names_classes(*card) && are_classes_read(experiment, model))
       experiment.agreement.fields.try_emplace(classes_field(*card), Encoding{.names = card->classes});
   }
 }

@@ -5,6 +5,7 @@
 #include "baton/engine/formats/safetensors.h"
 #include "baton/engine/pretrained/decoder.h"
 #include "baton/engine/text/chat_format.h"
+#include "baton/orchestrator/experiment/encoders.h"
 #include "baton/orchestrator/experiment/sections.h"
 
 namespace baton {
@@ -27,7 +28,11 @@ void fetch_files(hub::Repository& repository, NeededFiles needed) {
   // The first file shows whether the model is there, and whether its weights are worth their download.
   const std::string first = needed == NeededFiles::all ? "config.json" : "tokenizer.json";
   if (!repository.fetch(first)) throw error(Code::file, "the model {} has no {}", repository.name(), first);
-  if (needed == NeededFiles::all) check_decoder_family(repository.folder() / first);
+  if (needed == NeededFiles::all) {
+    const std::optional<EncoderOutline> encoder = outline_encoder(repository.folder());
+    if (!encoder) check_decoder_family(repository.folder() / first);
+    if (encoder && encoder->takes_pictures) repository.fetch("preprocessor_config.json", true);
+  }
   for (const std::string& file : chat_format_files()) repository.fetch(file, true);
   if (needed == NeededFiles::all) fetch_weights(repository);
 }
@@ -40,17 +45,37 @@ Setting* source_of_words(Setting& block) {
   return is_text || source.find("chat") != nullptr ? &source : nullptr;
 }
 
-/// That of the first model which has that key, where a teacher counts last. Null if none has.
-Setting* main_pretrained(Experiment& experiment) {
-  Setting* of_teacher = nullptr;
-  for (Setting& model : experiment.document.at("models").entries()) {
-    Setting* named = model.is_map() ? model.find("pretrained") : nullptr;
-    if (named == nullptr) continue;
-    const Setting* frozen = model.find("frozen");
-    if (frozen == nullptr || !frozen->is_scalar() || frozen->text() != "true") return named;
-    if (of_teacher == nullptr) of_teacher = named;
+/// A list, or a number of blocks that are evenly apart, from the first to the last.
+Ints read_kept_blocks(Setting& setting, int64_t blocks) {
+  Ints kept;
+  if (setting.is_list()) {
+    for (const Setting& block : setting.items()) {
+      kept.push_back(block.integer({.low = 0, .high = static_cast<double>(blocks - 1)}));
+      if (kept.size() > 1 && kept.back() <= kept[kept.size() - 2])
+        throw block.fault(Code::value, "'keep_layers' must list its blocks in rising order, each once");
+    }
+    if (kept.empty()) throw setting.fault(Code::value, "'keep_layers' keeps no block");
+    return kept;
   }
-  return of_teacher;
+  const int64_t count = setting.integer({.low = 1, .high = static_cast<double>(blocks)});
+  const int64_t gaps = std::max<int64_t>(count - 1, 1);
+  for (int64_t index = 0; index < count; ++index)
+    kept.push_back(((index * (blocks - 1)) + (gaps / 2)) / gaps);
+  return kept;
+}
+
+PretrainedModel open_pretrained(Experiment& experiment, Part& part, Setting& setting) {
+  PretrainedOrigin& origin = *part.pretrained;
+  if (std::error_code ignored; std::filesystem::exists(origin.folder / "adapter_config.json", ignored))
+    throw error(Code::data, "{} holds a PEFT adapter, and no whole model", origin.folder.string())
+        .hint("name its run, or export that with --format transformers");
+  const std::optional<EncoderOutline> outline = outline_encoder(origin.folder);
+  if (Setting* kept = setting.find("keep_layers"))
+    origin.kept_blocks = read_kept_blocks(*kept, count_blocks(origin.folder));
+  if (outline) return read_encoder(experiment, part, setting, *outline);
+  if (const Setting* outputs = setting.find("outputs"))
+    throw outputs->fault(Code::key, "'outputs' is for the head of an encoder");
+  return open_decoder(origin.folder, origin.kept_blocks);
 }
 
 std::string format_of(Experiment& experiment, Setting& named, const std::filesystem::path& folder) {
@@ -132,8 +157,22 @@ PretrainedOrigin locate_pretrained(Setting& setting, const std::filesystem::path
   }
 }
 
+Setting* main_pretrained(Experiment& experiment) {
+  Setting* of_teacher = nullptr;
+  for (Setting& model : experiment.document.at("models").entries()) {
+    Setting* named = model.is_map() ? model.find("pretrained") : nullptr;
+    if (named == nullptr) continue;
+    if (!is_stated_frozen(model)) return named;
+    if (of_teacher == nullptr) of_teacher = named;
+  }
+  return of_teacher;
+}
+
 void agree_on_tokenizer(Experiment& experiment, const std::filesystem::path& folder) {
-  Setting& block = *data_blocks(experiment)[0];
+  const std::vector<Setting*> blocks = data_blocks(experiment);
+  const auto with_words =
+      std::ranges::find_if(blocks, [](Setting* own) { return source_of_words(*own) != nullptr; });
+  Setting& block = with_words == blocks.end() ? *blocks[0] : **with_words;
   Setting* source = source_of_words(block);
   Setting* named = block.find("tokenizer");
   Preparation& agreed = experiment.agreement.fields;
@@ -162,30 +201,37 @@ void agree_on_tokenizer(Experiment& experiment, const std::filesystem::path& fol
 void read_pretrained(Experiment& experiment, Part& part, Setting& setting,
                      const std::filesystem::path& folder) {
   Setting& named = setting.at("pretrained");
-  PretrainedOrigin origin = locate_pretrained(named, folder, NeededFiles::all, experiment.agreement.revisions,
-                                              experiment.on_download);
-  Decoder decoder;
+  PretrainedOrigin& origin = part.pretrained.emplace(locate_pretrained(
+      named, folder, NeededFiles::all, experiment.agreement.revisions, experiment.on_download));
+  part.input_fields["input"] = kInputField;
+  PretrainedModel opened;
   try {
-    decoder = open_decoder(origin.folder);
+    opened = open_pretrained(experiment, part, setting);
   } catch (const Error& failure) {
     throw failure.within(fmt::format("the model '{}'", part.name)).at(named.where());
   }
-  if (!decoder.unknown_keys.empty())
+  if (!opened.unknown_keys.empty())
     experiment.warnings.push_back(
         {named.where(), fmt::format("its config.json has {}, which Baton does not know and leaves aside",
-                                    quoted_list(decoder.unknown_keys, 8))});
-  origin.outer_weights = decoder.outer_weights;
-  origin.most_tokens = decoder.shape.rotation.frequencies.empty() ? decoder.shape.context : 0;
-  part.model = std::move(decoder.model);
+                                    quoted_list(opened.unknown_keys, 8))});
+  origin.outer_weights = opened.outer_weights;
+  origin.most_tokens = opened.shape.rotation.frequencies.empty() ? opened.shape.context : 0;
+  part.model = std::move(opened.model);
   for (Operation& operation : part.model.operations) operation.where = named.where();
   if (const Setting* until = setting.find("until")) end_model_after(part.model, *until);
-  part.pretrained = origin;
-  part.input_fields["input"] = kInputField;
-
+  std::ranges::copy_if(opened.new_weights, std::inserter(origin.new_weights, origin.new_weights.end()),
+                       [&](const std::string& name) { return part.model.weights.contains(name); });
+  const bool takes_pictures = opened.shape.vocabulary == 0;
+  if (takes_pictures) return;
   const Field* tokens = experiment.objective.data.find(kInputField);
   if (tokens == nullptr || tokens->values.shape().size() != 2 || tokens->values.dtype() == DType::f32)
     throw named.fault(Code::data, "a language model takes rows of tokens as the field 'input'")
         .hint("use the source 'chat', 'text' or 'tokens'");
+  if (!origin.is_encoder && tokens->encoding.kind == Encoding::Kind::sentences)
+    throw named
+        .fault(Code::data, "a language model continues text, and does not classify the sentences of a table")
+        .hint(
+            "take an encoder such as distilbert/distilbert-base-uncased, or write the table as 'chat' data");
   if (origin.most_tokens > 0 && tokens->values.shape()[1] > origin.most_tokens)
     throw named
         .fault(Code::value, "the model has {} positions, but the data's rows have {}", origin.most_tokens,

@@ -14,9 +14,12 @@ PretrainedOrigin locate_pretrained(Setting& setting, const std::filesystem::path
                                    std::map<std::string, std::string>& revisions,
                                    const DownloadWatcher& watcher);
 
+/// The key `pretrained` of the first model that has it, where a teacher counts last. Null if none has.
+Setting* main_pretrained(Experiment& experiment);
+
 /// Before any data is read: puts the tokenizer into `experiment.agreement`, if a source needs one.
 void agree_on_tokenizer(Experiment& experiment, const std::filesystem::path& folder);
-/// Makes the part's model from its `pretrained` and `until`.
+/// Makes the part's model from its `pretrained`, `keep_layers`, `outputs` and `until`.
 void read_pretrained(Experiment& experiment, Part& part, Setting& setting,
                      const std::filesystem::path& folder);
 /// Lets a decoder take the positions of packed rows. Throws if the model would mix the samples of such a row.

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "baton/engine/platform/system.h"
+#include "baton/orchestrator/experiment/encoders.h"
 #include "baton/orchestrator/experiment/outline.h"
 #include "baton/orchestrator/experiment/owners.h"
 #include "baton/orchestrator/experiment/preparation.h"
@@ -39,7 +40,9 @@ void agree(Experiment& experiment, const std::filesystem::path& folder,
   } else if (experiment.document.find("models") != nullptr) {
     agree_with_models(experiment, folder);
   }
-  if (experiment.document.find("models") != nullptr) agree_on_tokenizer(experiment, folder);
+  if (experiment.document.find("models") == nullptr) return;
+  agree_on_tokenizer(experiment, folder);
+  agree_on_picture_size(experiment, folder);
 }
 
 }  // namespace
@@ -108,7 +111,7 @@ Experiment read_experiment(Setting document, const std::filesystem::path& folder
   deal_to_clients(experiment);
   read_training(experiment);
   read_models(experiment, folder);
-  read_objectives(experiment);
+  read_objectives(experiment, folder);
   read_placement(experiment);
   read_watch(experiment);
   read_faults(experiment);

@@ -11,13 +11,35 @@ namespace {
 
 /// Files are compared by their checksums instead, so they may move. Initial weights matter only where frozen.
 bool may_differ(const std::string& path) {
-  const Names patterns = {
-      "devices*",       "placement*",     "recovery*",        "faults*",          "anchors*",
-      "train.epochs",   "train.steps",    "data*.root",       "data.*.arrays.*",  "data*.unlabelled*",
-      "models.*.run",   "models.*.onnx",  "models.*.weights", "clients.deadline", "clients.min_clients",
-      "data*.csv",      "data*.images",   "data*.text",       "data*.tokens",     "data*.voc",
-      "data*.coco",     "data*.cifar10*", "data*.shapes.*",   "data*.chat",       "models.*.pretrained",
-      "data*.tokenizer"};
+  const Names patterns = {"devices*",
+                          "placement*",
+                          "recovery*",
+                          "faults*",
+                          "anchors*",
+                          "train.epochs",
+                          "train.steps",
+                          "data*.root",
+                          "data.*.arrays.*",
+                          "data*.unlabelled*",
+                          "models.*.run",
+                          "models.*.onnx",
+                          "models.*.weights",
+                          "clients.deadline",
+                          "clients.min_clients",
+                          "data*.csv",
+                          "data*.images",
+                          "data*.text",
+                          "data*.tokens",
+                          "data*.voc",
+                          "data*.coco",
+                          "data*.cifar10*",
+                          "data*.shapes.*",
+                          "data*.chat",
+                          "models.*.pretrained",
+                          "data*.tokenizer",
+                          "*losses.*.file",
+                          "models.*.cache.folder",
+                          "models.*.cache.keep"};
   return std::ranges::any_of(
       patterns, [&](const std::string& pattern) { return fnmatch(pattern.c_str(), path.c_str(), 0) == 0; });
 }

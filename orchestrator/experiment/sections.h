@@ -26,7 +26,7 @@ void read_data_transforms(Experiment& experiment);
 void read_training(Experiment& experiment);
 void read_models(Experiment& experiment, const std::filesystem::path& folder);
 /// Each phase's losses, frozen weights and optimizers.
-void read_objectives(Experiment& experiment);
+void read_objectives(Experiment& experiment, const std::filesystem::path& folder);
 
 void read_placement(Experiment& experiment);
 /// Early stopping, and keeping the best weights.
@@ -49,9 +49,19 @@ Setting* model_key(Experiment& experiment, Setting& phase, const Part& part, con
 /// trains.
 void read_optimizers(Experiment& experiment, Training& training, Setting& phase);
 /// The terms of a phase whose parts are joined, with those of the controls and the probes.
-void read_losses(Experiment& experiment, Phase& phase, Setting& setting);
+void read_losses(Experiment& experiment, Phase& phase, Setting& setting, const std::filesystem::path& folder);
+/// The type of the term that an experiment without `losses` has.
+std::string usual_loss(const Experiment& experiment);
+/// Once the phase's weights have their roles: refuses, or warns of, a term that would train none.
+void check_terms_train(Experiment& experiment, const Phase& phase);
+/// Whether a model may write the answers that `chat` data lacks. It needs only the document.
+bool may_have_writer(Experiment& experiment);
+/// Chooses who writes answers in each phase, and makes room for those in the rows' lengths.
+void plan_writing(Experiment& experiment);
+/// Whether an entry of `models` has `frozen: true`.
+bool is_stated_frozen(Setting& model);
 /// Marks the terms whose targets can come from a cache, and warns where one is asked for in vain.
-void plan_cache(Experiment& experiment, Phase& phase);
+void plan_cache(Experiment& experiment, Phase& phase, const std::filesystem::path& folder);
 
 /// Resolves a path against `folder` and writes it back, so that the stored experiment runs from anywhere.
 std::filesystem::path read_path(Setting& setting, const std::filesystem::path& folder);

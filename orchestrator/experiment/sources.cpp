@@ -81,6 +81,14 @@ Sources sources_of(const Experiment& experiment) {
       }
     }
   }
+  for (const Phase& phase : experiment.phases) {
+    for (const Loss& loss : phase.objective.losses) {
+      if (const auto* own = std::get_if<FileLossOptions>(&loss.options))
+        sources.checksums[fmt::format("the file of the loss '{}'{}", loss.name,
+                                      phase.name.empty() ? "" : " in " + phase.name)] =
+            checksum_text(file_checksum(own->file));
+    }
+  }
   for (const OwnedBlock& owned : experiment.owned) {
     sources.checksums["the data on " + owned.device] = checksum_text(owned.checksum);
     sources.checksums[kCodingSource + owned.device] = checksum_text(owned.coding);

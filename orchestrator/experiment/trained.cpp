@@ -18,21 +18,42 @@ std::filesystem::path weights_file(const TrainedRun& run, const std::string& mod
   return run.folder / (model + ".safetensors");
 }
 
+Checkpoint last_checkpoint(const TrainedRun& run) {
+  FolderDisk disk(run.folder / "checkpoints");
+  std::vector<Warning> ignored;
+  return CheckpointStore(disk).load(ignored).value_or(Checkpoint{});
+}
+
 bool is_stored(const TrainedRun& run, const std::string& model) {
   std::error_code ignored;
   return std::filesystem::exists(weights_file(run, model), ignored);
 }
 
-Setting read_document(const TrainedRun& run, const Names& overrides = {}) {
+void require_run_folder(const TrainedRun& run) {
   if (std::error_code ignored; !std::filesystem::exists(run.folder / "experiment.yaml", ignored)) {
     throw error(Code::usage, "{} is no run folder: it has no experiment.yaml", run.folder.string())
-        .hint("name the --out folder of a finished run");
+        .hint("name the --out folder of a run");
   }
-  for (const std::string& student : read_sources(run.folder).students) {
-    if (!is_stored(run, student))
-      throw error(Code::usage, "the run in {} has not finished: there is no {}.safetensors",
-                  run.folder.string(), student);
-  }
+}
+
+bool has_finished(const TrainedRun& run) {
+  require_run_folder(run);
+  return std::ranges::all_of(read_sources(run.folder).students,
+                             [&](const std::string& student) { return is_stored(run, student); });
+}
+
+/// Empty for a run that has finished.
+Checkpoint unfinished_state(const TrainedRun& run) {
+  if (has_finished(run)) return {};
+  Checkpoint last = last_checkpoint(run);
+  if (last.state.empty())
+    throw error(Code::usage, "the run in {} has not finished, and has no checkpoint yet",
+                run.folder.string());
+  return last;
+}
+
+Setting read_document(const TrainedRun& run, const Names& overrides = {}) {
+  require_run_folder(run);
   Setting document = load_yaml(run.folder / "experiment.yaml");
   for (Setting& model : document.at("models").entries()) {
     // The run's own weights replace all of the initial ones, unless it stored only adapters.
@@ -80,24 +101,24 @@ void check_coding(const TrainedRun& run, const Experiment& experiment) {
   }
 }
 
-Checkpoint last_checkpoint(const TrainedRun& run) {
-  FolderDisk disk(run.folder / "checkpoints");
-  std::vector<Warning> ignored;
-  return CheckpointStore(disk).load(ignored).value_or(Checkpoint{});
-}
-
-/// Gives the part the run's final weights. Returns whether some of them stayed on a device (keep_weights).
-bool take_weights(const TrainedRun& run, Part& part, const TensorMap& kept) {
-  if (!is_stored(run, part.name)) return false;
-  const std::filesystem::path file = weights_file(run, part.name);
+/// Gives the part the run's final weights, or those of `unfinished` if that is not empty. Returns whether
+/// some of them stayed on a device (keep_weights).
+bool take_weights(const TrainedRun& run, Part& part, const TensorMap& kept, const TensorMap& unfinished) {
+  if (unfinished.empty() && !is_stored(run, part.name)) return false;
+  const std::filesystem::path file =
+      unfinished.empty() ? weights_file(run, part.name) : run.folder / "checkpoints";
+  TensorMap weights = unfinished.empty() ? open_safetensors(file).tensors : TensorMap{};
   std::set<std::string> absent;
   bool is_partial = false;
   for (const auto& entry : part.model.state()) {
     const bool stayed = kept.contains(StateKey{part.prefix + entry.first, StateKey::Kind::kept}.text());
-    if (stayed || !part.model.adapters.empty()) absent.insert(entry.first);
+    // A checkpoint has only the weights that training changes.
+    if (stayed || !part.model.adapters.empty() || !unfinished.empty()) absent.insert(entry.first);
+    if (const auto found = unfinished.find(part.prefix + entry.first); found != unfinished.end())
+      weights[entry.first] = found->second;
     is_partial |= stayed;
   }
-  const TensorMap weights = open_safetensors(file).tensors;
+
   try {
     const auto initial = part.model.weights;
     assign_weights(part.model, weights, absent);
@@ -120,6 +141,17 @@ bool take_weights(const TrainedRun& run, Part& part, const TensorMap& kept) {
 }
 
 }  // namespace
+
+std::optional<int64_t> TrainedRun::unfinished_step() const {
+  const Checkpoint last = unfinished_state(*this);
+  return last.state.empty() ? std::nullopt : std::optional(last.step);
+}
+
+void TrainedRun::require_finished() const {
+  if (!has_finished(*this))
+    throw error(Code::usage, "the run in {} has not finished", folder.string())
+        .hint("finish it with --resume, or export its newest checkpoint and name that");
+}
 
 std::string TrainedRun::chosen() const {
   Setting document = read_document(*this);
@@ -182,8 +214,16 @@ Experiment TrainedRun::load_model(bool may_be_partial) const {
   if (setting == nullptr) setting = &models.at(experiment.document.at("control").text());
   if (Setting* average = setting->find("average")) setting = &models.at(average->at("of").text());
   objective.parts = {read_part(experiment, *setting, folder)};
-  for (auto& entry : objective.parts[0].model.weights) {
-    if (!is_stored(*this, name) && is_state(entry.second.role)) entry.second.role = Role::frozen;
+  const bool is_alone = models.entries().size() == 1 && experiment.document.find("control") == nullptr;
+  const std::string prefix = is_alone ? "" : name + ".";
+  const TensorMap unfinished = unfinished_state(*this).state;
+  const TensorMap stayed = kept().state;
+  for (auto& [weight_name, weight] : objective.parts[0].model.weights) {
+    const bool has_changed =
+        unfinished.empty() ? is_stored(*this, name)
+                           : unfinished.contains(prefix + weight_name) ||
+                                 stayed.contains(StateKey{prefix + weight_name, StateKey::Kind::kept}.text());
+    if (!has_changed && is_state(weight.role)) weight.role = Role::frozen;
   }
   check_sources(*this, experiment);
   // Packing is a matter of the training data, and new samples come one in a row.
@@ -192,9 +232,8 @@ Experiment TrainedRun::load_model(bool may_be_partial) const {
     objective.parts[0].input_fields.erase(kPositionField);
   }
   objective.parts[0].name = name;
-  const bool is_alone = models.entries().size() == 1 && experiment.document.find("control") == nullptr;
-  objective.parts[0].prefix = is_alone ? "" : name + ".";
-  if (take_weights(*this, objective.parts[0], kept().state) && !may_be_partial) {
+  objective.parts[0].prefix = prefix;
+  if (take_weights(*this, objective.parts[0], stayed, unfinished) && !may_be_partial) {
     throw error(Code::usage,
                 "some weights of '{}' stayed on their devices (keep_weights), so the run in {} does not have "
                 "the whole model",
@@ -220,8 +259,9 @@ Experiment TrainedRun::load_with_data(const Names& overrides, ReadOptions option
   check_sources(*this, experiment);
   check_coding(*this, experiment);
   Objective& objective = experiment.phases.back().objective;
+  const TensorMap unfinished = unfinished_state(*this).state;
   for (Part& part : objective.parts) {
-    take_weights(*this, part, checksums);
+    take_weights(*this, part, checksums, unfinished);
     part.average_of.clear();
     for (const auto& [name, value] : part.model.state())
       objective.model.weights.at(part.prefix + name).value = value;
@@ -231,12 +271,14 @@ Experiment TrainedRun::load_with_data(const Names& overrides, ReadOptions option
     // An adapter is part of no model, so only the last checkpoint has it.
     const Checkpoint last = last_checkpoint(*this);
     for (const std::string& name : loss.adapter()->weights) {
-      if ((last.step != experiment.steps() && !experiment.watch) || !last.state.contains(name))
+      const bool is_outdated = unfinished.empty() && last.step != experiment.steps() && !experiment.watch;
+      if (is_outdated || !last.state.contains(name))
         throw error(Code::data,
                     "the loss '{}' needs its adapter from the run's last checkpoint, which is gone",
                     loss.name);
       const std::string best = StateKey{name, StateKey::Kind::best}.text();
-      objective.model.weights.at(name).value = last.state.at(last.state.contains(best) ? best : name);
+      objective.model.weights.at(name).value =
+          last.state.at(unfinished.empty() && last.state.contains(best) ? best : name);
     }
   }
   for (const auto& [name, weight] : objective.model.weights)

@@ -1,4 +1,5 @@
-// A finished run's model, built again from its folder.
+// A run's model, built again from its folder. Until the run has finished, it has the weights of the newest
+// checkpoint.
 #pragma once
 
 #include <filesystem>
@@ -25,6 +26,10 @@ struct TrainedRun {
   Checkpoint kept() const;
   /// What an evaluation or a prediction with such an experiment starts from.
   Checkpoint final_state(const Experiment& experiment) const;
+  /// Nothing once the run has finished, and else the step of its newest checkpoint. Throws if it has none.
+  std::optional<int64_t> unfinished_step() const;
+  /// Throws unless it has finished. A run that builds on another needs weights that no longer change.
+  void require_finished() const;
   /// The name of the model that is meant.
   std::string chosen() const;
 };

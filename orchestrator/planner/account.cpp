@@ -50,6 +50,7 @@ class Accountant {
   using Holdings = std::map<std::string, std::set<std::string>>;
   void add_loading(const Replication& replication, Holdings& holdings);
   void add_filling();
+  void add_writing();
   void add_pipeline(const Replication& replication);
   void add_rounds();
 
@@ -184,6 +185,29 @@ void Accountant::add_filling() {
   for (int64_t block = 0; block < segment_.end; ++block)
     ++batches[RunSchedule::fill_item(segment_, block).work().graph];
   for (const auto& [graph, times] : batches) add_batches(graph, Occasion::caching, -1, times);
+}
+
+// An answer may end early, so these are bounds.
+void Accountant::add_writing() {
+  const Phase& phase = *segment_.phase;
+  const auto add_drafts = [&](const AnswerWriter& writer, int64_t drafts) {
+    const int first = segment_.writing_graphs.at(writer.part.name);
+    if (const int64_t calls = drafts * writer.reading_calls(writer.positions); calls > 0)
+      add_batches(first, Occasion::writing, -1, static_cast<double>(calls));
+    if (drafts > 0)
+      add_batches(first + 1, Occasion::writing, -1, static_cast<double>(drafts * writer.most_tokens));
+  };
+  if (phase.student_writer && !segment_.fills_cache)
+    add_drafts(*phase.student_writer,
+               static_cast<int64_t>(static_cast<double>(phase.training.steps) * phase.on_policy_share));
+  for (const Source source : kSources) {
+    const bool is_cached = source == kTraining && schedule_.filling(phase) != nullptr;
+    if (!phase.teacher_writer || is_cached != segment_.fills_cache) continue;
+    add_drafts(*phase.teacher_writer,
+               std::min<int64_t>(std::ranges::count(experiment_.data(source).lacks_answer, true),
+                                 schedule_.batching(phase, source).steps_per_epoch()));
+  }
+  for (auto& [passage, volume] : account_.passages) volume.is_bound |= passage.occasion == Occasion::writing;
 }
 
 /// A longer run is taken to go on as its beginning does.
@@ -336,9 +360,9 @@ void Accountant::add_rounds() {
 }  // namespace
 
 std::string_view to_string(Occasion occasion) {
-  constexpr auto kNames =
-      std::to_array<std::string_view>({"before the start", "first weights", "filling the cache", "training",
-                                       "averaging", "evaluation", "checkpoints", "replicas"});
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"before the start", "first weights", "filling the cache", "writing answers", "training", "averaging",
+       "evaluation", "checkpoints", "replicas"});
   return kNames.at(static_cast<size_t>(occasion));
 }
 
@@ -386,6 +410,7 @@ Account account_of(const RunSchedule& schedule,
       const Replication replication = choose_replicas(experiment, *segment->phase, deployment, offers);
       Accountant accountant(schedule, *segment, deployment, account);
       accountant.add_loading(replication, holdings);
+      accountant.add_writing();
       if (segment->fills_cache) {
         accountant.add_filling();
       } else if (experiment.clients) {

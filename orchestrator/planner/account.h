@@ -12,6 +12,7 @@ enum class Occasion : uint8_t {
   describing,
   loading,
   caching,
+  writing,
   training,
   averaging,
   evaluation,

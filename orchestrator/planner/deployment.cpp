@@ -31,6 +31,17 @@ Copies Deployment::copies_on(const Experiment& experiment, const std::string& de
           .exchange = clients->exchange};
 }
 
+std::vector<TensorValue> Deployment::address(int graph, const TensorMap& inputs) const {
+  std::vector<TensorValue> tensors;
+  for (const StageProgram& stage : stages) {
+    for (const auto& [name, value] : inputs) {
+      if (std::ranges::count(stage.graphs[graph].tensors, name, &TensorInfo::name) > 0)
+        tensors.push_back({.stage = stage.index, .micro_batch = 0, .name = name, .value = value});
+    }
+  }
+  return tensors;
+}
+
 Deployment deploy(const Segment& segment, Placement placement) {
   Deployment deployment{std::move(placement)};
   const auto count = static_cast<int>(deployment.placement.size());

@@ -36,6 +36,8 @@ struct Deployment {
   Names devices(const Names& clients = {}) const;
   /// The copies of its stages that a device holds. `device` may also name the group of clients.
   Copies copies_on(const Experiment& experiment, const std::string& device) const;
+  /// Each input for each stage that reads it in this graph, which has one micro-batch.
+  std::vector<TensorValue> address(int graph, const TensorMap& inputs) const;
 };
 
 Deployment deploy(const Segment& segment, Placement placement);

@@ -65,8 +65,12 @@ void draw(const PredictionOptions& options, const NewSamples& samples, int64_t r
 
 Names header_for(const ModelCard& card, int64_t width) {
   if (card.task == "boxes") return {"sample", "label", "probability", "xmin", "ymin", "xmax", "ymax"};
-  if (card.task != "values") return {"sample", "label", "probability"};
+  if (card.task != "values" && card.task != "labels") return {"sample", "label", "probability"};
   Names header = {"sample"};
+  if (card.has_several_labels && std::ssize(card.classes) == width) {
+    header.insert(header.end(), card.classes.begin(), card.classes.end());
+    return header;
+  }
   for (int64_t column = 0; column < width; ++column)
     header.push_back(width == 1 ? "value" : fmt::format("value_{}", column));
   return header;
@@ -100,6 +104,10 @@ std::vector<Names> write_answers(const PredictionOptions& options, const ModelCa
         for (const double edge : box.edges) rows.back().push_back(fmt::format("{:.{}f}", edge, digits));
       }
       if (!options.drawings.empty()) draw(options, samples, row, boxes);
+    } else if (card.task == "labels") {
+      rows.push_back({name});
+      for (const float logit : values)
+        rows.back().push_back(fmt::format("{:.4f}", 1 / (1 + std::exp(-logit))));
     } else if (card.task == "values") {
       rows.push_back({name});
       for (const float value : values) rows.back().push_back(fmt::format("{}", value));

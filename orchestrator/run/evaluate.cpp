@@ -5,6 +5,7 @@
 #include "baton/orchestrator/launch/descriptions.h"
 #include "baton/orchestrator/run/feeder.h"
 #include "baton/orchestrator/run/session.h"
+#include "baton/orchestrator/run/unfinished.h"
 
 namespace baton {
 namespace {
@@ -80,7 +81,9 @@ EvaluationReport evaluate_anywhere(const EvaluationOptions& options, Observer& o
   const Descriptions stored = take_stored_descriptions(run.folder, outline);
   std::optional<Experiment> experiment;
   if (outline.questions.empty()) experiment = read_with_test_data(options, stored, stop);
-  const bool is_all_here = experiment && experiment->owned.empty() && run.kept().state.empty();
+  // Answers are written by orders to agents.
+  const bool is_all_here = experiment && experiment->owned.empty() && run.kept().state.empty() &&
+                           !experiment->phases.back().teacher_writer;
   if (is_all_here) return evaluate_here(*std::move(experiment), stop);
 
   EvaluationReport result;
@@ -102,6 +105,7 @@ EvaluationReport evaluate_anywhere(const EvaluationOptions& options, Observer& o
 }  // namespace
 
 Evaluation evaluate_run(const EvaluationOptions& options, Observer& observer, const StopSource& stop) {
+  warn_if_unfinished(options.run, observer);
   const std::string name = options.run.chosen();
   const EvaluationReport report = evaluate_anywhere(options, observer, stop);
   if (!report.models.contains(name))

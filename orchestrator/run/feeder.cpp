@@ -27,7 +27,8 @@ Feeder::Feeder(const RunSchedule& schedule, const Phase& phase)
     : schedule_(schedule),
       experiment_(schedule.experiment()),
       fill_order_(phase.training.batching, false, 0),
-      prefetcher_(std::min(available_cores(), kMostLoaders)) {
+      prefetcher_(std::min(available_cores(), kMostLoaders)),
+      answers_(experiment_, phase) {
   const int64_t batch_size = phase.training.batching.batch_size;
   const int64_t clients = experiment_.clients ? std::ssize(experiment_.clients->members) : 0;
   client_orders_.resize(clients);
@@ -86,33 +87,41 @@ void Feeder::prefetch_after(const RunSchedule::Item& item) {
 }
 
 work::Batch Feeder::load(const RunSchedule::Item& item, const std::vector<StageProgram>& stages,
-                         const TargetCache* cache) {
+                         const TargetCache* cache, const std::optional<AnswerDraft>& written) {
   const Prefetcher::Batch samples = rows_of(item);
+  const bool has_writer = item.phase->teacher_writer || item.phase->student_writer;
+  if (has_writer && !written) {
+    if (std::optional<AnswerDraft> draft = answers_.draft_for(item, samples))
+      return {.draft = std::move(draft)};
+  }
   prefetcher_.request(samples);
   prefetch_after(item);
-  const TensorMap loaded = prefetcher_.take(samples);
+  TensorMap loaded = prefetcher_.take(samples);
 
   work::Batch batch{.tally = {.samples = std::ssize(samples.rows)}};
-  if (const int64_t tokens = count_tokens(*samples.data, samples.rows); tokens > 0)
-    batch.tally.sums[kTokensMetric] = static_cast<double>(tokens);
+  const int64_t tokens =
+      has_writer ? answers_.fill_in(samples, written, loaded) : count_tokens(*samples.data, samples.rows);
+  if (tokens > 0) batch.tally.sums[kTokensMetric] = static_cast<double>(tokens);
   TensorMap scales;
   for (const Loss& loss : item.phase->objective.losses) {
     // The owner of the labels counts them.
     if (!loss.item_field.empty() && !experiment_.objective.data.find(loss.item_field)->owner.empty())
       continue;
+    const Field* items = samples.data->find(loss.item_field);
     const double count = batch.tally.counts[loss.name] =
-        loss_count(loss, *samples.data, samples.rows, samples.draw);
+        items == nullptr ? loss_count(loss, *samples.data, samples.rows)
+                         : loss_count(loss, samples.part(*items, loaded, 0, std::ssize(samples.rows)));
     scales[scale_input(loss)] = loss_scale(item.weight_of(loss), count);
   }
 
   // Not defined for an input that another stage or an owner gives.
   const auto value_of = [&](const std::string& name, const Shape& shape, const MicroBatch& part) {
     const auto rows = std::span(samples.rows).subspan(part.first_sample, part.samples);
-    if (cache != nullptr && cache->has(name)) return cache->gather(name, rows);
+    if (cache != nullptr && cache->has(name)) return cache->gather(name, rows, shape);
     if (const Field* field = samples.data->find(name); field != nullptr && field->owner.empty()) {
       const Tensor values = samples.part(*field, loaded, part.first_sample, part.samples);
-      return samples.data->lengths.empty() ? values
-                                           : cut_to_length(values, shape.back(), *samples.data, rows);
+      const bool is_cut = field->is_padded() && !samples.data->lengths.empty();
+      return is_cut ? cut_to_length(values, shape.back(), *samples.data, rows) : values;
     }
     return scales.contains(name) ? scales.at(name) : Tensor();
   };

@@ -4,6 +4,7 @@
 #include "baton/engine/data/prefetcher.h"
 #include "baton/orchestrator/coordinator/work.h"
 #include "baton/orchestrator/run/target_cache.h"
+#include "baton/orchestrator/run/written_answers.h"
 
 namespace baton {
 
@@ -14,7 +15,9 @@ class Feeder {
 
   /// Waits for samples that are read from files. Those of the next items then load in the background.
   work::Batch load(const RunSchedule::Item& item, const std::vector<StageProgram>& stages,
-                   const TargetCache* cache = nullptr);
+                   const TargetCache* cache = nullptr, const std::optional<AnswerDraft>& written = {});
+
+  WrittenAnswers& answers() { return answers_; }
 
  private:
   Prefetcher::Batch rows_of(const RunSchedule::Item& item);
@@ -30,6 +33,7 @@ class Feeder {
   /// A cache is filled with the samples in their own order.
   BatchOrder fill_order_;
   Prefetcher prefetcher_;
+  WrittenAnswers answers_;
 };
 
 }  // namespace baton

@@ -12,14 +12,15 @@
 #include "baton/orchestrator/experiment/sections.h"
 #include "baton/orchestrator/records/run_folder.h"
 #include "baton/orchestrator/run/session.h"
+#include "baton/orchestrator/run/unfinished.h"
 
 namespace baton {
 namespace {
 
 /// Turns the new tokens into text as they come, and passes everything else on.
-class AnswerWriter final : public Observer {
+class AnswerPrinter final : public Observer {
  public:
-  AnswerWriter(const GenerationOptions& options, const Tokenizer& tokenizer, Ints prompt, Observer& observer)
+  AnswerPrinter(const GenerationOptions& options, const Tokenizer& tokenizer, Ints prompt, Observer& observer)
       : options_(options),
         tokenizer_(tokenizer),
         observer_(observer),
@@ -88,7 +89,7 @@ Experiment experiment_of_pretrained(const GenerationOptions& options) {
 }
 
 void check_can_generate(const Part& part) {
-  if (!part.pretrained || !is_decoder(part.model) || part.model.layers.back().name != "lm_head")
+  if (!part.pretrained || !is_whole_decoder(part.model))
     throw error(Code::usage, "the model '{}' cannot generate text", part.name)
         .hint("that takes a whole 'pretrained' language model");
 }
@@ -162,13 +163,14 @@ Answer generate_answer(const GenerationOptions& options, Observer& observer, con
   if (!is_run && options.place == GenerationOptions::Place::devices)
     throw error(Code::usage, "only a run has devices, and {} is no run folder",
                 options.source.folder.string());
+  warn_if_unfinished(options.source, observer);
   Experiment experiment = is_run ? options.source.load_model(true) : experiment_of_pretrained(options);
   for (const Warning& warning : is_run ? std::vector<Warning>() : experiment.warnings)
     observer.on_warning(warning);
   check_can_generate(experiment.objective.parts[0]);
   const ChatFormat format(chat_format_of(experiment, experiment.objective.parts[0]));
   const Completion completion = completion_of(options, format, experiment.objective.parts[0]);
-  AnswerWriter writer(options, format.tokenizer(), completion.prompt(), observer);
+  AnswerPrinter writer(options, format.tokenizer(), completion.prompt(), observer);
   if (is_run && needs_devices(options, experiment)) {
     prepare_generation(experiment, completion);
     generate_on_devices(options, std::move(experiment), writer, stop);

@@ -11,11 +11,13 @@
 #include "baton/engine/platform/system.h"
 #include "baton/engine/primitives/ops.h"
 #include "baton/engine/runtime/module.h"
+#include "baton/engine/samples/lengths.h"
 #include "baton/orchestrator/experiment/prediction.h"
 #include "baton/orchestrator/records/run_files.h"
 #include "baton/orchestrator/run/answers.h"
 #include "baton/orchestrator/run/predictor.h"
 #include "baton/orchestrator/run/session.h"
+#include "baton/orchestrator/run/unfinished.h"
 
 namespace baton {
 namespace {
@@ -102,22 +104,31 @@ TensorMap predict_tensors(const PredictionOptions& options, Predictor& predictor
   return outputs ? *outputs : apply(inputs);
 }
 
-TensorMap predict_samples(const PredictionOptions& options, Predictor& predictor, const Field& field,
+TensorMap predict_samples(const PredictionOptions& options, Predictor& predictor, const NewSamples& samples,
                           const StopSource& stop) {
+  const Field& field = samples.field;
   const std::string input = predictor.model.inputs[0];
   Shape shape = field.values.shape();
   if (const Ints turn = channel_turn(predictor.model.declared.at(input), shape); !turn.empty())
     shape = ops::permuted(shape, turn);
   prepare_for_parts(predictor.model, {{input, Tensor({DType::f32, shape}, nullptr)}});
   const Apply apply = compile(options, predictor, stop);
-  const Dataset data{{field}};
+  // A classifier that takes any length is spared the padding. Other outputs may have a row for each token.
+  const std::optional<Shape>& declared = predictor.model.declared.at(input).shape;
+  const bool is_cut = declared && declared->back() < 0 && predictor.card.task != "values";
+  const Dataset data{.fields = {field},
+                     .lengths = is_cut ? rounded_lengths(samples.lengths, shape.back()) : Ints{}};
   const Batching batching{field.samples(), options.batch_size};
   BatchOrder order(batching, false, 0);
   Prefetcher prefetcher(available_cores());
   const std::optional<TensorMap> outputs = run_in_parts(batching, [&](int64_t step) {
     const std::span<const int64_t> rows = order.rows(step);
     const Prefetcher::Batch batch{&data, {rows.begin(), rows.end()}};
-    const Tensor values = batch.part(field, prefetcher.take(batch), 0, std::ssize(rows));
+    Tensor values = batch.part(field, prefetcher.take(batch), 0, std::ssize(rows));
+    if (!data.lengths.empty()) {
+      const int64_t longest = std::ranges::max(rows, {}, [&](int64_t row) { return data.lengths[row]; });
+      values = cut_to_length(values, data.lengths[longest], data, rows);
+    }
     return apply({{input, in_declared_layout(predictor.model, input,
                                              field.pictures ? from_pictures(values) : values)}});
   });
@@ -221,6 +232,7 @@ Prediction predict(const PredictionOptions& options, Observer& observer, const S
     throw error(Code::usage, "--output must end in .csv, .npy or .safetensors, but is {}",
                 options.output.string());
   if (options.inputs.empty()) throw error(Code::usage, "a prediction needs an --input");
+  warn_if_unfinished(options.source, observer);
   Predictor predictor = load_predictor(options.source);
   const std::vector<RemoteInput> remote = remote_inputs(options.inputs);
   std::vector<std::filesystem::path> needed = predictor.files;
@@ -247,7 +259,7 @@ Prediction predict(const PredictionOptions& options, Observer& observer, const S
     outputs = predict_on_devices(options, predictor, local_inputs(options, predictor, samples), {}, none,
                                  observer, stop);
   } else if (samples) {
-    outputs = predict_samples(options, predictor, samples->field, stop);
+    outputs = predict_samples(options, predictor, *samples, stop);
   } else {
     outputs = predict_tensors(options, predictor, stop);
   }

@@ -141,7 +141,8 @@ std::optional<NewSamples> read_samples(const Predictor& predictor, const std::fi
   const Names& inputs = predictor.model.inputs;
   const auto known = inputs.size() == 1 ? predictor.card.inputs.find(inputs[0]) : predictor.card.inputs.end();
   const bool is_known = known != predictor.card.inputs.end();
-  const bool takes_table = is_known && known->second.encoding.codes_table();
+  const bool takes_table = is_known && (known->second.encoding.codes_table() ||
+                                        known->second.encoding.kind == Encoding::Kind::sentences);
   const bool holds_tensors =
       extension == ".npy" || extension.starts_with(".npz") || extension == ".safetensors";
   const bool is_table = extension == ".csv" || extension == ".tsv" || (takes_table && !holds_tensors);
@@ -169,7 +170,8 @@ std::optional<NewSamples> read_samples(const Predictor& predictor, const std::fi
     before_each_file();
     return name;
   };
-  Reading reading(options, {locate, warnings}, 0);
+  Reading reading(options, {locate, warnings}, 0,
+                  like.encoding.tokenizer ? Preparation{{kInputField, like.encoding}} : Preparation{});
   reading.skip_hint = "";
   NewSamples samples = read_new_samples(file, like, reading);
   for (const Warning& warning : warnings) observer.on_warning(warning);

@@ -111,17 +111,24 @@ void SlowWork::enter(const Phase& phase) {
 
 work::Result SlowWork::run(const work::LoadBatch& task) {
   enter(*task.item.phase);
-  // Making the cache now shows a full disk before the teacher has done any work.
-  if (task.item.fills_cache && !cache_) cache_.emplace(*scheduled_.schedule.filling(*fed_phase_), folder_);
+
   const bool uses_cache = cache_ && !task.item.fills_cache;
-  return feeder_->load(task.item, task.deployment->stages, uses_cache ? &*cache_ : nullptr);
+  return feeder_->load(task.item, task.deployment->stages, uses_cache ? &*cache_ : nullptr, task.written);
+}
+
+work::Result SlowWork::run(const work::OpenCache& task) {
+  enter(*task.filling->phase);
+  if (!cache_)
+    cache_.emplace(scheduled_.schedule, *task.filling, task.arithmetic, feeder_->answers().of_training(),
+                   folder_);
+  cache_->go_on_with(task.arithmetic);
+  return work::CacheWritten{.filled_blocks = cache_->filled(), .news = cache_->take_news()};
 }
 
 work::Result SlowWork::run(work::WriteCache& task) {
-  // The block's batch was loaded before, and that made the cache.
   BATON_CHECK(cache_ && &cache_->filling() == task.filling);
   for (const TensorValue& result : task.results) cache_->add(task.block, result);
-  return work::CacheWritten{cache_->filled()};
+  return work::CacheWritten{.filled_blocks = cache_->filled(), .news = cache_->take_news()};
 }
 
 work::Result SlowWork::run(const work::Hash& task) {

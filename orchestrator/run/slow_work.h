@@ -24,6 +24,7 @@ class SlowWork {
 
   // Data.
   work::Result run(const work::LoadBatch& task);
+  work::Result run(const work::OpenCache& task);
   work::Result run(work::WriteCache& task);
 
   // Arithmetic.

@@ -1,40 +1,48 @@
 #include "baton/orchestrator/run/target_cache.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-#include <cstring>
 #include "baton/engine/base/units.h"
-#include "baton/engine/platform/system.h"
+#include "baton/engine/formats/spool.h"
 
 namespace baton {
+namespace {
 
-TargetCache::TargetCache(const Segment& filling, const std::filesystem::path& folder) : filling_(filling) {
-  const Graph& graph = filling.graphs[0];
-  size_t bytes = 0;
-  for (const Output& output : graph.outputs) {
-    TensorType row = graph.type(output.tensor);
-    row.shape.at(0) = 1;
-    if (columns_.try_emplace(output.name, Column{row, bytes}).second)
-      bytes += row.bytes() * filling.phase->training.batching.samples;
+Tensor room_for_targets(size_t bytes, bool spills, const std::filesystem::path& folder) {
+  const TensorType type{DType::u8, {static_cast<int64_t>(bytes)}};
+  if (!spills) return Tensor(type);
+  const Spool disk(folder, 0);
+  disk.limit_overflow(0);
+  try {
+    return disk.allocate(type);
+  } catch (const Error& failure) {
+    throw failure.within(fmt::format("cannot keep a cache of {}", format_bytes(static_cast<double>(bytes))))
+        .hint("make room, and go on with --resume");
   }
-  if (!filling.phase->cache_spills) {
-    memory_ = Tensor({DType::u8, {static_cast<int64_t>(bytes)}});
-    return;
-  }
-  std::string name = folder / "cache-XXXXXX";
-  descriptor_ = mkostemp(name.data(), O_CLOEXEC);
-  // A file without a name goes away with the process, however that ends.
-  if (descriptor_ >= 0) unlink(name.c_str());
-  const int failure = descriptor_ < 0 ? errno : posix_fallocate(descriptor_, 0, static_cast<off_t>(bytes));
-  if (failure == 0) return;
-  if (descriptor_ >= 0) close(descriptor_);
-  throw error(Code::write, "cannot keep a cache of {} in {}: {}", format_bytes(static_cast<double>(bytes)),
-              folder.string(), std::generic_category().message(failure))
-      .hint("make room, and go on with --resume");
 }
 
-TargetCache::~TargetCache() {
-  if (descriptor_ >= 0) close(descriptor_);
+}  // namespace
+
+TargetCache::TargetCache(const RunSchedule& schedule, const Segment& filling, std::string arithmetic,
+                         WrittenAnswers::Answers& answers, const std::filesystem::path& folder)
+    : filling_(filling),
+      layout_(filling.phase->objective),
+      arithmetic_(std::move(arithmetic)),
+      answers_(answers),
+      kept_file_(kept_cache_file(schedule.experiment(), filling, arithmetic_)) {
+  const bool spills = filling.phase->cache.spills;
+  std::optional<KeptCache> kept =
+      kept_file_.empty() ? std::nullopt : open_kept_cache(kept_file_, layout_.bytes);
+  if (!kept) {
+    bytes_ = room_for_targets(layout_.bytes, spills, folder);
+    return;
+  }
+  bytes_ = spills ? kept->targets : kept->targets.moved_to(nullptr);
+  answers_ = std::move(kept->answers);
+  filled_ = filling.end;
+  news_ = fmt::format("The teacher's outputs come from an earlier run: {}", kept_file_.string());
+}
+
+void TargetCache::go_on_with(const std::string& arithmetic) {
+  if (arithmetic != arithmetic_) kept_file_.clear();
 }
 
 void TargetCache::add(int64_t block, const TensorValue& result) {
@@ -45,41 +53,44 @@ void TargetCache::add(int64_t block, const TensorValue& result) {
   const Graph& graph = graph_of(block);
   if (result.micro_batch < 0 || result.micro_batch >= graph.micro_batches()) return;
   const MicroBatch part = locate_micro_batch(graph.lanes, result.micro_batch);
-  const Column& column = columns_.at(result.name);
-  const auto bytes = result.value.bytes();
-  if (bytes.size() != column.row.bytes() * part.samples) return;
+  const auto is_this = [&](const Output& output) {
+    return output.name == result.name && graph.tensors[output.tensor].lane == part.lane &&
+           graph.type(output.tensor) == result.value.type();
+  };
+  if (std::ranges::none_of(graph.outputs, is_this)) return;
   const int64_t first = filling_.phase->training.batching.first_sample(block + 1) + part.first_sample;
-  const size_t offset = column.offset + (first * column.row.bytes());
-  if (memory_.defined()) {
-    std::memcpy(memory_.data() + offset, bytes.data(), bytes.size());
-  } else if (pwrite(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset)) !=
-             std::ssize(bytes)) {
-    throw error(Code::write, "cannot write the cache: {}", errno_text());
+  for (int64_t row = 0; row < part.samples; ++row) {
+    const CacheLayout::Place place = layout_.place_of(layout_.columns.at(result.name), first + row);
+    const std::span<const std::byte> bytes = result.value.rows(row, 1).bytes();
+    BATON_CHECK(place.bytes <= bytes.size());
+    bytes_.write(place.offset, bytes.first(place.bytes));
   }
   arrived_[block].emplace(result.micro_batch, result.name);
   // Blocks arrive in any order, and `filled_` passes one only when all its tensors are there.
-  while (!is_full()) {
-    const size_t expected = columns_.size() * graph_of(filled_).micro_batches();
-    if (arrived_[filled_].size() != expected) break;
-    arrived_.erase(filled_);
-    ++filled_;
+  while (!is_full() && arrived_[filled_].size() == layout_.columns.size() * graph_of(filled_).micro_batches())
+    arrived_.erase(filled_++);
+  if (is_full() && !kept_file_.empty()) keep();
+}
+
+void TargetCache::keep() {
+  try {
+    write_kept_cache(kept_file_, {.targets = bytes_, .answers = answers_},
+                     filling_.phase->cache.folder_bytes);
+    news_ = fmt::format("The teacher's outputs, {}, are kept for other runs: {}",
+                        format_bytes(static_cast<double>(layout_.bytes)), kept_file_.string());
+  } catch (const Error& failure) {
+    news_ = fmt::format("warning: the teacher's outputs are not kept for other runs: {}", failure.what());
   }
 }
 
-Tensor TargetCache::gather(const std::string& name, std::span<const int64_t> rows) const {
-  const Column& column = columns_.at(name);
-  TensorType type = column.row;
-  type.shape[0] = std::ssize(rows);
-  Tensor batch(type);
-  const size_t bytes = column.row.bytes();
-  for (size_t i = 0; i < rows.size(); ++i) {
-    const size_t offset = column.offset + (rows[i] * bytes);
-    if (memory_.defined()) {
-      std::memcpy(batch.data() + (i * bytes), memory_.data() + offset, bytes);
-    } else if (pread(descriptor_, batch.data() + (i * bytes), bytes, static_cast<off_t>(offset)) !=
-               static_cast<ssize_t>(bytes)) {
-      throw error(Code::write, "cannot read the cache back: {}", errno_text());
-    }
+Tensor TargetCache::gather(const std::string& name, std::span<const int64_t> rows, const Shape& shape) const {
+  const CacheLayout::Column& column = layout_.columns.at(name);
+  const Tensor batch = Tensor::zeros({column.row.dtype, shape});
+  for (int64_t index = 0; index < std::ssize(rows); ++index) {
+    const CacheLayout::Place place = layout_.place_of(column, rows[index]);
+    const std::span<std::byte> out = batch.rows(index, 1).bytes();
+    BATON_CHECK(place.bytes <= out.size());
+    bytes_.read(place.offset, out.first(place.bytes));
   }
   return batch;
 }

@@ -224,6 +224,8 @@ class Replay {
   Experiment local_experiment(const Placement& placement) const {
     Experiment experiment = *experiment_;
     experiment.faults.clear();
+    // The teacher is replayed too.
+    for (Phase& phase : experiment.phases) phase.cache.folder.clear();
     if (!experiment.clients) experiment.recovery.checkpoint_every = newest_.step;
     if (!experiment.clients) {
       experiment.placement = placement;

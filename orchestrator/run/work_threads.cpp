@@ -90,6 +90,7 @@ void WorkThreads::start(work::Request request) {
                  [&](work::Compare& task) { run_on(planning_, task); },
                  [&](work::Hash& task) { run_on(planning_, task); },
                  [&](work::LoadBatch& task) { run_on(data_, task); },
+                 [&](work::OpenCache& task) { run_on(data_, task); },
                  [&](work::WriteCache& task) { run_on(data_, task); },
                  [&](work::Average& task) { run_on(data_, task); },
                  [&](work::Bind& task) {

@@ -9,6 +9,8 @@ namespace {
 
 /// Those of the rows that the client takes its batches from. Empty if they are not known.
 Ints row_lengths(const Experiment& experiment, Source source, int client) {
+  // The parties of a vertical split take only their common rows, in another order.
+  if (!experiment.clients && experiment.owned.size() > 1) return {};
   if (!experiment.owned.empty()) return experiment.owned.at(std::max(client, 0)).lengths.at(source);
   const Dataset& data = experiment.data(source);
   if (data.lengths.empty()) return {};
@@ -21,11 +23,9 @@ Ints row_lengths(const Experiment& experiment, Source source, int client) {
 
 }  // namespace
 
-BatchLengths::BatchLengths(const Experiment& experiment, const Phase& phase, Source source)
+BatchLengths::BatchLengths(const Experiment& experiment, const Phase& phase, Source source, bool fills_cache)
     : batch_size_(phase.training.batching.batch_size) {
-  // A cache of targets has one shape for all samples.
-  if (std::ranges::any_of(phase.objective.losses, &Loss::is_cached)) return;
-  const bool trains = source == kTraining;
+  const bool trains = source == kTraining && !fills_cache;
   const int clients = experiment.clients ? static_cast<int>(experiment.clients->members.size()) : 0;
   // Clients that divide each batch all take the length of the whole, as one device would.
   const bool has_one_order = clients == 0 || (trains && experiment.clients->divide_batches);
@@ -38,7 +38,7 @@ BatchLengths::BatchLengths(const Experiment& experiment, const Phase& phase, Sou
     all.insert(all.end(), lengths[client].begin(), lengths[client].end());
   }
   if (all.empty() || std::ssize(all) != experiment.data(source).samples()) return;
-  buckets_ = choose_buckets(all, rows_in_batch, trains ? 4 : 2);
+  buckets_ = choose_buckets(all, rows_in_batch, source == kTraining ? 4 : 2);
   for (const auto& [client, own] : lengths) {
     const Batching batching{std::ssize(own), rows_in_batch};
     BatchOrder order(batching, trains && phase.training.shuffle,

@@ -10,7 +10,8 @@ class BatchLengths {
   /// Every batch keeps the fields' own width, which is written as 0.
   BatchLengths() = default;
   /// It follows the order in which the orchestrator, or an owner, takes the rows.
-  BatchLengths(const Experiment& experiment, const Phase& phase, Source source);
+  /// A cache is filled with the training samples once, in their own order.
+  BatchLengths(const Experiment& experiment, const Phase& phase, Source source, bool fills_cache = false);
 
   /// Those that a batch of this size may have, the longest first. A short last batch takes only that one.
   std::span<const int64_t> buckets(int64_t samples) const {

@@ -25,6 +25,13 @@ void refuse_lone_batch_norm(const Model& model, const Graph& step) {
   }
 }
 
+/// The writer may be null.
+void add_writing_graphs(Segment& segment, const AnswerWriter* writer) {
+  if (writer == nullptr) return;
+  segment.writing_graphs[writer->part.name] = static_cast<int>(segment.graphs.size());
+  for (Graph& graph : writer->build_graphs()) segment.graphs.push_back(std::move(graph));
+}
+
 /// Which of a client's `batches` of an epoch falls on this step, from 1; 0 for none. Without a `lead` they
 /// come first. With one they are evenly apart, and early by that share of their distance.
 int64_t batch_of_client(const Batching& most, int64_t step, int64_t batches, std::optional<double> lead) {
@@ -53,6 +60,7 @@ int Segment::graph_for(Source source, int client, int64_t number, int64_t sample
 
 double RunSchedule::Item::weight_of(const Loss& loss) const {
   if (!trains()) return loss.weight;
+  if (skips(loss)) return 0;
   return loss.weight_at(static_cast<double>(batch) /
                         static_cast<double>(phase->training.batching.steps_per_epoch()));
 }
@@ -117,7 +125,10 @@ int64_t RunSchedule::round_steps(const Phase& phase) const {
 }
 
 int64_t RunSchedule::period(const Phase& phase) const {
-  return ceil_div(phase.training.batching.steps_per_epoch(), round_steps(phase)) * round_steps(phase);
+  const Training& training = phase.training;
+  const int64_t steps =
+      training.evaluate_every > 0 ? training.evaluate_every : training.batching.steps_per_epoch();
+  return experiment_.clients ? ceil_div(steps, round_steps(phase)) * round_steps(phase) : steps;
 }
 
 void RunSchedule::add_phase(const Phase& phase) {
@@ -132,7 +143,9 @@ void RunSchedule::add_phase(const Phase& phase) {
               .end = first + steps_of(phase) + (evaluations * test.steps_per_epoch())});
   if (trains_) add_graphs(segment, kTraining);
   add_graphs(segment, evaluated_);
+  if (purpose_ != Purpose::prediction) add_writing_graphs(segment, phase.teacher_writer.get());
   if (!trains_) return;
+  add_writing_graphs(segment, phase.student_writer.get());
   refuse_lone_batch_norm(objective.model, segment.graphs[0]);
   if (phase.students.empty() ||
       std::ranges::count(segment.graphs[0].outputs, OutputKind::gradient, &Output::kind) == 0) {
@@ -142,8 +155,11 @@ void RunSchedule::add_phase(const Phase& phase) {
   }
   if (std::ranges::none_of(objective.losses, &Loss::is_cached)) return;
   const int64_t blocks = training.batching.steps_per_epoch();
-  add_graphs(fillings_.emplace_back(Segment{.phase = &phase, .fills_cache = true, .end = blocks}), kTest,
-             training.batching, blocks);
+  Segment& filling = fillings_.emplace_back(Segment{.phase = &phase, .fills_cache = true, .end = blocks});
+  // Its orders are like those of an evaluation.
+  filling.lengths[kTest] = {experiment_, phase, kTraining, /*fills_cache=*/true};
+  add_graphs(filling, kTest, training.batching, blocks);
+  add_writing_graphs(filling, phase.teacher_writer.get());
 }
 
 const Segment& RunSchedule::segment_at(int64_t sequence) const {
@@ -157,7 +173,7 @@ const Segment* RunSchedule::filling(const Phase& phase) const {
 
 RunSchedule::Item RunSchedule::fill_item(const Segment& filling, int64_t block) {
   const int graph =
-      filling.graph_index.at({Mode::evaluation, filling.phase->training.batching.size_of(block + 1)});
+      filling.graph_for(kTest, -1, block + 1, filling.phase->training.batching.size_of(block + 1));
   return {.order = {.sequence = block, .work = RunBatch{.graph = graph}},
           .phase = filling.phase,
           .batch = block + 1,

@@ -26,6 +26,8 @@ struct Segment {
   std::vector<Graph> graphs;
   std::map<BatchShape, int> graph_index;
   BySource<BatchLengths> lengths;
+  /// For each model that writes answers: the place of the first of its two graphs.
+  std::map<std::string, int> writing_graphs;
   /// Its orders in the schedule. Those that fill a cache are numbered apart, by block.
   int64_t first = 0;
   int64_t end = 0;
@@ -58,6 +60,9 @@ class RunSchedule {
 
     const RunBatch& work() const { return std::get<RunBatch>(order.work); }
     bool trains() const { return work().update.has_value(); }
+    bool is_on_policy() const { return trains() && phase->is_on_policy(batch); }
+    /// Whether the term has no part in it. What the student has written itself is no truth to learn.
+    bool skips(const Loss& loss) const { return is_on_policy() && loss.is_supervised(); }
     /// What a term is multiplied by, with its ramp.
     double weight_of(const Loss& loss) const;
   };
@@ -120,8 +125,8 @@ class RunSchedule {
   void add_graphs(Segment& segment, Source source) const;
   void add_graphs(Segment& segment, Source source, const Batching& batching, int64_t last) const;
   Graph build_graph(const Segment& segment, const BatchShape& shape) const;
-  /// The steps from one evaluation to the next: an epoch, and with clients the rest of the round that ends
-  /// it.
+  /// The steps from one evaluation to the next: an epoch or `eval_every`, and with clients the rest of the
+  /// round that ends it.
   int64_t period(const Phase& phase) const;
   int64_t steps_of(const Phase& phase) const { return trains_ ? phase.training.steps : 0; }
 

@@ -166,9 +166,8 @@ class AcrossDevices(LanguageBench):
         self.assertEqual(self.losses("short"), self.losses("long"))
         hidden = "--set=losses=[{type: mse, prediction: net.model.layers.0, target: teacher.model.layers.1}]"
         self.baton("check", "e.yaml", teacher[0], hidden)
-        self.assertIn(
-            "whole 'sequence_length'", self.baton("check", "e.yaml", *teacher, "--set=models.teacher.cache=true")
-        )
+        self.train("cached", *teacher, "--set=models.teacher.cache=true")
+        self.assert_near(self.losses("cached"), self.losses("short"), 1e-6)
         tiny.write_model(self.folder / "first", "llama")
         tiny.write_tokenizer(self.folder / "first", "smollm", "{{ raise_exception('the teacher') }}")
         teacher_first = "--set=models={teacher: {pretrained: first, frozen: true}, net: {pretrained: model}}"

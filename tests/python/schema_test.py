@@ -6,6 +6,7 @@ import unittest
 
 import jsonschema
 import yaml
+from language import tiny
 from support import EXPERIMENT, ROOT, Workbench
 
 UNKNOWN = "zzzzzzzzzzzz"
@@ -15,6 +16,12 @@ CLIENTS = {
     "devices": {"clients": {"count": 2}},
     "placement": [{"device": "clients"}],
     "clients": {"scheme": "data_parallel"},
+}
+PROMPTED = {
+    "data": {"train": {"chat": "prompts.jsonl"}},
+    "models": {"teacher": {"pretrained": "model", "frozen": True}, "net": {"pretrained": "model"}},
+    "losses": [{"type": "kd", "top_k": 2}],
+    "placement": None,
 }
 SOURCES = ["arrays", "coco", "images", "voc", "csv", "text", "tokens", "cifar10", "cifar100"]
 # For each definition: the paths at which the parser reads it, each with the settings that get it there.
@@ -29,6 +36,8 @@ PLACES = {
     "model": [("models.net", {}), ("models.mean", {"models.mean.average.of": "net"})],
     "lora": [("models.net.lora", {})],
     "cache": [("models.teacher.cache", TEACHER)],
+    "answers": [("models.teacher.answers", PROMPTED)],
+    "on_policy": [("losses.0.on_policy", {"losses": [{"type": "kd"}]})],
     "average": [("models.mean.average", {})],
     "init": [("models.net.init", {})],
     "layer": [("models.net.layers.0", {"models.net.layers.0": {}})],
@@ -70,6 +79,8 @@ class Schema(Workbench):
     def setUp(self):
         super().setUp()
         self.schema = json.loads(self.baton("schema"))
+        tiny.write_model(self.folder / "model", "llama")
+        (self.folder / "prompts.jsonl").write_text('{"prompt": "why"}')
         (self.folder / "tokenizer.json").write_text('{"model": {"vocab": {"a": 0}, "merges": []}}')
 
     def offered(self, settings):

@@ -71,6 +71,7 @@ def differences_from_account(account, run):
 class Workbench(unittest.TestCase):
     def setUp(self):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        os.environ["XDG_CACHE_HOME"] = self.enterContext(tempfile.TemporaryDirectory())
         rng = random.Random(1)
         kinds = ['"<script>""&"', "</script><!--", "plain"]
         rows = [f"{i % 3 + rng.gauss(0, 0.4):.3f},{i},{kinds[i % 3]}\n" for i in range(320)]

@@ -46,6 +46,8 @@ void write_decoder(const Scratch& scratch) {
                         "\n",
                         std::string(line == 3 ? 30 : 1 + line, 'a'));
   scratch.write("chat.jsonl", chat);
+  scratch.write("prompts.jsonl",
+                chat + R"({"prompt": "ab"})" + "\n" + R"({"prompt": "cccccccccccccccccca"})");
 }
 
 Experiment as_generation(Experiment experiment) {

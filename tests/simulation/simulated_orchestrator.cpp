@@ -16,6 +16,7 @@ std::string thread_for(const work::Task& task) {
       Overloaded{[](const work::Pool&) { return "planning"; }, [](const work::Place&) { return "planning"; },
                  [](const work::Compare&) { return "planning"; },
                  [](const work::Hash&) { return "planning"; }, [](const work::LoadBatch&) { return "data"; },
+                 [](const work::OpenCache&) { return "data"; },
                  [](const work::WriteCache&) { return "data"; }, [](const work::Average&) { return "data"; },
                  [](const auto&) { return "disk"; }},
       task);

@@ -35,6 +35,14 @@ Feature with_decoder(const std::string& name, Promise promise, Names more) {
   return {name, std::move(more), promise};
 }
 
+Feature with_teacher(const std::string& name, Names more) {
+  more.insert(more.begin(), {"models.teacher={pretrained: decoder, frozen: true}", "models.net.keep_layers=1",
+                             "losses=[{type: kd, top_k: 2}]", "train.epochs=2",
+                             "placement=[{device: a, model: teacher, until: model.layers.0}, {device: b, "
+                             "model: teacher}, {device: c, model: net}]"});
+  return with_decoder(name, Promise::same_bits, std::move(more));
+}
+
 const std::vector<Feature>& features() {
   static const std::vector<Feature> all = {
       {"the planner's cuts", {"recovery.checkpoint_every=1"}},
@@ -69,6 +77,16 @@ const std::vector<Feature>& features() {
       with_decoder("an owner's chat in buckets", Promise::same_bits,
                    {"data.device=a", "data.send=[label]",
                     "placement=[{device: a, until: model.layers.0}, {device: b}]"}),
+      {"mixup, and evaluations between epochs",
+       {"train.mixup=0.5", "train.eval_every=2", "recovery.checkpoint_every=3", kThreeStages}},
+      with_teacher("a student on policy", {"losses.0.on_policy={max_tokens: 3}"}),
+      with_teacher("a teacher's answers", {"data.train.chat=prompts.jsonl",
+                                           "models.teacher.answers={max_tokens: 3, temperature: 1}"}),
+      with_teacher("a teacher's answers in the cache",
+                   {"data.train.chat=prompts.jsonl", "models.teacher.answers={max_tokens: 2}",
+                    "models.teacher.cache={keep: false}"}),
+      with_teacher("a kept cache", {"data.train.chat=prompts.jsonl", "models.teacher.answers={max_tokens: 2}",
+                                    "models.teacher.cache={folder: kept}"}),
       with_decoder("generating text", Promise::same_tokens, {}),
       with_decoder("generating text across cuts", Promise::same_tokens,
                    {"placement=[{device: a, until: model.layers.0}, {device: b, until: model.layers.1}, "

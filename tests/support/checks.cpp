@@ -104,6 +104,8 @@ Scratch::Scratch() {
   std::string name = std::filesystem::temp_directory_path() / "baton-test-XXXXXX";
   BATON_CHECK(mkdtemp(name.data()) != nullptr);
   path_ = name;
+  // No test may find what another has kept, nor leave anything in the user's cache.
+  setenv("XDG_CACHE_HOME", (path_ / "user-cache").c_str(), 1);
 }
 
 Scratch::~Scratch() {

@@ -7,12 +7,18 @@ namespace baton {
 
 class BatchQueue {
  public:
-  explicit BatchQueue(const ModeContext& context)
-      : outbox_(context.run.outbox), deployment_(context.deployment) {}
+  explicit BatchQueue(const ModeContext& context) : context_(context) {}
 
   /// Has the item's samples loaded, unless that has begun already. Returns whether they are here.
   bool request(const RunSchedule::Item& item);
-  /// Only once request() has returned true.
+  /// The same for the item whose order is the next to go out. It also has the devices write any answers that
+  /// the
+  /// batch still lacks, with the weights as all earlier orders leave them.
+  bool prepare(const RunSchedule::Item& item);
+  bool is_writing() const { return open_calls_ > 0; }
+  /// Returns false unless the order was one of those.
+  bool complete(const Ticket& ticket);
+  /// Only once prepare() has returned true or, where no answers are written, request().
   work::Batch pop(const RunSchedule::Item& item);
   /// Returns false if the answer is to none of its requests. Throws what loading threw, since a data file can
   /// break while the run reads it.
@@ -23,8 +29,10 @@ class BatchQueue {
   using Key = std::pair<int64_t, int>;
   static Key key_of(const RunSchedule::Item& item) { return {item.order.sequence, item.client}; }
 
-  Outbox& outbox_;
-  std::shared_ptr<const Deployment> deployment_;
+  void issue(const RunSchedule::Item& item, const AnswerDraft& draft, const AnswerDraft::Call& call);
+
+  ModeContext context_;
+  int64_t open_calls_ = 0;
   std::map<work::Id, Key> loading_;
   /// Nothing while it loads.
   std::map<Key, std::optional<work::Batch>> batches_;

@@ -8,8 +8,7 @@ namespace baton {
 
 class CacheFill final : public WorkMode {
  public:
-  explicit CacheFill(const ModeContext& context)
-      : context_(context), cache_(context.run.cache), batches_(context), next_block_(cache_.filled_blocks) {}
+  explicit CacheFill(const ModeContext& context);
 
   Status advance(bool is_draining) override;
   void complete(Ticket ticket) override;
@@ -21,6 +20,7 @@ class CacheFill final : public WorkMode {
   CacheLevel& cache_;
   BatchQueue batches_;
   int64_t next_block_;
+  work::Id opening_;
   std::set<work::Id> writes_;
 };
 

@@ -17,16 +17,8 @@ WorkMode::Status Generating::advance(bool is_draining) {
 
 void Generating::issue(int64_t index) {
   const Completion::Call call = completion_.call(index);
-  std::vector<TensorValue> tensors;
-  for (const StageProgram& stage : context_.deployment->stages) {
-    const auto& read = stage.graphs[call.graph].tensors;
-    for (const auto& [name, value] : call.inputs) {
-      if (std::ranges::count(read, name, &TensorInfo::name) > 0)
-        tensors.push_back({.stage = stage.index, .micro_batch = 0, .name = name, .value = value});
-    }
-  }
   context_.dispatcher.issue({.work = RunBatch{.graph = call.graph, .source = kTest}}, {.item = index},
-                            std::move(tensors));
+                            context_.deployment->address(call.graph, call.inputs));
 }
 
 std::optional<std::string> Generating::objection(const TensorValue& result) const {

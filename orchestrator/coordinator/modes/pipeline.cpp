@@ -26,6 +26,7 @@ Pipeline::Pipeline(const ModeContext& context)
 }
 
 void Pipeline::complete(Ticket ticket) {
+  if (batches_.complete(ticket)) return;
   const RunSchedule::Item item = run_.schedule.at(ticket.item);
   if (ticket.work.is_detailed) run_.outbox.report(ticket.work);
   // Only the first graph, which is that of a full batch, has a forecast to compare with.
@@ -57,7 +58,8 @@ WorkMode::Status Pipeline::advance(bool is_draining) {
   run_.progress.start(run_.outbox.now_ms());
   const Status status = issue_orders(is_draining);
 
-  const bool is_idle = run_.progress.done() == next_item_ && run_.state.expected_count() == 0;
+  const bool is_idle =
+      run_.progress.done() == next_item_ && run_.state.expected_count() == 0 && !batches_.is_writing();
   if (!is_idle) return status;
   if (is_draining && (is_covered() || run_.has_trained(segment_))) return Status::over;
   // With nothing out on the devices, it waits for a batch, or early stopping waits for the disk.
@@ -94,7 +96,7 @@ WorkMode::Status Pipeline::issue_orders(bool is_draining) {
     if (is_draining && is_covered()) break;
     RunSchedule::Item item = run_.schedule.at(next_item_);
     if (item.order.step > run_.faults.last_step_before_fault()) break;
-    if (!batches_.request(item)) return Status::held_up;
+    if (!batches_.prepare(item)) return batches_.is_writing() ? Status::devices_work : Status::held_up;
     if (wants_snapshot(item, is_draining)) {
       if (run_.state.expected_count() >= size_t{kMostSnapshotsUnderWay}) break;
       item.order.snapshot = true;
