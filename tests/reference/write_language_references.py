@@ -48,9 +48,9 @@ def train(model, tokenizer, conversations, optimizer, batch_size=4, steps=10):
     return losses
 
 
-def greedy(model, prompt, count, end):
+def greedy(model, prompt, count, end, **more):
     ids = torch.tensor([prompt])
-    options = {"max_new_tokens": count, "do_sample": False, "eos_token_id": end, "pad_token_id": end}
+    options = {"max_new_tokens": count, "do_sample": False, "eos_token_id": end, "pad_token_id": end} | more
     return model.generate(input_ids=ids, attention_mask=torch.ones_like(ids), **options)[0, len(prompt) :].tolist()
 
 
