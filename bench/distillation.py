@@ -55,7 +55,7 @@ def speed(teacher: Path) -> None:
         "the teacher alone": ["models.student.layers=[global_avg_pool, {type: dense, units: 10}]"],
         "the student alone": ["losses=[cross_entropy]"],
         "both, on two agents": [],
-        "with the cache": ["models.teacher.cache=true"],
+        "with the cache": ["models.teacher.cache={keep: false}"],
     }
     rounds = [{name: run(FEW, [*common, *more])["samples_per_s"] for name, more in cases.items()} for _ in range(3)]
     print("| run | samples/s |\n| --- | --- |")
