@@ -19,7 +19,7 @@ VARIANTS = {
     "top 32": [SLOW_LINK],
     # At 192 KiB a token, these would not pass the slow link in a week.
     "all logits": ["losses.0.top_k=0"],
-    "on policy": [SLOW_LINK, "losses.0.on_policy={share: 0.25, max_tokens: 24}", "losses.0.divergence=jsd"],
+    "on policy": [SLOW_LINK, "losses.0.on_policy={share: 0.25, max_tokens: 24}"],
 }
 HELD_OUT = 96
 

@@ -78,6 +78,9 @@ BatchFeeder::Batch BatchFeeder::feed(const Order& order) {
   for (const auto& [place, loss] : feeding_.terms) {
     const double count = loss_count(loss, data, chosen.rows, chosen.draw);
     batch.counts[count_metric(loss)] = count;
+    if (loss.counts_class_weights())
+      batch.counts[count_metric(loss.unweighted())] =
+          loss_count(loss.unweighted(), data, chosen.rows, chosen.draw);
     scales[scale_input(loss)] = loss_scale(work.weights.at(place), count);
   }
   if (!data.lengths.empty())

@@ -134,6 +134,13 @@ std::vector<TensorName> Loss::tensors() const {
   return names;
 }
 
+Loss Loss::unweighted() const {
+  Loss plain = *this;
+  if (counts_class_weights()) plain.name += "/items";
+  plain.class_weights.clear();
+  return plain;
+}
+
 bool Loss::has_absolute_error() const {
   return traits().regresses && is_supervised() &&
          (takes_labels || (adapter() == nullptr && item_field.empty()));
@@ -218,8 +225,7 @@ std::map<std::string, Value> score_sums(const Loss& loss, const LossInputs& inpu
         as_floats(ops::equal(predicted_classes(loss, inputs), right_answers(loss, inputs.target)));
   if (loss.scored_top() > 0)
     values["in_top"] = inputs.head.values ? inputs.head.in_top : in_top(loss, prediction, inputs.target[0]);
-  if (loss.counts_class_weights())
-    values["items"] = ops::expand(ops::scalar(prediction, 1), values["correct"].shape());
+
   if (loss.has_absolute_error())
     values["absolute_error"] =
         ops::abs(prediction - ops::reshape(as_floats(inputs.target[0]), prediction.shape()));

@@ -240,6 +240,9 @@ struct Loss {
   bool counts_class_weights() const {
     return kind == Kind::cross_entropy && takes_labels && !class_weights.empty();
   }
+  /// The term whose count is the number of items, by which its accuracy is divided. If that count is another,
+  /// it has another name.
+  Loss unweighted() const;
   bool has_absolute_error() const;
   /// The k of its top-k accuracy in evaluation; 0 if it has none.
   int64_t scored_top() const;
@@ -300,8 +303,8 @@ struct LossInputs {
 /// A scalar.
 Value loss_sum(const Loss& loss, const LossInputs& inputs);
 
-/// The scalars that score a term in evaluation, as far as they apply: "correct", "in_top",
-/// "absolute_error" and, if the term's count is not their number, "items". An answer is right if it is the
+/// The scalars that score a term in evaluation, as far as they apply: "correct", "in_top" and
+/// "absolute_error". An answer is right if it is the
 /// label or, for a target of scores, the target's own.
 std::map<std::string, Value> score_sums(const Loss& loss, const LossInputs& inputs);
 /// Floats: for each item its label, its answer and any listed scores or, for each picture, the found boxes

@@ -13,16 +13,16 @@ namespace {
 /// The steps of each row that one call reads of the prompts.
 constexpr int64_t kReadSteps = 16;
 
-/// The first token at which the probabilities add up to more than the row's chance.
+/// The first token at which the probabilities add up to more than the row's random number.
 Value drawn_tokens(const AnswerWriter& writer, const Value& all_logits) {
   const int64_t classes = std::min(writer.tokens, all_logits.dim(-1));
   const Value logits =
       ops::narrow(ops::reshape(all_logits, {writer.rows, all_logits.dim(-1)}), 1, 0, classes);
   if (writer.temperature == 0) return ops::arg_max(logits, 1);
   const Value sums = ops::cumulative_sum(ops::softmax(logits / writer.temperature, 1), 1, false);
-  const Value chances = logits.builder().input(kChancesInput, {DType::f32, {writer.rows, 1}});
+  const Value draws = logits.builder().input(kDrawsInput, {DType::f32, {writer.rows, 1}});
   // Rounding leaves the last sum a little off 1.
-  return ops::arg_max(as_floats(ops::less(chances * ops::narrow(sums, 1, classes - 1, 1), sums)), 1);
+  return ops::arg_max(as_floats(ops::less(draws * ops::narrow(sums, 1, classes - 1, 1), sums)), 1);
 }
 
 Graph answering_graph(const AnswerWriter& writer, bool gives_tokens) {
@@ -66,7 +66,7 @@ AnswerDraft::AnswerDraft(const AnswerWriter& writer, std::vector<Row> rows)
   BATON_CHECK(!rows_.empty() && std::ssize(rows_) <= writer.rows);
   for (const Row& row : rows_) {
     BATON_CHECK(!row.prompt.empty() && std::ssize(row.prompt) <= writer.positions &&
-                std::ssize(row.chances) == writer.most_tokens);
+                std::ssize(row.draws) == writer.most_tokens);
     reading_calls_ = std::max(reading_calls_, writer.reading_calls(std::ssize(row.prompt)));
   }
 }
@@ -104,18 +104,18 @@ AnswerDraft::Call AnswerDraft::writing_call() const {
   const Shape shape = {writer_->rows, 1};
   Ints tokens(writer_->rows);
   Ints positions(writer_->rows);
-  std::vector<float> chances(writer_->rows);
+  std::vector<float> draws(writer_->rows);
   for (size_t index = 0; index < rows_.size(); ++index) {
     const Row& row = rows_[index];
     if (has_ended(row)) continue;
     tokens[index] = row.answer.empty() ? row.prompt.back() : row.answer.back();
     positions[index] = std::ssize(row.prompt) - 1 + std::ssize(row.answer);
-    chances[index] = row.chances[row.answer.size()];
+    draws[index] = row.draws[row.answer.size()];
   }
   return {.graph = 1,
           .inputs = {{kInputField, Tensor::integers(shape, tokens)},
                      {kPositionField, Tensor::integers(shape, positions)},
-                     {kChancesInput, Tensor::floats(shape, chances)}}};
+                     {kDrawsInput, Tensor::floats(shape, draws)}}};
 }
 
 std::optional<AnswerDraft::Call> AnswerDraft::next_call() {

@@ -2,15 +2,15 @@
 // with `on_policy` the student its own. Unlike a Completion it takes many prompts at once, and draws each
 // token within the graph, so that no logits cross a link.
 //
-// A row's answer depends only on its prompt, its chances and the weights, and not on the rows beside it.
+// A row's answer depends only on its prompt, its draws and the weights, and not on the rows beside it.
 #pragma once
 
 #include "baton/engine/model/part.h"
 
 namespace baton {
 
-/// The names of the graphs' input of one chance for each row, and of their result.
-inline constexpr const char* kChancesInput = "written/chances";
+/// The names of the graphs' input of one random number for each row, and of their result.
+inline constexpr const char* kDrawsInput = "written/draws";
 inline constexpr const char* kTokensResult = "written/tokens";
 
 struct AnswerWriter {
@@ -43,8 +43,8 @@ class AnswerDraft {
     int64_t sample = 0;
     /// At least one token, and at most the writer's `positions`.
     Ints prompt;
-    /// From 0 up to 1, for each token that may be drawn.
-    std::vector<float> chances;
+    /// A random number from 0 up to 1, for each token that may be written.
+    std::vector<float> draws;
     /// With the end token, if that has come.
     Ints answer;
   };

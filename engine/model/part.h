@@ -27,6 +27,8 @@ struct PretrainedOrigin {
   /// any.
   std::set<std::string> new_weights;
   Names classes;
+  /// Each of those outputs says yes or no by itself.
+  bool has_several_labels = false;
 };
 
 struct Part {

@@ -81,8 +81,7 @@ void Scorer::add_class_scores(const Loss& term, Scores& scores) const {
 void Scorer::score(const Loss& term, const Mean& mean, Scores& scores) const {
   std::optional<double>& right = term.is_supervised() ? scores.accuracy : scores.agreement;
   const auto share_of_items = [&](const char* what) {
-    const double items = term.counts_class_weights() ? mean(score_name(term, "items"), term) : 1;
-    return items > 0 ? mean(score_name(term, what), term) / items : 0;
+    return mean(score_name(term, what), term.unweighted());
   };
   if (term.classes > 0 && !right) right = share_of_items("correct");
   if (!term.is_supervised() || term.targets.empty()) return;

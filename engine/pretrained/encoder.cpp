@@ -55,6 +55,7 @@ std::optional<EncoderOutline> outline_encoder(const std::filesystem::path& folde
   EncoderOutline outline{.takes_pictures = family->takes_pictures};
   if (!has_classifier(config, *family)) return outline;
   outline.classes = config.class_names();
+  outline.has_several_labels = config.text("problem_type", "") == "multi_label_classification";
   outline.outputs = outline.classes.empty() ? config.count("num_labels", 2) : std::ssize(outline.classes);
   // transformers makes these up for a model that was given none.
   if (!outline.classes.empty() && outline.classes[0] == "LABEL_0") outline.classes.clear();

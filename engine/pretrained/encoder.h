@@ -13,6 +13,7 @@ struct EncoderOutline {
   int64_t outputs = 0;
   /// Empty if they have only numbers.
   Names classes;
+  bool has_several_labels = false;
 };
 
 /// How pictures were prepared in its training, from its preprocessor_config.json.

@@ -28,11 +28,15 @@ std::string marked_text(const Dataset& data, const Tokenizer& tokenizer) {
     if (is_trained != is_open) text += is_trained ? "\u27E6" : "\u27E7";
     is_open = is_trained;
   };
+  const std::span<const int64_t> wanted = labels.values<int64_t>();
+  const int64_t length = wanted.rend() - std::find_if(wanted.rbegin(), wanted.rend(),
+                                                      [](int64_t label) { return label != kNoLabel; });
   // Of a packed row, only the first sample is shown.
-  for (int64_t at = 0;
-       at < data.lengths[0] && (!positions.defined() || positions.values<int64_t>()[at] == at); ++at) {
+  for (int64_t at = 0; at < length && (!positions.defined() || positions.values<int64_t>()[at] == at); ++at) {
     const int64_t label = labels.values<int64_t>()[at];
     if ((label != kNoLabel) != is_open) switch_to(!is_open);
+    if (is_open && !data.lacks_answer.empty() && data.lacks_answer[0])
+      return text::repaired(text) + "what the teacher writes\u27E7";
     ids.push_back(label != kNoLabel ? label
                                     : inputs.values<int64_t>()[std::min(at + 1, inputs.elements() - 1)]);
   }

@@ -1,6 +1,7 @@
 #include "baton/orchestrator/experiment/encoders.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "baton/engine/base/checksum.h"
 #include "baton/engine/data/text_file.h"
@@ -57,6 +58,11 @@ HeadOutputs read_head_outputs(Setting& setting) {
   return outputs;
 }
 
+/// Its classes, or its columns. Empty for numbers.
+const Names& names_of_labels(const Field& labels) {
+  return labels.encoding.headings.empty() ? labels.encoding.names : labels.encoding.headings;
+}
+
 /// Whether the terms take the label as one number, and not as one of several classes.
 bool takes_label_as_number(Experiment& experiment) {
   Names types;
@@ -88,11 +94,15 @@ std::optional<HeadOutputs> outputs_for_labels(Experiment& experiment) {
   if (!names.empty()) return HeadOutputs{.count = std::ssize(names), .names = names};
   if (!labels->is_here()) return std::nullopt;
   double highest = 1;
+  bool are_whole = true;
   for (const Source source : kSources) {
     if (const Field* own = experiment.data(source).find(kLabelField))
-      own->for_each_value([&](double label, int64_t /*sample*/) { highest = std::max(highest, label); });
+      own->for_each_value([&](double label, int64_t /*sample*/) {
+        highest = std::max(highest, label);
+        are_whole &= label == std::floor(label);
+      });
   }
-  return HeadOutputs{.count = static_cast<int64_t>(std::min(highest, 1e9)) + 1};
+  return HeadOutputs{.count = are_whole ? static_cast<int64_t>(std::min(highest, 1e9)) + 1 : 1};
 }
 
 /// For each wanted output, its row in the stored classifier. Empty if that is for other classes.
@@ -106,12 +116,18 @@ Ints rows_in_stored_head(const HeadOutputs& wanted, const EncoderOutline& stored
   return std::ranges::is_permutation(rows, ops::count_to(wanted.count)) ? rows : Ints{};
 }
 
+bool is_frozen_beside_others(Experiment& experiment, Setting& model) {
+  return is_stated_frozen(model) && experiment.document.at("models").entries().size() > 1;
+}
+
 HeadOutputs usual_outputs(Experiment& experiment, Setting& model, const EncoderOutline& outline) {
   const std::optional<HeadOutputs> of_labels = outputs_for_labels(experiment);
   const HeadOutputs stored{.count = outline.outputs, .names = outline.classes};
   const bool stored_fits = of_labels && !rows_in_stored_head(*of_labels, outline).empty();
-  if (stored_fits) return of_labels->names.empty() ? stored : *of_labels;
-  const bool is_teacher = is_stated_frozen(model) && experiment.document.at("models").entries().size() > 1;
+
+  const bool is_teacher = is_frozen_beside_others(experiment, model);
+  // Only a teacher's outputs go on meaning what they did, where the labels are numbers.
+  if (stored_fits) return is_teacher && of_labels->names.empty() ? stored : *of_labels;
   const bool are_labels_hidden = !of_labels && experiment.objective.data.find(kLabelField) != nullptr;
   if (are_labels_hidden && !is_teacher && model.find("until") == nullptr)
     throw model
@@ -167,9 +183,10 @@ void agree_on_picture_size(Experiment& experiment, const std::filesystem::path& 
         experiment.agreement.fields.contains(kInputField) ||
         fixed_size(read_picture_steps(*block)[kInputField]))
       continue;
-    Setting* named = main_pretrained(experiment);
+    Setting* model = main_pretrained(experiment);
+    if (model == nullptr || model->find("transforms") != nullptr) continue;
     const std::optional<PicturePreparation> pictures =
-        named == nullptr ? std::nullopt : preparation_of(experiment, *named, folder);
+        preparation_of(experiment, model->at("pretrained"), folder);
     std::list<Setting>& transforms = block->at("transforms").items();
     if (pictures) transforms.splice(transforms.begin(), sizing_transforms(*pictures));
   }
@@ -181,6 +198,12 @@ void state_picture_transforms(Experiment& experiment, Setting& model, const std:
   const std::optional<PicturePreparation> pictures =
       preparation_of(experiment, model.at("pretrained"), folder);
   if (!pictures) return;
+  if (std::ranges::count(experiment.objective.transforms, "normalize", &Transform::name) > 0)
+    experiment.warnings.push_back(
+        {model.key_where(),
+         fmt::format("the model '{}' normalises its pictures as in its own training, and not as the data's "
+                     "transforms do. To change that, give it 'transforms'",
+                     model.key())});
   Setting transforms = Setting::list();
   const Shape& shape = input->values.shape();
   const Extent wanted = pictures->cropped.value_or(pictures->resized);
@@ -214,9 +237,19 @@ PretrainedModel read_encoder(Experiment& experiment, Part& part, Setting& model,
   origin.is_encoder = true;
   origin.classes = outputs.names;
   const Field* labels = experiment.objective.data.find(kLabelField);
-  const bool are_of_labels =
-      labels != nullptr && (labels->encoding.names.empty() || labels->encoding.names == outputs.names);
-  if (!are_of_labels) part.other_classes = outputs.names;
+  origin.has_several_labels =
+      outline.has_several_labels && !options.stored_rows.empty() && is_stated_frozen(model);
+  const Names of_data = labels == nullptr ? Names{} : names_of_labels(*labels);
+  const bool are_others = !of_data.empty() && !outputs.names.empty() && of_data != outputs.names;
+  if (are_others && outputs.count > 1 && !is_frozen_beside_others(experiment, model) &&
+      model.find("until") == nullptr)
+    throw model.at("outputs")
+        .fault(Code::value, "'outputs' are {}, but the labels are {}", quoted_list(outputs.names, 12),
+               quoted_list(of_data, 12))
+        .hint(
+            "leave 'outputs' out. To choose the order of the classes, list them under 'classes' in the data "
+            "block");
+  if (labels == nullptr || are_others) part.other_classes = outputs.names;
   return open_encoder(origin.folder, options);
 }
 

@@ -2,15 +2,14 @@
 #include <algorithm>
 #include <cmath>
 
-#include "baton/engine/data/text_file.h"
-#include "baton/engine/losses/head.h"
 #include "baton/engine/losses/items.h"
 #include "baton/engine/losses/meaning.h"
 #include "baton/engine/model/initializer.h"
 #include "baton/engine/text/chat_format.h"
-#include "baton/orchestrator/experiment/resume.h"
 #include "baton/orchestrator/experiment/sections.h"
+#include "baton/orchestrator/experiment/term_checks.h"
 #include "baton/orchestrator/experiment/term_keys.h"
+#include "baton/orchestrator/experiment/term_tensors.h"
 
 namespace baton {
 namespace {
@@ -27,7 +26,8 @@ class TermReader {
 
   void read(Setting& setting, const std::filesystem::path& folder) {
     Loss loss = read_loss(setting);
-    const bool mixes_samples = read_tensors(setting, loss, folder);
+    const bool mixes_samples = read_term_tensors(experiment_, objective_, setting, loss, folder,
+                                                 [&](const TensorName& name) { return type_of(name); });
     const std::string type = setting.at("type").text();
     loss.name =
         setting.get("name", is_taken(type) ? fmt::format("{}_{}", type, objective_.losses.size() + 1) : type)
@@ -57,8 +57,7 @@ class TermReader {
     add(loss, setting.where());
     Loss& added = objective_.losses.back();
     read_named_class_weights(objective_, setting, added);
-    warn(added, setting.where());
-    warn_of_micro_batches(added, mixes_samples, setting.where());
+    warn_of_term(experiment_, phase_, added, mixes_samples, setting.where());
   }
 
   /// A control gets its model's label terms, scaled to a total weight of 1, or else plain cross-entropy.
@@ -98,8 +97,10 @@ class TermReader {
          experiment_.validation.find(kLabelField) == nullptr) ||
         !part.other_classes.empty() || std::ranges::any_of(objective_.losses, is_scored))
       return;
+    const Field* labels = objective_.data.find(kLabelField);
+    if (labels != nullptr && !labels->encoding.headings.empty()) return;
     // An owner's text would have to go to the teacher a second time, as labels.
-    if (is_on_chat() && is_teacher(part) && !experiment_.owned.empty()) return;
+    if (is_on_chat() && is_teacher(experiment_, part) && !experiment_.owned.empty()) return;
     Loss probe = plain_cross_entropy(part);
     probe.name = part.name + "/probe";
     probe.is_probe = true;
@@ -107,59 +108,6 @@ class TermReader {
   }
 
  private:
-  /// Returns whether the term is a file whose value for a sample depends on the others.
-  bool read_tensors(Setting& setting, Loss& loss, const std::filesystem::path& folder) {
-    if (setting.find("inputs") == nullptr || setting.find("prediction") != nullptr)
-      loss.prediction = resolve_tensor(
-          objective_, setting.get("prediction", only_model(setting, "prediction", false)), "prediction");
-    const Setting* other_side = setting.find("with");
-    if (const Setting* target = setting.find("target");
-        target != nullptr && (other_side != nullptr || loss.kind == Loss::Kind::output))
-      throw target->fault(Code::key, "this term has no 'target'");
-    if (other_side != nullptr) {
-      loss.operands = {resolve_tensor(objective_, *other_side, "other side")};
-      // The term is symmetric.
-      if (is_later_student(loss.operands[0], loss.prediction)) std::swap(loss.operands[0], loss.prediction);
-    } else if (loss.kind == Loss::Kind::onnx) {
-      const bool mixes = read_loss_file(objective_, setting, loss, folder,
-                                        [&](const TensorName& name) { return type_of(name); });
-      loss.prediction = {};
-      for (const TensorName& operand : loss.operands) {
-        if (loss.prediction.name.empty() ? is_student(operand) : is_later_student(operand, loss.prediction))
-          loss.prediction = operand;
-      }
-      if (loss.prediction.name.empty())
-        throw setting.fault(Code::value,
-                            "this loss reaches no weight: none of its inputs comes from a model that learns");
-      return mixes;
-    } else if (loss.kind != Loss::Kind::output) {
-      const Setting* blocks = setting.find("blocks");
-      const char* field = blocks != nullptr && blocks->boolean() ? nullptr : loss.traits().usual_target;
-      if (setting.find("target") == nullptr)
-        setting.set("target", field != nullptr ? field : only_model(setting, "target", true));
-      loss.targets = read_targets(objective_, setting.at("target"));
-    }
-    return false;
-  }
-
-  bool is_teacher(const Part& part) const {
-    return objective_.parts.size() > 1 &&
-           (!part.average_of.empty() ||
-            (part.control_of.empty() && is_stated_frozen(experiment_.document.at("models").at(part.name))));
-  }
-
-  bool is_student(const TensorName& name) const {
-    const Part* part = objective_.find_part(name.model);
-    // A frozen model may still train a new head.
-    return part != nullptr && (!is_teacher(*part) || (part->average_of.empty() &&
-                                                      part->imported.size() < part->model.state().size()));
-  }
-
-  /// A gradient can only flow to earlier positions, so a term runs at the last of the tensors that it trains.
-  bool is_later_student(const TensorName& name, const TensorName& other) const {
-    return is_student(name) && name.position > other.position;
-  }
-
   /// One term for each pair of blocks, which share its weight.
   void add_for_blocks(const Loss& whole, const Setting& key) {
     const auto pairs = paired_blocks(objective_, whole, key);
@@ -195,30 +143,12 @@ class TermReader {
     return std::ranges::count(objective_.losses, name, &Loss::name) > 0;
   }
 
-  /// The default for a key: the only model that is a teacher, or the only one that is not.
-  std::string only_model(Setting& term, const char* key, bool teacher) {
-    if (const Setting* stated = term.find(key)) return stated->text();
-    Names found;
-    for (const Part& part : objective_.parts) {
-      if (!part.control_of.empty()) continue;
-      if (is_teacher(part) == teacher) found.push_back(part.name);
-    }
-    if (found.size() == 1) return found[0];
-    throw term.fault(Code::key, "this term needs a value for '{}'", key)
-        .hint("the models are " + quoted_list(names_of(objective_.parts)));
-  }
-
   Value value_of(const TensorName& name) {
     return name.is_field ? objective_.field(builder_, name.name, objective_.transforms)
                          : lowering_.value(name.name);
   }
 
   TensorType type_of(const TensorName& name) { return value_of(name).type(); }
-
-  std::string describe(const TensorName& name) const {
-    return name.is_field ? fmt::format("'{}'", name.name)
-                         : objective_.model.operations.at(name.position).label;
-  }
 
   void add(Loss loss, const SourceLocation& where) {
     leave_out_padding(loss);
@@ -233,19 +163,20 @@ class TermReader {
                       to_string(type_of(loss.targets[0].tensor)));
       } catch (const Error& failure) {
         throw failure
-            .within(fmt::format("loss '{}' of {} against {}", loss.name, describe(loss.prediction),
-                                describe(target.tensor)))
+            .within(fmt::format("loss '{}' of {} against {}", loss.name,
+                                describe_tensor(objective_, loss.prediction),
+                                describe_tensor(objective_, target.tensor)))
             .at(where);
       }
     }
     if (is_on_chat()) check_counts_answers(loss, where);
     check_counts_tokens(loss, where);
-    check_same_classes(loss, where);
+    check_same_classes(objective_, loss, where);
     for (const Source source : kSources)
-      check_labels(loss, experiment_.data(source), describe(loss.prediction));
+      check_labels(loss, experiment_.data(source), describe_tensor(objective_, loss.prediction));
     choose_scores(loss);
     find_meanings(loss);
-    warn_of_correction(loss);
+    warn_of_correction(experiment_, loss);
     if (loss.adapter() != nullptr) add_adapter(loss);
     objective_.losses.push_back(std::move(loss));
   }
@@ -259,7 +190,9 @@ class TermReader {
       fit_loss(loss, file == nullptr ? type_of(loss.prediction) : file->apply(operands).type(),
                loss.kind == Loss::Kind::contrastive ? operands[0].type() : samples);
     } catch (const Error& failure) {
-      throw failure.within(fmt::format("loss '{}' of {}", loss.name, describe(loss.prediction))).at(where);
+      throw failure
+          .within(fmt::format("loss '{}' of {}", loss.name, describe_tensor(objective_, loss.prediction)))
+          .at(where);
     }
   }
 
@@ -296,28 +229,6 @@ class TermReader {
     throw error(Code::value, "the loss '{}' would count the padding after each sentence", loss.name)
         .at(where)
         .hint("compare tokens with 'mse', 'cosine', 'hint' or 'kd', and leave out 'mask'");
-  }
-
-  /// Two classifiers that name their classes must agree in them, or the student would learn the wrong ones.
-  void check_same_classes(const Loss& loss, const SourceLocation& where) const {
-    if (loss.traits().compares != LossTraits::Compares::logits) return;
-    const auto classes_of = [&](const TensorName& name) {
-      const Part* part = objective_.find_part(name.model);
-      const bool is_output =
-          part != nullptr && part->pretrained && name.name == part->prefix + part->model.outputs[0];
-      return is_output ? part->pretrained->classes : Names{};
-    };
-    Names ours = classes_of(loss.prediction);
-    if (const Field* labels = objective_.data.find(kLabelField); ours.empty() && labels != nullptr)
-      ours = labels->encoding.names;
-    for (const Loss::Target& target : loss.targets) {
-      const Names theirs = classes_of(target.tensor);
-      if (ours.empty() || theirs.empty() || std::ranges::equal(ours, theirs, {}, folded, folded)) continue;
-      throw error(Code::data, "'{}' has the classes {}, but '{}' has {}", target.tensor.model,
-                  quoted_list(theirs, 12), loss.prediction.model, quoted_list(ours, 12))
-          .at(where)
-          .hint("name the data's classes as the teacher does, or number them in its order");
-    }
   }
 
   bool is_on_chat() const {
@@ -372,43 +283,6 @@ class TermReader {
         draw(spread, {adapter.shape[0]}, experiment_.seed, adapter.weights[1])};
   }
 
-  void warn_of_micro_batches(const Loss& loss, bool mixes_samples, const SourceLocation& where) {
-    if (phase_.training.micro_batches == 1 ||
-        !(loss.couples_samples() || mixes_samples || loss.has_one_value))
-      return;
-    experiment_.warnings.push_back(
-        {where, fmt::format("the loss '{}' {} the samples of one micro-batch with each other, and not those "
-                            "of the whole batch. With 'micro_batches: 1' it sees all",
-                            loss.name, loss.has_one_value ? "can compare only" : "compares")});
-  }
-
-  void warn(const Loss& loss, const SourceLocation& where) {
-    if (const auto* kd = std::get_if<KdOptions>(&loss.options);
-        kd != nullptr && kd->top_k == 0 && kd->tokens > 0 && loss.classes >= kManyClasses)
-      experiment_.warnings.push_back(
-          {where,
-           fmt::format(
-               "without 'top_k', each token takes {} of the teacher's logits, in memory and on the link. "
-               "'top_k: 32' sends under 200 bytes",
-               format_bytes(static_cast<double>(loss.classes * sizeof(float))))});
-    if (loss.kind == Loss::Kind::dkd && loss.classes == 2)
-      experiment_.warnings.push_back(
-          {where, "with two classes there is only one other, so dkd's 'beta' half is always 0; use kd"});
-    if (labels_repeat_input(loss, objective_.data)) experiment_.warnings.push_back({where, kUnshiftedLabels});
-    if (loss.is_binary) return;
-    std::vector<TensorName> scores = {loss.prediction};
-    if (loss.is_distillation()) scores.push_back(loss.targets[0].tensor);
-    for (const TensorName& name : scores) {
-      if (name.meaning != Meaning::separate_probabilities) continue;
-      experiment_.warnings.push_back(
-          {where,
-           fmt::format(
-               "{} gives values from 0 to 1, as a sigmoid does, and the loss '{}' takes them as logits for "
-               "its softmax. Give it the scores before that, or use binary_cross_entropy",
-               describe(name), loss.name)});
-    }
-  }
-
   /// Looks at one sample, since a large output may have to be computed.
   Meaning meaning_of_tensor(const TensorName& name, int64_t class_axis) {
     if (name.is_field) {
@@ -421,14 +295,6 @@ class TermReader {
     if (!one_sample_)
       one_sample_.emplace(objective_.lower(one_sample_builder_, Mode::evaluation, one_sample_averages_));
     return meaning_of(one_sample_->value(name.name), class_axis);
-  }
-
-  void warn_of_correction(const Loss& loss) {
-    if (is_corrected_midway(experiment_, loss))
-      experiment_.warnings.push_back(
-          {.message = fmt::format("release 0.1, which began this run, computed the loss '{}' wrongly. "
-                                  "It is right from here on, so its values will differ from the earlier ones",
-                                  loss.name)});
   }
 
   void find_meanings(Loss& loss) {
@@ -453,6 +319,20 @@ class TermReader {
   std::optional<ChatFormat> chat_format_;
 };
 
+/// Such as -1 and 1, which are more likely two classes than amounts.
+void warn_of_two_values(Experiment& experiment, Setting& usual_term) {
+  if (usual_term.at("type").text() != "mse") return;
+  const Field& labels = *experiment.objective.data.find(kLabelField);
+  std::set<double> values;
+  labels.for_each_value([&](double label, int64_t /*sample*/) {
+    if (values.size() < 3) values.insert(label);
+  });
+  if (values.size() == 2)
+    experiment.warnings.push_back({labels.where,
+                                   "the labels have only two values, and are taken as amounts. If they are "
+                                   "classes, list their column under 'categories'"});
+}
+
 }  // namespace
 
 std::string usual_loss(const Experiment& experiment) {
@@ -473,26 +353,6 @@ std::string usual_loss(const Experiment& experiment) {
   return are_whole ? "cross_entropy" : "mse";
 }
 
-void check_terms_train(Experiment& experiment, const Phase& phase) {
-  const std::vector<Loss>& losses = phase.objective.losses;
-  const std::vector<Dependence> dependences = phase.objective.dependences(example_samples(experiment));
-  for (size_t index = 0; index < losses.size(); ++index) {
-    const Loss& loss = losses[index];
-    if (loss.is_probe || loss.weight == 0 || dependences[index] == Dependence::differentiable) continue;
-    const std::string fault =
-        fmt::format("the loss '{}' {}{}", loss.name,
-                    dependences[index] == Dependence::flat
-                        ? "is not differentiable: it follows from the weights only through steps without a "
-                          "gradient, such as a comparison, a rounding or an arg max"
-                        : "reaches no weight that is trained",
-                    phase.name.empty() ? "" : fmt::format(", in the phase '{}'", phase.name));
-    // Release 0.1 took such terms of the kinds that it had.
-    if (loss.kind > Loss::Kind::nopeek)
-      throw error(Code::value, "{}", fault).hint("to have it only reported, give it 'weight: 0'");
-    experiment.warnings.push_back({.message = fault + ", so it is only reported"});
-  }
-}
-
 void read_losses(Experiment& experiment, Phase& phase, Setting& setting,
                  const std::filesystem::path& folder) {
   Objective& objective = phase.objective;
@@ -504,6 +364,7 @@ void read_losses(Experiment& experiment, Phase& phase, Setting& setting,
     term.locate(objective.model.operations.back().where);
     term.set("type", usual_loss(experiment));
     losses.append(term);
+    warn_of_two_values(experiment, term);
   }
   if (losses.items().empty()) throw losses.fault(Code::value, "'losses' has no term");
   TermReader reader(experiment, phase, setting.at("train").get("top_k", 5).integer());

@@ -31,16 +31,19 @@ bool reads_characters(const Setting& document) {
 std::string task_of(const Experiment& experiment, const Part& part) {
   const Operation* last = part.model.producer_of(part.model.outputs[0]);
   if (last != nullptr && last->type == "Softmax") return "probabilities";
+  const Field* labels = experiment.objective.data.find(kLabelField);
+  const bool is_classifier = part.pretrained && part.model.layers.back().name == "classifier";
   for (const Phase& phase : experiment.phases) {
     for (const Loss& loss : phase.objective.losses) {
       if (loss.prediction.name != part.prefix + part.model.outputs[0] || loss.prediction.is_field) continue;
       if (loss.kind == Loss::Kind::multibox) return "boxes";
       if (loss.classes > 0 && loss.items_per_sample == 1) return "classes";
-      const Field* labels = experiment.objective.data.find(loss.item_field);
-      if (loss.is_binary && labels != nullptr && !labels->encoding.headings.empty()) return "labels";
+      if (loss.is_binary && (is_classifier || (labels != nullptr && !labels->encoding.headings.empty())))
+        return "labels";
     }
   }
-  return "values";
+  // A loss of the user's own says nothing of its prediction.
+  return is_classifier && labels != nullptr && !labels->encoding.names.empty() ? "classes" : "values";
 }
 
 void look_for_probabilities(ModelCard& card, const Model& model,
@@ -75,10 +78,10 @@ ModelCard card_of(const Experiment& experiment, const std::filesystem::path& fol
   ModelCard card{sources.tasks.try_emplace(part.name, "values").first->second};
   const std::string labels = card.task == "boxes" ? kBoxesField : kLabelField;
   card.classes = part.other_classes.empty() ? classes_of(experiment, labels) : part.other_classes;
-  if (const Field* field = experiment.objective.data.find(labels); field != nullptr && card.classes.empty()) {
-    card.classes = field->encoding.headings;
-    card.has_several_labels = !card.classes.empty();
-  }
+  const Field* named = experiment.objective.data.find(labels);
+  const bool has_headings = named != nullptr && !named->encoding.headings.empty();
+  if (has_headings && card.classes.empty()) card.classes = named->encoding.headings;
+  card.has_several_labels = has_headings || card.task == "labels";
   if (card.classes.empty() && part.pretrained && part.model.layers.back().name == "classifier")
     card.classes = part.pretrained->classes;
   for (const auto& [input, field] : part.input_fields) {
@@ -89,7 +92,6 @@ ModelCard card_of(const Experiment& experiment, const std::filesystem::path& fol
   for (const auto& [name, checksum] : sources.checksums) {
     if (name.starts_with(kCodingSource)) card.private_codings.insert(checksum);
   }
-  const Field* named = experiment.objective.data.find(labels);
   card.has_private_classes = !card.private_codings.empty() && card.classes.empty() && card.task != "values" &&
                              named != nullptr && named->encoding.kind != Encoding::Kind::array &&
                              named->encoding.kind != Encoding::Kind::text &&

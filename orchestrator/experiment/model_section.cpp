@@ -57,8 +57,10 @@ void read_earlier_run(Experiment& experiment, Part& part, Setting& setting,
   try {
     if (++depth > kLongestChain)
       throw error(Code::limit, "over {} runs take their model from one another", kLongestChain);
-    const TrainedRun source{read_path(run, folder), model == nullptr ? "" : model->text()};
-    source.require_finished();
+    const TrainedRun source{.folder = read_path(run, folder),
+                            .model = model == nullptr ? "" : model->text(),
+                            .needs_final_weights = true};
+
     const Experiment trained = source.load_model();
     const Part& earlier = trained.objective.parts[0];
     --depth;

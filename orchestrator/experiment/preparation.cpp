@@ -24,8 +24,10 @@ std::optional<ModelCard> read_card(Setting& model, const std::filesystem::path& 
   try {
     if (Setting* run = model.find("run")) {
       const Setting* chosen = model.find("model");
-      const TrainedRun trained{read_path(*run, folder), chosen == nullptr ? "" : chosen->text()};
-      trained.require_finished();
+      const TrainedRun trained{.folder = read_path(*run, folder),
+                               .model = chosen == nullptr ? "" : chosen->text(),
+                               .needs_final_weights = true};
+
       return card_of(trained.load_model(), trained.folder);
     }
     return find_card(read_onnx_metadata(read_path(model.at("onnx"), folder)));
@@ -149,6 +151,7 @@ class ModelFitter {
   bool fit_axes(const Field& then, const Field& now);
   void compare_views(const Field& then, const Field& now) const;
   void reorder_output(const Ints& order);
+  void reorder_classifier(const Ints& order);
 
   Experiment& experiment_;
   const Dataset& data_;
@@ -264,6 +267,18 @@ void ModelFitter::fit_input(const std::string& input, const Field& then) {
         .hint("train all the models with one list of characters as 'classes'");
 }
 
+// An encoder's own weights are put in order, so that it is still a model of transformers.
+void ModelFitter::reorder_classifier(const Ints& order) {
+  const std::string bias = part_.model.operations.back().inputs.at(1);
+  for (const std::string& name : {bias, bias.substr(0, bias.rfind('.')) + ".weight"}) {
+    Tensor& value = part_.model.weights.at(name).value;
+    value = Field{.values = value.clone()}.gather(order);
+  }
+  Names& classes = part_.pretrained->classes;
+  classes.clear();
+  for (const int64_t place : order) classes.push_back(card_.classes[place]);
+}
+
 void ModelFitter::reorder_output(const Ints& order) {
   const Shape shape = output_type(experiment_.objective, part_).shape;
   const int64_t axis = shape.back() == std::ssize(order) || shape.size() < 4 ? std::ssize(shape) - 1 : 1;
@@ -271,6 +286,8 @@ void ModelFitter::reorder_output(const Ints& order) {
     throw refusal(fmt::format("has its classes in the order {}, and its output cannot be put in another",
                               quoted_list(card_.classes, 12)))
         .hint("leave 'classes' out, or list them in that order");
+  if (part_.pretrained && part_.model.layers.back().name == "classifier" && shape[axis] == std::ssize(order))
+    return reorder_classifier(order);
   // Any further outputs stay where they are.
   Ints indices = order;
   while (std::ssize(indices) < shape[axis]) indices.push_back(std::ssize(indices));
@@ -295,8 +312,14 @@ void ModelFitter::fit_classes() {
     check_unknown_coding(
         "names of classes", !stated_classes(*data_blocks(experiment_)[0]).empty(),
         "list its classes under 'classes' in the data block, in their order then, which was sorted");
-  const Names now = classes_of(experiment_, classes_field(card_));
-  if (!names_classes(card_) || now == card_.classes) return;
+  if (part_.pretrained) part_.pretrained->has_several_labels = card_.has_several_labels;
+  const Field* labels = data_.find(kLabelField);
+  const bool are_columns = card_.has_several_labels && labels != nullptr;
+  const Names now = are_columns ? labels->encoding.headings : classes_of(experiment_, classes_field(card_));
+  if (card_.classes.empty() || now == card_.classes) return;
+  if (are_columns && are_read && now.empty() && labels->encoding.kind == Encoding::Kind::table)
+    throw refusal(fmt::format("gives the labels {}, but this data has one", quoted_list(card_.classes, 12)))
+        .hint("give it a new head under 'layers', or list those columns under 'label'");
   const ClassIndex index(card_.classes);
   Ints order;
   for (const std::string& name : now) {

@@ -160,10 +160,9 @@ PretrainedOrigin locate_pretrained(Setting& setting, const std::filesystem::path
 Setting* main_pretrained(Experiment& experiment) {
   Setting* of_teacher = nullptr;
   for (Setting& model : experiment.document.at("models").entries()) {
-    Setting* named = model.is_map() ? model.find("pretrained") : nullptr;
-    if (named == nullptr) continue;
-    if (!is_stated_frozen(model)) return named;
-    if (of_teacher == nullptr) of_teacher = named;
+    if (!model.is_map() || model.find("pretrained") == nullptr) continue;
+    if (!is_stated_frozen(model)) return &model;
+    if (of_teacher == nullptr) of_teacher = &model;
   }
   return of_teacher;
 }
@@ -187,7 +186,9 @@ void agree_on_tokenizer(Experiment& experiment, const std::filesystem::path& fol
     if (named != nullptr) format_of(experiment, *named, folder);
     return;
   }
-  if (named == nullptr && !agreed.contains(kInputField)) named = main_pretrained(experiment);
+  if (Setting* model = main_pretrained(experiment);
+      model != nullptr && named == nullptr && !agreed.contains(kInputField))
+    named = &model->at("pretrained");
   if (named != nullptr)
     agreed[kInputField] = {
         .kind = Encoding::Kind::text,

@@ -14,7 +14,7 @@ PretrainedOrigin locate_pretrained(Setting& setting, const std::filesystem::path
                                    std::map<std::string, std::string>& revisions,
                                    const DownloadWatcher& watcher);
 
-/// The key `pretrained` of the first model that has it, where a teacher counts last. Null if none has.
+/// The first entry of `models` that has `pretrained`, where a teacher counts last. Null if none has.
 Setting* main_pretrained(Experiment& experiment);
 
 /// Before any data is read: puts the tokenizer into `experiment.agreement`, if a source needs one.

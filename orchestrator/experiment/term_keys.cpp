@@ -190,6 +190,10 @@ std::vector<std::pair<TensorName, TensorName>> paired_blocks(const Objective& ob
       loss.targets.size() == 1 ? objective.find_part(loss.targets[0].tensor.model) : nullptr;
   if (student == nullptr || teacher == nullptr || !student->pretrained || !teacher->pretrained)
     throw key.fault(Code::value, "'blocks' pairs those of two 'pretrained' models");
+  if (loss.prediction.name != tensor_of(*student, student->model.outputs[0]).name ||
+      loss.targets[0].tensor.name != tensor_of(*teacher, teacher->model.outputs[0]).name)
+    throw key.fault(Code::value,
+                    "with 'blocks', 'prediction' and 'target' name whole models, and no modules");
   const std::vector<Layer> ours = blocks_of(*student);
   const std::vector<Layer> theirs = blocks_of(*teacher);
   Ints kept = student->pretrained->kept_blocks;

@@ -5,6 +5,7 @@
 #include "baton/engine/base/checksum.h"
 #include "baton/engine/formats/narrow_weights.h"
 #include "baton/engine/formats/safetensors.h"
+#include "baton/engine/formats/shallow_json.h"
 #include "baton/engine/pretrained/decoder.h"
 #include "baton/orchestrator/checkpoints/store.h"
 #include "baton/orchestrator/experiment/sections.h"
@@ -36,17 +37,24 @@ void require_run_folder(const TrainedRun& run) {
   }
 }
 
-bool has_finished(const TrainedRun& run) {
-  require_run_folder(run);
-  return std::ranges::all_of(read_sources(run.folder).students,
-                             [&](const std::string& student) { return is_stored(run, student); });
+/// A run that was made longer still has the weights with which it finished before.
+bool has_final_summary(const TrainedRun& run) {
+  std::error_code ignored;
+  const std::filesystem::path file = run.folder / "summary.json";
+  return std::filesystem::exists(file, ignored) && read_json_file(file).value("status", "") == "finished";
 }
 
-/// Empty for a run that has finished.
+/// Empty if the run's final weights are to be taken.
 Checkpoint unfinished_state(const TrainedRun& run) {
-  if (has_finished(run)) return {};
+  require_run_folder(run);
+  const bool has_weights = std::ranges::all_of(
+      read_sources(run.folder).students, [&](const std::string& student) { return is_stored(run, student); });
+  if (has_weights && (run.needs_final_weights || has_final_summary(run))) return {};
+  if (run.needs_final_weights)
+    throw error(Code::usage, "the run in {} has not finished", run.folder.string())
+        .hint("finish it with --resume, or export its newest checkpoint and name that");
   Checkpoint last = last_checkpoint(run);
-  if (last.state.empty())
+  if (last.state.empty() && !has_weights)
     throw error(Code::usage, "the run in {} has not finished, and has no checkpoint yet",
                 run.folder.string());
   return last;
@@ -145,12 +153,6 @@ bool take_weights(const TrainedRun& run, Part& part, const TensorMap& kept, cons
 std::optional<int64_t> TrainedRun::unfinished_step() const {
   const Checkpoint last = unfinished_state(*this);
   return last.state.empty() ? std::nullopt : std::optional(last.step);
-}
-
-void TrainedRun::require_finished() const {
-  if (!has_finished(*this))
-    throw error(Code::usage, "the run in {} has not finished", folder.string())
-        .hint("finish it with --resume, or export its newest checkpoint and name that");
 }
 
 std::string TrainedRun::chosen() const {

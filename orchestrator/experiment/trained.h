@@ -14,6 +14,8 @@ struct TrainedRun {
   std::string model;
   /// For a pretrained model that is no longer in the cache. May be empty.
   DownloadWatcher on_download;
+  /// No checkpoint will do, since another run builds on it, and needs weights that no longer change.
+  bool needs_final_weights = false;
 
   /// Reads no data file: the fields have only their types, its only part is the model, and there are no
   /// losses or devices. Throws if some of its weights stayed on a device, unless `may_be_partial`.
@@ -28,8 +30,7 @@ struct TrainedRun {
   Checkpoint final_state(const Experiment& experiment) const;
   /// Nothing once the run has finished, and else the step of its newest checkpoint. Throws if it has none.
   std::optional<int64_t> unfinished_step() const;
-  /// Throws unless it has finished. A run that builds on another needs weights that no longer change.
-  void require_finished() const;
+
   /// The name of the model that is meant.
   std::string chosen() const;
 };

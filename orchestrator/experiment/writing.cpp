@@ -12,6 +12,11 @@ namespace {
 
 bool lacks_answers(const Dataset& data) { return std::ranges::count(data.lacks_answer, true) > 0; }
 
+/// `labelled` leaves the labels in memory, without those of the other samples.
+bool has_hidden_labels(const Experiment& experiment) {
+  return !experiment.objective.data.find(kLabelField)->load;
+}
+
 /// Lengthens each row that may be written to what its answer may come to. Returns the longest of them.
 int64_t make_room(Dataset& data, int64_t most_tokens, bool is_for_all_rows) {
   int64_t longest = 0;
@@ -73,7 +78,20 @@ void plan_teacher_writing(Experiment& experiment) {
     return;
   }
   const Part& teacher = choose_writing_teacher(experiment);
-  Setting& setting = experiment.document.at("models").at(teacher.name).get("answers", Setting::map());
+  Setting& model = experiment.document.at("models").at(teacher.name);
+  if (has_hidden_labels(experiment))
+    throw model.fault(Code::value,
+                      "'labelled' takes answers away, so it cannot go with a teacher that writes them");
+  for (const Source source : kSources) {
+    const Dataset& data = experiment.data(source);
+    if (!lacks_answers(data) || model.find("answers") != nullptr) continue;
+    experiment.warnings.push_back(
+        {data.fields[0].where,
+         fmt::format("{} of the {} samples have no answer, so '{}' writes theirs. If that is meant, give "
+                     "that model the key 'answers'",
+                     std::ranges::count(data.lacks_answer, true), data.samples(), teacher.name)});
+  }
+  Setting& setting = model.get("answers", Setting::map());
   setting.allow({"max_tokens", "temperature"});
   AnswerWriter writer{.most_tokens = setting.get("max_tokens", 128).integer({.low = 1, .high = 1 << 16}),
                       .temperature = setting.get("temperature", 0).number({.low = 0, .high = 100})};
@@ -96,6 +114,9 @@ std::optional<std::string> obstacle_to_on_policy(const Experiment& experiment, c
   if (!experiment.owned.empty() || experiment.clients)
     return "passes prompts and answers through the orchestrator, so the data can have no owner, and the run "
            "no clients";
+  if (has_hidden_labels(experiment)) return "needs to know where each answer begins, so leave 'labelled' out";
+  if (phase.students.size() > 1)
+    return "would have the other models that train learn from this student's answers too";
   if (phase.training.is_async)
     return "writes with the weights of the last step, which the asynchronous pipeline does not wait for";
   const auto is_control = [](const Part& part) { return !part.control_of.empty(); };
@@ -114,6 +135,12 @@ void plan_student_writing(Experiment& experiment, Phase& phase, Setting& setting
     if (const std::optional<std::string> obstacle = obstacle_to_on_policy(experiment, phase, loss))
       throw setting.at("losses").fault(Code::value, "'on_policy' {}", *obstacle);
     const OnPolicy& policy = *kd->on_policy;
+    if (policy.share == 1 && std::ranges::any_of(phase.objective.losses, [](const Loss& other) {
+          return !other.is_probe && other.is_supervised();
+        }))
+      experiment.warnings.push_back(
+          {setting.at("losses").where(),
+           "with 'share: 1' the student writes every answer, so the terms on the labels never train"});
     phase.on_policy_share = policy.share;
     phase.student_writer =
         writer_of(phase, loss.prediction.model,

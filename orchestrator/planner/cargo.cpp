@@ -27,7 +27,7 @@ Cargo cargo_across_cut(const CutName& name) {
 Cargo cargo_of(const Experiment& experiment, const std::string& name) {
   const auto& weights = experiment.objective.model.weights;
   if (experiment.objective.data.find(name) != nullptr) return {"field", name};
-  if (name == kPositionField || name == kChancesInput || name == kTokensResult) return {"writing", name};
+  if (name == kPositionField || name == kDrawsInput || name == kTokensResult) return {"writing", name};
   if (weights.contains(name)) return {"weights", name};
   const StateKey key = StateKey::parse(name);
   if (key.kind == StateKey::Kind::kept) return {"checksum"};

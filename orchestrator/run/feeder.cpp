@@ -112,6 +112,9 @@ work::Batch Feeder::load(const RunSchedule::Item& item, const std::vector<StageP
         items == nullptr ? loss_count(loss, *samples.data, samples.rows)
                          : loss_count(loss, samples.part(*items, loaded, 0, std::ssize(samples.rows)));
     scales[scale_input(loss)] = loss_scale(item.weight_of(loss), count);
+    if (loss.counts_class_weights())
+      batch.tally.counts[loss.unweighted().name] =
+          loss_count(loss.unweighted(), samples.part(*items, loaded, 0, std::ssize(samples.rows)));
   }
 
   // Not defined for an input that another stage or an owner gives.

@@ -19,7 +19,7 @@ namespace {
 
 /// It is part of the name too, so files of other versions are never opened, and age out.
 constexpr int64_t kKeptCacheVersion = 1;
-constexpr const char* kKeptCacheExtension = ".targets";
+constexpr const char* kKeptCacheExtension = ".baton-targets";
 constexpr int64_t kHeaderNumbers = 4;
 
 /// Sums up what the graphs that fill a cache compute, and from what. The names of models, weights and terms,

@@ -18,7 +18,7 @@ AnswerDraft::Row row_to_write(const Dataset& data, int64_t sample, const AnswerW
   std::vector<std::uint32_t> words(writer.most_tokens);
   stream.words(static_cast<uint64_t>(sample) << 16U, words);
   // 24 bits, since a float would round more up to 1.
-  for (const std::uint32_t word : words) row.chances.push_back(static_cast<float>(word >> 8U) * 0x1p-24F);
+  for (const std::uint32_t word : words) row.draws.push_back(static_cast<float>(word >> 8U) * 0x1p-24F);
   return row;
 }
 

@@ -11,12 +11,14 @@ import numpy as np
 import onnxruntime
 import torch
 import transformers
+import yaml
 from PIL import Image
+from safetensors.torch import save_file
 
 BATON = Path(__file__).resolve().parents[2] / "build/bin/baton"
 FIRST = ["What a lovely film.", "The battery died after two days, and the screen cracked!", "Naïve, déjà vu", "No."]
 SECOND = ["It was good", "It broke.", "I have seen all this before, more often than I can count.", "Yes?"]
-TRAIN = {"steps": 2, "batch_size": 2, "optimizer": {"type": "sgd", "lr": 0.002}}
+TRAIN = {"steps": 2, "batch_size": 2, "optimizer": {"type": "sgd", "lr": 0.0001}}
 
 
 class Encoders(unittest.TestCase):
@@ -28,14 +30,14 @@ class Encoders(unittest.TestCase):
         self.assertEqual(done.returncode, 0, done.stderr)
         self.assertNotIn("warning", done.stdout + done.stderr)
 
-    def tune(self, name, source, file, **train):
+    def tune(self, name, source, file):
         """Returns the logits of the run's model, which it also exports in both formats."""
-        out = name.replace("/", "-") + str(len(train))
-        experiment = {"data": {"train": source}, "models": {"net": {"pretrained": name}}, "train": TRAIN | train}
+        out = self.run_folder = self.folder / name.replace("/", "-")
+        experiment = {"data": {"train": source}, "models": {"net": {"pretrained": name}}, "train": TRAIN}
         (self.folder / "e.yaml").write_text(json.dumps(experiment))
         self.baton("run", "e.yaml", f"--out={out}", "--metrics=127.0.0.1:0")
         self.baton("predict", out, f"--input={file}", "--output=logits.npy")
-        self.exported = self.folder / f"{out}-exported"
+        self.exported = Path(f"{out}-exported")
         for output in (self.exported, "net.onnx"):
             self.baton("export", out, f"--output={output}")
         return np.load(self.folder / "logits.npy")
@@ -47,6 +49,18 @@ class Encoders(unittest.TestCase):
 
     def onnx_logits(self, values):
         return onnxruntime.InferenceSession(self.folder / "net.onnx").run(None, {"input": values.numpy()})[0]
+
+    def sized_pictures(self):
+        """As the last run has read them, from a model that hands its input on."""
+        data = yaml.safe_load((self.run_folder / "experiment.yaml").read_text())["data"]
+        save_file({"0.weight": torch.eye(3).view(3, 3, 1, 1)}, self.folder / "same.safetensors")
+        layers = [{"type": "conv", "filters": 3, "kernel": 1, "bias": False}]
+        experiment = {"data": data, "models": {"net": {"layers": layers, "weights": "same.safetensors"}}}
+        experiment["losses"] = [{"type": "mse", "target": "input"}]
+        (self.folder / "same.yaml").write_text(json.dumps(experiment))
+        self.baton("run", "same.yaml", f"--out={self.run_folder}-same", "--metrics=127.0.0.1:0")
+        self.baton("predict", f"{self.run_folder}-same", "--input=photos", "--output=pixels.npy")
+        return torch.from_numpy(np.load(self.folder / "pixels.npy"))
 
     def test_sentences(self):
         with (self.folder / "pairs.csv").open("w", newline="") as file:
@@ -79,17 +93,19 @@ class Encoders(unittest.TestCase):
         pictures = [Image.open(file).copy() for file in files]
         for name in ["google/vit-base-patch16-224", "facebook/dinov2-small"]:
             with self.subTest(name), torch.no_grad():
-                still = {"optimizer": {"type": "sgd", "lr": 1e-6}}
-                ours = self.tune(name, {"images": "photos"}, "photos", **still)
+                ours = self.tune(name, {"images": "photos"}, "photos")
                 model = self.load(transformers.AutoModelForImageClassification)
                 processor = transformers.AutoImageProcessor.from_pretrained(self.exported)
                 pixels = processor(pictures, return_tensors="pt").pixel_values
                 own = transformers.AutoImageProcessor.from_pretrained(name)(pictures, return_tensors="pt").pixel_values
                 self.assertLess((pixels - own).abs().mean(), 0.01)
-                # The two libraries round the resized pixels differently.
-                np.testing.assert_allclose(ours, model(pixels).logits, atol=0.05 * np.abs(ours).max())
-                plain = processor(pictures, do_normalize=False, return_tensors="pt").pixel_values
-                np.testing.assert_allclose(self.onnx_logits(plain), model(pixels).logits, atol=1e-3)
+                plain = self.sized_pictures()
+                wanted = processor(pictures, do_normalize=False, return_tensors="pt").pixel_values
+                self.assertLess((plain - wanted).abs().max(), 1.5 / 255)
+                options = {"do_resize": False, "do_center_crop": False, "do_rescale": False}
+                theirs = model(**processor(list(plain), return_tensors="pt", **options)).logits
+                np.testing.assert_allclose(ours, theirs, atol=1e-3)
+                np.testing.assert_allclose(self.onnx_logits(plain), theirs, atol=1e-3)
 
 
 if __name__ == "__main__":

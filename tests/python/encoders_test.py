@@ -144,6 +144,47 @@ class Heads(EncoderBench):
         said = self.baton("check", "e.yaml", *words, "--set=models.teacher.pretrained=base", status=2)
         self.assertIn("new and never trained", said)
 
+    def test_classes_keep_their_names_in_a_run_that_orders_them_otherwise(self):
+        self.train("first")
+        answers = self.answers("first", "rows.csv")
+        turned = ["--set=data.classes=[good, fair, bad]", "--set=train.optimizer.lr=0"]
+        self.train("turned", "--set=models.net={run: first}", *turned)
+        self.baton("export", "turned", "--output=exported")
+        self.train("again", "--set=models.net={pretrained: exported}", turned[1])
+        self.assertEqual([self.answers(out, "rows.csv") for out in ("turned", "again")], [answers] * 2)
+        models = "--set=models={teacher: {run: first, frozen: true}, net: {pretrained: exported}}"
+        self.train("taught", models, "--set=losses=[kd]", *turned)
+        self.assertLess(max(self.losses("taught")), 1e-5)
+        said = self.baton("check", "e.yaml", "--set=models.net.outputs=[good, bad, fair]", status=2)
+        self.assertIn("but the labels are 'bad'", said)
+
+    def test_several_labels_are_matched_by_name_and_taught_one_by_one(self):
+        flags = [{word: int(word in row["first"]) for word in ("cat", "dog")} for row in encoders.rows()]
+        self.write_rows("rows.csv", [row | own for row, own in zip(encoders.rows(), flags, strict=True)])
+
+        def data(label):
+            return f"--set=data={{train: {{csv: rows.csv, text: first, label: {label}, sequence_length: 40}}}}"
+
+        self.train("first", data("[cat, dog]"))
+        answers = self.answers("first", "rows.csv")
+        earlier = ["--set=models.net={run: first}", "--set=train.optimizer.lr=0"]
+        self.train("turned", data("[dog, cat]"), *earlier)
+        self.assertEqual(self.answers("turned", "rows.csv"), answers)
+        self.assertIn("this data has one", self.baton("check", "e.yaml", data("dog"), *earlier, status=2))
+        test = "--set=data.test={csv: rows.csv, label: [DOG, CAT]}"
+        self.assertIn("in the order", self.baton("check", "e.yaml", data("[cat, dog]"), test, status=2))
+        pair = [data("null"), "--set=models={teacher: {run: first, frozen: true}, net: {pretrained: bert}}"]
+        self.baton("export", "first", "--output=exported")
+        pair.append("--set=models.net.pretrained=exported")
+        self.assertIn("takes a softmax", self.baton("check", "e.yaml", *pair, "--set=losses=[kd]", status=2))
+        self.train("taught", *pair, earlier[1], "--set=losses=[{type: binary_cross_entropy, target: teacher}]")
+        self.assertEqual(self.answers("taught", "rows.csv"), answers)
+
+    def test_labels_that_are_numbers_do_not_take_the_names_of_the_stored_head(self):
+        self.write_rows("rows.csv", [row | {"kind": encoders.CLASSES.index(row["kind"])} for row in encoders.rows()])
+        self.train("run")
+        self.assertLessEqual({row["label"] for row in self.answers("run", "rows.csv")}, set("012"))
+
     def test_a_teacher_of_other_classes_is_refused(self):
         self.write_rows("rows.csv", [row | {"kind": row["kind"] + "ish"} for row in encoders.rows()])
         models = "--set=models={teacher: {pretrained: bert, frozen: true}, net: {pretrained: bert}}"
@@ -192,6 +233,13 @@ class Sentences(EncoderBench):
         said = self.baton("check", "e.yaml", "--set=data={train: {csv: rows.csv, label: kind}}", status=2)
         self.assertIn("under 'text'", said)
 
+    def test_a_table_of_one_column_may_have_any_marks_in_its_sentences(self):
+        self.train("run", "--set=data={train: {csv: rows.csv, text: first, label: kind, sequence_length: 40}}")
+        lines = "the cat; the dog; why\nred, blue; a\n"
+        (self.folder / "new.csv").write_text("first\n" + lines)
+        (self.folder / "new.txt").write_text(lines)
+        self.assertEqual(self.logits("run", "new.csv"), self.logits("run", "new.txt"))
+
     def test_bad_lines_are_named_or_skipped(self):
         lines = [json.dumps(row | {"first": "two\nlines"}) for row in encoders.rows()]
         source = "--set=data={train: {csv: rows.jsonl, text: first, label: kind, sequence_length: 40}}"
@@ -205,6 +253,11 @@ class Sentences(EncoderBench):
             self.assertIn("skipped 1 bad", self.baton("check", "e.yaml", source, "--set=data.bad_samples=skip"))
         (self.folder / "rows.jsonl").write_text('{"first": "a", "kind": ["x", "y"]}')
         self.assertIn("holds lists or objects", self.baton("check", "e.yaml", source, status=2))
+        (self.folder / "rows.jsonl").write_text(json.dumps(encoders.rows()))
+        self.assertIn("one JSON list", self.baton("check", "e.yaml", source, status=2))
+        (self.folder / "rows.jsonl").write_text('{"x": 1, "meta": [], "y": "a"}\n{"x": 2, "y": "b"}')
+        table = ["--set=data={train: {csv: rows.jsonl, label: y, drop: [meta]}}"]
+        self.baton("check", "e.yaml", *table, "--set=models.net={layers: [{type: dense, units: 2}]}")
 
 
 if __name__ == "__main__":

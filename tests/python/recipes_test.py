@@ -44,7 +44,10 @@ class ClassWeights(RecipeBench):
     def test_they_do_not_weigh_the_accuracy(self):
         self.train("plain", "--set=train.optimizer.lr=0")
         self.train("weighted", "--set=train.optimizer.lr=0", self.weighted([5, 0.5, 2]))
-        plain, weighted = (self.summary(out)["models"]["net"] for out in ("plain", "weighted"))
+        at_home = "--set=placement.1.device=" + MARKUP
+        self.train("owned", "--set=train.optimizer.lr=0", self.weighted([5, 0.5, 2]), OWNED[0], at_home)
+        plain, weighted, owned = (self.summary(out)["models"]["net"] for out in ("plain", "weighted", "owned"))
+        self.assertEqual((owned["accuracy"], owned["loss"]), (weighted["accuracy"], weighted["loss"]))
         self.assertAlmostEqual(plain["accuracy"], weighted["accuracy"])
         self.assertNotAlmostEqual(plain["loss"], weighted["loss"], 3)
 
@@ -109,6 +112,17 @@ class UnfinishedRun(RecipeBench):
         for file in (self.folder / "run/checkpoints").iterdir():
             file.unlink()
         self.assertIn("no checkpoint yet", self.baton("eval", "run", status=2))
+
+    def test_a_run_that_was_made_longer_gives_its_checkpoint_but_stays_what_others_built_on(self):
+        self.train("run", "--set=train.epochs=1")
+        first = json.loads(self.baton("eval", "run", "--json"))["loss"]
+        process, _ = self.start_run(*ENDLESS, "--resume", "--set=recovery.checkpoint_every=5")
+        wait_for(lambda: self.events("checkpoint")[-1]["step"] > 10, "a later checkpoint")
+        process.send_signal(signal.SIGINT)
+        process.wait()
+        self.assertIn(f"at step {self.events('checkpoint')[-1]['step']}", self.baton("eval", "run"))
+        self.train("next", "--set=models.net={run: run}", "--set=train.optimizer.lr=0", *ALONE)
+        self.assertEqual(self.summary("next")["models"]["net"]["loss"], first)
 
 
 class UnfinishedLanguageRun(LanguageBench):

@@ -124,6 +124,12 @@ class KeptCache(TeachingBench):
         self.write_chat([{"messages": messages} for messages in tiny.conversations()[::-1]])
         self.assertNotIn(FOUND, self.train("data", *short))
 
+    def test_a_cache_that_crossed_a_lossy_link_is_not_used_where_none_is_crossed(self):
+        lossy = [CACHED, *APART, "--set=links.activations=int8", "--set=train.steps=1"]
+        self.train("crossed", *lossy)
+        self.assertIn(FOUND, self.train("again", *lossy))
+        self.assertNotIn(FOUND, self.train("near", *lossy, "--set=placement.1.device=a"))
+
     def test_a_damaged_cache_is_filled_again(self):
         self.train("first", CACHED)
         (file,) = self.kept()
@@ -177,7 +183,10 @@ class WrittenAnswers(TeachingBench):
     def test_each_form_of_a_prompt_is_taken_only_where_a_teacher_can_answer(self):
         question = [{"role": "user", "content": "why"}]
         self.write_chat([{"prompt": "why"}, {"prompt": question}, {"messages": question}, {"instruction": "why"}])
-        self.train("run", "--set=train={steps: 4, batch_size: 1, optimizer: {type: sgd, lr: 0}}")
+        said = self.train("run", "--set=train={steps: 4, batch_size: 1, optimizer: {type: sgd, lr: 0}}")
+        self.assertIn("4 of the 4 samples have no answer", said)
+        self.assertIn("assistant\n  ⟦what the teacher writes⟧\n", self.baton("check", "e.yaml"))
+        self.assertIn("'labelled' takes", self.baton("check", "e.yaml", "--set=data.labelled=2", status=2))
         self.assertEqual(len(set(self.losses("run"))), 1)
         alone = ["--set=models={net: {pretrained: model}}", "--set=losses="]
         self.assertIn("'completion' is missing", self.baton("check", "e.yaml", *alone, status=2))
@@ -203,7 +212,11 @@ class WrittenAnswers(TeachingBench):
         terms = "--set=losses=[cross_entropy, {type: kd, top_k: 8, on_policy: {share: 0.5, max_tokens: 3}}]"
         self.assertIn("gets no cache", self.train("run", terms, CACHED))
         self.assertEqual([loss > 5 for loss in self.losses("run")], [True, False] * 3)
-        for change, cause in [("control=net", "an experiment of its own"), ("data.train.pack=true", "'pack'")]:
+        for change, cause in [
+            ("control=net", "an experiment of its own"),
+            ("data.train.pack=true", "'pack'"),
+            ("data.labelled=3", "'labelled'"),
+        ]:
             said = self.baton("check", "e.yaml", terms, "--set=data.test=", f"--set={change}", status=2)
             self.assertIn(cause, said)
 

@@ -37,6 +37,10 @@ bool holds_json_lines(const std::filesystem::path& file) {
 }
 
 JsonRows read_json_rows(std::string_view text, const std::filesystem::path& file, Reading& reading) {
+  if (const size_t start = text.find_first_not_of(" \t\r\n");
+      start != std::string_view::npos && text[start] == '[')
+    throw error(Code::data, "{} is one JSON list, but a table has an object on each line", file.string())
+        .hint("pandas writes that with to_json(orient='records', lines=True)");
   JsonRows table;
   std::unordered_map<std::string, size_t> places;
   std::vector<std::pair<int, Names>> rows;

@@ -90,7 +90,9 @@ LabelColumns::LabelColumns(const Sheet& sheet, Setting& source, const Reading& r
           Code::data, "each of several labels is a number, such as 0 or 1, but '{}' holds words", name);
   }
   const Encoding* known = reading.known(kLabelField);
-  if (known != nullptr && known->headings != names_ && std::ranges::is_permutation(known->headings, names_))
+  if (known != nullptr && reading.trained != nullptr &&
+      !std::ranges::equal(known->headings, names_, {}, folded, folded) &&
+      std::ranges::is_permutation(known->headings, names_, {}, folded, folded))
     throw source.at("label").fault(Code::value, "the labels must be in the order {}",
                                    quoted_list(known->headings, 12));
 }

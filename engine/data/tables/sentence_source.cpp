@@ -159,8 +159,8 @@ Dataset read_sentences(Setting& source, Reading& reading) {
           .integer({.low = 8, .high = 1 << 16}));
   Names expected = encoding.headings;
   std::ranges::copy(listed(source, "label"), std::back_inserter(expected));
-  Sheet sheet(source.at("csv").text(), encoding.format, source.find("encoding") != nullptr, expected,
-              reading);
+  Sheet sheet(source.at("csv").text(), encoding.format, source.find("encoding") != nullptr, expected, reading,
+              encoding.headings);
   LabelColumns labels(sheet, source, reading);
   std::optional<IdColumn> ids;
   if (!reading.id.empty()) ids.emplace(sheet, encoding.id_column);
@@ -184,7 +184,7 @@ Dataset read_sentences(Setting& source, Reading& reading) {
 NewSamples read_new_sentences(const std::string& name, const Field& like, Reading& reading) {
   if (lower_extension(name) == ".txt") return read_new_lines(reading.locate(name), like, reading);
   const Encoding& encoding = like.encoding;
-  Sheet sheet(name, encoding.format, false, encoding.headings, reading);
+  Sheet sheet(name, encoding.format, false, encoding.headings, reading, encoding.headings);
   SentenceRows sentences(reading, like.values.shape()[1]);
   std::vector<Sheet::Take> takes;
   sentences.add_takes(sheet, encoding.headings, takes);

@@ -14,6 +14,13 @@ namespace {
 constexpr uint64_t kMostTableBytes = uint64_t{1} << 31U;
 constexpr const char* kWidthHint = "if its cells are parted otherwise, state the 'separator'";
 
+/// Where the header is just the one column of sentences, the commas and semicolons in those part nothing.
+TableFormat with_separator_of_one_column(std::string_view text, TableFormat format, const Names& sentences) {
+  const std::string first_line(text.substr(0, text.find_first_of("\r\n")));
+  if (sentences.size() == 1 && folded(first_line) == folded(sentences[0])) format.separator = '\x1f';
+  return format;
+}
+
 }  // namespace
 
 int64_t ColumnTally::values() const { return std::accumulate(kinds.begin(), kinds.end(), int64_t{0}); }
@@ -28,7 +35,7 @@ void NumberRows::discard_before(int64_t row) const {
 }
 
 Sheet::Sheet(const std::string& name, const TableFormat& format, bool is_encoding_stated,
-             const Names& expected, Reading& reading)
+             const Names& expected, Reading& reading, const Names& sentences)
     : reading_(reading),
       file_(reading.locate(name)),
       text_(reading.read_text(file_, kMostTableBytes, {format.encoding, is_encoding_stated})),
@@ -36,7 +43,8 @@ Sheet::Sheet(const std::string& name, const TableFormat& format, bool is_encodin
   const bool is_json = holds_json_lines(file_);
   if (is_json) take_json_rows();
   try {
-    if (!is_json) layout_ = find_layout(text_, format, expected);
+    if (!is_json)
+      layout_ = find_layout(text_, with_separator_of_one_column(text_, format, sentences), expected);
     for (const std::string& remark : layout_.remarks)
       reading.warn(fmt::format("{}: {}", file_.string(), remark));
     names_ = layout_.header;
@@ -121,10 +129,6 @@ void Sheet::tally_rows() {
 bool Sheet::has(const std::string& name) const { return places_.contains(folded(name)); }
 
 size_t Sheet::find(const std::string& name) const {
-  if (nested_.contains(name))
-    throw error(Code::data, "{}: '{}' holds lists or objects, but a column takes text or numbers",
-                file_.string(), name)
-        .hint("for several labels, give each a key of its own with 0 or 1, and list those under 'label'");
   const auto [first, last] = places_.equal_range(folded(name));
   const auto is_exact = [&](const auto& entry) { return names_[entry.second] == name; };
   if (std::count_if(first, last, is_exact) == 1) return std::find_if(first, last, is_exact)->second;
@@ -241,6 +245,14 @@ double Sheet::number(std::string_view cell, size_t column) const {
 
 NumberRows Sheet::take(const std::vector<Take>& takes) {
   constexpr size_t kDiscardBytes = size_t{1} << 22U;
+  for (const Take& wanted : takes) {
+    if (!nested_.contains(names_[wanted.column])) continue;
+    throw error(Code::data, "{}: '{}' holds lists or objects, but a column takes text or numbers",
+                file_.string(), names_[wanted.column])
+        .hint(
+            "name it under 'drop'. For several labels, give each a key of its own with 0 or 1, and list "
+            "those under 'label'");
+  }
   NumberRows numbers(rows_, takes.size());
   RowReader reader = body();
   size_t discarded = 0;

@@ -43,9 +43,10 @@ class NumberRows {
 
 class Sheet {
  public:
-  /// `expected` helps to find the header. Only the reading's `limit` of rows counts.
+  /// `expected` helps to find the header, and `sentences` are the columns of free text. Only the reading's
+  /// `limit` of rows counts.
   Sheet(const std::string& name, const TableFormat& format, bool is_encoding_stated, const Names& expected,
-        Reading& reading);
+        Reading& reading, const Names& sentences = {});
 
   const std::filesystem::path& file() const { return file_; }
   int64_t rows() const { return rows_; }

@@ -8,6 +8,9 @@ namespace {
 
 using SampleJson = nlohmann::ordered_json;
 
+constexpr std::string_view kNoWriter =
+    "and no teacher can write it. That takes a frozen language model, and no 'pack', owner or clients";
+
 /// A key whose value is null counts as missing, since tables that are saved as JSON have all keys in each
 /// row.
 bool has_value(const SampleJson& object, const char* key) {
@@ -106,11 +109,16 @@ MarkedTokens read_chat_sample(const SampleJson& sample, const ChatFormat& format
         std::span(conversation.messages).subspan(conversation.first_trained), is_trained_answer);
     if (takes_prompts && ends_in_question && !has_answer) return untrained(format.prompt(conversation));
     if (!has_answer)
-      throw error(Code::data, "it has no answer: no message has the role 'assistant' and counts");
+      throw error(Code::data, "it has no answer: no message has the role 'assistant' and counts{}",
+                  ends_in_question ? fmt::format(", {}", kNoWriter) : "");
     return format.mark(conversation, most_tokens);
   };
   // The template applies, as it will to the prompts of `baton generate`.
-  const auto lacks = [&](const char* key) { return takes_prompts && !has_value(sample, key); };
+  const auto lacks = [&](const char* key) {
+    if (has_value(sample, key)) return false;
+    if (!takes_prompts) throw error(Code::data, "'{}' is missing, {}", key, kNoWriter);
+    return true;
+  };
   const auto mark_pair = [&](const std::string& prompt, const char* answer_key) {
     if (format.chat_template().empty() && conversation.messages.empty())
       return lacks(answer_key) ? untrained(format.prompt(prompt))

@@ -11,12 +11,11 @@ class BatchQueue {
 
   /// Has the item's samples loaded, unless that has begun already. Returns whether they are here.
   bool request(const RunSchedule::Item& item);
-  /// The same for the item whose order is the next to go out. It also has the devices write any answers that
-  /// the
-  /// batch still lacks, with the weights as all earlier orders leave them.
+  /// The same for the item whose order is the next to go out. If its batch lacks answers, it has the devices
+  /// write those first, with the weights as all earlier orders leave them.
   bool prepare(const RunSchedule::Item& item);
   bool is_writing() const { return open_calls_ > 0; }
-  /// Returns false unless the order was one of those.
+  /// Takes an order that is done. Returns false unless it was one for writing answers.
   bool complete(const Ticket& ticket);
   /// Only once prepare() has returned true or, where no answers are written, request().
   work::Batch pop(const RunSchedule::Item& item);

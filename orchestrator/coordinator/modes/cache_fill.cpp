@@ -1,7 +1,8 @@
 #include "baton/orchestrator/coordinator/modes/cache_fill.h"
-#include "baton/engine/base/spelling.h"
 
 #include <algorithm>
+
+#include "baton/engine/base/spelling.h"
 
 namespace baton {
 
@@ -15,7 +16,11 @@ std::string arithmetic_of_teachers(const ModeContext& context) {
     if (stage.graphs[0].nodes.empty()) continue;
     const PlacedStage& placed = context.deployment->placement[stage.index];
     kinds.insert(context.run.membership.members().at(placed.device).report.ready.arithmetic);
-    cuts += fmt::format(" {}", stage.graphs[0].nodes.size());
+    // What stays on one device is not packed.
+    const Placement& placement = context.deployment->placement;
+    cuts +=
+        fmt::format(" {} on {}", stage.graphs[0].nodes.size(),
+                    std::ranges::find(placement, placed.device, &PlacedStage::device) - placement.begin());
   }
   const Packing& codec = context.run.experiment().codecs.activations;
   return fmt::format(
