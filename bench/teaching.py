@@ -7,21 +7,22 @@ import shutil
 import tempfile
 from itertools import pairwise
 from pathlib import Path
-from statistics import mean
+from statistics import mean, median
 from typing import Any
 
 from cluster import ORCHESTRATOR, ROOT, Cluster, Log
-from runs import header, row
+from runs import header, row, with_spread
 
 SLOW_LINK = "devices.server.emulate={bandwidth: 2Mbit, latency: 10ms}"
 VARIANTS = {
     "control": ["losses=[cross_entropy]"],
     "top 32": [SLOW_LINK],
-    # At 192 KiB a token, these would not pass the slow link in a week.
+    # At 192 KiB a token, the slow link would take most of a second for each.
     "all logits": ["losses.0.top_k=0"],
     "on policy": [SLOW_LINK, "losses.0.on_policy={share: 0.25, max_tokens: 24}"],
 }
 HELD_OUT = 96
+TIMED_SAMPLES = 160
 
 
 def write_sayings(count: int) -> None:
@@ -74,16 +75,22 @@ def quality(scratch: Path, seeds: int) -> None:
 
 
 def speed(scratch: Path) -> None:
-    short = ["train.steps=24", "data.test="]
-    pair = run(scratch, [SLOW_LINK, *short])
     # A student of one block leaves the teacher's own speed, and a cache that is there the student's own.
-    teacher = run(scratch, ["models.student.keep_layers=1", "losses.1.weight=0", *short])
-    student = run(scratch, [f"models.teacher.cache={{folder: {scratch / 'cache'}}}", "data.train.limit=192", *short])
+    sides = {
+        "the teacher alone": ["models.student.keep_layers=1", "losses.1.weight=0"],
+        "the student alone": [f"models.teacher.cache={{folder: {scratch / 'cache'}}}"],
+        "both": [SLOW_LINK],
+    }
+    short = [f"data.train.limit={TIMED_SAMPLES}", "data.test="]
+    rounds = [{name: run(scratch, [*settings, *short]) for name, settings in sides.items()} for _ in range(3)]
+    times = {name: [runs[name]["step_s"] for runs in rounds] for name in sides}
     header("run", "seconds a step")
-    for name, result in [("the teacher alone", teacher), ("the student alone", student), ("both", pair)]:
-        row(name, f"{result['step_s']:.2f}")
-    print(f"\nBoth reach {max(teacher['step_s'], student['step_s']) / pair['step_s']:.0%} of the slower one alone.")
-    tokens = pair["tokens_per_s"] / pair["samples_per_s"] * 24 * 8
+    for name, found in times.items():
+        row(name, with_spread(found))
+    teacher_s, student_s, pair_s = map(median, times.values())
+    print(f"\nBoth reach {max(teacher_s, student_s) / pair_s:.0%} of the slower one alone.")
+    pair = rounds[0]["both"]
+    tokens = pair["tokens_per_s"] / pair["samples_per_s"] * TIMED_SAMPLES
     print(f"A token takes {pair['sent'] / tokens:.0f} bytes on the server's link, both ways and with the padding.")
 
 
@@ -96,6 +103,7 @@ def main() -> None:
     write_sayings(options.samples)
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
+        # The agents fetch the frozen weights now, over a link that is not slowed.
         run(scratch, ["train.steps=1", "data.test="])
         if options.only != "speed":
             quality(scratch, options.seeds)

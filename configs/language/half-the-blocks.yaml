@@ -1,5 +1,6 @@
 # SmolLM2-360M on a server teaches half of its own blocks on a device, over a link of 2 Mbit/s.
-# `scripts/bench teaching` writes the data, runs this and its variants, and compares them.
+# `scripts/bench teaching` writes the data, runs this and its variants, and compares them. It first lets the server fetch its
+# weights over a fast link, since they would take about half an hour over this one.
 data:
   root: ../data/files
   train: {chat: sayings-train.jsonl, sequence_length: 64}

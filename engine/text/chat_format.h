@@ -11,8 +11,10 @@ namespace baton {
 
 inline constexpr int kChatFormatVersion = 1;
 
-/// The files of a Hugging Face folder that describe it. Only the first must be there.
+/// The files of a Hugging Face folder that describe it. Only the first must be there, or in its place BERT's
+/// vocab.txt.
 const Names& chat_format_files();
+bool has_tokenizer(const std::filesystem::path& folder);
 /// Gathers those into the text that a ChatFormat is made from.
 std::string read_chat_format(const std::filesystem::path& folder);
 /// From that text: the content of a tokenizer.json; and all files with which transformers gives the same ids.

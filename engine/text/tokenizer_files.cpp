@@ -1,5 +1,6 @@
 // A ChatFormat's text from the files of a Hugging Face folder, and such files from that text.
 #include <algorithm>
+#include <sstream>
 
 #include "baton/engine/formats/file.h"
 #include "baton/engine/formats/shallow_json.h"
@@ -40,6 +41,11 @@ json special_tokens_in(const std::filesystem::path& folder, const json& settings
   return tokens;
 }
 
+json special_token(const json& id, const json& content) {
+  return {{"id", id},        {"content", content},  {"single_word", false}, {"lstrip", false},
+          {"rstrip", false}, {"normalized", false}, {"special", true}};
+}
+
 /// transformers adds the tokens that only the settings list, and takes each that has a role as special.
 void add_stated_tokens(json& tokenizer, const json& settings, const json& special_tokens) {
   json& added = tokenizer["added_tokens"];
@@ -58,13 +64,7 @@ void add_stated_tokens(json& tokenizer, const json& settings, const json& specia
     if (const auto found = find_added(content); found != added.end()) {
       (*found)["special"] = true;
     } else if (const auto id = vocabulary.find(content.get<std::string>()); id != vocabulary.end()) {
-      added.push_back({{"id", *id},
-                       {"content", content},
-                       {"single_word", false},
-                       {"lstrip", false},
-                       {"rstrip", false},
-                       {"normalized", false},
-                       {"special", true}});
+      added.push_back(special_token(*id, content));
     }
   }
 }
@@ -88,10 +88,50 @@ void mark_spaces_as_stated(json& tokenizer, const json& settings) {
   tokenizer["decoder"] = {{"type", "Sequence"}, {"decoders", steps}};
 }
 
+/// The tokenizer.json that transformers makes of BERT's vocab.txt, which has a token on each line.
+json word_pieces_in(const std::filesystem::path& folder, const json& settings) {
+  constexpr uint64_t kLongestFileBytes = 64 << 20;
+  std::istringstream lines(read_text_file(folder / "vocab.txt", kLongestFileBytes));
+  json vocabulary = json::object();
+  int64_t id = 0;
+  for (std::string token; std::getline(lines, token); ++id)
+    vocabulary[token.substr(0, token.find('\r'))] = id;
+  json added = json::array();
+  for (const char* token : {"[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"}) {
+    if (!vocabulary.contains(token)) throw error(Code::data, "its vocab.txt lacks BERT's token {}", token);
+    added.push_back(special_token(vocabulary[token], token));
+  }
+  const auto with_id = [&](const char* token) { return json::array({token, vocabulary[token]}); };
+  return {
+      {"version", "1.0"},
+      {"added_tokens", added},
+      {"normalizer",
+       {{"type", "BertNormalizer"},
+        {"clean_text", true},
+        {"handle_chinese_chars", settings.value("tokenize_chinese_chars", true)},
+        {"strip_accents", settings.value("strip_accents", json())},
+        {"lowercase", settings.value("do_lower_case", true)}}},
+      {"pre_tokenizer", {{"type", "BertPreTokenizer"}}},
+      {"post_processor", {{"type", "BertProcessing"}, {"sep", with_id("[SEP]")}, {"cls", with_id("[CLS]")}}},
+      {"decoder", {{"type", "WordPiece"}, {"prefix", "##"}, {"cleanup", true}}},
+      {"model",
+       {{"type", "WordPiece"},
+        {"unk_token", "[UNK]"},
+        {"continuing_subword_prefix", "##"},
+        {"max_input_chars_per_word", 100},
+        {"vocab", vocabulary}}}};
+}
+
+bool has_file(const std::filesystem::path& folder, const char* name) {
+  std::error_code ignored;
+  return std::filesystem::exists(folder / name, ignored);
+}
+
 json gather_chat_format(const std::filesystem::path& folder) {
   const json settings = read_optional(folder / "tokenizer_config.json");
   const json special_tokens = special_tokens_in(folder, settings);
-  json tokenizer = read_json_file<json>(folder / "tokenizer.json");
+  json tokenizer = has_file(folder, "tokenizer.json") ? read_json_file<json>(folder / "tokenizer.json")
+                                                      : word_pieces_in(folder, settings);
   add_stated_tokens(tokenizer, settings, special_tokens);
   mark_spaces_as_stated(tokenizer, settings);
   json format = {{"version", kChatFormatVersion},
@@ -115,8 +155,12 @@ const Names& chat_format_files() {
   return files;
 }
 
+bool has_tokenizer(const std::filesystem::path& folder) {
+  return has_file(folder, "tokenizer.json") || has_file(folder, "vocab.txt");
+}
+
 std::string read_chat_format(const std::filesystem::path& folder) {
-  if (std::error_code ignored; !std::filesystem::exists(folder / "tokenizer.json", ignored))
+  if (!has_tokenizer(folder))
     throw error(Code::file, "{} has no tokenizer.json", folder.string())
         .hint(
             "transformers writes one with AutoTokenizer's save_pretrained(). Or name another as "

@@ -61,7 +61,7 @@ Names model_table(const std::vector<FinalModel>& models, const std::optional<Eva
                                 : Scores{};
       rows.push_back({model.name, role, percent(scores.accuracy), percent(scores.agreement),
                       format_count(model.parameters), format_bytes(static_cast<double>(model.bytes)),
-                      fmt::format("{:.3f} ms", model.latency_ms.value_or(0))});
+                      model.latency_ms ? fmt::format("{:.3f} ms", *model.latency_ms) : ""});
     }
   }
   return table_lines("llrrrrr", rows);

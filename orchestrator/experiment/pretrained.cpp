@@ -27,11 +27,14 @@ void fetch_weights(hub::Repository& repository) {
 void fetch_files(hub::Repository& repository, NeededFiles needed) {
   // The first file shows whether the model is there, and whether its weights are worth their download.
   const std::string first = needed == NeededFiles::all ? "config.json" : "tokenizer.json";
-  if (!repository.fetch(first)) throw error(Code::file, "the model {} has no {}", repository.name(), first);
+  if (!repository.fetch(first) && (needed == NeededFiles::all || !repository.fetch("vocab.txt", true)))
+    throw error(Code::file, "the model {} has no {}", repository.name(), first);
   if (needed == NeededFiles::all) {
     const std::optional<EncoderOutline> encoder = outline_encoder(repository.folder());
     if (!encoder) check_decoder_family(repository.folder() / first);
     if (encoder && encoder->takes_pictures) repository.fetch("preprocessor_config.json", true);
+    if (encoder && !encoder->takes_pictures && !repository.fetch("tokenizer.json", true))
+      repository.fetch("vocab.txt", true);
   }
   for (const std::string& file : chat_format_files()) repository.fetch(file, true);
   if (needed == NeededFiles::all) fetch_weights(repository);
@@ -91,10 +94,8 @@ std::string format_of(Experiment& experiment, Setting& named, const std::filesys
 /// A model that numbers its tokens otherwise would read nonsense, and nothing would show it.
 void check_same_tokens(const Experiment& experiment, const Part& part, const Setting& named) {
   const auto agreed = experiment.agreement.fields.find(kInputField);
-  std::error_code ignored;
   if (agreed == experiment.agreement.fields.end() || !agreed->second.tokenizer ||
-      experiment.agreement.is_stored ||
-      !std::filesystem::exists(part.pretrained->folder / "tokenizer.json", ignored))
+      experiment.agreement.is_stored || !has_tokenizer(part.pretrained->folder))
     return;
   std::string own;
   try {
@@ -193,8 +194,8 @@ void agree_on_tokenizer(Experiment& experiment, const std::filesystem::path& fol
     agreed[kInputField] = {
         .kind = Encoding::Kind::text,
         .tokenizer = std::make_shared<const std::string>(format_of(experiment, *named, folder))};
-  const bool has_tokenizer = agreed.contains(kInputField) && agreed.at(kInputField).tokenizer;
-  if (!has_tokenizer && (source->find("chat") != nullptr || source->find("unit") != nullptr))
+  const bool is_agreed = agreed.contains(kInputField) && agreed.at(kInputField).tokenizer;
+  if (!is_agreed && (source->find("chat") != nullptr || source->find("unit") != nullptr))
     throw source->fault(Code::key, "this source needs a tokenizer")
         .hint("give a model 'pretrained', or name a Hugging Face folder or model as data.tokenizer");
 }

@@ -22,9 +22,9 @@
 namespace baton {
 namespace {
 
-std::filesystem::path as_file(std::string_view bytes) {
-  static const std::filesystem::path path =
-      std::filesystem::temp_directory_path() / fmt::format("baton-fuzz-{}", getpid());
+std::filesystem::path as_file(std::string_view bytes, std::string_view ending = "") {
+  const std::filesystem::path path =
+      std::filesystem::temp_directory_path() / fmt::format("baton-fuzz-{}{}", getpid(), ending);
   std::ofstream(path, std::ios::binary) << bytes;
   return path;
 }
@@ -66,7 +66,8 @@ void try_message(std::string_view bytes) {
 }
 
 void try_table(std::string_view bytes) {
-  const Setting source = Setting::map({{"csv", as_file(bytes).string()}, {"label", "y"}});
+  const Setting source = Setting::map(
+      {{"csv", as_file(bytes, bytes.starts_with('{') ? ".jsonl" : "").string()}, {"label", "y"}});
   Setting block = Setting::map(
       {{"train", source}, {"test", source}, {"bad_samples", bytes.size() % 2 == 0 ? "skip" : "refuse"}});
   std::vector<Warning> warnings;

@@ -68,6 +68,7 @@ class Encoders(unittest.TestCase):
         for name in [
             "google-bert/bert-base-uncased",
             "distilbert/distilbert-base-uncased",
+            "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
             "FacebookAI/roberta-base",
             "sentence-transformers/all-MiniLM-L6-v2",
             "cross-encoder/ms-marco-MiniLM-L6-v2",

@@ -114,7 +114,7 @@ class Heads(EncoderBench):
             for index, row in enumerate(encoders.rows())
         ]
         (self.folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-        (self.folder / "new.txt").write_text("the cat sat\n\nwhy\n")
+        (self.folder / "new.txt").write_bytes(b"the cat sat\r\n\rwhy\n")
         for out, label, score in [("number", "stars", "mean_absolute_error"), ("several", "[cat, dog]", "roc_auc")]:
             source = f"{{csv: rows.jsonl, text: text, label: {label}, sequence_length: 40}}"
             self.train(out, f"--set=data={{train: {source}, test: {source}}}")
@@ -228,6 +228,17 @@ class Sentences(EncoderBench):
         self.train("one", *whole)
         self.train("two", *whole, *SPLIT, f"--set=data={json.dumps([labels, texts])}")
         self.assert_near(self.losses("two"), self.losses("one"), 1e-5)
+
+    def test_a_vocab_txt_stands_in_for_the_tokenizer(self):
+        self.train("json")
+        renamed = dict(zip(tiny.SPECIAL, ["[UNK]", "[CLS]", "[SEP]", "[PAD]"], strict=True))
+        tokens = [renamed.get(token, token) for token in encoders.tokenizer("bert")["model"]["vocab"]]
+        for name in ("tokenizer.json", "tokenizer_config.json"):
+            (self.folder / "bert" / name).unlink()
+        (self.folder / "bert/vocab.txt").write_text("\r\n".join([*tokens, "[MASK]"]))
+        self.write_rows("rows.csv", [row | {"first": row["first"].upper()} for row in encoders.rows()])
+        self.train("txt")
+        self.assertEqual(self.weights("txt"), self.weights("json"))
 
     def test_a_column_of_sentences_is_told_about_text(self):
         said = self.baton("check", "e.yaml", "--set=data={train: {csv: rows.csv, label: kind}}", status=2)

@@ -4,7 +4,7 @@ import json
 import os
 import unittest
 
-from language import REFERENCES, LanguageBench
+from language import REFERENCES, LanguageBench, tiny
 
 os.environ.setdefault("BATON_SIMULATED_GPU", "")
 STEPS = 6
@@ -37,6 +37,20 @@ class OnAGpu(LanguageBench):
         placement = "--set=placement=[{model: teacher, device: server}, {model: net, device: a}]"
         self.train("gpu", *SHORT, *teacher, devices, placement)
         self.assert_near(self.losses("gpu"), self.losses("cpu"))
+
+    def test_both_sides_take_the_top_classes_and_write_answers_there(self):
+        tiny.write_model(self.folder / "teacher", "gpt2")
+        self.use("llama", {})
+        self.write_chat([{"prompt": talk[:-1]} for talk in tiny.conversations(8)[4:]])
+        words = [
+            "--set=models.teacher={pretrained: teacher, frozen: true, answers: {max_tokens: 3}}",
+            "--set=losses=[{type: kd, top_k: 4, divergence: jsd, on_policy: {max_tokens: 3}}]",
+            *SHORT,
+            "--set=train.steps=3",
+        ]
+        self.train("cpu", *words, ON_CPU)
+        self.train("gpu", *words, ON_GPU)
+        self.assert_near(self.losses("gpu"), self.losses("cpu"), 1e-5)
 
     def test_a_device_that_names_its_gpu_generates_on_it(self):
         self.train("run", *SHORT, ON_GPU)

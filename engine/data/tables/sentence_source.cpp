@@ -134,9 +134,10 @@ NewSamples read_new_lines(const std::filesystem::path& file, const Field& like, 
   Ints rows;
   std::string_view rest = text;
   for (int64_t number = 1; !rest.empty(); ++number) {
-    std::string_view line = rest.substr(0, rest.find('\n'));
-    rest.remove_prefix(std::min(rest.size(), line.size() + 1));
-    line = line.substr(0, line.find_last_not_of(" \t\r") + 1);
+    std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
+    rest.remove_prefix(line.size());
+    rest.remove_prefix(rest.starts_with("\r\n") ? 2 : std::min<size_t>(rest.size(), 1));
+    line = line.substr(0, line.find_last_not_of(" \t") + 1);
     if (line.empty()) continue;
     rows.push_back(sentences.add({&line, 1}));
     samples.names.push_back(fmt::format("line {}", number));
