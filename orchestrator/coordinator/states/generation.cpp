@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "baton/engine/base/units.h"
 #include "baton/orchestrator/coordinator/modes/cache_fill.h"
 #include "baton/orchestrator/coordinator/modes/generating.h"
 #include "baton/orchestrator/coordinator/modes/pipeline.h"
@@ -29,7 +30,8 @@ Generation::Generation(RunState& run, std::shared_ptr<const Deployment> deployme
       dispatcher_(run, *deployment_),
       planned_ms_(run.outbox.now_ms()),
       moved_ms_(run.outbox.awake_ms()),
-      uploaded_ms_(moved_ms_) {
+      uploaded_ms_(moved_ms_),
+      loading_since_ms_(moved_ms_) {
   run.outbox.begin_generation();
   const uint64_t link = run.outbox.new_link();
   const Names first_clients = present_clients(run);
@@ -289,7 +291,20 @@ void Generation::watch_for_stall() {
   end_in_setback({.expected = devices, .grace_ms = grace_ms});
 }
 
+// A large model may take hours over a slow link, which must not look like a run that hangs.
+void Generation::report_slow_loading() {
+  if (loading_.empty() || !loading_since_ms_) return;
+  const double taken_ms = run_.outbox.awake_ms() - *loading_since_ms_;
+  if (taken_ms <= static_cast<double>(run_.experiment().recovery.progress_timeout_ms)) return;
+  loading_since_ms_.reset();
+  run_.outbox.note({.kind = EventKind::slow,
+                    .detail = fmt::format("sending the weights to {} has taken {} so far",
+                                          quoted_list(Names(loading_.begin(), loading_.end())),
+                                          format_seconds(taken_ms / 1000))});
+}
+
 void Generation::tick() {
+  report_slow_loading();
   watch_for_stall();
   if (!is_running() || transition()) return;
   if (clients_) clients_->tick();

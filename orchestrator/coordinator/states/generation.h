@@ -45,6 +45,7 @@ class Generation final : public StateBase {
   void take_refit(const work::Placed& placed);
   void begin_running();
   void watch_for_stall();
+  void report_slow_loading();
   void end_in_setback(next::Wait wait = {});
 
   RunState& run_;
@@ -68,6 +69,8 @@ class Generation final : public StateBase {
   /// On the awake clock: when anything was last computed or delivered, and when a late snapshot last grew.
   double moved_ms_;
   double uploaded_ms_;
+  /// On the awake clock too. It is empty once the user has been told that the loading takes long.
+  std::optional<double> loading_since_ms_;
 };
 
 }  // namespace baton
