@@ -122,7 +122,7 @@ bool is_frozen_beside_others(Experiment& experiment, Setting& model) {
 
 HeadOutputs usual_outputs(Experiment& experiment, Setting& model, const EncoderOutline& outline) {
   const std::optional<HeadOutputs> of_labels = outputs_for_labels(experiment);
-  const HeadOutputs stored{.count = outline.outputs, .names = outline.classes};
+  HeadOutputs stored{.count = outline.outputs, .names = outline.classes};
   const bool stored_fits = of_labels && !rows_in_stored_head(*of_labels, outline).empty();
 
   const bool is_teacher = is_frozen_beside_others(experiment, model);

@@ -36,10 +36,11 @@ Feature with_decoder(const std::string& name, Promise promise, Names more) {
 }
 
 Feature with_teacher(const std::string& name, Names more) {
+  constexpr const char* kPlacement =
+      "placement=[{device: a, model: teacher, until: model.layers.0}, {device: b, model: teacher}, "
+      "{device: c, model: net}]";
   more.insert(more.begin(), {"models.teacher={pretrained: decoder, frozen: true}", "models.net.keep_layers=1",
-                             "losses=[{type: kd, top_k: 2}]", "train.epochs=2",
-                             "placement=[{device: a, model: teacher, until: model.layers.0}, {device: b, "
-                             "model: teacher}, {device: c, model: net}]"});
+                             "losses=[{type: kd, top_k: 2}]", "train.epochs=2", kPlacement});
   return with_decoder(name, Promise::same_bits, std::move(more));
 }
 
