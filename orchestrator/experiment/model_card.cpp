@@ -33,9 +33,14 @@ std::string task_of(const Experiment& experiment, const Part& part) {
   if (last != nullptr && last->type == "Softmax") return "probabilities";
   const Field* labels = experiment.objective.data.find(kLabelField);
   const bool is_classifier = part.pretrained && part.model.layers.back().name == "classifier";
+  const auto is_output = [&](const TensorName& tensor) {
+    return tensor.name == part.prefix + part.model.outputs[0] && !tensor.is_field;
+  };
   for (const Phase& phase : experiment.phases) {
     for (const Loss& loss : phase.objective.losses) {
-      if (loss.prediction.name != part.prefix + part.model.outputs[0] || loss.prediction.is_field) continue;
+      const bool teaches =
+          is_classifier && std::ranges::any_of(loss.targets, is_output, &Loss::Target::tensor);
+      if (!is_output(loss.prediction) && !teaches) continue;
       if (loss.kind == Loss::Kind::multibox) return "boxes";
       if (loss.classes > 0 && loss.items_per_sample == 1) return "classes";
       if (loss.is_binary && (is_classifier || (labels != nullptr && !labels->encoding.headings.empty())))

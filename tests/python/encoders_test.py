@@ -59,8 +59,8 @@ class EncoderBench(Workbench):
         (values,) = tiny.read_tensors(self.folder / "out.safetensors").values()
         return values
 
-    def answers(self, source, file):
-        self.baton("predict", source, f"--input={file}", "--output=answers.csv")
+    def answers(self, source, file, *flags):
+        self.baton("predict", source, f"--input={file}", "--output=answers.csv", *flags)
         with (self.folder / "answers.csv").open() as answers:
             return list(csv.DictReader(answers))
 
@@ -135,7 +135,9 @@ class Heads(EncoderBench):
         words = [f"--set=models={models}", "--set=losses=[kd, {type: cosine, blocks: true}]", "--set=data.test="]
         words += ["--set=data.train={csv: rows.csv, text: first, sequence_length: 48}"]
         self.train("run", *words)
-        self.assertLessEqual({row["label"] for row in self.answers("run", "rows.csv")}, {"GOOD", "BAD", "FAIR"})
+        for model in ("net", "teacher"):
+            said = {row["label"] for row in self.answers("run", "rows.csv", f"--model={model}")}
+            self.assertLessEqual(said, {"GOOD", "BAD", "FAIR"})
         self.train("padded", *words, "--set=train.batch_size=24", "--set=train.micro_batches=1")
         self.train("parts", *words, "--set=train.batch_size=24", "--set=data.train.sequence_length=64")
         self.assert_near(self.losses("parts"), self.losses("padded"), 1e-6)
