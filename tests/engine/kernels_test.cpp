@@ -230,6 +230,12 @@ INSTANTIATE_TEST_SUITE_P(
         ConvolutionCase{"picture", {2, 31, 33, 3}, 21, 7, {3, 3, 3, 3}, 2},
         ConvolutionCase{"strided", {6, 14, 14, 32}, 64, 3, {1, 1, 1, 1}, 2},
         ConvolutionCase{"grouped_dilated", {3, 17, 16, 21}, 39, 3, {2, 1, 0, 2}, 1, 3, 2},
+        // With multiples of 32 channels, the units for bf16 read the windows straight from the tensor.
+        ConvolutionCase{"direct", {3, 29, 27, 96}, 40, 3, {0, 2, 1, 3}},
+        ConvolutionCase{"direct_grouped_strided_and_dilated", {5, 13, 11, 128}, 64, 3, {2, 1, 0, 4}, 2, 2, 2},
+        ConvolutionCase{"direct_small_maps", {7, 3, 2, 320}, 96, 2, {1, 0, 0, 1}},
+        ConvolutionCase{"direct_sequence", {2, 1301, 32}, 32, 4, {1, 2}},
+        ConvolutionCase{"direct_volume", {2, 5, 6, 7, 32}, 32, 2, {1, 0, 1, 0, 1, 0}},
         ConvolutionCase{"sequence", {2, 401, 5}, 130, 4, {1, 2}, 3},
         ConvolutionCase{"volume", {2, 5, 6, 7, 4}, 8, 2, {1, 0, 1, 0, 1, 0}, 1, 4}),
     [](const auto& test) { return test.param.name; });

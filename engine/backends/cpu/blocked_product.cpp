@@ -10,6 +10,7 @@ namespace {
 constexpr int64_t kChunkRows = 96;
 /// What a tile of registers usually has.
 constexpr int64_t kTileRows = 6;
+constexpr int64_t kBf16TileRows = 32;
 constexpr int64_t kSpareFloats = 16;
 constexpr int64_t kColumnMultiple = PanelProduct::kColumnMultiple;
 /// A slab takes a little over half of the core's cache. Its room is the same on every processor.
@@ -56,9 +57,10 @@ void BlockedProduct::choose_tiles() {
   const bool is_enough = batch % threads == 0 || batch >= 2 * threads;
   const int64_t wanted = std::min(is_enough ? 1 : threads, tiles_by_work);
   if (wanted <= 1) return;
+  const int64_t row_multiple = machine_.is_bf16() ? kBf16TileRows : kTileRows;
   if (rows >= wanted * kPlentyOfRows || rows > 4 * columns) {
     const int64_t each = std::clamp<int64_t>(rows / wanted / kPlentyOfRows, 1, kMostTilesEach);
-    tile_height_ = round_up(ceil_div(rows, wanted * each), kTileRows);
+    tile_height_ = round_up(ceil_div(rows, wanted * each), row_multiple);
     return;
   }
   const int64_t width = round_up(ceil_div(columns, wanted), kColumnMultiple);
@@ -66,7 +68,7 @@ void BlockedProduct::choose_tiles() {
   if (4 * width * wanted <= 5 * columns) {
     tile_width_ = width;
   } else {
-    tile_height_ = round_up(ceil_div(rows, wanted), kTileRows);
+    tile_height_ = round_up(ceil_div(rows, wanted), row_multiple);
   }
 }
 
@@ -147,7 +149,6 @@ void BlockedProduct::multiply_slab(const Tile& tile, const Slab& slab, const Sla
           .rows = rows.size,
           .columns = columns.size,
           .depth = block.size,
-          .a = first_factor(tile, rows, block),
           .panels = tile.packed == nullptr ? own + layout.offset(index, 0) : kept(slab, index).data,
           .packed_depth = block.size,
           .out = operands.out + (rows.first * operands.out_stride) + columns.first,
@@ -155,6 +156,7 @@ void BlockedProduct::multiply_slab(const Tile& tile, const Slab& slab, const Sla
           .accumulate = block.first > tile.depth.first,
           .scratch = tile.scratch,
           .has_far_results = !sum_};
+      set_first_factor(product, tile, rows, block);
       // Each block of the second factor is fetched during the product before its first.
       const bool goes_down = index + 1 < layout.blocks();
       const bool is_last = !goes_down && chunk + 1 == chunks;
@@ -177,19 +179,32 @@ void BlockedProduct::multiply_slab(const Tile& tile, const Slab& slab, const Sla
   }
 }
 
-MatrixView BlockedProduct::first_factor(const Tile& tile, Range rows, Range depth) const {
+void BlockedProduct::set_first_factor(PanelProduct& product, const Tile& tile, Range rows,
+                                      Range depth) const {
   const MatrixView a = tile.operands.a;
-  if (tile.operands.windows == nullptr) return corner(a, rows.first, depth.first);
+  const Unfolding* windows = tile.operands.windows;
+  if (windows == nullptr) {
+    product.a = corner(a, rows.first, depth.first);
+    return;
+  }
   const Range positions = a.transposed ? depth : rows;
   const Range taps = a.transposed ? rows : depth;
+  const int64_t piece = multiplier_->window_channels;
+  if (piece > 0 && windows->channels % piece == 0 && taps.first % piece == 0) {
+    product.a = a;
+    product.windows = windows;
+    product.first_position = positions.first;
+    product.first_column = taps.first;
+    return;
+  }
   const UnfoldedBlock block{.first_row = positions.first,
                             .rows = positions.size,
                             .first_column = taps.first,
                             .columns = taps.size,
                             .buffer = tile.scratch + PanelProduct::kScratchFloats,
                             .buffer_stride = round_up(taps.size, 16) + kSpareFloats};
-  machine_.routines->unfold(*tile.operands.windows, a.data, block);
-  return {block.buffer, block.buffer_stride, a.transposed};
+  machine_.routines->unfold(*windows, a.data, block);
+  product.a = {block.buffer, block.buffer_stride, a.transposed};
 }
 
 void BlockedProduct::finish(const Tile& tile, Range rows, Range columns) const {

@@ -97,7 +97,7 @@ class BlockedProduct {
   void run_along_depth(const Operands& operands, float* scratch) const;
   void multiply(const Tile& tile) const;
   void multiply_slab(const Tile& tile, const Slab& slab, const Slab& next) const;
-  MatrixView first_factor(const Tile& tile, Range rows, Range depth) const;
+  void set_first_factor(PanelProduct& product, const Tile& tile, Range rows, Range depth) const;
   void finish(const Tile& tile, Range rows, Range columns) const;
 
   Product shape_;

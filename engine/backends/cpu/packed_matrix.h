@@ -48,6 +48,8 @@ struct Target {
   bool is_far = false;
   /// As in PanelProduct.
   bool is_padded = false;
+  /// It is fetched meanwhile, some of its runs in each block.
+  Region needed_next;
 };
 
 /// The layout alone. Its methods take the memory.
@@ -86,18 +88,23 @@ class PackedMatrix {
                 int64_t depth = INT64_MAX) const {
     for (int64_t index = 0; index < blocks() && block(index).first < depth; ++index) {
       const Range part = block(index);
-      multiplier_->multiply({.rows = rows,
-                             .columns = columns.size,
-                             .depth = std::min(part.size, depth - part.first),
-                             .a = corner(a, 0, part.first),
-                             .panels = packed + offset(index, columns.first),
-                             .packed_depth = part.size,
-                             .out = out.data,
-                             .out_stride = out.stride,
-                             .accumulate = out.accumulates || index > 0,
-                             .scratch = scratch,
-                             .next_a = out.is_far ? corner(a, rows, part.first).data : nullptr,
-                             .has_padded_results = out.is_padded});
+      const Region& next = out.needed_next;
+      const int64_t first_run = next.runs * index / blocks();
+      multiplier_->multiply(
+          {.rows = rows,
+           .columns = columns.size,
+           .depth = std::min(part.size, depth - part.first),
+           .a = corner(a, 0, part.first),
+           .panels = packed + offset(index, columns.first),
+           .packed_depth = part.size,
+           .out = out.data,
+           .out_stride = out.stride,
+           .accumulate = out.accumulates || index > 0,
+           .scratch = scratch,
+           .needed_next = {next.data + (first_run * next.stride),
+                           (next.runs * (index + 1) / blocks()) - first_run, next.length, next.stride},
+           .next_a = out.is_far ? corner(a, rows, part.first).data : nullptr,
+           .has_padded_results = out.is_padded});
     }
   }
 

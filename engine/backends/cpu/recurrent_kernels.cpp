@@ -129,6 +129,9 @@ class FusedRecurrence {
     return call.packed_weights == nullptr ? call.scratch_floats() : call.packed_weights;
   }
   int64_t thread_floats() const { return PanelProduct::kScratchFloats + padded_floats(tile_rows_ * gates_); }
+  Region sums_at(const float* all, int64_t place, int64_t count) const {
+    return {all + (place * 4 * units_), count, 4 * units_, 4 * units_};
+  }
   bool is_live(const KernelCall& call, int64_t place) const {
     return !has_lengths_ || call.in<uint8_t>(call.inputs.size() - 1)[place] != 0;
   }
@@ -136,8 +139,10 @@ class FusedRecurrence {
   /// `places` count over the steps and the batch.
   void step(const KernelCall& call, Range places, float* states, float* scratch) const {
     float* products = scratch + PanelProduct::kScratchFloats;
-    weights_.multiply({states, state_size()}, places.size, packed(call), {0, gates_}, {products, gates_},
-                      scratch);
+    weights_.multiply(
+        {states, state_size()}, places.size, packed(call), {0, gates_},
+        {.data = products, .stride = gates_, .needed_next = sums_at(call.in(0), places.first, places.size)},
+        scratch);
     vectorized([&, units = units_, gates = gates_, size = state_size()] {
       for (int64_t row = 0; row < places.size; ++row) {
         const int64_t place = places.first + row;
@@ -174,7 +179,12 @@ class FusedRecurrence {
       }
     });
     float* products = scratch + PanelProduct::kScratchFloats;
-    weights_.multiply({of_sums, 4 * units_}, places.size, packed(call), {0, units_}, {products, units_},
+    const int64_t next = places.first + (takes_last_first_ ? -batch_ : batch_);
+    const bool has_next = next >= 0 && next < steps_ * batch_;
+    weights_.multiply({of_sums, 4 * units_}, places.size, packed(call), {0, units_},
+                      {.data = products,
+                       .stride = units_,
+                       .needed_next = has_next ? sums_at(call.in(2), next, places.size) : Region{}},
                       scratch);
     vectorized([=, units = units_, size = state_size()] {
       for (int64_t row = 0; row < places.size; ++row)

@@ -36,6 +36,19 @@ struct Region {
   std::int64_t stride = 0;
 };
 
+/// The windows over a channels-last batch, seen as a matrix of [output position, tap * channel]. A line is a
+/// run of positions along the last spatial axis.
+struct Unfolding {
+  /// From one position to the next, and how many of those values are read.
+  std::int64_t stride;
+  std::int64_t channels;
+  /// `lines[output line * line_taps + tap]` is the input line under a tap of the other axes, or negative.
+  const std::int32_t* lines;
+  std::int64_t line_taps, in_lines, out_lines;
+  /// Along a line.
+  std::int64_t in_width, out_width, taps, step, dilation, padding;
+};
+
 /// A Gemm of one block of the depth, whose `b` has been packed into panels.
 struct PanelProduct {
   /// A part of the panels may begin and end at multiples of this, whatever the instruction set.
@@ -63,6 +76,11 @@ struct PanelProduct {
   bool has_far_results = false;
   /// The rows of `out` have room up to a multiple of 16 columns, which may get anything.
   bool has_padded_results = false;
+  /// Only for a multiplier that reads them. `a.data` is then the tensor that they slide over, and the first
+  /// factor is the block of their matrix that begins here, or its transpose.
+  const Unfolding* windows = nullptr;
+  std::int64_t first_position = 0;
+  std::int64_t first_column = 0;
 };
 
 /// Products in one precision.
@@ -83,6 +101,9 @@ struct Multiplier {
   void (*multiply)(const PanelProduct&);
   /// Returns the operations that it has done in registers alone, to be timed as the core's peak.
   double (*spin)();
+  /// It reads a convolution's windows from the tensor if their channels, and the first column, are multiples
+  /// of this. With 0, they must be unfolded first.
+  std::int64_t window_channels = 0;
 };
 
 /// to[column, row] = from[row, column].
@@ -95,20 +116,7 @@ struct Transposition {
   std::int64_t to_stride;
 };
 
-/// The windows over a channels-last batch, seen as a matrix of [output position, tap * channel]. A line is a
-/// run of positions along the last spatial axis.
-struct Unfolding {
-  /// From one position to the next, and how many of those values are read.
-  std::int64_t stride;
-  std::int64_t channels;
-  /// `lines[output line * line_taps + tap]` is the input line under a tap of the other axes, or negative.
-  const std::int32_t* lines;
-  std::int64_t line_taps, in_lines, out_lines;
-  /// Along a line.
-  std::int64_t in_width, out_width, taps, step, dilation, padding;
-};
-
-/// A block of that matrix, and a buffer for it whose rows have 16 floats to spare.
+/// A block of an Unfolding's matrix, and a buffer for it whose rows have 16 floats to spare.
 struct UnfoldedBlock {
   std::int64_t first_row, rows, first_column, columns;
   float* buffer;

@@ -23,8 +23,16 @@ void transpose(const Transposition& task) {
       const Part width(columns - left);
       const Part height(rows - top);
       BATON_UNROLL
-      for (int i = 0; i < kLanes; ++i)
-        lines[i] = top + i < rows ? width.load(in + (i * from_stride)) : Vector{};
+      for (int i = 0; i < kLanes; ++i) {
+        // Where the input's rows follow each other, a whole vector is faster. Its excess is never stored.
+        if (top + i >= rows) {
+          lines[i] = Vector{};
+        } else if (from_stride == columns && ((rows - top - i) * columns) - left >= kLanes) {
+          lines[i] = load(in + (i * from_stride));
+        } else {
+          lines[i] = width.load(in + (i * from_stride));
+        }
+      }
       transpose_square(lines);
       BATON_UNROLL
       for (int i = 0; i < kLanes; ++i) {

@@ -74,8 +74,14 @@ class Part {
     (LaneIndices{}) < count_;
   }
 #ifdef __AVX512F__
-  Vector load(const float* from) const { return _mm512_maskz_loadu_ps(mask(), from); }
-  void store(float* to, Vector values) const { _mm512_mask_storeu_ps(to, mask(), values); }
+  // Only where it must be through a mask, since AMD's processors do not fetch ahead of such accesses.
+  Vector load(const float* from) const {
+    return is_whole() ? BATON_ISA::load(from) : _mm512_maskz_loadu_ps(mask(), from);
+  }
+  void store(float* to, Vector values) const {
+    if (is_whole()) return BATON_ISA::store(to, values);
+    _mm512_mask_storeu_ps(to, mask(), values);
+  }
 
  private:
   __mmask16 mask() const { return static_cast<__mmask16>((1U << count_) - 1); }
