@@ -145,7 +145,9 @@ def products(scratch: Path) -> None:
         for precision in PRECISIONS:
             profile = profile_of(scratch / "e.yaml", precision, f"train.steps={5 + 2**32 // side**3}")
             # A product's time includes the kernels that are fused with it, such as the rounding of its results.
-            operations = {kernel: count for kernel, count in profile["kernels_operations"].items() if count > 0}
+            # A wide last layer becomes part of the loss, which is no plain product.
+            counts = profile["kernels_operations"]
+            operations = {kernel: count for kernel, count in counts.items() if kernel.startswith("MatMul")}
             seconds = sum(profile["kernels_s"][kernel] for kernel in operations)
             shares.append(sum(operations.values()) / seconds / peak[precision])
         row(side, *(f"{share:.0%}" for share in shares))

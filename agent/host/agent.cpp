@@ -156,8 +156,10 @@ Ending Agent::take_part(const Doorbell& stop, int64_t wait_ms) {
   limits.spool = Spool(options_.state, kAgentSpoolBytes);
   limits.secret = keys_.derive("noise " + token.orchestrator_key);
   const Address address = options_.orchestrator.value_or(token.address);
+  // Another port than the orchestrator's own is a proxy or a tunnel, which shared memory must not go around.
+  const Distance distance = address.port == token.address.port ? distance_of(address) : Distance::remote;
   std::optional<ZmqMesh> mesh(std::in_place, keys_, address, token.orchestrator_key, options_.listen,
-                              limits.spool);
+                              limits.spool, distance);
   auto driver = std::make_unique<Driver>(Hello{.name = options_.name,
                                                .secret = token.secret,
                                                .pid = getpid(),

@@ -76,6 +76,7 @@ Chunk Link::cut_chunk() {
       throw StorageError(failure);
     }
   }
+  share(chunk);
   sent_bytes_ += length;
   cut_bytes_ += length;
   if (cut_bytes_ == size_of(packet)) {
@@ -83,6 +84,33 @@ Chunk Link::cut_chunk() {
     cut_bytes_ = 0;
   }
   return chunk;
+}
+
+void Link::share(Chunk& chunk) {
+  // For less, the two further system calls save nothing.
+  constexpr size_t kFewestBytes = 4 << 10;
+  if (distance_ == Distance::remote || chunk.data.size() < kFewestBytes) return;
+  if (sharing_.is_opened && sharing_.ring->write(sent_bytes_, chunk.data)) {
+    chunk.shared_bytes = static_cast<uint32_t>(chunk.data.size());
+    chunk.data = {};
+  } else if (!sharing_.is_offered && sent_bytes_ >= kChunkBytes) {
+    sharing_ = {.is_offered = true, .ring = SharedRing::create(kCreditBytes)};
+    if (sharing_.ring) urgent_.emplace_back(sharing_.ring->offer());
+  }
+}
+
+void Link::take_offer(const RingOffer& offer) {
+  if (distance_ == Distance::remote || others_ring_) return;
+  others_ring_ = SharedRing::open(offer, kCreditBytes);
+  if (others_ring_) urgent_.emplace_back(RingOpened{offer.name});
+}
+
+void Link::read_shared(Chunk& chunk) const {
+  if (chunk.shared_bytes == 0) return;
+  const bool is_possible = others_ring_ && chunk.data.empty();
+  chunk.data.resize(chunk.shared_bytes);
+  if (!is_possible || !others_ring_->read(taken_bytes_, chunk.data))
+    throw error(Code::protocol, "a chunk is not in the shared memory where it should be");
 }
 
 std::vector<Envelope> Link::receive(Frame frame) {
@@ -93,26 +121,31 @@ std::vector<Envelope> Link::receive(Frame frame) {
     credited_bytes_ = std::clamp(credit->total_bytes, credited_bytes_, sent_bytes_);
   } else if (auto* chunk = std::get_if<Chunk>(&frame)) {
     take_chunk(std::move(*chunk), complete);
+  } else if (const auto* offer = std::get_if<RingOffer>(&frame)) {
+    take_offer(*offer);
+  } else if (const auto* opened = std::get_if<RingOpened>(&frame)) {
+    if (sharing_.ring && opened->name == sharing_.ring->offer().name) sharing_.is_opened = true;
   }
   return complete;
 }
 
 void Link::take_chunk(Chunk chunk, std::vector<Envelope>& complete) {
   static const auto memory_bytes = static_cast<uint64_t>(physical_memory_bytes());
-  if (chunk.data.empty() || chunk.header_bytes == 0 || chunk.header_bytes > kLongestHeader ||
-      chunk.payload_bytes > memory_bytes || early_bytes_ + chunk.data.size() > kCreditBytes) {
+  if (chunk.size() == 0 || chunk.header_bytes == 0 || chunk.header_bytes > kLongestHeader ||
+      chunk.payload_bytes > memory_bytes || early_bytes_ + chunk.size() > kCreditBytes) {
     throw error(Code::protocol, "a chunk is empty, or passes its credit or the limit on a message's size");
   }
   const bool is_repeated = chunk.number < taken_chunks_ || early_.contains(chunk.number);
   if (is_repeated) return;
   // Chunks overtake each other when the route changes, as from the relay to a direct connection.
-  early_bytes_ += chunk.data.size();
+  early_bytes_ += chunk.size();
   early_.emplace(chunk.number, std::move(chunk));
   while (!early_.empty() && early_.begin()->first == taken_chunks_) {
-    const Chunk next = std::move(early_.extract(early_.begin()).mapped());
-    early_bytes_ -= next.data.size();
-    // The mark stays if append() throws.
+    Chunk next = std::move(early_.extract(early_.begin()).mapped());
+    early_bytes_ -= next.size();
+    // The mark stays if these throw.
     damaged_ = true;
+    read_shared(next);
     append(next, complete);
     damaged_ = false;
   }

@@ -7,6 +7,9 @@
 //
 // A tensor that is a reference is read a chunk at a time, and training state is written to a spool as it
 // arrives. So neither end needs the memory for it.
+//
+// Within one machine, each end that has much to send offers a SharedRing. Once the other has opened it, the
+// bytes of large chunks go through that, and their frames only say so.
 #pragma once
 
 #include <deque>
@@ -15,6 +18,8 @@
 #include <vector>
 
 #include "baton/engine/formats/spool.h"
+#include "baton/protocol/transport/address.h"
+#include "baton/protocol/transport/shared_ring.h"
 #include "baton/protocol/wire/codec.h"
 
 namespace baton {
@@ -29,10 +34,18 @@ class StorageError : public Error {
   explicit StorageError(const Error& cause) : Error(cause) {}
 };
 
+/// Whether the other end may be a process of this machine.
+enum class Distance : uint8_t { remote, local };
+
+inline Distance distance_of(const Address& address) {
+  return address.is_loopback() ? Distance::local : Distance::remote;
+}
+
 class Link {
  public:
   Link() = default;
-  explicit Link(Spool spool) : spool_(std::move(spool)) {}
+  explicit Link(Spool spool, Distance distance = Distance::remote)
+      : distance_(distance), spool_(std::move(spool)) {}
 
   void send(const Envelope& envelope);
   /// The next frame that may go out now. After a StorageError, no further tensor does.
@@ -53,12 +66,27 @@ class Link {
     size_t filled = 0;
   };
 
+  /// The sender's ring, and how far it has come.
+  struct Sharing {
+    bool is_offered = false;
+    bool is_opened = false;
+    std::unique_ptr<SharedRing> ring;
+  };
+
   Chunk cut_chunk();
+  /// Moves the data of the chunk that is about to go out to the ring, if there is one. Otherwise it may offer
+  /// one.
+  void share(Chunk& chunk);
+  void take_offer(const RingOffer& offer);
+  /// For the next chunk in line.
+  void read_shared(Chunk& chunk) const;
   /// These add the messages that the chunk completes to `complete`.
   void take_chunk(Chunk chunk, std::vector<Envelope>& complete);
   void append(const Chunk& chunk, std::vector<Envelope>& complete);
   /// Undefined for a replica that has no room.
   Tensor room_for(const Assembly& assembly) const;
+
+  Distance distance_ = Distance::remote;
 
   // Sending, in the order of priority.
   std::deque<Frame> urgent_;
@@ -69,9 +97,11 @@ class Link {
   uint64_t sent_chunks_ = 0;
   uint64_t sent_bytes_ = 0;
   uint64_t credited_bytes_ = 0;  ///< how many of those the other end has taken
+  Sharing sharing_;
 
   // Receiving.
   Spool spool_;
+  std::unique_ptr<SharedRing> others_ring_;
   std::map<uint64_t, Chunk> early_;  ///< by number: the chunks that wait for an earlier one
   size_t early_bytes_ = 0;
   std::optional<Assembly> assembly_;

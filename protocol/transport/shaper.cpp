@@ -8,7 +8,7 @@ void Shaper::hold(double now_ms, const Emulation& link, Held held) {
   double sent_ms = now_ms;
   if (const auto* chunk = std::get_if<Chunk>(&held.frame); chunk != nullptr && link.bytes_per_s > 0) {
     double& free_ms = free_ms_[{held.party, held.is_incoming}];
-    const double sending_ms = static_cast<double>(chunk->data.size()) / link.bytes_per_s * 1000;
+    const double sending_ms = static_cast<double>(chunk->size()) / link.bytes_per_s * 1000;
     sent_ms = std::max(free_ms, now_ms) + sending_ms;
     free_ms = sent_ms;
   }

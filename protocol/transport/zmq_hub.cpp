@@ -5,7 +5,7 @@ namespace baton {
 std::vector<HubEvent> ZmqHub::poll(const std::vector<int>& descriptors, double timeout_ms) {
   // A flood must not keep the caller from its clock.
   constexpr int kFramesAtOnce = 256;
-  hello_routes_.clear();
+  callers_.clear();
   network_.wait(descriptors, events_.empty() ? timeout_ms : 0);
   for (int count = 0; count < kFramesAtOnce; ++count) {
     const auto arrival = listener_.receive();
@@ -60,14 +60,14 @@ void ZmqHub::take_from_stranger(const Listener::Arrival& arrival, const Frame& f
   Envelope envelope = decode_message({whole->data});
   if (!std::holds_alternative<Hello>(envelope.message))
     throw error(Code::protocol, "a stranger must say hello first");
-  hello_routes_[arrival.key] = arrival.route;
+  callers_[arrival.key] = {arrival.route, distance_of({arrival.host})};
   events_.emplace_back(AgentMessage{arrival.key, arrival.host, std::move(envelope)});
 }
 
 void ZmqHub::admit(const std::string& key) {
-  const auto route = hello_routes_.find(key);
-  if (route == hello_routes_.end()) return;
-  members_[key] = {.control_route = route->second, .link = Link(spool_)};
+  const auto caller = callers_.find(key);
+  if (caller == callers_.end()) return;
+  members_[key] = {.control_route = caller->second.route, .link = Link(spool_, caller->second.distance)};
   // It was the earlier connection that closed.
   std::erase_if(events_, [&](const HubEvent& event) {
     return std::holds_alternative<AgentClosed>(event) && std::get<AgentClosed>(event).key == key;
@@ -75,9 +75,9 @@ void ZmqHub::admit(const std::string& key) {
 }
 
 void ZmqHub::refuse(const std::string& key, const Envelope& envelope) {
-  const auto route = hello_routes_.find(key);
-  if (route != hello_routes_.end())
-    listener_.send(route->second, encode_frame(Whole{encode_message(envelope).header}));
+  const auto caller = callers_.find(key);
+  if (caller != callers_.end())
+    listener_.send(caller->second.route, encode_frame(Whole{encode_message(envelope).header}));
 }
 
 void ZmqHub::send(const std::string& key, const Envelope& envelope) {

@@ -35,6 +35,12 @@ class ZmqHub final : public Hub {
     Link link;
   };
 
+  /// A connection on which a stranger has said Hello.
+  struct Caller {
+    std::string route;
+    Distance distance = Distance::remote;
+  };
+
   void take(const Listener::Arrival& arrival);
   void take_from_stranger(const Listener::Arrival& arrival, const Frame& frame);
   void close(const std::string& key);
@@ -46,8 +52,8 @@ class ZmqHub final : public Hub {
   Spool spool_;
   /// The admitted agents, by key.
   std::map<std::string, Member> members_;
-  /// By key: the connections on which a Hello came in the last poll.
-  std::map<std::string, std::string> hello_routes_;
+  /// By key, from the last poll.
+  std::map<std::string, Caller> callers_;
   std::vector<HubEvent> events_;
   int64_t dropped_frames_ = 0;
 };

@@ -24,12 +24,19 @@ std::optional<uint64_t> greeting_stream(std::string_view bytes) {
   }
 }
 
+/// What went through shared memory counts as traffic too.
+int64_t carried_bytes(const Frame& frame, std::string_view encoded) {
+  const auto* chunk = std::get_if<Chunk>(&frame);
+  return std::ssize(encoded) + (chunk == nullptr ? 0 : chunk->shared_bytes);
+}
+
 }  // namespace
 
-ZmqMesh::ZmqMesh(KeyPair keys, Address orchestrator, std::string orchestrator_key, bool listen, Spool spool)
+ZmqMesh::ZmqMesh(KeyPair keys, Address orchestrator, std::string orchestrator_key, bool listen, Spool spool,
+                 Distance distance)
     : network_(std::move(keys)),
       spool_(std::move(spool)),
-      uplink_{.address = std::move(orchestrator), .key = std::move(orchestrator_key)} {
+      uplink_{.address = std::move(orchestrator), .key = std::move(orchestrator_key), .distance = distance} {
   redial();
   if (!listen) return;
   const bool version6 = network_.needs_ipv6(uplink_.address);
@@ -54,7 +61,7 @@ void ZmqMesh::open_bulk() {
 void ZmqMesh::redial() {
   neighbours_.clear();
   uplink_.bulk.reset();
-  uplink_.link = Link(spool_);
+  uplink_.link = Link(spool_, uplink_.distance);
   shaper_ = {};
   events_.clear();
   uplink_.control = std::make_unique<Dialer>(network_, uplink_.address, uplink_.key);
@@ -70,8 +77,11 @@ void ZmqMesh::connect_peer(const Peer& peer, uint64_t run) {
   shaper_.forget(Party::device(peer.name));
   Neighbour neighbour{
       .peer = peer, .stream = run + peer.link, .seal = Seal(network_.keys(), peer.key), .link = Link(spool_)};
-  if (!peer.address.empty())
-    neighbour.dialer = std::make_unique<Dialer>(network_, Address::parse(peer.address), peer.key);
+  if (!peer.address.empty()) {
+    const Address address = Address::parse(peer.address);
+    neighbour.link = Link(spool_, distance_of(address));
+    neighbour.dialer = std::make_unique<Dialer>(network_, address, peer.key);
+  }
   neighbours_.insert_or_assign(peer.name, std::move(neighbour));
 }
 
@@ -101,7 +111,7 @@ void ZmqMesh::flush(const Party& to) {
 void ZmqMesh::emit(const Party& to, const Frame& frame) {
   if (!to.is_orchestrator()) return emit_to_neighbour(neighbours_.at(to.name()), frame);
   std::string bytes = encode_frame(frame);
-  usage_.sent_bytes += std::ssize(bytes);
+  usage_.sent_bytes += carried_bytes(frame, bytes);
   Dialer& dialer = std::holds_alternative<Chunk>(frame) ? uplink_.bulk_or_control() : *uplink_.control;
   dialer.send(std::move(bytes));
 }
@@ -109,7 +119,7 @@ void ZmqMesh::emit(const Party& to, const Frame& frame) {
 // The best way that there is: our connection to the peer, its connection to us, or the orchestrator's relay.
 void ZmqMesh::emit_to_neighbour(Neighbour& neighbour, const Frame& frame) {
   std::string bytes = encode_frame(frame, neighbour.stream);
-  usage_.sent_bytes += std::ssize(bytes);
+  usage_.sent_bytes += carried_bytes(frame, bytes);
   if (neighbour.is_dialled) return neighbour.dialer->send(std::move(bytes));
   const auto inbound = inbound_.find(neighbour.peer.key);
   if (inbound != inbound_.end() && inbound->second.stream == neighbour.stream) {
@@ -118,7 +128,7 @@ void ZmqMesh::emit_to_neighbour(Neighbour& neighbour, const Frame& frame) {
     report_broken(Party::device(neighbour.peer.name));
     return;
   }
-  usage_.relayed_bytes += std::ssize(bytes);
+  usage_.relayed_bytes += carried_bytes(frame, bytes);
   uplink_.bulk_or_control().send(encode_frame(Relay{neighbour.peer.key, neighbour.seal.close(bytes)}));
 }
 
@@ -212,7 +222,7 @@ void ZmqMesh::decode(const Party& from, std::string_view bytes) {
       if (const auto plain = sender->seal.open(relay->data)) decode(Party::device(sender->peer.name), *plain);
       return;
     }
-    usage_.received_bytes += std::ssize(bytes);
+    usage_.received_bytes += carried_bytes(frame, bytes);
     // The orchestrator emulates nothing, so this end slows both directions of the link to it.
     if (from.is_orchestrator() && Shaper::applies(uplink_.emulation)) {
       shaper_.hold(monotonic_ms(), uplink_.emulation,

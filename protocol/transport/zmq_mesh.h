@@ -21,8 +21,9 @@ namespace baton {
 class ZmqMesh final : public Mesh {
  public:
   /// Listens on loopback if the orchestrator is there, and otherwise on every interface. The weights that
-  /// arrive go to the spool.
-  ZmqMesh(KeyPair keys, Address orchestrator, std::string orchestrator_key, bool listen, Spool spool = {});
+  /// arrive go to the spool. The distance is that of the orchestrator.
+  ZmqMesh(KeyPair keys, Address orchestrator, std::string orchestrator_key, bool listen, Spool spool = {},
+          Distance distance = Distance::remote);
 
   int port() const override { return listener_ ? listener_->address().port : 0; }
   Usage usage() const override;
@@ -40,6 +41,7 @@ class ZmqMesh final : public Mesh {
   struct Uplink {
     Address address;
     std::string key;
+    Distance distance = Distance::remote;
     std::unique_ptr<Dialer> control;
     /// For chunks and relayed frames. Null until the agent is admitted.
     std::unique_ptr<Dialer> bulk;

@@ -14,6 +14,8 @@ struct Frame {
     chunk @3 :Chunk;
     credit @4 :UInt64;
     relay @5 :Text;
+    ringOffer @7 :RingOffer;
+    ringOpened @8 :Text;
   }
   stream @6 :UInt64;
 }
@@ -22,6 +24,13 @@ struct Chunk {
   number @0 :UInt64;
   headerBytes @1 :UInt64;
   payloadBytes @2 :UInt64;
+  sharedBytes @3 :UInt32;
+}
+
+struct RingOffer {
+  process @0 :Int32;
+  descriptor @1 :Int32;
+  name @2 :Text;
 }
 
 struct Envelope {

@@ -4,6 +4,30 @@
 #include "baton/protocol/wire/wire.h"
 
 namespace baton {
+namespace {
+
+Frame frame_of(wire::Frame::Reader in, std::string_view data) {
+  if (in.isGreeting()) return Greeting{};
+  if (in.isWhole()) return Whole{std::string(data)};
+  if (in.isCredit()) return Credit{in.getCredit()};
+  if (in.isRelay()) return Relay{wire::text(in.getRelay()), std::string(data)};
+  if (in.isRingOpened()) return RingOpened{wire::text(in.getRingOpened())};
+  if (in.isRingOffer()) {
+    const auto offer = in.getRingOffer();
+    return RingOffer{.process = offer.getProcess(),
+                     .descriptor = offer.getDescriptor(),
+                     .name = wire::text(offer.getName())};
+  }
+  if (!in.isChunk()) throw error(Code::protocol, "a frame is of an unknown kind");
+  const auto chunk = in.getChunk();
+  return Chunk{.number = chunk.getNumber(),
+               .header_bytes = chunk.getHeaderBytes(),
+               .payload_bytes = chunk.getPayloadBytes(),
+               .data = std::string(data),
+               .shared_bytes = chunk.getSharedBytes()};
+}
+
+}  // namespace
 
 std::string encode_frame(const Frame& frame, uint64_t stream, int version) {
   constexpr unsigned kHeaderWords = 32;
@@ -22,8 +46,16 @@ std::string encode_frame(const Frame& frame, uint64_t stream, int version) {
                           chunk_out.setNumber(chunk.number);
                           chunk_out.setHeaderBytes(chunk.header_bytes);
                           chunk_out.setPayloadBytes(chunk.payload_bytes);
+                          chunk_out.setSharedBytes(chunk.shared_bytes);
                           data = chunk.data;
                         },
+                        [&](const RingOffer& offer) {
+                          auto offer_out = out.initRingOffer();
+                          offer_out.setProcess(offer.process);
+                          offer_out.setDescriptor(offer.descriptor);
+                          offer_out.setName(wire::text(offer.name));
+                        },
+                        [&](const RingOpened& opened) { out.setRingOpened(wire::text(opened.name)); },
                         [&](const Credit& credit) { out.setCredit(credit.total_bytes); },
                         [&](const Relay& relay) {
                           out.setRelay(wire::text(relay.peer));
@@ -46,24 +78,11 @@ Frame decode_frame(std::string_view bytes, uint64_t* stream) {
     throw error(Code::protocol, "a frame of {} bytes announces a header of {}", bytes.size(), length);
   }
   const std::string_view data = bytes.substr(sizeof(length) + length);
-  return wire::with_root<wire::Frame>(bytes.substr(sizeof(length), length),
-                                      [&](wire::Frame::Reader in) -> Frame {
-                                        if (in.getVersion() != kProtocolVersion)
-                                          throw OtherVersion(in.getVersion());
-                                        if (stream != nullptr) *stream = in.getStream();
-                                        if (in.isGreeting()) return Greeting{};
-                                        if (in.isWhole()) return Whole{std::string(data)};
-                                        if (in.isCredit()) return Credit{in.getCredit()};
-                                        if (in.isRelay())
-                                          return Relay{wire::text(in.getRelay()), std::string(data)};
-                                        if (!in.isChunk())
-                                          throw error(Code::protocol, "a frame is of an unknown kind");
-                                        const auto chunk = in.getChunk();
-                                        return Chunk{.number = chunk.getNumber(),
-                                                     .header_bytes = chunk.getHeaderBytes(),
-                                                     .payload_bytes = chunk.getPayloadBytes(),
-                                                     .data = std::string(data)};
-                                      });
+  return wire::with_root<wire::Frame>(bytes.substr(sizeof(length), length), [&](wire::Frame::Reader in) {
+    if (in.getVersion() != kProtocolVersion) throw OtherVersion(in.getVersion());
+    if (stream != nullptr) *stream = in.getStream();
+    return frame_of(in, data);
+  });
 }
 
 }  // namespace baton

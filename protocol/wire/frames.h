@@ -28,6 +28,22 @@ struct Chunk {
   std::uint64_t header_bytes = 0;
   std::uint64_t payload_bytes = 0;
   std::string data;
+  /// In place of `data`: so many bytes wait in the sender's ring.
+  std::uint32_t shared_bytes = 0;
+
+  std::size_t size() const { return data.size() + shared_bytes; }
+};
+
+/// Where a process on the same machine finds the sender's SharedRing.
+struct RingOffer {
+  std::int32_t process = 0;
+  std::int32_t descriptor = 0;
+  std::string name;
+};
+
+/// The answer, if the ring of this name could be opened.
+struct RingOpened {
+  std::string name;
 };
 
 /// How many chunk bytes the receiver has taken so far. It is a total, so a repeated one is harmless.
@@ -42,6 +58,6 @@ struct Relay {
   std::string data;
 };
 
-using Frame = std::variant<Greeting, Whole, Chunk, Credit, Relay>;
+using Frame = std::variant<Greeting, Whole, Chunk, Credit, Relay, RingOffer, RingOpened>;
 
 }  // namespace baton

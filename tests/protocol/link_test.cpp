@@ -91,6 +91,75 @@ TEST(Link, WithoutRoomAReplicaIsDroppedAndAWeightIsAnError) {
   EXPECT_THROW(carry(sender, receiver), StorageError);
 }
 
+/// Two ends, of which the first has sent enough to offer its ring.
+struct Neighbours {
+  explicit Neighbours(Distance as_the_receiver_sees_it) : receiver({}, as_the_receiver_sees_it) {
+    sender.send({.message = Weight{"first", random_floats({100'001})}});
+    EXPECT_EQ(carry(sender, receiver).size(), 1U);
+  }
+
+  Link sender{{}, Distance::local};
+  Link receiver;
+};
+
+size_t shared_bytes_of(const std::vector<Frame>& frames) {
+  size_t bytes = 0;
+  for (const Frame& frame : frames) bytes += std::get<Chunk>(frame).shared_bytes;
+  return bytes;
+}
+
+TEST(Link, WithinAMachineTensorsGoRoundASharedRingInAnyOrder) {
+  auto [sender, receiver] = Neighbours(Distance::local);
+  const Tensor large = random_floats({3, (1 << 20) + 7});
+  sender.send({.message = Weight{"large", large}});
+  std::vector<Envelope> received;
+  size_t shared_bytes = 0;
+  for (std::vector<Frame> frames = drain(sender); !frames.empty(); frames = drain(sender)) {
+    shared_bytes += shared_bytes_of(frames);
+    for (int round = 0; round < 2; ++round) {
+      for (auto frame = frames.rbegin(); frame != frames.rend(); ++frame)
+        std::ranges::move(receiver.receive(*frame), std::back_inserter(received));
+    }
+    for (const Frame& credit : drain(receiver)) sender.receive(credit);
+  }
+  // Only the short last chunk went in its frame.
+  EXPECT_EQ(shared_bytes, 3 * kCreditBytes);
+  ASSERT_EQ(received.size(), 1U);
+  EXPECT_TRUE(is_close(std::get<Weight>(received[0].message).value, large, 0));
+}
+
+TEST(Link, ARingThatIsNotOpenedIsNotUsed) {
+  auto [sender, receiver] = Neighbours(Distance::remote);
+  sender.receive(RingOpened{"another"});
+  sender.send({.message = Weight{"w", random_floats({100'000})}});
+  EXPECT_EQ(shared_bytes_of(drain(sender)), 0U);
+}
+
+TEST(Link, AChunkThatIsInNoRingDamagesTheLink) {
+  Link link({}, Distance::local);
+  const Chunk chunk{.header_bytes = 8, .payload_bytes = 8, .shared_bytes = 16};
+  EXPECT_THAT(error_of([&] { link.receive(chunk); }), HasSubstr("shared memory"));
+  EXPECT_TRUE(link.damaged());
+}
+
+TEST(SharedRing, AnOfferOpensOnlyTheRingOfItsName) {
+  const auto ring = SharedRing::create(8);
+  const RingOffer offer = ring->offer();
+  const Scratch scratch;
+  write_text_file(scratch / "secret", "secret");
+  const InputFile file(scratch / "secret");
+  EXPECT_EQ(SharedRing::open({offer.process, file.descriptor(), offer.name}, 8), nullptr);
+  EXPECT_EQ(SharedRing::open({offer.process, offer.descriptor, "guess"}, 8), nullptr);
+
+  const auto opened = SharedRing::open(offer, 8);
+  std::string text(4, ' ');
+  EXPECT_FALSE(opened->read(0, text));
+  EXPECT_TRUE(ring->write(14, std::string_view("ring")));
+  EXPECT_TRUE(opened->read(14, text));
+  EXPECT_EQ(text, "ring");
+  EXPECT_FALSE(opened->write(0, text));
+}
+
 TEST(Link, RefusesChunksThatPassItsLimits) {
   Link link;
   EXPECT_THAT(error_of([&] { link.receive(Chunk{0, 8, uint64_t{1} << 60U, "x"}); }), HasSubstr("limit"));
