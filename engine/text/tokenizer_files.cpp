@@ -88,8 +88,25 @@ void mark_spaces_as_stated(json& tokenizer, const json& settings) {
   tokenizer["decoder"] = {{"type", "Sequence"}, {"decoders", steps}};
 }
 
+/// Other tokenizers keep a vocab.txt too, and cut a text in other ways.
+void check_is_plain_bert(const std::filesystem::path& folder, const json& settings) {
+  const json stated = settings.value("tokenizer_class", json());
+  const std::string kind = stated.is_string() ? stated.get<std::string>() : "BertTokenizer";
+  const Names plain = {"BertTokenizer", "BertTokenizerFast", "DistilBertTokenizer",
+                       "DistilBertTokenizerFast"};
+  std::string cause;
+  if (std::ranges::count(plain, kind) == 0) cause = fmt::format("its class is {}", kind);
+  if (!settings.value("do_basic_tokenize", true)) cause = "'do_basic_tokenize' is off";
+  if (!settings.value("never_split", json()).empty()) cause = "it has 'never_split'";
+  if (!read_optional(folder / "added_tokens.json").empty()) cause = "it has an added_tokens.json";
+  if (!cause.empty())
+    throw error(Code::data, "without a tokenizer.json, only BERT's plain vocab.txt is read, but {}", cause)
+        .hint("save a fast tokenizer with transformers, which writes tokenizer.json");
+}
+
 /// The tokenizer.json that transformers makes of BERT's vocab.txt, which has a token on each line.
 json word_pieces_in(const std::filesystem::path& folder, const json& settings) {
+  check_is_plain_bert(folder, settings);
   constexpr uint64_t kLongestFileBytes = 64 << 20;
   std::istringstream lines(read_text_file(folder / "vocab.txt", kLongestFileBytes));
   json vocabulary = json::object();

@@ -27,14 +27,17 @@ void fetch_weights(hub::Repository& repository) {
 void fetch_files(hub::Repository& repository, NeededFiles needed) {
   // The first file shows whether the model is there, and whether its weights are worth their download.
   const std::string first = needed == NeededFiles::all ? "config.json" : "tokenizer.json";
-  if (!repository.fetch(first) && (needed == NeededFiles::all || !repository.fetch("vocab.txt", true)))
+  const auto fetch_tokenizer = [&] {
+    return repository.fetch("tokenizer.json", true) || repository.fetch("vocab.txt", true);
+  };
+  const bool has_tokenizer = needed != NeededFiles::all && fetch_tokenizer();
+  if (!has_tokenizer && !repository.fetch(first))
     throw error(Code::file, "the model {} has no {}", repository.name(), first);
   if (needed == NeededFiles::all) {
     const std::optional<EncoderOutline> encoder = outline_encoder(repository.folder());
     if (!encoder) check_decoder_family(repository.folder() / first);
     if (encoder && encoder->takes_pictures) repository.fetch("preprocessor_config.json", true);
-    if (encoder && !encoder->takes_pictures && !repository.fetch("tokenizer.json", true))
-      repository.fetch("vocab.txt", true);
+    if (encoder && !encoder->takes_pictures) fetch_tokenizer();
   }
   for (const std::string& file : chat_format_files()) repository.fetch(file, true);
   if (needed == NeededFiles::all) fetch_weights(repository);

@@ -134,6 +134,10 @@ bool Repository::fetch(const std::string& file, bool is_optional) {
     return is_there(folder() / file);
   if (!is_switched_on("HF_HUB_OFFLINE")) {
     const Reply about = ask_about(url_of(file), token_);
+    // A file that is not there may be the first that is asked for. The hub then shows that the model is, and
+    // a proxy leaves that to the next file.
+    if (about.header("x-error-code") == "EntryNotFound") learn_commit(about);
+    if (is_optional && about.status == 404 && about.header("x-error-code").empty()) return false;
     check_refusal(about);
     if (about.status == 404) {
       // The mark stays for good, so a proxy's word is not enough.

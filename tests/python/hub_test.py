@@ -35,7 +35,7 @@ class Hub(BaseHTTPRequestHandler):
         if owner != "acme":
             return self.reply(401, {"X-Error-Code": "RepoNotFound"})
         if not path.exists():
-            return self.reply(404, commit | {"X-Error-Code": "EntryNotFound"})
+            return self.reply(404, commit | {"X-Error-Code": "EntryNotFound"} if state.explains else {})
         data = path.read_bytes()
         if file.endswith(".safetensors") and self.server is state.hub:
             linked = {"X-Linked-Etag": f'"{hashlib.sha256(data).hexdigest()}"', "X-Linked-Size": len(data)}
@@ -57,6 +57,7 @@ class Downloads(LanguageBench):
     def setUp(self):
         super().setUp()
         self.requests, self.commit, self.damage, self.resumes = [], "a" * 40, bytes, True
+        self.explains = True
         self.hub, self.store = self.serve(), self.serve()
         kept = {name: value for name, value in os.environ.items() if "HF_" not in name and "proxy" not in name.lower()}
         own = {"HF_HOME": str(self.folder / "home"), "HF_ENDPOINT": self.address(self.hub)}
@@ -123,6 +124,18 @@ class Downloads(LanguageBench):
         self.baton("check", "e.yaml", gated)
         tokens = [token for method, path, _, token in self.requests if (method, path[-11:]) == ("GET", "safetensors")]
         self.assertEqual(tokens, ["Bearer secret", None])
+
+    def test_a_first_file_that_is_missing_does_not_hide_the_model(self):
+        (self.folder / "model/tokenizer.json").unlink()
+        self.assertIn("has no tokenizer.json", self.baton("check", "e.yaml", NAMED, status=2))
+        self.assertTrue(any(path.endswith("/vocab.txt") for _, path, _, _ in self.requests))
+
+    def test_behind_a_proxy_that_explains_nothing_a_vocab_txt_is_still_found(self):
+        self.explains = False
+        (self.folder / "model/tokenizer.json").unlink()
+        (self.folder / "model/vocab.txt").write_text("[PAD]\n")
+        self.baton("check", "e.yaml", NAMED, status=2)
+        self.assertTrue((self.cached / "snapshots" / self.commit / "vocab.txt").exists())
 
     def test_a_missing_model_is_named(self):
         self.assertIn("no such model", self.baton("generate", "nobody/tiny", "--prompt=a", status=2))
