@@ -114,7 +114,7 @@ void Tensor::read(size_t offset, std::span<std::byte> out) const {
 void Tensor::write(size_t offset, std::span<const std::byte> from) const {
   BATON_CHECK(offset + from.size() <= type_.bytes());
   if (memory_ != nullptr) return memory_->copy_in(data() + offset, from);
-  std::ranges::copy(from, data() + offset);
+  std::copy_n(from.data(), from.size(), data() + offset);
 }
 
 double Tensor::at(int64_t index) const {

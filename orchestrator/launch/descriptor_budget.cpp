@@ -3,6 +3,7 @@
 #include "baton/engine/platform/descriptors.h"
 #include "baton/protocol/metrics/http_server.h"
 #include "baton/protocol/transport/connection_limit.h"
+#include "baton/protocol/transport/shared_ring.h"
 
 namespace baton {
 namespace {
@@ -19,7 +20,7 @@ int64_t needed_under(int64_t limit, const Experiment& experiment) {
     const bool has_pipe = !device.is_local() && !device.joins();
     needed += has_pipe ? 3 : 2;
   }
-  return needed;
+  return needed + (2 * std::min<int64_t>(std::ssize(experiment.devices), SharedRing::kMostEachWay));
 }
 
 }  // namespace

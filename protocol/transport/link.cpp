@@ -10,6 +10,9 @@ namespace {
 
 constexpr size_t kLongestWhole = 64 << 10;
 constexpr uint64_t kLongestHeader = 1 << 30;
+/// Credit goes back well before the sender has used it all, so that it need not stop.
+constexpr size_t kCreditStepBytes = kCreditBytes / 4;
+static_assert(2 * kCreditStepBytes <= SharedRing::kBytes);
 
 /// Whether it goes in chunks, in order, whatever its size. A Snapshot does, so that it follows its Weights.
 bool keeps_order(const Message& message) {
@@ -42,18 +45,18 @@ std::optional<Frame> Link::next_frame() {
     urgent_.pop_front();
     return frame;
   }
-  // Credit goes back well before the sender has used it all, so that it need not stop.
-  if (taken_bytes_ - reported_bytes_ >= kCreditBytes / 4) {
+  if (taken_bytes_ - reported_bytes_ >= kCreditStepBytes) {
     reported_bytes_ = taken_bytes_;
     return Credit{reported_bytes_};
   }
   const uint64_t bytes_under_way = sent_bytes_ - credited_bytes_;
+  const uint64_t credit = sharing_.is_opened ? SharedRing::kBytes : kCreditBytes;
   // A replica takes at most half of the credit, so that an activation seldom waits for any.
-  if (queued_.empty() && !replicas_.empty() && bytes_under_way < kCreditBytes / 2) {
+  if (queued_.empty() && !replicas_.empty() && bytes_under_way < credit / 2) {
     queued_.push_back(std::move(replicas_.front()));
     replicas_.pop_front();
   }
-  if (queued_.empty() || bytes_under_way + kChunkBytes > kCreditBytes) return std::nullopt;
+  if (queued_.empty() || bytes_under_way + kChunkBytes > credit) return std::nullopt;
   return cut_chunk();
 }
 
@@ -87,22 +90,31 @@ Chunk Link::cut_chunk() {
 }
 
 void Link::share(Chunk& chunk) {
-  // For less, the two further system calls save nothing.
+  // For less, the ring saves nothing.
   constexpr size_t kFewestBytes = 4 << 10;
+  // A link that has sent less is not worth a ring. The planner's probe of a link passes it early.
+  constexpr size_t kBytesBeforeOffer = 64 << 10;
   if (distance_ == Distance::remote || chunk.data.size() < kFewestBytes) return;
-  if (sharing_.is_opened && sharing_.ring->write(sent_bytes_, chunk.data)) {
+  if (sharing_.is_opened) {
+    sharing_.ring->write(sent_bytes_, chunk.data);
     chunk.shared_bytes = static_cast<uint32_t>(chunk.data.size());
     chunk.data = {};
-  } else if (!sharing_.is_offered && sent_bytes_ >= kChunkBytes) {
-    sharing_ = {.is_offered = true, .ring = SharedRing::create(kCreditBytes)};
+  } else if (!sharing_.is_offered && sent_bytes_ + chunk.size() >= kBytesBeforeOffer) {
+    sharing_ = {.is_offered = true, .ring = SharedRing::create()};
     if (sharing_.ring) urgent_.emplace_back(sharing_.ring->offer());
   }
 }
 
 void Link::take_offer(const RingOffer& offer) {
-  if (distance_ == Distance::remote || others_ring_) return;
-  others_ring_ = SharedRing::open(offer, kCreditBytes);
-  if (others_ring_) urgent_.emplace_back(RingOpened{offer.name});
+  if (others_ring_) return;
+  if (distance_ == Distance::local) others_ring_ = SharedRing::open(offer);
+  urgent_.emplace_back(RingAnswer{offer.name, others_ring_ != nullptr});
+}
+
+void Link::take_answer(const RingAnswer& answer) {
+  if (sharing_.is_opened || !sharing_.ring || answer.name != sharing_.ring->offer().name) return;
+  sharing_.is_opened = answer.is_opened;
+  if (!answer.is_opened) sharing_.ring.reset();
 }
 
 void Link::read_shared(Chunk& chunk) const {
@@ -123,8 +135,8 @@ std::vector<Envelope> Link::receive(Frame frame) {
     take_chunk(std::move(*chunk), complete);
   } else if (const auto* offer = std::get_if<RingOffer>(&frame)) {
     take_offer(*offer);
-  } else if (const auto* opened = std::get_if<RingOpened>(&frame)) {
-    if (sharing_.ring && opened->name == sharing_.ring->offer().name) sharing_.is_opened = true;
+  } else if (const auto* answer = std::get_if<RingAnswer>(&frame)) {
+    take_answer(*answer);
   }
   return complete;
 }

@@ -78,6 +78,7 @@ class Link {
   /// one.
   void share(Chunk& chunk);
   void take_offer(const RingOffer& offer);
+  void take_answer(const RingAnswer& answer);
   /// For the next chunk in line.
   void read_shared(Chunk& chunk) const;
   /// These add the messages that the chunk completes to `complete`.

@@ -75,13 +75,15 @@ void ZmqMesh::connect(const std::vector<Peer>& peers, uint64_t run) {
 
 void ZmqMesh::connect_peer(const Peer& peer, uint64_t run) {
   shaper_.forget(Party::device(peer.name));
-  Neighbour neighbour{
-      .peer = peer, .stream = run + peer.link, .seal = Seal(network_.keys(), peer.key), .link = Link(spool_)};
-  if (!peer.address.empty()) {
-    const Address address = Address::parse(peer.address);
-    neighbour.link = Link(spool_, distance_of(address));
-    neighbour.dialer = std::make_unique<Dialer>(network_, address, peer.key);
-  }
+  // Two agents that are both on the orchestrator's machine are on one machine. If neither listens,
+  // all goes through the relay, as the user has asked.
+  const bool can_connect = listener_ || !peer.address.empty();
+  Neighbour neighbour{.peer = peer,
+                      .stream = run + peer.link,
+                      .seal = Seal(network_.keys(), peer.key),
+                      .link = Link(spool_, can_connect ? uplink_.distance : Distance::remote)};
+  if (!peer.address.empty())
+    neighbour.dialer = std::make_unique<Dialer>(network_, Address::parse(peer.address), peer.key);
   neighbours_.insert_or_assign(peer.name, std::move(neighbour));
 }
 
@@ -128,7 +130,7 @@ void ZmqMesh::emit_to_neighbour(Neighbour& neighbour, const Frame& frame) {
     report_broken(Party::device(neighbour.peer.name));
     return;
   }
-  usage_.relayed_bytes += carried_bytes(frame, bytes);
+  usage_.relayed_bytes += std::ssize(bytes);
   uplink_.bulk_or_control().send(encode_frame(Relay{neighbour.peer.key, neighbour.seal.close(bytes)}));
 }
 

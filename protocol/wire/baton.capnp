@@ -15,7 +15,7 @@ struct Frame {
     credit @4 :UInt64;
     relay @5 :Text;
     ringOffer @7 :RingOffer;
-    ringOpened @8 :Text;
+    ringAnswer @8 :RingAnswer;
   }
   stream @6 :UInt64;
 }
@@ -25,6 +25,11 @@ struct Chunk {
   headerBytes @1 :UInt64;
   payloadBytes @2 :UInt64;
   sharedBytes @3 :UInt32;
+}
+
+struct RingAnswer {
+  name @0 :Text;
+  isOpened @1 :Bool;
 }
 
 struct RingOffer {

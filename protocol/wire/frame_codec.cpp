@@ -11,7 +11,8 @@ Frame frame_of(wire::Frame::Reader in, std::string_view data) {
   if (in.isWhole()) return Whole{std::string(data)};
   if (in.isCredit()) return Credit{in.getCredit()};
   if (in.isRelay()) return Relay{wire::text(in.getRelay()), std::string(data)};
-  if (in.isRingOpened()) return RingOpened{wire::text(in.getRingOpened())};
+  if (in.isRingAnswer())
+    return RingAnswer{wire::text(in.getRingAnswer().getName()), in.getRingAnswer().getIsOpened()};
   if (in.isRingOffer()) {
     const auto offer = in.getRingOffer();
     return RingOffer{.process = offer.getProcess(),
@@ -55,7 +56,11 @@ std::string encode_frame(const Frame& frame, uint64_t stream, int version) {
                           offer_out.setDescriptor(offer.descriptor);
                           offer_out.setName(wire::text(offer.name));
                         },
-                        [&](const RingOpened& opened) { out.setRingOpened(wire::text(opened.name)); },
+                        [&](const RingAnswer& answer) {
+                          auto answer_out = out.initRingAnswer();
+                          answer_out.setName(wire::text(answer.name));
+                          answer_out.setIsOpened(answer.is_opened);
+                        },
                         [&](const Credit& credit) { out.setCredit(credit.total_bytes); },
                         [&](const Relay& relay) {
                           out.setRelay(wire::text(relay.peer));

@@ -41,9 +41,10 @@ struct RingOffer {
   std::string name;
 };
 
-/// The answer, if the ring of this name could be opened.
-struct RingOpened {
+/// Whether the ring of this name could be opened.
+struct RingAnswer {
   std::string name;
+  bool is_opened = false;
 };
 
 /// How many chunk bytes the receiver has taken so far. It is a total, so a repeated one is harmless.
@@ -58,6 +59,6 @@ struct Relay {
   std::string data;
 };
 
-using Frame = std::variant<Greeting, Whole, Chunk, Credit, Relay, RingOffer, RingOpened>;
+using Frame = std::variant<Greeting, Whole, Chunk, Credit, Relay, RingOffer, RingAnswer>;
 
 }  // namespace baton

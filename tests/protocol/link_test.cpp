@@ -1,6 +1,8 @@
 // Chunks and credits, tokens and sealing.
 #include "baton/protocol/transport/link.h"
 
+#include <list>
+
 #include "baton/engine/formats/file.h"
 #include "baton/protocol/transport/keys.h"
 #include "support/workbench.h"
@@ -130,9 +132,15 @@ TEST(Link, WithinAMachineTensorsGoRoundASharedRingInAnyOrder) {
 
 TEST(Link, ARingThatIsNotOpenedIsNotUsed) {
   auto [sender, receiver] = Neighbours(Distance::remote);
-  sender.receive(RingOpened{"another"});
+  sender.receive(RingAnswer{"another", true});
   sender.send({.message = Weight{"w", random_floats({100'000})}});
   EXPECT_EQ(shared_bytes_of(drain(sender)), 0U);
+}
+
+TEST(Link, RefusedRingsLeaveRoomForOthers) {
+  std::list<Neighbours> refused;
+  for (int count = 0; count < SharedRing::kMostEachWay; ++count) refused.emplace_back(Distance::remote);
+  EXPECT_NE(SharedRing::create(), nullptr);
 }
 
 TEST(Link, AChunkThatIsInNoRingDamagesTheLink) {
@@ -143,21 +151,19 @@ TEST(Link, AChunkThatIsInNoRingDamagesTheLink) {
 }
 
 TEST(SharedRing, AnOfferOpensOnlyTheRingOfItsName) {
-  const auto ring = SharedRing::create(8);
+  const auto ring = SharedRing::create();
   const RingOffer offer = ring->offer();
   const Scratch scratch;
   write_text_file(scratch / "secret", "secret");
   const InputFile file(scratch / "secret");
-  EXPECT_EQ(SharedRing::open({offer.process, file.descriptor(), offer.name}, 8), nullptr);
-  EXPECT_EQ(SharedRing::open({offer.process, offer.descriptor, "guess"}, 8), nullptr);
+  EXPECT_EQ(SharedRing::open({offer.process, file.descriptor(), offer.name}), nullptr);
+  EXPECT_EQ(SharedRing::open({offer.process, offer.descriptor, "guess"}), nullptr);
 
-  const auto opened = SharedRing::open(offer, 8);
+  const auto opened = SharedRing::open(offer);
   std::string text(4, ' ');
-  EXPECT_FALSE(opened->read(0, text));
-  EXPECT_TRUE(ring->write(14, std::string_view("ring")));
-  EXPECT_TRUE(opened->read(14, text));
+  ring->write((3 * SharedRing::kBytes) - 2, std::string_view("ring"));
+  EXPECT_TRUE(opened->read(SharedRing::kBytes - 2, text));
   EXPECT_EQ(text, "ring");
-  EXPECT_FALSE(opened->write(0, text));
 }
 
 TEST(Link, RefusesChunksThatPassItsLimits) {

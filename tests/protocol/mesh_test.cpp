@@ -16,7 +16,7 @@ class Links : public ::testing::TestWithParam<bool> {
  protected:
   struct Agent {
     Agent(std::string own_name, const ZmqHub& hub, bool listens)
-        : name(std::move(own_name)), mesh(keys, hub.address(), hub.key(), listens) {}
+        : name(std::move(own_name)), mesh(keys, hub.address(), hub.key(), listens, {}, Distance::local) {}
 
     Peer as_peer(uint64_t link) const {
       const std::string address = mesh.port() == 0 ? "" : fmt::format("127.0.0.1:{}", mesh.port());
@@ -92,6 +92,19 @@ TEST_P(Links, AFreshLinkToOnePeerLeavesTheOthersAlone) {
   server.send(returning, "answer");
   pump_until([&] { return server.words.size() == 3 && !returning.words.empty(); });
   EXPECT_THAT(server.words, ::testing::UnorderedElementsAre("before", "fresh", "after"));
+}
+
+TEST_P(Links, AgentsThatListenShareMemoryWithoutDialling) {
+  Agent& server = join("server");
+  Agent& client = join("client");
+  // With no address, what does not pass through shared memory is relayed.
+  server.mesh.connect({{.name = client.name, .key = client.keys.public_key, .link = 1}}, kRun);
+  client.mesh.connect({{.name = server.name, .key = server.keys.public_key, .link = 1}}, kRun);
+  const Tensor large = random_floats({5 << 20});
+  server.mesh.send(Party::device(client.name), {.message = TensorValue{.name = "large", .value = large}});
+  pump_until([&] { return !client.words.empty(); });
+  EXPECT_GT(server.mesh.usage().sent_bytes, std::ssize(large.bytes()));
+  EXPECT_EQ(server.mesh.usage().relayed_bytes < std::ssize(large.bytes()) / 2, GetParam());
 }
 
 INSTANTIATE_TEST_SUITE_P(DirectAndRelayed, Links, ::testing::Bool());

@@ -10,7 +10,6 @@ namespace {
 constexpr int64_t kChunkRows = 96;
 /// What a tile of registers usually has.
 constexpr int64_t kTileRows = 6;
-constexpr int64_t kBf16TileRows = 32;
 constexpr int64_t kSpareFloats = 16;
 constexpr int64_t kColumnMultiple = PanelProduct::kColumnMultiple;
 /// A slab takes a little over half of the core's cache. Its room is the same on every processor.
@@ -57,7 +56,9 @@ void BlockedProduct::choose_tiles() {
   const bool is_enough = batch % threads == 0 || batch >= 2 * threads;
   const int64_t wanted = std::min(is_enough ? 1 : threads, tiles_by_work);
   if (wanted <= 1) return;
-  const int64_t row_multiple = machine_.is_bf16() ? kBf16TileRows : kTileRows;
+  // Tiles that begin at whole pieces of a window need no unfolding.
+  const int64_t piece = multiplier_->window_channels;
+  const int64_t row_multiple = piece > 0 && rows >= 2 * piece * wanted ? piece : kTileRows;
   if (rows >= wanted * kPlentyOfRows || rows > 4 * columns) {
     const int64_t each = std::clamp<int64_t>(rows / wanted / kPlentyOfRows, 1, kMostTilesEach);
     tile_height_ = round_up(ceil_div(rows, wanted * each), row_multiple);

@@ -298,7 +298,7 @@ void Generation::report_slow_loading() {
   if (taken_ms <= static_cast<double>(run_.experiment().recovery.progress_timeout_ms)) return;
   loading_since_ms_.reset();
   run_.outbox.note({.kind = EventKind::slow,
-                    .detail = fmt::format("sending the weights to {} has taken {} so far",
+                    .detail = fmt::format("loading the stages and weights of {} has taken {} so far",
                                           quoted_list(Names(loading_.begin(), loading_.end())),
                                           format_seconds(taken_ms / 1000))});
 }
