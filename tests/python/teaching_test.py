@@ -110,6 +110,14 @@ class KeptCache(TeachingBench):
         self.assertEqual(len(self.kept()), 1)
         self.assertNotIn(FOUND, self.baton("verify", "again", "--from-start"))
 
+    def test_with_a_kept_cache_all_but_its_filling_crosses(self):
+        self.train("first", CACHED, *APART)
+        self.assertIn(FOUND, self.train("again", CACHED, *APART))
+        account = json.loads(self.baton("check", "e.yaml", "--json", CACHED, *APART))
+        for link in account["links"]:
+            link["tensors"] = [one for one in link["tensors"] if one["when"] != "filling the cache"]
+        self.assertEqual(differences_from_account(account, self.folder / "again"), [])
+
     def test_a_cache_of_anything_else_is_not_used(self):
         short = [CACHED, "--set=train.steps=1", "--set=data.test="]
         self.train("first", *short)

@@ -33,7 +33,10 @@ def expect(holds, what):
 
 
 def baton(*words):
-    done = subprocess.run([BATON, *words], capture_output=True, text=True)
+    # A teacher's cache from any earlier run would spare this one the traffic that it is checked for.
+    with tempfile.TemporaryDirectory() as caches:
+        environment = os.environ | {"XDG_CACHE_HOME": caches}
+        done = subprocess.run([BATON, *words], capture_output=True, text=True, env=environment)
     expect(done.returncode == 0, done.stdout + done.stderr)
     return done.stdout
 
