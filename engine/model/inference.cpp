@@ -37,6 +37,15 @@ void declare(Model& model, const std::string& input, const Field& field, bool is
   if (declared.axis_names[0].empty()) declared.axis_names[0] = "batch";
 }
 
+/// Other runtimes lack Baton's operators for training, each of which hands one input on in evaluation.
+void leave_training_out(Operation& operation) {
+  operation.noise = 0;
+  if (operation.type != kStopGradient && operation.type != kTrack && operation.type != kIfTraining) return;
+  operation.inputs = {operation.inputs.at(operation.type == kIfTraining ? 1 : 0)};
+  operation.type = "Identity";
+  operation.attributes = {};
+}
+
 }  // namespace
 
 Ints channel_turn(const DeclaredInput& declared, const Shape& pictures) {
@@ -67,7 +76,7 @@ Model inference_model(const Part& part, const Dataset& data) {
   Model model = part.model;
   // Merging would turn quantised weights into floats.
   if (model.quantized_weights().empty()) merge_adapters(model);
-  for (Operation& operation : model.operations) operation.noise = 0;
+  for (Operation& operation : model.operations) leave_training_out(operation);
   for (const std::string& input : model.inputs) {
     const Field& field = *data.find(part.input_fields.at(input));
     const std::vector<Operation> front = preparation(model, input, field, part.transforms);

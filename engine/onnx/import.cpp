@@ -37,12 +37,13 @@ void refuse_unsupported(const ModelFile& file) {
     list += fmt::format("\n    type {}, of {}", type, quoted_list(tensors, 5));
   if (list.empty()) return;
   throw error(Code::unsupported, "it needs what Baton does not support:{}", list)
-      .hint(list.find("operator Random") != std::string::npos ||
-                    list.find("operator Bernoulli") != std::string::npos
-                ? "random operators come from stochastic depth or noise; turn that off (drop_path_rate=0), "
-                  "or export in eval mode"
-                : "docs/operators.md lists what is supported. 'output' or 'until' leaves out the nodes after "
-                  "a tensor");
+      .hint(
+          list.find("operator Random") != std::string::npos ||
+                  list.find("operator Bernoulli") != std::string::npos
+              ? "random operators come from stochastic depth or noise. baton.fit in Python carries the first "
+                "over; else turn it off (drop_path_rate=0), or export in eval mode"
+              : "docs/operators.md lists what is supported. 'output' or 'until' leaves out the nodes after "
+                "a tensor");
 }
 
 /// Stages and losses are placed by operation, so each output needs one.
@@ -126,12 +127,14 @@ ImportedModel outline_onnx(const std::filesystem::path& path, const std::string&
       model.layers.push_back(
           {operation.name, operation.type, *output, static_cast<int>(model.layers.size()) + 1});
     }
-    ImportedModel imported{.metadata = file.metadata};
-    for (const Names& texts : {export_warnings(file, {initializers.begin(), initializers.end()}),
-                               mend_batch_norm_momentum(model)}) {
-      for (const std::string& text : texts) imported.warnings.push_back({{path.string()}, text});
+    ImportedModel imported{.metadata = file.metadata, .is_own_export = states_roles(file)};
+    if (!imported.is_own_export) {
+      for (const Names& texts : {export_warnings(file, {initializers.begin(), initializers.end()}),
+                                 mend_batch_norm_momentum(model)}) {
+        for (const std::string& text : texts) imported.warnings.push_back({{path.string()}, text});
+      }
+      imported.guessed_buffers = guessed_buffers(file);
     }
-    imported.guessed_buffers = guessed_buffers(file);
     freeze_huge_constants(model);
     // A graph holds the values of its constants.
     for (auto& [name, weight] : model.weights) {

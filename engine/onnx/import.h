@@ -14,6 +14,8 @@ struct ImportedModel {
   std::map<std::string, std::string> metadata;
   /// The weights that are frozen only because their names sound like those of buffers.
   Names guessed_buffers;
+  /// Baton's Python package has written it, and it computes what the user's PyTorch model does.
+  bool is_own_export = false;
 };
 
 /// With `end`, the name of an output, tensor or node, the model has that one output and nothing that follows

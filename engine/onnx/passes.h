@@ -13,6 +13,9 @@ void order_operations(ModelFile& file);
 /// Rewrites the forms of older opsets, and a few idioms of exporters, into those that the operators take.
 void upgrade_operations(Model& model);
 
+/// Whether the file's metadata says which initializers are trained, as Baton's Python package writes it. That
+/// package has checked its export against PyTorch, so nothing about such a file is guessed or mended.
+bool states_roles(const ModelFile& file);
 /// Decides which initializers are parameters, statistics, frozen buffers and constants.
 void assign_roles(ModelFile& file);
 /// The weights that it has frozen only because their names sound like those of buffers.

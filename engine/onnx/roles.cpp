@@ -1,6 +1,7 @@
-// ONNX does not say which initializers are trained. PyTorch's newer exporter records it; for other files it
-// is read from the names and from what reads them.
+// ONNX does not say which initializers are trained. Baton's Python package states it, and PyTorch's newer
+// exporter records it; for other files it is read from the names and from what reads them.
 #include <algorithm>
+#include <sstream>
 #include "baton/engine/model/lowering.h"
 #include "baton/engine/onnx/passes.h"
 #include "baton/engine/operators/operator.h"
@@ -108,10 +109,46 @@ Role guess_role(const ModelFile& file, const std::string& name, const Tensor& va
   return sounds_like_a_buffer(name) ? Role::frozen : Role::parameter;
 }
 
+constexpr const char* kRolesKey = "baton.roles";
+
+/// After a line with the version, each line is a role and a name. The other initializers are constants.
+void assign_stated_roles(Model& model, const std::string& text) {
+  static const std::map<std::string, Role> roles = {
+      {"parameter", Role::parameter}, {"statistic", Role::statistic}, {"frozen", Role::frozen}};
+  std::istringstream lines(text);
+  std::string line;
+  if (std::getline(lines, line); line != "version 1")
+    throw error(Code::unsupported, "its metadata '{}' starts with '{}', and this Baton reads 'version 1'",
+                kRolesKey, line);
+  std::map<std::string, Role> stated;
+  while (std::getline(lines, line)) {
+    const size_t space = line.find(' ');
+    const auto role = roles.find(line.substr(0, space));
+    if (space == std::string::npos || role == roles.end())
+      throw error(Code::data, "its metadata '{}' has the line '{}', which is no role and name", kRolesKey,
+                  line);
+    stated[line.substr(space + 1)] = role->second;
+  }
+  const std::set<std::string> structural = structural_tensors(model);
+  for (auto& [name, weight] : model.weights) {
+    const auto found = stated.find(name);
+    const bool can_be_state =
+        weight.value.dtype() == DType::f32 && weight.value.elements() > 0 && !structural.contains(name);
+    if (found != stated.end() && found->second != Role::frozen && !can_be_state &&
+        weight.value.elements() > 0)
+      throw error(Code::unsupported, "'{}' is to change in training, but it decides a shape or is no float",
+                  name);
+    weight.role = found != stated.end() && can_be_state ? found->second : Role::constant;
+  }
+}
+
 }  // namespace
+
+bool states_roles(const ModelFile& file) { return file.metadata.contains(kRolesKey); }
 
 void assign_roles(ModelFile& file) {
   Model& model = file.model;
+  if (states_roles(file)) return assign_stated_roles(model, file.metadata.at(kRolesKey));
   const bool lost_parameters = std::ranges::any_of(file.origins, [&](const auto& entry) {
     return entry.second == Origin::parameter && !model.weights.contains(entry.first);
   });

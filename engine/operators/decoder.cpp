@@ -126,11 +126,10 @@ Value swiglu(Call call) { return ops::map("SwiGlu", {call[0], call[1]}); }
 
 }  // namespace
 
-const std::vector<Operator>& own_operators() {
-  static const std::vector<Operator> operators = {{kCausalAttention, single<causal_attention>},
-                                                  {kPositions, single<positions>},
-                                                  {kSwiGlu, single<swiglu>}};
-  return operators;
+std::vector<Operator> decoder_operators() {
+  return {{kCausalAttention, single<causal_attention>},
+          {kPositions, single<positions>},
+          {kSwiGlu, single<swiglu>}};
 }
 
 }  // namespace baton

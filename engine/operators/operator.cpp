@@ -55,6 +55,15 @@ const std::vector<Operator>& all_operators() {
   return operators;
 }
 
+const std::vector<Operator>& own_operators() {
+  static const std::vector<Operator> operators = [] {
+    std::vector<Operator> all = decoder_operators();
+    std::ranges::move(training_operators(), std::back_inserter(all));
+    return all;
+  }();
+  return operators;
+}
+
 const Operator* find_operator(std::string_view name) {
   if (const auto own = std::ranges::find(own_operators(), name, &Operator::name);
       own != own_operators().end())

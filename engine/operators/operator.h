@@ -48,11 +48,14 @@ Values single(const OperatorCall& call) {
 
 /// In the order of their names.
 const std::vector<Operator>& all_operators();
-/// Those of decoder.cpp, which ONNX lacks.
+/// Those that ONNX lacks.
 const std::vector<Operator>& own_operators();
 inline constexpr const char* kCausalAttention = "baton.CausalAttention";
 inline constexpr const char* kPositions = "baton.Positions";
 inline constexpr const char* kSwiGlu = "baton.SwiGlu";
+inline constexpr const char* kStopGradient = "baton.StopGradient";
+inline constexpr const char* kIfTraining = "baton.IfTraining";
+inline constexpr const char* kTrack = "baton.Track";
 /// Among both. Null if it is not supported.
 const Operator* find_operator(std::string_view name);
 
@@ -74,6 +77,8 @@ std::vector<Operator> normalization_operators();
 std::vector<Operator> recurrent_operators();
 std::vector<Operator> attention_operators();
 std::vector<Operator> loss_operators();
+std::vector<Operator> decoder_operators();
+std::vector<Operator> training_operators();
 
 /// ONNX's number for an element type, and back. Throws for one that the engine does not compute with.
 int64_t onnx_type(DType dtype);

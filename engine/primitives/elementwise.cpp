@@ -267,10 +267,20 @@ void track(const Value& statistic, const Value& observed, float rate) {
   Value& next = builder.next_value(statistic);
   const auto kept =
       static_cast<float>(elementary::whole_power(1.0 - rate, builder.graph().repeats(builder.cursor().lane)));
+  // A statistic that moves twice in a step does so at its first place. Its next value would otherwise go to a
+  // later stage and back, and the two stages' last tasks would wait for each other.
+  const int own_position = builder.cursor().position;
+  const int position =
+      next.info().producer < 0 ? own_position : builder.graph().nodes[next.info().producer].position;
+  builder.cursor().position = position;
   const Value old = builder.add("Mul", {next, scalar(next, kept)})[0];
   // The old value is read last, so that where steps overlap, each builds on the one before.
   builder.postpone_to_finish(old);
-  next = old + accumulate(observed, 1 - rate) * rate;
+  builder.cursor().position = own_position;
+  const Value added = accumulate(observed, 1 - rate) * rate;
+  builder.cursor().position = position;
+  next = old + added;
+  builder.cursor().position = own_position;
 }
 
 }  // namespace ops
