@@ -40,7 +40,8 @@ Dataset read_source(Setting& source, Reading& reading) {
       {{"tokens", "sequence_length"}, read_sequences},
       {{"chat", "sequence_length", "pack"}, read_chat},
       {{"cifar10"}, read_cifar},
-      {{"cifar100", "label"}, read_cifar}};
+      {{"cifar100", "label"}, read_cifar},
+      {{"supplied"}, read_supplied}};
   Names keys = reading.trained == nullptr ? Names{"limit", "labelled", "unlabelled"} : Names{"limit"};
   const auto kind = std::ranges::find_if(
       kinds, [&](const SourceKind& known) { return source.find(known.keys[0]) != nullptr; });

@@ -73,8 +73,9 @@ void Prefetcher::work_on(Job& job, std::unique_lock<std::mutex>& lock) {
   lock.unlock();
   std::exception_ptr failure;
   try {
-    for (const auto& [name, tensor] : job.tensors) {
-      for (size_t at = begin; at < end; ++at)
+    // Sample by sample, since a program that supplies them makes all fields of one at once.
+    for (size_t at = begin; at < end; ++at) {
+      for (const auto& [name, tensor] : job.tensors)
         job.batch.data->find(name)->load(job.batch.rows[at], job.batch.draw,
                                          tensor.rows(static_cast<int64_t>(at), 1));
     }

@@ -75,6 +75,11 @@ std::string Reading::read_text(const std::filesystem::path& file, uint64_t most_
   return std::move(decoded.text);
 }
 
+const SuppliedSamples* Reading::supplied(const std::string& name) const {
+  return access_.supplies != nullptr && access_.supplies->contains(name) ? &access_.supplies->at(name)
+                                                                         : nullptr;
+}
+
 const Encoding* Reading::known(const std::string& field) const {
   const auto found = known_.find(field);
   return found == known_.end() ? nullptr : &found->second;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <unordered_map>
+#include "baton/engine/data/supplied.h"
 #include "baton/engine/data/text_file.h"
 #include "baton/engine/samples/dataset.h"
 
@@ -22,6 +23,8 @@ struct DataAccess {
   CheckedPictures* checked_pictures = nullptr;
   /// A teacher can write the answers that `chat` data lacks.
   bool takes_prompts = false;
+  /// What the program that reads the block supplies. May be null.
+  const Supplies* supplies = nullptr;
 };
 
 class Reading {
@@ -42,6 +45,8 @@ class Reading {
   /// Such a device has limits of its own on threads and memory.
   bool is_on_owner() const { return access_.confide != nullptr; }
   bool takes_prompts() const { return access_.takes_prompts; }
+  /// Null if nothing is supplied under that name.
+  const SuppliedSamples* supplied(const std::string& name) const;
   /// May be null.
   CheckedPictures* checked_pictures() const { return access_.checked_pictures; }
   /// Throws for a bad sample, unless such are to be skipped.
@@ -129,6 +134,7 @@ class ClassIndex {
 
 /// Each reads one kind of source.
 Dataset read_arrays(Setting& source, Reading& reading);
+Dataset read_supplied(Setting& source, Reading& reading);
 Dataset read_cifar(Setting& source, Reading& reading);
 Dataset read_sequences(Setting& source, Reading& reading);
 Dataset read_chat(Setting& source, Reading& reading);

@@ -13,43 +13,65 @@ namespace baton {
 namespace {
 
 void check_probabilities(const Field& target) {
-  target.for_each_value([&](double value, int64_t sample) {
+  target.check_values([file = target.file.string(), where = target.where](double value, int64_t sample) {
     if (value >= 0 && value <= 1) return;
     throw error(Code::data,
-                "{} has {} in sample {}, but a target with a value for each class holds probabilities",
-                target.file.string(), value, sample)
-        .at(target.where)
+                "{} has {} in sample {}, but a target with a value for each class holds probabilities", file,
+                value, sample)
+        .at(where)
         .hint(value == kNoLabel ? "with 'labelled' or 'unlabelled', give class numbers instead"
                                 : "apply a softmax to scores first");
   });
 }
 
+/// Refuses a label that is no class. It holds copies, since it may be used as long as the run goes on.
+struct LabelCheck {
+  LabelCheck(const Loss& loss, const Field& labels, std::string layer)
+      : file(labels.file.string()),
+        where(labels.where),
+        is_from_table(labels.encoding.kind == Encoding::Kind::table),
+        loss_name(loss.traits().name),
+        is_binary(loss.is_binary),
+        classes(loss.classes),
+        skipped(static_cast<double>(loss.skipped_value)),
+        last_layer(std::move(layer)) {}
+
+  void operator()(double label, int64_t sample) const {
+    const bool is_class = label < static_cast<double>(classes) && label == std::floor(label);
+    if (label == skipped || (label >= 0 && (is_binary ? label <= 1 : is_class))) return;
+    const std::string found = fmt::format("{} has the label {} in sample {}", file, label, sample);
+    if (is_binary) throw error(Code::data, "{}, but {} takes 0 to 1", found, loss_name).at(where);
+    throw error(Code::data, "{}, but {} gives {} classes, 0 to {}", found, last_layer, classes, classes - 1)
+        .at(where)
+        .hint(is_from_table
+                  ? "to take the numbers as names of classes, list the column under 'categories'; to predict "
+                    "them, use the loss mse"
+                  : "labels are whole numbers from 0, and the last layer needs one unit for each class");
+  }
+
+  std::string file;
+  SourceLocation where;
+  bool is_from_table;
+  std::string loss_name;
+  bool is_binary;
+  int64_t classes;
+  double skipped;
+  std::string last_layer;
+};
+
 void check_classes(const Loss& loss, const Field& labels, const std::string& last_layer) {
-  const bool binary = loss.is_binary;
-  bool any_counts = false;
   const Names& names = labels.encoding.names;
   if (std::ssize(names) > loss.classes)
     throw error(Code::data, "{} has {} classes, {}, but {} gives {}", labels.file.string(), names.size(),
                 quoted_list(names, 12), last_layer, loss.classes)
         .at(labels.where)
         .hint("the last layer needs one unit for each class");
+  const LabelCheck check(loss, labels, last_layer);
+  if (labels.is_supplied()) return labels.check_values(check);
+  bool any_counts = false;
   labels.for_each_value([&](double label, int64_t sample) {
-    if (label == static_cast<double>(loss.skipped_value)) return;
-    any_counts = true;
-    if (label >= 0 &&
-        (binary ? label <= 1 : label < static_cast<double>(loss.classes) && label == std::floor(label)))
-      return;
-    const std::string found =
-        fmt::format("{} has the label {} in sample {}", labels.file.string(), label, sample);
-    if (binary)
-      throw error(Code::data, "{}, but {} takes 0 to 1", found, loss.traits().name).at(labels.where);
-    throw error(Code::data, "{}, but {} gives {} classes, 0 to {}", found, last_layer, loss.classes,
-                loss.classes - 1)
-        .at(labels.where)
-        .hint(labels.encoding.kind == Encoding::Kind::table
-                  ? "to take the numbers as names of classes, list the column under 'categories'; to predict "
-                    "them, use the loss mse"
-                  : "labels are whole numbers from 0, and the last layer needs one unit for each class");
+    check(label, sample);
+    any_counts = any_counts || label != check.skipped;
   });
   if (any_counts || loss.is_probe) return;
   throw error(Code::data, "every label in {} is {}, which means none, but the loss '{}' needs some",

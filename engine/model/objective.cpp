@@ -197,11 +197,12 @@ void Objective::check_indices(const Dataset& samples) const {
     const Field* source = samples.find(field_of[in[1]]);
     const Shape& table = model.weights.at(in[0]).value.shape();
     if (source == nullptr || table.empty() || operation.attributes.integer("axis", 0) != 0) continue;
-    source->for_each_value([&](double index, int64_t sample) {
-      if (index >= 0 && index < static_cast<double>(table[0]) && index == std::floor(index)) return;
-      throw error(Code::data, "{} has the number {} in sample {}, but {} looks up 0 to {}",
-                  source->file.string(), index, sample, operation.label, table[0] - 1)
-          .at(source->where);
+    source->check_values([file = source->file.string(), where = source->where, label = operation.label,
+                          rows = table[0]](double index, int64_t sample) {
+      if (index >= 0 && index < static_cast<double>(rows) && index == std::floor(index)) return;
+      throw error(Code::data, "{} has the number {} in sample {}, but {} looks up 0 to {}", file, index,
+                  sample, label, rows - 1)
+          .at(where);
     });
   }
 }

@@ -48,6 +48,7 @@ void read_step_schedule(Schedule& schedule, Setting& setting, int64_t steps_per_
 }  // namespace
 
 double Schedule::rate(int64_t step) const {
+  if (kind == Kind::table) return base_rate * factors.at(step - 1);
   if (kind == Kind::one_cycle) return one_cycle_rate(*this, step);
   if (step <= warmup_steps) return base_rate * static_cast<double>(step) / static_cast<double>(warmup_steps);
   const int64_t elapsed = step - 1 - warmup_steps;
@@ -63,7 +64,13 @@ double Schedule::rate(int64_t step) const {
 
 Schedule read_schedule(Setting& setting, double base_rate, int64_t total_steps, int64_t steps_per_epoch) {
   Schedule schedule{.base_rate = base_rate, .total_steps = total_steps};
-  const std::string type = setting.type({"constant", "step", "cosine", "linear", "one_cycle"});
+  const std::string type = setting.type({"constant", "step", "cosine", "linear", "one_cycle", "table"});
+  if (type == "table") {
+    if (read_warmup(setting.allow({"type", "file", "warmup", "warmup_steps"}), total_steps) > 0)
+      throw setting.fault(Code::key, "a table has all rates itself, so it takes no warm-up");
+    schedule.kind = Schedule::Kind::table;
+    return schedule;
+  }
   const auto allow = [&](Names keys) {
     keys.insert(keys.begin(), {"type", "warmup", "warmup_steps"});
     setting.allow(keys);

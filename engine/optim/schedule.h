@@ -2,13 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 namespace baton {
 
 class Setting;
 
 struct Schedule {
-  enum class Kind : std::uint8_t { constant, step, cosine, linear, one_cycle };
+  enum class Kind : std::uint8_t { constant, step, cosine, linear, one_cycle, table };
 
   Kind kind = Kind::constant;
   double base_rate = 0;
@@ -22,6 +23,8 @@ struct Schedule {
   double peak_step = 1;
   double start_divisor = 25;
   double end_divisor = 1e4;
+  /// Of a table: the factor on the base rate in each step. read_schedule() leaves the file to its caller.
+  std::vector<float> factors;
 
   /// `step` counts from 1. Warm-up rises in a line to the base rate; the decay starts after it.
   double rate(std::int64_t step) const;

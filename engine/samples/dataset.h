@@ -24,6 +24,9 @@ using BySource = std::array<T, kSources.size()>;
 /// "training", "test" or "validation".
 const char* name_of(Source source);
 
+/// Throws if a value of that sample is not allowed.
+using ValueCheck = std::function<void(double value, int64_t sample)>;
+
 struct Field {
   std::string name;
   /// As stored. Pictures stay from 0 to 255 until the graph turns them into floats in 0..1. Where only its
@@ -41,11 +44,15 @@ struct Field {
   uint64_t loaded_checksum = 0;
   /// Of a table's ids: each as it is written.
   std::shared_ptr<const Names> spellings;
+  /// Set if a program supplies the samples, which may differ each time and be slow to make. `load` applies
+  /// these checks. They are all added while the experiment is read, before any other thread loads.
+  std::shared_ptr<std::vector<ValueCheck>> checks_on_load;
 
   /// Whether it is [samples, steps], and Dataset::lengths says where each row's padding begins.
   bool is_padded() const {
     return encoding.kind == Encoding::Kind::chat || encoding.kind == Encoding::Kind::sentences;
   }
+  bool is_supplied() const { return checks_on_load != nullptr; }
   bool is_here() const { return values.defined() || load; }
   int64_t samples() const { return values.shape()[0]; }
   /// The stored type of `samples` rows.
@@ -54,6 +61,9 @@ struct Field {
   Tensor gather(std::span<const int64_t> rows, const Draw& draw = {}) const;
   /// Calls `visit` with each value and its sample, if they are here.
   void for_each_value(const std::function<void(double value, int64_t sample)>& visit) const;
+  /// Checks all values now, or those of a supplied field as they are loaded. So `check` must own what it
+  /// uses.
+  void check_values(ValueCheck check) const;
   uint64_t checksum() const;
 };
 

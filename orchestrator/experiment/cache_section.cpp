@@ -41,6 +41,10 @@ std::optional<std::string> why_it_varies(const Phase& phase, const Part& part) {
   if (phase.objective.mixing.is_on())
     return "mixup or cutmix makes its input differ from one epoch to the next";
   if (part.changes()) return "its weights change as the run goes on";
+  for (const auto& entry : part.input_fields) {
+    if (phase.objective.data.find(entry.second)->is_supplied())
+      return "a program supplies its input, which may differ from one epoch to the next";
+  }
   for (const Transform& transform : part.transforms) {
     const bool is_read = std::ranges::any_of(
         part.input_fields, [&](const auto& entry) { return entry.second == transform.field; });

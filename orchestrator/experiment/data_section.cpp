@@ -18,10 +18,12 @@ void read_unowned(Experiment& experiment, Setting& block, const std::filesystem:
   // A run that goes on, or is scored again, codes its data as it did at first, whatever the files say now.
   Preparation given = agreed_for(experiment, block);
   if (options.stored) given = options.stored->encodings;
-  const DataBlock data = read_data_block(
-      block,
-      {.locate = locate, .warnings = experiment.warnings, .takes_prompts = may_have_writer(experiment)},
-      experiment.seed, given);
+  const DataBlock data = read_data_block(block,
+                                         {.locate = locate,
+                                          .warnings = experiment.warnings,
+                                          .takes_prompts = may_have_writer(experiment),
+                                          .supplies = &options.supplies},
+                                         experiment.seed, given);
   for (const Source source : kSources) {
     experiment.data(source) = data[source];
     check_has_samples(data[source]);

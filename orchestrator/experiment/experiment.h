@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "baton/engine/base/setting.h"
+#include "baton/engine/data/supplied.h"
 #include "baton/engine/model/answer_writing.h"
 #include "baton/engine/model/completion.h"
 #include "baton/engine/optim/optimizer.h"
@@ -272,6 +273,8 @@ struct Experiment {
   std::vector<Device> devices;
   /// Empty if the file leaves it to the planner.
   Placement placement;
+  /// The planner gives each device an equal share of the operations, whether or not that is the fastest.
+  bool splits_evenly = false;
   LinkCodecs codecs;
   Recovery recovery;
   /// In the order of their steps.
@@ -319,6 +322,7 @@ struct ReadOptions {
   std::function<void()> before_each_file = [] {};
   std::optional<StoredPreparation> stored;
   DownloadWatcher on_download;
+  Supplies supplies;
 };
 
 /// The YAML file with each KEY=VALUE applied.

@@ -14,6 +14,7 @@ experiment:
   control: text. Also trains this model on the label terms alone
   devices: device{}. The devices, by name (one local agent)
   placement: stage[]. The stages. Without it, the planner decides
+  split: =fastest =even. Without a placement, whether the planner seeks the shortest step, or gives each device an equal share
   links: links. How tensors are packed between agents
   clients: clients. Makes a device with a count a group of clients
   recovery: recovery
@@ -51,6 +52,7 @@ source:
   labelled: integer. Keeps the labels of this many training samples
   unlabelled: text text{}. Adds training samples without labels
   arrays: text{}. An IDX, NPY or NPZ file for each field
+  supplied: text. The name under which the program that starts the run supplies the samples
   channels: =first =last. Where arrays of pictures have their channels (first)
   images: text. A folder of class folders, or with coco that of its pictures
   coco: text. COCO annotations
@@ -278,6 +280,7 @@ schedule:
     step: {every_steps: integer, every_epochs: integer, gamma: number}
     cosine linear: {min_lr: number}
     one_cycle: {div_factor: number, final_div_factor: number}
+    table: {file: text}
 pipeline:
   types:
     sync: {}

@@ -121,7 +121,9 @@ Json outline_of(const Field& field) {
 
 Field parse_outline(const Json& json) {
   const TensorType type{dtype_named(json.at("type")), json.at("shape").get<Shape>()};
-  if (type.shape.empty() || type.elements() == 0) throw error(Code::data, "it has a field without samples");
+  // The samples together may have more elements than any one tensor, as ImageNet's do.
+  if (type.shape.empty() || type.shape[0] < 1 || element_count(std::span(type.shape).subspan(1)) == 0)
+    throw error(Code::data, "it has a field without samples");
   Field field{json.at("name"), Tensor(type, nullptr), json.at("pictures")};
   if (json.contains("encoding")) field.encoding = parse_encoding(json["encoding"].dump());
   if (field.encoding.kind == Encoding::Kind::picture_files && field.pictures && type.shape.size() != 4)

@@ -1,4 +1,7 @@
 // A phase's optimizers, their groups of parameters, and the schedule of each.
+#include <cmath>
+
+#include "baton/engine/data/arrays/array_file.h"
 #include "baton/engine/model/fine_tuning.h"
 #include "baton/orchestrator/experiment/sections.h"
 
@@ -47,9 +50,10 @@ std::vector<StatedGroup> read_groups(Setting& list, const Names& parameters) {
   return groups;
 }
 
-void add_groups(OptimizerGroups& optimizers, const SharedOptimizer& shared, const Model& joined) {
+/// Returns for each group that it adds the number of its entry in `groups`, from 1.
+Ints add_groups(OptimizerGroups& optimizers, const SharedOptimizer& shared, const Model& joined) {
   Setting* list = shared.setting->find("groups");
-  if (list == nullptr) return;
+  if (list == nullptr) return {};
   // A pattern need only match in one of the models.
   Names all;
   std::map<size_t, Names> by_part;
@@ -58,6 +62,7 @@ void add_groups(OptimizerGroups& optimizers, const SharedOptimizer& shared, cons
     std::ranges::copy(by_part[part], std::back_inserter(all));
   }
   const std::vector<StatedGroup> stated_groups = read_groups(*list, all);
+  Ints entries;
   for (const auto& [part, names] : by_part) {
     for (const StatedGroup& stated : stated_groups) {
       OptimizerGroups::Group group = optimizers.groups[part];
@@ -66,14 +71,49 @@ void add_groups(OptimizerGroups& optimizers, const SharedOptimizer& shared, cons
       for (const std::string& name : names) {
         if (stated.names.contains(name)) group.parameters.insert(group.prefix + name);
       }
-      if (!group.parameters.empty()) optimizers.groups.push_back(std::move(group));
+      if (group.parameters.empty()) continue;
+      optimizers.groups.push_back(std::move(group));
+      entries.push_back(1 + (&stated - stated_groups.data()));
     }
   }
+  return entries;
+}
+
+/// One column of a schedule's table. A file with a single column has it for all groups.
+std::vector<float> read_factors(Setting& setting, const std::filesystem::path& folder, int64_t steps,
+                                int64_t column) {
+  const std::filesystem::path file = read_path(setting, folder);
+  Tensor table;
+  try {
+    table = read_array(file).values;
+  } catch (const Error& failure) {
+    throw failure.at(setting.where());
+  }
+  const Shape& shape = table.shape();
+  const int64_t columns = shape.size() == 2 ? shape[1] : 1;
+  if (shape.empty() || shape.size() > 2 || shape[0] < steps)
+    throw setting.fault(Code::shape, "{} is {}, but the schedule needs a row for each of {} steps",
+                        file.string(), to_string(shape), steps);
+  if (columns != 1 && columns <= column)
+    throw setting
+        .fault(Code::shape, "{} has {} columns, and so none for entry {} of 'groups'", file.string(), columns,
+               column)
+        .hint("the first column is for the parameters that are in no group");
+  std::vector<float> factors;
+  for (int64_t step = 0; step < steps; ++step) {
+    const double factor = table.at((step * columns) + std::min(column, columns - 1));
+    if (!std::isfinite(factor) || factor < 0)
+      throw setting.fault(Code::data, "{} has {} for step {}, but a factor on the rate is a number from 0 on",
+                          file.string(), factor, step + 1);
+    factors.push_back(static_cast<float>(factor));
+  }
+  return factors;
 }
 
 }  // namespace
 
-void read_optimizers(Experiment& experiment, Training& training, Setting& phase) {
+void read_optimizers(Experiment& experiment, Training& training, Setting& phase,
+                     const std::filesystem::path& folder) {
   const std::vector<Part>& parts = experiment.objective.parts;
   Setting& train = phase.at("train");
   std::vector<SharedOptimizer> settings;
@@ -86,12 +126,17 @@ void read_optimizers(Experiment& experiment, Training& training, Setting& phase)
     if (shared == settings.end()) shared = settings.insert(shared, {setting});
     shared->parts.push_back(part);
   }
+  Ints columns(parts.size(), 0);
   for (const SharedOptimizer& shared : settings)
-    add_groups(training.optimizers, shared, experiment.objective.model);
+    std::ranges::copy(add_groups(training.optimizers, shared, experiment.objective.model),
+                      std::back_inserter(columns));
   for (const OptimizerGroups::Group& group : training.optimizers.groups) {
     training.schedules.push_back(read_schedule(train.get("lr_schedule", "constant"), group.optimizer.rate,
                                                training.steps, training.batching.steps_per_epoch()));
-    const Schedule& schedule = training.schedules.back();
+    Schedule& schedule = training.schedules.back();
+    if (schedule.kind == Schedule::Kind::table)
+      schedule.factors = read_factors(train.at("lr_schedule").at("file"), folder, training.steps,
+                                      columns[training.schedules.size() - 1]);
     if (group.is_whole_model() || schedule.min_rate <= schedule.base_rate) continue;
     experiment.warnings.push_back(
         {train.at("lr_schedule").at("min_lr").where(),

@@ -319,7 +319,7 @@ void read_objectives(Experiment& experiment, const std::filesystem::path& folder
   plan_writing(experiment);
   for (Phase& phase : experiment.phases) plan_cache(experiment, phase, folder);
   for (size_t index = 0; index < experiment.phases.size(); ++index)
-    read_optimizers(experiment, experiment.phases[index].training, phase_setting(experiment, index));
+    read_optimizers(experiment, experiment.phases[index].training, phase_setting(experiment, index), folder);
 }
 
 }  // namespace baton

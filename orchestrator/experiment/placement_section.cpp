@@ -119,6 +119,8 @@ void pin_noise(Experiment& experiment) {
 }  // namespace
 
 void read_placement(Experiment& experiment) {
+  if (const Setting* split = experiment.document.find("split"))
+    experiment.splits_evenly = split->choice({"fastest", "even"}) == "even";
   Setting* written = experiment.document.find("placement");
   if (written == nullptr || written->items().empty()) {
     place_by_default(experiment);

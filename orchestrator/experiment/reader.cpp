@@ -76,8 +76,8 @@ void read_header(Experiment& experiment) {
     throw version.fault(Code::unsupported, "the file is version {}, and this Baton reads version {}",
                         version.text(), kFileVersion);
   }
-  root.allow({"version", "seed", "data", "models", "losses", "train", "devices", "placement", "recovery",
-              "faults", "phases", "control", "clients", "links", "anchors"});
+  root.allow({"version", "seed", "data", "models", "losses", "train", "devices", "placement", "split",
+              "recovery", "faults", "phases", "control", "clients", "links", "anchors"});
   experiment.seed = root.get("seed", 0).integer(kNonNegative);
 }
 

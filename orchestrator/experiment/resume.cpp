@@ -13,6 +13,8 @@ namespace {
 bool may_differ(const std::string& path) {
   const Names patterns = {"devices*",
                           "placement*",
+                          "split",
+                          "*lr_schedule.file",
                           "recovery*",
                           "faults*",
                           "anchors*",
@@ -35,6 +37,7 @@ bool may_differ(const std::string& path) {
                           "data*.cifar10*",
                           "data*.shapes.*",
                           "data*.chat",
+                          "data*.supplied",
                           "models.*.pretrained",
                           "data*.tokenizer",
                           "*losses.*.file",

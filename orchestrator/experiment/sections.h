@@ -47,7 +47,8 @@ Setting& phase_setting(Experiment& experiment, size_t phase);
 Setting* model_key(Experiment& experiment, Setting& phase, const Part& part, const std::string& key);
 /// Needs the roles that the weights have in the whole run, so that a group may name what only another phase
 /// trains.
-void read_optimizers(Experiment& experiment, Training& training, Setting& phase);
+void read_optimizers(Experiment& experiment, Training& training, Setting& phase,
+                     const std::filesystem::path& folder);
 /// The terms of a phase whose parts are joined, with those of the controls and the probes.
 void read_losses(Experiment& experiment, Phase& phase, Setting& setting, const std::filesystem::path& folder);
 /// The type of the term that an experiment without `losses` has.

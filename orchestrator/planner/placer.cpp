@@ -159,6 +159,7 @@ std::optional<Placement> Placer::place(const Situation& situation, int micro_bat
   if (!experiment_.placement.empty()) return mend_written(offers, estimator);
   const std::vector<Pin> pins = pins_of(held_stages(), offers);
   if (std::ranges::any_of(pins, [](const Pin& pin) { return pin.slice.device < 0; })) return std::nullopt;
+  if (experiment_.splits_evenly) return equal_split(situation);
   std::vector<int> candidates(offers.size());
   std::iota(candidates.begin(), candidates.end(), 0);
   return to_placement(search(estimator, static_cast<int>(costs_.pieces.size()), candidates, pins), {},

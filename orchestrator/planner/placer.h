@@ -37,8 +37,8 @@ class Placer {
   /// The placement that plan() would try first. Nothing if a needed device is missing.
   std::optional<Placement> place(const Situation& situation, int micro_batches = 0) const;
 
-  /// For comparison: equal numbers of operations on all devices in their order, or all on one. Pins still
-  /// hold.
+  /// For comparison, and for `split: even`: equal numbers of operations on all devices in their order, or all
+  /// on one. Pins still hold.
   Placement equal_split(const Situation& situation) const;
   Placement all_on(const std::string& device, const Situation& situation) const;
 

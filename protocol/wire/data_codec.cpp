@@ -78,7 +78,8 @@ Description read(capnp::List<SourceDescription>::Reader in) {
                                .vocabulary = field.getVocabulary(),
                                .has_probabilities = field.getHasProbabilities()});
       // All fields of a source have the same number of samples.
-      BATON_CHECK(!type.shape.empty() && type.elements() >= 0 &&
+      BATON_CHECK(!type.shape.empty() && type.shape[0] >= 0 &&
+                  element_count(std::span(type.shape).subspan(1)) >= 0 &&
                   type.shape[0] == source.fields[0].type.shape[0]);
     }
   }

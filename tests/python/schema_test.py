@@ -23,7 +23,7 @@ PROMPTED = {
     "losses": [{"type": "kd", "top_k": 2}],
     "placement": None,
 }
-SOURCES = ["arrays", "coco", "images", "voc", "csv", "text", "tokens", "cifar10", "cifar100"]
+SOURCES = ["arrays", "coco", "images", "voc", "csv", "text", "tokens", "cifar10", "cifar100", "supplied"]
 # For each definition: the paths at which the parser reads it, each with the settings that get it there.
 PLACES = {
     "experiment": [("", {})],

@@ -48,6 +48,7 @@ const std::vector<Feature>& features() {
   static const std::vector<Feature> all = {
       {"the planner's cuts", {"recovery.checkpoint_every=1"}},
       {"paced checkpoints", {"recovery.checkpoint_every=auto"}},
+      {"an even split", {"recovery.checkpoint_every=3", "split=even"}},
       {"a spare", {"recovery.checkpoint_every=2", "placement=[{device: a, until: first}, {device: b}]"}},
       {"a GPU that is too small",
        {"devices={a: {launch: join}, small_gpu: {launch: join}}", "recovery.checkpoint_every=2",
