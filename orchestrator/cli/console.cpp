@@ -8,6 +8,7 @@
 #include "baton/engine/base/units.h"
 #include "baton/engine/platform/doorbell.h"
 #include "baton/orchestrator/hub/transfer.h"
+#include "baton/orchestrator/run/narrator.h"
 
 namespace baton {
 namespace {
@@ -46,43 +47,12 @@ void Console::on_download(const Download& download) {
 
 void Console::on_start() { handle_stop_signals(request_stop); }
 
-Names invitation_lines(const Invitation& invitation) {
-  Names lines;
-  if (!invitation.address.is_loopback()) {
-    lines.push_back(fmt::format("The token sends agents to {}; --advertise names another address",
-                                invitation.address.text()));
-  }
-  for (const auto& [device, instruction] : invitation.instructions) lines.push_back(instruction);
-  if (!invitation.advice.empty()) lines.push_back(invitation.advice);
-  return lines;
-}
-
 void QuietConsole::on_listening(const Invitation& invitation) {
   for (const std::string& line : invitation_lines(invitation)) print_error_line(line);
 }
 
 void QuietConsole::on_report(const Report& report) {
-  const auto* event = std::get_if<RunEvent>(&report);
-  if (event == nullptr) return;
-  switch (event->kind) {
-    case EventKind::waiting:
-      print_error_line(fmt::format("Waiting for '{}'", event->device));
-      break;
-    case EventKind::measuring:
-      print_error_line("Measuring the devices and their links");
-      break;
-    case EventKind::refused:
-      print_error_line("Refused " + event->detail);
-      break;
-    case EventKind::lost:
-      print_error_line(fmt::format("Lost '{}': {}", event->device, event->detail));
-      break;
-    case EventKind::slow:
-      print_error_line("Still waiting: " + event->detail);
-      break;
-    default:
-      break;
-  }
+  if (const std::optional<std::string> line = waiting_line(report)) print_error_line(*line);
 }
 
 }  // namespace baton

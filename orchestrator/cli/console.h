@@ -28,7 +28,4 @@ class QuietConsole final : public Console {
   void on_report(const Report& report) override;
 };
 
-/// How agents join: the token's address, what to type on each device, and any advice.
-Names invitation_lines(const Invitation& invitation);
-
 }  // namespace baton

@@ -4,14 +4,9 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstdio>
 
-#include "baton/engine/base/overloaded.h"
-#include "baton/engine/base/units.h"
-#include "baton/engine/platform/child_process.h"
 #include "baton/engine/platform/system.h"
-#include "baton/orchestrator/cli/result_tables.h"
 
 namespace baton {
 namespace {
@@ -41,23 +36,9 @@ std::string fitted(std::string line, size_t columns) {
   return line.substr(0, columns);
 }
 
-/// Scores on other samples cannot be compared with those before.
-std::string missing_note(const EvaluationReport& result) {
-  if (result.missing_samples == 0) return "";
-  return fmt::format(" (on only {} of the {} samples, since a client was missing)",
-                     format_count(result.samples), format_count(result.samples + result.missing_samples));
-}
-
-bool updates_per_layer(const Experiment& experiment) {
-  return std::ranges::any_of(experiment.phases,
-                             [](const Phase& phase) { return phase.training.updates_per_layer; });
-}
-
 }  // namespace
 
-Display::Display() : start_ms_(monotonic_ms()), is_terminal_(can_redraw()) {}
-
-double Display::time_s() const { return (monotonic_ms() - start_ms_) / 1000; }
+Display::Display() : is_terminal_(can_redraw()) {}
 
 std::string Display::erasure() {
   if (shown_lines_ == 0) return "";
@@ -68,191 +49,18 @@ std::string Display::erasure() {
 
 void Display::say(const std::string& line) { write_out(erasure() + line + "\n"); }
 
-void Display::on_listening(const Invitation& invitation) {
-  instructions_ = invitation.instructions;
-  say(fmt::format("Watch it at http://{}/ (metrics at /metrics)", invitation.page->text()));
-  for (const std::string& line : invitation_lines(invitation)) say(line);
+bool Display::wants_progress(bool has_stepped) {
+  return (has_stepped || is_terminal_) && monotonic_ms() >= next_draw_ms_;
 }
 
-void Display::on_training(const TrainingView& view) {
-  training_.emplace(view);
-  const Placement& written = experiment().placement;
-  for (const Part& part : experiment().objective.parts) {
-    if (part.model.parameter_count() == 0) continue;
-    say(fmt::format("Training '{}', {} parameters, on {} samples", part.name,
-                    format_count(part.model.parameter_count()),
-                    format_count(experiment().objective.data.samples())));
-  }
-  for (const Device& device : experiment().devices) {
-    const bool has_stage = experiment().client(device.name) != nullptr ||
-                           std::ranges::count(written, device.name, &PlacedStage::device) > 0;
-    if (!written.empty() && !has_stage)
-      say(fmt::format("Device '{}' has no stage, so it is a spare", device.name));
-  }
-  if (experiment().is_emulated()) say("Some devices or links are emulated, and so are all times of this run");
-}
-
-void Display::show(const RunEvent& event) {
-  const std::string& device = event.device;
-  const int64_t step = event.step.value_or(0);
-  const bool has_planned = !planned_.placement.empty();
-  switch (event.kind) {
-    case EventKind::joined:
-      // That local agents come at the start is no news.
-      if (has_planned || !training_ || !experiment().device(device).is_local())
-        say(fmt::format("'{}' has joined", device));
-      break;
-    case EventKind::waiting:
-      say(fmt::format("Waiting for '{}'{}", device, event.detail.empty() ? "" : ", because " + event.detail));
-      // The first instructions have scrolled away by now.
-      if (has_planned && instructions_.contains(device)) say(instructions_.at(device));
-      break;
-    case EventKind::described:
-      say(fmt::format("'{}' has described its data", device));
-      break;
-    case EventKind::measuring:
-      if (experiment().devices.size() > 1) say("Measuring the devices and their links");
-      break;
-    case EventKind::refused:
-      say("Refused " + event.detail);
-      break;
-    case EventKind::binding_failed:
-      say(
-          fmt::format("warning: the key of '{}' is not recorded, so after a restart another agent could take "
-                      "its name: {}",
-                      device, event.detail));
-      break;
-    case EventKind::cache:
-      say(event.detail);
-      break;
-    case EventKind::resumed:
-      say(fmt::format("Resuming after step {}", step));
-      break;
-    case EventKind::lost:
-      say(fmt::format("Lost '{}' after step {}: {}", device, step, event.detail));
-      break;
-    case EventKind::left:
-      say(fmt::format("'{}' has handed its stages over and left", device));
-      break;
-    case EventKind::late:
-      say(fmt::format("'{}' has missed the deadline", device));
-      break;
-    case EventKind::turn:
-      // Only long turns are announced.
-      if (time_s() > last_turn_s_ + 1) say(fmt::format("'{}' has had its turn", device));
-      last_turn_s_ = time_s();
-      break;
-    case EventKind::interrupted:
-      say("Saving a checkpoint; interrupt again to stop without it");
-      break;
-    case EventKind::slow:
-      say("Still waiting: " + event.detail);
-      break;
-    case EventKind::rebalancing:
-      say(fmt::format("Moving stages after step {}: {}", step, event.detail));
-      break;
-    case EventKind::stalled:
-      say("Stalled: " + event.detail);
-      break;
-    case EventKind::recovered:
-      say(fmt::format("Recovered at step {}", step));
-      break;
-    case EventKind::checkpoint:
-      checkpoints_fail_ = false;
-      break;
-    case EventKind::checkpoint_failed:
-      if (!checkpoints_fail_)
-        say("warning: checkpoints are not being saved, and the last good one stays: " + event.detail);
-      checkpoints_fail_ = true;
-      break;
-    default:
-      break;
-  }
-}
-
-void Display::show(const Planned& planned) {
-  const Planned last = planned_;
-  planned_ = planned;
-  if (planned.phase != last.phase) say(fmt::format("Phase '{}'", planned.phase));
-  if (planned.fills_cache && !last.fills_cache) say("Filling the cache of the teacher's outputs");
-  if (planned.placement == last.placement) return;
-  for (size_t i = 0; i < planned.placement.size(); ++i) {
-    say(fmt::format("Stage {} on '{}': layers {}", i, planned.placement[i].device,
-                    describe_stage(experiment().objective.model, planned.placement, i)));
-  }
-  const bool is_planners_first =
-      experiment().placement.empty() && last.placement.empty() && !experiment().clients;
-  if (is_planners_first && planned.forecast.devices.size() < experiment().devices.size())
-    say("The other devices would not help, and wait as spares. 'baton plan' explains, and may advise more "
-        "micro-batches");
-}
-
-void Display::show(const RoundReport& round) {
-  const Names missing = keys_of(round.missing);
-  if (!missing.empty() && missing != missing_)
-    say(fmt::format("Round {} went on without {}", round.round, quoted_list(missing)));
-  missing_ = missing;
-}
-
-void Display::show(const Verdict& verdict) {
-  const Watch& watch = *experiment().watch;
-  if (verdict.stopped_early)
-    say(fmt::format("Stopping early: the validation {} has not gained in {} evaluation(s)", watch.score,
-                    watch.patience));
-  if (watch.keeps_best)
-    say(fmt::format("Keeping the weights of step {}, with the best validation {}, {:.4g}", verdict.best_step,
-                    watch.score, verdict.best_score));
-}
-
-void Display::on_report(const Report& report) {
-  if (training_) training_->status.take(report);
-  std::visit(
-      Overloaded{
-          [&](const RunEvent& event) { show(event); },
-          [&](const Planned& planned) { show(planned); },
-          [&](const RoundReport& round) { show(round); },
-          [&](const Verdict& verdict) { show(verdict); },
-          [&](const StepReport& step) {
-            if (!std::isfinite(step.gradient_norm) && training_->status.skipped_steps == 1)
-              say(fmt::format("Step {} is skipped{}, because its gradient is not finite{}", step.step,
-                              updates_per_layer(experiment()) ? " for some or all weights" : "",
-                              step.cause.empty() ? "" : ": " + step.cause));
-            draw();
-          },
-          [&](const DeviceReport&) {
-            // Heartbeats keep the devices' lines fresh during a long step.
-            if (is_terminal_ && training_ && training_->status.recent_step_s() > 0) draw();
-          },
-          [&](const EvaluationReport& result) {
-            const std::string subject = result.models.size() > 1 ? result.main + " has " : "";
-            const auto goes_by_steps = [](const Phase& phase) { return phase.training.evaluate_every > 0; };
-            const std::string when =
-                std::ranges::any_of(experiment().phases, goes_by_steps)
-                    ? fmt::format("Step {}/{}", result.step, experiment().steps())
-                    : fmt::format("Epoch {}/{}", result.epoch, training_->schedule.epochs());
-            say(fmt::format("{}: {}{}{}", when, subject,
-                            describe(result.models.at(result.main), result.source), missing_note(result)));
-          },
-          [](const auto&) {},
-      },
-      report);
-}
-
-void Display::draw() {
-  if (time_s() < next_draw_s_) return;
-  next_draw_s_ = time_s() + (is_terminal_ ? 0.2 : 5);
-  const RunStatus& status = training_->status;
-  const int64_t steps = experiment().steps();
-  const int64_t step = status.last_step.step;
-  const std::string figures =
-      fmt::format(" {}/{}  smoothed loss {:.4f}  {} samples/s  {} left", step, steps, status.recent_loss(),
-                  format_count(std::llround(status.recent_samples_per_s())),
-                  format_clock(status.recent_step_s() * static_cast<double>(steps - step)));
+void Display::show(const ProgressLine& progress) {
+  next_draw_ms_ = monotonic_ms() + (is_terminal_ ? 200 : 5000);
+  const std::string figures = " " + progress.figures;
   const winsize screen = terminal_size();
   const size_t columns = screen.ws_col - 1;
   const size_t width = std::clamp<size_t>(columns - std::min(columns, figures.size() + 2), 5, 20);
-  const auto filled = static_cast<size_t>(static_cast<double>(width) * static_cast<double>(step) /
-                                          static_cast<double>(steps));
+  const auto filled = static_cast<size_t>(static_cast<double>(width) * static_cast<double>(progress.step) /
+                                          static_cast<double>(progress.steps));
   const std::string line = "[" + std::string(filled, '#') + std::string(width - filled, '.') + "]" + figures;
   if (!is_terminal_) {
     write_out(line + "\n");
@@ -260,62 +68,12 @@ void Display::draw() {
   }
   std::string text = erasure() + fitted(line, columns);
   shown_lines_ = 1;
-  for (const std::string& row : training_->device_lines()) {
+  for (const std::string& row : progress.device_lines()) {
     if (shown_lines_ + 1 >= screen.ws_row) break;
     text += "\n" + fitted(row, columns);
     ++shown_lines_;
   }
   write_out(text);
-}
-
-void Display::show_results(const TrainingResult& result) {
-  const RunStatus& status = result.status;
-  std::string line =
-      fmt::format("Finished {} steps in {}", format_count(status.last_step.step), format_clock(time_s()));
-  if (const std::optional<double> speed = status.samples_per_s())
-    line += fmt::format(", at {} samples/s", format_count(std::llround(*speed)));
-  say(experiment().is_emulated() ? line + " (emulated devices)" : line);
-  if (status.skipped_steps > 0)
-    say(fmt::format("Steps skipped for a non-finite gradient: {}", status.skipped_steps));
-  if (const std::string reason = status.inexact_reason(experiment()); !reason.empty())
-    say("Not exact: " + reason);
-  if (const int64_t all = experiment().test.samples();
-      status.evaluation && status.evaluation->samples < all) {
-    say(fmt::format("A client was missing, so the scores are on {} of the {} test samples",
-                    format_count(status.evaluation->samples), format_count(all)));
-  }
-  if (result.models.size() > 1) {
-    for (const std::string& row : model_table(result.models, status.evaluation)) say(row);
-  } else if (status.evaluation) {
-    const std::string& name = result.models[0].name;
-    say(fmt::format("{}: {}", name, describe(status.evaluation->models.at(name))));
-  }
-}
-
-void Display::finish(const TrainingResult& result, bool wanted_profile) {
-  const Outcome& outcome = result.outcome;
-  const bool is_finished = outcome.status == Outcome::Status::finished;
-  if (is_finished) {
-    show_results(result);
-  } else {
-    say(fmt::format("{} after step {}", outcome.failure ? "Failed" : "Interrupted",
-                    result.status.last_step.step));
-  }
-  if (!result.trace_note.empty()) say(result.trace_note);
-  if (!result.profile.empty()) {
-    for (const std::string& line : profile_tables(result.profile)) say(line);
-  } else if (wanted_profile && !outcome.failure) {
-    say(fmt::format("A profile needs more than {} steps", kWarmUpSteps));
-  }
-
-  const bool would_fail_again = outcome.failure && outcome.failure->code() == Code::diverged;
-  if (is_finished) {
-    say(fmt::format("Results are in {}; the weights are {}.safetensors, and report.html shows the run",
-                    result.folder.string(), experiment().phases.back().students[0]));
-  } else if (outcome.saved_step > 0 && !would_fail_again) {
-    say(fmt::format("Step {} is saved. To go on: baton run {} --resume", outcome.saved_step,
-                    shell_word(result.folder / "experiment.yaml")));
-  }
 }
 
 }  // namespace baton

@@ -72,11 +72,7 @@ int generate_command(GenerationOptions options, bool json) {
     };
   }
   const Answer answer = generate_answer(options, console, signalled_stop());
-  const Json result = {{"text", answer.text},
-                       {"tokens", answer.tokens},
-                       {"prompt_tokens", answer.prompt_tokens},
-                       {"tokens_per_s", or_null(answer.tokens_per_s)}};
-  fmt::print("{}\n", json ? dump(result) : "");
+  fmt::print("{}\n", json ? dump(to_json(answer)) : "");
   return 0;
 }
 

@@ -8,11 +8,6 @@ namespace baton {
 int run_command(const TrainingOptions& options) {
   Display display;
   const TrainingResult result = train(options, display, signalled_stop());
-  if (result.was_finished) {
-    fmt::print("The run in {} has already finished its {} steps\n", result.folder.string(),
-               result.status.last_step.step);
-    return 0;
-  }
   display.finish(result, options.profiles);
   const Outcome& outcome = result.outcome;
   if (outcome.failure) {

@@ -4,8 +4,8 @@
 #include "baton/engine/base/units.h"
 #include "baton/orchestrator/cli/commands.h"
 #include "baton/orchestrator/cli/console.h"
-#include "baton/orchestrator/cli/result_tables.h"
 #include "baton/orchestrator/experiment/model_card.h"
+#include "baton/orchestrator/monitor/result_tables.h"
 #include "baton/orchestrator/monitor/table.h"
 #include "baton/orchestrator/records/summary.h"
 #include "baton/orchestrator/run/export.h"
@@ -17,10 +17,7 @@ int eval_command(const EvaluationOptions& options, bool json) {
   QuietConsole console;
   const Evaluation evaluation = evaluate_run(options, console, signalled_stop());
   if (json) {
-    Json result = {
-        {"model", evaluation.model}, {"samples", evaluation.samples}, {"data", name_of(evaluation.source)}};
-    result.update(to_json(evaluation.scores, true));
-    fmt::print("{}\n", dump(result, 2));
+    fmt::print("{}\n", dump(to_json(evaluation), 2));
     return 0;
   }
   fmt::print("{}: {}, on {} samples\n", evaluation.model, describe(evaluation.scores, evaluation.source),

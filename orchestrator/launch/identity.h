@@ -16,6 +16,8 @@ struct Listening {
   std::optional<Address> advertise;
   /// An earlier run whose token serves a new one too. Usually empty.
   std::filesystem::path token_from;
+  /// The baton-agent that is started on this machine. If it is empty, that is the one beside this program.
+  std::filesystem::path agent_program;
 };
 
 class RunIdentity {

@@ -37,10 +37,10 @@ Address from_this_machine(Address bound) {
 /// How an agent gets the token. One that reads it from its input also ends when that input does.
 enum class TokenFrom : uint8_t { file, input };
 
-std::string agent_program(const Device& device) {
+std::string agent_program(const Device& device, const Rendezvous& run) {
   if (!device.remote.agent.empty()) return device.remote.agent;
   if (device.launch == Device::Launch::ssh) return "baton-agent";
-  return own_executable().replace_filename("baton-agent");
+  return run.agent_program.empty() ? own_executable().replace_filename("baton-agent") : run.agent_program;
 }
 
 /// The --state of an agent that sees the run folder. A local agent's flags cannot name another.
@@ -53,7 +53,7 @@ Names agent_command(const Device& device, const Rendezvous& run, TokenFrom token
   const auto is_stated = [&](const std::string& flag) {
     return std::ranges::count(flags, flag) > 0 || has_prefix(flags, flag + "=");
   };
-  Names words = {agent_program(device), "--name", device.name};
+  Names words = {agent_program(device, run), "--name", device.name};
   if (token == TokenFrom::input) {
     append(words, {"--join", "-", "--until-eof"});
   } else {

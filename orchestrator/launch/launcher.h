@@ -11,6 +11,8 @@ struct Rendezvous {
   std::filesystem::path folder;
   std::filesystem::path token_file;
   Address listening;
+  /// As Listening has it.
+  std::filesystem::path agent_program;
 };
 
 struct Launch {

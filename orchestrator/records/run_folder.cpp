@@ -114,8 +114,7 @@ Json RunFolder::read_summary(const std::filesystem::path& folder) {
   return summary;
 }
 
-RunFolder::RunFolder(std::filesystem::path folder, int64_t step, RunStatus& status,
-                     std::function<void(const Json&)> reader)
+RunFolder::RunFolder(std::filesystem::path folder, int64_t step, RunStatus& status, LineReader reader)
     : folder_(std::move(folder)), reader_(std::move(reader)) {
   status.last_step.step = step;
   const auto keep = [&](const Json& line) {
@@ -131,7 +130,7 @@ RunFolder::RunFolder(std::filesystem::path folder, int64_t step, RunStatus& stat
     }
     if (kind == EventKind::recovered) ++status.recoveries;
     if (kind == EventKind::platform && step > 0) status.platforms.insert(line.value("detail", ""));
-    reader_(line);
+    reader_(line, false);
     return true;
   };
   events_.emplace(folder_ / "events.jsonl", read_log(folder_ / "events.jsonl", keep));
@@ -151,7 +150,7 @@ void RunFolder::begin(const Experiment& experiment, RunStatus& status) {
     if (line.at("step") > step || (line.at("step") == step && !line.contains("loss"))) return false;
     if (line.contains("skipped")) ++status.skipped_steps;
     earlier_s_ = std::max(earlier_s_, line.value("time_s", 0.0));
-    reader_(line);
+    reader_(line, false);
     return true;
   };
   metrics_.emplace(folder_ / "metrics.jsonl", read_log(folder_ / "metrics.jsonl", keep));
@@ -161,7 +160,7 @@ void RunFolder::begin(const Experiment& experiment, RunStatus& status) {
 
 void RunFolder::append(RunLog& log, const Json& line) {
   log.append(line);
-  reader_(line);
+  reader_(line, true);
 }
 
 void RunFolder::record(double time_s, const Report& report) {

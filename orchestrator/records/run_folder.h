@@ -23,10 +23,12 @@ class RunFolder {
   static Json read_summary(const std::filesystem::path& folder);
   static std::filesystem::path lock_file(const std::filesystem::path& folder) { return folder / "lock"; }
 
+  /// `is_new` is false for a line that an earlier start of the run has written.
+  using LineReader = std::function<void(const Json& line, bool is_new)>;
+
   /// Opens the log of events, for a run that goes on after `step`. `status` gets what the logs hold of the
   /// run so far, and `reader` each of their lines, now and as they are written.
-  RunFolder(std::filesystem::path folder, int64_t step, RunStatus& status,
-            std::function<void(const Json&)> reader);
+  RunFolder(std::filesystem::path folder, int64_t step, RunStatus& status, LineReader reader);
   /// Writes the experiment, which must outlive this object, and takes the log of steps back to the start.
   void begin(const Experiment& experiment, RunStatus& status);
 
@@ -44,7 +46,7 @@ class RunFolder {
   void write_summary(double time_s, Json& summary);
 
   std::filesystem::path folder_;
-  std::function<void(const Json&)> reader_;
+  LineReader reader_;
   /// The time that earlier starts of the run took. The logs' clock goes on from there.
   double earlier_s_ = 0;
   std::optional<RunLog> events_;

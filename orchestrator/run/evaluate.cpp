@@ -1,8 +1,11 @@
 #include "baton/orchestrator/run/evaluate.h"
 
+#include <nlohmann/json.hpp>
+
 #include "baton/engine/platform/system.h"
 #include "baton/engine/runtime/stage.h"
 #include "baton/orchestrator/launch/descriptions.h"
+#include "baton/orchestrator/records/summary.h"
 #include "baton/orchestrator/run/feeder.h"
 #include "baton/orchestrator/run/session.h"
 #include "baton/orchestrator/run/unfinished.h"
@@ -103,6 +106,13 @@ EvaluationReport evaluate_anywhere(const EvaluationOptions& options, Observer& o
 }
 
 }  // namespace
+
+Json to_json(const Evaluation& evaluation) {
+  Json result = {
+      {"model", evaluation.model}, {"samples", evaluation.samples}, {"data", name_of(evaluation.source)}};
+  result.update(to_json(evaluation.scores, true));
+  return result;
+}
 
 Evaluation evaluate_run(const EvaluationOptions& options, Observer& observer, const StopSource& stop) {
   warn_if_unfinished(options.run, observer);

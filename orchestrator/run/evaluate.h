@@ -3,6 +3,7 @@
 
 #include "baton/orchestrator/experiment/trained.h"
 #include "baton/orchestrator/launch/identity.h"
+#include "baton/orchestrator/records/run_log.h"
 #include "baton/orchestrator/run/observer.h"
 #include "baton/orchestrator/run/stop_source.h"
 
@@ -22,6 +23,9 @@ struct Evaluation {
   /// The validation data, if the run has no test data.
   Source source = kTest;
 };
+
+/// As `baton eval --json` prints it.
+Json to_json(const Evaluation& evaluation);
 
 /// It runs as one stage in this process, unless data or weights stayed on devices. Throws its failure, or
 /// Cancelled.

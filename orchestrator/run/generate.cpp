@@ -1,6 +1,7 @@
 #include "baton/orchestrator/run/generate.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "baton/engine/formats/narrow_weights.h"
 #include "baton/engine/platform/system.h"
@@ -155,6 +156,13 @@ void generate_on_devices(const GenerationOptions& options, Experiment experiment
 }
 
 }  // namespace
+
+Json to_json(const Answer& answer) {
+  return {{"text", answer.text},
+          {"tokens", answer.tokens},
+          {"prompt_tokens", answer.prompt_tokens},
+          {"tokens_per_s", or_null(answer.tokens_per_s)}};
+}
 
 Answer generate_answer(const GenerationOptions& options, Observer& observer, const StopSource& stop) {
   const bool is_run = RunFolder::holds_a_run(options.source.folder);

@@ -3,6 +3,7 @@
 
 #include "baton/orchestrator/experiment/trained.h"
 #include "baton/orchestrator/launch/identity.h"
+#include "baton/orchestrator/records/run_log.h"
 #include "baton/orchestrator/run/observer.h"
 #include "baton/orchestrator/run/stop_source.h"
 
@@ -39,6 +40,9 @@ struct Answer {
   /// From the first new token to the last. Nothing if there is only one.
   std::optional<double> tokens_per_s;
 };
+
+/// As `baton generate --json` prints it.
+Json to_json(const Answer& answer);
 
 /// Throws its failure, or Cancelled.
 Answer generate_answer(const GenerationOptions& options, Observer& observer, const StopSource& stop);

@@ -88,8 +88,13 @@ Apply compile(const PredictionOptions& options, const Predictor& predictor, cons
   };
 }
 
+TensorMap given_inputs(const PredictionOptions& options, const Predictor& predictor) {
+  return options.tensors.empty() ? read_inputs(predictor, options.inputs[0])
+                                 : take_inputs(predictor, options.tensors);
+}
+
 TensorMap predict_tensors(const PredictionOptions& options, Predictor& predictor, const StopSource& stop) {
-  const TensorMap inputs = read_inputs(predictor, options.inputs[0]);
+  const TensorMap inputs = given_inputs(options, predictor);
   const Batching batching{prepare_for_parts(predictor.model, inputs).value_or(0), options.batch_size};
   const Apply apply = compile(options, predictor, stop);
   std::optional<TensorMap> outputs;
@@ -157,9 +162,9 @@ std::vector<RemoteInput> remote_inputs(const Names& words) {
 Dataset local_inputs(const PredictionOptions& options, const Predictor& predictor,
                      const std::optional<NewSamples>& samples) {
   if (samples) return {{samples->field}};
-  const std::string& file = options.inputs[0];
+  const std::string file = options.inputs.empty() ? "the input" : options.inputs[0];
   Dataset data;
-  for (const auto& [input, value] : read_inputs(predictor, file)) {
+  for (const auto& [input, value] : given_inputs(options, predictor)) {
     if (value.shape().empty() || value.elements() == 0) throw error(Code::data, "{} holds no samples", file);
     data.fields.push_back(
         {.name = predictor.card.inputs.at(input).name, .values = value, .file = "in " + file});
@@ -220,7 +225,7 @@ Prediction write_outputs(const PredictionOptions& options, const Predictor& pred
     write_npy(options.output, outputs.at(first));
     return {.outputs = outputs, .written = {first}};
   }
-  write_safetensors(options.output, {outputs});
+  if (!options.output.empty()) write_safetensors(options.output, {outputs});
   return {.outputs = outputs, .written = predictor.model.outputs};
 }
 
@@ -228,23 +233,24 @@ Prediction write_outputs(const PredictionOptions& options, const Predictor& pred
 
 Prediction predict(const PredictionOptions& options, Observer& observer, const StopSource& stop) {
   const std::filesystem::path kind = options.output.extension();
-  if (kind != ".csv" && kind != ".npy" && kind != ".safetensors")
+  if (!options.output.empty() && kind != ".csv" && kind != ".npy" && kind != ".safetensors")
     throw error(Code::usage, "--output must end in .csv, .npy or .safetensors, but is {}",
                 options.output.string());
-  if (options.inputs.empty()) throw error(Code::usage, "a prediction needs an --input");
+  if (options.inputs.empty() == options.tensors.empty())
+    throw error(Code::usage, "a prediction needs an --input");
   warn_if_unfinished(options.source, observer);
   Predictor predictor = load_predictor(options.source);
   const std::vector<RemoteInput> remote = remote_inputs(options.inputs);
   std::vector<std::filesystem::path> needed = predictor.files;
   needed.insert(needed.end(), options.inputs.begin(), options.inputs.end());
   for (const RemoteInput& input : remote) needed.emplace_back(input.file);
-  check_output(options.output, needed, {options.source.folder});
+  if (!options.output.empty()) check_output(options.output, needed, {options.source.folder});
   check_drawings_folder(options.drawings, needed, {options.source.folder});
   if (!predictor.run && !remote.empty())
     throw error(Code::file, "there is no file {}; DEVICE=FILE needs a run folder", options.inputs[0]);
 
   std::optional<NewSamples> samples;
-  if (remote.empty())
+  if (remote.empty() && options.tensors.empty())
     samples = read_samples(
         predictor, options.inputs[0], [&] { stop.throw_if_requested(); }, observer);
   if (!options.drawings.empty() && (kind != ".csv" || predictor.card.task != "boxes" || !samples))

@@ -13,7 +13,10 @@ struct PredictionOptions {
   TrainedRun source;
   /// One file here, or DEVICE=FILE for each owner.
   Names inputs;
-  /// A .csv gets answers with names, a .npy the first output, and a .safetensors all outputs.
+  /// In place of those: what a .safetensors file of inputs would hold.
+  TensorMap tensors;
+  /// A .csv gets answers with names, a .npy the first output, and a .safetensors all outputs. If it is empty,
+  /// nothing is written.
   std::filesystem::path output;
   /// A folder for the images with their boxes, or empty.
   std::filesystem::path drawings;
@@ -26,7 +29,8 @@ struct Prediction {
   /// For a .csv: its rows, the header first, and the number of samples that they are about.
   std::vector<Names> table;
   int64_t samples = 0;
-  /// Otherwise: all of the model's outputs, and the names of those that were written.
+  /// Otherwise: all of the model's outputs, and the names of those that were written, or of all if there is
+  /// no file.
   TensorMap outputs;
   Names written;
 };

@@ -83,6 +83,56 @@ Tensor in_declared_layout(const Model& model, const std::string& input, const Te
   return turn.empty() ? values : evaluate(find_primitive("Transpose"), {{"order", turn}}, {values})[0];
 }
 
+namespace {
+
+/// Where some inputs come from.
+struct InputOrigin {
+  std::string name;
+  bool has_names = false;
+  /// IDX files of bytes hold pictures.
+  bool is_idx = false;
+};
+
+TensorMap prepare_inputs(const Predictor& predictor, const TensorMap& given, const InputOrigin& origin) {
+  const Names& names = predictor.model.inputs;
+  TensorMap inputs;
+  for (const std::string& name : names) {
+    const auto field = predictor.card.inputs.find(name);
+    const bool is_known = field != predictor.card.inputs.end();
+    auto found = names.size() == 1 && given.size() == 1 ? given.begin() : given.find(name);
+    if (found == given.end() && is_known) found = given.find(field->second.name);
+    if (found == given.end()) {
+      throw error(Code::data, "{} has no tensor '{}'; the model takes {}", origin.name, name,
+                  quoted_list(names))
+          .hint(origin.has_names ? "it has " + quoted_list(keys_of(given))
+                                 : "give several inputs in one .safetensors file, by their names");
+    }
+    Tensor value = found->second;
+    // A model that was trained on plain bytes takes them from 0 to 255.
+    const bool takes_bytes = is_known && !field->second.pictures && field->second.values.dtype() == DType::u8;
+    const bool are_pictures =
+        !takes_bytes && (origin.is_idx || (is_known && field->second.pictures && value.dtype() == DType::u8));
+    if (is_known && field->second.encoding.turns_channels && seems_channels_last(value.shape()))
+      value = with_channels_first({name, value}).gather(ops::count_to(value.shape()[0]));
+    if ((are_pictures || origin.is_idx) && value.shape().size() == 3)
+      value = value.reshaped({value.shape()[0], 1, value.shape()[1], value.shape()[2]});
+    if (is_known && field->second.encoding.kind == Encoding::Kind::array &&
+        !field->second.encoding.steps.empty()) {
+      const Field prepared = with_steps({name, value}, field->second.encoding.steps);
+      value = prepared.gather(ops::count_to(prepared.samples()));
+    }
+    if (are_pictures && value.dtype() == DType::u8) value = from_pictures(value);
+    inputs[name] = in_declared_layout(predictor.model, name, value);
+  }
+  return inputs;
+}
+
+}  // namespace
+
+TensorMap take_inputs(const Predictor& predictor, const TensorMap& given) {
+  return prepare_inputs(predictor, given, {.name = "the input", .has_names = true});
+}
+
 TensorMap read_inputs(const Predictor& predictor, const std::filesystem::path& file) {
   const Names& names = predictor.model.inputs;
   TensorMap given;
@@ -99,37 +149,9 @@ TensorMap read_inputs(const Predictor& predictor, const std::filesystem::path& f
       is_idx = array.pictures;
     }
   }
-  TensorMap inputs;
-  for (const std::string& name : names) {
-    const auto field = predictor.card.inputs.find(name);
-    const bool is_known = field != predictor.card.inputs.end();
-    auto found = names.size() == 1 && given.size() == 1 ? given.begin() : given.find(name);
-    if (found == given.end() && is_known) found = given.find(field->second.name);
-    if (found == given.end()) {
-      throw error(Code::data, "{} has no tensor '{}'; the model takes {}", file.string(), name,
-                  quoted_list(names))
-          .hint(file.extension() == ".safetensors"
-                    ? "it has " + quoted_list(keys_of(given))
-                    : "give several inputs in one .safetensors file, by their names");
-    }
-    Tensor value = found->second;
-    // A model that was trained on plain bytes takes them from 0 to 255.
-    const bool takes_bytes = is_known && !field->second.pictures && field->second.values.dtype() == DType::u8;
-    const bool are_pictures =
-        !takes_bytes && (is_idx || (is_known && field->second.pictures && value.dtype() == DType::u8));
-    if (is_known && field->second.encoding.turns_channels && seems_channels_last(value.shape()))
-      value = with_channels_first({name, value}).gather(ops::count_to(value.shape()[0]));
-    if ((are_pictures || is_idx) && value.shape().size() == 3)
-      value = value.reshaped({value.shape()[0], 1, value.shape()[1], value.shape()[2]});
-    if (is_known && field->second.encoding.kind == Encoding::Kind::array &&
-        !field->second.encoding.steps.empty()) {
-      const Field prepared = with_steps({name, value}, field->second.encoding.steps);
-      value = prepared.gather(ops::count_to(prepared.samples()));
-    }
-    if (are_pictures && value.dtype() == DType::u8) value = from_pictures(value);
-    inputs[name] = in_declared_layout(predictor.model, name, value);
-  }
-  return inputs;
+  return prepare_inputs(
+      predictor, given,
+      {.name = file.string(), .has_names = file.extension() == ".safetensors", .is_idx = is_idx});
 }
 
 std::optional<NewSamples> read_samples(const Predictor& predictor, const std::filesystem::path& file,

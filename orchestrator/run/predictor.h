@@ -22,6 +22,8 @@ Predictor load_predictor(const TrainedRun& source);
 
 /// From an array or a .safetensors file: a tensor for each of the model's inputs.
 TensorMap read_inputs(const Predictor& predictor, const std::filesystem::path& file);
+/// The same from tensors, by the names of the inputs or of their fields.
+TensorMap take_inputs(const Predictor& predictor, const TensorMap& given);
 /// From an image, a folder of them, or a table. Nothing for a file of tensors.
 std::optional<NewSamples> read_samples(const Predictor& predictor, const std::filesystem::path& file,
                                        const std::function<void()>& before_each_file, Observer& observer);

@@ -13,7 +13,10 @@ Recorder::Recorder(const TrainingOptions& options, double start_ms)
 double Recorder::time_s() const { return (monotonic_ms() - start_ms_) / 1000; }
 
 void Recorder::open(int64_t step) {
-  folder_.emplace(options_.folder, step, status_, [this](const Json& line) { monitor_.take(line); });
+  folder_.emplace(options_.folder, step, status_, [this](const Json& line, bool is_new) {
+    monitor_.take(line);
+    if (is_new && options_.on_log_line) options_.on_log_line(dump(line));
+  });
 }
 
 void Recorder::begin(const Experiment& experiment) {

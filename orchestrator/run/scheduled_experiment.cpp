@@ -1,5 +1,6 @@
 #include "baton/orchestrator/run/scheduled_experiment.h"
 
+#include "baton/orchestrator/experiment/yaml.h"
 #include "baton/orchestrator/planner/custody.h"
 
 namespace baton {
@@ -16,8 +17,15 @@ ReadOptions cancellable_reading(Descriptions descriptions, const StopSource& sto
           .before_each_file = [&stop] { stop.throw_if_requested(); }};
 }
 
+Setting ExperimentFile::document() const {
+  if (!text) return load_document(path, overrides);
+  Setting parsed = parse_yaml(*text, path.string());
+  for (const std::string& assignment : overrides) apply_override(parsed, assignment);
+  return parsed;
+}
+
 Outline ExperimentFile::outline(const std::optional<StoredPreparation>& stored) const {
-  return read_outline(load_document(path, overrides), path.parent_path(), stored);
+  return read_outline(document(), path.parent_path(), stored);
 }
 
 Experiment ExperimentFile::read(Observer& observer, const ReadOptions& options) const {
@@ -26,7 +34,9 @@ Experiment ExperimentFile::read(Observer& observer, const ReadOptions& options) 
     options.before_each_file();
     observer.on_download(download);
   };
-  Experiment experiment = load_experiment(path, overrides, watched);
+  watched.supplies = supplies;
+  Experiment experiment = text ? read_experiment(document(), path.parent_path(), watched)
+                               : load_experiment(path, overrides, watched);
   for (const Warning& warning : experiment.warnings) observer.on_warning(warning);
   return experiment;
 }

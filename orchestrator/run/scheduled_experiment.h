@@ -27,10 +27,16 @@ ReadOptions cancellable_reading(Descriptions descriptions, const StopSource& sto
 struct ExperimentFile {
   std::filesystem::path path;
   Names overrides;
+  /// If set, this is the file's content, and `path` only names it and says where its relative paths start.
+  std::optional<std::string> text;
+  Supplies supplies;
 
   Outline outline(const std::optional<StoredPreparation>& stored = {}) const;
   /// The experiment's warnings go to the observer.
   Experiment read(Observer& observer, const ReadOptions& options = {}) const;
+
+ private:
+  Setting document() const;
 };
 
 }  // namespace baton

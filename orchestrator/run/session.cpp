@@ -81,7 +81,7 @@ class Session::Loop {
         outline_only_(devices_alone(session.outline_)),
         written_bindings_(options.bindings),
         coordinator_(session.outline_, std::move(options)),
-        agents_({session.folder_, session.identity_.token_file(), session.hub_->address()}) {}
+        agents_(session.rendezvous()) {}
 
   Outcome run() {
     while (!outcome_) turn();
@@ -206,11 +206,15 @@ std::unique_ptr<FileLock> lock_run_folder(const std::filesystem::path& folder) {
 Session::Session(Outline outline, std::filesystem::path folder, const Listening& listening)
     : outline_(std::move(outline)),
       folder_(std::move(folder)),
-      advertise_(listening.advertise),
+      listening_(listening),
       identity_(folder_, listening.token_from),
       spool_(folder_, kOrchestratorSpoolBytes),
       hub_(open_hub(identity_, outline_, listening.listen, spool_)) {
   check_descriptor_limit(devices_alone(outline_));
+}
+
+Rendezvous Session::rendezvous() const {
+  return {folder_, identity_.token_file(), hub_->address(), listening_.agent_program};
 }
 
 Invitation Session::publish() {
@@ -218,13 +222,12 @@ Invitation Session::publish() {
   for (const Device& device : outline_.devices) {
     if (!device.joins()) identity_.release(device.name);
   }
-  const Rendezvous rendezvous{folder_, identity_.token_file(), hub_->address()};
-  Invitation invitation{.address = identity_.publish(hub_->address(), advertise_),
-                        .advice = listening_advice(devices_alone(outline_), rendezvous)};
+  Invitation invitation{.address = identity_.publish(hub_->address(), listening_.advertise),
+                        .advice = listening_advice(devices_alone(outline_), rendezvous())};
   for (const Device& device : outline_.devices) {
     if (device.joins())
       invitation.instructions[device.name] =
-          join_instruction(device, rendezvous, outline_.places.contains(device.name));
+          join_instruction(device, rendezvous(), outline_.places.contains(device.name));
   }
   return invitation;
 }

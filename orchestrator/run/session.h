@@ -10,6 +10,7 @@
 #include "baton/orchestrator/checkpoints/store.h"
 #include "baton/orchestrator/coordinator/effects.h"
 #include "baton/orchestrator/launch/identity.h"
+#include "baton/orchestrator/launch/launcher.h"
 #include "baton/orchestrator/run/scheduled_experiment.h"
 #include "baton/orchestrator/run/stop_source.h"
 
@@ -61,9 +62,11 @@ class Session {
  private:
   class Loop;
 
+  Rendezvous rendezvous() const;
+
   Outline outline_;
   std::filesystem::path folder_;
-  std::optional<Address> advertise_;
+  Listening listening_;
   RunIdentity identity_;
   Spool spool_;
   std::unique_ptr<Hub> hub_;

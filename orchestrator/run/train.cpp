@@ -20,21 +20,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-fs::path default_folder(const TrainingOptions& options) {
-  const fs::path& file = options.experiment.path;
-  if (options.resumes) {
-    fs::path folder = file.has_parent_path() ? file.parent_path() : ".";
-    if (file.filename() == "experiment.yaml" && RunFolder::holds_a_run(folder)) return folder;
-    throw error(Code::usage, "--resume needs the run's folder")
-        .hint("add --out DIR, or run DIR/experiment.yaml");
-  }
-  const std::string stem =
-      fmt::format("runs/{}-{:%Y%m%d-%H%M%S}", file.stem().string(), fmt::localtime(std::time(nullptr)));
-  fs::path folder = stem;
-  for (int count = 2; fs::exists(folder); ++count) folder = fmt::format("{}-{}", stem, count);
-  return folder;
-}
-
 /// One call of train(). Its experiment is read at once if no owner has to be asked, and otherwise in the
 /// session.
 class Trainer {
@@ -225,8 +210,24 @@ TrainingResult Trainer::run(Observer& observer) {
 
 }  // namespace
 
+fs::path run_folder_of(const TrainingOptions& options) {
+  if (!options.folder.empty()) return options.folder;
+  const fs::path& file = options.experiment.path;
+  if (options.resumes) {
+    fs::path folder = file.has_parent_path() ? file.parent_path() : ".";
+    if (file.filename() == "experiment.yaml" && RunFolder::holds_a_run(folder)) return folder;
+    throw error(Code::usage, "--resume needs the run's folder")
+        .hint("add --out DIR, or run DIR/experiment.yaml");
+  }
+  const std::string stem =
+      fmt::format("runs/{}-{:%Y%m%d-%H%M%S}", file.stem().string(), fmt::localtime(std::time(nullptr)));
+  fs::path folder = stem;
+  for (int count = 2; fs::exists(folder); ++count) folder = fmt::format("{}-{}", stem, count);
+  return folder;
+}
+
 TrainingResult train(TrainingOptions options, Observer& observer, const StopSource& stop) {
-  if (options.folder.empty()) options.folder = default_folder(options);
+  options.folder = run_folder_of(options);
   return Trainer(options, stop).run(observer);
 }
 

@@ -24,6 +24,9 @@ struct TrainingOptions {
   std::optional<Address> metrics;
   bool profiles = false;
   bool traces = false;
+  /// Gets each line that this call adds to events.jsonl or metrics.jsonl. Any thread may call it, and it must
+  /// not block.
+  std::function<void(const std::string& json)> on_log_line;
 };
 
 struct TrainingResult {
@@ -41,6 +44,9 @@ struct TrainingResult {
   /// With a trace: a line on where it is.
   std::string trace_note;
 };
+
+/// The stated folder, or else the one that train() would take now.
+std::filesystem::path run_folder_of(const TrainingOptions& options);
 
 /// Throws for a mistake that is found before the run listens, and Cancelled for a stop request by then.
 /// Whatever ends it later is in the result's outcome. The first stop request saves a checkpoint; a second

@@ -1,4 +1,4 @@
-#include "baton/orchestrator/cli/result_tables.h"
+#include "baton/orchestrator/monitor/result_tables.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
