@@ -1,5 +1,5 @@
-/* Baton's C API: models that train and infer on this device, and an agent in a thread. docs/library.md is its
- * manual.
+/* Baton's C API: models that train and infer on this device, an agent in a thread, and the orchestrator's
+ * commands. docs/library.md is its manual.
  *
  * No call exits, throws, or installs a signal handler. One thread at a time may use an object. Text is UTF-8.
  */
@@ -50,12 +50,43 @@ typedef struct baton_tensor {
 
 typedef struct baton_model baton_model;
 typedef struct baton_agent baton_agent;
+typedef struct baton_job baton_job;
+/* Named tensors that are the caller's until it closes them. It may write to their data. */
+typedef struct baton_tensors baton_tensors;
+
+typedef enum baton_model_part {
+  BATON_OUTPUTS,         /* of the last call that ran the model */
+  BATON_INPUT_GRADIENTS, /* of the last backward pass */
+  BATON_GRADIENTS,       /* those of the parameters, between backward and update */
+  BATON_WEIGHTS
+} baton_model_part;
+
+/* Samples that the program makes as a run needs them. */
+typedef struct baton_samples {
+  /* What the experiment calls them, as in train: {supplied: NAME}. */
+  const char* name;
+  int64_t count;
+  size_t fields;
+  const char* const* field_names;
+  /* For one sample, so without the batch's axis. Their data is not read. */
+  const baton_tensor* field_types;
+  /* Fills values[i] with field i of that sample, and returns 0. Anything else fails the run. Whatever is
+   * random about the sample must follow from `seed`. Several threads may call it at once. */
+  int (*load)(void* context, int64_t sample, uint64_t seed, void* const* values);
+  void* context;
+} baton_samples;
 
 /* NOLINTEND(readability-identifier-naming) */
 
 const char* baton_version(void);
 /* The message of this thread's last failed call. */
 const char* baton_last_error(void);
+
+/* NULL past the last. */
+const char* baton_tensors_name(const baton_tensors* tensors, size_t index);
+baton_status baton_tensors_get(const baton_tensors* tensors, size_t index, baton_tensor* tensor);
+/* Takes NULL too. */
+void baton_tensors_close(baton_tensors* tensors);
 
 /* `description` is JSON, such as {"onnx": "net.onnx", "optimizer": {"type": "sgd", "lr": 0.1}}. */
 baton_status baton_model_open(const char* description, baton_model** model);
@@ -83,6 +114,8 @@ baton_status baton_model_backward(baton_model* model, const baton_tensor* extern
 baton_status baton_model_input_gradient(const baton_model* model, size_t index, baton_tensor* gradient);
 baton_status baton_model_update(baton_model* model);
 baton_status baton_model_set_rate(baton_model* model, double rate);
+/* Tensors that outlive the model's next call. Outputs and the inputs' gradients are not copied for this. */
+baton_status baton_model_take(const baton_model* model, baton_model_part part, baton_tensors** tensors);
 
 /* A safetensors file with the weights, the optimizer's state and the step. Saving is atomic. */
 baton_status baton_model_save(const baton_model* model, const char* path);
@@ -104,6 +137,28 @@ void baton_agent_stop(baton_agent* agent);
 baton_status baton_agent_wait(baton_agent* agent);
 /* Stops it, waits, and frees it. Takes NULL too. */
 void baton_agent_close(baton_agent* agent);
+
+/* A job is one command of the orchestrator, in a thread of its own: "run", "eval", "predict", "generate",
+ * "export", "weights" or "checkpoint". `options` is JSON, such as {"file": "cnn.yaml", "out": "runs/first"}.
+ */
+baton_status baton_job_open(const char* command, const char* options, baton_job** job);
+/* Before the start: samples for "run", which stay in use until the job has ended. */
+baton_status baton_job_supply(baton_job* job, const baton_samples* samples);
+/* Before the start: an input for "predict". It is not copied, and must stay until the job has ended. */
+baton_status baton_job_give(baton_job* job, const char* name, const baton_tensor* input);
+baton_status baton_job_start(baton_job* job);
+/* The next message as JSON, valid until the next call; or NULL if none has come within the time. The last one
+ * is
+ * {"event":"ended"}, and it repeats. */
+baton_status baton_job_next(baton_job* job, int timeout_ms, const char** message);
+/* A run saves a checkpoint and ends. A second call does not wait for that. Any thread may call this. */
+void baton_job_stop(baton_job* job);
+/* Waits for its end, and drops the messages that were not read. BATON_OK if it has done its work or was
+ * stopped. `result` gets JSON that is valid until the job is closed, and `tensors` what it gives of those.
+ * Either may be NULL. */
+baton_status baton_job_wait(baton_job* job, const char** result, baton_tensors** tensors);
+/* Stops it, waits, and frees it. No agent that it has started is left. Takes NULL too. */
+void baton_job_close(baton_job* job);
 
 #ifdef __cplusplus
 }

@@ -1,28 +1,14 @@
 #include "description.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include "baton/engine/formats/safetensors.h"
 #include "baton/engine/layers/layers.h"
 #include "baton/engine/model/fine_tuning.h"
 #include "baton/engine/onnx/import.h"
+#include "json_settings.h"
 
 namespace baton::capi {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-Setting setting_of(const Json& json, int depth) {
-  constexpr int kDeepest = 64;
-  if (depth > kDeepest) throw error(Code::limit, "the description is nested more than {} deep", kDeepest);
-  if (json.is_null()) return {};
-  if (json.is_primitive()) return json.is_string() ? json.get<std::string>() : json.dump();
-  Setting setting = json.is_array() ? Setting::list() : Setting::map();
-  for (const auto& [key, value] : json.items())
-    json.is_array() ? setting.append(setting_of(value, depth + 1))
-                    : setting.add(key, setting_of(value, depth + 1));
-  return setting;
-}
 
 /// A batch of two of each input: as stated, or else as the file declares it.
 std::map<std::string, TensorType> examples_of(Setting& root, const Model& imported) {
@@ -60,20 +46,15 @@ Model imported_model([[maybe_unused]] Setting& root) {
 }  // namespace
 
 Description read_description(const std::string& json) {
-  Setting root;
-  try {
-    root = setting_of(Json::parse(json), 0);
-  } catch (const Json::exception& failure) {
-    throw error(Code::syntax, "the description is no JSON: {}", failure.what())
-        .hint(R"(write {"onnx": "net.onnx"})");
-  }
+  Setting root = read_json(json, "the description", R"({"onnx": "net.onnx"})");
   root.allow({"onnx", "until", "layers", "input", "input_type", "init", "weights", "frozen", "lora", "loss",
-              "optimizer", "seed", "threads", "backend"});
+              "optimizer", "seed", "threads", "backend", "copy_inputs"});
   Description read{.options = {root.get("backend", "auto").text(),
                                static_cast<int>(root.get("threads", 1).integer({.low = 1, .high = 1024})),
                                static_cast<uint64_t>(root.get("seed", 0).integer(kNonNegative)),
                                read_optimizer(root.get("optimizer", "adam"))},
-                   .loss = root.get("loss", "cross_entropy")};
+                   .loss = root.get("loss", "cross_entropy"),
+                   .copies_inputs = root.get("copy_inputs", true).boolean()};
   Model& model = read.model;
   if (root.find("onnx") != nullptr) model = imported_model(root);
   Names base = keys_of(model.state());

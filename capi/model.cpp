@@ -1,10 +1,10 @@
 // The C API's models.
 #include <cmath>
-#include <cstring>
 #include "baton/engine/formats/safetensors.h"
 #include "baton/engine/runtime/criterion.h"
 #include "boundary.h"
 #include "description.h"
+#include "tensors.h"
 
 using namespace baton;
 using capi::guarded;
@@ -13,10 +13,12 @@ using capi::required;
 struct baton_model {  // NOLINT(readability-identifier-naming)
   explicit baton_model(capi::Description description)
       : rate(description.options.optimizer.rate),
+        copies_inputs(description.copies_inputs),
         criterion(std::move(description.loss)),
         module(std::move(description.model), description.options) {}
 
   double rate;
+  bool copies_inputs;
   Criterion criterion;
   Module module;
   TensorMap outputs;
@@ -27,23 +29,16 @@ namespace {
 
 constexpr const char* kStateVersion = "1";
 
-Tensor copy_of(const baton_tensor& given) {
-  const auto dtype = static_cast<unsigned>(given.dtype);
-  if (dtype > BATON_BOOL || given.rank > kMaxRank)
-    throw error(Code::value, "a tensor has the type {} and the rank {}, but they go up to {} and {}", dtype,
-                given.rank, static_cast<int>(BATON_BOOL), kMaxRank);
-  if (given.rank > 0) required(given.shape, "shape");
-  Tensor tensor({static_cast<DType>(dtype), {given.shape, given.shape + given.rank}});
-  if (tensor.elements() > 0) std::memcpy(tensor.data(), required(given.data, "data"), tensor.bytes().size());
-  return tensor;
+Tensor taken(const baton_model& model, const baton_tensor& given) {
+  return model.copies_inputs ? capi::borrowed(given).clone() : capi::borrowed(given);
 }
 
-TensorMap named(const Names& names, const baton_tensor* tensors, size_t count) {
+TensorMap named(const baton_model& model, const Names& names, const baton_tensor* tensors, size_t count) {
   if (count != names.size())
     throw error(Code::usage, "it needs {} tensor(s), for {}, but got {}", names.size(), quoted_list(names),
                 count);
   TensorMap all;
-  for (size_t i = 0; i < count; ++i) all[names[i]] = copy_of(required(tensors, "tensors")[i]);
+  for (size_t i = 0; i < count; ++i) all[names[i]] = taken(model, required(tensors, "tensors")[i]);
   return all;
 }
 
@@ -53,13 +48,11 @@ void show(const Names& names, size_t index, const TensorMap& values, const char*
   const auto found = values.find(names[index]);
   if (found == values.end())
     throw error(Code::usage, "no {} has given a value for '{}'", source, names[index]);
-  const Tensor& tensor = found->second;
-  *required(view, "tensor") = {static_cast<baton_dtype>(tensor.dtype()), tensor.shape().size(),
-                               tensor.shape().data(), tensor.data()};
+  *required(view, "tensor") = capi::view_of(found->second);
 }
 
 void run(baton_model& model, const baton_tensor* inputs, size_t count, Mode mode) {
-  const TensorMap given = named(model.module.model().inputs, inputs, count);
+  const TensorMap given = named(model, model.module.model().inputs, inputs, count);
   model.outputs.clear();
   model.input_gradients.clear();
   model.outputs = model.module.forward(given, mode);
@@ -79,6 +72,21 @@ void update(baton_model& model) {
     throw error(Code::diverged, "the gradient is not finite, so the weights stay as they were")
         .hint("lower the learning rate, or look for NaN in the data");
   model.module.update(model.rate);
+}
+
+baton_tensors part_of(const baton_model& model, baton_model_part part) {
+  const Model& described = model.module.model();
+  switch (part) {
+    case BATON_OUTPUTS:
+      return capi::in_order(model.outputs, described.outputs);
+    case BATON_INPUT_GRADIENTS:
+      return capi::in_order(model.input_gradients, described.inputs);
+    case BATON_GRADIENTS:
+      return capi::in_order(model.module.gradients());
+    case BATON_WEIGHTS:
+      return capi::in_order(model.module.save(), keys_of(described.state()));
+  }
+  throw error(Code::usage, "a model has no part {}", static_cast<int>(part));
 }
 
 const char* name_at(const Names& names, size_t index) {
@@ -121,7 +129,8 @@ baton_status baton_model_output(const baton_model* model, size_t index, baton_te
 
 baton_status baton_model_backward(baton_model* model, const baton_tensor* external_errors, size_t count) {
   return guarded([&] {
-    const TensorMap errors = named(float_outputs(*required(model, "model")), external_errors, count);
+    required(model, "model");
+    const TensorMap errors = named(*model, float_outputs(*model), external_errors, count);
     model->input_gradients = model->module.backward(errors);
   });
 }
@@ -140,7 +149,7 @@ baton_status baton_model_update(baton_model* model) {
 baton_status baton_model_train(baton_model* model, const baton_tensor* inputs, size_t count,
                                const baton_tensor* target, double* loss) {
   return guarded([&] {
-    const Tensor labels = copy_of(*required(target, "target"));
+    const Tensor labels = capi::borrowed(*required(target, "target")).clone();
     run(*required(model, "model"), inputs, count, Mode::training);
     const std::string& first = model->module.model().outputs.at(0);
     const Criterion::Result result = model->criterion.evaluate(model->outputs.at(first), labels);
@@ -159,6 +168,13 @@ baton_status baton_model_set_rate(baton_model* model, double rate) {
     if (!std::isfinite(rate) || rate < 0)
       throw error(Code::value, "the rate must be at least 0, but is {}", rate);
     required(model, "model")->rate = rate;
+  });
+}
+
+baton_status baton_model_take(const baton_model* model, baton_model_part part, baton_tensors** tensors) {
+  return guarded([&] {
+    *required(tensors, "tensors") = nullptr;
+    *tensors = new baton_tensors(part_of(*required(model, "model"), part));
   });
 }
 
