@@ -61,6 +61,10 @@ add_sanitized_tests(baton-sanitized-threads thread
 find_program(BATON_PYTHON python3 PATHS /usr/bin NO_DEFAULT_PATH)
 find_program(BATON_PYTHON python3)
 file(GLOB python_tests CONFIGURE_DEPENDS python/*_test.py)
+# Python cannot load a library that has a sanitizer.
+if(BATON_SANITIZER)
+  list(FILTER python_tests EXCLUDE REGEX package_test)
+endif()
 foreach(file IN LISTS python_tests)
   cmake_path(GET file STEM name)
   add_test(NAME Python.${name} COMMAND "${BATON_PYTHON}" -B "${file}")

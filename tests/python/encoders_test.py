@@ -241,7 +241,10 @@ class Sentences(EncoderBench):
         self.write_rows("rows.csv", [row | {"first": row["first"].upper()} for row in encoders.rows()])
         self.train("txt")
         self.assertEqual(self.weights("txt"), self.weights("json"))
-        for setting, cause in [({"tokenizer_class": "BertJapaneseTokenizer"}, "Japanese"), ({"never_split": ["a-b"]}, "never_split")]:
+        for setting, cause in [
+            ({"tokenizer_class": "BertJapaneseTokenizer"}, "Japanese"),
+            ({"never_split": ["a-b"]}, "never_split"),
+        ]:
             (self.folder / "bert/tokenizer_config.json").write_text(json.dumps(setting))
             self.assertIn(cause, self.baton("check", "e.yaml", status=2))
 
