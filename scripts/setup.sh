@@ -104,6 +104,13 @@ need_peer() {
   fi
 }
 
+# need_peer_with_package [PACKAGE...]: as need_peer, and that Python imports `baton` from the build.
+need_peer_with_package() {
+  build release baton baton-agent baton_c >&2
+  need_peer "$@"
+  PYTHONPATH="$PYTHONPATH:$PWD/$build_dir/python"
+}
+
 # Exports BATON_LLAMA_BIN, the folder of llama.cpp's programs, unless that names one of your own.
 need_llama_cpp() {
   export BATON_LLAMA_BIN="${BATON_LLAMA_BIN:-$cache/llama/bin}"
