@@ -62,7 +62,7 @@ def measure(name: str, scratch: Path) -> tuple[dict[str, list[float]], float]:
         "devices": devices,
     }
     (scratch / "e.yaml").write_text(json.dumps(experiment))
-    waits = []
+    waits: list[float] = []
 
     def typed() -> Path:
         return Path(
