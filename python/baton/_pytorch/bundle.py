@@ -12,7 +12,7 @@ from .._errors import error
 from .calls import Outputs, named_state
 from .onnx_graph import OnnxGraph
 from .recipe import STAND_IN, STUDENT, TEACHER, Recipe, Results, Term, built_in_term
-from .reference import take_step
+from .reference import changed_buffers, take_step
 from .samples import Batch
 from .tracing import trace
 
@@ -88,6 +88,10 @@ class Bundle:
             }
 
         owner = term.function if isinstance(term.function, torch.nn.Module) else torch.nn.Module()
+        if changed := changed_buffers(owner, lambda: term.compute(results))[1]:
+            raise error(
+                "unsupported", f"`{term.name}` changes its buffer '{changed[0]}'", "only the model's buffers may change"
+            )
         free_axes = {
             place: _batch_axes(self.graphs[model], name, examples[place]) for place, (model, name) in places.items()
         }

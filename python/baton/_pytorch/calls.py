@@ -1,6 +1,7 @@
 """How a model is called with the data's fields, and how its result becomes named tensors and back."""
 
 import contextlib
+import dataclasses
 import inspect
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -21,11 +22,14 @@ class Outputs:
     # For each leaf of the result: the name of its tensor, or else its value.
     leaves: list[tuple[str | None, Any]]
     structure: Any
+    # Set if the result is a dataclass, which was taken apart as a dict.
+    kind: Any = None
 
     def rebuilt(self, tensors: Mapping[str, torch.Tensor]) -> Any:
         """As the model returned it, but around these tensors."""
         leaves = [value if name is None else tensors[name] for name, value in self.leaves]
-        return pytree.tree_unflatten(leaves, self.structure)
+        result = pytree.tree_unflatten(leaves, self.structure)
+        return result if self.kind is None else self.kind(**result)
 
     def prediction(self) -> str:
         """The tensor that a loss of PyTorch's own is meant for."""
@@ -45,6 +49,9 @@ def _is_cache(value: object) -> bool:
 
 
 def take_apart(result: Any) -> Outputs:
+    kind = type(result) if dataclasses.is_dataclass(result) and pytree.tree_is_leaf(result) else None
+    if kind is not None:
+        result = {field.name: getattr(result, field.name) for field in dataclasses.fields(result) if field.init}
     found, structure = pytree.tree_flatten_with_path(result, is_leaf=_is_cache)
     tensors: dict[str, torch.Tensor] = {}
     leaves: list[tuple[str | None, Any]] = []
@@ -61,12 +68,14 @@ def take_apart(result: Any) -> Outputs:
     if not tensors:
         hint = "return a tensor, or a tuple or a dict of them"
         raise error("unsupported", f"the model returns a {type(result).__name__}, in which no tensor is found", hint)
-    return Outputs(tensors, leaves, structure)
+    return Outputs(tensors, leaves, structure, kind)
 
 
 def _ways_to_pass(inputs: Any) -> Iterator[tuple[tuple[Any, ...], dict[str, Any]]]:
     if isinstance(inputs, Mapping):
         yield (), dict(inputs)
+        if len(inputs) == 1:
+            yield tuple(inputs.values()), {}
     elif isinstance(inputs, tuple):
         yield inputs, {}
     yield (inputs,), {}
@@ -77,6 +86,9 @@ def call_model(model: torch.nn.Module, parts: Parts, passes_target: bool) -> Any
     signature = inspect.signature(model.forward)
     complaint = None
     for arguments, keywords in _ways_to_pass(parts.inputs):
+        if "label" in keywords and "labels" in signature.parameters and "label" not in signature.parameters:
+            # Hugging Face's data sets have the one name, and its models the other.
+            keywords["labels"] = keywords.pop("label")
         if passes_target and parts.target is not None:
             if "labels" in signature.parameters and "labels" not in keywords:
                 keywords = {**keywords, "labels": parts.target}
@@ -104,15 +116,21 @@ def prepared(model: torch.nn.Module, trains: bool) -> Iterator[None]:
 
     A model that is in training mode already keeps the modes of its parts, such as a batch normalisation in evaluation.
     """
+    if lazy := [name for name, tensor in named_state(model).items() if torch.nn.parameter.is_lazy(tensor)]:
+        raise error("usage", f"'{lazy[0]}' belongs to a lazy module, and has no shape yet", "call the model once")
+    had_fast_path = torch.backends.mha.get_fastpath_enabled()
     modes = [(module, module.training) for module in model.modules()]
     places = [(tensor, tensor.data) for tensor in named_state(model).values()]
     try:
+        # In evaluation, it would take a transformer layer through nested tensors, which cannot be exported.
+        torch.backends.mha.set_fastpath_enabled(False)
         if not (trains and model.training):
             model.train(trains)
         for tensor, data in places:
             tensor.data = data.to("cpu", torch.float32 if data.is_floating_point() else data.dtype)
         yield
     finally:
+        torch.backends.mha.set_fastpath_enabled(had_fast_path)
         for module, was_training in modes:
             module.training = was_training
         for tensor, data in places:

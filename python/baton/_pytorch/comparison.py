@@ -5,7 +5,7 @@ Baton's step is an ordinary run on a few samples, with SGD at a rate of 0. Its m
 
 import math
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -61,29 +61,57 @@ class Comparison:
         self._recipe, self._bundle, self._arrays, self._folder = recipe, bundle, arrays, folder
         self._batch = as_batch(arrays)
 
-    def require_agreement(self, parameters: Mapping[str, Tensor], is_evaluated: bool) -> None:
+    def require_agreement(
+        self, parameters: Mapping[str, Tensor], is_evaluated: bool, real_batches: Iterable[Mapping[str, Array]]
+    ) -> None:
+        """`real_batches` have the sizes that the run will have."""
         before = set(self._folder.iterdir())
         try:
+            keys = self._bundle.comparison_keys(SUFFIX)
             with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
-                run = self._run_baton(Path(scratch))
+                run = self._run_baton(keys, self._arrays, Path(scratch))
                 self._compare_step(run, parameters)
                 self._compare_teacher(run)
                 self._compare_evaluation(run, is_evaluated)
+            for arrays in real_batches:
+                self._compare_loss(keys, arrays)
         finally:
             for file in set(self._folder.iterdir()) - before:
                 file.unlink()
 
-    def _run_baton(self, scratch: Path) -> Run:
-        count = len(next(iter(self._arrays.values())))
+    def _compare_loss(self, keys: dict[str, Any], arrays: Mapping[str, Array]) -> None:
+        """An export keeps the way that Python took for its example, as through `if len(x) > 1` or x.split(8)."""
+        recipe, count = self._recipe, len(next(iter(arrays.values())))
+        try:
+            with undone(recipe.model), torch.no_grad():
+                theirs = recipe.compared_loss(recipe.run(as_batch(arrays))).item()
+        except Exception:
+            # PyTorch has no result to differ from, as for batch normalisation of one sample.
+            return
+        what = f"the export does not hold for a batch of {count}, since the model or its loss branches on that size"
+        hint = "let them treat all sizes alike"
+        with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
+            try:
+                ours = self._run_baton(keys, arrays, Path(scratch)).metrics[0]["loss"]
+            except Error as failure:
+                # The run's own devices may have room for what this machine has not.
+                if failure.code in ("shape", "value"):
+                    raise error(
+                        "unsupported", f"{what}: {str(failure).splitlines()[0].partition(': ')[2]}", hint
+                    ) from None
+                return
+        if math.isfinite(theirs) and not math.isclose(
+            math.nan if ours is None else ours, theirs, rel_tol=3e-4, abs_tol=1e-6
+        ):
+            raise error("unsupported", f"{what}: the loss is {ours}, and {theirs} in PyTorch", hint)
+
+    def _run_baton(self, keys: dict[str, Any], arrays: Mapping[str, Array], scratch: Path) -> Run:
+        count = len(next(iter(arrays.values())))
+        optimizer = {"type": "sgd", "lr": 0, "momentum": 0.5}
         experiment = {
-            "data": {"root": scratch, "train": {"arrays": write_arrays(self._arrays, scratch, "samples")}},
-            **self._bundle.comparison_keys(SUFFIX),
-            "train": {
-                "steps": 1,
-                "batch_size": count,
-                "shuffle": False,
-                "optimizer": {"type": "sgd", "lr": 0, "momentum": 0.5},
-            },
+            "data": {"root": scratch, "train": {"arrays": write_arrays(arrays, scratch, "samples")}},
+            **keys,
+            "train": {"steps": 1, "batch_size": count, "shuffle": False, "optimizer": optimizer},
             "devices": {"local": {"backend": "cpu"}},
         }
         options = {"file": scratch / "comparison", "text": to_json(experiment), "metrics": "127.0.0.1:0"}
@@ -146,8 +174,8 @@ class Comparison:
         subject = f"the gradient of '{weight}'" if name != weight else f"the next value of '{weight}'"
         return f"{what}, first in {layer}: {subject} is off by {share:.1%}"
 
-    def _first_differing_layer(self, name: str, trains: bool = True) -> str:
-        """Searches by halves, among the modules that run once and give one tensor. Empty if they all agree."""
+    def _first_differing_layer(self, name: str, trains: bool = True) -> str | None:
+        """Searches by halves, among the modules that run once and give one tensor. None if they all agree."""
         graph = self._bundle.graphs[name]
         model = self._recipe.model if name == STUDENT else self._recipe.teacher
         seen: dict[str, list[Any]] = {}
@@ -178,7 +206,7 @@ class Comparison:
             middle = (low + high) // 2
             low, high = (low, middle) if share_at(middle) > _TOLERANCE else (middle + 1, high)
         if low == len(layers):
-            return ""
+            return None
         path = layers[low][0]
         return f"{describe_module(path, type(model.get_submodule(path)).__name__)}, by {share_at(low):.1%}"
 

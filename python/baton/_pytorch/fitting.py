@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import weakref
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,16 +21,19 @@ from .bundle import Bundle
 from .calls import named_state, prepared
 from .comparison import Comparison
 from .failures import running_failure
-from .optimizers import Length, optimizer_keys, scheduled_rates, trained_parameters
+from .optimizers import optimizer_keys, scheduled_rates, trained_parameters, warn_if_it_starts_afresh
 from .recipe import STUDENT, Recipe
-from .reference import changed_buffers, take_step, undone
+from .reference import attributes_kept, changed_buffers, take_step, undone
 from .run_inputs import RATES_FILE, RunInputs, new_run_folder
-from .samples import ArraySamples, Batch, Label, Layout, as_batch, read_samples, spread_rows, write_arrays
+from .samples import ArraySamples, Batch, Label, Layout, Samples, as_batch, read_samples, spread_rows, write_arrays
+from .sizes import Sizes
+from .unseen import warn_of_the_unseen
 
 # The export's batch and the comparison's differ, so that the comparison finds a size that has become a constant.
 _EXPORTED_SAMPLES, _COMPARED_SAMPLES = 3, 4
 # With these, the run's weights would not be the model's.
 _RESHAPING_KEYS = tuple(f"models.{STUDENT}.{key}" for key in ("lora", "layers", "until", "output", "onnx", "quantize"))
+_HAVE_RUN: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,16 +73,19 @@ class Fitting:
         self._inputs = RunInputs(folder, options.resume)
         self._optimizer = request.optimizer or getattr(request.scheduler, "optimizer", None)
         self._layout = Layout(request.label, wants_target=request.loss is not None)
-        self._samples = {
-            name: read_samples(data, self._layout, _argument_of(name)) for name, data in request.sources.items()
-        }
-        teacher = getattr(request.teacher, "_orig_mod", request.teacher)
-        self._recipe = Recipe(self._model, teacher, request.loss, request.distill, self._samples["train"].parts)
+        self._teacher = getattr(request.teacher, "_orig_mod", request.teacher)
+        self._samples, self._recipe = self._read()
+        self._sizes = Sizes.of(request.train, options.set, self._samples["train"].count)
         # What the run changes, and so what comes back into the model.
         self._trained: dict[str, Tensor] = {}
         self._statistics: set[str] = set()
         # Batch normalisation counts its batches, without reading the count. This is what a batch adds to each.
         self._counts: dict[str, int] = {}
+
+    def _read(self) -> tuple[dict[str, Samples], Recipe]:
+        request = self._request
+        samples = {name: read_samples(data, self._layout, _argument_of(name)) for name, data in request.sources.items()}
+        return samples, Recipe(self._model, self._teacher, request.loss, request.distill, samples["train"].parts)
 
     def start(self) -> Run:
         with self._inputs.staging() as staged:
@@ -92,19 +99,19 @@ class Fitting:
         return Run(training.folder, training)
 
     def _prepare(self, staged: Path) -> tuple[dict[str, Any], dict[str, Supply]]:
-        request, recipe = self._request, self._recipe
+        request = self._request
         candidates = trained_parameters(self._model, self._optimizer)
         rates = self._scheduled_rates()
         self._say("Exporting the model" + (", and comparing a step with PyTorch's" if request.check else ""))
         with contextlib.ExitStack() as modes:
-            if recipe.teacher is not None:
-                _require_apart(self._model, recipe.teacher)
-                modes.enter_context(prepared(recipe.teacher, trains=False))
+            if self._teacher is not None:
+                _require_apart(self._model, self._teacher)
+                modes.enter_context(prepared(self._teacher, trains=False))
             modes.enter_context(prepared(self._model, trains=True))
+            modes.enter_context(attributes_kept(torch.nn.ModuleList(self._recipe.loss_modules())))
+            self._fit_label_column()
             bundle = self._export(candidates, staged)
-            if request.check:
-                arrays = spread_rows(self._samples["train"], _COMPARED_SAMPLES)
-                Comparison(recipe, bundle, arrays, staged).require_agreement(self._trained, len(self._samples) > 1)
+            self._check(bundle, staged)
         data, supplies = self._data_keys(staged)
         train = request.train | self._optimizer_keys(rates, staged)
         top = _device_keys(request.top)
@@ -112,8 +119,35 @@ class Fitting:
             top["placement"] = bundle.placement(top["placement"])
         return {"data": data, **bundle.keys(self._inputs.folder), "train": train, **top}, supplies
 
+    def _fit_label_column(self) -> None:
+        """A column has no shape of its own, and [batch] against a prediction of [batch, 1] would broadcast."""
+        if self._layout.columns is None or self._recipe.parts.target is None or self._request.loss is None:
+            return
+        with self._in_pytorch(), undone(self._model), torch.no_grad():
+            outputs = self._recipe.run_student(as_batch(spread_rows(self._samples["train"], _EXPORTED_SAMPLES)))
+        shape = tuple(outputs.tensors[outputs.prediction()].shape[1:])
+        if shape in ((), (1,)):
+            self._layout.label_shape = shape
+            self._samples, self._recipe = self._read()
+
+    def _check(self, bundle: Bundle, staged: Path) -> None:
+        recipe, samples = self._recipe, self._samples["train"]
+        arrays = spread_rows(samples, _COMPARED_SAMPLES)
+        if self._request.check:
+            sizes = sorted(self._sizes.of_micro_batches() - {_EXPORTED_SAMPLES, _COMPARED_SAMPLES})
+            real_batches = (spread_rows(samples, size) for size in sizes)
+            Comparison(recipe, bundle, arrays, staged).require_agreement(
+                self._trained, len(self._samples) > 1, real_batches
+            )
+        batch = as_batch(arrays)
+        warn_of_the_unseen(
+            self._model, recipe.loss_modules(), self._optimizer, lambda: recipe.compared_loss(recipe.run(batch))
+        )
+        if isinstance(self._optimizer, torch.optim.Optimizer) and not self._inputs.goes_on:
+            warn_if_it_starts_afresh(self._optimizer, self._request.scheduler is not None, self._optimizer in _HAVE_RUN)
+
     def _say(self, text: str) -> None:
-        for listener in dataclasses.replace(self._options, tensorboard=False, callbacks=()).listeners():
+        for listener in dataclasses.replace(self._options, tensorboard=False).listeners():
             listener({"event": "text", "text": text})
 
     @contextlib.contextmanager
@@ -134,7 +168,7 @@ class Fitting:
         with self._in_pytorch():
             results, changed = changed_buffers(model, lambda: recipe.run(batch))
             step = take_step(model, lambda: recipe.compared_loss(recipe.run(batch)), candidates)
-            if self._request.train.get("micro_batches", 1) != 1:
+            if self._sizes.micro_batches > 1:
                 self._require_a_mean(batch)
         if step.changed_parameters:
             what = f"the forward pass changes the parameter '{step.changed_parameters[0]}', as max_norm does"
@@ -172,19 +206,14 @@ class Fitting:
         request = self._request
         scheduler = request.scheduler
         if scheduler is None or isinstance(scheduler, str | Mapping):
+            if request.scheduler_every is not None:
+                raise error("usage", "`scheduler_every` needs one of PyTorch's schedulers")
             return None
         if not hasattr(scheduler, "step") or getattr(scheduler, "optimizer", None) is not self._optimizer:
             raise error("usage", f"the scheduler, a {type(scheduler).__name__}, is not one of `optimizer`")
         if request.scheduler_every == "epoch" and "clients" in request.top:
             raise error("usage", "clients have epochs of different lengths, so the scheduler must count steps")
-        stated = request.train | {key.removeprefix("train."): value for key, value in (self._options.set or {}).items()}
-        lengths = {key: stated[key] for key in ("batch_size", "epochs", "steps") if key in stated}
-        if wrong := [key for key, value in lengths.items() if not isinstance(value, int | np.integer) or value < 1]:
-            raise error("value", f"'{wrong[0]}' must be a whole number from 1 on, but is {lengths[wrong[0]]!r}")
-        per_epoch = math.ceil(self._samples["train"].count / lengths["batch_size"])
-        by_epochs = lengths.get("epochs", math.inf if "steps" in lengths else 1) * per_epoch
-        steps = int(min(by_epochs, lengths.get("steps", math.inf)))
-        return scheduled_rates(scheduler, request.scheduler_every, Length(steps, per_epoch))
+        return scheduled_rates(scheduler, request.scheduler_every, self._sizes)
 
     def _optimizer_keys(self, rates: Any, staged: Path) -> dict[str, Any]:
         keys = {"optimizer": self._optimizer, "lr_schedule": self._request.scheduler}
@@ -217,12 +246,15 @@ class Fitting:
             raise error(
                 "shape", f"the weights in {training.folder} do not fit the model, which is unchanged: {misfits}"
             )
-        batches = max(0, run.summary["steps"] - training.first_step) * self._request.train.get("micro_batches", 1)
+        batches, earlier = (step * self._sizes.micro_batches for step in (run.summary["steps"], training.first_step))
         with torch.no_grad():
             for name in names:
                 state[name].copy_(torch.from_numpy(weights[name]))
             for name, count in self._counts.items():
-                state[name] += count * batches
+                # A model that is new to a resumed run has not counted the earlier batches.
+                state[name].fill_(max(int(state[name]) - count * earlier, 0) + count * batches)
+        if isinstance(self._optimizer, torch.optim.Optimizer):
+            _HAVE_RUN.add(self._optimizer)
 
 
 def _argument_of(source: str) -> str:

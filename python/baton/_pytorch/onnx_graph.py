@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from .._arrays import Array
+from .._errors import error
 from .failures import module_path
 from .rewriting import MOVES_STATISTICS
 
@@ -82,6 +83,11 @@ class OnnxGraph:
             counts[stem] = counts.get(stem, 0) + 1
             node.name = stem if counts[stem] == 1 else f"{stem}_{counts[stem]}"
             node.meta["modules"] = modules
+            if any(attribute.type == ir.AttributeType.GRAPH for attribute in node.attributes.values()):
+                origin = node.metadata_props.get("namespace", "").rpartition(": ")[2]
+                place = f"the module '{modules[-1]}'" if modules else "the model or its loss"
+                what = f"{place} cannot be exported, since {origin} becomes ONNX's {node.op_type}"
+                raise error("unsupported", f"{what}, and Baton has no control flow")
             # It has paths and addresses, and equal models must give equal files.
             node.metadata_props.clear()
             for number, value in enumerate(node.outputs):

@@ -4,7 +4,6 @@ import copy
 import glob
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import torch
 
 from .._arrays import Array
 from .._errors import error, warn
+from .sizes import Sizes
 
 _ADAM_KEYS = ("betas", "eps")
 _KINDS: dict[type, tuple[str, tuple[str, ...]]] = {
@@ -52,37 +52,28 @@ def trained_parameters(model: torch.nn.Module, optimizer: Any) -> dict[str, torc
             raise error(
                 "unsupported", f"the optimizer's groups differ in {differing}, but may only in lr and weight_decay"
             )
-    if any(optimizer.state.values()):
-        warn("the optimizer has taken steps before, and its state, such as momentum, starts afresh here")
     return {name: parameter for name, parameter in parameters.items() if id(parameter) in held}
 
 
-@dataclass(frozen=True)
-class Length:
-    steps: int
-    steps_per_epoch: int
-
-
-def _warn_if_meant_for_epochs(scheduler: Any, length: Length) -> None:
+def _warn_if_meant_for_epochs(scheduler: Any, rates: Array, length: Sizes) -> None:
     epochs = -(-length.steps // length.steps_per_epoch)
     marks = [getattr(scheduler, name, None) for name in ("T_max", "T_0", "step_size", "total_iters", "total_steps")]
     last = max(
         [mark for mark in marks if isinstance(mark, int)] + list(getattr(scheduler, "milestones", [])), default=0
     )
     seems_so = 0 < last <= epochs or isinstance(scheduler, torch.optim.lr_scheduler.ExponentialLR)
-    if seems_so and length.steps_per_epoch > 1 and epochs > 1:
+    has_died = rates[length.steps // 2 :].max() < 1e-3 * rates.max()
+    if (seems_so or has_died) and length.steps_per_epoch > 1 and epochs > 1:
         warn(f"{type(scheduler).__name__} steps after each batch. If it counts epochs, pass scheduler_every='epoch'")
 
 
-def scheduled_rates(scheduler: Any, every: str | None, length: Length) -> Array:
+def scheduled_rates(scheduler: Any, every: str | None, length: Sizes) -> Array:
     """[steps, groups], from stepping a copy of the scheduler."""
     name = type(scheduler).__name__
     if isinstance(scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):
         raise error("unsupported", f"Baton lacks {name}, whose rates are not known before the run")
     if every not in (None, "step", "epoch"):
         raise error("value", f"scheduler_every is {every!r}, but must be 'step' or 'epoch'")
-    if every is None:
-        _warn_if_meant_for_epochs(scheduler, length)
     original = scheduler.optimizer
     shared = {id(parameter): parameter for group in original.param_groups for parameter in group["params"]}
     stepped = copy.deepcopy(scheduler, shared | {id(original.state): original.state})
@@ -104,7 +95,17 @@ def scheduled_rates(scheduler: Any, every: str | None, length: Length) -> Array:
             if others() != at_first:
                 raise error("unsupported", f"{name} changes more than the learning rate", "pass cycle_momentum=False")
             rates.append([float(group["lr"]) for group in groups])
-    return np.array(rates, dtype=np.float64)
+    table = np.array(rates, dtype=np.float64)
+    if every is None:
+        _warn_if_meant_for_epochs(scheduler, table, length)
+    return table
+
+
+def warn_if_it_starts_afresh(optimizer: Any, is_scheduled: bool, has_run: bool) -> None:
+    """Baton does not step PyTorch's objects, so a second call does not go on where the first has ended."""
+    has_state = any(group.get("momentum", 1) != 0 for group in optimizer.param_groups)
+    if any(optimizer.state.values()) or (has_run and (has_state or is_scheduled)):
+        warn("the optimizer has been used before, but its state and its schedule start afresh. resume=True goes on")
 
 
 def optimizer_keys(

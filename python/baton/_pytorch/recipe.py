@@ -106,7 +106,9 @@ class Recipe:
             raise error("usage", "`distill` needs a `teacher`")
         # A student without a loss learns from its teacher alone, unless there is a target that it must want.
         self.computes_own_loss = loss is None and (teacher is None or parts.target is not None)
-        self._has_no_loss = loss is None
+        self._is_given_a_loss = loss is not None
+        if isinstance(loss, type):
+            raise error("usage", f"`loss` is the class {loss.__name__}", f"pass {loss.__name__}()")
         if callable(loss):
             self.terms.append(Term("loss", loss))
         elif loss is not None:
@@ -117,6 +119,9 @@ class Recipe:
             self.stated_terms += [
                 {"type": "kd", "target": TEACHER} | term for term in _as_keys(distill or {}, "distill")
             ]
+
+    def loss_modules(self) -> list[torch.nn.Module]:
+        return [term.function for term in self.terms if isinstance(term.function, torch.nn.Module)]
 
     def run_student(self, batch: Batch) -> Outputs:
         return take_apart(call_model(self.model, self.parts.filled(batch), self.computes_own_loss))
@@ -135,9 +140,9 @@ class Recipe:
 
     def own_loss(self, student: Outputs) -> str | None:
         """The name of the output that is the loss, if one counts."""
-        name = (
-            student.own_loss() if self.computes_own_loss or (self.teacher is not None and self._has_no_loss) else None
-        )
+        if self._is_given_a_loss:
+            return None
+        name = student.own_loss()
         if self.computes_own_loss and name is None:
             hint = "pass loss=, such as torch.nn.functional.cross_entropy; or return it first, or under the key 'loss'"
             raise error("usage", f"no loss is given, and the model returns none, but {list(student.tensors)}", hint)
@@ -151,13 +156,13 @@ class Recipe:
         return sum(values, torch.zeros(()))
 
     def compared_loss(self, results: Results) -> Tensor:
-        """For the terms that only Baton has, a stand-in brings a gradient to the prediction."""
+        """For the terms that only Baton has, a stand-in brings a gradient to each output."""
         return self.users_loss(results) + (STAND_IN.compute(results).mean() if self.stated_terms else 0)
 
 
 def _stand_in(output: Any, *_: Any) -> Tensor:
-    outputs = take_apart(output)
-    return torch.sin(outputs.tensors[outputs.prediction()] + 1)
+    floats = [tensor for tensor in take_apart(output).tensors.values() if tensor.is_floating_point()]
+    return sum((torch.tanh(tensor + 0.5).mean() for tensor in floats), torch.zeros(()))
 
 
 STAND_IN = Term("stand_in", _stand_in)

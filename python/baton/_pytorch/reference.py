@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
+from .._errors import error
 from .calls import named_state
 from .rewriting import ABOVE, ADDITIONS, BELOW, FLOORS, UNIFORM
 
@@ -24,6 +25,8 @@ class MeanMasks(TorchDispatchMode):
         super().__init__()
         # The tensors from torch.rand, each with the number that has been added to it.
         self._uniform: Any = WeakIdKeyDictionary()
+        # The masks of floats that stand for booleans.
+        self._compared: Any = WeakIdKeyDictionary()
 
     def __torch_dispatch__(self, operator: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         x = arguments[0] if arguments else None
@@ -34,8 +37,16 @@ class MeanMasks(TorchDispatchMode):
             return torch.clone(x), torch.ones_like(x, dtype=torch.bool)
         added = self._uniform.pop(x, None) if isinstance(x, Tensor) else None
         if added is not None and operator in BELOW + ABOVE:
-            return torch.full_like(x, arguments[1] if operator in BELOW else 1 - arguments[1])
-        result = operator(*arguments, **(keywords or {}))
+            mask = torch.full_like(x, arguments[1] if operator in BELOW else 1 - arguments[1])
+            self._compared[mask] = True
+            return mask
+        try:
+            result = operator(*arguments, **(keywords or {}))
+        except (RuntimeError, TypeError):
+            if any(isinstance(one, Tensor) and one in self._compared for one in arguments):
+                what = f"a random mask goes into {operator}, but evaluation can take its mean only in a product"
+                raise error("unsupported", what, "multiply by the mask, or use a dropout layer") from None
+            raise
         if operator in UNIFORM:
             self._uniform[result] = 0
         elif added is not None and operator in ADDITIONS:
@@ -45,9 +56,40 @@ class MeanMasks(TorchDispatchMode):
         return result
 
 
+def _is_plain(value: object) -> bool:
+    return isinstance(value, int | float | Tensor)
+
+
+def plain_attributes(model: torch.nn.Module) -> dict[str, Any]:
+    """The numbers and tensors that its modules hold beside their parameters and buffers."""
+    return {
+        f"{path}.{name}": value.detach() if isinstance(value, Tensor) else value
+        for path, module in model.named_modules()
+        for name, value in vars(module).items()
+        if _is_plain(value)
+    }
+
+
 @contextlib.contextmanager
-def undone(model: torch.nn.Module) -> Iterator[None]:
-    """Leaves the model's buffers and PyTorch's generator as they were, whether a buffer is changed or replaced."""
+def attributes_kept(model: torch.nn.Module) -> Iterator[None]:
+    kept = [
+        (module, name, value, value.detach().clone() if isinstance(value, Tensor) else None)
+        for module in model.modules()
+        for name, value in vars(module).items()
+        if _is_plain(value)
+    ]
+    try:
+        yield
+    finally:
+        for module, name, value, values in kept:
+            vars(module)[name] = value
+            if values is not None and not torch.equal(value, values):
+                value.data.copy_(values)
+
+
+@contextlib.contextmanager
+def buffers_kept(model: torch.nn.Module) -> Iterator[None]:
+    """Whether a buffer is changed or replaced. Meanwhile each random mask is its mean."""
     kept = [
         (module, name, buffer, buffer.clone())
         for module in model.modules()
@@ -60,6 +102,13 @@ def undone(model: torch.nn.Module) -> Iterator[None]:
         for module, name, buffer, values in kept:
             setattr(module, name, buffer)
             buffer.data.copy_(values)
+
+
+@contextlib.contextmanager
+def undone(model: torch.nn.Module) -> Iterator[None]:
+    """A trial, which leaves the model and PyTorch's generator as they were."""
+    with attributes_kept(model), buffers_kept(model):
+        yield
 
 
 @dataclass

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
+from . import losses
 from .failures import refuse_node
 from .onnx_nodes import dropout, if_training, onnx_node, stop_gradient
 from .recurrent import RECURRENT
@@ -23,9 +24,12 @@ MOVES_STATISTICS = "moves_statistics"
 
 
 def _kept(shape: Sequence[int], probability: float) -> Tensor:
-    """1 with that probability, and else 0."""
+    """Exactly 1 with that probability, and else 0. Where dropout is off, it is the probability."""
     ones = torch.ones(shape)
-    return dropout(ones, 1 - probability, True) * probability if 0 < probability < 1 else ones * probability
+    if not 0 < probability < 1:
+        return ones * probability
+    scaled = dropout(ones, 1 - probability, True)
+    return torch.where(scaled == 1, probability, scaled.sign())
 
 
 def _by_channel(x: Tensor) -> list[int]:
@@ -114,26 +118,12 @@ def _attention(*arguments: Any, **keywords: Any) -> Tensor:
     return aten.scaled_dot_product_attention(*arguments, **keywords).clone(memory_format=torch.contiguous_format)
 
 
-def cross_entropy(
-    logits: Tensor, target: Tensor, weight: Any = None, reduction: int = 1, ignored: int = -100, smoothing: float = 0
-) -> Tensor:
-    """The converter knows neither probabilities as targets nor label smoothing."""
-    if smoothing == 0 and not target.is_floating_point():
-        return aten.cross_entropy_loss(logits, target, weight, reduction, ignored)
-    axis = min(1, logits.ndim - 1)
-    surprises = -logits.log_softmax(axis).movedim(axis, -1)
-    weight = torch.ones(surprises.shape[-1]) if weight is None else weight
-    if target.is_floating_point():
-        shares = target.movedim(axis, -1)
-        counts = torch.ones_like(shares[..., 0])
-        is_counted = counts
-    else:
-        shares = (target.unsqueeze(-1) == torch.arange(surprises.shape[-1])).float()
-        is_counted = (target != ignored).float()
-        counts = (shares * weight).sum(-1) * is_counted
-    losses = (surprises * weight * (shares * (1 - smoothing) + smoothing / surprises.shape[-1])).sum(-1) * is_counted
-    # In the order of PyTorch's numbers: none, mean and sum.
-    return (losses, losses.sum() / counts.sum(), losses.sum())[reduction]
+def _adaptive_average(operator: Any) -> Callable[..., Tensor]:
+    def pool(x: Tensor, sizes: list[int]) -> Tensor:
+        """To one pixel, the converter may write it with control flow."""
+        return x.mean(list(range(-len(sizes), 0)), keepdim=True) if set(sizes) == {1} else operator(x, sizes)
+
+    return pool
 
 
 _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
@@ -154,7 +144,14 @@ _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     aten.instance_norm.default: _instance_norm,
     **{getattr(aten, name).input: replacement for name, replacement in RECURRENT.items()},
     aten.scaled_dot_product_attention.default: _attention,
-    aten.cross_entropy_loss.default: cross_entropy,
+    aten.cross_entropy_loss.default: losses.cross_entropy,
+    aten.log_sigmoid.default: losses.log_sigmoid,
+    aten.binary_cross_entropy.default: losses.binary_cross_entropy,
+    aten.binary_cross_entropy_with_logits.default: losses.binary_cross_entropy_with_logits,
+    **{
+        pool.default: _adaptive_average(pool)
+        for pool in (aten.adaptive_avg_pool1d, aten.adaptive_avg_pool2d, aten.adaptive_avg_pool3d)
+    },
     # The strides may no longer be those for which a view was written.
     aten.view.default: aten.reshape.default,
 }

@@ -5,6 +5,7 @@ import filecmp
 import json
 import shutil
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,14 +19,19 @@ from .recipe import STUDENT
 RATES_FILE = "rates.npy"
 # The first values of what is trained. A run that goes on takes its checkpoint's instead.
 _INITIAL_WEIGHTS = f"{STUDENT}.onnx.data"
+# Another thread may want a name before the first has made its folder.
+_NAMED: set[Path] = set()
+_NAMING = threading.Lock()
 
 
 def new_run_folder(name: str) -> Path:
     stem = f"runs/{name}-{time.strftime('%Y%m%d-%H%M%S')}"
     folder, count = Path(stem), 1
-    while folder.exists():
-        count += 1
-        folder = Path(f"{stem}-{count}")
+    with _NAMING:
+        while folder.exists() or folder.absolute() in _NAMED:
+            count += 1
+            folder = Path(f"{stem}-{count}")
+        _NAMED.add(folder.absolute())
     return folder
 
 

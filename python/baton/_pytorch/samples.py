@@ -4,7 +4,7 @@ import contextlib
 import random
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +62,9 @@ class Layout:
     wants_target: bool
     # Of a DataFrame: those that the model reads, and the names in the label's column if it has no numbers.
     columns: list[str] | None = None
-    classes: list[str] | None = field(default=None)
+    classes: list[str] | None = None
+    # Set if the model gives one number for a label's column. The column then becomes floats of this shape.
+    label_shape: tuple[int, ...] | None = None
 
     def split(self, value: Any) -> Parts:
         if is_table(value):
@@ -111,6 +113,10 @@ class Layout:
             return table_values(target)
         if not hasattr(target, "iloc"):
             return target
+        numbers = self._numbers(target)
+        return numbers if self.label_shape is None else numbers.astype(np.float32).reshape(-1, *self.label_shape)
+
+    def _numbers(self, target: Any) -> Array:
         if target.isna().any():
             raise error("data", f"the column '{target.name}' has missing values", "fill them, or drop the rows")
         if target.dtype.kind in "fiub":

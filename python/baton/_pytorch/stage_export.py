@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from .._arrays import for_engine
-from .._errors import Error, error
+from .._errors import Error
 from .bundle import frozen_names
 from .calls import call_model, prepared, take_apart
 from .failures import running_failure
@@ -16,9 +16,6 @@ from .tracing import trace
 
 
 def export_stage(model: Any, example: Any, folder: Path) -> Path:
-    if not isinstance(model, torch.nn.Module) or example is None:
-        hint = "pass an ONNX file, a description, or a torch.nn.Module and an example of its input"
-        raise error("usage", f"a Stage cannot be made of this {type(model).__name__} alone", hint)
     parts = Parts(example)
     arrays = {name: for_engine(value, f"'{name}'") for name, value in parts.fields().items()}
     # The exporter takes a batch of one for a fixed size.

@@ -5,19 +5,23 @@ import functools
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.modules import transformer
 from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
 from .._errors import Error, error
 from .calls import named_state
 from .failures import WRAPPED, conversion_failure, quiet, refuse_node, tracing_failure
+from .losses import REDUCTIONS, cross_entropy, gaussian_nll_loss
 from .onnx_graph import OnnxGraph
 from .onnx_nodes import if_training
 from .recurrent import RECURRENT
-from .rewriting import cross_entropy, moments, normalized, rewrite
+from .reference import attributes_kept
+from .rewriting import moments, normalized, rewrite
 
 Function = Callable[[dict[str, Tensor]], dict[str, Tensor]]
 _OPSET = 20
@@ -60,10 +64,12 @@ class _Exporting(torch.overrides.TorchFunctionMode):
             return arguments[0].copy_(arguments[1].detach())
         if function is torch.nn.functional.cross_entropy and arguments[1].is_floating_point():
             # PyTorch's own fixes the batch's size.
-            reduction = ("none", "mean", "sum").index(keywords["reduction"])
+            reduction = REDUCTIONS.index(keywords["reduction"])
             return cross_entropy(
                 arguments[0], arguments[1], keywords["weight"], reduction, smoothing=keywords["label_smoothing"]
             )
+        if function is torch.nn.functional.gaussian_nll_loss:
+            function = gaussian_nll_loss
         if function in _RECURRENT_CALLS:
             function = _RECURRENT_CALLS[function]
         return function(*arguments, **(keywords or {}))
@@ -83,18 +89,25 @@ def _averages(module: torch.nn.Module) -> bool:
     return isinstance(module, _BatchNorm) and module.momentum is None and module.track_running_stats and module.training
 
 
+def _is_stated_causal(_mask: Any, is_causal: bool | None = None, size: Any = None) -> bool:
+    return bool(is_causal)
+
+
 @contextlib.contextmanager
 def _exportable(owner: torch.nn.Module) -> Iterator[None]:
     averaging = [
         module for module in owner.modules() if _averages(module) and type(module).forward is _BatchNorm.forward
     ]
-    try:
+    with contextlib.ExitStack() as patches:
         for module in averaging:
-            module.forward = functools.partial(_averaging_batch_norm, module)
+            patches.enter_context(
+                mock.patch.object(module, "forward", functools.partial(_averaging_batch_norm, module))
+            )
+        # These look at values only to choose a faster way, or to refuse bad ones.
+        patches.enter_context(mock.patch.object(transformer, "_detect_is_causal_mask", _is_stated_causal))
+        patches.enter_context(mock.patch.object(torch.distributions.Distribution, "_validate_args", False))
+        patches.enter_context(attributes_kept(owner))
         yield
-    finally:
-        for module in averaging:
-            del module.forward
 
 
 def _watched(function: Function) -> Function:

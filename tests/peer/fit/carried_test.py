@@ -199,6 +199,11 @@ class Rates(FitTest):
         data = torch.randn(SAMPLES, 3, 2, 2), torch.randint(12, (SAMPLES,))
         self.assertEqual(self.fit(model, data, loss=F.cross_entropy, test=data).status, "finished")
 
+    def test_a_mask_as_whole_numbers(self):
+        x = torch.ones(4000, 6)
+        stage = baton.Stage(Function(lambda x, _: x * (torch.rand(x.shape) < 0.1).long()), x)
+        self.assertAlmostEqual(stage.forward(x).mean(), 0.1, delta=0.01)
+
     def test_dropout_between_recurrent_layers(self):
         layer, x = nn.LSTM(2, 8, 2, dropout=0.5, batch_first=True), torch.ones(4000, 3, 2)
         ours, theirs = baton.Stage(layer, x).forward(x)[0], layer(x)[0].detach().numpy()

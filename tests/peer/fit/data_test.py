@@ -63,6 +63,19 @@ class Kinds(FitTest):
         self.assertEqual([one["name"] for one in run.evaluate()["classes"]], ["ant", "bee", "cat"])
         self.assert_same_run((x, y), (table[list("abcdef")], table["kind"]))
 
+    def test_a_column_takes_the_shape_of_one_output(self):
+        x, y = points(classes=2)
+        table = pd.DataFrame(x.numpy()).assign(y=y.numpy())
+        for loss in (F.mse_loss, nn.BCEWithLogitsLoss()):
+            model = nn.Linear(6, 1)
+            wanted = loss(model(x[:4]), y[:4, None].float()).item()
+            self.assertAlmostEqual(losses_of(self.fit(model, table, loss=loss))[0], wanted, places=5)
+
+    def test_a_dataset_is_scored_by_its_own_run(self):
+        data = Listed(lambda index: {"image": augmented(index)[0], "label": index % 3})
+        run = self.fit(Around(nn.Tanh()), data, loss=F.cross_entropy, test=data)
+        self.assertAlmostEqual(run.evaluate()["loss"], run.summary["models"]["net"]["loss"], places=6)
+
     def test_bytes_reach_the_model_as_they_are(self):
         class Scaling(Around):
             def forward(self, x):

@@ -131,6 +131,20 @@ class Models(FitTest):
         labels = data["input_ids"].masked_fill(data["attention_mask"] == 0, -100)
         self.assert_follows(model, data | {"labels": labels}, compute=own_loss)
 
+    def test_swin(self):
+        model = torchvision.models.SwinTransformer(
+            [4, 4], 8, [2, 2], [2, 2], [4, 4], stochastic_depth_prob=0, num_classes=10
+        )
+        self.assert_follows(model, pictures(32), F.cross_entropy)
+
+    def test_pytorchs_transformer_with_a_causal_mask(self):
+        class Translator(nn.Transformer):
+            def forward(self, source, target):
+                return super().forward(source, target, tgt_mask=self.generate_square_subsequent_mask(5))
+
+        data = tuple(torch.randn(SAMPLES, 5, 8) for _ in range(3))
+        self.assert_follows(Translator(8, 2, 1, 1, 16, 0, batch_first=True), data, F.mse_loss)
+
     def test_lstm_forecaster(self):
         self.assert_follows(Forecaster(), (torch.randn(SAMPLES, 24, 3), torch.randn(SAMPLES, 4)), nn.HuberLoss())
 

@@ -1,6 +1,7 @@
 """Losses, optimizers, schedulers and teachers."""
 
 import copy
+import dataclasses
 import functools
 
 import torch
@@ -47,6 +48,50 @@ class Losses(FitTest):
         ]:
             with self.subTest(loss=loss):
                 self.assert_follows(Around(nn.Tanh()), (x, target), loss)
+
+    def test_sigmoids_that_saturate(self):
+        x, shares = points()[0], (torch.rand(SAMPLES, 3) > 0.5).float()
+        # The comparison does not take these samples.
+        x[6], x[13] = 400 * x[6], 60 * x[13]
+        for last, loss in [
+            (nn.Identity(), nn.BCEWithLogitsLoss(pos_weight=torch.tensor([1.0, 2.0, 3.0]))),
+            (nn.Identity(), lambda y, target: -F.logsigmoid(y * (2 * target - 1)).mean()),
+            (nn.Sigmoid(), nn.BCELoss()),
+        ]:
+            with self.subTest(loss=loss):
+                self.assert_follows(
+                    nn.Sequential(Around(nn.Identity()), last),
+                    (x, shares),
+                    loss,
+                    optimizer=lambda net: optim.SGD(net.parameters(), 1e-5),
+                    tolerance=1e-3,
+                )
+
+    def test_likelihoods(self):
+        for loss in [
+            lambda y, target: F.gaussian_nll_loss(y[:, 0], target, y[:, 1].exp(), full=True),
+            lambda y, target: -torch.distributions.Normal(y[:, 0], y[:, 1].exp()).log_prob(target).mean(),
+        ]:
+            self.assert_follows(Around(nn.Tanh()), (points()[0], torch.randn(SAMPLES)), loss)
+
+    def test_a_head_that_only_a_stated_term_reads(self):
+        @dataclasses.dataclass
+        class Heads:
+            logits: torch.Tensor
+            aux: torch.Tensor
+
+        class Two(Around):
+            def forward(self, x):
+                return Heads(super().forward(x), self.aux(x))
+
+        def compute(net, batch):
+            return sum(F.cross_entropy(scores, batch[1]) for scores in vars(net(batch[0])).values())
+
+        model = Two(nn.Tanh())
+        model.aux = nn.Linear(6, 3)
+        terms = ["cross_entropy", {"type": "cross_entropy", "name": "aux", "prediction": "net.aux"}]
+        self.assert_follows(model, points(), terms, compute=compute)
+        self.assert_follows(model, points(), lambda heads, y: F.cross_entropy(heads.aux, y))
 
     def test_a_softmax_is_applied_twice_if_pytorch_does_so(self):
         self.assert_follows(nn.Sequential(Around(nn.Tanh()), nn.Softmax(1)), points(), F.cross_entropy)
@@ -145,12 +190,23 @@ class Optimizers(FitTest):
             self.assertEqual(rates()[:3], [0.5, 0.25, 0.125])
 
     def test_clipping(self):
-        def make(model):
-            optimizer = optim.SGD(model.parameters(), 1)
-            optimizer.register_step_pre_hook(lambda *_: nn.utils.clip_grad_norm_(model.parameters(), 0.1) and None)
+        def make(net):
+            optimizer = optim.SGD(net.parameters(), 1)
+            if net is not model:
+                optimizer.register_step_pre_hook(lambda *_: nn.utils.clip_grad_norm_(net.parameters(), 0.1) and None)
             return optimizer
 
-        self.assert_follows(Around(nn.Tanh()), points(), F.cross_entropy, optimizer=make, clip_norm=0.1)
+        model = Around(nn.Tanh())
+        self.assert_follows(model, points(), F.cross_entropy, optimizer=make, clip_norm=0.1)
+
+    def test_a_rate_that_dies_early_and_a_second_call_are_warned_of(self):
+        model, data = Around(nn.Tanh()), points()
+        optimizer = optim.Adam(model.parameters())
+        scheduler = lr_scheduler.LambdaLR(optimizer, lambda epoch: 0.5**epoch)
+        with self.assertWarnsRegex(baton.Warning, "scheduler_every='epoch'"):
+            self.fit(model, data, loss=F.cross_entropy, optimizer=optimizer, scheduler=scheduler, epochs=6)
+        with self.assertWarnsRegex(baton.Warning, "start afresh"):
+            self.fit(model, data, loss=F.cross_entropy, optimizer=optimizer)
 
 
 class Teachers(FitTest):

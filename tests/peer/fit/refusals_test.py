@@ -61,6 +61,21 @@ class Unexportable(FitTest):
         model = Around(Doing(lambda x: x * (random.random() > 1e-9)))
         self.assert_refuses("unsupported", ["draws from `random`"], model, points(), loss=F.cross_entropy)
 
+    def test_a_random_mask_that_selects(self):
+        model = Around(Doing(lambda x: x.masked_fill(torch.rand_like(x) < 0.2, 0)))
+        self.assert_refuses("unsupported", ["random mask", "masked_fill"], model, points(), loss=F.cross_entropy)
+
+    def test_control_flow_of_the_converter(self):
+        model, data = (
+            nn.Sequential(nn.EmbeddingBag(10, 3, padding_idx=0)),
+            (torch.randint(10, (SAMPLES, 4)), points()[1]),
+        )
+        self.assert_refuses("unsupported", ["the module '0'", "embedding_bag"], model, data, loss=F.cross_entropy)
+
+    def test_a_lazy_module(self):
+        with self.assertRaisesRegex(baton.Error, "call the model once"):
+            self.fit(nn.LazyLinear(3), points(), loss=F.cross_entropy)
+
     def test_layer_drop(self):
         sizes = {"vocab_size": 50, "d_model": 8, "encoder_layers": 1, "decoder_layers": 1, "encoder_layerdrop": 0.1}
         heads = {"encoder_attention_heads": 1, "decoder_attention_heads": 1, "encoder_ffn_dim": 8, "decoder_ffn_dim": 8}
@@ -108,6 +123,35 @@ class Differences(FitTest):
         self.assert_refuses(
             "unsupported", ["differs from PyTorch's in the loss"], Around(nn.Tanh()), points(), loss=loss
         )
+
+    def test_a_way_that_depends_on_the_size_of_the_batch(self):
+        for size, function in [
+            (19, lambda x: x - x.mean(0) if x.shape[0] > 4 else x),
+            (1, lambda x: 5 * x if x.shape[0] > 1 else x),
+            (19, lambda x: torch.cat([part.softmax(0) for part in x.split(8)])),
+        ]:
+            words = [f"a batch of {size},"]
+            self.assert_refuses(
+                "unsupported", words, Around(Doing(function)), points(), loss=F.cross_entropy, batch_size=19
+            )
+
+    def test_what_one_step_cannot_show_is_warned_of(self):
+        def counting(net, x):
+            net.calls += 1
+            return x
+
+        hidden, hooked, counter = Around(Doing(Reversal.apply)), Around(nn.Tanh()), Around(counting)
+        nn.init.zeros_(hidden.last.weight)
+        hooked.first.weight.register_hook(lambda gradient: gradient.clamp(-5, 5))
+        counter.calls = 0
+        for model, words in [
+            (hidden, "backward.. of Reversal"),
+            (hooked, "'first.weight'"),
+            (counter, "model.calls changes"),
+        ]:
+            with self.assertWarnsRegex(baton.Warning, words):
+                self.fit(model, points(), loss=F.cross_entropy)
+        self.assertEqual(counter.calls, 0)
 
     def test_a_teacher(self):
         teacher = Around(Doing(lambda x: x + torch.compiler.is_exporting()))
@@ -167,6 +211,7 @@ class Arguments(FitTest):
 
     def test_a_sum_over_micro_batches(self):
         self.refuses("usage", ["a sum over the samples"], loss=nn.CrossEntropyLoss(reduction="sum"), micro_batches=2)
+        self.refuses("usage", ["a sum"], loss=nn.CrossEntropyLoss(reduction="sum"), set={"train.micro_batches": 2})
 
     def test_keys_of_the_experiment(self):
         self.refuses(
