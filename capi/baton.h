@@ -142,14 +142,13 @@ void baton_agent_close(baton_agent* agent);
  * "export", "weights" or "checkpoint". `options` is JSON, such as {"file": "cnn.yaml", "out": "runs/first"}.
  */
 baton_status baton_job_open(const char* command, const char* options, baton_job** job);
-/* Before the start: samples for "run", which stay in use until the job has ended. */
+/* Before the start: samples for "run" or "eval", which stay in use until the job has ended. */
 baton_status baton_job_supply(baton_job* job, const baton_samples* samples);
 /* Before the start: an input for "predict". It is not copied, and must stay until the job has ended. */
 baton_status baton_job_give(baton_job* job, const char* name, const baton_tensor* input);
 baton_status baton_job_start(baton_job* job);
-/* The next message as JSON, valid until the next call; or NULL if none has come within the time. The last one
- * is
- * {"event":"ended"}, and it repeats. */
+/* The next message as JSON, valid until the next call; or NULL if none has come in that time. After the
+ * last one it gives {"event":"ended"}, again and again. */
 baton_status baton_job_next(baton_job* job, int timeout_ms, const char** message);
 /* A run saves a checkpoint and ends. A second call does not wait for that. Any thread may call this. */
 void baton_job_stop(baton_job* job);

@@ -5,8 +5,7 @@ if(SKBUILD)
   add_dependencies(wheel baton baton-agent baton_c)
   install(TARGETS baton baton-agent RUNTIME DESTINATION baton/bin COMPONENT wheel)
   # A wheel can hold no links, so the library goes in under the one name that the package opens.
-  install(TARGETS baton_c LIBRARY DESTINATION baton/lib COMPONENT wheel NAMELINK_SKIP
-    PUBLIC_HEADER DESTINATION baton/include COMPONENT wheel)
+  install(TARGETS baton_c LIBRARY DESTINATION baton/lib COMPONENT wheel NAMELINK_SKIP)
   if(TARGET baton_cuda)
     add_dependencies(wheel baton_cuda)
     install(TARGETS baton_cuda LIBRARY DESTINATION baton/lib COMPONENT wheel)
@@ -24,6 +23,9 @@ if(SKBUILD)
 endif()
 
 # The same in the build folder, made of links, for the tests: PYTHONPATH=build/python.
+if(CMAKE_CURRENT_BINARY_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
+  message(FATAL_ERROR "Build in a folder of its own, as with: cmake --preset release")
+endif()
 set(package "${CMAKE_CURRENT_BINARY_DIR}/baton")
 file(REMOVE_RECURSE "${package}")
 file(MAKE_DIRECTORY "${package}")

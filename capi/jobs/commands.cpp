@@ -77,9 +77,10 @@ Command run_command(Setting& options) {
 
 Command eval_command(Setting& options) {
   const Listening listening = read_listening(options, {"folder", "model", "set"});
-  const EvaluationOptions evaluation{read_run(options), texts_at(options, "set"), listening};
-  return [evaluation](JobContext& job) {
+  EvaluationOptions evaluation{read_run(options), texts_at(options, "set"), listening};
+  return [evaluation](JobContext& job) mutable {
     Messenger messenger(job.mailbox);
+    evaluation.supplies = job.supplies;
     return JobResult{dump(to_json(evaluate_run(evaluation, messenger, job.stop)))};
   };
 }

@@ -97,6 +97,13 @@ DataBlock read_sources(Setting& block, Reading& reading) {
   }
   reading.follow(train);
   for (Setting* place : {&block.at("train"), &block}) {
+    for (const char* key : {"labelled", "unlabelled"}) {
+      // Both would read each label once, though it may follow from the seed of its epoch.
+      if (place->find(key) != nullptr && train.fields[0].is_supplied())
+        throw place->at(key)
+            .fault(Code::key, "'supplied' data cannot have '{}'", key)
+            .hint("supply the label -100 for none");
+    }
     if (const Setting* count = place->find("labelled")) keep_labels(train, *count, reading.seed);
     Setting* files = place->find("unlabelled");
     if (files != nullptr && train.fields[0].encoding.kind == Encoding::Kind::chat)

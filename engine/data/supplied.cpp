@@ -94,7 +94,7 @@ Dataset read_supplied(Setting& source, Reading& reading) {
   if (found == nullptr) {
     throw name
         .fault(Code::data, "the samples '{}' come from a program, and none supplies them here", name.text())
-        .hint("a run on a Dataset goes on through the program that began it, as with baton.fit(resume=True)");
+        .hint("only the program that began this run can resume or score it, as with baton.fit(resume=True)");
   }
   SuppliedSamples samples = *found;
   samples.count = std::min(samples.count, reading.limit);

@@ -59,6 +59,18 @@ struct LabelCheck {
   std::string last_layer;
 };
 
+/// It reads no more samples than it must.
+bool has_other_value(const Field& field, double value) {
+  const Tensor sample(field.batch_type(1));
+  for (int64_t row = 0; row < field.samples(); ++row) {
+    field.read(row, {}, sample);
+    for (int64_t at = 0; at < sample.elements(); ++at) {
+      if (sample.at(at) != value) return true;
+    }
+  }
+  return false;
+}
+
 void check_classes(const Loss& loss, const Field& labels, const std::string& last_layer) {
   const Names& names = labels.encoding.names;
   if (std::ssize(names) > loss.classes)
@@ -67,13 +79,8 @@ void check_classes(const Loss& loss, const Field& labels, const std::string& las
         .at(labels.where)
         .hint("the last layer needs one unit for each class");
   const LabelCheck check(loss, labels, last_layer);
-  if (labels.is_supplied()) return labels.check_values(check);
-  bool any_counts = false;
-  labels.for_each_value([&](double label, int64_t sample) {
-    check(label, sample);
-    any_counts = any_counts || label != check.skipped;
-  });
-  if (any_counts || loss.is_probe) return;
+  labels.check_values(check);
+  if (loss.is_probe || has_other_value(labels, check.skipped)) return;
   throw error(Code::data, "every label in {} is {}, which means none, but the loss '{}' needs some",
               labels.file.string(), loss.skipped_value, loss.name)
       .at(labels.where);

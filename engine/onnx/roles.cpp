@@ -148,7 +148,10 @@ bool states_roles(const ModelFile& file) { return file.metadata.contains(kRolesK
 
 void assign_roles(ModelFile& file) {
   Model& model = file.model;
-  if (states_roles(file)) return assign_stated_roles(model, file.metadata.at(kRolesKey));
+  if (states_roles(file)) {
+    assign_stated_roles(model, file.metadata.at(kRolesKey));
+    return;
+  }
   const bool lost_parameters = std::ranges::any_of(file.origins, [&](const auto& entry) {
     return entry.second == Origin::parameter && !model.weights.contains(entry.first);
   });

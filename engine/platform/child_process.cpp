@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <chrono>
 #include <csignal>
 #include <sstream>
@@ -125,9 +126,11 @@ void ChildProcess::send_signal(int number) {
 
 std::optional<int> ChildProcess::poll() {
   int status = 0;
-  if (!status_ && waitpid(pid_, &status, WNOHANG) == pid_) {
-    status_ = WIFSIGNALED(status) ? -WTERMSIG(status) : WEXITSTATUS(status);
-  }
+  if (status_) return status_;
+  const pid_t ended = waitpid(pid_, &status, WNOHANG);
+  if (ended == pid_) status_ = WIFSIGNALED(status) ? -WTERMSIG(status) : WEXITSTATUS(status);
+  // In a program that ignores SIGCHLD, a child ends without a status.
+  if (ended < 0 && errno == ECHILD) status_ = EXIT_FAILURE;
   return status_;
 }
 

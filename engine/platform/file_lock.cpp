@@ -48,7 +48,13 @@ bool FileLock::is_on_nfs() const {
   return fstatfs(descriptor_, &system) == 0 && system.f_type == NFS_SUPER_MAGIC;
 }
 
-FileLock::~FileLock() { close(descriptor_); }
+FileLock::~FileLock() {
+  // Closing alone would leave the lock to a process that has been forked meanwhile, as Python's workers are.
+  struct flock range = one_slot(slot_);
+  range.l_type = F_UNLCK;
+  fcntl(descriptor_, F_OFD_SETLK, &range);
+  close(descriptor_);
+}
 
 bool FileLock::is_held(const std::filesystem::path& file) {
   const int descriptor = open(file.c_str(), O_RDONLY | O_CLOEXEC);

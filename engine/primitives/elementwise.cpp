@@ -269,18 +269,19 @@ void track(const Value& statistic, const Value& observed, float rate) {
       static_cast<float>(elementary::whole_power(1.0 - rate, builder.graph().repeats(builder.cursor().lane)));
   // A statistic that moves twice in a step does so at its first place. Its next value would otherwise go to a
   // later stage and back, and the two stages' last tasks would wait for each other.
-  const int own_position = builder.cursor().position;
-  const int position =
-      next.info().producer < 0 ? own_position : builder.graph().nodes[next.info().producer].position;
-  builder.cursor().position = position;
-  const Value old = builder.add("Mul", {next, scalar(next, kept)})[0];
+  const int first_position = next.info().producer < 0 ? builder.cursor().position
+                                                      : builder.graph().nodes[next.info().producer].position;
+  const auto at_first_place = [&](const auto& build) {
+    const int own_position = std::exchange(builder.cursor().position, first_position);
+    const Value built = build();
+    builder.cursor().position = own_position;
+    return built;
+  };
+  const Value old = at_first_place([&] { return builder.add("Mul", {next, scalar(next, kept)})[0]; });
   // The old value is read last, so that where steps overlap, each builds on the one before.
   builder.postpone_to_finish(old);
-  builder.cursor().position = own_position;
   const Value added = accumulate(observed, 1 - rate) * rate;
-  builder.cursor().position = position;
-  next = old + added;
-  builder.cursor().position = own_position;
+  next = at_first_place([&] { return old + added; });
 }
 
 }  // namespace ops

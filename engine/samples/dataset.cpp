@@ -49,8 +49,11 @@ void Field::for_each_value(const std::function<void(double, int64_t)>& visit) co
 }
 
 void Field::check_values(ValueCheck check) const {
-  if (is_supplied()) return checks_on_load->push_back(std::move(check));
-  for_each_value(check);
+  if (is_supplied()) {
+    checks_on_load->push_back(std::move(check));
+  } else {
+    for_each_value(check);
+  }
 }
 
 uint64_t Field::checksum() const {

@@ -178,7 +178,8 @@ void read_onnx(Experiment& experiment, Part& part, Setting& setting, const std::
     Lowering lowering(builder, model, Mode::evaluation);
     for (const auto& [name, type] : inputs) lowering.bind(name, builder.input(name, type));
     // With a whole batch at once, mixing changes nothing from what the model does in PyTorch.
-    if (!imported.is_own_export || experiment.phases[0].training.micro_batches > 1)
+    const auto divides_batches = [](const Phase& phase) { return phase.training.micro_batches > 1; };
+    if (!imported.is_own_export || std::ranges::any_of(experiment.phases, divides_batches))
       warn_of_sample_mixing(experiment, model, inputs);
   } catch (const Error& failure) {
     throw failure.at((failure.code() == Code::value && end != nullptr ? *end : file).where());

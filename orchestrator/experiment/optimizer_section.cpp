@@ -81,7 +81,7 @@ Ints add_groups(OptimizerGroups& optimizers, const SharedOptimizer& shared, cons
 
 /// One column of a schedule's table. A file with a single column has it for all groups.
 std::vector<float> read_factors(Setting& setting, const std::filesystem::path& folder, int64_t steps,
-                                int64_t column) {
+                                int64_t groups, int64_t column) {
   const std::filesystem::path file = read_path(setting, folder);
   Tensor table;
   try {
@@ -94,10 +94,10 @@ std::vector<float> read_factors(Setting& setting, const std::filesystem::path& f
   if (shape.empty() || shape.size() > 2 || shape[0] < steps)
     throw setting.fault(Code::shape, "{} is {}, but the schedule needs a row for each of {} steps",
                         file.string(), to_string(shape), steps);
-  if (columns != 1 && columns <= column)
+  if (columns != 1 && columns != 1 + groups)
     throw setting
-        .fault(Code::shape, "{} has {} columns, and so none for entry {} of 'groups'", file.string(), columns,
-               column)
+        .fault(Code::shape, "{} has {} columns, but must have 1, or one more than the {} entries of 'groups'",
+               file.string(), columns, groups)
         .hint("the first column is for the parameters that are in no group");
   std::vector<float> factors;
   for (int64_t step = 0; step < steps; ++step) {
@@ -127,15 +127,19 @@ void read_optimizers(Experiment& experiment, Training& training, Setting& phase,
     shared->parts.push_back(part);
   }
   Ints columns(parts.size(), 0);
-  for (const SharedOptimizer& shared : settings)
+  int64_t most_groups = 0;
+  for (const SharedOptimizer& shared : settings) {
+    if (Setting* list = shared.setting->find("groups"))
+      most_groups = std::max<int64_t>(most_groups, std::ssize(list->items()));
     std::ranges::copy(add_groups(training.optimizers, shared, experiment.objective.model),
                       std::back_inserter(columns));
+  }
   for (const OptimizerGroups::Group& group : training.optimizers.groups) {
     training.schedules.push_back(read_schedule(train.get("lr_schedule", "constant"), group.optimizer.rate,
                                                training.steps, training.batching.steps_per_epoch()));
     Schedule& schedule = training.schedules.back();
     if (schedule.kind == Schedule::Kind::table)
-      schedule.factors = read_factors(train.at("lr_schedule").at("file"), folder, training.steps,
+      schedule.factors = read_factors(train.at("lr_schedule").at("file"), folder, training.steps, most_groups,
                                       columns[training.schedules.size() - 1]);
     if (group.is_whole_model() || schedule.min_rate <= schedule.base_rate) continue;
     experiment.warnings.push_back(

@@ -119,9 +119,11 @@ void check_same_run(const Experiment& experiment, const std::filesystem::path& f
   }
   for (const auto& [name, sum] : sources_of(experiment).checksums) {
     const auto old = old_sums.extract(name);
+    if (old.empty() && name.starts_with(kRatesSource)) continue;
     if (old.empty()) throw changed(folder, fmt::format("{} was not part of it", name));
     if (old.mapped() != sum) throw changed(folder, fmt::format("the content of {} has changed", name));
   }
+  std::erase_if(old_sums, [](const auto& entry) { return entry.first.starts_with(kRatesSource); });
   if (!old_sums.empty()) throw changed(folder, fmt::format("{} is gone", old_sums.begin()->first));
 }
 

@@ -82,6 +82,13 @@ Sources sources_of(const Experiment& experiment) {
     }
   }
   for (const Phase& phase : experiment.phases) {
+    Checksum rates;
+    for (const Schedule& schedule : phase.training.schedules) {
+      if (schedule.kind == Schedule::Kind::table)
+        sources.checksums[fmt::format("{}steps {} to {}", kRatesSource, phase.earlier_steps + 1,
+                                      phase.last_step())] =
+            rates.add(std::as_bytes(std::span(schedule.factors))).text();
+    }
     for (const Loss& loss : phase.objective.losses) {
       if (const auto* own = std::get_if<FileLossOptions>(&loss.options))
         sources.checksums[fmt::format("the file of the loss '{}'{}", loss.name,

@@ -10,6 +10,9 @@ namespace baton {
 
 /// This and a device's name form the key of that owner's `coding` among the checksums.
 inline constexpr const char* kCodingSource = "the training data on ";
+/// The same for a schedule's table, with the number of its steps. A run that gets another length may have
+/// other rates, as it does under any schedule.
+inline constexpr const char* kRatesSource = "the table of learning rates for ";
 
 struct Sources {
   /// The training data's fields, with their types and encodings but no values.

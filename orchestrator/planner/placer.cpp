@@ -159,7 +159,11 @@ std::optional<Placement> Placer::place(const Situation& situation, int micro_bat
   if (!experiment_.placement.empty()) return mend_written(offers, estimator);
   const std::vector<Pin> pins = pins_of(held_stages(), offers);
   if (std::ranges::any_of(pins, [](const Pin& pin) { return pin.slice.device < 0; })) return std::nullopt;
-  if (experiment_.splits_evenly) return equal_split(situation);
+  if (experiment_.splits_evenly) {
+    Placement even = equal_split(situation);
+    const Estimate& estimate = estimator.estimate(to_slices(even, offers));
+    if (estimate.excess == 0 && estimate.lacking == 0) return even;
+  }
   std::vector<int> candidates(offers.size());
   std::iota(candidates.begin(), candidates.end(), 0);
   return to_placement(search(estimator, static_cast<int>(costs_.pieces.size()), candidates, pins), {},

@@ -70,8 +70,9 @@ EvaluationReport evaluate_here(Experiment experiment, const StopSource& stop) {
 
 Experiment read_with_test_data(const EvaluationOptions& options, const Descriptions& descriptions,
                                const StopSource& stop) {
-  Experiment experiment =
-      options.run.load_with_data(options.overrides, cancellable_reading(descriptions, stop));
+  ReadOptions reading = cancellable_reading(descriptions, stop);
+  reading.supplies = options.supplies;
+  Experiment experiment = options.run.load_with_data(options.overrides, reading);
   if (experiment.test.samples() + experiment.validation.samples() > 0) return experiment;
   throw error(Code::data, "the run's experiment has no test data")
       .hint("name some, as in --set 'data.test.arrays={input: /path/x.npy, label: /path/y.npy}'");

@@ -14,6 +14,8 @@ struct EvaluationOptions {
   /// Changes to the run's experiment, such as other test data.
   Names overrides;
   Listening listening;
+  /// As the run had them.
+  Supplies supplies;
 };
 
 struct Evaluation {

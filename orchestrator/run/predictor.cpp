@@ -130,6 +130,15 @@ TensorMap prepare_inputs(const Predictor& predictor, const TensorMap& given, con
 }  // namespace
 
 TensorMap take_inputs(const Predictor& predictor, const TensorMap& given) {
+  const Names& names = predictor.model.inputs;
+  // The model of a run may leave some of its fields unread, but a tensor that is neither was meant to be
+  // used.
+  for (const auto& entry : given) {
+    const bool is_field = predictor.run && predictor.run->objective.data.find(entry.first) != nullptr;
+    if (given.size() > 1 && !is_field && std::ranges::count(names, entry.first) == 0)
+      throw error(Code::data, "the model takes {}, and has no use for '{}'", quoted_list(names), entry.first)
+          .hint("give all samples of an input in one tensor");
+  }
   return prepare_inputs(predictor, given, {.name = "the input", .has_names = true});
 }
 

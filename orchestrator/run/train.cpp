@@ -3,6 +3,7 @@
 #include <fmt/chrono.h>
 
 #include <algorithm>
+#include <mutex>
 #include <nlohmann/json.hpp>
 
 #include "baton/engine/formats/file.h"
@@ -221,8 +222,13 @@ fs::path run_folder_of(const TrainingOptions& options) {
   }
   const std::string stem =
       fmt::format("runs/{}-{:%Y%m%d-%H%M%S}", file.stem().string(), fmt::localtime(std::time(nullptr)));
+  // A run makes its folder only once its data is read, and another thread may ask meanwhile.
+  static std::mutex mutex;
+  static std::set<fs::path> given;
+  const std::scoped_lock lock(mutex);
   fs::path folder = stem;
-  for (int count = 2; fs::exists(folder); ++count) folder = fmt::format("{}-{}", stem, count);
+  for (int count = 2; fs::exists(folder) || !given.insert(fs::absolute(folder)).second; ++count)
+    folder = fmt::format("{}-{}", stem, count);
   return folder;
 }
 

@@ -45,7 +45,7 @@ struct TrainingResult {
   std::string trace_note;
 };
 
-/// The stated folder, or else the one that train() would take now.
+/// The stated folder, or else a new name that this process gives to no other run.
 std::filesystem::path run_folder_of(const TrainingOptions& options);
 
 /// Throws for a mistake that is found before the run listens, and Cancelled for a stop request by then.

@@ -4,7 +4,9 @@
 #include <netdb.h>
 #include <sys/socket.h>
 #include <unistd.h>
+#include <condition_variable>
 #include <mutex>
+#include <set>
 #include <thread>
 #include <vector>
 #include "baton/engine/base/error.h"
@@ -55,6 +57,35 @@ std::string why_not_served(const Address& address) {
   }
   close(descriptor);
   return reason;
+}
+
+/// The ports of this process's servers that are still stopping. The next run in a program may want one again.
+class ClosingPorts {
+ public:
+  void add(int port) {
+    const std::scoped_lock lock(mutex_);
+    ports_.insert(port);
+  }
+  void remove(int port) {
+    const std::scoped_lock lock(mutex_);
+    ports_.erase(port);
+    changed_.notify_all();
+  }
+  void wait_for(int port) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return !ports_.contains(port); });
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::set<int> ports_;
+};
+
+/// It is never destroyed, since a server may still be stopping when the program ends.
+ClosingPorts& closing_ports() {
+  static auto* const ports = new ClosingPorts;
+  return *ports;
 }
 
 }  // namespace
@@ -116,6 +147,7 @@ HttpServer::HttpServer(const std::optional<Address>& address, Pages pages)
                 address_.text())
         .hint("give --metrics an IPv4 address, such as 127.0.0.1:9464");
   }
+  closing_ports().wait_for(address_.port);
   bool has_started = site_->start(address_);
   if (!has_started && !address) {
     address_.port = 0;
@@ -136,7 +168,11 @@ HttpServer::~HttpServer() {
     const std::scoped_lock lock(site_->mutex);
     site_->pages.clear();
   }
-  std::thread([site = std::move(site_)] { mg_stop(site->context); }).detach();
+  closing_ports().add(address_.port);
+  std::thread([site = std::move(site_), port = address_.port] {
+    mg_stop(site->context);
+    closing_ports().remove(port);
+  }).detach();
 }
 
 }  // namespace baton

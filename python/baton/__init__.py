@@ -6,21 +6,24 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ._errors import Error, Stop, Warning
+from ._errors import Error, Stop
+from ._errors import Warning as Warning
 
 if TYPE_CHECKING:
     from ._fit import fit
-    from ._run import Run, open, run
+    from ._run import Run, run
+    from ._run import open as open
     from ._stage import Stage
 
-__all__ = ["Error", "Run", "Stage", "Stop", "Warning", "fit", "open", "run"]
+# `open` and `Warning` are left out, so that `from baton import *` does not hide Python's own.
+__all__ = ["Error", "Run", "Stage", "Stop", "fit", "run"]
 
 # These are imported on first use, so that `import baton` waits for neither NumPy nor the library.
 _MODULES = {"fit": "_fit", "Run": "_run", "open": "_run", "run": "_run", "Stage": "_stage"}
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*__all__, "Warning", "open", "__version__"]
 
 
 # A type checker would take any name for an attribute of a module that has __getattr__.

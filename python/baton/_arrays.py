@@ -24,7 +24,7 @@ def as_numpy(value: Any, what: str) -> Array:
     try:
         array = np.asarray(value)
     except (TypeError, ValueError) as failure:
-        raise error("data", f"{what} is no array: {failure}") from None
+        raise error("data", f"{what} is not an array: {failure}") from None
     if array.dtype.kind not in "fiub":
         held = type(value).__name__ if array.ndim == 0 else f"array of {array.dtype}"
         raise error("data", f"{what} is a {held}, but must hold real numbers")

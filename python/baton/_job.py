@@ -48,8 +48,10 @@ class Job:
         listeners: Sequence[Callback],
         supplies: Mapping[str, Supply] | None = None,
         inputs: Mapping[str, Array] | None = None,
+        callbacks: Sequence[Callback] = (),
     ) -> None:
-        self._listeners = list(listeners)
+        """`listeners` are the package's own, and `callbacks` the user's. One that has raised is not called again."""
+        self._listeners, self._callbacks = list(listeners), list(callbacks)
         self._has_ended = False
         self._is_stopping = False
         # What a listener has raised, or Ctrl-C. It is raised again once the job has ended.
@@ -92,9 +94,15 @@ class Job:
     def stop(self, insists: bool = False) -> None:
         """A run saves a checkpoint first, unless it is already stopping and the caller insists."""
         with self._lock:
+            if insists:
+                self.drop_callbacks()
             if insists or not self._is_stopping:
                 library().baton_job_stop(self._handle)
             self._is_stopping = True
+
+    def drop_callbacks(self) -> None:
+        """For a caller that will not wait for them. A slow one may be far behind."""
+        self._callbacks = []
 
     def follow(self, until: str = "ended") -> bool:
         """Hands its events to the listeners, up to one of this kind. Returns whether it goes on undisturbed."""
@@ -120,11 +128,12 @@ class Job:
         event = json.loads(message.value)
         self._has_ended = event["event"] == "ended"
         failures = []
-        for listener in self._listeners:
+        for listener in [*self._listeners, *self._callbacks]:
             try:
                 listener(dict(event))
             except Exception as failure:
                 failures.append(failure)
+                self._callbacks = [other for other in self._callbacks if other is not listener]
         if failures:
             # A fault counts for more than a wish to stop.
             raise min(failures, key=lambda failure: isinstance(failure, Stop))

@@ -88,6 +88,8 @@ class Run:
             if is_table(inputs):
                 inputs = table_values(inputs, columns_of_run(self.folder))
             arrays = {name: for_engine(value, f"'{name}'") for name, value in named_fields(inputs, "input").items()}
+            if not arrays:
+                raise error("usage", "there is no input to predict from")
             outputs = self._call("predict", arrays, **options).arrays
         return next(iter(outputs.values())) if len(outputs) == 1 else outputs
 
@@ -114,8 +116,9 @@ class Run:
     def __enter__(self) -> "Run":
         return self
 
-    def __exit__(self, *_: object) -> None:
-        if self._training is not None and self._training.is_going:
+    def __exit__(self, kind: object, *_: object) -> None:
+        # The run's failure must not hide another that is on its way.
+        if self._training is not None and (kind is None or self._training.is_going):
             self.stop()
 
     def __repr__(self) -> str:
@@ -140,7 +143,8 @@ class Run:
         return [_parse(file, line) for line in file.read_bytes().split(b"\n")[:-1]] if file.exists() else []
 
     def _call(self, command: str, inputs: Mapping[str, Array] | None = None, /, **options: Any) -> Result:
-        return Job(command, {"folder": self.folder, **options}, [screen(), show_warnings], inputs=inputs).finish()
+        supplies = self._training.supplies if self._training is not None and command == "eval" else None
+        return Job(command, {"folder": self.folder, **options}, [screen(), show_warnings], supplies, inputs).finish()
 
 
 def _parse(file: Path, text: bytes) -> dict[str, Any]:

@@ -23,8 +23,8 @@ class Stage:
     `model` is an ONNX file, a dict that describes the model, or a PyTorch module with an `example` of its input. The
     keywords add to the description, whose keys are in docs/library.md: Stage(layers=[...], input=[4], optimizer="sgd").
 
-    Arrays of float32, int64, uint8 or bool are read where they are, so leave the inputs of forward() unchanged until
-    backward() has returned. Results are the engine's own memory, and stay valid as long as you hold them.
+    Arrays of float32, int64, uint8 or bool go to the engine as they are, so leave the inputs of forward() unchanged
+    until backward() has returned. Results are the engine's buffers, and stay valid as long as you hold them.
     """
 
     __module__ = "baton"
@@ -38,8 +38,11 @@ class Stage:
             self._open({"onnx": model, **description})
         elif model is None or isinstance(model, Mapping):
             self._open({**(model or {}), **description})
+        elif not hasattr(model, "named_parameters") or example is None:
+            hint = "pass an ONNX file, a description, or a torch.nn.Module and an example of its input"
+            raise error("usage", f"a Stage cannot be made of this {type(model).__name__} alone", hint)
         else:
-            require("torch", "torch")
+            require("onnxscript", "torch")
             from ._pytorch.stage_export import export_stage
 
             with tempfile.TemporaryDirectory() as folder:

@@ -3,13 +3,14 @@
 import atexit
 import os
 import re
+import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ._errors import Error
+from ._errors import Error, warn
 from ._job import Callback, Event, Job, Supply
 from ._library import to_json
 from ._progress import TensorBoard, screen, show_warnings
@@ -45,9 +46,12 @@ class RunOptions:
     def listeners(self) -> list[Callback]:
         # The screen comes first, so that it takes its bar away before a warning is printed.
         listeners: list[Callback] = [screen()] if self.progress else []
-        if self.tensorboard is not False:
+        if self.tensorboard:
             listeners.append(TensorBoard(None if self.tensorboard is True else Path(self.tensorboard).absolute()))
-        return listeners + ([self.callbacks] if callable(self.callbacks) else list(self.callbacks))
+        return listeners
+
+    def users_callbacks(self) -> list[Callback]:
+        return [self.callbacks] if callable(self.callbacks) else list(self.callbacks or ())
 
     def for_library(self) -> dict[str, Any]:
         passed_on = ("resume", "listen", "advertise", "metrics", "profile", "trace")
@@ -73,6 +77,8 @@ class Training:
         """`on_end` is called once the run has finished, or has stopped at the caller's wish."""
         self.folder = Path()
         self.first_step = 0
+        self.supplies = supplies
+        self._has_skipped = False
         self._on_end = on_end
         self._failure: BaseException | None = None
         self._ended = threading.Event()
@@ -80,10 +86,12 @@ class Training:
         self._text = to_json(experiment, indent=1) if isinstance(experiment, Mapping) else None
         self._file = Path(_DICT_NAME if isinstance(experiment, Mapping) else experiment).absolute()
         stated = {"file": self._file, "text": self._text, **options.for_library()}
-        self._job = Job("run", stated, [self._note, *options.listeners(), self._warn], supplies)
+        self._job = Job(
+            "run", stated, [self._note, *options.listeners(), self._warn], supplies, callbacks=options.users_callbacks()
+        )
         atexit.register(self._end_at_exit, os.getpid())
         if options.background and self._job.follow(until="listening"):
-            self._follower = threading.Thread(target=self._finish, name="baton", daemon=True)
+            self._follower = threading.Thread(target=self._finish_in_background, name="baton", daemon=True)
             self._follower.start()
         else:
             self._finish()
@@ -98,6 +106,9 @@ class Training:
     def _warn(self, event: Event) -> None:
         if event["event"] == "warning":
             show_warnings(event | {"text": self._without_place(event["text"])})
+        elif event.get("skipped") and not self._has_skipped:
+            self._has_skipped = True
+            warn(f"step {event['step']} is skipped, because its gradient is not finite. The summary counts such steps")
 
     def _without_place(self, text: str) -> str:
         """A line number in a dict's JSON would mean nothing to its author."""
@@ -116,11 +127,18 @@ class Training:
             self._ended.set()
             atexit.unregister(self._end_at_exit)
 
+    def _finish_in_background(self) -> None:
+        self._finish()
+        # Nobody may ever wait for it.
+        if self._failure is not None:
+            print(f"The run in {self.folder} has failed: {self._failure}", file=sys.stderr)
+
     def _end_at_exit(self, owner: int) -> None:
         """The run saves a checkpoint. It must end before the interpreter, which it may ask for samples."""
         # A forked process has none of the run's threads.
         if os.getpid() == owner:
             self._job.stop()
+            self._job.drop_callbacks()
             self._ended.wait()
 
     @property

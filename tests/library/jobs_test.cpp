@@ -130,6 +130,15 @@ TEST_F(Jobs, ABadSampleFailsTheRunByItsNumber) {
   bench.expect_no_agent_left("missing");
 }
 
+TEST_F(Jobs, LabelsAreNeitherDroppedNorAllMissing) {
+  EXPECT_THAT(end_of(start("few", {"data.labelled=9"})), HasSubstr("cannot have 'labelled'"));
+  supplier.change = [](int64_t /*sample*/, uint64_t /*seed*/, float& /*pixel*/, int64_t& label) {
+    label = -100;
+    return true;
+  };
+  EXPECT_THAT(end_of(start("none")), HasSubstr("every label in"));
+}
+
 TEST_F(Jobs, TheModelOfDataWithMoreElementsThanAnyTensorOpens) {
   end_of(start("run"));
   Json sources = Json::parse(bench.read("run/sources.json"));

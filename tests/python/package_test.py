@@ -1,6 +1,9 @@
 """The Python package, as far as it needs no PyTorch. scripts/python-check tests `fit`."""
 
+import contextlib
 import gc
+import io
+import multiprocessing
 import os
 import shutil
 import signal
@@ -8,6 +11,7 @@ import subprocess
 import sys
 import unittest
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -120,10 +124,12 @@ class Running(PackageBench):
         self.assert_fails("usage", "already holds a run", lambda: baton.run("e.yaml", "run", **QUIET))
         self.assert_fails("usage", "no model 'other'", lambda: run.weights("other"))
         self.assert_fails("shape", "[4, 5]", lambda: run.predict(np.zeros((4, 5))))
+        self.assert_fails("data", "no use for 'input_2'", lambda: run.predict([np.zeros((4, 2)), np.zeros((3, 2))]))
         self.assert_fails("data", "real numbers", lambda: run.predict(np.array([["a", "b"]])))
         self.assert_fails("usage", "does not train", baton.open("run").stop)
         diverging = {"train.optimizer": {"type": "sgd", "lr": 1e30}}
-        self.assert_fails("diverged", "finite", lambda: baton.run("e.yaml", "failed", set=diverging, **QUIET))
+        with self.assertWarnsRegex(baton.Warning, "is skipped"):
+            self.assert_fails("diverged", "finite", lambda: baton.run("e.yaml", "failed", set=diverging, **QUIET))
         self.assert_no_agent_is_left(baton.open("failed"))
 
     def test_importing_loads_neither_numpy_nor_the_library(self):
@@ -173,6 +179,30 @@ class Stopping(PackageBench):
             wait_for(lambda: len(endless.metrics) > 3, "steps")
         self.assert_resumes_to_the_same_bits(endless)
 
+    def test_a_failure_in_the_background_is_not_lost(self):
+        printed = self.enterContext(contextlib.redirect_stderr(io.StringIO()))
+        with (
+            self.assertRaises(ZeroDivisionError),
+            baton.run(
+                "e.yaml", set=ENDLESS, background=True, callbacks=at_step(3, raising(ZeroDivisionError)), **QUIET
+            ),
+        ):
+            wait_for(lambda: "has failed" in printed.getvalue(), "the failure")
+
+    def test_a_forked_process_does_not_keep_the_runs_folder(self):
+        run = baton.run("e.yaml", set=ENDLESS, background=True, **QUIET)
+        wait_for(lambda: len(run.metrics) > 3, "steps")
+        with multiprocessing.get_context("fork").Pool(1):
+            run.stop()
+            self.assert_resumes_to_the_same_bits(run)
+
+    def test_threads_that_start_together_get_folders_of_their_own_and_a_port_is_free_again(self):
+        with ThreadPoolExecutor(3) as pool:
+            runs = list(pool.map(lambda _: baton.run("e.yaml", **QUIET), range(3)))
+        self.assertEqual(len({run.folder for run in runs}), 3)
+        address = next(event["detail"] for event in runs[0].events if event["event"] == "serving").split("/")[2]
+        self.assertEqual(baton.run("e.yaml", progress=False, metrics=address).status, "finished")
+
     def test_the_interpreters_end_saves_a_checkpoint(self):
         code = f"""if True:
             import baton, threading
@@ -183,6 +213,17 @@ class Stopping(PackageBench):
         done = self.python(code)
         self.assertEqual(done.returncode, 0, done.stderr)
         self.assert_resumes_to_the_same_bits(baton.open("run"))
+
+
+class EvenSplit(PackageBench):
+    def test_it_gives_way_to_a_memory_limit(self):
+        wide = {"type": "dense", "units": 2048}
+        changes = {"placement": None, "split": "even", "train.steps": 1, "data.test": None}
+        changes["models.net.layers"] = [wide, wide, wide, {"type": "dense", "units": 3}]
+        for memory, allowed in [("1GiB", [["0 .. 1"]]), ("50MiB", [[], ["0"], ["3"]])]:
+            run = baton.run("e.yaml", set=changes | {"devices": {"a": {"memory": memory}, "b": {}}}, **QUIET)
+            on_a = [stage["layers"] for stage in run.summary["stages"] if stage["device"] == "a"]
+            self.assertIn(on_a, allowed)
 
 
 class StoredExport(PackageBench):
@@ -221,6 +262,7 @@ class StoredExport(PackageBench):
             (np.ones(4), "a row for each of 5 steps"),
             (np.ones((5, 2, 2)), "a row for each"),
             (np.ones((5, 0)), "has 0 columns"),
+            (np.ones((5, 3)), "has 3 columns"),
             (np.array([1, 1, -1, 1, 1]), "has -1 for step 3"),
             (np.array([1, np.nan, 1, 1, 1]), "for step 2"),
         ]:
@@ -228,8 +270,10 @@ class StoredExport(PackageBench):
             with self.assertRaisesRegex(baton.Error, words):
                 baton.run("fit/experiment.yaml", **QUIET)
         np.save("fit/inputs/rates.npy", [1, 0.5, 0, 2, 1, 7])
-        rates = [line["lr"] for line in baton.run("fit/experiment.yaml", **QUIET).metrics]
+        rates = [line["lr"] for line in baton.run("fit/experiment.yaml", "run", **QUIET).metrics]
         np.testing.assert_allclose(rates, [0.05, 0.025, 0, 0.1, 0.05])
+        np.save("fit/inputs/rates.npy", np.ones(5))
+        self.assert_fails("value", "learning rates", lambda: baton.run("run/experiment.yaml", resume=True, **QUIET))
 
 
 class Stages(PackageBench):
@@ -263,7 +307,7 @@ class Stages(PackageBench):
         gc.collect()
         np.testing.assert_equal(result, kept)
 
-    def test_an_input_is_read_where_it_is(self):
+    def test_only_an_input_of_another_type_or_layout_is_converted(self):
         from baton._arrays import for_engine
 
         self.assertIs(for_engine(self.x, "x"), self.x)
