@@ -14,7 +14,7 @@ target_include_directories(baton_coordinator PRIVATE "${PROJECT_BINARY_DIR}/incl
 target_link_libraries(baton_coordinator PRIVATE baton::protocol)
 
 baton_sources(sources checkpoints cli experiment hub launch monitor planner records run schedule)
-list(REMOVE_ITEM sources cli/main.cpp)
+list(REMOVE_ITEM sources cli/command_line.cpp cli/main.cpp)
 baton_component(orchestrator ${sources})
 baton_join_folders(checkpoints experiment)
 baton_join_folders(schedule planner launch)
@@ -34,7 +34,14 @@ foreach(script parts charts run comparison main)
 endforeach()
 baton_embed(baton_orchestrator experiment_keys "${CMAKE_CURRENT_SOURCE_DIR}/experiment/keys.yaml")
 
+add_library(baton_command_line OBJECT cli/command_line.cpp)
+target_compile_definitions(baton_command_line PRIVATE BATON_VERSION="${PROJECT_VERSION}")
+target_link_libraries(baton_command_line PRIVATE baton::orchestrator CLI11::CLI11)
+
 add_executable(baton cli/main.cpp)
-target_compile_definitions(baton PRIVATE BATON_VERSION="${PROJECT_VERSION}")
-target_link_libraries(baton PRIVATE baton::orchestrator CLI11::CLI11)
+target_include_directories(baton PRIVATE "${PROJECT_BINARY_DIR}/include/orchestrator")
+# In the wheel the program takes its code from the library; see python/CMakeLists.txt.
+if(NOT SKBUILD)
+  target_link_libraries(baton PRIVATE baton_command_line)
+endif()
 install(TARGETS baton)

@@ -3,6 +3,11 @@ if(SKBUILD)
   # pyproject.toml builds this target, installs the component of its name, and adds the sources itself.
   add_custom_target(wheel)
   add_dependencies(wheel baton baton-agent baton_c)
+  # The library has the whole orchestrator, so the program only calls it. The agent has its own copy of the engine,
+  # because the orchestrator's libraries would count against its limit on memory.
+  target_link_libraries(baton_c PRIVATE baton_command_line)
+  target_link_libraries(baton PRIVATE baton_c)
+  set_target_properties(baton PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
   install(TARGETS baton baton-agent RUNTIME DESTINATION baton/bin COMPONENT wheel)
   # A wheel can hold no links, so the library goes in under the one name that the package opens.
   install(TARGETS baton_c LIBRARY DESTINATION baton/lib COMPONENT wheel NAMELINK_SKIP)
@@ -14,7 +19,7 @@ if(SKBUILD)
   if(BATON_WHEEL_LICENCES)
     install(CODE "
       include(\"${PROJECT_SOURCE_DIR}/cmake/Licences.cmake\")
-      baton_needed_libraries(libraries \"$<TARGET_FILE:baton>\" \"$<TARGET_FILE:baton-agent>\")
+      baton_needed_libraries(libraries \"$<TARGET_FILE:baton_c>\" \"$<TARGET_FILE:baton-agent>\")
       baton_copy_licences(\"\${CMAKE_INSTALL_PREFIX}/baton/licences\" \${libraries})
       baton_copy_licence_texts(\"\${CMAKE_INSTALL_PREFIX}/baton/licences\")"
       COMPONENT wheel)
