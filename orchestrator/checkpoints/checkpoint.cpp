@@ -6,7 +6,7 @@
 namespace baton {
 namespace {
 
-constexpr int64_t kCheckpointVersion = 2;
+constexpr int64_t kCheckpointVersion = 3;
 
 std::string checksum_of(const Checkpoint& checkpoint) {
   Checksum sum;
@@ -37,11 +37,13 @@ std::vector<Safetensors> encode_checkpoint(const Checkpoint& checkpoint, size_t 
     files.back().tensors[name] = value;
     bytes += value.type().bytes();
   }
-  // One without shards is written as version 1, which every release reads.
-  files[0].metadata = {{"baton_checkpoint", files.size() == 1 ? "1" : "2"},
+  // It is written in the oldest version that can hold it. Version 2 added shards, and 3 the clients' files.
+  int version = files.size() == 1 ? 1 : 2;
+  if (checkpoint.state.contains(kClientFilesKey)) version = 3;
+  files[0].metadata = {{"baton_checkpoint", std::to_string(version)},
                        {"step", std::to_string(checkpoint.step)},
                        {"checksum", checksum_of(checkpoint)}};
-  if (files.size() > 1) files[0].metadata["files"] = std::to_string(files.size());
+  if (version > 1) files[0].metadata["files"] = std::to_string(files.size());
   return files;
 }
 

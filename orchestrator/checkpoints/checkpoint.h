@@ -17,6 +17,10 @@ struct Checkpoint {
 /// Many file systems and stores refuse a file of 4 GiB or more.
 inline constexpr size_t kShardBytes = size_t{2} << 30U;
 
+/// In the first file of a checkpoint whose clients' state lies apart: the files that hold it, oldest first.
+/// Each row has the step and the checksum of one.
+inline constexpr const char* kClientFilesKey = "clients#files";
+
 /// A checkpoint's files are safetensors. The first has the format version, the step and a checksum of all in
 /// its metadata. A further one, a shard, begins wherever the next tensor would pass `shard_bytes`.
 std::vector<Safetensors> encode_checkpoint(const Checkpoint& checkpoint, size_t shard_bytes = kShardBytes);

@@ -10,10 +10,16 @@ namespace {
 
 constexpr std::string_view kPrefix = "step-";
 
-std::string file_name(int64_t step) { return fmt::format("{}{:09}.safetensors", kPrefix, step); }
+constexpr std::string_view kClientsPrefix = "clients-";
 
-std::string shard_name(int64_t step, int64_t shard) {
-  return fmt::format("{}{:09}.{}.safetensors", kPrefix, step, shard);
+/// Shard 0 is the first file.
+std::string file_name(int64_t step, int64_t shard = 0, std::string_view prefix = kPrefix) {
+  return fmt::format("{}{:09}{}.safetensors", prefix, step, shard == 0 ? "" : fmt::format(".{}", shard));
+}
+
+/// That of the file's own metadata, which decoding has checked or will.
+int64_t checksum_in(Safetensors& first) {
+  return static_cast<int64_t>(std::strtoull(first.metadata["checksum"].c_str(), nullptr, 16));
 }
 
 /// Nothing unless the name is exactly that of a checkpoint.
@@ -57,13 +63,14 @@ Manifest manifest_of(const std::filesystem::path& folder) {
 }  // namespace
 
 std::optional<int64_t> step_of_any_file(const std::string& name) {
-  if (!name.starts_with(kPrefix)) return std::nullopt;
+  const std::string_view prefix = name.starts_with(kClientsPrefix) ? kClientsPrefix : kPrefix;
+  if (!name.starts_with(prefix)) return std::nullopt;
   int64_t step = 0;
   int64_t shard = 0;
   const char* end = name.data() + name.size();
-  const char* rest = std::from_chars(name.data() + kPrefix.size(), end, step).ptr;
+  const char* rest = std::from_chars(name.data() + prefix.size(), end, step).ptr;
   if (rest != end) std::from_chars(rest + 1, end, shard);
-  if (name != (shard == 0 ? file_name(step) : shard_name(step, shard))) return std::nullopt;
+  if (name != file_name(step, shard, prefix)) return std::nullopt;
   return step;
 }
 
@@ -100,20 +107,45 @@ Ints CheckpointStore::steps() const {
   return found;
 }
 
+Checkpoint CheckpointStore::read(std::string_view prefix, int64_t step, Safetensors first) {
+  return decode_checkpoint(std::move(first), [&](int64_t shard) {
+    const std::string file = file_name(step, shard, prefix);
+    if (std::ranges::count(disk_.list(), file) == 0) throw error(Code::data, "its shard {} is missing", file);
+    return disk_.read(file);
+  });
+}
+
+ClientFiles CheckpointStore::read_clients(Checkpoint& checkpoint) {
+  ClientFiles files;
+  const auto entry = checkpoint.state.extract(kClientFilesKey);
+  if (entry.empty()) return files;
+  const Tensor list = entry.mapped().moved_to(nullptr);
+  if (list.dtype() != DType::i64 || list.elements() % 2 != 0)
+    throw error(Code::data, "its '{}' is malformed", kClientFilesKey);
+  const Names present = disk_.list();
+  for (int64_t at = 0; at < list.elements(); at += 2) {
+    const int64_t step = list.values<int64_t>()[at];
+    const int64_t checksum = list.values<int64_t>()[at + 1];
+    const std::string name = file_name(step, 0, kClientsPrefix);
+    if (std::ranges::count(present, name) == 0) throw error(Code::data, "its file {} is missing", name);
+    Safetensors first = disk_.read(name);
+    if (checksum_in(first) != checksum) throw error(Code::data, "its file {} has been replaced", name);
+    const Checkpoint file = read(kClientsPrefix, step, std::move(first));
+    files.add(file, checksum);
+    for (const auto& [key, value] : file.state) checkpoint.state[key] = value;
+  }
+  return files;
+}
+
 std::optional<Checkpoint> CheckpointStore::load(std::vector<Warning>& warnings) {
   for (const int64_t step : steps()) {
     const std::string name = file_name(step);
     bool is_read = false;
-    const auto read_shard = [&](int64_t shard) {
-      const std::string file = shard_name(step, shard);
-      if (std::ranges::count(disk_.list(), file) == 0)
-        throw error(Code::data, "its shard {} is missing", file);
-      return disk_.read(file);
-    };
     try {
       Safetensors first = disk_.read(name);
       is_read = true;
-      Checkpoint checkpoint = decode_checkpoint(std::move(first), read_shard);
+      Checkpoint checkpoint = read(kPrefix, step, std::move(first));
+      clients_ = read_clients(checkpoint);
       last_good_ = step;
       return checkpoint;
     } catch (const Error& failure) {
@@ -129,16 +161,29 @@ std::optional<Checkpoint> CheckpointStore::load(std::vector<Warning>& warnings) 
   return std::nullopt;
 }
 
-void CheckpointStore::save(const Checkpoint& checkpoint) {
-  const std::vector<Safetensors> files = encode_checkpoint(checkpoint, shard_bytes_);
+int64_t CheckpointStore::write(std::string_view prefix, const Checkpoint& content) {
+  std::vector<Safetensors> files = encode_checkpoint(content, shard_bytes_);
   // The first file is written last, so that there is no checkpoint until all of it is durable.
   for (int64_t shard = 1; shard < std::ssize(files); ++shard)
-    disk_.write(shard_name(checkpoint.step, shard), files[shard]);
-  disk_.write(file_name(checkpoint.step), files[0]);
+    disk_.write(file_name(content.step, shard, prefix), files[shard]);
+  disk_.write(file_name(content.step, 0, prefix), files[0]);
+  return checksum_in(files[0]);
+}
+
+void CheckpointStore::save(const Checkpoint& checkpoint) {
+  constexpr size_t kLeastApartBytes = 16 << 20;
+  auto [common, changed, clients] = clients_.divide(checkpoint, std::min(kLeastApartBytes, shard_bytes_));
+  if (!changed.state.empty()) clients.add(changed, write(kClientsPrefix, changed));
+  if (const Tensor list = clients.list(); list.defined()) common.state[kClientFilesKey] = list;
+  write(kPrefix, common);
   for (const std::string& name : disk_.list()) {
     const std::optional<int64_t> step = step_of_any_file(name);
-    if (step && step != checkpoint.step && step != last_good_) disk_.remove(name);
+    if (!step) continue;
+    const bool is_needed = name.starts_with(kClientsPrefix) ? clients.has(*step) || clients_.has(*step)
+                                                            : step == checkpoint.step || step == last_good_;
+    if (!is_needed) disk_.remove(name);
   }
+  clients_ = std::move(clients);
   last_good_ = checkpoint.step;
 }
 

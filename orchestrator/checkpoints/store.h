@@ -4,11 +4,12 @@
 #include <filesystem>
 #include <optional>
 #include "baton/engine/base/spelling.h"
-#include "baton/orchestrator/checkpoints/checkpoint.h"
+#include "baton/orchestrator/checkpoints/client_files.h"
 
 namespace baton {
 
-/// The step of a checkpoint's first file or of one of its shards. Nothing for any other name.
+/// The step of a checkpoint's first file, of one of its shards, or of a file of the clients' state. Nothing
+/// for any other name.
 std::optional<int64_t> step_of_any_file(const std::string& name);
 
 /// A folder of files. The simulation has one that crashes and forgets.
@@ -52,8 +53,15 @@ class CheckpointStore {
   Ints steps() const;
 
  private:
+  /// `prefix` begins the names of the files. Writing gives their checksum.
+  int64_t write(std::string_view prefix, const Checkpoint& content);
+  Checkpoint read(std::string_view prefix, int64_t step, Safetensors first);
+  ClientFiles read_clients(Checkpoint& checkpoint);
+
   Disk& disk_;
   size_t shard_bytes_;
+  /// Those of the last good checkpoint.
+  ClientFiles clients_;
   std::optional<int64_t> last_good_;
 };
 

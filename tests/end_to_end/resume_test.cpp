@@ -150,7 +150,7 @@ TEST_F(Resume, ADamagedCheckpointIsPassedOverAndANewerFormatRefused) {
   bench.write("run" + name, newer);
   const auto result = resume(kBranchingExperiment, "run");
   EXPECT_EQ(result.status, 2);
-  EXPECT_THAT(result.output, HasSubstr("version 7, and this Baton reads up to version 2"));
+  EXPECT_THAT(result.output, HasSubstr("version 7, and this Baton reads up to version 3"));
 }
 
 TEST_F(Resume, FailedWritesLeaveTheLastGoodCheckpointAndTheRunGoesOn) {

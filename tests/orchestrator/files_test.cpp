@@ -209,6 +209,64 @@ TEST_F(Files, AShardedCheckpointIsPrunedAndPassedOverAsAWhole) {
   EXPECT_THAT(warnings.at(0).message, HasSubstr("step-000000003.1.safetensors is missing"));
 }
 
+/// Three clients, of which the first changes in each step, and the second from step 3 on.
+class ClientsState {
+ public:
+  Checkpoint at(int64_t step) {
+    const auto values = [&](float first) { return Tensor::floats({2}, {first, static_cast<float>(step)}); };
+    state_["w"] = values(0);
+    state_["w/momentum@a"] = values(1);
+    if (step != 2) state_["w/momentum@b"] = values(2);
+    if (step == 1) state_["w/momentum@c"] = values(3);
+    return {step, state_};
+  }
+
+ private:
+  TensorMap state_;
+};
+
+TEST_F(Files, ACheckpointWritesOnlyTheClientsThatHaveChanged) {
+  FolderDisk disk(scratch / "checkpoints");
+  CheckpointStore store(disk, 24);
+  ClientsState clients;
+  const auto expect_loads = [&](const Checkpoint& expected) {
+    std::vector<Warning> warnings;
+    EXPECT_TRUE(same_bits(CheckpointStore(disk).load(warnings).value_or(Checkpoint{}).state, expected.state));
+    return warnings;
+  };
+  store.save(clients.at(1));
+  const Checkpoint second = clients.at(2);
+  store.save(second);
+  EXPECT_THAT(keys_of(disk.read("clients-000000002.safetensors").tensors),
+              UnorderedElementsAre("w/momentum@a"));
+  expect_loads(second);
+
+  // Most of the first file is now outdated, so the rest of it is written again.
+  store.save(clients.at(3));
+  EXPECT_EQ(disk.read("clients-000000003.safetensors").tensors.size(), 3);
+  fs::remove(scratch / "checkpoints/clients-000000003.safetensors");
+  EXPECT_THAT(expect_loads(second).at(0).message, HasSubstr("clients-000000003.safetensors is missing"));
+}
+
+TEST_F(Files, TheClientsFilesGoOnceNeitherCheckpointNeedsThem) {
+  FolderDisk disk(scratch / "checkpoints");
+  CheckpointStore store(disk, 24);
+  ClientsState clients;
+  for (const int64_t step : {1, 2, 3, 4}) store.save(clients.at(step));
+  EXPECT_THAT(disk.list(),
+              UnorderedElementsAre("step-000000003.safetensors", "clients-000000003.safetensors",
+                                   "step-000000004.safetensors", "clients-000000004.safetensors"));
+}
+
+TEST(StoredFormats, ACheckpointOfVersionThreeHasFilesOfTheClients) {
+  FolderDisk disk(source_path("tests/fixtures/checkpoint-3"));
+  std::vector<Warning> warnings;
+  ClientsState clients;
+  clients.at(1);
+  EXPECT_TRUE(
+      same_bits(CheckpointStore(disk).load(warnings).value_or(Checkpoint{}).state, clients.at(2).state));
+}
+
 TEST(StoredFormats, ACheckpointOfVersionTwoHasShards) {
   FolderDisk disk(source_path("tests/fixtures/checkpoint-2"));
   std::vector<Warning> warnings;
