@@ -13,12 +13,12 @@ baton_join_folders(coordinator)
 target_include_directories(baton_coordinator PRIVATE "${PROJECT_BINARY_DIR}/include/orchestrator")
 target_link_libraries(baton_coordinator PRIVATE baton::protocol)
 
-baton_sources(sources checkpoints cli experiment hub launch monitor planner records run schedule)
+baton_sources(sources aggregation checkpoints cli experiment hub launch monitor planner records run schedule)
 list(REMOVE_ITEM sources cli/command_line.cpp cli/main.cpp)
 baton_component(orchestrator ${sources})
 baton_join_folders(checkpoints experiment)
 baton_join_folders(schedule planner launch)
-baton_join_folders(records monitor)
+baton_join_folders(aggregation records monitor)
 baton_join_folders(run cli)
 # yaml-cpp's target gained its namespace in version 0.8.
 target_link_libraries(baton_orchestrator

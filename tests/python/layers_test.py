@@ -41,6 +41,7 @@ LAYERS = [
     "agent/host",
     "orchestrator/checkpoints",
     "orchestrator/hub",
+    "orchestrator/aggregation",
     "orchestrator/experiment",
     "orchestrator/schedule",
     "orchestrator/planner",
@@ -98,6 +99,20 @@ class Layers(unittest.TestCase):
         for path in sources():
             faults += faults_of(path.relative_to(ROOT).as_posix(), path.read_text())
         self.assertFalse(faults, "\n" + "\n".join(faults))
+
+    def test_no_two_headers_give_one_name_to_different_types(self):
+        """The linker would silently take one's destructor for both."""
+        homes = {}
+        for path in (path for path in sources() if path.suffix == ".h"):
+            spaces = []
+            for line in path.read_text().splitlines():
+                if opened := re.match(r"namespace (.*)\{$", line):
+                    spaces.append(opened[1].strip())
+                elif line.startswith("}  // namespace"):
+                    spaces.pop()
+                elif defined := re.match(r"(?:struct|class) (\w+)( final)?( :.*)? \{", line):
+                    homes.setdefault("::".join([*spaces, defined[1]]), []).append(path.name)
+        self.assertEqual({name: files for name, files in homes.items() if len(files) > 1}, {})
 
     def test_each_layer_exists(self):
         self.assertEqual([layer for layer in LAYERS if not (ROOT / layer).is_dir()], [])
