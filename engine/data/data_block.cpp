@@ -17,6 +17,7 @@ Dataset read_inputs(Setting& source, Reading& reading) {
   for (const Setting& entry : source.at("inputs").allow(names_of(reading.trained->fields)).entries()) {
     const NewSamples samples = read_new_samples(entry.text(), *reading.trained->find(entry.key()), reading);
     data.fields.push_back(samples.field);
+    if (!samples.names.empty()) data.fields.back().spellings = std::make_shared<const Names>(samples.names);
     if (!samples.lengths.empty()) data.lengths = samples.lengths;
     if (samples.ids && data.find(reading.id) == nullptr) data.fields.push_back(*samples.ids);
   }

@@ -198,6 +198,9 @@ struct Loss {
 
   /// Whether it gives its answers() for each sample in evaluation.
   bool lists_answers = false;
+  /// Only their counts over a whole data set leave the device that computes them, since the labels have an
+  /// owner.
+  bool counts_answers = false;
   /// How many scores it gives with each answer.
   int64_t listed_scores = 0;
   /// Empty, or one for each class. A binary term has one for no and one for yes.

@@ -24,40 +24,84 @@ double area_under_curve(std::vector<float> of_no, const std::vector<float>& of_y
          (2 * static_cast<double>(of_no.size()) * static_cast<double>(of_yes.size()));
 }
 
-}  // namespace
-
-void ClassScores::Question::add(bool is_true, bool is_answered) {
-  hits += is_true && is_answered ? 1 : 0;
-  mistakes += is_true == is_answered ? 0 : 1;
+/// The same from histograms, where the scores of one bin tie. Nothing if either is empty.
+std::optional<double> area_under_curve(const Ints& of_no, const Ints& of_yes) {
+  double noes = 0;
+  double yeses = 0;
+  double wins = 0;
+  for (size_t bin = 0; bin < of_no.size(); ++bin) {
+    wins += static_cast<double>(of_yes[bin]) * (noes + (static_cast<double>(of_no[bin]) / 2));
+    noes += static_cast<double>(of_no[bin]);
+    yeses += static_cast<double>(of_yes[bin]);
+  }
+  return noes > 0 && yeses > 0 ? std::optional(wins / (noes * yeses)) : std::nullopt;
 }
 
-ClassScores::ClassScores(const Loss& term)
-    : has_two_classes_(term.classes == 2),
-      questions_(has_two_classes_ ? term.items_per_sample : term.classes) {}
+}  // namespace
+
+AnswerCounts counts_of(const Loss& term) {
+  return {.classes = term.classes,
+          .items_per_sample = term.items_per_sample,
+          .listed_scores = term.listed_scores};
+}
+
+ClassScores::ClassScores(const Loss& term) : layout_(counts_of(term)), questions_(layout_.questions()) {}
+
+void ClassScores::count(int64_t item, int64_t label, int64_t answer, int64_t times) {
+  if (layout_.classes == 2) {
+    Question& question = questions_.at(item);
+    (label == answer ? question.right : question.wrong).at(label) += times;
+  } else if (label == answer) {
+    questions_.at(label).right[1] += times;
+  } else {
+    questions_.at(label).wrong[1] += times;
+    questions_.at(answer).wrong[0] += times;
+  }
+}
 
 void ClassScores::add(std::span<const float> row, int64_t item) {
-  const auto label = static_cast<size_t>(row[0]);
-  const auto answer = static_cast<size_t>(row[1]);
+  const auto label = static_cast<int64_t>(row[0]);
+  count(item, label, static_cast<int64_t>(row[1]), 1);
   const std::span<const float> scores = row.subspan(2);
-  const auto add_score = [](Question& question, bool is_true, float score) {
-    question.scores.at(is_true ? 1 : 0).push_back(std::isnan(score) ? -INFINITY : score);
-  };
-  if (has_two_classes_) {
-    questions_.at(item).add(label == 1, answer == 1);
-    if (!scores.empty()) add_score(questions_.at(item), label == 1, scores[0]);
-    return;
+  for (int64_t index = 0; index < std::ssize(scores); ++index) {
+    const bool has_two_classes = layout_.classes == 2;
+    const bool truth = label == (has_two_classes ? 1 : index);
+    questions_.at(has_two_classes ? item : index)
+        .scores.at(truth ? 1 : 0)
+        .push_back(std::isnan(scores[index]) ? -INFINITY : scores[index]);
   }
-  questions_.at(label).add(true, answer == label);
-  if (answer != label) questions_.at(answer).add(false, true);
-  for (size_t index = 0; index < scores.size(); ++index)
-    add_score(questions_.at(index), label == index, scores[index]);
+}
+
+void ClassScores::add(const Tensor& counts) {
+  const int64_t classes = layout_.classes;
+  for (int64_t item = 0; item < layout_.items_per_sample; ++item) {
+    const std::span<const int64_t> confusion = layout_.confusion(counts, item);
+    for (int64_t at = 0; at < classes * classes; ++at) count(item, at / classes, at % classes, confusion[at]);
+  }
+  for (int64_t index = 0; index < std::ssize(questions_); ++index) {
+    for (const bool truth : {false, true}) {
+      Ints& sums = questions_[index].histograms.at(truth ? 1 : 0);
+      sums.resize(layout_.bins());
+      std::ranges::transform(sums, layout_.histogram(counts, index, truth), sums.begin(), std::plus{});
+    }
+  }
 }
 
 std::optional<double> ClassScores::f1() const {
   std::vector<double> values;
   for (const Question& question : questions_) {
-    const int64_t all = (2 * question.hits) + question.mistakes;
-    if (all > 0) values.push_back(2 * static_cast<double>(question.hits) / static_cast<double>(all));
+    const int64_t all = (2 * question.right[1]) + question.wrong[0] + question.wrong[1];
+    if (all > 0) values.push_back(2 * static_cast<double>(question.right[1]) / static_cast<double>(all));
+  }
+  return mean_if_any(values);
+}
+
+std::optional<double> ClassScores::share_right(bool truth) const {
+  const size_t side = truth ? 1 : 0;
+  std::vector<double> values;
+  for (const Question& question : questions_) {
+    const int64_t all = question.right.at(side) + question.wrong.at(side);
+    if (all > 0) values.push_back(static_cast<double>(question.right.at(side)) / static_cast<double>(all));
   }
   return mean_if_any(values);
 }
@@ -67,6 +111,8 @@ std::optional<double> ClassScores::roc_auc() const {
   for (const Question& question : questions_) {
     const auto& [of_no, of_yes] = question.scores;
     if (!of_no.empty() && !of_yes.empty()) values.push_back(area_under_curve(of_no, of_yes));
+    if (const auto area = area_under_curve(question.histograms[0], question.histograms[1]))
+      values.push_back(*area);
   }
   return mean_if_any(values);
 }

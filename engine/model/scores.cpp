@@ -56,8 +56,16 @@ void Scorer::add(const std::string& name, const Tensor& answers) {
   }
   std::vector<Ints>& confusion = confusions_[term->name];
   if (confusion.empty()) confusion.assign(term->classes, Ints(term->classes));
-  BATON_CHECK(answers.shape().size() == 2 && answers.shape()[1] == 2 + term->listed_scores);
   ClassScores& class_scores = class_scores_.try_emplace(term->name, *term).first->second;
+  if (term->counts_answers) {
+    BATON_CHECK(answers.type() == counts_of(*term).type());
+    class_scores.add(answers);
+    const std::span<const int64_t> counts = counts_of(*term).confusion(answers, 0);
+    for (int64_t at = 0; at < std::ssize(counts); ++at)
+      confusion[at / term->classes][at % term->classes] += counts[at];
+    return;
+  }
+  BATON_CHECK(answers.shape().size() == 2 && answers.shape()[1] == 2 + term->listed_scores);
   const auto is_class = [&](float value) { return value >= 0 && value < static_cast<float>(term->classes); };
   for (int64_t item = 0; item < answers.shape()[0]; ++item) {
     const std::span<const float> row = answers.rows(item, 1).values<float>();
@@ -73,6 +81,10 @@ void Scorer::add_class_scores(const Loss& term, Scores& scores) const {
   // With no samples at all, only the names of the scores are asked for.
   const bool has_samples = found != class_scores_.end();
   if (const std::optional<double> f1 = has_samples ? found->second.f1() : 0) scores.others.emplace("f1", *f1);
+  for (const auto& [name, truth] : {std::pair{"sensitivity", true}, {"specificity", false}}) {
+    const std::optional<double> right = has_samples ? found->second.share_right(truth) : 0;
+    if (right && term.classes == 2) scores.others.emplace(name, *right);
+  }
   if (term.listed_scores == 0) return;
   if (const std::optional<double> area = has_samples ? found->second.roc_auc() : 0)
     scores.others.emplace("roc_auc", *area);

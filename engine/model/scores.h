@@ -14,8 +14,8 @@ struct Scores {
   std::optional<double> accuracy;
   /// How often it gives its teacher's answer.
   std::optional<double> agreement;
-  /// As far as they apply: "top_5_accuracy" or the like, "f1", "roc_auc", "mean_absolute_error", "perplexity"
-  /// and "map".
+  /// As far as they apply: "top_5_accuracy" or the like, "f1", "sensitivity", "specificity", "roc_auc",
+  /// "mean_absolute_error", "perplexity" and "map".
   std::map<std::string, double> others;
   /// The names of its classes, or their numbers, if it has one of the next two.
   Names classes;
@@ -35,7 +35,8 @@ class Scorer {
   /// The objective must outlive it.
   explicit Scorer(const Objective& objective) : objective_(objective) {}
 
-  /// Takes a result of the evaluation's graph. Throws if it is malformed.
+  /// Takes a result of the evaluation's graph, or its counts where the term asks for those. Throws if it is
+  /// malformed.
   void add(const std::string& name, const Tensor& answers);
   /// `mean` gives a metric's sum divided by its term's count.
   using Mean = std::function<double(const std::string& metric, const Loss& term)>;

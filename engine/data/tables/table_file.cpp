@@ -1,5 +1,6 @@
 #include "baton/engine/data/tables/table_file.h"
 
+#include <fmt/ranges.h>
 #include <algorithm>
 #include <bit>
 #include <cstring>
@@ -105,6 +106,11 @@ std::string text_cell(std::string_view text) {
   std::string cell = is_formula && !parse_cell(text, '.') ? "'" : "";
   for (const char character : text) cell.append(character == '"' ? 2 : 1, character);
   return cell.find_first_of(",;\"\t\r\n") == std::string::npos ? cell : '"' + cell + '"';
+}
+
+std::string csv_line(Names cells) {
+  for (std::string& cell : cells) cell = text_cell(cell);
+  return fmt::format("{}\n", fmt::join(cells, ","));
 }
 
 }  // namespace baton

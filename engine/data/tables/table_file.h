@@ -47,5 +47,7 @@ class RowReader {
 
 /// Text as a CSV cell that no spreadsheet takes for a formula.
 std::string text_cell(std::string_view text);
+/// Such cells, with commas between them and a newline at the end.
+std::string csv_line(Names cells);
 
 }  // namespace baton
