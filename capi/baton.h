@@ -76,6 +76,32 @@ typedef struct baton_samples {
   void* context;
 } baton_samples;
 
+/* One client's weights after its turn. */
+typedef struct baton_upload {
+  const char* client;
+  int64_t samples;
+  /* With `buffer`: the rounds that have ended since it got its weights. Its change is already made smaller
+   * for that. */
+  int64_t staleness;
+  const baton_tensors* weights;
+} baton_upload;
+
+/* One round, as a program's own rule sees it. All is valid only during the call, and the rule must not write
+ * into any tensor. */
+typedef struct baton_round {
+  /* Those with which the round began, and what the rule has kept from earlier rounds. */
+  const baton_tensors* weights;
+  const baton_tensors* state;
+  const baton_upload* uploads;
+  size_t upload_count;
+  /* Empty at first. The rule sets every weight, and all of its state. */
+  baton_tensors* new_weights;
+  baton_tensors* new_state;
+} baton_round;
+
+/* Returns 0. Anything else fails the run. */
+typedef int (*baton_rule)(void* context, const baton_round* round);
+
 /* NOLINTEND(readability-identifier-naming) */
 
 const char* baton_version(void);
@@ -85,6 +111,8 @@ const char* baton_last_error(void);
 /* NULL past the last. */
 const char* baton_tensors_name(const baton_tensors* tensors, size_t index);
 baton_status baton_tensors_get(const baton_tensors* tensors, size_t index, baton_tensor* tensor);
+/* Adds a copy. */
+baton_status baton_tensors_add(baton_tensors* tensors, const char* name, const baton_tensor* tensor);
 /* Takes NULL too. */
 void baton_tensors_close(baton_tensors* tensors);
 
@@ -146,6 +174,9 @@ baton_status baton_job_open(const char* command, const char* options, baton_job*
 baton_status baton_job_supply(baton_job* job, const baton_samples* samples);
 /* Before the start: an input for "predict". It is not copied, and must stay until the job has ended. */
 baton_status baton_job_give(baton_job* job, const char* name, const baton_tensor* input);
+/* Before the start: the rule for a "run" with clients: {aggregate: supplied}. A thread of the job calls it.
+ */
+baton_status baton_job_aggregate(baton_job* job, baton_rule rule, void* context);
 baton_status baton_job_start(baton_job* job);
 /* The next message as JSON, valid until the next call; or NULL if none has come in that time. After the
  * last one it gives {"event":"ended"}, again and again. */

@@ -22,6 +22,9 @@ baton_status baton_job_supply(baton_job* /*job*/, const baton_samples* /*samples
 baton_status baton_job_give(baton_job* /*job*/, const char* /*name*/, const baton_tensor* /*input*/) {
   return refused();
 }
+baton_status baton_job_aggregate(baton_job* /*job*/, baton_rule /*rule*/, void* /*context*/) {
+  return refused();
+}
 baton_status baton_job_start(baton_job* /*job*/) { return refused(); }
 baton_status baton_job_next(baton_job* /*job*/, int /*timeout_ms*/, const char** /*message*/) {
   return refused();

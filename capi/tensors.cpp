@@ -55,4 +55,13 @@ baton_status baton_tensors_get(const baton_tensors* tensors, size_t index, baton
   });
 }
 
+baton_status baton_tensors_add(baton_tensors* tensors, const char* name, const baton_tensor* tensor) {
+  using namespace baton;
+  return capi::guarded([&] {
+    capi::required(tensors, "tensors")
+        ->entries.emplace_back(capi::required(name, "name"),
+                               capi::borrowed(*capi::required(tensor, "tensor")).clone());
+  });
+}
+
 void baton_tensors_close(baton_tensors* tensors) { delete tensors; }

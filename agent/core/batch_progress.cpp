@@ -36,7 +36,9 @@ std::optional<TaskJob> BatchProgress::next_task(const std::vector<StageOutline>&
                             .rates = batch.update ? batch.update->rates : std::vector<double>()},
                    .inputs = take_inputs(*task, inbox),
                    .copy = order.copy,
-                   .profiles = order.profiles};
+                   .profiles = order.profiles,
+                   .batch = batch.number,
+                   .is_last_batch = batch.is_last};
   }
   return std::nullopt;
 }

@@ -1,6 +1,7 @@
 #include "baton/agent/core/generation.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace baton {
 
@@ -14,6 +15,7 @@ void AgentGeneration::give_up() {
   plan_.reset();
   probes_.clear();
   prober_.reset();
+  model_ = {};
 }
 
 void AgentGeneration::probe(Probe request) {
@@ -37,7 +39,14 @@ void AgentGeneration::send(std::optional<Outgoing> outgoing) {
   if (outgoing) outgoing_.push_back(*std::move(outgoing));
 }
 
+void AgentGeneration::take(SiteFile file) {
+  model_.files[file.name] = std::move(file.content);
+  model_.lineage = std::move(file.lineage);
+  model_files_ = file.files;
+}
+
 std::optional<Job> AgentGeneration::next_job() {
+  if (!model_.files.empty() && std::ssize(model_.files) >= model_files_) return std::exchange(model_, {});
   if (!probes_.empty()) {
     Job job = std::move(probes_.front());
     probes_.pop_front();

@@ -32,6 +32,9 @@ class AgentGeneration {
   void take(double now_ms, const Party& from, const Pong& pong);
   void tick(double now_ms);
 
+  /// The model is written once all its files have come.
+  void take(SiteFile file);
+
   /// The next job, if one can run.
   std::optional<Job> next_job();
   std::vector<Outgoing> take_outgoing();
@@ -48,6 +51,9 @@ class AgentGeneration {
   /// Those that wait for the engine.
   std::deque<Probe> probes_;
   std::optional<LinkProber> prober_;
+  /// The files of the final model so far, and how many are to come in all.
+  KeepJob model_;
+  int64_t model_files_ = 0;
   std::vector<Outgoing> outgoing_;
 };
 

@@ -60,6 +60,9 @@ struct TaskJob {
   TensorMap inputs;
   int copy = 0;
   bool profiles = false;
+  /// As a RunBatch has them.
+  int64_t batch = 0;
+  bool is_last_batch = false;
 };
 
 /// Tensors by the stage that they are for.
@@ -69,6 +72,8 @@ using StageTensors = std::map<int, TensorMap>;
 struct RestoreJob {
   int copy = 0;
   StageTensors tensors;
+  /// As in a LoadState.
+  Names cleared;
 };
 
 /// Copies or packs what an order with an UploadState names. Gives TaskDone.
@@ -103,9 +108,16 @@ struct FeedJob {
   Order order;
 };
 
+/// Writes the final model for the device's owner. Gives Kept.
+struct KeepJob {
+  /// The bytes of each, by its name.
+  TensorMap files;
+  std::string lineage;
+};
+
 /// A Describe gives a Description, and a Probe a Profile.
 using Job = std::variant<LoadJob, TaskJob, RestoreJob, UploadJob, BlendJob, UpdateJob, SaveJob, FeedJob,
-                         Describe, Probe, UnloadJob, VerifyJob, CacheJob>;
+                         Describe, Probe, UnloadJob, VerifyJob, CacheJob, KeepJob>;
 
 struct TaskDone {
   std::vector<TensorValue> sends;    ///< for other stages
@@ -146,8 +158,12 @@ struct Saved {
   std::vector<Weight> pieces;
 };
 
+struct Kept {
+  std::string folder;
+};
+
 /// Any job may give a Failure instead.
 using JobResult =
-    std::variant<Ready, TaskDone, Saved, Description, Profile, Unloaded, Verified, Cached, Failure>;
+    std::variant<Ready, TaskDone, Saved, Description, Profile, Unloaded, Verified, Cached, Kept, Failure>;
 
 }  // namespace baton

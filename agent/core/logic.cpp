@@ -107,6 +107,10 @@ bool AgentLogic::obey(int64_t generation, Message& message) {
     probe(generation, std::move(*kernels));
   } else if (auto* plan = std::get_if<Plan>(&message)) {
     adopt(generation, std::move(*plan));
+  } else if (auto* file = std::get_if<SiteFile>(&message)) {
+    // A site that has only just been let in may have missed the last generation.
+    if (generation > generation_->number()) begin_generation(generation);
+    generation_->take(std::move(*file));
   } else {
     return false;
   }
@@ -198,6 +202,10 @@ void AgentLogic::finish_working(JobResult& result) {
                  [&](Ready& ready) {
                    say(describe(ready));
                    send(Party::orchestrator(), ready);
+                 },
+                 [&](Kept& kept) {
+                   say("the final model is in " + kept.folder);
+                   send(Party::orchestrator(), ModelKept{});
                  },
                  [](Description&) { BATON_CHECK(!"only a Describe gives a Description"); },
                  [&](auto& of_the_plan) {

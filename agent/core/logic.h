@@ -31,7 +31,8 @@ class AgentLogic {
   using Event = std::variant<MeshMessage, MeshConnected, MeshRejected, MeshBroken, MeshActive, JobResult,
                              Tick, Interrupted, StorageFailed>;
 
-  /// The shell fills in the Usage of a Heartbeat or a Snapshot, and a Heartbeat's work.
+  /// The shell fills in the Usage of a Heartbeat or a Snapshot, and what a Heartbeat says of the engine's
+  /// work and its owner.
   struct Send {
     Party to;
     Envelope envelope;

@@ -140,7 +140,7 @@ std::optional<Job> Scheduler::start(OpenOrder& open, const Order& order) const {
   std::optional<Job> job;
   if (const auto* load = std::get_if<LoadState>(&order.work)) {
     if (auto tensors = take_tensors(open.inbox, load->tensors))
-      job = RestoreJob{order.copy, *std::move(tensors)};
+      job = RestoreJob{.copy = order.copy, .tensors = *std::move(tensors), .cleared = load->cleared};
   } else if (const auto* mean = std::get_if<ApplyMean>(&order.work)) {
     if (auto changes = take_tensors(open.inbox, mean->tensors))
       job = BlendJob{mean->shares, *std::move(changes), mean->factor};

@@ -53,6 +53,7 @@ Agent::Agent(AgentOptions options) : options_(std::move(options)), power_policy_
   if (!options_.is_service || !options_.join.starts_with('@')) Token::parse(token_text().value());
   // Fails now, and not after joining, if the back end cannot run here.
   if (options_.limits.backend != "auto") make_backend(options_.limits.backend, 1, options_.limits.gpu);
+  if (!options_.limits.owner.policy.empty()) read_policy(options_.limits.owner.policy);
   keys_ = load_keys(options_.state);
   if (!options_.metrics) return;
   metrics_.emplace(*options_.metrics, options_.name, options_.limits.usable_bytes());
@@ -155,6 +156,11 @@ Ending Agent::take_part(const Doorbell& stop, int64_t wait_ms) {
   limits.weights = options_.state / kWeightCacheFolder;
   limits.spool = Spool(options_.state, kAgentSpoolBytes);
   limits.secret = keys_.derive("noise " + token.orchestrator_key);
+  limits.record = options_.state / "runs" / run.text();
+  // Shared, since a job that is still running when the agent leaves may add to it.
+  const auto log =
+      limits.owner.folders.empty() ? nullptr : std::make_shared<OwnerLog>(limits.record / kOwnerLogFile);
+  if (log) limits.note = [log](const std::string& event, const Permissions& what) { log->note(event, what); };
   const Address address = options_.orchestrator.value_or(token.address);
   // Another port than the orchestrator's own is a proxy or a tunnel, which shared memory must not go around.
   const Distance distance = address.port == token.address.port ? distance_of(address) : Distance::remote;
@@ -181,7 +187,8 @@ Ending Agent::take_part(const Doorbell& stop, int64_t wait_ms) {
                             {.stop = stop,
                              .sensors = [&watch] { return watch.latest(); },
                              .calls_away = calls_away,
-                             .metrics = metrics_ ? &*metrics_ : nullptr});
+                             .metrics = metrics_ ? &*metrics_ : nullptr,
+                             .log = log.get()});
   mesh.reset();
   ending.is_still_working = let_go(std::move(driver));
   return ending;

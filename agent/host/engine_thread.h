@@ -21,6 +21,7 @@ class EngineThread {
   void start(Job job);
 
   int64_t work() const { return worker_.work(); }
+  bool awaits_owner() const { return worker_.awaits_owner(); }
   /// The time of all tasks so far.
   double computing_s() const { return computing_s_; }
   /// Whether no job is running, after waiting for up to `timeout_ms`.

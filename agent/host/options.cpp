@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <iostream>
 #include "baton/agent/host/flags.h"
+#include "baton/agent/worker/tell.h"
 #include "baton/engine/base/units.h"
 
 namespace baton {
@@ -15,6 +16,19 @@ std::filesystem::path default_state(const std::string& name) {
   if (home != nullptr && *home != '\0') return std::filesystem::path(home) / ".local/state/baton" / name;
   throw error(Code::usage, "there is no home folder to keep the agent's key in")
       .hint("name a folder with --state DIR");
+}
+
+/// The end of the input is a no.
+bool ask_on_terminal(const std::string& question) {
+  std::fputs(question.c_str(), stderr);
+  for (std::string answer; std::getline(std::cin >> std::ws, answer);) {
+    answer = CLI::detail::to_lower(CLI::detail::trim(answer));
+    if (answer == "y" || answer == "yes") return true;
+    if (answer == "n" || answer == "no") return false;
+    std::fputs("Please answer yes or no: ", stderr);
+  }
+  tell("\nthe input has ended, so the answer is no; --policy FILE answers without a person");
+  return false;
 }
 
 void add_power_flags(CLI::App& app, AgentOptions& options) {
@@ -80,6 +94,14 @@ std::optional<AgentOptions> read_agent_flags(Names words) {
       ->type_name("DURATION")
       ->excludes("--service");
   app.add_flag("--until-eof", options.ends_with_input, "End at once when standard input does");
+  app.add_flag_callback(
+         "--approve", [&] { options.limits.owner.ask = ask_on_terminal; },
+         "Show what would be read and sent, and wait for a yes")
+      ->excludes("--service")
+      ->excludes("--until-eof");
+  app.add_option("--policy", options.limits.owner.policy,
+                 "Read and send only what this file allows; with --approve, ask about the rest")
+      ->type_name("FILE");
   add_power_flags(app, options);
   app.footer(
       "Examples:\n  baton-agent --join @join-token --name phone --service --min-battery 30\n"

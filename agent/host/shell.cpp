@@ -28,6 +28,7 @@ class Shell {
         handle(AgentLogic::StorageFailed{failure});
       }
     }
+    if (surroundings_.log != nullptr) surroundings_.log->write_counts();
     return ending_;
   }
 
@@ -139,12 +140,14 @@ class Shell {
     if (auto* heartbeat = std::get_if<Heartbeat>(&envelope.message)) {
       heartbeat->usage = usage();
       heartbeat->work = engine_.work();
+      heartbeat->awaits_owner = engine_.awaits_owner();
     }
     if (auto* snapshot = std::get_if<Snapshot>(&envelope.message)) snapshot->usage = usage();
     if (auto* done = std::get_if<OrderDone>(&envelope.message)) {
       for (Span& span : done->spans) span.start_s += round_trips_.offset_s();
     }
     if (metrics_ != nullptr) metrics_->note(envelope.message);
+    if (surroundings_.log != nullptr) surroundings_.log->note_sent(send.to, envelope.message);
     mesh_.send(send.to, envelope);
     if (std::holds_alternative<Heartbeat>(envelope.message)) send_pings(envelope);
   }

@@ -3,6 +3,7 @@
 
 #include "baton/agent/host/driver.h"
 #include "baton/agent/host/own_metrics.h"
+#include "baton/agent/host/owner_log.h"
 #include "baton/agent/worker/tell.h"
 #include "baton/engine/platform/sensors.h"
 
@@ -31,8 +32,9 @@ struct Surroundings {
   std::function<Sensors()> sensors;
   /// Asked several times a second. Once it is true, the agent hands its stages over and leaves.
   std::function<bool(bool is_admitted)> calls_away;
-  /// May be null.
+  /// Each may be null.
   OwnMetrics* metrics = nullptr;
+  OwnerLog* log = nullptr;
 };
 
 /// Returns when the logic exits.

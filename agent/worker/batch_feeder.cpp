@@ -8,15 +8,14 @@
 
 namespace baton {
 
-BatchFeeder::BatchFeeder(const DataBlock& data, const Plan& plan) : data_(data) {
-  BATON_CHECK(plan.feeding.has_value() && !plan.stages.empty());
-  feeding_ = *plan.feeding;
-  for (const Graph& graph : plan.stages[0].graphs) lanes_.push_back(graph.lanes);
+BatchFeeder::BatchFeeder(const DataBlock& data, const Feeding& feeding,
+                         const std::vector<std::vector<Lane>>& lanes, uint64_t shuffle_seed)
+    : data_(data), feeding_(feeding), lanes_(lanes) {
   for (const Source source : kSources) {
     const auto exists = [&](int64_t row) { return row >= 0 && row < data_[source].samples(); };
     BATON_CHECK(std::ranges::all_of(feeding_.rows.at(source), exists));
     const bool shuffles = source == kTraining && feeding_.shuffle;
-    orders_.emplace_back(Batching{samples_of(source), feeding_.batch_size}, shuffles, feeding_.shuffle_seed);
+    orders_.emplace_back(Batching{samples_of(source), feeding_.batch_size}, shuffles, shuffle_seed);
   }
 }
 

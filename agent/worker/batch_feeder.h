@@ -8,11 +8,12 @@
 
 namespace baton {
 
-/// Lives for one plan.
+/// Lives for one plan, or on a worker for one client.
 class BatchFeeder {
  public:
-  /// The plan must have a feeding. The data must outlive the feeder.
-  BatchFeeder(const DataBlock& data, const Plan& plan);
+  /// `lanes` are by graph. The references must outlive the feeder.
+  BatchFeeder(const DataBlock& data, const Feeding& feeding, const std::vector<std::vector<Lane>>& lanes,
+              uint64_t shuffle_seed);
 
   struct Batch {
     std::vector<TensorValue> tensors;
@@ -48,9 +49,9 @@ class BatchFeeder {
   Prefetcher::Batch choose_rows(Source source, int64_t number);
 
   const DataBlock& data_;
-  Feeding feeding_;
-  std::vector<std::vector<Lane>> lanes_;  ///< by graph
-  std::vector<BatchOrder> orders_;        ///< by source
+  const Feeding& feeding_;
+  const std::vector<std::vector<Lane>>& lanes_;
+  std::vector<BatchOrder> orders_;  ///< by source
   std::optional<Fed> fed_;
   std::optional<Gathered> ahead_;
   /// One thread, since it works beside the engine's.

@@ -4,10 +4,12 @@
 #include <algorithm>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "baton/agent/worker/permissions.h"
 #include "baton/engine/formats/spool.h"
 
 namespace baton {
@@ -18,7 +20,15 @@ struct OwnerRules {
   std::vector<std::filesystem::path> folders;
   /// The fields that must not leave the device.
   std::set<std::string> kept_fields;
+  /// For --approve: puts a question to the owner, and returns whether the answer is yes. Else empty.
+  std::function<bool(const std::string& question)> ask;
+  /// The file of what needs no question. Empty if there is none.
+  std::filesystem::path policy;
 };
+
+/// In the folder that an owner keeps of a run.
+inline constexpr const char* kApprovalsFile = "approved.txt";
+inline constexpr const char* kOwnerLogFile = "log.jsonl";
 
 /// Between these and the experiment's Resources, the lower limit wins; 0 is no limit.
 struct DeviceLimits {
@@ -40,6 +50,11 @@ struct DeviceLimits {
   int64_t cache_bytes = int64_t{16} << 30U;
   /// For its snapshots and uploads. Its links put what arrives into the same one.
   Spool spool;
+  /// The folder of what its owner keeps of this run: the log, the approvals, and the final model or answers.
+  std::filesystem::path record;
+  /// Adds a line to that log. Any thread may call it.
+  std::function<void(const std::string& event, const Permissions& what)> note = [](const auto&, const auto&) {
+  };
 
   /// The limit on memory, or what its machine and its control group allow if that is less.
   int64_t usable_bytes() const;

@@ -1,6 +1,7 @@
 #include "baton/agent/worker/loaded_stages.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "baton/engine/base/checksum.h"
 #include "baton/engine/optim/mean.h"
@@ -34,7 +35,8 @@ LoadedStages::LoadedStages(const LoadJob& job, const Options& options, Backend& 
       reports_checksums_(job.plan.reports_checksums),
       works_alone_(works_alone(job.plan)),
       deciding_stage_(deciding_stage(job.plan)),
-      clip_norm_(job.plan.clip_norm) {
+      clip_norm_(job.plan.clip_norm),
+      counted_(job.plan.counted) {
   const Plan& plan = job.plan;
   const Copies copies = copies_of(plan);
   const StageCopy::Recipe recipe{.plan = plan,
@@ -134,7 +136,7 @@ void LoadedStages::finish_step(const TaskJob& job, TaskDone& done) {
     done.norms[job.stage] = stage.decide_update(job.call.graph, job.call.rates, clip_norm_);
     note_checksums(stage, job.stage, done);
   } else {
-    copy.changes(job.stage) = stage.changes(job.call.graph);
+    copy.take_changes(job.stage, job.call.graph);
     // Where gradients are averaged first, it is the norm of their mean that counts.
     if (!exchange_) take_norms(stage, job.stage, copy.changes(job.stage), done);
   }
@@ -144,6 +146,24 @@ void LoadedStages::finish_step(const TaskJob& job, TaskDone& done) {
     done.operations[label] = work.operations;
     done.bytes[label] = work.bytes;
   }
+}
+
+void LoadedStages::count_answers(const TaskJob& job, const Stage& stage, TaskDone& done) {
+  if (counted_.empty()) return;
+  TensorMap& counts = counts_[{job.copy, job.stage}];
+  const auto is_counted = [&](const TensorValue& result) { return counted_.contains(result.name); };
+  for (const TensorValue& result : done.results) {
+    if (!is_counted(result)) continue;
+    const AnswerCounts& layout = counted_.at(result.name);
+    // An evaluation that was given up may have left counts.
+    const bool is_first = job.batch == 1 && job.call.micro_batch <= 0;
+    if (is_first || !counts.contains(result.name)) counts[result.name] = Tensor::zeros(layout.type());
+    layout.add(result.value, counts.at(result.name));
+  }
+  std::erase_if(done.results, is_counted);
+  if (!job.is_last_batch || !stage.is_last_task(job.call)) return;
+  for (const auto& [name, value] : std::exchange(counts, {}))
+    done.results.push_back({.sequence = job.sequence, .name = name, .value = value});
 }
 
 TaskDone LoadedStages::run(const TaskJob& job) {
@@ -183,11 +203,12 @@ TaskDone LoadedStages::run(const TaskJob& job) {
   StepMemory& step = steps_.at({job.copy, job.stage});
   step.add(job, done);
   if (stage.is_last_task(job.call)) done.non_finite = step.finish(stage);
+  count_answers(job, stage, done);
   return done;
 }
 
 TaskDone LoadedStages::run(const RestoreJob& job) {
-  copies_.at(job.copy).overwrite(job.tensors);
+  copies_.at(job.copy).restore(job);
   return {};
 }
 

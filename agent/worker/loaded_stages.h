@@ -55,6 +55,8 @@ class LoadedStages {
   void note_checksums(const Stage& stage, int index, TaskDone& done) const;
   /// After the last pass: the norms, and the update too if the back end can decide on it.
   void finish_step(const TaskJob& job, TaskDone& done);
+  /// Takes the answers out of the results, and with an evaluation's last batch puts their counts in.
+  void count_answers(const TaskJob& job, const Stage& stage, TaskDone& done);
   TensorMap mean_of_copies(int stage, const BlendJob& job);
   void average_versions_into(StageCopy& copy);
 
@@ -72,6 +74,9 @@ class LoadedStages {
   /// skip.
   std::optional<int> deciding_stage_;
   double clip_norm_;
+  std::map<std::string, AnswerCounts> counted_;
+  /// By copy and stage: those of the evaluation that is under way.
+  std::map<std::pair<int, int>, TensorMap> counts_;
   std::optional<Timing> timing_;
   std::deque<StageCopy> copies_;
   /// By copy and stage.

@@ -1,10 +1,11 @@
 #include "baton/agent/worker/owned_data.h"
 
+#include <algorithm>
+
 #include "baton/agent/worker/owner_rules.h"
 #include "baton/agent/worker/tell.h"
 #include "baton/engine/data/pictures/checked_pictures.h"
 #include "baton/engine/model/objective.h"
-#include "baton/protocol/contracts/ownership.h"
 
 namespace baton {
 namespace {
@@ -27,15 +28,47 @@ void check_all_labels(const DataBlock& data, const Loss& loss) {
 
 }  // namespace
 
-DataAccess OwnedData::access_to_files(std::vector<Warning>& warnings) const {
-  return {.locate = [&rules = limits_.owner](const std::string& name) { return locate_data(rules, name); },
-          .warnings = warnings,
-          .confide = tell_owner};
+// To name a table's columns it must look at the table, and before a yes nothing of that may leave.
+std::map<std::filesystem::path, std::set<std::string>> OwnedData::list_files(const Describe& request,
+                                                                             const DataAccess& access) const {
+  std::vector<Warning> repeated;
+  try {
+    return files_of_request(request, {.locate = access.locate, .warnings = repeated, .confide = tell_owner});
+  } catch (const Error& failure) {
+    if (!consent_.is_needed()) throw;
+    tell_owner(failure);
+    throw error(Code::data, "it cannot show its owner what would be read; its agent's output says why");
+  }
+}
+
+DataAccess OwnedData::access_to_files(const Describe& request, std::vector<Warning>& warnings) const {
+  const OwnerRules& rules = limits_.owner;
+  DataAccess access{.locate = [&rules](const std::string& name) { return locate_data(rules, name); },
+                    .warnings = warnings,
+                    .confide = tell_owner};
+  const auto files = list_files(request, access);
+  Permissions reading;
+  for (const auto& [file, parts] : files) reading["read " + file.string()] = parts;
+  Permissions all = told_by(request);
+  all.insert(reading.begin(), reading.end());
+  consent_.require(all);
+  limits_.note("read", reading);
+  if (!consent_.is_needed()) return access;
+  // A file may name others, as annotations do their pictures.
+  access.locate = [this, files](const std::string& name) {
+    std::filesystem::path path = locate_data(limits_.owner, name);
+    const auto holds_it = [&](const auto& known) {
+      return std::ranges::mismatch(known.first, path).in1 == known.first.end();
+    };
+    if (std::ranges::none_of(files, holds_it)) consent_.require({{"read " + path.string(), {}}});
+    return path;
+  };
+  return access;
 }
 
 Description OwnedData::survey(const Describe& request) const {
   std::vector<Warning> warnings;
-  const Preparation found = survey_request(request, access_to_files(warnings));
+  const Preparation found = survey_request(request, access_to_files(request, warnings));
   refuse_telling_survey(limits_.owner, found);
   return describe_survey(found);
 }
@@ -46,7 +79,7 @@ DataBlock OwnedData::read(const Describe& request) const {
   const auto remember_pictures = [&] {
     if (checked.has_grown()) CheckedPictures::save(limits_.checked_pictures, checked.text());
   };
-  DataAccess access = access_to_files(warnings);
+  DataAccess access = access_to_files(request, warnings);
   access.checked_pictures = &checked;
   DataBlock data;
   try {
@@ -58,7 +91,7 @@ DataBlock OwnedData::read(const Describe& request) const {
   }
   remember_pictures();
   for (const Warning& warning : warnings) tell(warning.render());
-  return take_share(data, request);
+  return data;
 }
 
 // Samples that are not in memory are loaded on the prefetcher's thread too, while the engine's waits for
@@ -76,14 +109,15 @@ void OwnedData::count_loading_as_work(DataBlock& data) {
   }
 }
 
-Description OwnedData::describe(const Describe& request) {
-  const WorkCounter::Reading reading(work_);
+Description OwnedData::take_share(const Describe& request) {
   refuse_kept_id(limits_.owner, request);
   // The old data goes first, since there may be no room for both.
   feeder_.reset();
   loaded_.reset();
-  if (request.surveys) return survey(request);
-  DataBlock data = read(request);
+  if (read_ && !read_->serves(request)) read_.reset();
+  if (!read_) read_.emplace(request, read(request));
+  DataBlock data = read_->share(request);
+  if (!feeding_ || feeding_->shares.size() == 1) read_.reset();
   std::set<std::string> kept_fields = fields_to_keep(limits_.owner, data);
   Description description = describe_block(data, request);
   count_loading_as_work(data);
@@ -94,22 +128,48 @@ Description OwnedData::describe(const Describe& request) {
   return description;
 }
 
+Description OwnedData::describe(const Describe& request) {
+  const WorkCounter::Reading reading(work_);
+  refuse_kept_id(limits_.owner, request);
+  feeder_.reset();
+  loaded_.reset();
+  read_.reset();
+  return request.surveys ? survey(request) : take_share(request);
+}
+
+void OwnedData::turn_to(int share) {
+  const DataShare& wanted = feeding_.value().shares.at(share);
+  BATON_CHECK(!wanted.request.surveys);
+  feeder_.reset();
+  if (!loaded_ || loaded_->request != wanted.request) take_share(wanted.request);
+  if (loaded_->checksum != wanted.checksum)
+    throw error(Code::data, "its data files have changed since the run began");
+  for (const auto& term : feeding_->terms) check_all_labels(loaded_->data, term.second);
+  feeder_.emplace(loaded_->data, *feeding_, lanes_, wanted.shuffle_seed);
+  share_ = share;
+}
+
 void OwnedData::adopt(const Plan& plan) {
   feeder_.reset();
-  if (!plan.feeding) return;
-  const Feeding& feeding = *plan.feeding;
-  BATON_CHECK(!feeding.request.surveys);
-  if (!loaded_ || loaded_->request != feeding.request) describe(feeding.request);
+  feeding_ = plan.feeding;
+  if (!feeding_) return;
+  BATON_CHECK(!plan.stages.empty());
+  // The owner's rules are checked against one share, and another might name its fields otherwise.
+  if (feeding_->shares.size() > 1 && !limits_.owner.kept_fields.empty())
+    throw error(Code::placement,
+                "its owner keeps fields (--keep), so it cannot be a worker for several clients");
+  lanes_.clear();
+  for (const Graph& graph : plan.stages[0].graphs) lanes_.push_back(graph.lanes);
+  const Describe& request = feeding_->shares.at(0).request;
+  if (!loaded_ || loaded_->request != request) take_share(request);
   refuse_leaks(limits_.owner, loaded_->kept_fields, loaded_->data[kTraining], plan);
-  if (loaded_->checksum != feeding.checksum)
-    throw error(Code::data, "its data files have changed since the run began");
-  for (const auto& term : feeding.terms) check_all_labels(loaded_->data, term.second);
-  feeder_.emplace(loaded_->data, plan);
+  turn_to(0);
 }
 
 OwnedData::Batch OwnedData::feed(const Order& order) {
   const WorkCounter::Reading reading(work_);
-  BATON_CHECK(feeder_.has_value());
+  const int share = std::get<RunBatch>(order.work).share;
+  if (!feeder_ || share != share_) turn_to(share);
   return feeder_->feed(order);
 }
 

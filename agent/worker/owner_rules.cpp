@@ -110,14 +110,15 @@ std::set<std::string> fields_to_keep(const OwnerRules& rules, const DataBlock& d
 void refuse_leaks(const OwnerRules& rules, const std::set<std::string>& kept_fields, const Dataset& data,
                   const Plan& plan) {
   BATON_CHECK(plan.feeding.has_value());
-  std::optional<Leak> leak = find_leak(plan.stages, plan.stage_devices, kept_fields, data, Trace::rearranged);
+  const OwnStages own{plan.stages, plan.stage_devices, plan.counted};
+  std::optional<Leak> leak = find_leak(own, kept_fields, data, Trace::rearranged);
   for (const Route& route : plan.feeding->routes) {
     const bool is_here = std::ranges::count(plan.stages, route.stage, &StageProgram::index) > 0;
     if (!is_here && kept_fields.contains(route.name))
       leak = Leak{route.name, Party::device(plan.stage_devices.at(route.stage))};
   }
   if (!leak) {
-    leak = find_leak(plan.stages, plan.stage_devices, kept_fields, data, Trace::reversible);
+    leak = find_leak(own, kept_fields, data, Trace::reversible);
     if (!leak) return;
     throw error(Code::placement,
                 "its owner keeps '{}' (--keep), but that can be read back from what the plan sends to {}, {}",

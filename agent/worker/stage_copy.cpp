@@ -35,7 +35,9 @@ StageCopy::StageCopy(const Recipe& recipe, size_t number) : backend_(recipe.back
     options.seed = plan.seed;
     options.progress = recipe.progress;
     options.secret = recipe.secret;
-    Stage& compiled = parts_.emplace(program.index, Part{{backend_, options}}).first->second.stage;
+    Stage& compiled =
+        parts_.emplace(program.index, Part{{backend_, options}, DriftCorrector(plan.correction)})
+            .first->second.stage;
     for (int index = 0; index < std::ssize(program.graphs); ++index) {
       // An empty graph holds the place, so that orders can name graphs by the same numbers everywhere.
       compiled.add_graph(needs_graph(plan, number, index) ? program.graphs[index] : Graph{});
@@ -93,9 +95,33 @@ std::vector<int> StageCopy::stage_indices() const {
   return indices;
 }
 
-void StageCopy::overwrite(const StageTensors& tensors) {
-  for (const auto& [index, of_stage] : tensors) {
-    for (const auto& [name, value] : of_stage) stage(index).overwrite(name, value);
+void StageCopy::take_changes(int index, int graph) {
+  Part& part = parts_.at(index);
+  part.changes = part.stage.changes(graph);
+  part.corrector.correct(part.stage, part.changes);
+}
+
+void StageCopy::restore(const RestoreJob& job) {
+  for (const auto& [index, of_stage] : job.tensors) {
+    Part& part = parts_.at(index);
+    for (const auto& [name, value] : of_stage) {
+      const StateKey key = StateKey::parse(name);
+      if (key.kind == StateKey::Kind::correction && part.stage.trains(key.name)) {
+        part.corrector.set_term(key.name, value);
+      } else {
+        part.stage.overwrite(name, value);
+      }
+    }
+  }
+  for (auto& [index, part] : parts_) {
+    for (const std::string& name : job.cleared) {
+      // An optimizer has no state before its first update, which is the same as having zeros.
+      const auto held = part.stage.state().find(name);
+      if (held != part.stage.state().end()) part.stage.overwrite(name, Tensor::zeros(held->second.type()));
+      if (const StateKey key = StateKey::parse(name); key.kind == StateKey::Kind::correction)
+        part.corrector.clear_term(key.name);
+    }
+    part.corrector.begin_turn(part.stage);
   }
 }
 

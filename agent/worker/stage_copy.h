@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "baton/agent/core/jobs.h"
+#include "baton/agent/worker/drift_corrector.h"
 #include "baton/engine/formats/spool.h"
 
 namespace baton {
@@ -34,7 +35,10 @@ class StageCopy {
   /// What a stage's next update applies: its gradients, and the next values of its statistics.
   TensorMap& changes(int index) { return parts_.at(index).changes; }
 
-  void overwrite(const StageTensors& tensors);
+  /// After a stage's last pass: takes its changes, and corrects them if the plan says so.
+  void take_changes(int index, int graph);
+
+  void restore(const RestoreJob& job);
   /// Uses up the changes. Without any `updates`, the step is skipped.
   void update(const std::vector<GroupUpdate>& updates);
   /// For versions: takes over the state of the one that has made the latest update.
@@ -48,6 +52,7 @@ class StageCopy {
  private:
   struct Part {
     Stage stage;
+    DriftCorrector corrector;
     TensorMap changes;
   };
 

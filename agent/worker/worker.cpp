@@ -12,7 +12,8 @@ namespace baton {
 
 Worker::Worker(DeviceLimits limits)
     : limits_(std::move(limits)),
-      data_(limits_, work_),
+      consent_(limits_),
+      data_(limits_, consent_, work_),
       shares_(limits_.shares),
       times_(limits_.times),
       frozen_(limits_.weights, limits_.cache_bytes),
@@ -43,7 +44,8 @@ JobResult Worker::dispatch(Job& job) {
   return std::visit(
       [this](auto& known) -> JobResult {
         // The jobs that only compute are the stages' own.
-        if constexpr (requires(LoadedStages loaded) { loaded.run(known); }) {
+        if constexpr (requires(LoadedStages loaded) { loaded.run(known); } &&
+                      !std::is_same_v<decltype(known), TaskJob&>) {
           return this->stages().run(known);
         } else {
           return this->run(known);
@@ -143,6 +145,10 @@ Ready Worker::run(LoadJob& job) {
     data_.adopt(plan);
     shares_.adopt(plan, job.run, job.weights);
   }
+  consent_.require(sent_by(plan));
+  if (!plan.stages.empty()) limits_.note("planned", sent_by(plan));
+  answers_.reset();
+  if (plan.feeding && plan.feeding->answers) answers_.emplace(*plan.feeding, *data_.data(), limits_.record);
   // The frozen weights have moved on from there to the cache.
   limits_.spool.shrink();
   const int threads = threads_within(plan.resources.threads);
@@ -165,6 +171,25 @@ TaskDone Worker::run(const FeedJob& job) {
   OwnedData::Batch batch = data_.feed(job.order);
   backend_->expect_inputs([this] { return data_.gather_ahead(); });
   return {.sends = std::move(batch.tensors), .metrics = std::move(batch.counts)};
+}
+
+TaskDone Worker::run(const TaskJob& job) {
+  TaskDone done = stages().run(job);
+  if (answers_ && answers_->take(job, done)) {
+    limits_.note("kept", {{"write " + answers_->file().string(), {}}});
+    tell("the answers are in " + answers_->file().string());
+  }
+  return done;
+}
+
+Kept Worker::run(const KeepJob& job) {
+  const WorkCounter::Reading reading(work_);
+  if (data_.data() == nullptr)
+    throw error(Code::data, "it has not read its data, so it cannot say how that is prepared");
+  const std::filesystem::path folder = keep_model(job, limits_.record, data_.data()->at(kTraining));
+  const Names files = keys_of(job.files);
+  limits_.note("kept", {{"write " + folder.string(), {files.begin(), files.end()}}});
+  return {folder};
 }
 
 Saved Worker::run(const SaveJob& job) {

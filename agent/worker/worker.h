@@ -10,6 +10,7 @@
 #include "baton/agent/core/jobs.h"
 #include "baton/agent/worker/backends.h"
 #include "baton/agent/worker/device_limits.h"
+#include "baton/agent/worker/kept_results.h"
 #include "baton/agent/worker/kept_shares.h"
 #include "baton/agent/worker/kernel_times.h"
 #include "baton/agent/worker/loaded_stages.h"
@@ -28,6 +29,8 @@ class Worker {
 
   /// Grows with every job and kernel, and while data is being read. Any thread may call it.
   int64_t work() const { return work_.count(); }
+  /// Whether a job waits for the owner's answer. Any thread may call it.
+  bool awaits_owner() const { return consent_.is_asking(); }
 
  private:
   Description run(const Describe& request);
@@ -37,7 +40,9 @@ class Worker {
   Unloaded run(const UnloadJob& job);
   Ready run(LoadJob& job);
   TaskDone run(const FeedJob& job);
+  TaskDone run(const TaskJob& job);
   Saved run(const SaveJob& job);
+  Kept run(const KeepJob& job);
   JobResult dispatch(Job& job);
 
   /// Throws if none are loaded.
@@ -48,6 +53,7 @@ class Worker {
 
   DeviceLimits limits_;
   WorkCounter work_;
+  Consent consent_;
   OwnedData data_;
   KeptShares shares_;
   KernelTimes times_;
@@ -56,6 +62,7 @@ class Worker {
   Backends backends_;
   std::unique_ptr<Backend> backend_;
   std::optional<LoadedStages> stages_;
+  std::optional<KeptAnswers> answers_;
   /// As in the Plan.
   int64_t piece_bytes_ = kPieceBytes;
 };

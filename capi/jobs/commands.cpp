@@ -62,6 +62,7 @@ Command run_command(Setting& options) {
   return [run](JobContext& job) mutable {
     TrainingMessenger messenger(job.mailbox);
     run.experiment.supplies = job.supplies;
+    run.experiment.rule = job.rule;
     run.on_log_line = [&](const std::string& json) { messenger.on_log_line(json); };
     run.folder = std::filesystem::absolute(run_folder_of(run));
     job.mailbox.post({{"event", "folder"}, {"folder", run.folder.string()}});

@@ -9,6 +9,7 @@ namespace baton::capi {
 /// What a job has beside its options.
 struct JobContext {
   Supplies supplies;
+  UserRule rule;
   TensorMap inputs;
   Mailbox mailbox;
   StopSource stop;

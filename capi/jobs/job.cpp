@@ -1,5 +1,6 @@
 // The C API's jobs: a command of the orchestrator in a thread.
 #include <future>
+#include <list>
 
 #include "baton/engine/base/current_error.h"
 #include "baton/engine/platform/descriptors.h"
@@ -53,6 +54,33 @@ SuppliedSamples supplied(const baton_samples& given) {
   return samples;
 }
 
+UserRule as_user_rule(baton_rule rule, void* context) {
+  return [rule, context](const TensorMap& weights, std::span<const Contribution> contributions,
+                         TensorMap& state) {
+    std::list<baton_tensors> uploaded;
+    std::vector<baton_upload> uploads;
+    for (const Contribution& own : contributions) {
+      uploads.push_back({.client = own.client.c_str(),
+                         .samples = own.samples,
+                         .staleness = own.staleness,
+                         .weights = &uploaded.emplace_back(capi::in_order(own.weights))});
+    }
+    const baton_tensors first = capi::in_order(weights);
+    const baton_tensors kept = capi::in_order(state);
+    baton_tensors new_weights;
+    baton_tensors new_state;
+    const baton_round round{.weights = &first,
+                            .state = &kept,
+                            .uploads = uploads.data(),
+                            .upload_count = uploads.size(),
+                            .new_weights = &new_weights,
+                            .new_state = &new_state};
+    if (rule(context, &round) != 0) throw error(Code::data, "the program's rule has failed");
+    state = {new_state.entries.begin(), new_state.entries.end()};
+    return TensorMap(new_weights.entries.begin(), new_weights.entries.end());
+  };
+}
+
 capi::JobResult work(baton_job& job) {
   capi::JobResult result;
   std::optional<Error> failure;
@@ -89,6 +117,10 @@ baton_status baton_job_give(baton_job* job, const char* name, const baton_tensor
     const Tensor value = capi::borrowed(*required(input, "input"));
     unstarted(job).context.inputs[required(name, "name")] = value;
   });
+}
+
+baton_status baton_job_aggregate(baton_job* job, baton_rule rule, void* context) {
+  return guarded([&] { unstarted(job).context.rule = as_user_rule(required(rule, "rule"), context); });
 }
 
 baton_status baton_job_start(baton_job* job) {

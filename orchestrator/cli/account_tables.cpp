@@ -19,7 +19,7 @@ struct AccountRow {
 /// The clients count as one party, and a model's many tensors as one row.
 std::map<Passage, AccountRow> gather_rows(const Experiment& experiment, const Account& account) {
   const auto party_of = [&](const std::string& label) {
-    return experiment.client(label) == nullptr ? label : experiment.clients->group;
+    return experiment.is_in_group(label) ? experiment.clients->group : label;
   };
   std::map<Passage, AccountRow> rows;
   for (const auto& [passage, volume] : account.passages) {

@@ -60,6 +60,8 @@ void add_examples(CLI::App& app) {
       {"plan", {"configs/unequal.yaml"}},
       {"status", {"runs/first --json"}},
       {"release", {"runs/first phone"}},
+      {"invite", {"runs/sites north > north.token"}},
+      {"revoke", {"runs/sites north"}},
       {"eval", {"runs/first"}},
       {"predict",
        {"runs/first --input photos --output answers.csv", "net.onnx --input x.npy --output y.npy"}},
@@ -128,7 +130,8 @@ const CLI::App& add_predict_command(CLI::App& app, PredictionOptions& predict) {
       ->allow_extra_args(false);
   add_listening(predict_app, predict.listening);
   add_file(predict_app, "--output", predict.output,
-           ".csv for answers with names, .npy for the first output, or .safetensors for all");
+           ".csv for answers with names, .npy for the first output, or .safetensors for all. DEVICE=NAME.csv "
+           "stays on that device");
   predict_app
       .add_option("--draw", predict.drawings, "Write each picture with a detector's boxes to this folder")
       ->type_name("DIR");
@@ -230,7 +233,9 @@ int dispatch(int argc, char** argv) {
 
   ReportArguments report;
   CLI::App& report_app = *app.add_subcommand("report", "Write a page that shows a run, or compares several");
-  report_app.add_option("DIR", report.folders, "The run folders")->required()->type_name("");
+  report_app.add_option("DIR", report.folders, "The run folders, or that of a sweep")
+      ->required()
+      ->type_name("");
   add_file(report_app, "--output", report.output, "The .html file to write");
 
   ExperimentFile check;
@@ -252,9 +257,17 @@ int dispatch(int argc, char** argv) {
   status_app.add_flag("--json", json, "Print JSON");
 
   std::string device;
-  CLI::App& release_app = *app.add_subcommand("release", "Free the name of a device that has lost its key");
-  release_app.add_option("DIR", folder, "The run folder")->required()->type_name("");
-  release_app.add_option("NAME", device, "The device")->required()->type_name("");
+  const auto add_device_command = [&](const std::string& name, const std::string& help) -> const CLI::App& {
+    CLI::App& command = *app.add_subcommand(name, help);
+    command.add_option("DIR", folder, "The run folder")->required()->type_name("");
+    command.add_option("NAME", device, "The device")->required()->type_name("");
+    return command;
+  };
+  const CLI::App& release_app =
+      add_device_command("release", "Free the name of a device that has lost its key");
+  const CLI::App& invite_app = add_device_command("invite", "Print a token that admits one device alone");
+  const CLI::App& revoke_app =
+      add_device_command("revoke", "Shut one device out, and leave the others' tokens valid");
 
   EvaluationOptions eval;
   CLI::App& eval_app = *app.add_subcommand("eval", "Evaluate a run's model on the test data");
@@ -287,6 +300,8 @@ int dispatch(int argc, char** argv) {
   if (plan_app.parsed()) return plan_command(plan);
   if (status_app.parsed()) return status_command(folder, json);
   if (release_app.parsed()) return release_command(folder, device);
+  if (invite_app.parsed()) return invite_command(folder, device);
+  if (revoke_app.parsed()) return revoke_command(folder, device);
   if (eval_app.parsed()) return eval_command(eval, json);
   if (predict_app.parsed()) return predict_command(predict);
   if (export_app.parsed()) return export_command(exported);

@@ -42,6 +42,8 @@ int plan_command(const PlanArguments& arguments);
 int sweep_command(const SweepArguments& arguments);
 int report_command(const ReportArguments& arguments);
 int status_command(const std::filesystem::path& folder, bool json);
+int invite_command(const std::filesystem::path& folder, const std::string& device);
+int revoke_command(const std::filesystem::path& folder, const std::string& device);
 int release_command(const std::filesystem::path& folder, const std::string& device);
 
 /// For `check`. It prints nothing unless the data is `chat`, and on this machine.

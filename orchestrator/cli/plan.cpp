@@ -123,7 +123,7 @@ void print_phase(const Experiment& experiment, const Json& plan, const Json& mea
   print_placement(experiment.placement.empty() ? "The plan" : "The written placement", plan);
   for (const Device& device : experiment.devices) {
     if (experiment.placement.empty() && !plan["devices"].contains(device.name) &&
-        experiment.client(device.name) == nullptr)
+        !experiment.is_in_group(device.name))
       fmt::print("'{}' is left out, because {}\n", device.name, why_left_out(device, measured));
   }
   print_storage(plan["storage"]);

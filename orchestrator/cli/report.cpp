@@ -8,6 +8,22 @@
 #include "baton/orchestrator/records/run_folder.h"
 
 namespace baton {
+namespace {
+
+/// A run's folder stands for itself, and a sweep's for the runs in it.
+std::vector<std::filesystem::path> runs_in(const std::filesystem::path& folder) {
+  std::vector<std::filesystem::path> runs;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+    if (RunFolder::holds_a_run(entry)) runs.push_back(entry);
+  }
+  std::ranges::sort(runs);
+  if (!runs.empty() && !RunFolder::holds_a_run(folder)) return runs;
+  RunFolder::require_run(folder);
+  return {folder};
+}
+
+}  // namespace
 
 int report_command(const ReportArguments& arguments) {
   if (const std::string ending = arguments.output.extension(); ending != ".html" && ending != ".htm")
@@ -19,10 +35,11 @@ int report_command(const ReportArguments& arguments) {
       fmt::print(stderr, "Passing over {}, which is no folder\n", folder.string());
       continue;
     }
-    RunFolder::require_run(folder);
-    if (std::ranges::none_of(folders,
-                             [&](const auto& known) { return std::filesystem::equivalent(known, folder); }))
-      folders.push_back(folder);
+    for (const std::filesystem::path& run : runs_in(folder)) {
+      if (std::ranges::none_of(folders,
+                               [&](const auto& known) { return std::filesystem::equivalent(known, run); }))
+        folders.push_back(run);
+    }
   }
   if (folders.empty()) RunFolder::require_run(arguments.folders.at(0));
   check_output(arguments.output, {}, folders);

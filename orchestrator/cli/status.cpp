@@ -1,8 +1,10 @@
-// `baton status` and `baton release`: what an operator does to a run from outside, through its folder.
+// `baton status`, `release`, `invite` and `revoke`: what an operator does to a run from outside, through its
+// folder.
 #include <nlohmann/json.hpp>
 #include "baton/engine/platform/file_lock.h"
 #include "baton/orchestrator/checkpoints/store.h"
 #include "baton/orchestrator/cli/commands.h"
+#include "baton/orchestrator/experiment/sections.h"
 #include "baton/orchestrator/launch/identity.h"
 #include "baton/orchestrator/monitor/table.h"
 #include "baton/orchestrator/records/history.h"
@@ -31,6 +33,24 @@ Json read_status(const std::filesystem::path& folder) {
   return status;
 }
 
+/// A name that the run does not have may be that of a site which is yet to be added, so that is only a
+/// warning.
+void check_can_be_invited(const std::filesystem::path& folder, const std::string& device) {
+  require_any_run(folder);
+  check_new_name(device, {});
+  if (!RunFolder::holds_a_run(folder)) return;
+  Experiment experiment{load_document(folder / "experiment.yaml", {})};
+  read_devices(experiment);
+  const auto found = std::ranges::find(experiment.devices, device, &Device::name);
+  if (found == experiment.devices.end()) {
+    fmt::print(stderr, "warning: the run has no device '{}' yet; {}\n", device,
+               suggest(device, names_of(experiment.devices)));
+  } else if (!found->joins()) {
+    throw error(Code::usage, "Baton starts the agent of '{}' itself, so it needs no token of its own", device)
+        .hint("tokens are for devices with 'launch: join'");
+  }
+}
+
 }  // namespace
 
 int status_command(const std::filesystem::path& folder, bool json) {
@@ -52,6 +72,19 @@ int status_command(const std::filesystem::path& folder, bool json) {
     rows.push_back({"device " + name, device.value("state", "") + (detail.empty() ? "" : ": " + detail)});
   }
   print_table("ll", rows);
+  return 0;
+}
+
+int invite_command(const std::filesystem::path& folder, const std::string& device) {
+  check_can_be_invited(folder, device);
+  fmt::print("{}\n", RunIdentity(folder).invite(device));
+  return 0;
+}
+
+int revoke_command(const std::filesystem::path& folder, const std::string& device) {
+  check_can_be_invited(folder, device);
+  RunIdentity(folder).revoke(device);
+  fmt::print("No token admits '{0}' any more; 'baton invite' gives it a new one\n", device);
   return 0;
 }
 

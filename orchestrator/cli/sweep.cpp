@@ -101,9 +101,9 @@ int sweep_command(const SweepArguments& arguments) {
     statuses.push_back(
         run_to_its_end(command_for(common, run.folder, assignments), out / "errors.log", run.failure));
     if (statuses.back() == kInterruptedStatus) break;
-    // Later runs take the first run's token, so that agents that were started by hand can stay.
-    if (common.listening.token_from.empty() && std::filesystem::exists(run.folder / "join-token"))
-      common.listening.token_from = run.folder;
+    // Each run takes the tokens of the one before, so that agents that were started by hand can stay, and a
+    // revoked one stays out.
+    if (std::filesystem::exists(run.folder / "join-token")) common.listening.token_from = run.folder;
   }
 
   const auto all_are = [&](int status) {

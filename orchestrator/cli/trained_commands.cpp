@@ -22,6 +22,8 @@ int eval_command(const EvaluationOptions& options, bool json) {
   }
   fmt::print("{}: {}, on {} samples\n", evaluation.model, describe(evaluation.scores, evaluation.source),
              format_count(evaluation.samples));
+  if (!evaluation.missing_clients.empty())
+    fmt::print("The scores are without {}\n", quoted_list(evaluation.missing_clients, 8));
   for (const std::string& line : class_table(evaluation.scores)) fmt::print("{}\n", line);
   return 0;
 }
@@ -30,6 +32,9 @@ int predict_command(const PredictionOptions& options) {
   QuietConsole console;
   Prediction prediction = predict(options, console, signalled_stop());
   const std::string file = options.output.string();
+  if (!prediction.keeper.empty())
+    fmt::print("The answers have stayed with '{}', under its --state. Its agent's output names the file\n",
+               prediction.keeper);
   if (std::vector<Names>& rows = prediction.table; !rows.empty()) {
     constexpr size_t kShownRows = 11;
     constexpr size_t kMostShownColumns = 10;

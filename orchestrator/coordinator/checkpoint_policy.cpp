@@ -26,7 +26,8 @@ bool CheckpointPolicy::insist(const Checkpoint& newest) {
   if (outbox_.awake_ms() - failures_->since_ms > static_cast<double>(recovery_.wait_ms)) {
     throw failures_->last
         .within(
-            "a round went on without a client, which no replay could repeat, and its checkpoint is not saved")
+            "a round depended on which clients came when, which no replay could repeat, and its checkpoint "
+            "is not saved")
         .hint("make room, and go on with --resume");
   }
   if (outbox_.awake_ms() >= failures_->retry_ms) write(newest);

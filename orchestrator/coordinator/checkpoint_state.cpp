@@ -32,8 +32,11 @@ CheckpointState::CheckpointState(const Experiment& experiment, const Checkpoint&
   for (const std::string& name : keys_of(types_)) types_[kept_key(name)] = {DType::i64};
   types_[kWatchedSteps] = {DType::i64, {3}};
   types_[kWatchedScores] = {DType::f32, {2}};
+  types_[kWatchedData] = {DType::i64};
 
   for (const auto& [name, value] : start.state) {
+    // An aggregator checks its own state.
+    if (experiment.clients && StateKey::parse(name).kind == StateKey::Kind::server) continue;
     const TensorType* type = type_of(name);
     if (type == nullptr || *type != value.type()) {
       throw error(Code::data, "the checkpoint of step {} has '{}', {}, which does not fit the model",

@@ -64,7 +64,12 @@ void Coordinator::settle() {
 }
 
 void Coordinator::pass_on(const Change& change) {
+  if (change.kind == Change::Kind::applied) {
+    run_->sites.ask(change.device);
+    return;
+  }
   if (run_ && change.kind == Change::Kind::joined) {
+    run_->dismiss_if_unknown(change.device);
     run_->faults.emulate(change.device);
     // It may have come back with other limits.
     run_->profiler.note_return(change.device);
@@ -76,10 +81,18 @@ void Coordinator::pass_on(const Change& change) {
 void Coordinator::enter(const next::Begin& begin) {
   const Experiment& experiment = begin.prepared.schedule->experiment();
   membership_.keep_only(experiment.devices);
-  run_.emplace(begin.prepared, options_, membership_, outbox_);
+  run_.emplace(begin.prepared, begin.earlier, options_, membership_, outbox_);
+  if (run_->trains()) membership_.screen(run_->sites.sites(), begin.described);
+  if (begin.earlier) {
+    // The site for whose sake the experiment was read again is let in as soon as it has answered once more.
+    enter(next::Wait{.expected = keys_of(membership_.applicants()),
+                     .grace_ms = static_cast<double>(experiment.recovery.heartbeat_timeout_ms)});
+    return;
+  }
   for (const Device& device : experiment.devices) {
     if (membership_.has(device.name)) {
       run_->faults.emulate(device.name);
+      run_->dismiss_if_unknown(device.name);
     } else if (!device.joins()) {
       outbox_.add(effect::Launch{device.name});
     }
@@ -128,6 +141,11 @@ void Coordinator::take(AgentMessage& delivery) {
     return;
   }
 
+  if (is_applicant(member->name())) {
+    run_->sites.hear(std::string(member->name()), message);
+    return;
+  }
+
   // What has crossed a link has crossed it, in whichever generation.
   const Party sender = Party::device(member->name());
   if (const auto* done = std::get_if<OrderDone>(&message)) outbox_.crossed().add(sender, done->crossings);
@@ -151,7 +169,11 @@ void Coordinator::take(AgentMessage& delivery) {
 
 void Coordinator::take_heartbeat(Member& member, const Heartbeat& heartbeat) {
   const bool has_worked = membership_.take_heartbeat(member, heartbeat);
-  if (has_worked) state().note_work(member);
+  if (has_worked && is_applicant(member.name())) {
+    run_->sites.note_work(member.name());
+  } else if (has_worked) {
+    state().note_work(member);
+  }
   if (member.is_leaving() && !state().needs(member.name()))
     membership_.let_leave(member.name(), "it has no stages to hand over");
 }
@@ -171,7 +193,11 @@ void Coordinator::take(AgentActive& active) {
   Member* member = membership_.find_by_key(active.key);
   if (member == nullptr) return;
   member->heard_ms = outbox_.awake_ms();
-  state().note_upload(*member);
+  if (is_applicant(member->name())) {
+    run_->sites.note_work(member->name());
+  } else {
+    state().note_upload(*member);
+  }
 }
 
 void Coordinator::take(AgentExit& exit) {
@@ -204,6 +230,7 @@ void Coordinator::take(event::Tick& /*tick*/) {
   const bool has_sent_heartbeats = membership_.tick();
   if (has_sent_heartbeats) outbox_.report_crossings();
   outbox_.report_slow_work();
+  if (run_) run_->sites.tick();
   // The state must hear of any loss before it looks at its clocks.
   settle();
   state().tick();
@@ -218,8 +245,8 @@ void Coordinator::take(event::Interrupted& /*interrupted*/) {
 }
 
 std::string_view Coordinator::state_name() const {
-  static constexpr auto kNames =
-      std::to_array<std::string_view>({"describing", "waiting", "measuring", "generation", "closing"});
+  static constexpr auto kNames = std::to_array<std::string_view>(
+      {"describing", "waiting", "measuring", "generation", "regrouping", "delivering", "closing"});
   return kNames.at(state_.index());
 }
 

@@ -8,9 +8,11 @@
 #pragma once
 
 #include "baton/orchestrator/coordinator/states/closing.h"
+#include "baton/orchestrator/coordinator/states/delivering.h"
 #include "baton/orchestrator/coordinator/states/describing.h"
 #include "baton/orchestrator/coordinator/states/generation.h"
 #include "baton/orchestrator/coordinator/states/measuring.h"
+#include "baton/orchestrator/coordinator/states/regrouping.h"
 #include "baton/orchestrator/coordinator/states/waiting.h"
 
 namespace baton {
@@ -23,8 +25,8 @@ class Coordinator {
   /// Never throws: whatever goes wrong closes the run, with an Outcome as the last effect.
   Effects handle(double now_ms, Event event);
 
-  bool has_member(const std::string& device) const { return membership_.has(device); }
-  /// "describing", "waiting", "measuring", "generation" or "closing".
+  bool has_member(const std::string& device) const { return membership_.has(device) || is_applicant(device); }
+  /// "describing", "waiting", "measuring", "generation", "regrouping", "delivering" or "closing".
   std::string_view state_name() const;
   /// Throws if a part is not in order. It holds between any two events.
   void check_invariants() const;
@@ -36,10 +38,13 @@ class Coordinator {
   void take(AgentExit& exit);
   void take(work::Answer& answer);
   void take(event::Released& released) { membership_.release(released.device); }
+  void take(Invitations& invitations) { membership_.take(std::move(invitations)); }
   void take(event::Tick& tick);
   void take(event::Interrupted& interrupted);
   void take(event::Aborted& aborted) { throw Error(aborted.failure); }
   void take_heartbeat(Member& member, const Heartbeat& heartbeat);
+
+  bool is_applicant(const std::string& device) const { return membership_.applicants().contains(device); }
 
   /// Lets the states hear of changes and advance, until none has more to do.
   void settle();
@@ -48,6 +53,8 @@ class Coordinator {
   void enter(next::Wait wait);
   void enter(next::Measure measure);
   void enter(next::Generate generate);
+  void enter(next::Regroup /*regroup*/) { state_.emplace<Regrouping>(*run_); }
+  void enter(next::Deliver deliver) { state_.emplace<Delivering>(*run_, std::move(deliver.outcome)); }
   void enter(next::Close close);
 
   StateBase& state() {
@@ -59,7 +66,7 @@ class Coordinator {
   Outbox outbox_;
   Membership membership_;
   std::optional<RunState> run_;
-  std::variant<Describing, Waiting, Measuring, Generation, Closing> state_;
+  std::variant<Describing, Waiting, Measuring, Generation, Regrouping, Delivering, Closing> state_;
   bool is_interrupted_ = false;
 };
 

@@ -18,7 +18,7 @@ void Dispatcher::ask_for_timings(Order& order, bool is_training_step) {
   order.profiles = run_.options.profiles && order.update() != nullptr;
 }
 
-void Dispatcher::put_in_line(Order& order, const std::string& device, std::optional<int> client) {
+void Dispatcher::put_in_line(Order& order, const std::string& device, const Ticket& ticket) {
   const auto known = copies_.find(device);
   const int copies = known == copies_.end() ? 1 : known->second;
   const bool is_async = !deployment_.versions.empty();
@@ -27,12 +27,12 @@ void Dispatcher::put_in_line(Order& order, const std::string& device, std::optio
     order.copy = static_cast<int>(updates_ % copies);
     order.behind = order.sequence - 1;
   } else {
-    order.copy = client.value_or(0) % copies;
+    order.copy = ticket.copy % copies;
   }
   const auto last = last_in_line_.find({device, order.copy});
   order.after = last == last_in_line_.end() ? -1 : last->second;
 
-  const bool has_own_line = client || (is_async && order.update() != nullptr);
+  const bool has_own_line = ticket.client || (is_async && order.update() != nullptr);
   if (has_own_line) {
     last_in_line_[{device, order.copy}] = order.sequence;
     return;
@@ -66,14 +66,13 @@ void Dispatcher::issue(Order order, Ticket ticket, std::vector<TensorValue> tens
   for (TensorValue& tensor : tensors) tensor.sequence = order.sequence;
 
   const Names devices = deployment_.devices(order.clients);
-  const std::optional<int> client = ticket.client;
   ticket.work = {
       .step = order.step, .trains = is_training_step, .is_detailed = order.profiles || order.traces};
   open_[order.sequence] = {
       .ticket = std::move(ticket), .devices = devices, .awaited = {devices.begin(), devices.end()}};
   order.oldest_open = open_.begin()->first;
   for (const std::string& device : devices) {
-    put_in_line(order, device, client);
+    put_in_line(order, device, open_.at(order.sequence).ticket);
     send(order, device, tensors);
   }
 }
@@ -124,7 +123,7 @@ std::vector<Ticket> Dispatcher::abandon(int client, const std::string& device) {
   for (auto& [sequence, open] : open_) {
     if (open.ticket.client == client) {
       for (const std::string& receiver : open.devices) notices[receiver].sequences.push_back(sequence);
-    } else if (open.awaited.contains(device)) {
+    } else if (!open.ticket.client && open.awaited.contains(device)) {
       open.awaited.erase(device);
       notices[device].sequences.push_back(sequence);
       shared.push_back(sequence);

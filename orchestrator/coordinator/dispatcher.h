@@ -15,6 +15,9 @@ struct Ticket {
   int64_t item = 0;
   /// The index of its client. Nothing for an order that is no one client's.
   std::optional<int> client;
+  /// For such an order: the copy of a server's stages that takes part, and any learning rates.
+  int copy = 0;
+  std::vector<double> rates;
   /// It only helps to write the item's answers.
   bool writes_answers = false;
   Tally tally;
@@ -62,7 +65,7 @@ class Dispatcher {
   };
 
   void ask_for_timings(Order& order, bool is_training_step);
-  void put_in_line(Order& order, const std::string& device, std::optional<int> client);
+  void put_in_line(Order& order, const std::string& device, const Ticket& ticket);
   void send(Order order, const std::string& device, const std::vector<TensorValue>& tensors);
   std::optional<Ticket> close_if_done(int64_t sequence);
 

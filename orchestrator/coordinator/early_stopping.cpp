@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "baton/engine/base/checksum.h"
 #include "baton/protocol/messages/state_key.h"
 
 namespace baton {
@@ -17,6 +18,12 @@ Names trained_weights(const Experiment& experiment) {
 }
 
 std::string best_key(const std::string& name) { return StateKey{name, StateKey::Kind::best}.text(); }
+
+int64_t checksum_of_owned_data(const Experiment& experiment) {
+  Checksum sum;
+  for (const OwnedBlock& owned : experiment.owned) sum.add(std::to_string(owned.checksum));
+  return static_cast<int64_t>(sum.value());
+}
 
 }  // namespace
 
@@ -36,13 +43,17 @@ void EarlyStopping::note(const EvaluationReport& report) {
   if (!figures.contains(watch_->score))
     throw error(Code::data, "the validation data has too few classes to give the watched score '{}'",
                 watch_->score);
-  score_ = static_cast<float>(figures.at(watch_->score));
+  score_ = report.samples > 0 ? static_cast<float>(figures.at(watch_->score)) : NAN;
 }
 
 EarlyStopping::Record EarlyStopping::record_with(int64_t step, float score) const {
   const Tensor* steps = state_.find(kWatchedSteps);
   const Tensor* scores = state_.find(kWatchedScores);
-  if (steps == nullptr || scores == nullptr)
+  // Once a site has come or has new data, the earlier scores say nothing of which weights are best.
+  const Tensor* data = state_.find(kWatchedData);
+  const bool has_new_data =
+      data != nullptr && data->values<int64_t>()[0] != checksum_of_owned_data(schedule_.experiment());
+  if (steps == nullptr || scores == nullptr || has_new_data)
     return {.best_step = step, .best_score = score, .gained_score = score};
 
   Record record{.best_step = steps->values<int64_t>()[1],
@@ -83,6 +94,9 @@ std::optional<Verdict> EarlyStopping::decide() {
   score_.reset();
   state_.put(kWatchedSteps, Tensor::integers({3}, {step, record.best_step, record.evaluations_since_gain}));
   state_.put(kWatchedScores, Tensor::floats({2}, {record.best_score, record.gained_score}));
+  if (const Experiment& experiment = schedule_.experiment();
+      experiment.clients && experiment.clients->are_sites)
+    state_.put(kWatchedData, Tensor::integers({}, {checksum_of_owned_data(experiment)}));
   if (watch_->keeps_best && record.best_step == step) remember_best_weights();
 
   const bool is_last_step = step == schedule_.experiment().steps();

@@ -4,6 +4,7 @@
 #include <variant>
 #include <vector>
 
+#include "baton/orchestrator/coordinator/invitations.h"
 #include "baton/orchestrator/coordinator/work.h"
 #include "baton/orchestrator/experiment/agent_exit.h"
 #include "baton/protocol/transport/transport.h"
@@ -31,7 +32,7 @@ struct Aborted {
 }  // namespace event
 
 using Event = std::variant<AgentMessage, AgentClosed, AgentActive, AgentExit, work::Answer, event::Released,
-                           event::Tick, event::Interrupted, event::Aborted>;
+                           Invitations, event::Tick, event::Interrupted, event::Aborted>;
 
 namespace effect {
 

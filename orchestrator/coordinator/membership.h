@@ -13,6 +13,8 @@ namespace baton {
 
 struct Member {
   std::string key;
+  /// That of the token with which it has joined.
+  std::string secret;
   /// Tells this connection from the agent's earlier ones.
   uint64_t session = 0;
   /// Where other agents can dial it.
@@ -39,6 +41,8 @@ using Bindings = std::map<std::string, std::string>;
 struct Change {
   enum class Kind : uint8_t {
     joined,
+    /// It is an applicant now, and waits to be let in.
+    applied,
     /// It wants to hand its stages over.
     leaving,
     /// Its speed is known now, so the planner may use it.
@@ -59,6 +63,14 @@ class Membership {
 
   /// Admits the agent, or refuses it with the reason.
   void greet(const AgentMessage& delivery, const Hello& hello);
+  /// Loses the agents whose tokens are revoked.
+  void take(Invitations invitations);
+  /// From now on the agents of these devices are only applicants when they join, until let_in(). They get
+  /// heartbeats and messages, but are no members. Those that are here become applicants too, unless they are
+  /// `trusted`.
+  void screen(const Names& devices, const Names& trusted);
+  void let_in(const std::string& device);
+  const std::map<std::string, Member>& applicants() const { return applicants_; }
   /// Lets another key take the name.
   void release(const std::string& device) { bindings_.erase(device); }
   bool has_ever_joined(const std::string& device) const { return bindings_.contains(device); }
@@ -78,12 +90,12 @@ class Membership {
   const Device& device(const std::string& name) const { return devices_.at(name); }
   const std::map<std::string, Member>& members() const { return members_; }
   bool has(const std::string& device) const { return members_.contains(device); }
-  /// Null if there is none.
+  /// A member or an applicant. Null if there is none.
   Member* find_by_key(const std::string& key);
   /// Those of `devices` that are no members.
   Names missing(Names devices) const;
 
-  /// Sending to a device that is no member does nothing.
+  /// Sending to a device that is not here does nothing.
   void send(const std::string& device, Message message);
   /// Sends the agent its last words, and makes it a stranger, without an event in the log.
   void dismiss(const std::string& device, Message last_words);
@@ -113,6 +125,9 @@ class Membership {
 
  private:
   std::optional<Failure> objection(const std::string& key, const Hello& hello) const;
+  std::optional<std::string> objection_to_token(const std::string& name, const std::string& secret) const;
+  /// A member or an applicant. Null if it is neither.
+  Member* find(const std::string& device);
   void lose_if_dead(const Member& member);
 
   Outbox& outbox_;
@@ -123,7 +138,10 @@ class Membership {
   Bindings bindings_;
   /// The devices whose bindings are on their way to the disk.
   std::map<work::Id, std::string> unwritten_bindings_;
+  Invitations invitations_;
+  std::set<std::string> screened_;
   std::map<std::string, Member> members_;
+  std::map<std::string, Member> applicants_;
   std::map<std::string, std::string> names_by_key_;
   std::map<std::string, AgentExit> exits_;
   std::deque<Change> changes_;

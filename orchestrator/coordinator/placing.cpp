@@ -22,7 +22,7 @@ std::vector<Offer> Placing::offers() const {
   std::vector<Offer> usable = present_offers(experiment, membership_);
   std::erase_if(usable, [&](const Offer& offer) {
     const bool lacks_figures =
-        needs_figures && !profiler_.knows(offer.device) && experiment.client(offer.device) == nullptr;
+        needs_figures && !profiler_.knows(offer.device) && !experiment.is_in_group(offer.device);
     return lacks_figures || excluded_.contains(offer.device);
   });
   return usable;
@@ -39,7 +39,7 @@ work::Id Placing::ask(bool insists) {
 work::Id Placing::ask_for_next(bool insists) {
   client_bytes_ = 0;
   for (const Offer& offer : offers()) {
-    if (schedule_.experiment().client(offer.device) != nullptr)
+    if (schedule_.experiment().is_in_group(offer.device))
       client_bytes_ = lower_limit(client_bytes_, offer.memory_bytes);
   }
   return ask(insists);

@@ -7,30 +7,42 @@
 namespace baton {
 namespace {
 
-/// The first graph, and those for the sizes of a client's batches.
-std::vector<int> graphs_for(const Segment& segment, const Client& client) {
+/// The first graph, and those for the sizes of a client's batches. A worker, for which `client` is null,
+/// needs all.
+std::vector<int> graphs_for(const Segment& segment, const Client* client) {
   const int64_t full = segment.phase->training.batching.batch_size;
   std::vector<int> graphs;
   for (const auto& [kind, index] : segment.graph_index) {
     const auto is_needed = [&, mode = kind.mode, size = kind.samples](Source source) {
-      const int64_t samples = client.samples.at(source);
+      const int64_t samples = client->samples.at(source);
       return (source == kTraining) == (mode == Mode::training) &&
              (size == std::min(samples, full) || size == samples % full);
     };
-    if (index == 0 || std::ranges::any_of(kSources, is_needed)) graphs.push_back(index);
+    if (index == 0 || client == nullptr || std::ranges::any_of(kSources, is_needed)) graphs.push_back(index);
   }
   return graphs;
 }
 
-Feeding feeding_for(const Experiment& experiment, const Phase& phase, const Deployment& deployment,
-                    const OwnedBlock& owned) {
-  const Training& training = phase.training;
-  Feeding feeding{.request = owned.request,
-                  .checksum = owned.checksum,
-                  .rows = owned.rows,
-                  .batch_size = training.batching.batch_size,
-                  .shuffle = training.shuffle,
-                  .shuffle_seed = phase.shuffle_seed(experiment.seed, owned.request.client.value_or(0))};
+/// Nothing if the device owns no data.
+std::optional<Feeding> feeding_for(const Experiment& experiment, const Phase& phase,
+                                   const Deployment& deployment, const std::string& device) {
+  const bool has_all = experiment.is_in_group(device) && experiment.clients->has_workers;
+  const auto is_its = [&](const OwnedBlock& block) { return has_all || block.device == device; };
+  const auto first = std::ranges::find_if(experiment.owned, is_its);
+  if (first == experiment.owned.end()) return std::nullopt;
+  const OwnedBlock& owned = *first;
+  Feeding feeding{.rows = owned.rows,
+                  .batch_size = phase.training.batching.batch_size,
+                  .shuffle = phase.training.shuffle};
+  for (const OwnedBlock& block : experiment.owned) {
+    if (is_its(block))
+      feeding.shares.push_back(
+          {.request = block.request,
+           .checksum = block.checksum,
+           .shuffle_seed = phase.shuffle_seed(experiment.seed, block.request.client.value_or(0))});
+  }
+  if (experiment.kept_answers && experiment.kept_answers->first == device)
+    feeding.answers = experiment.kept_answers->second;
   // The owner gives its fields, and the scale of each loss term that counts its labels.
   std::set<std::string> names;
   for (const Field& field : experiment.objective.data.fields) {
@@ -77,7 +89,7 @@ void add_stages(const Deployment& deployment, const std::string& device, bool is
 
 /// Empties the graphs for sizes of batch that the client never has, so that it does not compile them.
 void drop_unused_graphs(const Segment& segment, const Client& client, Plan& plan) {
-  const std::vector<int> needed = graphs_for(segment, client);
+  const std::vector<int> needed = graphs_for(segment, &client);
   for (StageProgram& stage : plan.stages) {
     for (int index = 0; index < std::ssize(stage.graphs); ++index) {
       if (std::ranges::count(needed, index) == 0) stage.graphs[index] = {};
@@ -92,7 +104,9 @@ ServerRole server_role(const Clients& clients, const Segment& segment, const Dep
   }
   // Clients that take turns share one copy of the server's stages.
   if (clients.take_turns()) return role;
-  for (const Client& client : clients.members) role.copies.push_back(graphs_for(segment, client));
+  const bool follow_workers = clients.has_workers && !clients.are_in_lock_step();
+  for (int copy = 0; copy < clients.server_copies(); ++copy)
+    role.copies.push_back(graphs_for(segment, follow_workers ? nullptr : &clients.members[copy]));
   return role;
 }
 
@@ -159,13 +173,17 @@ Plan PlanMaker::spare_plan(const std::string& device) const {
 
 Plan PlanMaker::working_plan(const std::string& device, std::vector<Peer> peers) const {
   const Experiment& experiment = run_.experiment();
-  const Client* client = experiment.client(device);
+  const bool is_client = experiment.is_in_group(device);
   Plan plan = spare_plan(device);
   plan.peers = std::move(peers);
-  add_stages(deployment_, device, client != nullptr, plan);
-  if (client != nullptr) {
-    plan.role = ClientRole{.exchange = experiment.clients->exchange};
-    drop_unused_graphs(segment_, *client, plan);
+  add_stages(deployment_, device, is_client, plan);
+  plan.correction = deployment_.copies_on(experiment, device).correction;
+  plan.counted = counted_results(*segment_.phase);
+  if (is_client) {
+    const Clients& clients = *experiment.clients;
+    plan.role = ClientRole{.exchange = clients.exchange};
+    if (!clients.has_workers)
+      drop_unused_graphs(segment_, clients.members[clients.seat_of(device).value()], plan);
   } else if (experiment.clients) {
     plan.role = server_role(*experiment.clients, segment_, deployment_);
   } else if (deployment_.versions.contains(device)) {
@@ -182,9 +200,7 @@ Plan PlanMaker::working_plan(const std::string& device, std::vector<Peer> peers)
   plan.reports_checksums = reports_checksums(experiment);
   plan.piece_bytes = run_.options.piece_bytes;
   plan.broken_upload = run_.state.broken_upload(device);
-  const auto owned = std::ranges::find(experiment.owned, device, &OwnedBlock::device);
-  if (owned != experiment.owned.end())
-    plan.feeding = feeding_for(experiment, *segment_.phase, deployment_, *owned);
+  plan.feeding = feeding_for(experiment, *segment_.phase, deployment_, device);
   return plan;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "baton/engine/samples/lengths.h"
 
@@ -60,6 +61,25 @@ void Progress::rewind(int64_t step) {
   reported_ = std::max(reported_, done_);
 }
 
+void Progress::take_as_reported(int64_t step, bool is_evaluated) {
+  const int64_t start = std::exchange(step_, step);
+  reported_ = is_evaluated ? schedule_.sequence_after_evaluation(step) : schedule_.sequence_after(step);
+  rewind(start);
+}
+
+void Progress::add(int64_t item, const Tally& tally, std::optional<int> client) {
+  OpenItem& open = open_[item];
+  if (!client) return open.tally.add(tally);
+  const Clients& clients = *schedule_.experiment().clients;
+  // A client whose gradient is averaged first takes no norm of its own.
+  const auto is_finite = [](const auto& entry) { return std::isfinite(entry.second); };
+  const bool is_sound =
+      clients.exchange ? std::ranges::all_of(tally.sums, is_finite) : std::isfinite(tally.gradient_norm);
+  (is_sound && schedule_.at(item).trains() ? open.tally : open.apart[*client]).add(tally);
+  if (!is_sound) sound_clients_.erase(*client);
+  if (is_sound && tally.samples > 0 && !clients.are_in_lock_step()) sound_clients_.insert(*client);
+}
+
 void Progress::skip_to(int64_t item) {
   skipped_to_ = item;
   rewind(step_);
@@ -74,22 +94,32 @@ std::vector<Report> Progress::close(double now_ms, int64_t end) {
   }
   std::vector<Report> reports;
   for (; done_ < end; ++done_) {
-    Tally tally = std::move(open_[done_]);
+    OpenItem open = std::move(open_[done_]);
     open_.erase(done_);
     const bool is_replayed = done_ < reported_;
     if (is_replayed) continue;
     ++reported_;
     const RunSchedule::Item item = schedule_.at(done_);
     if (item.trains()) {
-      reports.emplace_back(close_step(item, tally, seconds));
-    } else if (std::optional<EvaluationReport> report = close_evaluation(item, std::move(tally))) {
+      reports.emplace_back(close_step(item, std::move(open), seconds));
+    } else if (std::optional<EvaluationReport> report = close_evaluation(item, open)) {
       reports.emplace_back(*std::move(report));
     }
   }
   return reports;
 }
 
-StepReport Progress::close_step(const RunSchedule::Item& item, const Tally& tally, double seconds) {
+StepReport Progress::close_step(const RunSchedule::Item& item, OpenItem open, double seconds) {
+  Tally& tally = open.tally;
+  Names skipped_by;
+  const bool has_sound_batch = tally.samples > 0;
+  for (const auto& [client, skipped] : open.apart) {
+    if (has_sound_batch) {
+      skipped_by.push_back(schedule_.experiment().clients->members[client].name);
+    } else {
+      tally.add(skipped);
+    }
+  }
   const Objective& objective = item.phase->objective;
   step_ = item.order.step;
   const size_t first_student = objective.find_part(item.phase->students[0]) - objective.parts.data();
@@ -102,7 +132,8 @@ StepReport Progress::close_step(const RunSchedule::Item& item, const Tally& tall
       .seconds = seconds,
       .phase = item.phase->name,
       .checksums = tally.checksums,
-      .tokens = convert_element<int64_t>(value_of(tally.sums, kTokensMetric))};
+      .tokens = convert_element<int64_t>(value_of(tally.sums, kTokensMetric)),
+      .skipped_by = std::move(skipped_by)};
   // No client of the round had a batch for this step.
   if (tally.samples == 0) return report;
   for (const Loss& term : objective.losses) {
@@ -113,33 +144,64 @@ StepReport Progress::close_step(const RunSchedule::Item& item, const Tally& tall
     if (part == nullptr || part->control_of.empty()) report.loss += item.weight_of(term) * value;
   }
   const bool is_finite = std::isfinite(report.loss) && std::isfinite(tally.gradient_norm);
-  non_finite_steps_ = is_finite ? 0 : non_finite_steps_ + 1;
+  non_finite_steps_ = is_finite || !sound_clients_.empty() ? 0 : non_finite_steps_ + 1;
   if (!is_finite && tally.non_finite) report.cause = in_words(*tally.non_finite, objective.model);
   if (non_finite_steps_ == 1 || first_cause_.empty()) first_cause_ = report.cause;
   return report;
 }
 
-std::optional<EvaluationReport> Progress::close_evaluation(const RunSchedule::Item& item, Tally tally) {
-  if (!scorer_) scorer_.emplace(item.phase->objective);
-  std::ranges::stable_sort(tally.answers, {}, &TensorValue::micro_batch);
-  for (const TensorValue& answer : tally.answers) scorer_->add(answer.name, answer.value);
-  tally.answers.clear();
-  evaluated_.add(tally);
+void Progress::Evaluated::add(Tally more) {
+  std::ranges::stable_sort(more.answers, {}, &TensorValue::micro_batch);
+  for (const TensorValue& answer : more.answers) scorer.add(answer.name, answer.value);
+  more.answers.clear();
+  tally.add(more);
+}
+
+std::map<std::string, Scores> Progress::Evaluated::scores() const {
+  return scorer.finish(
+      [&](const std::string& metric, const Loss& term) { return mean(tally, metric, term); });
+}
+
+void Progress::add_parts_of_clients(const Objective& objective, EvaluationReport& report) {
+  const Experiment& experiment = schedule_.experiment();
+  report.round = schedule_.round_of(report.step);
+  for (int index = 0; index < std::ssize(experiment.clients->members); ++index) {
+    const Client& client = experiment.clients->members[index];
+    Evaluated own(objective);
+    for (const Tally& batch : batches_of_clients_[index]) own.add(batch);
+    // An owner's counts come with its last batch, so a part of its evaluation gives no scores.
+    const bool is_whole = client.is_described && own.tally.samples == client.samples.at(report.source);
+    if (!is_whole && !experiment.owned.empty()) {
+      report.missing_clients.push_back(client.name);
+      continue;
+    }
+    for (const Tally& batch : batches_of_clients_[index]) evaluated_->add(batch);
+    if (own.tally.samples > 0)
+      report.clients[client.name] = {own.tally.samples, own.scores()[report.main].figures()};
+  }
+  batches_of_clients_.clear();
+}
+
+std::optional<EvaluationReport> Progress::close_evaluation(const RunSchedule::Item& item,
+                                                           const OpenItem& open) {
+  const Objective& objective = item.phase->objective;
+  if (!evaluated_) evaluated_.emplace(objective);
+  evaluated_->add(open.tally);
+  for (const auto& [client, tally] : open.apart) batches_of_clients_[client].push_back(tally);
   if (!item.ends_evaluation) return std::nullopt;
 
   // After an early stop, the closing test belongs to the last step that was trained.
   const RunSchedule::Item last = skipped_to_ > 0 ? schedule_.at(schedule_.sequence_after(step_) - 1) : item;
-  EvaluationReport report{
-      .step = last.order.step,
-      .epoch = last.epoch,
-      .models = scorer_->finish(
-          [&](const std::string& metric, const Loss& term) { return mean(evaluated_, metric, term); }),
-      .main = item.phase->students.at(0),
-      .samples = evaluated_.samples,
-      .source = item.work().source,
-      .missing_samples = schedule_.experiment().data(item.work().source).samples() - evaluated_.samples};
-  evaluated_ = {};
-  scorer_.reset();
+  const Experiment& experiment = schedule_.experiment();
+  EvaluationReport report{.step = last.order.step,
+                          .epoch = last.epoch,
+                          .main = item.phase->students.at(0),
+                          .source = item.work().source};
+  if (experiment.clients) add_parts_of_clients(objective, report);
+  report.models = evaluated_->scores();
+  report.samples = evaluated_->tally.samples;
+  report.missing_samples = experiment.data(report.source).samples() - report.samples;
+  evaluated_.reset();
   return report;
 }
 

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 #include "baton/orchestrator/coordinator/reports.h"
 #include "baton/orchestrator/schedule/run_schedule.h"
@@ -49,7 +50,14 @@ class Progress {
   /// The last training step that has been reported.
   int64_t step() const { return step_; }
 
-  void add(int64_t item, const Tally& tally) { open_[item].add(tally); }
+  /// Whether any evaluation that follows that step has been reported too.
+  bool has_evaluated() const { return step_ > 0 && reported_ >= schedule_.sequence_after_evaluation(step_); }
+  /// For a run that goes on with another schedule: it has reported so much already.
+  void take_as_reported(int64_t step, bool is_evaluated);
+
+  void begin_round() { sound_clients_.clear(); }
+  /// `client` is the one whose batch it was, if any.
+  void add(int64_t item, const Tally& tally, std::optional<int> client = {});
   /// Takes the items before `end` as done, and returns their reports.
   std::vector<Report> close(double now_ms, int64_t end);
   /// An error, once the loss has stayed non-finite for too long.
@@ -58,12 +66,28 @@ class Progress {
   void check_invariants() const;
 
  private:
-  StepReport close_step(const RunSchedule::Item& item, const Tally& tally, double seconds);
-  std::optional<EvaluationReport> close_evaluation(const RunSchedule::Item& item, Tally tally);
+  struct OpenItem {
+    Tally tally;
+    /// By client: its batches of an evaluation, or those of training that it has skipped.
+    std::map<int, Tally> apart;
+  };
+  /// The part of an evaluation that has been closed.
+  struct Evaluated {
+    explicit Evaluated(const Objective& objective) : scorer(objective) {}
+    void add(Tally more);
+    std::map<std::string, Scores> scores() const;
+
+    Tally tally;
+    Scorer scorer;
+  };
+
+  StepReport close_step(const RunSchedule::Item& item, OpenItem open, double seconds);
+  std::optional<EvaluationReport> close_evaluation(const RunSchedule::Item& item, const OpenItem& open);
+  void add_parts_of_clients(const Objective& objective, EvaluationReport& report);
 
   const RunSchedule& schedule_;
   /// By item.
-  std::map<int64_t, Tally> open_;
+  std::map<int64_t, OpenItem> open_;
   int64_t done_ = 0;
   int64_t reported_ = 0;
   int64_t step_ = 0;
@@ -71,10 +95,13 @@ class Progress {
   int64_t non_finite_steps_ = 0;
   /// Of the first of those steps.
   std::string first_cause_;
+  /// The clients that train apart, and whose latest batch of this round was finite. While there is one, it is
+  /// another's data that is at fault, and not the model.
+  std::set<int> sound_clients_;
   int64_t skipped_to_ = 0;
-  /// Of the evaluation that is under way.
-  Tally evaluated_;
-  std::optional<Scorer> scorer_;
+  /// Of the evaluation that is under way. The clients' parts are added at its end.
+  std::optional<Evaluated> evaluated_;
+  std::map<int, std::vector<Tally>> batches_of_clients_;
 };
 
 }  // namespace baton

@@ -50,6 +50,15 @@ struct StepReport {
   Checksums checksums;
   /// Without padding; 0 unless the input is tokens.
   int64_t tokens = 0;
+  /// The clients that have skipped their batch, since its gradient was not finite, while others have not. The
+  /// figures above are without them.
+  Names skipped_by;
+};
+
+struct ClientScores {
+  int64_t samples = 0;
+  /// Those of the main model, as Scores::figures() gives them.
+  std::map<std::string, double> figures;
 };
 
 struct EvaluationReport {
@@ -62,6 +71,11 @@ struct EvaluationReport {
   Source source = kTest;
   /// The samples of clients that were missing, which the scores leave out.
   int64_t missing_samples = 0;
+  /// With clients: the round that it follows, and the scores on each one's own samples.
+  int64_t round = 0;
+  std::map<std::string, ClientScores> clients;
+  /// The owners among them that the scores leave out. Nobody knows the samples of one that has yet to come.
+  Names missing_clients;
 };
 
 /// A round of the clients, once its checkpoint is whole.
@@ -72,6 +86,11 @@ struct RoundReport {
   std::map<std::string, int64_t> clients;
   /// Those that were to take part and did not, or not to the end, with the reason.
   std::map<std::string, std::string> missing;
+  /// What the method has sent between those clients and the others: weights, variates, activations and
+  /// gradients. It is the same with workers as without.
+  int64_t bytes = 0;
+  /// With a buffer: the clients that began in an earlier round, and how much earlier.
+  std::map<std::string, int64_t> staleness;
 };
 
 /// The tensors that have crossed since the last such report, by sender.

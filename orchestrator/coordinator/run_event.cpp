@@ -20,8 +20,11 @@ constexpr auto kNames = std::to_array<std::string_view>({"serving",     "listeni
                                                          "checkpoint",  "checkpoint_failed",
                                                          "judged",      "stopped_early",
                                                          "enlisted",    "turn",
-                                                         "late",        "round"});
-static_assert(kNames.size() == static_cast<size_t>(EventKind::round) + 1);
+                                                         "late",        "round",
+                                                         "answered",    "added",
+                                                         "refreshed",   "delivered",
+                                                         "undelivered"});
+static_assert(kNames.size() == static_cast<size_t>(EventKind::undelivered) + 1);
 
 }  // namespace
 

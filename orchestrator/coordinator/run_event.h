@@ -44,6 +44,12 @@ enum class EventKind : uint8_t {
   turn,
   late,
   round,
+  // Sites.
+  answered,
+  added,
+  refreshed,
+  delivered,
+  undelivered,
 };
 
 std::string_view to_string(EventKind kind);

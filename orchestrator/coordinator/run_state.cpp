@@ -4,8 +4,8 @@
 
 namespace baton {
 
-RunState::RunState(const work::Prepared& prepared, const CoordinatorOptions& chosen, Membership& agents,
-                   Outbox& effects)
+RunState::RunState(const work::Prepared& prepared, const std::optional<Continuation>& earlier,
+                   const CoordinatorOptions& chosen, Membership& agents, Outbox& effects)
     : schedule(*prepared.schedule),
       options(chosen),
       membership(agents),
@@ -15,9 +15,12 @@ RunState::RunState(const work::Prepared& prepared, const CoordinatorOptions& cho
       checkpoints(experiment().recovery, prepared.start.step, outbox),
       early_stopping(schedule, state),
       profiler(schedule, *prepared.kernels, membership),
-      faults(experiment(), prepared.start.step, membership, outbox),
+      faults(experiment(), earlier ? earlier->reported_step : prepared.start.step, membership, outbox),
       recoveries(experiment().recovery, progress, outbox),
-      completion(experiment().completion) {
+      sites(experiment(), membership, outbox),
+      completion(experiment().completion),
+      has_run(earlier && earlier->has_run) {
+  if (earlier) progress.take_as_reported(earlier->reported_step, earlier->has_evaluated);
   membership.set_step(progress.step());
 }
 
@@ -30,7 +33,24 @@ Names RunState::first_devices() const {
     const bool is_awaited = is_client(offer.device) ? !membership.device(offer.device).optional : has_stage;
     if (is_awaited) devices.push_back(offer.device);
   }
+  // A new run has already done without the sites that are late. One that is resumed gives those that were
+  // added a moment to come.
+  for (const OwnedBlock& owned : experiment().owned) {
+    if (!owned.is_described && (progress.step() == 0 || !trains())) std::erase(devices, owned.device);
+  }
   return devices;
+}
+
+void RunState::dismiss_if_unknown(const std::string& device) {
+  if (trains() || !is_client(device) || experiment().clients->has_workers) return;
+  const Clients& clients = *experiment().clients;
+  if (!clients.members[clients.seat_of(device).value()].is_described)
+    membership.dismiss(device, Stop{"it had no part in the run, so this command does without it"});
+}
+
+bool RunState::must_regroup() const {
+  return sites.next_news() != nullptr && state.newest().step < experiment().steps() &&
+         !early_stopping.has_decided();
 }
 
 Error RunState::failure_of(const std::string& device, const Failure& failure) const {
@@ -38,7 +58,11 @@ Error RunState::failure_of(const std::string& device, const Failure& failure) co
 }
 
 void RunState::take_failure_of_idle(const std::string& device, const Failure& failure) {
-  if (!has_run && std::ranges::count(first_devices(), device) > 0) throw failure_of(device, failure);
+  // With a quorum, a site's no or its bad file is its own matter. It may mend that, and come again.
+  const bool is_optional_site =
+      is_client(device) && experiment().clients->quorum && membership.device(device).joins();
+  if (!has_run && !is_optional_site && std::ranges::count(first_devices(), device) > 0)
+    throw failure_of(device, failure);
   membership.lose(device, failure.message, failure);
 }
 

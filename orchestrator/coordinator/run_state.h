@@ -7,6 +7,7 @@
 #include "baton/orchestrator/coordinator/fault_script.h"
 #include "baton/orchestrator/coordinator/placing.h"
 #include "baton/orchestrator/coordinator/recoveries.h"
+#include "baton/orchestrator/coordinator/site_checks.h"
 
 namespace baton {
 
@@ -36,18 +37,29 @@ struct CacheLevel {
   bool needs_filling() const { return filling != nullptr && filled_blocks < filling->end; }
 };
 
+/// What a run keeps, beside its checkpoint, when its experiment is read again for a site's sake.
+struct Continuation {
+  int64_t reported_step = 0;
+  bool has_evaluated = false;
+  bool has_run = false;
+};
+
 struct RunState {
   /// The references must outlive it. Throws if the checkpoint does not fit the model.
-  RunState(const work::Prepared& prepared, const CoordinatorOptions& chosen, Membership& agents,
-           Outbox& effects);
+  RunState(const work::Prepared& prepared, const std::optional<Continuation>& earlier,
+           const CoordinatorOptions& chosen, Membership& agents, Outbox& effects);
   RunState(const RunState&) = delete;
   RunState& operator=(const RunState&) = delete;
 
   const Experiment& experiment() const { return schedule.experiment(); }
   bool trains() const { return schedule.purpose() == RunSchedule::Purpose::training; }
-  bool is_client(const std::string& device) const { return experiment().client(device) != nullptr; }
+  bool is_client(const std::string& device) const { return experiment().is_in_group(device); }
   /// The devices that a new run waits for.
   Names first_devices() const;
+  /// Only training can take in a site whose data the run has never seen. Other commands send it away.
+  void dismiss_if_unknown(const std::string& device);
+  /// Whether a site waits with new data, and some training is left to use it.
+  bool must_regroup() const;
   /// An agent's failure, as the run's.
   Error failure_of(const std::string& device, const Failure& failure) const;
 
@@ -80,6 +92,7 @@ struct RunState {
   DeviceProfiler profiler;
   FaultScript faults;
   Recoveries recoveries;
+  SiteChecks sites;
   /// For the segment that runs, or will next.
   std::optional<Placing> placing;
   CacheLevel cache;

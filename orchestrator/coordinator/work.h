@@ -9,6 +9,7 @@
 #include <memory>
 #include <variant>
 
+#include "baton/orchestrator/aggregation/aggregation.h"
 #include "baton/orchestrator/checkpoints/checkpoint.h"
 #include "baton/orchestrator/coordinator/progress.h"
 #include "baton/orchestrator/coordinator/reports.h"
@@ -33,6 +34,8 @@ struct Pooled {
 /// Reads the rest of the experiment, now that its owners have described their data. Gives Prepared.
 struct Prepare {
   Descriptions descriptions;
+  /// Set if the run has begun, and goes on from here. The descriptions are then only those that are new.
+  std::optional<Checkpoint> from;
 };
 
 /// The schedule and the kernels outlive the coordinator.
@@ -128,10 +131,12 @@ struct CacheWritten {
   std::string news;
 };
 
-/// Takes the weighted mean of the clients' tensors. Gives Averaged, or BadUpload.
+/// Takes the weighted mean of what clients in lock step have uploaded for a step. Gives Averaged, or
+/// BadUpload.
 struct Average {
   struct Part {
-    std::string client;
+    int client = 0;
+    std::string device;
     /// It may be packed.
     Tensor value;
     double weight = 0;
@@ -150,12 +155,50 @@ struct Average {
 
 struct Averaged {
   TensorMap means;
+  /// The clients with a part that is not finite.
+  std::set<int> not_finite;
 };
 
 /// One client's part could not be unpacked, so nothing was averaged.
 struct BadUpload {
-  std::string client;
+  std::string device;
   std::string why;
+};
+
+/// Looks at all values of a turn's upload. Gives Inspected.
+struct Inspect {
+  std::vector<TensorValue> tensors;
+};
+
+struct Inspected {
+  /// The first tensor with a value that is not finite, if any.
+  std::string not_finite;
+};
+
+/// Adds some of a round's contributions to its aggregation. Only one is under way at a time. Gives
+/// Aggregated.
+struct Aggregate {
+  /// The one that the last answer gave. The round's first request has none, and has `start` instead.
+  std::shared_ptr<Aggregation> aggregation;
+  RoundStart start;
+  std::vector<Contribution> contributions;
+  bool finishes = false;
+};
+
+struct Aggregated {
+  /// One of the two is set: the outcome, if the request finishes.
+  std::shared_ptr<Aggregation> aggregation;
+  std::optional<RoundOutcome> outcome;
+};
+
+/// Makes the files of the final model that sites get. Gives Exported.
+struct Export {
+  TensorMap weights;
+};
+
+struct Exported {
+  /// The bytes of each, by its name.
+  TensorMap files;
 };
 
 /// Records that a device's name belongs to a key. It reaches the disk before any later Store. Gives Done.
@@ -176,10 +219,10 @@ struct Conclude {
 };
 
 using Task = std::variant<Pool, Prepare, Place, Compare, Hash, LoadBatch, OpenCache, WriteCache, Average,
-                          Bind, Store, Conclude>;
+                          Inspect, Aggregate, Export, Bind, Store, Conclude>;
 /// Any task may give an Error instead.
 using Result = std::variant<Done, Pooled, Prepared, Placed, Compared, Hashed, Batch, CacheWritten, Averaged,
-                            BadUpload, Error>;
+                            BadUpload, Inspected, Aggregated, Exported, Error>;
 
 /// No two requests of one coordinator have the same, so an answer that comes too late is told by it.
 enum class Id : int64_t {};

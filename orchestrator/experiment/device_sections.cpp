@@ -19,20 +19,6 @@ Emulation read_emulation(Setting& setting) {
   return emulation;
 }
 
-/// A device's name also names a folder, and is a part of --set paths and of DEVICE=FILE.
-void check_new_name(const Setting& entry) {
-  constexpr size_t kLongest = 64;
-  const std::string& name = entry.key();
-  if (!name.empty() && name.size() <= kLongest && name.find_first_of("-( ") != 0 &&
-      name.find_first_of("/.=") == std::string::npos &&
-      std::ranges::none_of(name, [](unsigned char c) { return std::iscntrl(c) != 0; }))
-    return;
-  throw error(Code::value, "'{}' cannot name a device", name)
-      .at(entry.key_where())
-      .hint(
-          fmt::format("use up to {} characters without '/', '.' or '=', and start with a letter", kLongest));
-}
-
 Device::Remote read_remote(Setting& setting, const Device& device) {
   const bool is_ssh = device.launch == Device::Launch::ssh;
   if (const Setting* host = setting.find("host"); host != nullptr && device.launch == Device::Launch::slurm)
@@ -66,9 +52,9 @@ void deal_host(Setting& setting, int64_t index, int64_t count, Device& device) {
 }
 
 Device read_device(Setting& setting) {
-  check_new_name(setting);
-  setting.allow({"launch", "threads", "memory", "backend", "gpu", "count", "optional", "emulate", "host",
-                 "agent", "options", "flags"});
+  check_new_name(setting.key(), setting.key_where());
+  setting.allow({"launch", "threads", "memory", "backend", "gpu", "count", "names", "optional", "emulate",
+                 "host", "agent", "options", "flags"});
   Device device{.name = setting.key(), .where = setting.key_where()};
   const Names launches = {"local", "join", "ssh", "slurm"};
   device.launch = static_cast<Device::Launch>(
@@ -92,15 +78,49 @@ Device read_device(Setting& setting) {
   return device;
 }
 
+/// The names of a group's devices, from its `count` or its `names`. Empty for a single device.
+Names read_members(Setting& setting) {
+  Names members;
+  const Setting* count = setting.find("count");
+  if (Setting* names = setting.find("names")) {
+    if (count != nullptr) throw count->fault(Code::key, "a group has either a 'count' or 'names'");
+    if (names->items().empty() || names->items().size() > 1024)
+      throw names->fault(Code::value, "'names' must list from 1 to 1024 devices");
+    for (const Setting& name : names->items()) {
+      check_new_name(members.emplace_back(name.text()), name.where());
+      if (name.text() == setting.key())
+        throw name.fault(Code::value, "'{}' names the group, so it cannot name one of its devices",
+                         name.text());
+    }
+  }
+  while (count != nullptr && std::ssize(members) < count->integer(kUpTo1024))
+    members.push_back(fmt::format("{}-{}", setting.key(), members.size()));
+  return members;
+}
+
 }  // namespace
+
+// A device's name also names a folder, and is a part of --set paths and of DEVICE=FILE.
+void check_new_name(const std::string& name, const SourceLocation& where) {
+  constexpr size_t kLongest = 64;
+  if (!name.empty() && name.size() <= kLongest && name.find_first_of("-( ") != 0 &&
+      name.find_first_of("/.=") == std::string::npos &&
+      std::ranges::none_of(name, [](unsigned char c) { return std::iscntrl(c) != 0; }))
+    return;
+  throw error(Code::value, "'{}' cannot name a device", name)
+      .at(where)
+      .hint(
+          fmt::format("use up to {} characters without '/', '.' or '=', and start with a letter", kLongest));
+}
 
 void check_device_name(const Experiment& experiment, const Setting& name) {
   if (std::ranges::count(experiment.devices, name.text(), &Device::name) > 0) return;
-  if (!name.text().empty() && std::ranges::count(experiment.devices, name.text(), &Device::group) > 0)
+  const auto member = std::ranges::find(experiment.devices, name.text(), &Device::group);
+  if (!name.text().empty() && member != experiment.devices.end())
     throw name.fault(Code::placement, "'{}' is a group, not a device", name.text())
-        .hint(fmt::format("name one of it, such as '{}-0'. With a 'clients' section, the data and the "
+        .hint(fmt::format("name one of it, such as '{}'. With a 'clients' section, the data and the "
                           "placement can name the group",
-                          name.text()));
+                          member->name));
   throw name.fault(Code::placement, "unknown device '{}'", name.text())
       .hint(suggest(name.text(), names_of(experiment.devices)));
 }
@@ -120,13 +140,13 @@ void read_devices(Experiment& experiment) {
   if (devices.entries().empty()) devices.set("local", Setting::map());
   for (Setting& setting : devices.entries()) {
     Device device = read_device(setting);
-    const Setting* count = setting.find("count");
-    const int64_t members = count == nullptr ? 1 : count->integer(kUpTo1024);
-    for (int64_t index = 0; index < members; ++index) {
-      deal_host(setting, index, members, device);
-      if (count != nullptr) {
+    const Names members = read_members(setting);
+    const int64_t count = std::max<int64_t>(std::ssize(members), 1);
+    for (int64_t index = 0; index < count; ++index) {
+      deal_host(setting, index, count, device);
+      if (!members.empty()) {
         device.group = setting.key();
-        device.name = fmt::format("{}-{}", device.group, index);
+        device.name = members[index];
       }
       if (std::ranges::count(experiment.devices, device.name, &Device::name) > 0) {
         throw error(Code::value, "there are two devices named '{}'", device.name).at(device.where);
@@ -138,7 +158,7 @@ void read_devices(Experiment& experiment) {
 
 bool check_holder_name(const Experiment& experiment, const Setting& name) {
   if (experiment.clients && name.text() == experiment.clients->group) return true;
-  if (experiment.client(name.text()) != nullptr)
+  if (experiment.is_in_group(name.text()))
     throw name.fault(Code::placement, "'{}' is a client, and all clients are alike; name its group, '{}'",
                      name.text(), experiment.device(name.text()).group);
   check_device_name(experiment, name);

@@ -1,31 +1,17 @@
 #include "baton/orchestrator/experiment/experiment.h"
 
 #include <algorithm>
-#include <cmath>
 
 namespace baton {
-
-int64_t Clients::chosen() const {
-  const auto able =
-      std::ranges::count_if(members, [](const Client& client) { return client.samples[kTraining] > 0; });
-  return std::max<int64_t>(1, std::llround(fraction * static_cast<double>(able)));
-}
-
-int64_t Clients::most_samples(Source source) const {
-  int64_t most = 0;
-  for (const Client& client : members) most = std::max(most, client.samples.at(source));
-  return most;
-}
-
-const Client* Clients::find(std::string_view device) const {
-  const auto found = std::ranges::find(members, device, &Client::name);
-  return found == members.end() ? nullptr : &*found;
-}
 
 const Device& Experiment::device(std::string_view name) const {
   const auto found = std::ranges::find(devices, name, &Device::name);
   BATON_CHECK(found != devices.end());
   return *found;
+}
+
+const Device& Experiment::host_of(std::string_view owner) const {
+  return device(clients && clients->has_workers ? clients->seats[0] : owner);
 }
 
 bool Experiment::is_emulated(std::string_view name) const {

@@ -14,13 +14,14 @@
 #include "baton/engine/optim/optimizer.h"
 #include "baton/engine/optim/schedule.h"
 #include "baton/engine/samples/batches.h"
+#include "baton/orchestrator/experiment/clients.h"
 #include "baton/orchestrator/hub/repository.h"
 #include "baton/protocol/messages/messages.h"
 
 namespace baton {
 
 struct Training {
-  /// With clients, this is the batching of the client that has the most samples.
+  /// With clients, it has their `epoch_samples`.
   Batching batching;
   int64_t steps = 0;
   int64_t micro_batches = 1;
@@ -192,6 +193,8 @@ struct OwnedBlock {
     int64_t id_bytes = 0;
   };
   Told told;
+  /// A site that has yet to come has only its request, and the fields that all sites keep.
+  bool is_described = true;
 };
 
 /// How fields are made, as far as that is settled before the data is read.
@@ -205,52 +208,10 @@ struct Agreement {
   bool is_stored = false;
   /// The commit of each model on the hub, by its name as it is written.
   std::map<std::string, std::string> revisions;
-};
-
-struct Client {
-  std::string name;
-  BySource<int64_t> samples{};
-  /// The rows that were dealt to this client, if the orchestrator reads the data.
-  BySource<Ints> rows;
-};
-
-/// A group of devices that each run the same stages on their own samples.
-struct Clients {
-  enum class Scheme : uint8_t { relay, splitfed_v1, splitfed_v2, fedavg, data_parallel };
-
-  Scheme scheme = Scheme::fedavg;
-  std::string group;
-  std::vector<Client> members;
-  /// How the data is dealt out. If `partition.clients` is 1, each client has its own files instead.
-  Partition partition;
-  /// The steps of a round; 0 for an epoch.
-  int64_t average_every = 0;
-  double fraction = 1;
-  int64_t min_clients = 1;
-  /// 0 for none.
-  int64_t deadline_ms = 0;
-  /// Set if gradients are averaged at each step.
-  std::optional<Packing> exchange;
-  /// Above 0 for `exchange: partial`, where each step averages one of this many chunks of the weights.
-  int64_t chunks = 0;
-  /// The clients divide each batch of one shuffled data set, as a single device would take it.
-  bool divide_batches = false;
-
-  /// Whether they train one after another, on one copy of the other stages.
-  bool take_turns() const { return scheme == Scheme::relay || scheme == Scheme::splitfed_v2; }
-  /// Whether the other stages too are averaged, from a copy for each client.
-  bool average_all() const { return !take_turns() && !exchange; }
-  /// Whether each has its own weights until they are averaged, and its own optimizer state for good.
-  bool diverge() const { return scheme != Scheme::relay && !exchange; }
-  /// How many take part in a round, and the fewest with which it goes on.
-  int64_t chosen() const;
-  int64_t needed() const { return std::min(min_clients, chosen()); }
-  /// The most that one client has.
-  int64_t most_samples(Source source) const;
-  /// Null if the device is no client.
-  const Client* find(std::string_view device) const;
-  /// The device must be a client.
-  int index_of(std::string_view device) const { return static_cast<int>(find(device) - members.data()); }
+  /// As in Clients; 0 for a new run, or one that an earlier release began.
+  int64_t epoch_samples = 0;
+  /// A run that release 0.1 began deals its test data evenly, whatever the partition.
+  bool deals_tests_evenly = false;
 };
 
 struct Experiment {
@@ -267,6 +228,8 @@ struct Experiment {
   Agreement agreement;
   /// The ids of a prediction's samples, if they are matched by those.
   Names sample_ids;
+  /// For a prediction whose answers stay with an owner: that device, and the table that it writes.
+  std::optional<std::pair<std::string, AnswerFile>> kept_answers;
   std::optional<Clients> clients;
   /// There is at least one.
   std::vector<Phase> phases;
@@ -292,8 +255,12 @@ struct Experiment {
     return source == kTraining ? objective.data : (source == kTest ? test : validation);
   }
   const Device& device(std::string_view name) const;
-  /// Null if the device is no client.
-  const Client* client(std::string_view name) const { return clients ? clients->find(name) : nullptr; }
+  /// Whether the device runs the clients' stages: it is a client, or a worker.
+  bool is_in_group(std::string_view name) const { return clients && clients->seat_of(name).has_value(); }
+  /// The device that has an owner's files. For a client that workers run, the first worker stands for all.
+  const Device& host_of(std::string_view owner) const;
+  /// Not where each client trains alone.
+  bool has_common_model() const { return !clients || clients->control != Clients::Control::alone; }
   /// Whether a device or a link is made slower than it is, at any time.
   bool is_emulated(std::string_view name) const;
   bool is_emulated() const;
@@ -323,6 +290,8 @@ struct ReadOptions {
   std::optional<StoredPreparation> stored;
   DownloadWatcher on_download;
   Supplies supplies;
+  /// For `clients.aggregate: supplied`.
+  UserRule rule;
 };
 
 /// The YAML file with each KEY=VALUE applied.

@@ -305,6 +305,7 @@ device:
   backend: =auto =cpu =eigen =onednn =cuda =cuda-tf32 =cuda-bf16
   gpu: integer. Which GPU, counted from 0
   count: integer. Makes that many devices, NAME-0, NAME-1 and so on
+  names: text[]. Makes a device of each name, such as the sites of a federation
   optional: boolean. The run starts without it
   emulate: emulation. Makes it slower than it is
 emulation:
@@ -328,15 +329,36 @@ codec:
 clients:
   scheme: =relay =splitfed_v1 =splitfed_v2 =fedavg =data_parallel
   partition: partition
+  rounds: integer. How many there are
+  local_epochs: integer. The length of a round, in epochs
   average_every: integer =epoch. The length of a round, in steps
+  eval_every: integer. The rounds between two evaluations
   fraction: number. The share of the clients that takes part in a round
   min_clients: integer. The fewest with which a round goes on
+  quorum: integer. How many a new run starts with
   deadline: text. The longest that a client may take, such as 30s
   exchange: exchange. How data_parallel sends gradients
+  proximal: number. FedProx's mu
+  control_variates: boolean. SCAFFOLD
+  server_optimizer: server_optimizer. FedAvgM, FedAdam, FedYogi or DiLoCo
+  aggregate: aggregate. How the clients' weights are combined
+  buffer: integer. FedBuff, where a round ends after this many uploads
+  control: =none =pooled =alone. What runs in place of the method
+  workers: integer. The processes that run all clients
+  final_model: boolean. Whether each site gets it
+server_optimizer:
+  types:
+    sgd: {lr: number, weight_decay: number, momentum: number, dampening: number, nesterov: boolean, groups: "parameter_group[]"}
+    adam adamw yogi: {lr: number, weight_decay: number, betas: "number[]", eps: number, groups: "parameter_group[]"}
+aggregate:
+  types:
+    mean median supplied: {}
+    trimmed_mean: {trim: number}
 partition:
   types:
     own even: {}
-    dirichlet: {alpha: number}
+    dirichlet: {alpha: number, test: =like_train =even}
+    shards: {per_client: integer, test: =like_train =even}
 exchange:
   types:
     fp32 fp16: {}

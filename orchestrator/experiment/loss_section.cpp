@@ -4,6 +4,7 @@
 
 #include "baton/engine/losses/items.h"
 #include "baton/engine/losses/meaning.h"
+#include "baton/engine/model/answer_counts.h"
 #include "baton/engine/model/initializer.h"
 #include "baton/engine/text/chat_format.h"
 #include "baton/orchestrator/experiment/sections.h"
@@ -252,18 +253,24 @@ class TermReader {
     const bool classifies = loss.is_supervised() && loss.takes_labels && loss.classes > 0;
     auto* cross_entropy = std::get_if<CrossEntropyOptions>(&loss.options);
     if (classifies && cross_entropy != nullptr && loss.classes > top_k_) cross_entropy->scored_top = top_k_;
-    // Answers go to the orchestrator with their labels, which an owner's must not.
     const bool has_several_labels = classifies && loss.is_binary &&
                                     objective_.data.find(loss.item_field)->values.shape().size() == 2 &&
                                     !objective_.data.find(loss.item_field)->is_padded();
     const int64_t questions = has_several_labels ? loss.items_per_sample : loss.classes;
     const bool has_few_answers =
         classifies && (loss.items_per_sample == 1 || has_several_labels) && questions <= kMostListedClasses;
-    loss.lists_answers = experiment_.owned.empty() && (loss.kind == Loss::Kind::multibox || has_few_answers);
-    // For the ROC AUC, the orchestrator holds every score of an evaluation.
+    // Answers go to the orchestrator with their labels, which an owner's must not.
+    const bool has_owners = !experiment_.owned.empty();
+    loss.counts_answers =
+        has_owners && experiment_.clients && has_few_answers && questions <= AnswerCounts::kMostClasses;
+    loss.lists_answers =
+        has_owners ? loss.counts_answers : loss.kind == Loss::Kind::multibox || has_few_answers;
+    // For the ROC AUC of single answers, the orchestrator holds every score of an evaluation.
     constexpr int64_t kMostScores = 1 << 22;
     const int64_t samples = std::max(experiment_.test.samples(), experiment_.validation.samples());
-    if (loss.lists_answers && has_few_answers && samples * questions <= kMostScores)
+    const bool has_room =
+        has_owners ? questions <= AnswerCounts::kMostRankedQuestions : samples * questions <= kMostScores;
+    if (loss.lists_answers && has_few_answers && has_room)
       loss.listed_scores = loss.classes == 2 ? 1 : loss.classes;
   }
 

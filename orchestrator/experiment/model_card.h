@@ -20,6 +20,10 @@ struct ModelCard {
   bool has_private_classes = false;
   /// The `coding` of each owner that it was trained with. An export does not have them.
   std::set<std::string> private_codings;
+
+  AnswerForm answer_form() const {
+    return {.task = task, .classes = classes, .has_several_labels = has_several_labels};
+  }
 };
 
 inline constexpr const char* kCardKey = "baton";

@@ -112,6 +112,17 @@ std::vector<float> read_factors(Setting& setting, const std::filesystem::path& f
 
 }  // namespace
 
+void read_parameter_groups(const Experiment& experiment, Setting& setting, OptimizerGroups& optimizers) {
+  const Optimizer common = optimizers.groups.at(0).optimizer;
+  optimizers.groups.clear();
+  SharedOptimizer shared{&setting};
+  for (const Part& part : experiment.objective.parts) {
+    shared.parts.push_back(optimizers.groups.size());
+    optimizers.groups.push_back({part.prefix, common});
+  }
+  add_groups(optimizers, shared, experiment.objective.model);
+}
+
 void read_optimizers(Experiment& experiment, Training& training, Setting& phase,
                      const std::filesystem::path& folder) {
   const std::vector<Part>& parts = experiment.objective.parts;

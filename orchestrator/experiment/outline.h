@@ -17,6 +17,9 @@ struct Outline {
   std::map<std::string, Describe> questions;
   /// Where the experiment names each of those owners.
   std::map<std::string, SourceLocation> places;
+  bool has_clients = false;
+  /// Theirs: how many must answer before the experiment is read.
+  std::optional<int64_t> quorum;
 };
 
 /// Reads no data. Relative paths in `document` start at `folder`.

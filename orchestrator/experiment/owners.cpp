@@ -12,20 +12,43 @@ namespace baton {
 namespace {
 
 struct ReadBlock {
-  std::map<std::string, std::string> block;
-  std::string preparation;
-  DataBlock data;
+  std::optional<ReadData> data;
   std::set<std::filesystem::path> folders;
   /// What becomes Device::checked_pictures.
   std::shared_ptr<const std::string> checked_pictures;
 };
 
+/// A worker may get any client. One folder around all their files spares it a search through a thousand.
+void widen_to(std::set<std::filesystem::path>& one, const std::set<std::filesystem::path>& folders) {
+  for (const std::filesystem::path& folder : folders) {
+    std::filesystem::path common;
+    const std::filesystem::path& known = one.empty() ? folder : *one.begin();
+    for (auto part = known.begin(); part != std::ranges::mismatch(known, folder).in1; ++part) common /= *part;
+    one = {common};
+  }
+}
+
+void let_host_read(Experiment& experiment, const std::string& owner, const ReadBlock& read) {
+  for (Device& device : experiment.devices) {
+    if (device.name == owner) {
+      device.data_folders = read.folders;
+    } else if (experiment.clients && experiment.clients->has_workers &&
+               device.group == experiment.clients->group) {
+      widen_to(device.data_folders, read.folders);
+    } else {
+      continue;
+    }
+    device.checked_pictures = read.checked_pictures;
+  }
+}
+
 /// A local owner's files are on this machine, so they are described here and then let go. `read` carries them
 /// from one client to the next, in case it has the same.
-Description describe_here(Experiment& experiment, Device& device, const Describe& request,
-                          const ReadOptions& options, ReadBlock& read) {
-  if (read.block != request.block || read.preparation != request.preparation) {
-    read = {request.block, request.preparation};
+Description describe_here(Experiment& experiment, const OwnedBlock& owned, const ReadOptions& options,
+                          ReadBlock& read) {
+  const Describe& request = owned.request;
+  if (!read.data || !read.data->serves(request)) {
+    read = {};
     const auto locate = [&](const std::string& name) {
       options.before_each_file();
       std::error_code ignored;
@@ -38,13 +61,13 @@ Description describe_here(Experiment& experiment, Device& device, const Describe
       return name;
     };
     CheckedPictures checked;
-    read.data = read_request(
-        request, {.locate = locate, .warnings = experiment.warnings, .checked_pictures = &checked});
+    read.data.emplace(request, read_request(request, {.locate = locate,
+                                                      .warnings = experiment.warnings,
+                                                      .checked_pictures = &checked}));
     if (!checked.empty()) read.checked_pictures = std::make_shared<const std::string>(checked.text());
   }
-  device.data_folders = read.folders;
-  device.checked_pictures = read.checked_pictures;
-  return describe_block(take_share(read.data, request), request);
+  let_host_read(experiment, owned.device, read);
+  return describe_block(read.data->share(request), request);
 }
 
 std::string describe_samples(const SourceDescription& source) {
@@ -70,7 +93,7 @@ Error in_owner(const Error& failure, const OwnedBlock& owned) {
 /// `block` is null if it has no `shapes` that could stand in for an answer.
 Description describe(Experiment& experiment, OwnedBlock& owned, Setting* block, const ReadOptions& options,
                      ReadBlock& read) {
-  Device& device = *std::ranges::find(experiment.devices, owned.device, &Device::name);
+  const Device& device = experiment.host_of(owned.device);
   const Description* answer = answer_of(device, options);
   if (!device.is_local() && answer == nullptr && block == nullptr) {
     throw error(Code::unsupported,
@@ -84,7 +107,7 @@ Description describe(Experiment& experiment, OwnedBlock& owned, Setting* block, 
   try {
     Description description;
     if (device.is_local()) {
-      description = describe_here(experiment, device, owned.request, options, read);
+      description = describe_here(experiment, owned, options, read);
     } else {
       description = answer == nullptr ? stated_description(*block) : *answer;
     }
@@ -126,7 +149,8 @@ void settle_preparation(Experiment& experiment, std::vector<OwnedBlock>& owners,
   Descriptions surveys;
   const OwnedBlock* last = nullptr;
   for (OwnedBlock& owned : owners) {
-    const Device& device = experiment.device(owned.device);
+    if (!owned.is_described) continue;
+    const Device& device = experiment.host_of(owned.device);
     const Description* answer = answer_of(device, options);
     // Stated shapes tell nothing to pool.
     if (!device.is_local() && answer == nullptr) return;
@@ -150,13 +174,17 @@ void settle_preparation(Experiment& experiment, std::vector<OwnedBlock>& owners,
   } catch (const Error& failure) {
     throw failure.at(owners[0].where);
   }
-  for (OwnedBlock& owned : owners) owned.request = requests.at(owned.device);
+  for (OwnedBlock& owned : owners) {
+    // A site that comes later takes what the first ones have agreed on.
+    owned.request.preparation = requests.begin()->second.preparation;
+    owned.request.surveys = false;
+  }
   experiment.agreement.fields.merge(parse_preparation(owners[0].request.preparation));
 }
 
 /// Adds a client's samples to those of the clients before it.
 void add_client(Experiment& experiment, Client& client, const Description& own, Description& all) {
-  const Client& first = experiment.clients->members[0];
+  const Client& first = *std::ranges::find_if(experiment.clients->members, &Client::is_described);
   const SourceLocation& where = experiment.owned[0].where;
   for (const Source source : kSources) {
     SourceDescription& sum = all.sources.at(source);
@@ -187,12 +215,23 @@ void add_client(Experiment& experiment, Client& client, const Description& own, 
   }
 }
 
+/// Clients that have not answered, where others have, are still to come.
+void mark_late_sites(Experiment& experiment, std::vector<OwnedBlock>& owners, const ReadOptions& options) {
+  const auto has_answered = [&](const OwnedBlock& owned) {
+    return options.descriptions.contains(owned.device);
+  };
+  if (experiment.host_of(owners[0].device).is_local() || std::ranges::none_of(owners, has_answered)) return;
+  for (size_t index = 0; index < owners.size(); ++index)
+    experiment.clients->members[index].is_described = owners[index].is_described =
+        has_answered(owners[index]);
+}
+
 void warn_of_same_data(Experiment& experiment, const ReadOptions& options) {
   const Clients& clients = *experiment.clients;
-  const Device& first = experiment.device(clients.members[0].name);
+  const Device& first = experiment.device(clients.seats[0]);
   const bool are_read = first.is_local() || answer_of(first, options) != nullptr;
   if (!are_read || clients.partition.clients > 1 || clients.members.size() < 2 ||
-      experiment.owned[0].checksum != experiment.owned[1].checksum)
+      !experiment.owned[0].is_described || experiment.owned[0].checksum != experiment.owned[1].checksum)
     return;
   experiment.warnings.push_back(
       {experiment.owned[0].where, fmt::format("'{}' and '{}' have the same data; put {{client}} in a path, "
@@ -278,7 +317,7 @@ std::vector<OwnedBlock> owners_of(Experiment& experiment, Setting& block,
   check_holder_name(experiment, name);
   const std::optional<Clients>& clients = experiment.clients;
   // Paths on another machine mean nothing here, and stay as they are written.
-  if (experiment.device(clients ? clients->members[0].name : name.text()).is_local())
+  if (experiment.host_of(clients ? clients->members[0].name : name.text()).is_local())
     read_path(block.get("root", "."), folder);
   block.at("train");  // Throws if the key is missing.
   OwnedBlock holder{.device = name.text(),
@@ -311,23 +350,31 @@ Description read_owners(Experiment& experiment, Setting& block, std::vector<Owne
   if (std::ranges::count(experiment.owned, owners[0].device, &OwnedBlock::device) > 0)
     throw block.at("device").fault(Code::value, "'{}' owns two blocks; put its fields in one",
                                    owners[0].device);
+  if (experiment.clients) mark_late_sites(experiment, owners, options);
   if (owners[0].request.surveys) settle_preparation(experiment, owners, options);
   Setting* with_shapes = block.find("shapes") == nullptr ? nullptr : &block;
   Description all;
   ReadBlock read;
   for (size_t index = 0; index < owners.size(); ++index) {
     OwnedBlock& owned = experiment.owned.emplace_back(std::move(owners[index]));
+    if (!owned.is_described) continue;
     const Description own = describe(experiment, owned, with_shapes, options, read);
     Setting& sent = block.get("send", Setting::list());
     // choice() throws unless the owner has the field.
     for (const Setting& field : sent.is_scalar() ? std::list{sent} : sent.items())
       field.choice(names_of(own.sources[kTraining].fields));
     release_sent_fields(block, owned);
-    if (index == 0) all = own;
-    if (index == 0 && with_shapes != nullptr) compare_with_stated_shapes(experiment, block, owned, own);
+    const bool is_first = all.sources[kTraining].fields.empty();
+    if (is_first) all = own;
+    if (is_first && with_shapes != nullptr) compare_with_stated_shapes(experiment, block, owned, own);
     if (experiment.clients) add_client(experiment, experiment.clients->members[index], own, all);
   }
-  if (experiment.clients) warn_of_same_data(experiment, options);
+  if (!experiment.clients) return all;
+  const OwnedBlock& described = *std::ranges::find_if(experiment.owned, &OwnedBlock::is_described);
+  for (OwnedBlock& owned : experiment.owned) {
+    if (!owned.is_described) owned.kept_fields = described.kept_fields;
+  }
+  warn_of_same_data(experiment, options);
   return all;
 }
 

@@ -35,17 +35,44 @@ void read_update(Setting& train, Training& training) {
   if (training.is_async) refuse("in the asynchronous pipeline other steps still read the weights");
 }
 
-Training read_train(Setting& train, int64_t samples) {
+/// The lowest of the lengths that are stated, and without any, one epoch or one round of `local_epochs`.
+void read_length(Experiment& experiment, Setting& train, Training& training) {
+  const int64_t epoch = training.batching.steps_per_epoch();
+  const std::optional<Clients>& clients = experiment.clients;
+  const int64_t rounds = clients ? clients->rounds : 0;
+  const int64_t local_epochs = clients ? clients->local_epochs : 1;
+  const Setting* steps = train.find("steps");
+  training.steps = steps == nullptr ? std::numeric_limits<int64_t>::max() : steps->integer();
+  if ((steps == nullptr && rounds == 0) || train.find("epochs") != nullptr)
+    training.steps = std::min(training.steps, train.get("epochs", local_epochs).integer() * epoch);
+  if (const Setting* every = train.find("eval_every")) training.evaluate_every = every->integer();
+  if (!clients) return;
+
+  const int64_t round = clients->round_steps(training.batching);
+  if (training.evaluate_every == 0) training.evaluate_every = clients->evaluate_every * round;
+  if (rounds == 0 && local_epochs > 1 && training.steps % round != 0) {
+    experiment.warnings.push_back(
+        {experiment.document.at("clients").at("local_epochs").where(),
+         "'epochs' or 'steps' ends the last round before its 'local_epochs' are over"});
+  }
+  if (rounds == 0) return;
+  if (training.steps < rounds * round && experiment.document.find("phases") == nullptr) {
+    experiment.warnings.push_back({experiment.document.at("clients").at("rounds").where(),
+                                   fmt::format("'epochs' or 'steps' ends the run after {} of its {} rounds",
+                                               ceil_div(training.steps, round), rounds)});
+  }
+  training.steps = std::min(training.steps, rounds * round);
+}
+
+Training read_train(Experiment& experiment, Setting& train) {
   constexpr Range kMicroBatches{.low = 1, .high = 4096};
   train.allow({"epochs", "steps", "batch_size", "micro_batches", "shuffle", "optimizer", "lr_schedule",
                "clip_norm", "update", "precision", "pipeline", "top_k", "early_stopping", "keep_best",
                "watch", "eval_every", "mixup", "cutmix"});
+  const int64_t samples =
+      experiment.clients ? experiment.clients->epoch_samples : experiment.objective.data.samples();
   Training training{{samples, train.get("batch_size", 64).integer()}};
-  const Setting* steps = train.find("steps");
-  training.steps = steps == nullptr ? std::numeric_limits<int64_t>::max() : steps->integer();
-  if (steps == nullptr || train.find("epochs") != nullptr)
-    training.steps =
-        std::min(training.steps, train.get("epochs", 1).integer() * training.batching.steps_per_epoch());
+  read_length(experiment, train, training);
   const Setting& micro_batches = train.get("micro_batches", 1);
   training.micro_batches = micro_batches.integer(kMicroBatches);
   if (training.micro_batches > training.batching.batch_size) {
@@ -54,7 +81,6 @@ Training read_train(Setting& train, int64_t samples) {
   }
   training.shuffle = train.get("shuffle", true).boolean();
   if (const Setting* clip = train.find("clip_norm")) training.clip_norm = clip->number(kPositive);
-  if (const Setting* every = train.find("eval_every")) training.evaluate_every = every->integer();
   read_pipeline(train, training);
   read_update(train, training);
   return training;
@@ -282,9 +308,7 @@ void read_training(Experiment& experiment) {
     Setting& setting = phase_setting(experiment, index);
     if (listed != nullptr) inherit(setting, experiment.document, index);
     Phase phase{.name = listed == nullptr ? "" : setting.at("name").text(),
-                .training = read_train(setting.get("train", Setting::map()),
-                                       experiment.clients ? experiment.clients->most_samples(kTraining)
-                                                          : experiment.objective.data.samples())};
+                .training = read_train(experiment, setting.get("train", Setting::map()))};
     if (phase.training.is_async && experiment.clients)
       throw setting.at("train")
           .at("pipeline")

@@ -86,7 +86,7 @@ void place_by_default(Experiment& experiment) {
   if (!clients) return;
   const bool splits =
       clients->scheme != Clients::Scheme::fedavg && clients->scheme != Clients::Scheme::data_parallel;
-  if (!splits || experiment.devices.size() == clients->members.size()) {
+  if (!splits || experiment.devices.size() == clients->seats.size()) {
     experiment.placement = {{clients->group, static_cast<int>(experiment.objective.model.operations.size())}};
   } else if (clients->scheme == Clients::Scheme::splitfed_v2) {
     throw experiment.document.at("clients")
@@ -141,6 +141,13 @@ void read_placement(Experiment& experiment) {
       stage.on_clients = stage.device == experiment.clients->group;
   }
   pin_noise(experiment);
+  if (!experiment.clients || std::ranges::none_of(experiment.placement, &PlacedStage::keeps_weights)) return;
+  // The whole model exists nowhere.
+  if (const Setting* asked = experiment.document.at("clients").find("final_model");
+      asked != nullptr && asked->boolean())
+    throw asked->fault(Code::placement,
+                       "the clients cannot get the final model, since a stage keeps its weights");
+  experiment.clients->get_final_model = false;
 }
 
 }  // namespace baton

@@ -90,6 +90,9 @@ std::vector<OwnedBlock> read_input_owners(Experiment& experiment, const std::vec
   std::vector<OwnedBlock> owners;
   for (const auto& [device, files] : arrays)
     owners.push_back({.device = device, .request = request_for(experiment, device, files), .holder = device});
+  for (OwnedBlock& owned : owners) {
+    if (experiment.kept_answers) keep_spelled_ids(owned.request);
+  }
   return owners;
 }
 
@@ -97,8 +100,7 @@ std::vector<OwnedBlock> read_input_owners(Experiment& experiment, const std::vec
 void match_new_rows(Experiment& experiment, const std::vector<Description>& descriptions) {
   Names without_ids;
   for (size_t party = 0; party < descriptions.size(); ++party) {
-    if (descriptions[party].sources[kTest].spelled_ids.empty())
-      without_ids.push_back(experiment.owned[party].device);
+    if (descriptions[party].sources[kTest].ids.empty()) without_ids.push_back(experiment.owned[party].device);
   }
   if (!without_ids.empty()) {
     if (descriptions.size() > 1)
@@ -110,6 +112,7 @@ void match_new_rows(Experiment& experiment, const std::vector<Description>& desc
     return;
   }
   match_rows(experiment, descriptions, kTest);
+  if (experiment.kept_answers) return;
   for (const int64_t row : experiment.owned[0].rows[kTest])
     experiment.sample_ids.push_back(descriptions[0].sources[kTest].spelled_ids.at(row));
 }
@@ -208,6 +211,14 @@ void prepare_prediction(Experiment& experiment, const Dataset& here, const std::
   objective.data = experiment.test;
   objective.model = join_parts(objective.parts);
   place_one_model(experiment, batch_size);
+  if (!experiment.kept_answers) return;
+  const std::string& keeper = experiment.kept_answers->first;
+  if (experiment.placement.empty() || experiment.placement.back().device != keeper)
+    throw error(Code::placement,
+                "the answers cannot stay with '{}', since the run's placement does not give it the model's "
+                "last layer",
+                keeper)
+        .hint("the device that computes them sees them; write them to a file here instead");
 }
 
 Objective generating_objective(Objective objective, const Completion& completion) {

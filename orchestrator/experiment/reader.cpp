@@ -37,6 +37,8 @@ void agree(Experiment& experiment, const std::filesystem::path& folder,
            const std::optional<StoredPreparation>& stored) {
   if (stored) {
     experiment.agreement = stored->agreement;
+    if (experiment.clients && stored->agreement.deals_tests_evenly)
+      experiment.clients->partition.deals_tests_alike = false;
   } else if (experiment.document.find("models") != nullptr) {
     agree_with_models(experiment, folder);
   }
@@ -83,9 +85,11 @@ void read_header(Experiment& experiment) {
 
 Outline outline_with(const Experiment& experiment, const std::vector<OwnedBlock>& owners) {
   Outline outline{.devices = experiment.devices, .recovery = experiment.recovery};
+  outline.has_clients = experiment.clients.has_value();
+  if (experiment.clients) outline.quorum = experiment.clients->quorum;
   for (const OwnedBlock& owned : owners) {
     // A local owner's files are on this machine, and are described while the experiment is read.
-    if (experiment.device(owned.device).is_local()) continue;
+    if (experiment.host_of(owned.device).is_local()) continue;
     outline.questions[owned.device] = owned.request;
     outline.places[owned.device] = owned.where;
   }
@@ -106,12 +110,14 @@ Experiment read_experiment(Setting document, const std::filesystem::path& folder
                            const ReadOptions& options) {
   Experiment experiment = read_first_sections(std::move(document));
   experiment.on_download = options.on_download;
+  if (experiment.clients) experiment.clients->aggregation.user_rule = options.rule;
   agree(experiment, folder, options.stored);
   read_data(experiment, folder, options);
   deal_to_clients(experiment);
   read_training(experiment);
   read_models(experiment, folder);
   read_objectives(experiment, folder);
+  complete_rule(experiment);
   read_placement(experiment);
   read_watch(experiment);
   read_faults(experiment);

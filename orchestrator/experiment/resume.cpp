@@ -28,6 +28,10 @@ bool may_differ(const std::string& path) {
                           "models.*.weights",
                           "clients.deadline",
                           "clients.min_clients",
+                          "clients.quorum",
+                          "clients.rounds",
+                          "clients.workers",
+                          "clients.final_model",
                           "data*.csv",
                           "data*.images",
                           "data*.text",
@@ -71,6 +75,31 @@ Error changed(const std::filesystem::path& folder, const std::string& what) {
           "start a new run whose model has this one as its 'run'");
 }
 
+/// Takes out of both what may differ for sites. Throws unless the group only has more of them at its end.
+void allow_other_sites(const Experiment& experiment, const std::filesystem::path& folder, Sources& before,
+                       Sources& now) {
+  const auto lacks = std::ranges::mismatch(before.clients, now.clients).in1;
+  if (lacks != before.clients.end())
+    throw changed(
+        folder,
+        fmt::format("'{}' is no longer client number {}; new sites go at the end, and none can be removed",
+                    *lacks, lacks - before.clients.begin()));
+  const Clients& clients = *experiment.clients;
+  for (const Client& client : clients.members) {
+    if (clients.are_sites && before.checksums[kGroupSource] == group_checksum(experiment, client.name))
+      now.checksums[kGroupSource] = before.checksums[kGroupSource];
+    // An earlier release did not store the length of an epoch, which other data could change.
+    const bool may_change = (clients.are_sites && before.agreement.epoch_samples > 0) ||
+                            !client.is_described ||
+                            (!clients.are_sites && !before.checksums.contains(kDataSource + client.name));
+    for (const std::string& name : {kDataSource + client.name, kCodingSource + client.name}) {
+      if (!may_change || experiment.owned.empty()) continue;
+      before.checksums.erase(name);
+      now.checksums.erase(name);
+    }
+  }
+}
+
 }  // namespace
 
 bool is_corrected_midway(const Experiment& experiment, const Loss& loss) {
@@ -111,13 +140,20 @@ void check_same_run(const Experiment& experiment, const std::filesystem::path& f
     if (!now.contains(path))
       throw changed(folder, fmt::format("{} was {}, but is not set", path, setting->text()));
   }
-  std::map<std::string, std::string> old_sums = read_sources(folder).checksums;
+  Sources old_sources = read_sources(folder);
+  Sources sources = sources_of(experiment);
+  if (experiment.clients) allow_other_sites(experiment, folder, old_sources, sources);
+  std::map<std::string, std::string>& old_sums = old_sources.checksums;
   for (const OwnedBlock& owned : experiment.owned) {
-    if (!old_sums.contains(kCodingSource + owned.device))
+    if (sources.checksums.contains(kCodingSource + owned.device) &&
+        !old_sums.contains(kCodingSource + owned.device))
       throw changed(
-          folder, fmt::format("'{}' was not among its owners of data, and none can be added", owned.device));
+          folder,
+          fmt::format(
+              "'{}' was not among its owners of data. Only clients with files of their own can be added",
+              owned.device));
   }
-  for (const auto& [name, sum] : sources_of(experiment).checksums) {
+  for (const auto& [name, sum] : sources.checksums) {
     const auto old = old_sums.extract(name);
     if (old.empty() && name.starts_with(kRatesSource)) continue;
     if (old.empty()) throw changed(folder, fmt::format("{} was not part of it", name));

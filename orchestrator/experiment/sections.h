@@ -17,6 +17,8 @@ void read_devices(Experiment& experiment);
 void read_links(Experiment& experiment);
 void read_recovery(Experiment& experiment);
 void read_clients(Experiment& experiment);
+/// A part of read_clients().
+void read_rule(Setting& section, Clients& clients);
 void read_data(Experiment& experiment, const std::filesystem::path& folder, const ReadOptions& options);
 /// Gives each client its share of data that has no owner.
 void deal_to_clients(Experiment& experiment);
@@ -28,6 +30,10 @@ void read_models(Experiment& experiment, const std::filesystem::path& folder);
 /// Each phase's losses, frozen weights and optimizers.
 void read_objectives(Experiment& experiment, const std::filesystem::path& folder);
 
+/// Reads what of the clients' rule needs the models, and refuses one that their optimizers do not suit.
+void complete_rule(Experiment& experiment);
+/// Spreads the one optimizer of `optimizers` over all models, and adds the `groups` of its setting.
+void read_parameter_groups(const Experiment& experiment, Setting& setting, OptimizerGroups& optimizers);
 void read_placement(Experiment& experiment);
 /// Early stopping, and keeping the best weights.
 void read_watch(Experiment& experiment);
@@ -67,6 +73,8 @@ void plan_cache(Experiment& experiment, Phase& phase, const std::filesystem::pat
 /// Resolves a path against `folder` and writes it back, so that the stored experiment runs from anywhere.
 std::filesystem::path read_path(Setting& setting, const std::filesystem::path& folder);
 
+/// Throws unless a device may have this name.
+void check_new_name(const std::string& name, const SourceLocation& where);
 /// Throws unless the setting names one of the devices.
 void check_device_name(const Experiment& experiment, const Setting& name);
 /// As check_device_name(), but accepts the clients' group and no single client. Returns whether it is the

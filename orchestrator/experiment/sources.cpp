@@ -11,12 +11,12 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-/// Version 1 has no agreement.
-constexpr int kSourcesVersion = 2;
+/// Version 1 has no agreement, and version 2 nothing on clients.
+constexpr int kSourcesVersion = 3;
 constexpr const char* kFileName = "sources.json";
 
 Sources parse(const Json& json) {
-  if (json.at("version") != 1 && json.at("version") != kSourcesVersion) {
+  if (json.at("version") != 1 && json.at("version") != 2 && json.at("version") != kSourcesVersion) {
     throw error(Code::unsupported, "it has format version {}, and this Baton reads up to version {}",
                 json["version"].dump(), kSourcesVersion);
   }
@@ -29,7 +29,11 @@ Sources parse(const Json& json) {
   sources.agreement = {.fields = parse_preparation(json.value("agreed", Json::object()).dump()),
                        .is_of_first_release = json.value("of_first_release", true),
                        .is_stored = true,
-                       .revisions = json.value("revisions", std::map<std::string, std::string>{})};
+                       .revisions = json.value("revisions", std::map<std::string, std::string>{}),
+                       .epoch_samples = json.value("epoch_samples", int64_t{0}),
+                       .deals_tests_evenly = json.value("deals_tests_evenly", true)};
+  if (sources.agreement.epoch_samples < 0) throw error(Code::data, "its 'epoch_samples' is negative");
+  json.value("clients", Json::array()).get_to(sources.clients);
   return sources;
 }
 
@@ -42,6 +46,17 @@ Tensor form_to_check(const Tensor& weight) {
 }  // namespace
 
 std::string checksum_text(uint64_t checksum) { return fmt::format("{:016x}", checksum); }
+
+std::string group_checksum(const Experiment& experiment, const std::string& last_client) {
+  Checksum sum = Checksum().add(last_client);
+  int begin = 0;
+  for (const PlacedStage& stage : experiment.placement) {
+    if (stage.on_clients && experiment.clients->scheme == Clients::Scheme::splitfed_v2)
+      sum.add(fmt::format("{}-{}", begin, stage.end));
+    begin = stage.end;
+  }
+  return sum.text();
+}
 
 StoredPreparation Sources::preparation() const {
   StoredPreparation stored{agreement};
@@ -97,18 +112,14 @@ Sources sources_of(const Experiment& experiment) {
     }
   }
   for (const OwnedBlock& owned : experiment.owned) {
-    sources.checksums["the data on " + owned.device] = checksum_text(owned.checksum);
+    if (!owned.is_described) continue;
+    sources.checksums[kDataSource + owned.device] = checksum_text(owned.checksum);
     sources.checksums[kCodingSource + owned.device] = checksum_text(owned.coding);
   }
   if (experiment.clients) {
-    Checksum sum = Checksum().add(experiment.clients->members.back().name);
-    int begin = 0;
-    for (const PlacedStage& stage : experiment.placement) {
-      if (stage.on_clients && experiment.clients->scheme == Clients::Scheme::splitfed_v2)
-        sum.add(fmt::format("{}-{}", begin, stage.end));
-      begin = stage.end;
-    }
-    sources.checksums["the group of clients, or their layers,"] = sum.text();
+    sources.clients = names_of(experiment.clients->members);
+    sources.checksums[kGroupSource] = group_checksum(experiment, sources.clients.back());
+    sources.agreement.epoch_samples = experiment.clients->epoch_samples;
   }
   sources.students = experiment.phases.back().students;
   return sources;
@@ -120,6 +131,10 @@ void write_sources(const std::filesystem::path& folder, const Sources& sources) 
                {"tasks", sources.tasks},         {"of_first_release", sources.agreement.is_of_first_release}};
   if (!sources.agreement.fields.empty()) json["agreed"] = Json::parse(to_json_text(sources.agreement.fields));
   if (!sources.agreement.revisions.empty()) json["revisions"] = sources.agreement.revisions;
+  if (!sources.clients.empty())
+    json.update({{"clients", sources.clients},
+                 {"epoch_samples", sources.agreement.epoch_samples},
+                 {"deals_tests_evenly", sources.agreement.deals_tests_evenly}});
   for (const Field& field : sources.data.fields) json["fields"].push_back(outline_of(field));
   write_text_file(folder / kFileName, json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
 }

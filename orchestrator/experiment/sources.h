@@ -10,6 +10,9 @@ namespace baton {
 
 /// This and a device's name form the key of that owner's `coding` among the checksums.
 inline constexpr const char* kCodingSource = "the training data on ";
+/// The same for the checksum of all its data.
+inline constexpr const char* kDataSource = "the data on ";
+inline constexpr const char* kGroupSource = "the group of clients, or their layers,";
 /// The same for a schedule's table, with the number of its steps. A run that gets another length may have
 /// other rates, as it does under any schedule.
 inline constexpr const char* kRatesSource = "the table of learning rates for ";
@@ -24,12 +27,17 @@ struct Sources {
   /// Each model's task, as a ModelCard has it.
   std::map<std::string, std::string> tasks;
   Agreement agreement;
+  /// In their order. Empty without any, or if an earlier release wrote the file.
+  Names clients;
 
   StoredPreparation preparation() const;
 };
 
 /// As Sources::checksums has them.
 std::string checksum_text(uint64_t checksum);
+
+/// What kGroupSource has for a group that ends with this client.
+std::string group_checksum(const Experiment& experiment, const std::string& last_client);
 
 /// Covers only the fields whose values the experiment holds.
 Sources sources_of(const Experiment& experiment);

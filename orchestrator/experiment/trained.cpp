@@ -63,6 +63,12 @@ Checkpoint unfinished_state(const TrainedRun& run) {
 Setting read_document(const TrainedRun& run, const Names& overrides = {}) {
   require_run_folder(run);
   Setting document = load_yaml(run.folder / "experiment.yaml");
+  Setting* clients = document.find("clients");
+  if (const Setting* control = clients == nullptr ? nullptr : clients->find("control");
+      control != nullptr && control->text() == "alone")
+    throw error(Code::usage, "in the run in {} each client trained alone, so it has no one model",
+                run.folder.string())
+        .hint("its summary has each client's scores, and its last checkpoint their weights, as NAME@CLIENT");
   for (Setting& model : document.at("models").entries()) {
     // The run's own weights replace all of the initial ones, unless it stored only adapters.
     if (is_stored(run, model.key()) && model.find("lora") == nullptr && model.find("weights") != nullptr)

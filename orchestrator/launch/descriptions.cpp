@@ -22,6 +22,8 @@ std::string text_of(const Describe& request) {
   Json parts = Json::array({request.block, request.seed, request.client.value_or(-1), partition.clients,
                             partition.alpha, partition.shuffle});
   if (!request.preparation.empty()) parts.push_back(request.preparation);
+  if (partition.shards > 0 || partition.deals_tests_alike || partition.pools_training)
+    parts.push_back({partition.shards, partition.deals_tests_alike, partition.pools_training});
   return text_of(parts);
 }
 
@@ -86,6 +88,9 @@ Descriptions take_stored_descriptions(const std::filesystem::path& run_folder, O
       stored[owner] = *std::move(description);
   }
   std::erase_if(outline.questions, [&](const auto& question) { return stored.contains(question.first); });
+  // The run has begun with the others, so the clients that it has never seen are late, and are not waited
+  // for.
+  if (outline.has_clients && !stored.empty()) outline.questions.clear();
   return stored;
 }
 

@@ -26,6 +26,7 @@ RunIdentity::RunIdentity(const std::filesystem::path& run_folder, const std::fil
       throw error(Code::usage, "{} has no token to take", token_from.string())
           .hint("--token-from names the folder of an earlier run");
     *this = RunIdentity(token_from);
+    inherited_ = invitations();
     folder_ = run_folder / "identity";
     lineage_ = fmt::format("{:016x}", random_number());
     return;
@@ -68,10 +69,22 @@ Address RunIdentity::publish(const Address& listening, const std::optional<Addre
   if (advertised.is_wildcard()) advertised.host = own_host(advertised.is_ipv6());
   make_folder(folder_ / "devices");
   keys_.save(folder_ / "key");
+  if (!inherited_.entries.empty()) write_invitations(folder_, inherited_);
   if (!lineage_.empty()) write_text_file(folder_ / "lineage", lineage_ + "\n");
   write_text_file(folder_ / "address", listening.text() + "\n" + advertised.text() + "\n");
   write_text_file(token_file(), Token{advertised, keys_.public_key, secret_}.text() + "\n", Readers::owner);
   return advertised;
+}
+
+std::string RunIdentity::invite(const std::string& device) const {
+  if (!advertised_ || !is_there(token_file()))
+    throw error(Code::usage, "the run has no address for a token yet").hint("start it first, or resume it");
+  return Token{*advertised_, keys_.public_key, baton::invite(folder_, device)}.text();
+}
+
+void RunIdentity::revoke(const std::string& device) const {
+  baton::revoke(folder_, device);
+  release(device);
 }
 
 std::map<std::string, std::string> RunIdentity::bindings() const {

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include "baton/orchestrator/launch/invitation_file.h"
 #include "baton/protocol/transport/keys.h"
 
 namespace baton {
@@ -40,6 +41,12 @@ class RunIdentity {
   /// machines can reach.
   Address publish(const Address& listening, const std::optional<Address>& stated) const;
 
+  Invitations invitations() const { return read_invitations(folder_); }
+  /// Returns the token that admits this device alone. The run must have listened.
+  std::string invite(const std::string& device) const;
+  /// Also frees the device's name, so that its next token works with any key.
+  void revoke(const std::string& device) const;
+
   /// The key that each device's name is bound to.
   std::map<std::string, std::string> bindings() const;
   bool is_bound(const std::string& device) const;
@@ -53,6 +60,8 @@ class RunIdentity {
   std::string lineage_;
   std::optional<Address> listened_;
   std::optional<Address> advertised_;
+  /// Those of the run whose token this one takes.
+  Invitations inherited_;
 };
 
 }  // namespace baton

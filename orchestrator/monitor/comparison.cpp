@@ -26,14 +26,12 @@ Json figures_of(const Json& summary, const Json& view) {
       for (const auto& [inner, figure] : value.items()) figures[model + ".validation." + inner] = figure;
     }
   }
+  if (const Json spread = summary.value("spread", Json::object()); spread.contains("accuracy"))
+    figures["clients.p10_accuracy"] = spread["accuracy"].at(1);
   figures["training_loss"] = view.value("loss", Json());
-  for (const char* key : {"steps", "samples_per_s", "time_s"}) figures[key] = summary.value(key, Json());
+  for (const char* key : {"steps", "round_bytes", "samples_per_s", "time_s"})
+    figures[key] = summary.value(key, Json());
   return figures;
-}
-
-std::string csv_line(Names cells) {
-  for (std::string& cell : cells) cell = text_cell(cell);
-  return fmt::format("{}\n", fmt::join(cells, ","));
 }
 
 std::string cell_of(const std::map<std::string, double>& figures, const std::string& name) {

@@ -5,12 +5,25 @@
 
 #include "baton/engine/base/units.h"
 #include "baton/orchestrator/monitor/table.h"
+#include "baton/orchestrator/records/summary.h"
 
 namespace baton {
 namespace {
 
 std::string percent(const std::optional<double>& share) {
   return share ? fmt::format("{:.2f}%", 100 * *share) : "";
+}
+
+std::string score_in_words(const std::string& key) {
+  static const std::map<std::string, std::string> spellings = {
+      {"map", "mAP"}, {"f1", "F1"}, {"roc_auc", "ROC AUC"}};
+  std::string name = spellings.contains(key) ? spellings.at(key) : key;
+  std::ranges::replace(name, '_', ' ');
+  return name;
+}
+
+std::string score_text(const std::string& key, double value) {
+  return key.ends_with("accuracy") ? percent(value) : fmt::format("{:.4g}", value);
 }
 
 }  // namespace
@@ -21,12 +34,7 @@ std::string describe(const Scores& scores, Source source) {
   if (scores.agreement) text += "agreement " + percent(scores.agreement) + ", ";
   text += fmt::format("{} loss {:.4f}", name_of(source), scores.loss);
   for (const auto& [key, value] : scores.others) {
-    static const std::map<std::string, std::string> spellings = {
-        {"map", "mAP"}, {"f1", "F1"}, {"roc_auc", "ROC AUC"}};
-    std::string name = spellings.contains(key) ? spellings.at(key) : key;
-    std::ranges::replace(name, '_', ' ');
-    text += fmt::format(", {} {}", name,
-                        key.ends_with("accuracy") ? percent(value) : fmt::format("{:.4g}", value));
+    text += fmt::format(", {} {}", score_in_words(key), score_text(key, value));
   }
   return text;
 }
@@ -47,6 +55,36 @@ Names class_table(const Scores& scores) {
   for (const auto& [label, precision] : scores.average_precisions)
     rows.push_back({scores.classes.at(label), percent(precision)});
   if (rows.size() == 1) return {};
+  return table_lines("l" + std::string(rows[0].size() - 1, 'r'), rows);
+}
+
+Names client_table(const EvaluationReport& evaluation) {
+  constexpr size_t kMostListed = 12;
+  if (evaluation.clients.size() < 2) return {};
+  const Json spread = spread_json(evaluation);
+  std::vector<Names> rows = {{"client", "samples"}};
+  if (evaluation.clients.size() <= kMostListed) {
+    for (const auto& [client, scores] : evaluation.clients)
+      rows.push_back({client, format_count(scores.samples)});
+  } else {
+    rows = {{fmt::format("{} clients", evaluation.clients.size())},
+            {"lowest"},
+            {"10th percentile"},
+            {"median"},
+            {"90th percentile"},
+            {"highest"}};
+  }
+  for (const auto& [score, quantiles] : spread.items()) {
+    rows[0].push_back(score_in_words(score));
+    for (size_t row = 1; row < rows.size(); ++row) {
+      if (evaluation.clients.size() > kMostListed) {
+        rows[row].push_back(score_text(score, quantiles.at(row - 1)));
+        continue;
+      }
+      const std::map<std::string, double>& own = evaluation.clients.at(rows[row][0]).figures;
+      rows[row].push_back(own.contains(score) ? score_text(score, own.at(score)) : "");
+    }
+  }
   return table_lines("l" + std::string(rows[0].size() - 1, 'r'), rows);
 }
 

@@ -10,6 +10,8 @@ namespace baton {
 std::string describe(const Scores& scores, Source source = kTest);
 /// Each class's figures, and the confusion matrix if it is small. Empty for a model without classes.
 Names class_table(const Scores& scores);
+/// The scores of each client or, with many, how they spread. Empty without clients.
+Names client_table(const EvaluationReport& evaluation);
 /// A teacher beside its students.
 Names model_table(const std::vector<FinalModel>& models, const std::optional<EvaluationReport>& evaluation);
 /// A table for each device, from the text of profile.json.

@@ -44,7 +44,8 @@ class Accountant {
         segment_(segment),
         deployment_(deployment),
         account_(account),
-        state_(changing_state(*segment.phase, deployment)) {}
+        state_(changing_state(*segment.phase, deployment)),
+        counted_(counted_results(*segment.phase)) {}
 
   /// By device: the weights of which it has a copy when its plan comes, and when the next does.
   using Holdings = std::map<std::string, std::set<std::string>>;
@@ -58,13 +59,14 @@ class Accountant {
   /// `client` is -1 without clients.
   const std::string& device_of(int stage, int client) const {
     const PlacedStage& placed = deployment_.placement[stage];
-    return placed.on_clients ? experiment_.clients->members.at(client).name : placed.device;
+    return placed.on_clients ? experiment_.clients->usual_seat(client) : placed.device;
   }
   Volume& add(const Passage& passage, const TensorType& type, double times, const Packing& packing = {});
   Volume& add_state(const std::string& from, const std::string& to, Occasion occasion,
                     const StateTensor& tensor, double times);
   std::string giver_of(const std::string& input, int client) const;
   void add_batches(int graph, Occasion occasion, int client, double times);
+  void add_counts(int client, double evaluations);
   void add_snapshots(const Replication& replication, double times, bool may_be_more);
 
   struct RoundCounts;
@@ -77,6 +79,7 @@ class Accountant {
   const Deployment& deployment_;
   Account& account_;
   std::vector<StateTensor> state_;
+  std::map<std::string, AnswerCounts> counted_;
 };
 
 Volume& Accountant::add(const Passage& passage, const TensorType& type, double times,
@@ -102,7 +105,7 @@ Volume& Accountant::add_state(const std::string& from, const std::string& to, Oc
 
 void Accountant::add_loading(const Replication& replication, Holdings& holdings) {
   Holdings next;
-  const int clients = experiment_.clients ? static_cast<int>(experiment_.clients->members.size()) : 0;
+  const int clients = experiment_.clients ? static_cast<int>(experiment_.clients->seats.size()) : 0;
   for (const StageProgram& stage : deployment_.stages) {
     const PlacedStage& placed = deployment_.placement[stage.index];
     std::set<std::string> names;
@@ -137,7 +140,7 @@ std::string Accountant::giver_of(const std::string& input, int client) const {
   }
   if (field == nullptr && CutName::parse(input)) return "";
   if (field == nullptr || field->owner.empty()) return kOrchestratorLabel;
-  return client < 0 ? field->owner : experiment_.clients->members.at(client).name;
+  return client < 0 ? field->owner : experiment_.clients->usual_seat(client);
 }
 
 void Accountant::add_batches(int index, Occasion occasion, int client, double times) {
@@ -153,12 +156,28 @@ void Accountant::add_batches(int index, Occasion occasion, int client, double ti
     }
     for (const Output& output : graph.outputs) {
       if (output.kind != OutputKind::send && output.kind != OutputKind::result) continue;
+      // add_counts() has these.
+      if (counted_.contains(output.name)) continue;
       const std::string to =
           output.kind == OutputKind::send ? device_of(output.stage, client) : kOrchestratorLabel;
       const TensorInfo& tensor = graph.tensors[output.tensor];
       if (to != device)
         add({device, to, occasion, cargo_of(experiment_, output.name)}, tensor.type,
             times * graph.repeats(tensor.lane), experiment_.codecs.packing_for(output.name));
+    }
+  }
+}
+
+void Accountant::add_counts(int client, double evaluations) {
+  for (const StageProgram& stage : deployment_.stages) {
+    for (const auto& [name, counts] : counted_) {
+      const auto gives_it = [&, own = name](const Graph& graph) {
+        return std::ranges::count(graph.outputs, own, &Output::name) > 0;
+      };
+      if (evaluations > 0 && std::ranges::any_of(stage.graphs, gives_it))
+        add({device_of(stage.index, client), kOrchestratorLabel, Occasion::evaluation,
+             cargo_of(experiment_, name)},
+            counts.type(), evaluations);
     }
   }
 }
@@ -221,14 +240,17 @@ void Accountant::add_pipeline(const Replication& replication) {
   const bool is_watched = experiment_.watch && segment_.phase == &experiment_.phases.back();
   std::map<std::pair<int, Occasion>, double> batches;
   std::set<int64_t> checkpoints = {schedule_.at(end - 1).order.step};
+  double evaluations = 0;
   for (int64_t index = segment_.first; index < end; ++index) {
     const RunSchedule::Item item = schedule_.at(index);
+    if (item.ends_evaluation) ++evaluations;
     ++batches[{item.work().graph, item.trains() ? Occasion::training : Occasion::evaluation}];
     // Early stopping judges each evaluation with the weights that it scored.
     if ((every > 0 && item.order.step % every == 0) || (is_watched && !item.trains()))
       checkpoints.insert(item.order.step);
   }
   for (const auto& [kind, times] : batches) add_batches(kind.first, kind.second, -1, times * scale);
+  add_counts(-1, evaluations * scale);
   const double certain =
       checkpoints.size() == 1 ? 1 : std::round(static_cast<double>(checkpoints.size()) * scale);
   account_.certain_checkpoints += static_cast<int64_t>(certain);
@@ -242,6 +264,9 @@ struct Accountant::RoundCounts {
     /// Its turns end with an upload, and some begin with the common state.
     double turns = 0;
     double loads = 0;
+    double evaluations = 0;
+    /// The turns that begin with SCAFFOLD's correction.
+    double corrections = 0;
     /// In lock step, by chunk of the weights: the steps in which it uploads, and in which it gets the mean.
     std::map<int64_t, double> sent_steps;
     std::map<int64_t, double> mean_steps;
@@ -265,9 +290,15 @@ void Accountant::count_round(int64_t first, int64_t end, RoundCounts& counts) co
   if (clients.scheme != Clients::Scheme::splitfed_v2) std::ranges::sort(chosen);
   const bool is_in_lock_step = trains && clients.scheme == Clients::Scheme::data_parallel;
   std::vector<bool> has_batch(end - first);
-  for (const int client : chosen) {
+  for (const int& client : chosen) {
     RoundCounts::OfClient& own = counts.clients[client];
-    if (!own.has_common) ++own.loads;
+    // A worker that has just trained holds another client's weights.
+    const bool shares_load = clients.has_workers && (!trains || is_in_lock_step);
+    if (shares_load ? &client - chosen.data() < std::ssize(clients.seats)
+                    : !own.has_common || clients.has_workers)
+      ++own.loads;
+    if (trains && clients.correction.has_variates && counts.rounds > 0) ++own.corrections;
+    if (!trains) ++own.evaluations;
     own.has_common = !trains;
     for (int64_t index = first; index < end; ++index) {
       const std::optional<RunSchedule::Item> item = schedule_.at(index, client);
@@ -300,12 +331,21 @@ void Accountant::add_client(int client, const RoundCounts& counts, double scale)
   const Clients& clients = *experiment_.clients;
   const RoundCounts::OfClient& own = counts.clients[client];
   for (const auto& [kind, times] : own.batches) add_batches(kind.first, kind.second, client, times * scale);
+  add_counts(client, own.evaluations * scale);
   for (const StateTensor& tensor : state_) {
     if (!deployment_.placement[tensor.stage].on_clients && !clients.average_all()) continue;
     const std::string& device = device_of(tensor.stage, client);
     if (own.turns > 0) add_state(device, kOrchestratorLabel, Occasion::averaging, tensor, own.turns * scale);
-    if (own.loads > 0 && (tensor.is_weight || !clients.diverge()))
-      add_state(kOrchestratorLabel, device, Occasion::averaging, tensor, own.loads * scale);
+    const bool is_own =
+        clients.control == Clients::Control::alone || (!tensor.is_weight && clients.diverge());
+    // A client's own state stays on its device. A worker gets it back for each turn but the first.
+    const double own_loads = clients.has_workers ? own.turns - (tensor.is_weight ? -own.evaluations : 1) : 0;
+    if (const double loads = is_own ? own_loads : own.loads; loads > 0)
+      add_state(kOrchestratorLabel, device, Occasion::averaging, tensor, loads * scale);
+    if (own.corrections > 0 && tensor.is_trained)
+      add_state(kOrchestratorLabel, device, Occasion::averaging,
+                {StateKey{tensor.name, StateKey::Kind::correction}.text(), tensor.type},
+                own.corrections * scale);
     if (!tensor.is_weight || own.mean_steps.empty()) continue;
 
     const auto is_its = [&](const Names& chunk) { return std::ranges::count(chunk, tensor.name) > 0; };
@@ -343,7 +383,7 @@ void Accountant::add_rounds() {
   }
   if (clients.chunks > 0) counts.chunks = divide_into_chunks(weights, clients.chunks);
   int64_t end = segment_.first;
-  const int64_t most_items = std::max<int64_t>(kMostCountedItems / std::ssize(clients.members), 1);
+  const int64_t most_items = std::max<int64_t>(kMostCountedItems / clients.chosen(), 1);
   while (end < segment_.end && (end - segment_.first < most_items || !schedule_.at(end).trains())) {
     const int64_t first = end;
     end = schedule_.end_of_round(first);
@@ -357,12 +397,25 @@ void Accountant::add_rounds() {
   if (!clients.average_all()) add_snapshots({}, counts.rounds * scale, false);
 }
 
+void add_final_model(const Experiment& experiment, Account& account) {
+  if (!experiment.clients || !experiment.clients->get_final_model) return;
+  const Part& part = *experiment.objective.find_part(experiment.phases.back().students[0]);
+  double bytes = 0;
+  for (const auto& [name, value] : part.model.state()) bytes += static_cast<double>(value.type().bytes());
+  for (const std::string& site : experiment.clients->seats) {
+    account.passages[{kOrchestratorLabel, site, Occasion::ending, cargo_of(experiment, kFinalModel)}] = {
+        .tensors = 1,
+        .bytes = bytes,
+        .type = fmt::format("all layers of '{}', and their preparation", part.name)};
+  }
+}
+
 }  // namespace
 
 std::string_view to_string(Occasion occasion) {
   constexpr auto kNames = std::to_array<std::string_view>(
       {"before the start", "first weights", "filling the cache", "writing answers", "training", "averaging",
-       "evaluation", "checkpoints", "replicas"});
+       "evaluation", "checkpoints", "replicas", "at the end"});
   return kNames.at(static_cast<size_t>(occasion));
 }
 
@@ -374,6 +427,8 @@ Account account_of_describing(const Experiment& experiment) {
         .tensors = static_cast<double>(count), .bytes = static_cast<double>(bytes), .type = type};
   };
   for (const OwnedBlock& owned : experiment.owned) {
+    // Workers have their clients' files here, where the experiment is read.
+    if (experiment.clients && experiment.clients->has_workers) break;
     // One that still `surveys` has only its stated shapes, so the size of its answer is not known.
     if (owned.told.survey_bytes > 0 || owned.request.surveys)
       add(owned.device, kOrchestratorLabel, "statistics", 1, owned.told.survey_bytes,
@@ -420,6 +475,7 @@ Account account_of(const RunSchedule& schedule,
       }
     }
   }
+  add_final_model(experiment, account);
   return account;
 }
 

@@ -17,7 +17,8 @@ enum class Occasion : uint8_t {
   averaging,
   evaluation,
   checkpoint,
-  replica
+  replica,
+  ending
 };
 std::string_view to_string(Occasion occasion);
 

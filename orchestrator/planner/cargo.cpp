@@ -29,13 +29,15 @@ Cargo cargo_of(const Experiment& experiment, const std::string& name) {
   if (experiment.objective.data.find(name) != nullptr) return {"field", name};
   if (name == kPositionField || name == kDrawsInput || name == kTokensResult) return {"writing", name};
   if (weights.contains(name)) return {"weights", name};
+  if (name == kFinalModel) return {"final model"};
   const StateKey key = StateKey::parse(name);
   if (key.kind == StateKey::Kind::kept) return {"checksum"};
   if (const std::optional<CutName> cut = CutName::parse(name)) return cargo_across_cut(*cut);
   const std::string stem = name.substr(0, name.rfind('/'));
+  if (key.kind == StateKey::Kind::correction) return {"control variate", stem};
   if (weights.contains(stem))
     return {key.kind == StateKey::Kind::change ? "gradient" : "optimizer state", stem};
-  if (name.ends_with("/answers")) return {"answers", stem};
+  if (name.ends_with("/answers")) return {experiment.owned.empty() ? "answers" : "counts of answers", stem};
   return {name.ends_with("/scale") ? "loss scale" : "cached target", stem};
 }
 

@@ -7,8 +7,8 @@
 namespace baton {
 namespace {
 
-void check_fields(const Experiment& experiment, const Deployment& deployment, const OwnedBlock& owned,
-                  std::vector<Warning>& warnings) {
+void check_fields(const Experiment& experiment, const Phase& phase, const Deployment& deployment,
+                  const OwnedBlock& owned, std::vector<Warning>& warnings) {
   Names devices;
   std::vector<StageProgram> own;
   for (const StageProgram& stage : deployment.stages) {
@@ -27,15 +27,17 @@ void check_fields(const Experiment& experiment, const Deployment& deployment, co
       }
     }
   }
-  if (const auto leak =
-          find_leak(own, devices, owned.kept_fields, experiment.objective.data, Trace::rearranged)) {
+  const std::map<std::string, AnswerCounts> counted = counted_results(phase);
+  if (const auto leak = find_leak({own, devices, counted}, owned.kept_fields, experiment.objective.data,
+                                  Trace::rearranged)) {
     throw error(Code::placement,
                 "what '{}' would send to {} is only '{}' rearranged, with no weight in between", owned.holder,
                 leak->receiver.in_words(), leak->field)
         .at(owned.where)
         .hint("cut after a layer that has weights");
   }
-  const auto leak = find_leak(own, devices, owned.kept_fields, experiment.objective.data, Trace::invertible);
+  const auto leak =
+      find_leak({own, devices, counted}, owned.kept_fields, experiment.objective.data, Trace::invertible);
   // A prediction's answers are meant to leave.
   if (!leak || leak->receiver.is_orchestrator()) return;
   warnings.push_back(
@@ -104,7 +106,7 @@ void check_custody(const RunSchedule& schedule, const Catalog& catalog, std::vec
                                                       .place({listed_offers(experiment), {}})
                                                       .value_or(experiment.placement));
     for (const OwnedBlock& owned : experiment.owned) {
-      check_fields(experiment, deployment, owned, warnings);
+      check_fields(experiment, *segment.phase, deployment, owned, warnings);
       if (schedule.purpose() == RunSchedule::Purpose::training) {
         warn_of_thin_tail(deployment, owned, warnings);
         warn_of_sent_text(experiment, owned, warnings);

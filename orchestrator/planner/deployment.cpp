@@ -1,9 +1,11 @@
 #include "baton/orchestrator/planner/deployment.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "baton/engine/formats/narrow_weights.h"
 #include "baton/engine/graph/cut.h"
+#include "baton/engine/model/class_scores.h"
 
 namespace baton {
 
@@ -22,13 +24,42 @@ Copies Deployment::copies_on(const Experiment& experiment, const std::string& de
     return {.count = found->second, .own_weights = true, .own_optimizers = false};
   const std::optional<Clients>& clients = experiment.clients;
   if (!clients) return {};
-  if (clients->take_turns() || device == clients->group || clients->find(device) != nullptr)
-    return {.exchange = clients->exchange};
-  // A server keeps a copy for each client. If gradients are exchanged, the copies share their state.
-  return {.count = static_cast<int>(clients->members.size()),
+  if (device == clients->group || experiment.is_in_group(device))
+    return {.exchange = clients->exchange, .correction = clients->correction};
+  // What clients train in turn on one copy is not averaged, so it cannot drift.
+  if (clients->take_turns()) return {};
+  // If gradients are exchanged, a server's copies share their state.
+  return {.count = clients->server_copies(),
           .own_weights = !clients->exchange,
           .own_optimizers = !clients->exchange,
-          .exchange = clients->exchange};
+          .exchange = clients->exchange,
+          .correction = clients->correction};
+}
+
+Ints Deployment::bytes_across_clients(const LinkCodecs& codecs) const {
+  Ints bytes(stages.at(0).graphs.size());
+  for (const StageProgram& stage : stages) {
+    for (size_t index = 0; index < bytes.size(); ++index) {
+      const Graph& graph = stage.graphs[index];
+      for (const Output& output : graph.outputs) {
+        if (output.kind != OutputKind::send ||
+            placement[output.stage].on_clients == placement[stage.index].on_clients)
+          continue;
+        const TensorInfo& tensor = graph.tensors[output.tensor];
+        bytes[index] +=
+            std::llround(codecs.packing_for(output.name).bytes_of(tensor.type)) * graph.repeats(tensor.lane);
+      }
+    }
+  }
+  return bytes;
+}
+
+std::map<std::string, AnswerCounts> counted_results(const Phase& phase) {
+  std::map<std::string, AnswerCounts> counted;
+  for (const Loss& loss : phase.objective.losses) {
+    if (loss.counts_answers) counted[score_name(loss, "answers")] = counts_of(loss);
+  }
+  return counted;
 }
 
 std::vector<TensorValue> Deployment::address(int graph, const TensorMap& inputs) const {

@@ -36,11 +36,16 @@ struct Deployment {
   Names devices(const Names& clients = {}) const;
   /// The copies of its stages that a device holds. `device` may also name the group of clients.
   Copies copies_on(const Experiment& experiment, const std::string& device) const;
+  /// By graph: the bytes that one batch sends between a client's stages and the others.
+  Ints bytes_across_clients(const LinkCodecs& codecs) const;
   /// Each input for each stage that reads it in this graph, which has one micro-batch.
   std::vector<TensorValue> address(int graph, const TensorMap& inputs) const;
 };
 
 Deployment deploy(const Segment& segment, Placement placement);
+
+/// As Plan::counted has them.
+std::map<std::string, AnswerCounts> counted_results(const Phase& phase);
 
 /// The type in which a weight is sent and kept. It is narrow only if no phase of the run trains the weight.
 TensorType stored_type_of(const Experiment& experiment, const TensorInfo& weight);

@@ -87,15 +87,15 @@ Estimator::Estimator(const Experiment& experiment, const Costs& costs, const Cat
   if (clients && clients->take_turns()) {
     turns_ = static_cast<double>(clients->chosen());
   } else if (clients) {
-    served_ = static_cast<double>(clients->chosen());
-    copies_ = static_cast<double>(clients->members.size());
+    served_ = static_cast<double>(std::min<int64_t>(clients->chosen(), clients->server_copies()));
+    copies_ = clients->server_copies();
   }
   Names names;
   for (const Offer& offer : offers) {
     const bool is_group = clients && offer.device == clients->group;
     // A group is as slow as its slowest client.
     std::optional<Worker> slowest;
-    for (const std::string& name : is_group ? names_of(clients->members) : Names{offer.device}) {
+    for (const std::string& name : is_group ? clients->seats : Names{offer.device}) {
       Worker worker = make_worker(experiment, catalog, fleet, experiment.device(name));
       if (slowest && slowest->lane_s.back() * slowest->pace >= worker.lane_s.back() * worker.pace) continue;
       slowest = std::move(worker);

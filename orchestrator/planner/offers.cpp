@@ -10,7 +10,7 @@ std::vector<Offer> listed_offers(const Experiment& experiment) {
   for (const Device& device : experiment.devices) {
     const bool is_needed = std::ranges::count(experiment.placement, device.name, &PlacedStage::device) > 0 ||
                            std::ranges::count(experiment.owned, device.name, &OwnedBlock::device) > 0 ||
-                           experiment.client(device.name) != nullptr;
+                           experiment.is_in_group(device.name);
     if (all_optional || !device.optional || is_needed) offers.push_back({device.name, device.memory_bytes});
   }
   return offers;

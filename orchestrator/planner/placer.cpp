@@ -36,7 +36,7 @@ Placer::Placer(const Experiment& experiment, const Segment& segment, const Catal
 std::vector<Offer> Placer::usable(const Situation& situation) const {
   std::vector<Offer> offers;
   Offer group;
-  int64_t able = 0;
+  Names seats;
   for (Offer offer : situation.offers) {
     if (const auto profile = situation.fleet.profiles.find(offer.device);
         profile != situation.fleet.profiles.end() && profile->second.free_bytes > 0)
@@ -44,16 +44,16 @@ std::vector<Offer> Placer::usable(const Situation& situation) const {
           lower_limit(offer.memory_bytes,
                       (profile->second.free_bytes / sharing_gpu(experiment_, situation.fleet, offer.device)) +
                           kAgentBytes);
-    const Client* client = experiment_.client(offer.device);
-    if (client == nullptr) {
+    if (!experiment_.is_in_group(offer.device)) {
       offers.push_back(offer);
       continue;
     }
     // The group has as much memory as its smallest client.
-    group = {experiment_.device(client->name).group, lower_limit(group.memory_bytes, offer.memory_bytes)};
-    if (client->samples[kTraining] > 0) ++able;
+    group = {experiment_.clients->group, lower_limit(group.memory_bytes, offer.memory_bytes)};
+    seats.push_back(offer.device);
   }
-  if (experiment_.clients && able >= experiment_.clients->needed()) offers.insert(offers.begin(), group);
+  if (experiment_.clients && experiment_.clients->count_able(seats) >= experiment_.clients->needed())
+    offers.insert(offers.begin(), group);
   return offers;
 }
 

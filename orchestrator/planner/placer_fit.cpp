@@ -85,7 +85,7 @@ std::optional<Deployment> Placer::try_fit(const Placement& placement, const Situ
   for (auto& [name, load] : deployment.forecast.devices) {
     device = name;
     const bool is_group = experiment_.clients && name == experiment_.clients->group;
-    const Device& limits = experiment_.device(is_group ? experiment_.clients->members[0].name : name);
+    const Device& limits = experiment_.device(is_group ? experiment_.clients->seats[0] : name);
     const auto profile = situation.fleet.profiles.find(limits.name);
     const bool is_known = profile != situation.fleet.profiles.end();
     FittedDevice fitted{.copies = deployment.copies_on(experiment_, name),

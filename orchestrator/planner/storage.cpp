@@ -15,12 +15,19 @@ int64_t frozen_bytes_on(const Deployment& deployment, const std::string& device)
   return bytes;
 }
 
-int64_t largest_trained_bytes(const Model& model) {
-  size_t bytes = 0;
+int64_t averaging_bytes(const Clients& clients, const Model& model) {
+  // In lock step: a part, the sum in double precision, and the mean, of one tensor at a time.
+  constexpr int64_t kCopiesToAverage = 4;
+  int64_t largest = 0;
+  int64_t all = 0;
   for (const auto& [name, weight] : model.weights) {
-    if (weight.role == Role::parameter) bytes = std::max(bytes, weight.value.type().bytes());
+    const auto bytes = static_cast<int64_t>(weight.role == Role::parameter ? weight.value.type().bytes() : 0);
+    largest = std::max(largest, bytes);
+    all += bytes;
   }
-  return static_cast<int64_t>(bytes);
+  if (clients.aggregation.kind == AggregationRule::Kind::supplied) return (clients.chosen() + 2) * all;
+  if (clients.are_in_lock_step()) return kCopiesToAverage * largest;
+  return std::min(kOrchestratorSpoolBytes, (clients.correction.has_variates ? 4 : 2) * all);
 }
 
 }  // namespace
@@ -31,8 +38,6 @@ Storage storage_of(const Experiment& experiment, const Phase& phase, const Deplo
   constexpr int64_t kCheckpointFiles = 3;
   // Chunks on their way, in each direction.
   constexpr int64_t kLinkBytes = 8 << 20;
-  // A part, the sum in double precision, and the mean.
-  constexpr int64_t kCopiesToAverage = 4;
   const std::optional<Clients>& clients = experiment.clients;
   Storage storage{.replication = choose_replicas(experiment, phase, deployment, offers)};
   int64_t state_bytes = 0;
@@ -42,7 +47,7 @@ Storage storage_of(const Experiment& experiment, const Phase& phase, const Deplo
     const bool is_group = clients && device == clients->group;
     state_bytes +=
         snapshot * (is_group ? std::ssize(clients->members) : deployment.copies_on(experiment, device).count);
-    links += is_group ? clients->chosen() : 1;
+    links += is_group ? std::min(clients->chosen(), std::ssize(clients->seats)) : 1;
     // Frozen weights wait in the spool until they are in the cache.
     storage.disk_bytes[device] += (2 * frozen_bytes_on(deployment, device)) + (kKeptSnapshots * snapshot);
     if (const auto holder = storage.replication.holders.find(device);
@@ -50,10 +55,9 @@ Storage storage_of(const Experiment& experiment, const Phase& phase, const Deplo
       storage.disk_bytes[holder->second] += kKeptSnapshots * snapshot;
   }
   storage.orchestrator_disk_bytes = (kCheckpointFiles + kKeptSnapshots) * state_bytes;
-  storage.orchestrator_memory_bytes =
-      std::min(kOrchestratorSpoolBytes, kKeptSnapshots * state_bytes) +
-      std::min(links * kLinkBytes, 2 * state_bytes) +
-      (clients ? kCopiesToAverage * largest_trained_bytes(phase.objective.model) : 0);
+  storage.orchestrator_memory_bytes = std::min(kOrchestratorSpoolBytes, kKeptSnapshots * state_bytes) +
+                                      std::min(links * kLinkBytes, 2 * state_bytes) +
+                                      (clients ? averaging_bytes(*clients, phase.objective.model) : 0);
   return storage;
 }
 

@@ -1,6 +1,7 @@
 #include "baton/orchestrator/records/final_models.h"
 
 #include <algorithm>
+#include "baton/engine/formats/safetensors.h"
 #include "baton/engine/model/inference.h"
 #include "baton/engine/platform/system.h"
 #include "baton/engine/runtime/module.h"
@@ -63,7 +64,7 @@ std::vector<FinalModel> final_models(const Experiment& experiment, const TensorM
       if (!statistics.contains(name)) model.parameters += value.elements();
       model.bytes += static_cast<int64_t>(value.type().bytes());
     }
-    if (state.empty()) continue;
+    if (state.empty() || !experiment.has_common_model()) continue;
     part.model = with_state(part, parts, state);
     model.is_changed = part.changes();
     if (model.is_changed) model.result = part.model.result();
@@ -75,6 +76,13 @@ std::vector<FinalModel> final_models(const Experiment& experiment, const TensorM
       model.latency_ms = measure_latency_ms(part, experiment.objective.data);
   }
   return models;
+}
+
+void write_final_weights(const std::filesystem::path& folder, const std::vector<FinalModel>& models) {
+  for (const FinalModel& model : models) {
+    if (model.is_changed)
+      write_safetensors(folder / (model.name + ".safetensors"), {model.result, {{"format", "pt"}}});
+  }
 }
 
 }  // namespace baton

@@ -22,5 +22,7 @@ struct FinalModel {
 
 /// `state` is the last checkpoint's, or empty for a run that did not finish.
 std::vector<FinalModel> final_models(const Experiment& experiment, const TensorMap& state);
+/// NAME.safetensors for each that has changed.
+void write_final_weights(const std::filesystem::path& folder, const std::vector<FinalModel>& models);
 
 }  // namespace baton

@@ -17,7 +17,8 @@ void add_if_finite(Curve& curve, double step, const Json& value) {
 /// Routine events come so often that they would push the others out of the list.
 bool is_routine(const std::optional<EventKind>& event, const Json& line) {
   return event == EventKind::checkpoint || event == EventKind::turn || event == EventKind::enlisted ||
-         event == EventKind::serving || (event == EventKind::round && !line.contains("missing"));
+         event == EventKind::serving || event == EventKind::delivered ||
+         (event == EventKind::round && !line.contains("missing"));
 }
 
 }  // namespace
@@ -54,12 +55,28 @@ void History::take_figures(const Json& line) {
   for (const std::string source : {"test", "validation"}) {
     const auto scores = line.find(source);
     if (scores == line.end()) continue;
+    if (line.contains("round")) take_round(line, source, *scores);
     if (!scores->contains("models")) {
       take_scores(step, source, *scores);
       return;
     }
     for (const auto& [model, own] : scores->at("models").items())
       take_scores(step, model + ", " + source, own);
+  }
+}
+
+void History::take_round(const Json& line, const std::string& source, const Json& scores) {
+  // With validation data the test comes only once, at the end.
+  if (source == "test" && latest_.contains("validation")) return;
+  const double round = line.at("round");
+  add_if_finite(rounds_["bytes"], round, line.at("bytes"));
+  for (const auto& [score, value] : scores.items()) {
+    if (score != "samples") add_if_finite(rounds_[score], round, value);
+  }
+  for (const auto& [score, spread] : line.at("spread").items()) {
+    add_if_finite(rounds_[score + ".p10"], round, spread.at(1));
+    add_if_finite(rounds_[score + ".p50"], round, spread.at(2));
+    add_if_finite(rounds_[score + ".p90"], round, spread.at(3));
   }
 }
 
@@ -85,6 +102,8 @@ void History::take_event(const Json& line) {
         {"state", event == EventKind::waiting ? "awaited" : to_string(*event)},
         {"detail", line.value("detail", "")}};
   }
+  if (event == EventKind::answered)
+    devices_[line.at("device").get<std::string>()] = {{"state", "joined"}, {"pid", nullptr}};
   if (event == EventKind::planned) take_plan(line);
   if (event == EventKind::enlisted)
     devices_[line.at("device").get<std::string>()].update({{"state", "working"}, {"detail", client_layers_}});
@@ -142,9 +161,11 @@ Json History::view(const Json& summary, bool is_alive) const {
                {"plan", plan_},
                {"events", events_},
                {"earlier_events", earlier_events_}});
+  if (summary.contains("clients")) view["clients"] = summary["clients"];
   Json& curves =
       view["curves"] = {{"loss", loss_.to_json()}, {"terms", Json::object()}, {"scores", Json::object()}};
   for (const auto& [name, curve] : terms_) curves["terms"][name] = curve.to_json();
+  for (const auto& [name, curve] : rounds_) curves["rounds"][name] = curve.to_json();
   for (const auto& [score, all] : scores_) {
     for (const auto& [series, curve] : all) curves["scores"][score][series] = curve.to_json();
   }

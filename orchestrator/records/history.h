@@ -30,6 +30,7 @@ class History {
  private:
   void take_figures(const Json& line);
   void take_scores(double step, const std::string& series, const Json& scores);
+  void take_round(const Json& line, const std::string& source, const Json& scores);
   void take_event(const Json& line);
   void take_plan(const Json& line);
 
@@ -44,6 +45,9 @@ class History {
   std::map<std::string, Curve> terms_;
   /// By score, and then by source and model.
   std::map<std::string, std::map<std::string, Curve>> scores_;
+  /// With clients, over rounds: each score, its percentiles over the clients as "SCORE.p10", and the "bytes"
+  /// so far.
+  std::map<std::string, Curve> rounds_;
   std::deque<Json> events_;
   int64_t earlier_events_ = 0;
   int64_t recoveries_ = 0;

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstring>
 #include <set>
+#include "baton/engine/data/files_to_read.h"
 #include "baton/engine/formats/file.h"
 #include "baton/engine/formats/paths.h"
 #include "baton/engine/formats/safetensors.h"
@@ -25,9 +26,6 @@ constexpr std::array kRunNames = {
     "checkpoints",     "report.html",  "activity.json", "trace.json",    "profile.json", "identity",
     "join-token",      "agents",       "lock",          kStartingMarker, kChecksumFile};
 constexpr std::array kSweepNames = {"report.html", "runs.csv", "summary.csv", "errors.log", kSweepLock};
-/// The keys of a data block whose values are files or folders under its `root`.
-constexpr std::array kDataKeys = {"arrays", "images",  "coco",     "voc",        "csv", "text",
-                                  "tokens", "cifar10", "cifar100", "unlabelled", "chat"};
 
 /// A link counts even if its target is missing, since writing would go through it.
 bool is_taken(const fs::path& path) {
@@ -143,7 +141,7 @@ class Dependencies {
     // Loading makes a root absolute, unless its files are on another machine.
     if (setting.is_scalar() && names_files && root.is_absolute()) add_data_file(root / setting.text());
     for (const Setting& child : setting.children())
-      add_data(child, root, names_files || std::ranges::count(kDataKeys, child.key()) > 0);
+      add_data(child, root, names_files || std::ranges::count(kFileKeys, child.key()) > 0);
   }
 
   void add_data_file(std::string name) {

@@ -7,7 +7,6 @@
 
 #include "baton/engine/base/overloaded.h"
 #include "baton/engine/formats/file.h"
-#include "baton/engine/formats/safetensors.h"
 #include "baton/orchestrator/experiment/resume.h"
 #include "baton/orchestrator/experiment/sources.h"
 #include "baton/orchestrator/experiment/yaml.h"
@@ -45,6 +44,7 @@ Json step_line(double time_s, const StepReport& step) {
   if (!step.phase.empty()) line["phase"] = step.phase;
   if (step.terms.size() > 1) line["terms"] = step.terms;
   if (!std::isfinite(step.gradient_norm)) line["skipped"] = true;
+  if (!step.skipped_by.empty()) line["skipped_by"] = step.skipped_by;
   return line;
 }
 
@@ -66,7 +66,19 @@ Json round_line(double time_s, const RoundReport& round) {
   Json line = event_line(time_s, {.kind = EventKind::round, .step = round.step});
   line["round"] = round.round;
   line["clients"] = round.clients;
+  line["bytes"] = round.bytes;
+  if (!round.staleness.empty()) line["staleness"] = round.staleness;
   if (!round.missing.empty()) line["missing"] = round.missing;
+  return line;
+}
+
+Json evaluation_line(double time_s, const EvaluationReport& result, const RunStatus& status) {
+  Json line = {{"step", result.step},
+               {"epoch", result.epoch},
+               {"time_s", time_s},
+               {name_of(result.source), evaluation_json(result)}};
+  if (result.round > 0)
+    line.update({{"round", result.round}, {"bytes", status.round_bytes}, {"spread", spread_json(result)}});
   return line;
 }
 
@@ -115,7 +127,7 @@ Json RunFolder::read_summary(const std::filesystem::path& folder) {
 }
 
 RunFolder::RunFolder(std::filesystem::path folder, int64_t step, RunStatus& status, LineReader reader)
-    : folder_(std::move(folder)), reader_(std::move(reader)) {
+    : folder_(std::move(folder)), status_(&status), reader_(std::move(reader)) {
   status.last_step.step = step;
   const auto keep = [&](const Json& line) {
     earlier_s_ = std::max(earlier_s_, line.value("time_s", 0.0));
@@ -126,9 +138,12 @@ RunFolder::RunFolder(std::filesystem::path folder, int64_t step, RunStatus& stat
       status.take(RoundReport{.round = line.at("round"),
                               .step = line.at("step"),
                               .clients = line.at("clients"),
-                              .missing = line.value("missing", Json::object())});
+                              .missing = line.value("missing", Json::object()),
+                              .bytes = line.value("bytes", int64_t{0})});
     }
-    if (kind == EventKind::recovered) ++status.recoveries;
+    if (kind == EventKind::recovered || kind == EventKind::added || kind == EventKind::refreshed)
+      status.take(RunEvent{
+          .kind = *kind, .device = line.value("device", ""), .step = line.value("step", int64_t{0})});
     if (kind == EventKind::platform && step > 0) status.platforms.insert(line.value("detail", ""));
     reader_(line, false);
     return true;
@@ -149,12 +164,19 @@ void RunFolder::begin(const Experiment& experiment, RunStatus& status) {
     // An evaluation after the checkpoint's own step runs again, if the run still has one there.
     if (line.at("step") > step || (line.at("step") == step && !line.contains("loss"))) return false;
     if (line.contains("skipped")) ++status.skipped_steps;
+    for (const std::string& client : line.value("skipped_by", Names{}))
+      ++status.clients[client].skipped_batches;
     earlier_s_ = std::max(earlier_s_, line.value("time_s", 0.0));
     reader_(line, false);
     return true;
   };
   metrics_.emplace(folder_ / "metrics.jsonl", read_log(folder_ / "metrics.jsonl", keep));
   if (reports_checksums(experiment)) checksums_.emplace(folder_, step);
+  experiment_ = &experiment;
+}
+
+void RunFolder::regroup(const Experiment& experiment) {
+  write_sources(folder_, sources_of(experiment));
   experiment_ = &experiment;
 }
 
@@ -177,10 +199,7 @@ void RunFolder::record(double time_s, const Report& report) {
                    if (checksums_) checksums_->append(logged_form(step, placement_));
                  },
                  [&](const EvaluationReport& result) {
-                   append(*metrics_, {{"step", result.step},
-                                      {"epoch", result.epoch},
-                                      {"time_s", time_s},
-                                      {name_of(result.source), evaluation_json(result)}});
+                   append(*metrics_, evaluation_line(time_s, result, *status_));
                  },
                  [&](const RoundReport& round) { append(*events_, round_line(time_s, round)); },
                  [&](const Crossed& crossed) { record_links(time_s, crossed); },
@@ -229,10 +248,7 @@ Json RunFolder::finish(double time_s, const Outcome& outcome, const std::vector<
                        const RunStatus& status, int64_t dropped_frames) {
   Json summary = brief_summary(outcome, status);
   if (experiment_ != nullptr) {
-    for (const FinalModel& model : models) {
-      if (model.is_changed)
-        write_safetensors(folder_ / (model.name + ".safetensors"), {model.result, {{"format", "pt"}}});
-    }
+    write_final_weights(folder_, models);
     metrics_->flush();
     links_->write();
     // With keep_best, the last evaluation is not that of the final weights.

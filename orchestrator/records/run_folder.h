@@ -26,11 +26,15 @@ class RunFolder {
   /// `is_new` is false for a line that an earlier start of the run has written.
   using LineReader = std::function<void(const Json& line, bool is_new)>;
 
-  /// Opens the log of events, for a run that goes on after `step`. `status` gets what the logs hold of the
-  /// run so far, and `reader` each of their lines, now and as they are written.
+  /// Opens the log of events, for a run that goes on after `step`. `status`, which must outlive this object,
+  /// gets what the logs hold of the run so far, and `reader` each of their lines, now and as they are
+  /// written.
   RunFolder(std::filesystem::path folder, int64_t step, RunStatus& status, LineReader reader);
   /// Writes the experiment, which must outlive this object, and takes the log of steps back to the start.
   void begin(const Experiment& experiment, RunStatus& status);
+  /// The experiment has been read again, with a site's new data. It must outlive this object, as must the
+  /// earlier one.
+  void regroup(const Experiment& experiment);
 
   /// Adds to metrics.jsonl, checksums.jsonl, events.jsonl or links.json.
   void record(double time_s, const Report& report);
@@ -46,6 +50,7 @@ class RunFolder {
   void write_summary(double time_s, Json& summary);
 
   std::filesystem::path folder_;
+  const RunStatus* status_;
   LineReader reader_;
   /// The time that earlier starts of the run took. The logs' clock goes on from there.
   double earlier_s_ = 0;

@@ -19,11 +19,23 @@ std::string platform_of(const DeviceReport& device) {
   return device.ready.backend + " on " + device.ready.processor;
 }
 
+void RunStatus::take_event(const RunEvent& event) {
+  if (event.kind == EventKind::recovered) ++recoveries;
+  if (event.kind == EventKind::delivered || event.kind == EventKind::undelivered)
+    clients[event.device].has_final_model = event.kind == EventKind::delivered;
+  if (event.kind == EventKind::added || event.kind == EventKind::refreshed) {
+    changes_of_sites_.push_back(fmt::format(
+        "'{}' {} after step {}", event.device,
+        event.kind == EventKind::added ? "was added" : "refreshed its data", event.step.value_or(0)));
+  }
+}
+
 void RunStatus::take(const Report& report) {
   std::visit(Overloaded{
                  [&](const StepReport& step) {
                    last_step = step;
                    if (!std::isfinite(step.gradient_norm)) ++skipped_steps;
+                   for (const std::string& client : step.skipped_by) ++clients[client].skipped_batches;
                    if (step.samples > 0) recent_.push_back(step);
                    if (recent_.size() > kRecentSteps) recent_.pop_front();
                    if (++seen_steps_ <= kWarmUpSteps) return;
@@ -42,6 +54,8 @@ void RunStatus::take(const Report& report) {
                  [&](const Verdict& end) { verdict = end; },
                  [&](const RoundReport& round) {
                    rounds = round.round;
+                   round_bytes += round.bytes;
+                   for (const auto& entry : round.clients) ++clients[entry.first].rounds;
                    if (round.missing.empty()) return;
                    if (incomplete_rounds == 0) first_incomplete_ = round;
                    ++incomplete_rounds;
@@ -63,9 +77,7 @@ void RunStatus::take(const Report& report) {
                    known.ready = device.ready;
                    platforms.insert(device.ready.arithmetic);
                  },
-                 [&](const RunEvent& event) {
-                   if (event.kind == EventKind::recovered) ++recoveries;
-                 },
+                 [&](const RunEvent& event) { take_event(event); },
              },
              report);
 }
@@ -112,10 +124,13 @@ std::string RunStatus::inexact_reason(const Experiment& experiment) const {
     reasons.push_back(fmt::format("{} round(s) went on without a client, first round {} without {}",
                                   incomplete_rounds, first_incomplete_.round,
                                   quoted_list(keys_of(first_incomplete_.missing))));
-  if (const std::optional<Clients>& clients = experiment.clients;
-      clients && (clients->chunks > 0 || (clients->exchange && !clients->exchange->is_lossless())))
+  reasons.insert(reasons.end(), changes_of_sites_.begin(), changes_of_sites_.end());
+  const std::optional<Clients>& group = experiment.clients;
+  if (group && (group->chunks > 0 || (group->exchange && !group->exchange->is_lossless())))
     reasons.push_back(
-        fmt::format("the exchange {} is lossy", clients->exchange ? clients->exchange->name() : "partial"));
+        fmt::format("the exchange {} is lossy", group->exchange ? group->exchange->name() : "partial"));
+  if (group && group->buffer > 0)
+    reasons.emplace_back("a buffer takes the uploads in the order in which they come");
   if (std::ranges::any_of(experiment.objective.model.operations,
                           [](const Operation& operation) { return operation.noise > 0; }))
     reasons.emplace_back("noise comes from a device's own secret");

@@ -39,6 +39,15 @@ class RunStatus {
   int64_t rounds = 0;
   /// The rounds that went on without a client.
   int64_t incomplete_rounds = 0;
+  /// The sum of the rounds' bytes.
+  int64_t round_bytes = 0;
+  struct OfClient {
+    int64_t rounds = 0;
+    int64_t skipped_batches = 0;
+    /// Nothing unless the run has tried to give it the final model.
+    std::optional<bool> has_final_model;
+  };
+  std::map<std::string, OfClient> clients;
   /// Each Backend::arithmetic() with which the run has trained.
   std::set<std::string> platforms;
   /// The last evaluation on the test data, and on the validation data.
@@ -53,7 +62,11 @@ class RunStatus {
  private:
   double recent_mean(double StepReport::*member) const;
 
+  void take_event(const RunEvent& event);
+
   RoundReport first_incomplete_;
+  /// Each in words.
+  Names changes_of_sites_;
   int64_t seen_steps_ = 0;
   int64_t timed_steps_ = 0;
   double timed_samples_ = 0;

@@ -2,7 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <array>
+#include <cmath>
 #include "baton/engine/platform/system.h"
 
 namespace baton {
@@ -37,7 +39,45 @@ void add_models(const RunStatus& status, const std::vector<FinalModel>& models, 
   }
 }
 
+Json clients_json(const Clients& clients, const RunStatus& status) {
+  const std::optional<EvaluationReport>& scored = status.evaluation ? status.evaluation : status.validation;
+  Json all = Json::object();
+  for (const Client& client : clients.members) {
+    const auto found = status.clients.find(client.name);
+    const RunStatus::OfClient own = found == status.clients.end() ? RunStatus::OfClient{} : found->second;
+    Json& entry =
+        all[client.name] = {{"training_samples", client.samples[kTraining]}, {"rounds", own.rounds}};
+    if (own.skipped_batches > 0) entry["skipped_batches"] = own.skipped_batches;
+    if (own.has_final_model) entry["has_final_model"] = *own.has_final_model;
+    if (!scored || !scored->clients.contains(client.name)) continue;
+    entry[fmt::format("{}_samples", name_of(scored->source))] = scored->clients.at(client.name).samples;
+    entry.update(scored->clients.at(client.name).figures);
+  }
+  return all;
+}
+
 }  // namespace
+
+Json spread_json(const EvaluationReport& report) {
+  std::map<std::string, std::vector<double>> by_score;
+  for (const auto& [client, scores] : report.clients) {
+    for (const auto& [score, value] : scores.figures) {
+      if (std::isfinite(value)) by_score[score].push_back(value);
+    }
+  }
+  Json spread = Json::object();
+  for (auto& [score, values] : by_score) {
+    std::ranges::sort(values);
+    for (const double share : {0.0, 0.1, 0.5, 0.9, 1.0}) {
+      // Between two clients it is interpolated, as NumPy's quantile is.
+      const double place = share * static_cast<double>(values.size() - 1);
+      spread[score].push_back(std::lerp(values[static_cast<size_t>(place)],
+                                        values[static_cast<size_t>(std::ceil(place))],
+                                        place - std::floor(place)));
+    }
+  }
+  return spread;
+}
 
 Json classes_json(const Scores& scores) {
   Json classes = Json::array();
@@ -64,6 +104,7 @@ Json to_json(const Scores& scores, bool with_classes) {
 Json evaluation_json(const EvaluationReport& report) {
   Json json = to_json(report.models.at(report.main));
   json["samples"] = report.samples;
+  if (!report.missing_clients.empty()) json["without"] = report.missing_clients;
   for (const auto& [name, scores] : report.models) {
     if (report.models.size() > 1) json["models"][name] = to_json(scores);
   }
@@ -103,6 +144,9 @@ void complete_summary(const Experiment& experiment, const RunStatus& status,
   if (experiment.clients) {
     summary["rounds"] = status.rounds;
     summary["incomplete_rounds"] = status.incomplete_rounds;
+    summary["round_bytes"] = status.round_bytes;
+    if (status.evaluation) summary["spread"] = spread_json(*status.evaluation);
+    summary["clients"] = clients_json(*experiment.clients, status);
   }
   if (status.evaluation) summary["test_samples"] = status.evaluation->samples;
   if (status.verdict && experiment.watch) {

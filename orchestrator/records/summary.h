@@ -13,6 +13,8 @@ inline constexpr int kRunFolderVersion = 1;
 Json to_json(const Scores& scores, bool with_classes = false);
 /// A list with the name and the figures of each class.
 Json classes_json(const Scores& scores);
+/// For each score, over the clients: the lowest, the 10th, 50th and 90th percentile, and the highest.
+Json spread_json(const EvaluationReport& report);
 /// The first student's scores, and with several models those of each.
 Json evaluation_json(const EvaluationReport& report);
 Json stages_json(const Model& model, const Placement& placement);

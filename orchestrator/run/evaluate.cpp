@@ -111,6 +111,7 @@ EvaluationReport evaluate_anywhere(const EvaluationOptions& options, Observer& o
 Json to_json(const Evaluation& evaluation) {
   Json result = {
       {"model", evaluation.model}, {"samples", evaluation.samples}, {"data", name_of(evaluation.source)}};
+  if (!evaluation.missing_clients.empty()) result["without"] = evaluation.missing_clients;
   result.update(to_json(evaluation.scores, true));
   return result;
 }
@@ -122,8 +123,11 @@ Evaluation evaluate_run(const EvaluationOptions& options, Observer& observer, co
   if (!report.models.contains(name))
     throw error(Code::data, "the model '{}' has no loss, and the test data no labels that fit its output",
                 name);
-  return {
-      .model = name, .scores = report.models.at(name), .samples = report.samples, .source = report.source};
+  return {.model = name,
+          .scores = report.models.at(name),
+          .samples = report.samples,
+          .source = report.source,
+          .missing_clients = report.missing_clients};
 }
 
 }  // namespace baton

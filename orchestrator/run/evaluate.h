@@ -24,6 +24,8 @@ struct Evaluation {
   int64_t samples = 0;
   /// The validation data, if the run has no test data.
   Source source = kTest;
+  /// As in an EvaluationReport.
+  Names missing_clients;
 };
 
 /// As `baton eval --json` prints it.

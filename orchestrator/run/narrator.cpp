@@ -14,9 +14,22 @@ namespace {
 
 /// Scores on other samples cannot be compared with those before.
 std::string missing_note(const EvaluationReport& result) {
-  if (result.missing_samples == 0) return "";
+  if (result.missing_samples == 0)
+    return result.missing_clients.empty()
+               ? ""
+               : fmt::format(" (without {})", quoted_list(result.missing_clients, 8));
   return fmt::format(" (on only {} of the {} samples, since a client was missing)",
                      format_count(result.samples), format_count(result.samples + result.missing_samples));
+}
+
+std::string moment_of(const EvaluationReport& result, const RunSchedule& schedule) {
+  const Experiment& experiment = schedule.experiment();
+  if (experiment.clients && experiment.clients->evaluate_every > 0)
+    return fmt::format("Round {}/{}", result.round, schedule.round_of(experiment.steps()));
+  if (std::ranges::any_of(experiment.phases,
+                          [](const Phase& phase) { return phase.training.evaluate_every > 0; }))
+    return fmt::format("Step {}/{}", result.step, experiment.steps());
+  return fmt::format("Epoch {}/{}", result.epoch, schedule.epochs());
 }
 
 bool updates_per_layer(const Experiment& experiment) {
@@ -28,9 +41,13 @@ std::string way_to_resume(const TrainingResult& result) {
   const auto is_supplied = [&](Source source) {
     return std::ranges::any_of(result.scheduled->experiment.data(source).fields, &Field::is_supplied);
   };
-  if (result.scheduled && std::ranges::any_of(kSources, is_supplied))
-    return fmt::format(", resume the run in {} from the program that supplies its data",
-                       result.folder.string());
+  if (result.scheduled) {
+    const std::optional<Clients>& clients = result.scheduled->experiment.clients;
+    const bool has_rule = clients && clients->aggregation.user_rule;
+    if (has_rule || std::ranges::any_of(kSources, is_supplied))
+      return fmt::format(", resume the run in {} from the program that supplies its {}",
+                         result.folder.string(), has_rule ? "rule" : "data");
+  }
   return fmt::format(": baton run {} --resume", shell_word(result.folder / "experiment.yaml"));
 }
 
@@ -56,7 +73,7 @@ void Narrator::on_training(const TrainingView& view) {
                     format_count(experiment().objective.data.samples())));
   }
   for (const Device& device : experiment().devices) {
-    const bool has_stage = experiment().client(device.name) != nullptr ||
+    const bool has_stage = experiment().is_in_group(device.name) ||
                            std::ranges::count(written, device.name, &PlacedStage::device) > 0;
     if (!written.empty() && !has_stage)
       say(fmt::format("Device '{}' has no stage, so it is a spare", device.name));
@@ -77,7 +94,8 @@ void Narrator::show(const RunEvent& event) {
     case EventKind::waiting:
       say(fmt::format("Waiting for '{}'{}", device, event.detail.empty() ? "" : ", because " + event.detail));
       // The first instructions have scrolled away by now.
-      if (has_planned && instructions_.contains(device)) say(instructions_.at(device));
+      if (has_planned && instructions_.contains(device) && !event.detail.ends_with("approve"))
+        say(instructions_.at(device));
       break;
     case EventKind::described:
       say(fmt::format("'{}' has described its data", device));
@@ -113,6 +131,16 @@ void Narrator::show(const RunEvent& event) {
       // Only long turns are announced.
       if (time_s() > last_turn_s_ + 1) say(fmt::format("'{}' has had its turn", device));
       last_turn_s_ = time_s();
+      break;
+    case EventKind::added:
+      say(fmt::format("'{}' takes part after step {}, with {}", device, step, event.detail));
+      break;
+    case EventKind::refreshed:
+      say(fmt::format("'{}' has refreshed its data after step {}, and now has {}", device, step,
+                      event.detail));
+      break;
+    case EventKind::undelivered:
+      say(fmt::format("'{}' has not got the final model: {}", device, event.detail));
       break;
     case EventKind::interrupted:
       say("Saving a checkpoint; interrupt again to stop without it");
@@ -162,7 +190,8 @@ void Narrator::show(const Planned& planned) {
 void Narrator::show(const RoundReport& round) {
   const Names missing = keys_of(round.missing);
   if (!missing.empty() && missing != missing_)
-    say(fmt::format("Round {} went on without {}", round.round, quoted_list(missing)));
+    say(fmt::format("Round {} went on without {}{}", round.round, quoted_list(missing),
+                    missing.size() == 1 ? ": " + round.missing.begin()->second : ""));
   missing_ = missing;
 }
 
@@ -197,12 +226,7 @@ void Narrator::on_report(const Report& report) {
           },
           [&](const EvaluationReport& result) {
             const std::string subject = result.models.size() > 1 ? result.main + " has " : "";
-            const auto goes_by_steps = [](const Phase& phase) { return phase.training.evaluate_every > 0; };
-            const std::string when =
-                std::ranges::any_of(experiment().phases, goes_by_steps)
-                    ? fmt::format("Step {}/{}", result.step, experiment().steps())
-                    : fmt::format("Epoch {}/{}", result.epoch, training_->schedule.epochs());
-            say(fmt::format("{}: {}{}{}", when, subject,
+            say(fmt::format("{}: {}{}{}", moment_of(result, training_->schedule), subject,
                             describe(result.models.at(result.main), result.source), missing_note(result)));
           },
           [](const auto&) {},
@@ -235,17 +259,26 @@ void Narrator::show_results(const TrainingResult& result) {
     say(fmt::format("Steps skipped for a non-finite gradient: {}", status.skipped_steps));
   if (const std::string reason = status.inexact_reason(experiment()); !reason.empty())
     say("Not exact: " + reason);
-  if (const int64_t all = experiment().test.samples();
-      status.evaluation && status.evaluation->samples < all) {
+  for (const auto& [client, own] : status.clients) {
+    if (own.skipped_batches > 0)
+      say(fmt::format("Batches that '{}' skipped for a non-finite gradient: {}", client,
+                      own.skipped_batches));
+  }
+  if (status.evaluation && status.evaluation->missing_samples > 0) {
+    const int64_t all = status.evaluation->samples + status.evaluation->missing_samples;
     say(fmt::format("A client was missing, so the scores are on {} of the {} test samples",
                     format_count(status.evaluation->samples), format_count(all)));
   }
+  if (status.evaluation && !status.evaluation->missing_clients.empty())
+    say("The scores are without " + quoted_list(status.evaluation->missing_clients, 8));
   if (result.models.size() > 1) {
     for (const std::string& row : model_table(result.models, status.evaluation)) say(row);
   } else if (status.evaluation) {
     const std::string& name = result.models[0].name;
     say(fmt::format("{}: {}", name, describe(status.evaluation->models.at(name))));
   }
+  if (!status.evaluation) return;
+  for (const std::string& row : client_table(*status.evaluation)) say(row);
 }
 
 void Narrator::finish(const TrainingResult& result, bool wanted_profile) {
@@ -270,7 +303,10 @@ void Narrator::finish(const TrainingResult& result, bool wanted_profile) {
   }
 
   const bool would_fail_again = outcome.failure && outcome.failure->code() == Code::diverged;
-  if (is_finished) {
+  if (is_finished && !experiment().has_common_model()) {
+    say(fmt::format("Results are in {}; each client has its own weights, and report.html shows the run",
+                    result.folder.string()));
+  } else if (is_finished) {
     say(fmt::format("Results are in {}; the weights are {}.safetensors, and report.html shows the run",
                     result.folder.string(), experiment().phases.back().students[0]));
   } else if (outcome.saved_step > 0 && !would_fail_again) {

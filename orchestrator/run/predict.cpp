@@ -203,7 +203,34 @@ TensorMap predict_on_devices(const PredictionOptions& options, const Predictor& 
   };
   run_on_devices(prediction_outline(*predictor.run, remote), options.source.folder, options.listening, {},
                  {.prepare = prepare, .record = record}, observer, stop);
-  return condense_for(options, predictor, outputs);
+  return predictor.run->kept_answers ? outputs : condense_for(options, predictor, outputs);
+}
+
+/// For --output DEVICE=NAME.csv, where that device has an input. Returns whether it is so.
+bool leave_answers_with_owner(const PredictionOptions& options, const std::vector<RemoteInput>& remote,
+                              Predictor& predictor) {
+  const std::string output = options.output;
+  const size_t equals = output.find('=');
+  const std::string device = output.substr(0, equals);
+  if (remote.empty() || !predictor.run || equals == std::string::npos ||
+      device.find_first_of("/.") != std::string::npos)
+    return false;
+  if (std::ranges::count(remote, device, &RemoteInput::device) == 0)
+    throw error(Code::usage,
+                "the answers can stay only with a device that has an --input, which '{}' does not", device)
+        .hint("for a file here with that name, write ./" + output);
+  const std::string name = output.substr(equals + 1);
+  if (!name.ends_with(".csv") || name.starts_with('.') || name.find('/') != std::string::npos ||
+      predictor.card.task == "boxes")
+    throw error(Code::usage,
+                "answers that stay with '{}' are a table of classes or values, with a name such as "
+                "answers.csv and no folder",
+                device);
+  predictor.run->kept_answers = {device,
+                                 {.name = name,
+                                  .result = predictor.run->objective.parts[0].model.outputs[0],
+                                  .form = predictor.card.answer_form()}};
+  return true;
 }
 
 bool has_kept_weights(const PredictionOptions& options, const Predictor& predictor) {
@@ -241,6 +268,11 @@ Prediction predict(const PredictionOptions& options, Observer& observer, const S
   warn_if_unfinished(options.source, observer);
   Predictor predictor = load_predictor(options.source);
   const std::vector<RemoteInput> remote = remote_inputs(options.inputs);
+  if (leave_answers_with_owner(options, remote, predictor)) {
+    Names none;
+    predict_on_devices(options, predictor, {}, remote, none, observer, stop);
+    return {.keeper = predictor.run->kept_answers->first};
+  }
   std::vector<std::filesystem::path> needed = predictor.files;
   needed.insert(needed.end(), options.inputs.begin(), options.inputs.end());
   for (const RemoteInput& input : remote) needed.emplace_back(input.file);

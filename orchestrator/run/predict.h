@@ -16,7 +16,7 @@ struct PredictionOptions {
   /// In place of those: what a .safetensors file of inputs would hold.
   TensorMap tensors;
   /// A .csv gets answers with names, a .npy the first output, and a .safetensors all outputs. If it is empty,
-  /// nothing is written.
+  /// nothing is written. DEVICE=NAME.csv is written by that owner of an input.
   std::filesystem::path output;
   /// A folder for the images with their boxes, or empty.
   std::filesystem::path drawings;
@@ -33,6 +33,8 @@ struct Prediction {
   /// no file.
   TensorMap outputs;
   Names written;
+  /// The device that has written the answers, if they have stayed with one. There is nothing else then.
+  std::string keeper;
 };
 
 /// It runs in this process, unless inputs or weights are on devices. Throws its failure, or Cancelled. The

@@ -5,11 +5,13 @@
 #include "baton/engine/data/arrays/array_file.h"
 #include "baton/engine/data/pictures/picture_index.h"
 #include "baton/engine/formats/safetensors.h"
+#include "baton/engine/formats/shallow_json.h"
 #include "baton/engine/graph/evaluate.h"
 #include "baton/engine/graph/primitive.h"
 #include "baton/engine/model/inference.h"
 #include "baton/engine/onnx/import.h"
 #include "baton/engine/primitives/ops.h"
+#include "baton/protocol/contracts/ownership.h"
 
 namespace baton {
 namespace {
@@ -46,23 +48,61 @@ Field read_whole_array(const std::string& field, const std::string& name) {
   return {field, array.values, array.pictures};
 }
 
+Predictor load_onnx(const std::filesystem::path& file) {
+  ImportedModel imported = outline_onnx(file);
+  try {
+    ModelCard card = find_card(imported.metadata).value_or(ModelCard{});
+    std::map<std::string, TensorType> types;
+    for (const auto& [input, field] : card.inputs) types[input] = field.batch_type(1);
+    look_for_probabilities(card, imported.model, types);
+    return {.model = std::move(imported.model), .card = std::move(card), .files = {file}};
+  } catch (const Error& failure) {
+    throw failure.within(file.string());
+  }
+}
+
+Preparation read_site_preparation(const std::filesystem::path& file) {
+  try {
+    const nlohmann::ordered_json json = read_json_file(file);
+    if (!json.is_object() || json.value("version", nlohmann::ordered_json()) != kSitePreparationVersion ||
+        !json.contains("fields"))
+      throw error(Code::unsupported, "this Baton reads only version {} of a site's preparation",
+                  kSitePreparationVersion);
+    return parse_preparation(json["fields"].dump());
+  } catch (const Error& failure) {
+    throw failure.within(file.string());
+  }
+}
+
+/// The site adds what has never left it: its own statistics, and the names of its classes.
+Predictor load_model_of_site(const std::filesystem::path& folder) {
+  if (std::error_code ignored; std::filesystem::exists(folder / "config.json", ignored))
+    throw error(Code::usage, "{} holds a language model", folder.string()).hint("use baton generate");
+  Predictor predictor = load_onnx(folder / kSiteModelFile);
+  predictor.files.push_back(folder / kSitePreparationFile);
+  const Preparation own = read_site_preparation(predictor.files.back());
+  for (auto& [input, field] : predictor.card.inputs) {
+    const auto known = own.find(field.name);
+    if (known == own.end() || known->second.columns.empty() || field.encoding.codes_table()) continue;
+    field.encoding = known->second;
+    field.encoding.has_own_statistics = false;
+  }
+  const auto labels = own.find(predictor.card.task == "boxes" ? kBoxesField : kLabelField);
+  if (predictor.card.classes.empty() && labels != own.end()) predictor.card.classes = labels->second.names;
+  return predictor;
+}
+
 }  // namespace
 
 Predictor load_predictor(const TrainedRun& source) {
-  if (std::error_code ignored; !std::filesystem::is_directory(source.folder, ignored)) {
+  std::error_code ignored;
+  const bool is_a_sites = std::filesystem::exists(source.folder / kSitePreparationFile, ignored) &&
+                          !std::filesystem::exists(source.folder / "experiment.yaml", ignored);
+  if (is_a_sites || !std::filesystem::is_directory(source.folder, ignored)) {
     if (!source.model.empty())
       throw error(Code::usage, "--model picks among the models of a run folder, but {} is none",
                   source.folder.string());
-    ImportedModel imported = outline_onnx(source.folder);
-    try {
-      ModelCard card = find_card(imported.metadata).value_or(ModelCard{});
-      std::map<std::string, TensorType> types;
-      for (const auto& [input, field] : card.inputs) types[input] = field.batch_type(1);
-      look_for_probabilities(card, imported.model, types);
-      return {.model = std::move(imported.model), .card = std::move(card), .files = {source.folder}};
-    } catch (const Error& failure) {
-      throw failure.within(source.folder.string());
-    }
+    return is_a_sites ? load_model_of_site(source.folder) : load_onnx(source.folder);
   }
   const Experiment experiment = source.load_model(true);
   const Part& part = experiment.objective.parts[0];

@@ -17,7 +17,7 @@ struct Predictor {
   std::optional<Experiment> run;
 };
 
-/// From a run folder, or from an ONNX file in its place.
+/// From a run folder, from the folder that a site keeps of a run, or from an ONNX file.
 Predictor load_predictor(const TrainedRun& source);
 
 /// From an array or a .safetensors file: a tensor for each of the model's inputs.

@@ -27,6 +27,11 @@ void Recorder::begin(const Experiment& experiment) {
   if (options_.traces) trace_.emplace(options_.folder / "trace.json", experiment);
 }
 
+void Recorder::regroup(const Experiment& experiment) {
+  folder_->regroup(experiment);
+  experiment_ = &experiment;
+}
+
 void Recorder::record(double clock_s, const Report& report) {
   // Agents are still heard while the results are written, but the log ends with its `finished`.
   if (has_concluded_) return;

@@ -22,6 +22,8 @@ class Recorder {
   void open(int64_t step);
   /// The experiment is fully read. It must outlive the recorder.
   void begin(const Experiment& experiment);
+  /// As in RunFolder.
+  void regroup(const Experiment& experiment);
   /// `clock_s` is the coordinator's time.
   void record(double clock_s, const Report& report);
   /// Writes the weights, if the run has finished, and the summary. Fills in what `result` says of those.

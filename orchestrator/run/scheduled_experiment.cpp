@@ -35,6 +35,7 @@ Experiment ExperimentFile::read(Observer& observer, const ReadOptions& options) 
     observer.on_download(download);
   };
   watched.supplies = supplies;
+  watched.rule = rule;
   Experiment experiment = text ? read_experiment(document(), path.parent_path(), watched)
                                : load_experiment(path, overrides, watched);
   for (const Warning& warning : experiment.warnings) observer.on_warning(warning);

@@ -30,6 +30,7 @@ struct ExperimentFile {
   /// If set, this is the file's content, and `path` only names it and says where its relative paths start.
   std::optional<std::string> text;
   Supplies supplies;
+  UserRule rule;
 
   Outline outline(const std::optional<StoredPreparation>& stored = {}) const;
   /// The experiment's warnings go to the observer.

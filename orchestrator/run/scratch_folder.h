@@ -1,4 +1,4 @@
-// A folder for a session that leaves nothing behind.
+// A folder for work that leaves nothing behind.
 #pragma once
 
 #include "baton/engine/formats/file.h"
@@ -6,11 +6,11 @@
 
 namespace baton {
 
-/// Holds the token and the local agents' keys for as long as the call runs.
+/// Only its user can open it, since it may hold a token and the local agents' keys.
 class ScratchFolder {
  public:
-  ScratchFolder()
-      : path_(std::filesystem::temp_directory_path() / fmt::format("baton-{:016x}", random_number())) {
+  explicit ScratchFolder(const std::filesystem::path& within = std::filesystem::temp_directory_path())
+      : path_(within / fmt::format("baton-{:016x}", random_number())) {
     make_folder(path_);
     std::filesystem::permissions(path_, std::filesystem::perms::owner_all);
   }

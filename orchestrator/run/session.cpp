@@ -17,6 +17,8 @@ namespace baton {
 namespace {
 
 constexpr double kTickMs = 20;
+/// How long a revoked agent may stay.
+constexpr double kLookMs = 1000;
 
 /// Takes calls on any thread, and makes them on the one that serves its queue.
 class QueuedObserver final : public Observer {
@@ -127,12 +129,17 @@ class Session::Loop {
     handle(event::Tick{});
     session_.dropped_frames_ = session_.hub_->dropped_frames();
     threads_.flush_reports();
+    if (now_ms() < next_look_ms_) return;
+    next_look_ms_ = now_ms() + kLookMs;
+    threads_.look_at_invitations();
   }
 
   void take(HubEvent& event) {
     // `baton release` only removes a file, so that it works whether or not the run is going.
     const auto* delivery = std::get_if<AgentMessage>(&event);
     const auto* hello = delivery == nullptr ? nullptr : std::get_if<Hello>(&delivery->envelope.message);
+    // A token may be used a moment after it was made.
+    if (hello != nullptr) handle(session_.identity_.invitations());
     if (hello != nullptr && written_bindings_.contains(hello->name) &&
         !session_.identity_.is_bound(hello->name)) {
       written_bindings_.erase(hello->name);
@@ -190,6 +197,7 @@ class Session::Loop {
   LaunchedAgents agents_;
   double start_ms_ = monotonic_ms();
   double next_tick_ms_ = 0;
+  double next_look_ms_ = 0;
   int stops_handled_ = 0;
   std::optional<Outcome> outcome_;
 };

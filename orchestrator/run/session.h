@@ -34,6 +34,12 @@ struct SessionHooks {
   /// `conclude`.
   std::function<void(double time_s, const Report&)> record;
   std::function<void(const Outcome&, Observer&)> conclude;
+  /// For training: reads the experiment again with a site's new description, to go on from the checkpoint. If
+  /// it throws, only that site is turned away.
+  std::function<SessionStart(const Descriptions&, const Checkpoint&, Observer&)> regroup;
+  /// For training: gives the files of the final model, as work::Exported has them. If it throws, no site gets
+  /// one.
+  std::function<TensorMap(const TensorMap& weights)> export_model;
   /// Where checkpoints go. Null if nothing is trained.
   CheckpointStore* store = nullptr;
 };

@@ -1,9 +1,12 @@
 #include "baton/orchestrator/run/slow_work.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "baton/engine/base/checksum.h"
 #include "baton/engine/optim/mean.h"
+#include "baton/orchestrator/aggregation/blocks.h"
+#include "baton/orchestrator/planner/storage.h"
 
 namespace baton {
 namespace {
@@ -25,6 +28,12 @@ double transfer_s(const Experiment& experiment, const Costs& costs, const Fleet&
     longest_s = std::max(longest_s, seconds_by_device[device]);
   }
   return longest_s;
+}
+
+/// A larger value would give the mean a norm that is not finite, and all clients would skip the step.
+bool has_finite_squares(const Tensor& value) {
+  return value.dtype() != DType::f32 ||
+         std::ranges::all_of(value.values<float>(), [](float x) { return std::isfinite(x * x); });
 }
 
 /// What the planner throws is its reason why nothing fits, which the run may outlive.
@@ -71,6 +80,12 @@ Names too_small_gpus(const Placer& placer, const work::Place& task) {
 }
 
 }  // namespace
+
+SlowWork::SlowWork(const ScheduledExperiment& scheduled, std::filesystem::path folder, Spool spool)
+    : scheduled_(scheduled),
+      folder_(std::move(folder)),
+      spool_(std::move(spool)),
+      scratch_(folder_, kOrchestratorSpoolBytes) {}
 
 const Placer& SlowWork::placer_for(const Segment& segment) {
   if (placed_segment_ != &segment) placer_.emplace(scheduled_.experiment, segment, scheduled_.catalog);
@@ -148,14 +163,30 @@ work::Result SlowWork::run(const work::Average& task) const {
         if (value.type() != entry.type) throw error(Code::protocol, "it is {}", to_string(value.type()));
       } catch (const Error& failure) {
         return work::BadUpload{
-            part.client, fmt::format("its upload of '{}' does not fit the model: {}", name, failure.what())};
+            part.device, fmt::format("its upload of '{}' does not fit the model: {}", name, failure.what())};
       }
+      if (!has_finite_squares(value)) averaged.not_finite.insert(part.client);
       mean.add(name, value, part.weight, entry.factor);
     }
     const Tensor result = mean.result().at(name);
     averaged.means[name] = spool_.copy(entry.packing.is_lossless() ? result : pack(result, entry.packing));
   }
   return averaged;
+}
+
+work::Result SlowWork::run(const work::Inspect& task) {
+  const auto faulty = std::ranges::find_if_not(task.tensors, is_finite, &TensorValue::value);
+  return work::Inspected{faulty == task.tensors.end() ? "" : faulty->name};
+}
+
+work::Result SlowWork::run(work::Aggregate& task) const {
+  std::shared_ptr<Aggregation> aggregation = std::move(task.aggregation);
+  if (!aggregation)
+    aggregation = std::make_shared<Aggregation>(scheduled_.experiment.clients->aggregation,
+                                                std::move(task.start), spool_, scratch_);
+  for (Contribution& contribution : task.contributions) aggregation->add(std::move(contribution));
+  if (!task.finishes) return work::Aggregated{.aggregation = std::move(aggregation)};
+  return work::Aggregated{.outcome = aggregation->finish()};
 }
 
 }  // namespace baton

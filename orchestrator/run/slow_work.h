@@ -15,8 +15,7 @@ namespace baton {
 class SlowWork {
  public:
   /// The experiment must outlive it. A large cache spills into `folder`, and means go to the spool.
-  SlowWork(const ScheduledExperiment& scheduled, std::filesystem::path folder, Spool spool = {})
-      : scheduled_(scheduled), folder_(std::move(folder)), spool_(std::move(spool)) {}
+  SlowWork(const ScheduledExperiment& scheduled, std::filesystem::path folder, Spool spool = {});
 
   // Planning.
   work::Result run(const work::Place& task);
@@ -30,6 +29,8 @@ class SlowWork {
   // Arithmetic.
   static work::Result run(const work::Hash& task);
   work::Result run(const work::Average& task) const;
+  static work::Result run(const work::Inspect& task);
+  work::Result run(work::Aggregate& task) const;
 
  private:
   const Placer& placer_for(const Segment& segment);
@@ -39,6 +40,8 @@ class SlowWork {
   const ScheduledExperiment& scheduled_;
   std::filesystem::path folder_;
   Spool spool_;
+  /// For a round's sums.
+  Spool scratch_;
   const Segment* placed_segment_ = nullptr;
   std::optional<Placer> placer_;
   const Phase* fed_phase_ = nullptr;

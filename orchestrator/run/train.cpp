@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <mutex>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "baton/engine/formats/file.h"
 #include "baton/engine/platform/system.h"
@@ -15,11 +16,24 @@
 #include "baton/orchestrator/records/run_files.h"
 #include "baton/orchestrator/run/recorder.h"
 #include "baton/orchestrator/run/session.h"
+#include "baton/orchestrator/run/sites.h"
 
 namespace baton {
 namespace {
 
 namespace fs = std::filesystem;
+
+void check_supplied_rule(const Experiment& experiment) {
+  const AggregationRule rule = experiment.clients ? experiment.clients->aggregation : AggregationRule{};
+  const bool is_named = rule.kind == AggregationRule::Kind::supplied;
+  if (is_named && !rule.user_rule)
+    throw error(Code::usage, "'aggregate: supplied' needs the program that has the rule")
+        .hint("start or resume the run from Python, as baton.run(..., aggregate=RULE)");
+  const bool is_control = experiment.clients && experiment.clients->control != Clients::Control::none;
+  if (!is_named && rule.user_rule && !is_control)
+    throw error(Code::usage,
+                "a rule is supplied, but the experiment does not say 'clients.aggregate: supplied'");
+}
 
 /// One call of train(). Its experiment is read at once if no owner has to be asked, and otherwise in the
 /// session.
@@ -39,7 +53,14 @@ class Trainer {
  private:
   void check_folder() const;
   void load_checkpoint(Observer& observer);
+  /// With these descriptions, and for the other owners with the stored ones.
+  Experiment read_with(const Descriptions& descriptions, Observer& observer) const;
   void read(const Descriptions& descriptions, Observer& observer);
+  void store(const Experiment& experiment, const Descriptions& descriptions);
+  void note_news_of_sites(const Experiment& experiment, int64_t step, Recorder& recorder,
+                          Observer& observer) const;
+  SessionStart regroup(const Descriptions& news, const Checkpoint& from, Recorder& recorder,
+                       Observer& observer);
   bool has_finished() const;
   /// Returns whether it resumes a run that has nothing left to do, and if so puts that in the result.
   bool notice_that_it_has_finished();
@@ -48,6 +69,7 @@ class Trainer {
   Outcome run_session(Outline outline, Observer& observer);
 
   const TrainingOptions& options_;
+  ExperimentFile file_ = options_.experiment;
   const fs::path& folder_;
   const StopSource& stop_;
   const double start_ms_ = monotonic_ms();
@@ -57,7 +79,7 @@ class Trainer {
   FolderDisk disk_;
   CheckpointStore store_{disk_};
   Checkpoint checkpoint_;
-  /// What owners said in earlier starts, so that a run can go on without one that has left.
+  /// What owners have said, in earlier starts too, so that a run can go on without one that has left.
   Descriptions stored_descriptions_;
   std::optional<StoredPreparation> stored_preparation_;
   TrainingResult result_;
@@ -84,11 +106,53 @@ void Trainer::load_checkpoint(Observer& observer) {
   for (const Warning& warning : warnings) observer.on_warning(warning);
 }
 
-void Trainer::read(const Descriptions& descriptions, Observer& observer) {
+Experiment Trainer::read_with(const Descriptions& descriptions, Observer& observer) const {
   ReadOptions reading = cancellable_reading(descriptions, stop_);
   reading.descriptions.insert(stored_descriptions_.begin(), stored_descriptions_.end());
   reading.stored = stored_preparation_;
-  Experiment experiment = options_.experiment.read(observer, reading);
+  return file_.read(observer, reading);
+}
+
+void Trainer::store(const Experiment& experiment, const Descriptions& descriptions) {
+  for (const OwnedBlock& owned : experiment.owned) {
+    if (!descriptions.contains(owned.device)) continue;
+    store_description(folder_, owned.device, owned.request, descriptions.at(owned.device));
+    stored_descriptions_[owned.device] = descriptions.at(owned.device);
+  }
+}
+
+// Before the sources are written, so that a crash in between cannot leave a change unrecorded.
+void Trainer::note_news_of_sites(const Experiment& experiment, int64_t step, Recorder& recorder,
+                                 Observer& observer) const {
+  for (const RunEvent& event : news_of_sites(experiment, folder_, step)) {
+    recorder.record(0, event);
+    observer.on_report(event);
+  }
+}
+
+SessionStart Trainer::regroup(const Descriptions& news, const Checkpoint& from, Recorder& recorder,
+                              Observer& observer) {
+  stored_preparation_ = read_sources(folder_).preparation();
+  // The user's own file may have been edited since the start.
+  file_ = {.path = folder_ / "experiment.yaml", .rule = file_.rule};
+  // The experiment's warnings have been shown.
+  Observer silent;
+  const auto scheduled =
+      std::make_shared<ScheduledExperiment>(read_with(news, silent), RunSchedule::Purpose::training, silent);
+  const Experiment& experiment = scheduled->experiment;
+  check_same_run(experiment, folder_);
+  BATON_CHECK(experiment.steps() == result_.scheduled->experiment.steps());
+  const CheckpointState fitted(experiment, from);
+  note_news_of_sites(experiment, from.step, recorder, observer);
+  store(experiment, news);
+  recorder.regroup(experiment);
+  result_.earlier_readings.push_back(std::exchange(result_.scheduled, scheduled));
+  return {scheduled, from};
+}
+
+void Trainer::read(const Descriptions& descriptions, Observer& observer) {
+  Experiment experiment = read_with(descriptions, observer);
+  check_supplied_rule(experiment);
   if (goes_on_) check_same_run(experiment, folder_);
   result_.scheduled =
       std::make_shared<ScheduledExperiment>(std::move(experiment), RunSchedule::Purpose::training, observer);
@@ -99,7 +163,8 @@ bool Trainer::has_finished() const {
   const Experiment& experiment = result_.scheduled->experiment;
   const Json summary = RunFolder::read_summary(folder_);
   const bool has_weights = std::ranges::all_of(experiment.objective.parts, [&](const Part& part) {
-    return !part.changes() || fs::exists(folder_ / (part.name + ".safetensors"));
+    return !part.changes() || !experiment.has_common_model() ||
+           fs::exists(folder_ / (part.name + ".safetensors"));
   });
   return has_weights && summary.value("status", "") == "finished" &&
          (summary["steps"] == experiment.steps() || summary.value("stopped_early", Json()) == true);
@@ -127,6 +192,7 @@ void Trainer::check_checkpoint() const {
 }
 
 void Trainer::begin(Recorder& recorder, Observer& observer) const {
+  if (goes_on_) note_news_of_sites(result_.scheduled->experiment, checkpoint_.step, recorder, observer);
   recorder.begin(result_.scheduled->experiment);
   observer.on_training({.schedule = result_.scheduled->schedule,
                         .status = recorder.status(),
@@ -168,10 +234,7 @@ Outcome Trainer::run_session(Outline outline, Observer& observer) {
               // Only an error can end the session here. It tells the owners why they may go.
               if (notice_that_it_has_finished()) throw error(Code::usage, "the run has already finished");
               check_checkpoint();
-              for (const OwnedBlock& owned : result_.scheduled->experiment.owned) {
-                if (descriptions.contains(owned.device))
-                  store_description(folder_, owned.device, owned.request, descriptions.at(owned.device));
-              }
+              store(result_.scheduled->experiment, descriptions);
               begin(recorder, queued);
             }
             return SessionStart{result_.scheduled, std::move(checkpoint_)};
@@ -180,6 +243,12 @@ Outcome Trainer::run_session(Outline outline, Observer& observer) {
       .conclude =
           [&](const Outcome& outcome, Observer& queued) {
             if (!result_.was_finished) recorder.conclude(outcome, session.dropped_frames(), result_, queued);
+          },
+      .regroup = [&](const Descriptions& news, const Checkpoint& from,
+                     Observer& queued) { return regroup(news, from, recorder, queued); },
+      .export_model =
+          [&](const TensorMap& weights) {
+            return export_for_sites(result_.scheduled->experiment, folder_, weights, stop_);
           },
       .store = &store_};
   Outcome outcome =

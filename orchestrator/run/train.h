@@ -37,6 +37,8 @@ struct TrainingResult {
   bool was_finished = false;
   /// Null if the run ended before its owners had described their data.
   std::shared_ptr<const ScheduledExperiment> scheduled;
+  /// The readings from before a site came or changed. An observer may still refer to the first.
+  std::vector<std::shared_ptr<const ScheduledExperiment>> earlier_readings;
   RunStatus status;
   std::vector<FinalModel> models;
   /// The text of profile.json. Empty unless one was asked for and the run had enough steps.

@@ -95,7 +95,7 @@ std::optional<Difference> first_difference(const Experiment& experiment, const L
     return std::nullopt;
   }
   // The clients' checksums are summed.
-  if (experiment.client(difference.device) != nullptr) difference.device = experiment.clients->group;
+  if (experiment.is_in_group(difference.device)) difference.device = experiment.clients->group;
   difference.is_group = experiment.clients && difference.device == experiment.clients->group;
   if (!has_same_cuts) difference.device.clear();
   return difference;
@@ -112,6 +112,7 @@ class ComparingDisk final : public Disk {
   void write(const std::string& name, const Safetensors& content) override {
     if (step_of_any_file(name) != stored_.step) return;
     for (const auto& [key, tensor] : content.tensors) {
+      if (key == kClientFilesKey) continue;
       const auto found = stored_.state.find(key);
       const bool agrees = found != stored_.state.end() &&
                           Checksum().add(found->second).value() == Checksum().add(tensor).value();
@@ -192,6 +193,9 @@ class Replay {
                   folder_.string())
           .hint("run 'baton-agent selftest' on each device");
     }
+    if (experiment_->clients && experiment_->clients->aggregation.kind == AggregationRule::Kind::supplied)
+      throw error(Code::unsupported, "the run in {} cannot be replayed here, since its rule is a program's",
+                  folder_.string());
     const Sources stored = read_sources(folder_);
     for (const auto& [name, checksum] : sources_of(*experiment_).checksums) {
       if (!stored.checksums.contains(name) || stored.checksums.at(name) != checksum)

@@ -60,12 +60,34 @@ void WorkThreads::flush_reports() {
   });
 }
 
+void WorkThreads::look_at_invitations() {
+  if (is_looking_.exchange(true)) return;
+  planning_.post([this] {
+    try {
+      post(identity_.invitations());
+    } catch (...) {
+      // Without the file, nobody knows which tokens are revoked.
+      post(event::Aborted{current_error()});
+    }
+    is_looking_ = false;
+  });
+}
+
+SlowWork& WorkThreads::slow_work() {
+  const std::scoped_lock lock(mutex_);
+  return readings_.back().slow_work.value();
+}
+
 work::Result WorkThreads::prepare(const work::Prepare& task) {
-  SessionStart start = hooks_.prepare(task.descriptions, observer_);
-  scheduled_ = start.scheduled;
-  slow_work_.emplace(*scheduled_, folder_, spool_);
-  return work::Prepared{.schedule = &scheduled_->schedule,
-                        .kernels = &scheduled_->catalog.kernels(),
+  SessionStart start = task.from ? hooks_.regroup(task.descriptions, *task.from, observer_)
+                                 : hooks_.prepare(task.descriptions, observer_);
+  const ScheduledExperiment& scheduled = *start.scheduled;
+  const std::scoped_lock lock(mutex_);
+  Reading& reading = readings_.emplace_back();
+  reading.scheduled = start.scheduled;
+  reading.slow_work.emplace(scheduled, folder_, spool_);
+  return work::Prepared{.schedule = &scheduled.schedule,
+                        .kernels = &scheduled.catalog.kernels(),
                         .start = std::move(start.checkpoint)};
 }
 
@@ -83,7 +105,7 @@ work::Result WorkThreads::conclude(Outcome outcome) {
 void WorkThreads::start(work::Request request) {
   const work::Id id = request.id;
   const auto run_on = [&](WorkThread& thread, auto& task) {
-    answer_on(thread, id, [this, own = std::move(task)]() mutable { return slow_work_->run(own); });
+    answer_on(thread, id, [&work = slow_work(), own = std::move(task)]() mutable { return work.run(own); });
   };
   std::visit(Overloaded{
                  [&](work::Place& task) { run_on(planning_, task); },
@@ -92,7 +114,14 @@ void WorkThreads::start(work::Request request) {
                  [&](work::LoadBatch& task) { run_on(data_, task); },
                  [&](work::OpenCache& task) { run_on(data_, task); },
                  [&](work::WriteCache& task) { run_on(data_, task); },
-                 [&](work::Average& task) { run_on(data_, task); },
+                 [&](work::Average& task) { run_on(sums_, task); },
+                 [&](work::Inspect& task) { run_on(sums_, task); },
+                 [&](work::Aggregate& task) { run_on(sums_, task); },
+                 [&](work::Export& task) {
+                   answer_on(recording_, id, [this, own = std::move(task)] {
+                     return work::Exported{hooks_.export_model(own.weights)};
+                   });
+                 },
                  [&](work::Bind& task) {
                    answer_on(disk_, id, [this, own = std::move(task)] {
                      identity_.bind(own.device, own.key);

@@ -2,6 +2,8 @@
 // answers go back to the loop.
 #pragma once
 
+#include <list>
+
 #include "baton/engine/platform/doorbell.h"
 #include "baton/orchestrator/run/session.h"
 #include "baton/orchestrator/run/slow_work.h"
@@ -26,6 +28,9 @@ class WorkThreads {
   void record(double time_s, Report report);
   void flush_reports();
 
+  /// Posts the run's invitations once they are read, unless an earlier call is still under way.
+  void look_at_invitations();
+
   /// Any thread may add an event for the loop.
   void post(Event event);
   /// Readable when there are some.
@@ -38,6 +43,12 @@ class WorkThreads {
     Report report;
   };
 
+  struct Reading {
+    std::shared_ptr<const ScheduledExperiment> scheduled;
+    std::optional<SlowWork> slow_work;
+  };
+
+  SlowWork& slow_work();
   /// Runs `task` on the thread, and posts its result or its error as the answer.
   void answer_on(WorkThread& thread, work::Id id, std::function<work::Result()> task);
   work::Result prepare(const work::Prepare& task);
@@ -49,9 +60,10 @@ class WorkThreads {
   Spool spool_;
   Observer& observer_;
   std::vector<TimedReport> unrecorded_;
-  /// The recording thread sets these before its answer to Prepare, and so before any other thread needs them.
-  std::shared_ptr<const ScheduledExperiment> scheduled_;
-  std::optional<SlowWork> slow_work_;
+  /// One for each time that the experiment was read. Requests go to the last, but an earlier one may still be
+  /// at work. The recording thread adds one before its answer to Prepare, under the mutex.
+  std::list<Reading> readings_;
+  std::atomic<bool> is_looking_ = false;
   /// The first failure of the hook that records.
   std::optional<Error> recording_failure_;
 
@@ -63,6 +75,7 @@ class WorkThreads {
   // disk's.
   WorkThread planning_;
   WorkThread data_;
+  WorkThread sums_;
   WorkThread disk_;
   WorkThread recording_;
 };

@@ -50,8 +50,8 @@ int64_t batch_of_client(const Batching& most, int64_t step, int64_t batches, std
 bool RunSchedule::spreads_batches() const {
   const Clients& clients = *experiment_.clients;
   if (experiment_.agreement.is_of_first_release) return false;
-  const bool is_even = clients.partition.clients > 1 && clients.partition.alpha == 0;
-  return !is_even && (clients.average_every > 0 || clients.scheme == Clients::Scheme::data_parallel);
+  const bool is_even = clients.partition.clients > 1 && clients.partition.is_even();
+  return !is_even && (clients.average_every > 0 || clients.are_in_lock_step());
 }
 
 int Segment::graph_for(Source source, int client, int64_t number, int64_t samples) const {
@@ -89,15 +89,26 @@ RunSchedule::RunSchedule(const Experiment& experiment, Purpose purpose)
   add_graphs(segments_.back(), kTest);
 }
 
+Batching RunSchedule::batching(const Phase& phase, Source source) const {
+  const int64_t batch_size = phase.training.batching.batch_size;
+  const std::optional<Clients>& clients = experiment_.clients;
+  if (!clients) return {experiment_.data(source).samples(), batch_size};
+  return {source == kTraining ? clients->epoch_samples : clients->most_samples.at(source), batch_size};
+}
+
 void RunSchedule::add_graphs(Segment& segment, Source source) const {
   if (purpose_ != Purpose::prediction) segment.lengths.at(source) = {experiment_, *segment.phase, source};
   const Batching most = batching(*segment.phase, source);
   const int64_t last = source == kTraining ? segment.phase->training.steps : most.steps_per_epoch();
+  const auto add_client = [&](int64_t samples) {
+    add_graphs(segment, source, {samples, most.batch_size}, samples > most.samples ? INT64_MAX : last);
+  };
+  // The largest batch comes first.
+  if (experiment_.clients) add_client(experiment_.clients->most_samples.at(source));
   add_graphs(segment, source, most, last);
   if (!experiment_.clients) return;
   // Each client's last batch may have a size of its own.
-  for (const Client& client : experiment_.clients->members)
-    add_graphs(segment, source, {client.samples.at(source), most.batch_size}, last);
+  for (const Client& client : experiment_.clients->members) add_client(client.samples.at(source));
 }
 
 Graph RunSchedule::build_graph(const Segment& segment, const BatchShape& shape) const {
@@ -120,8 +131,8 @@ void RunSchedule::add_graphs(Segment& segment, Source source, const Batching& ba
 }
 
 int64_t RunSchedule::round_steps(const Phase& phase) const {
-  const int64_t every = experiment_.clients ? experiment_.clients->average_every : 0;
-  return every > 0 ? every : phase.training.batching.steps_per_epoch();
+  const Batching& batching = phase.training.batching;
+  return experiment_.clients ? experiment_.clients->round_steps(batching) : batching.steps_per_epoch();
 }
 
 int64_t RunSchedule::period(const Phase& phase) const {
@@ -232,6 +243,7 @@ RunSchedule::Item RunSchedule::at(int64_t sequence) const {
     const Batching own = batching(phase, work.source);
     item.batch = (closes ? sequence - closing_test_ : offset - steps) + 1;
     item.ends_evaluation = item.batch == own.steps_per_epoch();
+    work.is_last = item.ends_evaluation;
     work.graph = segment.graph_for(work.source, -1, item.batch, own.size_of(item.batch));
     work.first_sample = own.first_sample(item.batch);
   }
@@ -240,32 +252,54 @@ RunSchedule::Item RunSchedule::at(int64_t sequence) const {
   return item;
 }
 
-std::optional<RunSchedule::Item> RunSchedule::at(int64_t sequence, int client) const {
+RunSchedule::OwnBatches RunSchedule::own_batches(const Phase& phase, Source source, int64_t batch,
+                                                 int client) const {
+  const Clients& clients = *experiment_.clients;
+  const Batching most = batching(phase, source);
+  const int64_t steps = most.steps_per_epoch();
+  const int64_t batches = ceil_div(clients.members.at(client).samples.at(source), most.batch_size);
+  const int64_t earlier = (most.epoch_of(batch) - 1) * batches;
+  if (batches <= steps) {
+    // Each client has another lead, so that the small ones do not all fall on the same steps.
+    const double lead = client / static_cast<double>(clients.members.size());
+    const bool is_spread = source == kTraining && spreads_batches();
+    const int64_t own = batch_of_client(most, batch, batches, is_spread ? std::optional(lead) : std::nullopt);
+    return {.first = earlier + own, .count = own > 0 ? 1 : 0};
+  }
+  // This site is larger than any was at the start. Where a round is a number of steps, it takes one batch in
+  // each, and so needs longer for its data. Where a round is whole epochs, it takes several.
+  if (clients.average_every > 0 || clients.are_in_lock_step()) return {.first = batch, .count = 1};
+  const int64_t place = (batch - 1) % steps;
+  const int64_t done = place * batches / steps;
+  return {.first = earlier + done + 1, .count = ((place + 1) * batches / steps) - done};
+}
+
+std::optional<RunSchedule::Item> RunSchedule::at(int64_t sequence, int client, int64_t part) const {
   BATON_CHECK(experiment_.clients.has_value());
+  const Clients& clients = *experiment_.clients;
   Item item = at(sequence);
   auto& work = std::get<RunBatch>(item.order.work);
-  const bool trains = item.trains();
-  const Batching most = batching(*item.phase, work.source);
+  const int64_t batch_size = item.phase->training.batching.batch_size;
+  const auto batches_of = [&](int index) { return own_batches(*item.phase, work.source, item.batch, index); };
   const auto batching_of = [&](int index) {
-    return Batching{experiment_.clients->members.at(index).samples.at(work.source), most.batch_size};
+    return Batching{clients.members[index].samples.at(work.source), batch_size};
   };
-  const auto own_batch = [&](int index) {
-    // Each client has another lead, so that the small ones do not all fall on the same steps.
-    const double lead = index / static_cast<double>(experiment_.clients->members.size());
-    return batch_of_client(most, item.batch, batching_of(index).steps_per_epoch(),
-                           trains && spreads_batches() ? std::optional(lead) : std::nullopt);
-  };
-  const auto size_for = [&](int index) {
-    return own_batch(index) == 0 ? 0 : batching_of(index).size_of(own_batch(index));
-  };
-  if (size_for(client) == 0) return std::nullopt;
+  const OwnBatches own = batches_of(client);
+  if (part >= own.count) return std::nullopt;
   item.client = client;
-  work.number = ((most.epoch_of(item.batch) - 1) * batching_of(client).steps_per_epoch()) + own_batch(client);
-  const bool divides_batch = trains && experiment_.clients->divide_batches;
+  item.part = part;
+  work.number = own.first + part;
+  work.share = clients.has_workers ? client : 0;
+  work.is_last = !item.trains() && work.number == batching_of(client).steps_per_epoch();
+  const bool divides_batch = item.trains() && clients.divide_batches;
   work.graph = segment_at(sequence).graph_for(work.source, client, divides_batch ? item.batch : work.number,
-                                              size_for(client));
-  if (trains) {
-    for (int before = 0; before < client; ++before) work.first_sample += size_for(before);
+                                              batching_of(client).size_of(work.number));
+  if (!item.trains()) return item;
+  // No two samples of a step may draw the same random numbers.
+  work.first_sample = part * std::ssize(clients.members) * batch_size;
+  for (int before = 0; before < client; ++before) {
+    if (const OwnBatches other = batches_of(before); other.count > 0)
+      work.first_sample += batching_of(before).size_of(other.first);
   }
   return item;
 }
@@ -288,7 +322,7 @@ std::optional<double> RunSchedule::mean_step_samples(int64_t sequence,
   bool has_gaps = false;
   for (const int client : clients) {
     const int64_t own = experiment_.clients->members.at(client).samples.at(kTraining);
-    samples += own;
+    samples += std::min(own, most.steps_per_epoch() * most.batch_size);
     has_gaps |= Batching{own, most.batch_size}.steps_per_epoch() < most.steps_per_epoch();
   }
   if (!has_gaps) return std::nullopt;
@@ -298,11 +332,14 @@ std::optional<double> RunSchedule::mean_step_samples(int64_t sequence,
 std::vector<int> RunSchedule::clients_in_order(int64_t sequence) const {
   const int64_t end = end_of_round(sequence);
   const RandomStream stream(experiment_.seed, "clients", round_of(at(end - 1).order.step));
+  const Item first = at(sequence);
   std::vector<int> clients;
   for (const int64_t index : stream.permutation(std::ssize(experiment_.clients->members))) {
     bool has_work = false;
     for (int64_t item = sequence; item < end && !has_work; ++item)
-      has_work = at(item, static_cast<int>(index)).has_value();
+      has_work = own_batches(*first.phase, first.work().source, first.batch + (item - sequence),
+                             static_cast<int>(index))
+                     .count > 0;
     if (has_work) clients.push_back(static_cast<int>(index));
   }
   return clients;

@@ -57,6 +57,8 @@ class RunSchedule {
     bool fills_cache = false;
     /// -1 without clients.
     int client = -1;
+    /// Which of that client's batches of the item it is, from 0.
+    int64_t part = 0;
 
     const RunBatch& work() const { return std::get<RunBatch>(order.work); }
     bool trains() const { return work().update.has_value(); }
@@ -68,10 +70,11 @@ class RunSchedule {
   };
 
   int64_t size() const { return segments_.back().end; }
-  /// With clients, this is the item of the client with the most samples.
+  /// With clients, this is the item of a client that has a batch in every step.
   Item at(int64_t sequence) const;
-  /// One client's part in an item. Nothing if it has fewer batches than the largest, and none falls here.
-  std::optional<Item> at(int64_t sequence, int client) const;
+  /// One client's batch in an item. A small client has none in some items. Only a site that is larger than
+  /// any was at the run's start has further parts.
+  std::optional<Item> at(int64_t sequence, int client, int64_t part = 0) const;
   /// One past the last item of the round or the evaluation that begins here.
   int64_t end_of_round(int64_t sequence) const;
   /// The clients with a batch in the round that begins here, in the seeded order in which they are chosen.
@@ -104,12 +107,8 @@ class RunSchedule {
   /// The first step of the last phase, from `step` on, that an evaluation follows.
   int64_t next_evaluated_step(int64_t step) const;
 
-  /// With clients, this is the batching of the client with the most samples.
-  Batching batching(const Phase& phase, Source source) const {
-    return {
-        experiment_.clients ? experiment_.clients->most_samples(source) : experiment_.data(source).samples(),
-        phase.training.batching.batch_size};
-  }
+  /// With clients, it has the steps of an epoch or of an evaluation.
+  Batching batching(const Phase& phase, Source source) const;
   /// The batching of the evaluations other than the closing test.
   Batching test_batching(const Phase& phase) const { return batching(phase, evaluated_); }
   /// Whether a checkpoint of this step holds all that the segment trains.
@@ -120,6 +119,14 @@ class RunSchedule {
   const Experiment& experiment() const { return experiment_; }
 
  private:
+  /// The numbers of a client's batches, counted over the phase's epochs.
+  struct OwnBatches {
+    int64_t first = 0;
+    int64_t count = 0;
+  };
+
+  /// `batch` is as in an Item.
+  OwnBatches own_batches(const Phase& phase, Source source, int64_t batch, int client) const;
   bool spreads_batches() const;
   void add_phase(const Phase& phase);
   void add_graphs(Segment& segment, Source source) const;

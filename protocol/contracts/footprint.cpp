@@ -55,8 +55,11 @@ Copies copies_of(const Plan& plan) {
   const int count = server == nullptr ? 1 : std::max(1, static_cast<int>(server->copies.size()));
   // Copies whose gradients are averaged before each update never differ, so they share their state.
   const bool may_differ = !plan.exchange();
-  return {
-      .count = count, .own_weights = may_differ, .own_optimizers = may_differ, .exchange = plan.exchange()};
+  return {.count = count,
+          .own_weights = may_differ,
+          .own_optimizers = may_differ,
+          .exchange = plan.exchange(),
+          .correction = plan.correction};
 }
 
 StageOptions stage_options(const StageProgram& program, const Copies& copies,
@@ -75,6 +78,12 @@ void Footprint::add(const Stage& stage, const StageProgram& program, const Copie
   const size_t each = stage.arena_bytes() + (copies.own_weights ? stage.updated_bytes() : 0) +
                       (copies.own_optimizers ? stage.optimizer_bytes() : 0);
   planned_bytes += static_cast<int64_t>(stage.planned_bytes() + ((copies.count - 1) * each));
+
+  // The corrected gradients, and the weights at the turn's start or the variates or both.
+  const DriftCorrection& correction = copies.correction;
+  const int further = (correction.proximal > 0 ? 1 : 0) + (correction.has_variates ? 1 : 0);
+  if (correction.is_on())
+    planned_bytes += static_cast<int64_t>(stage.updated_bytes()) * (1 + further) * copies.count;
 
   const Graph& graph = program.graphs.at(0);
   size_t travelling = 0;

@@ -25,6 +25,7 @@ struct Copies {
   bool own_optimizers = false;
   /// As in Plan::exchange().
   std::optional<Packing> exchange;
+  DriftCorrection correction;
 };
 Copies copies_of(const Plan& plan);
 

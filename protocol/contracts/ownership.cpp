@@ -4,6 +4,7 @@
 #include <sstream>
 #include "baton/engine/base/checksum.h"
 #include "baton/engine/base/setting.h"
+#include "baton/engine/data/files_to_read.h"
 #include "baton/engine/data/ids.h"
 #include "baton/engine/data/survey.h"
 #include "baton/engine/losses/meaning.h"
@@ -15,6 +16,7 @@ namespace {
 
 /// In a path, an item of a list is this and its number.
 constexpr char kItemMark = '\t';
+constexpr const char* kKeepsIdsKey = "keeps_ids";
 
 void flatten(const Setting& setting, const std::string& path, Describe& request) {
   if (setting.is_scalar()) request.block[path] = setting.text();
@@ -57,7 +59,7 @@ SourceDescription describe_source(const DataBlock& block, Source which, const De
   if (predicts && (which != kTest || data.find(id->second) == nullptr)) return source;
   source.ids = hashed_ids(data, id->second);
   source.loose_ids = loosely_hashed_ids(*data.find(id->second));
-  if (predicts) source.spelled_ids = spelled_ids(*data.find(id->second));
+  if (tells_spelled_ids(request)) source.spelled_ids = spelled_ids(*data.find(id->second));
   return source;
 }
 
@@ -94,6 +96,18 @@ Describe make_request(Setting block, uint64_t seed) {
   return request;
 }
 
+void keep_spelled_ids(Describe& request) { request.block[kKeepsIdsKey] = "true"; }
+
+bool tells_spelled_ids(const Describe& request) {
+  return is_for_prediction(request) && !request.block.contains(kKeepsIdsKey);
+}
+
+std::map<std::filesystem::path, std::set<std::string>> files_of_request(const Describe& request,
+                                                                        const DataAccess& access) {
+  Setting block = block_of_request(request);
+  return files_to_read(block, access, parse_preparation(request.preparation));
+}
+
 DataBlock read_request(const Describe& request, const DataAccess& access) {
   Setting block = block_of_request(request);
   return read_data_block(block, access, request.seed, parse_preparation(request.preparation));
@@ -122,10 +136,11 @@ std::map<std::string, Describe> after_surveys(const std::map<std::string, Descri
   // In the order of their numbers, which fixes the order of the sums.
   std::map<int, std::string> clients;
   for (const auto& [device, request] : requests) {
-    // Clients that each take a share of one data set have all surveyed the whole of it.
-    if (request.surveys && request.client && (request.partition.clients == 1 || request.client == 0))
-      clients[*request.client] = device;
+    if (request.surveys && request.client && answers.contains(device)) clients[*request.client] = device;
   }
+  // Clients that each take a share of one data set have all surveyed the whole of it.
+  if (!clients.empty() && requests.at(clients.begin()->second).partition.clients > 1)
+    clients.erase(std::next(clients.begin()), clients.end());
   std::vector<Survey> surveys;
   for (const auto& entry : clients) surveys.push_back(survey_of(entry.second));
   const Preparation of_clients = surveys.empty() ? Preparation{} : pool_surveys(surveys);
@@ -142,16 +157,24 @@ std::map<std::string, Describe> after_surveys(const std::map<std::string, Descri
   return next;
 }
 
-DataBlock take_share(const DataBlock& data, const Describe& request) {
-  DataBlock share = data;
+ReadData::ReadData(const Describe& request, DataBlock data) : request_(request), data_(std::move(data)) {
+  if (!request.client) std::ranges::for_each(data_, check_has_samples);
+  if (request.client && request.partition.clients > 1) rows_ = deal_sources(data_, request.partition);
+}
+
+bool ReadData::serves(const Describe& request) const {
+  Describe alike = request;
+  if (request.client && request_.client) alike.client = request_.client;
+  return alike == request_;
+}
+
+DataBlock ReadData::share(const Describe& request) const {
+  if (rows_.empty()) return data_;
+  DataBlock share;
   for (const Source source : kSources) {
-    if (!request.client) check_has_samples(data[source]);
-    if (!request.client || request.partition.clients == 1) continue;
-    const Partition partition =
-        source == kTraining ? request.partition : Partition{request.partition.clients};
-    share[source] = take_rows(data[source], deal_rows(data[source], partition).at(*request.client));
+    share.at(source) = take_rows(data_.at(source), rows_.at(request.client.value()).at(source));
     // The bad samples were skipped once, so only the first client reports them.
-    if (*request.client > 0) share[source].skipped = 0;
+    if (request.client > 0) share.at(source).skipped = 0;
   }
   return share;
 }

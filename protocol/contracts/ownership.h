@@ -9,15 +9,44 @@ namespace baton {
 /// Takes the keys of a `data` block that say what to read.
 Describe make_request(Setting block, uint64_t seed);
 
+/// For a prediction whose answers stay with an owner, so that the orchestrator needs no id as it is written.
+void keep_spelled_ids(Describe& request);
+bool tells_spelled_ids(const Describe& request);
+
+/// As files_to_read() gives them.
+std::map<std::filesystem::path, std::set<std::string>> files_of_request(const Describe& request,
+                                                                        const DataAccess& access);
 DataBlock read_request(const Describe& request, const DataAccess& access);
 /// For a request that `surveys`: what it finds, and the answer that says so.
 Preparation survey_request(const Describe& request, const DataAccess& access);
 Description describe_survey(const Preparation& found);
 /// For each of the requests that surveyed, by device: the one that follows it, with the pooled preparation.
+/// A client without an answer has no part in the pooling.
 std::map<std::string, Describe> after_surveys(const std::map<std::string, Describe>& requests,
                                               const std::map<std::string, Description>& answers);
-/// The rows of what was read that the request asks for. Test and validation data are always dealt evenly.
-DataBlock take_share(const DataBlock& data, const Describe& request);
+
+/// What was read for a request. Several clients may have asked for the same, each to take its share of it.
+class ReadData {
+ public:
+  ReadData(const Describe& request, DataBlock data);
+
+  /// Whether this request would read the same.
+  bool serves(const Describe& request) const;
+  /// The rows that the request asks for.
+  DataBlock share(const Describe& request) const;
+
+ private:
+  Describe request_;
+  DataBlock data_;
+  /// By client. Empty unless the data is dealt out.
+  std::vector<BySource<Ints>> rows_;
+};
+
+/// In the folder that a site keeps of a run: the final model, unless that is a language model, and how the
+/// site has made its own fields, as a JSON object with `version` and `fields`.
+inline constexpr const char* kSiteModelFile = "model.onnx";
+inline constexpr const char* kSitePreparationFile = "preparation.json";
+inline constexpr int kSitePreparationVersion = 1;
 
 Description describe_block(const DataBlock& data, const Describe& request);
 uint64_t checksum_of(const Description& description);

@@ -143,8 +143,9 @@ Names trace_fields(const Graph& graph, const std::map<std::string, std::string>&
   return fields;
 }
 
-std::optional<Leak> find_leak(const std::vector<StageProgram>& stages, const Names& stage_devices,
-                              const std::set<std::string>& fields, const Dataset& data, Trace trace) {
+std::optional<Leak> find_leak(const OwnStages& own, const std::set<std::string>& fields, const Dataset& data,
+                              Trace trace) {
+  const auto& [stages, stage_devices, counted] = own;
   std::map<size_t, std::map<std::string, std::string>> origins;  // by graph
   // What one of its stages passes to another may come before or after it, so go on until nothing is new.
   bool grew = true;
@@ -156,7 +157,8 @@ std::optional<Leak> find_leak(const std::vector<StageProgram>& stages, const Nam
         const Names traced = trace_fields(stage.graphs[index], origins[index], trace);
         const std::vector<bool> is_mask = padding_masks(stage.graphs[index], data);
         for (const Output& output : stage.graphs[index].outputs) {
-          if (traced[output.tensor].empty() || is_mask[output.tensor]) continue;
+          if (traced[output.tensor].empty() || is_mask[output.tensor] || counted.contains(output.name))
+            continue;
           const Party receiver = output.kind == OutputKind::send
                                      ? Party::device(stage_devices.at(output.stage))
                                      : Party::orchestrator();

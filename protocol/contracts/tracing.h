@@ -31,9 +31,17 @@ struct Leak {
   Party receiver;
 };
 
+/// One device's part of a placement. The members are as in a Plan.
+struct OwnStages {
+  const std::vector<StageProgram>& stages;
+  const Names& stage_devices;
+  const std::map<std::string, AnswerCounts>& counted;
+};
+
 /// The first place where a device's stages send away a tensor that gives one of `fields` away. Of the
-/// sentences of `data`, it may tell where their padding is, which is only their lengths.
-std::optional<Leak> find_leak(const std::vector<StageProgram>& stages, const Names& stage_devices,
-                              const std::set<std::string>& fields, const Dataset& data, Trace trace);
+/// sentences of `data`, it may tell where their padding is, which is only their lengths. A result that
+/// leaves only as counts gives no sample away.
+std::optional<Leak> find_leak(const OwnStages& own, const std::set<std::string>& fields, const Dataset& data,
+                              Trace trace);
 
 }  // namespace baton

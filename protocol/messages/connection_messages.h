@@ -65,6 +65,8 @@ struct Heartbeat {
   bool busy = false;
   /// The agent wants to hand its stages over and go.
   bool leaving = false;
+  /// It does nothing until its owner has approved of what it was asked.
+  bool awaits_owner = false;
 };
 
 /// Heartbeats go out several times within the timeout, and often enough to notice a closed connection soon.

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "baton/engine/losses/loss.h"
+#include "baton/engine/model/answer_table.h"
 #include "baton/engine/samples/partition.h"
 
 namespace baton {
@@ -72,20 +73,51 @@ struct Route {
   int64_t length = 0;
 };
 
-/// How an owner feeds its samples to the stages.
-struct Feeding {
+/// The samples of one owner or client.
+struct DataShare {
   Describe request;
   /// Of the description that the run was planned with.
   uint64_t checksum = 0;
+  uint64_t shuffle_seed = 0;
+};
+
+/// For a prediction whose answers stay with an owner: the table that it writes.
+struct AnswerFile {
+  /// Without a folder.
+  std::string name;
+  /// The result that it is made from.
+  std::string result;
+  AnswerForm form;
+};
+
+/// How an owner feeds its samples to the stages.
+struct Feeding {
+  /// A worker has one for each client, and any other owner has one.
+  std::vector<DataShare> shares;
   /// The rows that all parties have, in their common order. Empty for all.
   BySource<Ints> rows;
   int64_t batch_size = 1;
   bool shuffle = false;
-  uint64_t shuffle_seed = 0;
   std::vector<Route> routes;
   /// The terms that count its labels or mask, by their place in a RunBatch's weights. Of each, only the name
   /// and what counting and checking need cross the wire.
   std::map<int, Loss> terms;
+  std::optional<AnswerFile> answers;
 };
+
+/// One file of the final model, for a site to keep.
+struct SiteFile {
+  /// Without a folder.
+  std::string name;
+  /// Bytes. The receiver may get them as a reference.
+  Tensor content;
+  /// How many files the model has.
+  int64_t files = 1;
+  /// As in a Plan.
+  std::string lineage;
+};
+
+/// The answer to the last SiteFile: all are on the site's disk.
+struct ModelKept {};
 
 }  // namespace baton

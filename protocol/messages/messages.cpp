@@ -56,6 +56,7 @@ void count_crossing(Crossings& crossings, const Party& to, const Message& messag
     if (weight->place && weight->place->offset > 0) --crossings[{to, weight->name}].tensors;
   }
   if (const auto* tensor = std::get_if<TensorValue>(&message)) count(tensor->name, tensor->value);
+  if (const auto* file = std::get_if<SiteFile>(&message)) count(kFinalModel, file->content);
 }
 
 }  // namespace baton

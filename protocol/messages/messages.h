@@ -13,10 +13,10 @@
 
 namespace baton {
 
-using Message =
-    std::variant<Hello, Welcome, Heartbeat, Plan, Weight, Ready, Order, TensorValue, Norms, OrderDone, Need,
-                 Snapshot, LinkLost, Failure, Stop, Reconnect, Describe, Description, Abandon, Emulation,
-                 Probe, Profile, MeasureLinks, Ping, Pong, LinkReport, AddPeer, PeerAdded>;
+using Message = std::variant<Hello, Welcome, Heartbeat, Plan, Weight, Ready, Order, TensorValue, Norms,
+                             OrderDone, Need, Snapshot, LinkLost, Failure, Stop, Reconnect, Describe,
+                             Description, Abandon, Emulation, Probe, Profile, MeasureLinks, Ping, Pong,
+                             LinkReport, AddPeer, PeerAdded, SiteFile, ModelKept>;
 
 /// A message can arrive long after it was sent. The three numbers beside it make such a stale one harmless.
 struct Envelope {
@@ -28,6 +28,9 @@ struct Envelope {
   /// agents.
   uint64_t session = 0;
 };
+
+/// What the files of the final model are counted as.
+inline constexpr const char* kFinalModel = "final#model";
 
 /// Counts the message, if it carries a tensor.
 void count_crossing(Crossings& crossings, const Party& to, const Message& message);

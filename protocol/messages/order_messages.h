@@ -35,12 +35,18 @@ struct RunBatch {
   std::vector<double> weights;
   /// Set if the batch trains. Where gradients are averaged first, an ApplyMean makes the update instead.
   std::optional<Update> update;
+  /// For owners: among the shares of their Feeding.
+  int share = 0;
+  /// It is the last batch of an evaluation or a prediction, or of one client's part in that.
+  bool is_last = false;
 };
 
 /// Replaces state with the tensors that come with the order.
 struct LoadState {
   /// How many come to this device.
   int64_t tensors = 0;
+  /// State that is to be as before the first update. A device passes over what it does not have.
+  Names cleared;
 };
 
 /// Sends state to the orchestrator.

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "baton/engine/formats/packing.h"
+#include "baton/engine/model/answer_counts.h"
 #include "baton/protocol/messages/data_messages.h"
 #include "baton/protocol/messages/measuring_messages.h"
 
@@ -75,6 +76,17 @@ struct PipelineRole {
   std::string replica_to;
 };
 
+/// What is added to each gradient of the weights that are averaged, to keep clients from drifting apart.
+struct DriftCorrection {
+  /// FedProx's mu. It multiplies the distance from the weights with which the client's turn began, which are
+  /// those after the last LoadState.
+  double proximal = 0;
+  /// For SCAFFOLD: each turn's LoadState brings a correction for each parameter.
+  bool has_variates = false;
+
+  bool is_on() const { return proximal > 0 || has_variates; }
+};
+
 /// One of many devices that run the same stages, each on its own samples.
 struct ClientRole {
   /// Set if a batch updates nothing, because the clients' gradients are averaged first. They are uploaded in
@@ -116,6 +128,9 @@ struct Plan {
   std::variant<PipelineRole, ClientRole, ServerRole> role;
   /// See OrderDone.
   bool reports_checksums = false;
+  DriftCorrection correction;
+  /// The results, by name, that leave only as counts, with the last batch of an evaluation.
+  std::map<std::string, AnswerCounts> counted;
 
   /// A client's or a server's `exchange`.
   std::optional<Packing> exchange() const;

@@ -16,6 +16,7 @@ constexpr std::string_view kKeptSuffix = "#kept";
 
 // The first that matches a text is taken, so the plain value, which matches all, comes last.
 constexpr std::array kSpellings = {
+    Spelling{StateKey::Kind::server, "server#", ""}, Spelling{StateKey::Kind::correction, "", "/correction"},
     Spelling{StateKey::Kind::kept, "", kKeptSuffix}, Spelling{StateKey::Kind::residual, "", "/residual"},
     Spelling{StateKey::Kind::change, "", "/change"}, Spelling{StateKey::Kind::best, "best#", ""},
     Spelling{StateKey::Kind::value, "", ""},

@@ -11,11 +11,13 @@ namespace baton {
 
 struct StateKey {
   enum class Kind : uint8_t {
-    value,     ///< "NAME": the tensor itself
-    residual,  ///< "NAME/residual": what a sparse exchange has not sent of a gradient yet
-    change,    ///< "NAME/change": a parameter's gradient, or a statistic's next value
-    kept,      ///< "NAME#kept": the checksum of a tensor that stays on its device
-    best,      ///< "best#NAME": the weight as it was at the best validation score
+    value,       ///< "NAME": the tensor itself
+    residual,    ///< "NAME/residual": what a sparse exchange has not sent of a gradient yet
+    change,      ///< "NAME/change": a parameter's gradient, or a statistic's next value
+    kept,        ///< "NAME#kept": the checksum of a tensor that stays on its device
+    best,        ///< "best#NAME": the weight as it was at the best validation score
+    correction,  ///< "NAME/correction": what SCAFFOLD adds to a client's gradient
+    server,      ///< "server#NAME": state of the rule that makes a round's weights, with any name and type
   };
 
   /// A weight, or one of an optimizer's slots, such as "net.fc.weight/momentum".
@@ -36,5 +38,7 @@ struct StateKey {
 /// What early stopping has seen so far. It is stored in checkpoints, so that a resumed run decides alike.
 inline constexpr const char* kWatchedSteps = "watch#steps";
 inline constexpr const char* kWatchedScores = "watch#scores";
+/// With sites: a checksum of the data on which those were seen.
+inline constexpr const char* kWatchedData = "watch#data";
 
 }  // namespace baton

@@ -18,7 +18,8 @@ static_assert(2 * kCreditStepBytes <= SharedRing::kBytes);
 bool keeps_order(const Message& message) {
   if (const auto* ping = std::get_if<Ping>(&message)) return !ping->payload.bytes().empty();
   return std::holds_alternative<Plan>(message) || std::holds_alternative<Weight>(message) ||
-         std::holds_alternative<TensorValue>(message) || std::holds_alternative<Snapshot>(message);
+         std::holds_alternative<TensorValue>(message) || std::holds_alternative<Snapshot>(message) ||
+         std::holds_alternative<SiteFile>(message);
 }
 
 size_t size_of(const Packet& packet) { return packet.header.size() + packet.payload_bytes(); }

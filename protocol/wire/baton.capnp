@@ -70,6 +70,8 @@ struct Envelope {
     linkReport @27 :List(LinkSpeed);
     addPeer @28 :Peer;
     peerAdded @29 :LinkName;
+    siteFile @31 :SiteFile;
+    modelKept @32 :Void;
   }
   session @30 :UInt64;
 }
@@ -108,6 +110,7 @@ struct Heartbeat {
   work @1 :Int64;
   busy @2 :Bool;
   leaving @3 :Bool;
+  awaitsOwner @4 :Bool;
 }
 
 struct Snapshot {
@@ -186,6 +189,16 @@ struct Plan {
   brokenUploadChecksums @16 :List(UInt64);
   pieceBytes @17 :Int64;
   reportsChecksums @18 :Bool;
+  proximal @19 :Float64;
+  hasVariates @20 :Bool;
+  counted @21 :List(Counted);
+
+  struct Counted {
+    name @0 :Text;
+    classes @1 :Int64;
+    itemsPerSample @2 :Int64;
+    listedScores @3 :Int64;
+  }
 }
 
 struct Optimizer {
@@ -332,6 +345,13 @@ struct RunBatch {
   firstSample @3 :Int64;
   weights @4 :List(Float64);
   update @5 :Update;
+  share @6 :Int32;
+  isLast @7 :Bool;
+}
+
+struct LoadState {
+  tensors @0 :Int64;
+  cleared @1 :List(Text);
 }
 
 struct ApplyMean {
@@ -346,7 +366,7 @@ struct Order {
   step @1 :Int64;
   union {
     runBatch @2 :RunBatch;
-    loadState @3 :Int64;
+    loadState @3 :LoadState;
     uploadState @4 :List(Text);
     applyMean @5 :ApplyMean;
   }
@@ -427,6 +447,9 @@ struct Describe {
   shuffle @5 :Bool;
   preparation @6 :Text;
   surveys @7 :Bool;
+  shards @8 :Int32;
+  dealsTestsAlike @9 :Bool;
+  poolsTraining @10 :Bool;
 }
 
 struct SourceDescription {
@@ -467,16 +490,35 @@ struct Feeding {
     isBinary @8 :Bool;
     classWeights @9 :List(Float32);
   }
-  request @0 :Describe;
-  checksum @1 :UInt64;
-  trainRows @2 :List(Int64);
-  testRows @3 :List(Int64);
+  struct Share {
+    request @0 :Describe;
+    checksum @1 :UInt64;
+    shuffleSeed @2 :UInt64;
+  }
+  struct AnswerFile {
+    name @0 :Text;
+    result @1 :Text;
+    task @2 :Text;
+    classes @3 :List(Text);
+    hasSeveralLabels @4 :Bool;
+  }
+  shares @0 :List(Share);
+  trainRows @1 :List(Int64);
+  testRows @2 :List(Int64);
+  validationRows @3 :List(Int64);
   batchSize @4 :Int64;
   shuffle @5 :Bool;
-  shuffleSeed @6 :UInt64;
-  routes @7 :List(Route);
-  terms @8 :List(Term);
-  validationRows @9 :List(Int64);
+  routes @6 :List(Route);
+  terms @7 :List(Term);
+  answers @8 :AnswerFile;
+}
+
+# Its content is the payload.
+struct SiteFile {
+  name @0 :Text;
+  type @1 :TensorType;
+  files @2 :Int64;
+  lineage @3 :Text;
 }
 
 struct Emulation {

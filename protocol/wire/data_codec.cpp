@@ -10,6 +10,9 @@ void write(Describe::Builder out, const baton::Describe& request) {
   out.setClients(request.partition.clients);
   out.setAlpha(request.partition.alpha);
   out.setShuffle(request.partition.shuffle);
+  out.setShards(request.partition.shards);
+  out.setDealsTestsAlike(request.partition.deals_tests_alike);
+  out.setPoolsTraining(request.partition.pools_training);
   out.setPreparation(text(request.preparation));
   out.setSurveys(request.surveys);
   write_each(out.initBlock(request.block.size()), request.block, [](auto entry, const auto& pair) {
@@ -24,12 +27,15 @@ baton::Describe read(Describe::Reader in) {
                           .partition = {.clients = in.getClients(),
                                         .alpha = in.getAlpha(),
                                         .shuffle = in.getShuffle(),
-                                        .seed = in.getSeed()},
+                                        .seed = in.getSeed(),
+                                        .shards = in.getShards(),
+                                        .deals_tests_alike = in.getDealsTestsAlike(),
+                                        .pools_training = in.getPoolsTraining()},
                           .preparation = text(in.getPreparation()),
                           .surveys = in.getSurveys()};
   if (in.getClient() >= 0) request.client = in.getClient();
   BATON_CHECK(in.getClients() > 0 && in.getClients() <= kMostClients && in.getAlpha() >= 0 &&
-              std::isfinite(in.getAlpha()));
+              std::isfinite(in.getAlpha()) && in.getShards() >= 0);
   for (const auto entry : in.getBlock()) request.block[text(entry.getPath())] = text(entry.getValue());
   return request;
 }
@@ -87,14 +93,24 @@ Description read(capnp::List<SourceDescription>::Reader in) {
 }
 
 void write(Feeding::Builder out, const baton::Feeding& feeding) {
-  write(out.initRequest(), feeding.request);
-  out.setChecksum(feeding.checksum);
+  write_each(out.initShares(feeding.shares.size()), feeding.shares, [](auto entry, const DataShare& share) {
+    write(entry.initRequest(), share.request);
+    entry.setChecksum(share.checksum);
+    entry.setShuffleSeed(share.shuffle_seed);
+  });
+  if (const std::optional<AnswerFile>& file = feeding.answers) {
+    auto answers = out.initAnswers();
+    answers.setName(text(file->name));
+    answers.setResult(text(file->result));
+    answers.setTask(text(file->form.task));
+    write_names(answers.initClasses(file->form.classes.size()), file->form.classes);
+    answers.setHasSeveralLabels(file->form.has_several_labels);
+  }
   out.setTrainRows(array(feeding.rows[kTraining]));
   out.setTestRows(array(feeding.rows[kTest]));
   out.setValidationRows(array(feeding.rows[kValidation]));
   out.setBatchSize(feeding.batch_size);
   out.setShuffle(feeding.shuffle);
-  out.setShuffleSeed(feeding.shuffle_seed);
   write_each(out.initRoutes(feeding.routes.size()), feeding.routes, [](auto route_out, const Route& route) {
     route_out.setGraph(route.graph);
     route_out.setStage(route.stage);
@@ -118,14 +134,23 @@ void write(Feeding::Builder out, const baton::Feeding& feeding) {
 }
 
 baton::Feeding read(Feeding::Reader in) {
-  baton::Feeding feeding{.request = read(in.getRequest()),
-                         .checksum = in.getChecksum(),
-                         .rows = {to_vector<int64_t>(in.getTrainRows()), to_vector<int64_t>(in.getTestRows()),
+  baton::Feeding feeding{.rows = {to_vector<int64_t>(in.getTrainRows()), to_vector<int64_t>(in.getTestRows()),
                                   to_vector<int64_t>(in.getValidationRows())},
                          .batch_size = in.getBatchSize(),
-                         .shuffle = in.getShuffle(),
-                         .shuffle_seed = in.getShuffleSeed()};
-  BATON_CHECK(feeding.batch_size > 0 && feeding.batch_size <= kMaxElements);
+                         .shuffle = in.getShuffle()};
+  BATON_CHECK(feeding.batch_size > 0 && feeding.batch_size <= kMaxElements && in.getShares().size() > 0);
+  for (const auto share : in.getShares())
+    feeding.shares.push_back({.request = read(share.getRequest()),
+                              .checksum = share.getChecksum(),
+                              .shuffle_seed = share.getShuffleSeed()});
+  if (in.hasAnswers()) {
+    const auto answers = in.getAnswers();
+    feeding.answers = {.name = text(answers.getName()),
+                       .result = text(answers.getResult()),
+                       .form = {.task = text(answers.getTask()),
+                                .classes = read_names(answers.getClasses()),
+                                .has_several_labels = answers.getHasSeveralLabels()}};
+  }
   for (const auto route : in.getRoutes())
     feeding.routes.push_back({.graph = route.getGraph(),
                               .stage = route.getStage(),

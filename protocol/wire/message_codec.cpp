@@ -169,6 +169,7 @@ struct Writer {
     out.setWork(heartbeat.work);
     out.setBusy(heartbeat.busy);
     out.setLeaving(heartbeat.leaving);
+    out.setAwaitsOwner(heartbeat.awaits_owner);
   }
   void operator()(const Plan& plan) { wire::write(root.initPlan(), plan); }
   void operator()(const Order& order) { wire::write(root.initOrder(), order); }
@@ -275,6 +276,15 @@ struct Writer {
     out.setMessage(text(failure.message));
     out.setIsFinal(failure.is_final);
   }
+  void operator()(const SiteFile& file) {
+    auto out = root.initSiteFile();
+    out.setName(text(file.name));
+    wire::write(out.initType(), file.content.type());
+    out.setFiles(file.files);
+    out.setLineage(text(file.lineage));
+    payload = file.content;
+  }
+  void operator()(const ModelKept& /*unused*/) { root.setModelKept(); }
   void operator()(const Stop& stop) { root.setStop(text(stop.why)); }
   void operator()(const Reconnect& /*unused*/) { root.setReconnect(); }
   void operator()(const Describe& request) { wire::write(root.initDescribe(), request); }
@@ -320,7 +330,8 @@ Message read_message(wire::Envelope::Reader root, const Tensor& payload) {
       return Heartbeat{.usage = read_usage(in.getUsage()),
                        .work = in.getWork(),
                        .busy = in.getBusy(),
-                       .leaving = in.getLeaving()};
+                       .leaving = in.getLeaving(),
+                       .awaits_owner = in.getAwaitsOwner()};
     }
     case wire::Envelope::PLAN:
       return wire::read(root.getPlan());
@@ -393,6 +404,15 @@ Message read_message(wire::Envelope::Reader root, const Tensor& payload) {
       const auto in = root.getFailure();
       return Failure{wire::to_enum(in.getCode(), Code::internal), text(in.getMessage()), in.getIsFinal()};
     }
+    case wire::Envelope::SITE_FILE: {
+      const auto in = root.getSiteFile();
+      return SiteFile{.name = text(in.getName()),
+                      .content = read_payload(in.getType(), payload),
+                      .files = in.getFiles(),
+                      .lineage = text(in.getLineage())};
+    }
+    case wire::Envelope::MODEL_KEPT:
+      return ModelKept{};
     case wire::Envelope::STOP:
       return Stop{text(root.getStop())};
   }
@@ -415,7 +435,8 @@ Packet encode_message(const Envelope& envelope) {
 PayloadKind payload_kind(std::string_view header) {
   return wire::with_root<wire::Envelope>(header, [](wire::Envelope::Reader root) {
     if (root.isWeight()) return root.getWeight().getReplica() ? PayloadKind::replica : PayloadKind::state;
-    return root.isTensor() && root.getTensor().getIsState() ? PayloadKind::state : PayloadKind::passing;
+    const bool is_state = root.isSiteFile() || (root.isTensor() && root.getTensor().getIsState());
+    return is_state ? PayloadKind::state : PayloadKind::passing;
   });
 }
 

@@ -20,10 +20,16 @@ void write_work(wire::Order::Builder order, const RunBatch& batch) {
   out.setNumber(batch.number);
   out.setFirstSample(batch.first_sample);
   out.setWeights(wire::array(batch.weights));
+  out.setShare(batch.share);
+  out.setIsLast(batch.is_last);
   if (batch.update) write_update(out.initUpdate(), *batch.update);
 }
 
-void write_work(wire::Order::Builder order, const LoadState& load) { order.setLoadState(load.tensors); }
+void write_work(wire::Order::Builder order, const LoadState& load) {
+  auto out = order.initLoadState();
+  out.setTensors(load.tensors);
+  wire::write_names(out.initCleared(load.cleared.size()), load.cleared);
+}
 
 void write_work(wire::Order::Builder order, const UploadState& upload) {
   wire::write_names(order.initUploadState(upload.names.size()), upload.names);
@@ -42,7 +48,9 @@ RunBatch read_batch(wire::RunBatch::Reader in) {
                  .source = wire::to_enum(in.getSource(), kValidation),
                  .number = in.getNumber(),
                  .first_sample = in.getFirstSample(),
-                 .weights = wire::to_vector<double>(in.getWeights())};
+                 .weights = wire::to_vector<double>(in.getWeights()),
+                 .share = in.getShare(),
+                 .is_last = in.getIsLast()};
   if (in.hasUpdate()) batch.update = read_update(in.getUpdate());
   return batch;
 }
@@ -52,7 +60,8 @@ decltype(Order::work) read_work(wire::Order::Reader in) {
     case wire::Order::RUN_BATCH:
       return read_batch(in.getRunBatch());
     case wire::Order::LOAD_STATE:
-      return LoadState{.tensors = in.getLoadState()};
+      return LoadState{.tensors = in.getLoadState().getTensors(),
+                       .cleared = wire::read_names(in.getLoadState().getCleared())};
     case wire::Order::UPLOAD_STATE:
       return UploadState{.names = wire::read_names(in.getUploadState())};
     case wire::Order::APPLY_MEAN: {

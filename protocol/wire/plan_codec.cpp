@@ -182,6 +182,17 @@ decltype(Plan::role) read_role(wire::Plan::Reader in) {
   throw error(Code::protocol, "a plan has an unknown role");
 }
 
+AnswerCounts read_counts(wire::Plan::Counted::Reader in) {
+  const AnswerCounts counts{.classes = in.getClasses(),
+                            .items_per_sample = in.getItemsPerSample(),
+                            .listed_scores = in.getListedScores()};
+  const auto is_few = [](int64_t count) { return count > 0 && count <= AnswerCounts::kMostClasses; };
+  BATON_CHECK(is_few(counts.classes) && is_few(counts.items_per_sample));
+  BATON_CHECK(counts.listed_scores == 0 ||
+              counts.listed_scores == (counts.classes == 2 ? 1 : counts.classes));
+  return counts;
+}
+
 /// The agent uses these numbers as indices without looking at them again.
 void check_stage_numbers(const Plan& plan) {
   const int64_t stages = std::ssize(plan.stage_devices);
@@ -214,6 +225,14 @@ void wire::write(Plan::Builder out, const baton::Plan& plan) {
   out.setBrokenUploadChecksums(array(plan.broken_upload.checksums));
   out.setPieceBytes(plan.piece_bytes);
   out.setReportsChecksums(plan.reports_checksums);
+  out.setProximal(plan.correction.proximal);
+  out.setHasVariates(plan.correction.has_variates);
+  write_each(out.initCounted(plan.counted.size()), plan.counted, [](auto entry, const auto& counted) {
+    entry.setName(text(counted.first));
+    entry.setClasses(counted.second.classes);
+    entry.setItemsPerSample(counted.second.items_per_sample);
+    entry.setListedScores(counted.second.listed_scores);
+  });
   if (plan.feeding) write(out.initFeeding(), *plan.feeding);
   std::visit([&](const auto& role) { write_role(out, role); }, plan.role);
 }
@@ -238,6 +257,8 @@ Plan wire::read(Plan::Reader in) {
   check_stage_numbers(plan);
   BATON_CHECK(plan.piece_bytes > 0);
   plan.reports_checksums = in.getReportsChecksums();
+  plan.correction = {.proximal = checked(in.getProximal()), .has_variates = in.getHasVariates()};
+  for (const auto counted : in.getCounted()) plan.counted[text(counted.getName())] = read_counts(counted);
   return plan;
 }
 

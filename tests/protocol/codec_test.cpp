@@ -39,12 +39,14 @@ const Usage kUsage{1,
                    {{"battery", 0.5}},
                    {{Party::orchestrator(), 0.25}, {Party::device("b"), 0.75}}};
 const Crossings kCrossings{{{Party::orchestrator(), "w"}, {3, 4}}, {{Party::device("b"), "t"}, {5, 6}}};
-const Describe kDescribe{.block = {{"train\nlimit", "3"}},
-                         .seed = 7,
-                         .client = 2,
-                         .partition = {.clients = 3, .alpha = 0.5, .shuffle = true, .seed = 7},
-                         .preparation = "{}",
-                         .surveys = true};
+const Describe kDescribe{
+    .block = {{"train\nlimit", "3"}},
+    .seed = 7,
+    .client = 2,
+    .partition =
+        {.clients = 3, .alpha = 0.5, .shuffle = true, .seed = 7, .shards = 4, .deals_tests_alike = true},
+    .preparation = "{}",
+    .surveys = true};
 const OptimizerGroups kOptimizers{{{"net.",
                                     {.kind = Optimizer::Kind::adamw,
                                      .weight_decay = 0.1,
@@ -66,14 +68,13 @@ Feeding example_feeding() {
   loss.classes = 3;
   loss.takes_labels = true;
   loss.items_per_sample = 4;
-  return {.request = kDescribe,
-          .checksum = 2,
+  return {.shares = {{kDescribe, 2, 6}, {Describe{.partition = {.pools_training = true}}}},
           .rows = {Ints{3}, Ints{4}, Ints{7, 8}},
           .batch_size = 5,
           .shuffle = true,
-          .shuffle_seed = 6,
           .routes = {{2, 1, 3, "label", 48}},
-          .terms = {{1, loss}}};
+          .terms = {{1, loss}},
+          .answers = AnswerFile{"scores.csv", "net.output", {"classes", {"no", "yes"}, true}}};
 }
 
 Plan example_plan(decltype(Plan::role) role) {
@@ -95,7 +96,9 @@ Plan example_plan(decltype(Plan::role) role) {
           .piece_bytes = 10,
           .feeding = example_feeding(),
           .role = std::move(role),
-          .reports_checksums = true};
+          .reports_checksums = true,
+          .correction = {0.125, true},
+          .counted = {{"ce#answers", {2, 3, 1}}}};
 }
 
 Order example_order(decltype(Order::work) work) {
@@ -122,6 +125,7 @@ std::vector<Message> example_messages() {
           Welcome{5000, 1, 2},
           Heartbeat{kUsage, 6, true, true},
           Heartbeat{.busy = true},
+          Heartbeat{.awaits_owner = true},
           example_plan(PipelineRole{2, true, "b"}),
           example_plan(ClientRole{kSparse}),
           example_plan(ServerRole{{1}, {{0}, {0, 1}}, kSparse}),
@@ -131,8 +135,8 @@ std::vector<Message> example_messages() {
           Weight{"w", random_floats({2, 3}), 7, true},
           Weight{"w", random_floats({2}), 7, false, Weight::Place{{DType::q8, {64}}, 3}, 4, true},
           Ready{"eigen", 2, 77, "cpu", 78, "eigen on cpu"},
-          example_order(RunBatch{1, kValidation, 3, 4, {0.75}, kUpdate}),
-          example_order(LoadState{9}),
+          example_order(RunBatch{1, kValidation, 3, 4, {0.75}, kUpdate, 5, true}),
+          example_order(LoadState{9, {"w/momentum"}}),
           example_order(UploadState{{"w", "w/change"}}),
           example_order(ApplyMean{kUpdate, {0.125}, 9, 1.5}),
           Order{.snapshot = true},
@@ -170,6 +174,8 @@ std::vector<Message> example_messages() {
           MeasureLinks{{Party::orchestrator(), Party::device("b")}},
           Ping{1, Tensor::zeros({DType::u8, {3}})},
           Pong{1, 2},
+          SiteFile{"model.onnx", Tensor::zeros({DType::u8, {3}}), 2, "second"},
+          ModelKept{},
           LinkReport{{{Party::orchestrator(), {3, 4}}, {Party::device("b"), {1, 2}}}}};
 }
 
@@ -233,7 +239,7 @@ TEST(Codec, ADeviceWithoutANameIsRefused) {
 
 TEST(Codec, AnotherVersionIsRefusedNamingBoth) {
   EXPECT_THAT(error_of([] { decode_frame(encode_frame(Greeting{}, 0, 9)); }),
-              AllOf(HasSubstr("version 9"), HasSubstr("version 7")));
+              AllOf(HasSubstr("version 9"), HasSubstr("version 8")));
 }
 
 }  // namespace

@@ -31,7 +31,7 @@ class Lister {
   BATON_FIELDS(Emulation, slowdown, bytes_per_s, latency_ms)
   BATON_FIELDS(Usage, sent_bytes, received_bytes, relayed_bytes, peak_rss_bytes, chunks, rss_bytes,
                computing_s, sending_s, sensors, round_trips_s)
-  BATON_FIELDS(Heartbeat, usage, work, busy, leaving)
+  BATON_FIELDS(Heartbeat, usage, work, busy, leaving, awaits_owner)
   BATON_FIELDS(Peer, name, key, address, emulation, link)
   BATON_FIELDS(AddPeer, peer)
   BATON_FIELDS(PeerAdded, peer, link)
@@ -50,13 +50,19 @@ class Lister {
   BATON_FIELDS(LinkSpeed, bytes_per_s, latency_s)
   BATON_FIELDS(LinkReport, links)
   BATON_FIELDS(TensorType, dtype, shape)
-  BATON_FIELDS(Partition, clients, alpha, shuffle, seed)
+  BATON_FIELDS(Partition, clients, alpha, shuffle, seed, shards, deals_tests_alike, pools_training)
   BATON_FIELDS(Describe, block, seed, client, partition, preparation, surveys)
   BATON_FIELDS(FieldDescription, name, type, pictures, checksum, vocabulary, has_probabilities)
   BATON_FIELDS(SourceDescription, fields, ids, skipped, loose_ids, spelled_ids, survey, lengths)
   BATON_FIELDS(Description, sources)
   BATON_FIELDS(Route, graph, stage, lane, name, length)
-  BATON_FIELDS(Feeding, request, checksum, rows, batch_size, shuffle, shuffle_seed, routes, terms)
+  BATON_FIELDS(DataShare, request, checksum, shuffle_seed)
+  BATON_FIELDS(AnswerForm, task, classes, has_several_labels)
+  BATON_FIELDS(AnswerFile, name, result, form)
+  BATON_FIELDS(Feeding, shares, rows, batch_size, shuffle, routes, terms, answers)
+  BATON_FIELDS(SiteFile, name, content, files, lineage)
+  BATON_FIELDS(DriftCorrection, proximal, has_variates)
+  BATON_FIELDS(AnswerCounts, classes, items_per_sample, listed_scores)
   BATON_FIELDS(Lane, samples, micro_batches)
   BATON_FIELDS(StageProgram, index, in_flight, graphs, narrow_weights, streams_frozen, updates_per_layer)
   BATON_FIELDS(Packing, kind, amount)
@@ -67,14 +73,15 @@ class Lister {
   BATON_FIELDS(ClientRole, exchange)
   BATON_FIELDS(ServerRole, client_stages, copies, exchange)
   BATON_FIELDS(Plan, seed, optimizers, clip_norm, resources, stage_devices, stages, updating_stages, peers,
-               codecs, start, broken_upload, piece_bytes, feeding, role, reports_checksums)
+               codecs, start, broken_upload, piece_bytes, feeding, role, reports_checksums, correction,
+               counted)
   BATON_FIELDS(Need, names, held_bytes)
   BATON_FIELDS(Weight::Place, whole, offset)
   BATON_FIELDS(Weight, name, value, step, replica, place, checksum, is_held)
   BATON_FIELDS(Ready, backend, threads, planned_bytes, processor, planned_peak_bytes, arithmetic)
   BATON_FIELDS(Update, rates, aggregates)
-  BATON_FIELDS(RunBatch, graph, source, number, first_sample, weights, update)
-  BATON_FIELDS(LoadState, tensors)
+  BATON_FIELDS(RunBatch, graph, source, number, first_sample, weights, update, share, is_last)
+  BATON_FIELDS(LoadState, tensors, cleared)
   BATON_FIELDS(UploadState, names)
   BATON_FIELDS(ApplyMean, update, shares, tensors, factor)
   BATON_FIELDS(Order, sequence, step, work, clients, copy, after, behind, oldest_open, snapshot, settled_step,
@@ -91,6 +98,7 @@ class Lister {
 #undef BATON_FIELDS
 
   void add(const std::string& /*path*/, const Reconnect& /*empty*/) {}
+  void add(const std::string& /*path*/, const ModelKept& /*empty*/) {}
   void add(const std::string& path, const std::string& text) { fields_.values[path] = text; }
   void add(const std::string& path, const Party& party) {
     add(path, party.is_orchestrator() ? party.label() : "device " + party.name());

@@ -80,7 +80,7 @@ class Sweep(Workbench):
         self.assertFalse((self.folder / "sweep").exists())
         self.train("sweep")
         self.assertIn("would overwrite", self.baton(*SWEEP, "--vary=seed=1", status=2))
-        self.assertIn("holds no run", self.baton("report", "sweep", ".", "--output=x.html", status=2))
+        self.assertIn("holds no run", self.baton("report", "sweep", "sweep/agents", "--output=x.html", status=2))
         self.assertIn("must end in .html", self.baton("report", "sweep", "--output=sweep/net.safetensors", status=2))
 
 

@@ -201,12 +201,14 @@ class Sites(Patients):
             self.assertIn("stayed with the data's owner", self.run_on(out, "site-0.csv", {"net": origin}, status=2))
             self.run_on(out, "all.csv", {"net": origin})
 
-    def test_an_added_client_is_named_as_the_cause(self):
+    def test_an_added_client_takes_the_preparation_of_the_first_ones(self):
         self.write_sites()
         self.train("run")
+        agreed = json.loads((self.folder / "run/sources.json").read_text())["agreed"]
         self.write_patients("site-2.csv", (0, 89))
-        said = self.train("run", "--resume", "--set=devices.site.count=3", status=2)
-        self.assertIn("'site-2' was not among its owners", said)
+        self.train("run", "--resume", "--set=devices.site.count=3", "--set=train.epochs=50")
+        self.assertEqual([line["device"] for line in self.events("added")], ["site-2"])
+        self.assertEqual(json.loads((self.folder / "run/sources.json").read_text())["agreed"], agreed)
 
     def test_columns_that_differ_are_named(self):
         (self.folder / "site-1.csv").write_text("years,ward,band\n70,a,old\n80,a,old\n")

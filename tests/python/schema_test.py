@@ -58,6 +58,8 @@ PLACES = {
     "clients": [("clients", CLIENTS)],
     "partition": [("clients.partition", CLIENTS)],
     "exchange": [("clients.exchange", CLIENTS)],
+    "server_optimizer": [("clients.server_optimizer", CLIENTS)],
+    "aggregate": [("clients.aggregate", CLIENTS)],
     "recovery": [("recovery", {})],
     "fault": [("faults.0", {"faults": [{}]})],
 }

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import subprocess
 import tempfile
 import time
@@ -55,7 +56,9 @@ def differences_from_account(account, run):
     for sums, links in [(predicted, account), (crossed, json.loads((run / "links.json").read_text()))]:
         for link in links["links"]:
             for one in link["tensors"]:
-                key = (link["from"], link["to"], one["kind"], one.get("name", ""))
+                # Which worker takes a client depends on the moment.
+                ends = (re.sub(r"-worker-\d+$", "-workers", link[end]) for end in ("from", "to"))
+                key = (*ends, one["kind"], one.get("name", ""))
                 sums[key] += one["bytes"] + further_checkpoints * one.get("bytes_by_checkpoint", 0)
                 if one.get("is_bound"):
                     bounds.add(key)

@@ -19,6 +19,7 @@ std::string line_for(const Envelope& envelope) {
           [](const Probe& probe) { return std::string(probe.kernels.nodes.empty() ? "" : "Probe"); },
           [](const Describe&) { return std::string("Describe"); },
           [](const AddPeer& add) { return "AddPeer " + add.peer.name; },
+          [](const SiteFile& file) { return "SiteFile " + file.name; },
           [](const Ping&) { return std::string("Ping"); },
           [](const Abandon&) { return std::string("Abandon"); },
           [](const Reconnect&) { return std::string("Reconnect"); },
@@ -70,9 +71,9 @@ std::string line_for(const Report& report) {
 }
 
 std::string line_for(const work::Task& task) {
-  const bool is_routine = std::holds_alternative<work::LoadBatch>(task) ||
-                          std::holds_alternative<work::Hash>(task) ||
-                          std::holds_alternative<work::Bind>(task);
+  const bool is_routine =
+      std::holds_alternative<work::LoadBatch>(task) || std::holds_alternative<work::Hash>(task) ||
+      std::holds_alternative<work::Inspect>(task) || std::holds_alternative<work::Bind>(task);
   return is_routine ? "" : fmt::format("... {}", work::activity_of(task));
 }
 

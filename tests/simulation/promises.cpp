@@ -32,7 +32,7 @@ Checkpoint run_one_round(Scenario& scenario, const Checkpoint& start, const Name
   World world(scenario, {.is_steady = true});
   world.orchestrator.start_unchecked(start);
   for (const Device& device : scenario.outline().devices) {
-    if (scenario.experiment().client(device.name) == nullptr || std::ranges::count(clients, device.name) > 0)
+    if (!scenario.experiment().is_in_group(device.name) || std::ranges::count(clients, device.name) > 0)
       world.agent(device.name).start();
   }
   world.start_clock();

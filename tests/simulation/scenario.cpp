@@ -4,6 +4,7 @@
 #include "baton/engine/formats/file.h"
 #include "baton/engine/formats/safetensors.h"
 #include "baton/orchestrator/experiment/prediction.h"
+#include "baton/orchestrator/experiment/sources.h"
 #include "baton/protocol/contracts/ownership.h"
 
 namespace baton::test {
@@ -71,24 +72,29 @@ Scenario::Scenario(Names overrides, Promise promise)
       table += fmt::format("{},{},{}\n", (30 * site) + row, "abc"[site + (row % 2)], "uvw"[site + (row % 2)]);
     scratch_.write(fmt::format("site-{}.csv", site), table);
   }
+  for (const int site : {0, 1, 2}) {
+    const std::string name = fmt::format("-{}.npy", site);
+    write_npy(scratch_ / ("x" + name), random_floats({3 + (2 * site), 3}, name));
+    write_npy(scratch_ / ("y" + name), random_labels({3 + (2 * site)}, 5));
+  }
   outline_ = file_.outline();
 }
 
-const ScheduledExperiment& Scenario::prepare(const Descriptions& descriptions) {
-  if (!scheduled_) {
-    Observer silent;
-    Experiment experiment = file_.read(silent, {descriptions});
-    if (promise_ == Promise::same_tokens) {
-      scheduled_.emplace(as_generation(std::move(experiment)), RunSchedule::Purpose::generation, silent);
-    } else {
-      scheduled_.emplace(std::move(experiment), RunSchedule::Purpose::training, silent);
-    }
-    descriptions_ = descriptions;
-  }
-  BATON_CHECK(keys_of(descriptions) == keys_of(descriptions_));
-  for (const auto& [owner, description] : descriptions)
-    BATON_CHECK(checksum_of(description) == checksum_of(descriptions_.at(owner)));
-  return *scheduled_;
+const ScheduledExperiment& Scenario::prepare(const Descriptions& first, const Descriptions& all) {
+  for (const auto& [owner, description] : all)
+    BATON_CHECK(checksum_of(description) ==
+                checksum_of(descriptions_.try_emplace(owner, description).first->second));
+  const std::pair key{keys_of(first), keys_of(all)};
+  if (readings_.contains(key)) return readings_.at(key);
+  ReadOptions options{all};
+  if (key.first != key.second)
+    options.stored = sources_of(readings_.at({key.first, key.first}).experiment).preparation();
+  Observer silent;
+  Experiment experiment = file_.read(silent, options);
+  const bool generates = promise_ == Promise::same_tokens;
+  if (generates) experiment = as_generation(std::move(experiment));
+  const auto purpose = generates ? RunSchedule::Purpose::generation : RunSchedule::Purpose::training;
+  return readings_.try_emplace(key, std::move(experiment), purpose, silent).first->second;
 }
 
 }  // namespace baton::test

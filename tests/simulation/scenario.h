@@ -31,17 +31,18 @@ class Scenario {
   };
 
   /// The experiment is a small network on ten samples and the devices a, b and c, with these changes. They
-  /// may name the language model `decoder`, and the file chat.jsonl.
+  /// may name the language model `decoder`, the file chat.jsonl, and each site's own files.
   explicit Scenario(Names overrides, Promise promise = Promise::same_bits);
 
   Promise promise() const { return promise_; }
   const Outline& outline() const { return outline_; }
   /// The folder with the data, which owners may read.
   const std::filesystem::path& folder() const { return scratch_.path(); }
-  /// Reads the experiment the first time. Later, owners must say the same.
-  const ScheduledExperiment& prepare(const Descriptions& descriptions);
-  /// Only after prepare().
-  const Experiment& experiment() const { return scheduled_->experiment; }
+  /// Reads the experiment once for each set of owners, who must always say the same. The run began with those
+  /// of `first`.
+  const ScheduledExperiment& prepare(const Descriptions& first, const Descriptions& all);
+  /// Only after prepare(), and only for what no late site changes.
+  const Experiment& experiment() const { return readings_.begin()->second.experiment; }
 
   Truth truth;
   /// The checkpoints after each sequence of rounds, where a round is the names of its clients.
@@ -53,7 +54,7 @@ class Scenario {
   Promise promise_;
   Outline outline_;
   Descriptions descriptions_;
-  std::optional<ScheduledExperiment> scheduled_;
+  std::map<std::pair<Names, Names>, ScheduledExperiment> readings_;
 };
 
 }  // namespace baton::test

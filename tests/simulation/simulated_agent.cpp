@@ -12,7 +12,8 @@ void SimulatedAgent::start() {
   const DeviceLimits limits{.threads = 1,
                             .backend = "cpu",
                             .owner = {{world_.scenario.folder()}},
-                            .shares = state_ ? *state_ / "shares" : std::filesystem::path()};
+                            .shares = state_ ? *state_ / "shares" : std::filesystem::path(),
+                            .record = state_ ? *state_ / "record" : std::filesystem::path()};
   const Hello hello{.name = name_, .secret = "secret", .port = 1, .session = world_.timeline.random_number()};
   // The worker can be neither copied nor moved.
   process_.reset(new Process{AgentLogic(hello), Worker(limits), world_.timeline.now_ms()});
@@ -113,6 +114,11 @@ void SimulatedAgent::tell(AgentLogic::Event event) {
   }
 }
 
+bool SimulatedAgent::uploads_weights(const TensorValue& tensor) const {
+  const Experiment& experiment = world_.scenario.experiment();
+  return !experiment.clients->are_in_lock_step() && experiment.objective.model.weights.contains(tensor.name);
+}
+
 void SimulatedAgent::send(AgentLogic::Send& send) {
   Message& message = send.envelope.message;
   if (auto* heartbeat = std::get_if<Heartbeat>(&message)) {
@@ -120,11 +126,15 @@ void SimulatedAgent::send(AgentLogic::Send& send) {
     heartbeat->usage.chunks = process_->tensors_received;
   }
   auto* upload = std::get_if<TensorValue>(&message);
-  if (upload != nullptr && send.to.is_orchestrator() &&
-      world_.scenario.experiment().client(name_) != nullptr &&
-      (spoils_upload_ || world_.timeline.strikes("misshapen upload", 0.002))) {
+  const bool is_clients_upload =
+      upload != nullptr && send.to.is_orchestrator() && world_.scenario.experiment().is_in_group(name_);
+  if (is_clients_upload && (spoils_upload_ || world_.timeline.strikes("misshapen upload", 0.002))) {
     spoils_upload_ = false;
     upload->value = Tensor::zeros({DType::f32, {7, 1}});
+  } else if (is_clients_upload && uploads_weights(*upload) &&
+             world_.timeline.strikes("upload that is not finite", 0.01)) {
+    upload->value = upload->value.clone();
+    upload->value.values<float>()[0] = NAN;
   }
   process_->generation = send.envelope.generation;
   world_.transmit(Party::device(name_), send.to, send.envelope);

@@ -47,6 +47,8 @@ class SimulatedAgent {
   void strike();
   void dial(int attempt);
   void carry_out(AgentLogic::Effect& effect);
+  /// Whether it is one of the weights at the end of a client's turn.
+  bool uploads_weights(const TensorValue& tensor) const;
   void send(AgentLogic::Send& send);
   void begin(Job job);
   JobResult execute(Job job, double duration_ms);

@@ -17,7 +17,8 @@ std::string thread_for(const work::Task& task) {
                  [](const work::Compare&) { return "planning"; },
                  [](const work::Hash&) { return "planning"; }, [](const work::LoadBatch&) { return "data"; },
                  [](const work::OpenCache&) { return "data"; },
-                 [](const work::WriteCache&) { return "data"; }, [](const work::Average&) { return "data"; },
+                 [](const work::WriteCache&) { return "data"; }, [](const work::Average&) { return "sums"; },
+                 [](const work::Inspect&) { return "sums"; }, [](const work::Aggregate&) { return "sums"; },
                  [](const auto&) { return "disk"; }},
       task);
 }
@@ -148,7 +149,9 @@ void SimulatedOrchestrator::carry_out(Effect& effect) {
                  [&](effect::Launch& launch) { world_.agent(launch.device).start(); },
                  [&](work::Request& request) {
                    const std::string thread = thread_for(request.task);
-                   process_->threads[thread].push_back(std::move(request));
+                   std::deque<SlowWork>& readings = process_->slow_work;
+                   process_->threads[thread].emplace_back(std::move(request),
+                                                          readings.empty() ? nullptr : &readings.back());
                    if (process_->threads[thread].size() == 1) begin_next(thread);
                  },
                  [&](Fault&) {},
@@ -170,22 +173,26 @@ void SimulatedOrchestrator::begin_next(const std::string& thread) {
 }
 
 void SimulatedOrchestrator::finish_next(const std::string& thread) {
-  std::deque<work::Request>& queue = process_->threads.at(thread);
-  if (held.contains(std::string(work::activity_of(queue.front().task)))) {
+  auto& queue = process_->threads.at(thread);
+  if (held.contains(std::string(work::activity_of(queue.front().first.task)))) {
     begin_next(thread);
     return;
   }
-  work::Request request = std::move(queue.front());
+  auto [request, slow_work] = std::move(queue.front());
   queue.pop_front();
   if (!queue.empty()) begin_next(thread);
   // A crash in mid-write leaves no process to tell.
-  tell(work::Answer{request.id, execute(request.task)});
+  tell(work::Answer{request.id, execute(request.task, slow_work)});
 }
 
 work::Result SimulatedOrchestrator::prepare(const work::Prepare& task) {
-  const ScheduledExperiment& scheduled = world_.scenario.prepare(task.descriptions);
-  process_->slow_work.emplace(scheduled, world_.scenario.folder());
-  return work::Prepared{&scheduled.schedule, &scheduled.catalog.kernels(), process_->start};
+  if (!first_described_) first_described_ = task.descriptions;
+  for (const auto& [owner, description] : task.descriptions) described_[owner] = description;
+  world_.timeline.count("site added", task.from ? 1 : 0);
+  const ScheduledExperiment& scheduled = world_.scenario.prepare(*first_described_, described_);
+  process_->slow_work.emplace_back(scheduled, world_.scenario.folder());
+  return work::Prepared{&scheduled.schedule, &scheduled.catalog.kernels(),
+                        task.from.value_or(process_->start)};
 }
 
 work::Result SimulatedOrchestrator::write(const Checkpoint& checkpoint) {
@@ -205,7 +212,7 @@ work::Result SimulatedOrchestrator::write(const Checkpoint& checkpoint) {
   return work::Done{};
 }
 
-work::Result SimulatedOrchestrator::execute(work::Task& task) {
+work::Result SimulatedOrchestrator::execute(work::Task& task, SlowWork* slow_work) {
   const bool is_survivable =
       std::holds_alternative<work::Store>(task) || std::holds_alternative<work::Bind>(task);
   if (failing.contains(std::string(work::activity_of(task))) ||
@@ -224,15 +231,19 @@ work::Result SimulatedOrchestrator::execute(work::Task& task) {
                           return work::Done{};
                         },
                         [&](work::Conclude&) -> work::Result { return work::Done{}; },
+                        [&](work::Export&) -> work::Result {
+                          return work::Exported{{{"a", Tensor::zeros({DType::u8, {3}})},
+                                                 {"b", Tensor::zeros({DType::u8, {50}})}}};
+                        },
                         [&](work::WriteCache& known) {
                           if (world_.options.bug == PlantedBug::cache_fill_restarts_its_blocks) {
                             work::WriteCache misplaced = known;
                             misplaced.block = process_->blocks_of_generation++;
-                            process_->slow_work->run(misplaced);
+                            slow_work->run(misplaced);
                           }
-                          return process_->slow_work->run(known);
+                          return slow_work->run(known);
                         },
-                        [&](auto& known) { return process_->slow_work->run(known); },
+                        [&](auto& known) { return slow_work->run(known); },
                     },
                     task);
 }

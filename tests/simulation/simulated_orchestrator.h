@@ -52,10 +52,11 @@ class SimulatedOrchestrator {
     CheckpointStore store;
     double born_ms = 0;
     Checkpoint start;
-    std::optional<SlowWork> slow_work;
+    /// One for each reading of the experiment. A request is for the one that was the last when it was made.
+    std::deque<SlowWork> slow_work;
     std::set<std::string> admitted;
     /// As in the real shell, each thread takes its requests in their order.
-    std::map<std::string, std::deque<work::Request>> threads;
+    std::map<std::string, std::deque<std::pair<work::Request, SlowWork*>>> threads;
     /// The admitted agents that have had their last words.
     std::set<std::string> told;
     /// A failure that must end the run.
@@ -71,7 +72,7 @@ class SimulatedOrchestrator {
   void take(const Outcome& outcome);
   void begin_next(const std::string& thread);
   void finish_next(const std::string& thread);
-  work::Result execute(work::Task& task);
+  work::Result execute(work::Task& task, SlowWork* slow_work);
   work::Result prepare(const work::Prepare& task);
   work::Result write(const Checkpoint& checkpoint);
 
@@ -79,6 +80,9 @@ class SimulatedOrchestrator {
   std::optional<Promises> promises_;
   ShakyDisk disk_;
   Bindings bindings_;
+  /// What its folder has of the owners: of those with which the run began, and of all so far.
+  std::optional<Descriptions> first_described_;
+  Descriptions described_;
   std::unique_ptr<Process> process_;
   int life_ = 0;
   bool has_finished_ = false;

@@ -110,6 +110,28 @@ const std::vector<Feature>& features() {
                    Promise::same_bits_as_its_clients, {"train.epochs=4"}),
       with_clients("fedavg without some", "scheme: fedavg, deadline: 300ms",
                    Promise::same_bits_as_its_clients, {"train.epochs=4", "placement=", "devices.a="}),
+      with_clients("FedProx and FedYogi",
+                   "min_clients: 2, scheme: splitfed_v1, proximal: 0.1, server_optimizer: yogi",
+                   Promise::same_bits),
+      with_clients("SCAFFOLD without some", "scheme: splitfed_v1, control_variates: true, deadline: 300ms",
+                   Promise::same_bits_as_its_clients, {"train.optimizer={type: sgd, lr: 0.1}"}),
+      with_clients("the median and momentum without some",
+                   "scheme: fedavg, aggregate: median, server_optimizer: {type: sgd, lr: 1, momentum: 0.5}",
+                   Promise::same_bits_as_its_clients, {"placement=", "devices.a="}),
+      with_clients("workers",
+                   "min_clients: 4, scheme: splitfed_v1, workers: 2, fraction: 0.8, aggregate: trimmed_mean",
+                   Promise::same_bits, {"devices.c.count=5", "clients.average_every=1"}),
+      with_clients("workers in lock step", "min_clients: 3, scheme: data_parallel, workers: 2",
+                   Promise::same_bits, {"devices.c.count=3"}),
+      with_clients("each client alone", "min_clients: 2, scheme: splitfed_v1, control: alone",
+                   Promise::same_bits),
+      with_clients("FedBuff", "scheme: splitfed_v1, buffer: 2, rounds: 5", Promise::ends, {"train.epochs="}),
+      with_clients("sites that come late", "scheme: splitfed_v1, quorum: 1, rounds: 6", Promise::ends,
+                   {"train.epochs=",
+                    "data={device: c, send: [label], train: {arrays: {input: 'x-{index}.npy', "
+                    "label: 'y-{index}.npy'}}, "
+                    "test: {arrays: {input: 'x-{index}.npy', label: 'y-{index}.npy'}}}",
+                    "clients.final_model=true"}),
       with_clients("relay without some", "scheme: relay, fraction: 0.7, deadline: 300ms", Promise::ends),
       with_clients("data_parallel without some", "scheme: data_parallel, min_clients: 2, deadline: 300ms",
                    Promise::ends),
@@ -120,10 +142,21 @@ const std::vector<Feature>& features() {
 class Simulation : public ::testing::Test {
  protected:
   /// Runs it once without faults, to learn the truth.
-  Scenario& scenario_for(const Feature& feature) {
+  Scenario& scenario_for(const Feature& feature, bool prints = false) {
     const auto [known, is_new] = scenarios_.try_emplace(feature.name, feature.overrides, feature.promise);
-    if (is_new) World(known->second, {}).run();
+    if (is_new) play(known->second, {}, prints);
     return known->second;
+  }
+
+  /// Returns what has happened how often.
+  static std::map<std::string, int64_t> play(Scenario& scenario, const WorldOptions& options, bool prints) {
+    World world(scenario, options);
+    if (prints)
+      world.timeline.listener = [&](const std::string& line) {
+        fmt::print("{:8.1f} {}\n", world.timeline.now_ms(), line);
+      };
+    world.run();
+    return world.timeline.counts();
   }
 
   static const Feature& feature_named(const std::string& name) {
@@ -133,13 +166,8 @@ class Simulation : public ::testing::Test {
   /// Returns the broken promise, if there is one.
   std::string simulate(const Feature& feature, WorldOptions options, bool prints = false) {
     try {
-      World world(scenario_for(feature), options);
-      if (prints)
-        world.timeline.listener = [&](const std::string& line) {
-          fmt::print("{:8.1f} {}\n", world.timeline.now_ms(), line);
-        };
-      world.run();
-      for (const auto& [name, count] : world.timeline.counts()) counts[name] += count;
+      for (const auto& [name, count] : play(scenario_for(feature, prints), options, prints))
+        counts[name] += count;
     } catch (const std::exception& failure) {
       return fmt::format("{}: {}", feature.name, failure.what());
     }
@@ -198,6 +226,9 @@ TEST_F(Simulation, KeepsItsPromisesUnderEveryFault) {
                            "enlisted",
                            "round without a client",
                            "misshapen upload",
+                           "upload that is not finite",
+                           "site added",
+                           "delivered",
                            "upload that went on",
                            "download that went on"})
     EXPECT_GT(counts[name], 20) << name;

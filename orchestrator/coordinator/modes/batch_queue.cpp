@@ -36,7 +36,7 @@ bool BatchQueue::complete(const Ticket& ticket) {
   if (!ticket.writes_answers) return false;
   --open_calls_;
   if (!ticket.results.empty())
-    batches_.at({ticket.item, -1})->draft->take(ticket.results[0].value.moved_to(nullptr));
+    batches_.at({ticket.item, -1, 0})->draft->take(ticket.results[0].value.moved_to(nullptr));
   return true;
 }
 
@@ -44,6 +44,11 @@ work::Batch BatchQueue::pop(const RunSchedule::Item& item) {
   auto batch = batches_.extract(key_of(item));
   BATON_CHECK(!batch.empty() && batch.mapped() && !batch.mapped()->draft);
   return *std::move(batch.mapped());
+}
+
+void BatchQueue::forget(int client) {
+  std::erase_if(batches_, [&](const auto& entry) { return std::get<1>(entry.first) == client; });
+  std::erase_if(loading_, [&](const auto& entry) { return std::get<1>(entry.second) == client; });
 }
 
 bool BatchQueue::take(work::Answer& answer) {

@@ -19,14 +19,16 @@ class BatchQueue {
   bool complete(const Ticket& ticket);
   /// Only once prepare() has returned true or, where no answers are written, request().
   work::Batch pop(const RunSchedule::Item& item);
+  /// The client's turn is given up.
+  void forget(int client);
   /// Returns false if the answer is to none of its requests. Throws what loading threw, since a data file can
   /// break while the run reads it.
   bool take(work::Answer& answer);
 
  private:
-  /// The item's place in the schedule, and its client.
-  using Key = std::pair<int64_t, int>;
-  static Key key_of(const RunSchedule::Item& item) { return {item.order.sequence, item.client}; }
+  /// The item's place in the schedule, and its client and part.
+  using Key = std::tuple<int64_t, int, int64_t>;
+  static Key key_of(const RunSchedule::Item& item) { return {item.order.sequence, item.client, item.part}; }
 
   void issue(const RunSchedule::Item& item, const AnswerDraft& draft, const AnswerDraft::Call& call);
 

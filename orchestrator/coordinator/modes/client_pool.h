@@ -22,6 +22,8 @@ class ClientPool {
 
   /// Sends the client its plan, and tells the servers of it. Those must have loaded theirs.
   void invite(const std::string& client);
+  /// The first round does not wait for this one of the first clients.
+  void take_as_late(const std::string& client) { seats_.at(client).came_later = true; }
   void remove(const std::string& client);
   void note_loaded(const std::string& client);
   void take(const std::string& server, const PeerAdded& added);

@@ -1,6 +1,7 @@
 #include "baton/orchestrator/coordinator/modes/client_states.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "baton/engine/base/reference.h"
 #include "baton/protocol/messages/state_key.h"
@@ -10,10 +11,23 @@ namespace {
 
 std::string change_key(const std::string& name) { return StateKey{name, StateKey::Kind::change}.text(); }
 
-Tensor zeros_of(const TensorType& type) {
-  if (type.dtype != DType::f32) return Tensor::zeros(type);
-  return computed_floats(type.shape,
-                         [](int64_t /*first*/, std::span<float> out) { std::ranges::fill(out, 0.0F); });
+std::string server_key(const std::string& name, const std::string& client = "") {
+  return StateKey{.name = name, .kind = StateKey::Kind::server, .client = client}.text();
+}
+
+/// The difference is worked out as it is sent. `second` may be null, for zeros.
+Tensor difference(const Tensor& first, const Tensor* second) {
+  if (second == nullptr) return first;
+  return computed_floats(first.shape(), [first, other = *second](int64_t from, std::span<float> out) {
+    std::vector<float> subtracted(out.size());
+    read_floats(first, from, out);
+    read_floats(other, from, subtracted);
+    std::ranges::transform(out, subtracted, out.begin(), std::minus{});
+  });
+}
+
+TensorValue as_load(int stage, const std::string& name, Tensor value) {
+  return {.stage = stage, .name = name, .value = std::move(value), .is_state = true};
 }
 
 }  // namespace
@@ -21,16 +35,24 @@ Tensor zeros_of(const TensorType& type) {
 ClientStates::ClientStates(const ModeContext& context)
     : clients_(*context.run.experiment().clients),
       state_(context.run.state),
-      holdings_(clients_.members.size()) {
+      holdings_(clients_.seats.size()) {
   const OptimizerGroups& optimizers = context.run.placing->segment().phase->training.optimizers;
+  std::map<std::string, double> bytes;
   for (const StageProgram& stage : context.deployment->stages) {
+    const bool is_on_clients = context.deployment->placement[stage.index].on_clients;
     // A server's stage that all clients share keeps its state there.
-    if (!context.deployment->placement[stage.index].on_clients && !clients_.average_all()) continue;
+    if (!is_on_clients && !clients_.average_all()) continue;
     for (const Output& output : stage.graphs[0].outputs) {
       if (!output.updates_state()) continue;
-      weights_[output.name] = common_[output.name] = stage.index;
+      const bool is_parameter = output.kind == OutputKind::gradient;
+      const auto size = static_cast<int64_t>(state_.type_of(output.name)->bytes());
+      bytes[output.name] = static_cast<double>(size);
+      if (is_on_clients && clients_.control == Clients::Control::none && !clients_.exchange)
+        turn_bytes_ += (is_parameter && clients_.correction.has_variates ? 3 : 2) * size;
+      weights_[output.name] = stage.index;
+      (clients_.control == Clients::Control::alone ? own_ : common_)[output.name] = stage.index;
       changes_[change_key(output.name)] = output.name;
-      if (output.kind != OutputKind::gradient) continue;
+      if (!is_parameter) continue;
       parameters_.insert(output.name);
       Homes& slots = clients_.diverge() ? own_ : common_;
       for (const std::string& slot : optimizers.of(output.name).state_names(output.name))
@@ -39,54 +61,87 @@ ClientStates::ClientStates(const ModeContext& context)
         own_[StateKey{output.name, StateKey::Kind::residual}.text()] = stage.index;
     }
   }
-  std::map<std::string, double> bytes;
-  for (const auto& [name, stage] : weights_) bytes[name] = static_cast<double>(state_.type_of(name)->bytes());
   chunks_ = divide_into_chunks(bytes, clients_.chunks);
+  CommonState first;
+  for (const auto& [name, stage] : common_) {
+    if (const Tensor* value = state_.find(name)) first.tensors[name] = *value;
+  }
+  current_ = std::make_shared<const CommonState>(std::move(first));
 }
 
 std::string ClientStates::own_key(const std::string& name, int client) const {
   return StateKey{.name = name, .client = clients_.members[client].name}.text();
 }
 
-std::vector<TensorValue> ClientStates::loads_for(int client, bool trains) {
-  Holding& holding = holdings_[client];
-  std::vector<TensorValue> loads;
-  const auto add = [&](const std::string& name, int stage, const std::string& key) {
-    const auto changed = changed_.find(key);
-    const Tensor* value = changed == changed_.end() ? state_.find(key) : &changed->second;
-    // An optimizer has no state before its first update, which is the same as having zeros.
-    if (value != nullptr) {
-      loads.push_back({.stage = stage, .name = name, .value = *value, .is_state = true});
-    } else if (holding.has_leftovers) {
-      loads.push_back(
-          {.stage = stage, .name = name, .value = zeros_of(*state_.type_of(name)), .is_state = true});
+const Tensor* ClientStates::find(const std::string& key) const {
+  const auto changed = changed_.find(key);
+  return changed == changed_.end() ? state_.find(key) : &changed->second;
+}
+
+void ClientStates::load_own(int seat, int client, Loads& loads) {
+  for (Holding& other : holdings_) {
+    // What another worker has of this client is about to be outdated.
+    if (other.client == client || (&other == &holdings_[seat] && other.client)) {
+      other.client.reset();
+      other.has_leftovers = true;
     }
-  };
-  if (!holding.has_common) {
-    for (const auto& [name, stage] : common_) add(name, stage, name);
   }
-  if (trains && !holding.has_own) {
-    for (const auto& [name, stage] : own_) add(name, stage, own_key(name, client));
-    holding.has_own = true;
+  for (const auto& [name, stage] : own_) {
+    const Tensor* value = find(own_key(name, client));
+    // A client that trains alone begins with the first weights.
+    if (value == nullptr && weights_.contains(name)) value = state_.find(name);
+    if (value != nullptr) {
+      loads.tensors.push_back(as_load(stage, name, *value));
+    } else if (holdings_[seat].has_leftovers) {
+      loads.cleared.push_back(name);
+    }
   }
-  // Training takes its weights away from the common ones, and an evaluation leaves them.
-  holding.has_common = !trains;
-  if (trains) holding.has_leftovers = false;
+  holdings_[seat].client = client;
+}
+
+void ClientStates::load_corrections(int client, Loads& loads) const {
+  for (const std::string& name : parameters_) {
+    const std::string key = StateKey{name, StateKey::Kind::correction}.text();
+    const Tensor* common = find(server_key(variate_name(name)));
+    const Tensor* own = find(server_key(variate_name(name), clients_.members[client].name));
+    if (common == nullptr) {
+      loads.cleared.push_back(key);
+    } else {
+      loads.tensors.push_back(as_load(weights_.at(name), key, difference(*common, own)));
+    }
+  }
+}
+
+ClientStates::Loads ClientStates::loads_for(int seat, int client, const CommonState& start, bool trains) {
+  Holding& holding = holdings_[seat];
+  Loads loads;
+  for (const auto& [name, stage] : common_) {
+    if (holding.version == start.version) break;
+    if (const auto value = start.tensors.find(name); value != start.tensors.end()) {
+      loads.tensors.push_back(as_load(stage, name, value->second));
+    } else if (holding.has_leftovers) {
+      loads.cleared.push_back(name);
+    }
+  }
+  const bool needs_own = trains || clients_.control == Clients::Control::alone;
+  if (needs_own && holding.client != client) load_own(seat, client, loads);
+  if (trains && clients_.correction.has_variates) load_corrections(client, loads);
+  holding.version = start.version;
+  if (!trains) return loads;
+  // Clients that share their gradients stay alike, so a worker that has several of them needs one load.
+  if (!clients_.exchange) holding.version.reset();
+  holding.has_leftovers = false;
   return loads;
 }
 
-void ClientStates::distrust(int client) {
-  holdings_[client] = {.has_common = false, .has_own = false, .has_leftovers = true};
-}
+void ClientStates::distrust(int seat) { holdings_[seat] = {.version = std::nullopt, .has_leftovers = true}; }
 
-void ClientStates::restart(int client) {
-  Holding& holding = holdings_[client];
-  if (has_ended_a_turn_) holding.has_common = false;
-  holding.has_own = false;
-}
-
-void ClientStates::mark_all_stale() {
-  for (Holding& holding : holdings_) holding.has_common = false;
+void ClientStates::restart(int seat) {
+  Holding& holding = holdings_[seat];
+  // A server's copy for this seat has stayed as it was.
+  if (holding.version != 0) holding.version.reset();
+  holding.has_leftovers |= holding.client.has_value();
+  holding.client.reset();
 }
 
 bool ClientStates::is_upload(const std::string& name) const {
@@ -134,7 +189,8 @@ work::Average ClientStates::step_average(const std::vector<Upload>& uploads, dou
         entry.packing = packing;
         entry.factor = step_weight;
       }
-      entry.parts.push_back({.client = clients_.members[upload.client].name,
+      entry.parts.push_back({.client = upload.client,
+                             .device = clients_.seats[upload.seat],
                              .value = tensor.value,
                              .weight = is_gradient ? upload.count : static_cast<double>(upload.samples)});
     }
@@ -158,45 +214,56 @@ Names ClientStates::turn_uploads() const {
   return names;
 }
 
-void ClientStates::end_turn(Upload upload) {
-  has_ended_a_turn_ = true;
+void ClientStates::replace_common(TensorMap tensors) {
+  for (const auto& [name, value] : tensors) changed_[name] = value;
+  current_ = std::make_shared<const CommonState>(CommonState{current_->version + 1, std::move(tensors)});
+}
+
+Contribution ClientStates::end_turn(const Upload& upload) {
+  const std::string& client = clients_.members[upload.client].name;
+  const bool has_changed_common = !common_.empty() && changed_.contains(weights_.begin()->first);
+  Contribution contribution{.client = client, .samples = upload.samples};
   for (const TensorValue& tensor : upload.tensors) {
     if (own_.contains(tensor.name)) changed_[own_key(tensor.name, upload.client)] = tensor.value;
-    if (common_.contains(tensor.name) && !clients_.diverge()) changed_[tensor.name] = tensor.value;
+    if (common_.contains(tensor.name)) contribution.weights[tensor.name] = tensor.value;
   }
   if (!clients_.diverge()) {
     // In a relay the current state is now this client's alone. Clients that share their gradients all end
     // with the same, so a later one does not outdate those before it.
-    const bool matches_earlier_turns = clients_.exchange && !turns_.empty();
-    if (!matches_earlier_turns) mark_all_stale();
-    holdings_[upload.client].has_common = true;
-    upload.tensors.clear();
+    if (!clients_.exchange || !has_changed_common) replace_common(std::move(contribution.weights));
+    holdings_[upload.seat].version = current_->version;
+    return {};
   }
-  turns_[upload.client] = std::move(upload);
+  if (!clients_.correction.has_variates) return contribution;
+  Names names = {kVariateShare};
+  std::ranges::transform(parameters_, std::back_inserter(names), variate_name);
+  for (const std::string& name : names) {
+    if (const Tensor* value = find(server_key(name, client))) contribution.state[name] = *value;
+  }
+  return contribution;
 }
 
-work::Average ClientStates::round_average() const {
-  work::Average average;
-  for (const auto& [client, upload] : turns_) {
-    for (const TensorValue& tensor : upload.tensors) {
-      if (!common_.contains(tensor.name)) continue;
-      work::Average::Entry& entry = average.entries[tensor.name];
-      entry.type = tensor.value.type();
-      entry.parts.push_back({.client = clients_.members[client].name,
-                             .value = tensor.value,
-                             .weight = static_cast<double>(upload.samples)});
-    }
+RoundStart ClientStates::round_start() const {
+  RoundStart start{.weights = current_->tensors, .parameters = parameters_};
+  const TensorMap& stored = state_.newest().state;
+  const std::string prefix = server_key("");
+  for (auto entry = stored.lower_bound(prefix); entry != stored.end() && entry->first.starts_with(prefix);
+       ++entry) {
+    const std::string name = entry->first.substr(prefix.size());
+    // Each client's variates come with its contribution. A user's own names may look like theirs.
+    if (name.starts_with(kUserStatePrefix) || StateKey::parse(entry->first).client.empty())
+      start.state[name] = entry->second;
   }
-  return average;
+  return start;
 }
 
-TensorMap ClientStates::end_round(TensorMap means) {
-  if (clients_.diverge()) mark_all_stale();
-  turns_.clear();
-  TensorMap changed = std::move(changed_);
-  changed_.clear();
-  changed.merge(means);
-  return changed;
+TensorMap ClientStates::end_round(const RoundOutcome& outcome) {
+  if (!outcome.weights.empty()) replace_common(outcome.weights);
+  for (const auto& [name, value] : outcome.state) changed_[server_key(name)] = value;
+  for (const auto& [client, state] : outcome.client_states) {
+    for (const auto& [name, value] : state) changed_[server_key(name, client)] = value;
+  }
+  return std::exchange(changed_, {});
 }
 
 }  // namespace baton

@@ -1,14 +1,22 @@
-// The state that travels between the orchestrator and the clients in one generation: what each must load and
-// upload, and what is made of the uploads. The sums themselves are slow work.
+// The state that travels between the orchestrator and the clients in one generation: what each seat must load
+// and upload, and where the uploads go. The sums themselves are slow work.
 #pragma once
 
 #include "baton/orchestrator/coordinator/modes/work_mode.h"
 
 namespace baton {
 
+/// What all clients start a turn with. It never changes, so a turn that begins late can still have its own.
+struct CommonState {
+  /// 0 for the state that the generation began with.
+  int64_t version = 0;
+  TensorMap tensors;
+};
+
 /// What one client has uploaded, and the samples that went into it.
 struct Upload {
   int client = 0;
+  int seat = 0;
   int64_t samples = 0;
   std::vector<TensorValue> tensors;
   /// What its gradients were divided by.
@@ -19,12 +27,18 @@ class ClientStates {
  public:
   explicit ClientStates(const ModeContext& context);
 
-  /// What a client lacks of the current state, which it then counts as having.
-  std::vector<TensorValue> loads_for(int client, bool trains);
-  /// The client's orders were given up, so it may have trained a little, or not loaded what it was sent.
-  void distrust(int client);
-  /// The client has a new agent, which holds the state that the generation began with.
-  void restart(int client);
+  const std::shared_ptr<const CommonState>& current() const { return current_; }
+
+  struct Loads {
+    Names cleared;
+    std::vector<TensorValue> tensors;
+  };
+  /// What the seat lacks to run this client from `start`, which it then counts as having.
+  Loads loads_for(int seat, int client, const CommonState& start, bool trains);
+  /// The seat's orders were given up, so it may have trained a little, or not loaded what it was sent.
+  void distrust(int seat);
+  /// The seat has a new agent, which holds the state that the generation began with.
+  void restart(int seat);
 
   /// Whether an upload may have this name.
   bool is_upload(const std::string& name) const;
@@ -43,25 +57,36 @@ class ClientStates {
 
   /// What a client uploads at the end of its turn.
   Names turn_uploads() const;
-  void end_turn(Upload upload);
-  /// The mean of the round's turns. It has no entries where the clients share one state.
-  work::Average round_average() const;
-  /// Takes that mean. Returns the state that the round has changed, for its checkpoint.
-  TensorMap end_round(TensorMap means);
+  /// The bytes of the weights and variates that go to a client and back for one turn.
+  int64_t turn_bytes() const { return turn_bytes_; }
+  /// Whether the turns' weights are combined at the end of a round. Otherwise the clients share one state, or
+  /// each keeps its own.
+  bool are_combined() const { return clients_.diverge() && !common_.empty(); }
+  /// Takes the client's own state, and what it passes on. Returns what is to be combined of it.
+  Contribution end_turn(const Upload& upload);
+  RoundStart round_start() const;
+  /// Returns the state that the round has changed, for its checkpoint.
+  TensorMap end_round(const RoundOutcome& outcome);
 
  private:
   /// Names of state, each with its stage.
   using Homes = std::map<std::string, int>;
+  /// What a seat has, with its copy on a server.
   struct Holding {
-    /// Whether its common state is the current one, and whether it has been given its own.
-    bool has_common = true;
-    bool has_own = false;
-    /// It, or its copy on a server, has optimizer state from orders that were given up.
+    /// Of the common state, unless it has trained since.
+    std::optional<int64_t> version = 0;
+    /// The client whose own state it has.
+    std::optional<int> client;
+    /// It may have optimizer state where the checkpoint has none.
     bool has_leftovers = false;
   };
 
   std::string own_key(const std::string& name, int client) const;
-  void mark_all_stale();
+  /// Null if there is none.
+  const Tensor* find(const std::string& key) const;
+  void load_own(int seat, int client, Loads& loads);
+  void load_corrections(int client, Loads& loads) const;
+  void replace_common(TensorMap tensors);
 
   const Clients& clients_;
   const CheckpointState& state_;
@@ -74,11 +99,11 @@ class ClientStates {
   /// The names under which the weights' changes travel, each with its weight.
   std::map<std::string, std::string> changes_;
   std::vector<Names> chunks_;
-  /// By client.
+  int64_t turn_bytes_ = 0;
+  std::shared_ptr<const CommonState> current_;
+  /// By seat.
   std::vector<Holding> holdings_;
-  bool has_ended_a_turn_ = false;
-  /// The turns that this round has finished, by client, and what they have changed so far.
-  std::map<int, Upload> turns_;
+  /// What this round's turns have changed so far.
   TensorMap changed_;
 };
 

@@ -1,101 +1,65 @@
-// One round of a group of clients. Each chosen client has a turn: it loads what it lacks, runs its batches
-// and uploads its state. Every round of training ends in a checkpoint, so no replay goes back past one. An
-// evaluation is a round without the upload.
+// One round of a group of clients. It chooses them, gives each a turn, inspects their uploads and has those
+// combined. Every round of training ends in a checkpoint, so no replay goes back past one. An evaluation is a
+// round without the uploads.
 #pragma once
 
-#include "baton/orchestrator/coordinator/modes/batch_queue.h"
-#include "baton/orchestrator/coordinator/modes/client_states.h"
+#include "baton/orchestrator/coordinator/modes/lock_step.h"
+#include "baton/orchestrator/coordinator/modes/round_sum.h"
 
 namespace baton {
 
 class Round {
  public:
-  /// Begins at the schedule's first item that is not done, among the `present` clients, which are sorted.
-  Round(const ModeContext& context, ClientStates& states, const Names& present);
+  /// Begins at the schedule's first item that is not done, among the clients that the turns' seats can run.
+  Round(const ModeContext& context, ClientStates& states, Turns& turns);
 
   /// Issues what can go out now, but no step after `last_step`. Returns whether that held an order back.
   bool issue(int64_t last_step);
-  void complete(Ticket ticket);
   void take(work::Answer& answer);
 
-  /// Items before this one need no more orders.
-  int64_t issued() const;
+  /// Items before this one are done.
+  int64_t done() const;
   bool is_over() const;
+  /// It has lost a client that it could not spare, so it must be repeated.
+  bool has_failed() const { return has_failed_; }
   /// Nothing for an evaluation.
   std::optional<RoundReport> report() const { return trains_ ? std::optional(report_) : std::nullopt; }
 
-  /// Whether the client has a turn that has not ended.
-  bool needs(const std::string& client) const;
-  /// Whether the round can go on without this client.
-  bool can_spare(const std::string& client) const;
-  void drop(const std::string& client, const std::string& why);
-  /// A client that has passed the deadline and can be spared.
-  std::optional<std::string> find_straggler() const;
+  /// Whether it can go on with one client less.
+  bool can_spare_one() const;
+  /// The client's turn has been given up.
+  void note_drop(int client, const std::string& why);
 
   void check_invariants() const;
 
  private:
-  enum class Part : uint8_t { turns, averaging, checkpoint };
-  struct Turn {
-    enum class State : uint8_t { waiting, running, uploading, ended };
-
-    int client = 0;
-    State state = State::waiting;
-    int64_t next_item = 0;
-    int open_orders = 0;
-    int64_t samples = 0;
-    /// When its time began to count towards the deadline, on the awake clock.
-    double since_ms = 0;
-    /// What it last uploaded, with the samples of its last batch.
-    Upload upload;
-  };
-  /// In data_parallel all clients run an item, upload, and get the mean before the next one.
-  struct LockStep {
-    int64_t item = 0;
-    bool are_batches_out = false;
-    /// What this step's mean gradient is multiplied by.
-    double step_weight = 1;
-  };
-
-  const std::string& name_of(const Turn& turn) const { return clients_.members[turn.client].name; }
-  int64_t step_of(int64_t item) const { return report_.step - (end_ - 1 - item); }
-  void choose(const Names& present);
-
-  void send(Turn& turn, Order order, int64_t item, work::Batch batch = {});
-  void start(Turn& turn);
-  /// False while the client's batch for the item is loading. True if it has none.
-  bool is_loaded(const Turn& turn, int64_t item);
-  /// False if the client has no batch for the item.
-  bool send_batch(Turn& turn, int64_t item);
-  void close(Turn& turn);
-  bool issue_alone(Turn& turn, int64_t last_step);
-  /// False if a weight is missing, which drops the client.
-  bool check_upload(const Turn& turn, const Names& asked);
-  void end_turn(Turn& turn);
-
-  bool issue_in_lock_step(int64_t last_step);
-  /// Each returns whether the lock step has moved on.
-  bool send_lock_step_batches();
-  bool average_lock_step_uploads();
-  void send_means(const TensorMap& means);
-
-  void end_turns();
-  void begin_checkpoint(TensorMap means);
+  void choose();
+  /// Whether it takes no more uploads.
+  bool is_full() const;
+  void inspect_uploads();
+  void take_inspection(int client, work::Answer& answer);
+  void accept(Turn& turn);
+  void reject(const Turn& turn, const std::string& why);
+  std::optional<int> first_to_come() const;
+  void begin_checkpoint(const RoundOutcome& outcome);
 
   ModeContext context_;
   const Clients& clients_;
   ClientStates& states_;
-  BatchQueue batches_;
+  Turns& turns_;
   /// Its items of the schedule.
   int64_t first_;
   int64_t end_;
   bool trains_;
-  Part part_ = Part::turns;
-  /// Without those that were dropped.
-  std::vector<Turn> turns_;
+  /// The clients that have or have had a turn, without those that were dropped.
+  int64_t taking_part_ = 0;
   std::optional<LockStep> lock_step_;
-  std::optional<work::Id> averaging_;
-  double last_issue_ms_;
+  /// The clients whose uploads are being looked at.
+  std::map<work::Id, int> inspections_;
+  RoundSum sum_;
+  /// It needs no more turns, and has ordered any checkpoint.
+  bool is_closing_ = false;
+  bool has_failed_ = false;
   RoundReport report_;
 };
 

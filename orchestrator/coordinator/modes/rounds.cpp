@@ -9,18 +9,23 @@ Rounds::Rounds(const ModeContext& context, ClientPool& pool)
       run_(context.run),
       clients_(*run_.experiment().clients),
       pool_(pool),
-      states_(context) {
+      states_(context),
+      turns_(context, states_) {
+  const std::map<std::string, AnswerCounts> counted = counted_results(*run_.placing->segment().phase);
   for (const StageProgram& stage : context.deployment->stages) {
     for (const Graph& graph : stage.graphs) {
       for (const Output& output : graph.outputs) {
-        if (output.kind == OutputKind::result) results_.emplace(output.name, graph.type(output.tensor));
+        if (output.kind != OutputKind::result) continue;
+        const auto counts = counted.find(output.name);
+        results_.emplace(output.name,
+                         counts == counted.end() ? graph.type(output.tensor) : counts->second.type());
       }
     }
   }
 }
 
 void Rounds::take(work::Answer& answer) {
-  if (round_) round_->take(answer);
+  if (!turns_.take(answer) && round_) round_->take(answer);
 }
 
 std::optional<std::string> Rounds::objection(const TensorValue& result) const {
@@ -32,90 +37,127 @@ std::optional<std::string> Rounds::objection(const TensorValue& result) const {
                      to_string(result.value.type()));
 }
 
+void Rounds::drop(int client, const std::string& why) {
+  if (round_) round_->note_drop(client, why);
+  turns_.drop(client);
+}
+
 bool Rounds::go_on_without(const std::string& device, const std::string& why) {
-  if (!run_.is_client(device)) return false;
-  if (!round_) return true;
-  if (!round_->can_spare(device)) return false;
-  round_->drop(device, why);
+  if (!run_.is_client(device) || (round_ && round_->has_failed())) return false;
+  std::vector<int> seats = turns_.seats();
+  std::erase(seats, clients_.seat_of(device));
+  turns_.set_seats(seats);
+  const std::vector<int> clients = turns_.clients_on(device);
+  // No client is missing because a worker is. The others repeat the round, and so give the same weights.
+  if (clients_.has_workers) return clients.empty() && !seats.empty();
+  if (clients.empty()) return true;
+  if (!can_spare_one()) return false;
+  drop(clients[0], why);
   return true;
 }
 
 void Rounds::close_items() {
   if (!round_) return;
-  run_.close_items(context_.dispatcher.first_open_item(round_->issued()));
+  run_.close_items(round_->done());
   if (!round_->is_over()) return;
   if (const std::optional<RoundReport> report = round_->report()) {
-    // Which clients were missing depends on the moment, so a replay would give other weights.
-    if (!report->missing.empty()) run_.checkpoints.require(report->step);
+    // Which clients were missing, or came first, depends on the moment, so a replay would give other weights.
+    if (!report->missing.empty() || clients_.buffer > 0) run_.checkpoints.require(report->step);
     run_.outbox.report(*report);
   }
   round_.reset();
-}
-
-int64_t Rounds::count_able(const Names& clients) const {
-  return std::ranges::count_if(clients, [&](const std::string& name) {
-    const Client* client = clients_.find(name);
-    return client != nullptr && client->samples[kTraining] > 0;
-  });
 }
 
 std::optional<WorkMode::Status> Rounds::begin_round(bool is_draining) {
   if (is_draining) return Status::over;
   if (!run_.checkpoints.insist(run_.state.newest())) return Status::held_up;
   if (run_.progress.done() >= run_.early_stopping.barrier()) return Status::held_up;
+  // An evaluation replaces the clients' weights, so turns that have outlived their round must end first.
+  // After the last step nothing would take their uploads.
+  if (!run_.schedule.at(run_.progress.done()).trains()) {
+    const bool is_last = run_.state.newest().step == run_.placing->segment().phase->last_step();
+    while (is_last && !turns_.under_way().empty()) turns_.drop(turns_.under_way().back().client());
+    if (!turns_.under_way().empty()) return Status::held_up;
+  }
 
-  for (const std::string& client : pool_.take_newcomers()) {
-    states_.restart(clients_.index_of(client));
-    context_.dispatcher.restart_line(client);
+  for (const std::string& device : pool_.take_newcomers()) {
+    states_.restart(clients_.seat_of(device).value());
+    context_.dispatcher.restart_line(device);
   }
   const Names present = pool_.enlisted();
-  for (const std::string& client : present) {
-    if (run_.membership.members().at(client).is_leaving())
-      run_.membership.let_leave(client, "its stages are handed over");
+  std::vector<int> seats;
+  for (const std::string& device : present) {
+    seats.push_back(clients_.seat_of(device).value());
+    if (run_.membership.members().at(device).is_leaving())
+      run_.membership.let_leave(device, "its stages are handed over");
   }
   // The pool must first hear of those that have just left.
   if (run_.membership.has_changes()) return Status::held_up;
-  if (count_able(present) < clients_.needed()) {
-    const bool are_more_getting_ready = count_able(keys_of(run_.membership.members())) >= clients_.needed();
+  if (clients_.count_able(present) < clients_.needed()) {
+    const bool are_more_getting_ready =
+        clients_.count_able(keys_of(run_.membership.members())) >= clients_.needed();
     return are_more_getting_ready ? Status::held_up : Status::over;
   }
-  round_.emplace(context_, states_, present);
+  std::ranges::sort(seats);
+  turns_.set_seats(std::move(seats));
+  round_.emplace(context_, states_, turns_);
   return std::nullopt;
 }
 
-void Rounds::issue_orders() {
-  while (const std::optional<std::string> late = round_->find_straggler()) {
-    run_.outbox.note({.kind = EventKind::late, .device = *late, .step = run_.progress.step()});
-    round_->drop(*late, "it missed the deadline");
+bool Rounds::drop_one_hopeless() {
+  // Half as many as end a run, so that one client's bad data does not end it for all.
+  constexpr int64_t kMostSkipped = 10;
+  for (const Turn& turn : turns_.under_way()) {
+    const double taken_ms = run_.outbox.awake_ms() - turn.since_ms;
+    const bool is_late = clients_.deadline_ms > 0 && turn.open_orders > 0 &&
+                         taken_ms > static_cast<double>(clients_.deadline_ms);
+    // Between two rounds there is no report that could say why it was dropped.
+    if (!is_late && (turn.work.skipped_in_a_row < kMostSkipped || !round_)) continue;
+    if (!can_spare_one()) return false;
+    if (is_late)
+      run_.outbox.note({.kind = EventKind::late,
+                        .device = clients_.members[turn.client()].name,
+                        .step = run_.progress.step()});
+    drop(turn.client(), is_late ? "it missed the deadline"
+                                : fmt::format("{} of its gradients in a row were not finite", kMostSkipped));
+    return true;
   }
+  return false;
+}
+
+void Rounds::issue_orders() {
+  turns_.note_time();
+  for (bool has_dropped = true; has_dropped;) has_dropped = drop_one_hopeless();
   // Where clients take turns, no step is reported before the round's end. So a scripted fault strikes once
   // the orders up to its step are done.
   while (true) {
-    const bool is_held_by_fault = round_->issue(run_.faults.last_step_before_fault());
+    const int64_t last_step = run_.faults.last_step_before_fault();
+    const bool is_held_by_fault = round_ ? round_->issue(last_step) : turns_.issue(last_step);
     if (!is_held_by_fault || !context_.dispatcher.is_idle()) return;
-    run_.faults.strike_through(run_.faults.last_step_before_fault());
+    run_.faults.strike_through(last_step);
   }
 }
 
 WorkMode::Status Rounds::advance(bool is_draining) {
   while (true) {
+    if (round_ && round_->has_failed()) return Status::over;
     close_items();
     if (run_.apply_early_stopping() || run_.is_segment_done()) return Status::over;
     run_.faults.strike_through(run_.progress.step());
     run_.progress.start(run_.outbox.now_ms());
-    if (!round_) {
-      if (const std::optional<Status> obstacle = begin_round(is_draining)) return *obstacle;
-    }
+    const std::optional<Status> obstacle = round_ ? std::nullopt : begin_round(is_draining);
+    if (obstacle == Status::over) return Status::over;
     issue_orders();
-    if (!context_.dispatcher.is_idle()) return Status::devices_work;
     // A round that needs nothing more from any device would otherwise wait for the next event.
     close_items();
-    if (round_) return Status::held_up;
+    if (round_ || obstacle) return context_.dispatcher.is_idle() ? Status::held_up : Status::devices_work;
   }
 }
 
 void Rounds::check_invariants() const {
-  BATON_CHECK(round_ || context_.dispatcher.is_idle());
+  BATON_CHECK(round_ || !turns_.under_way().empty() || context_.dispatcher.is_idle());
+  BATON_CHECK(round_ || clients_.buffer > 0 || (turns_.under_way().empty() && turns_.uploaded().empty()));
+  turns_.check_invariants();
   if (round_) round_->check_invariants();
 }
 

@@ -13,7 +13,7 @@ class Rounds final : public WorkMode {
   Rounds(const ModeContext& context, ClientPool& pool);
 
   Status advance(bool is_draining) override;
-  void complete(Ticket ticket) override { round_.value().complete(std::move(ticket)); }
+  void complete(Ticket ticket) override { turns_.complete(std::move(ticket)); }
   void take(work::Answer& answer) override;
   std::optional<std::string> objection(const TensorValue& result) const override;
   bool go_on_without(const std::string& device, const std::string& why) override;
@@ -24,13 +24,19 @@ class Rounds final : public WorkMode {
   /// Nothing once a round has begun.
   std::optional<Status> begin_round(bool is_draining);
   void issue_orders();
-  int64_t count_able(const Names& clients) const;
+  /// Whether the round, if there is one, can go on with one client less.
+  bool can_spare_one() const { return !round_ || round_->can_spare_one(); }
+  void drop(int client, const std::string& why);
+  /// Drops one client that has passed the deadline, or whose gradients stay non-finite. Returns whether it
+  /// has.
+  bool drop_one_hopeless();
 
   ModeContext context_;
   RunState& run_;
   const Clients& clients_;
   ClientPool& pool_;
   ClientStates states_;
+  Turns turns_;
   /// The names and types of the results that the stages give.
   std::multimap<std::string, TensorType> results_;
   /// Nothing between rounds.

@@ -32,7 +32,9 @@ void Closing::take_answer(work::Answer& answer) {
     outcome_.status = Outcome::Status::failed;
     outcome_.failure = *failure;
   }
-  for (const auto& [device, member] : membership_.members()) membership_.send(device, last_words(device));
+  for (const auto* agents : {&membership_.members(), &membership_.applicants()}) {
+    for (const auto& [device, member] : *agents) membership_.send(device, last_words(device));
+  }
   outbox_.add(std::move(outcome_));
   has_ended_ = true;
 }

@@ -22,6 +22,7 @@ void Describing::ask(const std::string& owner) {
 }
 
 void Describing::take_change(const Change& change) {
+  if (change.kind == Change::Kind::gone) std::erase(described_, change.device);
   if (!unanswered_.contains(change.device)) return;
   if (change.kind == Change::Kind::joined) {
     absences_.forget(change.device);
@@ -33,8 +34,12 @@ void Describing::take_change(const Change& change) {
 void Describing::hear(Member& member, Message& message) {
   const std::string& owner = member.name();
   if (!unanswered_.contains(owner)) return;
-  if (const auto* failure = std::get_if<Failure>(&message))
-    throw error(failure->code, "device '{}': {}", owner, failure->message).at(outline_.places.at(owner));
+  if (const auto* failure = std::get_if<Failure>(&message)) {
+    if (!outline_.quorum)
+      throw error(failure->code, "device '{}': {}", owner, failure->message).at(outline_.places.at(owner));
+    membership_.lose(std::string(owner), failure->message, *failure);
+    return;
+  }
   auto* description = std::get_if<Description>(&message);
   // An owner that was asked again on its return may answer the first question twice.
   if (description == nullptr || description->is_survey() != questions_.at(owner).surveys) return;
@@ -43,6 +48,7 @@ void Describing::hear(Member& member, Message& message) {
     // Reading the experiment pools the surveys anew.
     description->sources[kTraining].survey = std::move(descriptions_[owner].sources[kTraining].survey);
     outbox_.note({.kind = EventKind::described, .device = owner});
+    described_.push_back(owner);
   }
   descriptions_[owner] = std::move(*description);
 }
@@ -53,8 +59,10 @@ void Describing::note_work(const Member& member) {
 }
 
 void Describing::await(const std::string& owner, double since_ms) {
-  if (std::optional<Error> loss = absences_.final_loss(owner)) throw *std::move(loss);
+  if (std::optional<Error> loss = absences_.final_loss(owner); loss && !outline_.quorum)
+    throw *std::move(loss);
   absences_.report(owner, "it owns data");
+  if (quorum_ms_) return;
   // As for any device, the first join has a deadline only if the experiment states one.
   const Recovery& recovery = outline_.recovery;
   const bool has_joined = membership_.has_ever_joined(owner);
@@ -66,7 +74,28 @@ void Describing::await(const std::string& owner, double since_ms) {
   }
 }
 
+void Describing::pass_over_late_sites() {
+  if (!outline_.quorum || std::ssize(questions_) - std::ssize(unanswered_) < *outline_.quorum) return;
+  // Sites that are started together should not be told apart by a moment.
+  quorum_ms_ = quorum_ms_.value_or(outbox_.awake_ms());
+  if (outbox_.awake_ms() - *quorum_ms_ < static_cast<double>(outline_.recovery.heartbeat_timeout_ms)) return;
+  for (const std::string& owner : keys_of(unanswered_)) {
+    if (membership_.has(owner) && !membership_.members().at(owner).heartbeat.awaits_owner) continue;
+    unanswered_.erase(owner);
+    questions_.erase(owner);
+    descriptions_.erase(owner);
+  }
+}
+
+// The preparation must follow from the surveys of just those sites with which the run begins.
+void Describing::take_back_outdated_pool() {
+  if (pooled_count_ <= questions_.size()) return;
+  for (auto& [owner, question] : questions_) question = outline_.questions.at(owner);
+  described_.clear();
+}
+
 void Describing::advance() {
+  pass_over_late_sites();
   const double patience_ms = 2 * static_cast<double>(outline_.recovery.heartbeat_timeout_ms);
   for (const auto& [owner, since_ms] : unanswered_) {
     if (!membership_.has(owner)) {
@@ -78,7 +107,9 @@ void Describing::advance() {
     }
   }
   if (!unanswered_.empty() || pooling_ || preparing_) return;
+  take_back_outdated_pool();
   if (std::ranges::any_of(questions_, [](const auto& entry) { return entry.second.surveys; })) {
+    pooled_count_ = questions_.size();
     pooling_ = outbox_.ask(work::Pool{questions_, descriptions_});
   } else {
     preparing_ = outbox_.ask(work::Prepare{std::move(descriptions_)});
@@ -86,9 +117,11 @@ void Describing::advance() {
 }
 
 void Describing::take_answer(work::Answer& answer) {
-  if (preparing_ == answer.id) leave_for(next::Begin{std::move(answer.get<work::Prepared>())});
+  if (preparing_ == answer.id)
+    leave_for(next::Begin{.prepared = std::move(answer.get<work::Prepared>()), .described = described_});
   if (pooling_ != answer.id) return;
   pooling_.reset();
+  quorum_ms_.reset();
   for (auto& [owner, question] : answer.get<work::Pooled>().questions) {
     questions_.at(owner) = std::move(question);
     unanswered_[owner] = outbox_.awake_ms();

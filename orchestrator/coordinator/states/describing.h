@@ -2,7 +2,7 @@
 // experiment is read. Without such owners only the second part is left.
 //
 // Owners that must agree on a preparation are asked twice: for a survey, and then, with what has been pooled
-// from all surveys, for their description.
+// from all surveys, for their description. Clients that have not come when a quorum has are left for later.
 #pragma once
 
 #include "baton/orchestrator/coordinator/states/absences.h"
@@ -25,6 +25,8 @@ class Describing final : public StateBase {
 
  private:
   void ask(const std::string& owner);
+  void pass_over_late_sites();
+  void take_back_outdated_pool();
   void await(const std::string& owner, double since_ms);
 
   const Outline& outline_;
@@ -37,6 +39,12 @@ class Describing final : public StateBase {
   /// The latest question to each owner.
   std::map<std::string, Describe> questions_;
   Descriptions descriptions_;
+  /// The owners whose present agents have given those.
+  Names described_;
+  /// When a quorum had answered the latest questions, on the awake clock.
+  std::optional<double> quorum_ms_;
+  /// How many owners there were when the surveys were last pooled.
+  size_t pooled_count_ = 0;
   std::optional<work::Id> pooling_;
   std::optional<work::Id> preparing_;
 };

@@ -269,7 +269,22 @@ void Generation::begin_running() {
   }
 }
 
+// An owner may take days to approve, and a quorum of the others need not wait for that.
+void Generation::pass_over_unapproved() {
+  const Clients& clients = *run_.experiment().clients;
+  const Names ready = clients_->enlisted();
+  if (!clients.quorum || std::ssize(ready) < *clients.quorum || clients.count_able(ready) < clients.needed())
+    return;
+  for (const std::string& device : Names(loading_.begin(), loading_.end())) {
+    if (!has_seat(device) || !run_.membership.members().at(device).heartbeat.awaits_owner) continue;
+    loading_.erase(device);
+    clients_->take_as_late(device);
+  }
+}
+
 void Generation::advance() {
+  if (clients_ && !loading_.empty()) pass_over_unapproved();
+  if (run_.must_regroup()) is_draining_ = true;
   if (!loading_.empty()) return;
   if (!is_running()) begin_running();
   if (has_news_ && !is_draining_) run_.placing->review_members();

@@ -43,6 +43,7 @@ class Generation final : public StateBase {
   /// Gives a client that has come in mid-run its plan, unless the stages must first be fitted to it.
   void admit(const std::string& client);
   void take_refit(const work::Placed& placed);
+  void pass_over_unapproved();
   void begin_running();
   void watch_for_stall();
   void report_slow_loading();

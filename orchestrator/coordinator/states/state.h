@@ -2,12 +2,14 @@
 // made when the state is entered and destroyed when it is left, so nothing is ever reset by hand.
 //
 //   Describing -> Waiting <-> Measuring
-//                 Waiting <-> Generation        any of them -> Closing
+//                 Waiting <-> Generation
+//                 Waiting <-> Regrouping
+//                 Waiting  -> Delivering        any of them -> Closing
 //
 // A state that meets a final fault throws an Error, which closes the run.
 #pragma once
 
-#include "baton/orchestrator/coordinator/membership.h"
+#include "baton/orchestrator/coordinator/run_state.h"
 
 namespace baton {
 
@@ -16,6 +18,10 @@ namespace next {
 /// The experiment is fully read, so the run can begin.
 struct Begin {
   work::Prepared prepared;
+  /// The owners whose present agents have said what the experiment knows of their data.
+  Names described;
+  /// Set if it has been read again.
+  std::optional<Continuation> earlier;
 };
 
 struct Wait {
@@ -32,13 +38,20 @@ struct Generate {
   std::shared_ptr<const Deployment> deployment;
 };
 
+struct Regroup {};
+
+struct Deliver {
+  Outcome outcome;
+};
+
 struct Close {
   Outcome outcome;
 };
 
 }  // namespace next
 
-using Transition = std::variant<next::Begin, next::Wait, next::Measure, next::Generate, next::Close>;
+using Transition = std::variant<next::Begin, next::Wait, next::Measure, next::Generate, next::Regroup,
+                                next::Deliver, next::Close>;
 
 /// A state ignores the events that it does not override.
 class StateBase {

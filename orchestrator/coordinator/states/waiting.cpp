@@ -30,13 +30,27 @@ bool Waiting::has_waited_too_long() const {
   return run_.outbox.awake_ms() - since_ms_ > static_cast<double>(run_.experiment().recovery.wait_ms);
 }
 
+bool Waiting::has_quorum(const Names& absent) const {
+  const std::optional<Clients>& clients = run_.experiment().clients;
+  const auto is_client = [&](const std::string& device) { return run_.is_client(device); };
+  if (!run_.trains() || !clients || !clients->quorum || clients->has_workers ||
+      !std::ranges::all_of(absent, is_client))
+    return false;
+  return std::ranges::count_if(keys_of(run_.membership.members()), is_client) >= *clients->quorum;
+}
+
 bool Waiting::await_expected() {
   const Recovery& recovery = run_.experiment().recovery;
   const double waited_ms = run_.outbox.awake_ms() - since_ms_;
   Names absent = run_.membership.missing(expected_);
   std::erase_if(absent,
                 [&](const std::string& device) { return run_.membership.exit_of(device) != nullptr; });
-  if (absent.empty() || waited_ms >= grace_ms_) {
+  // A site that is reading its data has come in time.
+  const bool is_any_answering =
+      std::erase_if(absent, [&](const std::string& device) { return run_.sites.is_answering(device); }) > 0;
+  if (!absent.empty() && has_quorum(absent))
+    grace_ms_ = std::min(grace_ms_, waited_ms + static_cast<double>(recovery.heartbeat_timeout_ms));
+  if (!is_any_answering && (absent.empty() || waited_ms >= grace_ms_)) {
     expected_.clear();
     return false;
   }
@@ -47,7 +61,7 @@ bool Waiting::await_expected() {
   }
   // A new run has no grace period. It waits for all its devices, without end unless the experiment states
   // one.
-  if (std::isinf(grace_ms_) && recovery.wait_is_stated && has_waited_too_long())
+  if (!absent.empty() && std::isinf(grace_ms_) && recovery.wait_is_stated && has_waited_too_long())
     throw error(Code::lost, "{} did not join within {} ms", quoted_list(absent), recovery.wait_ms);
   return true;
 }
@@ -76,7 +90,16 @@ void Waiting::advance() {
   }
   if (run_.is_finished()) {
     run_.recoveries.note_finish();
-    leave_for(next::Close{{.weights = run_.state.newest().state}});
+    Outcome outcome{.weights = run_.state.newest().state};
+    const std::optional<Clients>& clients = run_.experiment().clients;
+    const bool delivers = run_.trains() && clients && clients->get_final_model;
+    // A run that is resumed after its last step first gives its sites a moment to come.
+    if (delivers && await_expected()) return;
+    leave_for(delivers ? Transition(next::Deliver{std::move(outcome)}) : next::Close{std::move(outcome)});
+    return;
+  }
+  if (run_.must_regroup()) {
+    leave_for(next::Regroup{});
     return;
   }
   if (asked_ || await_expected()) return;
@@ -144,13 +167,16 @@ Waiting::Lack Waiting::find_lack() const {
   const Experiment& experiment = run_.experiment();
   const Membership& membership = run_.membership;
   if (const std::optional<Clients>& clients = experiment.clients) {
-    Names able;
+    Names able = clients->has_workers ? clients->seats : Names{};
     for (const Client& client : clients->members) {
-      if (client.samples[kTraining] > 0) able.push_back(client.name);
+      if (!clients->has_workers && (client.samples[kTraining] > 0 || !client.is_described))
+        able.push_back(client.name);
     }
     const Lack lack{.devices = membership.missing(able),
-                    .why = fmt::format("a round needs {} client(s) (min_clients)", clients->needed()),
-                    .spare = std::ssize(able) - clients->needed()};
+                    .why = clients->has_workers
+                               ? "no worker is left"
+                               : fmt::format("a round needs {} client(s) (min_clients)", clients->needed()),
+                    .spare = std::ssize(able) - (clients->has_workers ? 1 : clients->needed())};
     if (std::ssize(lack.devices) > lack.spare) return lack;
   }
 

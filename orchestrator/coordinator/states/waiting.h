@@ -26,6 +26,8 @@ class Waiting final : public StateBase {
     int64_t spare = 0;
   };
 
+  /// Whether only clients are absent, and enough others are here for a new run.
+  bool has_quorum(const Names& absent) const;
   /// Returns whether some expected device is still given time.
   bool await_expected();
   Names unmeasured_devices() const;
