@@ -11,15 +11,16 @@ from ._errors import Warning as Warning
 
 if TYPE_CHECKING:
     from ._fit import fit
+    from ._rule import Upload
     from ._run import Run, run
     from ._run import open as open
     from ._stage import Stage
 
 # `open` and `Warning` are left out, so that `from baton import *` does not hide Python's own.
-__all__ = ["Error", "Run", "Stage", "Stop", "fit", "run"]
+__all__ = ["Error", "Run", "Stage", "Stop", "Upload", "fit", "run"]
 
 # These are imported on first use, so that `import baton` waits for neither NumPy nor the library.
-_MODULES = {"fit": "_fit", "Run": "_run", "open": "_run", "run": "_run", "Stage": "_stage"}
+_MODULES = {"fit": "_fit", "Run": "_run", "open": "_run", "run": "_run", "Stage": "_stage", "Upload": "_rule"}
 
 
 def __dir__() -> list[str]:

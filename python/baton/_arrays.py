@@ -64,7 +64,15 @@ class Memory:
 
 def take_arrays(handle: ctypes.c_void_p) -> dict[str, Array]:
     """The arrays own the baton_tensors from now on."""
-    owner = Owner(library().baton_tensors_close, handle)
+    return _arrays_of(handle, Owner(library().baton_tensors_close, handle))
+
+
+def copy_arrays(handle: ctypes.c_void_p) -> dict[str, Array]:
+    """Of baton_tensors that stay the library's."""
+    return {name: array.copy() for name, array in _arrays_of(handle, None).items()}
+
+
+def _arrays_of(handle: ctypes.c_void_p, owner: Owner | None) -> dict[str, Array]:
     arrays = {}
     for index, name in enumerate(names_of(library().baton_tensors_name, handle)):
         tensor = CTensor()

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from ._errors import require
 from ._job import Callback
+from ._rule import Rule
 from ._run import Run
 from ._training import PathLike, RunOptions
 
@@ -53,6 +54,7 @@ def fit(
     metrics: str | None = None,
     profile: bool = False,
     trace: bool = False,
+    aggregate: Rule | None = None,
 ) -> Run:
     """Trains a PyTorch model across devices. The model then holds the trained weights.
 
@@ -105,5 +107,6 @@ def fit(
         metrics=metrics,
         profile=profile,
         trace=trace,
+        aggregate=aggregate,
     )
     return Fitting(request, options).start()

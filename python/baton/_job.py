@@ -11,7 +11,8 @@ import numpy as np
 
 from ._arrays import Array, Memory, take_arrays, view_of, views_of
 from ._errors import Error, Stop, error
-from ._library import FOLDER, CSamples, LoadFunction, library, to_json
+from ._library import FOLDER, CSamples, LoadFunction, RuleFunction, library, to_json
+from ._rule import Rule, apply_rule
 
 Event = dict[str, Any]
 Callback = Callable[[Event], object]
@@ -49,6 +50,7 @@ class Job:
         supplies: Mapping[str, Supply] | None = None,
         inputs: Mapping[str, Array] | None = None,
         callbacks: Sequence[Callback] = (),
+        rule: Rule | None = None,
     ) -> None:
         """`listeners` are the package's own, and `callbacks` the user's. One that has raised is not called again."""
         self._listeners, self._callbacks = list(listeners), list(callbacks)
@@ -56,7 +58,8 @@ class Job:
         self._is_stopping = False
         # What a listener has raised, or Ctrl-C. It is raised again once the job has ended.
         self._raised: BaseException | None = None
-        self._load_failure: BaseException | None = None
+        # What the user's code has raised when the library called it, for a sample or for a round.
+        self._users_failure: BaseException | None = None
         # What the library points into.
         self._lent: list[object] = [inputs]
         self._lock = threading.Lock()
@@ -69,22 +72,34 @@ class Job:
                 library().baton_job_supply(self._handle, self._samples(name, supply))
             for name, array in (inputs or {}).items():
                 library().baton_job_give(self._handle, name.encode(), view_of(array))
+            if rule is not None:
+                self._lent.append(RuleFunction(self._guarded(lambda given: apply_rule(rule, given.contents))))
+                library().baton_job_aggregate(self._handle, self._lent[-1], None)
             library().baton_job_start(self._handle)
         except BaseException:
             self._close()
             raise
 
+    def _guarded(self, function: Callable[..., None]) -> Callable[..., int]:
+        """As the library calls it: with a context first, and for a status."""
+
+        def call(_: object, *arguments: Any) -> int:
+            try:
+                function(*arguments)
+            except BaseException as failure:
+                self._users_failure = self._users_failure or failure
+                return 1
+            return 0
+
+        return call
+
     def _samples(self, name: str, supply: Supply) -> CSamples:
         examples = list(supply.example.values())
 
-        def load(_: object, sample: int, seed: int, places: Any) -> int:
-            try:
-                for index, (value, example) in enumerate(zip(supply.load(sample, seed), examples, strict=True)):
-                    np.asarray(Memory(places[index], example.dtype, example.shape))[...] = value
-            except BaseException as failure:
-                self._load_failure = self._load_failure or failure
-                return 1
-            return 0
+        @self._guarded
+        def load(sample: int, seed: int, places: Any) -> None:
+            for index, (value, example) in enumerate(zip(supply.load(sample, seed), examples, strict=True)):
+                np.asarray(Memory(places[index], example.dtype, example.shape))[...] = value
 
         names = (ctypes.c_char_p * len(examples))(*(key.encode() for key in supply.example))
         samples = CSamples(name.encode(), supply.count, len(examples), names, views_of(examples), LoadFunction(load))
@@ -149,7 +164,7 @@ class Job:
             library().baton_job_wait(self._handle, figures, tensors)
             return Result(json.loads(figures.value or "{}"), take_arrays(tensors))
         except Error as failure:
-            cause = self._load_failure
+            cause = self._users_failure
             if cause is None or failure.code != "data":
                 raise
             if isinstance(cause, Error):

@@ -38,12 +38,30 @@ class CSamples(ctypes.Structure):
     )
 
 
+class CUpload(ctypes.Structure):
+    _fields_ = (("client", c_char_p), ("samples", c_int64), ("staleness", c_int64), ("weights", c_void_p))
+
+
+class CRound(ctypes.Structure):
+    _fields_ = (
+        ("weights", c_void_p),
+        ("state", c_void_p),
+        ("uploads", POINTER(CUpload)),
+        ("upload_count", c_size_t),
+        ("new_weights", c_void_p),
+        ("new_state", c_void_p),
+    )
+
+
+RuleFunction = ctypes.CFUNCTYPE(c_int, c_void_p, POINTER(CRound))
+
 _Handle = c_void_p
 _NewHandle = POINTER(c_void_p)
 _Tensors = (POINTER(CTensor), c_size_t)
 # The calls that return a status, which becomes an Error.
 _CHECKED: dict[str, tuple[Any, ...]] = {
     "baton_tensors_get": (_Handle, c_size_t, POINTER(CTensor)),
+    "baton_tensors_add": (_Handle, c_char_p, POINTER(CTensor)),
     "baton_model_open": (c_char_p, _NewHandle),
     "baton_model_infer": (_Handle, *_Tensors),
     "baton_model_forward": (_Handle, *_Tensors),
@@ -57,6 +75,7 @@ _CHECKED: dict[str, tuple[Any, ...]] = {
     "baton_job_open": (c_char_p, c_char_p, _NewHandle),
     "baton_job_supply": (_Handle, POINTER(CSamples)),
     "baton_job_give": (_Handle, c_char_p, POINTER(CTensor)),
+    "baton_job_aggregate": (_Handle, RuleFunction, c_void_p),
     "baton_job_start": (_Handle,),
     "baton_job_next": (_Handle, c_int, POINTER(c_char_p)),
     "baton_job_wait": (_Handle, POINTER(c_char_p), _NewHandle),

@@ -12,6 +12,7 @@ from ._errors import error
 from ._fields import columns_of_run, is_table, named_fields, table_values
 from ._job import Callback, Job, Result
 from ._progress import screen, show_warnings
+from ._rule import Rule
 from ._training import PathLike, RunOptions, Training, assignments
 
 
@@ -170,11 +171,13 @@ def run(
     metrics: str | None = None,
     profile: bool = False,
     trace: bool = False,
+    aggregate: Rule | None = None,
 ) -> Run:
     """Trains an experiment, which is a YAML file or a dict with its keys, as `baton run` does.
 
     `set` changes keys by their dotted paths, as in {"train.epochs": 1}. With `background`, it returns once the run has
     begun. Each of `callbacks` gets every event as a dict. Ctrl-C saves a checkpoint, from which `resume` goes on.
+    `aggregate(weights, uploads, state)` is your own rule for combining the clients' weights after a round.
     """
     options = RunOptions(
         out=out,
@@ -190,6 +193,7 @@ def run(
         metrics=metrics,
         profile=profile,
         trace=trace,
+        aggregate=aggregate,
     )
     training = Training(experiment, options)
     return Run(training.folder, training)

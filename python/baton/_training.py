@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ._errors import Error, warn
+from ._errors import Error, error, warn
 from ._job import Callback, Event, Job, Supply
 from ._library import to_json
 from ._progress import TensorBoard, screen, show_warnings
+from ._rule import Rule
 
 PathLike = str | os.PathLike[str]
 # What errors call an experiment that is a dict, and the start of its run folder's name.
@@ -42,6 +43,7 @@ class RunOptions:
     metrics: str | None = None
     profile: bool = False
     trace: bool = False
+    aggregate: Rule | None = None
 
     def listeners(self) -> list[Callback]:
         # The screen comes first, so that it takes its bar away before a warning is printed.
@@ -56,8 +58,12 @@ class RunOptions:
     def for_library(self) -> dict[str, Any]:
         passed_on = ("resume", "listen", "advertise", "metrics", "profile", "trace")
         paths = {"out": self.out, "token_from": self.token_from}
+        if self.aggregate is not None and not callable(self.aggregate):
+            hint = "a built-in rule is named by the key clients.aggregate"
+            raise error("usage", f"`aggregate` is a {type(self.aggregate).__name__}, but must be a function", hint)
+        own_rule = {} if self.aggregate is None else {"clients.aggregate": "supplied"}
         return {
-            "set": assignments(self.set),
+            "set": assignments({**(self.set or {}), **own_rule}),
             **{name: getattr(self, name) for name in passed_on},
             # The caller may change its working folder while the run goes on.
             **{name: Path(path).absolute() for name, path in paths.items() if path is not None},
@@ -86,9 +92,8 @@ class Training:
         self._text = to_json(experiment, indent=1) if isinstance(experiment, Mapping) else None
         self._file = Path(_DICT_NAME if isinstance(experiment, Mapping) else experiment).absolute()
         stated = {"file": self._file, "text": self._text, **options.for_library()}
-        self._job = Job(
-            "run", stated, [self._note, *options.listeners(), self._warn], supplies, callbacks=options.users_callbacks()
-        )
+        listeners = [self._note, *options.listeners(), self._warn]
+        self._job = Job("run", stated, listeners, supplies, callbacks=options.users_callbacks(), rule=options.aggregate)
         atexit.register(self._end_at_exit, os.getpid())
         if options.background and self._job.follow(until="listening"):
             self._follower = threading.Thread(target=self._finish_in_background, name="baton", daemon=True)

@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from federation import ROUNDS, Federation, as_matrix
 from support import BATON, EXPERIMENT, ROOT, Workbench, wait_for
 
 PACKAGES = Path(BATON).parents[1] / "python"
@@ -213,6 +214,39 @@ class Stopping(PackageBench):
         done = self.python(code)
         self.assertEqual(done.returncode, 0, done.stderr)
         self.assert_resumes_to_the_same_bits(baton.open("run"))
+
+
+class OwnRule(PackageBench, Federation):
+    @staticmethod
+    def with_momentum(weights, uploads, state):
+        for name, first in weights.items():
+            mean = np.average([one.weights[name] for one in uploads], axis=0, weights=[one.samples for one in uploads])
+            state[name] = 0.5 * state.get(name, 0) + first - mean
+        state["rounds"] = state.get("rounds", 0) + 1
+        return {name: first - state[name] for name, first in weights.items()}
+
+    def test_it_gives_what_the_built_in_rule_gives_and_resumes_with_its_state(self):
+        self.federate("built", server_optimizer={"type": "sgd", "lr": 1, "momentum": 0.5})
+        whole = baton.run("e.yaml", "whole", aggregate=self.with_momentum, **QUIET)
+        self.expect_weights("whole", as_matrix(baton.open("built").weights()))
+        self.assertEqual(whole.checkpoint()["server#rule/rounds"], ROUNDS)
+
+        baton.run("e.yaml", "parts", set={"clients.rounds": 2}, aggregate=self.with_momentum, **QUIET)
+        self.assertIn("Python", self.baton("run", "parts/experiment.yaml", "--resume", status=2))
+        baton.run("e.yaml", "parts", resume=True, aggregate=self.with_momentum, **QUIET)
+        self.expect_same_bits("whole", "parts")
+
+    def test_a_wrong_result_and_a_fault_are_errors(self):
+        results = {
+            "no weight 'fc.bias'": ("value", lambda weights: {"fc.weight": weights["fc.weight"]}),
+            "'fc.bias' as": ("shape", lambda weights: weights | {"fc.bias": np.zeros(2)}),
+            "not finite": ("diverged", lambda weights: weights | {"fc.bias": np.full(3, np.nan)}),
+            "must return a dict": ("data", lambda _: None),
+        }
+        for words, (code, result) in results.items():
+            rule = lambda weights, *_, result=result: result(weights)  # noqa: E731
+            self.assert_fails(code, words, lambda rule=rule: baton.run("e.yaml", aggregate=rule, **QUIET))
+        self.assert_fails("data", "ZeroDivisionError", lambda: baton.run("e.yaml", aggregate=lambda *_: 1 / 0, **QUIET))
 
 
 class EvenSplit(PackageBench):

@@ -75,7 +75,7 @@ class Fitting:
         self._layout = Layout(request.label, wants_target=request.loss is not None)
         self._teacher = getattr(request.teacher, "_orig_mod", request.teacher)
         self._samples, self._recipe = self._read()
-        self._sizes = Sizes.of(request.train, options.set, self._samples["train"].count)
+        self._sizes = Sizes.of(request.train, request.top.get("clients"), options.set, self._samples["train"].count)
         # What the run changes, and so what comes back into the model.
         self._trained: dict[str, Tensor] = {}
         self._statistics: set[str] = set()

@@ -9,6 +9,8 @@ import numpy as np
 
 from .._errors import error
 
+_KEYS = ("batch_size", "micro_batches", "epochs", "steps", "rounds", "local_epochs", "average_every")
+
 
 @dataclass(frozen=True)
 class Sizes:
@@ -20,14 +22,22 @@ class Sizes:
     steps: int
 
     @staticmethod
-    def of(train: Mapping[str, Any], changes: Mapping[str, Any] | None, samples: int) -> "Sizes":
-        """From the keys of `train`, and the `set` that may change them."""
-        stated = {**train, **{key.removeprefix("train."): value for key, value in (changes or {}).items()}}
-        sizes = {key: stated[key] for key in ("batch_size", "micro_batches", "epochs", "steps") if key in stated}
+    def of(train: Mapping[str, Any], clients: Any, changes: Mapping[str, Any] | None, samples: int) -> "Sizes":
+        """From the keys of `train` and of `clients`, and the `set` that may change them."""
+        changed = {key.removeprefix("train.").removeprefix("clients."): value for key, value in (changes or {}).items()}
+        stated = {**train, **(clients if isinstance(clients, Mapping) else {}), **changed}
+        if stated.get("average_every") == "epoch":
+            del stated["average_every"]
+        sizes = {key: stated[key] for key in _KEYS if key in stated}
         if wrong := [key for key, value in sizes.items() if not isinstance(value, int | np.integer) or value < 1]:
             raise error("value", f"'{wrong[0]}' must be a whole number from 1 on, but is {sizes[wrong[0]]!r}")
-        by_epochs = sizes.get("epochs", math.inf if "steps" in sizes else 1) * math.ceil(samples / sizes["batch_size"])
-        steps = int(min(by_epochs, sizes.get("steps", math.inf)))
+        epoch = math.ceil(samples / sizes["batch_size"])
+        limits = {
+            "epochs": epoch,
+            "steps": 1,
+            "rounds": sizes.get("average_every", sizes.get("local_epochs", 1) * epoch),
+        }
+        steps = int(min((sizes[key] * each for key, each in limits.items() if key in sizes), default=epoch))
         return Sizes(samples, int(sizes["batch_size"]), int(sizes["micro_batches"]), steps)
 
     @property
