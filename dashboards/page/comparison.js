@@ -1,12 +1,32 @@
-// Several runs side by side. Runs that differ only in their seed form a group, and share a colour.
+// Several runs side by side. Runs that differ only in their seed form a group, which is drawn as a mean in a band.
 
 const figureName = (name) => name.replace(/_per_s$/, '/s').replace(/_s$/, ', s').replace(/[._]/g, ' ');
-const figureText = (name, value, digits) => (name === 'steps' ? count(value) : scoreText(name, value, digits));
+
+function figureText(name, value, digits) {
+  if (name === 'round_bytes' && value != null) return bytes(value);
+  return name === 'steps' ? count(value) : scoreText(name, value, digits);
+}
+
+/** The places of few keys that tell a group from all others. Those that it states come before those that it lacks. */
+function tellingKeys(data, group) {
+  const chosen = [];
+  let alike = data.groups.filter((other) => other !== group);
+  while (alike.length > 0) {
+    const left = (i) => alike.filter((other) => other.settings[i] === group.settings[i]);
+    const useful = [...data.group_keys.keys()].filter((i) => group.settings[i] && left(i).length < alike.length);
+    if (useful.length === 0) break;
+    chosen.push(useful.reduce((best, i) => (left(i).length < left(best).length ? i : best)));
+    alike = left(chosen.at(-1));
+  }
+  return chosen.sort((a, b) => a - b);
+}
 
 function groupLabel(data, group) {
   if (data.group_keys.length === 0) return 'all runs';
-  const text = data.group_keys.map((key, i) => `${key.split('.').pop()} ${group.settings[i] || NONE}`).join(', ');
-  return text.length <= 48 ? text : data.runs[group.runs[0]].name;
+  // "type" alone would not say of what.
+  const shortKey = (key) => key.replace(/\.type$/, '').split('.').pop();
+  const text = tellingKeys(data, group).map((i) => `${shortKey(data.group_keys[i])} ${group.settings[i]}`).join(', ');
+  return text.length <= 48 ? text || 'defaults' : data.runs[group.runs[0]].name;
 }
 
 function groupsView(data) {
@@ -44,36 +64,42 @@ function settingsView({ keys, runs }) {
 }
 
 function comparisonView(data) {
-  const [loss, score] = [chartCard(), chartCard()];
+  const [loss, score, byRound, byBytes] = [chartCard(), chartCard(), chartCard(AXES.round), chartCard(AXES.bytes)];
   const finished = data.runs.filter((run) => run.status === 'finished').length;
   const node = element(
     'div.run',
     element('div.title', element('h1', `${data.runs.length} runs`), badge(`${finished} finished`)),
     data.groups.length < data.runs.length && element('div.part-groups', groupsView(data)),
+    element('div.columns', byRound, byBytes),
     element('div.columns', loss, score),
     element('div.part-runs', runsView(data)),
     element('div.part-settings', settingsView(data)),
   );
-  const isAlone = data.groups.length === 1 || data.groups.length === data.runs.length;
   const seriesOf = (curvesOf) =>
-    data.groups.flatMap((group, place) =>
-      group.runs.flatMap((index) => {
-        const run = data.runs[index];
-        const label = isAlone ? run.name : groupLabel(data, group);
-        const curves = curvesOf(run);
-        return curves.map(([part, curve], i) => ({
-          label: curves.length > 1 ? `${label}: ${part}` : label,
-          curve,
-          style: (isAlone ? index : place) * curves.length + i,
-        }));
-      }),
-    );
+    data.groups.flatMap((group, place) => {
+      const all = group.runs.map((index) => data.runs[index]);
+      // A seed that has not finished would cut the others' curves short.
+      const whole = all.filter((run) => run.status === 'finished');
+      const runs = whole.length > 0 ? whole : all;
+      const label = data.groups.length === data.runs.length ? runs[0].name : groupLabel(data, group);
+      const curves = runs.map((run) => new Map(curvesOf(run)));
+      const parts = [...new Set(curves.flatMap((own) => [...own.keys()]))];
+      return parts.map((part, i) => ({
+        label: parts.length > 1 ? `${label}: ${part}` : label,
+        curve: meanCurve(curves.map((own) => own.get(part))),
+        style: place * parts.length + i,
+        band: runs.length > 1,
+      }));
+    });
   const main = mainScore(Object.assign({}, ...data.runs.map((run) => run.curves.scores))) ?? 'loss';
   // With validation data, the test is only one point.
   const evaluations = (run) => Object.entries(run.curves.scores[main] ?? {}).filter(([part]) => !run.validation || part.endsWith('validation'));
   node.show = () => {
     loss.show('Training loss', 'loss', seriesOf((run) => [['', run.curves.loss]]));
-    score.show(main === 'loss' ? 'Loss in evaluation' : capital(scoreName(main)), main, seriesOf(evaluations));
+    const title = main === 'loss' ? 'Loss in evaluation' : capital(scoreName(main));
+    score.show(title, main, seriesOf(evaluations));
+    byRound.show(title, main, seriesOf(({ curves }) => [['', curves.rounds?.[main]]]));
+    byBytes.show(title, main, seriesOf(({ curves }) => [['', overBytes(curves.rounds?.[main], curves.rounds?.bytes)]]));
   };
   return node;
 }

@@ -68,9 +68,9 @@ function clock(seconds) {
   return minutes < 60 ? `${minutes}:${two(whole)}` : `${Math.floor(minutes / 60)}:${two(minutes)}:${two(whole)}`;
 }
 
-const isShare = (score) => /(accuracy|agreement)$/.test(score);
+const isShare = (score) => /(accuracy|agreement|sensitivity|specificity)$/.test(score);
 const scoreText = (score, value, digits) => (isShare(score) ? percent(value) : figure(value, digits));
-const scoreName = (score) => (score === 'map' ? 'mAP' : score.replaceAll('_', ' '));
+const scoreName = (score) => ({ map: 'mAP', f1: 'F1', roc_auc: 'ROC AUC' })[score] ?? score.replaceAll('_', ' ');
 const capital = (text) => (text === 'mAP' ? text : text[0].toUpperCase() + text.slice(1));
 
 /** The score that says most about a model, of those that it has. */

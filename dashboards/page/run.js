@@ -161,6 +161,28 @@ function classesView(classes) {
   return card('Classes', 'in the last evaluation', table('wrrr', ['class', ...scores.map(scoreName)], rows));
 }
 
+function clientsView(clients) {
+  const entries = Object.entries(clients ?? {});
+  const known = ['loss', 'accuracy', 'sensitivity', 'specificity', 'roc_auc', 'mean_absolute_error', 'perplexity'];
+  const scores = known.filter((score) => entries.some(([, own]) => score in own));
+  const rows = entries.map(([name, own]) => [
+    name,
+    ...[own.training_samples, own.rounds, own.test_samples ?? own.validation_samples].map(count),
+    ...scores.map((score) => scoreText(score, own[score])),
+  ]);
+  const header = ['client', 'samples', 'rounds', 'scored on', ...scores.map(scoreName)];
+  return rows.length > 0 && card('Clients', 'each on its own data', table('w'.padEnd(header.length, 'r'), header, rows));
+}
+
+/** The score of all clients together, and their own scores from the 10th to the 90th percentile. */
+function roundSeries(rounds, score) {
+  const [low, median, high] = ['p10', 'p50', 'p90'].map((part) => rounds[`${score}.${part}`]);
+  return [
+    { label: 'all data', curve: rounds[score] },
+    { label: 'median client, and the middle 80%', curve: median && { ...median, low: low.y, high: high.y }, band: true },
+  ];
+}
+
 function runView() {
   const parts = {
     title: slot('title', titleView),
@@ -170,12 +192,14 @@ function runView() {
     links: slot('links', linksView),
     events: slot('events', eventsView),
     classes: slot('classes', classesView),
+    clients: slot('clients', clientsView),
   };
   const [loss, score, terms] = [chartCard(), chartCard(), chartCard()];
+  const [byRound, byBytes] = [chartCard(AXES.round), chartCard(AXES.bytes)];
   const node = element(
     'div.run',
-    [parts.title, parts.tiles, element('div.columns', loss, score), terms, parts.devices, parts.timeline],
-    [element('div.columns', parts.links, parts.events), parts.classes],
+    [parts.title, parts.tiles, element('div.columns', loss, score), element('div.columns', byRound, byBytes), terms],
+    [parts.devices, parts.timeline, element('div.columns', parts.links, parts.events), parts.clients, parts.classes],
   );
   const named = (curves = {}) => Object.entries(curves).map(([label, curve]) => ({ label, curve }));
   node.show = (run, link) => {
@@ -189,12 +213,16 @@ function runView() {
     loss.show('Loss', 'loss', [{ label: 'training', curve: run.curves.loss, band: true }, ...named(scores.loss)]);
     const scored = main === 'loss' ? [] : named(scores[main]).map((series, i) => ({ ...series, style: i + 1 }));
     score.show(capital(scoreName(main)), main, scored);
+    const { rounds = {} } = run.curves;
+    byRound.show(capital(scoreName(main)), main, roundSeries(rounds, main));
+    byBytes.show(capital(scoreName(main)), main, [{ label: 'all data', curve: overBytes(rounds[main], rounds.bytes) }]);
     terms.show('Loss terms', 'loss', named(run.curves.terms));
     parts.devices.show({ order, devices: run.devices, bottleneck: run.bottleneck, expected: run.plan.bottleneck });
     parts.timeline.show({ order, timeline: run.timeline });
     parts.links.show(run.links);
     parts.events.show({ events: run.events, earlier: run.earlier_events });
     parts.classes.show(run.classes);
+    parts.clients.show(run.clients);
   };
   return node;
 }

@@ -8,7 +8,7 @@ import statistics
 import unittest
 
 from browser import Browser
-from support import ENDLESS, MARKUP, ROOT, Workbench, wait_for
+from support import ENDLESS, EXPERIMENT, MARKUP, ROOT, Workbench, wait_for
 
 CURVES = """Object.fromEntries([...document.querySelectorAll('canvas[aria-label]')]
   .filter((canvas) => canvas.offsetParent).map((canvas) => [canvas.ariaLabel,
@@ -141,10 +141,40 @@ class Page(Workbench):
         self.assertIn(
             f"{statistics.mean(losses):#.4g} ± {statistics.stdev(losses):#.2g}", self.browser.texts(".part-groups td")
         )
-        self.assertEqual(len(self.browser.value(CURVES)["Training loss by step"]), 3)
+        mean, low, high, alone = self.browser.value(CURVES)["Training loss by step"]
+        first = [self.lines(f"{out}/metrics.jsonl")[0]["loss"] for out in "abc"]
+        self.assertAlmostEqual(mean[0][1], statistics.mean(first[:2]))
+        self.assertAlmostEqual(high[0][1] - low[0][1], 2 * statistics.stdev(first[:2]))
+        self.assertEqual(alone[0][1], first[2])
         self.browser.value("document.querySelectorAll('.part-runs a')[2].click()")
         wait_for(lambda: self.browser.texts("h1") == ["c"], "the third run")
         self.assertEqual(self.browser.value(CURVES)["Loss by step"][0][0][1], self.lines("c/metrics.jsonl")[0]["loss"])
+        self.assertEqual(self.browser.problems, [])
+
+    def test_a_federation_is_drawn_by_round_and_by_bytes_and_a_sweep_with_its_controls(self):
+        clients = {"scheme": "fedavg", "rounds": 3, "partition": "even", "workers": 1}
+        keys = {"devices": {"c": {"count": 4, "threads": 1}}, "placement": None, "clients": clients}
+        keys["train"] = {"batch_size": 32}
+        (self.folder / "e.yaml").write_text(json.dumps(EXPERIMENT | keys))
+        self.baton("sweep", "e.yaml", "--vary=clients.control=none,pooled", "--vary=seed=1,2", "--out=sweep")
+        runs = sorted(file.parent for file in self.folder.glob("sweep/*/summary.json"))
+        summaries = [self.summary(run) for run in runs]
+
+        self.open_file(runs[0] / "report.html")
+        curves = self.browser.value(CURVES)
+        accuracy = summaries[0]["models"]["net"]["accuracy"]
+        self.assertEqual(curves["Accuracy by round"][0][-1], [3, accuracy])
+        self.assertEqual(curves["Accuracy by round"][1][-1], [3, summaries[0]["spread"]["accuracy"][2]])
+        self.assertEqual(curves["Accuracy by bytes sent"][0][-1], [summaries[0]["round_bytes"], accuracy])
+        self.assertLessEqual({"c-0", "c-3", "80"}, set(self.browser.texts(".part-clients td")))
+
+        self.baton("report", "sweep", "--output=all.html")
+        self.open_file("all.html")
+        bands = self.browser.value(CURVES)["Accuracy by round"]
+        for band, seeds in zip((bands[:3], bands[3:]), (summaries[:2], summaries[2:]), strict=True):
+            self.assertAlmostEqual(band[0][-1][1], statistics.mean(own["models"]["net"]["accuracy"] for own in seeds))
+        legend = "Chart.getChart(document.querySelector('canvas')).legend.legendItems.map((item) => item.text)"
+        self.assertEqual(self.browser.value(legend), ["control none", "control pooled"])
         self.assertEqual(self.browser.problems, [])
 
     def test_a_failed_run_says_why(self):
