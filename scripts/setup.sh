@@ -111,6 +111,14 @@ need_peer_with_package() {
   PYTHONPATH="$PYTHONPATH:$PWD/$build_dir/python"
 }
 
+# As need_peer, and that Python has Flower and pfl. They pin many packages, so they get an environment of their own.
+need_federated_peers() {
+  need_peer
+  "$peer_python" -m venv --system-site-packages "$cache/federated"
+  peer_python="$cache/federated/bin/python"
+  "$peer_python" -m pip install -q 'flwr[simulation]==1.42.*' 'pfl==0.6.*' psutil >&2
+}
+
 # Exports BATON_LLAMA_BIN, the folder of llama.cpp's programs, unless that names one of your own.
 need_llama_cpp() {
   export BATON_LLAMA_BIN="${BATON_LLAMA_BIN:-$cache/llama/bin}"

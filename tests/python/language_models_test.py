@@ -129,6 +129,23 @@ class AcrossDevices(LanguageBench):
         self.assertEqual(self.generate("run")["tokens"], REFERENCES["llama"]["answer"])
         self.assertIn("keep_weights", self.baton("generate", "run", "--prompt=a", "--on=here", status=2))
 
+    def test_a_rule_applies_to_the_adapters_and_a_cut_changes_no_bit_of_it(self):
+        group = ["--set=devices={site: {count: 3, threads: 1}, server: {threads: 1}}", "--set=train.steps="]
+        group += ["--set=placement=[{device: site, until: model.layers.0}, {device: server}]"]
+        group += ["--set=clients={scheme: fedavg, partition: even, rounds: 1, average_every: 2}"]
+        self.train("mean", *group)
+        self.train("half", *group, "--set=clients.server_optimizer={type: sgd, lr: 0.5}")
+        files = ("model/start.safetensors", "mean/net.safetensors", "half/net.safetensors")
+        start, mean, half = (tiny.read_tensors(self.folder / file) for file in files)
+        self.assertEqual(half.keys(), start.keys())
+        for name, values in half.items():
+            self.assert_near(values, [(a + b) / 2 for a, b in zip(start[name], mean[name], strict=True)], 1e-6)
+
+        group += ["--set=clients.rounds=3", "--set=clients.proximal=0.1", "--set=clients.control_variates=true"]
+        self.train("whole", *group)
+        self.train("split", *group, "--set=clients.scheme=splitfed_v1", "--set=clients.workers=1")
+        self.assertEqual(self.weights("whole"), self.weights("split"))
+
     def test_clients_cut_their_own_batches_to_length(self):
         group = ["--set=devices={site: {count: 2, threads: 1}}", "--set=train.shuffle=true", "--set=train.steps=5"]
         self.train("dealt", *group, "--set=clients={scheme: fedavg, partition: even}")

@@ -110,6 +110,12 @@ def classifier(config, scratch):
     return run
 
 
+def federation(config, scratch):
+    run = Run(config, scratch / "run", "data.train.limit=6000", "data.test.limit=500", "clients.rounds=15")
+    expect(run.summary["models"]["net"]["accuracy"] > 0.25, run.summary["models"])
+    return run
+
+
 def distillation(config, scratch):
     limits = ["data.train.limit=64", "data.test.limit=16"]
     assignments = ["data.labelled=32", *limits]
@@ -203,6 +209,7 @@ def detector(config, scratch):
 # By an experiment's name, or else by its folder.
 SHORTENED = {
     ".": classifier,
+    "federation": federation,
     "distillation": distillation,
     "distillation/sentiment": sentiment,
     "data/characters": characters,
