@@ -8,6 +8,12 @@ from federation import BATCH, RATE, ROUNDS, SIZES, Federation, with_ones
 from support import BATON, wait_for
 
 ALL = range(len(SIZES))
+RULES = {
+    "scaffold": {"control_variates": True, "proximal": 0.1},
+    "yogi": {"server_optimizer": "yogi", "aggregate": "trimmed_mean"},
+    "momentum": {"server_optimizer": {"type": "sgd", "lr": 1, "momentum": 0.5}, "aggregate": "median"},
+    "adam": {"server_optimizer": "adam"},
+}
 
 
 class Rules(Federation):
@@ -133,13 +139,6 @@ class Rules(Federation):
 
 
 class Exactness(Federation):
-    RULES = {
-        "scaffold": {"control_variates": True, "proximal": 0.1},
-        "yogi": {"server_optimizer": "yogi", "aggregate": "trimmed_mean"},
-        "momentum": {"server_optimizer": {"type": "sgd", "lr": 1, "momentum": 0.5}, "aggregate": "median"},
-        "adam": {"server_optimizer": "adam"},
-    }
-
     def test_workers_give_the_bits_of_separate_agents(self):
         layers = [{"type": "dense", "units": 4}, "batch_norm", {"type": "dropout", "name": "cut"}]
         split = [
@@ -162,7 +161,7 @@ class Exactness(Federation):
                     self.assertEqual(summaries[0][key], summaries[1][key])
 
     def test_each_rule_survives_a_killed_orchestrator(self):
-        for name, rule in self.RULES.items():
+        for name, rule in RULES.items():
             with self.subTest(name):
                 keys = rule | {"scheme": "fedavg", "rounds": 40, "eval_every": 40, "fraction": 0.6, "workers": 2}
                 (self.folder / "e.yaml").write_text(json.dumps(self.experiment | {"clients": keys}))
