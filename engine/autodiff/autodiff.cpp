@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include <utility>
+#include "baton/engine/autodiff/sample_clipping.h"
 #include "baton/engine/graph/primitive.h"
 #include "baton/engine/primitives/ops.h"
 
@@ -44,8 +45,9 @@ std::vector<int> settled_order(const Graph& graph, const std::vector<Seed>& seed
 
 class Differentiator {
  public:
-  Differentiator(Builder& builder, const Values& inputs)
+  Differentiator(Builder& builder, const Values& inputs, const SampleClipping* clipping = nullptr)
       : builder_(builder),
+        clipping_(clipping),
         graph_(builder.graph()),
         wanted_(graph_.tensors.size()),
         parts_(graph_.tensors.size()),
@@ -67,7 +69,11 @@ class Differentiator {
                            producer < 0 ? builder_.cursor().position : graph_.nodes[producer].position};
       contribute(seed.tensor, seed.gradient);
     }
-    for (auto index = order.rbegin(); index != order.rend(); ++index) step_back(graph_.nodes[*index]);
+    if (clipping_ != nullptr) step_back_with_clipping(seeds, order);
+    for (auto index = order.rbegin(); index != order.rend(); ++index) {
+      const Node& node = graph_.nodes[*index];
+      if (clipping_ == nullptr || node.lane == kOncePerStep) step_back(node);
+    }
     leave_lane();
 
     for (size_t id = 0; id < parts_.size(); ++id) {
@@ -81,6 +87,25 @@ class Differentiator {
   }
 
  private:
+  /// Through the lanes. A weight gets its share only once all of a sample's gradient is known.
+  void step_back_with_clipping(const std::vector<Seed>& seeds, const std::vector<int>& order) {
+    const SampleAxes axes(graph_, order, clipping_->refuse);
+    for (const Seed& seed : seeds) {
+      if (!axes.is_summed(seed.tensor.id()))
+        throw clipping_->refuse(graph_.nodes.at(seed.tensor.info().producer),
+                                "has a loss that is no sum over the samples");
+    }
+    for (auto index = order.rbegin(); index != order.rend(); ++index) {
+      if (graph_.nodes[*index].lane != kOncePerStep) step_back(graph_.nodes[*index]);
+    }
+    for (const auto& [lane, uses] : uses_) {
+      clip_samples(builder_, uses, axes, *clipping_, [&](const WeightUse& use, const Value& gradient) {
+        contribute(use.weight(), gradient);
+        leave_lane();
+      });
+    }
+  }
+
   void step_back(const Node& node) {
     if (node.lane != builder_.cursor().lane || node.position != builder_.cursor().position) leave_lane();
     if (parts_[node.outputs[0]].empty()) return;
@@ -96,7 +121,13 @@ class Differentiator {
     for (const TensorId id : node.outputs) call.out.emplace_back(builder_, id);
     const Values gradients = node.primitive->gradient(call);
     for (size_t i = 0; i < std::min(gradients.size(), call.in.size()); ++i) {
-      if (gradients[i]) contribute(call.in[i], gradients[i]);
+      if (!gradients[i]) continue;
+      const bool is_weight = node.lane != kOncePerStep && call.in[i].info().lane == kOncePerStep;
+      if (clipping_ != nullptr && is_weight && call.is_wanted[i]) {
+        uses_[node.lane].push_back({.node = &node, .input = i, .call = call, .gradient = gradients[i]});
+      } else {
+        contribute(call.in[i], gradients[i]);
+      }
     }
   }
 
@@ -127,18 +158,25 @@ class Differentiator {
   }
 
   Builder& builder_;
+  const SampleClipping* clipping_;
   const Graph& graph_;
   std::vector<bool> wanted_;
   std::vector<Values> parts_;
   std::vector<int> lowest_position_;
   /// The current operator's shares for tensors that exist once a step.
   std::map<TensorId, Value> in_lane_;
+  /// With clipping, by lane.
+  std::map<int, std::vector<WeightUse>> uses_;
 };
 
 }  // namespace
 
 Values differentiate(Builder& builder, const std::vector<Seed>& seeds, const Values& inputs) {
   return Differentiator(builder, inputs).run(seeds, inputs);
+}
+
+void differentiate(Builder& builder, const std::vector<Seed>& seeds, const SampleClipping& clipping) {
+  Differentiator(builder, {}, &clipping).run(seeds, {});
 }
 
 Dependence dependence_of(const Value& tensor) {

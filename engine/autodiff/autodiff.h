@@ -8,6 +8,8 @@
 
 namespace baton {
 
+struct SampleClipping;
+
 /// The gradient of a tensor that comes from outside the graph: a loss's scale, or an external error.
 struct Seed {
   Value tensor;
@@ -17,6 +19,8 @@ struct Seed {
 /// Adds a `gradient` output for each parameter that the seeds reach, summed over the step's micro-batches.
 /// Returns the gradients of `inputs`, each empty if the seeds do not reach it.
 Values differentiate(Builder& builder, const std::vector<Seed>& seeds, const Values& inputs = {});
+/// The same with each sample's gradient clipped. Each seed is a sum over the samples of one lane.
+void differentiate(Builder& builder, const std::vector<Seed>& seeds, const SampleClipping& clipping);
 
 enum class Dependence : uint8_t {
   none,

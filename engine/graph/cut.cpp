@@ -105,6 +105,8 @@ class Cutter {
   CutName name_across_cut(TensorId id) const {
     const TensorInfo& tensor = graph_.tensors[id];
     if (tensor.role != Role::computed) return {CutName::Kind::value, tensor.name};
+    if (graph_.nodes[tensor.producer].attributes.has(kSampleNormsMark))
+      return {CutName::Kind::norms, std::to_string(id)};
     const bool flows_back = tensor.ready >= Pass::backward;
     if (tensor.lane == kOncePerStep)
       return {flows_back ? CutName::Kind::gradient : CutName::Kind::weights, std::to_string(id)};

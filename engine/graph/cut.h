@@ -11,6 +11,9 @@
 
 namespace baton {
 
+/// The attribute of a node whose output is the samples' gradient norms, or their factors for clipping.
+inline constexpr const char* kSampleNormsMark = "sample_norms";
+
 /// The stage that stores and updates each parameter and statistic.
 using Owners = std::map<std::string, int>;
 

@@ -17,6 +17,7 @@ struct CutName {
     weights,     ///< "weights#ID": computed from weights, once a step
     gradient,    ///< "gradient#ID": the gradient of a weight that stages share, once a step
     value,       ///< "NAME#value": a parameter or statistic that another stage owns
+    norms,       ///< "norms#ID": a number for each sample, for clipping its gradient
   };
 
   Kind kind = Kind::activation;

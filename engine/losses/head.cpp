@@ -80,6 +80,11 @@ HeadResults chunked_head(const Loss& loss, const LossInputs& inputs, bool trains
   return {.values = with_items_of(inputs.prediction, outputs[0]), .answers = outputs[1]};
 }
 
+bool trains_head(const Loss& loss, const LossInputs& inputs) {
+  const std::optional<HeadFactors> head = find_head(loss, inputs.prediction, loss.prediction);
+  return head && head->weight.info().role == Role::parameter;
+}
+
 Values chunked_top(const Loss& loss, const Value& logits, const Value& items) {
   const std::optional<HeadFactors> head = find_head(loss, logits, loss.targets[0].tensor);
   if (!head) return {};

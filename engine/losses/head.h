@@ -12,8 +12,11 @@ inline constexpr int64_t kManyClasses = 2048;
 /// with a weight of many classes.
 HeadResults chunked_head(const Loss& loss, const LossInputs& inputs, bool trains);
 
-/// The same for the teacher of such a `kd`: its highest logits with the rest, at the temperature, and their
-/// classes. `items` may be empty.
+/// Whether the prediction is a product with a parameter of many classes.
+bool trains_head(const Loss& loss, const LossInputs& inputs);
+
+/// The same as chunked_head() for the teacher of such a `kd`: its highest logits with the rest, at the
+/// temperature, and their classes. `items` may be empty.
 Values chunked_top(const Loss& loss, const Value& logits, const Value& items);
 
 }  // namespace baton

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "baton/engine/autodiff/sample_clipping.h"
 #include "baton/engine/losses/head.h"
 #include "baton/engine/losses/meaning.h"
 #include "baton/engine/losses/soft_targets.h"
@@ -78,7 +79,9 @@ LossInputs loss_inputs(const Objective& objective, Builder& builder, Lowering& l
   if (const LossAdapter* adapter = loss.adapter()) {
     for (const std::string& name : adapter->weights) inputs.adapter.push_back(lowering.value(name));
   }
-  inputs.head = chunked_head(loss, inputs, mode == Mode::training);
+  // The norms of a head's gradient need those of its logits, which the chunked form never has.
+  const bool needs_logits = objective.privacy && mode == Mode::training && trains_head(loss, inputs);
+  if (!needs_logits) inputs.head = chunked_head(loss, inputs, mode == Mode::training);
   return inputs;
 }
 
@@ -106,8 +109,59 @@ Value training_sum(const Objective& objective, const Loss& loss, const LossInput
   return own + (loss_sum(loss, swapped) * (1 - share));
 }
 
+void add_averages(const Objective& objective, const std::map<std::string, Value>& averages,
+                  Builder& builder) {
+  for (const Part& part : objective.parts) {
+    if (part.average_of.empty() || !objective.find_part(part.average_of)->changes()) continue;
+    for (const auto& [name, value] : averages) {
+      if (name.starts_with(part.prefix)) builder.output(OutputKind::statistic, name, value);
+    }
+  }
+}
+
 Graph finish(const Objective& objective, Builder& builder) {
   return round_saved_activations(multiply_in_integers(builder.finish(), objective.model.quantized_weights()));
+}
+
+Value part_of_lot(const Objective& objective, Builder& builder, int64_t first,
+                  std::optional<int64_t> count = {}) {
+  const int64_t size = LotLayout{std::ssize(objective.losses)}.first_member() +
+                       builder.graph().lanes.at(builder.cursor().lane).samples;
+  return ops::narrow(builder.input(kLotInput, {DType::f32, {size}}), 0, first, count.value_or(size - first));
+}
+
+/// A sample's loss is divided by the most items that it can have. Their count over the batch would let one
+/// sample change the others' gradients.
+Graph build_private(const Objective& objective, const std::vector<Lane>& lanes) {
+  Builder builder(lanes);
+  std::vector<Seed> seeds;
+  std::map<std::string, Value> averages;
+  for (int lane = 0; lane < std::ssize(lanes); ++lane) {
+    builder.cursor() = {.lane = lane};
+    Lowering lowering = objective.lower(builder, Mode::training, averages);
+    for (int64_t place = 0; place < std::ssize(objective.losses); ++place) {
+      const Loss& loss = objective.losses[place];
+      if (loss.is_probe) continue;
+      const Value sum = loss_sum(loss, loss_inputs(objective, builder, lowering, loss, Mode::training));
+      const Value weight = ops::reshape(part_of_lot(objective, builder, LotLayout::kKeyWords + place, 1), {});
+      seeds.push_back({sum, weight / static_cast<double>(loss.items_per_sample)});
+    }
+  }
+  add_averages(objective, averages, builder);
+  const auto refuse = [&](const Node& node, const std::string& why) {
+    const Operation& operation = objective.model.operations.at(node.position);
+    return error(Code::unsupported, "differential privacy cannot be had, since {}{} {}",
+                 node.pass == Pass::backward ? "the loss after " : "", operation.label, why)
+        .at(operation.where);
+  };
+  const int64_t first_member = LotLayout{std::ssize(objective.losses)}.first_member();
+  differentiate(
+      builder, seeds,
+      SampleClipping{.most_norm = objective.privacy->clip,
+                     .expected_samples = static_cast<double>(objective.privacy->expected_samples),
+                     .members = [&](Builder& at) { return part_of_lot(objective, at, first_member); },
+                     .refuse = refuse});
+  return finish(objective, builder);
 }
 
 }  // namespace
@@ -208,6 +262,7 @@ void Objective::check_indices(const Dataset& samples) const {
 }
 
 Graph Objective::build(const std::vector<Lane>& lanes, Mode mode) const {
+  if (privacy && mode == Mode::training) return build_private(*this, lanes);
   Builder builder(lanes);
   std::vector<Seed> seeds;
   std::map<std::string, Value> metrics;
@@ -233,13 +288,7 @@ Graph Objective::build(const std::vector<Lane>& lanes, Mode mode) const {
     }
   }
   for (const auto& [name, value] : metrics) builder.output(OutputKind::metric, name, value);
-  for (const Part& part : parts) {
-    if (mode == Mode::evaluation || part.average_of.empty() || !find_part(part.average_of)->changes())
-      continue;
-    for (const auto& [name, value] : averages) {
-      if (name.starts_with(part.prefix)) builder.output(OutputKind::statistic, name, value);
-    }
-  }
+  if (mode == Mode::training) add_averages(*this, averages, builder);
   differentiate(builder, seeds);
   return finish(*this, builder);
 }

@@ -4,6 +4,7 @@
 
 #include "baton/engine/autodiff/autodiff.h"
 #include "baton/engine/losses/loss.h"
+#include "baton/engine/model/lot.h"
 #include "baton/engine/model/lowering.h"
 #include "baton/engine/model/part.h"
 #include "baton/engine/samples/mixing.h"
@@ -27,6 +28,9 @@ struct Objective {
   Precision precision = Precision::float32;
   /// Of the fields that the models read, in training.
   Mixing mixing;
+  /// If set, a training graph takes a kLotInput in place of the scales, clips each sample's gradient, and has
+  /// no metrics.
+  std::optional<PrivateGradients> privacy;
 
   /// The graph's inputs are the fields, as stored, and in training each term's scale_input() and any
   /// cached_input(). Its metrics are each term's sum under its name, and in evaluation its score_sums()

@@ -20,6 +20,20 @@ const std::vector<Primitive>& all_primitives() {
   return primitives;
 }
 
+bool is_elementwise(const Primitive& primitive) {
+  static const std::set<std::string_view> names = [] {
+    std::set<std::string_view> all;
+    for (const auto family : {elementwise_primitives, function_primitives}) {
+      for (const Primitive& member : family()) all.insert(member.name);
+    }
+    // These combine micro-batches.
+    all.erase("Accumulate");
+    all.erase("Collect");
+    return all;
+  }();
+  return names.contains(primitive.name);
+}
+
 const Primitive& find_primitive(std::string_view name) {
   const auto& all = all_primitives();
   const auto found = std::ranges::lower_bound(all, name, {}, &Primitive::name);

@@ -29,4 +29,7 @@ std::vector<Primitive> cache_primitives();
 /// In operators/recurrence.cpp.
 std::vector<Primitive> recurrence_primitives();
 
+/// Whether each value of its output follows from those at the same place of its inputs, after broadcasting.
+bool is_elementwise(const Primitive& primitive);
+
 }  // namespace baton
