@@ -16,9 +16,9 @@ set(CAPNPC_SRC_PREFIX "${CMAKE_CURRENT_SOURCE_DIR}/wire")
 capnp_generate_cpp(schema_sources schema_headers wire/baton.capnp)
 set_source_files_properties(${schema_sources} PROPERTIES COMPILE_OPTIONS -w)
 
-baton_sources(sources contracts messages metrics transport wire)
+baton_sources(sources contracts messages metrics privacy transport wire)
 baton_component(protocol ${sources} ${schema_sources})
-baton_join_folders(contracts messages metrics transport wire)
+baton_join_folders(contracts messages metrics privacy transport wire)
 target_include_directories(baton_protocol SYSTEM PRIVATE "${CMAKE_CURRENT_BINARY_DIR}" "${BATON_CPPZMQ_INCLUDE}")
 target_link_libraries(baton_protocol
   PUBLIC baton::engine baton::data

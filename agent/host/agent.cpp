@@ -156,6 +156,7 @@ Ending Agent::take_part(const Doorbell& stop, int64_t wait_ms) {
   limits.weights = options_.state / kWeightCacheFolder;
   limits.spool = Spool(options_.state, kAgentSpoolBytes);
   limits.secret = keys_.derive("noise " + token.orchestrator_key);
+  limits.privacy_secret = Secret::from(keys_.secret_key).derive("privacy " + token.orchestrator_key);
   limits.record = options_.state / "runs" / run.text();
   // Shared, since a job that is still running when the agent leaves may add to it.
   const auto log =

@@ -5,12 +5,14 @@
 
 #include "baton/engine/model/objective.h"
 #include "baton/engine/samples/lengths.h"
+#include "baton/protocol/privacy/lots.h"
 
 namespace baton {
 
 BatchFeeder::BatchFeeder(const DataBlock& data, const Feeding& feeding,
-                         const std::vector<std::vector<Lane>>& lanes, uint64_t shuffle_seed)
-    : data_(data), feeding_(feeding), lanes_(lanes) {
+                         const std::vector<std::vector<Lane>>& lanes, uint64_t shuffle_seed,
+                         const Secret& lot_secret)
+    : data_(data), feeding_(feeding), lanes_(lanes), lot_secret_(lot_secret) {
   for (const Source source : kSources) {
     const auto exists = [&](int64_t row) { return row >= 0 && row < data_[source].samples(); };
     BATON_CHECK(std::ranges::all_of(feeding_.rows.at(source), exists));
@@ -65,10 +67,52 @@ std::vector<Tensor> BatchFeeder::gather_ahead() {
   return tensors;
 }
 
+std::vector<TensorValue> BatchFeeder::route(
+    const Order& order, Gathered& gathered,
+    const std::function<Tensor(const std::string&, const MicroBatch&)>& other) const {
+  const int graph = std::get<RunBatch>(order.work).graph;
+  const Prefetcher::Batch& chosen = gathered.chosen;
+  const Graph outline{.lanes = lanes_.at(graph)};
+  BATON_CHECK(outline.samples() == std::ssize(chosen.rows));
+  std::vector<TensorValue> tensors;
+  for (int index = 0; index < outline.micro_batches(); ++index) {
+    const MicroBatch part = locate_micro_batch(outline.lanes, index);
+    for (const Route& route : feeding_.routes) {
+      if (route.graph != graph || route.lane != part.lane) continue;
+      Tensor value = chosen.data->find(route.name) == nullptr
+                         ? other(route.name, part)
+                         : gathered.part(route.name, part.first_sample, part.samples);
+      if (route.length > 0)
+        value = cut_to_length(value, route.length, *chosen.data,
+                              std::span(chosen.rows).subspan(part.first_sample, part.samples));
+      tensors.push_back({.sequence = order.sequence,
+                         .stage = route.stage,
+                         .micro_batch = index,
+                         .name = route.name,
+                         .value = std::move(value)});
+    }
+  }
+  return tensors;
+}
+
+// It reports no counts, since they would tell of the lot.
+BatchFeeder::Batch BatchFeeder::feed_lot(const Order& order) {
+  const auto& work = std::get<RunBatch>(order.work);
+  const int64_t samples = samples_of(kTraining);
+  Lot lot(samples, std::min(feeding_.batch_size, samples), lot_secret_, order.step);
+  Gathered gathered{.chosen = {&data_[kTraining], lot.fill(Graph{.lanes = lanes_.at(work.graph)}.samples()),
+                               orders_[kTraining].draw(work.number)}};
+  gathered.loaded = prefetcher_.take(gathered.chosen);
+  return {.tensors = route(order, gathered, [&](const std::string&, const MicroBatch& part) {
+            return lot.input(work.weights, part.first_sample, part.samples);
+          })};
+}
+
 BatchFeeder::Batch BatchFeeder::feed(const Order& order) {
   const auto& work = std::get<RunBatch>(order.work);
   const Dataset& data = data_.at(work.source);
   BATON_CHECK(work.number > 0 && work.number < kMaxElements && samples_of(work.source) > 0);
+  if (feeding_.draws_lots && work.source == kTraining) return feed_lot(order);
   Gathered gathered = gather(work.source, work.number);
   const Prefetcher::Batch& chosen = gathered.chosen;
 
@@ -84,25 +128,8 @@ BatchFeeder::Batch BatchFeeder::feed(const Order& order) {
   }
   if (!data.lengths.empty())
     batch.counts[kTokensMetric] = static_cast<double>(count_tokens(data, chosen.rows));
-  const Graph outline{.lanes = lanes_.at(work.graph)};
-  BATON_CHECK(outline.samples() == std::ssize(chosen.rows));
-  for (int index = 0; index < outline.micro_batches(); ++index) {
-    const MicroBatch part = locate_micro_batch(outline.lanes, index);
-    for (const Route& route : feeding_.routes) {
-      if (route.graph != work.graph || route.lane != part.lane) continue;
-      const Field* field = data.find(route.name);
-      Tensor value = field == nullptr ? scales.at(route.name)
-                                      : gathered.part(route.name, part.first_sample, part.samples);
-      if (route.length > 0)
-        value = cut_to_length(value, route.length, data,
-                              std::span(chosen.rows).subspan(part.first_sample, part.samples));
-      batch.tensors.push_back({.sequence = order.sequence,
-                               .stage = route.stage,
-                               .micro_batch = index,
-                               .name = route.name,
-                               .value = std::move(value)});
-    }
-  }
+  batch.tensors =
+      route(order, gathered, [&](const std::string& name, const MicroBatch&) { return scales.at(name); });
   fed_ = {.source = work.source, .number = work.number, .samples = chosen.rows.size()};
   for (const auto& entry : gathered.parts) fed_->parts.push_back(entry.first);
   return batch;

@@ -5,6 +5,7 @@
 #include "baton/engine/data/prefetcher.h"
 #include "baton/engine/samples/batches.h"
 #include "baton/protocol/messages/messages.h"
+#include "baton/protocol/privacy/secret.h"
 
 namespace baton {
 
@@ -13,7 +14,7 @@ class BatchFeeder {
  public:
   /// `lanes` are by graph. The references must outlive the feeder.
   BatchFeeder(const DataBlock& data, const Feeding& feeding, const std::vector<std::vector<Lane>>& lanes,
-              uint64_t shuffle_seed);
+              uint64_t shuffle_seed, const Secret& lot_secret = {});
 
   struct Batch {
     std::vector<TensorValue> tensors;
@@ -45,12 +46,18 @@ class BatchFeeder {
   };
 
   Gathered gather(Source source, int64_t number);
+  Batch feed_lot(const Order& order);
+  /// `other` gives the inputs that are no fields.
+  std::vector<TensorValue> route(
+      const Order& order, Gathered& gathered,
+      const std::function<Tensor(const std::string&, const MicroBatch&)>& other) const;
   int64_t samples_of(Source source) const;
   Prefetcher::Batch choose_rows(Source source, int64_t number);
 
   const DataBlock& data_;
   const Feeding& feeding_;
   const std::vector<std::vector<Lane>>& lanes_;
+  Secret lot_secret_;
   std::vector<BatchOrder> orders_;  ///< by source
   std::optional<Fed> fed_;
   std::optional<Gathered> ahead_;

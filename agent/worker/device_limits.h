@@ -11,6 +11,7 @@
 
 #include "baton/agent/worker/permissions.h"
 #include "baton/engine/formats/spool.h"
+#include "baton/protocol/privacy/secret.h"
 
 namespace baton {
 
@@ -52,6 +53,8 @@ struct DeviceLimits {
   Spool spool;
   /// The folder of what its owner keeps of this run: the log, the approvals, and the final model or answers.
   std::filesystem::path record;
+  /// An owner draws its lots and their noise from this, and blinds its ids with it.
+  Secret privacy_secret;
   /// Adds a line to that log. Any thread may call it.
   std::function<void(const std::string& event, const Permissions& what)> note = [](const auto&, const auto&) {
   };

@@ -172,6 +172,7 @@ TaskDone LoadedStages::run(const TaskJob& job) {
   if (job.profiles) timing_ = Timing{.noted_ms = monotonic_ms()};
   TaskCall call = job.call;
   call.is_profiled = job.profiles;
+  copies_.at(job.copy).look_at_inputs(job.stage, job.inputs);
 
   // All results are asked for before any is read, so that a GPU is waited for only once.
   TaskDone done;

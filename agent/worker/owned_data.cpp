@@ -6,6 +6,7 @@
 #include "baton/agent/worker/tell.h"
 #include "baton/engine/data/pictures/checked_pictures.h"
 #include "baton/engine/model/objective.h"
+#include "baton/protocol/privacy/blinding.h"
 
 namespace baton {
 namespace {
@@ -131,10 +132,21 @@ Description OwnedData::take_share(const Describe& request) {
 Description OwnedData::describe(const Describe& request) {
   const WorkCounter::Reading reading(work_);
   refuse_kept_id(limits_.owner, request);
+  // With one key for all requests, the orchestrator would recognise a training sample among new ones.
+  Secret key = limits_.privacy_secret.derive("ids");
+  for (const auto& [path, value] : request.block) key = key.derive(path).derive(value);
+  Description description;
+  if (!request.points.empty()) {
+    description.sources[kTraining].points = blinded(request.points, key);
+    return description;
+  }
   feeder_.reset();
   loaded_.reset();
   read_.reset();
-  return request.surveys ? survey(request) : take_share(request);
+  if (request.surveys) return survey(request);
+  description = take_share(request);
+  blind_ids(description, key);
+  return description;
 }
 
 void OwnedData::turn_to(int share) {
@@ -145,7 +157,7 @@ void OwnedData::turn_to(int share) {
   if (loaded_->checksum != wanted.checksum)
     throw error(Code::data, "its data files have changed since the run began");
   for (const auto& term : feeding_->terms) check_all_labels(loaded_->data, term.second);
-  feeder_.emplace(loaded_->data, *feeding_, lanes_, wanted.shuffle_seed);
+  feeder_.emplace(loaded_->data, *feeding_, lanes_, wanted.shuffle_seed, lot_secret_);
   share_ = share;
 }
 
@@ -158,6 +170,8 @@ void OwnedData::adopt(const Plan& plan) {
   if (feeding_->shares.size() > 1 && !limits_.owner.kept_fields.empty())
     throw error(Code::placement,
                 "its owner keeps fields (--keep), so it cannot be a worker for several clients");
+  // Another run with the same token must not get the same noise.
+  lot_secret_ = limits_.privacy_secret.derive("lots " + plan.start.lineage);
   lanes_.clear();
   for (const Graph& graph : plan.stages[0].graphs) lanes_.push_back(graph.lanes);
   const Describe& request = feeding_->shares.at(0).request;

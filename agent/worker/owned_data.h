@@ -65,6 +65,7 @@ class OwnedData {
   /// Of the current plan: its feeding, and the lanes of each graph.
   std::optional<Feeding> feeding_;
   std::vector<std::vector<Lane>> lanes_;
+  Secret lot_secret_;
   /// For one of the feeding's shares. It refers to those two, and to the loaded data.
   int share_ = 0;
   std::optional<BatchFeeder> feeder_;

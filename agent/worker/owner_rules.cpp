@@ -72,7 +72,8 @@ std::filesystem::path locate_data(const OwnerRules& rules, const std::filesystem
 void refuse_kept_id(const OwnerRules& rules, const Describe& request) {
   const auto id = request.block.find("id");
   if (id == request.block.end() || !rules.kept_fields.contains(id->second)) return;
-  throw error(Code::placement, "matching rows would send hashes of '{}', which its owner keeps", id->second);
+  throw error(Code::placement, "matching rows would send a blinded form of '{}', which its owner keeps",
+              id->second);
 }
 
 void refuse_telling_survey(const OwnerRules& rules, const Preparation& found) {

@@ -21,6 +21,7 @@ bool runs_here(const Plan& plan, int stage) {
 /// Another cut gives other words, even where its tensors are as large.
 std::string cut_in_words(const Graph& graph, const Output& output) {
   const std::optional<CutName> cut = CutName::parse(output.name);
+  if (cut && cut->kind == CutName::Kind::norms) return "the norm of each sample's gradient";
   if (cut && cut->kind != CutName::Kind::activation && cut->kind != CutName::Kind::derived &&
       cut->kind != CutName::Kind::error)
     return "weights that its stages share with others, or their gradients";
@@ -68,8 +69,12 @@ void add_state(const Plan& plan, const StageProgram& stage, Permissions& sent) {
     sent[kToOrchestrator].insert("checksums of its weights");
     return;
   }
+  // A yes to private training is none to plain training.
+  const std::string noise = plan.gradient_noise > 0
+                                ? fmt::format(", from gradients with noise of {:.3g}", plan.gradient_noise)
+                                : "";
   const std::string weights =
-      fmt::format("{} trained weights with their optimizer state", format_count(values));
+      fmt::format("{} trained weights with their optimizer state{}", format_count(values), noise);
   sent[kToOrchestrator].insert(weights);
   if (plan.exchange()) sent[kToOrchestrator].insert("the gradients of those weights at each step");
   const auto* pipeline = std::get_if<PipelineRole>(&plan.role);
@@ -81,6 +86,11 @@ void add_fed(const Plan& plan, const Feeding& feeding, Permissions& sent) {
   if (!feeding.terms.empty()) sent[kToOrchestrator].insert("each batch's number of labels");
   for (const Route& route : feeding.routes) {
     if (runs_here(plan, route.stage)) continue;
+    if (route.name == kLotInput) {
+      sent[to_device(plan.stage_devices.at(route.stage))].insert(
+          "the size of each lot, and the key of its noise");
+      continue;
+    }
     const auto is_its_scale = [&](const auto& term) { return scale_input(term.second) == route.name; };
     sent[to_device(plan.stage_devices.at(route.stage))].insert(
         std::ranges::any_of(feeding.terms, is_its_scale)
@@ -96,7 +106,7 @@ Permissions told_by(const Describe& request) {
   if (request.surveys)
     told.insert("the names of its columns, categories and classes, and each column's count, mean and spread");
   if (request.block.contains("id"))
-    told.insert(tells_spelled_ids(request) ? "the id of each new sample" : "a hash of each id");
+    told.insert(tells_spelled_ids(request) ? "the id of each new sample" : "each id, blinded");
   const auto names_text = [](const auto& entry) { return entry.first.starts_with("train\ntext"); };
   const bool has_sentences =
       request.block.contains("train\ncsv") && std::ranges::any_of(request.block, names_text);

@@ -35,9 +35,11 @@ StageCopy::StageCopy(const Recipe& recipe, size_t number) : backend_(recipe.back
     options.seed = plan.seed;
     options.progress = recipe.progress;
     options.secret = recipe.secret;
-    Stage& compiled =
-        parts_.emplace(program.index, Part{{backend_, options}, DriftCorrector(plan.correction)})
-            .first->second.stage;
+    Stage& compiled = parts_
+                          .emplace(program.index, Part{{backend_, options},
+                                                       DriftCorrector(plan.correction),
+                                                       GradientNoise(plan.gradient_noise)})
+                          .first->second.stage;
     for (int index = 0; index < std::ssize(program.graphs); ++index) {
       // An empty graph holds the place, so that orders can name graphs by the same numbers everywhere.
       compiled.add_graph(needs_graph(plan, number, index) ? program.graphs[index] : Graph{});
@@ -98,6 +100,7 @@ std::vector<int> StageCopy::stage_indices() const {
 void StageCopy::take_changes(int index, int graph) {
   Part& part = parts_.at(index);
   part.changes = part.stage.changes(graph);
+  part.noise.add_to(part.stage, part.changes);
   part.corrector.correct(part.stage, part.changes);
 }
 

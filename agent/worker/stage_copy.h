@@ -7,6 +7,7 @@
 
 #include "baton/agent/core/jobs.h"
 #include "baton/agent/worker/drift_corrector.h"
+#include "baton/agent/worker/gradient_noise.h"
 #include "baton/engine/formats/spool.h"
 
 namespace baton {
@@ -35,7 +36,9 @@ class StageCopy {
   /// What a stage's next update applies: its gradients, and the next values of its statistics.
   TensorMap& changes(int index) { return parts_.at(index).changes; }
 
-  /// After a stage's last pass: takes its changes, and corrects them if the plan says so.
+  /// Before each task of a stage.
+  void look_at_inputs(int index, const TensorMap& inputs) { parts_.at(index).noise.look_at(inputs); }
+  /// After a stage's last pass: takes its changes, and corrects them or adds noise if the plan says so.
   void take_changes(int index, int graph);
 
   void restore(const RestoreJob& job);
@@ -53,6 +56,7 @@ class StageCopy {
   struct Part {
     Stage stage;
     DriftCorrector corrector;
+    GradientNoise noise;
     TensorMap changes;
   };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include "baton/engine/base/units.h"
 #include "baton/engine/graph/cut_name.h"
+#include "baton/engine/model/lot.h"
 #include "baton/engine/runtime/stage.h"
 
 namespace baton {
@@ -86,6 +87,9 @@ void Footprint::add(const Stage& stage, const StageProgram& program, const Copie
     planned_bytes += static_cast<int64_t>(stage.updated_bytes()) * (1 + further) * copies.count;
 
   const Graph& graph = program.graphs.at(0);
+  // The gradients with their noise.
+  if (std::ranges::count(graph.tensors, kLotInput, &TensorInfo::name) > 0)
+    planned_bytes += static_cast<int64_t>(stage.updated_bytes());
   size_t travelling = 0;
   for (const TensorInfo& tensor : graph.tensors) {
     if (tensor.role != Role::input) continue;

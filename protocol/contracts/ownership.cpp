@@ -10,6 +10,7 @@
 #include "baton/engine/losses/meaning.h"
 #include "baton/engine/samples/lengths.h"
 #include "baton/engine/samples/transforms.h"
+#include "baton/protocol/privacy/blinding.h"
 
 namespace baton {
 namespace {
@@ -183,6 +184,15 @@ Description describe_block(const DataBlock& data, const Describe& request) {
   Description description;
   for (const Source source : kSources) description.sources[source] = describe_source(data, source, request);
   return description;
+}
+
+void blind_ids(Description& description, const Secret& key) {
+  for (SourceDescription& source : description.sources) {
+    for (std::vector<uint64_t>* ids : {&source.ids, &source.loose_ids}) {
+      source.points += blinded(points_of(*ids), key);
+      std::ranges::fill(*ids, 0);
+    }
+  }
 }
 
 uint64_t checksum_of(const Description& description) {

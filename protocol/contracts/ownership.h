@@ -3,6 +3,7 @@
 
 #include "baton/engine/data/data_block.h"
 #include "baton/protocol/messages/messages.h"
+#include "baton/protocol/privacy/secret.h"
 
 namespace baton {
 
@@ -49,6 +50,8 @@ inline constexpr const char* kSitePreparationFile = "preparation.json";
 inline constexpr int kSitePreparationVersion = 1;
 
 Description describe_block(const DataBlock& data, const Describe& request);
+/// Replaces its ids by points that only the key can make.
+void blind_ids(Description& description, const Secret& key);
 uint64_t checksum_of(const Description& description);
 
 }  // namespace baton

@@ -25,6 +25,8 @@ struct Describe {
   std::string preparation;
   /// The answer is to be only a survey of the other fields, from which a common preparation is pooled.
   bool surveys = false;
+  /// The other parties' blinded ids. If there are any, the answer is to be only these, blinded once more.
+  std::string points;
   bool operator==(const Describe&) const = default;
 };
 
@@ -42,7 +44,7 @@ struct FieldDescription {
 
 struct SourceDescription {
   std::vector<FieldDescription> fields;
-  /// Hashes, if the block has an `id`.
+  /// Numbers that are equal where ids are, if the block has an `id`. An agent sends zeros, and the `points`.
   std::vector<uint64_t> ids;
   int64_t skipped = 0;
   /// As loosely_hashed_ids() gives them.
@@ -53,6 +55,8 @@ struct SourceDescription {
   std::string survey;
   /// Of rows that end in padding, as rounded_lengths() gives them.
   Ints lengths;
+  /// The ids and then the loose ids, as privacy/blinding.h has them.
+  std::string points;
 };
 
 /// All that the orchestrator learns of owned data.
@@ -60,7 +64,9 @@ struct Description {
   BySource<SourceDescription> sources;
 
   /// It answers a request that `surveys`.
-  bool is_survey() const { return sources[kTraining].fields.empty(); }
+  bool is_survey() const { return sources[kTraining].fields.empty() && !is_blinding(); }
+  /// It answers one that has `points`. They are those of its training data.
+  bool is_blinding() const { return sources[kTraining].fields.empty() && !sources[kTraining].points.empty(); }
 };
 
 /// A stage that reads a field, or a term's scale, in one lane of a graph.
@@ -103,6 +109,8 @@ struct Feeding {
   /// and what counting and checking need cross the wire.
   std::map<int, Loss> terms;
   std::optional<AnswerFile> answers;
+  /// For differential privacy: each step trains on a lot that the owner draws, of `batch_size` on average.
+  bool draws_lots = false;
 };
 
 /// One file of the final model, for a site to keep.

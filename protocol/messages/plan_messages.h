@@ -131,6 +131,8 @@ struct Plan {
   DriftCorrection correction;
   /// The results, by name, that leave only as counts, with the last batch of an evaluation.
   std::map<std::string, AnswerCounts> counted;
+  /// With differential privacy: the deviation of the noise that each gradient gets.
+  double gradient_noise = 0;
 
   /// A client's or a server's `exchange`.
   std::optional<Packing> exchange() const;

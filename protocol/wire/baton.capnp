@@ -192,6 +192,7 @@ struct Plan {
   proximal @19 :Float64;
   hasVariates @20 :Bool;
   counted @21 :List(Counted);
+  gradientNoise @22 :Float64;
 
   struct Counted {
     name @0 :Text;
@@ -450,6 +451,7 @@ struct Describe {
   shards @8 :Int32;
   dealsTestsAlike @9 :Bool;
   poolsTraining @10 :Bool;
+  points @11 :Data;
 }
 
 struct SourceDescription {
@@ -468,6 +470,7 @@ struct SourceDescription {
   spelledIds @4 :List(Text);
   survey @5 :Text;
   lengths @6 :List(Int64);
+  points @7 :Data;
 }
 
 struct Feeding {
@@ -511,6 +514,7 @@ struct Feeding {
   routes @6 :List(Route);
   terms @7 :List(Term);
   answers @8 :AnswerFile;
+  drawsLots @9 :Bool;
 }
 
 # Its content is the payload.

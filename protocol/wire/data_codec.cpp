@@ -1,8 +1,18 @@
 // The messages about owned data.
 #include <cmath>
+#include "baton/protocol/privacy/blinding.h"
 #include "baton/protocol/wire/wire.h"
 
 namespace baton::wire {
+namespace {
+
+capnp::Data::Reader as_data(const std::string& points) {
+  return {reinterpret_cast<const kj::byte*>(points.data()), points.size()};
+}
+
+std::string as_points(capnp::Data::Reader data) { return {data.begin(), data.end()}; }
+
+}  // namespace
 
 void write(Describe::Builder out, const baton::Describe& request) {
   out.setSeed(request.seed);
@@ -15,6 +25,7 @@ void write(Describe::Builder out, const baton::Describe& request) {
   out.setPoolsTraining(request.partition.pools_training);
   out.setPreparation(text(request.preparation));
   out.setSurveys(request.surveys);
+  out.setPoints(as_data(request.points));
   write_each(out.initBlock(request.block.size()), request.block, [](auto entry, const auto& pair) {
     entry.setPath(text(pair.first));
     entry.setValue(text(pair.second));
@@ -32,7 +43,8 @@ baton::Describe read(Describe::Reader in) {
                                         .deals_tests_alike = in.getDealsTestsAlike(),
                                         .pools_training = in.getPoolsTraining()},
                           .preparation = text(in.getPreparation()),
-                          .surveys = in.getSurveys()};
+                          .surveys = in.getSurveys(),
+                          .points = as_points(in.getPoints())};
   if (in.getClient() >= 0) request.client = in.getClient();
   BATON_CHECK(in.getClients() > 0 && in.getClients() <= kMostClients && in.getAlpha() >= 0 &&
               std::isfinite(in.getAlpha()) && in.getShards() >= 0);
@@ -47,6 +59,7 @@ void write(capnp::List<SourceDescription>::Builder out, const Description& descr
     source_out.setLooseIds(array(source.loose_ids));
     write_names(source_out.initSpelledIds(source.spelled_ids.size()), source.spelled_ids);
     source_out.setLengths(array(source.lengths));
+    source_out.setPoints(as_data(source.points));
     source_out.setSurvey(text(source.survey));
     write_each(source_out.initFields(source.fields.size()), source.fields,
                [](auto field_out, const FieldDescription& field) {
@@ -73,6 +86,9 @@ Description read(capnp::List<SourceDescription>::Reader in) {
     BATON_CHECK(
         std::ranges::all_of(source.lengths, [](int64_t length) { return length > 0 && length <= 1 << 20; }));
     source.survey = text(in[index].getSurvey());
+    source.points = as_points(in[index].getPoints());
+    BATON_CHECK(source.ids.empty() ||
+                source.points.size() == kPointBytes * (source.ids.size() + source.loose_ids.size()));
     for (const size_t count : {source.loose_ids.size(), source.spelled_ids.size()})
       BATON_CHECK(count == 0 || count == source.ids.size());
     for (const auto field : in[index].getFields()) {
@@ -98,6 +114,7 @@ void write(Feeding::Builder out, const baton::Feeding& feeding) {
     entry.setChecksum(share.checksum);
     entry.setShuffleSeed(share.shuffle_seed);
   });
+  out.setDrawsLots(feeding.draws_lots);
   if (const std::optional<AnswerFile>& file = feeding.answers) {
     auto answers = out.initAnswers();
     answers.setName(text(file->name));
@@ -137,7 +154,8 @@ baton::Feeding read(Feeding::Reader in) {
   baton::Feeding feeding{.rows = {to_vector<int64_t>(in.getTrainRows()), to_vector<int64_t>(in.getTestRows()),
                                   to_vector<int64_t>(in.getValidationRows())},
                          .batch_size = in.getBatchSize(),
-                         .shuffle = in.getShuffle()};
+                         .shuffle = in.getShuffle(),
+                         .draws_lots = in.getDrawsLots()};
   BATON_CHECK(feeding.batch_size > 0 && feeding.batch_size <= kMaxElements && in.getShares().size() > 0);
   for (const auto share : in.getShares())
     feeding.shares.push_back({.request = read(share.getRequest()),

@@ -46,7 +46,8 @@ const Describe kDescribe{
     .partition =
         {.clients = 3, .alpha = 0.5, .shuffle = true, .seed = 7, .shards = 4, .deals_tests_alike = true},
     .preparation = "{}",
-    .surveys = true};
+    .surveys = true,
+    .points = "ab"};
 const OptimizerGroups kOptimizers{{{"net.",
                                     {.kind = Optimizer::Kind::adamw,
                                      .weight_decay = 0.1,
@@ -74,7 +75,8 @@ Feeding example_feeding() {
           .shuffle = true,
           .routes = {{2, 1, 3, "label", 48}},
           .terms = {{1, loss}},
-          .answers = AnswerFile{"scores.csv", "net.output", {"classes", {"no", "yes"}, true}}};
+          .answers = AnswerFile{"scores.csv", "net.output", {"classes", {"no", "yes"}, true}},
+          .draws_lots = true};
 }
 
 Plan example_plan(decltype(Plan::role) role) {
@@ -98,7 +100,8 @@ Plan example_plan(decltype(Plan::role) role) {
           .role = std::move(role),
           .reports_checksums = true,
           .correction = {0.125, true},
-          .counted = {{"ce#answers", {2, 3, 1}}}};
+          .counted = {{"ce#answers", {2, 3, 1}}},
+          .gradient_noise = 0.75};
 }
 
 Order example_order(decltype(Order::work) work) {
@@ -119,8 +122,14 @@ Order example_order(decltype(Order::work) work) {
 
 /// Every message, with every choice that it has.
 std::vector<Message> example_messages() {
-  const SourceDescription source{
-      {{"x", {DType::u8, {2, 3}}, true, 9, 10, true}}, {1, 2}, 3, {4, 5}, {"a", "b"}, "{}", {16, 32}};
+  const SourceDescription source{{{"x", {DType::u8, {2, 3}}, true, 9, 10, true}},
+                                 {1, 2},
+                                 3,
+                                 {4, 5},
+                                 {"a", "b"},
+                                 "{}",
+                                 {16, 32},
+                                 std::string(128, 'p')};
   return {Hello{"phone", std::string("se\0ret", 6), 12, 34, 56, 78, 90},
           Welcome{5000, 1, 2},
           Heartbeat{kUsage, 6, true, true},
