@@ -1,5 +1,6 @@
 find_package(CLI11 REQUIRED)
 find_package(CURL REQUIRED)
+find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(nlohmann_json REQUIRED)
 find_package(yaml-cpp REQUIRED)
@@ -13,7 +14,7 @@ baton_join_folders(coordinator)
 target_include_directories(baton_coordinator PRIVATE "${PROJECT_BINARY_DIR}/include/orchestrator")
 target_link_libraries(baton_coordinator PRIVATE baton::protocol)
 
-baton_sources(sources aggregation checkpoints cli experiment hub launch monitor planner records run schedule)
+baton_sources(sources aggregation checkpoints cli experiment hub launch monitor planner privacy records run schedule)
 list(REMOVE_ITEM sources cli/command_line.cpp cli/main.cpp)
 baton_component(orchestrator ${sources})
 baton_join_folders(checkpoints experiment)
@@ -23,7 +24,7 @@ baton_join_folders(run cli)
 # yaml-cpp's target gained its namespace in version 0.8.
 target_link_libraries(baton_orchestrator
   PUBLIC baton_coordinator baton::protocol baton::onnx baton::pretrained nlohmann_json::nlohmann_json
-  PRIVATE CURL::libcurl OpenSSL::Crypto $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
+  PRIVATE CURL::libcurl Eigen3::Eigen OpenSSL::Crypto $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
 
 set(page "${PROJECT_SOURCE_DIR}/dashboards/page")
 baton_embed(baton_orchestrator page_frame "${page}/frame.html")

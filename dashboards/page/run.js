@@ -32,6 +32,7 @@ function tilesOf(run, link) {
     ['Step', count(run.step), run.steps ? `of ${count(run.steps)}, epoch ${run.epoch ?? 1}` : ''],
     ['Loss', run.loss === null ? 'no value' : figure(run.loss), run.lr == null ? '' : `at rate ${+figure(run.lr, 3)}`],
   ];
+  if (run.epsilon != null) tiles[1] = ['Privacy spent', `ε ${figure(run.epsilon, 3)}`, 'the training loss is withheld'];
   const source = ['test', 'validation'].find((name) => run[name]);
   if (source) {
     const score = mainScore(run[source]);

@@ -11,7 +11,7 @@ std::unique_ptr<Aggregator> make_combination(const AggregationRule& rule,
                                              const Aggregator::Context& context) {
   switch (rule.kind) {
     case AggregationRule::Kind::mean:
-      return make_mean(context);
+      return rule.privacy ? make_private_mean(context, *rule.privacy) : make_mean(context);
     case AggregationRule::Kind::median:
       return make_trimmed_mean(context, 0.5);
     case AggregationRule::Kind::trimmed_mean:

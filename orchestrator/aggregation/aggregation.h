@@ -16,7 +16,7 @@ class Aggregation {
 
   /// The result's bits follow from the order of these calls.
   void add(Contribution contribution);
-  /// After at least one contribution. Throws if a weight is not finite.
+  /// After at least one contribution, unless the mean is private. Throws if a weight is not finite.
   RoundOutcome finish();
 
  private:

@@ -7,6 +7,7 @@
 
 #include "baton/engine/formats/spool.h"
 #include "baton/orchestrator/aggregation/rule.h"
+#include "baton/protocol/privacy/secret.h"
 
 namespace baton {
 
@@ -17,6 +18,8 @@ struct RoundStart {
   std::set<std::string> parameters;
   /// The rule's own, from the last round.
   TensorMap state;
+  /// For the noise of this round alone.
+  Secret secret;
 };
 
 struct RoundOutcome {
@@ -50,6 +53,8 @@ std::unique_ptr<Aggregator> make_mean(const Aggregator::Context& context);
 /// For each value, the plain mean of what is left without that share of the lowest and of the highest. A
 /// share of one half gives the median.
 std::unique_ptr<Aggregator> make_trimmed_mean(const Aggregator::Context& context, double trim);
+/// It needs no contribution.
+std::unique_ptr<Aggregator> make_private_mean(const Aggregator::Context& context, const PrivateMean& privacy);
 std::unique_ptr<Aggregator> make_user_rule(const Aggregator::Context& context, UserRule rule);
 
 // These follow one of those.

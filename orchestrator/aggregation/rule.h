@@ -38,6 +38,15 @@ struct ServerOptimizer {
   OptimizerGroups optimizers;
 };
 
+/// Differential privacy for whole clients.
+struct PrivateMean {
+  /// The greatest norm of a client's change.
+  double clip = 1;
+  double expected_clients = 1;
+  /// Of the noise on the mean.
+  double deviation = 0;
+};
+
 struct AggregationRule {
   enum class Kind : uint8_t { mean, median, trimmed_mean, supplied };
 
@@ -49,6 +58,8 @@ struct AggregationRule {
   /// It takes the round's first weights less the combined ones as its gradient.
   std::optional<ServerOptimizer> server_optimizer;
   bool has_variates = false;
+  /// It takes the place of the mean.
+  std::optional<PrivateMean> privacy;
 };
 
 /// The names of SCAFFOLD's state, the server's and each client's alike.

@@ -6,6 +6,7 @@
 #include "baton/engine/base/units.h"
 #include "baton/orchestrator/monitor/table.h"
 #include "baton/orchestrator/records/run_log.h"
+#include "baton/orchestrator/records/summary.h"
 
 namespace baton {
 namespace {
@@ -129,6 +130,7 @@ std::string account_as_json(const Experiment& experiment, const Placement& place
   }
   Json json = {{"checkpoints", account.certain_checkpoints}, {"links", Json::array()}};
   if (placement_is_open(experiment)) json["assumed_placement"] = placement_as_written(experiment, placement);
+  if (experiment.dp) json["privacy"] = privacy_json(*experiment.dp, experiment.steps());
   for (const auto& [ends, tensors] : links) {
     int64_t bytes = 0;
     for (const Json& entry : tensors) bytes += entry.at("bytes").get<int64_t>();

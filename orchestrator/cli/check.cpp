@@ -6,6 +6,7 @@
 #include "baton/orchestrator/cli/account_tables.h"
 #include "baton/orchestrator/cli/commands.h"
 #include "baton/orchestrator/cli/console.h"
+#include "baton/orchestrator/cli/privacy_statement.h"
 #include "baton/orchestrator/cli/storage_table.h"
 #include "baton/orchestrator/monitor/table.h"
 #include "baton/orchestrator/planner/deployment.h"
@@ -252,6 +253,7 @@ int check_command(const ExperimentFile& file, bool json) {
     fmt::print("{}\n", account_as_json(experiment, last_placement, account));
   } else {
     print_account(experiment, last_placement, account);
+    print_privacy_statement(experiment, account);
   }
   return 0;
 }

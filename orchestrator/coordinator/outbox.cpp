@@ -9,7 +9,7 @@ namespace baton {
 
 std::string_view work::activity_of(const Task& task) {
   static constexpr auto kActivities = std::to_array<std::string_view>(
-      {"pooling the owners' surveys", "reading the experiment and its data", "planning",
+      {"pooling the owners' surveys", "blinding ids", "reading the experiment and its data", "planning",
        "comparing placements", "hashing the weights", "loading a batch", "opening the cache",
        "writing the cache", "averaging the clients' gradients", "inspecting an upload",
        "averaging the clients' weights", "exporting the final model", "recording a device's key",

@@ -33,7 +33,8 @@ std::optional<Feeding> feeding_for(const Experiment& experiment, const Phase& ph
   const OwnedBlock& owned = *first;
   Feeding feeding{.rows = owned.rows,
                   .batch_size = phase.training.batching.batch_size,
-                  .shuffle = phase.training.shuffle};
+                  .shuffle = phase.training.shuffle,
+                  .draws_lots = phase.objective.privacy.has_value()};
   for (const OwnedBlock& block : experiment.owned) {
     if (is_its(block))
       feeding.shares.push_back(
@@ -44,7 +45,7 @@ std::optional<Feeding> feeding_for(const Experiment& experiment, const Phase& ph
   if (experiment.kept_answers && experiment.kept_answers->first == device)
     feeding.answers = experiment.kept_answers->second;
   // The owner gives its fields, and the scale of each loss term that counts its labels.
-  std::set<std::string> names;
+  std::set<std::string> names = {kLotInput};
   for (const Field& field : experiment.objective.data.fields) {
     if (field.owner == owned.holder) names.insert(field.name);
   }
@@ -178,6 +179,7 @@ Plan PlanMaker::working_plan(const std::string& device, std::vector<Peer> peers)
   plan.peers = std::move(peers);
   add_stages(deployment_, device, is_client, plan);
   plan.correction = deployment_.copies_on(experiment, device).correction;
+  if (segment_.phase->objective.privacy) plan.gradient_noise = experiment.dp->deviation();
   plan.counted = counted_results(*segment_.phase);
   if (is_client) {
     const Clients& clients = *experiment.clients;

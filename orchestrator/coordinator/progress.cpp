@@ -134,10 +134,14 @@ StepReport Progress::close_step(const RunSchedule::Item& item, OpenItem open, do
       .checksums = tally.checksums,
       .tokens = convert_element<int64_t>(value_of(tally.sums, kTokensMetric)),
       .skipped_by = std::move(skipped_by)};
+  const std::optional<DifferentialPrivacy>& dp = schedule_.experiment().dp;
+  if (dp) report.epsilon = dp->epsilon_after(step_);
+  // A client's own gradient has no noise.
+  if (dp && !dp->is_of_samples() && std::isfinite(report.gradient_norm)) report.gradient_norm = 0;
   // No client of the round had a batch for this step.
   if (tally.samples == 0) return report;
   for (const Loss& term : objective.losses) {
-    if (term.is_probe || item.skips(term)) continue;
+    if (dp || term.is_probe || item.skips(term)) continue;
     const double value = report.terms[term.name] = mean(tally, term.name, term);
     // A control is trained only for comparison, so its terms are no part of the run's loss.
     const Part* part = objective.find_part(term.prediction.model);

@@ -53,6 +53,8 @@ struct StepReport {
   /// The clients that have skipped their batch, since its gradient was not finite, while others have not. The
   /// figures above are without them.
   Names skipped_by;
+  /// With differential privacy: at most what has been spent. The loss is then withheld.
+  std::optional<double> epsilon;
 };
 
 struct ClientScores {

@@ -8,6 +8,7 @@
 #include "baton/orchestrator/coordinator/placing.h"
 #include "baton/orchestrator/coordinator/recoveries.h"
 #include "baton/orchestrator/coordinator/site_checks.h"
+#include "baton/protocol/privacy/secret.h"
 
 namespace baton {
 
@@ -26,6 +27,8 @@ struct CoordinatorOptions {
   /// the spans.
   bool profiles = false;
   bool traces = false;
+  /// Differential privacy draws from this, unless an owner does. It is the same at each start of a run.
+  Secret privacy_secret;
 };
 
 /// How far the cache of targets is filled. It holds one phase's at a time.

@@ -31,6 +31,17 @@ struct Pooled {
   std::map<std::string, Describe> questions;
 };
 
+/// Does the part in a private set intersection of the parties whose files are on this machine. Gives Blinded.
+struct Blind {
+  std::map<std::string, Describe> local_parties;
+  Descriptions others;
+};
+
+struct Blinded {
+  /// Of all parties.
+  Descriptions descriptions;
+};
+
 /// Reads the rest of the experiment, now that its owners have described their data. Gives Prepared.
 struct Prepare {
   Descriptions descriptions;
@@ -99,6 +110,8 @@ struct LoadBatch {
   std::shared_ptr<const Deployment> deployment;
   /// The finished draft, if an earlier answer for this item had one.
   std::optional<AnswerDraft> written;
+  /// For an item that draws a lot.
+  Secret secret;
 };
 
 struct Batch {
@@ -107,6 +120,8 @@ struct Batch {
   Tally tally;
   /// If set, there is nothing else yet: these answers must be written first.
   std::optional<AnswerDraft> draft;
+  /// Set for a lot, whose size decides on the graph.
+  std::optional<int> graph;
 };
 
 /// Makes the phase's cache of targets, or finds the one that an earlier run has kept. Each generation that
@@ -218,11 +233,11 @@ struct Conclude {
   Outcome outcome;
 };
 
-using Task = std::variant<Pool, Prepare, Place, Compare, Hash, LoadBatch, OpenCache, WriteCache, Average,
-                          Inspect, Aggregate, Export, Bind, Store, Conclude>;
+using Task = std::variant<Pool, Blind, Prepare, Place, Compare, Hash, LoadBatch, OpenCache, WriteCache,
+                          Average, Inspect, Aggregate, Export, Bind, Store, Conclude>;
 /// Any task may give an Error instead.
-using Result = std::variant<Done, Pooled, Prepared, Placed, Compared, Hashed, Batch, CacheWritten, Averaged,
-                            BadUpload, Inspected, Aggregated, Exported, Error>;
+using Result = std::variant<Done, Pooled, Blinded, Prepared, Placed, Compared, Hashed, Batch, CacheWritten,
+                            Averaged, BadUpload, Inspected, Aggregated, Exported, Error>;
 
 /// No two requests of one coordinator have the same, so an answer that comes too late is told by it.
 enum class Id : int64_t {};

@@ -15,6 +15,7 @@
 #include "baton/engine/optim/schedule.h"
 #include "baton/engine/samples/batches.h"
 #include "baton/orchestrator/experiment/clients.h"
+#include "baton/orchestrator/experiment/privacy.h"
 #include "baton/orchestrator/hub/repository.h"
 #include "baton/protocol/messages/messages.h"
 
@@ -188,9 +189,8 @@ struct OwnedBlock {
   /// What it has sent of its data before training, beside shapes and checksums.
   struct Told {
     int64_t survey_bytes = 0;
-    /// As hashes.
+    /// They are blinded.
     int64_t ids = 0;
-    int64_t id_bytes = 0;
   };
   Told told;
   /// A site that has yet to come has only its request, and the fields that all sites keep.
@@ -231,6 +231,7 @@ struct Experiment {
   /// For a prediction whose answers stay with an owner: that device, and the table that it writes.
   std::optional<std::pair<std::string, AnswerFile>> kept_answers;
   std::optional<Clients> clients;
+  std::optional<DifferentialPrivacy> dp;
   /// There is at least one.
   std::vector<Phase> phases;
   std::vector<Device> devices;

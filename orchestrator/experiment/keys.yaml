@@ -17,6 +17,7 @@ experiment:
   split: =fastest =even. Without a placement, whether the planner seeks the shortest step, or gives each device an equal share
   links: links. How tensors are packed between agents
   clients: clients. Makes a device with a count a group of clients
+  privacy: privacy
   recovery: recovery
   faults: fault[]. Scripted faults
   anchors: any. Ignored, so anchors can be defined here
@@ -365,6 +366,15 @@ exchange:
     partial: {chunks: integer}
     top_k: {keep: number}
     threshold: {threshold: number}
+
+privacy:
+  dp: dp. Differential privacy
+dp:
+  epsilon: number. The budget. With a noise_multiplier too, the run stops when it is spent
+  noise_multiplier: number. The noise's deviation, over the clip
+  delta: number. The chance that the guarantee fails (1e-5)
+  clip: number. The greatest norm of a sample's gradient, or of a client's change (1)
+  unit: =sample =client. What is protected
 
 recovery:
   heartbeat_timeout: text. An agent that is silent for this long is lost (5s)

@@ -1,4 +1,4 @@
-// Matching the rows of a vertical split by their ids.
+// Matching the rows of a vertical split by their ids, which are blinded unless all files are on this machine.
 #include <algorithm>
 #include <unordered_map>
 #include <unordered_set>

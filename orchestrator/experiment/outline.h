@@ -17,6 +17,8 @@ struct Outline {
   std::map<std::string, Describe> questions;
   /// Where the experiment names each of those owners.
   std::map<std::string, SourceLocation> places;
+  /// The other parties of a vertical split, whose files are on this machine.
+  std::map<std::string, Describe> local_parties;
   bool has_clients = false;
   /// Theirs: how many must answer before the experiment is read.
   std::optional<int64_t> quorum;

@@ -90,6 +90,17 @@ Error in_owner(const Error& failure, const OwnedBlock& owned) {
   return failure.within(fmt::format("device '{}'", owned.device)).at(owned.where);
 }
 
+/// Beside parties on other machines, a local one's ids have been blinded with theirs.
+void take_matched_ids(const Description& matched, Description& description) {
+  for (const Source source : kSources) {
+    SourceDescription& own = description.sources.at(source);
+    if (own.ids.size() != matched.sources.at(source).ids.size())
+      throw error(Code::data, "its data files have changed since their rows were matched");
+    own.ids = matched.sources.at(source).ids;
+    own.loose_ids = matched.sources.at(source).loose_ids;
+  }
+}
+
 /// `block` is null if it has no `shapes` that could stand in for an answer.
 Description describe(Experiment& experiment, OwnedBlock& owned, Setting* block, const ReadOptions& options,
                      ReadBlock& read) {
@@ -108,6 +119,7 @@ Description describe(Experiment& experiment, OwnedBlock& owned, Setting* block, 
     Description description;
     if (device.is_local()) {
       description = describe_here(experiment, owned, options, read);
+      if (answer != nullptr) take_matched_ids(*answer, description);
     } else {
       description = answer == nullptr ? stated_description(*block) : *answer;
     }
@@ -121,8 +133,6 @@ Description describe(Experiment& experiment, OwnedBlock& owned, Setting* block, 
     for (const Source source : kSources) owned.lengths.at(source) = description.sources.at(source).lengths;
     for (const SourceDescription& source : description.sources) {
       owned.told.ids += std::ssize(source.ids);
-      owned.told.id_bytes +=
-          static_cast<int64_t>((source.ids.size() + source.loose_ids.size()) * sizeof(uint64_t));
     }
     return description;
   } catch (const Error& failure) {

@@ -79,7 +79,7 @@ void read_header(Experiment& experiment) {
                         version.text(), kFileVersion);
   }
   root.allow({"version", "seed", "data", "models", "losses", "train", "devices", "placement", "split",
-              "recovery", "faults", "phases", "control", "clients", "links", "anchors"});
+              "recovery", "faults", "phases", "control", "clients", "links", "privacy", "anchors"});
   experiment.seed = root.get("seed", 0).integer(kNonNegative);
 }
 
@@ -89,7 +89,10 @@ Outline outline_with(const Experiment& experiment, const std::vector<OwnedBlock>
   if (experiment.clients) outline.quorum = experiment.clients->quorum;
   for (const OwnedBlock& owned : owners) {
     // A local owner's files are on this machine, and are described while the experiment is read.
-    if (experiment.host_of(owned.device).is_local()) continue;
+    if (experiment.host_of(owned.device).is_local()) {
+      if (!experiment.clients) outline.local_parties[owned.device] = owned.request;
+      continue;
+    }
     outline.questions[owned.device] = owned.request;
     outline.places[owned.device] = owned.where;
   }
@@ -115,9 +118,11 @@ Experiment read_experiment(Setting document, const std::filesystem::path& folder
   read_data(experiment, folder, options);
   deal_to_clients(experiment);
   read_training(experiment);
+  read_privacy(experiment);
   read_models(experiment, folder);
   read_objectives(experiment, folder);
   complete_rule(experiment);
+  apply_privacy(experiment);
   read_placement(experiment);
   read_watch(experiment);
   read_faults(experiment);

@@ -100,6 +100,26 @@ void allow_other_sites(const Experiment& experiment, const std::filesystem::path
   }
 }
 
+/// Steps that are replayed at other rates would meet the same noise with other gradients.
+void refuse_stretched_private_run(const Experiment& experiment, const Setting& stored,
+                                  const std::filesystem::path& folder) {
+  const Training& training = experiment.phases.back().training;
+  const auto is_flat = [&](const Schedule& schedule) {
+    return schedule.kind == Schedule::Kind::constant && schedule.rate(1) == schedule.rate(training.steps);
+  };
+  if (!experiment.dp || std::ranges::all_of(training.schedules, is_flat)) return;
+  const auto lengths = [](const Setting& document) {
+    std::map<std::string, std::string> found;
+    for (const auto& [path, setting] : scalars_of(document)) {
+      if (path.ends_with("train.epochs") || path.ends_with("train.steps")) found[path] = setting->text();
+    }
+    return found;
+  };
+  if (lengths(stored) != lengths(experiment.document))
+    throw changed(folder,
+                  "with differential privacy, its length may change only if its learning rate is constant");
+}
+
 }  // namespace
 
 bool is_corrected_midway(const Experiment& experiment, const Loss& loss) {
@@ -114,11 +134,13 @@ bool is_corrected_midway(const Experiment& experiment, const Loss& loss) {
 }
 
 bool reports_checksums(const Experiment& experiment) {
-  return experiment.owned.empty() && std::ranges::none_of(experiment.placement, &PlacedStage::keeps_weights);
+  return !experiment.dp && experiment.owned.empty() &&
+         std::ranges::none_of(experiment.placement, &PlacedStage::keeps_weights);
 }
 
 void check_same_run(const Experiment& experiment, const std::filesystem::path& folder) {
   const Setting stored = load_yaml(folder / "experiment.yaml");
+  refuse_stretched_private_run(experiment, stored, folder);
   Scalars before = fixed_settings(stored);
   Scalars now = fixed_settings(experiment.document);
   // The length of the last phase may change.

@@ -26,6 +26,8 @@ void deal_to_clients(Experiment& experiment);
 void read_data_transforms(Experiment& experiment);
 /// The phases, with their lengths and batches.
 void read_training(Experiment& experiment);
+/// The noise, and how long the budget lasts.
+void read_privacy(Experiment& experiment);
 void read_models(Experiment& experiment, const std::filesystem::path& folder);
 /// Each phase's losses, frozen weights and optimizers.
 void read_objectives(Experiment& experiment, const std::filesystem::path& folder);
@@ -34,6 +36,8 @@ void read_objectives(Experiment& experiment, const std::filesystem::path& folder
 void complete_rule(Experiment& experiment);
 /// Spreads the one optimizer of `optimizers` over all models, and adds the `groups` of its setting.
 void read_parameter_groups(const Experiment& experiment, Setting& setting, OptimizerGroups& optimizers);
+/// Refuses what would void the guarantee, and makes the training private.
+void apply_privacy(Experiment& experiment);
 void read_placement(Experiment& experiment);
 /// Early stopping, and keeping the best weights.
 void read_watch(Experiment& experiment);

@@ -87,6 +87,14 @@ Descriptions take_stored_descriptions(const std::filesystem::path& run_folder, O
     if (std::optional<Description> description = find_description(run_folder, owner, request))
       stored[owner] = *std::move(description);
   }
+  if (!outline.has_clients && !outline.questions.empty()) {
+    // The ids of a vertical split match only if they were blinded together.
+    for (const auto& [owner, request] : outline.local_parties) {
+      if (std::optional<Description> description = find_description(run_folder, owner, request))
+        stored[owner] = *std::move(description);
+    }
+    if (stored.size() < outline.questions.size() + outline.local_parties.size()) return {};
+  }
   std::erase_if(outline.questions, [&](const auto& question) { return stored.contains(question.first); });
   // The run has begun with the others, so the clients that it has never seen are late, and are not waited
   // for.

@@ -55,6 +55,10 @@ RunIdentity::RunIdentity(const std::filesystem::path& run_folder, const std::fil
   }
 }
 
+Secret RunIdentity::privacy_secret() const {
+  return Secret::from(keys_.secret_key).derive("privacy " + lineage_);
+}
+
 Address RunIdentity::listen_address(const std::optional<Address>& stated) const {
   Address address = stated.value_or(listened_.value_or(Address{"127.0.0.1"}));
   if (address.port == 0 && listened_) address.port = listened_->port;

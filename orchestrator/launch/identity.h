@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include "baton/orchestrator/launch/invitation_file.h"
+#include "baton/protocol/privacy/secret.h"
 #include "baton/protocol/transport/keys.h"
 
 namespace baton {
@@ -30,6 +31,8 @@ class RunIdentity {
   const std::string& secret() const { return secret_; }
   /// Tells apart the runs that share a token. Empty for the run that the token was made for.
   const std::string& lineage() const { return lineage_; }
+  /// For sampling and noise. No other run has it, not even one with the same token.
+  Secret privacy_secret() const;
   /// Whether the run has listened before.
   bool has_address() const { return listened_.has_value(); }
   /// What is stated, with the run's earlier address for what that leaves open; or else a free loopback port.

@@ -57,8 +57,11 @@ void TrainingMetrics::describe(double time_s, MetricList& metrics) const {
     add("checkpoint_age_seconds", "The time since that checkpoint, or else since training began.",
         time_s - *checkpoint_s_);
   metrics.add("step_duration_seconds", "The time of each training step.", step_seconds_);
+  if (experiment_.dp)
+    add("privacy_epsilon", "At most the budget that has been spent.",
+        experiment_.dp->epsilon_after(step_.step));
   if (trained_) {
-    add("loss", "The training loss of the last step.", trained_->loss);
+    if (!experiment_.dp) add("loss", "The training loss of the last step.", trained_->loss);
     add("learning_rate", "The learning rate of that step.", trained_->rate);
     add("gradient_norm", "The norm of its gradient, before clipping.", trained_->gradient_norm);
     for (const auto& [term, value] : trained_->terms)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include "baton/engine/graph/cut_name.h"
+#include "baton/protocol/privacy/blinding.h"
 
 namespace baton {
 namespace {
@@ -138,6 +139,7 @@ std::string Accountant::giver_of(const std::string& input, int client) const {
     // The owner of the labels counts them.
     if (input == scale_input(loss) && !loss.item_field.empty()) field = objective.data.find(loss.item_field);
   }
+  if (input == kLotInput) field = objective.data.fields.data();
   if (field == nullptr && CutName::parse(input)) return "";
   if (field == nullptr || field->owner.empty()) return kOrchestratorLabel;
   return client < 0 ? field->owner : experiment_.clients->usual_seat(client);
@@ -426,6 +428,8 @@ Account account_of_describing(const Experiment& experiment) {
     account.passages[{from, to, Occasion::describing, {kind}}] = {
         .tensors = static_cast<double>(count), .bytes = static_cast<double>(bytes), .type = type};
   };
+  int64_t all_ids = 0;
+  for (const OwnedBlock& owned : experiment.owned) all_ids += owned.told.ids;
   for (const OwnedBlock& owned : experiment.owned) {
     // Workers have their clients' files here, where the experiment is read.
     if (experiment.clients && experiment.clients->has_workers) break;
@@ -436,8 +440,13 @@ Account account_of_describing(const Experiment& experiment) {
     if (!owned.request.preparation.empty() || owned.request.surveys)
       add(kOrchestratorLabel, owned.device, "preparation", 1, std::ssize(owned.request.preparation),
           "the columns, statistics, categories, classes or tokenizer to use");
-    if (owned.told.ids > 0)
-      add(owned.device, kOrchestratorLabel, "ids", owned.told.ids, owned.told.id_bytes, "a hash of each id");
+    if (owned.told.ids > 0) {
+      constexpr auto kBytes = static_cast<int64_t>(kPointBytes);
+      const int64_t others = all_ids - owned.told.ids;
+      add(owned.device, kOrchestratorLabel, "ids", all_ids, all_ids * kBytes,
+          "its own and the others', blinded");
+      add(kOrchestratorLabel, owned.device, "ids", others, others * kBytes, "the others', blinded");
+    }
     int64_t lengths = 0;
     for (const Ints& of_source : owned.lengths) lengths += std::ssize(of_source);
     if (lengths > 0)

@@ -16,6 +16,8 @@ Cargo cargo_across_cut(const CutName& name) {
       return {"shared weights"};
     case CutName::Kind::gradient:
       return {"shared gradient"};
+    case CutName::Kind::norms:
+      return {"sample norms"};
     case CutName::Kind::value:
       break;
   }
@@ -29,6 +31,7 @@ Cargo cargo_of(const Experiment& experiment, const std::string& name) {
   if (experiment.objective.data.find(name) != nullptr) return {"field", name};
   if (name == kPositionField || name == kDrawsInput || name == kTokensResult) return {"writing", name};
   if (weights.contains(name)) return {"weights", name};
+  if (name == kLotInput) return {"lot and noise key"};
   if (name == kFinalModel) return {"final model"};
   const StateKey key = StateKey::parse(name);
   if (key.kind == StateKey::Kind::kept) return {"checksum"};

@@ -45,7 +45,7 @@ void History::take(const Json& line) {
 
 void History::take_figures(const Json& line) {
   const double step = line.at("step");
-  for (const char* key : {"step", "epoch", "loss", "lr", "phase", "test", "validation"}) {
+  for (const char* key : {"step", "epoch", "loss", "lr", "epsilon", "phase", "test", "validation"}) {
     if (const auto found = line.find(key); found != line.end()) latest_[key] = *found;
   }
   if (const auto loss = line.find("loss"); loss != line.end()) add_if_finite(loss_, step, *loss);

@@ -40,7 +40,8 @@ Json event_line(double time_s, const RunEvent& event) {
 Json step_line(double time_s, const StepReport& step) {
   Json line = {{"step", step.step}, {"epoch", step.epoch}, {"loss", step.loss},
                {"lr", step.rate},   {"time_s", time_s},    {"gradient_norm", step.gradient_norm}};
-  if (step.samples == 0) line["loss"] = nullptr;
+  if (step.samples == 0 || step.epsilon) line["loss"] = nullptr;
+  if (step.epsilon) line["epsilon"] = *step.epsilon;
   if (!step.phase.empty()) line["phase"] = step.phase;
   if (step.terms.size() > 1) line["terms"] = step.terms;
   if (!std::isfinite(step.gradient_norm)) line["skipped"] = true;

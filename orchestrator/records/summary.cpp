@@ -111,6 +111,14 @@ Json evaluation_json(const EvaluationReport& report) {
   return json;
 }
 
+Json privacy_json(const DifferentialPrivacy& dp, int64_t step) {
+  return {{"epsilon", dp.epsilon_after(step)},
+          {"delta", dp.delta},
+          {"noise_multiplier", dp.noise_multiplier},
+          {"clip", dp.clip},
+          {"unit", dp.is_of_samples() ? "sample" : "client"}};
+}
+
 Json stages_json(const Model& model, const Placement& placement) {
   Json stages = Json::array();
   for (size_t i = 0; i < placement.size(); ++i) {
@@ -148,6 +156,7 @@ void complete_summary(const Experiment& experiment, const RunStatus& status,
     if (status.evaluation) summary["spread"] = spread_json(*status.evaluation);
     summary["clients"] = clients_json(*experiment.clients, status);
   }
+  if (experiment.dp) summary["privacy"] = privacy_json(*experiment.dp, status.last_step.step);
   if (status.evaluation) summary["test_samples"] = status.evaluation->samples;
   if (status.verdict && experiment.watch) {
     summary["stopped_early"] = status.verdict->stopped_early;

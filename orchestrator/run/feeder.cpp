@@ -4,6 +4,7 @@
 
 #include "baton/engine/platform/system.h"
 #include "baton/engine/samples/lengths.h"
+#include "baton/protocol/privacy/lots.h"
 
 namespace baton {
 namespace {
@@ -19,6 +20,41 @@ InputShapes inputs_by_lane(const Graph& graph) {
     if (tensor.role == Role::input) inputs[tensor.lane][tensor.name] = tensor.type.shape;
   }
   return inputs;
+}
+
+/// The inputs of each stage for each micro-batch. `other` gives those that are neither fields nor in the
+/// cache.
+std::vector<TensorValue> stage_inputs(
+    const Prefetcher::Batch& samples, const TensorMap& loaded, const std::vector<StageProgram>& stages,
+    int graph, const TargetCache* cache,
+    const std::function<Tensor(const std::string&, const MicroBatch&)>& other) {
+  // Not defined for an input that another stage or an owner gives.
+  const auto value_of = [&](const std::string& name, const Shape& shape, const MicroBatch& part) {
+    const auto rows = std::span(samples.rows).subspan(part.first_sample, part.samples);
+    if (cache != nullptr && cache->has(name)) return cache->gather(name, rows, shape);
+    if (const Field* field = samples.data->find(name); field != nullptr && field->owner.empty()) {
+      const Tensor values = samples.part(*field, loaded, part.first_sample, part.samples);
+      const bool is_cut = field->is_padded() && !samples.data->lengths.empty();
+      return is_cut ? cut_to_length(values, shape.back(), *samples.data, rows) : values;
+    }
+    return other(name, part);
+  };
+  std::vector<TensorValue> tensors;
+  std::vector<InputShapes> inputs;
+  for (const StageProgram& stage : stages) inputs.push_back(inputs_by_lane(stage.graphs[graph]));
+  const Graph& first = stages[0].graphs[graph];
+  for (int index = 0; index < first.micro_batches(); ++index) {
+    const MicroBatch part = locate_micro_batch(first.lanes, index);
+    for (const StageProgram& stage : stages) {
+      for (const auto& [name, shape] : inputs[stage.index][part.lane]) {
+        Tensor value = value_of(name, shape, part);
+        if (value.defined())
+          tensors.push_back(
+              {.stage = stage.index, .micro_batch = index, .name = name, .value = std::move(value)});
+      }
+    }
+  }
+  return tensors;
 }
 
 }  // namespace
@@ -81,9 +117,11 @@ void Feeder::prefetch_after(const RunSchedule::Item& item) {
       Prefetcher::depth(experiment_.data(item.work().source), item.phase->training.batching.batch_size);
   const int64_t place = item.order.sequence;
   const Segment& segment = item.fills_cache ? *schedule_.filling(*item.phase) : schedule_.segment_at(place);
-  for (int64_t next = place + 1; next <= place + depth && next < segment.end; ++next)
-    prefetcher_.request(
-        rows_of(item.fills_cache ? RunSchedule::fill_item(segment, next) : schedule_.at(next)));
+  for (int64_t next = place + 1; next <= place + depth && next < segment.end; ++next) {
+    const RunSchedule::Item later =
+        item.fills_cache ? RunSchedule::fill_item(segment, next) : schedule_.at(next);
+    if (!later.draws_lot()) prefetcher_.request(rows_of(later));
+  }
 }
 
 work::Batch Feeder::load(const RunSchedule::Item& item, const std::vector<StageProgram>& stages,
@@ -117,32 +155,31 @@ work::Batch Feeder::load(const RunSchedule::Item& item, const std::vector<StageP
           loss_count(loss.unweighted(), samples.part(*items, loaded, 0, std::ssize(samples.rows)));
   }
 
-  // Not defined for an input that another stage or an owner gives.
-  const auto value_of = [&](const std::string& name, const Shape& shape, const MicroBatch& part) {
-    const auto rows = std::span(samples.rows).subspan(part.first_sample, part.samples);
-    if (cache != nullptr && cache->has(name)) return cache->gather(name, rows, shape);
-    if (const Field* field = samples.data->find(name); field != nullptr && field->owner.empty()) {
-      const Tensor values = samples.part(*field, loaded, part.first_sample, part.samples);
-      const bool is_cut = field->is_padded() && !samples.data->lengths.empty();
-      return is_cut ? cut_to_length(values, shape.back(), *samples.data, rows) : values;
-    }
-    return scales.contains(name) ? scales.at(name) : Tensor();
-  };
-  const int graph = item.work().graph;
-  std::vector<InputShapes> inputs;
-  for (const StageProgram& stage : stages) inputs.push_back(inputs_by_lane(stage.graphs[graph]));
-  const Graph& first = stages[0].graphs[graph];
-  for (int index = 0; index < first.micro_batches(); ++index) {
-    const MicroBatch part = locate_micro_batch(first.lanes, index);
-    for (const StageProgram& stage : stages) {
-      for (const auto& [name, shape] : inputs[stage.index][part.lane]) {
-        Tensor value = value_of(name, shape, part);
-        if (value.defined())
-          batch.tensors.push_back(
-              {.stage = stage.index, .micro_batch = index, .name = name, .value = std::move(value)});
-      }
-    }
-  }
+  batch.tensors = stage_inputs(samples, loaded, stages, item.work().graph, cache,
+                               [&](const std::string& name, const MicroBatch&) {
+                                 return scales.contains(name) ? scales.at(name) : Tensor();
+                               });
+  return batch;
+}
+
+work::Batch Feeder::load_lot(const RunSchedule::Item& item, const std::vector<StageProgram>& stages,
+                             const TargetCache* cache, const Secret& secret) {
+  const Batching& batching = item.phase->training.batching;
+  // It counts as the mean size, since no log may tell its own.
+  work::Batch batch{.tally = {.samples = batching.size_of(1)}};
+  if (!experiment_.owned.empty()) return batch;
+  Lot lot(batching.samples, batching.size_of(1), secret, item.order.step);
+  const std::map<int64_t, int>& graphs = schedule_.segment_at(item.order.sequence).lot_graphs;
+  const auto [places, graph] = *graphs.lower_bound(std::min(lot.size(), graphs.rbegin()->first));
+  const Prefetcher::Batch samples{&experiment_.data(kTraining), lot.fill(places),
+                                  orders_[kTraining].draw(item.batch)};
+  prefetcher_.request(samples);
+  batch.graph = graph;
+  batch.tensors = stage_inputs(
+      samples, prefetcher_.take(samples), stages, graph, cache,
+      [&](const std::string& name, const MicroBatch& part) {
+        return name == kLotInput ? lot.input(item.work().weights, part.first_sample, part.samples) : Tensor();
+      });
   return batch;
 }
 

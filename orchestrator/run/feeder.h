@@ -16,6 +16,9 @@ class Feeder {
   /// Waits for samples that are read from files. Those of the next items then load in the background.
   work::Batch load(const RunSchedule::Item& item, const std::vector<StageProgram>& stages,
                    const TargetCache* cache = nullptr, const std::optional<AnswerDraft>& written = {});
+  /// In its place, for an item that draws a lot.
+  work::Batch load_lot(const RunSchedule::Item& item, const std::vector<StageProgram>& stages,
+                       const TargetCache* cache, const Secret& secret);
 
   WrittenAnswers& answers() { return answers_; }
 

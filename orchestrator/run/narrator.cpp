@@ -239,11 +239,14 @@ void Narrator::show_progress(bool has_stepped) {
   const RunStatus& status = training_->status;
   const int64_t steps = experiment().steps();
   const int64_t step = status.last_step.step;
+  const std::optional<double>& epsilon = status.last_step.epsilon;
+  const std::string state = epsilon ? fmt::format("epsilon {:.3g}", *epsilon)
+                                    : fmt::format("smoothed loss {:.4f}", status.recent_loss());
   screen_.show(
       {.step = step,
        .steps = steps,
-       .figures = fmt::format("{}/{}  smoothed loss {:.4f}  {} samples/s  {} left", step, steps,
-                              status.recent_loss(), format_count(std::llround(status.recent_samples_per_s())),
+       .figures = fmt::format("{}/{}  {}  {} samples/s  {} left", step, steps, state,
+                              format_count(std::llround(status.recent_samples_per_s())),
                               format_clock(status.recent_step_s() * static_cast<double>(steps - step))),
        .device_lines = training_->device_lines});
 }
@@ -255,6 +258,10 @@ void Narrator::show_results(const TrainingResult& result) {
   if (const std::optional<double> speed = status.samples_per_s())
     line += fmt::format(", at {} samples/s", format_count(std::llround(*speed)));
   say(experiment().is_emulated() ? line + " (emulated devices)" : line);
+  if (const std::optional<DifferentialPrivacy>& dp = experiment().dp)
+    say(fmt::format("Each {} has epsilon {:.4g} at delta {:g}, with a noise multiplier of {:g}",
+                    dp->is_of_samples() ? "sample" : "client", dp->epsilon_after(status.last_step.step),
+                    dp->delta, dp->noise_multiplier));
   if (status.skipped_steps > 0)
     say(fmt::format("Steps skipped for a non-finite gradient: {}", status.skipped_steps));
   if (const std::string reason = status.inexact_reason(experiment()); !reason.empty())

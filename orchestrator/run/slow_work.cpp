@@ -7,6 +7,9 @@
 #include "baton/engine/optim/mean.h"
 #include "baton/orchestrator/aggregation/blocks.h"
 #include "baton/orchestrator/planner/storage.h"
+#include "baton/protocol/contracts/ownership.h"
+#include "baton/protocol/privacy/blinding.h"
+#include "baton/protocol/transport/keys.h"
 
 namespace baton {
 namespace {
@@ -81,6 +84,26 @@ Names too_small_gpus(const Placer& placer, const work::Place& task) {
 
 }  // namespace
 
+work::Blinded blind_local_parties(const work::Blind& task) {
+  // The key is never stored, so not even this machine can try guesses later.
+  const Secret key = Secret::from(random_bytes(sizeof(Secret)));
+  work::Blinded result{task.others};
+  for (auto& [owner, description] : result.descriptions) {
+    for (SourceDescription& source : description.sources) source.points = blinded(source.points, key);
+  }
+  for (const auto& [owner, request] : task.local_parties) {
+    // Reading the experiment gives the same warnings.
+    std::vector<Warning> unheard;
+    const DataAccess access{.locate = [](const std::string& name) { return name; }, .warnings = unheard};
+    try {
+      blind_ids(result.descriptions[owner] = describe_block(read_request(request, access), request), key);
+    } catch (const Error& failure) {
+      throw failure.within(fmt::format("device '{}'", owner));
+    }
+  }
+  return result;
+}
+
 SlowWork::SlowWork(const ScheduledExperiment& scheduled, std::filesystem::path folder, Spool spool)
     : scheduled_(scheduled),
       folder_(std::move(folder)),
@@ -128,7 +151,9 @@ work::Result SlowWork::run(const work::LoadBatch& task) {
   enter(*task.item.phase);
 
   const bool uses_cache = cache_ && !task.item.fills_cache;
-  return feeder_->load(task.item, task.deployment->stages, uses_cache ? &*cache_ : nullptr, task.written);
+  const TargetCache* cache = uses_cache ? &*cache_ : nullptr;
+  if (task.item.draws_lot()) return feeder_->load_lot(task.item, task.deployment->stages, cache, task.secret);
+  return feeder_->load(task.item, task.deployment->stages, cache, task.written);
 }
 
 work::Result SlowWork::run(const work::OpenCache& task) {

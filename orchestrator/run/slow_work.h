@@ -12,6 +12,9 @@ namespace baton {
 
 /// Each group of functions has state of its own. One thread at a time may call a group, beside other threads
 /// in the other groups. All throw for a failure.
+/// It comes before the experiment is read, and so needs no SlowWork.
+work::Blinded blind_local_parties(const work::Blind& task);
+
 class SlowWork {
  public:
   /// The experiment must outlive it. A large cache spills into `folder`, and means go to the spool.

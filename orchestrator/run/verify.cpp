@@ -187,6 +187,9 @@ class Replay {
     ReadOptions reading = cancellable_reading({}, stop_);
     reading.stored = read_sources(folder_).preparation();
     if (file.outline(reading.stored).questions.empty()) experiment_ = file.read(observer_, reading);
+    if (experiment_ && experiment_->dp)
+      throw error(Code::unsupported, "the run in {} is private, so it has kept no checksums of its steps",
+                  folder_.string());
     if (!experiment_ || !reports_checksums(*experiment_)) {
       throw error(Code::unsupported,
                   "the run in {} cannot be replayed here, since data or weights stay on its devices",

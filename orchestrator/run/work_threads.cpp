@@ -143,6 +143,9 @@ void WorkThreads::start(work::Request request) {
                      return work::Pooled{after_surveys(own.questions, own.answers)};
                    });
                  },
+                 [&](work::Blind& task) {
+                   answer_on(planning_, id, [own = std::move(task)] { return blind_local_parties(own); });
+                 },
                  [&](work::Prepare& task) {
                    flush_reports();
                    answer_on(recording_, id, [this, own = std::move(task)] { return prepare(own); });

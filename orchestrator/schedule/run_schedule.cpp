@@ -1,8 +1,10 @@
 #include "baton/orchestrator/schedule/run_schedule.h"
 
 #include <algorithm>
+#include <cmath>
 #include "baton/engine/base/random.h"
 #include "baton/engine/graph/primitive.h"
+#include "baton/protocol/privacy/lots.h"
 #include "baton/protocol/transport/keys.h"
 
 namespace baton {
@@ -55,6 +57,9 @@ bool RunSchedule::spreads_batches() const {
 }
 
 int Segment::graph_for(Source source, int client, int64_t number, int64_t samples) const {
+  // Whoever draws the lot may choose another. This one is for lots a little above the mean.
+  if (source == kTraining && !lot_graphs.empty())
+    return std::next(lot_graphs.begin(), lot_graphs.size() > 1 ? 1 : 0)->second;
   return graph_index.at({mode_for(source), samples, lengths.at(source).of(client, number, samples)});
 }
 
@@ -98,6 +103,7 @@ Batching RunSchedule::batching(const Phase& phase, Source source) const {
 
 void RunSchedule::add_graphs(Segment& segment, Source source) const {
   if (purpose_ != Purpose::prediction) segment.lengths.at(source) = {experiment_, *segment.phase, source};
+  if (source == kTraining && segment.phase->objective.privacy) return add_lot_graphs(segment);
   const Batching most = batching(*segment.phase, source);
   const int64_t last = source == kTraining ? segment.phase->training.steps : most.steps_per_epoch();
   const auto add_client = [&](int64_t samples) {
@@ -109,6 +115,30 @@ void RunSchedule::add_graphs(Segment& segment, Source source) const {
   if (!experiment_.clients) return;
   // Each client's last batch may have a size of its own.
   for (const Client& client : experiment_.clients->members) add_client(client.samples.at(source));
+}
+
+void RunSchedule::add_lot_graphs(Segment& segment) const {
+  const Training& training = segment.phase->training;
+  const int64_t expected = training.batching.size_of(1);
+  const int64_t most = most_in_lot(training.batching.samples, expected);
+  const auto add = [&](int64_t samples) {
+    // No lot is known ahead, so each has the greatest length.
+    const BatchShape shape{Mode::training, samples, segment.lengths[kTraining].buckets(samples)[0]};
+    if (!segment.lot_graphs.emplace(samples, static_cast<int>(segment.graphs.size())).second) return;
+    segment.graph_index[shape] = segment.lot_graphs[samples];
+    segment.graphs.push_back(build_graph(segment, shape));
+  };
+  add(most);
+  // The choice of a graph tells the lot's size, which an owner keeps to itself. And with dropout, the number
+  // of places decides on each sample's mask.
+  const auto is_random = [](const Node& node) {
+    return node.primitive->name == "AddNoise" || node.attributes.real("probability", 0) > 0;
+  };
+  if (!experiment_.owned.empty() || std::ranges::any_of(segment.graphs[0].nodes, is_random)) return;
+  for (const double deviations : {2.5, 1.0, 0.0}) {
+    const auto more = static_cast<int64_t>(deviations * std::sqrt(static_cast<double>(expected)));
+    add(std::min(most, ceil_div(expected + more, training.micro_batches) * training.micro_batches));
+  }
 }
 
 Graph RunSchedule::build_graph(const Segment& segment, const BatchShape& shape) const {

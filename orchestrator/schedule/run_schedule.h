@@ -28,6 +28,8 @@ struct Segment {
   BySource<BatchLengths> lengths;
   /// For each model that writes answers: the place of the first of its two graphs.
   std::map<std::string, int> writing_graphs;
+  /// With differential privacy: the training graphs by their sizes. A lot takes the least that holds it.
+  std::map<int64_t, int> lot_graphs;
   /// Its orders in the schedule. Those that fill a cache are numbered apart, by block.
   int64_t first = 0;
   int64_t end = 0;
@@ -62,6 +64,7 @@ class RunSchedule {
 
     const RunBatch& work() const { return std::get<RunBatch>(order.work); }
     bool trains() const { return work().update.has_value(); }
+    bool draws_lot() const { return trains() && phase->objective.privacy.has_value(); }
     bool is_on_policy() const { return trains() && phase->is_on_policy(batch); }
     /// Whether the term has no part in it. What the student has written itself is no truth to learn.
     bool skips(const Loss& loss) const { return is_on_policy() && loss.is_supervised(); }
@@ -131,6 +134,7 @@ class RunSchedule {
   void add_phase(const Phase& phase);
   void add_graphs(Segment& segment, Source source) const;
   void add_graphs(Segment& segment, Source source, const Batching& batching, int64_t last) const;
+  void add_lot_graphs(Segment& segment) const;
   Graph build_graph(const Segment& segment, const BatchShape& shape) const;
   /// The steps from one evaluation to the next: an epoch or `eval_every`, and with clients the rest of the
   /// round that ends it.

@@ -60,6 +60,8 @@ PLACES = {
     "exchange": [("clients.exchange", CLIENTS)],
     "server_optimizer": [("clients.server_optimizer", CLIENTS)],
     "aggregate": [("clients.aggregate", CLIENTS)],
+    "privacy": [("privacy", {})],
+    "dp": [("privacy.dp", {})],
     "recovery": [("recovery", {})],
     "fault": [("faults.0", {"faults": [{}]})],
 }

@@ -80,7 +80,9 @@ void Promises::take(const Report& report) {
   if (const auto* round = std::get_if<RoundReport>(&report)) {
     timeline_.require(round->round == std::ssize(rounds_) + 1,
                       fmt::format("round {} is out of turn", round->round));
-    timeline_.require(std::ssize(round->clients) >= scenario_.experiment().clients->needed(),
+    // A private round draws each client by itself, and so may have none.
+    const Experiment& experiment = scenario_.experiment();
+    timeline_.require(experiment.dp || std::ssize(round->clients) >= experiment.clients->needed(),
                       "a round has too few clients");
     timeline_.count("round without a client", round->missing.empty() ? 0 : 1);
     rounds_.push_back(*round);

@@ -65,6 +65,8 @@ Scenario::Scenario(Names overrides, Promise promise)
   write_npy(scratch_ / "x.npy", random_floats({43, 3}));
   write_npy(scratch_ / "y.npy", random_labels({43}, 5));
   write_decoder(scratch_);
+  scratch_.write("left.csv", "id,age,y\np1,3,u\np2,1,v\np3,4,u\np4,1,v\np5,5,u\np6,9,v\n");
+  scratch_.write("right.csv", "id,height\np6,2\np5,7\np7,1\np3,8\np2,2\np1,8\n");
   // Two sites, with other numbers of rows, other ranges, and each a class and a category of its own.
   for (const int site : {0, 1}) {
     std::string table = "age,kind,y\n";

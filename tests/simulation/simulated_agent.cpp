@@ -132,7 +132,9 @@ void SimulatedAgent::send(AgentLogic::Send& send) {
     spoils_upload_ = false;
     upload->value = Tensor::zeros({DType::f32, {7, 1}});
   } else if (is_clients_upload && uploads_weights(*upload) &&
+             !world_.scenario.experiment().clients->has_workers &&
              world_.timeline.strikes("upload that is not finite", 0.01)) {
+    // A worker's would come of the training itself, and so again in every replay.
     upload->value = upload->value.clone();
     upload->value.values<float>()[0] = NAN;
   }

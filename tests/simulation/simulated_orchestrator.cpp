@@ -224,6 +224,7 @@ work::Result SimulatedOrchestrator::execute(work::Task& task, SlowWork* slow_wor
                         [&](work::Pool& known) -> work::Result {
                           return work::Pooled{after_surveys(known.questions, known.answers)};
                         },
+                        [&](work::Blind& known) -> work::Result { return blind_local_parties(known); },
                         [&](work::Prepare& known) { return prepare(known); },
                         [&](work::Store& known) { return write(known.checkpoint); },
                         [&](work::Bind& known) -> work::Result {

@@ -76,6 +76,21 @@ const std::vector<Feature>& features() {
       {"early stopping",
        {"data.validation={arrays: {input: x.npy, label: y.npy}, limit: 4}", "train.epochs=8",
         "train.early_stopping={patience: 2, min_delta: 1}", kThreeStages}},
+      {"a vertical split",
+       {"data=[{device: a, unmatched: drop, train: {csv: left.csv, label: y}}, "
+        "{device: b, train: {csv: right.csv, field: other}}]",
+        "models.net.layers=[{type: dense, units: 3, from: other, name: right}, "
+        "{type: dense, units: 3, from: input, name: left}, {type: concat, from: [left, right]}, "
+        "{type: dense, units: 2, name: end}]",
+        "placement=[{device: b, until: right}, {device: a}]", "train.batch_size=2", "train.micro_batches=1",
+        "recovery.checkpoint_every=2"}},
+      {"private samples",
+       {"privacy.dp={noise_multiplier: 1, delta: 0.001}", "recovery.checkpoint_every=2", kThreeStages}},
+      {"an owner's private samples",
+       {"privacy.dp={noise_multiplier: 1, delta: 0.001}", "data.device=a", "data.send=[label]",
+        "recovery.checkpoint_every=2", kThreeStages}},
+      with_clients("private clients", "scheme: splitfed_v1, fraction: 0.6, deadline: 300ms", Promise::ends,
+                   {"privacy.dp={noise_multiplier: 1, unit: client}"}),
       with_decoder("an owner's chat in buckets", Promise::same_bits,
                    {"data.device=a", "data.send=[label]",
                     "placement=[{device: a, until: model.layers.0}, {device: b}]"}),

@@ -4,7 +4,10 @@ namespace baton {
 
 bool BatchQueue::request(const RunSchedule::Item& item) {
   const auto [batch, is_new] = batches_.try_emplace(key_of(item));
-  if (is_new) loading_[context_.run.outbox.ask(work::LoadBatch{item, context_.deployment})] = key_of(item);
+  if (is_new)
+    loading_[context_.run.outbox.ask(work::LoadBatch{
+        .item = item, .deployment = context_.deployment, .secret = context_.run.options.privacy_secret})] =
+        key_of(item);
   return batch->second.has_value();
 }
 

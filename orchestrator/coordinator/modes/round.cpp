@@ -2,7 +2,19 @@
 
 #include <algorithm>
 
+#include "baton/protocol/privacy/lots.h"
+
 namespace baton {
+namespace {
+
+/// Nothing without differential privacy.
+std::optional<Secret> secret_of_round(const RunState& run, int64_t item, std::string_view purpose) {
+  if (!run.experiment().dp) return std::nullopt;
+  const int64_t round = run.schedule.round_of(run.schedule.at(item).order.step);
+  return run.options.privacy_secret.derive(fmt::format("{} of round {}", purpose, round));
+}
+
+}  // namespace
 
 Round::Round(const ModeContext& context, ClientStates& states, Turns& turns)
     : context_(context),
@@ -12,7 +24,7 @@ Round::Round(const ModeContext& context, ClientStates& states, Turns& turns)
       first_(context.run.progress.done()),
       end_(context.run.schedule.end_of_round(first_)),
       trains_(context.run.schedule.at(first_).trains()),
-      sum_(context.run.outbox, states) {
+      sum_(context.run.outbox, states, secret_of_round(context.run, first_, "noise")) {
   const RunSchedule& schedule = context.run.schedule;
   const int64_t step = schedule.at(end_ - 1).order.step;
   context.run.progress.begin_round();
@@ -24,10 +36,18 @@ Round::Round(const ModeContext& context, ClientStates& states, Turns& turns)
 // A client that is absent gives its place to the next in the seeded order.
 void Round::choose() {
   // With a buffer, turns of earlier rounds still have their places.
-  const int64_t places = clients_.chosen() - std::ssize(turns_.under_way()) - std::ssize(turns_.uploaded());
+  int64_t places = clients_.chosen() - std::ssize(turns_.under_way()) - std::ssize(turns_.uploaded());
+  std::vector<int> candidates = context_.run.schedule.clients_in_order(first_);
+  if (const std::optional<Secret> secret = secret_of_round(context_.run, first_, "clients");
+      secret && trains_) {
+    // Each is drawn by itself, and nobody takes another's place.
+    const Ints drawn = poisson_sample(std::ssize(clients_.members), clients_.fraction, *secret);
+    std::erase_if(candidates, [&](int client) { return !std::ranges::binary_search(drawn, client); });
+    places = std::ssize(candidates);
+  }
   std::vector<int> chosen;
   int64_t rank = 0;
-  for (const int client : context_.run.schedule.clients_in_order(first_)) {
+  for (const int client : candidates) {
     if (trains_ && std::ssize(chosen) >= places) break;
     if (trains_ && turns_.has(client)) continue;
     const bool was_chosen = rank++ < places;

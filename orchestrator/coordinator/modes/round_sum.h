@@ -8,8 +8,9 @@ namespace baton {
 
 class RoundSum {
  public:
-  /// The references must outlive it.
-  RoundSum(Outbox& outbox, const ClientStates& states) : outbox_(outbox), states_(states) {}
+  /// The references must outlive it. With a secret the round adds noise, even if it has no contribution.
+  RoundSum(Outbox& outbox, const ClientStates& states, std::optional<Secret> secret)
+      : outbox_(outbox), states_(states), secret_(secret) {}
 
   void add(int client, Contribution contribution) { waiting_.emplace(client, std::move(contribution)); }
   /// `first_to_come` is the lowest client that may yet contribute, if any may.
@@ -23,6 +24,7 @@ class RoundSum {
  private:
   Outbox& outbox_;
   const ClientStates& states_;
+  std::optional<Secret> secret_;
   /// By client.
   std::map<int, Contribution> waiting_;
   /// Null until the first answer. Only slow work looks into it.

@@ -62,7 +62,9 @@ void Rounds::close_items() {
   if (!round_->is_over()) return;
   if (const std::optional<RoundReport> report = round_->report()) {
     // Which clients were missing, or came first, depends on the moment, so a replay would give other weights.
-    if (!report->missing.empty() || clients_.buffer > 0) run_.checkpoints.require(report->step);
+    // And a private round must reach the clients only once.
+    if (!report->missing.empty() || clients_.buffer > 0 || run_.experiment().dp)
+      run_.checkpoints.require(report->step);
     run_.outbox.report(*report);
   }
   round_.reset();

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "baton/orchestrator/coordinator/states/id_lists.h"
+
 namespace baton {
 
 Describing::Describing(const Outline& outline, Membership& membership, Outbox& outbox)
@@ -43,7 +45,11 @@ void Describing::hear(Member& member, Message& message) {
   auto* description = std::get_if<Description>(&message);
   // An owner that was asked again on its return may answer the first question twice.
   if (description == nullptr || description->is_survey() != questions_.at(owner).surveys) return;
+  const std::string& points = description->sources[kTraining].points;
+  const size_t asked_bytes = questions_.at(owner).points.size();
+  if ((description->is_blinding() ? points.size() : 0) != asked_bytes) return;
   unanswered_.erase(owner);
+  if (description->is_blinding()) return replace_points_of_others(descriptions_, owner, points);
   if (!description->is_survey()) {
     // Reading the experiment pools the surveys anew.
     description->sources[kTraining].survey = std::move(descriptions_[owner].sources[kTraining].survey);
@@ -94,6 +100,24 @@ void Describing::take_back_outdated_pool() {
   described_.clear();
 }
 
+bool Describing::go_on_blinding() {
+  if (outline_.has_clients || descriptions_.empty()) return false;
+  if (!std::exchange(has_blinded_here_, true) && !outline_.local_parties.empty()) {
+    asked_ = outbox_.ask(work::Blind{outline_.local_parties, std::move(descriptions_)});
+    return true;
+  }
+  for (auto& [owner, question] : questions_) {
+    if (!question.points.empty()) continue;
+    question.points = points_of_others(descriptions_, owner);
+    if (question.points.empty()) continue;
+    unanswered_[owner] = outbox_.awake_ms();
+    if (membership_.has(owner)) ask(owner);
+    return true;
+  }
+  turn_points_into_ids(descriptions_);
+  return false;
+}
+
 void Describing::advance() {
   pass_over_late_sites();
   const double patience_ms = 2 * static_cast<double>(outline_.recovery.heartbeat_timeout_ms);
@@ -106,12 +130,12 @@ void Describing::advance() {
       membership_.lose(owner, "it did not describe its data, and is not reading any");
     }
   }
-  if (!unanswered_.empty() || pooling_ || preparing_) return;
+  if (!unanswered_.empty() || asked_ || preparing_) return;
   take_back_outdated_pool();
   if (std::ranges::any_of(questions_, [](const auto& entry) { return entry.second.surveys; })) {
     pooled_count_ = questions_.size();
-    pooling_ = outbox_.ask(work::Pool{questions_, descriptions_});
-  } else {
+    asked_ = outbox_.ask(work::Pool{questions_, descriptions_});
+  } else if (!go_on_blinding()) {
     preparing_ = outbox_.ask(work::Prepare{std::move(descriptions_)});
   }
 }
@@ -119,8 +143,12 @@ void Describing::advance() {
 void Describing::take_answer(work::Answer& answer) {
   if (preparing_ == answer.id)
     leave_for(next::Begin{.prepared = std::move(answer.get<work::Prepared>()), .described = described_});
-  if (pooling_ != answer.id) return;
-  pooling_.reset();
+  if (asked_ != answer.id) return;
+  asked_.reset();
+  if (auto* blinded = std::get_if<work::Blinded>(&answer.result)) {
+    descriptions_ = std::move(blinded->descriptions);
+    return;
+  }
   quorum_ms_.reset();
   for (auto& [owner, question] : answer.get<work::Pooled>().questions) {
     questions_.at(owner) = std::move(question);
@@ -130,7 +158,7 @@ void Describing::take_answer(work::Answer& answer) {
 }
 
 void Describing::check_invariants() const {
-  BATON_CHECK(unanswered_.empty() == (pooling_ || preparing_));
+  BATON_CHECK(unanswered_.empty() == (asked_ || preparing_));
   BATON_CHECK(outbox_.generation() == 0);
 }
 

@@ -3,6 +3,7 @@
 //
 // Owners that must agree on a preparation are asked twice: for a survey, and then, with what has been pooled
 // from all surveys, for their description. Clients that have not come when a quorum has are left for later.
+// The parties of a vertical split are asked once more, in turn, to blind each other's ids.
 #pragma once
 
 #include "baton/orchestrator/coordinator/states/absences.h"
@@ -27,6 +28,8 @@ class Describing final : public StateBase {
   void ask(const std::string& owner);
   void pass_over_late_sites();
   void take_back_outdated_pool();
+  /// Returns whether some party has yet to do its part.
+  bool go_on_blinding();
   void await(const std::string& owner, double since_ms);
 
   const Outline& outline_;
@@ -45,7 +48,10 @@ class Describing final : public StateBase {
   std::optional<double> quorum_ms_;
   /// How many owners there were when the surveys were last pooled.
   size_t pooled_count_ = 0;
-  std::optional<work::Id> pooling_;
+  /// Whether the parties on this machine have been asked to blind.
+  bool has_blinded_here_ = false;
+  /// The Pool or the Blind that is under way.
+  std::optional<work::Id> asked_;
   std::optional<work::Id> preparing_;
 };
 

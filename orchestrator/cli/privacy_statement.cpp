@@ -1,0 +1,103 @@
+#include "baton/orchestrator/cli/privacy_statement.h"
+
+#include <fmt/ranges.h>
+
+namespace baton {
+namespace {
+
+/// What a kind of tensor tells its receiver. Empty for one that tells nothing of any data.
+std::string lesson_of(const Experiment& experiment, const Passage& passage) {
+  static const std::map<std::string, std::string> lessons = {
+      {"activation", "each sample's activations, from which its input can often be rebuilt"},
+      {"external error", "each sample's gradient at the cut, which often gives its label away"},
+      {"sample norms", "the norm of each sample's gradient"},
+      {"lot and noise key", "the size of each lot, and the key with which its noise could be removed"},
+      {"statistics",
+       "the names of columns, classes and categories, and each column's count, mean and spread"},
+      {"lengths", "each sample's number of tokens"},
+      {"loss scale", "each batch's number of labels"},
+      {"cached target", "the teacher's outputs for each sample"},
+      {"counts of answers", "counts of the answers on the test data, by label and by score"},
+      {"answers", "the answer and the label of each test sample"},
+      {"gradient", "each step's gradients"},
+      {"shared gradient", "each step's gradient of the weights that they share"},
+      {"final model", "the final model"}};
+  const Cargo& cargo = passage.cargo;
+  const bool is_from_orchestrator = passage.from == kOrchestratorLabel;
+  if (cargo.kind == "field") return fmt::format("the field '{}' of each sample, as it is", cargo.name);
+  if (cargo.kind == "ids")
+    return is_from_orchestrator
+               ? "how many ids the others have, and which of its own they all have"
+               : "how many ids it has, and which of its rows match another party's, but no id";
+  if (cargo.kind == "weights" && passage.occasion == Occasion::loading) return "";
+  if (cargo.kind == "weights" || cargo.kind == "shared weights")
+    return experiment.is_in_group(passage.from) ? "each client's own trained weights" : "trained weights";
+  if (cargo.kind == "preparation") return experiment.clients ? "the statistics of all clients together" : "";
+  const auto lesson = lessons.find(cargo.kind);
+  return lesson == lessons.end() ? "" : lesson->second;
+}
+
+void print_guarantee(const Experiment& experiment, const DifferentialPrivacy& dp) {
+  fmt::print(
+      "\nDifferential privacy gives each training {} epsilon {:.4g} at delta {:g}, with a noise multiplier "
+      "of "
+      "{:g} and a clip of {:g}.\n",
+      dp.is_of_samples() ? "sample" : "client", dp.epsilon_after(experiment.steps()), dp.delta,
+      dp.noise_multiplier, dp.clip);
+  if (!dp.is_of_samples()) {
+    fmt::print(
+        "  It covers the common weights of every round, against the clients and whoever gets the model.\n"
+        "  It does not hold against the orchestrator, a server with a stage, or whoever has the run's "
+        "folder.\n");
+  } else if (experiment.owned.empty()) {
+    fmt::print(
+        "  It covers the weights and optimizer state of every step, against whoever gets them.\n"
+        "  It does not hold against the orchestrator, a device with a stage, or whoever has the run's "
+        "identity/.\n");
+  } else {
+    fmt::print(
+        "  It covers the weights and optimizer state of every step, against the orchestrator too.\n"
+        "  It does not hold against a device with a stage, nor for the shapes, checksums and lengths that "
+        "the owner tells.\n");
+  }
+  fmt::print(
+      "  The training loss is withheld. Not covered: the number of samples, and the test and validation "
+      "data.\n");
+}
+
+}  // namespace
+
+void print_privacy_statement(const Experiment& experiment, const Account& account) {
+  if (experiment.owned.empty() && !experiment.dp) return;
+  const auto party_of = [&](const std::string& label) -> std::string {
+    if (label == kOrchestratorLabel) return "the orchestrator";
+    return fmt::format("'{}'", experiment.is_in_group(label) ? experiment.clients->group : label);
+  };
+  // By receiver, and then by sender.
+  std::map<std::string, std::map<std::string, std::set<std::string>>> lessons;
+  for (const auto& [passage, volume] : account.passages) {
+    if (std::string lesson = lesson_of(experiment, passage); !lesson.empty())
+      lessons[party_of(passage.to)][party_of(passage.from)].insert(std::move(lesson));
+  }
+  for (const OwnedBlock& owned : experiment.owned) {
+    std::set<std::string>& told = lessons[party_of(kOrchestratorLabel)][party_of(owned.holder)];
+    told.insert("the names, shapes and checksums of its fields");
+    if (!experiment.dp || !experiment.dp->is_of_samples())
+      told.insert("each batch's summed losses and gradient norm");
+  }
+  fmt::print("\nWhat each party learns, if all follow the protocol and none tells another what it knows:\n");
+  for (const auto& [receiver, by_sender] : lessons) {
+    fmt::print("\nFor {}:\n", receiver);
+    for (const auto& [sender, own] : by_sender)
+      fmt::print("  from {}\n    {}\n", sender, fmt::join(own, "\n    "));
+  }
+  for (const OwnedBlock& owned : experiment.owned) {
+    if (!experiment.host_of(owned.device).is_local()) continue;
+    fmt::print("\nThe files of '{}' are on this machine, so the orchestrator reads them too.\n",
+               owned.holder);
+    if (experiment.clients) break;
+  }
+  if (experiment.dp) print_guarantee(experiment, *experiment.dp);
+}
+
+}  // namespace baton

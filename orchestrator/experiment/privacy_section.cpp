@@ -1,0 +1,219 @@
+// The `privacy` section. Whatever would void its guarantee is an error, and never a warning.
+#include <algorithm>
+#include <cmath>
+
+#include "baton/engine/data/data_block.h"
+#include "baton/engine/data/tables/table_keys.h"
+#include "baton/orchestrator/experiment/sections.h"
+#include "baton/orchestrator/privacy/accountant.h"
+
+namespace baton {
+namespace {
+
+Setting* dp_setting(Experiment& experiment) {
+  Setting* section = experiment.document.find("privacy");
+  return section == nullptr ? nullptr : section->allow({"dp"}).find("dp");
+}
+
+Error voided(const Setting& dp, std::string_view why) {
+  return error(Code::value, "differential privacy cannot be had, since {}", why).at(dp.key_where());
+}
+
+/// The steps of each phase that one release of noise covers.
+int64_t steps_of_release(const Experiment& experiment, const Phase& phase) {
+  return experiment.clients ? experiment.clients->round_steps(phase.training.batching) : 1;
+}
+
+int64_t releases_until(const Experiment& experiment, int64_t step) {
+  int64_t releases = 0;
+  for (const Phase& phase : experiment.phases)
+    releases += ceil_div(std::clamp<int64_t>(step - phase.earlier_steps, 0, phase.training.steps),
+                         steps_of_release(experiment, phase));
+  return releases;
+}
+
+void read_unit(const Experiment& experiment, Setting& dp, DifferentialPrivacy& privacy) {
+  const bool is_of_clients = dp.get("unit", "sample").choice({"sample", "client"}) == "client";
+  if (is_of_clients != experiment.clients.has_value())
+    throw voided(dp, is_of_clients ? "its unit is the client, and there are no clients"
+                                   : "clients cannot yet protect single samples")
+        .hint(is_of_clients ? "write 'unit: sample'" : "'unit: client' protects all of a client's samples");
+  if (is_of_clients) {
+    privacy.unit = DifferentialPrivacy::Unit::client;
+    privacy.chance = experiment.clients->fraction;
+    privacy.expected = privacy.chance * static_cast<double>(experiment.clients->members.size());
+    return;
+  }
+  const Batching& batching = experiment.phases[0].training.batching;
+  for (const Phase& phase : experiment.phases) {
+    if (phase.training.batching.batch_size != batching.batch_size)
+      throw voided(dp, "the phases differ in their 'batch_size', and the accountant takes one");
+  }
+  privacy.expected = static_cast<double>(batching.size_of(1));
+  privacy.chance = privacy.expected / static_cast<double>(batching.samples);
+}
+
+void stop_at_budget(Experiment& experiment, Setting& dp, const DifferentialPrivacy& privacy, double epsilon) {
+  const int64_t wanted = releases_until(experiment, experiment.steps());
+  const int64_t affordable =
+      affordable_steps({privacy.noise_multiplier, privacy.chance, wanted}, epsilon, privacy.delta);
+  if (affordable == wanted) return;
+  Phase& last = experiment.phases.back();
+  const int64_t left = affordable - releases_until(experiment, last.earlier_steps);
+  const std::string_view what = experiment.clients ? "round" : "step";
+  if (left <= 0)
+    throw dp.at("epsilon")
+        .fault(Code::value, "with this noise, an epsilon of {} is spent after {} {}(s)", epsilon, affordable,
+               what)
+        .hint("leave 'noise_multiplier' out, and Baton finds the one that lasts");
+  last.training.steps = left * steps_of_release(experiment, last);
+  experiment.warnings.push_back(
+      {dp.at("epsilon").where(),
+       fmt::format("the budget is spent after {} of the {} {}s, so the run stops there", affordable, wanted,
+                   what)});
+}
+
+void read_noise(Experiment& experiment, Setting& dp, DifferentialPrivacy& privacy) {
+  const Setting* budget = dp.find("epsilon");
+  if (budget == nullptr && dp.find("noise_multiplier") == nullptr)
+    throw error(Code::key, "'dp' needs an 'epsilon' or a 'noise_multiplier'").at(dp.key_where());
+  const double epsilon = budget == nullptr ? 0 : budget->number({.low = 0.01, .high = 1000});
+  if (dp.find("noise_multiplier") == nullptr) {
+    const double least = least_noise_multiplier(
+        privacy.chance, releases_until(experiment, experiment.steps()), epsilon, privacy.delta);
+    // The run's folder keeps it, so that no other machine's rounding and no greater length can change it.
+    dp.get("noise_multiplier", std::ceil(least * 1e4) / 1e4);
+  }
+  privacy.noise_multiplier = dp.at("noise_multiplier").number({.low = 1e-12, .high = 1e6});
+  if (budget != nullptr) stop_at_budget(experiment, dp, privacy, epsilon);
+
+  constexpr int64_t kPoints = 10;
+  privacy.epsilons[0] = 0;
+  for (int64_t point = 1; point <= kPoints; ++point) {
+    const int64_t step = ceil_div(experiment.steps() * point, kPoints);
+    privacy.epsilons[step] = spent_epsilon(
+        {privacy.noise_multiplier, privacy.chance, releases_until(experiment, step)}, privacy.delta);
+  }
+}
+
+/// What is learned from all samples changes every sample's input, and travels with the model.
+void refuse_learned_preparation(Experiment& experiment, const Setting& dp) {
+  Setting& block = *data_blocks(experiment)[0];
+  Setting& source = block.at("train");
+  if (source.find("csv") == nullptr) {
+    if (!learned_fields(block).empty())
+      throw voided(dp, "the names of the classes or characters would be taken from the training data")
+          .hint("list them under the data block's 'classes'");
+    return;
+  }
+  const Names stated = listed(source, "categories");
+  const Standardizing standardizing = read_standardizing(source).value_or(Standardizing::own);
+  const bool has_text_only = source.find("text") != nullptr;
+  if (!has_text_only && standardizing != Standardizing::stated && standardizing != Standardizing::none)
+    throw voided(dp, "the table's means and deviations would be taken from the training data")
+        .hint("state public ones, as standardize: {age: {mean: 50, std: 15}}, or write 'standardize: none'");
+  for (const Field& field : experiment.objective.data.fields) {
+    if (field.name == kLabelField && !field.encoding.names.empty() && block.find("classes") == nullptr)
+      throw voided(dp, "the names of the classes would be taken from the training data")
+          .hint("list them under the data block's 'classes'");
+    for (const Column& column : field.encoding.columns) {
+      const Setting* values = source.find("categories");
+      const bool is_stated =
+          values != nullptr && values->is_map() && std::ranges::count(stated, column.name) > 0;
+      if (!column.categories.empty() && !is_stated)
+        throw voided(dp, fmt::format("the values of the column '{}' would be taken from the training data",
+                                     column.name))
+            .hint(fmt::format("list them, as categories: {{{}: [...]}}", column.name));
+    }
+  }
+}
+
+void check_for_samples(Experiment& experiment, const Setting& dp) {
+  if (experiment.owned.size() > 1)
+    throw voided(dp, "the parties of a vertical split have no common secret to draw their samples from");
+  // Equal noise on two gradients that differ would cancel, so a replay must give the same bits anywhere.
+  if (!experiment.codecs.activations.is_lossless() || !experiment.codecs.gradients.is_lossless())
+    throw voided(dp, "with lossy 'links' a replay could give another gradient with the same noise");
+  for (Device& device : experiment.devices) {
+    if (device.backend != "auto" && device.backend != "cpu")
+      throw voided(dp, fmt::format("a replay of what '{}' computes with '{}' could differ", device.name,
+                                   device.backend))
+          .hint("use the back end 'cpu'");
+    device.backend = "cpu";
+  }
+  for (const Phase& phase : experiment.phases) {
+    const Objective& objective = phase.objective;
+    if (phase.training.is_async) throw voided(dp, "in the asynchronous pipeline a replay could differ");
+    if (phase.training.updates_per_layer)
+      throw voided(dp, "'update: per_layer' applies gradients before their noise");
+    if (objective.precision != Precision::float32)
+      throw voided(dp, "in bf16 a gradient may exceed its computed norm");
+    if (objective.mixing.is_on())
+      throw voided(dp, "'mixup' and 'cutmix' put one sample into several gradients");
+    if (phase.teacher_writer || phase.student_writer)
+      throw voided(dp, "written answers cannot yet be drawn in lots");
+    for (const Loss& loss : objective.losses) {
+      if (loss.couples_samples() && !loss.is_probe)
+        throw voided(dp,
+                     fmt::format("the loss '{}' compares the samples of a batch with each other", loss.name))
+            .hint("use a loss that takes each sample by itself");
+    }
+  }
+}
+
+void check_for_clients(Experiment& experiment, const Setting& dp) {
+  Clients& clients = *experiment.clients;
+  AggregationRule& rule = clients.aggregation;
+  const bool is_averaged =
+      clients.scheme == Clients::Scheme::fedavg || clients.scheme == Clients::Scheme::splitfed_v1;
+  if (!is_averaged || clients.control != Clients::Control::none)
+    throw voided(dp, "the clients' changes are not all averaged once a round")
+        .hint("use fedavg or splitfed_v1");
+  if (rule.kind != AggregationRule::Kind::mean || rule.has_variates || clients.buffer > 0)
+    throw voided(
+        dp, "'aggregate', 'control_variates' and 'buffer' give a client more say than its clipped change");
+  if (clients.min_clients > 1)
+    throw voided(dp, "clients are drawn by chance, so a round may have fewer than 'min_clients'");
+  for (const auto& [name, weight] : experiment.objective.model.weights) {
+    if (weight.role == Role::statistic)
+      throw voided(dp, fmt::format("noise would spoil the running statistic '{}'", name))
+          .hint("use layer_norm or group_norm in place of batch normalisation");
+  }
+  rule.privacy = {.clip = experiment.dp->clip,
+                  .expected_clients = experiment.dp->expected,
+                  .deviation = experiment.dp->deviation()};
+}
+
+}  // namespace
+
+void read_privacy(Experiment& experiment) {
+  Setting* dp = dp_setting(experiment);
+  if (dp == nullptr) return;
+  dp->allow({"epsilon", "noise_multiplier", "delta", "clip", "unit"});
+  DifferentialPrivacy privacy;
+  read_unit(experiment, *dp, privacy);
+  privacy.clip = dp->get("clip", 1).number(kPositive);
+  const Setting& delta = dp->get("delta", 1e-5);
+  privacy.delta = delta.number({.low = 1e-10, .high = 1, .high_open = true});
+  const double units = privacy.expected / privacy.chance;
+  if (privacy.delta * units >= 1)
+    throw delta
+        .fault(Code::value, "a 'delta' of {} would allow publishing some of the {:.0f} {}s outright",
+               privacy.delta, units, dp->at("unit").text())
+        .hint(fmt::format("it must be well below {:.2g}", 1 / units));
+  read_noise(experiment, *dp, privacy);
+  experiment.dp = std::move(privacy);
+}
+
+void apply_privacy(Experiment& experiment) {
+  if (!experiment.dp) return;
+  const Setting& dp = *dp_setting(experiment);
+  refuse_learned_preparation(experiment, dp);
+  if (!experiment.dp->is_of_samples()) return check_for_clients(experiment, dp);
+  check_for_samples(experiment, dp);
+  for (Phase& phase : experiment.phases)
+    phase.objective.privacy = {.clip = experiment.dp->clip,
+                               .expected_samples = phase.training.batching.size_of(1)};
+}
+
+}  // namespace baton
