@@ -119,6 +119,16 @@ need_federated_peers() {
   "$peer_python" -m pip install -q 'flwr[simulation]==1.42.*' 'pfl==0.6.*' psutil >&2
 }
 
+# The same with Opacus and dp-accounting.
+need_private_peers() {
+  need_peer
+  "$peer_python" -m venv --system-site-packages "$cache/private"
+  peer_python="$cache/private/bin/python"
+  "$peer_python" -m pip install -q 'opacus==1.6.*' absl-py attrs dm-tree >&2
+  # It asks for a newer mpmath than PyTorch allows, but its loss distributions use none.
+  "$peer_python" -m pip install -q --no-deps 'dp-accounting==0.7.*' >&2
+}
+
 # Exports BATON_LLAMA_BIN, the folder of llama.cpp's programs, unless that names one of your own.
 need_llama_cpp() {
   export BATON_LLAMA_BIN="${BATON_LLAMA_BIN:-$cache/llama/bin}"

@@ -1,0 +1,241 @@
+"""Differential privacy through the real binaries. scripts/privacy-check compares with Opacus and dp-accounting."""
+
+import json
+import unittest
+
+import numpy as np
+from federation import RATE, SIZES, Federation, as_matrix, read_tensors
+from language import SPLIT, LanguageBench, tiny
+from support import BATON, Workbench, differences_from_account, wait_for
+
+# All samples are in the one lot, and the noise is too small to show.
+NOISELESS = {"noise_multiplier": 1e-9, "delta": 1e-3}
+PICTURES = [
+    {"type": "conv", "filters": 4, "kernel": 3, "padding": "same"},
+    {"type": "group_norm", "groups": 2},
+    {"type": "relu", "name": "cut"},
+    {"type": "conv", "filters": 32, "kernel": 3, "stride": 2, "groups": 2, "padding": 1},
+    {"type": "max_pool", "kernel": 2},
+    {"type": "conv", "filters": 24, "kernel": 2, "dilation": 2, "padding": 1, "name": "late"},
+    "flatten",
+    {"type": "dense", "units": 3},
+]
+TOKENS = [
+    {"type": "embedding", "vocabulary": 5, "units": 16},
+    {"type": "position_embedding", "length": 8},
+    {"type": "layer_norm", "name": "cut"},
+    {"type": "transformer", "heads": 2, "hidden": 32, "dropout": 0},
+    {"type": "dense", "units": 2, "name": "late"},
+    "flatten",
+    {"type": "dense", "units": 3},
+]
+CUT = ["--set=devices={a: {threads: 1}, b: {threads: 2}}", "--set=placement=[{device: a, until: cut}, {device: b}]"]
+U_SHAPED = [CUT[0], "--set=placement=[{device: a, until: cut}, {device: b, until: late}, {device: a}]"]
+
+
+def dp(**keys):
+    return f"--set=privacy.dp={json.dumps(keys)}"
+
+
+class Private(Workbench):
+    def use(self, layers, inputs):
+        self.inputs, self.labels = inputs, np.arange(len(inputs)) % 3
+        np.save(self.folder / "x.npy", inputs)
+        np.save(self.folder / "y.npy", self.labels)
+        experiment = {
+            "data": {"train": {"arrays": {"input": "x.npy", "label": "y.npy"}}},
+            "models": {"net": {"layers": layers}},
+            "train": {"steps": 1, "batch_size": 8, "optimizer": {"type": "sgd", "lr": 1}},
+        }
+        (self.folder / "e.yaml").write_text(json.dumps(experiment))
+
+    def use_pictures(self, count):
+        self.use(PICTURES, np.random.default_rng(1).normal(size=(count, 2, 8, 8)).astype(np.float32))
+
+    def weights(self, out):
+        return np.concatenate([one.ravel() for one in read_tensors(self.folder / out / "net.safetensors").values()])
+
+    def weights_after(self, out, *words):
+        self.train(out, *words)
+        return self.weights(out)
+
+
+class Clipping(Private):
+    def expect_clipped_mean(self):
+        first = self.weights_after("first", "--set=train.optimizer.lr=0")
+        gradients = []
+        for index in range(len(self.inputs)):
+            np.save(self.folder / "x1.npy", self.inputs[[index]])
+            np.save(self.folder / "y1.npy", self.labels[[index]])
+            alone = "--set=data.train.arrays={input: x1.npy, label: y1.npy}"
+            gradients.append(first - self.weights_after(f"plain{index}", alone))
+        norms = np.linalg.norm(gradients, axis=1)
+        clip = float(np.median(norms))
+        expected = np.mean(np.minimum(1, clip / norms)[:, None] * gradients, axis=0)
+        for micro_batches in (1, 2, 3):
+            words = [dp(**NOISELESS, clip=clip), f"--set=train.micro_batches={micro_batches}"]
+            whole = self.weights_after(f"whole{micro_batches}", *words)
+            np.testing.assert_allclose(first - whole, expected, atol=1e-5)
+            np.testing.assert_allclose(self.weights_after(f"cut{micro_batches}", *words, *U_SHAPED), whole, atol=1e-7)
+
+    def test_convolutions_and_normalisation(self):
+        self.use_pictures(5)
+        self.expect_clipped_mean()
+
+    def test_embeddings_and_attention(self):
+        self.use(TOKENS, np.random.default_rng(1).integers(0, 5, (5, 6)))
+        self.expect_clipped_mean()
+
+
+class Adapters(LanguageBench):
+    def step(self, out, *words):
+        self.train(out, "--set=train.steps=1", "--set=train.optimizer.lr=1", "--set=data.test=", *words)
+        return np.concatenate([*tiny.read_tensors(self.folder / out / "net.safetensors").values()])
+
+    def test_each_conversation_moves_lora_by_the_clip(self):
+        conversations = [{"messages": messages} for messages in tiny.conversations()[:3]]
+        words = ["--set=train.micro_batches=1", "--set=train.batch_size=3"]
+        first, directions = self.step("first", "--set=train.optimizer.lr=0"), []
+        for index, conversation in enumerate(conversations):
+            self.write_chat([conversation])
+            change = first - self.step(f"plain{index}", *words)
+            directions.append(change / np.linalg.norm(change))
+        self.write_chat(conversations)
+        words += ["--set=train.optimizer.lr=1000", dp(**NOISELESS, clip=1e-3)]
+        for out, cut in {"whole": [], "cut": SPLIT}.items():
+            np.testing.assert_allclose(first - self.step(out, *words, *cut), np.mean(directions, axis=0), atol=1e-4)
+
+    def test_a_tied_weight_is_never_clipped_too_little(self):
+        self.use("gpt2", {})
+        self.write_chat([{"messages": tiny.conversations()[0]}])
+        words = ["--set=train.optimizer.lr=1000", dp(**NOISELESS, clip=1e-3)]
+        moved = np.linalg.norm(self.step("first", "--set=train.optimizer.lr=0") - self.step("run", *words))
+        self.assertTrue(0.7 < moved < 1.0001, moved)
+
+
+class Noise(Private):
+    def test_it_has_the_stated_size_even_where_the_lot_is_empty_and_no_other_run_has_it(self):
+        self.use_pictures(400)
+        first = self.weights_after("first", "--set=train.optimizer.lr=0")
+        # Over a third of the lots are empty. A sample moves a weight far less than the noise does.
+        words = [dp(noise_multiplier=2, clip=0.01), "--set=train.batch_size=1", "--set=train.steps=25"]
+        one, other = (self.weights_after(out, *words) - first for out in ("one", "other"))
+        self.assertAlmostEqual(one.std() / (2 * 0.01 * 5), 1, delta=0.06)
+        self.assertLess(abs(np.corrcoef(one, other)[0, 1]), 0.1)
+
+    def test_lots_have_the_stated_mean_and_vary_as_poissons_do(self):
+        # Each sample in a lot moves the bias by the clip, since all have the same gradient.
+        self.use([{"type": "dense", "units": 2}], np.zeros((2000, 1), np.float32))
+        np.save(self.folder / "y.npy", np.zeros(2000, np.int64))
+        words = ["--set=train.batch_size=50", "--set=train.steps=300", dp(noise_multiplier=1e-9, clip=1e-4)]
+        for out, owner in {"here": [], "owned": ["--set=data.device=a", "--set=devices={a: {}}"]}.items():
+            self.train(out, *words, *owner)
+            sizes = np.array([line["gradient_norm"] for line in self.lines(f"{out}/metrics.jsonl")]) * 50 / 1e-4
+            np.testing.assert_allclose(sizes, sizes.round(), atol=0.01)
+            self.assertAlmostEqual(sizes.mean(), 50, delta=2.5)
+            self.assertAlmostEqual(sizes.std(), 7, delta=1.8)
+
+    def test_a_crash_and_another_cut_change_neither_bits_nor_budget(self):
+        self.use_pictures(64)
+        words = [dp(noise_multiplier=1), "--set=train.optimizer.lr=0.01", "--set=train.micro_batches=2"]
+        owner = ["--set=data.device=a", "--set=data.send=[label]"]
+        for out, more in {"here": CUT, "owned": CUT + owner}.items():
+            self.train(out, *words, *more, "--set=train.steps=2")
+            copy = self.folder / f"{out}-copy"
+            self.assertEqual(self.start(["cp", "-r", out, copy]).wait(), 0)
+            self.train(out, *words, *more, "--resume", "--set=train.steps=12")
+            kill = ["--set=faults=[{at_step: 7, kill: b}, {at_step: 7, start: b}]", "--set=recovery.checkpoint_every=4"]
+            self.train(copy, *words, *more, *U_SHAPED, "--resume", "--set=train.steps=12", *kill)
+            self.assertEqual(self.summary(copy)["recoveries"], 1)
+            np.testing.assert_equal(self.weights(copy), self.weights(out))
+            self.assertEqual(self.summary(copy)["privacy"], self.summary(out)["privacy"])
+
+
+class Budget(Private):
+    def setUp(self):
+        super().setUp()
+        self.use([{"type": "dense", "units": 3}], np.ones((1000, 2), np.float32))
+
+    def test_epsilon_is_that_of_the_loss_distribution(self):
+        self.train("run", "--set=train.batch_size=4", "--set=train.steps=3750", dp(noise_multiplier=1.3))
+        # dp-accounting's PLD gives 0.8336.
+        self.assertAlmostEqual(self.summary("run")["privacy"]["epsilon"], 0.835, delta=0.002)
+        lines = self.lines("run/metrics.jsonl")
+        self.assertEqual({line["loss"] for line in lines}, {None})
+        self.assertLess(lines[0]["epsilon"], lines[-1]["epsilon"])
+
+    def test_the_noise_is_found_and_a_longer_run_stops_at_the_budget(self):
+        self.train("run", "--set=train.steps=50", dp(epsilon=1))
+        self.assertAlmostEqual(self.summary("run")["privacy"]["epsilon"], 0.995, delta=0.005)
+        said = self.baton("run", "run/experiment.yaml", "--resume", "--set=train.steps=500", "--metrics=127.0.0.1:0")
+        self.assertIn("the budget is spent", said)
+        self.assertLess(self.summary("run")["steps"], 53)
+        self.assertLessEqual(self.summary("run")["privacy"]["epsilon"], 1)
+
+    def test_the_account_lists_the_norms_and_the_lots(self):
+        self.use_pictures(64)
+        words = [dp(epsilon=3), *CUT, "--set=data.device=a", "--set=data.send=[label]", "--set=train.steps=4"]
+        self.train("run", *words)
+        account = json.loads(self.baton("check", "e.yaml", "--json", *words))
+        self.assertEqual(differences_from_account(account, self.folder / "run"), [])
+        kinds = {one["kind"] for link in account["links"] if link["to"] == "b" for one in link["tensors"]}
+        self.assertLessEqual({"sample norms", "lot and noise key"}, kinds)
+
+    def test_what_would_void_the_guarantee_is_refused(self):
+        self.use_pictures(64)
+        table = "data.train={csv: table.csv, label: kind}"
+        dense = "models.net.layers=[{type: dense, units: 3}]"
+        for settings, words in (
+            (["models.net.layers.1=batch_norm"], "use layer_norm or group_norm"),
+            (["models.net.layers.6={type: softmax, axis: 0}", "models.net.layers.7=flatten"], "affect each other"),
+            (["losses=[{type: cross_entropy}, {type: nopeek, prediction: net.cut}]"], "compares the samples"),
+            (["train.mixup=0.2"], "several gradients"),
+            (["links.gradients=int8"], "lossy"),
+            (["train.precision=bf16"], "bf16"),
+            (["devices={a: {backend: eigen}}"], "could differ"),
+            (["privacy.dp.delta=0.1"], "outright"),
+            (["privacy.dp.unit=client"], "no clients"),
+            ([table, dense], "means and deviations"),
+            ([table, dense, "data.train.standardize=none"], "names of the classes"),
+        ):
+            with self.subTest(words):
+                sets = [f"--set={one}" for one in settings]
+                self.assertIn(words, self.baton("check", "e.yaml", dp(noise_multiplier=1), *sets, status=2))
+
+
+class Clients(Federation):
+    def test_each_change_is_clipped_and_the_sum_is_divided_by_the_expected_number(self):
+        self.federate("run", dp(**NOISELESS, unit="client", clip=0.3), fraction=0.3, rounds=30)
+        weights = self.first
+        for clients in self.rounds("run"):
+            changes = [self.turn(client, weights) - weights for client in clients]
+            weights = weights + sum(one * min(1, 0.3 / np.linalg.norm(one)) for one in changes) / (0.3 * len(SIZES))
+        self.assertGreater(len({len(clients) for clients in self.rounds("run")}), 2)
+        self.expect_weights("run", weights)
+
+    def test_a_round_without_any_client_still_gets_its_noise(self):
+        words = [dp(noise_multiplier=1, unit="client", clip=RATE), "--set=models.net.weights=", "--set=data.test="]
+        self.federate("run", *words, fraction=1e-9, rounds=1)
+        self.assertEqual(self.rounds("run"), [[]])
+        self.assertGreater(as_matrix(read_tensors(self.folder / "run/net.safetensors")).std(), 1e6)
+
+    def test_a_killed_orchestrator_changes_no_bit(self):
+        words = [dp(epsilon=8, unit="client"), "--set=clients.rounds=30", "--set=clients.fraction=0.6"]
+        slow = ["--out=run", "--metrics=127.0.0.1:0", "--set=devices.c.emulate.latency=20ms"]
+        process = self.start([BATON, "run", "e.yaml", *words, *slow])
+        wait_for(lambda: len(self.rounds("run")) >= 3, "rounds")
+        process.kill()
+        process.wait()
+        self.assertEqual(self.start(["cp", "-r", "run", "copy"]).wait(), 0)
+        self.train("run", *words, "--resume")
+        self.train("copy", *words, "--resume", "--set=clients.workers=2")
+        self.expect_same_bits("run", "copy")
+        self.assertAlmostEqual(self.summary("run")["privacy"]["epsilon"], 7.98, delta=0.02)
+
+    def test_a_rule_that_gives_a_client_more_say_is_refused(self):
+        said = self.federate("run", dp(epsilon=8, unit="client"), aggregate="median", status=2)
+        self.assertIn("more say", said)
+
+
+if __name__ == "__main__":
+    unittest.main()
