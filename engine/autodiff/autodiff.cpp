@@ -55,6 +55,7 @@ class Differentiator {
     for (size_t id = 0; id < wanted_.size(); ++id) wanted_[id] = graph_.tensors[id].role == Role::parameter;
     for (const Value& input : inputs) wanted_[input.id()] = input.dtype() == DType::f32;
     for (const Node& node : graph_.nodes) {
+      if (wanted_[node.outputs[0]]) continue;
       wanted_[node.outputs[0]] = graph_.type(node.outputs[0]).dtype == DType::f32 &&
                                  std::ranges::any_of(node.inputs, [&](TensorId id) { return wanted_[id]; });
     }

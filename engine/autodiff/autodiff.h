@@ -17,7 +17,7 @@ struct Seed {
 };
 
 /// Adds a `gradient` output for each parameter that the seeds reach, summed over the step's micro-batches.
-/// Returns the gradients of `inputs`, each empty if the seeds do not reach it.
+/// Returns the gradients of `inputs`, which may be any tensors, each empty if the seeds do not reach it.
 Values differentiate(Builder& builder, const std::vector<Seed>& seeds, const Values& inputs = {});
 /// The same with each sample's gradient clipped. Each seed is a sum over the samples of one lane.
 void differentiate(Builder& builder, const std::vector<Seed>& seeds, const SampleClipping& clipping);

@@ -12,20 +12,8 @@ std::optional<double> mean_if_any(const std::vector<double>& values) {
   return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
 }
 
-/// The chance that a yes scores higher than a no, where a tie counts half.
-double area_under_curve(std::vector<float> of_no, const std::vector<float>& of_yes) {
-  std::ranges::sort(of_no);
-  int64_t half_wins = 0;
-  for (const float score : of_yes) {
-    const auto [first, last] = std::ranges::equal_range(of_no, score);
-    half_wins += (first - of_no.begin()) + (last - of_no.begin());
-  }
-  return static_cast<double>(half_wins) /
-         (2 * static_cast<double>(of_no.size()) * static_cast<double>(of_yes.size()));
-}
-
-/// The same from histograms, where the scores of one bin tie. Nothing if either is empty.
-std::optional<double> area_under_curve(const Ints& of_no, const Ints& of_yes) {
+/// As area_under_curve(), from histograms, where the scores of one bin tie. Nothing if either is empty.
+std::optional<double> area_of_histograms(const Ints& of_no, const Ints& of_yes) {
   double noes = 0;
   double yeses = 0;
   double wins = 0;
@@ -38,6 +26,17 @@ std::optional<double> area_under_curve(const Ints& of_no, const Ints& of_yes) {
 }
 
 }  // namespace
+
+double area_under_curve(std::vector<float> of_no, const std::vector<float>& of_yes) {
+  std::ranges::sort(of_no);
+  int64_t half_wins = 0;
+  for (const float score : of_yes) {
+    const auto [first, last] = std::ranges::equal_range(of_no, score);
+    half_wins += (first - of_no.begin()) + (last - of_no.begin());
+  }
+  return static_cast<double>(half_wins) /
+         (2 * static_cast<double>(of_no.size()) * static_cast<double>(of_yes.size()));
+}
 
 AnswerCounts counts_of(const Loss& term) {
   return {.classes = term.classes,
@@ -111,7 +110,7 @@ std::optional<double> ClassScores::roc_auc() const {
   for (const Question& question : questions_) {
     const auto& [of_no, of_yes] = question.scores;
     if (!of_no.empty() && !of_yes.empty()) values.push_back(area_under_curve(of_no, of_yes));
-    if (const auto area = area_under_curve(question.histograms[0], question.histograms[1]))
+    if (const auto area = area_of_histograms(question.histograms[0], question.histograms[1]))
       values.push_back(*area);
   }
   return mean_if_any(values);

@@ -9,6 +9,9 @@
 
 namespace baton {
 
+/// The chance that a yes scores higher than a no, where a tie counts half.
+double area_under_curve(std::vector<float> of_no, const std::vector<float>& of_yes);
+
 AnswerCounts counts_of(const Loss& term);
 
 /// Takes a classifier's answers apart into questions of yes or no. A binary term, or one of two classes, has

@@ -164,6 +164,25 @@ Graph build_private(const Objective& objective, const std::vector<Lane>& lanes) 
   return finish(objective, builder);
 }
 
+/// The node, if any, that only gives a tensor another layout. Its readers may have gone past that.
+const Node* rearrangement_of(const Value& tensor) {
+  const Node* turning = tensor.made_by("Transpose");
+  return turning == nullptr ? tensor.made_by("Reshape") : turning;
+}
+
+Value source_of(const Value& tensor) {
+  const Node* node = rearrangement_of(tensor);
+  return node == nullptr ? tensor : source_of({tensor.builder(), node->inputs[0]});
+}
+
+/// Takes `values` from the layout of source_of(tensor) to the tensor's own.
+Value laid_out_like(const Value& tensor, const Value& values) {
+  if (rearrangement_of(tensor) == nullptr) return values;
+  const Node node = *rearrangement_of(tensor);
+  const Value before = laid_out_like({tensor.builder(), node.inputs[0]}, values);
+  return tensor.builder().add(*node.primitive, {before}, node.attributes)[0];
+}
+
 }  // namespace
 
 const Part* Objective::find_part(std::string_view name) const {
@@ -210,7 +229,7 @@ std::vector<Dependence> Objective::dependences(int64_t samples) const {
 }
 
 Lowering Objective::lower(Builder& builder, Mode mode, std::map<std::string, Value>& averages,
-                          Precision products) const {
+                          Precision products, Names also_read) const {
   Lowering lowering(builder, model, mode, products);
   std::map<std::string, int> readers = first_readers(model);
   for (const Part& part : parts) {
@@ -231,11 +250,13 @@ Lowering Objective::lower(Builder& builder, Mode mode, std::map<std::string, Val
       lowering.bind(part.prefix + name, average);
     }
   }
-  lowering.run(tensors_read_by(losses));
+  std::ranges::copy(tensors_read_by(losses), std::back_inserter(also_read));
+  lowering.run(also_read);
   return lowering;
 }
 
-void Objective::check_indices(const Dataset& samples) const {
+std::vector<std::pair<std::string, const Operation*>> Objective::lookups() const {
+  std::vector<std::pair<std::string, const Operation*>> found;
   const Names renames = {"Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"};
   std::map<std::string, std::string> field_of;
   for (const Part& part : parts) {
@@ -245,13 +266,19 @@ void Objective::check_indices(const Dataset& samples) const {
     const Names& in = operation.inputs;
     if (!in.empty() && field_of.contains(in[0]) && std::ranges::count(renames, operation.type) > 0)
       field_of[operation.outputs[0]] = field_of[in[0]];
-    if (operation.type != "Gather" || in.size() != 2 || !field_of.contains(in[1]) ||
-        !model.weights.contains(in[0]))
-      continue;
-    const Field* source = samples.find(field_of[in[1]]);
-    const Shape& table = model.weights.at(in[0]).value.shape();
-    if (source == nullptr || table.empty() || operation.attributes.integer("axis", 0) != 0) continue;
-    source->check_values([file = source->file.string(), where = source->where, label = operation.label,
+    if (operation.type == "Gather" && in.size() == 2 && field_of.contains(in[1]) &&
+        model.weights.contains(in[0]) && operation.attributes.integer("axis", 0) == 0)
+      found.emplace_back(field_of[in[1]], &operation);
+  }
+  return found;
+}
+
+void Objective::check_indices(const Dataset& samples) const {
+  for (const auto& [name, lookup] : lookups()) {
+    const Field* source = samples.find(name);
+    const Shape& table = model.weights.at(lookup->inputs[0]).value.shape();
+    if (source == nullptr || table.empty()) continue;
+    source->check_values([file = source->file.string(), where = source->where, label = lookup->label,
                           rows = table[0]](double index, int64_t sample) {
       if (index >= 0 && index < static_cast<double>(rows) && index == std::floor(index)) return;
       throw error(Code::data, "{} has the number {} in sample {}, but {} looks up 0 to {}", file, index,
@@ -301,6 +328,36 @@ Graph Objective::build_outputs(const std::vector<Lane>& lanes) const {
     Lowering lowering = lower(builder, Mode::evaluation, averages);
     for (const std::string& name : parts.at(0).model.outputs)
       builder.output(OutputKind::result, name, lowering.value(parts[0].prefix + name));
+  }
+  return finish(*this, builder);
+}
+
+Graph Objective::build_tap(int64_t samples, const Names& tensors) const {
+  Builder builder({{samples, 1}});
+  std::map<std::string, Value> averages;
+  Lowering lowering = lower(builder, Mode::evaluation, averages, Precision::float32, tensors);
+  Names names;
+  Values sources;
+  for (const std::string& name : tensors) {
+    const Value value = lowering.value(name);
+    if (value.dtype() != DType::f32 || value.rank() == 0 || value.dim(0) != samples ||
+        value.info().lane == kOncePerStep)
+      continue;
+    builder.output(OutputKind::result, name, value);
+    names.push_back(name);
+    sources.push_back(source_of(value));
+  }
+  std::vector<Seed> seeds;
+  for (const Loss& loss : losses) {
+    if (loss.is_probe) continue;
+    const Value sum = loss_sum(loss, loss_inputs(*this, builder, lowering, loss, Mode::training));
+    seeds.push_back({sum, builder.input(scale_input(loss), {})});
+  }
+  const Values errors = differentiate(builder, seeds, sources);
+  for (size_t i = 0; i < errors.size(); ++i) {
+    if (errors[i])
+      builder.output(OutputKind::result, error_name(names[i]),
+                     laid_out_like(lowering.value(names[i]), errors[i]));
   }
   return finish(*this, builder);
 }

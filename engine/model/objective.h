@@ -49,9 +49,13 @@ struct Objective {
   /// A graph whose results are the outputs of the first part, under their own names.
   Graph build_outputs(const std::vector<Lane>& lanes) const;
 
+  /// A graph for evaluation whose results are those of these tensors that have floats for each sample. With
+  /// losses it takes their scale_input(), and gives the tensors' gradients too, each under its error_name().
+  Graph build_tap(int64_t samples, const Names& tensors) const;
+
   /// Adds the models for the builder's current lane. `averages` keeps the moving averages from lane to lane.
   Lowering lower(Builder& builder, Mode mode, std::map<std::string, Value>& averages,
-                 Precision products = Precision::float32) const;
+                 Precision products = Precision::float32, Names also_read = {}) const;
 
   /// Adds a field, after these transforms and, in training, any mixing.
   Value field(Builder& builder, const std::string& name, const Transforms& applied,
@@ -64,6 +68,8 @@ struct Objective {
   /// Null if there is none.
   const Part* find_part(std::string_view name) const;
 
+  /// Each field that an embedding looks up, with that operation.
+  std::vector<std::pair<std::string, const Operation*>> lookups() const;
   /// Throws, naming the file and the sample, if a field that an embedding looks up has a number outside its
   /// table.
   void check_indices(const Dataset& samples) const;
@@ -74,6 +80,7 @@ inline std::string scale_input(const Loss& loss) { return loss.name + "/scale"; 
 inline std::string cached_input(const Loss& loss, size_t index) {
   return fmt::format("{}/target{}", loss.name, index);
 }
+inline std::string error_name(const std::string& tensor) { return tensor + "/error"; }
 inline std::string score_name(const Loss& loss, const std::string& what) { return loss.name + "/" + what; }
 /// Under this name the owner of a term's labels reports the count over the batch.
 inline std::string count_metric(const Loss& loss) { return loss.name + "/count"; }
