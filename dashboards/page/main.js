@@ -41,4 +41,6 @@ function follow() {
 }
 
 const embedded = JSON.parse(document.getElementById('data').textContent);
-embedded ? showReport(embedded) : follow();
+if (!embedded) follow();
+else if (embedded.audit) root.replaceChildren(...auditView(embedded.name, embedded.audit));
+else showReport(embedded);

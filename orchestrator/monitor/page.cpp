@@ -14,6 +14,7 @@ std::string_view page_parts();
 std::string_view page_charts();
 std::string_view page_run();
 std::string_view page_comparison();
+std::string_view page_audit();
 std::string_view page_main();
 
 namespace {
@@ -87,8 +88,8 @@ std::string run_name(const std::filesystem::path& folder) {
 std::string render_page(const Json& data) {
   return fmt::format(fmt::runtime(page_frame()), fmt::arg("style", page_style()),
                      fmt::arg("data", for_script(data)), fmt::arg("library", page_chart_library()),
-                     fmt::arg("script", fmt::format("{}{}{}{}{}", page_parts(), page_charts(), page_run(),
-                                                    page_comparison(), page_main())));
+                     fmt::arg("script", fmt::format("{}{}{}{}{}{}", page_parts(), page_charts(), page_run(),
+                                                    page_comparison(), page_audit(), page_main())));
 }
 
 }  // namespace baton

@@ -13,7 +13,8 @@ Json read_run_view(const std::filesystem::path& folder, const std::string& name)
 /// The last part of the folder's path.
 std::string run_name(const std::filesystem::path& folder);
 
-/// A report on the `runs` in `data`. With null it is the live page, which asks for state.json.
+/// A report on the `runs` in `data`, or on its `audit`. With null it is the live page, which asks for
+/// state.json.
 std::string render_page(const Json& data);
 
 }  // namespace baton
