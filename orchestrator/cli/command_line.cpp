@@ -72,6 +72,7 @@ void add_examples(CLI::App& app) {
        {"runs/first --output net.onnx", "runs/chat --output adapter --format peft",
         "runs/chat --output chat.gguf"}},
       {"verify", {"runs/first", "runs/first --from-start --steps 100"}},
+      {"audit", {"runs/split", "runs/split --at pool1 --at pool2 --json"}},
       {"schema", {"> baton.schema.json"}}};
   for (const auto& [command, lines] : examples) {
     std::string text = "Examples:";
@@ -135,12 +136,31 @@ const CLI::App& add_predict_command(CLI::App& app, PredictionOptions& predict) {
   predict_app
       .add_option("--draw", predict.drawings, "Write each picture with a detector's boxes to this folder")
       ->type_name("DIR");
+  predict_app.add_option("--at", predict.tensor, "Write what this layer gives; at a cut, as it is sent")
+      ->type_name("TENSOR");
   predict_app.add_option("--min-score", predict.least_score, "Leave out boxes that score less (default 0.5)")
       ->check(CLI::Range(0.0, 1.0));
   predict_app.add_option("--batch-size", predict.batch_size, "Samples at a time (default 64)")
       ->check(CLI::Range(1, 1 << 30));
 
   return predict_app;
+}
+
+const CLI::App& add_audit_command(CLI::App& app, AuditOptions& audit, bool& json) {
+  CLI::App& command =
+      *app.add_subcommand("audit", "Measure what a run's cuts reveal of its inputs and labels");
+  add_run(command, audit.run);
+  add_overrides(command, audit.overrides);
+  command.add_option("--at", audit.layers, "A layer to cut after, beside the run's own cuts; may repeat")
+      ->type_name("LAYER")
+      ->allow_extra_args(false);
+  command.add_option("--kept", audit.kept_shares, "The share of a device with keep_weights; may repeat")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
+  command.add_option("--samples", audit.most_samples, "Use at most so many training samples (default 6000)")
+      ->check(CLI::Range(16, 1 << 30));
+  command.add_flag("--json", json, "Print JSON");
+  return command;
 }
 
 const CLI::App& add_generate_command(CLI::App& app, GenerationOptions& generate, bool& json) {
@@ -288,6 +308,9 @@ int dispatch(int argc, char** argv) {
   VerificationOptions verify;
   const CLI::App& verify_app = add_verify_command(app, verify);
 
+  AuditOptions audit;
+  const CLI::App& audit_app = add_audit_command(app, audit, json);
+
   const CLI::App& schema_app =
       *app.add_subcommand("schema", "Print a JSON Schema of the experiment file, for editors");
 
@@ -307,6 +330,7 @@ int dispatch(int argc, char** argv) {
   if (export_app.parsed()) return export_command(exported);
   if (generate_app.parsed()) return generate_command(generate, json);
   if (verify_app.parsed()) return verify_command(verify);
+  if (audit_app.parsed()) return audit_command(audit, json);
   if (run_app.parsed()) return run_command(run);
   return check_command(check, check_json);
 }

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <optional>
 
+#include "baton/orchestrator/run/audit.h"
 #include "baton/orchestrator/run/evaluate.h"
 #include "baton/orchestrator/run/export.h"
 #include "baton/orchestrator/run/generate.h"
@@ -37,6 +38,7 @@ int predict_command(const PredictionOptions& options);
 int generate_command(GenerationOptions options, bool json);
 int export_command(ExportOptions options);
 int verify_command(const VerificationOptions& options);
+int audit_command(const AuditOptions& options, bool json);
 int check_command(const ExperimentFile& file, bool json);
 int plan_command(const PlanArguments& arguments);
 int sweep_command(const SweepArguments& arguments);

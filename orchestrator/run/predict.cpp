@@ -12,6 +12,7 @@
 #include "baton/engine/primitives/ops.h"
 #include "baton/engine/runtime/module.h"
 #include "baton/engine/samples/lengths.h"
+#include "baton/orchestrator/audit/tap.h"
 #include "baton/orchestrator/experiment/prediction.h"
 #include "baton/orchestrator/records/run_files.h"
 #include "baton/orchestrator/run/answers.h"
@@ -240,6 +241,41 @@ bool has_kept_weights(const PredictionOptions& options, const Predictor& predict
                              [&](const std::string& name) { return name.starts_with(prefix); });
 }
 
+/// Makes the tensor of --at the predictor's one output. Returns the position after it.
+int aim_at_tensor(const PredictionOptions& options, bool is_all_here, Predictor& predictor) {
+  if (options.output.extension() == ".csv")
+    throw error(Code::usage, "--at gives a tensor, so --output must end in .npy or .safetensors");
+  if (!is_all_here)
+    throw error(Code::usage, "--at needs the inputs and all weights on this machine")
+        .hint("'baton audit' takes kept weights");
+  const Model& model = predictor.run ? predictor.run->objective.parts[0].model : predictor.model;
+  const std::optional<Layer> layer = model.locate(options.tensor);
+  if (!layer)
+    throw error(Code::usage, "the model has no layer or tensor '{}'", options.tensor)
+        .hint(suggest(options.tensor, model.place_names()));
+  predictor.model.outputs = {layer->output};
+  return layer->end;
+}
+
+/// With the run's noise, and with its codec if one of its stages ends at that position.
+TensorMap tap_run(const PredictionOptions& options, const Predictor& predictor, const Dataset& inputs,
+                  int end) {
+  Experiment experiment = *predictor.run;
+  const Training& training = experiment.phases.back().training;
+  const int64_t message_samples = ceil_div(training.batching.size_of(1), training.micro_batches);
+  prepare_prediction(experiment, inputs, {}, options.batch_size, {});
+  const bool is_sent = end < std::ssize(experiment.objective.model.operations) &&
+                       std::ranges::count(experiment.placement, end, &PlacedStage::end) > 0;
+  const std::string& output = predictor.model.outputs[0];
+  const std::string name = experiment.objective.parts[0].prefix + output;
+  Tap tap(experiment.objective, {.tensors = {name},
+                                 .codecs = is_sent ? experiment.codecs : LinkCodecs{},
+                                 .message_samples = message_samples});
+  const TensorMap tapped = tap.at(ops::count_to(inputs.samples()));
+  if (tapped.empty()) throw error(Code::shape, "'{}' has no floats for each sample", options.tensor);
+  return {{output, tapped.at(name)}};
+}
+
 Prediction write_outputs(const PredictionOptions& options, const Predictor& predictor,
                          const NewSamples& samples, const TensorMap& outputs) {
   const std::filesystem::path kind = options.output.extension();
@@ -268,6 +304,9 @@ Prediction predict(const PredictionOptions& options, Observer& observer, const S
   warn_if_unfinished(options.source, observer);
   Predictor predictor = load_predictor(options.source);
   const std::vector<RemoteInput> remote = remote_inputs(options.inputs);
+  std::optional<int> tapped_end;
+  if (!options.tensor.empty())
+    tapped_end = aim_at_tensor(options, remote.empty() && !has_kept_weights(options, predictor), predictor);
   if (leave_answers_with_owner(options, remote, predictor)) {
     Names none;
     predict_on_devices(options, predictor, {}, remote, none, observer, stop);
@@ -292,6 +331,8 @@ Prediction predict(const PredictionOptions& options, Observer& observer, const S
   TensorMap outputs;
   if (!remote.empty()) {
     outputs = predict_on_devices(options, predictor, {}, remote, samples.emplace().names, observer, stop);
+  } else if (tapped_end && predictor.run) {
+    outputs = tap_run(options, predictor, local_inputs(options, predictor, samples), *tapped_end);
   } else if (has_kept_weights(options, predictor)) {
     Names none;
     outputs = predict_on_devices(options, predictor, local_inputs(options, predictor, samples), {}, none,

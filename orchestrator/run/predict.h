@@ -23,6 +23,8 @@ struct PredictionOptions {
   double least_score = 0.5;
   int64_t batch_size = 64;
   Listening listening;
+  /// A layer or a tensor to give in place of the outputs, or empty.
+  std::string tensor;
 };
 
 struct Prediction {
