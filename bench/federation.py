@@ -38,7 +38,7 @@ def methods(scratch: Path) -> None:
         sent = mean(run["round_bytes"] for run in runs) / MIB
         row(name, *(f"{mean(own):.1%} ± {100 * stdev(own):.1f}" for own in scores), f"{sent:,.0f}")
         folders += outs
-    report = [ROOT / "build/bin/baton", "report", *folders, f"--output={ROOT}/build/federation.html"]
+    report = [str(ROOT / "build/bin/baton"), "report", *map(str, folders), f"--output={ROOT}/build/federation.html"]
     subprocess.run(report, check=True, stdout=subprocess.DEVNULL)
     print("\nbuild/federation.html has the curves.")
 

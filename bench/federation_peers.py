@@ -28,7 +28,7 @@ def samples_of(folder: Path, client: int) -> list[Tensor]:
     return [torch.tensor(np.load(folder / name, mmap_mode="r")[client]) for name in ("x.npy", "y.npy")]
 
 
-class Cnn(nn.Sequential):  # type: ignore[misc]
+class Cnn(nn.Sequential):
     def __init__(self) -> None:
         first = nn.Conv2d(1, 32, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)
         second = nn.Conv2d(32, 64, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)
@@ -88,7 +88,7 @@ def pfl(folder: Path, ends: list[float]) -> None:
     from pfl.metrics import Metrics
     from pfl.model.pytorch import PyTorchModel
 
-    class Clock(TrainingProcessCallback):  # type: ignore[misc]
+    class Clock(TrainingProcessCallback):
         def after_central_iteration(self, *_: object, **__: object) -> tuple[bool, Any]:
             ends.append(time.time())
             return False, Metrics()
