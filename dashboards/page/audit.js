@@ -23,6 +23,7 @@ function auditView(name, audit) {
   const place = (cut) => `${cut.after}${cut.is_used ? " (the run's)" : ''}`;
   const rows = leaks.map(({ cut, field, input }) => [
     place(cut), field, ...leakCells(input), figure(cut.labels?.auc_by_norm, 2), figure(cut.labels?.auc_by_direction, 2),
+    input?.weak_because ? `weak: ${input.weak_because}` : '',
   ]);
   const examples = ({ cut, field, input }) =>
     card(`After ${place(cut)}`, `${field}: each original, and below it what was rebuilt`,
@@ -31,7 +32,7 @@ function auditView(name, audit) {
     element('h1', `What the cuts of ${name} reveal`),
     element('p.notice.warn', 'These figures are a lower bound: a better attack may learn more. This page holds samples, so keep it with the data.'),
     card('Cuts', `from ${count(audit.known_samples)} known samples, tested on ${count(audit.tested_samples)} others. An AUC of 0.5 is guessing`,
-      table('wwrrrr', ['cut after', 'field', 'rebuilt', 'by guessing', 'label AUC by norm', 'by direction'], rows)),
+      table('wwrrrrl', ['cut after', 'field', 'rebuilt', 'by guessing', 'label AUC by norm', 'by direction', ''], rows)),
     ...leaks.filter(({ input }) => input).map(examples),
   ];
 }

@@ -67,8 +67,10 @@ std::optional<Grid> grid_of(const Shape& shape, int64_t first) {
 DecoderRows rows_of_whole(const std::vector<Shape>& cut, const Shape& field) {
   int64_t features = 0;
   for (const Shape& shape : cut) features += element_count(shape);
-  return {.features = choose_features(features, element_count(field)),
-          .targets = ops::count_to(element_count(field))};
+  const Ints chosen = choose_features(features, element_count(field));
+  return {.features = chosen,
+          .targets = ops::count_to(element_count(field)),
+          .is_partial = std::ssize(chosen) < features};
 }
 
 std::optional<DecoderRows> rows_of_patches(const std::vector<Shape>& cut, const Shape& picture) {
@@ -86,7 +88,8 @@ std::optional<DecoderRows> rows_of_patches(const std::vector<Shape>& cut, const 
   // With many channels there is room only for the place itself, and not for its neighbours.
   const int64_t side = map->size[0] * 9 > 2 * kMostFeatures ? 1 : 3;
   const Ints chosen = choose_features(map->size[0] * side * side, picture[0] * height * width);
-  DecoderRows rows{.count = map->size[1] * map->size[2]};
+  DecoderRows rows{.count = map->size[1] * map->size[2],
+                   .is_partial = std::ssize(chosen) < map->size[0] * side * side};
   for (int64_t place = 0; place < rows.count; ++place) {
     const int64_t row = place / map->size[2];
     const int64_t column = place % map->size[2];
@@ -102,7 +105,9 @@ std::optional<DecoderRows> rows_of_tokens(const std::vector<Shape>& cut, const S
   const auto [shape, first] = largest_of(cut);
   if (shape.size() != 2 || shape[0] != field[0]) return std::nullopt;
   const Ints chosen = choose_features(shape[1], field[1]);
-  DecoderRows rows{.count = shape[0], .targets = ops::count_to(element_count(field))};
+  DecoderRows rows{.count = shape[0],
+                   .targets = ops::count_to(element_count(field)),
+                   .is_partial = std::ssize(chosen) < shape[1]};
   for (int64_t token = 0; token < rows.count; ++token) {
     for (const int64_t feature : chosen) rows.features.push_back(first + (token * shape[1]) + feature);
   }
@@ -133,6 +138,11 @@ void CutDecoder::learn(const Tensor& cut, const Tensor& field, bool is_held_out)
   learned += count;
   ridge_.add(gather(cut.rows(0, count), rows_.features), gather(field.rows(0, count), rows_.targets),
              is_held_out);
+}
+
+std::string CutDecoder::weakness() const {
+  if (learned_[0] * rows_.count < 2 * std::ssize(rows_.features) / rows_.count) return "too few samples";
+  return rows_.is_partial ? "only a part of the cut was read" : "";
 }
 
 void CutDecoder::decode(const Tensor& cut, const Tensor& field) const {

@@ -1,7 +1,7 @@
 // Rebuilds a field from the tensors at a cut, as someone could who has some pairs of both.
 #pragma once
 
-#include <functional>
+#include <optional>
 
 #include "baton/orchestrator/audit/ridge.h"
 
@@ -14,6 +14,8 @@ struct DecoderRows {
   /// For each row. They count through all tensors of the cut, one after another.
   Ints features;
   Ints targets;
+  /// There were too many features to take all.
+  bool is_partial = false;
 };
 
 /// One row, from all over the cut. The shapes have no batch.
@@ -33,6 +35,8 @@ class CutDecoder {
   /// Both are [samples, values]. It ignores samples beyond those that it wants.
   void learn(const Tensor& cut, const Tensor& field, bool is_held_out);
   void solve() { ridge_.solve(); }
+  /// Why a decoder of the same kind could find more, after it has learned. Empty if none could.
+  std::string weakness() const;
   /// Writes over the values of `field` that it has rows for.
   void decode(const Tensor& cut, const Tensor& field) const;
 

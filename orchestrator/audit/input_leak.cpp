@@ -183,8 +183,9 @@ const InputLeak::Attempt& InputLeak::best() const {
 Json InputLeak::figures() const {
   const double found = best().errors / tested_;
   const double guessed = guess_errors_ / tested_;
-  if (field_.is_tokens()) return {{"tokens_recovered", 1 - found}, {"tokens_guessed", 1 - guessed}};
-  Json figures = {{"error", found}, {"guess_error", guessed}};
+  Json figures = field_.is_tokens() ? Json{{"tokens_recovered", 1 - found}, {"tokens_guessed", 1 - guessed}}
+                                    : Json{{"error", found}, {"guess_error", guessed}};
+  if (const std::string why = best().decoder.weakness(); !why.empty()) figures["weak_because"] = why;
   if (field_.field().pictures)
     figures.update({{"psnr_db", decibels(found)}, {"guess_psnr_db", decibels(guessed)}});
   return figures;

@@ -105,9 +105,9 @@ void print_account(const Experiment& experiment, const Placement& placement, con
         "recovery.checkpoint_every fixes them.",
         format_bytes(by_checkpoint));
   fmt::print(
-      "\nBeside these tensors, each device reports its share of the loss, its scores and the norms of its "
-      "gradients. An "
-      "owner also tells the shapes and checksums of its fields. A recovery sends weights and steps again.\n");
+      "\nBeside these tensors, each device reports {}its scores and the norms of its gradients. An "
+      "owner also tells the shapes and checksums of its fields. A recovery sends weights and steps again.\n",
+      experiment.dp && experiment.dp->is_of_samples() ? "" : "its share of the loss, ");
   if (placement_is_open(experiment))
     fmt::print(
         "\nThe run chooses its placement from what it measures, so other devices may get these layers, and "

@@ -31,19 +31,21 @@ int audit_command(const AuditOptions& options, bool json) {
     return 0;
   }
   std::vector<Names> rows = {
-      {"cut after", "field", "rebuilt", "by guessing", "label AUC by norm", "by direction"}};
+      {"cut after", "field", "rebuilt", "by guessing", "label AUC by norm", "by direction", ""}};
   for (const Json& cut : figures.at("cuts")) {
     const Json& labels = cut.at("labels");
     const auto area = [&](const char* key) {
-      return labels.is_null() ? "" : fmt::format("{:.2f}", labels.at(key).get<double>());
+      return labels.is_null() ? "not measured" : fmt::format("{:.2f}", labels.at(key).get<double>());
     };
     for (const auto& [field, input] : cut.at("inputs").items()) {
       const auto [rebuilt, guessed] = cells_of_input(input);
-      rows.push_back({cut.at("after").get<std::string>() + (cut.at("is_used") ? " (the run's)" : ""), field,
-                      rebuilt, guessed, area("auc_by_norm"), area("auc_by_direction")});
+      rows.push_back(
+          {cut.at("after").get<std::string>() + (cut.at("is_used") ? " (the run's)" : ""), field, rebuilt,
+           guessed, area("auc_by_norm"), area("auc_by_direction"),
+           input.contains("weak_because") ? "weak: " + input.at("weak_because").get<std::string>() : ""});
     }
   }
-  print_table("llrrrr", rows);
+  print_table("llrrrrl", rows);
   fmt::print(
       "\nThe decoders knew {} samples, and were tested on {} others. An AUC of 0.5 is guessing.\n"
       "These figures are a lower bound: a better attack may learn more.\n"

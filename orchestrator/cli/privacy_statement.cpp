@@ -21,6 +21,10 @@ std::string lesson_of(const Experiment& experiment, const Passage& passage) {
       {"answers", "the answer and the label of each test sample"},
       {"gradient", "each step's gradients"},
       {"shared gradient", "each step's gradient of the weights that they share"},
+      {"optimizer state", "the optimizer's state, which is made of gradients"},
+      {"control variate", "control variates, which are mean gradients"},
+      {"writing", "the tokens of the answers that are written"},
+      {"checksum", "checksums of the weights that it keeps"},
       {"final model", "the final model"}};
   const Cargo& cargo = passage.cargo;
   const bool is_from_orchestrator = passage.from == kOrchestratorLabel;
@@ -29,12 +33,12 @@ std::string lesson_of(const Experiment& experiment, const Passage& passage) {
     return is_from_orchestrator
                ? "how many ids the others have, and which of its own they all have"
                : "how many ids it has, and which of its rows match another party's, but no id";
-  if (cargo.kind == "weights" && passage.occasion == Occasion::loading) return "";
+  if (is_from_orchestrator && passage.occasion == Occasion::loading) return "";
   if (cargo.kind == "weights" || cargo.kind == "shared weights")
     return experiment.is_in_group(passage.from) ? "each client's own trained weights" : "trained weights";
   if (cargo.kind == "preparation") return experiment.clients ? "the statistics of all clients together" : "";
   const auto lesson = lessons.find(cargo.kind);
-  return lesson == lessons.end() ? "" : lesson->second;
+  return lesson == lessons.end() ? cargo.kind : lesson->second;
 }
 
 void print_guarantee(const Experiment& experiment, const DifferentialPrivacy& dp) {
@@ -44,25 +48,21 @@ void print_guarantee(const Experiment& experiment, const DifferentialPrivacy& dp
       "{:g} and a clip of {:g}.\n",
       dp.is_of_samples() ? "sample" : "client", dp.epsilon_after(experiment.steps()), dp.delta,
       dp.noise_multiplier, dp.clip);
-  if (!dp.is_of_samples()) {
+  fmt::print(
+      "  It covers the {}, against whoever gets them.\n",
+      dp.is_of_samples() ? "weights and optimizer state of every step" : "common weights of every round");
+  if (dp.is_of_samples() && !experiment.owned.empty() &&
+      !experiment.host_of(experiment.owned[0].device).is_local()) {
     fmt::print(
-        "  It covers the common weights of every round, against the clients and whoever gets the model.\n"
-        "  It does not hold against the orchestrator, a server with a stage, or whoever has the run's "
-        "folder.\n");
-  } else if (experiment.owned.empty()) {
-    fmt::print(
-        "  It covers the weights and optimizer state of every step, against whoever gets them.\n"
-        "  It does not hold against the orchestrator, a device with a stage, or whoever has the run's "
-        "identity/.\n");
+        "  It does not hold against a device with a stage, nor for what the owner tells of its fields.\n");
   } else {
     fmt::print(
-        "  It covers the weights and optimizer state of every step, against the orchestrator too.\n"
-        "  It does not hold against a device with a stage, nor for the shapes, checksums and lengths that "
-        "the owner tells.\n");
+        "  It does not hold against the orchestrator, a {} with a stage, or whoever has the run's folder.\n",
+        dp.is_of_samples() ? "device" : "server");
   }
   fmt::print(
-      "  The training loss is withheld. Not covered: the number of samples, and the test and validation "
-      "data.\n");
+      "  The training loss is withheld. Not covered: the number of samples, the test and validation data,\n"
+      "  and that a step is skipped because its gradient is not finite.\n");
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "baton/engine/data/data_block.h"
 #include "baton/engine/data/tables/table_keys.h"
 #include "baton/orchestrator/experiment/sections.h"
+#include "baton/orchestrator/experiment/yaml.h"
 #include "baton/orchestrator/privacy/accountant.h"
 
 namespace baton {
@@ -128,9 +129,19 @@ void refuse_learned_preparation(Experiment& experiment, const Setting& dp) {
   }
 }
 
+void refuse_counted_weights(const Experiment& experiment, const Setting& dp) {
+  for (const auto& [path, setting] : scalars_of(experiment.document)) {
+    if (path.ends_with(".class_weights") && setting->text() == "balanced")
+      throw voided(dp, "'balanced' weights are counted in the training data").hint("list the weights");
+  }
+}
+
 void check_for_samples(Experiment& experiment, const Setting& dp) {
   if (experiment.owned.size() > 1)
     throw voided(dp, "the parties of a vertical split have no common secret to draw their samples from");
+  if (Setting* packs = data_blocks(experiment)[0]->at("train").find("pack");
+      packs != nullptr && packs->boolean())
+    throw voided(dp, "with 'pack' one conversation decides which others share a row");
   // Equal noise on two gradients that differ would cancel, so a replay must give the same bits anywhere.
   if (!experiment.codecs.activations.is_lossless() || !experiment.codecs.gradients.is_lossless())
     throw voided(dp, "with lossy 'links' a replay could give another gradient with the same noise");
@@ -209,6 +220,7 @@ void apply_privacy(Experiment& experiment) {
   if (!experiment.dp) return;
   const Setting& dp = *dp_setting(experiment);
   refuse_learned_preparation(experiment, dp);
+  refuse_counted_weights(experiment, dp);
   if (!experiment.dp->is_of_samples()) return check_for_clients(experiment, dp);
   check_for_samples(experiment, dp);
   for (Phase& phase : experiment.phases)

@@ -43,6 +43,15 @@ Tensor form_to_check(const Tensor& weight) {
   return is_quantized(stored.dtype()) ? stored : weight;
 }
 
+/// A party's checksum leaves its ids out, so the rows that they have matched stand for them.
+uint64_t checksum_with_rows(const Experiment& experiment, const OwnedBlock& owned) {
+  if (owned.rows[kTraining].empty() || experiment.agreement.is_of_first_release) return owned.checksum;
+  Checksum sum;
+  sum.add(checksum_text(owned.checksum));
+  for (const Ints& rows : owned.rows) sum.add(std::as_bytes(std::span(rows)));
+  return sum.value();
+}
+
 }  // namespace
 
 std::string checksum_text(uint64_t checksum) { return fmt::format("{:016x}", checksum); }
@@ -113,7 +122,7 @@ Sources sources_of(const Experiment& experiment) {
   }
   for (const OwnedBlock& owned : experiment.owned) {
     if (!owned.is_described) continue;
-    sources.checksums[kDataSource + owned.device] = checksum_text(owned.checksum);
+    sources.checksums[kDataSource + owned.device] = checksum_text(checksum_with_rows(experiment, owned));
     sources.checksums[kCodingSource + owned.device] = checksum_text(owned.coding);
   }
   if (experiment.clients) {

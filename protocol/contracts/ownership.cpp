@@ -55,6 +55,12 @@ SourceDescription describe_source(const DataBlock& block, Source which, const De
   if (!data.lengths.empty()) source.lengths = rounded_lengths(data.lengths, data.fields[0].values.shape()[1]);
   const auto id = request.block.find("id");
   if (id == request.block.end() || data.samples() == 0) return source;
+  // It would confirm a guess of the whole column. Only a run of release 0.1, whose requests prepare the ids,
+  // has stored it.
+  for (FieldDescription& field : source.fields) {
+    if (field.name == id->second && !parse_preparation(request.preparation).contains(field.name))
+      field.checksum = 0;
+  }
   // For a prediction, only the new samples are matched, and those may come without ids.
   const bool predicts = is_for_prediction(request);
   if (predicts && (which != kTest || data.find(id->second) == nullptr)) return source;

@@ -48,7 +48,8 @@ Ints Lot::fill(int64_t places) {
   Ints order(places);
   std::iota(order.begin(), order.end(), 0);
   SecretStream stream(secret_.derive("places"));
-  Ints rows(places, 0);
+  // Values that are not finite get past the mask, so the other places repeat a member.
+  Ints rows(places, members_.empty() ? 0 : members_[0]);
   is_member_.assign(places, 0);
   for (int64_t index = 0; index < std::min(size(), places); ++index) {
     std::swap(order[index], order[index + (stream.word() % static_cast<uint64_t>(places - index))]);

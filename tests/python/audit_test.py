@@ -52,6 +52,12 @@ class Inputs(Audited):
         self.assertAlmostEqual(self.unexplained(cuts["thin"]), 6 / 8, delta=0.04)
         self.assertEqual(list(self.audit("--at=thin")), ["cut", "thin"])
 
+    def test_a_decoder_that_cannot_do_its_best_says_so(self):
+        self.use([WIDE[0] | {"units": 600}, *WIDE[1:]], self.normal(300, 512))
+        self.train("run")
+        self.assertEqual(self.audit("--at=cut")["cut"]["inputs"]["input"]["weak_because"], "too few samples")
+        self.assertIn("weak: too few samples", self.baton("audit", "run", "--at=cut"))
+
     def test_noise_and_codecs_count(self):
         self.use([{"type": "noise", "clip": 100, "std": 1, "name": "cut"}, *WIDE[1:]], self.normal(3000, 8))
         self.train("run", *UNOWNED)

@@ -7,6 +7,7 @@ import unittest
 from support import BATON, Workbench, differences_from_account, wait_for
 
 SHAPES = {"p": {"u": [70, 1], "label": [70]}, "q": {"v": [65, 1]}, "r": {"w": [60, 1]}}
+NO_VALIDATION = [f"--set=data.{block}.validation=" for block in range(3)]
 
 
 def dense(units, source):
@@ -84,12 +85,21 @@ class Matching(Workbench):
         self.train_with("run", "qr", "--resume")
         self.assertEqual(self.weights("run"), self.weights("here"))
 
+    def test_no_checksum_tells_the_ids_but_other_matches_are_noticed(self):
+        self.train("one", *NO_VALIDATION)
+        for table in self.folder.glob("[pqr].csv"):
+            table.write_text(table.read_text().replace("Marked-", "Other-"))
+        self.train("other", *NO_VALIDATION)
+        self.assertEqual(*((self.folder / out / "sources.json").read_text() for out in ("one", "other")))
+        self.write_table("r", "w", {f"Other-{69 - i}": i % 5 for i in range(5, 65)})
+        self.assertIn("has changed", self.train("one", *NO_VALIDATION, "--resume", status=2))
+
     def test_ids_that_differ_only_in_spelling_are_still_told_so(self):
         self.write_table("q", "v", {f"MARKED {i}": 1 for i in range(70)})
         self.assertIn("write the ids alike", self.train_with("run", "pqr", status=2))
 
     def test_check_says_what_each_party_learns(self):
-        words = ["--set=data.0.validation=", "--set=data.1.validation=", "--set=data.2.validation="]
+        words = list(NO_VALIDATION)
         self.train_with("run", "pqr", *words)
         for block, (party, shapes) in enumerate(SHAPES.items()):
             words += [f"--set=devices.{party}.launch=join", f"--set=data.{block}.shapes.train={json.dumps(shapes)}"]

@@ -105,6 +105,10 @@ class Adapters(LanguageBench):
         for out, cut in {"whole": [], "cut": SPLIT}.items():
             np.testing.assert_allclose(first - self.step(out, *words, *cut), np.mean(directions, axis=0), atol=1e-4)
 
+    def test_packing_is_refused(self):
+        words = [dp(noise_multiplier=1), "--set=data.train.pack=true"]
+        self.assertIn("share a row", self.baton("check", "e.yaml", *words, status=2))
+
     def test_a_tied_weight_is_never_clipped_too_little(self):
         self.use("gpt2", {})
         self.write_chat([{"messages": tiny.conversations()[0]}])
@@ -134,6 +138,14 @@ class Noise(Private):
             np.testing.assert_allclose(sizes, sizes.round(), atol=0.01)
             self.assertAlmostEqual(sizes.mean(), 50, delta=2.5)
             self.assertAlmostEqual(sizes.std(), 7, delta=1.8)
+
+    def test_a_sample_outside_the_lot_cannot_spoil_a_step(self):
+        self.use([{"type": "dense", "units": 30}, {"type": "dense", "units": 3}], np.ones((2000, 4), np.float32))
+        self.inputs[0] = 3e38
+        np.save(self.folder / "x.npy", self.inputs)
+        self.train("run", dp(noise_multiplier=1), "--set=train.batch_size=20", "--set=train.steps=20")
+        # It is in one lot of a hundred.
+        self.assertLess(self.summary("run")["skipped_steps"], 7)
 
     def test_a_crash_and_another_cut_change_neither_bits_nor_budget(self):
         self.use_pictures(64)
@@ -181,6 +193,12 @@ class Budget(Private):
         kinds = {one["kind"] for link in account["links"] if link["to"] == "b" for one in link["tensors"]}
         self.assertLessEqual({"sample norms", "lot and noise key"}, kinds)
 
+    def test_only_an_owner_elsewhere_is_safe_from_the_orchestrator(self):
+        words = [dp(epsilon=3), "--set=data.device=a", "--set=data.shapes.train={input: [1000, 2], label: [1000]}"]
+        for launch in ("local", "join"):
+            said = self.baton("check", "e.yaml", *words, f"--set=devices.a.launch={launch}")
+            self.assertEqual("does not hold against the orchestrator" in said, launch == "local")
+
     def test_what_would_void_the_guarantee_is_refused(self):
         self.use_pictures(64)
         table = "data.train={csv: table.csv, label: kind}"
@@ -189,6 +207,7 @@ class Budget(Private):
             (["models.net.layers.1=batch_norm"], "use layer_norm or group_norm"),
             (["models.net.layers.6={type: softmax, axis: 0}", "models.net.layers.7=flatten"], "affect each other"),
             (["losses=[{type: cross_entropy}, {type: nopeek, prediction: net.cut}]"], "compares the samples"),
+            (["losses=[{type: cross_entropy, class_weights: balanced}]"], "list the weights"),
             (["train.mixup=0.2"], "several gradients"),
             (["links.gradients=int8"], "lossy"),
             (["train.precision=bf16"], "bf16"),
