@@ -44,6 +44,14 @@ Feature with_teacher(const std::string& name, Names more) {
   return with_decoder(name, Promise::same_bits, std::move(more));
 }
 
+constexpr const char* kTwoParties =
+    "data=[{device: a, unmatched: drop, train: {csv: left.csv, label: y}}, "
+    "{device: b, train: {csv: right.csv, field: other}}]";
+constexpr const char* kTwoBranches =
+    "models.net.layers=[{type: dense, units: 3, from: other, name: right}, "
+    "{type: dense, units: 3, from: input, name: left}, {type: concat, from: [left, right]}, "
+    "{type: dense, units: 2, name: end}]";
+
 const std::vector<Feature>& features() {
   static const std::vector<Feature> all = {
       {"the planner's cuts", {"recovery.checkpoint_every=1"}},
@@ -77,13 +85,8 @@ const std::vector<Feature>& features() {
        {"data.validation={arrays: {input: x.npy, label: y.npy}, limit: 4}", "train.epochs=8",
         "train.early_stopping={patience: 2, min_delta: 1}", kThreeStages}},
       {"a vertical split",
-       {"data=[{device: a, unmatched: drop, train: {csv: left.csv, label: y}}, "
-        "{device: b, train: {csv: right.csv, field: other}}]",
-        "models.net.layers=[{type: dense, units: 3, from: other, name: right}, "
-        "{type: dense, units: 3, from: input, name: left}, {type: concat, from: [left, right]}, "
-        "{type: dense, units: 2, name: end}]",
-        "placement=[{device: b, until: right}, {device: a}]", "train.batch_size=2", "train.micro_batches=1",
-        "recovery.checkpoint_every=2"}},
+       {kTwoParties, kTwoBranches, "placement=[{device: b, until: right}, {device: a}]", "train.batch_size=2",
+        "train.micro_batches=1", "recovery.checkpoint_every=2"}},
       {"private samples",
        {"privacy.dp={noise_multiplier: 1, delta: 0.001}", "recovery.checkpoint_every=2", kThreeStages}},
       {"an owner's private samples",
