@@ -20,6 +20,11 @@ Value sample_products(const Value& a, const Value& b, int64_t samples) {
 /// [..., steps, steps]: the products of each two rows.
 Value gram_of(const Value& rows) { return ops::matmul(rows, ops::swap_last(rows)); }
 
+/// Whether the two factors' matrices of products cost less than a sample's gradient itself.
+bool are_grams_cheaper(int64_t rows, int64_t left_width, int64_t right_width) {
+  return rows * (left_width + right_width) < left_width * right_width;
+}
+
 /// Each tap of a convolution's windows, as [samples, positions, groups, taps * channels of a group].
 Value unfolded_windows(const Value& x, const Window& window, int64_t groups) {
   const size_t rank = window.kernel.size();
@@ -117,29 +122,24 @@ class NormBuilder {
             }};
   }
 
-  /// `gradients` has the samples first. `as_weight` gives their sum, which is flat, the weight's shape.
-  SampleNorms with_gradients(const Value& gradients,
-                             std::function<Value(const Value&)> as_weight = {}) const {
+  /// `gradients` has the samples first.
+  SampleNorms with_gradients(const Value& gradients) const {
     const Value rows = ops::reshape(gradients, {samples_, gradients.elements() / samples_});
     return {.squared = sample_products(rows, rows, samples_),
-            .weighted_gradient = [rows, shape = use_.weight().shape(),
-                                  as_weight = std::move(as_weight)](const Value& factors) {
-              const Value sum = ops::matmul(ops::reshape(factors, {1, factors.dim(0)}), rows);
-              return as_weight ? as_weight(sum) : ops::reshape(sum, shape);
+            .weighted_gradient = [rows, shape = use_.weight().shape()](const Value& factors) {
+              return ops::reshape(ops::matmul(ops::reshape(factors, {1, factors.dim(0)}), rows), shape);
             }};
   }
 
   /// Each sample's gradient is leftᵀ right, where both are [samples, ..., rows, width].
-  SampleNorms of_outer_products(const Value& left, const Value& right,
-                                std::function<Value(const Value&)> as_weight = {}) const {
+  SampleNorms of_outer_products(const Value& left, const Value& right) const {
     const int64_t rows = left.dim(-2);
     if (rows == 1 && left.elements() == samples_ * left.dim(-1))
       return without_gradients(sample_products(left, left, samples_) *
                                sample_products(right, right, samples_));
-    // The two matrices of products cost less than the gradient itself.
-    if (rows * (left.dim(-1) + right.dim(-1)) < left.dim(-1) * right.dim(-1))
+    if (are_grams_cheaper(rows, left.dim(-1), right.dim(-1)))
       return without_gradients(sample_products(gram_of(left), gram_of(right), samples_));
-    return with_gradients(ops::matmul(ops::swap_last(left), right), std::move(as_weight));
+    return with_gradients(ops::matmul(ops::swap_last(left), right));
   }
 
   SampleNorms of_product() const {
@@ -166,19 +166,27 @@ class NormBuilder {
     const Value& x = use_.call.in[0];
     const Window window(x.shape(), node_.attributes);
     const int64_t groups = node_.attributes.integer("groups");
-    const auto by_group = [&](const Value& all, TensorId id) {
-      const int64_t width = all.elements() / (window.samples * window.output_positions());
+    // Gives [samples, images of each, positions..., channels].
+    const auto by_sample = [&](const Value& all, TensorId id) {
       const int64_t images = samples_ == 1 ? window.samples : axes_.place(id, node_).inner;
-      const Value rows = rows_by_sample(all, images * window.output_positions() * width, width);
-      if (groups == 1) return rows;
-      return ops::move_axis(ops::reshape(rows, {samples_, rows.dim(1), groups, width / groups}), 2, 1);
+      const int64_t width = all.elements() / window.samples;
+      Shape shape = all.shape();
+      shape[0] /= samples_;
+      shape.insert(shape.begin(), samples_);
+      return ops::reshape(rows_by_sample(all, images * width, width), shape);
     };
-    const Value windows = by_group(unfolded_windows(x, window, groups), x.id());
-    const Value errors = by_group(use_.call.gradient, node_.outputs[0]);
-    const auto as_filters = [shape = use_.weight().shape(), taps = window.taps()](const Value& sum) {
-      return ops::reshape(ops::swap_last(ops::reshape(sum, {shape[0], taps, shape[1]})), shape);
+    const Value errors = by_sample(use_.call.gradient, node_.outputs[0]);
+    const int64_t rows = errors.dim(1) * window.output_positions();
+    if (!are_grams_cheaper(rows, errors.dim(-1) / groups, window.taps() * window.channels / groups))
+      return with_gradients(
+          x.builder().add("ConvWeightGradOfEach", {errors, by_sample(x, x.id())}, node_.attributes)[0]);
+
+    const auto by_group = [&](const Value& all) {
+      const int64_t width = all.elements() / (samples_ * rows * groups);
+      return ops::move_axis(ops::reshape(all, {samples_, rows, groups, width}), 2, 1);
     };
-    return of_outer_products(errors, windows, as_filters);
+    return of_outer_products(by_group(errors),
+                             by_group(by_sample(unfolded_windows(x, window, groups), x.id())));
   }
 
   // Two places of a sample add up only where they look up the same row.

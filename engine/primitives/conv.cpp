@@ -1,6 +1,7 @@
 // Convolution and its two gradients. Activations are channels-last; weights are laid out as in PyTorch,
 // [filters, channels / groups, kernel...]. Attributes: those of Window, `groups`, and `input_shape` for the
 // input gradient.
+#include "baton/engine/graph/loop.h"
 #include "baton/engine/primitives/families.h"
 #include "baton/engine/primitives/ops.h"
 #include "baton/engine/primitives/window.h"
@@ -74,6 +75,15 @@ Values transposed_gradient(const Backward& b) {
           builder.add("ConvWeightGrad", {b.in[0], b.gradient}, b.attributes)[0]};
 }
 
+// Inputs: those of ConvWeightGrad, with a further first axis. The first output has that axis too.
+Loop weight_gradient_of_each(const Signature& node) {
+  LoopBuilder loop(node, false);
+  const Value errors = loop.input(0, Loop::Access::turn);
+  const Value x = loop.input(1, Loop::Access::turn);
+  const Value gradient = x.builder().add("ConvWeightGrad", {errors, x}, node.attributes)[0];
+  return loop.finish({gradient}, gradient);
+}
+
 double conv_operations(const Shape& output, const Shape& weights) {
   return 2 * static_cast<double>(element_count(output)) * static_cast<double>(element_count(weights)) /
          static_cast<double>(weights[0]);
@@ -91,6 +101,7 @@ std::vector<Primitive> conv_primitives() {
        [](S node, T) { return conv_operations(node.shape(0), node.shape(1)); }},
       {"ConvWeightGrad", 2, 2, infer_weight_gradient, nullptr,
        [](S node, T out) { return conv_operations(node.shape(0), out.shape); }},
+      loop_primitive<weight_gradient_of_each>("ConvWeightGradOfEach", 2, 2),
   };
 }
 

@@ -258,13 +258,22 @@ void add_teaching(CaseList& cases) {
   cases.add("HeadClasses", head, listing);
 }
 
+void add_privacy(CaseList& cases) {
+  cases.add("ConvWeightGradOfEach", {cases.floats({3, 1, 5, 6, 4}), cases.floats({3, 1, 5, 6, 2})},
+            {{"kernel", Ints{3, 3}},
+             {"strides", Ints{1, 1}},
+             {"dilations", Ints{1, 1}},
+             {"pads", Ints{1, 1, 1, 1}},
+             {"groups", int64_t{1}}});
+}
+
 }  // namespace
 
 std::vector<OperatorCase> operator_cases() {
   CaseList cases;
   for (const auto family :
        {add_elementwise, add_layouts, add_reductions, add_products, add_windows, add_boxes, add_recurrences,
-        add_attention, add_long_sums, add_language_models, add_stored_weights, add_teaching})
+        add_attention, add_long_sums, add_language_models, add_stored_weights, add_teaching, add_privacy})
     family(cases);
   return std::move(cases.all);
 }
