@@ -2,9 +2,8 @@
 
 #include <sodium.h>
 
-#include <algorithm>
-
 #include "baton/engine/base/error.h"
+#include "baton/protocol/privacy/secret_sharing.h"
 
 namespace baton {
 
@@ -24,10 +23,7 @@ std::string points_of(std::span<const std::uint64_t> ids) {
 }
 
 std::string blinded(std::string_view points, const Secret& key) {
-  std::array<unsigned char, crypto_core_ristretto255_NONREDUCEDSCALARBYTES> wide{};
-  std::ranges::copy(key.derive("high").bytes, std::ranges::copy(key.derive("low").bytes, wide.begin()).out);
-  std::array<unsigned char, crypto_core_ristretto255_SCALARBYTES> scalar{};
-  crypto_core_ristretto255_scalar_reduce(scalar.data(), wide.data());
+  const FieldElement scalar = element_from(key);
   std::string result(points.size(), '\0');
   for (size_t at = 0; at < points.size(); at += kPointBytes) {
     if (points.size() - at < kPointBytes ||
