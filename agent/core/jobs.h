@@ -76,7 +76,7 @@ struct RestoreJob {
   Names cleared;
 };
 
-/// Copies or packs what an order with an UploadState names. Gives TaskDone.
+/// Makes what an order sends of the state: an UploadState, or any work of secure aggregation. Gives TaskDone.
 struct UploadJob {
   Order order;
 };

@@ -47,9 +47,11 @@ void OwnerLog::note(const std::string& event, const Permissions& what) {
 void OwnerLog::note_sent(const Party& to, const Message& message) {
   constexpr double kIntervalMs = 5000;
   if (const auto* description = std::get_if<Description>(&message)) {
+    const char* survey =
+        description->sources[kTraining].sum_answer.empty() ? "statistics" : "masked statistics";
     const char* what = description->is_blinding() ? "the others' ids, blinded" : "description";
     printer_.print(
-        log_line("sent", {{"to", to.label()}, {"what", description->is_survey() ? "statistics" : what}}));
+        log_line("sent", {{"to", to.label()}, {"what", description->is_survey() ? survey : what}}));
   }
   if (const auto* failure = std::get_if<Failure>(&message))
     printer_.print(log_line("sent", {{"to", to.label()}, {"what", "failure"}, {"text", failure->message}}));

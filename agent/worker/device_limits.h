@@ -63,6 +63,9 @@ struct DeviceLimits {
   int64_t usable_bytes() const;
 };
 
+/// The runs that share a token each have a folder beside the token's. `lineage` is as in a Plan.
+std::filesystem::path folder_of_run(std::filesystem::path of_token, const std::string& lineage);
+
 /// The stricter of two limits, of which 0 is none.
 template <typename T>
 T lower_limit(T a, T b) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include "baton/agent/worker/device_limits.h"
 #include "baton/engine/base/checksum.h"
 #include "baton/engine/formats/file.h"
 #include "baton/engine/formats/manifest.h"
@@ -41,8 +42,7 @@ TensorMap read_matching(const fs::path& file, const Plan& plan) {
 
 void KeptShares::adopt(const Plan& plan, uint64_t run, TensorMap& weights) {
   writer_ = fmt::format("{:016x}", run);
-  folder_ = token_folder_;
-  if (!plan.start.lineage.empty()) folder_ += "-" + Checksum().add(plan.start.lineage).text();
+  folder_ = folder_of_run(token_folder_, plan.start.lineage);
   // What has once been kept stays kept, whatever a later plan says.
   kept_names_ = {plan.start.stored.begin(), plan.start.stored.end()};
   for (const StageProgram& stage : plan.stages) {

@@ -94,6 +94,21 @@ TensorMap LoadedStages::snapshot() const {
   return state;
 }
 
+TensorMap LoadedStages::mean_weights(const std::vector<double>& shares) const {
+  TensorMap means;
+  for (const int index : copies_.at(0).stage_indices()) {
+    for (const std::string& name : copies_[0].stage(index).updated_names()) {
+      WeightedMean mean;
+      for (size_t copy = 0; copy < shares.size(); ++copy) {
+        if (shares[copy] > 0) mean.add(name, copies_.at(copy).stage(index).state().at(name), shares[copy]);
+      }
+      means[name] = spool_.copy(mean.result().at(name));
+      work_.tick();
+    }
+  }
+  return means;
+}
+
 void LoadedStages::stop_remembering_steps() {
   for (auto& entry : steps_) entry.second.give_up();
 }

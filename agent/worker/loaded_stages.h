@@ -36,6 +36,9 @@ class LoadedStages {
   TaskDone run(const UploadJob& job);
   TaskDone run(const BlendJob& job);
   TaskDone run(const UpdateJob& job);
+  StageCopy& copy(int number) { return copies_.at(number); }
+  /// The mean of the copies' weights, each with its share, in the spool.
+  TensorMap mean_weights(const std::vector<double>& shares) const;
   /// Copies of all that training changes, in the spool.
   TensorMap snapshot() const;
   void stop_remembering_steps();

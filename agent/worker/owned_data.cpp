@@ -3,9 +3,11 @@
 #include <algorithm>
 
 #include "baton/agent/worker/owner_rules.h"
+#include "baton/agent/worker/sum_member.h"
 #include "baton/agent/worker/tell.h"
 #include "baton/engine/data/pictures/checked_pictures.h"
 #include "baton/engine/model/objective.h"
+#include "baton/protocol/contracts/masked_survey.h"
 #include "baton/protocol/privacy/blinding.h"
 
 namespace baton {
@@ -68,10 +70,22 @@ DataAccess OwnedData::access_to_files(const Describe& request, std::vector<Warni
 }
 
 Description OwnedData::survey(const Describe& request) const {
-  std::vector<Warning> warnings;
-  const Preparation found = survey_request(request, access_to_files(request, warnings));
-  refuse_telling_survey(limits_.owner, found);
-  return describe_survey(found);
+  const auto read_files = [&] {
+    std::vector<Warning> warnings;
+    Preparation found = survey_request(request, access_to_files(request, warnings));
+    refuse_telling_survey(limits_.owner, found);
+    return found;
+  };
+  if (!request.sum) return describe_survey(read_files());
+  const SumStep& step = *request.sum;
+  Description description;
+  if (step.kind == SumStep::Kind::keys) description = describe_survey(without_statistics(read_files()));
+  // Statistics follow from the files alone, so all runs with this token count as one.
+  description.sources[kTraining].sum_answer =
+      static_cast<char>(step.kind) + SumMember(limits_, "").answer(step, [&](const Masks& masks) {
+        return masks.hide(moments_of(read_files()));
+      });
+  return description;
 }
 
 DataBlock OwnedData::read(const Describe& request) const {

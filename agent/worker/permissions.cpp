@@ -69,6 +69,11 @@ void add_state(const Plan& plan, const StageProgram& stage, Permissions& sent) {
     sent[kToOrchestrator].insert("checksums of its weights");
     return;
   }
+  if (plan.sums_securely && std::holds_alternative<ClientRole>(plan.role)) {
+    sent[kToOrchestrator].insert(
+        fmt::format("{} trained weights, masked for a secure sum", format_count(values)));
+    return;
+  }
   // A yes to private training is none to plain training.
   const std::string noise = plan.gradient_noise > 0
                                 ? fmt::format(", from gradients with noise of {:.3g}", plan.gradient_noise)
@@ -104,7 +109,9 @@ void add_fed(const Plan& plan, const Feeding& feeding, Permissions& sent) {
 Permissions told_by(const Describe& request) {
   std::set<std::string> told = {"the shapes and checksums of its fields"};
   if (request.surveys)
-    told.insert("the names of its columns, categories and classes, and each column's count, mean and spread");
+    told.insert(fmt::format(
+        "the names of its columns, categories and classes, and each column's count, mean and spread{}",
+        request.sum ? ", masked for a secure sum" : ""));
   if (request.block.contains("id"))
     told.insert(tells_spelled_ids(request) ? "the id of each new sample" : "each id, blinded");
   const auto names_text = [](const auto& entry) { return entry.first.starts_with("train\ntext"); };

@@ -23,7 +23,7 @@ JobResult Worker::execute(Job job) {
   work_.tick();
   if (memory_.has_come_near()) give_up_spare_memory();
   try {
-    JobResult result = dispatch(job);
+    JobResult result = std::visit([this](auto& known) -> JobResult { return this->run(known); }, job);
     if (backend_ != nullptr) std::ranges::for_each(backend_->take_notices(), tell);
     return result;
   } catch (const Error& failure) {
@@ -38,20 +38,6 @@ JobResult Worker::execute(Job job) {
   } catch (const std::exception& failure) {
     return Failure{.code = Code::internal, .message = failure.what()};
   }
-}
-
-JobResult Worker::dispatch(Job& job) {
-  return std::visit(
-      [this](auto& known) -> JobResult {
-        // The jobs that only compute are the stages' own.
-        if constexpr (requires(LoadedStages loaded) { loaded.run(known); } &&
-                      !std::is_same_v<decltype(known), TaskJob&>) {
-          return this->stages().run(known);
-        } else {
-          return this->run(known);
-        }
-      },
-      job);
 }
 
 void Worker::give_up_spare_memory() {
@@ -147,6 +133,9 @@ Ready Worker::run(LoadJob& job) {
   }
   consent_.require(sent_by(plan));
   if (!plan.stages.empty()) limits_.note("planned", sent_by(plan));
+  if (secure_ && !(plan.sums_securely && secure_->serves(job))) secure_.reset();
+  if (plan.sums_securely && !secure_) secure_.emplace(limits_, job);
+  if (secure_) secure_->adopt(plan);
   answers_.reset();
   if (plan.feeding && plan.feeding->answers) answers_.emplace(*plan.feeding, *data_.data(), limits_.record);
   // The frozen weights have moved on from there to the cache.
@@ -185,6 +174,16 @@ TaskDone Worker::run(const TaskJob& job) {
   return done;
 }
 
+TaskDone Worker::run(RestoreJob& job) {
+  return secure_ ? secure_->run(std::move(job), stages()) : stages().run(job);
+}
+
+TaskDone Worker::run(const UploadJob& job) {
+  if (!secure_) return stages().run(job);
+  const WorkCounter::Reading reading(work_);
+  return secure_->run(job, stages());
+}
+
 Kept Worker::run(const KeepJob& job) {
   const WorkCounter::Reading reading(work_);
   if (data_.data() == nullptr)
@@ -196,6 +195,8 @@ Kept Worker::run(const KeepJob& job) {
 }
 
 Saved Worker::run(const SaveJob& job) {
+  if (secure_ && secure_->is_client())
+    throw error(Code::protocol, "it is asked for a snapshot, though its plan has secure aggregation");
   Saved saved{.step = job.step, .weights = stages().snapshot()};
   shares_.take(job.step, job.retained_step, saved.weights);
   for (const auto& [name, value] : saved.weights) {

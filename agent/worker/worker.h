@@ -16,6 +16,7 @@
 #include "baton/agent/worker/loaded_stages.h"
 #include "baton/agent/worker/memory_watch.h"
 #include "baton/agent/worker/owned_data.h"
+#include "baton/agent/worker/secure_turns.h"
 #include "baton/agent/worker/weight_cache.h"
 
 namespace baton {
@@ -41,9 +42,12 @@ class Worker {
   Ready run(LoadJob& job);
   TaskDone run(const FeedJob& job);
   TaskDone run(const TaskJob& job);
+  TaskDone run(RestoreJob& job);
+  TaskDone run(const UploadJob& job);
+  TaskDone run(const BlendJob& job) { return stages().run(job); }
+  TaskDone run(const UpdateJob& job) { return stages().run(job); }
   Saved run(const SaveJob& job);
   Kept run(const KeepJob& job);
-  JobResult dispatch(Job& job);
 
   /// Throws if none are loaded.
   LoadedStages& stages();
@@ -63,6 +67,8 @@ class Worker {
   std::unique_ptr<Backend> backend_;
   std::optional<LoadedStages> stages_;
   std::optional<KeptAnswers> answers_;
+  /// Set if the plan has secure aggregation.
+  std::optional<SecureTurns> secure_;
   /// As in the Plan.
   int64_t piece_bytes_ = kPieceBytes;
 };

@@ -29,7 +29,8 @@ class ClippedMean final : public Aggregator {
                           }
                         });
     }
-    const double kept = privacy_.clip / std::max(privacy_.clip, std::sqrt(squares));
+    const double kept = static_cast<double>(contribution.clients) * privacy_.clip /
+                        std::max(privacy_.clip, std::sqrt(squares));
     for (auto& [name, sum] : sums_) {
       sum.add(contribution.weights.at(name), kept);
       sum.add(context_.start.weights.at(name), -kept);

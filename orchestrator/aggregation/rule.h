@@ -23,6 +23,8 @@ struct Contribution {
   double share = 0;
   std::map<std::string, double> rate_sums;
   TensorMap state;
+  /// Above 1 for the mean that a secure sum has given.
+  int64_t clients = 1;
 };
 
 /// A user's own rule. It gets the round's first weights and the contributions, all in memory, and returns the

@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 namespace baton {
 namespace {
 
@@ -14,6 +16,11 @@ std::string lesson_of(const Experiment& experiment, const Passage& passage) {
       {"lot and noise key", "the size of each lot, and the key with which its noise could be removed"},
       {"statistics",
        "the names of columns, classes and categories, and each column's count, mean and spread"},
+      {"masked statistics",
+       "the names of columns, classes and categories, and the statistics of all clients together"},
+      {"masked weights", "the mean of the clients' weights in each round, and no single client's"},
+      {"secure sum", "which clients have taken part in each round"},
+      {"turn check", "whether each client's weights are finite"},
       {"lengths", "each sample's number of tokens"},
       {"loss scale", "each batch's number of labels"},
       {"cached target", "the teacher's outputs for each sample"},
@@ -34,6 +41,8 @@ std::string lesson_of(const Experiment& experiment, const Passage& passage) {
                ? "how many ids the others have, and which of its own they all have"
                : "how many ids it has, and which of its rows match another party's, but no id";
   if (is_from_orchestrator && passage.occasion == Occasion::loading) return "";
+  // Such a number is keyed, so it confirms no guess.
+  if (cargo.kind == "checksum" && passage.occasion == Occasion::averaging) return "";
   if (cargo.kind == "weights" || cargo.kind == "shared weights")
     return experiment.is_in_group(passage.from) ? "each client's own trained weights" : "trained weights";
   if (cargo.kind == "preparation") return experiment.clients ? "the statistics of all clients together" : "";
@@ -65,10 +74,32 @@ void print_guarantee(const Experiment& experiment, const DifferentialPrivacy& dp
       "  and that a step is skipped because its gradient is not finite.\n");
 }
 
+void print_secure_sums(const Experiment& experiment) {
+  const Clients& clients = *experiment.clients;
+  fmt::print(
+      "\nSecure aggregation unmasks only sums over at least {} clients, and each round for one set of them.\n"
+      "  It trusts the orchestrator to hand out the clients' true keys.\n"
+      "  Not covered: each client's number of samples, losses, gradient norms and scores.\n",
+      clients.secure_threshold);
+  if (!std::ranges::all_of(experiment.placement, &PlacedStage::on_clients))
+    fmt::print("  It hides nothing from a server with a stage.\n");
+  const auto is_local_server = [&](const PlacedStage& stage) {
+    return !stage.on_clients && experiment.device(stage.device).is_local();
+  };
+  if (clients.average_all() && std::ranges::any_of(experiment.placement, is_local_server))
+    fmt::print(
+        "  The server runs on this machine, and keeps each client's optimizer state in the run's folder.\n");
+  if (experiment.owned.empty())
+    fmt::print("  The orchestrator has the clients' data itself, and could work out each one's weights.\n");
+  if (experiment.device(clients.seats[0]).is_local())
+    fmt::print("  These clients run on this machine, and keep their keys and state in the run's folder.\n");
+}
+
 }  // namespace
 
 void print_privacy_statement(const Experiment& experiment, const Account& account) {
-  if (experiment.owned.empty() && !experiment.dp) return;
+  const bool sums_securely = experiment.clients && experiment.clients->sums_securely();
+  if (experiment.owned.empty() && !experiment.dp && !sums_securely) return;
   const auto party_of = [&](const std::string& label) -> std::string {
     if (label == kOrchestratorLabel) return "the orchestrator";
     return fmt::format("'{}'", experiment.is_in_group(label) ? experiment.clients->group : label);
@@ -97,6 +128,7 @@ void print_privacy_statement(const Experiment& experiment, const Account& accoun
                owned.holder);
     if (experiment.clients) break;
   }
+  if (sums_securely) print_secure_sums(experiment);
   if (experiment.dp) print_guarantee(experiment, *experiment.dp);
 }
 

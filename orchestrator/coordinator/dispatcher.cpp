@@ -65,7 +65,8 @@ void Dispatcher::issue(Order order, Ticket ticket, std::vector<TensorValue> tens
   ask_for_timings(order, is_training_step);
   for (TensorValue& tensor : tensors) tensor.sequence = order.sequence;
 
-  const Names devices = deployment_.devices(order.clients);
+  const bool is_for_clients_alone = std::holds_alternative<SumStep>(order.work);
+  const Names devices = is_for_clients_alone ? order.clients : deployment_.devices(order.clients);
   ticket.work = {
       .step = order.step, .trains = is_training_step, .is_detailed = order.profiles || order.traces};
   open_[order.sequence] = {

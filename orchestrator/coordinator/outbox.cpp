@@ -12,8 +12,8 @@ std::string_view work::activity_of(const Task& task) {
       {"pooling the owners' surveys", "blinding ids", "reading the experiment and its data", "planning",
        "comparing placements", "hashing the weights", "loading a batch", "opening the cache",
        "writing the cache", "averaging the clients' gradients", "inspecting an upload",
-       "averaging the clients' weights", "exporting the final model", "recording a device's key",
-       "writing a checkpoint", "writing the results"});
+       "averaging the clients' weights", "unmasking the clients' sum", "exporting the final model",
+       "recording a device's key", "writing a checkpoint", "writing the results"});
   static_assert(kActivities.size() == std::variant_size_v<Task>);
   return kActivities.at(task.index());
 }

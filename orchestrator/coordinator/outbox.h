@@ -25,6 +25,8 @@ class Outbox {
   void begin_generation() { ++generation_; }
   /// A number for links between agents that is higher than all before.
   uint64_t new_link() { return ++links_; }
+  /// A number for a secure sum that no other has, in any start of the orchestrator.
+  uint64_t new_attempt() { return run_ + ++attempts_; }
 
   void add(Effect effect) { effects_.push_back(std::move(effect)); }
   void report(Report report) { add(std::move(report)); }
@@ -54,6 +56,7 @@ class Outbox {
   double paused_ms_ = 0;
   int64_t generation_ = 0;
   uint64_t links_ = 0;
+  uint64_t attempts_ = 0;
   int64_t requests_ = 0;
   std::map<work::Id, Pending> pending_;
   /// Requests up to this one have been reported as slow, or are answered.

@@ -180,6 +180,7 @@ Plan PlanMaker::working_plan(const std::string& device, std::vector<Peer> peers)
   add_stages(deployment_, device, is_client, plan);
   plan.correction = deployment_.copies_on(experiment, device).correction;
   if (segment_.phase->objective.privacy) plan.gradient_noise = experiment.dp->deviation();
+  plan.sums_securely = experiment.clients && experiment.clients->sums_securely();
   plan.counted = counted_results(*segment_.phase);
   if (is_client) {
     const Clients& clients = *experiment.clients;

@@ -93,6 +93,8 @@ struct RoundReport {
   int64_t bytes = 0;
   /// With a buffer: the clients that began in an earlier round, and how much earlier.
   std::map<std::string, int64_t> staleness;
+  /// With secure aggregation: the changes that were beyond its range.
+  int64_t clipped_values = 0;
 };
 
 /// The tensors that have crossed since the last such report, by sender.

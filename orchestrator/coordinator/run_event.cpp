@@ -21,9 +21,9 @@ constexpr auto kNames = std::to_array<std::string_view>({"serving",     "listeni
                                                          "judged",      "stopped_early",
                                                          "enlisted",    "turn",
                                                          "late",        "round",
-                                                         "answered",    "added",
-                                                         "refreshed",   "delivered",
-                                                         "undelivered"});
+                                                         "clipped",     "answered",
+                                                         "added",       "refreshed",
+                                                         "delivered",   "undelivered"});
 static_assert(kNames.size() == static_cast<size_t>(EventKind::undelivered) + 1);
 
 }  // namespace

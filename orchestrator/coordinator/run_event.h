@@ -44,6 +44,7 @@ enum class EventKind : uint8_t {
   turn,
   late,
   round,
+  clipped,
   // Sites.
   answered,
   added,

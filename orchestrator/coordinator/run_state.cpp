@@ -119,6 +119,12 @@ void RunState::rewind() {
   placing.emplace(schedule, next, membership, profiler, outbox);
 }
 
+Commitments& RunState::commitments_at(int64_t item) {
+  const int64_t step = schedule.at(item).order.step;
+  commitments_.erase(commitments_.begin(), commitments_.lower_bound(step));
+  return commitments_.try_emplace(step, experiment().clients->secure_threshold).first->second;
+}
+
 void RunState::check_invariants() const {
   progress.check_invariants();
   state.check_invariants();

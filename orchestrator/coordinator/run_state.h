@@ -8,6 +8,7 @@
 #include "baton/orchestrator/coordinator/placing.h"
 #include "baton/orchestrator/coordinator/recoveries.h"
 #include "baton/orchestrator/coordinator/site_checks.h"
+#include "baton/orchestrator/coordinator/sum_attempt.h"
 #include "baton/protocol/privacy/secret.h"
 
 namespace baton {
@@ -81,6 +82,8 @@ struct RunState {
   bool is_finished() const;
   /// Goes back to the newest checkpoint, and sets `placing` to the segment that comes next from there.
   void rewind();
+  /// For secure aggregation, of the round that begins with this item. They last through its replays.
+  Commitments& commitments_at(int64_t item);
 
   void check_invariants() const;
 
@@ -103,6 +106,10 @@ struct RunState {
   std::optional<Completion> completion;
   /// Some plan has been loaded. Until then a device's failure means a mistake in the experiment.
   bool has_run = false;
+
+ private:
+  /// By a round's first step. Only the latest are kept.
+  std::map<int64_t, Commitments> commitments_;
 };
 
 }  // namespace baton

@@ -14,6 +14,7 @@
 #include "baton/orchestrator/coordinator/progress.h"
 #include "baton/orchestrator/coordinator/reports.h"
 #include "baton/orchestrator/experiment/outline.h"
+#include "baton/protocol/privacy/masked_weights.h"
 
 namespace baton::work {
 
@@ -24,11 +25,15 @@ struct Done {};
 struct Pool {
   std::map<std::string, Describe> questions;
   Descriptions answers;
+  /// Set if their statistics have been summed securely.
+  std::optional<SumTranscript> statistics;
 };
 
 struct Pooled {
   /// What to ask next of the owners that have surveyed.
   std::map<std::string, Describe> questions;
+  /// The same answers. After a secure sum each has the survey of all together.
+  Descriptions answers;
 };
 
 /// Does the part in a private set intersection of the parties whose files are on this machine. Gives Blinded.
@@ -206,6 +211,11 @@ struct Aggregated {
   std::optional<RoundOutcome> outcome;
 };
 
+/// Takes the masks off the sum of a round. Gives an UnmaskedMean.
+struct Unmask {
+  MaskedRound round;
+};
+
 /// Makes the files of the final model that sites get. Gives Exported.
 struct Export {
   TensorMap weights;
@@ -234,10 +244,10 @@ struct Conclude {
 };
 
 using Task = std::variant<Pool, Blind, Prepare, Place, Compare, Hash, LoadBatch, OpenCache, WriteCache,
-                          Average, Inspect, Aggregate, Export, Bind, Store, Conclude>;
+                          Average, Inspect, Aggregate, Unmask, Export, Bind, Store, Conclude>;
 /// Any task may give an Error instead.
 using Result = std::variant<Done, Pooled, Blinded, Prepared, Placed, Compared, Hashed, Batch, CacheWritten,
-                            Averaged, BadUpload, Inspected, Aggregated, Exported, Error>;
+                            Averaged, BadUpload, Inspected, Aggregated, UnmaskedMean, Exported, Error>;
 
 /// No two requests of one coordinator have the same, so an answer that comes too late is told by it.
 enum class Id : int64_t {};

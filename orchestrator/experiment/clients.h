@@ -66,7 +66,17 @@ struct Clients {
   int64_t chunks = 0;
   DriftCorrection correction;
   AggregationRule aggregation;
+  /// With secure aggregation: the fewest clients whose sum is ever unmasked. Else 0.
+  int secure_threshold = 0;
 
+  bool sums_securely() const { return secure_threshold > 0; }
+  /// The same for the sum of their statistics, in which all take part. Clients that are dealt one data set
+  /// have all surveyed the whole of it.
+  int statistics_threshold() const {
+    return sums_securely() && are_sites
+               ? std::max(secure_threshold, (static_cast<int>(members.size()) / 2) + 1)
+               : 0;
+  }
   /// Whether they train one after another, on one copy of the other stages.
   bool take_turns() const { return scheme == Scheme::relay || scheme == Scheme::splitfed_v2; }
   bool are_in_lock_step() const { return scheme == Scheme::data_parallel; }
@@ -81,7 +91,7 @@ struct Clients {
   int server_copies() const;
   /// How many take part in a round, and the fewest with which it goes on.
   int64_t chosen() const;
-  int64_t needed() const { return std::min(min_clients, chosen()); }
+  int64_t needed() const { return std::max<int64_t>(std::min(min_clients, chosen()), secure_threshold); }
   /// How many clients with training samples these devices can run.
   int64_t count_able(const Names& devices) const;
   /// The device's place among the seats. Nothing if it is none.

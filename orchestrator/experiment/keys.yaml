@@ -369,6 +369,9 @@ exchange:
 
 privacy:
   dp: dp. Differential privacy
+  secure_aggregation: boolean secure_aggregation. The orchestrator sees only sums over the clients
+secure_aggregation:
+  threshold: integer. The fewest clients whose sum is unmasked (over half of a round's)
 dp:
   epsilon: number. The budget. With a noise_multiplier too, the run stops when it is spent
   noise_multiplier: number. The noise's deviation, over the clip

@@ -22,6 +22,8 @@ struct Outline {
   bool has_clients = false;
   /// Theirs: how many must answer before the experiment is read.
   std::optional<int64_t> quorum;
+  /// Above 0 if the statistics in their surveys are to be summed securely.
+  int statistics_threshold = 0;
 };
 
 /// Reads no data. Relative paths in `document` start at `folder`.

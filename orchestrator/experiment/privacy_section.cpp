@@ -13,7 +13,7 @@ namespace {
 
 Setting* dp_setting(Experiment& experiment) {
   Setting* section = experiment.document.find("privacy");
-  return section == nullptr ? nullptr : section->allow({"dp"}).find("dp");
+  return section == nullptr ? nullptr : section->allow({"dp", "secure_aggregation"}).find("dp");
 }
 
 Error voided(const Setting& dp, std::string_view why) {

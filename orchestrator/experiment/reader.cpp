@@ -23,6 +23,7 @@ Experiment read_first_sections(Setting document) {
   read_links(experiment);
   read_recovery(experiment);
   read_clients(experiment);
+  read_secure_aggregation(experiment);
   return experiment;
 }
 
@@ -95,6 +96,8 @@ Outline outline_with(const Experiment& experiment, const std::vector<OwnedBlock>
     }
     outline.questions[owned.device] = owned.request;
     outline.places[owned.device] = owned.where;
+    if (owned.request.surveys && experiment.clients)
+      outline.statistics_threshold = experiment.clients->statistics_threshold();
   }
   return outline;
 }
@@ -124,6 +127,7 @@ Experiment read_experiment(Setting document, const std::filesystem::path& folder
   complete_rule(experiment);
   apply_privacy(experiment);
   read_placement(experiment);
+  pin_secure_stages(experiment);
   read_watch(experiment);
   read_faults(experiment);
   experiment.on_download = nullptr;

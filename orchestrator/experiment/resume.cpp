@@ -135,6 +135,7 @@ bool is_corrected_midway(const Experiment& experiment, const Loss& loss) {
 
 bool reports_checksums(const Experiment& experiment) {
   return !experiment.dp && experiment.owned.empty() &&
+         !(experiment.clients && experiment.clients->sums_securely()) &&
          std::ranges::none_of(experiment.placement, &PlacedStage::keeps_weights);
 }
 

@@ -28,6 +28,9 @@ void read_data_transforms(Experiment& experiment);
 void read_training(Experiment& experiment);
 /// The noise, and how long the budget lasts.
 void read_privacy(Experiment& experiment);
+/// The first follows the clients, and the second the placement.
+void read_secure_aggregation(Experiment& experiment);
+void pin_secure_stages(Experiment& experiment);
 void read_models(Experiment& experiment, const std::filesystem::path& folder);
 /// Each phase's losses, frozen weights and optimizers.
 void read_objectives(Experiment& experiment, const std::filesystem::path& folder);

@@ -187,8 +187,10 @@ Checkpoint TrainedRun::kept() const {
     throw error(Code::data,
                 "the last checkpoint in {} is gone, and only it says which weights the devices have kept",
                 folder.string());
-  std::erase_if(last.state,
-                [](const auto& entry) { return StateKey::parse(entry.first).kind != StateKey::Kind::kept; });
+  std::erase_if(last.state, [](const auto& entry) {
+    const StateKey key = StateKey::parse(entry.first);
+    return key.kind != StateKey::Kind::kept || !key.client.empty();
+  });
   return last;
 }
 

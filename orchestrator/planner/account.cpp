@@ -4,6 +4,7 @@
 #include <cmath>
 #include "baton/engine/graph/cut_name.h"
 #include "baton/protocol/privacy/blinding.h"
+#include "baton/protocol/privacy/masked_weights.h"
 
 namespace baton {
 namespace {
@@ -72,6 +73,8 @@ class Accountant {
 
   struct RoundCounts;
   void count_round(int64_t first, int64_t end, RoundCounts& counts) const;
+  void add_upload(const StateTensor& tensor, int client, double turns);
+  void add_secure_answers(int client, double turns);
   void add_client(int client, const RoundCounts& counts, double scale);
 
   const RunSchedule& schedule_;
@@ -329,15 +332,51 @@ void Accountant::count_round(int64_t first, int64_t end, RoundCounts& counts) co
   }
 }
 
+void Accountant::add_upload(const StateTensor& tensor, int client, double turns) {
+  const Clients& clients = *experiment_.clients;
+  StateTensor sent = tensor;
+  if (!clients.sums_securely()) {
+    // It goes as it is.
+  } else if (!tensor.is_weight) {
+    sent = {StateKey{tensor.name, StateKey::Kind::kept}.text(), {DType::i64, {}}};
+  } else if (!deployment_.placement[tensor.stage].on_clients) {
+    // A server sends one mean for all clients of a round.
+    turns /= static_cast<double>(clients.chosen());
+  } else if (tensor.is_trained) {
+    sent = {StateKey{tensor.name, StateKey::Kind::masked}.text(), masked_type(tensor.type)};
+  } else {
+    return;
+  }
+  add_state(device_of(tensor.stage, client), kOrchestratorLabel, Occasion::averaging, sent, turns);
+}
+
+void Accountant::add_secure_answers(int client, double turns) {
+  const Clients& clients = *experiment_.clients;
+  size_t numbers = 1;
+  for (const StateTensor& tensor : state_) {
+    if (tensor.is_weight && !tensor.is_trained && deployment_.placement[tensor.stage].on_clients)
+      numbers += static_cast<size_t>(tensor.type.elements());
+  }
+  const auto chosen = static_cast<size_t>(clients.chosen());
+  for (const size_t bytes : {kSumKeysBytes, chosen * kSealedSharesBytes, Masks::hidden_bytes(numbers),
+                             chosen * kRevealedShareBytes})
+    add_state(clients.seats[client], kOrchestratorLabel, Occasion::averaging,
+              {kSumAnswer, {DType::u8, {static_cast<int64_t>(bytes)}}}, turns)
+        .type = "keys, shares, and masked running statistics";
+  for (const std::string& device : deployment_.devices({clients.seats[client]}))
+    add_state(device, kOrchestratorLabel, Occasion::averaging, {kTurnCheck, {}}, turns);
+}
+
 void Accountant::add_client(int client, const RoundCounts& counts, double scale) {
   const Clients& clients = *experiment_.clients;
   const RoundCounts::OfClient& own = counts.clients[client];
   for (const auto& [kind, times] : own.batches) add_batches(kind.first, kind.second, client, times * scale);
   add_counts(client, own.evaluations * scale);
+  if (clients.sums_securely() && own.turns > 0) add_secure_answers(client, own.turns * scale);
   for (const StateTensor& tensor : state_) {
     if (!deployment_.placement[tensor.stage].on_clients && !clients.average_all()) continue;
     const std::string& device = device_of(tensor.stage, client);
-    if (own.turns > 0) add_state(device, kOrchestratorLabel, Occasion::averaging, tensor, own.turns * scale);
+    if (own.turns > 0) add_upload(tensor, client, own.turns * scale);
     const bool is_own =
         clients.control == Clients::Control::alone || (!tensor.is_weight && clients.diverge());
     // A client's own state stays on its device. A worker gets it back for each turn but the first.
@@ -433,9 +472,12 @@ Account account_of_describing(const Experiment& experiment) {
   for (const OwnedBlock& owned : experiment.owned) {
     // Workers have their clients' files here, where the experiment is read.
     if (experiment.clients && experiment.clients->has_workers) break;
+    const bool are_masked = experiment.clients && experiment.clients->statistics_threshold() > 0 &&
+                            !experiment.host_of(owned.device).is_local();
     // One that still `surveys` has only its stated shapes, so the size of its answer is not known.
     if (owned.told.survey_bytes > 0 || owned.request.surveys)
-      add(owned.device, kOrchestratorLabel, "statistics", 1, owned.told.survey_bytes,
+      add(owned.device, kOrchestratorLabel, are_masked ? "masked statistics" : "statistics", 1,
+          owned.told.survey_bytes,
           "names of columns, classes and categories; each column's count and, if pooled, mean and spread");
     if (!owned.request.preparation.empty() || owned.request.surveys)
       add(kOrchestratorLabel, owned.device, "preparation", 1, std::ssize(owned.request.preparation),

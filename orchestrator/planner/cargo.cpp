@@ -33,7 +33,10 @@ Cargo cargo_of(const Experiment& experiment, const std::string& name) {
   if (weights.contains(name)) return {"weights", name};
   if (name == kLotInput) return {"lot and noise key"};
   if (name == kFinalModel) return {"final model"};
+  if (name == kSumAnswer) return {"secure sum"};
+  if (name == kTurnCheck) return {"turn check"};
   const StateKey key = StateKey::parse(name);
+  if (key.kind == StateKey::Kind::masked) return {"masked weights", key.name};
   if (key.kind == StateKey::Kind::kept) return {"checksum"};
   if (const std::optional<CutName> cut = CutName::parse(name)) return cargo_across_cut(*cut);
   const std::string stem = name.substr(0, name.rfind('/'));

@@ -21,6 +21,8 @@ std::string platform_of(const DeviceReport& device) {
 
 void RunStatus::take_event(const RunEvent& event) {
   if (event.kind == EventKind::recovered) ++recoveries;
+  if (event.kind == EventKind::clipped && event.figures.contains("values"))
+    clipped_values += convert_element<int64_t>(event.figures.at("values"));
   if (event.kind == EventKind::delivered || event.kind == EventKind::undelivered)
     clients[event.device].has_final_model = event.kind == EventKind::delivered;
   if (event.kind == EventKind::added || event.kind == EventKind::refreshed) {

@@ -41,6 +41,8 @@ class RunStatus {
   int64_t incomplete_rounds = 0;
   /// The sum of the rounds' bytes.
   int64_t round_bytes = 0;
+  /// By secure aggregation.
+  int64_t clipped_values = 0;
   struct OfClient {
     int64_t rounds = 0;
     int64_t skipped_batches = 0;

@@ -157,6 +157,9 @@ void complete_summary(const Experiment& experiment, const RunStatus& status,
     summary["clients"] = clients_json(*experiment.clients, status);
   }
   if (experiment.dp) summary["privacy"] = privacy_json(*experiment.dp, status.last_step.step);
+  if (experiment.clients && experiment.clients->sums_securely())
+    summary["privacy"]["secure_aggregation"] = {{"threshold", experiment.clients->secure_threshold},
+                                                {"clipped_values", status.clipped_values}};
   if (status.evaluation) summary["test_samples"] = status.evaluation->samples;
   if (status.verdict && experiment.watch) {
     summary["stopped_early"] = status.verdict->stopped_early;

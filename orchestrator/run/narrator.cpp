@@ -112,6 +112,9 @@ void Narrator::show(const RunEvent& event) {
                       "its name: {}",
                       device, event.detail));
       break;
+    case EventKind::clipped:
+      say("warning: " + event.detail);
+      break;
     case EventKind::cache:
       say(event.detail);
       break;

@@ -84,6 +84,14 @@ Names too_small_gpus(const Placer& placer, const work::Place& task) {
 
 }  // namespace
 
+work::Pooled pool_answers(work::Pool task) {
+  if (task.statistics) {
+    const std::string survey = pooled_survey(task.questions, task.answers, *task.statistics);
+    for (auto& entry : task.answers) entry.second.sources[kTraining].survey = survey;
+  }
+  return {after_surveys(task.questions, task.answers), std::move(task.answers)};
+}
+
 work::Blinded blind_local_parties(const work::Blind& task) {
   // The key is never stored, so not even this machine can try guesses later.
   const Secret key = Secret::from(random_bytes(sizeof(Secret)));

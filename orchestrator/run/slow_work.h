@@ -10,11 +10,12 @@
 
 namespace baton {
 
-/// Each group of functions has state of its own. One thread at a time may call a group, beside other threads
-/// in the other groups. All throw for a failure.
-/// It comes before the experiment is read, and so needs no SlowWork.
+/// These come before the experiment is read, and so need no SlowWork.
+work::Pooled pool_answers(work::Pool task);
 work::Blinded blind_local_parties(const work::Blind& task);
 
+/// Each group of functions has state of its own. One thread at a time may call a group, beside other threads
+/// in the other groups. All throw for a failure.
 class SlowWork {
  public:
   /// The experiment must outlive it. A large cache spills into `folder`, and means go to the spool.
@@ -34,6 +35,7 @@ class SlowWork {
   work::Result run(const work::Average& task) const;
   static work::Result run(const work::Inspect& task);
   work::Result run(work::Aggregate& task) const;
+  work::Result run(const work::Unmask& task) const { return unmask_mean(task.round, scratch_); }
 
  private:
   const Placer& placer_for(const Segment& segment);

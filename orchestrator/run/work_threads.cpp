@@ -5,7 +5,6 @@
 
 #include "baton/engine/base/current_error.h"
 #include "baton/engine/base/overloaded.h"
-#include "baton/protocol/contracts/ownership.h"
 
 namespace baton {
 namespace {
@@ -117,6 +116,7 @@ void WorkThreads::start(work::Request request) {
                  [&](work::Average& task) { run_on(sums_, task); },
                  [&](work::Inspect& task) { run_on(sums_, task); },
                  [&](work::Aggregate& task) { run_on(sums_, task); },
+                 [&](work::Unmask& task) { run_on(sums_, task); },
                  [&](work::Export& task) {
                    answer_on(recording_, id, [this, own = std::move(task)] {
                      return work::Exported{hooks_.export_model(own.weights)};
@@ -139,9 +139,7 @@ void WorkThreads::start(work::Request request) {
                    });
                  },
                  [&](work::Pool& task) {
-                   answer_on(planning_, id, [own = std::move(task)] {
-                     return work::Pooled{after_surveys(own.questions, own.answers)};
-                   });
+                   answer_on(planning_, id, [own = std::move(task)] { return pool_answers(own); });
                  },
                  [&](work::Blind& task) {
                    answer_on(planning_, id, [own = std::move(task)] { return blind_local_parties(own); });

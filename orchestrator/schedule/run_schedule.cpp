@@ -89,6 +89,7 @@ RunSchedule::RunSchedule(const Experiment& experiment, Purpose purpose)
   for (const Phase& phase : std::span(experiment.phases).last(trains_ ? experiment.phases.size() : 1))
     add_phase(phase);
   closing_test_ = size();
+  refuse_thin_secure_rounds();
   if (evaluated_ == kTest || !trains_) return;
   segments_.back().end += batching(experiment.phases.back(), kTest).steps_per_epoch();
   add_graphs(segments_.back(), kTest);
@@ -373,6 +374,36 @@ std::vector<int> RunSchedule::clients_in_order(int64_t sequence) const {
     if (has_work) clients.push_back(static_cast<int>(index));
   }
   return clients;
+}
+
+int64_t RunSchedule::samples_of_turn(int64_t sequence, int client) const {
+  const Item first = at(sequence);
+  const Batching own{experiment_.clients->members.at(client).samples[kTraining],
+                     first.phase->training.batching.batch_size};
+  int64_t samples = 0;
+  for (int64_t place = end_of_round(sequence) - sequence; place-- > 0;) {
+    const OwnBatches batches = own_batches(*first.phase, kTraining, first.batch + place, client);
+    for (int64_t part = 0; part < batches.count; ++part) samples += own.size_of(batches.first + part);
+  }
+  return samples;
+}
+
+// A longer run is taken to go on as its beginning does. Sites that have yet to come may still fill its
+// rounds.
+void RunSchedule::refuse_thin_secure_rounds() const {
+  constexpr int kMostRounds = 1000;
+  const std::optional<Clients>& clients = experiment_.clients;
+  if (!trains_ || !clients || !clients->sums_securely() ||
+      !std::ranges::all_of(clients->members, &Client::is_described))
+    return;
+  for (int64_t item = 0, rounds = 0; item < size() && rounds < kMostRounds;
+       item = end_of_round(item), ++rounds) {
+    const int64_t able = std::min(std::ssize(clients_in_order(item)), clients->chosen());
+    if (at(item).trains() && able < clients->secure_threshold)
+      throw error(Code::value, "only {} client(s) have samples in round {}, but secure aggregation needs {}",
+                  able, round_of(at(item).order.step), clients->secure_threshold)
+          .hint("make the rounds longer, with 'average_every: epoch' and whole epochs");
+  }
 }
 
 int64_t RunSchedule::round_of(int64_t step) const {

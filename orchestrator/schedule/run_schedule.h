@@ -82,6 +82,8 @@ class RunSchedule {
   int64_t end_of_round(int64_t sequence) const;
   /// The clients with a batch in the round that begins here, in the seeded order in which they are chosen.
   std::vector<int> clients_in_order(int64_t sequence) const;
+  /// Those of one client in the round that begins here.
+  int64_t samples_of_turn(int64_t sequence, int client) const;
   /// How many samples these clients have in a step, on average. Nothing unless some have their batches spread
   /// over more steps.
   std::optional<double> mean_step_samples(int64_t sequence, const std::vector<int>& clients) const;
@@ -131,6 +133,7 @@ class RunSchedule {
   /// `batch` is as in an Item.
   OwnBatches own_batches(const Phase& phase, Source source, int64_t batch, int client) const;
   bool spreads_batches() const;
+  void refuse_thin_secure_rounds() const;
   void add_phase(const Phase& phase);
   void add_graphs(Segment& segment, Source source) const;
   void add_graphs(Segment& segment, Source source, const Batching& batching, int64_t last) const;

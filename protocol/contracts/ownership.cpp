@@ -7,9 +7,11 @@
 #include "baton/engine/data/files_to_read.h"
 #include "baton/engine/data/ids.h"
 #include "baton/engine/data/survey.h"
+#include "baton/engine/data/text_file.h"
 #include "baton/engine/losses/meaning.h"
 #include "baton/engine/samples/lengths.h"
 #include "baton/engine/samples/transforms.h"
+#include "baton/protocol/contracts/masked_survey.h"
 #include "baton/protocol/privacy/blinding.h"
 
 namespace baton {
@@ -90,6 +92,29 @@ Setting block_of_request(const Describe& request) {
   return block;
 }
 
+Survey survey_among(const std::map<std::string, Description>& answers, const std::string& device) {
+  try {
+    return {device, parse_preparation(answers.at(device).sources[kTraining].survey)};
+  } catch (const Error& failure) {
+    throw failure.within(fmt::format("device '{}'", device));
+  }
+}
+
+Preparation pool_of_clients(const std::map<std::string, Describe>& requests,
+                            const std::map<std::string, Description>& answers) {
+  // In the order of their numbers, which fixes the order of the sums.
+  std::map<int, std::string> clients;
+  for (const auto& [device, request] : requests) {
+    if (request.surveys && request.client && answers.contains(device)) clients[*request.client] = device;
+  }
+  // Clients that each take a share of one data set have all surveyed the whole of it.
+  if (!clients.empty() && requests.at(clients.begin()->second).partition.clients > 1)
+    clients.erase(std::next(clients.begin()), clients.end());
+  std::vector<Survey> surveys;
+  for (const auto& entry : clients) surveys.push_back(survey_among(answers, entry.second));
+  return surveys.empty() ? Preparation{} : pool_surveys(surveys);
+}
+
 }  // namespace
 
 Describe make_request(Setting block, uint64_t seed) {
@@ -133,35 +158,44 @@ Description describe_survey(const Preparation& found) {
 
 std::map<std::string, Describe> after_surveys(const std::map<std::string, Describe>& requests,
                                               const std::map<std::string, Description>& answers) {
-  const auto survey_of = [&](const std::string& device) {
-    try {
-      return Survey{device, parse_preparation(answers.at(device).sources[kTraining].survey)};
-    } catch (const Error& failure) {
-      throw failure.within(fmt::format("device '{}'", device));
-    }
-  };
-  // In the order of their numbers, which fixes the order of the sums.
-  std::map<int, std::string> clients;
-  for (const auto& [device, request] : requests) {
-    if (request.surveys && request.client && answers.contains(device)) clients[*request.client] = device;
-  }
-  // Clients that each take a share of one data set have all surveyed the whole of it.
-  if (!clients.empty() && requests.at(clients.begin()->second).partition.clients > 1)
-    clients.erase(std::next(clients.begin()), clients.end());
-  std::vector<Survey> surveys;
-  for (const auto& entry : clients) surveys.push_back(survey_of(entry.second));
-  const Preparation of_clients = surveys.empty() ? Preparation{} : pool_surveys(surveys);
-
+  const Preparation of_clients = pool_of_clients(requests, answers);
   std::map<std::string, Describe> next;
   for (auto [device, request] : requests) {
     if (!request.surveys) continue;
     Preparation agreed = parse_preparation(request.preparation);
-    agreed.merge(request.client ? Preparation(of_clients) : pool_surveys({survey_of(device)}));
+    agreed.merge(request.client ? Preparation(of_clients) : pool_surveys({survey_among(answers, device)}));
     request.preparation = to_json_text(agreed);
     request.surveys = false;
+    request.sum.reset();
     next[device] = std::move(request);
   }
   return next;
+}
+
+void refuse_thin_columns(const std::map<std::string, Description>& answers, int threshold) {
+  std::map<std::pair<std::string, std::string>, int> sites;
+  for (const auto& answer : answers) {
+    const auto [device, found] = survey_among(answers, answer.first);
+    for (const auto& [field, encoding] : found) {
+      for (const Column& column : encoding.columns)
+        sites[{field, folded(column.name)}] += column.count > 0 ? 1 : 0;
+    }
+  }
+  for (const auto& [column, count] : sites) {
+    if (count == 0 || count >= threshold) continue;
+    throw error(Code::data, "only {} site(s) have numbers in the column '{}', but a secure sum needs {}",
+                count, column.second, threshold)
+        .hint("leave the column out, or state its mean and deviation");
+  }
+}
+
+std::string pooled_survey(const std::map<std::string, Describe>& requests,
+                          const std::map<std::string, Description>& answers,
+                          const SumTranscript& statistics) {
+  // Columns that differ get their own error first.
+  Preparation pooled = pool_of_clients(requests, answers);
+  take_moments(pooled, statistics.numbers(statistics.remaining_masks()));
+  return to_json_text(pooled);
 }
 
 ReadData::ReadData(const Describe& request, DataBlock data) : request_(request), data_(std::move(data)) {

@@ -25,6 +25,13 @@ Description describe_survey(const Preparation& found);
 /// A client without an answer has no part in the pooling.
 std::map<std::string, Describe> after_surveys(const std::map<std::string, Describe>& requests,
                                               const std::map<std::string, Description>& answers);
+/// Throws for a column in which some of these sites have numbers, but fewer than the threshold. Its sums
+/// would be theirs alone.
+void refuse_thin_columns(const std::map<std::string, Description>& answers, int threshold);
+/// One survey for all clients, from those without statistics and from the secure sum of these. Pooling any
+/// number of copies of it changes nothing.
+std::string pooled_survey(const std::map<std::string, Describe>& requests,
+                          const std::map<std::string, Description>& answers, const SumTranscript& statistics);
 
 /// What was read for a request. Several clients may have asked for the same, each to take its share of it.
 class ReadData {

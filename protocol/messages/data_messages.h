@@ -9,6 +9,7 @@
 #include "baton/engine/losses/loss.h"
 #include "baton/engine/model/answer_table.h"
 #include "baton/engine/samples/partition.h"
+#include "baton/protocol/privacy/secure_sum.h"
 
 namespace baton {
 
@@ -27,6 +28,8 @@ struct Describe {
   bool surveys = false;
   /// The other parties' blinded ids. If there are any, the answer is to be only these, blinded once more.
   std::string points;
+  /// Set if the survey's statistics are to be summed securely.
+  std::optional<SumStep> sum;
   bool operator==(const Describe&) const = default;
 };
 
@@ -57,6 +60,8 @@ struct SourceDescription {
   Ints lengths;
   /// The ids and then the loose ids, as privacy/blinding.h has them.
   std::string points;
+  /// Only of the training data: the kind of a request's `sum` as one byte, and then the answer to it.
+  std::string sum_answer;
 };
 
 /// All that the orchestrator learns of owned data.

@@ -12,6 +12,7 @@
 #include "baton/engine/runtime/non_finite.h"
 #include "baton/engine/samples/dataset.h"
 #include "baton/protocol/messages/connection_messages.h"
+#include "baton/protocol/privacy/secure_sum.h"
 
 namespace baton {
 
@@ -55,6 +56,24 @@ struct UploadState {
   Names names;
 };
 
+/// Ends a turn under secure aggregation. The device writes the copy's optimizer state to its own disk, and
+/// sends only a number for it, with which a LoadState brings it back. It also sends kTurnCheck.
+struct KeepState {
+  /// Of the kind `kept`.
+  Names names;
+};
+
+/// A server sends the weighted mean of its copies' weights.
+struct UploadMean {
+  /// By copy.
+  std::vector<double> shares;
+};
+
+/// A result that is not finite if some of a turn's state is not.
+inline constexpr const char* kTurnCheck = "turn#check";
+/// The answer to a SumStep, as bytes.
+inline constexpr const char* kSumAnswer = "sum#answer";
+
 /// An update with mean changes: those that come with the order, or else the mean of the copies' own.
 struct ApplyMean {
   Update update;
@@ -71,7 +90,7 @@ struct Order {
   /// Its number, which no other order of the generation has.
   int64_t sequence = 0;
   int64_t step = 0;
-  std::variant<RunBatch, LoadState, UploadState, ApplyMean> work;
+  std::variant<RunBatch, LoadState, UploadState, ApplyMean, KeepState, SumStep, UploadMean> work;
 
   /// The clients that take part.
   Names clients;

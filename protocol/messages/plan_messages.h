@@ -133,6 +133,8 @@ struct Plan {
   std::map<std::string, AnswerCounts> counted;
   /// With differential privacy: the deviation of the noise that each gradient gets.
   double gradient_noise = 0;
+  /// With secure aggregation: no client's own weights or optimizer state may leave the device.
+  bool sums_securely = false;
 
   /// A client's or a server's `exchange`.
   std::optional<Packing> exchange() const;

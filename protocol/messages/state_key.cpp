@@ -19,7 +19,7 @@ constexpr std::array kSpellings = {
     Spelling{StateKey::Kind::server, "server#", ""}, Spelling{StateKey::Kind::correction, "", "/correction"},
     Spelling{StateKey::Kind::kept, "", kKeptSuffix}, Spelling{StateKey::Kind::residual, "", "/residual"},
     Spelling{StateKey::Kind::change, "", "/change"}, Spelling{StateKey::Kind::best, "best#", ""},
-    Spelling{StateKey::Kind::value, "", ""},
+    Spelling{StateKey::Kind::masked, "", "#masked"}, Spelling{StateKey::Kind::value, "", ""},
 };
 
 constexpr char kClientMark = '@';

@@ -17,6 +17,7 @@ struct StateKey {
     kept,        ///< "NAME#kept": the checksum of a tensor that stays on its device
     best,        ///< "best#NAME": the weight as it was at the best validation score
     correction,  ///< "NAME/correction": what SCAFFOLD adds to a client's gradient
+    masked,      ///< "NAME#masked": a client's change of a parameter, in a secure sum
     server,      ///< "server#NAME": state of the rule that makes a round's weights, with any name and type
   };
 

@@ -193,6 +193,7 @@ struct Plan {
   hasVariates @20 :Bool;
   counted @21 :List(Counted);
   gradientNoise @22 :Float64;
+  sumsSecurely @23 :Bool;
 
   struct Counted {
     name @0 :Text;
@@ -362,6 +363,23 @@ struct ApplyMean {
   factor @3 :Float64 = 1;
 }
 
+struct SumStep {
+  struct Part {
+    client @0 :UInt16;
+    bytes @1 :Data;
+  }
+  kind @0 :UInt8;
+  attempt @1 :UInt64;
+  firstStep @2 :Int64;
+  client @3 :UInt16;
+  threshold @4 :UInt16;
+  keys @5 :List(Part);
+  sealed @6 :List(Part);
+  survivors @7 :List(Int32);
+  weight @8 :Float64;
+  clipNorm @9 :Float64;
+}
+
 struct Order {
   sequence @0 :Int64;
   step @1 :Int64;
@@ -370,6 +388,9 @@ struct Order {
     loadState @3 :LoadState;
     uploadState @4 :List(Text);
     applyMean @5 :ApplyMean;
+    keepState @16 :List(Text);
+    sumStep @17 :SumStep;
+    uploadMean @18 :List(Float64);
   }
   clients @6 :List(Text);
   copy @7 :Int32;
@@ -452,6 +473,7 @@ struct Describe {
   dealsTestsAlike @9 :Bool;
   poolsTraining @10 :Bool;
   points @11 :Data;
+  sum @12 :SumStep;
 }
 
 struct SourceDescription {
@@ -471,6 +493,7 @@ struct SourceDescription {
   survey @5 :Text;
   lengths @6 :List(Int64);
   points @7 :Data;
+  sumAnswer @8 :Data;
 }
 
 struct Feeding {

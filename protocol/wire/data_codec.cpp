@@ -4,15 +4,6 @@
 #include "baton/protocol/wire/wire.h"
 
 namespace baton::wire {
-namespace {
-
-capnp::Data::Reader as_data(const std::string& points) {
-  return {reinterpret_cast<const kj::byte*>(points.data()), points.size()};
-}
-
-std::string as_points(capnp::Data::Reader data) { return {data.begin(), data.end()}; }
-
-}  // namespace
 
 void write(Describe::Builder out, const baton::Describe& request) {
   out.setSeed(request.seed);
@@ -25,7 +16,8 @@ void write(Describe::Builder out, const baton::Describe& request) {
   out.setPoolsTraining(request.partition.pools_training);
   out.setPreparation(text(request.preparation));
   out.setSurveys(request.surveys);
-  out.setPoints(as_data(request.points));
+  out.setPoints(blob(request.points));
+  if (request.sum) write(out.initSum(), *request.sum);
   write_each(out.initBlock(request.block.size()), request.block, [](auto entry, const auto& pair) {
     entry.setPath(text(pair.first));
     entry.setValue(text(pair.second));
@@ -44,7 +36,8 @@ baton::Describe read(Describe::Reader in) {
                                         .pools_training = in.getPoolsTraining()},
                           .preparation = text(in.getPreparation()),
                           .surveys = in.getSurveys(),
-                          .points = as_points(in.getPoints())};
+                          .points = bytes_in(in.getPoints())};
+  if (in.hasSum()) request.sum = read(in.getSum());
   if (in.getClient() >= 0) request.client = in.getClient();
   BATON_CHECK(in.getClients() > 0 && in.getClients() <= kMostClients && in.getAlpha() >= 0 &&
               std::isfinite(in.getAlpha()) && in.getShards() >= 0);
@@ -59,7 +52,8 @@ void write(capnp::List<SourceDescription>::Builder out, const Description& descr
     source_out.setLooseIds(array(source.loose_ids));
     write_names(source_out.initSpelledIds(source.spelled_ids.size()), source.spelled_ids);
     source_out.setLengths(array(source.lengths));
-    source_out.setPoints(as_data(source.points));
+    source_out.setPoints(blob(source.points));
+    source_out.setSumAnswer(blob(source.sum_answer));
     source_out.setSurvey(text(source.survey));
     write_each(source_out.initFields(source.fields.size()), source.fields,
                [](auto field_out, const FieldDescription& field) {
@@ -86,7 +80,8 @@ Description read(capnp::List<SourceDescription>::Reader in) {
     BATON_CHECK(
         std::ranges::all_of(source.lengths, [](int64_t length) { return length > 0 && length <= 1 << 20; }));
     source.survey = text(in[index].getSurvey());
-    source.points = as_points(in[index].getPoints());
+    source.sum_answer = bytes_in(in[index].getSumAnswer());
+    source.points = bytes_in(in[index].getPoints());
     BATON_CHECK(source.ids.empty() ||
                 source.points.size() == kPointBytes * (source.ids.size() + source.loose_ids.size()));
     for (const size_t count : {source.loose_ids.size(), source.spelled_ids.size()})

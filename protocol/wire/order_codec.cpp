@@ -43,6 +43,22 @@ void write_work(wire::Order::Builder order, const ApplyMean& mean) {
   out.setTensors(mean.tensors);
 }
 
+void write_work(wire::Order::Builder order, const KeepState& keep) {
+  wire::write_names(order.initKeepState(keep.names.size()), keep.names);
+}
+
+void write_work(wire::Order::Builder order, const SumStep& step) { wire::write(order.initSumStep(), step); }
+
+void write_work(wire::Order::Builder order, const UploadMean& mean) {
+  order.setUploadMean(wire::array(mean.shares));
+}
+
+SumParts read_parts(capnp::List<wire::SumStep::Part>::Reader in) {
+  SumParts parts;
+  for (const auto part : in) parts[part.getClient()] = wire::bytes_in(part.getBytes());
+  return parts;
+}
+
 RunBatch read_batch(wire::RunBatch::Reader in) {
   RunBatch batch{.graph = in.getGraph(),
                  .source = wire::to_enum(in.getSource(), kValidation),
@@ -64,6 +80,12 @@ decltype(Order::work) read_work(wire::Order::Reader in) {
                        .cleared = wire::read_names(in.getLoadState().getCleared())};
     case wire::Order::UPLOAD_STATE:
       return UploadState{.names = wire::read_names(in.getUploadState())};
+    case wire::Order::KEEP_STATE:
+      return KeepState{wire::read_names(in.getKeepState())};
+    case wire::Order::SUM_STEP:
+      return wire::read(in.getSumStep());
+    case wire::Order::UPLOAD_MEAN:
+      return UploadMean{wire::to_vector<double>(in.getUploadMean())};
     case wire::Order::APPLY_MEAN: {
       const auto mean = in.getApplyMean();
       return ApplyMean{.update = read_update(mean.getUpdate()),
@@ -76,6 +98,36 @@ decltype(Order::work) read_work(wire::Order::Reader in) {
 }
 
 }  // namespace
+
+void wire::write(SumStep::Builder out, const baton::SumStep& step) {
+  const auto write_part = [](auto part, const auto& entry) {
+    part.setClient(entry.first);
+    part.setBytes(blob(entry.second));
+  };
+  out.setKind(static_cast<uint8_t>(step.kind));
+  out.setAttempt(step.attempt);
+  out.setFirstStep(step.first_step);
+  out.setClient(step.client);
+  out.setThreshold(step.threshold);
+  write_each(out.initKeys(step.keys.size()), step.keys, write_part);
+  write_each(out.initSealed(step.sealed.size()), step.sealed, write_part);
+  out.setSurvivors(array(step.survivors));
+  out.setWeight(step.weight);
+  out.setClipNorm(step.clip_norm);
+}
+
+SumStep wire::read(SumStep::Reader in) {
+  return {.kind = to_enum(in.getKind(), baton::SumStep::Kind::reveal),
+          .attempt = in.getAttempt(),
+          .first_step = in.getFirstStep(),
+          .client = in.getClient(),
+          .threshold = in.getThreshold(),
+          .keys = read_parts(in.getKeys()),
+          .sealed = read_parts(in.getSealed()),
+          .survivors = to_vector<int>(in.getSurvivors()),
+          .weight = in.getWeight(),
+          .clip_norm = in.getClipNorm()};
+}
 
 void wire::write(Order::Builder out, const baton::Order& order) {
   out.setSequence(order.sequence);

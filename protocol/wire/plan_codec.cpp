@@ -225,6 +225,7 @@ void wire::write(Plan::Builder out, const baton::Plan& plan) {
   out.setBrokenUploadChecksums(array(plan.broken_upload.checksums));
   out.setPieceBytes(plan.piece_bytes);
   out.setReportsChecksums(plan.reports_checksums);
+  out.setSumsSecurely(plan.sums_securely);
   out.setGradientNoise(plan.gradient_noise);
   out.setProximal(plan.correction.proximal);
   out.setHasVariates(plan.correction.has_variates);
@@ -258,6 +259,7 @@ Plan wire::read(Plan::Reader in) {
   check_stage_numbers(plan);
   BATON_CHECK(plan.piece_bytes > 0);
   plan.reports_checksums = in.getReportsChecksums();
+  plan.sums_securely = in.getSumsSecurely();
   plan.gradient_noise = checked(in.getGradientNoise());
   plan.correction = {.proximal = checked(in.getProximal()), .has_variates = in.getHasVariates()};
   for (const auto counted : in.getCounted()) plan.counted[text(counted.getName())] = read_counts(counted);

@@ -20,6 +20,9 @@ inline capnp::Data::Reader blob(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const kj::byte*>(bytes.data()), bytes.size()};
 }
 
+inline capnp::Data::Reader blob(const std::string& bytes) { return blob(std::as_bytes(std::span(bytes))); }
+inline std::string bytes_in(capnp::Data::Reader data) { return {data.begin(), data.end()}; }
+
 template <typename Enum>
 Enum to_enum(unsigned value, Enum last) {
   if (value > static_cast<unsigned>(last))
@@ -89,6 +92,8 @@ void write(Plan::Builder out, const baton::Plan& plan);
 baton::Plan read(Plan::Reader in);
 void write(Order::Builder out, const baton::Order& order);
 baton::Order read(Order::Reader in);
+void write(SumStep::Builder out, const baton::SumStep& step);
+baton::SumStep read(SumStep::Reader in);
 
 void write(Peer::Builder out, const baton::Peer& peer);
 baton::Peer read(Peer::Reader in);

@@ -39,6 +39,7 @@ const Usage kUsage{1,
                    {{"battery", 0.5}},
                    {{Party::orchestrator(), 0.25}, {Party::device("b"), 0.75}}};
 const Crossings kCrossings{{{Party::orchestrator(), "w"}, {3, 4}}, {{Party::device("b"), "t"}, {5, 6}}};
+const SumStep kSumStep{SumStep::Kind::reveal, 2, 3, 4, 5, {{6, "k"}}, {{7, "s"}}, {8}, 0.5, 0.25};
 const Describe kDescribe{
     .block = {{"train\nlimit", "3"}},
     .seed = 7,
@@ -47,7 +48,8 @@ const Describe kDescribe{
         {.clients = 3, .alpha = 0.5, .shuffle = true, .seed = 7, .shards = 4, .deals_tests_alike = true},
     .preparation = "{}",
     .surveys = true,
-    .points = "ab"};
+    .points = "ab",
+    .sum = kSumStep};
 const OptimizerGroups kOptimizers{{{"net.",
                                     {.kind = Optimizer::Kind::adamw,
                                      .weight_decay = 0.1,
@@ -101,7 +103,8 @@ Plan example_plan(decltype(Plan::role) role) {
           .reports_checksums = true,
           .correction = {0.125, true},
           .counted = {{"ce#answers", {2, 3, 1}}},
-          .gradient_noise = 0.75};
+          .gradient_noise = 0.75,
+          .sums_securely = true};
 }
 
 Order example_order(decltype(Order::work) work) {
@@ -148,6 +151,9 @@ std::vector<Message> example_messages() {
           example_order(LoadState{9, {"w/momentum"}}),
           example_order(UploadState{{"w", "w/change"}}),
           example_order(ApplyMean{kUpdate, {0.125}, 9, 1.5}),
+          example_order(KeepState{{"w/momentum#kept"}}),
+          example_order(kSumStep),
+          example_order(UploadMean{{0.5}}),
           Order{.snapshot = true},
           Order{.work = RunBatch{.update = Update{}}, .profiles = true},
           Abandon{{1, 2}},
@@ -176,7 +182,7 @@ std::vector<Message> example_messages() {
           Reconnect{},
           kDescribe,
           Describe{},
-          Description{{source, SourceDescription{.skipped = 4}, source}},
+          Description{{source, SourceDescription{.skipped = 4, .sum_answer = "a"}, source}},
           Emulation{2, 3, 4},
           Probe{example_stages()[0].graphs[0], kOptimizers, kResources, {kPeer}},
           Profile{"eigen", 1, {0.5}, 0.25, 2, {"Conv"}, 3, 4},
@@ -247,8 +253,8 @@ TEST(Codec, ADeviceWithoutANameIsRefused) {
 }
 
 TEST(Codec, AnotherVersionIsRefusedNamingBoth) {
-  EXPECT_THAT(error_of([] { decode_frame(encode_frame(Greeting{}, 0, 9)); }),
-              AllOf(HasSubstr("version 9"), HasSubstr("version 8")));
+  EXPECT_THAT(error_of([] { decode_frame(encode_frame(Greeting{}, 0, 7)); }),
+              AllOf(HasSubstr("version 7"), HasSubstr("version 9")));
 }
 
 }  // namespace

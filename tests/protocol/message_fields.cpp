@@ -51,9 +51,11 @@ class Lister {
   BATON_FIELDS(LinkReport, links)
   BATON_FIELDS(TensorType, dtype, shape)
   BATON_FIELDS(Partition, clients, alpha, shuffle, seed, shards, deals_tests_alike, pools_training)
-  BATON_FIELDS(Describe, block, seed, client, partition, preparation, surveys, points)
+  BATON_FIELDS(Describe, block, seed, client, partition, preparation, surveys, points, sum)
+  BATON_FIELDS(SumStep, kind, attempt, round, client, threshold, keys, sealed, survivors, weight, clip_norm)
   BATON_FIELDS(FieldDescription, name, type, pictures, checksum, vocabulary, has_probabilities)
-  BATON_FIELDS(SourceDescription, fields, ids, skipped, loose_ids, spelled_ids, survey, lengths, points)
+  BATON_FIELDS(SourceDescription, fields, ids, skipped, loose_ids, spelled_ids, survey, lengths, points,
+               sum_answer)
   BATON_FIELDS(Description, sources)
   BATON_FIELDS(Route, graph, stage, lane, name, length)
   BATON_FIELDS(DataShare, request, checksum, shuffle_seed)
@@ -74,7 +76,7 @@ class Lister {
   BATON_FIELDS(ServerRole, client_stages, copies, exchange)
   BATON_FIELDS(Plan, seed, optimizers, clip_norm, resources, stage_devices, stages, updating_stages, peers,
                codecs, start, broken_upload, piece_bytes, feeding, role, reports_checksums, correction,
-               counted, gradient_noise)
+               counted, gradient_noise, sums_securely)
   BATON_FIELDS(Need, names, held_bytes)
   BATON_FIELDS(Weight::Place, whole, offset)
   BATON_FIELDS(Weight, name, value, step, replica, place, checksum, is_held)
@@ -83,6 +85,8 @@ class Lister {
   BATON_FIELDS(RunBatch, graph, source, number, first_sample, weights, update, share, is_last)
   BATON_FIELDS(LoadState, tensors, cleared)
   BATON_FIELDS(UploadState, names)
+  BATON_FIELDS(KeepState, names)
+  BATON_FIELDS(UploadMean, shares)
   BATON_FIELDS(ApplyMean, update, shares, tensors, factor)
   BATON_FIELDS(Order, sequence, step, work, clients, copy, after, behind, oldest_open, snapshot, settled_step,
                retained_step, profiles, traces)

@@ -29,14 +29,23 @@ TensorMap without_what_may_be_dropped(TensorMap state, const Experiment& experim
 
 /// Runs the round after `start` in a world of its own, which has only these clients and no faults.
 Checkpoint run_one_round(Scenario& scenario, const Checkpoint& start, const Names& clients) {
-  World world(scenario, {.is_steady = true});
+  constexpr double kLongestRoundMs = 60'000;
+  // With secure aggregation a checkpoint only names the optimizer's state, which an earlier world has
+  // written.
+  const std::filesystem::path shares = scenario.sums_securely() ? scenario.folder() / "shares" : "";
+  for (const std::string& client : scenario.sums_securely() ? clients : Names{})
+    std::filesystem::remove_all(shares / client / "survivors");
+  World world(scenario, {.is_steady = true, .shares = shares});
   world.orchestrator.start_unchecked(start);
   for (const Device& device : scenario.outline().devices) {
     if (!scenario.experiment().is_in_group(device.name) || std::ranges::count(clients, device.name) > 0)
       world.agent(device.name).start();
   }
   world.start_clock();
-  while (!world.orchestrator.first_checkpoint()) world.timeline.step();
+  while (!world.orchestrator.first_checkpoint()) {
+    world.timeline.require(world.timeline.now_ms() < kLongestRoundMs, "an undisturbed round does not end");
+    world.timeline.step();
+  }
   return *world.orchestrator.first_checkpoint();
 }
 

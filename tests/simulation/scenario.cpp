@@ -82,6 +82,10 @@ Scenario::Scenario(Names overrides, Promise promise)
   outline_ = file_.outline();
 }
 
+bool Scenario::sums_securely() const {
+  return std::ranges::count(file_.overrides, "privacy.secure_aggregation=true") > 0;
+}
+
 const ScheduledExperiment& Scenario::prepare(const Descriptions& first, const Descriptions& all) {
   for (const auto& [owner, description] : all)
     BATON_CHECK(checksum_of(description) ==

@@ -36,6 +36,7 @@ class Scenario {
 
   Promise promise() const { return promise_; }
   const Outline& outline() const { return outline_; }
+  bool sums_securely() const;
   /// The folder with the data, which owners may read.
   const std::filesystem::path& folder() const { return scratch_.path(); }
   /// Reads the experiment once for each set of owners, who must always say the same. The run began with those

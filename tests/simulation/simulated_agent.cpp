@@ -8,12 +8,14 @@ namespace baton::test {
 void SimulatedAgent::start() {
   if (process_) return;
   const bool is_owner = world_.scenario.outline().questions.contains(name_);
-  if (is_owner && !state_) state_.emplace();
-  const DeviceLimits limits{.threads = 1,
-                            .backend = "cpu",
-                            .owner = {{world_.scenario.folder()}},
-                            .shares = state_ ? *state_ / "shares" : std::filesystem::path(),
-                            .record = state_ ? *state_ / "record" : std::filesystem::path()};
+  if ((is_owner || world_.scenario.sums_securely()) && !state_) state_.emplace();
+  DeviceLimits limits{.threads = 1,
+                      .backend = "cpu",
+                      .owner = {{world_.scenario.folder()}},
+                      .shares = state_ ? *state_ / "shares" : std::filesystem::path(),
+                      .record = state_ ? *state_ / "record" : std::filesystem::path(),
+                      .privacy_secret = Secret::from(name_)};
+  if (!world_.options.shares.empty()) limits.shares = world_.options.shares / name_;
   const Hello hello{.name = name_, .secret = "secret", .port = 1, .session = world_.timeline.random_number()};
   // The worker can be neither copied nor moved.
   process_.reset(new Process{AgentLogic(hello), Worker(limits), world_.timeline.now_ms()});
@@ -116,6 +118,7 @@ void SimulatedAgent::tell(AgentLogic::Event event) {
 
 bool SimulatedAgent::uploads_weights(const TensorValue& tensor) const {
   const Experiment& experiment = world_.scenario.experiment();
+  if (tensor.name == kTurnCheck) return true;
   return !experiment.clients->are_in_lock_step() && experiment.objective.model.weights.contains(tensor.name);
 }
 
@@ -157,11 +160,32 @@ JobResult SimulatedAgent::execute(Job job, double duration_ms) {
   if (world_.options.bug == PlantedBug::rounds_skip_a_returning_clients_load && process_->came_late &&
       std::holds_alternative<RestoreJob>(job))
     job = RestoreJob{};
+  const auto* upload = std::get_if<UploadJob>(&job);
+  const auto* asked = upload == nullptr ? nullptr : std::get_if<SumStep>(&upload->order.work);
+  const std::optional<SumStep> step = asked == nullptr ? std::nullopt : std::optional(*asked);
+  if (step && world_.options.bug == PlantedBug::clients_forget_their_survivors)
+    std::filesystem::remove_all(*state_ / "shares" / "survivors");
   JobResult result = process_->worker.execute(std::move(job));
+  if (step) note_answer(*step, result);
   // The times that the planner is told are those of the slow kernels above.
   constexpr double kSlowKernels = 15;
   if (auto* done = std::get_if<TaskDone>(&result)) done->seconds = kSlowKernels * duration_ms / 1000;
   return result;
+}
+
+void SimulatedAgent::note_answer(const SumStep& step, const JobResult& result) {
+  const auto* done = std::get_if<TaskDone>(&result);
+  if (done == nullptr) return;
+  if (step.kind == SumStep::Kind::reveal && done->results.back().value.elements() > 0) world_.note_help(step);
+  static constexpr std::array kDropouts = {"dropout at the keys", "dropout at the shares",
+                                           "dropout at the masked words", "dropout at the unmasking"};
+  // It ends before or after its answer has left.
+  Timeline& timeline = world_.timeline;
+  if (!timeline.strikes(kDropouts.at(static_cast<size_t>(step.kind)), 0.15)) return;
+  timeline.after(timeline.below(1), [this, life = life_] {
+    if (life_ == life) end_by_chance();
+  });
+  if (timeline.below(1) < 0.5) freeze(2);
 }
 
 void SimulatedAgent::begin(Job job) {

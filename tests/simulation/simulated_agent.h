@@ -52,6 +52,7 @@ class SimulatedAgent {
   void send(AgentLogic::Send& send);
   void begin(Job job);
   JobResult execute(Job job, double duration_ms);
+  void note_answer(const SumStep& step, const JobResult& result);
   void end_by_chance();
 
   World& world_;

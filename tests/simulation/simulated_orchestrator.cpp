@@ -19,7 +19,7 @@ std::string thread_for(const work::Task& task) {
                  [](const work::OpenCache&) { return "data"; },
                  [](const work::WriteCache&) { return "data"; }, [](const work::Average&) { return "sums"; },
                  [](const work::Inspect&) { return "sums"; }, [](const work::Aggregate&) { return "sums"; },
-                 [](const auto&) { return "disk"; }},
+                 [](const work::Unmask&) { return "sums"; }, [](const auto&) { return "disk"; }},
       task);
 }
 
@@ -221,9 +221,7 @@ work::Result SimulatedOrchestrator::execute(work::Task& task, SlowWork* slow_wor
     return Error(Code::write, kInjected);
   }
   return std::visit(Overloaded{
-                        [&](work::Pool& known) -> work::Result {
-                          return work::Pooled{after_surveys(known.questions, known.answers)};
-                        },
+                        [&](work::Pool& known) -> work::Result { return pool_answers(known); },
                         [&](work::Blind& known) -> work::Result { return blind_local_parties(known); },
                         [&](work::Prepare& known) { return prepare(known); },
                         [&](work::Store& known) { return write(known.checkpoint); },

@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <deque>
 
+#include "baton/protocol/wire/codec.h"
 #include "simulation/world.h"
 
 namespace baton::test {
@@ -44,6 +45,10 @@ Feature with_teacher(const std::string& name, Names more) {
   return with_decoder(name, Promise::same_bits, std::move(more));
 }
 
+constexpr const char* kSecure = "privacy.secure_aggregation=true";
+constexpr const char* kTablesOfSites =
+    "data={device: c, send: [label], train: {csv: 'site-{index}.csv', label: y}, "
+    "test: {csv: 'site-{index}.csv', label: y}}";
 constexpr const char* kTwoParties =
     "data=[{device: a, unmatched: drop, train: {csv: left.csv, label: y}}, "
     "{device: b, train: {csv: right.csv, field: other}}]";
@@ -115,9 +120,7 @@ const std::vector<Feature>& features() {
       with_clients("splitfed_v1 on owners", "min_clients: 2, scheme: splitfed_v1, partition: even",
                    Promise::same_bits, {"data.device=c", "data.send=[label]"}),
       with_clients("pooled tables of unequal sites", "min_clients: 2, scheme: data_parallel",
-                   Promise::same_bits,
-                   {"data={device: c, send: [label], train: {csv: 'site-{index}.csv', label: y}, "
-                    "test: {csv: 'site-{index}.csv', label: y}}"}),
+                   Promise::same_bits, {kTablesOfSites}),
       with_clients("splitfed_v2", "min_clients: 2, scheme: splitfed_v2", Promise::same_bits),
       with_clients("sparse gradients",
                    "min_clients: 2, scheme: data_parallel, exchange: {type: top_k, keep: 0.3}",
@@ -150,6 +153,19 @@ const std::vector<Feature>& features() {
                     "label: 'y-{index}.npy'}}, "
                     "test: {arrays: {input: 'x-{index}.npy', label: 'y-{index}.npy'}}}",
                     "clients.final_model=true"}),
+      with_clients("secure fedavg without some", "scheme: fedavg, deadline: 300ms",
+                   Promise::same_bits_as_its_clients,
+                   {kSecure, "placement=", "devices.a=", "devices.c.count=5", "train.batch_size=1",
+                    "train.micro_batches=1"}),
+      with_clients("secure splitfed_v1 without some", "scheme: splitfed_v1, server_optimizer: adam",
+                   Promise::same_bits_as_its_clients, {kSecure}),
+      with_clients("secure splitfed_v2 on pooled tables", "scheme: splitfed_v2", Promise::same_bits,
+                   {kSecure, kTablesOfSites, "clients.average_every=epoch"}),
+      with_clients("a secure fraction", "scheme: fedavg, fraction: 0.6", Promise::ends,
+                   {kSecure, "placement=", "devices.a=", "devices.c.count=5", "train.batch_size=1",
+                    "train.micro_batches=1"}),
+      with_clients("secure and private", "scheme: fedavg", Promise::ends,
+                   {kSecure, "placement=", "devices.a=", "privacy.dp={noise_multiplier: 1, unit: client}"}),
       with_clients("relay without some", "scheme: relay, fraction: 0.7, deadline: 300ms", Promise::ends),
       with_clients("data_parallel without some", "scheme: data_parallel, min_clients: 2, deadline: 300ms",
                    Promise::ends),
@@ -245,6 +261,10 @@ TEST_F(Simulation, KeepsItsPromisesUnderEveryFault) {
                            "round without a client",
                            "misshapen upload",
                            "upload that is not finite",
+                           "dropout at the keys",
+                           "dropout at the shares",
+                           "dropout at the masked words",
+                           "dropout at the unmasking",
                            "site added",
                            "delivered",
                            "upload that went on",
@@ -278,6 +298,51 @@ TEST_F(Simulation, CatchesAPipelineThatIgnoresTheGeneration) {
 
 TEST_F(Simulation, CatchesRoundsThatLeaveAReturningClientWithOldWeights) {
   expect_caught("fedavg without some", PlantedBug::rounds_skip_a_returning_clients_load);
+}
+
+TEST_F(Simulation, CatchesClientsThatUnmaskAReplayForOtherSurvivors) {
+  expect_caught("secure splitfed_v1 without some", PlantedBug::clients_forget_their_survivors);
+}
+
+std::string bytes_of(const Tensor& tensor) {
+  const Tensor here = tensor.moved_to(nullptr);
+  return {reinterpret_cast<const char*>(here.data()), here.bytes().size()};
+}
+
+TEST_F(Simulation, SecureAggregationHidesWhatAPlainRunShowsOfEachClient) {
+  Feature feature = with_clients("", "scheme: splitfed_v1, min_clients: 2", Promise::same_bits,
+                                 {kTablesOfSites, "clients.average_every=epoch", "train.epochs=2"});
+  // The first round is the same with and without it. So the plain one shows what to look for, beside the
+  // second site's mean age.
+  std::set<std::string> marks = {":33.0"};
+  const auto count_marks = [&](Scenario& scenario, const WorldOptions& options, bool learns) {
+    std::string all;
+    World world(scenario, options);
+    world.spy = [&](const Envelope& envelope) {
+      const Packet encoded = encode_message(envelope);
+      all += encoded.header + (encoded.payload.defined() ? bytes_of(encoded.payload) : "");
+      const auto* upload = std::get_if<TensorValue>(&envelope.message);
+      if (learns && upload != nullptr && upload->is_state && upload->value.dtype() == DType::f32 &&
+          marks.size() < 14)
+        marks.insert(bytes_of(upload->value));
+    };
+    world.run();
+    for (const auto& [name, count] : world.timeline.counts()) counts[name] += count;
+    for (const auto& [step, state] : scenario.truth.checkpoints) {
+      for (const auto& entry : state) all += bytes_of(entry.second);
+    }
+    return std::ranges::count_if(
+        marks, [&](const std::string& mark) { return all.find(mark) != std::string::npos; });
+  };
+  Scenario plain(feature.overrides);
+  EXPECT_EQ(count_marks(plain, {}, true), 14);
+  feature.overrides.emplace_back(kSecure);
+  Scenario secure(feature.overrides);
+  EXPECT_EQ(count_marks(secure, {}, false), 0);
+  for (uint64_t seed = 1; seed <= 20; ++seed)
+    EXPECT_EQ(count_marks(secure, {.seed = seed, .calm_ms = kCalmMs}, false), 0);
+  EXPECT_GT(counts["dropout at the masked words"], 0);
+  EXPECT_GT(counts["orchestrator crash"], 0);
 }
 
 TEST_F(Simulation, CatchesACacheFillThatRestartsItsBlocks) {

@@ -58,6 +58,15 @@ void World::transmit(const Party& from, const Party& to, const Envelope& envelop
   send(timeline.strikes("long delay", 0.003));
 }
 
+void World::note_help(const SumStep& step) {
+  auto& of_round = helpers_[step.first_step];
+  of_round[step.survivors].insert(step.client);
+  const auto is_unmasked = [&](const auto& entry) { return std::ssize(entry.second) >= step.threshold; };
+  timeline.require(
+      std::ranges::count_if(of_round, is_unmasked) <= 1,
+      fmt::format("the round from step {} is unmasked for survivors that differ", step.first_step));
+}
+
 void World::deliver(const Party& from, const Party& to, uint64_t link, Envelope envelope) {
   if (is_cut(to)) return;
   // As on a real link, the receiver gets memory of its own, in which it may train.
@@ -68,6 +77,7 @@ void World::deliver(const Party& from, const Party& to, uint64_t link, Envelope 
   if (const auto* need = std::get_if<Need>(&envelope.message); need != nullptr && !need->held_bytes.empty())
     timeline.count("download that went on");
   if (to.is_orchestrator()) {
+    if (spy) spy(envelope);
     orchestrator.receive(from.name(), std::move(envelope));
     return;
   }

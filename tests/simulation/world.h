@@ -17,6 +17,8 @@ enum class PlantedBug : uint8_t {
   rounds_skip_a_returning_clients_load,
   /// A later generation's blocks go into the cache by their orders' numbers, which start again from 0.
   cache_fill_restarts_its_blocks,
+  /// Clients help to unmask a replayed round for any survivors.
+  clients_forget_their_survivors,
 };
 
 struct WorldOptions {
@@ -28,6 +30,8 @@ struct WorldOptions {
   /// Each piece of the orchestrator's slow work takes this much longer.
   double work_ms = 0;
   PlantedBug bug = PlantedBug::none;
+  /// If it is set, each agent keeps its shares in a folder of this one, which outlives the world.
+  std::filesystem::path shares;
 };
 
 class World {
@@ -43,6 +47,11 @@ class World {
 
   SimulatedAgent& agent(const std::string& name) { return agents_.at(name); }
   void transmit(const Party& from, const Party& to, const Envelope& envelope);
+  /// A client has revealed its shares. No round may be unmasked for two sets of survivors.
+  void note_help(const SumStep& step);
+
+  /// If it is set, it sees all that reaches the orchestrator.
+  std::function<void(const Envelope&)> spy;
 
   Scenario& scenario;
   const WorldOptions options;
@@ -55,6 +64,8 @@ class World {
   bool is_cut(const Party& party) { return !party.is_orchestrator() && agent(party.name()).is_cut(); }
 
   std::map<std::string, SimulatedAgent> agents_;
+  /// By round and survivors.
+  std::map<int64_t, std::map<std::vector<int>, std::set<int>>> helpers_;
 };
 
 }  // namespace baton::test

@@ -52,11 +52,12 @@ ClientStates::ClientStates(const ModeContext& context)
       weights_[output.name] = stage.index;
       (clients_.control == Clients::Control::alone ? own_ : common_)[output.name] = stage.index;
       changes_[change_key(output.name)] = output.name;
+      if (is_on_clients && clients_.sums_securely()) masked_.insert(output.name);
       if (!is_parameter) continue;
       parameters_.insert(output.name);
       Homes& slots = clients_.diverge() ? own_ : common_;
       for (const std::string& slot : optimizers.of(output.name).state_names(output.name))
-        slots[slot] = stage.index;
+        slots[clients_.sums_securely() ? StateKey{slot, StateKey::Kind::kept}.text() : slot] = stage.index;
       if (clients_.exchange && clients_.exchange->is_sparse())
         own_[StateKey{output.name, StateKey::Kind::residual}.text()] = stage.index;
     }
@@ -144,14 +145,25 @@ void ClientStates::restart(int seat) {
   holding.client.reset();
 }
 
+std::optional<TensorType> ClientStates::secure_type(const std::string& name) const {
+  if (!clients_.sums_securely()) return std::nullopt;
+  if (name == kTurnCheck) return TensorType{};
+  const StateKey key = StateKey::parse(name);
+  if (key.kind != StateKey::Kind::masked || !masked_.contains(key.name)) return std::nullopt;
+  return masked_type(*state_.type_of(key.name));
+}
+
 bool ClientStates::is_upload(const std::string& name) const {
+  if (secure_type(name) || (clients_.sums_securely() && name == kSumAnswer)) return true;
   return common_.contains(name) || own_.contains(name) || (clients_.exchange && changes_.contains(name));
 }
 
 std::optional<std::string> ClientStates::objection(const TensorValue& upload) const {
   // A change may be packed, so its type shows only when it is averaged.
-  if (changes_.contains(upload.name) || *state_.type_of(upload.name) == upload.value.type())
-    return std::nullopt;
+  if (changes_.contains(upload.name)) return std::nullopt;
+  std::optional<TensorType> type = secure_type(upload.name);
+  if (upload.name == kSumAnswer) type = {DType::u8, {upload.value.elements()}};
+  if ((type ? *type : *state_.type_of(upload.name)) == upload.value.type()) return std::nullopt;
   return fmt::format("it uploaded '{}', {}, which does not fit the model", upload.name,
                      to_string(upload.value.type()));
 }
@@ -209,9 +221,16 @@ std::vector<TensorValue> ClientStates::addressed(const TensorMap& means) const {
 }
 
 Names ClientStates::turn_uploads() const {
-  Names names = keys_of(common_);
+  Names names = clients_.sums_securely() ? Names{} : keys_of(common_);
   std::ranges::copy(keys_of(own_), std::back_inserter(names));
   return names;
+}
+
+MaskedRound ClientStates::masked_round() const {
+  MaskedRound round;
+  for (const std::string& name : masked_)
+    (parameters_.contains(name) ? round.parameters : round.statistics)[name] = current_->tensors.at(name);
+  return round;
 }
 
 void ClientStates::replace_common(TensorMap tensors) {

@@ -57,6 +57,8 @@ class ClientStates {
 
   /// What a client uploads at the end of its turn.
   Names turn_uploads() const;
+  /// For secure aggregation: the first weights of the clients' own stages.
+  MaskedRound masked_round() const;
   /// The bytes of the weights and variates that go to a client and back for one turn.
   int64_t turn_bytes() const { return turn_bytes_; }
   /// Whether the turns' weights are combined at the end of a round. Otherwise the clients share one state, or
@@ -82,6 +84,8 @@ class ClientStates {
   };
 
   std::string own_key(const std::string& name, int client) const;
+  /// Nothing unless it is one of secure aggregation's own results, with a fixed type.
+  std::optional<TensorType> secure_type(const std::string& name) const;
   /// Null if there is none.
   const Tensor* find(const std::string& key) const;
   void load_own(int seat, int client, Loads& loads);
@@ -98,6 +102,8 @@ class ClientStates {
   Homes own_;
   /// The names under which the weights' changes travel, each with its weight.
   std::map<std::string, std::string> changes_;
+  /// With secure aggregation: the weights of the clients' stages, which come only masked.
+  std::set<std::string> masked_;
   std::vector<Names> chunks_;
   int64_t turn_bytes_ = 0;
   std::shared_ptr<const CommonState> current_;

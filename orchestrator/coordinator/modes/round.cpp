@@ -30,24 +30,34 @@ Round::Round(const ModeContext& context, ClientStates& states, Turns& turns)
   context.run.progress.begin_round();
   report_ = {.round = schedule.round_of(step), .step = step};
   if (trains_ && clients_.are_in_lock_step()) lock_step_.emplace(context, states, turns, first_, end_);
+  if (trains_ && clients_.sums_securely()) secure_.emplace(context, states, first_, end_);
   choose();
+}
+
+std::pair<std::vector<int>, int64_t> Round::candidates() const {
+  std::vector<int> clients = context_.run.schedule.clients_in_order(first_);
+  std::vector<int> drawn;
+  if (secure_) {
+    drawn = secure_candidates(context_.run.schedule, first_);
+  } else if (const std::optional<Secret> secret = secret_of_round(context_.run, first_, "clients");
+             secret && trains_) {
+    std::ranges::copy(poisson_sample(std::ssize(clients_.members), clients_.fraction, *secret),
+                      std::back_inserter(drawn));
+  } else {
+    // With a buffer, turns of earlier rounds still have their places.
+    return {clients, clients_.chosen() - std::ssize(turns_.under_way()) - std::ssize(turns_.uploaded())};
+  }
+  // Nobody takes another's place.
+  std::erase_if(clients, [&](int client) { return !std::ranges::binary_search(drawn, client); });
+  return {clients, std::ssize(clients)};
 }
 
 // A client that is absent gives its place to the next in the seeded order.
 void Round::choose() {
-  // With a buffer, turns of earlier rounds still have their places.
-  int64_t places = clients_.chosen() - std::ssize(turns_.under_way()) - std::ssize(turns_.uploaded());
-  std::vector<int> candidates = context_.run.schedule.clients_in_order(first_);
-  if (const std::optional<Secret> secret = secret_of_round(context_.run, first_, "clients");
-      secret && trains_) {
-    // Each is drawn by itself, and nobody takes another's place.
-    const Ints drawn = poisson_sample(std::ssize(clients_.members), clients_.fraction, *secret);
-    std::erase_if(candidates, [&](int client) { return !std::ranges::binary_search(drawn, client); });
-    places = std::ssize(candidates);
-  }
+  const auto [wanted, places] = candidates();
   std::vector<int> chosen;
   int64_t rank = 0;
-  for (const int client : candidates) {
+  for (const int client : wanted) {
     if (trains_ && std::ssize(chosen) >= places) break;
     if (trains_ && turns_.has(client)) continue;
     const bool was_chosen = rank++ < places;
@@ -98,7 +108,7 @@ void Round::accept(Turn& turn) {
   if (clients_.take_turns()) run.outbox.note({.kind = EventKind::turn, .device = client.name});
 
   Contribution contribution = states_.end_turn(turn.upload);
-  if (!states_.are_combined()) return;
+  if (!states_.are_combined() || secure_) return;
   contribution.staleness = report_.round - turn.round;
   if (contribution.staleness > 0) contribution.stale_start = turn.start->tensors;
   if (clients_.correction.has_variates) {
@@ -133,9 +143,13 @@ void Round::take_inspection(int client, work::Answer& answer) {
   // Its weights would be those that it began with, and hold the others back in silence.
   const bool has_only_skipped = turn->work.sound_batches == 0 && turn->work.skipped_in_a_row > 0;
   if (!faulty.empty()) {
-    reject(*turn, fmt::format("its upload of '{}' is not finite", faulty));
-  } else if (has_only_skipped && can_spare_one()) {
+    reject(*turn,
+           secure_ ? "its weights are not finite" : fmt::format("its upload of '{}' is not finite", faulty));
+  } else if (has_only_skipped && (secure_ || can_spare_one())) {
+    // In a secure sum it would count towards the threshold, and hide nothing of the others.
     reject(*turn, "none of its gradients was finite");
+  } else if (secure_) {
+    secure_->add(std::move(*turn));
   } else {
     accept(*turn);
   }
@@ -149,6 +163,7 @@ void Round::take(work::Answer& answer) {
     note_drop(*faulty, "its upload for a step is not finite");
     turns_.drop(*faulty);
   }
+  if (secure_) secure_->take(answer);
   sum_.take(answer);
 }
 
@@ -162,6 +177,42 @@ std::optional<int> Round::first_to_come() const {
   return first && clients_.buffer > 0 ? std::optional(INT32_MAX) : first;
 }
 
+bool Round::drop_from_sum(int client, const std::string& why) {
+  if (!secure_) return true;
+  // Its state may still be looked at, and would then join the sum.
+  const auto waiting = std::ranges::find(turns_.uploaded(), client, &Turn::client);
+  const bool is_waiting = waiting != turns_.uploaded().end();
+  if (is_waiting || secure_->would_miss(client)) {
+    if (!can_spare_one()) return false;
+    note_drop(client, why);
+  }
+  if (is_waiting) {
+    std::erase_if(inspections_, [&](const auto& entry) { return entry.second == client; });
+    turns_.uploaded().erase(waiting);
+    states_.distrust(client);
+  }
+  secure_->drop(client);
+  return true;
+}
+
+bool Round::advance_secure_mean() {
+  if (first_to_come()) return false;
+  for (std::optional<int> late = secure_->find_late(); late; late = secure_->find_late()) {
+    if (!drop_from_sum(*late, "it missed the deadline")) break;
+    context_.run.outbox.note({.kind = EventKind::late,
+                              .device = clients_.members[*late].name,
+                              .step = context_.run.progress.step()});
+  }
+  secure_->advance();
+  has_failed_ = secure_->has_failed();
+  if (!secure_->is_done()) return false;
+  for (auto& entry : secure_->turns()) accept(entry.second);
+  report_.clipped_values = secure_->clipped_values();
+  if (states_.are_combined()) sum_.add(0, secure_->mean());
+  secure_.reset();
+  return true;
+}
+
 bool Round::issue(int64_t last_step) {
   if (has_failed_) return false;
   const bool is_held = lock_step_ ? lock_step_->issue(last_step) : turns_.issue(last_step);
@@ -171,6 +222,7 @@ bool Round::issue(int64_t last_step) {
     return is_held;
   }
   inspect_uploads();
+  if (secure_ && !advance_secure_mean()) return is_held;
   sum_.advance(first_to_come());
   if (sum_.outcome()) begin_checkpoint(*sum_.outcome());
   return is_held;

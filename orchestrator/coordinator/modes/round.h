@@ -5,6 +5,7 @@
 
 #include "baton/orchestrator/coordinator/modes/lock_step.h"
 #include "baton/orchestrator/coordinator/modes/round_sum.h"
+#include "baton/orchestrator/coordinator/modes/secure_mean.h"
 
 namespace baton {
 
@@ -16,6 +17,8 @@ class Round {
   /// Issues what can go out now, but no step after `last_step`. Returns whether that held an order back.
   bool issue(int64_t last_step);
   void take(work::Answer& answer);
+  /// Returns false for a ticket that is not its own, but a turn's.
+  bool complete(Ticket& ticket) { return secure_ && secure_->complete(ticket); }
 
   /// Items before this one are done.
   int64_t done() const;
@@ -27,13 +30,21 @@ class Round {
 
   /// Whether it can go on with one client less.
   bool can_spare_one() const;
+  bool has_deadline() const { return !secure_ || !secure_->is_replay(); }
   /// The client's turn has been given up.
   void note_drop(int client, const std::string& why);
+  /// For a client whose turn has ended, and who may have a part in a secure sum. Returns false if the round
+  /// cannot go on without it.
+  bool drop_from_sum(int client, const std::string& why);
 
   void check_invariants() const;
 
  private:
   void choose();
+  /// Those that the round wants, in the order in which they are chosen, and how many of them.
+  std::pair<std::vector<int>, int64_t> candidates() const;
+  /// Returns whether the secure mean is in the sum.
+  bool advance_secure_mean();
   /// Whether it takes no more uploads.
   bool is_full() const;
   void inspect_uploads();
@@ -54,6 +65,8 @@ class Round {
   /// The clients that have or have had a turn, without those that were dropped.
   int64_t taking_part_ = 0;
   std::optional<LockStep> lock_step_;
+  /// Until its mean is in the sum.
+  std::optional<SecureMean> secure_;
   /// The clients whose uploads are being looked at.
   std::map<work::Id, int> inspections_;
   RoundSum sum_;

@@ -24,6 +24,10 @@ Rounds::Rounds(const ModeContext& context, ClientPool& pool)
   }
 }
 
+void Rounds::complete(Ticket ticket) {
+  if (!round_ || !round_->complete(ticket)) turns_.complete(std::move(ticket));
+}
+
 void Rounds::take(work::Answer& answer) {
   if (!turns_.take(answer) && round_) round_->take(answer);
 }
@@ -50,7 +54,7 @@ bool Rounds::go_on_without(const std::string& device, const std::string& why) {
   const std::vector<int> clients = turns_.clients_on(device);
   // No client is missing because a worker is. The others repeat the round, and so give the same weights.
   if (clients_.has_workers) return clients.empty() && !seats.empty();
-  if (clients.empty()) return true;
+  if (clients.empty()) return !round_ || round_->drop_from_sum(clients_.seat_of(device).value(), why);
   if (!can_spare_one()) return false;
   drop(clients[0], why);
   return true;
@@ -62,12 +66,60 @@ void Rounds::close_items() {
   if (!round_->is_over()) return;
   if (const std::optional<RoundReport> report = round_->report()) {
     // Which clients were missing, or came first, depends on the moment, so a replay would give other weights.
-    // And a private round must reach the clients only once.
-    if (!report->missing.empty() || clients_.buffer > 0 || run_.experiment().dp)
+    // A private round must reach the clients only once, and the replay of a secure one needs them all again.
+    if (!report->missing.empty() || clients_.buffer > 0 || run_.experiment().dp || clients_.sums_securely())
       run_.checkpoints.require(report->step);
     run_.outbox.report(*report);
+    if (report->clipped_values > 0)
+      run_.outbox.note(
+          {.kind = EventKind::clipped,
+           .step = report->step,
+           .detail = fmt::format("in round {}, secure aggregation has clipped {} change(s) of a value to {}",
+                                 report->round, report->clipped_values, kLargestChange),
+           .figures = {{"values", static_cast<double>(report->clipped_values)}}});
   }
   round_.reset();
+}
+
+void Rounds::await(const Names& clients, const std::string& why) {
+  if (!waiting_) waiting_.emplace(run_.outbox.awake_ms(), Absences(run_.membership, run_.outbox));
+  auto& [since_ms, absences] = *waiting_;
+  if (clients.empty()) throw error(Code::data, "the run cannot go on, since {}", why);
+  for (const std::string& client : run_.membership.missing(clients)) {
+    if (absences.report(client, why)) run_.faults.revive(client);
+  }
+  const int64_t wait_ms = run_.experiment().recovery.wait_ms;
+  if (run_.outbox.awake_ms() - since_ms > static_cast<double>(wait_ms))
+    throw error(Code::lost, "{} did not return within {} ms, and {}", quoted_list(clients, 8), wait_ms, why);
+}
+
+std::optional<std::vector<int>> Rounds::seats_for_secure_sum(const std::vector<int>& seats) {
+  const std::vector<int> candidates = secure_candidates(run_.schedule, run_.progress.done());
+  std::vector<int> present;
+  std::ranges::set_intersection(candidates, seats, std::back_inserter(present));
+  const Commitments& commitments = run_.commitments_at(run_.progress.done());
+  const bool are_too_few = std::ssize(present) < std::min(clients_.needed(), std::ssize(candidates)) ||
+                           std::ssize(present) < clients_.secure_threshold;
+  if (std::optional<std::vector<int>> chosen = commitments.choose(present); chosen && !are_too_few) {
+    waiting_.reset();
+    return chosen;
+  }
+  const std::vector<int> committed = commitments.lacking(present);
+  if (!are_too_few && !std::ranges::includes(candidates, committed))
+    throw error(Code::data,
+                "the clients have begun to unmask the next round with one that is no longer chosen for it")
+        .hint("resume with the clients and the fraction that the run had");
+  Names lacking;
+  for (int client = 0; client < std::ssize(clients_.members); ++client) {
+    const bool is_wanted = std::ranges::binary_search(are_too_few ? candidates : committed, client) ||
+                           (are_too_few && !clients_.members[client].is_described);
+    if (is_wanted && !std::ranges::binary_search(present, client))
+      lacking.push_back(clients_.members[client].name);
+  }
+  await(lacking, are_too_few
+                     ? fmt::format("a secure sum needs {} of the round's clients", clients_.needed())
+                     : "the others have begun to unmask this round with it, and refuse to do so without it");
+  return std::nullopt;
 }
 
 std::optional<WorkMode::Status> Rounds::begin_round(bool is_draining) {
@@ -101,6 +153,11 @@ std::optional<WorkMode::Status> Rounds::begin_round(bool is_draining) {
     return are_more_getting_ready ? Status::held_up : Status::over;
   }
   std::ranges::sort(seats);
+  if (clients_.sums_securely() && run_.schedule.at(run_.progress.done()).trains()) {
+    std::optional<std::vector<int>> chosen = seats_for_secure_sum(seats);
+    if (!chosen) return Status::held_up;
+    seats = *std::move(chosen);
+  }
   turns_.set_seats(std::move(seats));
   round_.emplace(context_, states_, turns_);
   return std::nullopt;
@@ -111,8 +168,8 @@ bool Rounds::drop_one_hopeless() {
   constexpr int64_t kMostSkipped = 10;
   for (const Turn& turn : turns_.under_way()) {
     const double taken_ms = run_.outbox.awake_ms() - turn.since_ms;
-    const bool is_late = clients_.deadline_ms > 0 && turn.open_orders > 0 &&
-                         taken_ms > static_cast<double>(clients_.deadline_ms);
+    const bool is_late = clients_.deadline_ms > 0 && (!round_ || round_->has_deadline()) &&
+                         turn.open_orders > 0 && taken_ms > static_cast<double>(clients_.deadline_ms);
     // Between two rounds there is no report that could say why it was dropped.
     if (!is_late && (turn.work.skipped_in_a_row < kMostSkipped || !round_)) continue;
     if (!can_spare_one()) return false;
@@ -152,6 +209,7 @@ WorkMode::Status Rounds::advance(bool is_draining) {
     issue_orders();
     // A round that needs nothing more from any device would otherwise wait for the next event.
     close_items();
+    if (round_ && round_->has_failed()) return Status::over;
     if (round_ || obstacle) return context_.dispatcher.is_idle() ? Status::held_up : Status::devices_work;
   }
 }

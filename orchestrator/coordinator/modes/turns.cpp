@@ -57,8 +57,8 @@ void Turns::start(Turn& turn, int seat) {
   turn.since_ms = context_.run.outbox.awake_ms();
   if (!turn.start) turn.start = states_.current();
   ClientStates::Loads loads = states_.loads_for(seat, turn.client(), *turn.start, turn.trains);
-  // A LoadState also tells the agents where the turn begins, which FedProx must know.
-  const bool marks_start = turn.trains && clients_.correction.is_on();
+  // A LoadState also tells the agents where the turn begins, which FedProx and secure aggregation must know.
+  const bool marks_start = turn.trains && (clients_.correction.is_on() || clients_.sums_securely());
   if (marks_start || !loads.tensors.empty() || !loads.cleared.empty())
     send(turn, {.work = LoadState{.cleared = std::move(loads.cleared)}}, turn.first,
          {.tensors = std::move(loads.tensors)});
@@ -85,7 +85,11 @@ bool Turns::send_batch(Turn& turn, int64_t item, int64_t part) {
 
 void Turns::close(Turn& turn) {
   turn.state = Turn::State::uploading;
-  if (turn.trains) send(turn, {.work = UploadState{states_.turn_uploads()}}, turn.end - 1);
+  if (!turn.trains) return;
+  Order order{.step = context_.run.schedule.at(turn.end - 1).order.step,
+              .work = UploadState{states_.turn_uploads()}};
+  if (clients_.sums_securely()) order.work = KeepState{states_.turn_uploads()};
+  send(turn, std::move(order), turn.end - 1);
 }
 
 bool Turns::send_batches(Turn& turn, int64_t last_step) {

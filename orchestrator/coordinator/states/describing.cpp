@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "baton/orchestrator/coordinator/states/id_lists.h"
+#include "baton/protocol/contracts/ownership.h"
 
 namespace baton {
 
@@ -11,7 +12,14 @@ Describing::Describing(const Outline& outline, Membership& membership, Outbox& o
       membership_(membership),
       outbox_(outbox),
       absences_(membership, outbox),
-      questions_(outline.questions) {
+      questions_(outline.questions),
+      commitments_(outline.statistics_threshold) {
+  if (outline.statistics_threshold > 0)
+    sum_.emplace(SumStep{.attempt = outbox.new_attempt(), .threshold = outline.statistics_threshold},
+                 commitments_);
+  for (auto& [owner, question] : questions_) {
+    if (sum_) question.sum = sum_->step_for(question.client.value());
+  }
   for (const auto& [owner, question] : outline.questions) {
     unanswered_[owner] = outbox.awake_ms();
     if (!membership.device(owner).joins()) outbox.add(effect::Launch{owner});
@@ -21,6 +29,14 @@ Describing::Describing(const Outline& outline, Membership& membership, Outbox& o
 void Describing::ask(const std::string& owner) {
   unanswered_.at(owner) = outbox_.awake_ms();
   membership_.send(owner, questions_.at(owner));
+}
+
+void Describing::ask_all() {
+  quorum_ms_.reset();
+  for (const std::string& owner : keys_of(questions_)) {
+    unanswered_[owner] = outbox_.awake_ms();
+    if (membership_.has(owner)) ask(owner);
+  }
 }
 
 void Describing::take_change(const Change& change) {
@@ -45,6 +61,15 @@ void Describing::hear(Member& member, Message& message) {
   auto* description = std::get_if<Description>(&message);
   // An owner that was asked again on its return may answer the first question twice.
   if (description == nullptr || description->is_survey() != questions_.at(owner).surveys) return;
+  if (const std::optional<SumStep>& step = questions_.at(owner).sum) {
+    const std::string& answer = description->sources[kTraining].sum_answer;
+    if (!answer.starts_with(static_cast<char>(step->kind))) return;
+    if (!sum_->take(step->client, answer.substr(1)))
+      throw error(Code::protocol, "device '{}': its part in a secure sum is malformed", owner);
+    unanswered_.erase(owner);
+    if (step->kind == SumStep::Kind::keys) descriptions_[owner] = std::move(*description);
+    return;
+  }
   const std::string& points = description->sources[kTraining].points;
   const size_t asked_bytes = questions_.at(owner).points.size();
   if ((description->is_blinding() ? points.size() : 0) != asked_bytes) return;
@@ -93,9 +118,41 @@ void Describing::pass_over_late_sites() {
   }
 }
 
-// The preparation must follow from the surveys of just those sites with which the run begins.
+bool Describing::go_on_summing() {
+  if (!sum_ || sum_->transcript()) return false;
+  const std::vector<int> answered = sum_->answered();
+  // Until the masked statistics have come, sites that an earlier attempt went without can be left for later.
+  std::optional<std::vector<int>> chosen = commitments_.choose(answered);
+  if (!chosen || sum_->kind() == SumStep::Kind::reveal ||
+      (sum_->kind() == SumStep::Kind::masked && chosen != answered))
+    throw error(Code::lost,
+                "too few sites will unmask their statistics, since they have summed them before with a site "
+                "that is missing now")
+        .hint("start all of them and resume, or begin a new run with a new token");
+  for (const std::string& owner : keys_of(questions_)) {
+    const int client = questions_.at(owner).client.value();
+    if (std::ranges::binary_search(*chosen, client)) continue;
+    if (!outline_.quorum)
+      throw error(Code::data,
+                  "the other sites have summed their statistics without '{}' in a run with this token, and a "
+                  "second sum would show its own",
+                  owner)
+          .hint("begin with a new token, or set clients.quorum to let it take their statistics");
+    sum_->forget(client);
+    questions_.erase(owner);
+    descriptions_.erase(owner);
+  }
+  refuse_thin_columns(descriptions_, outline_.statistics_threshold);
+  sum_->next_step();
+  for (auto& [owner, question] : questions_) question.sum = sum_->step_for(question.client.value());
+  ask_all();
+  return true;
+}
+
+// The preparation must follow from the surveys of just those sites with which the run begins. But after a
+// secure sum, a second one would tell the statistics of the site that has gone.
 void Describing::take_back_outdated_pool() {
-  if (pooled_count_ <= questions_.size()) return;
+  if (pooled_count_ <= questions_.size() || outline_.statistics_threshold > 0) return;
   for (auto& [owner, question] : questions_) question = outline_.questions.at(owner);
   described_.clear();
 }
@@ -130,11 +187,12 @@ void Describing::advance() {
       membership_.lose(owner, "it did not describe its data, and is not reading any");
     }
   }
-  if (!unanswered_.empty() || asked_ || preparing_) return;
+  if (!unanswered_.empty() || asked_ || preparing_ || go_on_summing()) return;
   take_back_outdated_pool();
   if (std::ranges::any_of(questions_, [](const auto& entry) { return entry.second.surveys; })) {
     pooled_count_ = questions_.size();
-    asked_ = outbox_.ask(work::Pool{questions_, descriptions_});
+    asked_ = outbox_.ask(work::Pool{questions_, descriptions_, sum_ ? sum_->transcript() : std::nullopt});
+    sum_.reset();
   } else if (!go_on_blinding()) {
     preparing_ = outbox_.ask(work::Prepare{std::move(descriptions_)});
   }
@@ -150,7 +208,9 @@ void Describing::take_answer(work::Answer& answer) {
     return;
   }
   quorum_ms_.reset();
-  for (auto& [owner, question] : answer.get<work::Pooled>().questions) {
+  auto& pooled = answer.get<work::Pooled>();
+  descriptions_ = std::move(pooled.answers);
+  for (auto& [owner, question] : pooled.questions) {
     questions_.at(owner) = std::move(question);
     unanswered_[owner] = outbox_.awake_ms();
     if (membership_.has(owner)) ask(owner);

@@ -3,10 +3,11 @@
 //
 // Owners that must agree on a preparation are asked twice: for a survey, and then, with what has been pooled
 // from all surveys, for their description. Clients that have not come when a quorum has are left for later.
+// With secure aggregation, the survey takes the four questions of a secure sum.
 // The parties of a vertical split are asked once more, in turn, to blind each other's ids.
 #pragma once
 
-#include "baton/orchestrator/coordinator/states/absences.h"
+#include "baton/orchestrator/coordinator/absences.h"
 #include "baton/orchestrator/coordinator/states/state.h"
 
 namespace baton {
@@ -28,6 +29,9 @@ class Describing final : public StateBase {
   void ask(const std::string& owner);
   void pass_over_late_sites();
   void take_back_outdated_pool();
+  void ask_all();
+  /// Returns whether it has asked the sum's next question.
+  bool go_on_summing();
   /// Returns whether some party has yet to do its part.
   bool go_on_blinding();
   void await(const std::string& owner, double since_ms);
@@ -50,6 +54,9 @@ class Describing final : public StateBase {
   size_t pooled_count_ = 0;
   /// Whether the parties on this machine have been asked to blind.
   bool has_blinded_here_ = false;
+  Commitments commitments_;
+  /// Until the statistics are pooled.
+  std::optional<SumAttempt> sum_;
   /// The Pool or the Blind that is under way.
   std::optional<work::Id> asked_;
   std::optional<work::Id> preparing_;

@@ -175,7 +175,10 @@ Waiting::Lack Waiting::find_lack() const {
     const Lack lack{.devices = membership.missing(able),
                     .why = clients->has_workers
                                ? "no worker is left"
-                               : fmt::format("a round needs {} client(s) (min_clients)", clients->needed()),
+                               : fmt::format("a round needs {} client(s) ({})", clients->needed(),
+                                             clients->needed() == clients->secure_threshold
+                                                 ? "the threshold of secure aggregation"
+                                                 : "min_clients"),
                     .spare = std::ssize(able) - (clients->has_workers ? 1 : clients->needed())};
     if (std::ssize(lack.devices) > lack.spare) return lack;
   }

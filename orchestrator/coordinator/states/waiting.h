@@ -2,8 +2,8 @@
 // planner for a deployment from the newest checkpoint.
 #pragma once
 
+#include "baton/orchestrator/coordinator/absences.h"
 #include "baton/orchestrator/coordinator/run_state.h"
-#include "baton/orchestrator/coordinator/states/absences.h"
 #include "baton/orchestrator/coordinator/states/state.h"
 
 namespace baton {

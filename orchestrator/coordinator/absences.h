@@ -1,4 +1,4 @@
-// Tells the outside which devices a state waits for, and ends the wait where it is in vain.
+// Tells the outside which devices the run waits for, and ends the wait where it is in vain.
 #pragma once
 
 #include "baton/orchestrator/coordinator/membership.h"

@@ -1,4 +1,4 @@
-#include "baton/orchestrator/coordinator/states/absences.h"
+#include "baton/orchestrator/coordinator/absences.h"
 
 namespace baton {
 
