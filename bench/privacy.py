@@ -1,4 +1,4 @@
-"""Prints tables of docs/performance.md: DP-SGD beside Opacus, private matching, and what a cut reveals."""
+"""Prints tables of docs/performance.md: DP-SGD beside Opacus, private matching, secure aggregation, and what a cut reveals."""
 
 import json
 import os
@@ -138,6 +138,21 @@ def matching(scratch: Path) -> None:
     row(f"{count:,}", *(f"{one:.1f}" for one in seconds))
 
 
+def aggregation(scratch: Path) -> None:
+    clients = ["data.test=", "data.device=phone", "placement=", "devices={phone: {count: 20, threads: 1}}", "train.epochs="]
+    clients.append("clients={scheme: fedavg, partition: even, rounds: 3}")
+    seconds: dict[str, list[float]] = {"plain": [], "secure": []}
+    for _ in range(3):
+        for name, own in seconds.items():
+            run = train("cnn", [*clients, f"privacy.secure_aggregation={name == 'secure'}".lower()], scratch)
+            events = [json.loads(line) for line in (run["out"] / "events.jsonl").read_text().splitlines()]
+            ends = [event["time_s"] for event in events if event["event"] == "round"]
+            own.append((ends[-1] - ends[0]) / (len(ends) - 1))
+    header("20 clients", "a round, s", "beside a plain one")
+    for name, own in seconds.items():
+        row(name, with_spread(own), f"{median(own) / median(seconds['plain']):.2f}")
+
+
 def defences(scratch: Path) -> None:
     layers = yaml.safe_load((ROOT / "configs/split-plain.yaml").read_text())["models"]["net"]["layers"]
 
@@ -173,4 +188,4 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["opacus"]:
         print(json.dumps(train_in_opacus(sys.argv[2], int(sys.argv[3]), int(sys.argv[4]))))
     else:
-        print_tables(__doc__, [speed, accuracy, matching, defences])
+        print_tables(__doc__, [speed, accuracy, matching, aggregation, defences])

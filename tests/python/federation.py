@@ -81,11 +81,11 @@ class Federation(Workbench):
         lines = [line for line in self.lines(f"{out}/events.jsonl") if line["event"] == "round"]
         return [[int(name.removeprefix("c-")) for name in line["clients"]] for line in lines]
 
-    def turn(self, client, start, epochs=1, correction=lambda weights: 0):
+    def turn(self, client, start, epochs=1, correction=lambda weights: 0, rate=RATE):
         weights, (inputs, labels) = start, self.data[client]
         for at in [*range(0, len(labels), BATCH)] * epochs:
             batch = inputs[at : at + BATCH], labels[at : at + BATCH]
-            weights = weights - RATE * (gradient(weights, *batch) + correction(weights))
+            weights = weights - rate * (gradient(weights, *batch) + correction(weights))
         return weights
 
     def mean(self, clients, uploads):
