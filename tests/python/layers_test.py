@@ -49,6 +49,7 @@ LAYERS = [
     "orchestrator/planner",
     "orchestrator/coordinator",
     "orchestrator/records",
+    "orchestrator/audit",
     "orchestrator/monitor",
     "orchestrator/launch",
     "orchestrator/run",

@@ -10,6 +10,7 @@ import unittest
 import urllib.error
 import urllib.parse
 
+import numpy as np
 from support import BATON, ENDLESS, MARKUP, ROOT, Workbench, fetch, wait_for
 
 # Few machines that run tests have these sensors.
@@ -77,7 +78,14 @@ class Prometheus(Workbench):
         served = set(re.findall(r"^# TYPE (\w+)", fetch(url + "metrics"), re.MULTILINE))
         self.assertEqual(served - listed, set())
         unserved = {name for name in listed - served if not SENSORS.match(name)}
-        self.assertEqual({name for name in unserved if "validation" not in name}, set())
+        self.assertEqual({name for name in unserved if "validation" not in name}, {"baton_privacy_epsilon"})
+
+    def test_a_private_run_serves_its_spent_budget(self):
+        np.save(self.folder / "x.npy", np.arange(640, dtype=np.float32).reshape(320, 2) / 640)
+        np.save(self.folder / "y.npy", np.arange(320) % 3)
+        private = ["--set=data={train: {arrays: {input: x.npy, label: y.npy}}}", "--set=privacy.dp.epsilon=8"]
+        _, url = self.start_run(*ENDLESS, "--set=train.epochs=300", *private)
+        self.assertTrue(0 < value_of(fetch(url + "metrics"), "baton_privacy_epsilon") <= 8)
 
     def test_an_agent_serves_its_own(self):
         port = free_port()

@@ -62,6 +62,7 @@ PLACES = {
     "aggregate": [("clients.aggregate", CLIENTS)],
     "privacy": [("privacy", {})],
     "dp": [("privacy.dp", {})],
+    "secure_aggregation": [("privacy.secure_aggregation", CLIENTS | {"clients": {"scheme": "fedavg"}})],
     "recovery": [("recovery", {})],
     "fault": [("faults.0", {"faults": [{}]})],
 }
@@ -119,7 +120,7 @@ class Schema(Workbench):
                 self.expect_keys(definition["properties"], PLACES[name])
                 for key, entry in definition["properties"].items():
                     if "enum" in entry["anyOf"][0]:
-                        where, more = CHOICES.get(key, (path, settings))
+                        where, more = (path, settings) if name == "dp" else CHOICES.get(key, (path, settings))
                         self.assertEqual(
                             set(entry["anyOf"][0]["enum"]), self.offered(more | {f"{where}.{key}": UNKNOWN})
                         )
