@@ -12,7 +12,7 @@ namespace {
 
 using Kind = Packing::Kind;
 
-const Names kNames = {"fp32", "fp16", "bf16", "int8", "top_k", "threshold"};
+const Names kNames = {"fp32", "fp16", "bf16", "int8", "top_k", "threshold", "int4"};
 constexpr size_t kBlock = kInt8Block;
 
 struct Entry {
@@ -26,6 +26,7 @@ size_t kept_of(size_t count, double share) {
 }
 
 size_t dense_bytes(Kind kind, size_t count) {
+  if (kind == Kind::int4) return ((count + 1) / 2) + (blocks_of(count) * sizeof(float));
   return kind == Kind::int8 ? count + (blocks_of(count) * sizeof(float)) : 2 * count;
 }
 
@@ -43,6 +44,36 @@ T* body(const Tensor& packed, size_t offset = 0) {
 
 Error malformed(const Tensor& packed, const TensorType& type) {
   return error(Code::protocol, "{} bytes are no packed form of {}", packed.bytes().size(), to_string(type));
+}
+
+/// The level of zero in a block of int4 that has negative values.
+constexpr int kMiddleLevel = 7;
+
+// A block without negative values, as after a relu, has all 16 levels above zero. Any other has 7 on each
+// side, and says so by a negative scale. Zero is exact in both.
+float to_nibbles(std::span<const float> block, std::uint8_t* bytes) {
+  std::uint32_t largest = 0;
+  bool has_negative = false;
+  for (const float value : block) {
+    largest = std::max(largest, magnitude_bits(value));
+    has_negative |= value < 0;
+  }
+  const float top = has_negative ? kMiddleLevel : 15;
+  const float step = std::bit_cast<float>(largest) / top;
+  std::fill_n(bytes, (block.size() + 1) / 2, 0);
+  if (!std::isfinite(step)) return NAN;
+  if (!std::isnormal(step)) return 0;
+  const float offset = (has_negative ? kMiddleLevel : 0) + 0.5F;
+  for (size_t i = 0; i < block.size(); ++i)
+    bytes[i / 2] |=
+        static_cast<std::uint8_t>(static_cast<unsigned>((block[i] / step) + offset) << (4 * (i % 2)));
+  return has_negative ? -step : step;
+}
+
+void from_nibbles(const std::uint8_t* bytes, float scale, std::span<float> block) {
+  const int zero = scale < 0 ? kMiddleLevel : 0;
+  for (size_t i = 0; i < block.size(); ++i)
+    block[i] = static_cast<float>(((bytes[i / 2] >> (4 * (i % 2))) & 15) - zero) * std::abs(scale);
 }
 
 /// Among equal magnitudes, the first ones are kept.
@@ -121,6 +152,11 @@ Tensor pack(const Tensor& values, const Packing& packing) {
     std::ranges::transform(floats, body<std::uint16_t>(packed), [](float x) { return to_fp16(x); });
   if (packing.kind == Kind::bf16)
     std::ranges::transform(floats, body<std::uint16_t>(packed), [](float x) { return to_bf16(x); });
+  for (size_t at = 0; packing.kind == Kind::int4 && at < count; at += kBlock) {
+    body<float>(packed)[at / kBlock] =
+        to_nibbles(floats.subspan(at, std::min(kBlock, count - at)),
+                   body<std::uint8_t>(packed, (blocks_of(count) * sizeof(float)) + (at / 2)));
+  }
   for (size_t at = 0; packing.kind == Kind::int8 && at < count; at += kBlock) {
     body<float>(packed)[at / kBlock] =
         quantize(&floats[at], static_cast<int64_t>(std::min(kBlock, count - at)),
@@ -153,6 +189,10 @@ Tensor unpack(const Tensor& packed, const TensorType& type) {
     std::transform(narrow, narrow + count, values, [](std::uint16_t x) { return from_fp16(x); });
   if (packing.kind == Kind::bf16)
     std::transform(narrow, narrow + count, values, [](std::uint16_t x) { return from_bf16(x); });
+  for (size_t at = 0; packing.kind == Kind::int4 && at < count; at += kBlock) {
+    from_nibbles(body<std::uint8_t>(packed, (blocks_of(count) * sizeof(float)) + (at / 2)),
+                 body<float>(packed)[at / kBlock], {values + at, std::min(kBlock, count - at)});
+  }
   for (size_t first = 0; packing.kind == Kind::int8 && first < count; first += kBlock) {
     const float scale = body<float>(packed)[first / kBlock];
     const std::int8_t* block = body<std::int8_t>(packed, (blocks_of(count) * sizeof(float)) + first);

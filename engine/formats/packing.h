@@ -9,7 +9,7 @@ namespace baton {
 class Setting;
 
 struct Packing {
-  enum class Kind : uint8_t { fp32, fp16, bf16, int8, top_k, threshold };
+  enum class Kind : uint8_t { fp32, fp16, bf16, int8, top_k, threshold, int4 };
 
   Kind kind = Kind::fp32;
   /// For top_k the share of the values that is kept; for threshold the least magnitude that is.

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <set>
 #include "baton/engine/formats/packing.h"
+#include "baton/engine/formats/sample_changes.h"
 #include "baton/engine/samples/partition.h"
 #include "support/checks.h"
 
@@ -19,7 +20,8 @@ TEST(Packing, EachFormHasItsSizeAndItsPrecision) {
   for (const auto& [kind, bytes, tolerance] : {std::tuple{Kind::fp32, 2828, 0.0},
                                                {Kind::fp16, 1418, 0x1p-11},
                                                {Kind::bf16, 1418, 0x1p-8},
-                                               {Kind::int8, 759, 0.02}}) {
+                                               {Kind::int8, 759, 0.02},
+                                               {Kind::int4, 406, 0.35}}) {
     EXPECT_EQ(pack(values, {kind}).bytes().size(), bytes);
     EXPECT_EQ(Packing{kind}.bytes_of(values.type()), bytes);
     EXPECT_TRUE(is_close(round_trip(values, {kind}), values, tolerance)) << Packing{kind}.name();
@@ -34,6 +36,63 @@ TEST(Packing, Int8ScalesEachBlockByItself) {
   for (const int64_t i : {0, 64, 128}) EXPECT_FLOAT_EQ(back.values<float>()[i], values[i]);
 }
 
+TEST(Packing, Int4HasSixteenLevelsAboveZeroOrSevenOnEachSide) {
+  std::vector<float> values(129);
+  for (size_t i = 0; i < 64; ++i) {
+    values[i] = static_cast<float>(i % 16) / 4;
+    values[64 + i] = (static_cast<float>(i % 15) - 7) * 8;
+  }
+  values.back() = 15;
+  const Tensor exact = Tensor::floats({129}, values);
+  EXPECT_TRUE(is_close(round_trip(exact, {Kind::int4}), exact, 0));
+}
+
+/// The two ends of a link.
+struct ChangeLink {
+  explicit ChangeLink(int64_t bytes) : sender(bytes), receiver(bytes) {}
+  Tensor cross(const Tensor& values, const Ints& samples) {
+    return receiver.decode(sender.encode({}, values, samples, {Kind::int4}), values.type(), samples);
+  }
+  SampleChanges sender;
+  SampleChanges receiver;
+};
+
+TEST(SampleChanges, ASampleThatHardlyChangesArrivesEverMoreExactlyInAnyOrder) {
+  const Tensor values = random_floats({2, 64});
+  const Tensor swapped(values.type());
+  for (const int64_t row : {0, 1}) swapped.rows(row, 1).assign(values.rows(1 - row, 1));
+  ChangeLink link(1 << 20);
+  EXPECT_TRUE(is_close(link.cross(values, {7, 9}), round_trip(values, {Kind::int4}), 0));
+  EXPECT_TRUE(is_close(link.cross(swapped, {9, 7}), swapped, 0.03));
+  EXPECT_TRUE(is_close(link.cross(values, {7, 9}), values, 0.003));
+  EXPECT_TRUE(is_close(link.cross(swapped, {7, 9}), round_trip(swapped, {Kind::int4}), 0)) << "all is new";
+}
+
+TEST(SampleChanges, WithoutRoomASampleGoesAsItIs) {
+  const Tensor values = random_floats({2, 64});
+  ChangeLink link(SampleChanges::remembered_bytes(64));
+  link.cross(values, {0, 1});
+  const Tensor again = link.cross(values, {0, 1});
+  EXPECT_TRUE(is_close(again.rows(0, 1), values.rows(0, 1), 0.03));
+  EXPECT_TRUE(is_close(again.rows(1, 1), round_trip(values, {Kind::int4}).rows(1, 1), 0));
+  EXPECT_EQ(link.receiver.used_bytes(), SampleChanges::remembered_bytes(64));
+}
+
+TEST(SampleChanges, AFaultIsNotRememberedAndAChangeOfAnUnknownSampleIsRefused) {
+  const Tensor values = random_floats({1, 64});
+  const Tensor faulty = values.clone();
+  faulty.values<float>()[3] = NAN;
+  ChangeLink link(1 << 20);
+  link.cross(values, {5});
+  EXPECT_TRUE(std::isnan(link.cross(faulty, {5}).at(3)));
+  EXPECT_TRUE(is_close(link.cross(values, {5}), values, 0.03));
+  const Ints sample = {5};
+  const Tensor change = link.sender.encode({}, values, sample, {Kind::int4});
+  for (const Tensor& bytes : {change, change.rows(0, 4), change.rows(0, 20)})
+    EXPECT_THAT(error_of([&] { SampleChanges(1 << 20).decode(bytes, values.type(), sample); }),
+                HasSubstr("error[protocol]"));
+}
+
 TEST(Packing, SparseFormsKeepTheLargestMagnitudes) {
   const Tensor values = Tensor::floats({10}, {0, 2, -5, 2, 0.5, 2, 0, 0, 0, 0});
   EXPECT_TRUE(is_close(round_trip(values, {Kind::top_k, 0.3}),
@@ -44,8 +103,12 @@ TEST(Packing, SparseFormsKeepTheLargestMagnitudes) {
 }
 
 TEST(Packing, WhatIsNotFiniteStaysSoAndDamageIsRefused) {
-  for (const Packing& packing :
-       {Packing{Kind::fp16}, {Kind::bf16}, {Kind::int8}, {Kind::top_k, 0.01}, {Kind::threshold, 9}}) {
+  for (const Packing& packing : {Packing{Kind::fp16},
+                                 {Kind::bf16},
+                                 {Kind::int8},
+                                 {Kind::int4},
+                                 {Kind::top_k, 0.01},
+                                 {Kind::threshold, 9}}) {
     for (const float bad : {NAN, -INFINITY}) {
       const Tensor values = random_floats({300});
       values.values<float>()[70] = bad;

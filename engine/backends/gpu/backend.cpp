@@ -128,7 +128,7 @@ class GpuBackend final : public Backend {
   }
 
   Tensor pack(const Tensor& values, const Packing& packing) override {
-    if (values.memory() == nullptr || packing.is_sparse() || !packing.applies_to(values.type()))
+    if (values.memory() == nullptr || !has_kernels(packing) || !packing.applies_to(values.type()))
       return Backend::pack(values, packing);
     Tensor packed = blank_dense(packing.kind, values.elements());
     const std::span<std::byte> body = packed.bytes().subspan(kPackedHeaderBytes);
@@ -141,7 +141,7 @@ class GpuBackend final : public Backend {
   void unpack(const Tensor& packed, const Tensor& target) override {
     if (packed.type() == target.type() && early_inputs_.copy(packed, target)) return;
     const Packing packing = packing_of(packed, target.type());
-    if (packing.is_lossless() || packing.is_sparse()) return Backend::unpack(packed, target);
+    if (!has_kernels(packing)) return Backend::unpack(packed, target);
     const std::span<std::byte> body = packed.bytes().subspan(kPackedHeaderBytes);
     const std::shared_ptr<std::byte> there = queue_->allocate(body.size());
     queue_->copy_in(there.get(), body);
@@ -149,6 +149,12 @@ class GpuBackend final : public Backend {
   }
 
  private:
+  /// The host does the others.
+  static bool has_kernels(const Packing& packing) {
+    using Kind = Packing::Kind;
+    return packing.kind == Kind::fp16 || packing.kind == Kind::bf16 || packing.kind == Kind::int8;
+  }
+
   // No replay has a GPU's bits anyway, so the norm stands in for the values in the checksum.
   std::vector<Digest> as_digests(const Tensor& squared_norms) {
     await_fetches();
