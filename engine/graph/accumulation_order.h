@@ -18,6 +18,11 @@ constexpr std::int64_t accumulation_group(std::int64_t micro_batches) {
   return std::int64_t{1} << ((std::bit_width(static_cast<std::uint64_t>(micro_batches)) - 1) / 2);
 }
 
+/// What the total is multiplied by before a group's sum is added to it.
+BATON_PORTABLE inline float decay_over_group(float decay, std::int64_t micro_batches) {
+  return static_cast<float>(elementary::whole_power(decay, micro_batches));
+}
+
 /// Of Accumulate, which gives the sum of x[i] * decay^(count - 1 - i). With groups it has a second output,
 /// which holds the current group's sum.
 class AccumulationOrder {
@@ -43,7 +48,7 @@ class AccumulationOrder {
     } else if (!ends_group) {
       apply([=](float x, float& /*total*/, float& group) { group = (group * decay) + x; });
     } else {
-      const auto over_group = static_cast<float>(elementary::whole_power(decay, place + 1));
+      const float over_group = decay_over_group(decay, place + 1);
       apply(
           [=](float x, float& total, float& group) { total = (total * over_group) + ((group * decay) + x); });
     }

@@ -17,7 +17,8 @@ constexpr std::array kSpellings = {
     Spelling{CutName::Kind::value, "", "#value"},     Spelling{CutName::Kind::activation, "activation#", ""},
     Spelling{CutName::Kind::derived, "derived#", ""}, Spelling{CutName::Kind::error, "error#", ""},
     Spelling{CutName::Kind::weights, "weights#", ""}, Spelling{CutName::Kind::gradient, "gradient#", ""},
-    Spelling{CutName::Kind::norms, "norms#", ""},
+    Spelling{CutName::Kind::norms, "norms#", ""},     Spelling{CutName::Kind::partial, "partial#", ""},
+    Spelling{CutName::Kind::total, "total#", ""},
 };
 
 }  // namespace

@@ -23,6 +23,7 @@ MicroBatch locate_micro_batch(const std::vector<Lane>& lanes, int micro_batch) {
     found.index_in_lane -= passed.micro_batches;
     found.first_sample += passed.micro_batches * passed.samples;
   }
+  found.turn = found.index_in_lane;
   found.samples = lanes[found.lane].samples;
   found.first_sample += found.index_in_lane * found.samples;
   return found;

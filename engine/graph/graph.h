@@ -77,6 +77,7 @@ enum class OutputKind : uint8_t {
   gradient,   ///< of the parameter `name`
   statistic,  ///< the next value of the statistic `name`
   send,       ///< an input of stage `stage`
+  partial,    ///< of a replicated stage: a sum over the current group of micro-batches. See shared_sums.h
   rows,       ///< of the parameter `name`, if its gradient has only these. Only within a Stage
 };
 
@@ -115,6 +116,8 @@ struct MicroBatch {
   int index_in_lane = 0;
   int64_t first_sample = 0;
   int64_t samples = 0;
+  /// How many of its lane have run on this device before it. For a replica that is not `index_in_lane`.
+  int turn = 0;
 };
 MicroBatch locate_micro_batch(const std::vector<Lane>& lanes, int micro_batch);
 

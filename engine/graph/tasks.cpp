@@ -14,7 +14,10 @@ Tasks::Tasks(const Graph& graph) : tasks_(2 + (3 * graph.lanes.size())) {
     const Output& output = graph.outputs[i];
     const TensorInfo& tensor = graph.tensors.at(output.tensor);
     const bool for_update = output.kind != OutputKind::result && output.kind != OutputKind::send;
-    const size_t task = index(for_update ? Pass::finish : tensor.ready, tensor.lane);
+    size_t task = index(for_update ? Pass::finish : tensor.ready, tensor.lane);
+    // The next group's first micro-batch writes over it, so it is given out by the task that adds to it.
+    if (output.kind == OutputKind::partial)
+      task = index(graph.nodes.at(tensor.producer).pass, graph.nodes.at(tensor.producer).lane);
     tasks_.at(task).outputs.push_back(static_cast<int>(i));
     first_need[output.tensor] = std::min(first_need[output.tensor], task);
   }

@@ -317,7 +317,7 @@ void Executable::bind(std::byte* arena, const TensorMap& state) {
 
 std::byte* Executable::address(TensorId id, const MicroBatch& micro_batch) const {
   const Place& place = places_[places_[id].owner];
-  return place.base + (place.stride * (micro_batch.index_in_lane % place.copies));
+  return place.base + (place.stride * (micro_batch.turn % place.copies));
 }
 
 KernelCall Executable::call_of(int node, const Moment& moment) const {
@@ -390,7 +390,7 @@ void Executable::run(const Task& task, const Moment& moment, const KernelListene
       for (const std::string& name : steps_[chain[0]].hand_overs) take(name);
     }
   };
-  Recording& recording = recordings_[(index * in_flight_) + (moment.micro_batch.index_in_lane % in_flight_)];
+  Recording& recording = recordings_[(index * in_flight_) + (moment.micro_batch.turn % in_flight_)];
   // A replay would leave out what the host does between the kernels.
   const auto hands_over = [&](const Chain& chain) { return !steps_[chain[0]].hand_overs.empty(); };
   if (take && std::ranges::any_of(chains_[index], hands_over)) recording = {};

@@ -35,7 +35,7 @@ const float* PackedWeights::for_call(int node, const Kernel& kernel, const Kerne
   if (found == entries_.end() || found->second.values == nullptr) return nullptr;
   Entry& entry = found->second;
   const bool may_have_changed =
-      !entry.is_frozen && (call.moment.micro_batch.index_in_lane == 0 || call.moment.step != entry.step);
+      !entry.is_frozen && (call.moment.micro_batch.turn == 0 || call.moment.step != entry.step);
   if (!entry.is_packed || may_have_changed) kernel.pack_weights(call, entry.values);
   entry.is_packed = true;
   entry.step = call.moment.step;

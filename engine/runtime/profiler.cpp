@@ -27,20 +27,24 @@ Timing repeat(double budget_ms, const Prepare& prepare, const Action& action) {
   // matters.
   constexpr double kVeryLongMs = 1000;
   const double first_ms = monotonic_ms();
+  const double first_own_ms = thread_cpu_ms();
   action();
   if (const double took_ms = monotonic_ms() - first_ms; took_ms > kVeryLongMs)
-    return {took_ms / 1000, took_ms / 1000};
+    return {took_ms / 1000, took_ms / 1000, (thread_cpu_ms() - first_own_ms) / 1000};
   Timing timing{INFINITY, 0};
   int runs = 0;
   for (const double start_ms = monotonic_ms();
        (runs < 2 && timing.mean_s * 1000 < kLongMs) || monotonic_ms() - start_ms < budget_ms; ++runs) {
     prepare();
+    const double own_ms = thread_cpu_ms();
     const double before_ms = monotonic_ms();
     action();
     const double seconds = (monotonic_ms() - before_ms) / 1000;
-    timing = {std::min(timing.least_s, seconds), timing.mean_s + seconds};
+    timing = {std::min(timing.least_s, seconds), timing.mean_s + seconds,
+              timing.own_s + ((thread_cpu_ms() - own_ms) / 1000)};
   }
   timing.mean_s /= runs;
+  timing.own_s /= runs;
   return timing;
 }
 
@@ -126,7 +130,7 @@ std::optional<Timing> Profiler::time(const Graph& graph, const Node& node, doubl
     run();
   }
   const Timing timing = repeat(budget_ms, cool, run);
-  return Timing{timing.least_s / calls, timing.mean_s / calls};
+  return Timing{timing.least_s / calls, timing.mean_s / calls, timing.own_s / calls};
 }
 
 double Profiler::time_update_s(const Optimizer& optimizer) {

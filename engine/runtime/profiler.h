@@ -14,6 +14,8 @@ std::string kernel_signature(const Graph& graph, const Node& node);
 struct Timing {
   double least_s = 0;
   double mean_s = 0;
+  /// The mean processor time of the calling thread, which leaves out what other programs take from it.
+  double own_s = 0;
 };
 
 class Profiler {

@@ -5,6 +5,7 @@
 
 #include "baton/engine/base/reference.h"
 #include "baton/engine/formats/packing.h"
+#include "baton/engine/graph/accumulation_order.h"
 #include "baton/engine/graph/reschedule.h"
 #include "baton/engine/graph/stored_types.h"
 #include "baton/engine/optim/sparse_gradients.h"
@@ -176,6 +177,12 @@ Moment Stage::moment_of(const TaskCall& call) const {
   if (call.micro_batch >= 0)
     moment.micro_batch = locate_micro_batch(graph(call.graph).lanes, call.micro_batch);
   moment.micro_batch.first_sample += call.first_sample;
+  if (call.turn) {
+    // A replica sums each of its groups as if that were the lane's first.
+    const int count = graph(call.graph).repeats(moment.micro_batch.lane);
+    moment.micro_batch.index_in_lane %= static_cast<int>(accumulation_group(count));
+    moment.micro_batch.turn = call.turn->in_lane;
+  }
   return moment;
 }
 
@@ -224,7 +231,8 @@ std::vector<Produced> Stage::run(const TaskCall& call, const TensorMap& inputs) 
 bool Stage::is_last_task(const TaskCall& call) const {
   const Executable& executable = graphs_.at(call.graph);
   const Graph& step = executable.graph();
-  if (is_per_micro_batch(call.pass) && call.micro_batch + 1 < step.micro_batches()) return false;
+  const bool is_last = call.turn ? call.turn->is_last : call.micro_batch + 1 == step.micro_batches();
+  if (is_per_micro_batch(call.pass) && !is_last) return false;
   for (const Pass later : {Pass::forward, Pass::backward, Pass::deferred, Pass::finish}) {
     const int lane = is_per_micro_batch(later) ? static_cast<int>(step.lanes.size()) - 1 : kOncePerStep;
     const Task& task = executable.tasks().at(later, lane);

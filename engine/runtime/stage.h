@@ -56,6 +56,14 @@ struct TaskCall {
   std::vector<double> rates;
   /// The listener is called after each kernel even where the task would be replayed as a whole.
   bool is_profiled = false;
+
+  /// Where a micro-batch stands among those that one replica takes of a step.
+  struct Turn {
+    int in_lane = 0;
+    bool is_last = false;
+  };
+  /// Set if the graph shares its sums.
+  std::optional<Turn> turn;
 };
 
 struct Produced {

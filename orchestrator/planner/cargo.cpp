@@ -18,6 +18,10 @@ Cargo cargo_across_cut(const CutName& name) {
       return {"shared gradient"};
     case CutName::Kind::norms:
       return {"sample norms"};
+    case CutName::Kind::partial:
+      return {"partial sums"};
+    case CutName::Kind::total:
+      return {"total sums"};
     case CutName::Kind::value:
       break;
   }

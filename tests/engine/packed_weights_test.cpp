@@ -23,7 +23,7 @@ class KeptProduct {
   void give_room(size_t bytes) { weights_.place(memory_.data(), bytes); }
   const float* call(int64_t step, int micro_batch) {
     Moment moment{.step = step};
-    moment.micro_batch.index_in_lane = micro_batch;
+    moment.micro_batch.turn = micro_batch;
     return weights_.for_call(0, kernel_, {{}, {}, nullptr, moment});
   }
   bool packs_at(int64_t step, int micro_batch) {

@@ -1,0 +1,54 @@
+// The sums over a step's micro-batches, where a stage runs on several devices: its gradients, its running
+// statistics and its metrics.
+//
+// A lane's sums are laid end to end and cut into one slice for each replica. Whoever has finished a group of
+// micro-batches sends each slice of its sums to that slice's replica. That one adds the groups in their
+// order, and sends the total to all. So every sum has the bits that one device would give it.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "baton/engine/graph/graph.h"
+
+namespace baton {
+
+/// A replica's form of a stage's graph. Each Accumulate sums one group, and is a `partial` output. What read
+/// it reads an input of the same name instead, which is the total.
+Graph share_sums(Graph graph);
+
+/// The names under which the slices travel.
+std::string partial_slice_name(int group);
+std::string total_slice_name(int lane, int replica);
+
+/// The sums of one lane of such a graph. It is the same however a replica has rescheduled that.
+class SumLayout {
+ public:
+  struct Sum {
+    std::string name;
+    Shape shape;
+    float decay = 1;
+    int64_t first = 0;
+    int64_t end = 0;
+  };
+
+  SumLayout(const Graph& graph, int lane, int replicas);
+
+  const std::vector<Sum>& sums() const { return sums_; }
+  int64_t elements() const { return sums_.empty() ? 0 : sums_.back().end; }
+  int replicas() const { return replicas_; }
+  /// A slice may be empty, and is then never sent.
+  int64_t slice_start(int replica) const { return elements() * replica / replicas_; }
+  int64_t slice_size(int replica) const { return slice_start(replica + 1) - slice_start(replica); }
+  TensorType slice_type(int replica) const { return {DType::f32, {slice_size(replica)}}; }
+
+  /// Adds the next group, of so many micro-batches, to those before it. Both are this replica's slices.
+  void add_group(int replica, std::span<float> total, std::span<const float> group, int micro_batches) const;
+
+ private:
+  std::vector<Sum> sums_;
+  int replicas_;
+};
+
+}  // namespace baton

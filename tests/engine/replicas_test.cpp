@@ -1,0 +1,84 @@
+// How replicas share a step's micro-batches, and add up their sums.
+#include "baton/engine/graph/accumulation_order.h"
+#include "baton/engine/graph/builder.h"
+#include "baton/engine/graph/deal.h"
+#include "baton/engine/graph/shared_sums.h"
+#include "baton/engine/memory/recycling.h"
+#include "baton/engine/primitives/ops.h"
+#include "support/checks.h"
+
+namespace baton::test {
+namespace {
+
+using ::testing::ElementsAre;
+
+TEST(Deal, GivesWholeGroupsInTurnsAndInProportionToSpeed) {
+  const Deal equal({{1, 8}}, {1000, 990});
+  EXPECT_THAT(equal.micro_batches_of(0), ElementsAre(0, 1, 4, 5));
+  EXPECT_THAT(equal.micro_batches_of(1), ElementsAre(2, 3, 6, 7));
+  const Deal unequal({{1, 64}}, {330, 1000, 50});
+  EXPECT_EQ(unequal.micro_batches_of(0).size(), 16U);
+  EXPECT_EQ(unequal.micro_batches_of(1).size(), 48U);
+  EXPECT_THAT(unequal.micro_batches_of(2), ::testing::IsEmpty());
+}
+
+TEST(Deal, NoGroupSpansTwoLanes) {
+  const Deal deal({{3, 5}, {2, 2}}, {1000, 1000});
+  std::vector<std::tuple<int, int, int>> groups;
+  for (const Deal::Group& group : deal.groups()) groups.emplace_back(group.lane, group.first, group.count);
+  EXPECT_EQ(groups, (decltype(groups){{0, 0, 2}, {0, 2, 2}, {0, 4, 1}, {1, 5, 1}, {1, 6, 1}}));
+  EXPECT_EQ(deal.group_of(3), 1);
+}
+
+TEST(SharedSums, GroupsThatAreSummedApartGiveTheBitsOfOneDevice) {
+  constexpr int64_t kWidth = 50;
+  constexpr float kDecay = 0.9F;
+  for (int count = 1; count <= 70; ++count) {
+    const Tensor terms = random_floats({count, kWidth});
+    const auto sum = [&](int first, int size, const AccumulationOrder& order) {
+      std::vector<float> total(kWidth);
+      std::vector<float> spare(kWidth);
+      for (int index = 0; index < size; ++index) {
+        order.take_turn(index, [&](const auto& step) {
+          for (int64_t i = 0; i < kWidth; ++i)
+            step(terms.values<float>()[((first + index) * kWidth) + i], total[i], spare[i]);
+        });
+      }
+      return total;
+    };
+    Builder builder({{1, count}});
+    builder.output(OutputKind::metric, "sum",
+                   ops::accumulate(builder.input("x", {DType::f32, {kWidth}}), kDecay));
+    const SumLayout layout(share_sums(builder.finish()), 0, 3);
+    const Deal deal({{1, count}});
+    std::vector<float> total;
+    for (const Deal::Group& group : deal.groups()) {
+      const std::vector<float> own = sum(group.first, group.count, {1, kDecay});
+      if (group.first == 0) total = own;
+      for (int replica = 0; group.first > 0 && replica < 3; ++replica) {
+        const int64_t start = layout.slice_start(replica);
+        const int64_t size = layout.slice_size(replica);
+        layout.add_group(replica, std::span(total).subspan(start, size), std::span(own).subspan(start, size),
+                         group.count);
+      }
+    }
+    EXPECT_EQ(total, sum(0, count, {count, kDecay})) << count << " micro-batches";
+  }
+}
+
+TEST(Recycling, ABlockIsUsedAgainOnlyOnceItsLastViewHasGone) {
+  const TensorType type{DType::f32, {100'000}};
+  std::optional<RecycledSize> size(type.bytes());
+  Tensor view = recycled_tensor(type).rows(0, 1);
+  const std::byte* first = view.data();
+  const Tensor second = recycled_tensor(type);
+  EXPECT_NE(second.data(), first);
+  view = {};
+  EXPECT_EQ(recycled_tensor({DType::f32, {100'001}}).data(), first);
+  second.values<float>().back() = 3;
+  size.reset();
+  EXPECT_EQ(second.at(99'999), 3) << "a tensor outlives the recycling";
+}
+
+}  // namespace
+}  // namespace baton::test
