@@ -85,8 +85,7 @@ void AdoptedPlan::finish(const Saved& saved) {
     replica.replica = true;
     outgoing_.push_back({*replica_holder_, std::move(replica)});
   }
-  outgoing_.push_back(
-      {Party::orchestrator(), Snapshot{.step = saved.step, .tensors = std::ssize(saved.weights)}});
+  outgoing_.push_back({Party::orchestrator(), Snapshot{.step = saved.step, .tensors = saved.uploaded}});
 }
 
 std::vector<Outgoing> AdoptedPlan::take_outgoing() {

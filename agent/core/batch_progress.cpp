@@ -1,6 +1,7 @@
 #include "baton/agent/core/batch_progress.h"
 
 #include <algorithm>
+#include "baton/engine/graph/shared_sums.h"
 
 namespace baton {
 namespace {
@@ -33,12 +34,45 @@ std::optional<TaskJob> BatchProgress::next_task(const std::vector<StageOutline>&
                             .pass = task->pass,
                             .micro_batch = task->micro_batch,
                             .first_sample = batch.first_sample,
-                            .rates = batch.update ? batch.update->rates : std::vector<double>()},
+                            .rates = batch.update ? batch.update->rates : std::vector<double>(),
+                            .turn = turn_of(*task)},
                    .inputs = take_inputs(*task, inbox),
                    .copy = order.copy,
                    .profiles = order.profiles,
                    .batch = batch.number,
-                   .is_last_batch = batch.is_last};
+                   .is_last_batch = batch.is_last,
+                   .samples = batch.samples};
+  }
+  return std::nullopt;
+}
+
+std::optional<TaskCall::Turn> BatchProgress::turn_of(const Task& task) {
+  if (!task.stage->is_replicated || !is_per_micro_batch(task.pass)) return std::nullopt;
+  const std::vector<int>& own = task.graph->micro_batches;
+  const int lane_start =
+      task.micro_batch - locate_micro_batch(task.graph->lanes, task.micro_batch).index_in_lane;
+  const auto earlier = static_cast<int>(std::ranges::lower_bound(own, lane_start) - own.begin());
+  return TaskCall::Turn{.in_lane = task.place - earlier, .is_last = task.micro_batch == own.back()};
+}
+
+std::optional<SumJob> BatchProgress::next_sum(const std::vector<StageOutline>& stages, const Order& order,
+                                              Inbox& inbox) {
+  const int graph = std::get<RunBatch>(order.work).graph;
+  for (const StageOutline& stage : stages) {
+    const std::vector<Deal::Group>& groups = stage.graphs[graph].deal.groups();
+    for (const int lane : stage.graphs[graph].summed_lanes) {
+      const auto first =
+          static_cast<int>(std::ranges::find(groups, lane, &Deal::Group::lane) - groups.begin());
+      int& next = added_.try_emplace({stage.index, lane}, first).first->second;
+      SumJob job{.sequence = order.sequence, .stage = stage.index, .graph = graph, .first_group = next};
+      TensorMap& arrived = inbox[{stage.index, kOncePerStep}];
+      for (; next < std::ssize(groups) && groups[next].lane == lane; ++next) {
+        auto slice = arrived.extract(partial_slice_name(next));
+        if (slice.empty()) break;
+        job.slices.push_back(std::move(slice.mapped()));
+      }
+      if (!job.slices.empty()) return job;
+    }
   }
   return std::nullopt;
 }
@@ -58,11 +92,14 @@ std::optional<BatchProgress::Task> BatchProgress::find_ready(const std::vector<S
     for (auto stage = stages.rbegin(); stage != stages.rend(); ++stage) {
       const GraphOutline& outline = stage->graphs[graph];
       const Begun& begun = begun_[stage->index];
-      if (begun[pass] >= most_begun(pass, begun, outline.micro_batches, stage->in_flight)) continue;
+      if (begun[pass] >=
+          most_begun(pass, begun, static_cast<int>(outline.micro_batches.size()), stage->in_flight))
+        continue;
       Task task{.stage = &*stage, .graph = &outline, .pass = pass};
       if (is_per_micro_batch(pass)) {
         // Micro-batches go in order, so that their gradients are summed in the same order on any placement.
-        task.micro_batch = begun[pass];
+        task.place = begun[pass];
+        task.micro_batch = outline.micro_batches[task.place];
         task.lane = locate_micro_batch(outline.lanes, task.micro_batch).lane;
       }
       if (has_all(inbox, stage->index, task.micro_batch, task.outline(pass).inputs)) return task;
@@ -87,14 +124,15 @@ int BatchProgress::most_begun(Pass pass, const Begun& begun, int micro_batches, 
     case Pass::finish:
       break;
   }
-  return begun[Pass::deferred] == micro_batches ? 1 : 0;
+  // A replica may have no micro-batch at all in a short batch.
+  return begun[Pass::prepare] == 1 && begun[Pass::deferred] == micro_batches ? 1 : 0;
 }
 
 void BatchProgress::begin(const Task& task) {
   Begun& begun = begun_[task.stage->index];
   ++begun[task.pass];
   // A backward pass with nothing deferred frees its place at once.
-  const bool frees_place = task.pass == Pass::backward && begun[Pass::deferred] == task.micro_batch &&
+  const bool frees_place = task.pass == Pass::backward && begun[Pass::deferred] == task.place &&
                            task.outline(Pass::deferred).is_empty;
   if (frees_place) ++begun[Pass::deferred];
 }

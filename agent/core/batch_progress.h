@@ -22,6 +22,8 @@ class BatchProgress {
   /// reads them too. Without `may_finish`, no stage begins its last pass.
   std::optional<TaskJob> next_task(const std::vector<StageOutline>& stages, const Order& order, Inbox& inbox,
                                    bool may_finish);
+  /// The next groups that a replica can add to its slice of the sums. They leave the inbox.
+  std::optional<SumJob> next_sum(const std::vector<StageOutline>& stages, const Order& order, Inbox& inbox);
   /// Whether every stage has begun its last pass.
   bool is_complete(const std::vector<StageOutline>& stages) const;
 
@@ -39,6 +41,8 @@ class BatchProgress {
     Pass pass = Pass::prepare;
     int micro_batch = kOncePerStep;
     int lane = 0;
+    /// Among the micro-batches that run here.
+    int place = 0;
 
     const TaskOutline& outline(Pass of) const { return graph->tasks.at({of, lane}); }
   };
@@ -47,9 +51,12 @@ class BatchProgress {
                                  bool may_finish);
   static int most_begun(Pass pass, const Begun& begun, int micro_batches, int in_flight);
   void begin(const Task& task);
+  static std::optional<TaskCall::Turn> turn_of(const Task& task);
   static TensorMap take_inputs(const Task& task, Inbox& inbox);
 
   std::map<int, Begun> begun_;  ///< by stage
+  /// By stage and lane: the group after those that have been added.
+  std::map<std::pair<int, int>, int> added_;
 };
 
 }  // namespace baton

@@ -63,6 +63,17 @@ struct TaskJob {
   /// As a RunBatch has them.
   int64_t batch = 0;
   bool is_last_batch = false;
+  Ints samples;
+};
+
+/// Adds the next groups to this replica's slice of a lane's sums. Gives TaskDone.
+struct SumJob {
+  int64_t sequence = 0;
+  int stage = 0;
+  int graph = 0;
+  /// In the stage's Deal. The others follow it, in the same lane.
+  int first_group = 0;
+  std::vector<Tensor> slices;
 };
 
 /// Tensors by the stage that they are for.
@@ -117,7 +128,7 @@ struct KeepJob {
 
 /// A Describe gives a Description, and a Probe a Profile.
 using Job = std::variant<LoadJob, TaskJob, RestoreJob, UploadJob, BlendJob, UpdateJob, SaveJob, FeedJob,
-                         Describe, Probe, UnloadJob, VerifyJob, CacheJob, KeepJob>;
+                         Describe, Probe, UnloadJob, VerifyJob, CacheJob, KeepJob, SumJob>;
 
 struct TaskDone {
   std::vector<TensorValue> sends;    ///< for other stages
@@ -136,6 +147,8 @@ struct TaskDone {
   double seconds = 0;
   /// With a stage's last task, if the step went wrong there.
   std::optional<NonFinite> non_finite;
+  /// After a replica's group of micro-batches: each slice of its sums, by the replica that adds it up.
+  std::map<int, TensorValue> slices;
 };
 
 /// For each name, the first candidate that has its checksum.
@@ -154,8 +167,9 @@ struct Unloaded {};
 struct Saved {
   int64_t step = 0;
   TensorMap weights;
-  /// The same in pieces, with their checksums.
+  /// Those that this device uploads, in pieces with their checksums, and how many tensors those make.
   std::vector<Weight> pieces;
+  int64_t uploaded = 0;
 };
 
 struct Kept {

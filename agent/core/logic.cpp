@@ -142,6 +142,8 @@ void AgentLogic::adopt(int64_t generation, Plan plan) {
   const bool joins_current = generation == generation_->number() && !generation_->has_had_plan();
   if (!is_later && !joins_current) return;
   begin_generation(generation);
+  if (!plan.is_for(connection_.hello().name))
+    return report({.code = Code::protocol, .message = "its plan does not say truly which stages run on it"});
   effects_.emplace_back(Connect{plan.peers, connection_.run()});
   generation_->adopt(std::move(plan), connection_.run(), connection_.hello().name, *replicas_);
 }

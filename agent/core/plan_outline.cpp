@@ -2,14 +2,26 @@
 
 #include <algorithm>
 
+#include "baton/engine/graph/shared_sums.h"
 #include "baton/engine/runtime/stage.h"
 #include "baton/protocol/contracts/footprint.h"
 
 namespace baton {
 namespace {
 
-GraphOutline outline_of(const Graph& graph) {
-  GraphOutline outline{.lanes = graph.lanes, .micro_batches = graph.micro_batches()};
+/// The totals come as one slice from each replica, and not as the inputs that the graph has for them.
+void await_slices(const SumLayout& layout, int lane, Names& inputs) {
+  std::set<std::string> totals;
+  for (const SumLayout::Sum& sum : layout.sums()) totals.insert(sum.name);
+  std::erase_if(inputs, [&](const std::string& name) { return totals.contains(name); });
+  for (int replica = 0; replica < layout.replicas(); ++replica) {
+    if (layout.slice_size(replica) > 0) inputs.push_back(total_slice_name(lane, replica));
+  }
+}
+
+GraphOutline outline_of(const Graph& graph, const Replicas& replicas, int replica) {
+  GraphOutline outline{.lanes = graph.lanes, .deal = Deal(graph.lanes, replicas.speeds)};
+  outline.micro_batches = outline.deal.micro_batches_of(replica);
   const Tasks tasks(graph);
   for (const Pass pass : {Pass::prepare, Pass::forward, Pass::backward, Pass::deferred, Pass::finish}) {
     for (int lane = 0; lane < std::ssize(graph.lanes); ++lane) {
@@ -18,6 +30,11 @@ GraphOutline outline_of(const Graph& graph) {
       for (const TensorId id : tasks.at(pass, lane).inputs) task.inputs.push_back(graph.tensors[id].name);
     }
   }
+  for (int lane = 0; replicas.are_several() && lane < std::ssize(graph.lanes); ++lane) {
+    const SumLayout layout(graph, lane, static_cast<int>(replicas.devices.size()));
+    await_slices(layout, lane, outline.tasks.at({Pass::finish, 0}).inputs);
+    if (layout.slice_size(replica) > 0) outline.summed_lanes.push_back(lane);
+  }
   return outline;
 }
 
@@ -25,7 +42,7 @@ GraphOutline outline_of(const Graph& graph) {
 
 PlanOutline::PlanOutline(const Plan& plan, std::string own_device)
     : device(std::move(own_device)),
-      stage_devices(plan.stage_devices),
+      replicas(plan.replicas),
       updating_stages(plan.updating_stages.begin(), plan.updating_stages.end()),
       optimizers(plan.optimizers),
       clip_norm(plan.clip_norm),
@@ -36,9 +53,10 @@ PlanOutline::PlanOutline(const Plan& plan, std::string own_device)
   if (const auto* server = std::get_if<ServerRole>(&plan.role))
     client_stages.insert(server->client_stages.begin(), server->client_stages.end());
   for (const StageProgram& program : plan.stages) {
-    StageOutline& stage =
-        stages.emplace_back(StageOutline{.index = program.index, .in_flight = program.in_flight});
-    for (const Graph& graph : program.graphs) stage.graphs.push_back(outline_of(graph));
+    const Replicas& own = replicas.at(program.index);
+    StageOutline& stage = stages.emplace_back(StageOutline{
+        .index = program.index, .in_flight = program.in_flight, .is_replicated = own.are_several()});
+    for (const Graph& graph : program.graphs) stage.graphs.push_back(outline_of(graph, own, program.replica));
   }
 }
 
@@ -54,8 +72,11 @@ bool PlanOutline::can_run(const Order& order) const {
   });
 }
 
-Names PlanOutline::devices_of(int stage, const Order& order) const {
-  return client_stages.contains(stage) ? order.clients : Names{stage_devices.at(stage)};
+Names PlanOutline::devices_of(int stage, const Order& order, int micro_batch) const {
+  if (client_stages.contains(stage)) return order.clients;
+  const auto* batch = std::get_if<RunBatch>(&order.work);
+  if (batch == nullptr) return replicas.at(stage).devices;
+  return replicas.at(stage).takers_of(stages.at(0).graphs.at(batch->graph).lanes, micro_batch);
 }
 
 bool PlanOutline::updates_in(const Order& order) const {
@@ -67,11 +88,14 @@ bool PlanOutline::updates_in(const Order& order) const {
          });
 }
 
-std::set<std::string> PlanOutline::norm_receivers(const Order& order) const {
+std::set<std::string> PlanOutline::norm_receivers(int stage, const Order& order) const {
+  const Names& own = replicas.at(stage).devices;
+  if (own.at(0) != device) return {};
   std::set<std::string> receivers;
-  for (const int stage : updating_stages)
-    std::ranges::copy(devices_of(stage, order), std::inserter(receivers, receivers.end()));
-  receivers.erase(device);
+  for (const int other : updating_stages)
+    std::ranges::copy(devices_of(other, order), std::inserter(receivers, receivers.end()));
+  // Each replica has the same gradients, and takes their norms itself.
+  for (const std::string& replica : own) receivers.erase(replica);
   return receivers;
 }
 

@@ -6,6 +6,7 @@
 #include <set>
 #include <vector>
 
+#include "baton/engine/graph/deal.h"
 #include "baton/protocol/messages/messages.h"
 
 namespace baton {
@@ -19,13 +20,18 @@ struct TaskOutline {
 struct GraphOutline {
   /// Empty for a graph that this device never runs.
   std::vector<Lane> lanes;
-  int micro_batches = 0;
+  Deal deal;
+  /// Those that run here, in order.
+  std::vector<int> micro_batches;
+  /// The lanes of whose sums this replica adds up a slice.
+  std::vector<int> summed_lanes;
   std::map<std::pair<Pass, int>, TaskOutline> tasks;  ///< by pass and lane
 };
 
 struct StageOutline {
   int index = 0;
   int in_flight = 1;
+  bool is_replicated = false;
   std::vector<GraphOutline> graphs;
 };
 
@@ -34,17 +40,18 @@ struct PlanOutline {
 
   /// Whether the graph, the copy and the optimizers that an order refers to exist.
   bool can_run(const Order& order) const;
-  /// A client stage runs on all of the order's clients, and any other stage on one device.
-  Names devices_of(int stage, const Order& order) const;
+  /// A client stage runs on all of the order's clients, and any other on the replicas that take the
+  /// micro-batch.
+  Names devices_of(int stage, const Order& order, int micro_batch = kOncePerStep) const;
   /// Whether this order updates weights here. The updating stages then exchange their gradient norms first.
   bool updates_in(const Order& order) const;
-  /// The other devices that have an updating stage in this order.
-  std::set<std::string> norm_receivers(const Order& order) const;
+  /// The devices that need a stage's norms from here: those with an updating stage that do not run this one.
+  std::set<std::string> norm_receivers(int stage, const Order& order) const;
 
   std::string device;
   /// Those that run here.
   std::vector<StageOutline> stages;
-  Names stage_devices;
+  std::vector<Replicas> replicas;
   std::set<int> client_stages;
   std::set<int> updating_stages;
   OptimizerGroups optimizers;

@@ -13,6 +13,7 @@ Span span_of(const Job& job) {
             .stage = task->stage,
             .micro_batch = task->call.micro_batch};
   }
+  if (const auto* sum = std::get_if<SumJob>(&job)) return {.name = "summing", .stage = sum->stage};
   if (std::holds_alternative<FeedJob>(job)) return {.name = "feeding"};
   return {.name = std::holds_alternative<UpdateJob>(job) ? "update" : "exchange"};
 }
@@ -154,6 +155,8 @@ std::optional<Job> Scheduler::start(OpenOrder& open, const Order& order) const {
 std::optional<Job> Scheduler::next_task(OpenOrder& open, const Order& order) const {
   // In the asynchronous pipeline the last pass reads state that the versions share, so it waits its turn.
   const bool may_finish = is_over(order.behind);
+  // Other replicas wait for these, and they are short.
+  if (auto sum = open.batch.next_sum(plan_.stages, order, open.inbox)) return *std::move(sum);
   if (auto task = open.batch.next_task(plan_.stages, order, open.inbox, may_finish)) return *std::move(task);
   if (open.batch.is_complete(plan_.stages)) open.next = OpenOrder::Next::update;
   return std::nullopt;
@@ -195,15 +198,19 @@ void Scheduler::finish(TaskDone done) {
 }
 
 void Scheduler::deliver(TaskDone& done, OpenOrder& open, const Order& order) {
-  for (const TensorValue& tensor : done.sends) {
-    for (const std::string& device : plan_.devices_of(tensor.stage, order)) {
-      if (device == plan_.device) {
-        add(tensor);
-      } else {
-        outgoing_.push_back({Party::device(device), tensor});
-      }
+  const auto send = [&](const std::string& device, const TensorValue& tensor) {
+    if (device == plan_.device) {
+      add(tensor);
+    } else {
+      outgoing_.push_back({Party::device(device), tensor});
     }
+  };
+  for (const TensorValue& tensor : done.sends) {
+    for (const std::string& device : plan_.devices_of(tensor.stage, order, tensor.micro_batch))
+      send(device, tensor);
   }
+  for (const auto& [replica, slice] : done.slices)
+    send(plan_.replicas.at(slice.stage).devices.at(replica), slice);
   // The OrderDone may overtake the results, so it says how many the orchestrator must wait for.
   open.report.results += std::ssize(done.results);
   for (TensorValue& tensor : done.results) outgoing_.push_back({Party::orchestrator(), std::move(tensor)});
@@ -212,7 +219,7 @@ void Scheduler::deliver(TaskDone& done, OpenOrder& open, const Order& order) {
 void Scheduler::share_norms(TaskDone& done, OpenOrder& open, const Order& order) {
   for (auto& [stage, squared] : done.norms) {
     if (!plan_.updates_in(order) || !plan_.updating_stages.contains(stage)) continue;
-    for (const std::string& device : plan_.norm_receivers(order))
+    for (const std::string& device : plan_.norm_receivers(stage, order))
       outgoing_.push_back({Party::device(device), Norms{order.sequence, stage, squared}});
     open.norms.emplace(stage, std::move(squared));
   }

@@ -83,7 +83,10 @@ Profile KernelTimes::measure(const Probe& probe, Backend& backend, int threads, 
     return profile;
   }
   const Checksum platform = Checksum().add(
-      fmt::format("{} {} {} {}", BATON_VERSION, backend.arithmetic(), backend.processor(), threads));
+      fmt::format("usual {} {} {} {}", BATON_VERSION, backend.arithmetic(), backend.processor(), threads));
+  // A step gets a kernel's mean time, and not its best. But by the clock, the mean would include the turns of
+  // all agents that are measured on these cores at once.
+  const auto usual_s = threads == 1 && backend.memory() == nullptr ? &Timing::own_s : &Timing::least_s;
   Times times = read();
   const size_t stored = times.size();
   for (const Node& node : probe.kernels.nodes) {
@@ -92,7 +95,7 @@ Profile KernelTimes::measure(const Probe& probe, Backend& backend, int threads, 
     if (!times.contains(key)) {
       // A kernel that needs too much memory gives no timing.
       if (const auto timing = profiler.time(probe.kernels, node, 0))
-        times[key] = std::max(timing->least_s, 1e-9);
+        times[key] = std::max((*timing).*usual_s, 1e-9);
     }
     profile.seconds.push_back(times.contains(key) ? times[key] : NAN);
   }

@@ -11,7 +11,8 @@ namespace baton {
 namespace {
 
 bool works_alone(const Plan& plan) {
-  return std::holds_alternative<PipelineRole>(plan.role) && plan.stages.size() == plan.stage_devices.size();
+  return std::holds_alternative<PipelineRole>(plan.role) && plan.stages.size() == plan.replicas.size() &&
+         std::ranges::none_of(plan.replicas, &Replicas::are_several);
 }
 
 std::optional<int> deciding_stage(const Plan& plan) {
@@ -29,8 +30,7 @@ LoadedStages::LoadedStages(const LoadJob& job, const Options& options, Backend& 
       work_(work),
       spool_(options.spool),
       exchange_(job.plan.exchange()),
-      codecs_(job.plan.codecs),
-      stage_devices_(job.plan.stage_devices),
+      coder_(job.plan, backend),
       has_versions_(job.plan.versions() > 1),
       reports_checksums_(job.plan.reports_checksums),
       works_alone_(works_alone(job.plan)),
@@ -46,12 +46,21 @@ LoadedStages::LoadedStages(const LoadJob& job, const Options& options, Backend& 
   // The first copy tells what all will take, so a plan that is too large fails before any weight is loaded.
   StageCopy& first = copies_.emplace_back(recipe, 0);
   for (const StageProgram& program : plan.stages) footprint_.add(first.stage(program.index), program, copies);
+  footprint_.passing_bytes += plan.change_room.device_bytes;
   if (!plan.stages.empty()) footprint_.check(options.limit_bytes);
   first.load(recipe, job.weights);
   for (int number = 1; number < copies.count; ++number)
     copies_.emplace_back(recipe, number).load_from(plan, first);
 
   allow_packed_weights(options.limit_bytes);
+  for (const StageProgram& program : plan.stages) {
+    const Replicas& replicas = plan.replicas.at(program.index);
+    if (!replicas.are_several()) continue;
+    // An owner's gradients would go to the other replicas, and its samples too.
+    BATON_CHECK(!plan.feeding && copies.count == 1 && plan.gradient_noise == 0);
+    sums_.try_emplace(program.index, program, replicas);
+    if (program.replica > 0) followed_.insert(program.index);
+  }
 
   // The memory that is still free is for remembering a step's inputs, and for the spool if the disk is
   // full. Each gets half.
@@ -94,6 +103,14 @@ TensorMap LoadedStages::snapshot() const {
   return state;
 }
 
+std::set<std::string> LoadedStages::uploaded_by_others() const {
+  std::set<std::string> names;
+  for (const int index : followed_) {
+    for (const auto& entry : copies_.at(0).stage(index).changing_state()) names.insert(entry.first);
+  }
+  return names;
+}
+
 TensorMap LoadedStages::mean_weights(const std::vector<double>& shares) const {
   TensorMap means;
   for (const int index : copies_.at(0).stage_indices()) {
@@ -122,21 +139,13 @@ void LoadedStages::note(const std::string& activity) {
   timing_->noted_ms = now_ms;
 }
 
-// Always a copy, since the value is in the stage's arena, which the next task writes over.
-Tensor LoadedStages::prepare_to_send(int from_stage, const Output& output, const Tensor& value) const {
-  const bool crosses_link =
-      output.kind == OutputKind::send && stage_devices_.at(output.stage) != stage_devices_.at(from_stage);
-  const Packing packing = crosses_link ? codecs_.packing_for(output.name) : Packing{};
-  return packing.is_lossless() ? backend_.fetch(value) : backend_.pack(value, packing);
-}
-
 void LoadedStages::take_norms(Stage& stage, int index, const TensorMap& changes, TaskDone& done) const {
   done.norms[index] = stage.gradient_norms(changes);
   note_checksums(stage, index, done);
 }
 
 void LoadedStages::note_checksums(const Stage& stage, int index, TaskDone& done) const {
-  if (!reports_checksums_) return;
+  if (!reports_checksums_ || followed_.contains(index)) return;
   for (const auto& entry : done.norms[index])
     done.checksums[entry.first] = stage.gradient_checksums().at(entry.first);
 }
@@ -181,30 +190,45 @@ void LoadedStages::count_answers(const TaskJob& job, const Stage& stage, TaskDon
     done.results.push_back({.sequence = job.sequence, .name = name, .value = value});
 }
 
-TaskDone LoadedStages::run(const TaskJob& job) {
+// All results are asked for before any is read, so that a GPU is waited for only once.
+TensorMap LoadedStages::run_task(const TaskJob& job, Stage& stage, TaskDone& done) {
+  TaskCall call = job.call;
+  call.is_profiled = job.profiles;
+  // What there is once a step is the same on all replicas.
+  const bool is_silent = followed_.contains(job.stage) && !is_per_micro_batch(call.pass);
+  TensorMap metrics;
+  TensorMap partials;
+  for (const auto& [output, value] : stage.run(call, job.inputs)) {
+    if (output.kind == OutputKind::partial) {
+      partials[output.name] = value;
+    } else if (output.kind == OutputKind::metric) {
+      metrics[output.name] = backend_.fetch(value);
+    } else if (!is_silent) {
+      Tensor copy =
+          coder_.encode(job, stage.graph(call.graph), output, static_cast<int>(done.sends.size()), value);
+      std::vector<TensorValue>& tensors = output.kind == OutputKind::send ? done.sends : done.results;
+      tensors.push_back({.sequence = job.sequence,
+                         .stage = output.stage,
+                         .micro_batch = call.micro_batch,
+                         .name = output.name,
+                         .value = std::move(copy)});
+    }
+  }
+  if (!partials.empty()) sums_.at(job.stage).take(job, partials, done);
+  return metrics;
+}
+
+TaskDone LoadedStages::run(TaskJob& job) {
   Stage& stage = copies_.at(job.copy).stage(job.stage);
   timing_.reset();
   if (job.profiles) timing_ = Timing{.noted_ms = monotonic_ms()};
-  TaskCall call = job.call;
-  call.is_profiled = job.profiles;
   copies_.at(job.copy).look_at_inputs(job.stage, job.inputs);
+  coder_.decode(job, stage.graph(job.call.graph), job.inputs);
+  if (job.call.pass == Pass::finish && sums_.contains(job.stage))
+    sums_.at(job.stage).unslice(job.call.graph, job.inputs);
 
-  // All results are asked for before any is read, so that a GPU is waited for only once.
   TaskDone done;
-  TensorMap metrics;
-  for (const Produced& produced : stage.run(call, job.inputs)) {
-    const Output& output = produced.output;
-    if (output.kind == OutputKind::metric) {
-      metrics[output.name] = backend_.fetch(produced.value);
-      continue;
-    }
-    std::vector<TensorValue>& tensors = output.kind == OutputKind::send ? done.sends : done.results;
-    tensors.push_back({.sequence = job.sequence,
-                       .stage = output.stage,
-                       .micro_batch = job.call.micro_batch,
-                       .name = output.name,
-                       .value = prepare_to_send(job.stage, output, produced.value)});
-  }
+  const TensorMap metrics = run_task(job, stage, done);
   note(kCoding);
   if (job.call.pass == Pass::finish) finish_step(job, done);
   backend_.await_fetches();
@@ -220,6 +244,7 @@ TaskDone LoadedStages::run(const TaskJob& job) {
   step.add(job, done);
   if (stage.is_last_task(job.call)) done.non_finite = step.finish(stage);
   count_answers(job, stage, done);
+  if (followed_.contains(job.stage)) done.metrics.clear();
   return done;
 }
 

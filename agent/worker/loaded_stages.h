@@ -4,6 +4,8 @@
 #include <deque>
 #include <optional>
 
+#include "baton/agent/worker/link_coder.h"
+#include "baton/agent/worker/replica_sums.h"
 #include "baton/agent/worker/stage_copy.h"
 #include "baton/agent/worker/step_memory.h"
 #include "baton/agent/worker/work_counter.h"
@@ -31,7 +33,8 @@ class LoadedStages {
 
   const Footprint& footprint() const { return footprint_; }
 
-  TaskDone run(const TaskJob& job);
+  TaskDone run(TaskJob& job);
+  TaskDone run(const SumJob& job) { return sums_.at(job.stage).run(job); }
   TaskDone run(const RestoreJob& job);
   TaskDone run(const UploadJob& job);
   TaskDone run(const BlendJob& job);
@@ -41,6 +44,8 @@ class LoadedStages {
   TensorMap mean_weights(const std::vector<double>& shares) const;
   /// Copies of all that training changes, in the spool.
   TensorMap snapshot() const;
+  /// Those of them that another replica uploads.
+  std::set<std::string> uploaded_by_others() const;
   void stop_remembering_steps();
 
  private:
@@ -53,7 +58,9 @@ class LoadedStages {
   void allow_packed_weights(int64_t limit_bytes);
   /// An activity, such as a kernel, has just ended.
   void note(const std::string& activity);
-  Tensor prepare_to_send(int from_stage, const Output& output, const Tensor& value) const;
+  /// Runs the task, and puts copies of what it gives into `done`. The metrics have their values once the back
+  /// end has fetched them.
+  TensorMap run_task(const TaskJob& job, Stage& stage, TaskDone& done);
   void take_norms(Stage& stage, int index, const TensorMap& changes, TaskDone& done) const;
   void note_checksums(const Stage& stage, int index, TaskDone& done) const;
   /// After the last pass: the norms, and the update too if the back end can decide on it.
@@ -67,8 +74,11 @@ class LoadedStages {
   WorkCounter& work_;
   Spool spool_;
   std::optional<Packing> exchange_;
-  LinkCodecs codecs_;
-  Names stage_devices_;
+  LinkCoder coder_;
+  /// Of the replicated stages.
+  std::map<int, ReplicaSums> sums_;
+  /// The stages for which another replica speaks.
+  std::set<int> followed_;
   bool has_versions_;
   bool reports_checksums_;
   /// No other device waits for its work, so a GPU may hold a step back and start it as a whole.

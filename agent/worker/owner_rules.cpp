@@ -111,12 +111,12 @@ std::set<std::string> fields_to_keep(const OwnerRules& rules, const DataBlock& d
 void refuse_leaks(const OwnerRules& rules, const std::set<std::string>& kept_fields, const Dataset& data,
                   const Plan& plan) {
   BATON_CHECK(plan.feeding.has_value());
-  const OwnStages own{plan.stages, plan.stage_devices, plan.counted};
+  const OwnStages own{plan.stages, plan.replicas, plan.counted};
   std::optional<Leak> leak = find_leak(own, kept_fields, data, Trace::rearranged);
   for (const Route& route : plan.feeding->routes) {
     const bool is_here = std::ranges::count(plan.stages, route.stage, &StageProgram::index) > 0;
     if (!is_here && kept_fields.contains(route.name))
-      leak = Leak{route.name, Party::device(plan.stage_devices.at(route.stage))};
+      leak = Leak{route.name, Party::device(plan.replicas.at(route.stage).devices.at(0))};
   }
   if (!leak) {
     leak = find_leak(own, kept_fields, data, Trace::reversible);

@@ -14,8 +14,17 @@ constexpr const char* kToOrchestrator = "send to the orchestrator";
 
 std::string to_device(const std::string& device) { return fmt::format("send to '{}'", device); }
 
-bool runs_here(const Plan& plan, int stage) {
-  return std::ranges::count(plan.stages, stage, &StageProgram::index) > 0;
+void add_for_stage(const Plan& plan, int stage, const std::string& what, Permissions& sent) {
+  const Names& devices = plan.replicas.at(stage).devices;
+  const auto own = std::ranges::find(plan.stages, stage, &StageProgram::index);
+  for (int replica = 0; replica < std::ssize(devices); ++replica) {
+    if (own == plan.stages.end() || own->replica != replica) sent[to_device(devices[replica])].insert(what);
+  }
+}
+
+bool runs_only_here(const Plan& plan, int stage) {
+  return std::ranges::count(plan.stages, stage, &StageProgram::index) > 0 &&
+         !plan.replicas.at(stage).are_several();
 }
 
 /// Another cut gives other words, even where its tensors are as large.
@@ -45,8 +54,8 @@ void add_outputs(const Plan& plan, const Graph& graph, Permissions& sent) {
   for (const Output& output : graph.outputs) {
     if (output.kind == OutputKind::metric)
       sent[kToOrchestrator].insert("each batch's summed losses and scores");
-    if (output.kind == OutputKind::send && !runs_here(plan, output.stage))
-      sent[to_device(plan.stage_devices.at(output.stage))].insert(cut_in_words(graph, output));
+    if (output.kind == OutputKind::send && !runs_only_here(plan, output.stage))
+      add_for_stage(plan, output.stage, cut_in_words(graph, output), sent);
     if (output.kind != OutputKind::result || keeps_answers) continue;
     sent[kToOrchestrator].insert(plan.counted.contains(output.name)
                                      ? "counts of its answers in an evaluation, by label and by score"
@@ -62,8 +71,7 @@ void add_state(const Plan& plan, const StageProgram& stage, Permissions& sent) {
   if (values == 0) return;
   sent[kToOrchestrator].insert("the norm of each step's gradient");
   for (const int other : plan.updating_stages) {
-    if (!runs_here(plan, other))
-      sent[to_device(plan.stage_devices.at(other))].insert("the norm of each weight's gradient");
+    if (!runs_only_here(plan, other)) add_for_stage(plan, other, "the norm of each weight's gradient", sent);
   }
   if (std::ranges::count(plan.start.keeping_stages, stage.index) > 0) {
     sent[kToOrchestrator].insert("checksums of its weights");
@@ -90,17 +98,17 @@ void add_state(const Plan& plan, const StageProgram& stage, Permissions& sent) {
 void add_fed(const Plan& plan, const Feeding& feeding, Permissions& sent) {
   if (!feeding.terms.empty()) sent[kToOrchestrator].insert("each batch's number of labels");
   for (const Route& route : feeding.routes) {
-    if (runs_here(plan, route.stage)) continue;
+    if (runs_only_here(plan, route.stage)) continue;
     if (route.name == kLotInput) {
-      sent[to_device(plan.stage_devices.at(route.stage))].insert(
-          "the size of each lot, and the key of its noise");
+      add_for_stage(plan, route.stage, "the size of each lot, and the key of its noise", sent);
       continue;
     }
     const auto is_its_scale = [&](const auto& term) { return scale_input(term.second) == route.name; };
-    sent[to_device(plan.stage_devices.at(route.stage))].insert(
-        std::ranges::any_of(feeding.terms, is_its_scale)
-            ? "each batch's number of labels"
-            : fmt::format("the field '{}' of each sample, as it is", route.name));
+    add_for_stage(plan, route.stage,
+                  std::ranges::any_of(feeding.terms, is_its_scale)
+                      ? "each batch's number of labels"
+                      : fmt::format("the field '{}' of each sample, as it is", route.name),
+                  sent);
   }
 }
 
@@ -126,6 +134,8 @@ Permissions sent_by(const Plan& plan) {
   for (const StageProgram& stage : plan.stages) {
     for (const Graph& graph : stage.graphs) add_outputs(plan, graph, sent);
     add_state(plan, stage, sent);
+    if (plan.replicas.at(stage.index).are_several())
+      add_for_stage(plan, stage.index, "its gradients, statistics and losses at each step", sent);
   }
   if (plan.feeding) add_fed(plan, *plan.feeding, sent);
   return sent;

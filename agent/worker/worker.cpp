@@ -165,7 +165,7 @@ TaskDone Worker::run(const FeedJob& job) {
   return {.sends = std::move(batch.tensors), .metrics = std::move(batch.counts)};
 }
 
-TaskDone Worker::run(const TaskJob& job) {
+TaskDone Worker::run(TaskJob& job) {
   TaskDone done = stages().run(job);
   if (answers_ && answers_->take(job, done)) {
     limits_.note("kept", {{"write " + answers_->file().string(), {}}});
@@ -199,7 +199,10 @@ Saved Worker::run(const SaveJob& job) {
     throw error(Code::protocol, "it is asked for a snapshot, though its plan has secure aggregation");
   Saved saved{.step = job.step, .weights = stages().snapshot()};
   shares_.take(job.step, job.retained_step, saved.weights);
+  const std::set<std::string> left_to_others = stages().uploaded_by_others();
   for (const auto& [name, value] : saved.weights) {
+    if (left_to_others.contains(name)) continue;
+    ++saved.uploaded;
     for (Weight& piece : cut_into_pieces({.name = name, .value = value, .step = job.step}, piece_bytes_)) {
       const std::string place = fmt::format("{} {}", name, piece.place ? piece.place->offset : 0);
       piece.checksum = Checksum().add(place).add(piece.value).value();

@@ -41,7 +41,8 @@ class Worker {
   Unloaded run(const UnloadJob& job);
   Ready run(LoadJob& job);
   TaskDone run(const FeedJob& job);
-  TaskDone run(const TaskJob& job);
+  TaskDone run(TaskJob& job);
+  TaskDone run(const SumJob& job) { return stages().run(job); }
   TaskDone run(RestoreJob& job);
   TaskDone run(const UploadJob& job);
   TaskDone run(const BlendJob& job) { return stages().run(job); }

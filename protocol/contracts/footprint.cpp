@@ -105,7 +105,8 @@ void Footprint::add(const Stage& stage, const StageProgram& program, const Copie
       travelling += tensor.type.bytes() * std::min(graph.repeats(tensor.lane), program.in_flight);
   }
   passing_bytes += static_cast<int64_t>(((graph_bytes(program) + travelling) * copies.count) +
-                                        averaging_bytes(stage, copies));
+                                        averaging_bytes(stage, copies)) +
+                   program.waiting_bytes;
 }
 
 void Footprint::check(int64_t limit_bytes) const {

@@ -145,7 +145,7 @@ Names trace_fields(const Graph& graph, const std::map<std::string, std::string>&
 
 std::optional<Leak> find_leak(const OwnStages& own, const std::set<std::string>& fields, const Dataset& data,
                               Trace trace) {
-  const auto& [stages, stage_devices, counted] = own;
+  const auto& [stages, replicas, counted] = own;
   std::map<size_t, std::map<std::string, std::string>> origins;  // by graph
   // What one of its stages passes to another may come before or after it, so go on until nothing is new.
   bool grew = true;
@@ -159,11 +159,11 @@ std::optional<Leak> find_leak(const OwnStages& own, const std::set<std::string>&
         for (const Output& output : stage.graphs[index].outputs) {
           if (traced[output.tensor].empty() || is_mask[output.tensor] || counted.contains(output.name))
             continue;
-          const Party receiver = output.kind == OutputKind::send
-                                     ? Party::device(stage_devices.at(output.stage))
-                                     : Party::orchestrator();
-          if (receiver != Party::device(stage_devices.at(stage.index)))
-            return Leak{traced[output.tensor], receiver};
+          if (output.kind != OutputKind::send) return Leak{traced[output.tensor], Party::orchestrator()};
+          for (const std::string& receiver : replicas.at(output.stage).devices) {
+            if (receiver != replicas.at(stage.index).devices.at(stage.replica))
+              return Leak{traced[output.tensor], Party::device(receiver)};
+          }
           grew |= origins[index].emplace(output.name, traced[output.tensor]).second;
         }
       }

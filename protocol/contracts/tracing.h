@@ -34,7 +34,7 @@ struct Leak {
 /// One device's part of a placement. The members are as in a Plan.
 struct OwnStages {
   const std::vector<StageProgram>& stages;
-  const Names& stage_devices;
+  const std::vector<Replicas>& replicas;
   const std::map<std::string, AnswerCounts>& counted;
 };
 

@@ -1,6 +1,8 @@
 #include "baton/protocol/messages/messages.h"
 
+#include <algorithm>
 #include "baton/engine/graph/cut_name.h"
+#include "baton/engine/graph/deal.h"
 
 namespace baton {
 
@@ -9,6 +11,11 @@ Packing LinkCodecs::packing_for(std::string_view name) const {
   if (cut && cut->kind == CutName::Kind::activation) return activations;
   if (cut && cut->kind == CutName::Kind::error) return gradients;
   return {};
+}
+
+Names Replicas::takers_of(const std::vector<Lane>& lanes, int micro_batch) const {
+  if (!are_several() || micro_batch == kOncePerStep) return devices;
+  return {devices.at(Deal(lanes, speeds).replica_of(micro_batch))};
 }
 
 std::map<std::string, TensorType> StageProgram::stored_frozen_types() const {
@@ -22,6 +29,15 @@ std::map<std::string, TensorType> StageProgram::stored_frozen_types() const {
     }
   }
   return types;
+}
+
+bool Plan::is_for(const std::string& device) const {
+  const auto names_it = [&](const StageProgram& stage) {
+    return replicas.at(stage.index).devices.at(stage.replica) == device;
+  };
+  int64_t named = 0;
+  for (const Replicas& stage : replicas) named += std::ranges::count(stage.devices, device);
+  return named == std::ssize(stages) && std::ranges::all_of(stages, names_it);
 }
 
 std::optional<Packing> Plan::exchange() const {

@@ -40,6 +40,8 @@ struct RunBatch {
   int share = 0;
   /// It is the last batch of an evaluation or a prediction, or of one client's part in that.
   bool is_last = false;
+  /// If the links send changes: a number for each sample, which is the same in each epoch.
+  Ints samples;
 };
 
 /// Replaces state with the tensors that come with the order.

@@ -18,6 +18,19 @@ namespace baton {
 /// Little to send again if a link breaks, and still few messages for a large model.
 inline constexpr int64_t kPieceBytes = 1 << 20;
 
+/// The devices that run one stage. Most stages have one.
+struct Replicas {
+  /// The first speaks for all: it reports the metrics, uploads the snapshots, and sends what goes once a
+  /// step.
+  Names devices;
+  /// As a Deal takes them. Empty for a single device.
+  Ints speeds;
+
+  bool are_several() const { return devices.size() > 1; }
+  /// The one that takes this micro-batch, or all for what comes once a step.
+  Names takers_of(const std::vector<Lane>& lanes, int micro_batch) const;
+};
+
 struct StageProgram {
   int index = 0;
   /// How many micro-batches may be between their forward and their backward pass at once.
@@ -30,6 +43,10 @@ struct StageProgram {
   bool streams_frozen = false;
   /// Each parameter is updated within the backward pass.
   bool updates_per_layer = false;
+  /// The device's place among the stage's Replicas.
+  int replica = 0;
+  /// What replicas add to the tensors that wait here: its own sums, and inputs from the stages before it.
+  int64_t waiting_bytes = 0;
 
   /// The frozen weights that the graphs read, with the types in which they are stored.
   std::map<std::string, TensorType> stored_frozen_types() const;
@@ -39,9 +56,17 @@ struct StageProgram {
 struct LinkCodecs {
   Packing activations;
   Packing gradients;
+  /// In training, an activation goes as each sample's change, as far as there is room to remember those.
+  bool sends_changes = false;
 
   /// For the tensor of this name. Only activations and external errors are ever compressed.
   Packing packing_for(std::string_view name) const;
+};
+
+/// For LinkCodecs::sends_changes: what may be remembered of each link, and of all of one device's.
+struct ChangeRoom {
+  int64_t link_bytes = 0;
+  int64_t device_bytes = 0;
 };
 
 /// The checkpoint that a plan starts from.
@@ -96,7 +121,7 @@ struct ClientRole {
 
 /// A device that runs the stages which the clients have in common.
 struct ServerRole {
-  /// The stages that run on the clients that an order names, whatever Plan::stage_devices says.
+  /// The stages that run on the clients that an order names, whatever Plan::replicas says.
   std::vector<int> client_stages;
   /// Where the server has a copy of its stages for each client: the graphs that each copy needs. Empty if the
   /// clients take turns on one copy.
@@ -111,8 +136,8 @@ struct Plan {
   OptimizerGroups optimizers;
   double clip_norm = 0;
   Resources resources;
-  /// The device of every stage, also of those that run elsewhere.
-  Names stage_devices;
+  /// The devices of every stage, also of those that run elsewhere.
+  std::vector<Replicas> replicas;
   /// The stages that run here.
   std::vector<StageProgram> stages;
   /// The stages that have state to update. Only they exchange Norms, so the others can work ahead.
@@ -135,7 +160,10 @@ struct Plan {
   double gradient_noise = 0;
   /// With secure aggregation: no client's own weights or optimizer state may leave the device.
   bool sums_securely = false;
+  ChangeRoom change_room;
 
+  /// Whether it names this device for just the stages that it gives it. The owner's rules rely on that.
+  bool is_for(const std::string& device) const;
   /// A client's or a server's `exchange`.
   std::optional<Packing> exchange() const;
   /// A pipeline device's `versions`; 1 in the other roles.

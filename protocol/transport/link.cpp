@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "baton/engine/memory/recycling.h"
 #include "baton/engine/platform/system.h"
 
 namespace baton {
@@ -168,7 +169,7 @@ Tensor Link::room_for(const Assembly& assembly) const {
   const TensorType type{DType::u8, {static_cast<int64_t>(assembly.payload_bytes)}};
   const PayloadKind kind =
       assembly.payload_bytes == 0 ? PayloadKind::passing : payload_kind(assembly.packet.header);
-  if (kind == PayloadKind::passing) return Tensor(type);
+  if (kind == PayloadKind::passing) return recycled_tensor(type);
   if (kind == PayloadKind::replica) return spool_.allocate_if_room(type);
   try {
     return spool_.allocate(type);

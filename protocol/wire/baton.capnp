@@ -172,7 +172,7 @@ struct Plan {
   optimizers @1 :List(Optimizer);
   clipNorm @2 :Float64;
   resources @3 :Resources;
-  stageDevices @4 :List(Text);
+  replicas @4 :List(Replicas);
   stages @5 :List(StageProgram);
   updatingStages @6 :List(Int32);
   peers @7 :List(Peer);
@@ -194,6 +194,14 @@ struct Plan {
   counted @21 :List(Counted);
   gradientNoise @22 :Float64;
   sumsSecurely @23 :Bool;
+  sendsChanges @24 :Bool;
+  changeLinkBytes @25 :Int64;
+  changeDeviceBytes @26 :Int64;
+
+  struct Replicas {
+    devices @0 :List(Text);
+    speeds @1 :List(Int64);
+  }
 
   struct Counted {
     name @0 :Text;
@@ -223,6 +231,8 @@ struct StageProgram {
   narrowWeights @3 :List(NarrowWeight);
   streamsFrozen @4 :Bool;
   updatesPerLayer @5 :Bool;
+  replica @6 :Int32;
+  waitingBytes @7 :Int64;
 
   struct NarrowWeight {
     name @0 :Text;
@@ -349,6 +359,7 @@ struct RunBatch {
   update @5 :Update;
   share @6 :Int32;
   isLast @7 :Bool;
+  samples @8 :List(Int64);
 }
 
 struct LoadState {

@@ -106,7 +106,7 @@ baton::Graph read(Graph::Reader in) {
   }
   for (const auto output : in.getOutputs()) {
     BATON_CHECK(output.getTensor() >= 0 && output.getTensor() < std::ssize(graph.tensors));
-    graph.outputs.push_back({.kind = to_enum(output.getKind(), OutputKind::send),
+    graph.outputs.push_back({.kind = to_enum(output.getKind(), OutputKind::partial),
                              .name = text(output.getName()),
                              .tensor = output.getTensor(),
                              .stage = output.getStage()});

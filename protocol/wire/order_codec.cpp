@@ -22,6 +22,7 @@ void write_work(wire::Order::Builder order, const RunBatch& batch) {
   out.setWeights(wire::array(batch.weights));
   out.setShare(batch.share);
   out.setIsLast(batch.is_last);
+  out.setSamples(wire::array(batch.samples));
   if (batch.update) write_update(out.initUpdate(), *batch.update);
 }
 
@@ -66,7 +67,8 @@ RunBatch read_batch(wire::RunBatch::Reader in) {
                  .first_sample = in.getFirstSample(),
                  .weights = wire::to_vector<double>(in.getWeights()),
                  .share = in.getShare(),
-                 .is_last = in.getIsLast()};
+                 .is_last = in.getIsLast(),
+                 .samples = wire::to_vector<int64_t>(in.getSamples())};
   if (in.hasUpdate()) batch.update = read_update(in.getUpdate());
   return batch;
 }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "baton/engine/graph/deal.h"
 #include "baton/protocol/wire/wire.h"
 
 namespace baton {
@@ -56,7 +57,7 @@ void write_packing(wire::Packing::Builder out, const Packing& packing) {
 }
 
 Packing read_packing(wire::Packing::Reader in) {
-  const Packing packing{wire::to_enum(in.getKind(), Packing::Kind::threshold), in.getAmount()};
+  const Packing packing{wire::to_enum(in.getKind(), Packing::Kind::int4), in.getAmount()};
   BATON_CHECK(packing.kind != Packing::Kind::top_k || (packing.amount > 0 && packing.amount <= 1));
   return packing;
 }
@@ -75,6 +76,29 @@ std::vector<Peer> read_peers(capnp::List<wire::Peer>::Reader in) {
 double checked(double value, double least = 0) {
   if (std::isfinite(value) && value >= least) return value;
   throw error(Code::protocol, "a message holds the figure {}, where the least is {}", value, least);
+}
+
+int64_t checked_bytes(int64_t bytes) {
+  BATON_CHECK(bytes >= 0 && bytes < int64_t{1} << 56);
+  return bytes;
+}
+
+void write_replicas(wire::Plan::Replicas::Builder out, const Replicas& replicas) {
+  write_names(out.initDevices(replicas.devices.size()), replicas.devices);
+  out.setSpeeds(wire::array(replicas.speeds));
+}
+
+std::vector<Replicas> read_replicas(capnp::List<wire::Plan::Replicas>::Reader in) {
+  std::vector<Replicas> all;
+  for (const auto stage : in) {
+    const Replicas& replicas =
+        all.emplace_back(Replicas{.devices = wire::read_device_names(stage.getDevices()),
+                                  .speeds = wire::to_vector<int64_t>(stage.getSpeeds())});
+    const auto is_speed = [](int64_t speed) { return speed > 0 && speed <= Deal::kTopSpeed; };
+    BATON_CHECK(!replicas.devices.empty() && std::ranges::all_of(replicas.speeds, is_speed));
+    BATON_CHECK(replicas.speeds.size() == (replicas.are_several() ? replicas.devices.size() : 0));
+  }
+  return all;
 }
 
 void write_resources(wire::Resources::Builder out, const Resources& resources) {
@@ -119,13 +143,17 @@ void write_stage(wire::StageProgram::Builder out, const StageProgram& program) {
              });
   out.setStreamsFrozen(program.streams_frozen);
   out.setUpdatesPerLayer(program.updates_per_layer);
+  out.setReplica(program.replica);
+  out.setWaitingBytes(program.waiting_bytes);
 }
 
 StageProgram read_stage(wire::StageProgram::Reader in) {
   StageProgram program{.index = in.getIndex(),
                        .in_flight = in.getInFlight(),
                        .streams_frozen = in.getStreamsFrozen(),
-                       .updates_per_layer = in.getUpdatesPerLayer()};
+                       .updates_per_layer = in.getUpdatesPerLayer(),
+                       .replica = in.getReplica(),
+                       .waiting_bytes = checked_bytes(in.getWaitingBytes())};
   for (const auto weight : in.getNarrowWeights())
     program.narrow_weights[wire::text(weight.getName())] = wire::to_enum(weight.getDtype(), DType::q4);
   for (const auto graph : in.getGraphs()) program.graphs.push_back(wire::read(graph));
@@ -195,13 +223,14 @@ AnswerCounts read_counts(wire::Plan::Counted::Reader in) {
 
 /// The agent uses these numbers as indices without looking at them again.
 void check_stage_numbers(const Plan& plan) {
-  const int64_t stages = std::ssize(plan.stage_devices);
+  const int64_t stages = std::ssize(plan.replicas);
   const auto is_stage = [&](int index) { return index >= 0 && index < stages; };
   BATON_CHECK(std::ranges::all_of(plan.updating_stages, is_stage));
   BATON_CHECK(plan.versions() > 0 && plan.versions() <= std::max<int64_t>(1, stages));
   if (plan.feeding) BATON_CHECK(std::ranges::all_of(plan.feeding->routes, is_stage, &Route::stage));
   for (const StageProgram& program : plan.stages) {
     BATON_CHECK(is_stage(program.index) && program.in_flight > 0);
+    BATON_CHECK(program.replica >= 0 && program.replica < std::ssize(plan.replicas[program.index].devices));
     for (const Graph& graph : program.graphs)
       BATON_CHECK(std::ranges::all_of(graph.outputs, is_stage, &Output::stage));
   }
@@ -214,7 +243,7 @@ void wire::write(Plan::Builder out, const baton::Plan& plan) {
   write_each(out.initOptimizers(plan.optimizers.groups.size()), plan.optimizers.groups, write_optimizer);
   out.setClipNorm(plan.clip_norm);
   write_resources(out.initResources(), plan.resources);
-  write_names(out.initStageDevices(plan.stage_devices.size()), plan.stage_devices);
+  write_each(out.initReplicas(plan.replicas.size()), plan.replicas, write_replicas);
   write_each(out.initStages(plan.stages.size()), plan.stages, write_stage);
   out.setUpdatingStages(array(plan.updating_stages));
   write_peers(out.initPeers(plan.peers.size()), plan.peers);
@@ -226,6 +255,9 @@ void wire::write(Plan::Builder out, const baton::Plan& plan) {
   out.setPieceBytes(plan.piece_bytes);
   out.setReportsChecksums(plan.reports_checksums);
   out.setSumsSecurely(plan.sums_securely);
+  out.setSendsChanges(plan.codecs.sends_changes);
+  out.setChangeLinkBytes(plan.change_room.link_bytes);
+  out.setChangeDeviceBytes(plan.change_room.device_bytes);
   out.setGradientNoise(plan.gradient_noise);
   out.setProximal(plan.correction.proximal);
   out.setHasVariates(plan.correction.has_variates);
@@ -244,11 +276,12 @@ Plan wire::read(Plan::Reader in) {
                    .optimizers = read_optimizers(in.getOptimizers()),
                    .clip_norm = in.getClipNorm(),
                    .resources = read_resources(in.getResources()),
-                   .stage_devices = read_device_names(in.getStageDevices()),
+                   .replicas = read_replicas(in.getReplicas()),
                    .updating_stages = to_vector<int>(in.getUpdatingStages()),
                    .peers = read_peers(in.getPeers()),
                    .codecs = {.activations = read_packing(in.getActivations()),
-                              .gradients = read_packing(in.getGradients())},
+                              .gradients = read_packing(in.getGradients()),
+                              .sends_changes = in.getSendsChanges()},
                    .start = read_start(in.getStart()),
                    .broken_upload = {.step = in.getBrokenUploadStep(),
                                      .checksums = to_vector<uint64_t>(in.getBrokenUploadChecksums())},
@@ -260,6 +293,8 @@ Plan wire::read(Plan::Reader in) {
   BATON_CHECK(plan.piece_bytes > 0);
   plan.reports_checksums = in.getReportsChecksums();
   plan.sums_securely = in.getSumsSecurely();
+  plan.change_room = {.link_bytes = checked_bytes(in.getChangeLinkBytes()),
+                      .device_bytes = checked_bytes(in.getChangeDeviceBytes())};
   plan.gradient_noise = checked(in.getGradientNoise());
   plan.correction = {.proximal = checked(in.getProximal()), .has_variates = in.getHasVariates()};
   for (const auto counted : in.getCounted()) plan.counted[text(counted.getName())] = read_counts(counted);

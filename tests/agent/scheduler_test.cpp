@@ -26,7 +26,7 @@ class FirstStage : public ::testing::Test {
     const std::vector<Graph> parts = cut_graph(builder.finish(), {1, 2}, owners);
     error_name = std::ranges::find(parts[1].outputs, OutputKind::send, &Output::kind)->name;
     scheduler.emplace(Plan{.clip_norm = 1,
-                           .stage_devices = {"a", "b"},
+                           .replicas = {Replicas{.devices = {"a"}}, Replicas{.devices = {"b"}}},
                            .stages = {{0, 2, {parts[0]}}},
                            .updating_stages = {0, 1}},
                       "a");

@@ -101,8 +101,8 @@ TEST_F(Faults, FourAgentsDieDownToOneAndOneOfThemDuringARecovery) {
   int loads = 0;
   Puppet(bench.token("run"), "b").run([&](const Job& job) -> Puppet::Fate {
     const auto* load = std::get_if<LoadJob>(&job);
-    return {.halts =
-                load != nullptr && ++loads > 1 && std::ranges::count(load->plan.stage_devices, "d") == 0};
+    return {.halts = load != nullptr && ++loads > 1 &&
+                     std::ranges::count(load->plan.replicas, Names{"d"}, &Replicas::devices) == 0};
   });
   expect_undisturbed_result();
   EXPECT_THAT(plans(), ::testing::MatchesRegex("abcd [ac]*b[ac]* c?ac? c"));

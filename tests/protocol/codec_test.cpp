@@ -20,6 +20,8 @@ std::vector<StageProgram> example_stages() {
   stages[0].narrow_weights = {{"w", DType::q4}};
   stages[0].streams_frozen = true;
   stages[0].updates_per_layer = true;
+  stages[0].replica = 1;
+  stages[0].waiting_bytes = 11;
   return stages;
 }
 
@@ -86,11 +88,11 @@ Plan example_plan(decltype(Plan::role) role) {
           .optimizers = kOptimizers,
           .clip_norm = 1.5,
           .resources = kResources,
-          .stage_devices = {"a", "b"},
+          .replicas = {{{"c", "a"}, {1000, 7}}, {{"b"}}},
           .stages = example_stages(),
           .updating_stages = {1},
           .peers = {kPeer},
-          .codecs = {{Packing::Kind::int8}, {Packing::Kind::bf16}},
+          .codecs = {{Packing::Kind::int4}, {Packing::Kind::bf16}, true},
           .start = {.step = 4,
                     .checksums = {{"w", 6}},
                     .stored = {"w"},
@@ -104,7 +106,8 @@ Plan example_plan(decltype(Plan::role) role) {
           .correction = {0.125, true},
           .counted = {{"ce#answers", {2, 3, 1}}},
           .gradient_noise = 0.75,
-          .sums_securely = true};
+          .sums_securely = true,
+          .change_room = {12, 13}};
 }
 
 Order example_order(decltype(Order::work) work) {
@@ -147,7 +150,7 @@ std::vector<Message> example_messages() {
           Weight{"w", random_floats({2, 3}), 7, true},
           Weight{"w", random_floats({2}), 7, false, Weight::Place{{DType::q8, {64}}, 3}, 4, true},
           Ready{"eigen", 2, 77, "cpu", 78, "eigen on cpu"},
-          example_order(RunBatch{1, kValidation, 3, 4, {0.75}, kUpdate, 5, true}),
+          example_order(RunBatch{1, kValidation, 3, 4, {0.75}, kUpdate, 5, true, {6, 7}}),
           example_order(LoadState{9, {"w/momentum"}}),
           example_order(UploadState{{"w", "w/change"}}),
           example_order(ApplyMean{kUpdate, {0.125}, 9, 1.5}),
@@ -248,13 +251,22 @@ TEST(Codec, DamagedMessagesDecodeOrThrowButNeverCrash) {
 
 TEST(Codec, ADeviceWithoutANameIsRefused) {
   for (const Message& message :
-       std::vector<Message>{AddPeer{}, Plan{.stage_devices = {""}}, Order{.clients = {""}}})
+       std::vector<Message>{AddPeer{}, Plan{.replicas = {Replicas{.devices = {""}}}}, Order{.clients = {""}}})
     EXPECT_NE(error_of([&] { decode_message(encode_message({.message = message})); }), "no error");
+}
+
+TEST(Plan, IsForTheDeviceThatItNamesForJustItsOwnStages) {
+  Plan plan{.replicas = {Replicas{.devices = {"a"}}, Replicas{.devices = {"b", "c"}}},
+            .stages = {{.index = 0}}};
+  EXPECT_TRUE(plan.is_for("a"));
+  EXPECT_FALSE(plan.is_for("b"));
+  plan.replicas[1].devices[0] = "a";
+  EXPECT_FALSE(plan.is_for("a"));
 }
 
 TEST(Codec, AnotherVersionIsRefusedNamingBoth) {
   EXPECT_THAT(error_of([] { decode_frame(encode_frame(Greeting{}, 0, 7)); }),
-              AllOf(HasSubstr("version 7"), HasSubstr("version 9")));
+              AllOf(HasSubstr("version 7"), HasSubstr("version 10")));
 }
 
 }  // namespace

@@ -66,23 +66,26 @@ class Lister {
   BATON_FIELDS(DriftCorrection, proximal, has_variates)
   BATON_FIELDS(AnswerCounts, classes, items_per_sample, listed_scores)
   BATON_FIELDS(Lane, samples, micro_batches)
-  BATON_FIELDS(StageProgram, index, in_flight, graphs, narrow_weights, streams_frozen, updates_per_layer)
+  BATON_FIELDS(StageProgram, index, in_flight, graphs, narrow_weights, streams_frozen, updates_per_layer,
+               replica, waiting_bytes)
+  BATON_FIELDS(Replicas, devices, speeds)
+  BATON_FIELDS(ChangeRoom, link_bytes, device_bytes)
   BATON_FIELDS(Packing, kind, amount)
-  BATON_FIELDS(LinkCodecs, activations, gradients)
+  BATON_FIELDS(LinkCodecs, activations, gradients, sends_changes)
   BATON_FIELDS(StartState, step, checksums, stored, keeping_stages, lineage)
   BATON_FIELDS(BrokenUpload, step, checksums)
   BATON_FIELDS(PipelineRole, versions, keeps_copies, replica_to)
   BATON_FIELDS(ClientRole, exchange)
   BATON_FIELDS(ServerRole, client_stages, copies, exchange)
-  BATON_FIELDS(Plan, seed, optimizers, clip_norm, resources, stage_devices, stages, updating_stages, peers,
-               codecs, start, broken_upload, piece_bytes, feeding, role, reports_checksums, correction,
-               counted, gradient_noise, sums_securely)
+  BATON_FIELDS(Plan, seed, optimizers, clip_norm, resources, replicas, stages, updating_stages, peers, codecs,
+               start, broken_upload, piece_bytes, feeding, role, reports_checksums, correction, counted,
+               gradient_noise, sums_securely, change_room)
   BATON_FIELDS(Need, names, held_bytes)
   BATON_FIELDS(Weight::Place, whole, offset)
   BATON_FIELDS(Weight, name, value, step, replica, place, checksum, is_held)
   BATON_FIELDS(Ready, backend, threads, planned_bytes, processor, planned_peak_bytes, arithmetic)
   BATON_FIELDS(Update, rates, aggregates)
-  BATON_FIELDS(RunBatch, graph, source, number, first_sample, weights, update, share, is_last)
+  BATON_FIELDS(RunBatch, graph, source, number, first_sample, weights, update, share, is_last, samples)
   BATON_FIELDS(LoadState, tensors, cleared)
   BATON_FIELDS(UploadState, names)
   BATON_FIELDS(KeepState, names)

@@ -1,0 +1,120 @@
+#include "baton/agent/worker/replica_sums.h"
+
+#include <algorithm>
+
+#include "baton/engine/backends/cpu/thread_pool.h"
+#include "baton/engine/base/reference.h"
+
+namespace baton {
+namespace {
+
+/// Calls `take` with each slice's part in these elements of a lane: its replica, where the part starts in the
+/// slice and among the elements, and its size.
+template <typename Take>
+void for_each_part(const SumLayout& layout, int64_t first, int64_t end, const Take& take) {
+  for (int replica = 0; replica < layout.replicas(); ++replica) {
+    const int64_t from = std::max(first, layout.slice_start(replica));
+    const int64_t to = std::min(end, layout.slice_start(replica + 1));
+    if (from < to) take(replica, from - layout.slice_start(replica), from - first, to - from);
+  }
+}
+
+const Tensor& checked_slice(const Tensor& slice, const SumLayout& layout, int replica) {
+  if (slice.type() == layout.slice_type(replica)) return slice;
+  throw error(Code::protocol, "a replica has sent {} as its sums, in place of {}", to_string(slice.type()),
+              to_string(layout.slice_type(replica)));
+}
+
+}  // namespace
+
+ReplicaSums::ReplicaSums(const StageProgram& program, const Replicas& replicas) : replica_(program.replica) {
+  for (const Graph& graph : program.graphs) {
+    OfGraph& own = graphs_.emplace_back(OfGraph{.deal = Deal(graph.lanes, replicas.speeds)});
+    for (int lane = 0; lane < std::ssize(graph.lanes); ++lane)
+      own.layouts.emplace_back(graph, lane, static_cast<int>(replicas.devices.size()));
+  }
+  const SumLayout& usual = graphs_.at(0).layouts.at(0);
+  for (int replica = 0; replica < usual.replicas(); ++replica)
+    recycled_.emplace_back(usual.slice_type(replica).bytes());
+}
+
+void ReplicaSums::take(const TaskJob& job, const TensorMap& partials, TaskDone& done) {
+  if (partials.empty()) return;
+  const OfGraph& graph = graphs_.at(job.call.graph);
+  const int index = graph.deal.group_of(job.call.micro_batch);
+  const Deal::Group& group = graph.deal.groups().at(index);
+  if (job.call.micro_batch + 1 < group.first + group.count) return;
+
+  const SumLayout& layout = graph.layouts[group.lane];
+  OpenGroup& open = open_[index];
+  for (auto replica = static_cast<int>(open.slices.size()); replica < layout.replicas(); ++replica)
+    open.slices.push_back(recycled_tensor(layout.slice_type(replica)));
+  for (const SumLayout::Sum& sum : layout.sums()) {
+    const auto partial = partials.find(sum.name);
+    if (partial == partials.end()) continue;
+    for_each_part(
+        layout, sum.first, sum.end, [&](int replica, int64_t in_slice, int64_t in_sum, int64_t size) {
+          read_floats(partial->second, in_sum, open.slices[replica].values<float>().subspan(in_slice, size));
+        });
+    open.filled += sum.end - sum.first;
+  }
+  if (open.filled < layout.elements()) return;
+  for (int replica = 0; replica < layout.replicas(); ++replica) {
+    if (layout.slice_size(replica) == 0) continue;
+    done.slices[replica] = {.sequence = job.sequence,
+                            .stage = job.stage,
+                            .name = partial_slice_name(index),
+                            .value = std::move(open.slices[replica])};
+  }
+  open_.erase(index);
+}
+
+TaskDone ReplicaSums::run(const SumJob& job) {
+  const cpu::KeepDenormals as_in_the_kernels;
+  const OfGraph& graph = graphs_.at(job.graph);
+  const std::vector<Deal::Group>& groups = graph.deal.groups();
+  const int lane = groups.at(job.first_group).lane;
+  const SumLayout& layout = graph.layouts[lane];
+  Tensor& total = totals_[lane];
+  int next = job.first_group;
+  for (const Tensor& slice : job.slices) {
+    checked_slice(slice, layout, replica_);
+    if (next == 0 || groups[next - 1].lane != lane) {
+      // Nobody else reads a slice, so the first can take in the others.
+      total = slice;
+    } else {
+      layout.add_group(replica_, total.values<float>(), slice.values<float>(), groups.at(next).count);
+    }
+    ++next;
+  }
+  if (next < std::ssize(groups) && groups[next].lane == lane) return {};
+  return {.sends = {{.sequence = job.sequence,
+                     .stage = job.stage,
+                     .name = total_slice_name(lane, replica_),
+                     .value = std::exchange(total, {})}}};
+}
+
+void ReplicaSums::unslice(int graph, TensorMap& inputs) const {
+  const std::vector<SumLayout>& layouts = graphs_.at(graph).layouts;
+  for (int lane = 0; lane < std::ssize(layouts); ++lane) {
+    const SumLayout& layout = layouts[lane];
+    std::vector<Tensor> slices(layout.replicas());
+    for (int replica = 0; replica < layout.replicas(); ++replica) {
+      if (layout.slice_size(replica) > 0)
+        slices[replica] =
+            checked_slice(inputs.extract(total_slice_name(lane, replica)).mapped(), layout, replica);
+    }
+    // The stage reads each straight into its arena. The layout outlives the step.
+    for (const SumLayout::Sum& sum : layout.sums()) {
+      inputs[sum.name] = computed_floats(
+          sum.shape, [&layout, slices, start = sum.first](int64_t first, std::span<float> out) {
+            for_each_part(layout, start + first, start + first + std::ssize(out),
+                          [&](int replica, int64_t in_slice, int64_t in_out, int64_t size) {
+                            read_floats(slices[replica], in_slice, out.subspan(in_out, size));
+                          });
+          });
+    }
+  }
+}
+
+}  // namespace baton

@@ -1,0 +1,47 @@
+// One replica's part in the sums of its stage. engine/graph/shared_sums.h says how those are shared.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "baton/agent/core/jobs.h"
+#include "baton/engine/graph/deal.h"
+#include "baton/engine/graph/shared_sums.h"
+#include "baton/engine/memory/recycling.h"
+
+namespace baton {
+
+class ReplicaSums {
+ public:
+  ReplicaSums(const StageProgram& program, const Replicas& replicas);
+
+  /// Takes the `partial` outputs of a task. Once it has all of a group, their slices go to `done`.
+  void take(const TaskJob& job, const TensorMap& partials, TaskDone& done);
+  /// With a lane's last group, it sends the total to all replicas. Throws for a slice that does not fit.
+  TaskDone run(const SumJob& job);
+  /// Among the inputs of a step's last task, replaces the slices of the totals by the graph's own inputs.
+  void unslice(int graph, TensorMap& inputs) const;
+
+ private:
+  struct OfGraph {
+    Deal deal;
+    /// By lane.
+    std::vector<SumLayout> layouts;
+  };
+  /// A group's sums end in several passes, and the next group may begin between those.
+  struct OpenGroup {
+    std::vector<Tensor> slices;
+    int64_t filled = 0;
+  };
+
+  int replica_;
+  std::vector<OfGraph> graphs_;
+  /// Of the slices of a training step.
+  std::vector<RecycledSize> recycled_;
+  /// By group.
+  std::map<int, OpenGroup> open_;
+  /// By lane: the sum of the groups so far.
+  std::map<int, Tensor> totals_;
+};
+
+}  // namespace baton
