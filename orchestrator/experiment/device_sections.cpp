@@ -128,11 +128,29 @@ void check_device_name(const Experiment& experiment, const Setting& name) {
 void read_links(Experiment& experiment) {
   Setting* links = experiment.document.find("links");
   if (links == nullptr) return;
-  links->allow({"activations", "gradients"});
+  links->allow({"activations", "gradients", "send_changes"});
   const auto read = [&](const std::string& key) {
-    return read_packing(links->get(key, "fp32"), {"fp32", "fp16", "bf16", "int8", "top_k"}, 0.1);
+    return read_packing(links->get(key, "fp32"), {"fp32", "fp16", "bf16", "int8", "int4", "top_k"}, 0.1);
   };
   experiment.codecs = {read("activations"), read("gradients")};
+  const Setting* changes = links->find("send_changes");
+  experiment.codecs.sends_changes = changes != nullptr && changes->boolean();
+  const Packing::Kind kind = experiment.codecs.activations.kind;
+  if (experiment.codecs.sends_changes && kind != Packing::Kind::int4 && kind != Packing::Kind::int8)
+    throw changes->fault(Code::value,
+                         "changes are sent as int4 or int8, so 'activations' must be one of those");
+}
+
+void check_sent_changes(Experiment& experiment) {
+  const auto is_async = [](const Phase& phase) { return phase.training.is_async; };
+  if (!experiment.codecs.sends_changes ||
+      (!experiment.clients && std::ranges::none_of(experiment.phases, is_async)))
+    return;
+  throw experiment.document.at("links")
+      .at("send_changes")
+      .fault(Code::unsupported,
+             "both ends of a link must see the same samples in the same order, which {} cannot promise",
+             experiment.clients ? "a run with clients" : "the asynchronous pipeline");
 }
 
 void read_devices(Experiment& experiment) {

@@ -143,9 +143,18 @@ struct PlacedStage {
   /// Each client runs it, and `device` names their group.
   bool on_clients = false;
 
+  /// For a replicated stage: its devices after the first.
+  Names others;
+
+  Names devices() const;
+  /// There must be at least one.
+  void set_devices(const Names& all);
+  bool runs_on(const std::string& name) const;
   bool operator==(const PlacedStage&) const = default;
 };
 using Placement = std::vector<PlacedStage>;
+
+bool has_stage(const Placement& placement, const std::string& device);
 
 struct Recovery {
   int64_t heartbeat_timeout_ms = 0;

@@ -316,15 +316,19 @@ emulation:
 
 stage:
   device: text
+  devices: text text[]. In place of it, the devices or groups that share the stage's micro-batches
   model: text. Which model, if there are several
   until: text. The layer, module, ONNX node or tensor with which it ends
   pinned: boolean. It never moves
   keep_weights: boolean. It is pinned, and its weights stay on its device
 
-links: {activations: codec, gradients: codec}
+links:
+  activations: codec
+  gradients: codec
+  send_changes: boolean. An activation goes as each sample's change since the last epoch
 codec:
   types:
-    fp32 fp16 bf16 int8: {}
+    fp32 fp16 bf16 int8 int4: {}
     top_k: {keep: number}
 
 clients:

@@ -1,5 +1,6 @@
 // The `placement` section.
 #include <algorithm>
+#include "baton/orchestrator/experiment/replicated_stages.h"
 #include "baton/orchestrator/experiment/sections.h"
 
 namespace baton {
@@ -11,7 +12,19 @@ int read_end(const Model& model, const Setting& until) {
       .hint(suggest(until.text(), model.place_names()));
 }
 
-Placement read_stages(const Part& part, const std::vector<Setting*>& entries) {
+Names read_devices_of(const Experiment& experiment, Setting& entry) {
+  Setting* several = entry.find("devices");
+  if (several == nullptr) return {entry.at("device").text()};
+  Names names = read_replicas(experiment, *several);
+  // Baton's own outputs have both.
+  if (const Setting* first = entry.find("device"); first != nullptr && first->text() != names[0])
+    throw first->fault(Code::placement, "beside 'devices', this can only name the first of them");
+  if (const Setting& keeps = entry.get("keep_weights", false); keeps.boolean() && names.size() > 1)
+    throw keeps.fault(Code::placement, "a replicated stage cannot keep its weights on one device");
+  return names;
+}
+
+Placement read_stages(const Experiment& experiment, const Part& part, const std::vector<Setting*>& entries) {
   const Model& model = part.model;
   const auto last = static_cast<int>(model.operations.size());
   Placement stages;
@@ -29,10 +42,10 @@ Placement read_stages(const Part& part, const std::vector<Setting*>& entries) {
       throw entry->fault(Code::placement, "the placement ends before {}", model.operations[end].label)
           .hint("leave 'until' out of the last entry, or add another");
     const bool keeps = entry->get("keep_weights", false).boolean();
-    stages.push_back({.device = entry->at("device").text(),
-                      .end = part.begin + end,
+    stages.push_back({.end = part.begin + end,
                       .pinned = entry->get("pinned", false).boolean() || keeps,
                       .keeps_weights = keeps});
+    stages.back().set_devices(read_devices_of(experiment, *entry));
     begin = end;
   }
   return stages;
@@ -48,10 +61,12 @@ Entries entries_by_model(Experiment& experiment, Setting& placement) {
   }
   Entries entries;
   for (Setting& entry : placement.items()) {
-    entry.allow({"device", "model", "until", "pinned", "keep_weights"});
-    const bool on_clients = check_holder_name(experiment, entry.at("device"));
+    entry.allow({"device", "devices", "model", "until", "pinned", "keep_weights"});
+    const bool on_clients =
+        entry.find("devices") == nullptr && check_holder_name(experiment, entry.at("device"));
     if (const Setting& keeps = entry.get("keep_weights", false);
-        keeps.boolean() && experiment.clients && (on_clients || experiment.clients->average_all())) {
+        keeps.boolean() && experiment.clients && entry.find("devices") == nullptr &&
+        (on_clients || experiment.clients->average_all())) {
       throw keeps.fault(
           Code::placement, "the stage on '{}' cannot keep its weights: this scheme {}",
           entry.at("device").text(),
@@ -72,7 +87,7 @@ void read_written(Experiment& experiment, Setting& placement) {
     const std::string& name = entries.contains(part.name) ? part.name : original;
     if (!entries.contains(name))
       throw placement.fault(Code::placement, "the placement has no stage for the model '{}'", part.name);
-    Placement stages = read_stages(part, entries[name]);
+    Placement stages = read_stages(experiment, part, entries[name]);
     // FedAvg ignores the written cuts, so that changing only `scheme` turns a split into FedAvg.
     if (experiment.clients && experiment.clients->scheme == Clients::Scheme::fedavg && part.changes())
       stages = {{experiment.clients->group, part.end()}};
@@ -105,6 +120,10 @@ void pin_noise(Experiment& experiment) {
     if (operations[position].noise == 0) continue;
     PlacedStage& stage = *std::ranges::upper_bound(experiment.placement, position, {}, &PlacedStage::end);
     stage.pinned = true;
+    if (!stage.others.empty())
+      throw error(Code::placement, "{} draws from one device's secret, so its stage cannot be replicated",
+                  operations[position].label)
+          .at(operations[position].where);
     if (experiment.owned.empty() ||
         std::ranges::count(experiment.owned, stage.device, &OwnedBlock::holder) > 0)
       continue;
@@ -117,6 +136,25 @@ void pin_noise(Experiment& experiment) {
 }
 
 }  // namespace
+
+Names PlacedStage::devices() const {
+  Names all = {device};
+  all.insert(all.end(), others.begin(), others.end());
+  return all;
+}
+
+void PlacedStage::set_devices(const Names& all) {
+  device = all.at(0);
+  others.assign(all.begin() + 1, all.end());
+}
+
+bool PlacedStage::runs_on(const std::string& name) const {
+  return device == name || std::ranges::count(others, name) > 0;
+}
+
+bool has_stage(const Placement& placement, const std::string& device) {
+  return std::ranges::any_of(placement, [&](const PlacedStage& stage) { return stage.runs_on(device); });
+}
 
 void read_placement(Experiment& experiment) {
   if (const Setting* split = experiment.document.find("split"))

@@ -171,6 +171,11 @@ void narrow_placement(Experiment& experiment) {
     entries.push_back(Setting::map({{"device", experiment.owned[0].device}}));
   for (Setting& entry : entries) {
     entry.set("model", {});
+    // A prediction's batch is one micro-batch, so the first replica does it all.
+    if (Setting* several = entry.find("devices")) {
+      entry.set("device", several->is_scalar() ? several->text() : several->items().front().text());
+      entry.set("devices", {});
+    }
     const auto member = std::ranges::find(experiment.devices, entry.at("device").text(), &Device::group);
     if (member != experiment.devices.end())
       entry.set("device", experiment.owned.empty() ? member->name : experiment.owned[0].device);

@@ -126,6 +126,7 @@ Experiment read_experiment(Setting document, const std::filesystem::path& folder
   read_objectives(experiment, folder);
   complete_rule(experiment);
   apply_privacy(experiment);
+  check_sent_changes(experiment);
   read_placement(experiment);
   pin_secure_stages(experiment);
   read_watch(experiment);

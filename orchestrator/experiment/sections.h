@@ -15,6 +15,8 @@ inline const Names kWatchKeys = {"early_stopping", "keep_best", "watch"};
 void read_header(Experiment& experiment);
 void read_devices(Experiment& experiment);
 void read_links(Experiment& experiment);
+/// Once the clients and the phases are known.
+void check_sent_changes(Experiment& experiment);
 void read_recovery(Experiment& experiment);
 void read_clients(Experiment& experiment);
 /// A part of read_clients().

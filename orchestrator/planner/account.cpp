@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include "baton/engine/formats/sample_changes.h"
 #include "baton/engine/graph/cut_name.h"
+#include "baton/engine/graph/deal.h"
+#include "baton/engine/graph/shared_sums.h"
 #include "baton/protocol/privacy/blinding.h"
 #include "baton/protocol/privacy/masked_weights.h"
 
@@ -63,11 +66,17 @@ class Accountant {
     const PlacedStage& placed = deployment_.placement[stage];
     return placed.on_clients ? experiment_.clients->usual_seat(client) : placed.device;
   }
+  Names devices_of(int stage, int client) const {
+    const PlacedStage& placed = deployment_.placement[stage];
+    return placed.on_clients ? Names{device_of(stage, client)} : placed.devices();
+  }
   Volume& add(const Passage& passage, const TensorType& type, double times, const Packing& packing = {});
   Volume& add_state(const std::string& from, const std::string& to, Occasion occasion,
                     const StateTensor& tensor, double times);
   std::string giver_of(const std::string& input, int client) const;
   void add_batches(int graph, Occasion occasion, int client, double times);
+  void add_outputs(const StageProgram& stage, int index, Occasion occasion, int client, double times);
+  void add_sums(const StageProgram& stage, int index, Occasion occasion, double times);
   void add_counts(int client, double evaluations);
   void add_snapshots(const Replication& replication, double times, bool may_be_more);
 
@@ -109,21 +118,19 @@ Volume& Accountant::add_state(const std::string& from, const std::string& to, Oc
 
 void Accountant::add_loading(const Replication& replication, Holdings& holdings) {
   Holdings next;
-  const int clients = experiment_.clients ? static_cast<int>(experiment_.clients->seats.size()) : 0;
   for (const StageProgram& stage : deployment_.stages) {
     const PlacedStage& placed = deployment_.placement[stage.index];
     std::set<std::string> names;
     for (const Graph& graph : stage.graphs) names.merge(state_names(graph));
     const std::map<std::string, TensorType> frozen = stage.stored_frozen_types();
-    for (int client = 0; client < (placed.on_clients ? clients : 1); ++client) {
-      const std::string& device = device_of(stage.index, client);
+    for (const std::string& device : placed.on_clients ? experiment_.clients->seats : placed.devices()) {
       for (const std::string& name : names) {
         const ModelWeight& weight = segment_.phase->objective.model.weights.at(name);
         const bool stays =
             weight.role == Role::frozen || placed.keeps_weights || replication.keepers.contains(device);
         if (stays) next[device].insert(name);
         if (const auto holder = replication.holders.find(device);
-            holder != replication.holders.end() && weight.role != Role::frozen)
+            holder != replication.holders.end() && weight.role != Role::frozen && device == placed.device)
           next[holder->second].insert(name);
         if (holdings[device].insert(name).second)
           add_state(kOrchestratorLabel, device, Occasion::loading,
@@ -148,41 +155,91 @@ std::string Accountant::giver_of(const std::string& input, int client) const {
   return client < 0 ? field->owner : experiment_.clients->usual_seat(client);
 }
 
+// A deal follows the speeds that the run measures. So any replica may get any micro-batch, and what crosses
+// for those is a bound.
 void Accountant::add_batches(int index, Occasion occasion, int client, double times) {
   for (const StageProgram& stage : deployment_.stages) {
     const Graph& graph = stage.graphs.at(index);
-    const std::string& device = device_of(stage.index, client);
+    const Names devices = devices_of(stage.index, client);
     std::set<std::pair<int, std::string>> given;
     for (const TensorInfo& tensor : graph.tensors) {
       if (tensor.role != Role::input || !given.emplace(tensor.lane, tensor.name).second) continue;
-      if (const std::string giver = giver_of(tensor.name, client); !giver.empty() && giver != device)
+      const std::string giver = giver_of(tensor.name, client);
+      for (const std::string& device : devices) {
+        if (giver.empty() || giver == device) continue;
         add({giver, device, occasion, cargo_of(experiment_, tensor.name)}, tensor.type,
-            times * graph.repeats(tensor.lane));
+            times * graph.repeats(tensor.lane))
+            .is_bound |= devices.size() > 1;
+      }
     }
-    for (const Output& output : graph.outputs) {
-      if (output.kind != OutputKind::send && output.kind != OutputKind::result) continue;
-      // add_counts() has these.
-      if (counted_.contains(output.name)) continue;
-      const std::string to =
-          output.kind == OutputKind::send ? device_of(output.stage, client) : kOrchestratorLabel;
-      const TensorInfo& tensor = graph.tensors[output.tensor];
-      if (to != device)
-        add({device, to, occasion, cargo_of(experiment_, output.name)}, tensor.type,
-            times * graph.repeats(tensor.lane), experiment_.codecs.packing_for(output.name));
+    add_outputs(stage, index, occasion, client, times);
+    add_sums(stage, index, occasion, times);
+  }
+}
+
+void Accountant::add_outputs(const StageProgram& stage, int index, Occasion occasion, int client,
+                             double times) {
+  const Graph& graph = stage.graphs[index];
+  const Names devices = devices_of(stage.index, client);
+  for (const Output& output : graph.outputs) {
+    if (output.kind != OutputKind::send && output.kind != OutputKind::result) continue;
+    // add_counts() has these.
+    if (counted_.contains(output.name)) continue;
+    const TensorInfo& tensor = graph.tensors[output.tensor];
+    const bool is_once = tensor.lane == kOncePerStep;
+    const Names receivers =
+        output.kind == OutputKind::send ? devices_of(output.stage, client) : Names{kOrchestratorLabel};
+    const Cargo cargo = cargo_of(experiment_, output.name);
+    const Packing packing = receivers == devices ? Packing{} : experiment_.codecs.packing_for(output.name);
+    const bool is_change = experiment_.codecs.sends_changes && occasion == Occasion::training &&
+                           cargo.kind == "activation" && packing.applies_to(tensor.type);
+    const double count = times * graph.repeats(tensor.lane);
+    for (const std::string& from : std::span(devices).first(is_once ? 1 : devices.size())) {
+      for (const std::string& to : receivers) {
+        if (to == from) continue;
+        Volume& volume = add({from, to, occasion, cargo}, tensor.type, count, packing);
+        volume.is_bound |= !is_once && devices.size() * receivers.size() > 1;
+        if (is_change)
+          volume.bytes +=
+              count * static_cast<double>(SampleChanges::added_bytes(graph.lanes[tensor.lane].samples));
+      }
+    }
+  }
+}
+
+void Accountant::add_sums(const StageProgram& stage, int index, Occasion occasion, double times) {
+  const Names& devices = deployment_.replicas[stage.index].devices;
+  const Graph& graph = stage.graphs[index];
+  const auto count = static_cast<int>(devices.size());
+  for (int lane = 0; count > 1 && lane < std::ssize(graph.lanes); ++lane) {
+    const SumLayout layout(graph, lane, count);
+    const auto groups = static_cast<double>(Deal({graph.lanes[lane]}).groups().size());
+    for (int adder = 0; adder < count; ++adder) {
+      for (const std::string& other : devices) {
+        if (other == devices[adder] || layout.slice_size(adder) == 0) continue;
+        const TensorType slice = layout.slice_type(adder);
+        add({other, devices[adder], occasion, cargo_of(experiment_, partial_slice_name(0))}, slice,
+            times * groups)
+            .is_bound = true;
+        add({devices[adder], other, occasion, cargo_of(experiment_, total_slice_name(lane, adder))}, slice,
+            times);
+      }
     }
   }
 }
 
 void Accountant::add_counts(int client, double evaluations) {
   for (const StageProgram& stage : deployment_.stages) {
+    const Names devices = devices_of(stage.index, client);
     for (const auto& [name, counts] : counted_) {
       const auto gives_it = [&, own = name](const Graph& graph) {
         return std::ranges::count(graph.outputs, own, &Output::name) > 0;
       };
-      if (evaluations > 0 && std::ranges::any_of(stage.graphs, gives_it))
-        add({device_of(stage.index, client), kOrchestratorLabel, Occasion::evaluation,
-             cargo_of(experiment_, name)},
-            counts.type(), evaluations);
+      if (evaluations == 0 || std::ranges::none_of(stage.graphs, gives_it)) continue;
+      for (const std::string& device : devices)
+        add({device, kOrchestratorLabel, Occasion::evaluation, cargo_of(experiment_, name)}, counts.type(),
+            evaluations)
+            .is_bound |= devices.size() > 1;
     }
   }
 }

@@ -8,6 +8,7 @@
 #include "baton/engine/graph/primitive.h"
 #include "baton/engine/graph/reschedule.h"
 #include "baton/engine/optim/sparse_gradients.h"
+#include "baton/orchestrator/experiment/replicated_stages.h"
 #include "baton/orchestrator/planner/deployment.h"
 #include "baton/protocol/contracts/tracing.h"
 
@@ -191,7 +192,8 @@ void add_holders(const Experiment& experiment, const Segment& segment, Costs& co
 }  // namespace
 
 Costs::Costs(const Experiment& experiment, const Segment& segment, const Catalog& catalog)
-    : micro_batches(segment.graphs[0].micro_batches()),
+    : samples(segment.graphs[0].samples()),
+      micro_batches(segment.graphs[0].micro_batches()),
       is_async(segment.phase->training.is_async && !segment.fills_cache),
       updates_per_layer(segment.phase->training.updates_per_layer) {
   std::set<int> ends;
@@ -205,6 +207,12 @@ Costs::Costs(const Experiment& experiment, const Segment& segment, const Catalog
   add_state(experiment, segment, *this);
   add_crossings(segment.graphs[0], experiment.codecs, *this);
   add_holders(experiment, segment, *this);
+  allows_replicas = !obstacle_to_replicas(experiment);
+  const std::vector<Operation>& operations = experiment.objective.model.operations;
+  for (int position = 0; position < std::ssize(operations); ++position) {
+    // Noise comes from the secret of one device.
+    if (operations[position].noise > 0 && pieces[piece_at(position)].holder.empty()) allows_replicas = false;
+  }
 }
 
 int Costs::piece_at(int position) const {

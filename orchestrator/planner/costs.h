@@ -53,9 +53,12 @@ struct Costs {
 
   std::vector<Piece> pieces;
   std::vector<SharedWeight> shared;
+  int64_t samples = 1;
   int micro_batches = 1;
   bool is_async = false;
   bool updates_per_layer = false;
+  /// Whether the planner may replicate a stage that no owner holds.
+  bool allows_replicas = false;
 };
 
 }  // namespace baton

@@ -9,10 +9,9 @@ namespace {
 
 void check_fields(const Experiment& experiment, const Phase& phase, const Deployment& deployment,
                   const OwnedBlock& owned, std::vector<Warning>& warnings) {
-  Names devices;
   std::vector<StageProgram> own;
   for (const StageProgram& stage : deployment.stages) {
-    const std::string& device = devices.emplace_back(deployment.placement[stage.index].device);
+    const std::string& device = deployment.placement[stage.index].device;
     if (device == owned.holder) own.push_back(stage);
     for (const Graph& graph : stage.graphs) {
       for (const TensorInfo& tensor : graph.tensors) {
@@ -28,16 +27,16 @@ void check_fields(const Experiment& experiment, const Phase& phase, const Deploy
     }
   }
   const std::map<std::string, AnswerCounts> counted = counted_results(phase);
-  if (const auto leak = find_leak({own, devices, counted}, owned.kept_fields, experiment.objective.data,
-                                  Trace::rearranged)) {
+  if (const auto leak = find_leak({own, deployment.replicas, counted}, owned.kept_fields,
+                                  experiment.objective.data, Trace::rearranged)) {
     throw error(Code::placement,
                 "what '{}' would send to {} is only '{}' rearranged, with no weight in between", owned.holder,
                 leak->receiver.in_words(), leak->field)
         .at(owned.where)
         .hint("cut after a layer that has weights");
   }
-  const auto leak =
-      find_leak({own, devices, counted}, owned.kept_fields, experiment.objective.data, Trace::invertible);
+  const auto leak = find_leak({own, deployment.replicas, counted}, owned.kept_fields,
+                              experiment.objective.data, Trace::invertible);
   // A prediction's answers are meant to leave.
   if (!leak || leak->receiver.is_orchestrator()) return;
   warnings.push_back(
@@ -70,11 +69,11 @@ void check_weights(const Deployment& deployment, const StageProgram& stage) {
       const bool concerns_stage = other.index == stage.index || output.stage == stage.index;
       // What crosses once a step, and not for each micro-batch, is a weight or its gradient.
       if (!concerns_stage || other.graphs[0].tensors[output.tensor].lane != kOncePerStep) continue;
-      const std::string& far =
-          deployment.placement[other.index == stage.index ? output.stage : other.index].device;
-      if (far != device)
-        throw error(Code::placement,
-                    "the stage with keep_weights on '{}' shares a weight with a stage on '{}'", device, far);
+      Names far = deployment.placement[other.index == stage.index ? output.stage : other.index].devices();
+      std::erase(far, device);
+      if (!far.empty())
+        throw error(Code::placement, "the stage with keep_weights on '{}' shares a weight with a stage on {}",
+                    device, quoted_list(far));
     }
   }
 }

@@ -5,6 +5,9 @@
 
 #include "baton/engine/formats/narrow_weights.h"
 #include "baton/engine/graph/cut.h"
+#include "baton/engine/graph/cut_name.h"
+#include "baton/engine/graph/deal.h"
+#include "baton/engine/graph/shared_sums.h"
 #include "baton/engine/model/class_scores.h"
 
 namespace baton {
@@ -12,11 +15,21 @@ namespace baton {
 Names Deployment::devices(const Names& clients) const {
   Names names;
   for (const PlacedStage& stage : placement) {
-    for (const std::string& device : stage.on_clients ? clients : Names{stage.device}) {
+    for (const std::string& device : stage.on_clients ? clients : stage.devices()) {
       if (std::ranges::count(names, device) == 0) names.push_back(device);
     }
   }
   return names;
+}
+
+const StageProgram& Deployment::program_on(int stage, const std::string& device) const {
+  const auto found = further_programs.find({stage, device});
+  return found == further_programs.end() ? stages.at(stage) : found->second;
+}
+
+StageProgram& Deployment::program_on(int stage, const std::string& device) {
+  const auto found = further_programs.find({stage, device});
+  return found == further_programs.end() ? stages.at(stage) : found->second;
 }
 
 Copies Deployment::copies_on(const Experiment& experiment, const std::string& device) const {
@@ -79,6 +92,8 @@ Deployment deploy(const Segment& segment, Placement placement) {
   std::vector<int> ends;
   for (int index = 0; index < count; ++index) {
     ends.push_back(deployment.placement[index].end);
+    Replicas& replicas = deployment.replicas.emplace_back(Replicas{deployment.placement[index].devices()});
+    if (replicas.are_several()) replicas.speeds.assign(replicas.devices.size(), Deal::kTopSpeed);
     // Enough micro-batches to keep every later stage busy, and no more, since each holds its activations.
     deployment.stages.push_back({.index = index,
                                  .in_flight = count - index,
@@ -87,10 +102,43 @@ Deployment deploy(const Segment& segment, Placement placement) {
   Owners owners;
   for (const Graph& graph : segment.graphs) {
     std::vector<Graph> parts = cut_graph(graph, ends, owners);
-    for (int index = 0; index < count; ++index)
+    for (int index = 0; index < count; ++index) {
+      if (deployment.replicas[index].are_several()) parts[index] = share_sums(std::move(parts[index]));
       deployment.stages[index].graphs.push_back(std::move(parts[index]));
+    }
   }
   return deployment;
+}
+
+void deal_stage(Deployment& deployment, int stage, const Ints& speeds) {
+  Replicas& replicas = deployment.replicas.at(stage);
+  replicas.speeds = speeds;
+  const Graph& graph = deployment.stages[stage].graphs[0];
+  const auto count = static_cast<int>(replicas.devices.size());
+  const Deal deal(graph.lanes, speeds);
+  const int64_t sum_bytes = SumLayout(graph, 0, count).elements() * int64_t{sizeof(float)};
+  for (int replica = 0; replica < count; ++replica) {
+    const std::string& device = replicas.devices[replica];
+    if (replica > 0) deployment.further_programs[{stage, device}] = deployment.stages[stage];
+    StageProgram& program = deployment.program_on(stage, device);
+    program.replica = replica;
+    const auto own_groups =
+        static_cast<double>(std::ranges::count(deal.groups(), replica, &Deal::Group::replica));
+    program.waiting_bytes = std::llround(static_cast<double>(sum_bytes) *
+                                         waiting_sums(own_groups, static_cast<double>(deal.groups().size()),
+                                                      count, static_cast<double>(graph.lanes.size())));
+  }
+}
+
+void let_inputs_wait(Deployment& deployment, int stage, int micro_batches) {
+  int64_t bytes = 0;
+  for (const TensorInfo& tensor : deployment.stages[stage].graphs[0].tensors) {
+    const bool is_activation = tensor.role == Role::input && tensor.lane == 0 &&
+                               tensor.ready == Pass::forward && CutName::parse(tensor.name);
+    if (is_activation) bytes += static_cast<int64_t>(tensor.type.bytes());
+  }
+  for (const std::string& device : deployment.replicas[stage].devices)
+    deployment.program_on(stage, device).waiting_bytes += bytes * micro_batches;
 }
 
 TensorType stored_type_of(const Experiment& experiment, const TensorInfo& weight) {

@@ -28,12 +28,20 @@ struct Deployment {
   Placement placement;
   /// One for each entry of the placement.
   std::vector<StageProgram> stages;
+  /// By stage and device: those of the replicas after the first, each of which is fitted to its own memory.
+  std::map<std::pair<int, std::string>, StageProgram> further_programs;
+  /// By stage.
+  std::vector<Replicas> replicas;
+  /// By device, where the links send changes.
+  std::map<std::string, ChangeRoom> change_rooms;
   Forecast forecast;
   /// In the asynchronous pipeline: how many steps each device has under way.
   std::map<std::string, int> versions;
 
   /// The devices that have a stage, each once, in the order of their first. `clients` stand for their group.
   Names devices(const Names& clients = {}) const;
+  const StageProgram& program_on(int stage, const std::string& device) const;
+  StageProgram& program_on(int stage, const std::string& device);
   /// The copies of its stages that a device holds. `device` may also name the group of clients.
   Copies copies_on(const Experiment& experiment, const std::string& device) const;
   /// By graph: the bytes that one batch sends between a client's stages and the others.
@@ -42,7 +50,21 @@ struct Deployment {
   std::vector<TensorValue> address(int graph, const TensorMap& inputs) const;
 };
 
+/// The replicas of a stage count as equally fast, and share one program.
 Deployment deploy(const Segment& segment, Placement placement);
+/// Gives each replica of a stage its speed, and a program of its own.
+void deal_stage(Deployment& deployment, int stage, const Ints& speeds);
+
+/// Counts the activations of so many more micro-batches as waiting on each of the stage's devices.
+void let_inputs_wait(Deployment& deployment, int stage, int micro_batches);
+
+/// How many copies of its sums a replica may hold beside its arena. Over a slow link all its groups wait to
+/// leave. If another replica is late, its slice of all groups waits to be added. Last come each lane's
+/// totals.
+constexpr double waiting_sums(double own_groups, double all_groups, double replicas, double lanes) {
+  const double on_their_way = own_groups + ((all_groups - own_groups) / replicas);
+  return on_their_way > lanes ? on_their_way : lanes;
+}
 
 /// As Plan::counted has them.
 std::map<std::string, AnswerCounts> counted_results(const Phase& phase);

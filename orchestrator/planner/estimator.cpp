@@ -16,6 +16,10 @@ constexpr double kTaskS = 50e-6;
 /// For a byte that crosses a cut: the engine's copy at one end, and encryption and sockets at both.
 constexpr double kCopyS = 0.1e-9;
 constexpr double kTransportS = 3e-9;
+/// The same between two local agents, which copy it through shared memory.
+constexpr double kSharedMemoryS = 0.5e-9;
+/// For a byte of a replica's sums, each time that it is copied to new memory or added.
+constexpr double kSumS = 0.25e-9;
 /// For a byte of frozen weights that is read from the system's cache of files.
 constexpr double kStreamS = 0.3e-9;
 /// The forward pass's share of the work of a stage that also has a backward pass.
@@ -65,6 +69,8 @@ Estimator::Worker Estimator::make_worker(const Experiment& experiment, const Cat
           .room_bytes = INFINITY,
           .local_threads = device.is_local() ? static_cast<double>(experiment.local_threads(device)) : 0,
           .is_gpu = !runs_on_cpu(found == fleet.profiles.end() ? device.backend : profile.backend),
+          .owns_data = std::ranges::count(experiment.owned, device.name, &OwnedBlock::device) > 0,
+          .shares_links = device.emulation.bytes_per_s == 0,
           .uplink = fleet.link(experiment, Party::orchestrator(), Party::device(device.name))};
 }
 
@@ -72,6 +78,8 @@ Estimator::Estimator(const Experiment& experiment, const Costs& costs, const Cat
                      const Fleet& fleet, const std::vector<Offer>& offers, int micro_batches)
     : costs_(costs),
       micro_batches_(micro_batches),
+      lanes_(split_batch(costs.samples, micro_batches)),
+      single_(lanes_),
       scale_(static_cast<double>(costs.micro_batches) / micro_batches),
       cores_(available_cores()),
       frozen_(running_sums(costs, &Piece::frozen_bytes)),
@@ -106,9 +114,22 @@ Estimator::Estimator(const Experiment& experiment, const Costs& costs, const Cat
     worker.is_group = is_group;
     if (offer.memory_bytes > 0) worker.room_bytes = static_cast<double>(offer.memory_bytes - kAgentBytes);
   }
-  for (const std::string& a : names) {
-    for (const std::string& b : names)
-      links_.push_back(fleet.link(experiment, Party::device(a), Party::device(b)));
+  // A link that was not timed counts as if it went by way of the orchestrator.
+  for (const Worker& a : devices_) {
+    for (const Worker& b : devices_)
+      links_.push_back(
+          {std::min(a.uplink.bytes_per_s, b.uplink.bytes_per_s), a.uplink.latency_s + b.uplink.latency_s});
+  }
+  std::map<Party, size_t> indices;
+  for (size_t index = 0; index < names.size(); ++index) {
+    // A device that is offered twice stands for another like it, on a machine of its own.
+    if (!indices.emplace(Party::device(names[index]), index).second) devices_[index].local_threads = 0;
+  }
+  for (const auto& [ends, speed] : fleet.links) {
+    if (!indices.contains(ends.first) || !indices.contains(ends.second)) continue;
+    const size_t a = indices.at(ends.first);
+    const size_t b = indices.at(ends.second);
+    links_[(a * devices_.size()) + b] = links_[(b * devices_.size()) + a] = speed;
   }
   // A sparse table, so that most_working_bytes() finds the maximum of any range in constant time.
   for (const Piece& piece : costs.pieces) working_[0].push_back(piece.working_bytes);
@@ -179,76 +200,190 @@ double Estimator::least_bytes(int begin, int end) const {
          (2 * scale_ * end_bytes(begin, end));
 }
 
-void Estimator::time_stages(std::span<const Slice> slices) {
-  const double count = micro_batches_;
-  const auto add_wire = [&](int from, int to, double seconds) {
-    auto wire = std::ranges::find(wires_, std::pair{from, to}, &Wire::ends);
-    if (wire == wires_.end()) wire = wires_.insert(wires_.end(), Wire{.ends = {from, to}});
-    wire->seconds += seconds;
-  };
-  for (size_t index = 0; index < slices.size(); ++index) {
-    const auto [device, end] = slices[index];
-    const int begin = begin_of(slices, index);
-    const Worker& worker = devices_[device];
-    const Piece& last = costs_.pieces[end - 1];
-    const double copied = (begin > 0 ? costs_.pieces[begin - 1].crossing_bytes : 0) + last.crossing_bytes;
-    double work_s = between(worker.lane_s, begin, end) + (copied * kCopyS);
-    if (result_.devices[device].thrift >= Thrift::recomputes) work_s *= 1 + kForwardShare;
-    if (result_.devices[device].streams_frozen) {
-      const double passes = between(backward_, begin, end) > 0 ? 2 : 1;
-      work_s += passes * count * between(frozen_, begin, end) * kStreamS;
-    }
+void Estimator::add_wire(int from, int to, double seconds) {
+  auto wire = std::ranges::find(wires_, std::pair{from, to}, &Wire::ends);
+  if (wire == wires_.end()) wire = wires_.insert(wires_.end(), Wire{.ends = {from, to}});
+  wire->seconds += seconds;
+}
+
+void Estimator::add_transport(int from, int to, double bytes) {
+  const int local_ends =
+      (devices_[from].local_threads > 0 ? 1 : 0) + (devices_[to].local_threads > 0 ? 1 : 0);
+  local_cpu_s_ += bytes * served_ * (local_ends == 2 ? kSharedMemoryS : kTransportS * local_ends / 2);
+}
+
+double Estimator::lane_seconds(int device, int begin, int end) const {
+  double seconds =
+      between(devices_[device].lane_s, begin, end) + (end_bytes(begin, end) * costs_.micro_batches * kCopyS);
+  if (result_.devices[device].thrift >= Thrift::recomputes) seconds *= 1 + kForwardShare;
+  if (result_.devices[device].streams_frozen) {
+    const double passes = between(backward_, begin, end) > 0 ? 2 : 1;
+    seconds += passes * micro_batches_ * between(frozen_, begin, end) * kStreamS;
+  }
+  return seconds;
+}
+
+void Estimator::deal_out(const Slice& slice, int begin, size_t index) {
+  // The shares keep their memory, since this runs for each placement that is tried.
+  Timing& timing = timings_[index] = {.shares = std::move(timings_[index].shares)};
+  timing.shares.clear();
+  for (int replica = 0; replica < slice.replicas(); ++replica) {
+    const int device = slice.replica(replica);
+    const double seconds = lane_seconds(device, begin, slice.end) * devices_[device].pace;
+    timing.shares.push_back({.device = device, .work_s = (seconds / micro_batches_) + (2 * kTaskS)});
+  }
+  Ints& speeds = result_.stages[index].speeds = slice.speeds;
+  if (slice.others.empty()) {
+    timing.shares[0].micro_batches = micro_batches_;
+    return;
+  }
+  const double fastest_s = std::ranges::min(timing.shares, {}, &Share::work_s).work_s;
+  for (size_t replica = speeds.size(); replica < timing.shares.size(); ++replica)
+    speeds.push_back(
+        std::max<int64_t>(1, std::llround(Deal::kTopSpeed * fastest_s / timing.shares[replica].work_s)));
+  timing.deal = Deal(lanes_, speeds);
+  for (const Deal::Group& group : timing.deal.groups()) {
+    Share& share = timing.shares[group.replica];
+    if (share.groups++ == 0) timing.lag = group.first;
+    share.micro_batches += group.count;
+  }
+}
+
+void Estimator::time_work(int begin, int end, Timing& timing) {
+  for (const Share& share : timing.shares) {
+    const Worker& worker = devices_[share.device];
+    const double part = static_cast<double>(share.micro_batches) / micro_batches_;
     const double once_s = between(worker.once_s, begin, end);
-    Timing& timing = timings_[index] = {((work_s * worker.pace) / count) + (2 * kTaskS)};
-    result_.devices[device].busy_s += (work_s + once_s) * worker.pace * repeats_of(device);
-    once_s_[device] += once_s * worker.pace * repeats_of(device);
-    local_cpu_s_ += (work_s + once_s) * worker.local_threads * served_;
-    add_wire(-1, device, between(fed_, begin, end) / worker.uplink.bytes_per_s);
-    if (index + 1 == slices.size() || slices[index + 1].device == device) continue;
-    const int next = slices[index + 1].device;
-    const LinkSpeed& link = links_[(device * devices_.size()) + next];
-    add_wire(device, next, last.forward_bytes / link.bytes_per_s);
-    add_wire(next, device, last.backward_bytes / link.bytes_per_s);
+    const double seconds = (lane_seconds(share.device, begin, end) * part) + once_s;
+    result_.devices[share.device].busy_s += seconds * worker.pace * repeats_of(share.device);
+    local_cpu_s_ += seconds * worker.local_threads * served_;
+    DeviceTimes& times = times_[share.device];
+    times.once_s += once_s * worker.pace * repeats_of(share.device);
+    times.each_s += share.work_s;
+    times.load_s += share.work_s * share.micro_batches * repeats_of(share.device);
+    add_wire(-1, share.device, between(fed_, begin, end) * part / worker.uplink.bytes_per_s);
+    if (share.micro_batches > 0) timing.work_s = std::max(timing.work_s, share.work_s);
+    timing.interval_s = std::max(timing.interval_s, share.work_s * part);
+  }
+}
+
+// A replica sends a round of slices after each of its groups, and a last one with its totals. The rounds of
+// all but its last group leave while it works, if its links keep up.
+void Estimator::time_sums(int begin, int end, Timing& timing) {
+  const auto replicas = static_cast<double>(timing.shares.size());
+  const auto lanes = static_cast<double>(lanes_.size());
+  const double bytes = between(updated_, begin, end);
+  if (replicas == 1 || bytes == 0) return;
+  for (const Share& share : timing.shares) {
+    const Worker& worker = devices_[share.device];
+    const double rounds = share.groups + lanes;
+    double round_s = 0;
+    double latency_s = 0;
+    for (const Share& other : timing.shares) {
+      if (other.device == share.device) continue;
+      const LinkSpeed& speed = link(share.device, other.device);
+      const double seconds = bytes / replicas / speed.bytes_per_s;
+      round_s = worker.shares_links ? round_s + seconds : std::max(round_s, seconds);
+      latency_s = std::max(latency_s, speed.latency_s);
+      add_transport(share.device, other.device, rounds * bytes / replicas);
+    }
+    const double hidden_s = share.work_s * share.micro_batches * (1 - (1.0 / std::max(1, share.groups)));
+    const double waiting_s =
+        std::max((1 + lanes) * round_s, (rounds * round_s) - hidden_s) + (2 * (latency_s + kTaskS));
+    timing.summing_s = std::max(timing.summing_s, waiting_s);
+
+    const double added = (static_cast<double>(single_.groups().size()) - lanes) / replicas;
+    const double copying_s = (rounds + added) * bytes * kSumS;
+    result_.devices[share.device].busy_s += copying_s * worker.pace;
+    times_[share.device].load_s += copying_s * worker.pace;
+    if (worker.local_threads > 0) local_cpu_s_ += copying_s;
+  }
+}
+
+void Estimator::time_cut(const Piece& last, Timing& timing, const Timing& next) {
+  const double bytes = last.forward_bytes + last.backward_bytes;
+  const auto cross = [&](int from, int to, double part) {
+    if (from == to) return;
+    const LinkSpeed& speed = link(from, to);
+    add_wire(from, to, last.forward_bytes * part / speed.bytes_per_s);
+    add_wire(to, from, last.backward_bytes * part / speed.bytes_per_s);
+    add_transport(from, to, bytes * part);
     timing.hop_s =
-        ((last.forward_bytes + last.backward_bytes) / link.bytes_per_s / count) + (2 * link.latency_s);
-    const double local_ends =
-        (worker.local_threads > 0 ? 0.5 : 0) + (devices_[next].local_threads > 0 ? 0.5 : 0);
-    local_cpu_s_ += (last.forward_bytes + last.backward_bytes) * kTransportS * local_ends * served_;
+        std::max(timing.hop_s, (bytes / speed.bytes_per_s / micro_batches_) + (2 * speed.latency_s));
+  };
+  if (timing.shares.size() == 1 && next.shares.size() == 1)
+    return cross(timing.shares[0].device, next.shares[0].device, 1);
+  for (const Deal::Group& group : single_.groups()) {
+    const auto device_in = [&](const Timing& stage) {
+      return stage.shares[stage.shares.size() == 1 ? 0 : stage.deal.replica_of(group.first)].device;
+    };
+    cross(device_in(timing), device_in(next), static_cast<double>(group.count) / micro_batches_);
+  }
+}
+
+void Estimator::time_stages(std::span<const Slice> slices) {
+  for (size_t index = 0; index < slices.size(); ++index) {
+    const int begin = begin_of(slices, index);
+    deal_out(slices[index], begin, index);
+    time_work(begin, slices[index].end, timings_[index]);
+    time_sums(begin, slices[index].end, timings_[index]);
+    if (index > 0) time_cut(costs_.pieces[begin - 1], timings_[index - 1], timings_[index]);
   }
 }
 
 // A micro-batch goes down a chain of stages and back. A frozen stage works ahead, and so is in none, and
 // two models run beside each other.
 void Estimator::time_chains(std::span<const Slice> slices) {
-  const auto is_chained = [&](size_t index) {
-    return between(backward_, begin_of(slices, index), slices[index].end) > 0 &&
-           !costs_.pieces[slices[index].end - 1].ends_part;
-  };
   for (size_t index = 1; index < slices.size(); ++index) {
-    const Timing& before = timings_[index - 1];
-    if (is_chained(index - 1)) timings_[index].before_s = before.before_s + before.work_s + before.hop_s;
+    Timing& before = timings_[index - 1];
+    const int end = slices[index - 1].end;
+    before.is_chained =
+        between(backward_, begin_of(slices, index - 1), end) > 0 && !costs_.pieces[end - 1].ends_part;
+    if (before.is_chained) timings_[index].before_s = before.before_s + before.work_s + before.hop_s;
   }
   for (size_t index = slices.size() - 1; index-- > 0;) {
+    Timing& timing = timings_[index];
     const Timing& after = timings_[index + 1];
-    if (is_chained(index)) timings_[index].after_s = timings_[index].hop_s + after.work_s + after.after_s;
+    if (timing.is_chained) timing.after_s = timing.hop_s + after.work_s + after.after_s;
   }
+}
+
+double Estimator::lag_seconds(size_t index) const {
+  const auto behind = [&](const Timing& other) {
+    return std::max(0, timings_[index].lag - other.lag) * other.interval_s * (1 - kForwardShare);
+  };
+  const double of_earlier = index > 0 && timings_[index - 1].is_chained ? behind(timings_[index - 1]) : 0;
+  return std::max(of_earlier, timings_[index].is_chained ? behind(timings_[index + 1]) : 0);
 }
 
 void Estimator::choose_in_flight(std::span<const Slice> slices) {
   double slowest_s = 1e-9;
-  for (size_t index = 0; index < slices.size(); ++index)
-    slowest_s = std::max(slowest_s, timings_[index].work_s);
+  int lag = 0;
+  for (size_t index = 0; index < slices.size(); ++index) {
+    slowest_s = std::max(slowest_s, timings_[index].interval_s);
+    lag = std::max(lag, timings_[index].lag);
+  }
   for (const Wire& wire : wires_) slowest_s = std::max(slowest_s, wire.seconds / micro_batches_);
+  bool has_replicas = false;
+  int most_sent = 0;
   for (size_t index = 0; index < slices.size(); ++index) {
     const Timing& timing = timings_[index];
     const auto ahead = static_cast<int>(slices.size() - index);
-    // One more than fills the round trip, for when a stage is a little late.
+    const int most = std::ranges::max(timing.shares, {}, &Share::micro_batches).micro_batches;
+    // One more than fills the round trip, for when a stage is a little late. Replicas take whole groups, so
+    // more must be under way before all of them have work.
     const double filling =
-        timing.after_s > 0 ? 1 + std::ceil((timing.work_s + timing.after_s) / slowest_s) : 1;
-    const int wanted = std::max(ahead, static_cast<int>(std::min<double>(filling, micro_batches_)));
-    result_.stages[index] = {.wanted = std::min(micro_batches_, wanted),
-                             .lean = std::min(micro_batches_, ahead),
-                             .versions = costs_.is_async ? ahead : 1};
+        timing.after_s > 0 ? 1 + lag + std::ceil((timing.work_s + timing.after_s) / slowest_s) : 1;
+    Estimate::Stage& stage = result_.stages[index];
+    stage.wanted = std::min(most, std::max(ahead, static_cast<int>(std::min<double>(filling, most))));
+    stage.lean = std::min(most, ahead);
+    stage.versions = costs_.is_async ? ahead : 1;
+    // It takes its micro-batches in order, while all replicas before it send theirs at once.
+    const auto replicas = static_cast<int>(timing.shares.size());
+    has_replicas |= replicas > 1;
+    stage.further_inputs = has_replicas ? std::max(0, std::min(most, most_sent) - 2) : 0;
+    // A frozen stage waits for nothing.
+    most_sent = std::max(most_sent, timing.is_chained ? replicas * stage.wanted : micro_batches_);
   }
 }
 
@@ -257,87 +392,101 @@ bool Estimator::count_bytes(std::span<const Slice> slices, int device) {
   const Worker& worker = devices_[device];
   load.bytes = 1;  // Above 0 marks the device as used.
   for (size_t index = 0; index < slices.size(); ++index) {
-    if (slices[index].device != device) continue;
+    if (!slices[index].has(device)) continue;
     const int begin = begin_of(slices, index);
     const int end = slices[index].end;
-    // A GPU holds its gradients dense.
-    if (worker.is_gpu) load.bytes += between(updated_, begin, end) - between(gradient_, begin, end);
+    if (const std::vector<Share>& shares = timings_[index].shares; shares.size() > 1) {
+      // A replica holds its gradients dense, and their totals beside them.
+      const auto lanes = static_cast<double>(lanes_.size());
+      const double waiting = waiting_sums(std::ranges::find(shares, device, &Share::device)->groups,
+                                          static_cast<double>(single_.groups().size()),
+                                          static_cast<double>(shares.size()), lanes);
+      load.bytes +=
+          (between(updated_, begin, end) * ((2 * lanes) + waiting)) - between(gradient_, begin, end);
+    } else if (worker.is_gpu) {
+      // A GPU holds them dense too.
+      load.bytes += between(updated_, begin, end) - between(gradient_, begin, end);
+    }
+    if (begin > 0)
+      load.bytes +=
+          result_.stages[index].further_inputs * costs_.pieces[begin - 1].forward_bytes / micro_batches_;
     load.bytes += frozen_bytes(begin, end, load.streams_frozen) +
                   stage_bytes(begin, end, result_.stages[index], load.thrift, worker.is_group ? 1 : copies_);
   }
   return load.bytes <= worker.room_bytes;
 }
 
-void Estimator::fit_memory(std::span<const Slice> slices) {
-  for (const Slice& slice : slices) {
-    Estimate::Load& load = result_.devices[slice.device];
-    // A device with several stages is fitted once, for all of them.
-    if (load.bytes > 0) continue;
-    const Worker& worker = devices_[slice.device];
-    const auto fits_with = [&](Thrift thrift) {
-      load.thrift = thrift;
-      return count_bytes(slices, slice.device);
-    };
-    constexpr std::array kThrifts = {Thrift::none, Thrift::fewer_in_flight, Thrift::recomputes,
-                                     Thrift::one_in_flight};
-    // In the order of fit_device().
-    for (const bool streams : {false, true}) {
-      load.streams_frozen = streams;
-      if (std::ranges::any_of(kThrifts, fits_with) || frozen_.back() == 0 || worker.is_gpu) break;
-    }
-    if (load.bytes > worker.room_bytes)
-      result_.excess += (load.bytes - worker.room_bytes) / (worker.room_bytes + kAgentBytes);
+void Estimator::fit_memory(std::span<const Slice> slices, int device) {
+  Estimate::Load& load = result_.devices[device];
+  // A device with several stages is fitted once, for all of them.
+  if (load.bytes > 0) return;
+  const Worker& worker = devices_[device];
+  const auto fits_with = [&](Thrift thrift) {
+    load.thrift = thrift;
+    return count_bytes(slices, device);
+  };
+  constexpr std::array kThrifts = {Thrift::none, Thrift::fewer_in_flight, Thrift::recomputes,
+                                   Thrift::one_in_flight};
+  // In the order of fit_device().
+  for (const bool streams : {false, true}) {
+    load.streams_frozen = streams;
+    if (std::ranges::any_of(kThrifts, fits_with) || frozen_.back() == 0 || worker.is_gpu) break;
   }
+  if (load.bytes > worker.room_bytes)
+    result_.excess += (load.bytes - worker.room_bytes) / (worker.room_bytes + kAgentBytes);
+}
+
+double Estimator::seconds_until_done(size_t index, const Share& share) const {
+  const Timing& timing = timings_[index];
+  const Estimate::Stage& stage = result_.stages[index];
+  const DeviceTimes& times = times_[share.device];
+  if (costs_.is_async)
+    return std::max(times.load_s + times.once_s,
+                    ((share.work_s * share.micro_batches) + timing.after_s + times.once_s) / stage.versions);
+  // A stage waits for its first input, then for its first external error and its last, as far as other
+  // micro-batches do not fill those gaps.
+  const double in_flight = stage.in_flight(result_.devices[share.device].thrift);
+  const double ahead_s = (in_flight - 1) * share.work_s;
+  const double gaps_s = std::max(0.0, timing.after_s - (ahead_s * kForwardShare)) +
+                        std::max(0.0, timing.after_s - (ahead_s * (1 - kForwardShare)));
+  const double idle_s =
+      timing.before_s + lag_seconds(index) + std::min(timing.after_s, gaps_s) - (times.each_s - share.work_s);
+  return std::max(times.load_s + std::max(0.0, idle_s),
+                  timing.before_s + (share.micro_batches / in_flight * (share.work_s + timing.after_s)));
 }
 
 void Estimator::time_step(std::span<const Slice> slices) {
   const double count = micro_batches_;
-  double path_s = 0;
-  double end_s = 0;
-  for (size_t index = 0; index < slices.size(); ++index) {
-    path_s = std::max(path_s, timings_[index].work_s + timings_[index].after_s);
-    // All wait for the last gradient norm, and then update.
-    if (!costs_.is_async) end_s = std::max(end_s, once_s_[slices[index].device] + kTaskS);
-  }
   double step_s = 0;
   const auto consider = [&](double seconds, int a, int b) {
     if (seconds <= step_s) return;
     step_s = seconds;
     result_.bottleneck = {a, b};
   };
+  double path_s = 0;
   double longest_s = 0;
+  double end_s = 0;
   for (size_t index = 0; index < slices.size(); ++index) {
-    const int device = slices[index].device;
     const Timing& timing = timings_[index];
-    const Estimate::Stage& stage = result_.stages[index];
-    double own_s = 0;
-    for (size_t other = 0; other < slices.size(); ++other) {
-      if (slices[other].device == device) own_s += timings_[other].work_s;
+    path_s = std::max(path_s, timing.work_s + timing.after_s);
+    // A stage's replicas sum while the stages before it end their backward passes.
+    const double summing_s = std::max(0.0, timing.summing_s - (timing.before_s * (1 - kForwardShare)));
+    if (timing.shares.size() > 1) consider(summing_s, timing.shares[0].device, timing.shares[1].device);
+    for (const Share& share : timing.shares) {
+      const DeviceTimes& times = times_[share.device];
+      consider(times.load_s + (costs_.is_async ? times.once_s : 0), share.device, share.device);
+      longest_s = std::max(longest_s, seconds_until_done(index, share));
+      // All wait for the last gradient norm, and then update.
+      if (!costs_.is_async) end_s = std::max(end_s, summing_s + times.once_s + kTaskS);
     }
-    const double load_s = own_s * count * repeats_of(device);
-    const double in_flight = stage.in_flight(result_.devices[device].thrift);
-    if (costs_.is_async) {
-      consider(load_s + once_s_[device], device, device);
-      longest_s =
-          std::max(longest_s, ((timing.work_s * count) + timing.after_s + once_s_[device]) / stage.versions);
-      continue;
-    }
-    // A stage waits for its first input, then for its first external error and its last, as far as other
-    // micro-batches do not fill those gaps.
-    const double ahead_s = (in_flight - 1) * timing.work_s;
-    const double gaps_s = std::max(0.0, timing.after_s - (ahead_s * kForwardShare)) +
-                          std::max(0.0, timing.after_s - (ahead_s * (1 - kForwardShare)));
-    const double idle_s = timing.before_s + std::min(timing.after_s, gaps_s) - (own_s - timing.work_s);
-    consider(load_s, device, device);
-    longest_s = std::max({longest_s, load_s + std::max(0.0, idle_s),
-                          timing.before_s + (count / in_flight * (timing.work_s + timing.after_s))});
   }
   for (const Wire& wire : wires_) {
     consider(wire.seconds, wire.ends.first, wire.ends.second);
-    if (!costs_.is_async && wire.ends.first >= 0)
-      longest_s = std::max(longest_s, (wire.seconds * (count - 1) / count) + path_s);
+    const bool is_in_the_way = !costs_.is_async && wire.ends.first >= 0;
+    longest_s = std::max(
+        {longest_s, wire.seconds, is_in_the_way ? (wire.seconds * (count - 1) / count) + path_s : 0});
   }
-  const double own_s = std::max(step_s, longest_s) + end_s;
+  const double own_s = longest_s + end_s;
   if (local_cpu_s_ / cores_ > own_s) result_.bottleneck = {-1, -1};
   result_.step_s = std::max(own_s, local_cpu_s_ / cores_) * turns_;
 }
@@ -350,7 +499,7 @@ const Estimate& Estimator::estimate(std::span<const Slice> slices) {
   timings_.resize(slices.size());
   const auto time = [&] {
     wires_.clear();
-    once_s_.assign(devices_.size(), 0);
+    times_.assign(devices_.size(), {});
     local_cpu_s_ = 0;
     for (Estimate::Load& load : result_.devices) load.busy_s = 0;
     time_stages(slices);
@@ -358,16 +507,20 @@ const Estimate& Estimator::estimate(std::span<const Slice> slices) {
   };
   time();
   choose_in_flight(slices);
-  fit_memory(slices);
+  for (const Slice& slice : slices) {
+    for (int replica = 0; replica < slice.replicas(); ++replica) fit_memory(slices, slice.replica(replica));
+  }
   // Recomputing and streaming add work, so the stages are timed again.
   if (std::ranges::any_of(result_.devices, [](const Estimate::Load& load) {
         return load.thrift >= Thrift::recomputes || load.streams_frozen;
       }))
     time();
   time_step(slices);
-  for (size_t index = 0; index < slices.size(); ++index)
-    result_.lacking += static_cast<int>(
-        between(devices_[slices[index].device].lacking, begin_of(slices, index), slices[index].end));
+  for (size_t index = 0; index < slices.size(); ++index) {
+    for (const Share& share : timings_[index].shares)
+      result_.lacking += static_cast<int>(
+          between(devices_[share.device].lacking, begin_of(slices, index), slices[index].end));
+  }
   return result_;
 }
 

@@ -2,6 +2,8 @@
 // docs/planning.md describes the model.
 #pragma once
 
+#include <algorithm>
+#include "baton/engine/graph/deal.h"
 #include "baton/orchestrator/planner/costs.h"
 
 namespace baton {
@@ -10,7 +12,14 @@ namespace baton {
 struct Slice {
   int device = 0;
   int end = 0;
+  /// For a replicated stage: its devices after the first.
+  std::vector<int> others;
+  /// If the micro-batches have been dealt out already: the speeds by which they were.
+  Ints speeds;
 
+  int replicas() const { return 1 + static_cast<int>(others.size()); }
+  int replica(int index) const { return index == 0 ? device : others[index - 1]; }
+  bool has(int index) const { return device == index || std::ranges::count(others, index) > 0; }
   bool operator==(const Slice&) const = default;
 };
 
@@ -27,6 +36,10 @@ struct Estimate {
     int lean = 1;
     /// The versions of its weights that it holds; above 1 only in the asynchronous pipeline.
     int versions = 1;
+    /// Where it or an earlier stage is replicated: how many micro-batches' inputs may wait beyond the usual.
+    int further_inputs = 0;
+    /// As in Replicas.
+    Ints speeds;
 
     int in_flight(Thrift thrift) const {
       return thrift == Thrift::none ? wanted : (thrift == Thrift::one_in_flight ? 1 : lean);
@@ -65,6 +78,9 @@ class Estimator {
   double work_before(int device, int end) const {
     return devices_[device].lane_s[end] * devices_[device].pace;
   }
+  /// The most replicas of one stage that all have work.
+  int most_replicas() const { return costs_.allows_replicas ? static_cast<int>(single_.groups().size()) : 1; }
+  bool owns_data(int device) const { return devices_[device].owns_data; }
   /// The least memory that these pieces need, without what would cross a cut at their ends.
   double least_bytes(int begin, int end) const;
   /// Into how many runs such a stage divides its forward pass to recompute it.
@@ -84,15 +100,38 @@ class Estimator {
     bool is_group = false;
     /// It holds all its weights, and in float32.
     bool is_gpu = false;
+    bool owns_data = false;
+    /// All its links go through one interface. An emulated bandwidth is each link's own.
+    bool shares_links = true;
     LinkSpeed uplink;
   };
-  /// One stage, for one micro-batch.
-  struct Timing {
+  /// One device's part in a stage.
+  struct Share {
+    int device = 0;
+    /// For one micro-batch.
     double work_s = 0;
+    int micro_batches = 0;
+    int groups = 0;
+  };
+  /// One stage. The seconds are for one micro-batch, unless they say otherwise.
+  struct Timing {
+    std::vector<Share> shares;
+    /// Empty for one device.
+    Deal deal;
+    /// On the slowest device that has any.
+    double work_s = 0;
+    /// From one micro-batch to the next, on all its devices together.
+    double interval_s = 0;
     /// To the next stage and back.
     double hop_s = 0;
     double before_s = 0;
     double after_s = 0;
+    /// Whether it waits for the next stage's external errors.
+    bool is_chained = false;
+    /// The first micro-batch of the replica that is the last to begin.
+    int lag = 0;
+    /// In a step: from its replicas' last backward pass until they have the totals.
+    double summing_s = 0;
   };
   struct Wire {
     std::pair<int, int> ends;
@@ -109,16 +148,33 @@ class Estimator {
   double most_working_bytes(int begin, int end) const;
   double gradient_bytes(int begin, int end) const;
   double repeats_of(int device) const { return devices_[device].is_group ? 1 : served_; }
+  const LinkSpeed& link(int from, int to) const { return links_[(from * devices_.size()) + to]; }
+  void add_wire(int from, int to, double seconds);
+  /// Counts what sending takes of the cores that the local agents share.
+  void add_transport(int from, int to, double bytes);
+  /// For all micro-batches of a step, at a pace of 1.
+  double lane_seconds(int device, int begin, int end) const;
+  void deal_out(const Slice& slice, int begin, size_t index);
+  void time_work(int begin, int end, Timing& timing);
+  void time_sums(int begin, int end, Timing& timing);
+  void time_cut(const Piece& last, Timing& timing, const Timing& next);
+  /// How long a stage's last replica waits for its neighbours, which take all micro-batches in order.
+  double lag_seconds(size_t index) const;
   void time_stages(std::span<const Slice> slices);
   void time_chains(std::span<const Slice> slices);
   void choose_in_flight(std::span<const Slice> slices);
   /// Sets the device's bytes by its `thrift` and `streams_frozen`, and returns whether they fit.
   bool count_bytes(std::span<const Slice> slices, int device);
-  void fit_memory(std::span<const Slice> slices);
+  void fit_memory(std::span<const Slice> slices, int device);
+  /// From a step's start until this share's last backward pass has ended.
+  double seconds_until_done(size_t index, const Share& share) const;
   void time_step(std::span<const Slice> slices);
 
   const Costs& costs_;
   int micro_batches_;
+  std::vector<Lane> lanes_;
+  /// That of one device.
+  Deal single_;
   /// A micro-batch's size, as a multiple of the experiment's.
   double scale_;
   double cores_;
@@ -135,7 +191,14 @@ class Estimator {
   Estimate result_;
   std::vector<Timing> timings_;
   std::vector<Wire> wires_;
-  std::vector<double> once_s_;
+  /// By device: its work once a step, for one micro-batch of each of its stages, and for all its
+  /// micro-batches.
+  struct DeviceTimes {
+    double once_s = 0;
+    double each_s = 0;
+    double load_s = 0;
+  };
+  std::vector<DeviceTimes> times_;
   double local_cpu_s_ = 0;
 };
 

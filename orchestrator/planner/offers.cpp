@@ -8,7 +8,7 @@ std::vector<Offer> listed_offers(const Experiment& experiment) {
   const bool all_optional = std::ranges::all_of(experiment.devices, &Device::optional);
   std::vector<Offer> offers;
   for (const Device& device : experiment.devices) {
-    const bool is_needed = std::ranges::count(experiment.placement, device.name, &PlacedStage::device) > 0 ||
+    const bool is_needed = has_stage(experiment.placement, device.name) ||
                            std::ranges::count(experiment.owned, device.name, &OwnedBlock::device) > 0 ||
                            experiment.is_in_group(device.name);
     if (all_optional || !device.optional || is_needed) offers.push_back({device.name, device.memory_bytes});

@@ -15,6 +15,12 @@ int index_of(const std::vector<Offer>& offers, const std::string& device) {
   return found == offers.end() ? -1 : static_cast<int>(found - offers.begin());
 }
 
+Slice slice_of(const PlacedStage& stage, const Costs& costs, const std::vector<Offer>& offers) {
+  Slice slice{.device = index_of(offers, stage.device), .end = costs.piece_at(stage.end - 1) + 1};
+  for (const std::string& device : stage.others) slice.others.push_back(index_of(offers, device));
+  return slice;
+}
+
 /// How many local agents compute on this device's GPU. Each has reported all that is free on it.
 int64_t sharing_gpu(const Experiment& experiment, const Fleet& fleet, const std::string& name) {
   const auto gpu_of = [&](const std::string& device) -> std::optional<Names> {
@@ -74,8 +80,7 @@ std::vector<Placer::Fixed> Placer::held_stages() const {
 std::vector<Pin> Placer::pins_of(const std::vector<Fixed>& fixed, const std::vector<Offer>& offers) const {
   std::vector<Pin> pins;
   for (const auto& [begin, stage] : fixed)
-    pins.push_back(
-        {costs_.piece_at(begin), {index_of(offers, stage.device), costs_.piece_at(stage.end - 1) + 1}});
+    pins.push_back({costs_.piece_at(begin), slice_of(stage, costs_, offers)});
   return pins;
 }
 
@@ -84,11 +89,14 @@ Placement Placer::to_placement(const std::vector<Slice>& slices, const std::vect
                                const std::vector<Offer>& offers) const {
   std::map<int, PlacedStage> by_end;
   const auto add = [&](int end) {
-    const std::string& device =
-        offers[std::ranges::upper_bound(slices, costs_.piece_at(end - 1), {}, &Slice::end)->device].device;
-    by_end[end] = {.device = device,
-                   .end = end,
-                   .on_clients = experiment_.clients && device == experiment_.clients->group};
+    const Slice& slice = *std::ranges::upper_bound(slices, costs_.piece_at(end - 1), {}, &Slice::end);
+    // In the experiment's order, so that one set of replicas always makes the same placement.
+    std::set<int> indices(slice.others.begin(), slice.others.end());
+    indices.insert(slice.device);
+    Names devices;
+    for (const int index : indices) devices.push_back(offers[index].device);
+    by_end[end] = {.end = end, .on_clients = experiment_.clients && devices[0] == experiment_.clients->group};
+    by_end[end].set_devices(devices);
   };
   for (const Slice& slice : slices) add(costs_.pieces[slice.end - 1].end);
   for (const auto& [begin, stage] : fixed) {
@@ -103,27 +111,47 @@ Placement Placer::to_placement(const std::vector<Slice>& slices, const std::vect
 std::vector<Slice> Placer::to_slices(const Placement& placement, const std::vector<Offer>& offers) const {
   std::vector<Slice> slices;
   for (const PlacedStage& stage : placement) {
-    if (index_of(offers, stage.device) < 0) return {};
-    slices.push_back({index_of(offers, stage.device), costs_.piece_at(stage.end - 1) + 1});
+    slices.push_back(slice_of(stage, costs_, offers));
+    if (slices.back().has(-1)) return {};
   }
   return slices;
 }
 
-std::optional<Placement> Placer::mend_written(const std::vector<Offer>& offers, Estimator& estimator) const {
+std::optional<Placement> Placer::with_spares(const std::vector<Offer>& offers) const {
   Placement written = experiment_.placement;
-  const auto is_there = [&](const PlacedStage& stage) { return index_of(offers, stage.device) >= 0; };
-  for (const PlacedStage& stage : written) {
-    if (is_there(stage)) continue;
-    if (stage.pinned) return std::nullopt;
-    const auto spare = std::ranges::find_if(offers, [&](const Offer& offer) {
-      return std::ranges::count(written, offer.device, &PlacedStage::device) == 0;
-    });
-    if (spare == offers.end()) continue;
-    const std::string lost = stage.device;
-    for (PlacedStage& other : written) {
-      if (other.device == lost && !other.pinned) other.device = spare->device;
+  const auto is_lost = [&](const std::string& device) { return index_of(offers, device) < 0; };
+  // Those that had a stage to themselves are the first to get a spare.
+  Names lost;
+  for (const bool is_replicated : {false, true}) {
+    for (const PlacedStage& stage : written) {
+      if (!stage.pinned && stage.others.empty() != is_replicated)
+        std::ranges::copy_if(stage.devices(), std::back_inserter(lost), is_lost);
     }
   }
+  for (const std::string& device : lost) {
+    const auto spare =
+        std::ranges::find_if(offers, [&](const Offer& offer) { return !has_stage(written, offer.device); });
+    for (PlacedStage& stage : written) {
+      if (spare == offers.end() || stage.pinned) continue;
+      Names devices = stage.devices();
+      std::ranges::replace(devices, device, spare->device);
+      stage.set_devices(devices);
+    }
+  }
+  for (PlacedStage& stage : written) {
+    Names left = stage.devices();
+    std::erase_if(left, is_lost);
+    if (left.empty() && stage.pinned) return std::nullopt;
+    stage.set_devices(left.empty() ? Names{stage.device} : left);
+  }
+  return written;
+}
+
+std::optional<Placement> Placer::mend_written(const std::vector<Offer>& offers, Estimator& estimator) const {
+  const std::optional<Placement> spared = with_spares(offers);
+  if (!spared) return std::nullopt;
+  const Placement& written = *spared;
+  const auto is_there = [&](const PlacedStage& stage) { return index_of(offers, stage.device) >= 0; };
   if (std::ranges::all_of(written, is_there)) return written;
 
   std::vector<Fixed> fixed;
@@ -136,7 +164,8 @@ std::optional<Placement> Placer::mend_written(const std::vector<Offer>& offers, 
     const bool is_whole = std::all_of(first, last, is_there);
     for (; first != last; ++first) {
       if (is_whole) fixed.push_back({first == written.begin() ? 0 : (first - 1)->end, *first});
-      if (!is_whole && is_there(*first)) survivors.insert(index_of(offers, first->device));
+      if (is_whole || !is_there(*first)) continue;
+      for (const std::string& device : first->devices()) survivors.insert(index_of(offers, device));
     }
   }
   // With no survivor among them, any device may take them. Clients take none, since that would change the
@@ -146,9 +175,13 @@ std::optional<Placement> Placer::mend_written(const std::vector<Offer>& offers, 
     for (int index = first_server; index < std::ssize(offers); ++index) survivors.insert(index);
   }
   if (survivors.empty()) return std::nullopt;
-  return to_placement(search(estimator, static_cast<int>(costs_.pieces.size()),
-                             {survivors.begin(), survivors.end()}, pins_of(fixed, offers)),
-                      fixed, offers);
+  // Whoever has written no replicas gets none.
+  const bool has_replicas = std::ranges::any_of(
+      experiment_.placement, [](const PlacedStage& stage) { return !stage.others.empty(); });
+  return to_placement(
+      search(estimator, static_cast<int>(costs_.pieces.size()), {survivors.begin(), survivors.end()},
+             pins_of(fixed, offers), has_replicas ? estimator.most_replicas() : 1),
+      fixed, offers);
 }
 
 std::optional<Placement> Placer::place(const Situation& situation, int micro_batches) const {
@@ -164,10 +197,20 @@ std::optional<Placement> Placer::place(const Situation& situation, int micro_bat
     const Estimate& estimate = estimator.estimate(to_slices(even, offers));
     if (estimate.excess == 0 && estimate.lacking == 0) return even;
   }
+  return to_placement(search_freely(offers, estimator), {}, offers);
+}
+
+std::vector<Slice> Placer::search_freely(const std::vector<Offer>& offers, Estimator& estimator) const {
   std::vector<int> candidates(offers.size());
   std::iota(candidates.begin(), candidates.end(), 0);
-  return to_placement(search(estimator, static_cast<int>(costs_.pieces.size()), candidates, pins), {},
-                      offers);
+  return search(estimator, static_cast<int>(costs_.pieces.size()), candidates, pins_of(held_stages(), offers),
+                estimator.most_replicas());
+}
+
+double Placer::shortest_step_s(const Situation& situation) const {
+  const std::vector<Offer> offers = usable(situation);
+  Estimator estimator(experiment_, costs_, catalog_, situation.fleet, offers, costs_.micro_batches);
+  return estimator.estimate(search_freely(offers, estimator)).step_s;
 }
 
 Placement Placer::with_holders(const std::vector<Slice>& free, const std::vector<Offer>& offers) const {

@@ -34,6 +34,12 @@ class Placer {
                                 bool counts = false) const;
   /// By the estimate alone, with this many micro-batches or, for 0, the experiment's.
   Forecast forecast(const Placement& placement, const Situation& situation, int micro_batches = 0) const;
+  /// For a placement that is running, whose replicas keep the micro-batches that they have been dealt.
+  double running_step_s(const Placement& placement, const std::vector<Replicas>& dealt,
+                        const Situation& situation) const;
+  /// The shortest step that the planner would find by itself. A device
+  /// may be offered twice, for another like it.
+  double shortest_step_s(const Situation& situation) const;
   /// The placement that plan() would try first. Nothing if a needed device is missing.
   std::optional<Placement> place(const Situation& situation, int micro_batches = 0) const;
 
@@ -53,6 +59,10 @@ class Placer {
   /// memory that is free.
   std::vector<Offer> usable(const Situation& situation) const;
   std::vector<Fixed> held_stages() const;
+  /// The written placement, with spares in the place of lost devices. Lost replicas without one are left out.
+  /// Nothing if a pinned stage has no device.
+  std::optional<Placement> with_spares(const std::vector<Offer>& offers) const;
+  std::vector<Slice> search_freely(const std::vector<Offer>& offers, Estimator& estimator) const;
   std::optional<Placement> mend_written(const std::vector<Offer>& offers, Estimator& estimator) const;
   std::vector<Pin> pins_of(const std::vector<Fixed>& fixed, const std::vector<Offer>& offers) const;
   Placement to_placement(const std::vector<Slice>& slices, const std::vector<Fixed>& fixed,

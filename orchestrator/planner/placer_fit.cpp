@@ -5,6 +5,7 @@
 #include <ranges>
 #include "baton/engine/base/units.h"
 #include "baton/engine/runtime/backend.h"
+#include "baton/orchestrator/planner/change_room.h"
 #include "baton/orchestrator/planner/fitting.h"
 #include "baton/orchestrator/planner/placer.h"
 
@@ -53,6 +54,17 @@ Forecast Placer::forecast(const Placement& placement, const Situation& situation
                      offers);
 }
 
+double Placer::running_step_s(const Placement& placement, const std::vector<Replicas>& dealt,
+                              const Situation& situation) const {
+  const std::vector<Offer> offers = usable(situation);
+  std::vector<Slice> slices = to_slices(placement, offers);
+  if (slices.empty()) return INFINITY;
+  for (size_t index = 0; index < slices.size(); ++index) slices[index].speeds = dealt.at(index).speeds;
+  return Estimator(experiment_, costs_, catalog_, situation.fleet, offers, costs_.micro_batches)
+      .estimate(slices)
+      .step_s;
+}
+
 void Placer::check_operators(const Placement& placement, const Fleet& fleet) const {
   const Model& model = experiment_.objective.model;
   for (const auto& [device, profile] : fleet.profiles) {
@@ -61,7 +73,7 @@ void Placer::check_operators(const Placement& placement, const Fleet& fleet) con
       const auto lacked = std::ranges::find_if(
           profile.lacks, [&](const std::string& name) { return piece.primitives.contains(name); });
       if (lacked == profile.lacks.end() ||
-          (stage.device != device && stage.device != experiment_.device(device).group))
+          (!stage.runs_on(device) && stage.device != experiment_.device(device).group))
         continue;
       throw error(Code::unsupported, "{} needs {}, which the back end '{}' of device '{}' lacks",
                   model.operations[piece.end - 1].label, *lacked, profile.backend, device)
@@ -80,6 +92,10 @@ std::optional<Deployment> Placer::try_fit(const Placement& placement, const Situ
   const Estimate& estimate = estimator.estimate(slices);
   Deployment deployment = deploy(segment_, placement);
   mark_narrow_weights(experiment_, deployment);
+  for (int index = 0; index < std::ssize(slices); ++index) {
+    if (!slices[index].others.empty()) deal_stage(deployment, index, estimate.stages[index].speeds);
+    let_inputs_wait(deployment, index, estimate.stages[index].further_inputs);
+  }
   deployment.forecast = to_forecast(estimate, offers);
   if (costs_.is_async) count_versions(deployment);
   for (auto& [name, load] : deployment.forecast.devices) {
@@ -96,12 +112,12 @@ std::optional<Deployment> Placer::try_fit(const Placement& placement, const Situ
                         .estimated_bytes = load.bytes,
                         .is_estimated_to_stream = load.streams_frozen};
     for (size_t index = 0; index < slices.size(); ++index) {
-      if (placement[index].device != name) continue;
+      if (!placement[index].runs_on(name)) continue;
       const auto segments = [&](int in_flight) {
         return estimator.recomputed_segments(index == 0 ? 0 : slices[index - 1].end, slices[index].end,
                                              in_flight);
       };
-      fitted.stages.push_back({.schedule = &deployment.stages[index],
+      fitted.stages.push_back({.schedule = &deployment.program_on(static_cast<int>(index), name),
                                .estimate = estimate.stages[index],
                                .segments = {segments(estimate.stages[index].lean), segments(1)}});
     }
@@ -116,6 +132,9 @@ std::optional<Deployment> Placer::try_fit(const Placement& placement, const Situ
   }
   device.reset();
   check_operators(placement, situation.fleet);
+  deployment.change_rooms = room_for_changes(experiment_, deployment, offers);
+  for (const auto& [name, room] : deployment.change_rooms)
+    deployment.forecast.devices.at(name).bytes += room.device_bytes;
   return deployment;
 }
 

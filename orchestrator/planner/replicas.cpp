@@ -14,18 +14,31 @@ bool may_replicate(const Experiment& experiment, const std::string& from, const 
   return !is_owner(from) && !(is_owner(to) && experiment.owned.size() > 1);
 }
 
+int64_t state_bytes(const Phase& phase, const StageProgram& stage) {
+  int64_t bytes = 0;
+  const Graph& graph = stage.graphs[0];
+  for (const Output& output : graph.outputs) {
+    if (output.updates_state())
+      bytes += static_cast<int64_t>(graph.type(output.tensor).bytes() *
+                                    (1 + phase.training.optimizers.of(output.name).slots().size()));
+  }
+  return bytes;
+}
+
 }  // namespace
+
+int64_t held_state_bytes(const Phase& phase, const Deployment& deployment, const std::string& device) {
+  int64_t bytes = 0;
+  for (const StageProgram& stage : deployment.stages) {
+    if (deployment.placement[stage.index].runs_on(device)) bytes += state_bytes(phase, stage);
+  }
+  return bytes;
+}
 
 int64_t snapshot_bytes(const Phase& phase, const Deployment& deployment, const std::string& device) {
   int64_t bytes = 0;
   for (const StageProgram& stage : deployment.stages) {
-    if (deployment.placement[stage.index].device != device) continue;
-    const Graph& graph = stage.graphs[0];
-    for (const Output& output : graph.outputs) {
-      if (output.updates_state())
-        bytes += static_cast<int64_t>(graph.type(output.tensor).bytes() *
-                                      (1 + phase.training.optimizers.of(output.name).slots().size()));
-    }
+    if (deployment.placement[stage.index].device == device) bytes += state_bytes(phase, stage);
   }
   return bytes;
 }
@@ -42,7 +55,7 @@ Replication choose_replicas(const Experiment& experiment, const Phase& phase, co
   std::map<std::string, int64_t> room;
   for (const Offer& offer : offers) room[offer.device] = offer.disk_bytes / kPartOfDisk;
   const auto reserve = [&](const std::string& holder, const std::string& source) {
-    const int64_t bytes = kKeptSnapshots * snapshot_bytes(phase, deployment, source);
+    const int64_t bytes = kKeptSnapshots * held_state_bytes(phase, deployment, source);
     if (bytes > room[holder]) return false;
     room[holder] -= bytes;
     return true;
@@ -53,9 +66,10 @@ Replication choose_replicas(const Experiment& experiment, const Phase& phase, co
   }
   for (size_t i = 0; working.size() > 1 && i < working.size(); ++i) {
     const std::string& neighbour = working[i + 1 < working.size() ? i + 1 : i - 1];
-    // Pinned stages never move either, and their replica might take a slow link for minutes.
+    // Pinned stages never move either, and their replica might take a slow link for minutes. A stage on
+    // several devices has its copies already.
     const bool may_move = std::ranges::any_of(deployment.placement, [&](const PlacedStage& stage) {
-      return stage.device == working[i] && !stage.pinned;
+      return stage.device == working[i] && !stage.pinned && stage.others.empty();
     });
     if (may_move && may_replicate(experiment, working[i], neighbour) &&
         replication.keepers.contains(neighbour) && reserve(neighbour, working[i]))

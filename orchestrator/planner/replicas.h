@@ -12,6 +12,8 @@ inline constexpr int64_t kMostSnapshotsUnderWay = 2;
 inline constexpr int64_t kKeptSnapshots = kMostSnapshotsUnderWay + 1;
 
 /// Of all that training changes on the device.
+int64_t held_state_bytes(const Phase& phase, const Deployment& deployment, const std::string& device);
+/// What it uploads of that. Of a stage on several devices, only the first does.
 int64_t snapshot_bytes(const Phase& phase, const Deployment& deployment, const std::string& device);
 
 struct Replication {

@@ -20,12 +20,14 @@ class Annealer {
                              [&](int device) { return estimator.work_before(device, pieces); });
   }
 
-  Slices run() {
-    constexpr int64_t kMostMoves = 50'000;
+  const Slices& best() const { return best_; }
+
+  /// With one device for each stage.
+  void search_cuts() {
     if (count_choices() <= kMostMoves) {
       Slices slices;
       try_all(slices);
-      return best_;
+      return;
     }
     std::vector<std::pair<double, Slices>> starts;
     Slices fastest;
@@ -38,7 +40,7 @@ class Annealer {
     }
 
     const int64_t devices = std::ssize(candidates_);
-    const int64_t moves = std::min(kMostMoves, 10 * devices * (pieces_ + devices));
+    const int64_t moves = usual_moves();
     anneal(std::ranges::min(starts, {}, [](const auto& start) { return start.first; }).second, moves, 0.1);
     // With unequal links, another order of the devices can be far from any small change.
     const int64_t walks = std::min(devices * devices * (devices - 1) / 2, kMostMoves / moves);
@@ -49,10 +51,37 @@ class Annealer {
         std::swap(fastest[index], fastest[below(index + 1)]);
     }
     anneal(best_free_, moves, 0.01);
-    return best_;
+  }
+
+  /// It starts from the fastest devices in every number of equal teams, and from the best placement so far.
+  void search_replicas(int most_replicas) {
+    std::vector<int> able = candidates_;
+    std::erase_if(able, [&](int device) { return estimator_.owns_data(device); });
+    if (most_replicas < 2 || able.size() < 2) return;
+    most_replicas_ = most_replicas;
+    std::pair<double, Slices> best_start{INFINITY, {}};
+    for (int used = 2; used <= std::ssize(able); used += 1 + (used / 16)) {
+      for (auto stages = static_cast<int>(ceil_div(used, most_replicas));
+           stages <= std::min(used / 2, pieces_); stages += 1 + (stages / 8)) {
+        Slices start;
+        for (int index = 0; index < stages; ++index) start.push_back({able[index]});
+        for (int index = stages; index < used; ++index) start[index % stages].others.push_back(able[index]);
+        share_by_speed(start);
+        if (const double value = weigh(start); value < best_start.first) best_start = {value, start};
+      }
+    }
+    // A few devices have few placements.
+    const int64_t moves = std::min(usual_moves(), 100 * std::ssize(able) * std::ssize(able));
+    if (!best_start.second.empty()) anneal(best_start.second, moves, 0.1);
+    anneal(best_free_, moves, 0.03);
   }
 
  private:
+  static constexpr int64_t kMostMoves = 50'000;
+
+  int64_t usual_moves() const {
+    return std::min(kMostMoves, 10 * std::ssize(candidates_) * (pieces_ + std::ssize(candidates_)));
+  }
   size_t below(size_t count) { return random_() % count; }
   double uniform() { return static_cast<double>(random_() >> 11U) * 0x1p-53; }
   double work_before(int end) const { return estimator_.work_before(candidates_[0], end); }
@@ -98,7 +127,10 @@ class Annealer {
 
   void share_by_speed(Slices& slices) const {
     const auto speed_of = [&](const Slice& slice) {
-      return 1 / std::max(estimator_.work_before(slice.device, pieces_), 1e-12);
+      double speed = 0;
+      for (int replica = 0; replica < slice.replicas(); ++replica)
+        speed += 1 / std::max(estimator_.work_before(slice.replica(replica), pieces_), 1e-12);
+      return speed;
     };
     double total = 0;
     for (const Slice& slice : slices) total += speed_of(slice);
@@ -139,12 +171,45 @@ class Annealer {
       slices[index].end = cut_at(work_before(slices[index].end) + by_s);
   }
 
+  /// Takes the device from the stage `used`, if it has one, and gives it a new stage or a part in that `at`.
+  void change_teams(Slices& slices, Slices::iterator at, Slices::iterator used, int device) {
+    const bool may_join = used != at && at->replicas() < most_replicas_ && !estimator_.owns_data(device) &&
+                          !estimator_.owns_data(at->device);
+    const bool joins = may_join && below(4) > 0;
+    if (used != slices.end() && used->others.empty()) {
+      if (!joins) return;
+      at->others.push_back(device);
+      slices.erase(used);
+      return;
+    }
+    if (used != slices.end()) {
+      if (used->device == device) std::swap(used->device, used->others.back());
+      std::erase(used->others, device);
+    }
+    if (joins) {
+      at->others.push_back(device);
+    } else if (below(2) == 0) {
+      const int begin = at == slices.begin() ? 0 : (at - 1)->end;
+      const int cut = begin + static_cast<int>(below(at->end - begin + 1));
+      // The new stage takes either half.
+      if (below(2) == 0) {
+        slices.insert(at, {device, cut});
+      } else {
+        const int end = std::exchange(at->end, cut);
+        slices.insert(at + 1, {device, end});
+      }
+    }
+  }
+
   /// Drops a stage, swaps two devices, replaces a device, or splits a stage with an unused device.
   void regroup(Slices& slices) {
     const auto at = slices.begin() + static_cast<int64_t>(below(slices.size()));
     const int device = candidates_[below(candidates_.size())];
-    const auto used = std::ranges::find(slices, device, &Slice::device);
-    if (used == at && slices.size() > 1) {
+    const auto used = std::ranges::find_if(slices, [&](const Slice& slice) { return slice.has(device); });
+    const bool has_team = !at->others.empty() || (used != slices.end() && !used->others.empty());
+    if (has_team || (most_replicas_ > 1 && below(2) == 0)) {
+      change_teams(slices, at, used, device);
+    } else if (used == at && slices.size() > 1) {
       slices.erase(at);
     } else if (used != slices.end()) {
       std::swap(used->device, at->device);
@@ -199,6 +264,7 @@ class Annealer {
   /// The fastest first.
   std::vector<int> candidates_;
   const std::vector<Pin>& pins_;
+  int most_replicas_ = 1;
   // Its seed is fixed, because plans must repeat.
   std::mt19937_64 random_;
   Slices placed_;
@@ -223,7 +289,8 @@ void overlay(std::span<const Slice> free, const std::vector<Pin>& pins, std::vec
       next.end = std::min(next.end, pin->begin);
     }
     // Neighbours on one device become one stage.
-    if (!result.empty() && result.back().device == next.device) result.pop_back();
+    if (!result.empty() && result.back().device == next.device && result.back().others == next.others)
+      result.pop_back();
     result.push_back(next);
   }
 }
@@ -239,8 +306,11 @@ double score(const Estimate& estimate) {
 }
 
 std::vector<Slice> search(Estimator& estimator, int pieces, const std::vector<int>& candidates,
-                          const std::vector<Pin>& pins) {
-  return Annealer(estimator, pieces, candidates, pins).run();
+                          const std::vector<Pin>& pins, int most_replicas) {
+  Annealer annealer(estimator, pieces, candidates, pins);
+  annealer.search_cuts();
+  annealer.search_replicas(most_replicas);
+  return annealer.best();
 }
 
 }  // namespace baton

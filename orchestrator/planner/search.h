@@ -20,8 +20,8 @@ void overlay(std::span<const Slice> free, const std::vector<Pin>& pins, std::vec
 double score(const Estimate& estimate);
 
 /// Each of the `candidates` gets at most one run of the pieces that are not pinned. If nothing fits, the
-/// result is what comes nearest.
+/// result is what comes nearest. A run may have up to `most_replicas` devices, of which none owns data.
 std::vector<Slice> search(Estimator& estimator, int pieces, const std::vector<int>& candidates,
-                          const std::vector<Pin>& pins);
+                          const std::vector<Pin>& pins, int most_replicas);
 
 }  // namespace baton

@@ -8,7 +8,7 @@ namespace {
 int64_t frozen_bytes_on(const Deployment& deployment, const std::string& device) {
   std::map<std::string, TensorType> weights;
   for (const StageProgram& stage : deployment.stages) {
-    if (deployment.placement[stage.index].device == device) weights.merge(stage.stored_frozen_types());
+    if (deployment.placement[stage.index].runs_on(device)) weights.merge(stage.stored_frozen_types());
   }
   int64_t bytes = 0;
   for (const auto& entry : weights) bytes += static_cast<int64_t>(entry.second.bytes());
@@ -49,7 +49,8 @@ Storage storage_of(const Experiment& experiment, const Phase& phase, const Deplo
         snapshot * (is_group ? std::ssize(clients->members) : deployment.copies_on(experiment, device).count);
     links += is_group ? std::min(clients->chosen(), std::ssize(clients->seats)) : 1;
     // Frozen weights wait in the spool until they are in the cache.
-    storage.disk_bytes[device] += (2 * frozen_bytes_on(deployment, device)) + (kKeptSnapshots * snapshot);
+    storage.disk_bytes[device] += (2 * frozen_bytes_on(deployment, device)) +
+                                  (kKeptSnapshots * held_state_bytes(phase, deployment, device));
     if (const auto holder = storage.replication.holders.find(device);
         holder != storage.replication.holders.end())
       storage.disk_bytes[holder->second] += kKeptSnapshots * snapshot;

@@ -1,5 +1,6 @@
 // Where the planner puts stages, given what it is told of the devices.
 #include "baton/orchestrator/planner/placer.h"
+#include <fmt/ranges.h>
 #include "baton/engine/base/random.h"
 #include "support/workbench.h"
 
@@ -36,7 +37,7 @@ struct Question {
   std::string text_of(const Placement& placement) const {
     std::string text;
     for (const PlacedStage& stage : placement) {
-      text += fmt::format("{}{}:{}", text.empty() ? "" : " ", stage.device,
+      text += fmt::format("{}{}:{}", text.empty() ? "" : " ", fmt::join(stage.devices(), "+"),
                           std::ranges::find(experiment.objective.model.layers, stage.end, &Layer::end)->name);
     }
     return text;
@@ -66,6 +67,52 @@ TEST(Placer, AWrittenPlacementChangesOnlyAroundWhatIsLost) {
   EXPECT_EQ(placed({"placement.0.pinned=true"}, "a"), "a:early a:scores");
   EXPECT_EQ(placed({"placement.1.pinned=true"}, "bcd"), "b:early b:thinned c:late d:scores");
   EXPECT_EQ(placed({"placement.1.pinned=true"}, "acde"), "");
+}
+
+TEST(Placer, ALostReplicaGetsASpareOrIsLeftOut) {
+  const Names two = {"placement=[{device: a, until: early}, {devices: [b, c]}]", "train.micro_batches=2"};
+  EXPECT_EQ(placed(two, "abcd"), "a:early b+c:scores");
+  EXPECT_EQ(placed(two, "acd"), "a:early d+c:scores");
+  EXPECT_EQ(placed(two, "ac"), "a:early c:scores");
+  EXPECT_EQ(placed(two, "cd"), "d:early c:scores");
+  const Names pinned = {two[0], two[1], "placement.1.pinned=true"};
+  EXPECT_EQ(placed(pinned, "acd"), "a:early c:scores");
+  EXPECT_EQ(placed(pinned, "ad"), "");
+}
+
+/// Its activations are large, and its weights few.
+constexpr const char* kWideLayers =
+    "models.net.layers=[{type: conv, filters: 64, kernel: 3, padding: 1}, {type: relu, name: early}, "
+    "{type: repeat, times: 6, layers: [{type: conv, filters: 64, kernel: 1}, relu]}, global_avg_pool, "
+    "{type: dense, units: 5, name: scores}]";
+
+TEST(Placer, ReplicatesWhereTheWeightsCostLessToSendThanTheActivations) {
+  Question question(kChain, {kWideLayers});
+  for (const char* device : {"a", "b", "c"}) question.set_pace(device, device[0] == 'c' ? 1000 : 100);
+  question.set_links(1e7);
+  EXPECT_EQ(question.text_of(question.plan().placement), "a+b:scores");
+}
+
+TEST(Placer, ReplicatesNeitherAnOwnersLayersNorAnyInTheAsynchronousPipeline) {
+  for (const char* setting : {"data.device=a", "train.pipeline=async"}) {
+    Question question(kChain, {kWideLayers, "devices.a={}", setting});
+    for (const char* device : {"a", "b", "c"}) question.set_pace(device, 100);
+    question.set_links(1e7);
+    for (const PlacedStage& stage : question.plan().placement) {
+      const bool may_have_replicas = !question.experiment.owned.empty() && !stage.runs_on("a");
+      EXPECT_TRUE(stage.others.empty() || may_have_replicas) << setting;
+    }
+  }
+}
+
+TEST(Placer, ARunningDealIsWorthChangingOnceAReplicaSlowsDown) {
+  Question question(kChain, {kWideLayers, "placement=[{devices: [a, b]}]"});
+  for (const char* device : {"a", "b", "c"}) question.set_pace(device, 100);
+  const Deployment running = question.plan();
+  question.set_pace("b", 300);
+  EXPECT_NEAR(question.placer.running_step_s(running.placement, running.replicas, question.situation()) /
+                  question.step_s(running.placement),
+              2, 0.15);
 }
 
 /// The least step time over every order of every subset of the devices, and all cuts.
