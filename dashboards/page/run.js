@@ -76,7 +76,7 @@ function deviceView(name, device, isBottleneck) {
 
 /** In the order of their stages, and then the others. */
 function deviceOrder(run) {
-  const staged = (run.plan.stages ?? []).map((stage) => stage.device).filter((name) => Object.hasOwn(run.devices, name));
+  const staged = (run.plan.stages ?? []).flatMap((stage) => stage.devices ?? [stage.device]).filter((name) => Object.hasOwn(run.devices, name));
   return [...new Set([...staged, ...Object.keys(run.devices)])];
 }
 
@@ -140,7 +140,7 @@ function eventText(event) {
   const parts = [
     event.device,
     event.detail,
-    event.stages?.map((stage) => `${stage.device}: ${stage.layers}`).join('; '),
+    event.stages?.map((stage) => `${stage.devices?.join(', ') ?? stage.device}: ${stage.layers}`).join('; '),
     event.missing && `without ${Object.keys(event.missing).join(', ')}`,
     event.replayed_steps != null && `${count(event.replayed_steps)} step(s) replayed`,
     event.step != null && `step ${count(event.step)}`,

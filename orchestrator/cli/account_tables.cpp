@@ -59,6 +59,7 @@ Json placement_as_written(const Experiment& experiment, const Placement& placeme
     for (const PlacedStage& stage : placement) {
       if (stage.end <= part.begin) continue;
       Json& entry = entries.emplace_back(Json{{"device", stage.device}});
+      if (!stage.others.empty()) entry["devices"] = stage.devices();
       if (parts.size() > 1) entry["model"] = part.name;
       if (stage.end >= part.end()) break;
       entry["until"] =

@@ -194,13 +194,14 @@ void print_stages(const Experiment& experiment, const Deployment& deployment) {
                  ? ", if all devices and links were ordinary ones ('baton plan' measures them)"
                  : "");
   std::vector<Names> rows = {{"stage", "device", "layers", "the device's memory", ""}};
-  for (size_t index = 0; index < deployment.placement.size(); ++index) {
-    const std::string& device = deployment.placement[index].device;
-    rows.push_back(
-        {std::to_string(index), device,
-         describe_stage(experiment.objective.model, deployment.placement, index),
-         "about " + format_bytes(static_cast<double>(deployment.forecast.devices.at(device).bytes)),
-         deployment.stages[index].streams_frozen ? "reads its frozen weights from disk" : ""});
+  for (int index = 0; index < std::ssize(deployment.placement); ++index) {
+    for (const std::string& device : deployment.placement[index].devices()) {
+      rows.push_back(
+          {std::to_string(index), device,
+           describe_stage(experiment.objective.model, deployment.placement, index),
+           "about " + format_bytes(static_cast<double>(deployment.forecast.devices.at(device).bytes)),
+           deployment.program_on(index, device).streams_frozen ? "reads its frozen weights from disk" : ""});
+    }
   }
   print_table("lllrl", rows);
 }

@@ -23,6 +23,7 @@ Json describe(const Experiment& experiment, const Placement& placement, const Fo
         {{"device", placement[index].device},
          {"layers", describe_stage(model, placement, index)},
          {"until", std::ranges::lower_bound(model.layers, placement[index].end, {}, &Layer::end)->name}});
+    if (!placement[index].others.empty()) json["stages"].back()["devices"] = placement[index].devices();
   }
   for (const auto& [device, load] : forecast.devices)
     json["devices"][device] = {{"memory_bytes", load.bytes},
@@ -64,7 +65,7 @@ Json best_single(const Experiment& experiment, const Placer& placer, const Situa
 /// Null unless more micro-batches would clearly help. The estimate takes a sample to cost the same in each.
 Json advise(const Placer& placer, const Segment& segment, const Situation& situation, double step_s) {
   constexpr double kClearGain = 0.85;
-  constexpr int kMost = 16;
+  constexpr int kMost = 64;
   Json advice;
   for (int count = 2 * placer.costs().micro_batches;
        count <= kMost && 2 * count <= segment.graphs[0].samples(); count *= 2) {
@@ -75,6 +76,42 @@ Json advise(const Placer& placer, const Segment& segment, const Situation& situa
     advice = {{"micro_batches", count}, {"predicted_step_s", seconds}};
   }
   return advice;
+}
+
+/// What faster links would give, and unless the placement is written, one more device. Null with clients,
+/// whose number and links the experiment fixes.
+Json imagine(const Experiment& experiment, const Placer& placer, const Situation& situation) {
+  constexpr double kFasterLinks = 10;
+  if (experiment.clients) return {};
+  Fleet fleet = situation.fleet;
+  for (auto& entry : fleet.links) entry.second.bytes_per_s *= kFasterLinks;
+  const Situation faster{situation.offers, fleet};
+  const double step_s = placer.forecast(placer.place(faster).value_or(Placement{}), faster).step_s;
+  Json json = {{"faster_links", {{"factor", kFasterLinks}, {"predicted_step_s", step_s}}}};
+  if (!experiment.placement.empty() || experiment.splits_evenly) return json;
+
+  std::multimap<double, Offer> by_time;
+  for (const Offer& offer : situation.offers) {
+    if (std::ranges::count(experiment.owned, offer.device, &OwnedBlock::device) == 0)
+      by_time.emplace(placer.forecast(placer.all_on(offer.device, situation), situation).step_s, offer);
+  }
+  if (by_time.empty()) return json;
+  Situation larger = situation;
+  larger.offers.push_back(by_time.begin()->second);
+  json["one_more_device"] = {{"like", larger.offers.back().device},
+                             {"predicted_step_s", placer.shortest_step_s(larger)}};
+  return json;
+}
+
+void print_imagined(const Json& imagined) {
+  if (imagined.is_null()) return;
+  fmt::print("\nWith {} times the bandwidth on all links, a step could take {}.\n",
+             imagined["faster_links"]["factor"].get<double>(),
+             format_seconds(imagined["faster_links"]["predicted_step_s"]));
+  if (!imagined.contains("one_more_device")) return;
+  fmt::print("With one more device like '{}', on a machine of its own, it could take {}.\n",
+             imagined["one_more_device"]["like"].get<std::string>(),
+             format_seconds(imagined["one_more_device"]["predicted_step_s"]));
 }
 
 Json plan_phase(const Experiment& experiment, const Segment& segment, const Catalog& catalog,
@@ -90,6 +127,7 @@ Json plan_phase(const Experiment& experiment, const Segment& segment, const Cata
   json["planning_s"] = planning_s;
   json["equal_split"] = compare(experiment, placer, placer.equal_split(situation), situation);
   json["best_single"] = best_single(experiment, placer, situation);
+  json["what_if"] = imagine(experiment, placer, situation);
   json["advice"] = advise(placer, segment, situation, deployment->forecast.step_s);
   return json;
 }
@@ -99,13 +137,16 @@ void print_placement(const std::string& title, const Json& plan) {
              plan["bottleneck"].get<std::string>());
   std::vector<Names> rows = {{"device", "layers", "memory", "busy", ""}};
   for (const Json& stage : plan["stages"]) {
-    const Json& load = plan["devices"][stage["device"].get<std::string>()];
-    Names savings;
-    if (load["recomputes"]) savings.emplace_back("recomputes activations");
-    if (load["streams_frozen"]) savings.emplace_back("reads its frozen weights from disk");
-    rows.push_back({stage["device"], stage["layers"], format_bytes(load["memory_bytes"]),
-                    fmt::format("{:.0f}%", 100 * load["busy_share"].get<double>()),
-                    fmt::format("{}", fmt::join(savings, ", "))});
+    for (const Json& device : stage.value("devices", Json::array({stage["device"]}))) {
+      const Json& load = plan["devices"][device.get<std::string>()];
+      Names notes;
+      if (stage.contains("devices")) notes.emplace_back("a replica");
+      if (load["recomputes"]) notes.emplace_back("recomputes activations");
+      if (load["streams_frozen"]) notes.emplace_back("reads its frozen weights from disk");
+      rows.push_back({device, stage["layers"], format_bytes(load["memory_bytes"]),
+                      fmt::format("{:.0f}%", 100 * load["busy_share"].get<double>()),
+                      fmt::format("{}", fmt::join(notes, ", "))});
+    }
   }
   print_table("llrrl", rows);
   if (!plan["fits"]) fmt::print("It does not fit: {}\n", plan["why_not"].get<std::string>());
@@ -129,6 +170,7 @@ void print_phase(const Experiment& experiment, const Json& plan, const Json& mea
   print_storage(plan["storage"]);
   print_placement("An equal split", plan["equal_split"]);
   print_placement("The best single device", plan["best_single"]);
+  print_imagined(plan["what_if"]);
   if (plan["advice"].is_null()) return;
   fmt::print(
       "\nWith train.micro_batches={}, a step could take about {}. That changes what batch normalisation "

@@ -27,6 +27,8 @@ std::string lesson_of(const Experiment& experiment, const Passage& passage) {
       {"counts of answers", "counts of the answers on the test data, by label and by score"},
       {"answers", "the answer and the label of each test sample"},
       {"gradient", "each step's gradients"},
+      {"partial sums", "gradients and running statistics of a few micro-batches at a time"},
+      {"total sums", "each step's gradients"},
       {"shared gradient", "each step's gradient of the weights that they share"},
       {"optimizer state", "the optimizer's state, which is made of gradients"},
       {"control variate", "control variates, which are mean gradients"},

@@ -16,6 +16,8 @@ class Balancer {
     std::map<std::string, double> paces;
     /// The first time: the factor by which the forecast itself is off.
     std::optional<double> calibration;
+    /// The devices work as fast as they did, but the steps take much longer or shorter.
+    bool has_other_waits = false;
   };
   /// Takes one full step's working times. Every few steps it has an observation.
   std::optional<Observation> observe(double now_ms, const WorkReport& step);
@@ -32,13 +34,30 @@ class Balancer {
   };
   /// If so, the move counts as made.
   bool approves(double now_ms, const Proposal& proposal);
+  /// Whether enough of the run is left to repay timing the links again. If so, that counts as a move.
+  bool approves_timing(double now_ms, int64_t steps_left);
 
  private:
+  /// The median step and the paces of one observation.
+  struct Stride {
+    double step_s = 0;
+    std::map<std::string, double> paces;
+  };
+
+  bool compare_with_usual(Stride stride);
+  void note_move(double now_ms, double cost_s);
+
   /// What a device's step should take at a pace of 1.
   std::map<std::string, double> unit_s_;
   std::map<std::string, double> planned_paces_;
   /// Each device's paces in the steps since the last observation.
   std::map<std::string, std::vector<double>> window_;
+  std::vector<double> window_steps_s_;
+  double last_step_ms_ = 0;
+  /// Since the devices' paces last changed; and in how many observations in a row the steps have differed.
+  std::optional<Stride> usual_;
+  int unusual_count_ = 0;
+  double latest_step_s_ = 0;
   double window_start_ms_ = 0;
   bool is_warm_ = false;
   bool is_calibrated_ = false;

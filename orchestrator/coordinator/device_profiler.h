@@ -25,6 +25,8 @@ class DeviceProfiler {
   void watch_spare(double now_ms, const Member& spare, bool follows_pace);
   /// What is known of the device still counts, but it may have come back with other limits.
   void note_return(const std::string& device) { asked_ms_.erase(device); }
+  /// All are to be measured again. Their kernels' times are on their disks, so that takes only the links'.
+  void forget_all() { known_.clear(); }
   /// The device computes on its CPU for the rest of the run, and must be measured again.
   void give_up_gpu(const std::string& device);
   /// What the device is to compute with.

@@ -44,15 +44,18 @@ void Dispatcher::send(Order order, const std::string& device, const std::vector<
   const bool is_client = !copies_.contains(device);
   const auto is_for_device = [&](const TensorValue& tensor) {
     const PlacedStage& stage = deployment_.placement.at(tensor.stage);
-    return stage.on_clients ? is_client : stage.device == device;
+    if (stage.others.empty()) return stage.on_clients ? is_client : stage.device == device;
+    const Graph& graph = deployment_.stages[tensor.stage].graphs.at(std::get<RunBatch>(order.work).graph);
+    return std::ranges::count(deployment_.replicas[tensor.stage].takers_of(graph.lanes, tensor.micro_batch),
+                              device) > 0;
   };
-  const int64_t count = std::ranges::count_if(tensors, is_for_device);
+  std::vector<TensorValue> own;
+  std::ranges::copy_if(tensors, std::back_inserter(own), is_for_device);
+  const int64_t count = std::ssize(own);
   if (auto* load = std::get_if<LoadState>(&order.work)) load->tensors = count;
   if (auto* apply = std::get_if<ApplyMean>(&order.work)) apply->tensors = count;
   run_.membership.send(device, std::move(order));
-  for (const TensorValue& tensor : tensors) {
-    if (is_for_device(tensor)) run_.membership.send(device, tensor);
-  }
+  for (TensorValue& tensor : own) run_.membership.send(device, std::move(tensor));
 }
 
 void Dispatcher::issue(Order order, Ticket ticket, std::vector<TensorValue> tensors) {

@@ -64,6 +64,7 @@ void Placing::exclude(const std::string& device, Error reason) {
 
 void Placing::begin_running(const Deployment& deployment, double loading_ms) {
   running_ = deployment.placement;
+  dealt_ = deployment.replicas;
   balancer_.begin(outbox_.now_ms(), loading_ms, deployment.forecast, profiler_.fleet());
 }
 
@@ -78,14 +79,36 @@ void Placing::observe(const WorkReport& step) {
   if (observation->calibration) profiler_.calibrate(*observation->calibration);
   for (const auto& [device, pace] : observation->paces) profiler_.set_pace(device, pace);
 
-  const bool is_moving = wish_ != running_;
-  if (is_written() || is_moving || review_) return;
+  // A written placement stays, but its replicas can be dealt other shares.
+  const bool is_settled =
+      is_written() ? std::ranges::none_of(dealt_, &Replicas::are_several) : wish_ != running_;
+  if (is_settled || review_ || doubts_links_) return;
   const std::vector<Offer> usable = offers();
+  if (observation->has_other_waits && !is_written() && usable.size() > 1 &&
+      balancer_.approves_timing(outbox_.now_ms(), segment_.phase->last_step() - step.step)) {
+    doubts_links_ = true;
+    outbox_.note({.kind = EventKind::rebalancing,
+                  .step = step.step,
+                  .detail = "the devices wait otherwise than they did, so their links are timed again"});
+    return;
+  }
   std::map<std::string, double> paces;
-  for (const Offer& offer : usable) paces[offer.device] = profiler_.fleet().profiles.at(offer.device).pace;
+  for (const Offer& offer : usable) {
+    if (profiler_.knows(offer.device)) paces[offer.device] = profiler_.fleet().profiles.at(offer.device).pace;
+  }
   if (paces.size() < 2 || !balancer_.is_worth_a_look(outbox_.now_ms(), paces)) return;
-  review_ = outbox_.ask(
-      work::Compare{.segment = &segment_, .offers = usable, .fleet = profiler_.fleet(), .current = running_});
+  review_ = outbox_.ask(work::Compare{.segment = &segment_,
+                                      .offers = usable,
+                                      .fleet = profiler_.fleet(),
+                                      .current = running_,
+                                      .dealt = dealt_});
+}
+
+void Placing::forget_doubted_links() {
+  if (!doubts_links_) return;
+  doubts_links_ = false;
+  wish_.clear();
+  profiler_.forget_all();
 }
 
 bool Placing::approves(const work::Compared& compared, int64_t step) {
@@ -98,14 +121,14 @@ bool Placing::approves(const work::Compared& compared, int64_t step) {
                 .step = step,
                 .detail = fmt::format("a step should take {} instead of {}", format_seconds(compared.best_s),
                                       format_seconds(compared.current_s))});
-  wish_ = compared.best;
+  if (!is_written()) wish_ = compared.best;
   return true;
 }
 
 bool Placing::calls_for_move(work::Answer& answer, int64_t step) {
   if (review_ != answer.id) return false;
   review_.reset();
-  if (!is_written()) return approves(answer.get<work::Compared>(), step);
+  if (const auto* compared = std::get_if<work::Compared>(&answer.result)) return approves(*compared, step);
   const std::shared_ptr<const Deployment>& chosen = answer.get<work::Placed>().deployment;
   return !chosen || chosen->placement != running_;
 }

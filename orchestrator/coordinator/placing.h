@@ -39,6 +39,10 @@ class Placing {
   /// Each may ask the planner whether the running placement is still the right one.
   void review_members();
   void observe(const WorkReport& step);
+  /// Whether the steps show that a link is no longer as it was timed. The generation should then end.
+  bool doubts_links() const { return doubts_links_; }
+  /// Between generations: if so, has all devices measured again, and the stages placed afresh.
+  void forget_doubted_links();
   /// Whether the answer is to such a question, and says that the stages should move.
   bool calls_for_move(work::Answer& answer, int64_t step);
 
@@ -58,6 +62,8 @@ class Placing {
   /// The lowest memory limit among the clients of the last ask_for_next(), or 0 if none had one.
   int64_t client_bytes_ = 0;
   Placement running_;
+  std::vector<Replicas> dealt_;
+  bool doubts_links_ = false;
   /// Without a written placement: the one to go on with, if it still fits.
   Placement wish_;
   /// The latest question about the running placement. Answers to earlier ones are out of date.

@@ -78,8 +78,10 @@ std::optional<Feeding> feeding_for(const Experiment& experiment, const Phase& ph
 void add_stages(const Deployment& deployment, const std::string& device, bool is_client, Plan& plan) {
   for (const StageProgram& stage : deployment.stages) {
     const PlacedStage& placed = deployment.placement[stage.index];
-    plan.stage_devices.push_back(placed.on_clients && is_client ? device : placed.device);
-    if (plan.stage_devices.back() == device) plan.stages.push_back(stage);
+    const bool is_own = placed.on_clients ? is_client : placed.runs_on(device);
+    plan.replicas.push_back(placed.on_clients && is_client ? Replicas{{device}}
+                                                           : deployment.replicas[stage.index]);
+    if (is_own) plan.stages.push_back(deployment.program_on(stage.index, device));
     // In the asynchronous pipeline no device waits for another's norms.
     const bool shares_norms = deployment.versions.empty() || placed.device == device;
     if (shares_norms && std::ranges::any_of(stage.graphs[0].outputs, &Output::updates_state))
@@ -182,6 +184,7 @@ Plan PlanMaker::working_plan(const std::string& device, std::vector<Peer> peers)
   if (segment_.phase->objective.privacy) plan.gradient_noise = experiment.dp->deviation();
   plan.sums_securely = experiment.clients && experiment.clients->sums_securely();
   plan.counted = counted_results(*segment_.phase);
+  if (deployment_.change_rooms.contains(device)) plan.change_room = deployment_.change_rooms.at(device);
   if (is_client) {
     const Clients& clients = *experiment.clients;
     plan.role = ClientRole{.exchange = clients.exchange};

@@ -28,9 +28,8 @@ Names RunState::first_devices() const {
   const Placement& written = experiment().placement;
   Names devices;
   for (const Offer& offer : listed_offers(experiment())) {
-    const bool has_stage =
-        written.empty() || std::ranges::count(written, offer.device, &PlacedStage::device) > 0;
-    const bool is_awaited = is_client(offer.device) ? !membership.device(offer.device).optional : has_stage;
+    const bool works = written.empty() || has_stage(written, offer.device);
+    const bool is_awaited = is_client(offer.device) ? !membership.device(offer.device).optional : works;
     if (is_awaited) devices.push_back(offer.device);
   }
   // A new run has already done without the sites that are late. One that is resumed gives those that were

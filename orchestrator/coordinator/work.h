@@ -89,6 +89,8 @@ struct Compare {
   std::vector<Offer> offers;
   Fleet fleet;
   Placement current;
+  /// As its deployment has them.
+  std::vector<Replicas> dealt;
 };
 
 struct Compared {
@@ -127,6 +129,8 @@ struct Batch {
   std::optional<AnswerDraft> draft;
   /// Set for a lot, whose size decides on the graph.
   std::optional<int> graph;
+  /// As in a RunBatch.
+  Ints samples;
 };
 
 /// Makes the phase's cache of targets, or finds the one that an earlier run has kept. Each generation that

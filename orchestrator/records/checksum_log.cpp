@@ -1,5 +1,6 @@
 #include "baton/orchestrator/records/checksum_log.h"
 
+#include <fmt/ranges.h>
 #include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -45,7 +46,14 @@ std::optional<LoggedStep> read_step(const Json& line, LoggedStep step) {
 
 LoggedStep logged_form(const StepReport& report, const Placement& placement) {
   LoggedStep step{.step = report.step, .checksums = report.checksums};
-  for (const PlacedStage& stage : placement) step.placement.push_back({stage.device, stage.end});
+  for (const PlacedStage& stage : placement) {
+    // A replay has one device for all replicas of a stage, and any of them may have computed a wrong value.
+    const std::string all = fmt::format("{}", fmt::join(stage.devices(), "+"));
+    step.placement.push_back({all, stage.end});
+    for (auto& entry : step.checksums) {
+      if (stage.runs_on(entry.second.device)) entry.second.device = all;
+    }
+  }
   if (std::isfinite(report.loss)) step.loss = report.loss;
   for (auto& entry : step.checksums) entry.second.value = shortened(entry.second.value);
   return step;

@@ -123,6 +123,7 @@ Json stages_json(const Model& model, const Placement& placement) {
   Json stages = Json::array();
   for (size_t i = 0; i < placement.size(); ++i) {
     stages.push_back({{"device", placement[i].device}, {"layers", describe_stage(model, placement, i)}});
+    if (!placement[i].others.empty()) stages.back()["devices"] = placement[i].devices();
   }
   return stages;
 }

@@ -137,6 +137,7 @@ work::Batch Feeder::load(const RunSchedule::Item& item, const std::vector<StageP
   TensorMap loaded = prefetcher_.take(samples);
 
   work::Batch batch{.tally = {.samples = std::ssize(samples.rows)}};
+  if (experiment_.codecs.sends_changes && item.trains()) batch.samples = samples.rows;
   const int64_t tokens =
       has_writer ? answers_.fill_in(samples, written, loaded) : count_tokens(*samples.data, samples.rows);
   if (tokens > 0) batch.tally.sums[kTokensMetric] = static_cast<double>(tokens);

@@ -73,9 +73,8 @@ void Narrator::on_training(const TrainingView& view) {
                     format_count(experiment().objective.data.samples())));
   }
   for (const Device& device : experiment().devices) {
-    const bool has_stage = experiment().is_in_group(device.name) ||
-                           std::ranges::count(written, device.name, &PlacedStage::device) > 0;
-    if (!written.empty() && !has_stage)
+    const bool works = experiment().is_in_group(device.name) || has_stage(written, device.name);
+    if (!written.empty() && !works)
       say(fmt::format("Device '{}' has no stage, so it is a spare", device.name));
   }
   if (experiment().is_emulated()) say("Some devices or links are emulated, and so are all times of this run");
@@ -180,7 +179,7 @@ void Narrator::show(const Planned& planned) {
   if (planned.fills_cache && !last.fills_cache) say("Filling the cache of the teacher's outputs");
   if (planned.placement == last.placement) return;
   for (size_t i = 0; i < planned.placement.size(); ++i) {
-    say(fmt::format("Stage {} on '{}': layers {}", i, planned.placement[i].device,
+    say(fmt::format("Stage {} on {}: layers {}", i, quoted_list(planned.placement[i].devices()),
                     describe_stage(experiment().objective.model, planned.placement, i)));
   }
   const bool is_planners_first =

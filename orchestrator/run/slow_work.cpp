@@ -20,15 +20,16 @@ double transfer_s(const Experiment& experiment, const Costs& costs, const Fleet&
   std::map<std::string, double> seconds_by_device;
   double longest_s = 0;
   for (const Piece& piece : costs.pieces) {
-    const auto device_in = [&](const Placement& placement) {
-      return std::ranges::lower_bound(placement, piece.end, {}, &PlacedStage::end)->device;
+    const auto stage_in = [&](const Placement& placement) {
+      return std::ranges::lower_bound(placement, piece.end, {}, &PlacedStage::end);
     };
-    const std::string device = device_in(to);
-    if (device == device_in(from)) continue;
-    const LinkSpeed link = fleet.link(experiment, Party::orchestrator(), Party::device(device));
-    seconds_by_device[device] +=
-        (piece.frozen_bytes + piece.updated_bytes + piece.optimizer_bytes) / link.bytes_per_s;
-    longest_s = std::max(longest_s, seconds_by_device[device]);
+    for (const std::string& device : stage_in(to)->devices()) {
+      if (stage_in(from)->runs_on(device)) continue;
+      const LinkSpeed link = fleet.link(experiment, Party::orchestrator(), Party::device(device));
+      seconds_by_device[device] +=
+          (piece.frozen_bytes + piece.updated_bytes + piece.optimizer_bytes) / link.bytes_per_s;
+      longest_s = std::max(longest_s, seconds_by_device[device]);
+    }
   }
   return longest_s;
 }
@@ -143,7 +144,7 @@ work::Result SlowWork::run(const work::Compare& task) {
   const Placement best = placer.place(situation).value_or(task.current);
   return work::Compared{
       .best = best,
-      .current_s = placer.forecast(task.current, situation).step_s,
+      .current_s = placer.running_step_s(task.current, task.dealt, situation),
       .best_s = placer.forecast(best, situation).step_s,
       .transfer_s = transfer_s(scheduled_.experiment, placer.costs(), task.fleet, task.current, best)};
 }

@@ -93,6 +93,3 @@ class Federation(Workbench):
 
     def expect_weights(self, out, expected):
         np.testing.assert_allclose(as_matrix(read_tensors(self.folder / out / "net.safetensors")), expected, atol=2e-5)
-
-    def expect_same_bits(self, *outs):
-        self.assertEqual(len({(self.folder / out / "net.safetensors").read_bytes() for out in outs}), 1)

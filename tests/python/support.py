@@ -115,5 +115,8 @@ class Workbench(unittest.TestCase):
     def pid_of(self, device):
         return [event["pid"] for event in self.events("joined") if event["device"] == device][-1]
 
+    def expect_same_bits(self, *outs):
+        self.assertEqual(len({(self.folder / out / "net.safetensors").read_bytes() for out in outs}), 1)
+
     def summary(self, out):
         return json.loads((self.folder / out / "summary.json").read_text())

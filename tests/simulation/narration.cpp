@@ -45,7 +45,8 @@ std::string line_for(const Report& report) {
           [](const RunEvent& event) { return line_for(event); },
           [](const Planned& planned) {
             Names devices;
-            for (const PlacedStage& stage : planned.placement) devices.push_back(stage.device);
+            for (const PlacedStage& stage : planned.placement)
+              devices.push_back(fmt::format("{}", fmt::join(stage.devices(), "+")));
             return fmt::format("planned {}{}{}", fmt::join(devices, " | "),
                                planned.phase.empty() ? "" : " for " + planned.phase,
                                planned.fills_cache ? " to fill the cache" : "");

@@ -15,12 +15,13 @@ std::string arithmetic_of_teachers(const ModeContext& context) {
   for (const StageProgram& stage : context.deployment->stages) {
     if (stage.graphs[0].nodes.empty()) continue;
     const PlacedStage& placed = context.deployment->placement[stage.index];
-    kinds.insert(context.run.membership.members().at(placed.device).report.ready.arithmetic);
+    for (const std::string& device : placed.devices())
+      kinds.insert(context.run.membership.members().at(device).report.ready.arithmetic);
     // What stays on one device is not packed.
     const Placement& placement = context.deployment->placement;
-    cuts +=
-        fmt::format(" {} on {}", stage.graphs[0].nodes.size(),
-                    std::ranges::find(placement, placed.device, &PlacedStage::device) - placement.begin());
+    cuts += fmt::format(
+        " {} on {}", stage.graphs[0].nodes.size(),
+        std::ranges::find(placement, placed.devices(), &PlacedStage::devices) - placement.begin());
   }
   const Packing& codec = context.run.experiment().codecs.activations;
   return fmt::format(

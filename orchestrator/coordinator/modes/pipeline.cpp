@@ -104,7 +104,9 @@ WorkMode::Status Pipeline::issue_orders(bool is_draining) {
       run_.checkpoints.pacer().ordered(item.order.step);
     }
     work::Batch batch = batches_.pop(item);
-    if (batch.graph) std::get<RunBatch>(item.order.work).graph = *batch.graph;
+    auto& run_batch = std::get<RunBatch>(item.order.work);
+    run_batch.graph = batch.graph.value_or(run_batch.graph);
+    run_batch.samples = std::move(batch.samples);
     context_.dispatcher.issue(item.order, {.item = next_item_, .tally = std::move(batch.tally)},
                               std::move(batch.tensors));
     // The following batch loads meanwhile, so that it can go out as soon as there is room.

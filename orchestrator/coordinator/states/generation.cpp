@@ -284,7 +284,7 @@ void Generation::pass_over_unapproved() {
 
 void Generation::advance() {
   if (clients_ && !loading_.empty()) pass_over_unapproved();
-  if (run_.must_regroup()) is_draining_ = true;
+  if (run_.must_regroup() || run_.placing->doubts_links()) is_draining_ = true;
   if (!loading_.empty()) return;
   if (!is_running()) begin_running();
   if (has_news_ && !is_draining_) run_.placing->review_members();

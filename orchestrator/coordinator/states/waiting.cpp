@@ -103,6 +103,7 @@ void Waiting::advance() {
     return;
   }
   if (asked_ || await_expected()) return;
+  if (run_.placing) run_.placing->forget_doubted_links();
   if (Names devices = unmeasured_devices(); !devices.empty()) {
     leave_for(next::Measure{std::move(devices)});
   } else if (run_.options.only_measures) {
@@ -145,7 +146,7 @@ void Waiting::take_deployment(work::Placed placed) {
   // If a written placement does not fit with all its devices there, waiting cannot help.
   const Placement& written = run_.experiment().placement;
   const auto is_there = [&](const PlacedStage& stage) {
-    return stage.on_clients || run_.membership.has(stage.device);
+    return stage.on_clients || run_.membership.missing(stage.devices()).empty();
   };
   const std::optional<Error>& misfit = run_.placing->misfit();
   if (misfit && !run_.has_run && !written.empty() && std::ranges::all_of(written, is_there))
@@ -185,7 +186,9 @@ Waiting::Lack Waiting::find_lack() const {
 
   std::set<std::string> pinned;
   for (const PlacedStage& stage : experiment.placement) {
-    if (stage.pinned && !stage.on_clients) pinned.insert(stage.device);
+    // Any one replica is enough.
+    const bool has_none = membership.missing(stage.devices()).size() == stage.devices().size();
+    if (stage.pinned && !stage.on_clients && has_none) pinned.insert(stage.device);
   }
   for (const OwnedBlock& owned : experiment.owned) {
     if (!experiment.clients) pinned.insert(owned.device);
