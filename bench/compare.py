@@ -54,7 +54,7 @@ def measure(model: str, rounds: int, scratch: Path) -> dict[str, list[Result]]:
         "one": (1, [*common, "devices.local={threads: 1, backend: cpu}"]),
         "eigen": (1, [*common, "devices.local={threads: 1, backend: eigen}"]),
         "threads": (2, [*common, "devices.local={threads: 2, backend: cpu}"]),
-        "agents": (2, [*two, written(planned if len(planned["stages"]) == 2 else planned["equal_split"])]),
+        "agents": (2, [*two, written(planned if len(planned["devices"]) == 2 else planned["equal_split"])]),
     }
     steps = [f"--steps={max(6, STEPS[model] // 2)}"]
     layouts, cuts = [steps, [*steps, "--channels-last"]], facts["cuts"]

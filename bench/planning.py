@@ -18,7 +18,8 @@ def devices(*slowdowns: float, **link: str) -> str:
 
 
 def written(planned: dict[str, Any]) -> str:
-    return "placement=" + json.dumps([{key: stage[key] for key in ("device", "until")} for stage in planned["stages"]])
+    stages = [{"devices": stage.get("devices", stage["device"]), "until": stage["until"]} for stage in planned["stages"]]
+    return f"placement={json.dumps(stages)}"
 
 
 def unequal(scratch: Path) -> None:

@@ -24,9 +24,11 @@ SETTINGS = [
     "data.test.limit=200",
     "models.net.layers=[{type: conv, filters: 8, kernel: 3, stride: 2}, batch_norm, relu, flatten, dropout,"
     " {type: dense, units: 32}, relu, {type: dense, units: 10}]",
-    "train={epochs: 1000000, micro_batches: 2, optimizer: adam, clip_norm: 1}",
+    "train={epochs: 1000000, micro_batches: 6, optimizer: adam, clip_norm: 1}",
     "recovery.heartbeat_timeout=500ms",
 ]
+# Once the first stage has lost its device, the planner places all anew.
+PLACEMENT = "placement=[{device: a, until: 2}, {devices: [b, c, survivor]}]"
 
 
 def resident_mib(process: subprocess.Popen[bytes]) -> float:
@@ -57,14 +59,14 @@ def disturb(cluster: Cluster, chance: random.Random, spares_orchestrator: bool) 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
     chance = random.Random(arguments.seed)
     prefixes = make_network(AGENTS)
     folder = Path(tempfile.mkdtemp(prefix="baton-soak-"))
     print(f"The logs are in {folder}", flush=True)
-    cluster = Cluster(folder / "shaken", "cnn", AGENTS, SETTINGS)
+    cluster = Cluster(folder / "shaken", "cnn", AGENTS, [*SETTINGS, PLACEMENT])
     cluster.run.append(LISTEN)
     cluster.prefixes = prefixes
     kinds: Counter[str] = Counter()
