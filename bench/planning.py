@@ -18,7 +18,9 @@ def devices(*slowdowns: float, **link: str) -> str:
 
 
 def written(planned: dict[str, Any]) -> str:
-    stages = [{"devices": stage.get("devices", stage["device"]), "until": stage["until"]} for stage in planned["stages"]]
+    stages = [
+        {"devices": stage.get("devices", stage["device"]), "until": stage["until"]} for stage in planned["stages"]
+    ]
     return f"placement={json.dumps(stages)}"
 
 

@@ -1,4 +1,4 @@
-"""Prints tables of docs/performance.md: DP-SGD beside Opacus, private matching, secure aggregation, and what a cut reveals."""
+"""Prints the tables of docs/performance.md on DP-SGD, private matching, secure aggregation and what a cut reveals."""
 
 import json
 import os
@@ -139,7 +139,13 @@ def matching(scratch: Path) -> None:
 
 
 def aggregation(scratch: Path) -> None:
-    clients = ["data.test=", "data.device=phone", "placement=", "devices={phone: {count: 20, threads: 1}}", "train.epochs="]
+    clients = [
+        "data.test=",
+        "data.device=phone",
+        "placement=",
+        "devices={phone: {count: 20, threads: 1}}",
+        "train.epochs=",
+    ]
     clients.append("clients={scheme: fedavg, partition: even, rounds: 3}")
     seconds: dict[str, list[float]] = {"plain": [], "secure": []}
     for _ in range(3):

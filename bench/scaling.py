@@ -64,8 +64,9 @@ def compare_on_two_cores(name: str, scratch: Path) -> tuple[dict[str, list[float
         samples = run["samples_per_s"] * run["measured_step_s"]
         return samples / step_s(run, steps), shape_of(run["stages"])
 
-    layouts = [()] if name in ("mlp", "distilbert", "lstm") else [(), ("channels-last",)]
-    forms: list[tuple[str, ...]] = [("threads", *layout) for layout in layouts] + [("DDP", *layouts[-1])]
+    forms: list[tuple[str, ...]] = [("threads",), ("DDP",)]
+    if name not in ("mlp", "distilbert", "lstm"):
+        forms = [("threads",), ("threads", "channels-last"), ("DDP", "channels-last")]
     counts = [2, 4]
     speeds = defaultdict(list)
     shape = ""
@@ -175,7 +176,9 @@ def four_bits(scratch: Path) -> None:
         "`int4` both ways, with `send_changes`": "{activations: int4, gradients: int4, send_changes: true}",
     }.items():
         run = train("cnn", [*two, f"links={links}"], scratch)
-        crossed = [one for link in json.loads((run["out"] / "links.json").read_text())["links"] for one in link["tensors"]]
+        crossed = [
+            one for link in json.loads((run["out"] / "links.json").read_text())["links"] for one in link["tensors"]
+        ]
         sent = sum(one["bytes"] for one in crossed if one["kind"] in ("activation", "external error"))
         row(name, f"{run['models']['net']['accuracy']:.2%}", f"{sent / 2**20:,.0f}")
 

@@ -19,8 +19,8 @@ void for_each_part(const SumLayout& layout, int64_t first, int64_t end, const Ta
   }
 }
 
-const Tensor& checked_slice(const Tensor& slice, const SumLayout& layout, int replica) {
-  if (slice.type() == layout.slice_type(replica)) return slice;
+void check_slice(const Tensor& slice, const SumLayout& layout, int replica) {
+  if (slice.type() == layout.slice_type(replica)) return;
   throw error(Code::protocol, "a replica has sent {} as its sums, in place of {}", to_string(slice.type()),
               to_string(layout.slice_type(replica)));
 }
@@ -78,7 +78,7 @@ TaskDone ReplicaSums::run(const SumJob& job) {
   Tensor& total = totals_[lane];
   int next = job.first_group;
   for (const Tensor& slice : job.slices) {
-    checked_slice(slice, layout, replica_);
+    check_slice(slice, layout, replica_);
     if (next == 0 || groups[next - 1].lane != lane) {
       // Nobody else reads a slice, so the first can take in the others.
       total = slice;
@@ -100,9 +100,9 @@ void ReplicaSums::unslice(int graph, TensorMap& inputs) const {
     const SumLayout& layout = layouts[lane];
     std::vector<Tensor> slices(layout.replicas());
     for (int replica = 0; replica < layout.replicas(); ++replica) {
-      if (layout.slice_size(replica) > 0)
-        slices[replica] =
-            checked_slice(inputs.extract(total_slice_name(lane, replica)).mapped(), layout, replica);
+      if (layout.slice_size(replica) == 0) continue;
+      slices[replica] = inputs.extract(total_slice_name(lane, replica)).mapped();
+      check_slice(slices[replica], layout, replica);
     }
     // The stage reads each straight into its arena. The layout outlives the step.
     for (const SumLayout::Sum& sum : layout.sums()) {

@@ -30,7 +30,9 @@ EXPERIMENT = {
         }
     },
     "train": {"epochs": 2, "batch_size": 47, "micro_batches": 19, "optimizer": "adam", "clip_norm": 0.5},
-    "devices": {name: {"threads": 1, "emulate": {"slowdown": by}} for name, by in zip("abcde", (1, 2, 1, 3, 1.5), strict=True)},
+    "devices": {
+        name: {"threads": 1, "emulate": {"slowdown": by}} for name, by in zip("abcde", (1, 2, 1, 3, 1.5), strict=True)
+    },
     "recovery": {"checkpoint_every": 3},
 }
 ALONE = ["--set=devices={a: {threads: 1}}", "--set=placement=[{device: a}]"]
@@ -90,7 +92,9 @@ class Replicas(Workbench):
         self.train("run", *words)
         account = json.loads(subprocess.check_output([BATON, "check", "e.yaml", "--json", *words], cwd=self.folder))
         self.assertEqual(self.summary("run")["stages"][1]["devices"], ["b-0", "b-1"])
-        self.assertEqual({sender for sender, _, kind in self.sent("run") if kind == "weights"}, {"(orchestrator)", "a", "b-0"})
+        self.assertEqual(
+            {sender for sender, _, kind in self.sent("run") if kind == "weights"}, {"(orchestrator)", "a", "b-0"}
+        )
         self.assertEqual(differences_from_account(account, self.folder / "run"), [])
         self.assertIn("gradients and running statistics of a few", self.baton("check", "e.yaml", *words))
 
@@ -112,7 +116,9 @@ class Replicas(Workbench):
         ]
         self.train("run", *words, "--set=train.epochs=1")
         self.train("run", *words[:2], "--resume")
-        self.assertEqual([line["stages"][0].get("devices") for line in self.events("planned")], [["a", "b"], None, ["a", "b"]])
+        self.assertEqual(
+            [line["stages"][0].get("devices") for line in self.events("planned")], [["a", "b"], None, ["a", "b"]]
+        )
         self.expect_bits_of_one("run")
 
     def test_a_fault_in_one_replicas_samples_skips_the_step_on_all(self):
@@ -161,7 +167,9 @@ class Replicas(Workbench):
         last = self.summary("run")["devices"]["z"]
         if MEASURES_MEMORY:
             self.assertLess(last["peak_rss_bytes"], last["planned_peak_bytes"])
-        self.assertIn("memory is limited", self.baton("check", "e.yaml", *words, "--set=devices.z.memory=80MiB", status=2))
+        self.assertIn(
+            "memory is limited", self.baton("check", "e.yaml", *words, "--set=devices.z.memory=80MiB", status=2)
+        )
 
     def test_sent_changes_come_nearer_to_float32_than_int4_alone_does(self):
         words = [
@@ -186,7 +194,11 @@ class Replicas(Workbench):
 
     def test_plan_says_what_another_device_and_faster_links_would_give(self):
         slow = "{count: 2, threads: 1, emulate: {slowdown: 100, bandwidth: 5Mbit}}"
-        plan = json.loads(subprocess.check_output([BATON, "plan", "e.yaml", "--json", f"--set=devices={{d: {slow}}}"], cwd=self.folder))
+        plan = json.loads(
+            subprocess.check_output(
+                [BATON, "plan", "e.yaml", "--json", f"--set=devices={{d: {slow}}}"], cwd=self.folder
+            )
+        )
         for change in ("one_more_device", "faster_links"):
             self.assertLess(plan["what_if"][change]["predicted_step_s"], plan["predicted_step_s"])
 

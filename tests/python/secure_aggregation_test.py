@@ -14,7 +14,8 @@ from support import BATON, ROOT, differences_from_account, wait_for
 SECURE = "--set=privacy.secure_aggregation=true"
 MOMENTUM = "--set=train.optimizer.momentum=0.9"
 SPLIT = [
-    "--set=models.net={layers: [{type: dense, units: 6}, batch_norm, {type: tanh, name: cut}, {type: dense, units: 3}]}",
+    "--set=models.net={layers: [{type: dense, units: 6}, batch_norm, {type: tanh, name: cut},"
+    " {type: dense, units: 3}]}",
     "--set=devices.server={threads: 1}",
     "--set=data.send=[label]",
     "--set=placement=[{device: c, until: cut}, {device: server}]",

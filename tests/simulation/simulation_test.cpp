@@ -210,7 +210,7 @@ class Simulation : public ::testing::Test {
   }
 
   /// Returns the broken promise, if there is one.
-  std::string simulate(const Feature& feature, WorldOptions options, bool prints = false) {
+  std::string simulate(const Feature& feature, const WorldOptions& options, bool prints = false) {
     try {
       for (const auto& [name, count] : play(scenario_for(feature, prints), options, prints))
         counts[name] += count;
