@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import unittest
+from itertools import groupby
 
 import numpy as np
 from memory_test import MEASURES_MEMORY
@@ -86,7 +87,7 @@ class Replicas(Workbench):
         words = [
             "--set=devices={a: {threads: 1}, b: {count: 2, threads: 1, emulate: {slowdown: 20}}}",
             "--set=data={device: a, send: [label], train: {arrays: {input: x.npy, label: y.npy}, limit: 96}}",
-            "--set=train={epochs: 2, batch_size: 48, micro_batches: 2}",
+            "--set=train={epochs: 2, batch_size: 48, micro_batches: 12}",
             "--set=placement=[{device: a, until: early}, {devices: b}]",
         ]
         self.train("run", *words)
@@ -101,12 +102,13 @@ class Replicas(Workbench):
     def test_a_replica_that_is_killed_during_the_sum_changes_no_bit(self):
         # Its slices take so long that the others spend nearly all of each step waiting for them.
         words = ["--set=placement=[{devices: [a, b, c]}]", "--set=devices.b.emulate={bandwidth: 1Mbit}"]
-        run = self.start([BATON, "run", "e.yaml", "--out=run", "--metrics=127.0.0.1:0", *words])
+        longer = "--set=train.epochs=20"
+        run = self.start([BATON, "run", "e.yaml", "--out=run", "--metrics=127.0.0.1:0", *words, longer])
         wait_for(lambda: self.lines("run/metrics.jsonl"), "a step")
         os.kill(self.pid_of("b"), signal.SIGKILL)
         self.assertEqual(run.wait(), 0)
         self.assertEqual(self.summary("run")["recoveries"], 1)
-        self.expect_bits_of_one("run")
+        self.expect_bits_of_one("run", longer)
 
     def test_the_last_replica_goes_on_alone_and_the_others_return(self):
         words = [
@@ -116,9 +118,9 @@ class Replicas(Workbench):
         ]
         self.train("run", *words, "--set=train.epochs=1")
         self.train("run", *words[:2], "--resume")
-        self.assertEqual(
-            [line["stages"][0].get("devices") for line in self.events("planned")], [["a", "b"], None, ["a", "b"]]
-        )
+        # A plan is made once more if the broken link is heard of before the death.
+        plans = groupby(line["stages"][0].get("devices") for line in self.events("planned"))
+        self.assertEqual([devices for devices, _ in plans], [["a", "b"], None, ["a", "b"]])
         self.expect_bits_of_one("run")
 
     def test_a_fault_in_one_replicas_samples_skips_the_step_on_all(self):
@@ -193,7 +195,7 @@ class Replicas(Workbench):
         self.assertIn("in the same order", refused)
 
     def test_plan_says_what_another_device_and_faster_links_would_give(self):
-        slow = "{count: 2, threads: 1, emulate: {slowdown: 100, bandwidth: 5Mbit}}"
+        slow = "{count: 2, threads: 1, emulate: {slowdown: 1000, bandwidth: 5Mbit}}"
         plan = json.loads(
             subprocess.check_output(
                 [BATON, "plan", "e.yaml", "--json", f"--set=devices={{d: {slow}}}"], cwd=self.folder
