@@ -48,13 +48,13 @@ Model imported_model([[maybe_unused]] Setting& root) {
 Description read_description(const std::string& json) {
   Setting root = read_json(json, "the description", R"({"onnx": "net.onnx"})");
   root.allow({"onnx", "until", "layers", "input", "input_type", "init", "weights", "frozen", "lora", "loss",
-              "optimizer", "seed", "threads", "backend", "copy_inputs"});
+              "optimizer", "seed", "threads", "backend", "copy"});
   Description read{.options = {root.get("backend", "auto").text(),
                                static_cast<int>(root.get("threads", 1).integer({.low = 1, .high = 1024})),
                                static_cast<uint64_t>(root.get("seed", 0).integer(kNonNegative)),
                                read_optimizer(root.get("optimizer", "adam"))},
-                   .loss = root.get("loss", "cross_entropy"),
-                   .copies_inputs = root.get("copy_inputs", true).boolean()};
+                   .loss = root.get("loss", "cross_entropy")};
+  read.options.avoids_copies = !root.get("copy", true).boolean();
   Model& model = read.model;
   if (root.find("onnx") != nullptr) model = imported_model(root);
   Names base = keys_of(model.state());

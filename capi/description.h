@@ -10,7 +10,6 @@ struct Description {
   Model model;
   ModuleOptions options;
   Setting loss;
-  bool copies_inputs = true;
 };
 
 Description read_description(const std::string& json);

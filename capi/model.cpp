@@ -13,7 +13,7 @@ using capi::required;
 struct baton_model {  // NOLINT(readability-identifier-naming)
   explicit baton_model(capi::Description description)
       : rate(description.options.optimizer.rate),
-        copies_inputs(description.copies_inputs),
+        copies_inputs(!description.options.avoids_copies),
         criterion(std::move(description.loss)),
         module(std::move(description.model), description.options) {}
 

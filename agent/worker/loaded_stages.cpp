@@ -198,7 +198,7 @@ TensorMap LoadedStages::run_task(const TaskJob& job, Stage& stage, TaskDone& don
   const bool is_silent = followed_.contains(job.stage) && !is_per_micro_batch(call.pass);
   TensorMap metrics;
   TensorMap partials;
-  for (const auto& [output, value] : stage.run(call, job.inputs)) {
+  for (const auto& [output, value, is_borrowed] : stage.run(call, job.inputs)) {
     if (output.kind == OutputKind::partial) {
       partials[output.name] = value;
     } else if (output.kind == OutputKind::metric) {

@@ -70,6 +70,7 @@ Executable::Executable(Graph graph, Backend& backend, const ExecutableOptions& o
     for (const TensorId id : std::span(inputs).first(std::min(inputs.size(), kMostLabelledInputs)))
       label += " " + to_string(graph_.type(id).shape);
   }
+  if (options.keeps_ends_outside) find_outside_tensors();
   if (options.hands_gradients_over) find_hand_overs();
   Timeline timeline = trace();
   reuse_dying_inputs(timeline);
@@ -104,7 +105,21 @@ std::map<std::string, KernelWork> Executable::work() const {
 
 bool Executable::in_arena(TensorId id) const {
   const Role role = graph_.tensors[id].role;
-  return places_[id].owner == id && (role == Role::computed || role == Role::input);
+  return places_[id].owner == id && (role == Role::computed || role == Role::input) && !outside_.contains(id);
+}
+
+void Executable::find_outside_tensors() {
+  BATON_CHECK(graph_.micro_batches() == 1);
+  for (TensorId id = 0; id < std::ssize(places_); ++id) {
+    if (graph_.tensors[id].role == Role::input) outside_.insert(id);
+  }
+  for (const Output& output : graph_.outputs) {
+    if (in_arena(owner_of(output.tensor))) outside_.insert(owner_of(output.tensor));
+  }
+  // The update comes when the caller has its memory back. A gradient may be just an external error, renamed.
+  for (const Output& output : graph_.outputs) {
+    if (output.updates_state()) outside_.erase(owner_of(output.tensor));
+  }
 }
 
 TensorId Executable::owner_of(TensorId id) const {
@@ -205,7 +220,7 @@ void Executable::reuse_dying_inputs(Timeline& timeline) {
                graph_.tensors[owner].lane == node.lane &&
                timeline.tensors[owner].last == timeline.node_ticks[index];
       });
-      if (!kernels_[index].in_place || found == node.inputs.end()) continue;
+      if (!kernels_[index].in_place || found == node.inputs.end() || outside_.contains(output)) continue;
       timeline.tensors[owner_of(*found)].last = timeline.tensors[output].last;
       places_[output].owner = owner_of(*found);
     }
@@ -298,7 +313,8 @@ void Executable::use_arena(std::byte* arena) {
 }
 
 void Executable::use_place(TensorId id, std::byte* address) {
-  if (in_arena(places_[id].owner)) places_[places_[id].owner].base = address;
+  const TensorId owner = places_[id].owner;
+  if (in_arena(owner) || outside_.contains(owner)) places_[owner].base = address;
 }
 
 void Executable::bind(std::byte* arena, const TensorMap& state) {

@@ -35,6 +35,8 @@ struct ExecutableOptions {
   std::set<std::string> fetched;
   /// Each gradient goes to a GradientTaker as early as it can, and none outlasts the step.
   bool hands_gradients_over = false;
+  /// Inputs and results have no place in the arena, as far as that can be: see outside().
+  bool keeps_ends_outside = false;
 };
 
 class Executable {
@@ -71,11 +73,14 @@ class Executable {
   /// turn, and all its tasks run as a part of one kernel.
   void use_arena(std::byte* arena);
   void use_state(TensorId id, std::byte* address) { places_[id].base = address; }
+  void run_within_kernel(const Moment& moment);
+
   /// If a kernel writes the tensor, it does so there and not in the arena.
   void use_place(TensorId id, std::byte* address);
   /// The tensor whose memory this one uses.
   TensorId owner_of(TensorId id) const;
-  void run_within_kernel(const Moment& moment);
+  /// The tensors that need use_place() for each step. No kernel writes over such an input or result.
+  const std::set<TensorId>& outside() const { return outside_; }
 
  private:
   /// A tensor that outlives its task has one copy for each micro-batch in flight.
@@ -108,6 +113,7 @@ class Executable {
   bool in_arena(TensorId id) const;
   KernelCall call_of(int node, const Moment& moment) const;
   void run(const Chain& chain, const Moment& moment, const KernelListener& progress = {});
+  void find_outside_tensors();
   void find_hand_overs();
   Timeline trace() const;
   void reuse_dying_inputs(Timeline& timeline);
@@ -127,6 +133,7 @@ class Executable {
   /// By task.
   std::vector<std::vector<Chain>> chains_;
   std::vector<Place> places_;
+  std::set<TensorId> outside_;
   /// By task, and then by which copy of the places a micro-batch has.
   std::vector<Recording> recordings_;
   /// In the back end's memory.

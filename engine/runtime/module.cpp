@@ -56,7 +56,8 @@ Module::Module(Model model, const ModuleOptions& options)
       backend_(make_backend(options.backend, options.threads)),
       stage_(std::make_unique<Stage>(*backend_, StageOptions{.seed = options.seed,
                                                              .optimizers = {{{"", options.optimizer}}},
-                                                             .fetched = references_among(model_.state())})),
+                                                             .fetched = references_among(model_.state()),
+                                                             .avoids_copies = options.avoids_copies})),
       optimizer_(options.optimizer) {
   for (const auto& [name, value] : model_.state()) stage_->restore(name, value);
 }
@@ -96,7 +97,7 @@ TensorMap Module::run(Pass pass, const TensorMap& inputs) {
   last_.pass = Pass::prepare;
   TensorMap results;
   for (const Produced& produced : stage_->run(call, inputs))
-    results[produced.output.name] = produced.value.clone();
+    results[produced.output.name] = produced.is_borrowed ? produced.value.clone() : produced.value;
   last_.pass = pass;
   return results;
 }
@@ -136,7 +137,8 @@ TensorMap Module::backward(const TensorMap& external_errors) {
                   to_string(given->second.type()));
   }
   for (const auto& [name, value] : external_errors) inputs_[name + std::string(kErrorSuffix)] = value;
-  TensorMap gradients = run(Pass::backward, std::exchange(inputs_, {}));
+  const TensorMap inputs = std::exchange(inputs_, {});
+  TensorMap gradients = run(Pass::backward, inputs);
   run(Pass::finish, {});
   return gradients;
 }

@@ -26,6 +26,9 @@ struct ModuleOptions {
   /// Whether backward() returns the gradients of the float inputs. The first stage of a split has no use for
   /// them.
   bool input_gradients = true;
+  /// Kernels work on the caller's inputs and on the tensors that are returned. After a training forward(),
+  /// both must then stay unchanged until backward() has returned.
+  bool avoids_copies = false;
 };
 
 class Module {
@@ -82,7 +85,7 @@ class Module {
   std::unique_ptr<Stage> stage_;
   std::map<std::string, int> graphs_;
   LastTask last_;
-  /// Inputs that only the backward task reads.
+  /// The backward task may read them.
   TensorMap inputs_;
   std::map<std::string, TensorType> output_types_;
   Optimizer optimizer_;

@@ -16,6 +16,7 @@ StageOptions on_gpu(StageOptions options, std::map<std::string, DType> stored_ty
   options.stored_types.merge(stored_types);
   options.fetched.clear();
   options.has_sparse_gradients = false;
+  options.avoids_copies = false;
   return options;
 }
 
@@ -57,7 +58,8 @@ int Stage::add_graph(Graph graph) {
   if (has_gradients && options_.has_sparse_gradients) graph = make_gradients_sparse(graph);
   if (has_gradients && options_.updates_per_layer) graph = finish_gradients_early(graph);
   ExecutableOptions options{.in_flight = options_.in_flight,
-                            .hands_gradients_over = options_.updates_per_layer};
+                            .hands_gradients_over = options_.updates_per_layer,
+                            .keeps_ends_outside = options_.avoids_copies};
   for (const auto& entry : options_.fetched) options.fetched.insert(entry.first);
   if (backend_.memory() != nullptr) written_.push_back(graph);
   const auto still_working = [this] {
@@ -200,15 +202,42 @@ const Task& Stage::place_inputs(Executable& executable, const TaskCall& call, co
       throw error(Code::shape, "input '{}' must be {}, but is {}", wanted.name, to_string(wanted.type),
                   to_string(found->second.type()));
     }
-    backend_.unpack(found->second, view(executable, id, moment.micro_batch));
+    if (executable.outside().contains(id)) {
+      BATON_CHECK(found->second.type() == wanted.type && found->second.memory() == nullptr);
+      executable.use_place(id, found->second.data());
+    } else {
+      backend_.unpack(found->second, view(executable, id, moment.micro_batch));
+    }
   }
   return task;
+}
+
+void Stage::make_results(Executable& executable) {
+  results_.clear();
+  for (const TensorId id : executable.outside()) {
+    const TensorInfo& tensor = executable.graph().tensors[id];
+    if (tensor.role != Role::computed) continue;
+    results_[id] = {Tensor(tensor.type), false};
+    executable.use_place(id, results_[id].first.data());
+  }
+}
+
+// Two results may be one tensor. Only the first gets its memory.
+Produced Stage::hand_out(const Executable& executable, const Output& output, const MicroBatch& micro_batch) {
+  const Tensor value = view(executable, output.tensor, micro_batch);
+  const auto found = results_.find(executable.owner_of(output.tensor));
+  if (found == results_.end()) return {output, value};
+  auto& [own, is_handed_out] = found->second;
+  if (is_handed_out) return {output, value};
+  is_handed_out = true;
+  return {.output = output, .value = own.reinterpreted(value.type()), .is_borrowed = false};
 }
 
 std::vector<Produced> Stage::run(const TaskCall& call, const TensorMap& inputs) {
   Executable& executable = graphs_.at(call.graph);
   const Moment moment = moment_of(call);
   const Task& task = place_inputs(executable, call, moment, inputs);
+  if (call.pass == Pass::prepare) make_results(executable);
   if (call.is_profiled) executable.forget_recordings();
   if (options_.progress) options_.progress(kCoding);
   if (call.pass <= Pass::forward) updater_.begin_step();
@@ -223,7 +252,7 @@ std::vector<Produced> Stage::run(const TaskCall& call, const TensorMap& inputs) 
   for (const int index : task.outputs) {
     const Output& output = executable.graph().outputs[index];
     if (output.updates_state()) continue;
-    produced.push_back({output, view(executable, output.tensor, moment.micro_batch)});
+    produced.push_back(hand_out(executable, output, moment.micro_batch));
   }
   return produced;
 }

@@ -35,6 +35,9 @@ struct StageOptions {
   /// Each parameter is updated within the backward pass, if its own gradient is finite. Only for steps of one
   /// micro-batch.
   bool updates_per_layer = false;
+  /// Kernels read the caller's inputs where they are, and write each result into a tensor of its own. Both
+  /// must stay unchanged until the step's last task. Only for steps of one micro-batch. A GPU ignores this.
+  bool avoids_copies = false;
 };
 
 /// Without those that a GPU ignores. It holds these weights in their narrow types.
@@ -68,8 +71,9 @@ struct TaskCall {
 
 struct Produced {
   const Output& output;
-  /// In the stage's arena: valid until the next task runs.
   Tensor value;
+  /// If so, the value is valid only until the next task runs.
+  bool is_borrowed = true;
 };
 
 class Stage {
@@ -140,6 +144,8 @@ class Stage {
   /// Returns the task.
   const Task& place_inputs(Executable& executable, const TaskCall& call, const Moment& moment,
                            const TensorMap& inputs);
+  void make_results(Executable& executable);
+  Produced hand_out(const Executable& executable, const Output& output, const MicroBatch& micro_batch);
   std::optional<NonFinite> search(Executable& executable,
                                   const std::vector<std::pair<TaskCall, TensorMap>>& tasks);
   Tensor view(const Executable& executable, TensorId id, const MicroBatch& micro_batch = {}) const;
@@ -157,6 +163,8 @@ class Stage {
   TensorMap caches_;
   StageUpdater updater_;
   Arena arena_;
+  /// If it avoids copies: the step's results, each with whether it has been handed out.
+  std::map<TensorId, std::pair<Tensor, bool>> results_;
   size_t packing_limit_bytes_ = 0;
   /// The graphs share this too. It holds the packed weights of the one that ran last.
   Arena packed_;

@@ -50,7 +50,8 @@ TensorMap Tap::run_message(std::span<const int64_t> rows) {
   TensorMap results;
   for (const Pass pass : {Pass::prepare, Pass::forward, Pass::backward, Pass::finish}) {
     const int micro_batch = pass == Pass::forward || pass == Pass::backward ? 0 : kOncePerStep;
-    for (const auto& [output, value] : stage_->run({graphs_[samples], step_, pass, micro_batch}, inputs)) {
+    for (const auto& [output, value, is_borrowed] :
+         stage_->run({graphs_[samples], step_, pass, micro_batch}, inputs)) {
       const bool is_error = std::ranges::count(options_.tensors, output.name) == 0;
       const Packing& packing = is_error ? options_.codecs.gradients : options_.codecs.activations;
       results[output.name] = unpack(pack(value, packing), value.type());

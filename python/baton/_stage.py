@@ -23,8 +23,8 @@ class Stage:
     `model` is an ONNX file, a dict that describes the model, or a PyTorch module with an `example` of its input. The
     keywords add to the description, whose keys are in docs/library.md: Stage(layers=[...], input=[4], optimizer="sgd").
 
-    Arrays of float32, int64, uint8 or bool go to the engine as they are, so leave the inputs of forward() unchanged
-    until backward() has returned. Results are the engine's buffers, and stay valid as long as you hold them.
+    The kernels read arrays of float32, int64, uint8 or bool where they are, so leave the inputs of forward() unchanged
+    until backward() has returned. Results are the memory that the kernels wrote, and stay valid while you hold them.
     """
 
     __module__ = "baton"
@@ -51,16 +51,19 @@ class Stage:
         self.output_names = names_of(library().baton_model_output_name, self._handle)
 
     def _open(self, description: dict[str, Any]) -> None:
-        library().baton_model_open(to_json({**description, "copy_inputs": False}).encode(), self._handle)
+        library().baton_model_open(to_json({**description, "copy": False}).encode(), self._handle)
         self._owner = Owner(library().baton_model_close, self._handle)
 
     def forward(self, *inputs: Any, **named_inputs: Any) -> Any:
-        """In training mode. Returns the output, or a tuple if there are several."""
-        return self._run(library().baton_model_forward, inputs, named_inputs)
+        """In training mode. Returns the output, or a tuple of them. It is read-only, since backward() may need it."""
+        outputs = self._run(library().baton_model_forward, inputs, named_inputs)
+        for output in outputs:
+            output.flags.writeable = False
+        return _one_or_all(outputs)
 
     def infer(self, *inputs: Any, **named_inputs: Any) -> Any:
         """The same in evaluation mode."""
-        return self._run(library().baton_model_infer, inputs, named_inputs)
+        return _one_or_all(self._run(library().baton_model_infer, inputs, named_inputs))
 
     def backward(self, *external_errors: Any) -> Any:
         """Takes the gradient of each float output. Returns that of the input, or a tuple; None where it has none."""
@@ -113,7 +116,7 @@ class Stage:
         values = [*inputs, *(named_inputs[name] for name in rest)]
         return [for_engine(value, f"'{name}'") for name, value in zip(self.input_names, values, strict=True)]
 
-    def _run(self, call: Any, inputs: tuple[Any, ...], named_inputs: dict[str, Any]) -> Any:
+    def _run(self, call: Any, inputs: tuple[Any, ...], named_inputs: dict[str, Any]) -> list[Array]:
         arrays = self._arrays(inputs, named_inputs)
         with self._lock:
             try:
@@ -124,7 +127,7 @@ class Stage:
                 raise
             self._inputs = arrays
             outputs = self._take(_OUTPUTS)
-        return _one_or_all([outputs[name] for name in self.output_names])
+        return [outputs[name] for name in self.output_names]
 
     def _take(self, part: int) -> dict[str, Array]:
         tensors = ctypes.c_void_p()

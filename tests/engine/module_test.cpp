@@ -111,6 +111,35 @@ TEST(Module, TwoHalvesJoinedByExternalErrorsEqualTheWholeAtEverySequenceLength) 
   EXPECT_TRUE(same_bits(joined, whole.save()));
 }
 
+TEST(Module, WithoutCopiesItGivesTheSameBitsAndChangesNoInputOrOutput) {
+  const Shape shape = {3, 5, 7, 7};
+  // Element-wise layers at the ends would like to work in place, and a lone flatten gives its input back.
+  for (const char* layers : {"[tanh, {type: conv, filters: 6, kernel: 3}, batch_norm, relu]", "[flatten]",
+                             "[relu, flatten, {type: dense, units: 9}, dropout, sigmoid]"}) {
+    const Model model = layers_model(layers, shape);
+    const Tensor x = random_floats(shape);
+    const Tensor unchanged = x.clone();
+    for (const std::string& backend : tested_backends()) {
+      EXPECT_TRUE(same_bits(everything_from_one_step(model, x, {.backend = backend, .avoids_copies = true}),
+                            everything_from_one_step(model, x, {.backend = backend})))
+          << layers << " on " << backend;
+      EXPECT_TRUE(same_bits({{"x", x}}, {{"x", unchanged}}));
+    }
+  }
+}
+
+TEST(Module, WithoutCopiesItsKernelsReadTheCallersOwnTensors) {
+  const Model model = layers_model("[{type: dense, units: 2, bias: no}, tanh]", {1, 1});
+  const std::string& name = model.outputs[0];
+  Module module(model, {.backend = "cpu", .avoids_copies = true});
+  const Tensor x = Tensor::floats({1, 1}, {1});
+  const Tensor y = module.forward({{"input", x}}).at(name);
+  x.values<float>()[0] = 5;
+  std::ranges::fill(y.values<float>(), 0);
+  module.backward({{name, Tensor::floats({1, 2}, {1, 2})}});
+  EXPECT_THAT(module.gradients().begin()->second.values<float>(), ::testing::ElementsAre(5, 10));
+}
+
 TEST(Module, GoesOnFromASavedStateWithTheSameBits) {
   const Tensor x = random_floats({6, 4});
   const Model model = layers_model("[{type: dense, units: 4}, batch_norm, dropout]", x.shape());

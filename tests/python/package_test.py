@@ -335,7 +335,8 @@ class Stages(PackageBench):
         stage = self.dense(4, 3)
         result = stage.forward(self.x)
         kept = result.copy()
-        self.assertFalse(result.flags.owndata)
+        self.assertFalse(result.flags.owndata or result.flags.writeable)
+        self.assertTrue(stage.infer(self.x).flags.writeable)
         stage.forward(2 * self.x)
         del stage
         gc.collect()
