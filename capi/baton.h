@@ -70,9 +70,11 @@ typedef struct baton_samples {
   const char* const* field_names;
   /* For one sample, so without the batch's axis. Their data is not read. */
   const baton_tensor* field_types;
-  /* Fills values[i] with field i of that sample, and returns 0. Anything else fails the run. Whatever is
-   * random about the sample must follow from `seed`. Several threads may call it at once. */
-  int (*load)(void* context, int64_t sample, uint64_t seed, void* const* values);
+  /* Fills values[i] with field i of those `count` samples, one after another, and returns 0. Anything else
+   * fails the run. Whatever is random about a sample must follow from its seed. Several threads may call it
+   * at once. */
+  int (*load)(void* context, size_t count, const int64_t* samples, const uint64_t* seeds,
+              void* const* values);
   void* context;
 } baton_samples;
 

@@ -45,11 +45,17 @@ SuppliedSamples supplied(const baton_samples& given) {
     samples.fields.emplace_back(field, type);
   }
   samples.load = [name, load = required(given.load, "load"), context = given.context](
-                     int64_t sample, uint64_t seed, std::span<const Tensor> values) {
+                     std::span<const int64_t> rows, std::span<const uint64_t> seeds,
+                     std::span<const Tensor> values) {
     std::vector<void*> places;
     for (const Tensor& value : values) places.push_back(value.data());
-    if (load(context, sample, seed, places.data()) != 0)
-      throw error(Code::data, "the program could not supply sample {} of '{}'", sample, name);
+    if (load(context, rows.size(), rows.data(), seeds.data(), places.data()) == 0) return;
+    // One at a time, to name the sample.
+    for (size_t index = 0; index < rows.size(); ++index) {
+      if (rows.size() == 1 || load(context, 1, &rows[index], &seeds[index], places.data()) != 0)
+        throw error(Code::data, "the program could not supply sample {} of '{}'", rows[index], name);
+    }
+    throw error(Code::data, "the program could not supply {} samples of '{}' at once", rows.size(), name);
   };
   return samples;
 }

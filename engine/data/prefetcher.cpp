@@ -14,6 +14,13 @@ size_t loaded_bytes(const Dataset& data, int64_t samples) {
   return bytes;
 }
 
+/// Few, so that the threads share a batch. But small samples are fetched in larger numbers.
+size_t samples_at_once(const Dataset& data) {
+  constexpr size_t kFew = 4;
+  constexpr size_t kFetchedBytes = 1 << 20;
+  return data.fields[0].fetch_rows ? std::max(kFew, kFetchedBytes / loaded_bytes(data, 1)) : kFew;
+}
+
 }  // namespace
 
 Prefetcher::~Prefetcher() {
@@ -67,17 +74,17 @@ TensorMap Prefetcher::take(const Batch& batch) {
 }
 
 void Prefetcher::work_on(Job& job, std::unique_lock<std::mutex>& lock) {
-  constexpr size_t kSamplesAtOnce = 4;
+  const Dataset& data = *job.batch.data;
   const size_t begin = job.claimed;
-  const size_t end = job.claimed = std::min(begin + kSamplesAtOnce, job.batch.rows.size());
+  const size_t end = job.claimed = std::min(begin + samples_at_once(data), job.batch.rows.size());
   lock.unlock();
   std::exception_ptr failure;
   try {
-    // Sample by sample, since a program that supplies them makes all fields of one at once.
+    if (const auto& fetch_rows = data.fields[0].fetch_rows)
+      fetch_rows(std::span(job.batch.rows).subspan(begin, end - begin), job.batch.draw);
     for (size_t at = begin; at < end; ++at) {
       for (const auto& [name, tensor] : job.tensors)
-        job.batch.data->find(name)->load(job.batch.rows[at], job.batch.draw,
-                                         tensor.rows(static_cast<int64_t>(at), 1));
+        data.find(name)->load(job.batch.rows[at], job.batch.draw, tensor.rows(static_cast<int64_t>(at), 1));
     }
   } catch (...) {
     failure = std::current_exception();

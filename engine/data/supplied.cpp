@@ -10,41 +10,53 @@
 namespace baton {
 namespace {
 
-/// A program makes all fields of a sample at once, but they are asked for one by one. So each thread keeps
-/// the last sample that it has loaded.
+TensorType with_rows(TensorType sample, int64_t rows) {
+  sample.shape.insert(sample.shape.begin(), rows);
+  return sample;
+}
+
+/// A program makes all fields of several samples at once, but they are asked for one by one. So each thread
+/// keeps the last samples that it has fetched.
 class LastSamples {
  public:
   explicit LastSamples(SuppliedSamples source) : source_(std::move(source)) {}
 
-  const std::vector<Tensor>& get(int64_t row, const Draw& draw) {
-    Sample& sample = own_sample();
-    if (sample.row == row && sample.draw == draw) return sample.values;
-    while (sample.values.size() < source_.fields.size())
-      sample.values.emplace_back(source_.fields[sample.values.size()].second);
-    // If loading fails, the values are no longer those of the sample before.
-    sample.row = -1;
-    source_.load(row, Checksum().add(fmt::format("{} {} {}", draw.seed, draw.epoch, row)).value(),
-                 sample.values);
-    sample.row = row;
-    sample.draw = draw;
-    return sample.values;
+  size_t fields() const { return source_.fields.size(); }
+
+  void fetch(std::span<const int64_t> rows, const Draw& draw) {
+    // If loading fails, it keeps none.
+    Fetched& own = of_this_thread() = {.draw = draw};
+    std::vector<uint64_t> seeds;
+    for (const int64_t row : rows)
+      seeds.push_back(Checksum().add(fmt::format("{} {} {}", draw.seed, draw.epoch, row)).value());
+    for (const auto& entry : source_.fields)
+      own.values.emplace_back(with_rows(entry.second, std::ssize(rows)));
+    source_.load(rows, seeds, own.values);
+    own.rows.assign(rows.begin(), rows.end());
+  }
+
+  /// With an axis for the one sample.
+  Tensor get(size_t field, int64_t row, const Draw& draw) {
+    const Fetched& own = of_this_thread();
+    if (own.draw != draw || std::ranges::find(own.rows, row) == own.rows.end()) fetch({&row, 1}, draw);
+    return own.values[field].rows(std::ranges::find(own.rows, row) - own.rows.begin(), 1);
   }
 
  private:
-  struct Sample {
-    int64_t row = -1;
+  struct Fetched {
+    Ints rows;
     Draw draw;
     std::vector<Tensor> values;
   };
 
-  Sample& own_sample() {
+  Fetched& of_this_thread() {
     const std::scoped_lock lock(mutex_);
     return by_thread_[std::this_thread::get_id()];
   }
 
   SuppliedSamples source_;
   std::mutex mutex_;
-  std::map<std::thread::id, Sample> by_thread_;
+  std::map<std::thread::id, Fetched> by_thread_;
 };
 
 /// Loading all samples before the first step could take hours.
@@ -53,7 +65,10 @@ uint64_t checksum_of_some(LastSamples& samples, int64_t count) {
   const int64_t taken = std::min(count, kMostSamples);
   Checksum sum;
   for (int64_t index = 0; index < taken; ++index) {
-    for (const Tensor& value : samples.get(index * count / taken, {})) sum.add(value);
+    for (size_t field = 0; field < samples.fields(); ++field) {
+      const Tensor value = samples.get(field, index * count / taken, {});
+      sum.add(value.reshaped({value.shape().begin() + 1, value.shape().end()}));
+    }
   }
   return sum.value();
 }
@@ -66,24 +81,23 @@ Dataset supplied_dataset(const std::string& name, const SuppliedSamples& samples
   const uint64_t checksum = checksum_of_some(*last, samples.count);
   Dataset data;
   for (const auto& [field_name, sample_type] : samples.fields) {
-    TensorType type = sample_type;
-    type.shape.insert(type.shape.begin(), samples.count);
     const auto checks = std::make_shared<std::vector<ValueCheck>>();
     const auto load = [last, checks, index = data.fields.size()](int64_t row, const Draw& draw,
                                                                  const Tensor& out) {
-      const Tensor& value = last->get(row, draw)[index];
+      const Tensor value = last->get(index, row, draw);
       for (const ValueCheck& check : *checks) {
         for (int64_t at = 0, count = value.elements(); at < count; ++at) check(value.at(at), row);
       }
       std::ranges::copy(value.bytes(), out.data());
     };
     data.fields.push_back({.name = field_name,
-                           .values = Tensor(type, nullptr),
+                           .values = Tensor(with_rows(sample_type, samples.count), nullptr),
                            .file = fmt::format("'{}' of the supplied data '{}'", field_name, name),
                            .where = where,
                            .load = load,
                            .loaded_checksum = checksum,
-                           .checks_on_load = checks});
+                           .checks_on_load = checks,
+                           .fetch_rows = std::bind_front(&LastSamples::fetch, last)});
   }
   return data;
 }

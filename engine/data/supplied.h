@@ -1,4 +1,4 @@
-// Samples that come from the program which starts a run, one at a time, and not from files.
+// Samples that come from the program which starts a run, as they are needed, and not from files.
 #pragma once
 
 #include "baton/engine/samples/dataset.h"
@@ -9,9 +9,12 @@ struct SuppliedSamples {
   int64_t count = 0;
   /// The type of each field, for one sample and without the batch's axis.
   std::vector<std::pair<std::string, TensorType>> fields;
-  /// Fills a tensor for each field, in their order. Whatever is random about the sample must follow from
-  /// `seed`, which differs between samples and epochs. Any thread may call it, and it may throw.
-  std::function<void(int64_t sample, uint64_t seed, std::span<const Tensor> values)> load;
+  /// Fills a tensor for each field, in their order, with a row for each sample. Whatever is random about a
+  /// sample must follow from its seed, which differs between samples and epochs. Any thread may call it, and
+  /// it may throw.
+  std::function<void(std::span<const int64_t> samples, std::span<const uint64_t> seeds,
+                     std::span<const Tensor> values)>
+      load;
 };
 
 /// By the name that a source's key `supplied` gives.

@@ -91,6 +91,13 @@ Dataset take_rows(Dataset data, const Ints& rows) {
     field.load = [shared, whole = field.load](int64_t row, const Draw& draw, const Tensor& out) {
       whole((*shared)[row], draw, out);
     };
+    if (field.fetch_rows) {
+      field.fetch_rows = [shared, whole = field.fetch_rows](std::span<const int64_t> own, const Draw& draw) {
+        Ints in_whole;
+        for (const int64_t row : own) in_whole.push_back((*shared)[row]);
+        whole(in_whole, draw);
+      };
+    }
     field.loaded_checksum =
         Checksum().add(std::to_string(field.loaded_checksum)).add(std::as_bytes(std::span(rows))).value();
   }
@@ -109,6 +116,7 @@ Field joined(Field first, const Field& second) {
   first.load = [first, second](int64_t row, const Draw& draw, const Tensor& out) {
     row < first.samples() ? first.read(row, draw, out) : second.read(row - first.samples(), draw, out);
   };
+  first.fetch_rows = nullptr;
   first.values = Tensor(type, nullptr);
   return first;
 }

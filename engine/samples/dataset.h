@@ -47,6 +47,9 @@ struct Field {
   /// Set if a program supplies the samples, which may differ each time and be slow to make. `load` applies
   /// these checks. They are all added while the experiment is read, before any other thread loads.
   std::shared_ptr<std::vector<ValueCheck>> checks_on_load;
+  /// May be set with `load`, where each call of the source costs much. It fetches these rows of all the
+  /// data's fields together, for the loads that follow on this thread.
+  std::function<void(std::span<const int64_t> rows, const Draw& draw)> fetch_rows;
 
   /// Whether it is [samples, steps], and Dataset::lengths says where each row's padding begins.
   bool is_padded() const {

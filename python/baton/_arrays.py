@@ -18,11 +18,10 @@ DTYPES = tuple(map(np.dtype, ("float32", "int64", "uint8", "bool")))
 def as_numpy(value: Any, what: str) -> Array:
     """An array of numbers, from NumPy, PyTorch, pandas or lists. It is the same memory where that can be."""
     if hasattr(value, "detach"):
-        tensor = value.detach().cpu()
         # NumPy has no bfloat16.
-        value = tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor
+        value = value.float() if value.element_size() < 4 and value.is_floating_point() else value
     try:
-        array = np.asarray(value)
+        array: Array = value.numpy(force=True) if hasattr(value, "detach") else np.asarray(value)
     except (TypeError, ValueError) as failure:
         raise error("data", f"{what} is not an array: {failure}") from None
     if array.dtype.kind not in "fiub":

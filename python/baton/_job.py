@@ -29,8 +29,8 @@ class Supply:
     count: int
     # The fields of one sample, in the engine's types.
     example: dict[str, Array]
-    # From a sample's number and a seed. It gives arrays like the example's, in that order.
-    load: Callable[[int, int], Sequence[Array]]
+    # Takes the numbers of some samples and their seeds, and fills an array for each field with a row for each.
+    load: Callable[[list[int], list[int], list[Array]], None]
 
 
 @dataclass
@@ -97,9 +97,9 @@ class Job:
         examples = list(supply.example.values())
 
         @self._guarded
-        def load(sample: int, seed: int, places: Any) -> None:
-            for index, (value, example) in enumerate(zip(supply.load(sample, seed), examples, strict=True)):
-                np.asarray(Memory(places[index], example.dtype, example.shape))[...] = value
+        def load(count: int, samples: Any, seeds: Any, places: Any) -> None:
+            memories = [Memory(places[index], one.dtype, (count, *one.shape)) for index, one in enumerate(examples)]
+            supply.load(samples[:count], seeds[:count], [np.asarray(memory) for memory in memories])
 
         names = (ctypes.c_char_p * len(examples))(*(key.encode() for key in supply.example))
         samples = CSamples(name.encode(), supply.count, len(examples), names, views_of(examples), LoadFunction(load))

@@ -23,7 +23,7 @@ class CTensor(ctypes.Structure):
     _fields_ = (("dtype", c_int), ("rank", c_size_t), ("shape", POINTER(c_int64)), ("data", c_void_p))
 
 
-LoadFunction = ctypes.CFUNCTYPE(c_int, c_void_p, c_int64, c_uint64, POINTER(c_void_p))
+LoadFunction = ctypes.CFUNCTYPE(c_int, c_void_p, c_size_t, POINTER(c_int64), POINTER(c_uint64), POINTER(c_void_p))
 
 
 class CSamples(ctypes.Structure):

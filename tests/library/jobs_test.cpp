@@ -12,19 +12,25 @@ namespace {
 
 using Job = std::unique_ptr<baton_job, void (*)(baton_job*)>;
 
-/// The workbench's arrays, a sample at a time.
+/// The workbench's arrays.
 struct Supplier {
   explicit Supplier(const Workbench& bench)
       : x(read_array(bench / "x.npy").values), y(read_array(bench / "y.npy").values.cast(DType::i64)) {}
 
-  static int load(void* context, int64_t sample, uint64_t seed, void* const* values) {
+  static int load(void* context, size_t count, const int64_t* samples, const uint64_t* seeds,
+                  void* const* values) {
     auto& self = *static_cast<Supplier*>(context);
-    ++self.loads;
-    const int64_t row = sample % self.x.shape()[0];
-    std::ranges::copy(self.x.rows(row, 1).bytes(), static_cast<std::byte*>(values[0]));
-    *static_cast<int64_t*>(values[1]) = self.y.values<int64_t>()[row];
-    return self.change(sample, seed, *static_cast<float*>(values[0]), *static_cast<int64_t*>(values[1])) ? 0
-                                                                                                         : 1;
+    self.most_at_once = std::max(self.most_at_once.load(), count);
+    for (size_t index = 0; index < count; ++index) {
+      ++self.loads;
+      const int64_t row = samples[index] % self.x.shape()[0];
+      const std::span<const float> pixels = self.x.rows(row, 1).values<float>();
+      float* picture = static_cast<float*>(values[0]) + (index * pixels.size());
+      std::ranges::copy(pixels, picture);
+      int64_t& label = static_cast<int64_t*>(values[1])[index] = self.y.values<int64_t>()[row];
+      if (!self.change(samples[index], seeds[index], *picture, label)) return 1;
+    }
+    return 0;
   }
 
   void offer_to(baton_job* job) {
@@ -39,6 +45,7 @@ struct Supplier {
   Tensor y;
   int64_t count = x.shape()[0];
   std::atomic<int64_t> loads = 0;
+  std::atomic<size_t> most_at_once = 0;
   /// Gets a sample's first pixel and its label, and returns whether the sample could be made.
   std::function<bool(int64_t, uint64_t, float&, int64_t&)> change = [](auto&&...) { return true; };
 };
@@ -92,6 +99,7 @@ TEST_F(Jobs, SuppliedSamplesGiveTheBitsOfTheirFilesAndAreEachMadeOnce) {
   EXPECT_TRUE(same_bits(bench.weights("run"), bench.train(kBranchingExperiment, "files")));
   // Three epochs, and some for the checksum.
   EXPECT_LE(supplier.loads, (3 * 43) + 32);
+  EXPECT_GT(supplier.most_at_once, 4);
 }
 
 TEST_F(Jobs, SeedsDifferByEpochAndSurviveACrashAndAResume) {

@@ -1,9 +1,6 @@
 """The data of `fit` as named fields: arrays that are written to files, or a Dataset that is asked for each sample."""
 
-import contextlib
-import random
-import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,12 +12,12 @@ from .._arrays import Array, as_numpy, engine_dtype, for_engine
 from .._errors import Error, error
 from .._fields import is_group, is_table, named_fields, table_values
 from .._job import Supply
+from .seeding import Seeding
 
 Batch = dict[str, torch.Tensor]
 Label = str | Sequence[str] | None
 # Where a dict has its target, unless `label` says otherwise.
 _USUAL_LABELS = ("labels", "label", "target", "y")
-_GENERATORS_LOCK = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -146,68 +143,74 @@ class ArraySamples:
 class DatasetSamples:
     def __init__(self, dataset: Any, layout: Layout, name: str) -> None:
         self._dataset, self._layout, self._name = dataset, layout, name
+        self._seeding = Seeding()
         self.count = len(dataset)
         if self.count == 0:
             raise error("data", f"{name} has no samples")
-        self.parts = self._parts(0, 0)
-        self._example = self._arrays(self.parts, 0)
+        self._seeding.run_each(self._take_example, [0])
 
-    def _parts(self, number: int, seed: int) -> Parts:
+    def _sample(self, number: int) -> Any:
         try:
-            with _seeded(seed):
-                sample = self._dataset[number]
+            return self._dataset[number]
         except Exception as failure:
             what = f"sample {number} of {self._name} cannot be loaded: {type(failure).__name__}: {failure}"
             raise error("data", what) from failure
-        return self._layout.split(sample)
 
-    def _arrays(self, parts: Parts, number: int) -> dict[str, Array]:
-        where = f"in sample {number} of {self._name}"
+    def _take_example(self, number: int) -> None:
+        sample = self._sample(number)
+        self.parts = self._layout.split(sample)
+        fields = self.parts.fields()
+        self._example = {key: for_engine(self._array(key, value, number), key) for key, value in fields.items()}
+        self._is_plain_tuple = type(sample) is tuple and not any(
+            is_group(one) or hasattr(one, "iloc") for one in sample
+        )
+
+    def _array(self, key: str, value: Any, number: int) -> Array:
         try:
-            return {key: for_engine(value, f"'{key}' {where}") for key, value in parts.fields().items()}
+            return as_numpy(value, f"'{key}' in sample {number} of {self._name}")
         except Error as failure:
             raise Error("data", f"{failure}\n  hint: let the Dataset give only tensors, arrays and numbers") from None
 
-    def load(self, number: int, seed: int) -> list[Array]:
-        arrays = self._arrays(self._parts(number, seed), number)
-        if arrays.keys() != self._example.keys():
-            what = f"sample {number} of {self._name} has {list(arrays)}, but the first has {list(self._example)}"
+    def _values(self, number: int) -> Sequence[Any]:
+        """In the order of the fields."""
+        sample = self._sample(number)
+        # Naming the fields takes longer than a small model needs for the sample.
+        if self._is_plain_tuple and type(sample) is tuple and len(sample) == len(self._example):
+            return sample
+        fields = self._layout.split(sample).fields()
+        if fields.keys() != self._example.keys():
+            what = f"sample {number} of {self._name} has {list(fields)}, but the first has {list(self._example)}"
             raise error("data", what)
-        for key, example in self._example.items():
-            # A whole number, such as 0, may stand for a float.
-            fits = arrays[key].dtype == example.dtype or (example.dtype.kind, arrays[key].ndim) == ("f", 0)
-            if arrays[key].shape != example.shape or not fits:
-                got, wanted = (f"{array.dtype} {list(array.shape)}" for array in (arrays[key], example))
-                what = f"'{key}' is {got} in sample {number} of {self._name}, but {wanted} in the first"
-                raise error("data", what, "pad, crop or resize all samples to one shape")
-        return [arrays[key].astype(example.dtype, copy=False) for key, example in self._example.items()]
+        return [fields[key] for key in self._example]
+
+    def _fitting_array(self, key: str, value: Any, number: int) -> Array:
+        array, example = self._array(key, value, number), self._example[key]
+        # A whole number, such as 0, may stand for a float.
+        fits = engine_dtype(array) == example.dtype or (example.dtype.kind, array.ndim) == ("f", 0)
+        if array.shape != example.shape or not fits:
+            got, wanted = (f"{engine_dtype(one)} {list(one.shape)}" for one in (array, example))
+            what = f"'{key}' is {got} in sample {number} of {self._name}, but {wanted} in the first"
+            raise error("data", what, "pad, crop or resize all samples to one shape")
+        return array
+
+    def load(self, numbers: list[int], seeds: list[int], fields: list[Array]) -> None:
+        # Each is copied at once, since a Dataset may write the next into the same memory.
+        def load_row(row: int) -> None:
+            for key, value, field in zip(self._example, self._values(numbers[row]), fields, strict=True):
+                field[row] = self._fitting_array(key, value, numbers[row])
+
+        self._seeding.run_each(load_row, seeds)
 
     def rows(self, numbers: list[int]) -> dict[str, Array]:
-        by_field = zip(*(self.load(number, 0) for number in numbers), strict=True)
-        return {key: np.stack(values) for key, values in zip(self._example, by_field, strict=True)}
+        fields = {key: np.empty((len(numbers), *one.shape), one.dtype) for key, one in self._example.items()}
+        self.load(numbers, [0] * len(numbers), list(fields.values()))
+        return fields
 
     def supply(self) -> Supply:
         return Supply(self.count, self._example, self.load)
 
 
 Samples = ArraySamples | DatasetSamples
-
-
-@contextlib.contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """Makes a Dataset's random transforms follow from the seed, and leaves the global generators as they were."""
-    with _GENERATORS_LOCK:
-        states = random.getstate(), np.random.get_state(), torch.get_rng_state()
-        # All three are Mersenne Twisters, which would draw alike from one seed.
-        random.seed(f"{seed}")
-        np.random.seed([seed >> 32, seed & 0xFFFFFFFF])
-        torch.default_generator.manual_seed(seed)
-        try:
-            yield
-        finally:
-            random.setstate(states[0])
-            np.random.set_state(states[1])
-            torch.set_rng_state(states[2])
 
 
 def read_samples(data: Any, layout: Layout, name: str) -> Samples:

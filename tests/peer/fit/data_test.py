@@ -122,6 +122,20 @@ class Kinds(FitTest):
         self.assertNotEqual(train(2), first)
         self.assertNotEqual(first[:5], first[5:])
 
+    def test_a_generator_that_only_a_late_sample_uses_is_seeded_too(self):
+        def train(**keywords):
+            data = Listed(lambda index: (torch.rand(6) if index == 13 else torch.full((6,), index / 20), index % 3))
+            return losses_of(self.fit(copy.deepcopy(start), data, loss=F.cross_entropy, **keywords))
+
+        start, still = Around(nn.Tanh()), {"optimizer": {"type": "sgd", "lr": 0}, "epochs": 2}
+        losses = train(**still)
+        self.assertEqual([one == other for one, other in zip(losses[:5], losses[5:], strict=True)].count(False), 1)
+        self.assertAlmostEqual(sum(train(**still, batch_size=1)) / 4, sum(losses), places=4)
+
+    def test_a_dataset_may_fill_one_buffer_again_and_again(self):
+        (x, y), buffer = points(), torch.empty(6)
+        self.assert_same_run((x, y), Listed(lambda index: (buffer.copy_(x[index]), y[index])))
+
 
 class BadSamples(FitTest):
     def assert_fails(self, make, pattern):
