@@ -40,7 +40,8 @@ void declare(Model& model, const std::string& input, const Field& field, bool is
 /// Other runtimes lack Baton's operators for training, each of which hands one input on in evaluation.
 void leave_training_out(Operation& operation) {
   operation.noise = 0;
-  if (operation.type != kStopGradient && operation.type != kTrack && operation.type != kIfTraining) return;
+  static const std::set<std::string> kForTraining = {kStopGradient, kTrack, kIfTraining, kAddNoise};
+  if (!kForTraining.contains(operation.type)) return;
   operation.inputs = {operation.inputs.at(operation.type == kIfTraining ? 1 : 0)};
   operation.type = "Identity";
   operation.attributes = {};

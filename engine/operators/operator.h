@@ -55,6 +55,7 @@ inline constexpr const char* kPositions = "baton.Positions";
 inline constexpr const char* kSwiGlu = "baton.SwiGlu";
 inline constexpr const char* kStopGradient = "baton.StopGradient";
 inline constexpr const char* kIfTraining = "baton.IfTraining";
+inline constexpr const char* kAddNoise = "baton.AddNoise";
 inline constexpr const char* kTrack = "baton.Track";
 /// Among both. Null if it is not supported.
 const Operator* find_operator(std::string_view name);

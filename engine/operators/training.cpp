@@ -1,4 +1,6 @@
 // Operators for what training does and ONNX cannot say. Baton's Python package writes them into its exports.
+#include <cmath>
+
 #include "baton/engine/operators/operator.h"
 
 namespace baton {
@@ -18,6 +20,17 @@ Value if_training(Call call) {
   return call.training ? call[0] : call[1];
 }
 
+/// x, deviation -> x, in training with Gaussian noise. It is part of the model, so it follows from the seed.
+Value add_seeded_noise(Call call) {
+  const double deviation = call.number(1, 1);
+  if (!(deviation >= 0 && std::isfinite(deviation)))
+    throw error(Code::value, "the deviation is {}, but must be at least 0", deviation);
+  if (!call.training || deviation == 0) return call[0];
+  return ops::map(
+      "AddNoise", {call[0]},
+      {{"std", static_cast<float>(deviation)}, {"name", call.outputs[0]}, {"seeded", int64_t{1}}});
+}
+
 /// x, statistic, observed -> x. Handing x on gives the node a place among the others, and keeps it from being
 /// dropped as unread.
 Value track(Call call) {
@@ -35,8 +48,10 @@ Value track(Call call) {
 }  // namespace
 
 std::vector<Operator> training_operators() {
-  return {
-      {kStopGradient, single<stop_gradient>}, {kIfTraining, single<if_training>}, {kTrack, single<track>}};
+  return {{kStopGradient, single<stop_gradient>},
+          {kIfTraining, single<if_training>},
+          {kAddNoise, single<add_seeded_noise>, {1}},
+          {kTrack, single<track>}};
 }
 
 }  // namespace baton

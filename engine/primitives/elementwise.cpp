@@ -191,6 +191,7 @@ std::vector<Primitive> elementwise_primitives() {
       // keeping it.
       {"Dropout", 1, 1, floats,
        [](B b) -> Values { return b.gradient.builder().add("Dropout", {b.gradient}, b.attributes); }},
+      // It draws from the device's secret, or if it is "seeded" from the run's seed.
       {"AddNoise", 1, 1, floats, [](B b) -> Values { return {b.gradient}; }},
       {"Accumulate", 1, 1, accumulation},
       {"Collect", 1, 1, collection},

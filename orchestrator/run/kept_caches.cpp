@@ -103,7 +103,9 @@ void make_room_beside(const std::filesystem::path& file, int64_t free_bytes) {
 std::filesystem::path kept_cache_file(const Experiment& experiment, const Segment& filling,
                                       const std::string& arithmetic) {
   const Phase& phase = *filling.phase;
-  const auto is_secret = [](const Node& node) { return node.primitive->name == "AddNoise"; };
+  const auto is_secret = [](const Node& node) {
+    return node.primitive->name == "AddNoise" && !node.attributes.flag("seeded");
+  };
   if (phase.cache.folder.empty() || std::ranges::any_of(filling.graphs[0].nodes, is_secret)) return {};
   CacheKey key(phase.objective);
   key.sum()

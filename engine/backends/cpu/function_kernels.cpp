@@ -70,8 +70,9 @@ Kernel dropout(Request request, Machine machine) {
 Kernel add_noise(Request request, Machine machine) {
   const double deviation = request.attributes.real("std");
   const int64_t count = request.outputs[0].elements();
+  const auto key = request.attributes.flag("seeded") ? &Moment::seed : &Moment::secret;
   const auto run = [=, name = request.attributes.get<std::string>("name")](const KernelCall& call) {
-    const RandomStream stream(call.moment.secret, name, call.moment.step);
+    const RandomStream stream(call.moment.*key, name, call.moment.step);
     const int64_t first = first_element(call.moment.micro_batch, count);
     for_ranges(*machine.pool, count, 1, [&, x = call.in(0), out = call.out()](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i)

@@ -124,7 +124,7 @@ class Bundle:
     def comparison_keys(self, suffix: str) -> dict[str, Any]:
         """The same without random layers, and with the terms of Recipe.compared_loss(). It writes further files."""
         for name, graph in self.graphs.items():
-            graph.turn_dropout_off()
+            graph.turn_draws_off()
             graph.save(self._folder / f"{name}{suffix}.onnx")
         stand_in = dataclasses.replace(STAND_IN, name=STAND_IN.name + suffix.replace(".", "_"))
         extra = [self._export_term(stand_in)] if self._recipe.stated_terms else []

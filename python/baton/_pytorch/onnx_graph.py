@@ -211,10 +211,10 @@ class OnnxGraph:
     def save(self, file: Path) -> None:
         ir.save(self._model, file)
 
-    def turn_dropout_off(self) -> None:
-        """Each mask becomes its mean."""
-        dropouts = [node for node in self._graph if node.op_type == "Dropout"]
-        for node in dropouts:
+    def turn_draws_off(self) -> None:
+        """Each mask and each noise becomes its mean."""
+        draws = [node for node in self._graph if node.op_type in ("Dropout", "AddNoise")]
+        for node in draws:
             zero = ir.node("Constant", [], {"value": ir.tensor(np.float32(0))}, name=f"{node.name}/off")
             zero.outputs[0].name = f"{zero.name}:0"
             self._graph.insert_before(node, zero)

@@ -22,3 +22,8 @@ def if_training(in_training: Tensor, in_evaluation: Tensor) -> Tensor:
 
 def dropout(x: Tensor, p: float, train: bool) -> Tensor:
     return onnx_node("Dropout", [x, torch.full((), p)], x) if train and p > 0 else x
+
+
+def add_noise(x: Tensor) -> Tensor:
+    """Of the standard normal distribution, and only in training."""
+    return onnx_node("baton::AddNoise", [x, torch.ones(())], x)

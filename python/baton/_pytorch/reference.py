@@ -12,14 +12,15 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from .._errors import error
 from .calls import named_state
+from .noise import put_mean
 from .rewriting import ABOVE, ADDITIONS, BELOW, FLOORS, UNIFORM
 
 aten = torch.ops.aten
 Result = TypeVar("Result")
 
 
-class MeanMasks(TorchDispatchMode):
-    """All kinds of dropout, and stochastic depth, draw their masks through these operators."""
+class MeanDraws(TorchDispatchMode):
+    """All kinds of dropout, stochastic depth and noise draw through these operators."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -29,13 +30,16 @@ class MeanMasks(TorchDispatchMode):
         self._compared: Any = WeakIdKeyDictionary()
 
     def __torch_dispatch__(self, operator: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
-        x = arguments[0] if arguments else None
+        x: Any = arguments[0] if arguments else None
         if operator in (aten.bernoulli_.float, aten.bernoulli.p):
             mask: Any = x if operator == aten.bernoulli_.float else torch.empty_like(x)
             return mask.fill_(arguments[1] if len(arguments) > 1 else 0.5)
         if operator == aten.native_dropout.default:
             return torch.clone(x), torch.ones_like(x, dtype=torch.bool)
         added = self._uniform.pop(x, None) if isinstance(x, Tensor) else None
+        if added is not None and operator in BELOW and x.ndim == 0:
+            # LayerDrop, which then skips no layer.
+            return torch.tensor(False)
         if added is not None and operator in BELOW + ABOVE:
             mask = torch.full_like(x, arguments[1] if operator in BELOW else 1 - arguments[1])
             self._compared[mask] = True
@@ -47,6 +51,7 @@ class MeanMasks(TorchDispatchMode):
                 what = f"a random mask goes into {operator}, but evaluation can take its mean only in a product"
                 raise error("unsupported", what, "multiply by the mask, or use a dropout layer") from None
             raise
+        put_mean(operator, arguments, result)
         if operator in UNIFORM:
             self._uniform[result] = 0
         elif added is not None and operator in ADDITIONS:
@@ -89,14 +94,14 @@ def attributes_kept(model: torch.nn.Module) -> Iterator[None]:
 
 @contextlib.contextmanager
 def buffers_kept(model: torch.nn.Module) -> Iterator[None]:
-    """Whether a buffer is changed or replaced. Meanwhile each random mask is its mean."""
+    """Whether a buffer is changed or replaced. Meanwhile each random number is its mean."""
     kept = [
         (module, name, buffer, buffer.clone())
         for module in model.modules()
         for name, buffer in module.named_buffers(recurse=False, remove_duplicate=False)
     ]
     try:
-        with torch.random.fork_rng(devices=[]), MeanMasks():
+        with torch.random.fork_rng(devices=[]), MeanDraws():
             yield
     finally:
         for module, name, buffer, values in kept:

@@ -14,6 +14,7 @@ from torch.fx import GraphModule, Node
 
 from . import losses
 from .failures import refuse_node
+from .noise import NOISES, NOISES_IN_PLACE
 from .onnx_nodes import dropout, if_training, onnx_node, stop_gradient
 from .recurrent import RECURRENT
 
@@ -137,6 +138,8 @@ _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     aten.feature_alpha_dropout_.default: _in_place(_feature_alpha_dropout),
     aten.bernoulli.p: _bernoulli,
     aten.bernoulli_.float: _in_place(_bernoulli),
+    **NOISES,
+    **{operator: _in_place(replacement) for operator, replacement in NOISES_IN_PLACE.items()},
     aten.detach.default: stop_gradient,
     aten.detach_.default: _in_place(stop_gradient),
     aten.embedding.default: _embedding,
@@ -176,7 +179,7 @@ def _replace_uniform_mask(draw: Node) -> bool:
         return False
     probability: Any = last.args[1]
     floor = _only_user(last)
-    if last.target in ADDITIONS and floor is not None and floor.target in FLOORS:
+    if last.target in ADDITIONS and floor is not None and floor.target in FLOORS and 0 <= probability <= 1:
         last.replace_all_uses_with(draw)
         draw.graph.erase_node(last)
         last = floor
@@ -184,11 +187,12 @@ def _replace_uniform_mask(draw: Node) -> bool:
         probability = 1 - probability
     elif last.target not in BELOW:
         return False
+    probability = min(max(probability, 0), 1)
     is_like = draw.target == aten.rand_like.default
     draw.target, draw.args, draw.kwargs = _bernoulli if is_like else _kept, (draw.args[0], probability), {}
     last.replace_all_uses_with(draw)
     draw.graph.erase_node(last)
-    return 0 <= probability <= 1
+    return True
 
 
 def _replace_gradient_mode(node: Node, owner: GraphModule) -> None:
@@ -228,10 +232,12 @@ def _rewrite_node(node: Node, owner: GraphModule, buffers: set[str]) -> None:
     is_random = torch.Tag.nondeterministic_seeded in getattr(target, "tags", ())
     if target is torch.ops.higher_order.wrap_with_set_grad_enabled:
         _replace_gradient_mode(node, owner)
+    elif target in UNIFORM and _replace_uniform_mask(node):
+        return
     elif target in _REPLACEMENTS:
         node.target = _REPLACEMENTS[target]
-    elif is_random and not (target in UNIFORM and _replace_uniform_mask(node)):
-        refuse_node(node, "Baton draws random numbers only for dropout and stochastic depth", target)
+    elif is_random:
+        refuse_node(node, "Baton draws only masks, and normal or uniform noise", target)
 
 
 def rewrite(program: GraphModule, buffers: set[str]) -> None:

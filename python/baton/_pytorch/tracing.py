@@ -16,6 +16,7 @@ from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 from .._errors import Error, error
 from .calls import named_state
 from .failures import WRAPPED, conversion_failure, quiet, refuse_node, tracing_failure
+from .layer_drop import layers_masked, require_plain_skips
 from .losses import REDUCTIONS, cross_entropy, gaussian_nll_loss
 from .onnx_graph import OnnxGraph
 from .onnx_nodes import if_training
@@ -43,21 +44,10 @@ class _Flat(torch.nn.Module):
         return (*results.values(), *(self.get_buffer(f"{WRAPPED}.{name}").clone() for name in self.changed))
 
 
-class _Draw:
-    """Stands for torch.rand([]), with which Hugging Face's models decide whether to skip a layer."""
-
-    def __lt__(self, probability: float) -> bool:
-        if probability > 0:
-            raise error("unsupported", "it skips layers at random (LayerDrop)", "set the model's layerdrop to 0")
-        return False
-
-
 class _Exporting(torch.overrides.TorchFunctionMode):
     """Steps in where the exporter would fail, or record something wrong, before there is a graph to rewrite."""
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
-        if function is torch.rand and len(arguments) == 1 and arguments[0] in ([], ()):
-            return _Draw()
         if function == Tensor.data.__get__:
             return arguments[0].detach()
         if function == Tensor.data.__set__:
@@ -110,12 +100,12 @@ def _exportable(owner: torch.nn.Module) -> Iterator[None]:
         yield
 
 
-def _watched(function: Function) -> Function:
+def _watched(function: Function, owner: torch.nn.Module) -> Function:
     """It refuses Python's own random numbers, of which the export would keep one draw for all steps."""
 
     def watched(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         before = random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2]
-        with _Exporting():
+        with _Exporting(), layers_masked(owner):
             results = function(inputs)
         if before != (random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2]):
             raise error(
@@ -170,7 +160,8 @@ def trace(
     tensors = tuple(example.detach().clone() for example in examples.values())
     with quiet(), _exportable(owner):
         try:
-            program = _export(_Flat(_watched(function), owner, list(examples), changed), tensors, axes, False)
+            require_plain_skips(owner, lambda: function(dict(examples)))
+            program = _export(_Flat(_watched(function, owner), owner, list(examples), changed), tensors, axes, False)
         except Exception as failure:
             raise tracing_failure(failure, owner, subject) from None
         if _has_fixed_batch(program, axes):

@@ -1,11 +1,14 @@
 """What an export to ONNX loses, and `fit` carries over."""
 
+import copy
+
 import numpy as np
 import onnxruntime
 import timm
 import torch
 import torchvision
-from fitting import SAMPLES, Around, FitTest, points
+import transformers
+from fitting import SAMPLES, Around, FitTest, losses_of, points
 from torch import nn
 from torch.nn import functional as F
 
@@ -208,3 +211,79 @@ class Rates(FitTest):
         layer, x = nn.LSTM(2, 8, 2, dropout=0.5, batch_first=True), torch.ones(4000, 3, 2)
         ours, theirs = baton.Stage(layer, x).forward(x)[0], layer(x)[0].detach().numpy()
         np.testing.assert_allclose(ours.std(0), theirs.std(0), rtol=0.1)
+
+
+class Skipping(nn.Module):
+    """LayerDrop as Hugging Face's models write it. Each layer adds its own power of two."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(Function(lambda x, _, bit=bit: x + 2**bit) for bit in range(3))
+
+    def forward(self, x):
+        for layer in self.layers:
+            if self.training and torch.rand([]) < 0.3:
+                continue
+            x = layer(x)
+        return x
+
+
+class Noises(FitTest):
+    LAYERS = (
+        Function(lambda x, training: x * (1 + 0.5 * torch.randn_like(x)) if training else x),
+        Function(lambda x, training: x + torch.randn(x.shape) if training else x),
+        Function(lambda x, training: x * torch.empty_like(x).uniform_(0.5, 1.5) if training else x),
+        Function(lambda x, training: x * 2 * torch.rand_like(x) if training else x),
+        Function(lambda x, training: torch.distributions.Normal(x, 0.2).rsample() if training else x),
+        Function(lambda x, training: x * torch.normal(torch.ones_like(x), 0.3) if training else x),
+        nn.RReLU(),
+        nn.RReLU(0.1, 0.9, inplace=True),
+    )
+
+    def test_each_has_pytorchs_distribution_and_its_mean_in_evaluation(self):
+        x, shares = -torch.ones(20_000, 2), np.linspace(0.05, 0.95, 7)
+        for number, layer in enumerate(self.LAYERS):
+            with self.subTest(number):
+                stage = baton.Stage(nn.Sequential(nn.Tanh(), layer), x)
+                ours, theirs = stage.forward(x), layer(x.tanh()).numpy()
+                np.testing.assert_allclose(
+                    np.quantile(ours, shares), np.quantile(theirs, shares), atol=0.06 * ours.std()
+                )
+                self.assertLess(abs(np.corrcoef(ours.T)[0, 1]), 0.03)
+                np.testing.assert_allclose(stage.infer(x), theirs.mean(), atol=0.03 * ours.std())
+
+    def test_each_passes_the_comparison_and_no_cut_changes_it(self):
+        model = Around(nn.Sequential(*(nn.Sequential(nn.Linear(6, 6), layer) for layer in self.LAYERS)))
+        twin, data = copy.deepcopy(model), points()
+        self.fit(twin, data, loss=F.cross_entropy, test=data)
+        self.fit(model, data, loss=F.cross_entropy, devices=2)
+        torch.testing.assert_close(model.state_dict(), twin.state_dict(), rtol=0, atol=0)
+
+    def test_drop_block(self):
+        layer, x = timm.layers.DropBlock2d(0.3, 3), torch.ones(200, 2, 12, 12)
+        stage = baton.Stage(layer, x)
+        self.assertAlmostEqual((stage.forward(x) == 0).mean(), (layer(x) == 0).float().mean().item(), delta=0.02)
+        model = nn.Sequential(nn.Conv2d(2, 2, 1), layer, nn.Flatten())
+        data = torch.randn(SAMPLES, 2, 12, 12), points()[1]
+        self.assertEqual(self.fit(model, data, loss=F.cross_entropy, test=data).status, "finished")
+
+    def test_layer_drop_skips_each_layer_by_itself_and_none_in_evaluation(self):
+        x = torch.zeros(2, 1)
+        stage, sums = baton.Stage(nn.Sequential(nn.Tanh(), Skipping()), x), []
+        for _ in range(3000):
+            sums.append(int(stage.forward(x)[0, 0]))
+            stage.backward(x)
+            stage.update()
+        chances = [0.7 ** kept.bit_count() * 0.3 ** (3 - kept.bit_count()) for kept in range(8)]
+        np.testing.assert_allclose(np.bincount(sums) / len(sums), chances, atol=0.03)
+        self.assertEqual(stage.infer(x)[0, 0], 7)
+
+    def test_layer_drop_in_bart(self):
+        sizes = {"vocab_size": 50, "d_model": 8, "dropout": 0}
+        for side in ("encoder", "decoder"):
+            sizes |= {f"{side}_layers": 2, f"{side}_layerdrop": 0.5, f"{side}_attention_heads": 1, f"{side}_ffn_dim": 8}
+        model = transformers.BartForConditionalGeneration(transformers.BartConfig(**sizes, init_std=0.3))
+        ids = torch.randint(3, 50, (4, 5))
+        run = self.fit(model, {"input_ids": ids, "labels": ids}, steps=200, optimizer={"type": "sgd", "lr": 0})
+        # Without a decoder's layer, the encoder's four ways all give one loss.
+        self.assertEqual(len(set(losses_of(run))), 1 + 3 * 4)

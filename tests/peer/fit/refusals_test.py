@@ -4,7 +4,6 @@ import random
 
 import pandas as pd
 import torch
-import transformers
 from fitting import SAMPLES, Around, FitTest, points
 from torch import nn, optim
 from torch.nn import functional as F
@@ -51,8 +50,8 @@ class Unexportable(FitTest):
         model = Around(Doing(lambda x: x * torch.linalg.det(x[:, :4].unflatten(1, (2, 2)))[:, None]))
         self.assert_refuses("unsupported", ["operator Det", "middle/Det"], model, points(), loss=F.cross_entropy)
 
-    def test_noise(self):
-        self.assert_names(lambda x: x + torch.randn_like(x), "aten.randn_like")
+    def test_random_numbers_of_another_distribution(self):
+        self.assert_names(lambda x: x + torch.poisson(torch.ones_like(x)), "aten.poisson")
 
     def test_numpy_in_the_forward_pass(self):
         self.assert_names(lambda x: x + torch.from_numpy(x.detach().numpy()), ".numpy()")
@@ -76,12 +75,13 @@ class Unexportable(FitTest):
         with self.assertRaisesRegex(baton.Error, "call the model once"):
             self.fit(nn.LazyLinear(3), points(), loss=F.cross_entropy)
 
-    def test_layer_drop(self):
-        sizes = {"vocab_size": 50, "d_model": 8, "encoder_layers": 1, "decoder_layers": 1, "encoder_layerdrop": 0.1}
-        heads = {"encoder_attention_heads": 1, "decoder_attention_heads": 1, "encoder_ffn_dim": 8, "decoder_ffn_dim": 8}
-        model = transformers.BartForConditionalGeneration(transformers.BartConfig(**sizes, **heads))
-        ids = torch.randint(3, 50, (SAMPLES, 5))
-        self.assert_refuses("unsupported", ["'model.encoder'", "layerdrop"], model, {"input_ids": ids, "labels": ids})
+    def test_a_random_branch_that_does_more_than_skip_a_layer(self):
+        for function in (
+            lambda model, x: -x if torch.rand([]) < 0.5 else model.last(x).repeat(1, 2),
+            lambda model, x: -x if torch.rand([]) < 0.5 else model.first(x),
+            lambda _, x: x * (torch.rand([]) < 0.5),
+        ):
+            self.assert_refuses("unsupported", ["torch.rand([])"], Around(function), points(), loss=F.cross_entropy)
 
     def test_a_parameter_that_the_forward_pass_changes(self):
         model = nn.Sequential(nn.Embedding(5, 3, max_norm=100), nn.Flatten())

@@ -155,7 +155,7 @@ Kernel thinned(Request request, Machine machine) {
 
 Kernel noised(Request request, Machine machine) {
   const double deviation = request.attributes.real("std");
-  return at_random(request, machine, &Moment::secret,
+  return at_random(request, machine, request.attributes.flag("seeded") ? &Moment::seed : &Moment::secret,
                    [=] BATON_DEVICE(float x, Philox stream, int64_t index) {
                      return x + static_cast<float>(deviation * stream.normal(index));
                    });
