@@ -99,7 +99,7 @@ std::vector<TensorValue> BatchFeeder::route(
 BatchFeeder::Batch BatchFeeder::feed_lot(const Order& order) {
   const auto& work = std::get<RunBatch>(order.work);
   const int64_t samples = samples_of(kTraining);
-  Lot lot(samples, std::min(feeding_.batch_size, samples), lot_secret_, order.step);
+  Lot lot(samples, std::min(feeding_.batch_size, samples), lot_secret_, work.draw);
   Gathered gathered{.chosen = {&data_[kTraining], lot.fill(Graph{.lanes = lanes_.at(work.graph)}.samples()),
                                orders_[kTraining].draw(work.number)}};
   gathered.loaded = prefetcher_.take(gathered.chosen);

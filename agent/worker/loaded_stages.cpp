@@ -16,6 +16,8 @@ bool works_alone(const Plan& plan) {
 }
 
 std::optional<int> deciding_stage(const Plan& plan) {
+  // The host adds the noise, between the backward pass and the update.
+  if (plan.gradient_noise > 0) return std::nullopt;
   if (!std::holds_alternative<PipelineRole>(plan.role) || plan.versions() > 1 ||
       plan.updating_stages.size() != 1)
     return std::nullopt;

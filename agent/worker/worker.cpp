@@ -144,9 +144,10 @@ Ready Worker::run(LoadJob& job) {
   // The old back end goes first, so that two never hold threads and memory at once.
   backend_.reset();
   backend_ = backends_.make(plan.resources.backend, threads);
-  if (plan.gradient_noise > 0 && backend_->name() != "cpu")
-    throw error(Code::unsupported, "differential privacy needs the back end 'cpu', but this agent has '{}'",
-                backend_->name());
+  if (plan.gradient_noise > 0 && backend_->name() != plan.resources.backend)
+    throw error(Code::unsupported,
+                "the run's privacy budget counts on the back end '{}', but this agent has '{}'",
+                plan.resources.backend, backend_->name());
   const LoadedStages::Options options = options_for(plan);
   stages_.emplace(job, options, *backend_, work_);
   // On a GPU the limit is that of the GPU's memory.

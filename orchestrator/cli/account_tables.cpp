@@ -131,7 +131,8 @@ std::string account_as_json(const Experiment& experiment, const Placement& place
   }
   Json json = {{"checkpoints", account.certain_checkpoints}, {"links", Json::array()}};
   if (placement_is_open(experiment)) json["assumed_placement"] = placement_as_written(experiment, placement);
-  if (experiment.dp) json["privacy"] = privacy_json(*experiment.dp, experiment.steps());
+  if (experiment.dp)
+    json["privacy"] = privacy_json(*experiment.dp, experiment.dp->epsilon_after(experiment.steps()));
   for (const auto& [ends, tensors] : links) {
     int64_t bytes = 0;
     for (const Json& entry : tensors) bytes += entry.at("bytes").get<int64_t>();

@@ -71,9 +71,18 @@ void print_guarantee(const Experiment& experiment, const DifferentialPrivacy& dp
         "  It does not hold against the orchestrator, a {} with a stage, or whoever has the run's folder.\n",
         dp.is_of_samples() ? "device" : "server");
   }
+  fmt::print("  The training loss is withheld.\n");
+  for (const Source source : {kTest, kValidation}) {
+    if (experiment.data(source).samples() == 0) continue;
+    fmt::print(
+        "  Scores of the {} data are {}.\n", name_of(source),
+        experiment.withholds_scores.at(source) ? "withheld" : "released, and that data is not covered");
+  }
   fmt::print(
-      "  The training loss is withheld. Not covered: the number of samples, the test and validation data,\n"
-      "  and that a step is skipped because its gradient is not finite.\n");
+      "  Not covered: the number of samples, and that a step is skipped because its gradient is not "
+      "finite.\n");
+  if (!dp.why_replays_differ.empty())
+    fmt::print("  Steps that a crash undoes are charged again, since {}.\n", dp.why_replays_differ);
 }
 
 void print_secure_sums(const Experiment& experiment) {

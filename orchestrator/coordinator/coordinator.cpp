@@ -222,7 +222,7 @@ void Coordinator::take(AgentExit& exit) {
 
 void Coordinator::take(work::Answer& answer) {
   if (!outbox_.accept_answer(answer.id) || membership_.take_binding(answer)) return;
-  if (run_ && run_->checkpoints.take(answer)) return;
+  if (run_ && (run_->checkpoints.take(answer) || run_->budget.take(answer))) return;
   state().take_answer(answer);
 }
 

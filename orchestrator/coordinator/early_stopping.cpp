@@ -111,4 +111,14 @@ std::optional<Verdict> EarlyStopping::decide() {
       .stopped_early = !is_last_step, .best_step = record.best_step, .best_score = record.best_score};
 }
 
+std::optional<Verdict> EarlyStopping::give_up() {
+  awaited_step_.reset();
+  const Tensor* steps = state_.find(kWatchedSteps);
+  if (watch_ == nullptr || !watch_->keeps_best || steps == nullptr) return std::nullopt;
+  const Verdict verdict{.best_step = steps->values<int64_t>()[1],
+                        .best_score = state_.find(kWatchedScores)->values<float>()[0]};
+  restore_best_weights();
+  return verdict;
+}
+
 }  // namespace baton

@@ -29,6 +29,8 @@ class EarlyStopping {
   /// Call it only once the newest checkpoint is on its way to the disk, because at the end it puts the best
   /// weights in that checkpoint's place. Returns the verdict once.
   std::optional<Verdict> decide();
+  /// Training ends for another reason. It gives a verdict only if it has gone back to the best weights.
+  std::optional<Verdict> give_up();
 
  private:
   /// What checkpoints store of the evaluations so far.

@@ -13,7 +13,8 @@ std::string_view work::activity_of(const Task& task) {
        "comparing placements", "hashing the weights", "loading a batch", "opening the cache",
        "writing the cache", "averaging the clients' gradients", "inspecting an upload",
        "averaging the clients' weights", "unmasking the clients' sum", "exporting the final model",
-       "recording a device's key", "writing a checkpoint", "writing the results"});
+       "recording a device's key", "recording the privacy budget", "writing a checkpoint",
+       "writing the results"});
   static_assert(kActivities.size() == std::variant_size_v<Task>);
   return kActivities.at(task.index());
 }

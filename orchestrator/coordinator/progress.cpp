@@ -82,6 +82,7 @@ void Progress::add(int64_t item, const Tally& tally, std::optional<int> client) 
 
 void Progress::skip_to(int64_t item) {
   skipped_to_ = item;
+  evaluated_.reset();
   rewind(step_);
 }
 
@@ -135,7 +136,6 @@ StepReport Progress::close_step(const RunSchedule::Item& item, OpenItem open, do
       .tokens = convert_element<int64_t>(value_of(tally.sums, kTokensMetric)),
       .skipped_by = std::move(skipped_by)};
   const std::optional<DifferentialPrivacy>& dp = schedule_.experiment().dp;
-  if (dp) report.epsilon = dp->epsilon_after(step_);
   // A client's own gradient has no noise.
   if (dp && !dp->is_of_samples() && std::isfinite(report.gradient_norm)) report.gradient_norm = 0;
   // No client of the round had a batch for this step.

@@ -40,6 +40,8 @@ class Progress {
   void rewind(int64_t step);
   /// Leaves out the items before this one, for good.
   void skip_to(int64_t item);
+  /// The steps that were reported after this one are lost for good.
+  void end_training(int64_t step) { step_ = step; }
   /// The next step's time does not include what happens until start() is called.
   void pause() { last_done_ms_.reset(); }
   void start(double now_ms) { last_done_ms_ = last_done_ms_.value_or(now_ms); }

@@ -156,6 +156,13 @@ struct Verdict {
 using Report = std::variant<RunEvent, Planned, StepReport, EvaluationReport, RoundReport, DeviceReport,
                             Crossed, Predicted, Generated, WorkReport, Verdict>;
 
+/// Of a private run that has drawn some steps afresh.
+struct Surcharge {
+  int64_t steps = 0;
+  /// What the run has spent with them.
+  double epsilon = 0;
+};
+
 struct Outcome {
   enum class Status : uint8_t { finished, failed, interrupted };
 
@@ -168,6 +175,7 @@ struct Outcome {
   /// The devices that were there in the end, and what was measured.
   std::vector<Offer> offers;
   Fleet fleet;
+  std::optional<Surcharge> surcharge;
 };
 
 }  // namespace baton

@@ -19,6 +19,7 @@ constexpr auto kNames = std::to_array<std::string_view>({"serving",     "listeni
                                                          "recovered",   "cache",
                                                          "checkpoint",  "checkpoint_failed",
                                                          "judged",      "stopped_early",
+                                                         "charged",     "spent",
                                                          "enlisted",    "turn",
                                                          "late",        "round",
                                                          "clipped",     "answered",

@@ -39,6 +39,9 @@ enum class EventKind : uint8_t {
   checkpoint_failed,
   judged,
   stopped_early,
+  // The privacy budget.
+  charged,
+  spent,
   // Clients.
   enlisted,
   turn,

@@ -14,6 +14,7 @@ RunState::RunState(const work::Prepared& prepared, const std::optional<Continuat
       state(experiment(), prepared.start),
       checkpoints(experiment().recovery, prepared.start.step, outbox),
       early_stopping(schedule, state),
+      budget(schedule, options.draws, prepared.start.step, outbox),
       profiler(schedule, *prepared.kernels, membership),
       faults(experiment(), earlier ? earlier->reported_step : prepared.start.step, membership, outbox),
       recoveries(experiment().recovery, progress, outbox),
@@ -48,8 +49,7 @@ void RunState::dismiss_if_unknown(const std::string& device) {
 }
 
 bool RunState::must_regroup() const {
-  return sites.next_news() != nullptr && state.newest().step < experiment().steps() &&
-         !early_stopping.has_decided();
+  return sites.next_news() != nullptr && state.newest().step < experiment().steps() && !has_ended_early();
 }
 
 Error RunState::failure_of(const std::string& device, const Failure& failure) const {
@@ -68,6 +68,7 @@ void RunState::take_failure_of_idle(const std::string& device, const Failure& fa
 void RunState::close_items(int64_t end) {
   for (Report& report : progress.close(outbox.now_ms(), end)) {
     if (const auto* evaluation = std::get_if<EvaluationReport>(&report)) early_stopping.note(*evaluation);
+    if (auto* step = std::get_if<StepReport>(&report)) step->epsilon = budget.epsilon_after(step->step);
     outbox.report(std::move(report));
   }
   membership.set_step(progress.step());
@@ -76,20 +77,42 @@ void RunState::close_items(int64_t end) {
   state.settle(progress.done());
 }
 
-bool RunState::apply_early_stopping() {
+bool RunState::apply_early_end() {
   checkpoints.offer(state.newest());
   // A decision changes the newest checkpoint, and the disk must get that as training left it.
   if (checkpoints.offered_step() < state.newest().step) return false;
-  const std::optional<Verdict> verdict = early_stopping.decide();
-  if (!verdict) return false;
-  outbox.report(*verdict);
+  if (const std::optional<Verdict> verdict = early_stopping.decide()) {
+    outbox.report(*verdict);
+    progress.skip_to(schedule.closing_test());
+  } else if (!has_ended_early() && budget.ends_with(state.newest().step)) {
+    end_at_budget();
+  } else {
+    return false;
+  }
   faults.cancel();
-  progress.skip_to(schedule.closing_test());
   return true;
 }
 
+void RunState::end_at_budget() {
+  const int64_t step = state.newest().step;
+  if (step == 0)
+    throw error(Code::limit,
+                "the privacy budget is spent, and all steps were lost before their first checkpoint")
+        .hint("a new run spends a further budget; give it a low recovery.checkpoint_every");
+  is_budget_spent_ = true;
+  outbox.note({.kind = EventKind::spent,
+               .step = step,
+               .detail = fmt::format("the privacy budget is spent, so the run ends with step {} of {}", step,
+                                     experiment().steps())});
+  const std::optional<Verdict> verdict = early_stopping.give_up();
+  if (verdict) outbox.report(*verdict);
+  progress.end_training(step);
+  // Weights that early stopping has not chosen have yet to be evaluated.
+  progress.skip_to(verdict ? schedule.closing_test() : schedule.sequence_after(experiment().steps()));
+}
+
 bool RunState::has_trained(const Segment& segment) const {
-  if (early_stopping.has_decided()) return true;
+  if (has_ended_early()) return true;
   return !early_stopping.is_watching(segment) && schedule.is_trained(segment, state.newest().step);
 }
 
@@ -107,8 +130,7 @@ void RunState::rewind() {
   if (progress.done() == segment.first) state.forget_optimizer_state();
 
   // Evaluations do not use the cache, so it is not filled for those alone.
-  const bool has_steps_left =
-      state.newest().step < segment.phase->last_step() && !early_stopping.has_decided();
+  const bool has_steps_left = state.newest().step < segment.phase->last_step() && !has_ended_early();
   const Segment* filling = has_steps_left ? schedule.filling(*segment.phase) : nullptr;
   if (cache.filling != filling) cache = {.filling = filling};
 
@@ -128,6 +150,7 @@ void RunState::check_invariants() const {
   progress.check_invariants();
   state.check_invariants();
   checkpoints.check_invariants();
+  budget.check_invariants();
   // Otherwise a resumed run would leave steps out of its log.
   BATON_CHECK(state.newest().step <= progress.step());
   BATON_CHECK(checkpoints.offered_step() <= state.newest().step);

@@ -6,6 +6,7 @@
 #include "baton/orchestrator/coordinator/early_stopping.h"
 #include "baton/orchestrator/coordinator/fault_script.h"
 #include "baton/orchestrator/coordinator/placing.h"
+#include "baton/orchestrator/coordinator/privacy_budget.h"
 #include "baton/orchestrator/coordinator/recoveries.h"
 #include "baton/orchestrator/coordinator/site_checks.h"
 #include "baton/orchestrator/coordinator/sum_attempt.h"
@@ -30,6 +31,7 @@ struct CoordinatorOptions {
   bool traces = false;
   /// Differential privacy draws from this, unless an owner does. It is the same at each start of a run.
   Secret privacy_secret;
+  DrawRecord draws;
 };
 
 /// How far the cache of targets is filled. It holds one phase's at a time.
@@ -73,9 +75,10 @@ struct RunState {
   /// Reports the items before `end`, which are done on every device, and takes any checkpoint that is whole
   /// by then. Throws if training has diverged.
   void close_items(int64_t end);
-  /// Returns true once, when early stopping has ended the training. The closing test must then start anew,
-  /// from the weights that it has chosen.
-  bool apply_early_stopping();
+  /// Returns true once, when early stopping or the privacy budget has ended the training. The closing test
+  /// must then start anew, from the weights that have been chosen.
+  bool apply_early_end();
+  bool has_ended_early() const { return early_stopping.has_decided() || is_budget_spent_; }
   /// Whether the newest checkpoint holds all that the segment trains.
   bool has_trained(const Segment& segment) const;
   bool is_segment_done() const;
@@ -95,6 +98,7 @@ struct RunState {
   CheckpointState state;
   CheckpointPolicy checkpoints;
   EarlyStopping early_stopping;
+  PrivacyBudget budget;
   DeviceProfiler profiler;
   FaultScript faults;
   Recoveries recoveries;
@@ -108,6 +112,9 @@ struct RunState {
   bool has_run = false;
 
  private:
+  void end_at_budget();
+
+  bool is_budget_spent_ = false;
   /// By a round's first step. Only the latest are kept.
   std::map<int64_t, Commitments> commitments_;
 };

@@ -14,6 +14,7 @@
 #include "baton/orchestrator/coordinator/progress.h"
 #include "baton/orchestrator/coordinator/reports.h"
 #include "baton/orchestrator/experiment/outline.h"
+#include "baton/orchestrator/privacy/draws.h"
 #include "baton/protocol/privacy/masked_weights.h"
 
 namespace baton::work {
@@ -119,6 +120,7 @@ struct LoadBatch {
   std::optional<AnswerDraft> written;
   /// For an item that draws a lot.
   Secret secret;
+  uint64_t draw = 0;
 };
 
 struct Batch {
@@ -236,6 +238,21 @@ struct Bind {
   std::string key;
 };
 
+/// Writes the record, but with no more draws than the privacy budget allows. Gives Reserved.
+struct ReserveDraws {
+  DrawRecord record;
+  /// So many are spent already.
+  int64_t drawn = 0;
+};
+
+struct Reserved {
+  int64_t draws = 0;
+  /// The budget allows no more.
+  bool is_limit = false;
+  /// What they cost, if they are more than the experiment's steps.
+  std::optional<double> epsilon;
+};
+
 /// Saves a checkpoint, after all earlier reports are in the logs. Only one is under way at a time. Gives
 /// Done.
 struct Store {
@@ -248,10 +265,11 @@ struct Conclude {
 };
 
 using Task = std::variant<Pool, Blind, Prepare, Place, Compare, Hash, LoadBatch, OpenCache, WriteCache,
-                          Average, Inspect, Aggregate, Unmask, Export, Bind, Store, Conclude>;
+                          Average, Inspect, Aggregate, Unmask, Export, Bind, ReserveDraws, Store, Conclude>;
 /// Any task may give an Error instead.
-using Result = std::variant<Done, Pooled, Blinded, Prepared, Placed, Compared, Hashed, Batch, CacheWritten,
-                            Averaged, BadUpload, Inspected, Aggregated, UnmaskedMean, Exported, Error>;
+using Result =
+    std::variant<Done, Pooled, Blinded, Prepared, Placed, Compared, Hashed, Batch, CacheWritten, Averaged,
+                 BadUpload, Inspected, Aggregated, UnmaskedMean, Exported, Reserved, Error>;
 
 /// No two requests of one coordinator have the same, so an answer that comes too late is told by it.
 enum class Id : int64_t {};

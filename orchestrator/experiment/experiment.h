@@ -241,6 +241,8 @@ struct Experiment {
   std::optional<std::pair<std::string, AnswerFile>> kept_answers;
   std::optional<Clients> clients;
   std::optional<DifferentialPrivacy> dp;
+  /// The data sets that a training run does not evaluate.
+  BySource<bool> withholds_scores{};
   /// There is at least one.
   std::vector<Phase> phases;
   std::vector<Device> devices;

@@ -382,6 +382,7 @@ dp:
   delta: number. The chance that the guarantee fails (1e-5)
   clip: number. The greatest norm of a sample's gradient, or of a client's change (1)
   unit: =sample =client. What is protected
+  release_scores: boolean. Score an owner's or held-out data too, though the budget does not cover that (false)
 
 recovery:
   heartbeat_timeout: text. An agent that is silent for this long is lost (5s)

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
+#include <string>
 
 namespace baton {
 
@@ -19,6 +21,10 @@ struct DifferentialPrivacy {
   double expected = 1;
   /// By step, for some of them and for the last.
   std::map<int64_t, double> epsilons;
+  /// The stated epsilon.
+  std::optional<double> budget;
+  /// Empty if a replayed step has the bits that it had.
+  std::string why_replays_differ;
 
   bool is_of_samples() const { return unit == Unit::sample; }
   /// Of the noise on a step's mean gradient, or on a round's mean change.

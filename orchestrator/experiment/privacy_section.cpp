@@ -86,7 +86,10 @@ void read_noise(Experiment& experiment, Setting& dp, DifferentialPrivacy& privac
     dp.get("noise_multiplier", std::ceil(least * 1e4) / 1e4);
   }
   privacy.noise_multiplier = dp.at("noise_multiplier").number({.low = 1e-12, .high = 1e6});
-  if (budget != nullptr) stop_at_budget(experiment, dp, privacy, epsilon);
+  if (budget != nullptr) {
+    privacy.budget = epsilon;
+    stop_at_budget(experiment, dp, privacy, epsilon);
+  }
 
   constexpr int64_t kPoints = 10;
   privacy.epsilons[0] = 0;
@@ -136,25 +139,65 @@ void refuse_counted_weights(const Experiment& experiment, const Setting& dp) {
   }
 }
 
+std::string why_replays_differ(const Experiment& experiment) {
+  if (!experiment.codecs.activations.is_lossless() || !experiment.codecs.gradients.is_lossless())
+    return "lossy links round by where the model is cut";
+  for (const Device& device : experiment.devices) {
+    if (device.backend != "cpu")
+      return fmt::format("the back end '{}' of '{}' rounds in its own way", device.backend, device.name);
+  }
+  if (std::ranges::any_of(experiment.objective.data.fields, &Field::is_supplied))
+    return "a program supplies the samples, and might give others";
+  const auto is_noisy = [](const Operation& operation) { return operation.noise > 0; };
+  if (std::ranges::any_of(experiment.objective.model.operations, is_noisy))
+    return "a 'noise' layer draws from a secret that its device may lose";
+  return "";
+}
+
+/// Scores get no noise. So they are taken only on files that are apart from the training data, and have no
+/// owner.
+void withhold_scores(Experiment& experiment, Setting& dp) {
+  if (const Setting* releases = dp.find("release_scores"); releases != nullptr && releases->boolean()) return;
+  const auto is_share = [](Setting* block) {
+    const Setting* validation = block->find("validation");
+    return validation != nullptr && validation->is_scalar();
+  };
+  for (const Source source : {kTest, kValidation}) {
+    const bool is_held_out = source == kValidation && std::ranges::any_of(data_blocks(experiment), is_share);
+    if (experiment.owned.empty() && !is_held_out) continue;
+    experiment.withholds_scores.at(source) = true;
+    if (experiment.data(source).samples() == 0) continue;
+    experiment.warnings.push_back(
+        {dp.key_where(),
+         fmt::format("the {} data is not scored, since the budget does not cover scores of private "
+                     "data; 'release_scores: true' releases them as they are",
+                     name_of(source))});
+  }
+}
+
 void check_for_samples(Experiment& experiment, const Setting& dp) {
   if (experiment.owned.size() > 1)
     throw voided(dp, "the parties of a vertical split have no common secret to draw their samples from");
   if (Setting* packs = data_blocks(experiment)[0]->at("train").find("pack");
       packs != nullptr && packs->boolean())
     throw voided(dp, "with 'pack' one conversation decides which others share a row");
-  // Equal noise on two gradients that differ would cancel, so a replay must give the same bits anywhere.
-  if (!experiment.codecs.activations.is_lossless() || !experiment.codecs.gradients.is_lossless())
-    throw voided(dp, "with lossy 'links' a replay could give another gradient with the same noise");
-  for (Device& device : experiment.devices) {
-    if (device.backend != "auto" && device.backend != "cpu")
-      throw voided(dp, fmt::format("a replay of what '{}' computes with '{}' could differ", device.name,
-                                   device.backend))
-          .hint("use the back end 'cpu'");
-    device.backend = "cpu";
+  for (const Packing& codec : {experiment.codecs.activations, experiment.codecs.gradients}) {
+    if (!codec.is_lossless() && codec.kind != Packing::Kind::fp16 && codec.kind != Packing::Kind::bf16)
+      throw voided(dp, fmt::format("in links of {} one sample decides how others are rounded", codec.name()))
+          .hint("use bf16 or fp16");
   }
+  for (Device& device : experiment.devices) {
+    if (device.backend.starts_with("cuda-"))
+      throw voided(dp, fmt::format("with '{}' a gradient may exceed its computed norm", device.backend))
+          .hint("use the back end 'cuda'");
+    // A GPU makes each crash cost budget, so it must be asked for.
+    if (device.backend != "cuda" && device.backend != "eigen") device.backend = "cpu";
+  }
+  experiment.dp->why_replays_differ = why_replays_differ(experiment);
   for (const Phase& phase : experiment.phases) {
     const Objective& objective = phase.objective;
-    if (phase.training.is_async) throw voided(dp, "in the asynchronous pipeline a replay could differ");
+    if (phase.training.is_async)
+      throw voided(dp, "in the asynchronous pipeline the stages cannot agree on a sample's norm");
     if (phase.training.updates_per_layer)
       throw voided(dp, "'update: per_layer' applies gradients before their noise");
     if (objective.precision != Precision::float32)
@@ -200,7 +243,7 @@ void check_for_clients(Experiment& experiment, const Setting& dp) {
 void read_privacy(Experiment& experiment) {
   Setting* dp = dp_setting(experiment);
   if (dp == nullptr) return;
-  dp->allow({"epsilon", "noise_multiplier", "delta", "clip", "unit"});
+  dp->allow({"epsilon", "noise_multiplier", "delta", "clip", "unit", "release_scores"});
   DifferentialPrivacy privacy;
   read_unit(experiment, *dp, privacy);
   privacy.clip = dp->get("clip", 1).number(kPositive);
@@ -213,6 +256,7 @@ void read_privacy(Experiment& experiment) {
                privacy.delta, units, dp->at("unit").text())
         .hint(fmt::format("it must be well below {:.2g}", 1 / units));
   read_noise(experiment, *dp, privacy);
+  withhold_scores(experiment, *dp);
   experiment.dp = std::move(privacy);
 }
 

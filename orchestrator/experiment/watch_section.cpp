@@ -34,6 +34,11 @@ void read_watch(Experiment& experiment) {
                "'{}' needs validation data, since choosing by the test data would flatter its score",
                cause.key())
         .hint("add 'validation: 0.1' to the data");
+  if (experiment.withholds_scores[kValidation])
+    throw cause
+        .fault(Code::value, "'{}' chooses by scores of private data, which the privacy budget does not cover",
+               cause.key())
+        .hint("validate on public files, or accept that with 'privacy.dp.release_scores: true'");
   const Phase& phase = experiment.phases.back();
   if (phase.students.empty()) return;
   // Scoring no samples gives the names of the scores that can be watched.

@@ -59,7 +59,7 @@ void TrainingMetrics::describe(double time_s, MetricList& metrics) const {
   metrics.add("step_duration_seconds", "The time of each training step.", step_seconds_);
   if (experiment_.dp)
     add("privacy_epsilon", "At most the budget that has been spent.",
-        experiment_.dp->epsilon_after(step_.step));
+        step_.epsilon.value_or(experiment_.dp->epsilon_after(step_.step)));
   if (trained_) {
     if (!experiment_.dp) add("loss", "The training loss of the last step.", trained_->loss);
     add("learning_rate", "The learning rate of that step.", trained_->rate);

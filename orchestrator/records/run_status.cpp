@@ -21,6 +21,10 @@ std::string platform_of(const DeviceReport& device) {
 
 void RunStatus::take_event(const RunEvent& event) {
   if (event.kind == EventKind::recovered) ++recoveries;
+  if (event.kind == EventKind::spent) {
+    is_budget_spent = true;
+    last_step.step = event.step.value_or(0);
+  }
   if (event.kind == EventKind::clipped && event.figures.contains("values"))
     clipped_values += convert_element<int64_t>(event.figures.at("values"));
   if (event.kind == EventKind::delivered || event.kind == EventKind::undelivered)
@@ -113,8 +117,13 @@ double RunStatus::recent_samples_per_s() const {
   return seconds > 0 ? samples / seconds : 0;
 }
 
+double RunStatus::spent_epsilon(const DifferentialPrivacy& dp) const {
+  return surcharge ? surcharge->epsilon : dp.epsilon_after(last_step.step);
+}
+
 std::string RunStatus::inexact_reason(const Experiment& experiment) const {
   Names reasons;
+  if (surcharge) reasons.push_back(fmt::format("{} private step(s) were drawn afresh", surcharge->steps));
   if (platforms.size() > 1)
     reasons.push_back(
         "stages ran with different back ends or versions of the arithmetic, which round differently: " +

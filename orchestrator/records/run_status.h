@@ -30,6 +30,7 @@ class RunStatus {
   double recent_loss() const;
   double recent_samples_per_s() const;
   double recent_step_s() const;
+  double spent_epsilon(const DifferentialPrivacy& dp) const;
   /// Why the weights may differ from those of another placement; empty if they cannot.
   std::string inexact_reason(const Experiment& experiment) const;
 
@@ -56,6 +57,9 @@ class RunStatus {
   std::optional<EvaluationReport> evaluation;
   std::optional<EvaluationReport> validation;
   std::optional<Verdict> verdict;
+  /// Set at the end.
+  std::optional<Surcharge> surcharge;
+  bool is_budget_spent = false;
   Placement placement;
   /// For the last plan that trains.
   std::optional<double> predicted_step_s;

@@ -111,8 +111,8 @@ Json evaluation_json(const EvaluationReport& report) {
   return json;
 }
 
-Json privacy_json(const DifferentialPrivacy& dp, int64_t step) {
-  return {{"epsilon", dp.epsilon_after(step)},
+Json privacy_json(const DifferentialPrivacy& dp, double epsilon) {
+  return {{"epsilon", epsilon},
           {"delta", dp.delta},
           {"noise_multiplier", dp.noise_multiplier},
           {"clip", dp.clip},
@@ -157,7 +157,8 @@ void complete_summary(const Experiment& experiment, const RunStatus& status,
     if (status.evaluation) summary["spread"] = spread_json(*status.evaluation);
     summary["clients"] = clients_json(*experiment.clients, status);
   }
-  if (experiment.dp) summary["privacy"] = privacy_json(*experiment.dp, status.last_step.step);
+  if (experiment.dp) summary["privacy"] = privacy_json(*experiment.dp, status.spent_epsilon(*experiment.dp));
+  if (status.surcharge) summary["privacy"]["steps_charged_again"] = status.surcharge->steps;
   if (experiment.clients && experiment.clients->sums_securely())
     summary["privacy"]["secure_aggregation"] = {{"threshold", experiment.clients->secure_threshold},
                                                 {"clipped_values", status.clipped_values}};
@@ -168,6 +169,7 @@ void complete_summary(const Experiment& experiment, const RunStatus& status,
                        {experiment.watch->score, status.verdict->best_score},
                        {"kept", experiment.watch->keeps_best}};
   }
+  if (status.is_budget_spent) summary["stopped_early"] = true;
   for (const Source source : kSources) {
     if (experiment.data(source).skipped > 0)
       summary["skipped_samples"][name_of(source)] = experiment.data(source).skipped;

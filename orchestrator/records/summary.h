@@ -18,7 +18,7 @@ Json spread_json(const EvaluationReport& report);
 /// The first student's scores, and with several models those of each.
 Json evaluation_json(const EvaluationReport& report);
 /// After this step.
-Json privacy_json(const DifferentialPrivacy& dp, int64_t step);
+Json privacy_json(const DifferentialPrivacy& dp, double epsilon);
 Json stages_json(const Model& model, const Placement& placement);
 
 /// The keys that every summary has: how the run has ended, and after which step.

@@ -164,12 +164,12 @@ work::Batch Feeder::load(const RunSchedule::Item& item, const std::vector<StageP
 }
 
 work::Batch Feeder::load_lot(const RunSchedule::Item& item, const std::vector<StageProgram>& stages,
-                             const TargetCache* cache, const Secret& secret) {
+                             const TargetCache* cache, const Secret& secret, uint64_t draw) {
   const Batching& batching = item.phase->training.batching;
   // It counts as the mean size, since no log may tell its own.
   work::Batch batch{.tally = {.samples = batching.size_of(1)}};
   if (!experiment_.owned.empty()) return batch;
-  Lot lot(batching.samples, batching.size_of(1), secret, item.order.step);
+  Lot lot(batching.samples, batching.size_of(1), secret, draw);
   const std::map<int64_t, int>& graphs = schedule_.segment_at(item.order.sequence).lot_graphs;
   const auto [places, graph] = *graphs.lower_bound(std::min(lot.size(), graphs.rbegin()->first));
   const Prefetcher::Batch samples{&experiment_.data(kTraining), lot.fill(places),

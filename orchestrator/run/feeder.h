@@ -18,7 +18,7 @@ class Feeder {
                    const TargetCache* cache = nullptr, const std::optional<AnswerDraft>& written = {});
   /// In its place, for an item that draws a lot.
   work::Batch load_lot(const RunSchedule::Item& item, const std::vector<StageProgram>& stages,
-                       const TargetCache* cache, const Secret& secret);
+                       const TargetCache* cache, const Secret& secret, uint64_t draw);
 
   WrittenAnswers& answers() { return answers_; }
 

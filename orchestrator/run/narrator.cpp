@@ -112,6 +112,8 @@ void Narrator::show(const RunEvent& event) {
                       device, event.detail));
       break;
     case EventKind::clipped:
+    case EventKind::charged:
+    case EventKind::spent:
       say("warning: " + event.detail);
       break;
     case EventKind::cache:
@@ -262,8 +264,8 @@ void Narrator::show_results(const TrainingResult& result) {
   say(experiment().is_emulated() ? line + " (emulated devices)" : line);
   if (const std::optional<DifferentialPrivacy>& dp = experiment().dp)
     say(fmt::format("Each {} has epsilon {:.4g} at delta {:g}, with a noise multiplier of {:g}",
-                    dp->is_of_samples() ? "sample" : "client", dp->epsilon_after(status.last_step.step),
-                    dp->delta, dp->noise_multiplier));
+                    dp->is_of_samples() ? "sample" : "client", status.spent_epsilon(*dp), dp->delta,
+                    dp->noise_multiplier));
   if (status.skipped_steps > 0)
     say(fmt::format("Steps skipped for a non-finite gradient: {}", status.skipped_steps));
   if (const std::string reason = status.inexact_reason(experiment()); !reason.empty())

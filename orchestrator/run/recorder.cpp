@@ -45,6 +45,7 @@ void Recorder::record(double clock_s, const Report& report) {
 void Recorder::conclude(const Outcome& outcome, int64_t dropped_frames, TrainingResult& result,
                         Observer& observer) {
   has_concluded_ = true;
+  status_.surcharge = outcome.surcharge;
   result.status = status_;
   if (trace_) result.trace_note = trace_->finish();
   Json summary;

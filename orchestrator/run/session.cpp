@@ -249,7 +249,8 @@ Outcome Session::run(const SessionOptions& options, const SessionHooks& hooks, O
                                   .only_measures = options.only_measures,
                                   .profiles = options.profiles,
                                   .traces = options.traces,
-                                  .privacy_secret = identity_.privacy_secret()};
+                                  .privacy_secret = identity_.privacy_secret(),
+                                  .draws = read_draws(folder_)};
   QueuedObserver queued(observer);
   WorkThreads threads(hooks, identity_, folder_, spool_, queued);
   queued.on_failure = [&](const Error& failure) { threads.post(event::Aborted{failure}); };

@@ -7,6 +7,7 @@
 #include "baton/engine/optim/mean.h"
 #include "baton/orchestrator/aggregation/blocks.h"
 #include "baton/orchestrator/planner/storage.h"
+#include "baton/orchestrator/privacy/accountant.h"
 #include "baton/protocol/contracts/ownership.h"
 #include "baton/protocol/privacy/blinding.h"
 #include "baton/protocol/transport/keys.h"
@@ -161,7 +162,8 @@ work::Result SlowWork::run(const work::LoadBatch& task) {
 
   const bool uses_cache = cache_ && !task.item.fills_cache;
   const TargetCache* cache = uses_cache ? &*cache_ : nullptr;
-  if (task.item.draws_lot()) return feeder_->load_lot(task.item, task.deployment->stages, cache, task.secret);
+  if (task.item.draws_lot())
+    return feeder_->load_lot(task.item, task.deployment->stages, cache, task.secret, task.draw);
   return feeder_->load(task.item, task.deployment->stages, cache, task.written);
 }
 
@@ -178,6 +180,22 @@ work::Result SlowWork::run(work::WriteCache& task) {
   BATON_CHECK(cache_ && &cache_->filling() == task.filling);
   for (const TensorValue& result : task.results) cache_->add(task.block, result);
   return work::CacheWritten{.filled_blocks = cache_->filled(), .news = cache_->take_news()};
+}
+
+work::Reserved SlowWork::afford(const work::ReserveDraws& task) const {
+  const DifferentialPrivacy& dp = *scheduled_.experiment.dp;
+  const int64_t wanted = task.record.reserved;
+  // The experiment's own steps are known to be within the budget.
+  const int64_t sure = scheduled_.experiment.steps();
+  if (wanted <= sure) return {.draws = wanted};
+  const auto cost_of = [&](int64_t draws) {
+    return spent_epsilon({dp.noise_multiplier, dp.chance, draws}, dp.delta);
+  };
+  const double epsilon = cost_of(wanted);
+  if (!dp.budget || epsilon <= *dp.budget) return {.draws = wanted, .epsilon = epsilon};
+  const int64_t most = std::max(
+      {affordable_steps({dp.noise_multiplier, dp.chance, wanted}, *dp.budget, dp.delta), sure, task.drawn});
+  return {.draws = most, .is_limit = true, .epsilon = cost_of(most)};
 }
 
 work::Result SlowWork::run(const work::Hash& task) {

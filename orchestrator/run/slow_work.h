@@ -34,6 +34,8 @@ class SlowWork {
   static work::Result run(const work::Hash& task);
   work::Result run(const work::Average& task) const;
   static work::Result run(const work::Inspect& task);
+  /// The caller writes the record.
+  work::Reserved afford(const work::ReserveDraws& task) const;
   work::Result run(work::Aggregate& task) const;
   work::Result run(const work::Unmask& task) const { return unmask_mean(task.round, scratch_); }
 

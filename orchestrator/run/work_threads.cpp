@@ -128,6 +128,15 @@ void WorkThreads::start(work::Request request) {
                      return work::Done{};
                    });
                  },
+                 [&](work::ReserveDraws& task) {
+                   // Not on the disk's thread, where the steps would wait for a large checkpoint.
+                   answer_on(sums_, id, [this, &work = slow_work(), own = task]() mutable {
+                     const work::Reserved reserved = work.afford(own);
+                     own.record.reserved = reserved.draws;
+                     write_draws(folder_, own.record);
+                     return reserved;
+                   });
+                 },
                  [&](work::Store& task) {
                    // It passes through the recording thread, so that a checkpoint is never ahead of the log.
                    flush_reports();

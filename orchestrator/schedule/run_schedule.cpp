@@ -74,7 +74,8 @@ RunSchedule::RunSchedule(const Experiment& experiment, Purpose purpose)
     : experiment_(experiment),
       purpose_(purpose),
       trains_(purpose == Purpose::training),
-      evaluated_(experiment.validation.samples() > 0 && (trains_ || experiment.test.samples() == 0)
+      evaluated_(experiment.validation.samples() > 0 && (trains_ ? !experiment.withholds_scores[kValidation]
+                                                                 : experiment.test.samples() == 0)
                      ? kValidation
                      : kTest),
       pass_step_(static_cast<int64_t>(random_number() >> 2U)) {
@@ -98,6 +99,7 @@ RunSchedule::RunSchedule(const Experiment& experiment, Purpose purpose)
 Batching RunSchedule::batching(const Phase& phase, Source source) const {
   const int64_t batch_size = phase.training.batching.batch_size;
   const std::optional<Clients>& clients = experiment_.clients;
+  if (trains_ && experiment_.withholds_scores.at(source)) return {0, batch_size};
   if (!clients) return {experiment_.data(source).samples(), batch_size};
   return {source == kTraining ? clients->epoch_samples : clients->most_samples.at(source), batch_size};
 }

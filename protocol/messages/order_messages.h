@@ -42,6 +42,8 @@ struct RunBatch {
   bool is_last = false;
   /// If the links send changes: a number for each sample, which is the same in each epoch.
   Ints samples;
+  /// For an owner that draws a lot: what that and the step's noise follow from, with its secret.
+  uint64_t draw = 0;
 };
 
 /// Replaces state with the tensors that come with the order.

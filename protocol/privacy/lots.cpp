@@ -39,8 +39,8 @@ int64_t most_in_lot(int64_t samples, int64_t expected) {
   return most;
 }
 
-Lot::Lot(int64_t samples, int64_t expected, const Secret& secret, int64_t step)
-    : secret_(secret.derive(fmt::format("step {}", step))),
+Lot::Lot(int64_t samples, int64_t expected, const Secret& secret, uint64_t draw)
+    : secret_(secret.derive(fmt::format("step {}", draw))),
       members_(poisson_sample(samples, static_cast<double>(expected) / static_cast<double>(samples),
                               secret_.derive("members"))) {}
 

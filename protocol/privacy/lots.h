@@ -1,5 +1,5 @@
 // Poisson sampling, by whoever holds the data. Each sample is in each step's lot with the same chance, and
-// all follows from a secret and the step, so a replay draws the same.
+// all follows from a secret and the number of the draw, so a replay can draw the same.
 #pragma once
 
 #include "baton/engine/base/tensor.h"
@@ -15,7 +15,7 @@ int64_t most_in_lot(int64_t samples, int64_t expected);
 
 class Lot {
  public:
-  Lot(int64_t samples, int64_t expected, const Secret& secret, int64_t step);
+  Lot(int64_t samples, int64_t expected, const Secret& secret, uint64_t draw);
 
   int64_t size() const { return std::ssize(members_); }
   /// The rows of a batch with so many places. The members get theirs at random, since dropout follows the

@@ -360,6 +360,7 @@ struct RunBatch {
   share @6 :Int32;
   isLast @7 :Bool;
   samples @8 :List(Int64);
+  draw @9 :UInt64;
 }
 
 struct LoadState {

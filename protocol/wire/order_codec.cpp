@@ -23,6 +23,7 @@ void write_work(wire::Order::Builder order, const RunBatch& batch) {
   out.setShare(batch.share);
   out.setIsLast(batch.is_last);
   out.setSamples(wire::array(batch.samples));
+  out.setDraw(batch.draw);
   if (batch.update) write_update(out.initUpdate(), *batch.update);
 }
 
@@ -68,7 +69,8 @@ RunBatch read_batch(wire::RunBatch::Reader in) {
                  .weights = wire::to_vector<double>(in.getWeights()),
                  .share = in.getShare(),
                  .is_last = in.getIsLast(),
-                 .samples = wire::to_vector<int64_t>(in.getSamples())};
+                 .samples = wire::to_vector<int64_t>(in.getSamples()),
+                 .draw = in.getDraw()};
   if (in.hasUpdate()) batch.update = read_update(in.getUpdate());
   return batch;
 }

@@ -150,7 +150,7 @@ std::vector<Message> example_messages() {
           Weight{"w", random_floats({2, 3}), 7, true},
           Weight{"w", random_floats({2}), 7, false, Weight::Place{{DType::q8, {64}}, 3}, 4, true},
           Ready{"eigen", 2, 77, "cpu", 78, "eigen on cpu"},
-          example_order(RunBatch{1, kValidation, 3, 4, {0.75}, kUpdate, 5, true, {6, 7}}),
+          example_order(RunBatch{1, kValidation, 3, 4, {0.75}, kUpdate, 5, true, {6, 7}, 8}),
           example_order(LoadState{9, {"w/momentum"}}),
           example_order(UploadState{{"w", "w/change"}}),
           example_order(ApplyMean{kUpdate, {0.125}, 9, 1.5}),
@@ -266,7 +266,7 @@ TEST(Plan, IsForTheDeviceThatItNamesForJustItsOwnStages) {
 
 TEST(Codec, AnotherVersionIsRefusedNamingBoth) {
   EXPECT_THAT(error_of([] { decode_frame(encode_frame(Greeting{}, 0, 7)); }),
-              AllOf(HasSubstr("version 7"), HasSubstr("version 10")));
+              AllOf(HasSubstr("version 7"), HasSubstr("version 11")));
 }
 
 }  // namespace

@@ -85,7 +85,7 @@ class Lister {
   BATON_FIELDS(Weight, name, value, step, replica, place, checksum, is_held)
   BATON_FIELDS(Ready, backend, threads, planned_bytes, processor, planned_peak_bytes, arithmetic)
   BATON_FIELDS(Update, rates, aggregates)
-  BATON_FIELDS(RunBatch, graph, source, number, first_sample, weights, update, share, is_last, samples)
+  BATON_FIELDS(RunBatch, graph, source, number, first_sample, weights, update, share, is_last, samples, draw)
   BATON_FIELDS(LoadState, tensors, cleared)
   BATON_FIELDS(UploadState, names)
   BATON_FIELDS(KeepState, names)

@@ -1,7 +1,11 @@
 """Differential privacy through the real binaries. scripts/privacy-check compares with Opacus and dp-accounting."""
 
 import json
+import os
+import shutil
 import unittest
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from federation import RATE, SIZES, Federation, as_matrix, read_tensors
@@ -209,9 +213,10 @@ class Budget(Private):
             (["losses=[{type: cross_entropy}, {type: nopeek, prediction: net.cut}]"], "compares the samples"),
             (["losses=[{type: cross_entropy, class_weights: balanced}]"], "list the weights"),
             (["train.mixup=0.2"], "several gradients"),
-            (["links.gradients=int8"], "lossy"),
+            (["links.gradients=int8"], "one sample decides how others are rounded"),
             (["train.precision=bf16"], "bf16"),
-            (["devices={a: {backend: eigen}}"], "could differ"),
+            (["devices={a: {backend: cuda-tf32}}"], "may exceed its computed norm"),
+            (["data.validation=0.2", "train.keep_best=true"], "scores of private data"),
             (["privacy.dp.delta=0.1"], "outright"),
             (["privacy.dp.unit=client"], "no clients"),
             ([table, dense], "means and deviations"),
@@ -220,6 +225,92 @@ class Budget(Private):
             with self.subTest(words):
                 sets = [f"--set={one}" for one in settings]
                 self.assertIn(words, self.baton("check", "e.yaml", dp(noise_multiplier=1), *sets, status=2))
+
+
+class ReplaysThatMayDiffer(Private):
+    LOSSY = (*CUT, "--set=links={activations: bf16, gradients: bf16}", "--set=train.optimizer.lr=0.01")
+    KILL = ("--set=faults=[{at_step: 7, kill: b}, {at_step: 7, start: b}]", "--set=recovery.checkpoint_every=4")
+
+    def setUp(self):
+        super().setUp()
+        self.use_pictures(64)
+
+    def epsilon_of(self, steps):
+        said = self.baton("check", "e.yaml", "--json", dp(noise_multiplier=1), f"--set=train.steps={steps}")
+        return json.loads(said)["privacy"]["epsilon"]
+
+    def test_they_are_charged_again(self):
+        owner = ["--set=data.device=a", "--set=data.send=[label]"]
+        for out, more in {"here": [], "owned": owner}.items():
+            said = self.train(out, *self.LOSSY, *self.KILL, *more, dp(noise_multiplier=1), "--set=train.steps=12")
+            summary = self.summary(out)
+            # The kill may also have cut the checkpoint of step 4 off.
+            again = summary["privacy"]["steps_charged_again"]
+            self.assertIn(again, range(3, 8))
+            self.assertIn(f"{again} step(s) draw afresh and are charged again", said)
+            self.assertEqual((summary["steps"], summary["privacy"]["epsilon"]), (12, self.epsilon_of(12 + again)))
+
+    def test_two_copies_of_a_run_draw_other_noise(self):
+        words = [*self.LOSSY, dp(noise_multiplier=100)]
+        first = self.weights_after("run", *words)
+        shutil.copytree(self.folder / "run", self.folder / "copy")
+        changes = [
+            self.weights_after(out, *words, "--resume", "--set=train.steps=2") - first for out in ("run", "copy")
+        ]
+        self.assertLess(abs(np.corrcoef(*changes)[0, 1]), 0.1)
+        self.assertNotIn("steps_charged_again", self.summary("run")["privacy"])
+
+    def test_the_run_ends_when_they_have_used_the_budget_up(self):
+        words = [*self.LOSSY, *self.KILL, dp(epsilon=3), "--set=train.steps=12"]
+        words.append("--set=data.test={arrays: {input: x.npy, label: y.npy}}")
+        said, summary = self.train("run", *words), self.summary("run")
+        self.assertIn(f"the run ends with step {summary['steps']} of 12", said)
+        self.assertEqual(summary["steps"] + summary["privacy"]["steps_charged_again"], 12)
+        self.assertEqual((summary["stopped_early"], summary["test_samples"]), (True, 64))
+        self.assertAlmostEqual(summary["privacy"]["epsilon"], 2.99, delta=0.01)
+        self.assertIn("already finished", self.train("run", *words, "--resume"))
+
+    def test_a_resumed_run_pays_for_what_the_disk_has_unless_it_repeats_that(self):
+        words = [dp(noise_multiplier=1), "--set=train.optimizer.lr=0.01"]
+        self.train("run", *words, "--set=train.steps=4")
+        # As a crash leaves it, with ten steps reserved.
+        shutil.copy(Path(__file__).parent.parent / "fixtures/draws-1.json", self.folder / "run/identity/draws")
+        shutil.copytree(self.folder / "run", self.folder / "other")
+        words += ["--resume", "--set=train.steps=12"]
+        self.train("run", *words)
+        self.assertEqual(self.summary("run")["privacy"]["epsilon"], self.epsilon_of(12))
+        self.train("other", *words, "--set=devices={local: {backend: eigen}}")
+        self.assertEqual(self.summary("other")["privacy"]["epsilon"], self.epsilon_of(18))
+        (self.folder / "run/identity/draws").write_text('{"version": 1, "reserved": -1}')
+        self.assertIn("is damaged", self.train("run", *words, "--set=train.steps=20", status=2))
+
+    @mock.patch.dict(os.environ, BATON_SIMULATED_GPU="")
+    def test_lossy_links_and_a_gpu_keep_the_clip_and_the_noise(self):
+        self.use_pictures(1)
+        first = self.weights_after("first", "--set=train.optimizer.lr=0")
+        for name, words in {"lossy": self.LOSSY[:-1], "gpu": ["--set=devices={a: {backend: cuda}}"]}.items():
+            change = self.weights_after(name, *words, dp(**NOISELESS, clip=0.1)) - first
+            self.assertAlmostEqual(np.linalg.norm(change), 0.1, delta=1e-5)
+            change = self.weights_after(f"noisy-{name}", *words, dp(noise_multiplier=2, clip=0.1)) - first
+            self.assertAlmostEqual(change.std(), 0.2, delta=0.015)
+
+
+class Scores(Private):
+    def scored(self, out, *words, **keys):
+        test = "--set=data.test={arrays: {input: x.npy, label: y.npy}}"
+        self.train(out, test, "--set=data.validation=0.25", dp(noise_multiplier=1, **keys), *words)
+        return {name for line in self.lines(f"{out}/metrics.jsonl") for name in ("test", "validation") if name in line}
+
+    def test_those_of_held_out_and_of_owned_data_are_withheld_unless_they_are_released(self):
+        self.use_pictures(64)
+        owner = ["--set=data.device=a", "--set=devices={a: {}}"]
+        self.assertEqual(self.scored("here"), {"test"})
+        self.assertEqual(self.scored("owned", *owner), set())
+        self.assertEqual(self.scored("released", *owner, release_scores=True), {"test", "validation"})
+        said = self.baton("check", "owned/experiment.yaml", "--json")
+        self.assertIn("warning: the test data is not scored", said)
+        account = json.loads(said[said.index("{\n") :])
+        self.assertEqual(differences_from_account(account, self.folder / "owned"), [])
 
 
 class Clients(Federation):

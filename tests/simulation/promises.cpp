@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "baton/orchestrator/privacy/accountant.h"
 #include "simulation/world.h"
 
 namespace baton::test {
@@ -80,10 +81,14 @@ void Promises::take(const Report& report) {
     tokens_.push_back(generated->token);
     timeline_.count("token");
   }
-  if (const auto* event = std::get_if<RunEvent>(&report))
+  if (const auto* event = std::get_if<RunEvent>(&report)) {
     timeline_.count(std::string(to_string(event->kind)));
-  if (const auto* planned = std::get_if<Planned>(&report))
+    is_budget_spent_ |= event->kind == EventKind::spent;
+  }
+  if (const auto* planned = std::get_if<Planned>(&report)) {
     timeline_.count(planned->fills_cache ? "cache fill" : "planned");
+    ++plans_;
+  }
   if (const auto* verdict = std::get_if<Verdict>(&report))
     timeline_.count("stopped_early", verdict->stopped_early ? 1 : 0);
   if (const auto* round = std::get_if<RoundReport>(&report)) {
@@ -125,7 +130,23 @@ void Promises::check(const Checkpoint& checkpoint) {
     timeline_.require(are_equal(checkpoint.state, state_after_rounds(checkpoint.step)), wrong);
 }
 
+void Promises::check(const Order& order, const DrawRecord& stored) {
+  const std::optional<DifferentialPrivacy>& dp = scenario_.experiment().dp;
+  const auto* batch = std::get_if<RunBatch>(&order.work);
+  if (!dp || !dp->is_of_samples() || batch == nullptr || !batch->update) return;
+  const auto [step, plan] = draws_.try_emplace(batch->draw, std::array{order.step, plans_}).first->second;
+  timeline_.require(step == order.step && (plan == plans_ || dp->why_replays_differ.empty()),
+                    "the same noise is added to a gradient that may differ");
+  timeline_.require(std::ssize(draws_) <= stored.reserved, "a draw is ordered before the disk has it");
+}
+
 void Promises::check(const Outcome& outcome) {
+  if (const std::optional<DifferentialPrivacy>& dp = scenario_.experiment().dp; dp && dp->is_of_samples()) {
+    const double spent = spent_epsilon({dp->noise_multiplier, dp->chance, std::ssize(draws_)}, dp->delta);
+    const double stated = outcome.surcharge ? outcome.surcharge->epsilon : dp->epsilon_after(logged_step_);
+    timeline_.require(spent <= stated && stated <= dp->budget.value_or(INFINITY), "the budget is not kept");
+    if (is_budget_spent_) return;
+  }
   Truth& truth = scenario_.truth;
   if (learns_) {
     truth.weights = outcome.weights;

@@ -2,6 +2,7 @@
 // the run's folder, it outlives the orchestrator's process.
 #pragma once
 
+#include "baton/orchestrator/privacy/draws.h"
 #include "simulation/scenario.h"
 #include "simulation/timeline.h"
 
@@ -17,6 +18,8 @@ class Promises {
   void start(int64_t step);
   void take(const Report& report);
   void check(const Checkpoint& checkpoint);
+  /// For an order that is sent, beside what the disk then has.
+  void check(const Order& order, const DrawRecord& stored);
   void note_durable(int64_t step) { durable_step_ = step; }
   /// For a run that has finished.
   void check(const Outcome& outcome);
@@ -34,6 +37,10 @@ class Promises {
   int64_t durable_step_ = 0;
   std::vector<RoundReport> rounds_;
   Ints tokens_;
+  /// By draw: its step, and the number of the plan that first ordered it.
+  std::map<uint64_t, std::array<int64_t, 2>> draws_;
+  int64_t plans_ = 0;
+  bool is_budget_spent_ = false;
 };
 
 }  // namespace baton::test

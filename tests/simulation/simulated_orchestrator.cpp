@@ -19,7 +19,8 @@ std::string thread_for(const work::Task& task) {
                  [](const work::OpenCache&) { return "data"; },
                  [](const work::WriteCache&) { return "data"; }, [](const work::Average&) { return "sums"; },
                  [](const work::Inspect&) { return "sums"; }, [](const work::Aggregate&) { return "sums"; },
-                 [](const work::Unmask&) { return "sums"; }, [](const auto&) { return "disk"; }},
+                 [](const work::Unmask&) { return "sums"; }, [](const work::ReserveDraws&) { return "sums"; },
+                 [](const auto&) { return "disk"; }},
       task);
 }
 
@@ -43,7 +44,7 @@ SimulatedOrchestrator::SimulatedOrchestrator(World& world) : world_(world) {
 
 void SimulatedOrchestrator::launch(const Checkpoint& start) {
   CoordinatorOptions options{
-      .run = world_.timeline.random_number(), .secret = "secret", .bindings = bindings_};
+      .run = world_.timeline.random_number(), .secret = "secret", .bindings = bindings_, .draws = draws_};
   // A third of the orchestrators cut even these small tensors into pieces.
   if (options.run % 3 == 0 && !world_.options.is_steady) options.piece_bytes = 22;
   // Half of the orchestrators write shards, so one kind also resumes from the other.
@@ -115,6 +116,8 @@ void SimulatedOrchestrator::send(effect::Send& send) {
   if (std::holds_alternative<Stop>(message) || std::holds_alternative<Failure>(message) ||
       std::holds_alternative<Reconnect>(message))
     process_->told.insert(send.key);
+  if (const auto* order = std::get_if<Order>(&message); order != nullptr && promises_)
+    promises_->check(*order, draws_);
   if (std::holds_alternative<Plan>(message)) process_->blocks_of_generation = 0;
   world_.transmit(Party::orchestrator(), Party::device(send.key), send.envelope);
 }
@@ -228,6 +231,12 @@ work::Result SimulatedOrchestrator::execute(work::Task& task, SlowWork* slow_wor
                         [&](work::Bind& known) -> work::Result {
                           bindings_[known.device] = known.key;
                           return work::Done{};
+                        },
+                        [&](work::ReserveDraws& known) -> work::Result {
+                          const work::Reserved reserved = slow_work->afford(known);
+                          draws_ = known.record;
+                          draws_.reserved = reserved.draws;
+                          return reserved;
                         },
                         [&](work::Conclude&) -> work::Result { return work::Done{}; },
                         [&](work::Export&) -> work::Result {

@@ -80,6 +80,7 @@ class SimulatedOrchestrator {
   std::optional<Promises> promises_;
   ShakyDisk disk_;
   Bindings bindings_;
+  DrawRecord draws_;
   /// What its folder has of the owners: of those with which the run began, and of all so far.
   std::optional<Descriptions> first_described_;
   Descriptions described_;

@@ -106,6 +106,19 @@ const std::vector<Feature>& features() {
         "train.micro_batches=1", "recovery.checkpoint_every=2"}},
       {"private samples",
        {"privacy.dp={noise_multiplier: 1, delta: 0.001}", "recovery.checkpoint_every=2", kThreeStages}},
+      {"private samples over lossy links",
+       {"privacy.dp={noise_multiplier: 1, delta: 0.001}", "links.gradients=bf16",
+        "recovery.checkpoint_every=2", kThreeStages},
+       Promise::ends},
+      {"a budget that crashes use up",
+       {"privacy.dp={epsilon: 2, delta: 0.001}", "links.gradients=bf16", "train.epochs=12",
+        "recovery.checkpoint_every=1", kThreeStages},
+       Promise::ends},
+      {"an owner's budget that crashes use up",
+       {"privacy.dp={epsilon: 2, delta: 0.001}", "links.activations=fp16", "train.epochs=12", "data.device=a",
+        "data.send=[label]", "data.validation=0.2", "privacy.dp.release_scores=true", "train.keep_best=true",
+        "recovery.checkpoint_every=1", kThreeStages},
+       Promise::ends},
       {"an owner's private samples",
        {"privacy.dp={noise_multiplier: 1, delta: 0.001}", "data.device=a", "data.send=[label]",
         "recovery.checkpoint_every=2", kThreeStages}},
@@ -244,13 +257,13 @@ class Simulation : public ::testing::Test {
 
 TEST_F(Simulation, KeepsItsPromisesUnderEveryFault) {
   const char* chosen = std::getenv("BATON_SEEDS");
-  const std::string range = chosen == nullptr ? "1-1500" : chosen;
+  const std::string range = chosen == nullptr ? "1-2000" : chosen;
   const uint64_t first = std::stoull(range);
   const uint64_t last = std::stoull(range.substr(range.find('-') + 1));
   for (uint64_t seed = first; seed <= last; ++seed)
     ASSERT_EQ(simulate(seed, first == last), "") << fmt::format("replay it with BATON_SEEDS={0}-{0}", seed);
   for (const auto& [name, count] : counts) fmt::print("{:>10} {}\n", count, name);
-  if (last - first < 1499) return;
+  if (last - first < 1999) return;
   for (const char* name : {"agent crash",
                            "orchestrator crash",
                            "partition",
@@ -265,6 +278,8 @@ TEST_F(Simulation, KeepsItsPromisesUnderEveryFault) {
                            "slow work",
                            "failed run",
                            "cache fill",
+                           "charged",
+                           "spent",
                            "token",
                            "stopped_early",
                            "rebalancing",

@@ -5,8 +5,10 @@ namespace baton {
 bool BatchQueue::request(const RunSchedule::Item& item) {
   const auto [batch, is_new] = batches_.try_emplace(key_of(item));
   if (is_new)
-    loading_[context_.run.outbox.ask(work::LoadBatch{
-        .item = item, .deployment = context_.deployment, .secret = context_.run.options.privacy_secret})] =
+    loading_[context_.run.outbox.ask(work::LoadBatch{.item = item,
+                                                     .deployment = context_.deployment,
+                                                     .secret = context_.run.options.privacy_secret,
+                                                     .draw = context_.run.budget.draw_of(item.order.step)})] =
         key_of(item);
   return batch->second.has_value();
 }

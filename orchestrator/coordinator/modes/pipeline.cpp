@@ -53,7 +53,7 @@ void Pipeline::close_items() {
 
 WorkMode::Status Pipeline::advance(bool is_draining) {
   close_items();
-  if (run_.apply_early_stopping() || run_.is_segment_done()) return Status::over;
+  if (run_.apply_early_end() || run_.is_segment_done()) return Status::over;
   run_.faults.strike_through(run_.progress.step());
   run_.progress.start(run_.outbox.now_ms());
   const Status status = issue_orders(is_draining);
@@ -62,7 +62,8 @@ WorkMode::Status Pipeline::advance(bool is_draining) {
       run_.progress.done() == next_item_ && run_.state.expected_count() == 0 && !batches_.is_writing();
   if (!is_idle) return status;
   if (is_draining && (is_covered() || run_.has_trained(segment_))) return Status::over;
-  // With nothing out on the devices, it waits for a batch, or early stopping waits for the disk.
+  // With nothing out on the devices, it waits for a batch, or early stopping or the privacy budget waits for
+  // the disk.
   return Status::held_up;
 }
 
@@ -76,15 +77,16 @@ int64_t Pipeline::orders_ahead() const {
 }
 
 bool Pipeline::is_covered() const {
-  if (next_item_ == 0 || !run_.trains() || run_.early_stopping.has_decided()) return true;
+  if (next_item_ == 0 || !run_.trains() || run_.has_ended_early()) return true;
   return run_.state.covers(run_.schedule.at(next_item_ - 1).order.step);
 }
 
 bool Pipeline::wants_snapshot(const RunSchedule::Item& item, bool is_draining) const {
   const int64_t step = item.order.step;
-  if (!run_.trains() || run_.state.covers(step) || run_.early_stopping.has_decided()) return false;
+  if (!run_.trains() || run_.state.covers(step) || run_.has_ended_early()) return false;
   const bool is_needed = is_draining || step == segment_.phase->last_step() ||
-                         run_.early_stopping.awaits(step) || run_.state.has_begun(step);
+                         run_.early_stopping.awaits(step) || run_.state.has_begun(step) ||
+                         run_.budget.ends_with(step);
   return is_needed || run_.checkpoints.is_due(step, item.trains(), run_.state.expected_count());
 }
 
@@ -96,6 +98,7 @@ WorkMode::Status Pipeline::issue_orders(bool is_draining) {
     if (is_draining && is_covered()) break;
     RunSchedule::Item item = run_.schedule.at(next_item_);
     if (item.order.step > run_.faults.last_step_before_fault()) break;
+    if (item.trains() && !run_.budget.admits(item.order.step)) break;
     if (!batches_.prepare(item)) return batches_.is_writing() ? Status::devices_work : Status::held_up;
     if (wants_snapshot(item, is_draining)) {
       if (run_.state.expected_count() >= size_t{kMostSnapshotsUnderWay}) break;
@@ -107,6 +110,10 @@ WorkMode::Status Pipeline::issue_orders(bool is_draining) {
     auto& run_batch = std::get<RunBatch>(item.order.work);
     run_batch.graph = batch.graph.value_or(run_batch.graph);
     run_batch.samples = std::move(batch.samples);
+    if (item.draws_lot()) {
+      run_batch.draw = run_.budget.draw_of(item.order.step);
+      run_.budget.note_ordered(item.order.step);
+    }
     context_.dispatcher.issue(item.order, {.item = next_item_, .tally = std::move(batch.tally)},
                               std::move(batch.tensors));
     // The following batch loads meanwhile, so that it can go out as soon as there is room.

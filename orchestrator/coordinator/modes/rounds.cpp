@@ -201,7 +201,7 @@ WorkMode::Status Rounds::advance(bool is_draining) {
   while (true) {
     if (round_ && round_->has_failed()) return Status::over;
     close_items();
-    if (run_.apply_early_stopping() || run_.is_segment_done()) return Status::over;
+    if (run_.apply_early_end() || run_.is_segment_done()) return Status::over;
     run_.faults.strike_through(run_.progress.step());
     run_.progress.start(run_.outbox.now_ms());
     const std::optional<Status> obstacle = round_ ? std::nullopt : begin_round(is_draining);

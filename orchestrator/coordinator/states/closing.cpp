@@ -6,7 +6,8 @@ void Closing::advance() {
   if (concluding_) return;
   if (run_ != nullptr) {
     run_->checkpoints.offer(run_->state.newest());
-    if (run_->checkpoints.is_writing()) return;
+    if (!run_->budget.settle() || run_->checkpoints.is_writing()) return;
+    outcome_.surcharge = run_->budget.surcharge();
     outcome_.saved_step = run_->checkpoints.saved_step();
     outcome_.offers = present_offers(run_->experiment(), membership_);
     outcome_.fleet = run_->profiler.fleet();

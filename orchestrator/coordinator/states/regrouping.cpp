@@ -7,7 +7,7 @@ void Regrouping::advance() {
   // A replay from an earlier checkpoint would take the new data for rounds that did not have it.
   run_.checkpoints.require(run_.state.newest().step);
   if (!run_.checkpoints.insist(run_.state.newest()) || run_.checkpoints.is_writing()) return;
-  if (run_.apply_early_stopping() || !run_.must_regroup()) {
+  if (run_.apply_early_end() || !run_.must_regroup()) {
     leave_for(next::Wait{});
     return;
   }

@@ -82,7 +82,8 @@ Names Waiting::unmeasured_devices() const {
 }
 
 void Waiting::advance() {
-  if (run_.apply_early_stopping()) {
+  run_.budget.rewind(run_.state.newest().step);
+  if (run_.apply_early_end()) {
     // Its decision has changed the weights and the place in the schedule, which a request may have taken.
     asked_.reset();
     deployment_.reset();

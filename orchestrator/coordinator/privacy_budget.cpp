@@ -1,0 +1,102 @@
+#include "baton/orchestrator/coordinator/privacy_budget.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace baton {
+
+PrivacyBudget::PrivacyBudget(const RunSchedule& schedule, const DrawRecord& stored, int64_t start_step,
+                             Outbox& outbox)
+    : experiment_(schedule.experiment()),
+      outbox_(outbox),
+      draws_lots_(experiment_.dp && experiment_.dp->is_of_samples() &&
+                  schedule.purpose() == RunSchedule::Purpose::training),
+      record_(stored),
+      drawn_(std::max(stored.reserved, start_step + stored.lost)),
+      dp_(experiment_.dp) {
+  if (!draws_lots_) return;
+  if (!dp_->why_replays_differ.empty()) record_.repeatable_after.reset();
+  rewind(start_step);
+}
+
+void PrivacyBudget::rewind(int64_t step) {
+  if (!draws_lots_ || (record_.repeatable_after && *record_.repeatable_after <= step)) return;
+  const bool are_replays_exact = dp_->why_replays_differ.empty();
+  if (are_replays_exact) record_.repeatable_after = step;
+  const int64_t newly_lost = drawn_ - (step + record_.lost);
+  if (newly_lost == 0) return;
+  record_.lost += newly_lost;
+  granted_ = 0;
+  is_storing_outdated_ = storing_.has_value();
+  outbox_.note({.kind = EventKind::charged,
+                .step = step,
+                .detail = fmt::format("{} step(s) draw afresh and are charged again, since {}", newly_lost,
+                                      are_replays_exact ? "the run's earlier steps could not be repeated"
+                                                        : dp_->why_replays_differ)});
+}
+
+void PrivacyBudget::store(int64_t reserved) {
+  DrawRecord wanted = record_;
+  wanted.reserved = reserved;
+  storing_ = outbox_.ask(work::ReserveDraws{.record = wanted, .drawn = drawn_});
+  is_storing_outdated_ = false;
+}
+
+bool PrivacyBudget::admits(int64_t step) {
+  if (!draws_lots_) return true;
+  const int64_t draw = step + record_.lost;
+  const int64_t last = limit_.value_or(experiment_.steps() + record_.lost);
+  // So many that steps seldom wait for the disk, and so few that a crash wastes little.
+  const int64_t ahead = std::max<int64_t>(4, experiment_.steps() / 400);
+  if (!storing_ && granted_ < std::min(draw + ahead, last))
+    store(std::max(drawn_, std::min(draw + (2 * ahead), last)));
+  // The last step needs a checkpoint, so it must be known as the last when it is ordered.
+  return draw < granted_ || (draw == granted_ && draw == last);
+}
+
+uint64_t PrivacyBudget::draw_of(int64_t step) const {
+  // With the orchestrator's own number, not even a copy of the run folder repeats a draw that may differ.
+  return static_cast<uint64_t>(step + record_.lost) + (record_.repeatable_after ? 0 : outbox_.run());
+}
+
+bool PrivacyBudget::ends_with(int64_t step) const {
+  return limit_ && step + record_.lost >= *limit_ && step < experiment_.steps();
+}
+
+std::optional<double> PrivacyBudget::epsilon_after(int64_t step) const {
+  if (!dp_) return std::nullopt;
+  return dp_->epsilon_after(step + record_.lost);
+}
+
+std::optional<Surcharge> PrivacyBudget::surcharge() const {
+  if (!draws_lots_ || record_.lost == 0) return std::nullopt;
+  const bool is_known = drawn_ <= dp_->epsilons.rbegin()->first;
+  return Surcharge{.steps = record_.lost, .epsilon = is_known ? dp_->epsilon_after(drawn_) : INFINITY};
+}
+
+bool PrivacyBudget::settle() {
+  if (draws_lots_ && !storing_ && !is_settling_) {
+    is_settling_ = true;
+    store(drawn_);
+  }
+  return !storing_;
+}
+
+bool PrivacyBudget::take(work::Answer& answer) {
+  if (storing_ != answer.id) return false;
+  storing_.reset();
+  // The disk then still has the higher number, which is safe.
+  if (is_settling_ && std::holds_alternative<Error>(answer.result)) return true;
+  const auto& reserved = answer.get<work::Reserved>();
+  if (reserved.epsilon) dp_->epsilons[reserved.draws] = *reserved.epsilon;
+  if (reserved.is_limit) limit_ = reserved.draws;
+  if (!is_storing_outdated_) granted_ = reserved.draws;
+  return true;
+}
+
+void PrivacyBudget::check_invariants() const {
+  BATON_CHECK(!storing_ || outbox_.is_pending(*storing_));
+  BATON_CHECK(!limit_ || drawn_ <= *limit_);
+}
+
+}  // namespace baton
