@@ -1,4 +1,5 @@
 # The tool chain of scripts/build-phone: static, position-independent programs for aarch64 Linux with musl.
+set(BATON_PHONE ON)
 set(CMAKE_SYSTEM_NAME Linux)
 set(CMAKE_SYSTEM_PROCESSOR aarch64)
 set(root "$ENV{BATON_PHONE_ROOT}")

@@ -25,6 +25,17 @@ SPLIT = [
     "--set=recovery.checkpoint_every=2",
     "--metrics=127.0.0.1:0",
 ]
+# Android kills an app for any call that bionic's lists lack, such as `accept`. These are among those that they have.
+ANDROID_CALLS = """
+    accept4 bind brk clock_getres clock_gettime clock_nanosleep clone close connect dup dup3 epoll_create1 epoll_ctl
+    epoll_pwait eventfd2 exit exit_group faccessat fallocate fchmod fchmodat fcntl fdatasync flock fstat fstatfs fsync
+    ftruncate futex getcwd getdents64 getegid geteuid getgid getpeername getpid getrandom getrusage getsockname
+    getsockopt gettid getuid ioctl linkat listen lseek madvise membarrier memfd_create mkdirat mmap mprotect mremap
+    munmap nanosleep newfstatat openat pipe2 ppoll prctl pread64 prlimit64 pselect6 pwrite64 read readlinkat readv
+    recvfrom recvmsg renameat renameat2 rt_sigaction rt_sigprocmask rt_sigreturn sched_getaffinity sched_getparam
+    sched_getscheduler sched_setaffinity sched_setscheduler sched_yield sendmsg sendto set_tid_address setsockopt
+    shutdown sigaltstack socket socketpair statfs statx sysinfo tgkill tkill umask uname unlinkat utimensat write writev
+"""
 
 
 def resident_kib(pid, addresses):
@@ -100,6 +111,15 @@ class Phone(Workbench):
             self.expect_the_weights_of_x86(*words)
             for folder in ["run", "x86", "phone"]:
                 shutil.rmtree(self.folder / folder, ignore_errors=True)
+
+    def test_it_makes_only_system_calls_that_android_allows_an_app(self):
+        run = self.start_split()
+        trace = self.folder / "calls"
+        agent = self.join([EMULATED[0], "-strace", "-D", trace, *EMULATED[1:], "--metrics=127.0.0.1:0"])
+        self.assertEqual((agent.wait(), run.wait()), (0, 0))
+        calls = set(re.findall(r"\d+ ([a-z_0-9]+)\(", trace.read_text(errors="replace")))
+        self.assertIn("accept4", calls)
+        self.assertEqual(calls - set(ANDROID_CALLS.split()), set())
 
     def test_its_stage_moves_to_x86_when_it_is_killed(self):
         run = self.start_split()

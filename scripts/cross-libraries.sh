@@ -1,47 +1,27 @@
-# shellcheck shell=bash
-# Sourced by scripts/build-phone: builds Baton's libraries for aarch64 and musl, from Debian's source packages, with
-# Zig's compiler. They stay in $phone/root, and each is built once.
-# shellcheck source=scripts/setup.sh
-source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
-
-phone="$cache/phone"
-export BATON_PHONE_ROOT="$phone/root" ZIG_GLOBAL_CACHE_DIR="$phone/zig-cache" ZIG_LOCAL_CACHE_DIR="$phone/zig-cache"
-root="$BATON_PHONE_ROOT"
-toolchain="$PWD/cmake/Phone.cmake"
-
-install_compiler() {
-  python3 -m pip install -q --upgrade --target "$phone/zig" ziglang==0.15.1
-  mkdir -p "$root"/{bin,include,lib,licences}
-  local tool flags
-  for tool in cc c++ ar ranlib; do
-    flags=
-    [[ "$tool" != c* ]] || flags="-target aarch64-linux-musl -fPIC -g0 -ffunction-sections -fdata-sections"
-    printf '#!/bin/sh\nexec "%s" %s %s "$@"\n' "$phone/zig/ziglang/zig" "$tool" "$flags" >"$root/bin/$tool"
-    chmod +x "$root/bin/$tool"
-  done
-  cp "$phone/zig/ziglang/lib/libc/musl/COPYRIGHT" "$root/licences/musl"
-  cp "$phone/zig/ziglang/lib/libcxx/LICENSE.TXT" "$root/licences/libc++"
-}
+# shellcheck shell=bash disable=SC2154
+# Builds Baton's libraries for another kind of machine, from Debian's source packages. They stay in $root, and each is
+# built once. The script that sources this sets $target, $cross, $root, $toolchain, $sodium_options and $jpeg_options,
+# and has a function install_compiler, which puts cc, c++, ar and ranlib into $root/bin.
 
 # The system's lists of packages stay as they are.
 apt_for_sources() {
-  apt-get -qq -o Dir::Etc::sourcelist="$phone/apt/sources.list" -o Dir::Etc::sourceparts=- -o Dir::Cache="$phone/apt" \
-    -o Dir::State::lists="$phone/apt/lists" -o APT::Sandbox::User="$(id -un)" "$@"
+  apt-get -qq -o Dir::Etc::sourcelist="$cross/apt/sources.list" -o Dir::Etc::sourceparts=- -o Dir::Cache="$cross/apt" \
+    -o Dir::State::lists="$cross/apt/lists" -o APT::Sandbox::User="$(id -un)" "$@"
 }
 
 list_sources() {
-  mkdir -p "$phone/apt/lists/partial"
+  mkdir -p "$cross/apt/lists/partial"
   # shellcheck disable=SC2016 # These are apt's variables.
   apt-get indextargets --no-release-info --format 'deb-src $(REPO_URI) $(RELEASE) main' 'Identifier: Packages' |
-    grep -E " $(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)(-security)? main$" | sort -u >"$phone/apt/sources.list"
+    grep -E " $(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)(-security)? main$" | sort -u >"$cross/apt/sources.list"
   apt_for_sources update
 }
 
 # enter_source PACKAGE. The source of a security update can be missing, and then that of the release serves.
 enter_source() {
-  rm -rf "$phone/source"
-  mkdir -p "$phone/source"
-  cd "$phone/source"
+  rm -rf "$cross/source"
+  mkdir -p "$cross/source"
+  cd "$cross/source"
   apt_for_sources source --only-source "$1" >/dev/null ||
     apt_for_sources source --only-source "$1/$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)" >/dev/null
   cd ./*/
@@ -95,12 +75,12 @@ build_library() {
       cp include/civetweb.h "$root/include"
       defines="-DNO_SSL -DNO_CGI -DNO_FILES -DUSE_IPV6 -Wno-date-time" by_hand civetweb src/civetweb.c
       ;;
-    libjpeg-turbo) with_cmake -DENABLE_SHARED=OFF ;;
+    libjpeg-turbo) with_cmake -DENABLE_SHARED=OFF "${jpeg_options[@]}" ;;
     fmtlib) with_cmake -DFMT_TEST=OFF -DFMT_DOC=OFF -DCMAKE_CXX_FLAGS=-D_LARGEFILE64_SOURCE ;;
     libsodium)
       autoreconf -fi
       CC="$root/bin/cc" AR="$root/bin/ar" RANLIB="$root/bin/ranlib" CFLAGS=-O2 \
-        ./configure --host=aarch64-linux-musl --prefix="$root" --disable-shared --disable-dependency-tracking
+        ./configure "${sodium_options[@]}" --prefix="$root" --disable-shared --disable-dependency-tracking
       make -j "$(nproc)" install
       ;;
     zeromq3)
@@ -116,24 +96,26 @@ build_library() {
 
 # once NAME COMMAND...: its output goes to a log, whose end is shown if it fails.
 once() {
-  [ ! -f "$phone/done/$1" ] || return 0
-  echo "Preparing $1 for phones"
-  mkdir -p "$phone/done"
-  ("${@:2}") >"$phone/log" 2>&1 &
+  [ ! -f "$cross/done/$1" ] || return 0
+  echo "Preparing $1 for $target"
+  mkdir -p "$cross/done"
+  ("${@:2}") >"$cross/log" 2>&1 &
   if ! wait $!; then
-    tail -n 30 "$phone/log" >&2
+    tail -n 30 "$cross/log" >&2
     exit 1
   fi
-  touch "$phone/done/$1"
+  touch "$cross/done/$1"
 }
 
-need_phone_libraries() {
+# need_cross_libraries [PACKAGE...]: those of every agent, and these.
+need_cross_libraries() {
   need_to_build python3-pip dpkg-dev autoconf automake libtool make
+  mkdir -p "$root"/{bin,include,lib,licences}
   once compiler install_compiler
   once sources list_sources
   once header-libraries copy_headers
   local package
-  for package in zlib libzip utf8proc pcre2 libspng pugixml civetweb libjpeg-turbo fmtlib libsodium zeromq3 capnproto prometheus-cpp; do
+  for package in zlib libzip utf8proc pcre2 libspng pugixml libjpeg-turbo fmtlib libsodium capnproto "$@"; do
     once "$package" build_library "$package"
   done
 }
