@@ -16,6 +16,13 @@ if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
 endif()
 # Kernels ask for -O3 themselves. The rest is not hot, and compiles much sooner this way.
 set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -DNDEBUG")
+if(EMSCRIPTEN)
+  # There each byte is downloaded.
+  set(CMAKE_CXX_FLAGS_RELEASE "-Os -DNDEBUG")
+  set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
+  # Sizes have 32 bits there. TensorType::bytes() refuses what they cannot count.
+  add_compile_options(-Wno-c++11-narrowing)
+endif()
 
 find_program(BATON_CCACHE ccache)
 if(BATON_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
@@ -39,4 +46,9 @@ if(NOT BATON_SANITIZER)
   list(APPEND BATON_KERNEL_OPTIONS -O3)
 endif()
 
-find_package(Threads REQUIRED)
+if(EMSCRIPTEN)
+  # Each module says for itself whether it has threads.
+  add_library(Threads::Threads INTERFACE IMPORTED)
+else()
+  find_package(Threads REQUIRED)
+endif()

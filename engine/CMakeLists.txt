@@ -7,6 +7,10 @@ find_path(BATON_XXHASH_INCLUDE xxhash.h REQUIRED)
 baton_sources(sources autodiff backends backends/gpu backends/gpu/fusion backends/gpu/lowering backends/gpu/plain
   backends/gpu/simulator backends/selftest base formats graph layers losses memory model
   operators optim platform primitives runtime samples)
+if(EMSCRIPTEN)
+  list(FILTER sources EXCLUDE REGEX "^backends/gpu/|^platform/")
+  list(APPEND sources backends/gpu/web/no_loader.cpp platform/doorbell.cpp platform/web/system.cpp)
+endif()
 set_source_files_properties(base/checksum.cpp base/random.cpp base/tensor.cpp samples/render.cpp
   formats/narrow_weights.cpp formats/packing.cpp data/pictures/picture_file.cpp
   PROPERTIES COMPILE_OPTIONS "${BATON_KERNEL_OPTIONS}")
@@ -55,11 +59,21 @@ function(baton_routines folder isa table)
   # GCC 12 warns falsely inside its own AVX-512 headers.
   target_compile_options(baton_routines_${isa} PRIVATE -O2 ${ARGN} -Wno-uninitialized
     $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
-  target_sources(baton_engine PRIVATE $<TARGET_OBJECTS:baton_routines_${isa}>)
+  if(NOT isa MATCHES fused)
+    target_sources(baton_engine PRIVATE $<TARGET_OBJECTS:baton_routines_${isa}>)
+  endif()
 endfunction()
 
-baton_routines(wide baseline kBaselineRoutines)
-baton_routines(narrow narrow_baseline kBaselineNarrowRoutines -O3)
+if(EMSCRIPTEN)
+  # Plain WebAssembly imitates a fused multiply-add as SSE2 does. A browser refuses a whole module for one instruction
+  # that it lacks, so the fused routines are for modules of their own, in which they take the place of the others.
+  # Eigen would include MMX, which Emscripten lacks. A tab does not use that back end.
+  set(baseline -msse2 -DEIGEN_DONT_VECTORIZE)
+  baton_routines(wide fused kBaselineRoutines -mrelaxed-simd)
+  baton_routines(narrow narrow_fused kBaselineNarrowRoutines -O3 -mrelaxed-simd)
+endif()
+baton_routines(wide baseline kBaselineRoutines ${baseline})
+baton_routines(narrow narrow_baseline kBaselineNarrowRoutines -O3 ${baseline})
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   baton_routines(wide avx2 kAvx2Routines -mavx2 -mfma)
   baton_routines(narrow narrow_avx2 kAvx2NarrowRoutines -O3 -mavx2 -mfma -mf16c)
@@ -91,7 +105,8 @@ if(NOT BATON_ENGINE_ONLY)
   baton_join_folders(data)
   # Reading a table calls a dozen small functions for each cell, which only this level inlines. In
   # position-independent code, the compiler must also be told that no other library replaces them.
-  target_compile_options(baton_data PRIVATE $<$<CONFIG:Release>:-O2> -fno-semantic-interposition)
+  target_compile_options(baton_data PRIVATE $<$<CONFIG:Release>:-O2>
+    $<$<NOT:$<PLATFORM_ID:Emscripten>>:-fno-semantic-interposition>)
   # RapidJSON 1.1 adds to a null pointer to see that its stack is too small, and never uses the result.
   if(BATON_SANITIZER MATCHES undefined)
     target_compile_options(baton_data PRIVATE -fno-sanitize=pointer-overflow)

@@ -33,7 +33,11 @@ std::string_view to_string(DType dtype) { return info_of(dtype).name; }
 
 size_t TensorType::bytes() const {
   const DTypeInfo& info = info_of(dtype);
-  return static_cast<size_t>(ceil_div(elements(), info.block_elements)) * info.block_bytes;
+  const uint64_t count = static_cast<uint64_t>(ceil_div(elements(), info.block_elements)) * info.block_bytes;
+  // Only where addresses have 32 bits, as in a browser.
+  if (count > SIZE_MAX / 2)
+    throw error(Code::limit, "{} is too large for this device's addresses", to_string(*this));
+  return static_cast<size_t>(count);
 }
 
 std::string to_string(const Ints& values) { return fmt::format("[{}]", fmt::join(values, ", ")); }

@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "baton/engine/base/error.h"
+#include "baton/engine/base/real_from_chars.h"
 
 namespace baton {
 namespace {
@@ -25,7 +26,7 @@ std::optional<double> try_number(std::string_view text) {
   }
   double value = 0;
   const char* end = plain.data() + plain.size();
-  const auto result = std::from_chars(plain.data(), end, value);
+  const auto result = real_from_chars(plain.data(), end, value);
   if (result.ec != std::errc() || result.ptr != end || !std::isfinite(value)) return std::nullopt;
   return value;
 }

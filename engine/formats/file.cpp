@@ -117,6 +117,7 @@ InputFile::InputFile(std::filesystem::path path)
 InputFile::~InputFile() { close(descriptor_); }
 
 void InputFile::read(uint64_t offset, std::span<std::byte> out) const {
+  share_thread();
   const uint64_t end = offset + out.size();
   while (!out.empty()) {
     const ssize_t count = pread(descriptor_, out.data(), out.size(), static_cast<off_t>(end - out.size()));

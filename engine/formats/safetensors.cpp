@@ -65,8 +65,9 @@ Ints whole_numbers(const Json& list, const std::string& name) {
 
 Entry read_entry(const std::string& name, const Json& description) {
   const auto type_name = description.at("dtype").get<std::string>();
-  const auto* type = std::ranges::find(kTypes, type_name, &NamedType::name);
-  if (type == kTypes.end())
+  const std::span types(kTypes);
+  const auto type = std::ranges::find(types, type_name, &NamedType::name);
+  if (type == types.end())
     throw error(Code::unsupported, "tensor '{}' has the element type {}", name, type_name);
   Ints offsets = whole_numbers(description.at("data_offsets"), name);
   const Shape shape = whole_numbers(description.at("shape"), name);

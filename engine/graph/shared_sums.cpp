@@ -61,7 +61,7 @@ void SumLayout::add_group(int replica, std::span<float> total, std::span<const f
   BATON_CHECK(std::ssize(total) == slice_size(replica) && group.size() == total.size());
   for (const Sum& sum : sums_) {
     const float kept = decay_over_group(sum.decay, micro_batches);
-    const int64_t end = std::min(sum.end - start, std::ssize(total));
+    const int64_t end = std::min<int64_t>(sum.end - start, std::ssize(total));
     for (int64_t i = std::max<int64_t>(sum.first - start, 0); i < end; ++i)
       total[i] = (total[i] * kept) + group[i];
   }

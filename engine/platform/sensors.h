@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 
 namespace baton {
@@ -14,5 +15,14 @@ using Sensors = std::map<std::string, double>;
 /// /sys, or what BATON_SYSFS names.
 std::filesystem::path sysfs_root();
 Sensors read_sensors(const std::filesystem::path& sysfs = sysfs_root());
+/// Throws unless a sensor has that name, and could have that value.
+void check_sensor(const std::string& name, double value);
+
+struct ThermalZone {
+  std::string type;
+  double celsius = 0;
+};
+/// Among those that measure a temperature.
+std::optional<ThermalZone> hottest_zone(const std::filesystem::path& sysfs = sysfs_root());
 
 }  // namespace baton

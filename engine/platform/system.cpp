@@ -41,6 +41,8 @@ const GroupLimits& own_group_limits() {
 
 }  // namespace
 
+void share_thread() {}
+
 std::int64_t peak_rss_bytes() { return kibibytes_in("/proc/self/status", "VmHWM:") * 1024; }
 
 std::int64_t rss_bytes() { return kibibytes_in("/proc/self/status", "VmRSS:") * 1024; }

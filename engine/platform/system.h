@@ -1,4 +1,5 @@
-// What Baton asks of the operating system beyond POSIX. Calls that only Linux has stay behind this header.
+// What Baton asks of the operating system beyond POSIX. Calls that only Linux has stay behind this header,
+// and web/system.cpp is its source for browsers.
 #pragma once
 
 #include <cstddef>
@@ -7,6 +8,16 @@
 #include <string>
 
 namespace baton {
+
+#ifdef __EMSCRIPTEN__
+/// Whether a thread can be started whenever it is of use. In a browser only the kernels' pool has any.
+inline constexpr bool kHasHelperThreads = false;
+#else
+inline constexpr bool kHasHelperThreads = true;
+#endif
+
+/// Long work calls this often. Where the agent has only one thread, it sends the heartbeats that are due.
+void share_thread();
 
 /// The process's highest resident set size so far (VmHWM).
 std::int64_t peak_rss_bytes();

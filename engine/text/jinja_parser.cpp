@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "baton/engine/base/real_from_chars.h"
 #include "baton/engine/text/jinja.h"
 #include "baton/engine/text/jinja_tokens.h"
 
@@ -242,7 +243,7 @@ class Parser {
   Expression number() {
     const std::string text = next().text;
     double value = 0;
-    if (std::from_chars(text.data(), text.data() + text.size(), value).ec != std::errc() || value > 0x1p53)
+    if (real_from_chars(text.data(), text.data() + text.size(), value).ec != std::errc() || value > 0x1p53)
       throw fault("a number is too large");
     if (text.find('.') != std::string::npos) return {.value = value};
     return {.value = static_cast<int64_t>(value)};

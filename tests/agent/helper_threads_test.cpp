@@ -1,8 +1,8 @@
 // The threads that keep slow calls away from the one that sends heartbeats.
 #include <future>
 
-#include "baton/agent/host/line_printer.h"
 #include "baton/agent/host/sensor_watch.h"
+#include "baton/agent/shell/line_printer.h"
 #include "support/checks.h"
 #include "support/waiting.h"
 

@@ -62,6 +62,8 @@ bool has_byte_dots([[maybe_unused]] Isa widest) {
 std::string_view name_of(Isa isa) {
 #ifdef __aarch64__
   constexpr std::string_view kBaseline = "NEON";
+#elif defined(__wasm__)
+  constexpr std::string_view kBaseline = "WebAssembly";
 #else
   constexpr std::string_view kBaseline = "baseline";
 #endif

@@ -130,8 +130,9 @@ ArrayFile read_idx(Stream& stream, char type_code, size_t rank) {
       {0x0D, {Kind::real, 4, true}},
       {0x0E, {Kind::real, 8, true}},
   }};
-  const auto* type = std::ranges::find(kTypes, type_code, &std::pair<char, StoredType>::first);
-  if (type == kTypes.end())
+  const std::span types(kTypes);
+  const auto type = std::ranges::find(types, type_code, &std::pair<char, StoredType>::first);
+  if (type == types.end())
     throw error(Code::data, "has the unknown IDX element type {}", static_cast<int>(type_code));
   const Tensor dimensions = stream.tensor({Kind::unsigned_integer, 4, true}, {static_cast<int64_t>(rank)});
   Shape shape(dimensions.values<int64_t>().begin(), dimensions.values<int64_t>().end());

@@ -110,7 +110,7 @@ Dataset with_boxes(const std::vector<Scene>& scenes, const Names& found_classes,
   const Names classes = reading.settle_classes(found_classes);
   const ClassIndex index(classes);
   Names files;
-  for (const Scene& scene : std::span(scenes).first(std::min(reading.limit, std::ssize(scenes))))
+  for (const Scene& scene : std::span(scenes).first(std::min<int64_t>(reading.limit, std::ssize(scenes))))
     files.push_back(scene.annotation.picture);
   const auto boxes = std::make_shared<std::vector<std::vector<Box>>>();
   size_t empty_boxes = 0;

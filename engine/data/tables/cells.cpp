@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include "baton/engine/base/real_from_chars.h"
 #include "baton/engine/data/text_file.h"
 
 namespace baton {
@@ -30,7 +31,7 @@ bool take_prefix(std::string_view& text, std::string_view prefix) {
 
 std::optional<double> whole_text_as_number(std::string_view text) {
   double value = 0;
-  const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), value);
+  const auto [end, failure] = real_from_chars(text.data(), text.data() + text.size(), value);
   if (failure != std::errc() || end != text.data() + text.size()) return std::nullopt;
   return value;
 }

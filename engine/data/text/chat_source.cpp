@@ -110,7 +110,7 @@ class ChatReader {
       sample.ids.push_back(format_.end_ids().empty() ? 0 : format_.end_ids()[0]);
       sample.is_trained.push_back(true);
     }
-    int64_t end = std::min(std::ssize(sample.ids), length_);
+    int64_t end = std::min<int64_t>(std::ssize(sample.ids), length_);
     const bool is_cut =
         std::find(sample.is_trained.begin() + end, sample.is_trained.end(), true) != sample.is_trained.end();
     // What follows the last trained token changes nothing.

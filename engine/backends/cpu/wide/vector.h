@@ -124,6 +124,9 @@ inline Vector multiply_add(Vector a, Vector b, Vector sum) {
   return _mm256_fmadd_ps(a, b, sum);
 #elif defined(__aarch64__)
   return vfmaq_f32(sum, a, b);
+#elif defined(__wasm_relaxed_simd__)
+  // It need not be fused, so the page takes this build only where it has found that it is.
+  return __builtin_wasm_relaxed_madd_f32x4(a, b, sum);
 #elif defined(__SSE2__)
   // The product is exact in double precision. Rounding the sum twice can only go wrong if the first result
   // lies halfway between two floats, or if the second is denormal.
