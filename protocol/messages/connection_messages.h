@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 
 #include "baton/engine/base/error.h"
@@ -56,7 +57,17 @@ struct Usage {
   std::map<Party, double> round_trips_s;
 };
 
-/// A sign of life, sent both ways. The orchestrator's is empty.
+/// What a browser shows its owner of the run.
+struct Standing {
+  /// Those that the device trains.
+  std::string layers;
+  int64_t step = 0;
+  int64_t steps = 0;
+  /// Nothing where it is withheld.
+  std::optional<double> loss;
+};
+
+/// A sign of life, sent both ways. The orchestrator's has only a standing, and that only for a browser.
 struct Heartbeat {
   Usage usage;
   /// Rises while the agent's engine gets anything done: with each job, each kernel, and the reading of data.
@@ -67,6 +78,7 @@ struct Heartbeat {
   bool leaving = false;
   /// It does nothing until its owner has approved of what it was asked.
   bool awaits_owner = false;
+  std::optional<Standing> standing;
 };
 
 /// Heartbeats go out several times within the timeout, and often enough to notice a closed connection soon.

@@ -200,6 +200,9 @@ struct Weight {
   bool is_held = false;
 };
 
+/// For Ready::arithmetic: that of a browser whose operator cases have other bits than the pinned ones.
+inline constexpr const char* kUnknownArithmetic = "a browser's own arithmetic";
+
 /// The stages are compiled and have their weights.
 struct Ready {
   std::string backend;

@@ -17,9 +17,9 @@ Address Address::parse(std::string_view text) {
   const std::string_view digits = colon == std::string_view::npos ? "" : text.substr(colon + 1);
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
   int port = -1;
-  const auto result = std::from_chars(digits.begin(), digits.end(), port);
-  if (host.empty() || host.find_first_of("/; ") != std::string_view::npos || result.ptr != digits.end() ||
-      port < 0 || port > 65535) {
+  const auto result = std::from_chars(digits.data(), digits.data() + digits.size(), port);
+  if (host.empty() || host.find_first_of("/; ") != std::string_view::npos ||
+      result.ptr != digits.data() + digits.size() || port < 0 || port > 65535) {
     throw error(Code::address, "'{}' is not an address", text)
         .hint("write HOST:PORT, such as 127.0.0.1:5555 or 0.0.0.0:5555");
   }

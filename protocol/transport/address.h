@@ -10,6 +10,8 @@ struct Address {
   std::string host;
   int port = 0;  ///< 0 asks a listener to pick a free one
 
+  bool operator==(const Address&) const = default;
+
   static Address parse(std::string_view text);
   std::string text() const;
   bool is_loopback() const;

@@ -1,7 +1,6 @@
 #include "baton/protocol/transport/keys.h"
 
 #include <sodium.h>
-#include <zmq.h>
 
 #include <sstream>
 
@@ -12,7 +11,6 @@ namespace baton {
 namespace {
 
 constexpr size_t kKeyBytes = 32;
-constexpr size_t kKeyLetters = 40;
 constexpr size_t kChecksumBytes = 4;
 constexpr std::string_view kTokenPrefix = "baton1-";
 constexpr std::string_view kKeyFileHeader = "baton-key-1";
@@ -28,17 +26,30 @@ const unsigned char* bytes_of(std::string_view text) {
   return reinterpret_cast<const unsigned char*>(text.data());
 }
 
+// Five letters for each four bytes. libzmq has these two, but a browser's agent has no libzmq.
+constexpr std::string_view kZ85 =
+    "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#";
+
 std::string to_z85(std::string_view raw) {
-  std::array<char, kKeyLetters + 1> letters{};
-  zmq_z85_encode(letters.data(), bytes_of(raw), kKeyBytes);
-  return letters.data();
+  std::string letters(kKeyLetters, ' ');
+  for (size_t group = 0; group < kKeyBytes / 4; ++group) {
+    uint32_t value = 0;
+    for (const unsigned char byte : raw.substr(4 * group, 4)) value = (value << 8U) | byte;
+    for (size_t place = 5; place-- > 0; value /= kZ85.size())
+      letters[(5 * group) + place] = kZ85[value % kZ85.size()];
+  }
+  return letters;
 }
 
 std::string from_z85(const std::string& letters) {
-  std::string raw(kKeyBytes, '\0');
-  if (letters.size() != kKeyLetters || letters.find('\0') != std::string::npos ||
-      zmq_z85_decode(bytes_of(raw), letters.c_str()) == nullptr) {
+  if (letters.size() != kKeyLetters || letters.find_first_not_of(kZ85) != std::string::npos)
     throw error(Code::token, "a key is malformed");
+  std::string raw;
+  for (size_t first = 0; first < kKeyLetters; first += 5) {
+    uint64_t value = 0;
+    for (const char letter : letters.substr(first, 5)) value = (value * kZ85.size()) + kZ85.find(letter);
+    if (value > UINT32_MAX) throw error(Code::token, "a key is malformed");
+    for (const unsigned shift : {24U, 16U, 8U, 0U}) raw += static_cast<char>(value >> shift);
   }
   return raw;
 }
@@ -145,21 +156,30 @@ Seal::Seal(const KeyPair& own, const std::string& peer_key) {
 }
 
 std::string Seal::close(std::string_view plain) const {
-  std::string sealed = random_bytes(crypto_box_NONCEBYTES);
-  sealed.resize(crypto_box_NONCEBYTES + crypto_box_MACBYTES + plain.size());
-  BATON_CHECK(crypto_box_easy_afternm(bytes_of(sealed) + crypto_box_NONCEBYTES, bytes_of(plain), plain.size(),
-                                      bytes_of(sealed), shared_.data()) == 0);
-  return sealed;
+  const std::string nonce = random_bytes(crypto_box_NONCEBYTES);
+  return nonce + close(plain, nonce);
 }
 
 std::optional<std::string> Seal::open(std::string_view sealed) const {
-  if (sealed.size() < crypto_box_NONCEBYTES + crypto_box_MACBYTES) return std::nullopt;
-  std::string plain(sealed.size() - crypto_box_NONCEBYTES - crypto_box_MACBYTES, '\0');
-  if (crypto_box_open_easy_afternm(bytes_of(plain), bytes_of(sealed) + crypto_box_NONCEBYTES,
-                                   sealed.size() - crypto_box_NONCEBYTES, bytes_of(sealed),
-                                   shared_.data()) != 0) {
+  if (sealed.size() < crypto_box_NONCEBYTES) return std::nullopt;
+  return open(sealed.substr(crypto_box_NONCEBYTES), sealed.substr(0, crypto_box_NONCEBYTES));
+}
+
+std::string Seal::close(std::string_view plain, std::string_view nonce) const {
+  BATON_CHECK(nonce.size() == crypto_box_NONCEBYTES);
+  std::string sealed(crypto_box_MACBYTES + plain.size(), '\0');
+  BATON_CHECK(crypto_box_easy_afternm(bytes_of(sealed), bytes_of(plain), plain.size(), bytes_of(nonce),
+                                      shared_.data()) == 0);
+  return sealed;
+}
+
+std::optional<std::string> Seal::open(std::string_view sealed, std::string_view nonce) const {
+  BATON_CHECK(nonce.size() == crypto_box_NONCEBYTES);
+  if (sealed.size() < crypto_box_MACBYTES) return std::nullopt;
+  std::string plain(sealed.size() - crypto_box_MACBYTES, '\0');
+  if (crypto_box_open_easy_afternm(bytes_of(plain), bytes_of(sealed), sealed.size(), bytes_of(nonce),
+                                   shared_.data()) != 0)
     return std::nullopt;
-  }
   return plain;
 }
 

@@ -13,6 +13,8 @@
 
 namespace baton {
 
+inline constexpr std::size_t kKeyLetters = 40;
+
 struct KeyPair {
   std::string public_key;
   std::string secret_key;
@@ -45,7 +47,7 @@ struct Token {
   static Token parse(std::string_view text);
 };
 
-/// Authenticated encryption between two agents.
+/// Authenticated encryption between two parties.
 class Seal {
  public:
   Seal(const KeyPair& own, const std::string& peer_key);
@@ -53,6 +55,9 @@ class Seal {
   std::string close(std::string_view plain) const;
   /// Nothing if it was altered, or sealed by someone else.
   std::optional<std::string> open(std::string_view sealed) const;
+  /// The same with a nonce of 24 bytes that both know, and that neither uses twice.
+  std::string close(std::string_view plain, std::string_view nonce) const;
+  std::optional<std::string> open(std::string_view sealed, std::string_view nonce) const;
 
  private:
   std::array<unsigned char, 32> shared_{};

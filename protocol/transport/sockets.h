@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "baton/protocol/transport/keys.h"
+#include "baton/protocol/transport/channel.h"
 
 namespace zmq {
 class context_t;
@@ -63,23 +63,14 @@ class Socket {
 };
 
 /// It keeps only so many connections that have not passed the handshake.
-class Listener {
+class Listener final : public Reception {
  public:
-  struct Arrival {
-    std::string route;  ///< names the connection; it proves nothing
-    std::string key;    ///< proved by the handshake
-    std::string host;
-    std::string bytes;
-  };
-
   Listener(Network& network, const Address& address);
-  ~Listener();
+  ~Listener() override;
 
-  /// With the port that was picked.
-  const Address& address() const { return address_; }
-  std::optional<Arrival> receive();
-  /// False if that connection has closed.
-  bool send(const std::string& route, std::string bytes);
+  const Address& address() const override { return address_; }
+  std::optional<Arrival> receive() override;
+  bool send(const std::string& route, std::string bytes) override;
 
  private:
   Socket socket_;
@@ -87,21 +78,14 @@ class Listener {
   std::unique_ptr<ConnectionLimit> limit_;
 };
 
-/// Keeps trying to connect. What it is given before it connects goes out afterwards.
-class Dialer {
+class Dialer final : public Channel {
  public:
-  enum class Change : unsigned char {
-    connected,
-    rejected,  ///< something answered, but the handshake failed: it is not the holder of the expected key
-    broken,    ///< after `connected`; frames may have been lost
-  };
-
   Dialer(Network& network, const Address& address, const std::string& listener_key);
-  ~Dialer();
+  ~Dialer() override;
 
-  std::optional<Change> next_change();
-  std::optional<std::string> receive();
-  void send(std::string bytes);
+  std::optional<Change> next_change() override;
+  std::optional<std::string> receive() override;
+  void send(std::string bytes) override;
 
  private:
   void start_probe();

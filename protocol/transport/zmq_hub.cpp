@@ -2,20 +2,34 @@
 
 namespace baton {
 
+void ZmqHub::listen_too(std::unique_ptr<Reception> reception, int descriptor) {
+  other_ = std::move(reception);
+  others_descriptor_ = descriptor;
+}
+
 std::vector<HubEvent> ZmqHub::poll(const std::vector<int>& descriptors, double timeout_ms) {
+  callers_.clear();
+  std::vector<int> watched = descriptors;
+  if (other_) watched.push_back(others_descriptor_);
+  network_.wait(watched, events_.empty() ? timeout_ms : 0);
+  take_all(listener_);
+  if (other_) take_all(*other_);
+  return std::exchange(events_, {});
+}
+
+void ZmqHub::take_all(Reception& reception) {
   // A flood must not keep the caller from its clock.
   constexpr int kFramesAtOnce = 256;
-  callers_.clear();
-  network_.wait(descriptors, events_.empty() ? timeout_ms : 0);
   for (int count = 0; count < kFramesAtOnce; ++count) {
-    const auto arrival = listener_.receive();
+    const auto arrival = reception.receive();
     if (!arrival) break;
+    const Route route{&reception, arrival->route};
     try {
-      take(*arrival);
+      take(route, *arrival);
     } catch (const OtherVersion&) {
       ++dropped_frames_;
       // Any frame of ours tells the other side both versions.
-      listener_.send(arrival->route, encode_frame(Greeting{}));
+      route.send(encode_frame(Greeting{}));
     } catch (const StorageError&) {
       throw;
     } catch (const Error&) {
@@ -25,21 +39,20 @@ std::vector<HubEvent> ZmqHub::poll(const std::vector<int>& descriptors, double t
         close(arrival->key);
     }
   }
-  return std::exchange(events_, {});
 }
 
-void ZmqHub::take(const Listener::Arrival& arrival) {
+void ZmqHub::take(const Route& route, const Reception::Arrival& arrival) {
   Frame frame = decode_frame(arrival.bytes);
   const auto found = members_.find(arrival.key);
-  if (found == members_.end()) return take_from_stranger(arrival, frame);
+  if (found == members_.end()) return take_from_stranger(route, arrival, frame);
   Member& member = found->second;
-  if (std::holds_alternative<Greeting>(frame) && member.bulk_route.empty()) {
-    member.bulk_route = arrival.route;
+  if (std::holds_alternative<Greeting>(frame) && member.bulk_route.reception == nullptr) {
+    member.bulk_route = route;
     return;
   }
   // A member that has dialled again is a stranger on its new connection, until it is admitted there.
-  if (arrival.route != member.control_route && arrival.route != member.bulk_route)
-    return take_from_stranger(arrival, frame);
+  if (route != member.control_route && route != member.bulk_route)
+    return take_from_stranger(route, arrival, frame);
   if (std::holds_alternative<Chunk>(frame)) events_.emplace_back(AgentActive{arrival.key});
   if (auto* relay = std::get_if<Relay>(&frame)) {
     // The frame names its receiver on the way here, and its sender on the way on.
@@ -54,13 +67,15 @@ void ZmqHub::take(const Listener::Arrival& arrival) {
   flush(arrival.key);
 }
 
-void ZmqHub::take_from_stranger(const Listener::Arrival& arrival, const Frame& frame) {
+void ZmqHub::take_from_stranger(const Route& route, const Reception::Arrival& arrival, const Frame& frame) {
   const auto* whole = std::get_if<Whole>(&frame);
   if (whole == nullptr) throw error(Code::protocol, "a stranger must say hello first");
   Envelope envelope = decode_message({whole->data});
   if (!std::holds_alternative<Hello>(envelope.message))
     throw error(Code::protocol, "a stranger must say hello first");
-  callers_[arrival.key] = {arrival.route, distance_of({arrival.host})};
+  // On the other reception, a loopback address may be that of a proxy or a browser.
+  callers_[arrival.key] = {route,
+                           route.reception == &listener_ ? distance_of({arrival.host}) : Distance::remote};
   events_.emplace_back(AgentMessage{arrival.key, arrival.host, std::move(envelope)});
 }
 
@@ -77,7 +92,7 @@ void ZmqHub::admit(const std::string& key) {
 void ZmqHub::refuse(const std::string& key, const Envelope& envelope) {
   const auto caller = callers_.find(key);
   if (caller != callers_.end())
-    listener_.send(caller->second.route, encode_frame(Whole{encode_message(envelope).header}));
+    caller->second.route.send(encode_frame(Whole{encode_message(envelope).header}));
 }
 
 void ZmqHub::send(const std::string& key, const Envelope& envelope) {
@@ -101,8 +116,8 @@ void ZmqHub::transmit(const std::string& key, const Frame& frame) {
   if (found == members_.end()) return;
   const Member& member = found->second;
   const bool bulk = (std::holds_alternative<Chunk>(frame) || std::holds_alternative<Relay>(frame)) &&
-                    !member.bulk_route.empty();
-  if (!listener_.send(bulk ? member.bulk_route : member.control_route, encode_frame(frame))) close(key);
+                    member.bulk_route.reception != nullptr;
+  if (!(bulk ? member.bulk_route : member.control_route).send(encode_frame(frame))) close(key);
 }
 
 void ZmqHub::close(const std::string& key) {

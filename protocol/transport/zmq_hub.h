@@ -1,5 +1,6 @@
-// The Hub on ZeroMQ. Each agent dials it twice, once for control and once for chunks, so
-// that a heartbeat never waits behind a tensor. It also passes sealed frames between admitted agents.
+// The Hub on ZeroMQ, and on a further Reception if it is given one. Each agent dials it twice, once for
+// control and once for chunks, so that a heartbeat never waits behind a tensor. It also passes sealed frames
+// between admitted agents.
 #pragma once
 
 #include <map>
@@ -21,6 +22,8 @@ class ZmqHub final : public Hub {
   const Address& address() const override { return listener_.address(); }
   const std::string& key() const { return network_.keys().public_key; }
   int64_t dropped_frames() const override { return dropped_frames_; }
+  /// `descriptor` is readable when that has something to receive.
+  void listen_too(std::unique_ptr<Reception> reception, int descriptor);
 
   std::vector<HubEvent> poll(const std::vector<int>& descriptors, double timeout_ms) override;
   void admit(const std::string& key) override;
@@ -29,26 +32,37 @@ class ZmqHub final : public Hub {
   void send(const std::string& key, const Envelope& envelope) override;
 
  private:
+  struct Route {
+    /// Null for no route.
+    Reception* reception = nullptr;
+    std::string name;
+
+    bool operator==(const Route&) const = default;
+    bool send(std::string bytes) const { return reception->send(name, std::move(bytes)); }
+  };
   struct Member {
-    std::string control_route;
-    std::string bulk_route;
+    Route control_route;
+    Route bulk_route;
     Link link;
   };
 
   /// A connection on which a stranger has said Hello.
   struct Caller {
-    std::string route;
+    Route route;
     Distance distance = Distance::remote;
   };
 
-  void take(const Listener::Arrival& arrival);
-  void take_from_stranger(const Listener::Arrival& arrival, const Frame& frame);
+  void take_all(Reception& reception);
+  void take(const Route& route, const Reception::Arrival& arrival);
+  void take_from_stranger(const Route& route, const Reception::Arrival& arrival, const Frame& frame);
   void close(const std::string& key);
   void flush(const std::string& key);
   void transmit(const std::string& key, const Frame& frame);
 
   Network network_;
   Listener listener_;
+  std::unique_ptr<Reception> other_;
+  int others_descriptor_ = -1;
   Spool spool_;
   /// The admitted agents, by key.
   std::map<std::string, Member> members_;

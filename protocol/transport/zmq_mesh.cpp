@@ -1,264 +1,49 @@
 #include "baton/protocol/transport/zmq_mesh.h"
 
-#include "baton/engine/platform/system.h"
-
 namespace baton {
 namespace {
 
-// A flood on one socket must not starve the others or the clock.
-constexpr int kFramesAtOnce = 256;
-constexpr size_t kMostInbound = 4096;
-// One failed handshake may be a connection that happened to drop.
-constexpr int kRejectionsToBelieve = 3;
-
-/// Nothing unless the frame is a Greeting.
-std::optional<uint64_t> greeting_stream(std::string_view bytes) {
-  constexpr size_t kLongest = 128;
-  try {
-    uint64_t stream = 0;
-    if (bytes.size() <= kLongest && std::holds_alternative<Greeting>(decode_frame(bytes, &stream)))
-      return stream;
-    return std::nullopt;
-  } catch (const Error&) {
-    return std::nullopt;
+class ZmqCarrier final : public Carrier {
+ public:
+  ZmqCarrier(KeyPair keys, Address orchestrator, std::string orchestrator_key, bool listen)
+      : network_(std::move(keys)),
+        orchestrator_(std::move(orchestrator)),
+        orchestrator_key_(std::move(orchestrator_key)) {
+    if (!listen) return;
+    const bool version6 = network_.needs_ipv6(orchestrator_);
+    const char* loopback = version6 ? "::1" : "127.0.0.1";
+    const char* everywhere = version6 ? "::" : "0.0.0.0";
+    listener_ =
+        std::make_unique<Listener>(network_, Address{orchestrator_.is_loopback() ? loopback : everywhere});
   }
-}
 
-/// What went through shared memory counts as traffic too.
-int64_t carried_bytes(const Frame& frame, std::string_view encoded) {
-  const auto* chunk = std::get_if<Chunk>(&frame);
-  return std::ssize(encoded) + (chunk == nullptr ? 0 : chunk->shared_bytes);
-}
+  const KeyPair& keys() const override { return network_.keys(); }
+  std::string orchestrator_address() const override { return orchestrator_.text(); }
+  std::unique_ptr<Channel> dial_orchestrator() override {
+    return std::make_unique<Dialer>(network_, orchestrator_, orchestrator_key_);
+  }
+  std::unique_ptr<Channel> dial(const Peer& peer) override {
+    if (peer.address.empty()) return nullptr;
+    return std::make_unique<Dialer>(network_, Address::parse(peer.address), peer.key);
+  }
+  Reception* reception() const override { return listener_.get(); }
+  void wait(const std::vector<int>& descriptors, double timeout_ms) override {
+    network_.wait(descriptors, timeout_ms);
+  }
+
+ private:
+  Network network_;
+  Address orchestrator_;
+  std::string orchestrator_key_;
+  std::unique_ptr<Listener> listener_;
+};
 
 }  // namespace
 
 ZmqMesh::ZmqMesh(KeyPair keys, Address orchestrator, std::string orchestrator_key, bool listen, Spool spool,
                  Distance distance)
-    : network_(std::move(keys)),
-      spool_(std::move(spool)),
-      uplink_{.address = std::move(orchestrator), .key = std::move(orchestrator_key), .distance = distance} {
-  redial();
-  if (!listen) return;
-  const bool version6 = network_.needs_ipv6(uplink_.address);
-  const char* loopback = version6 ? "::1" : "127.0.0.1";
-  const char* everywhere = version6 ? "::" : "0.0.0.0";
-  listener_ =
-      std::make_unique<Listener>(network_, Address{uplink_.address.is_loopback() ? loopback : everywhere});
-}
-
-Usage ZmqMesh::usage() const {
-  Usage usage = usage_;
-  usage.peak_rss_bytes = peak_rss_bytes();
-  usage.rss_bytes = rss_bytes();
-  return usage;
-}
-
-void ZmqMesh::open_bulk() {
-  uplink_.bulk = std::make_unique<Dialer>(network_, uplink_.address, uplink_.key);
-  uplink_.bulk->send(encode_frame(Greeting{}));
-}
-
-void ZmqMesh::redial() {
-  neighbours_.clear();
-  uplink_.bulk.reset();
-  uplink_.link = Link(spool_, uplink_.distance);
-  shaper_ = {};
-  events_.clear();
-  uplink_.control = std::make_unique<Dialer>(network_, uplink_.address, uplink_.key);
-}
-
-void ZmqMesh::connect(const std::vector<Peer>& peers, uint64_t run) {
-  for (const auto& entry : neighbours_) shaper_.forget(Party::device(entry.first));
-  neighbours_.clear();
-  for (const Peer& peer : peers) connect_peer(peer, run);
-}
-
-void ZmqMesh::connect_peer(const Peer& peer, uint64_t run) {
-  shaper_.forget(Party::device(peer.name));
-  // Two agents that are both on the orchestrator's machine are on one machine. If neither listens,
-  // all goes through the relay, as the user has asked.
-  const bool can_connect = listener_ || !peer.address.empty();
-  Neighbour neighbour{.peer = peer,
-                      .stream = run + peer.link,
-                      .seal = Seal(network_.keys(), peer.key),
-                      .link = Link(spool_, can_connect ? uplink_.distance : Distance::remote)};
-  if (!peer.address.empty())
-    neighbour.dialer = std::make_unique<Dialer>(network_, Address::parse(peer.address), peer.key);
-  neighbours_.insert_or_assign(peer.name, std::move(neighbour));
-}
-
-void ZmqMesh::send(const Party& to, const Envelope& envelope) {
-  if (!to.is_orchestrator() && !neighbours_.contains(to.name())) return;
-  link_to(to).send(envelope);
-  flush(to);
-}
-
-Link& ZmqMesh::link_to(const Party& party) {
-  return party.is_orchestrator() ? uplink_.link : neighbours_.at(party.name()).link;
-}
-
-void ZmqMesh::flush(const Party& to) {
-  const Emulation& emulation =
-      to.is_orchestrator() ? uplink_.emulation : neighbours_.at(to.name()).peer.emulation;
-  while (auto frame = link_to(to).next_frame()) {
-    if (Shaper::applies(emulation)) {
-      shaper_.hold(monotonic_ms(), emulation,
-                   {.party = to, .is_incoming = false, .frame = *std::move(frame)});
-    } else {
-      emit(to, *frame);
-    }
-  }
-}
-
-void ZmqMesh::emit(const Party& to, const Frame& frame) {
-  if (!to.is_orchestrator()) return emit_to_neighbour(neighbours_.at(to.name()), frame);
-  std::string bytes = encode_frame(frame);
-  usage_.sent_bytes += carried_bytes(frame, bytes);
-  Dialer& dialer = std::holds_alternative<Chunk>(frame) ? uplink_.bulk_or_control() : *uplink_.control;
-  dialer.send(std::move(bytes));
-}
-
-// The best way that there is: our connection to the peer, its connection to us, or the orchestrator's relay.
-void ZmqMesh::emit_to_neighbour(Neighbour& neighbour, const Frame& frame) {
-  std::string bytes = encode_frame(frame, neighbour.stream);
-  usage_.sent_bytes += carried_bytes(frame, bytes);
-  if (neighbour.is_dialled) return neighbour.dialer->send(std::move(bytes));
-  const auto inbound = inbound_.find(neighbour.peer.key);
-  if (inbound != inbound_.end() && inbound->second.stream == neighbour.stream) {
-    if (listener_->send(inbound->second.route, std::move(bytes))) return;
-    inbound_.erase(inbound);
-    report_broken(Party::device(neighbour.peer.name));
-    return;
-  }
-  usage_.relayed_bytes += std::ssize(bytes);
-  uplink_.bulk_or_control().send(encode_frame(Relay{neighbour.peer.key, neighbour.seal.close(bytes)}));
-}
-
-void ZmqMesh::report_broken(const Party& party) {
-  const uint64_t link = party.is_orchestrator() ? 0 : neighbours_.at(party.name()).peer.link;
-  events_.emplace_back(MeshBroken{party, link});
-}
-
-std::vector<MeshEvent> ZmqMesh::poll(const std::vector<int>& descriptors, double timeout_ms) {
-  network_.wait(descriptors, events_.empty() ? shaper_.wait_ms(monotonic_ms(), timeout_ms) : 0);
-  while (auto held = shaper_.release(monotonic_ms())) {
-    if (held->is_incoming) {
-      accept(held->party, std::move(held->frame));
-    } else {
-      emit(held->party, held->frame);
-    }
-  }
-  poll_orchestrator(*uplink_.control);
-  if (uplink_.bulk) poll_orchestrator(*uplink_.bulk);
-  for (auto& entry : neighbours_) {
-    if (entry.second.dialer) poll_neighbour(entry.second);
-  }
-  if (listener_) poll_listener();
-  return std::exchange(events_, {});
-}
-
-void ZmqMesh::poll_orchestrator(Dialer& dialer) {
-  while (const auto change = dialer.next_change()) {
-    if (change == Dialer::Change::broken) report_broken(Party::orchestrator());
-    // Only the control connection says Hello, so only its handshakes matter.
-    if (&dialer != uplink_.control.get()) continue;
-    if (change == Dialer::Change::connected) events_.emplace_back(MeshConnected{});
-    uplink_.rejections = change == Dialer::Change::rejected ? uplink_.rejections + 1 : 0;
-    if (uplink_.rejections != kRejectionsToBelieve) continue;
-    events_.emplace_back(MeshRejected{
-        error(Code::token, "the token was not accepted: what listens at {} is not the run that issued it",
-              uplink_.address.text())
-            .hint("each run has its own token; take 'join-token' from the folder of the run that you want to "
-                  "join")});
-  }
-  for (int count = 0; count < kFramesAtOnce; ++count) {
-    const auto bytes = dialer.receive();
-    if (!bytes) break;
-    decode(Party::orchestrator(), *bytes);
-  }
-}
-
-void ZmqMesh::poll_neighbour(Neighbour& neighbour) {
-  const Party party = Party::device(neighbour.peer.name);
-  while (const auto change = neighbour.dialer->next_change()) {
-    neighbour.is_dialled = change == Dialer::Change::connected;
-    if (neighbour.is_dialled) neighbour.dialer->send(encode_frame(Greeting{}, neighbour.stream));
-    if (change == Dialer::Change::broken) report_broken(party);
-  }
-  for (int count = 0; count < kFramesAtOnce; ++count) {
-    const auto bytes = neighbour.dialer->receive();
-    if (!bytes) break;
-    decode(party, *bytes);
-  }
-}
-
-void ZmqMesh::poll_listener() {
-  for (int count = 0; count < kFramesAtOnce; ++count) {
-    const auto arrival = listener_->receive();
-    if (!arrival) break;
-    const Neighbour* neighbour = find_by_key(arrival->key);
-    const std::optional<uint64_t> stream = greeting_stream(arrival->bytes);
-    // Any key may connect, so strangers get only so much room.
-    const bool has_room = neighbour != nullptr || inbound_.size() < kMostInbound;
-    if (stream && has_room) inbound_[arrival->key] = {arrival->route, *stream};
-    if (neighbour != nullptr) decode(Party::device(neighbour->peer.name), arrival->bytes);
-  }
-}
-
-const ZmqMesh::Neighbour* ZmqMesh::find_by_key(const std::string& key) const {
-  for (const auto& entry : neighbours_) {
-    if (entry.second.peer.key == key) return &entry.second;
-  }
-  return nullptr;
-}
-
-void ZmqMesh::decode(const Party& from, std::string_view bytes) {
-  try {
-    uint64_t stream = 0;
-    Frame frame = decode_frame(bytes, &stream);
-    const bool is_of_another_link = !from.is_orchestrator() && stream != neighbours_.at(from.name()).stream;
-    if (is_of_another_link) return;
-    if (const auto* relay = std::get_if<Relay>(&frame); relay != nullptr && from.is_orchestrator()) {
-      const Neighbour* sender = find_by_key(relay->peer);
-      if (sender == nullptr) return;
-      if (const auto plain = sender->seal.open(relay->data)) decode(Party::device(sender->peer.name), *plain);
-      return;
-    }
-    usage_.received_bytes += carried_bytes(frame, bytes);
-    // The orchestrator emulates nothing, so this end slows both directions of the link to it.
-    if (from.is_orchestrator() && Shaper::applies(uplink_.emulation)) {
-      shaper_.hold(monotonic_ms(), uplink_.emulation,
-                   {.party = from, .is_incoming = true, .frame = std::move(frame)});
-    } else {
-      accept(from, std::move(frame));
-    }
-  } catch (const OtherVersion& mismatch) {
-    if (from.is_orchestrator())
-      events_.emplace_back(MeshRejected{mismatch.hint("use the same release of Baton on all devices")});
-  } catch (const StorageError&) {
-    throw;
-  } catch (const Error&) {
-    // A malformed frame is dropped.
-    return;
-  }
-}
-
-void ZmqMesh::accept(const Party& from, Frame frame) {
-  if (std::holds_alternative<Chunk>(frame)) {
-    ++usage_.chunks;
-    if (from.is_orchestrator()) events_.emplace_back(MeshActive{});
-  }
-  try {
-    for (Envelope& envelope : link_to(from).receive(std::move(frame)))
-      events_.emplace_back(MeshMessage{from, std::move(envelope)});
-    // The frame may have been a credit, or have earned one.
-    flush(from);
-  } catch (const StorageError&) {
-    throw;
-  } catch (const Error&) {
-    // A malformed chunk leaves a gap in its stream, which only a new link mends.
-    if (link_to(from).damaged()) report_broken(from);
-  }
-}
+    : LinkMesh(std::make_unique<ZmqCarrier>(std::move(keys), std::move(orchestrator),
+                                            std::move(orchestrator_key), listen),
+               std::move(spool), distance) {}
 
 }  // namespace baton

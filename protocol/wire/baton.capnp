@@ -111,6 +111,15 @@ struct Heartbeat {
   busy @2 :Bool;
   leaving @3 :Bool;
   awaitsOwner @4 :Bool;
+  standing @5 :Standing;
+}
+
+struct Standing {
+  layers @0 :Text;
+  step @1 :Int64;
+  steps @2 :Int64;
+  hasLoss @3 :Bool;
+  loss @4 :Float64;
 }
 
 struct Snapshot {

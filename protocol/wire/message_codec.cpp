@@ -43,6 +43,21 @@ Crossings read_crossings(capnp::List<wire::Crossing>::Reader in) {
   return crossings;
 }
 
+void write_standing(wire::Standing::Builder out, const Standing& standing) {
+  out.setLayers(wire::text(standing.layers));
+  out.setStep(standing.step);
+  out.setSteps(standing.steps);
+  out.setHasLoss(standing.loss.has_value());
+  out.setLoss(standing.loss.value_or(0));
+}
+
+Standing read_standing(wire::Standing::Reader in) {
+  return {.layers = wire::text(in.getLayers()),
+          .step = in.getStep(),
+          .steps = in.getSteps(),
+          .loss = in.getHasLoss() ? std::optional(in.getLoss()) : std::nullopt};
+}
+
 void write_usage(wire::Usage::Builder out, const Usage& usage) {
   out.setSentBytes(usage.sent_bytes);
   out.setReceivedBytes(usage.received_bytes);
@@ -170,6 +185,7 @@ struct Writer {
     out.setBusy(heartbeat.busy);
     out.setLeaving(heartbeat.leaving);
     out.setAwaitsOwner(heartbeat.awaits_owner);
+    if (heartbeat.standing) write_standing(out.initStanding(), *heartbeat.standing);
   }
   void operator()(const Plan& plan) { wire::write(root.initPlan(), plan); }
   void operator()(const Order& order) { wire::write(root.initOrder(), order); }
@@ -327,11 +343,13 @@ Message read_message(wire::Envelope::Reader root, const Tensor& payload) {
     }
     case wire::Envelope::HEARTBEAT: {
       const auto in = root.getHeartbeat();
-      return Heartbeat{.usage = read_usage(in.getUsage()),
-                       .work = in.getWork(),
-                       .busy = in.getBusy(),
-                       .leaving = in.getLeaving(),
-                       .awaits_owner = in.getAwaitsOwner()};
+      return Heartbeat{
+          .usage = read_usage(in.getUsage()),
+          .work = in.getWork(),
+          .busy = in.getBusy(),
+          .leaving = in.getLeaving(),
+          .awaits_owner = in.getAwaitsOwner(),
+          .standing = in.hasStanding() ? std::optional(read_standing(in.getStanding())) : std::nullopt};
     }
     case wire::Envelope::PLAN:
       return wire::read(root.getPlan());

@@ -141,6 +141,7 @@ std::vector<Message> example_messages() {
           Heartbeat{kUsage, 6, true, true},
           Heartbeat{.busy = true},
           Heartbeat{.awaits_owner = true},
+          Heartbeat{.standing = Standing{"0 to cut", 3, 9, 0.5}},
           example_plan(PipelineRole{2, true, "b"}),
           example_plan(ClientRole{kSparse}),
           example_plan(ServerRole{{1}, {{0}, {0, 1}}, kSparse}),

@@ -31,7 +31,8 @@ class Lister {
   BATON_FIELDS(Emulation, slowdown, bytes_per_s, latency_ms)
   BATON_FIELDS(Usage, sent_bytes, received_bytes, relayed_bytes, peak_rss_bytes, chunks, rss_bytes,
                computing_s, sending_s, sensors, round_trips_s)
-  BATON_FIELDS(Heartbeat, usage, work, busy, leaving, awaits_owner)
+  BATON_FIELDS(Standing, layers, step, steps, loss)
+  BATON_FIELDS(Heartbeat, usage, work, busy, leaving, awaits_owner, standing)
   BATON_FIELDS(Peer, name, key, address, emulation, link)
   BATON_FIELDS(AddPeer, peer)
   BATON_FIELDS(PeerAdded, peer, link)
