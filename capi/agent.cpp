@@ -38,6 +38,10 @@ void baton_agent_stop(baton_agent* agent) {
   agent->stop.ring();
 }
 
+baton_status baton_agent_set_sensor(baton_agent* agent, const char* name, double value) {
+  return guarded([&] { required(agent, "agent")->agent.set_sensor(required(name, "name"), value); });
+}
+
 baton_status baton_agent_wait(baton_agent* agent) {
   return guarded([&] {
     if (const auto& reason = required(agent, "agent")->ending.get().reason) throw Error(*reason);
@@ -62,6 +66,9 @@ baton_status baton_agent_start(const char* const* /*flags*/, size_t /*count*/, b
 }
 
 void baton_agent_stop(baton_agent* /*agent*/) {}
+baton_status baton_agent_set_sensor(baton_agent* agent, const char* /*name*/, double /*value*/) {
+  return guarded([&] { required(agent, "agent"); });
+}
 baton_status baton_agent_wait(baton_agent* agent) {
   return guarded([&] { required(agent, "agent"); });
 }

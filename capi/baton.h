@@ -163,6 +163,9 @@ baton_status baton_agent_start(const char* const* flags, size_t count, baton_age
 /* Asks it to hand its stages over and end. A call while it does so ends it at once. Any thread may call this.
  */
 void baton_agent_stop(baton_agent* agent);
+/* Gives "battery" (0 to 1), "plugged" (0 or 1) or "temperature" (degrees Celsius), in place of what the
+ * system says. Any thread may call this. */
+baton_status baton_agent_set_sensor(baton_agent* agent, const char* name, double value);
 /* Waits for its end. BATON_OK if the run finished or the agent was stopped. */
 baton_status baton_agent_wait(baton_agent* agent);
 /* Stops it, waits, and frees it. Takes NULL too. */

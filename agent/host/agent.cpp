@@ -2,10 +2,11 @@
 
 #include <unistd.h>
 #include <thread>
+#include "baton/agent/host/engine_thread.h"
 #include "baton/agent/host/sensor_watch.h"
 #include "baton/agent/host/state_lock.h"
+#include "baton/agent/shell/run_state_folder.h"
 #include "baton/engine/base/checksum.h"
-#include "baton/engine/data/pictures/checked_pictures.h"
 #include "baton/engine/formats/file.h"
 #include "baton/engine/platform/cores.h"
 #include "baton/engine/platform/system.h"
@@ -18,18 +19,6 @@ namespace {
 /// A phone has dozens of sensors, and some are slow to read.
 constexpr double kSenseMs = 1000;
 
-KeyPair load_keys(const std::filesystem::path& state) {
-  try {
-    make_folder(state);
-    if (access(state.c_str(), W_OK) != 0)
-      throw error(Code::file, "cannot write to {}: {}", state.string(), errno_text());
-    return KeyPair::load_or_create(state / "key");
-  } catch (const Error& failure) {
-    throw Error(Code::file, failure.what())
-        .hint("give the agent a folder that it may write to, with --state DIR");
-  }
-}
-
 int64_t free_disk_bytes(const std::filesystem::path& folder) {
   // If the system cannot tell, this is the largest number there is.
   std::error_code ignored;
@@ -39,9 +28,9 @@ int64_t free_disk_bytes(const std::filesystem::path& folder) {
 
 /// Destroys the driver. An engine that is stuck, or in a long job, cannot be joined here, so another thread
 /// waits for it. Returns whether that was so.
-bool let_go(std::unique_ptr<Driver> driver) {
+bool let_go(std::unique_ptr<Driver> driver, EngineThread& engine) {
   constexpr int64_t kLastJobMs = 1000;
-  if (driver->engine().wait_idle(kLastJobMs)) return false;
+  if (engine.wait_idle(kLastJobMs)) return false;
   std::thread([left = std::move(driver)] {}).detach();
   return true;
 }
@@ -55,6 +44,10 @@ Agent::Agent(AgentOptions options) : options_(std::move(options)), power_policy_
   if (options_.limits.backend != "auto") make_backend(options_.limits.backend, 1, options_.limits.gpu);
   if (!options_.limits.owner.policy.empty()) read_policy(options_.limits.owner.policy);
   keys_ = load_keys(options_.state);
+  if (const auto zone = hottest_zone();
+      zone && options_.power.most_celsius > 0 && !options_.given_sensors.contains("temperature"))
+    tell(fmt::format("--max-temperature follows the hottest zone, which is now '{}' at {:.0f} °C", zone->type,
+                     zone->celsius));
   if (!options_.metrics) return;
   metrics_.emplace(*options_.metrics, options_.name, options_.limits.usable_bytes());
   tell(fmt::format("serving metrics at http://{}/metrics", metrics_->address().text()));
@@ -74,8 +67,21 @@ std::optional<std::string> Agent::token_text() const {
 const Sensors& Agent::sensors() {
   if (monotonic_ms() < sensed_ms_ + kSenseMs) return sensors_;
   sensed_ms_ = monotonic_ms();
-  sensors_ = read_sensors();
+  sensors_ = read_all_sensors();
   return sensors_;
+}
+
+Sensors Agent::read_all_sensors() {
+  Sensors all = read_sensors();
+  const std::scoped_lock lock(given_mutex_);
+  for (const auto& [name, value] : options_.given_sensors) all[name] = value;
+  return all;
+}
+
+void Agent::set_sensor(const std::string& name, double value) {
+  check_sensor(name, value);
+  const std::scoped_lock lock(given_mutex_);
+  options_.given_sensors[name] = value;
 }
 
 // Each kernel's threads wait for the slowest among them, so a phone's slow cores would hold up its fast ones.
@@ -140,6 +146,41 @@ bool Agent::await_next_run(const Doorbell& stop, const Ending& last) {
   return true;
 }
 
+std::unique_ptr<Mesh> Agent::open_mesh(const Token& token, const Spool& spool) const {
+  if (!last_failure_)
+    tell("dialling the orchestrator at " +
+         (options_.web ? options_.web->url : options_.orchestrator.value_or(token.address).text()));
+  if (options_.web)
+    return std::make_unique<LinkMesh>(make_web_carrier(keys_, *options_.web, token.orchestrator_key, tell),
+                                      spool);
+  const Address address = options_.orchestrator.value_or(token.address);
+  // Another port than the orchestrator's own is a proxy or a tunnel, which shared memory must not go around.
+  const Distance distance = address.port == token.address.port ? distance_of(address) : Distance::remote;
+  return std::make_unique<ZmqMesh>(keys_, address, token.orchestrator_key, options_.listen, spool, distance);
+}
+
+Ending Agent::run_shell(Mesh& mesh, Driver& driver, const Doorbell& stop, OwnerLog* log) {
+  const SensorWatch watch(
+      sensors(), [this] { return read_all_sensors(); }, kSenseMs);
+  const auto calls_away = [&](bool is_admitted) {
+    if (power_policy_.pause_until(watch.latest())) return true;
+    // The file is read only while the agent is dialling, when no heartbeat is due.
+    return options_.is_service && !is_admitted && token_text() != token_;
+  };
+  Surroundings surroundings{
+      .stop = stop, .sensors = [&watch] { return watch.latest(); }, .calls_away = calls_away, .log = log};
+  if (metrics_) {
+    metrics_->start_again();
+    surroundings.on_usage = std::bind_front(&OwnMetrics::update, &*metrics_);
+    surroundings.on_sent = std::bind_front(&OwnMetrics::note, &*metrics_);
+  }
+  Shell shell(mesh, driver, std::move(surroundings));
+  while (true) {
+    shell.turn();
+    if (std::optional<Ending> ending = shell.ending()) return *std::move(ending);
+  }
+}
+
 Ending Agent::take_part(const Doorbell& stop, int64_t wait_ms) {
   token_ = token_text();
   if (!token_ || token_->empty())
@@ -149,49 +190,26 @@ Ending Agent::take_part(const Doorbell& stop, int64_t wait_ms) {
   const Checksum run = Checksum().add(token.orchestrator_key);
   const std::unique_ptr<FileLock> lock = lock_state(options_.state, run.value(), options_.wait_ms, stop);
   if (!lock) return {.status = kInterruptedStatus, .was_stopped = true};
-  DeviceLimits limits = options_.limits;
-  limits.shares = options_.state / "shares" / run.text();
-  limits.times = options_.state / "kernel-times";
-  limits.checked_pictures = options_.state / kCheckedPicturesFile;
-  limits.weights = options_.state / kWeightCacheFolder;
-  limits.spool = Spool(options_.state, kAgentSpoolBytes);
-  limits.secret = keys_.derive("noise " + token.orchestrator_key);
-  limits.privacy_secret = Secret::from(keys_.secret_key).derive("privacy " + token.orchestrator_key);
-  limits.record = options_.state / "runs" / run.text();
-  // Shared, since a job that is still running when the agent leaves may add to it.
-  const auto log =
-      limits.owner.folders.empty() ? nullptr : std::make_shared<OwnerLog>(limits.record / kOwnerLogFile);
-  if (log) limits.note = [log](const std::string& event, const Permissions& what) { log->note(event, what); };
-  const Address address = options_.orchestrator.value_or(token.address);
-  // Another port than the orchestrator's own is a proxy or a tunnel, which shared memory must not go around.
-  const Distance distance = address.port == token.address.port ? distance_of(address) : Distance::remote;
-  std::optional<ZmqMesh> mesh(std::in_place, keys_, address, token.orchestrator_key, options_.listen,
-                              limits.spool, distance);
+  RunSetup setup = set_up_run(options_.limits, options_.state, keys_, token);
+  setup.limits.spool = Spool(options_.state, kAgentSpoolBytes);
+  std::unique_ptr<Mesh> mesh = open_mesh(token, setup.limits.spool);
+  EngineThread* engine = nullptr;
   auto driver = std::make_unique<Driver>(Hello{.name = options_.name,
                                                .secret = token.secret,
                                                .pid = getpid(),
                                                .port = mesh->port(),
                                                .session = random_number(),
-                                               .memory_bytes = limits.usable_bytes(),
+                                               .memory_bytes = setup.limits.usable_bytes(),
                                                .disk_bytes = free_disk_bytes(options_.state)},
-                                         wait_ms, limits);
-  if (!last_failure_) tell("dialling the orchestrator at " + address.text());
-  if (metrics_) metrics_->start_again();
-  const SensorWatch watch(
-      sensors(), [] { return read_sensors(); }, kSenseMs);
-  const auto calls_away = [&](bool is_admitted) {
-    if (power_policy_.pause_until(watch.latest())) return true;
-    // The file is read only while the agent is dialling, when no heartbeat is due.
-    return options_.is_service && !is_admitted && token_text() != token_;
-  };
-  Ending ending = run_shell(*mesh, *driver,
-                            {.stop = stop,
-                             .sensors = [&watch] { return watch.latest(); },
-                             .calls_away = calls_away,
-                             .metrics = metrics_ ? &*metrics_ : nullptr,
-                             .log = log.get()});
+                                         wait_ms, [&](Engine::Finished finished) {
+                                           auto made = std::make_unique<EngineThread>(setup.limits,
+                                                                                      std::move(finished));
+                                           engine = made.get();
+                                           return made;
+                                         });
+  Ending ending = run_shell(*mesh, *driver, stop, setup.log.get());
   mesh.reset();
-  ending.is_still_working = let_go(std::move(driver));
+  ending.is_still_working = let_go(std::move(driver), *engine);
   return ending;
 }
 

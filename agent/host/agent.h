@@ -3,7 +3,8 @@
 
 #include <cmath>
 #include "baton/agent/host/options.h"
-#include "baton/agent/host/shell.h"
+#include "baton/agent/host/own_metrics.h"
+#include "baton/agent/shell/shell.h"
 #include "baton/protocol/transport/keys.h"
 
 namespace baton {
@@ -16,6 +17,8 @@ class Agent {
   /// Reports on standard error. The first ring of `stop` hands its stages over and ends it, and a second ends
   /// it at once.
   Ending run(const Doorbell& stop);
+  /// From now on this value stands for the system's. Any thread may call it.
+  void set_sensor(const std::string& name, double value);
 
  private:
   /// Nothing for a service whose token file cannot be read yet.
@@ -23,13 +26,18 @@ class Agent {
   void prefer_fast_cores();
   /// At most a second old.
   const Sensors& sensors();
+  Sensors read_all_sensors();
   /// These two return false if the agent was stopped meanwhile.
   bool pause_while_needed(const Doorbell& stop);
   bool await_next_run(const Doorbell& stop, const Ending& last);
   /// One stay in a run.
   Ending take_part(const Doorbell& stop, int64_t wait_ms);
+  std::unique_ptr<Mesh> open_mesh(const Token& token, const Spool& spool) const;
+  Ending run_shell(Mesh& mesh, Driver& driver, const Doorbell& stop, OwnerLog* log);
 
   AgentOptions options_;
+  /// Guards the given sensors among the options.
+  std::mutex given_mutex_;
   KeyPair keys_;
   Sensors sensors_;
   double sensed_ms_ = -INFINITY;

@@ -6,7 +6,7 @@
 
 namespace baton {
 
-EngineThread::EngineThread(DeviceLimits limits, std::function<void(JobResult)> finished)
+EngineThread::EngineThread(DeviceLimits limits, Finished finished)
     : worker_(std::move(limits)), finished_(std::move(finished)), thread_(&EngineThread::serve, this) {}
 
 EngineThread::~EngineThread() {

@@ -6,36 +6,31 @@
 #include <optional>
 #include <thread>
 
-#include "baton/agent/worker/worker.h"
+#include "baton/agent/shell/engine.h"
 
 namespace baton {
 
-class EngineThread {
+class EngineThread final : public Engine {
  public:
-  /// `finished` gets each result on this thread, and may start the next job.
-  EngineThread(DeviceLimits limits, std::function<void(JobResult)> finished);
+  /// `finished` is called on this thread.
+  EngineThread(DeviceLimits limits, Finished finished);
   /// Waits for the job that is running.
-  ~EngineThread();
+  ~EngineThread() override;
 
-  /// One job at a time.
-  void start(Job job);
+  void start(Job job) override;
+  const Worker& worker() const override { return worker_; }
+  double computing_s() const override { return computing_s_; }
+  void slow_down(double factor) override;
 
-  int64_t work() const { return worker_.work(); }
-  bool awaits_owner() const { return worker_.awaits_owner(); }
-  /// The time of all tasks so far.
-  double computing_s() const { return computing_s_; }
   /// Whether no job is running, after waiting for up to `timeout_ms`.
   bool wait_idle(int64_t timeout_ms);
-
-  /// From now on, each task takes this many times its processor time.
-  void slow_down(double factor);
 
  private:
   void serve();
   void sleep_until_over(std::unique_lock<std::mutex>& lock, double start_ms, double duration_ms);
 
   Worker worker_;
-  std::function<void(JobResult)> finished_;
+  Finished finished_;
   /// Guards the members from `job_` to `overslept_ms_`.
   std::mutex mutex_;
   std::condition_variable wake_;

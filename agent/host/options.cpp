@@ -41,6 +41,17 @@ void add_power_flags(CLI::App& app, AgentOptions& options) {
       ->type_name("CELSIUS")
       ->check(CLI::Range(10.0, 150.0).description(""));
   app.add_flag("--only-plugged", rules.needs_power, "Hand over and pause while unplugged");
+  const auto give_sensors = [&options](const Names& assignments) {
+    for (const std::string& assignment : assignments) {
+      const std::string name = assignment.substr(0, assignment.find('='));
+      if (name == assignment) throw error(Code::usage, "--sensor takes NAME=VALUE, such as battery=0.8");
+      check_sensor(name, options.given_sensors[name] = parse_number(assignment.substr(name.size() + 1)));
+    }
+  };
+  app.add_option_function<Names>("--sensor", give_sensors,
+                                 "For an app: battery, plugged or temperature, in place of the system's")
+      ->type_name("NAME=VALUE")
+      ->allow_extra_args(false);
 }
 
 }  // namespace
@@ -62,8 +73,11 @@ std::optional<AgentOptions> read_agent_flags(Names words) {
   app.add_option("--name", options.name, "This device's name in the experiment")
       ->required()
       ->type_name("NAME");
-  app.add_option("--orchestrator", orchestrator, "Dial here instead of the token's address")
-      ->type_name("HOST:PORT");
+  app.add_option("--orchestrator", orchestrator,
+                 "Dial here instead of the token's address; a URL goes through WebSockets")
+      ->type_name("HOST:PORT|URL");
+  std::string proxy;
+  app.add_option("--proxy", proxy, "Reach that URL through this HTTP proxy")->type_name("HOST:PORT");
   app.add_option("--state", state, "Where to keep its key and weights (default ~/.local/state/baton/NAME)")
       ->type_name("DIR");
   app.add_option("--threads", options.limits.threads, "The most threads to compute on")
@@ -109,7 +123,13 @@ std::optional<AgentOptions> read_agent_flags(Names words) {
       "  baton-agent selftest [--backend NAME]");
   if (!parse_flags(app, std::move(words))) return std::nullopt;
   if (options.join == "-") std::getline(std::cin, options.join);
-  if (!orchestrator.empty()) options.orchestrator = Address::parse(orchestrator);
+  if (orchestrator.find("://") != std::string::npos) {
+    options.web = {orchestrator, proxy.empty() ? std::nullopt : std::optional(Address::parse(proxy))};
+  } else if (!proxy.empty()) {
+    throw error(Code::usage, "--proxy needs a URL as --orchestrator");
+  } else if (!orchestrator.empty()) {
+    options.orchestrator = Address::parse(orchestrator);
+  }
   if (!metrics.empty()) options.metrics = Address::parse(metrics);
   if (!memory.empty()) options.limits.memory_bytes = parse_bytes(memory);
   if (!cache.empty()) options.limits.cache_bytes = parse_bytes(cache);

@@ -4,7 +4,7 @@
 #include <optional>
 #include "baton/agent/host/power_policy.h"
 #include "baton/agent/worker/worker.h"
-#include "baton/protocol/transport/address.h"
+#include "baton/protocol/web/web_client.h"
 
 namespace baton {
 
@@ -14,10 +14,14 @@ struct AgentOptions {
   std::string name;
   /// Overrides the token's address.
   std::optional<Address> orchestrator;
+  /// Likewise, and it dials through WebSockets.
+  std::optional<WebAddress> web;
   /// Holds the agent's key, its kept shares and its caches. Nothing is written elsewhere.
   std::filesystem::path state;
   DeviceLimits limits;
   PowerPolicy::Rules power;
+  /// These stand for the system's, which an app may not be allowed to read.
+  Sensors given_sensors;
   bool listen = true;
   bool uses_all_cores = false;
   /// The agent takes one run after another.

@@ -11,7 +11,7 @@ PowerPolicy::PowerPolicy(Rules rules, const Sensors& sensors) : rules_(rules) {
     if (!is_asked || sensors.contains(sensor)) return;
     throw error(Code::unsupported, "{} needs {}, which this system does not let the agent read in /sys/class",
                 flag, what)
-        .hint(fmt::format("leave {} out. On Android, try it from adb shell", flag));
+        .hint(fmt::format("leave {} out. On Android, try it from adb shell; an app gives --sensor", flag));
   };
   require(rules.least_percent > 0, "--min-battery", "battery", "a battery's charge");
   require(rules.most_celsius > 0, "--max-temperature", "temperature", "a temperature");

@@ -33,8 +33,8 @@ void show_features() {
   const std::string none = "cannot be read";
   show("battery", sensors.contains("battery") ? fmt::format("{:.0f}%", 100 * sensors["battery"]) : none);
   show("plugged in", sensors.contains("plugged") ? (sensors["plugged"] > 0 ? "yes" : "no") : none);
-  show("temperature",
-       sensors.contains("temperature") ? fmt::format("{:.0f} °C", sensors["temperature"]) : none);
+  const std::optional<ThermalZone> zone = hottest_zone();
+  show("temperature", zone ? fmt::format("{:.0f} °C, in the zone '{}'", zone->celsius, zone->type) : none);
   const Network network(KeyPair::generate());
   show("links", "CURVE");
 }

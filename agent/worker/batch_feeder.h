@@ -3,6 +3,7 @@
 
 #include "baton/engine/data/data_block.h"
 #include "baton/engine/data/prefetcher.h"
+#include "baton/engine/platform/system.h"
 #include "baton/engine/samples/batches.h"
 #include "baton/protocol/messages/messages.h"
 #include "baton/protocol/privacy/secret.h"
@@ -62,7 +63,7 @@ class BatchFeeder {
   std::optional<Fed> fed_;
   std::optional<Gathered> ahead_;
   /// One thread, since it works beside the engine's.
-  Prefetcher prefetcher_{1};
+  Prefetcher prefetcher_{kHasHelperThreads ? 1 : 0};
 };
 
 }  // namespace baton

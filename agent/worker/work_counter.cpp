@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "baton/engine/base/error.h"
+#include "baton/engine/platform/system.h"
 
 namespace baton {
 namespace {
@@ -15,11 +16,16 @@ int64_t nanoseconds_on(clockid_t clock) {
 
 }  // namespace
 
+void WorkCounter::tick() {
+  count_.fetch_add(1, std::memory_order_relaxed);
+  share_thread();
+}
+
 WorkCounter::Reading::Reading(WorkCounter& counter) : counter_(counter) {
   // Unlike CLOCK_THREAD_CPUTIME_ID, this clock can be read from another thread.
-  clockid_t clock{};
-  const int status = pthread_getcpuclockid(pthread_self(), &clock);
-  BATON_CHECK(status == 0);
+  // Where the reader itself sends the heartbeats, any clock will do.
+  clockid_t clock = CLOCK_MONOTONIC;
+  if constexpr (kHasHelperThreads) BATON_CHECK(pthread_getcpuclockid(pthread_self(), &clock) == 0);
   const Reader reader{.clock = clock, .seen_ns = nanoseconds_on(clock)};
   const std::scoped_lock lock(counter_.mutex_);
   reader_ = counter_.readers_.insert(counter_.readers_.end(), reader);

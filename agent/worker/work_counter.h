@@ -19,7 +19,7 @@ class WorkCounter {
 
  public:
   /// For each job and kernel.
-  void tick() { count_.fetch_add(1, std::memory_order_relaxed); }
+  void tick();
 
   /// Reading data has no kernels to count, and much of it happens inside libraries that report no progress.
   /// So while one of these lives, any processor time that its thread uses counts as work. A read that hangs

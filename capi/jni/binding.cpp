@@ -149,5 +149,11 @@ BATON_NATIVE(jlong, startAgent, jbyteArray flags) {
 }
 
 BATON_NATIVE(void, stopAgent, jlong agent) { baton_agent_stop(agent_at(agent)); }
+BATON_NATIVE(void, setSensors, jlong agent, jdouble battery, jboolean is_plugged, jdouble celsius) {
+  for (const auto& [name, value] :
+       {std::pair{"battery", battery}, {"plugged", is_plugged}, {"temperature", celsius}}) {
+    if (!succeeds(env, baton_agent_set_sensor(agent_at(agent), name, value))) return;
+  }
+}
 BATON_NATIVE(void, awaitAgent, jlong agent) { succeeds(env, baton_agent_wait(agent_at(agent))); }
 BATON_NATIVE(void, closeAgent, jlong agent) { baton_agent_close(agent_at(agent)); }

@@ -1,5 +1,6 @@
 // An agent on a phone or as a service: its power policy, its state, and what it says when it cannot join.
 #include <csignal>
+#include "baton.h"
 #include "baton/agent/host/power_policy.h"
 #include "baton/engine/formats/file.h"
 #include "baton/engine/platform/cores.h"
@@ -84,6 +85,34 @@ INSTANTIATE_TEST_SUITE_P(PowerPolicy, Rules,
                                            Rule{"plug", "class/power_supply/usb/online", "0", "1",
                                                 "it is plugged in"}),
                          [](const auto& test) { return test.param.name; });
+
+TEST_F(Devices, AZoneThatIsALimitIsNoTemperature) {
+  sense("class/thermal/thermal_zone0/type", "cpu-0-0");
+  sense("class/thermal/thermal_zone1/type", "lmh-dcvs-00");
+  sense("class/thermal/thermal_zone1/temp", "75000");
+  EXPECT_EQ(read_sensors().at("temperature"), 30);
+  bench.start_run(kWithPhone, "run", {});
+  bench.start_agent("run", "phone", {"--max-temperature", "45"});
+  wait_for_words("phone.log", "'cpu-0-0' at 30 °C");
+  wait_for_words("phone.log", "joined");
+}
+
+TEST_F(Devices, AnAppGivesTheSensorsThatItsAgentCannotRead) {
+  std::filesystem::remove_all(bench / "sys");
+  bench.start_run(kWithPhone, "run", overrides({"train.epochs=100000"}));
+  bench.wait_for_event("run", "listening", 1);
+  const std::string join = "--join=@" + (bench / "run/join-token").string();
+  const std::string state = "--state=" + (bench / "app").string();
+  const std::array flags = {join.c_str(), state.c_str(), "--name=phone", "--min-battery=30",
+                            "--sensor=battery=0.9"};
+  baton_agent* started = nullptr;
+  ASSERT_EQ(baton_agent_start(flags.data(), flags.size(), &started), BATON_OK) << baton_last_error();
+  const std::unique_ptr<baton_agent, void (*)(baton_agent*)> app(started, baton_agent_close);
+  bench.wait_for_step("run", 2);
+  EXPECT_EQ(baton_agent_set_sensor(app.get(), "battery", 20), BATON_ERROR_VALUE);
+  EXPECT_EQ(baton_agent_set_sensor(app.get(), "battery", 0.2), BATON_OK);
+  bench.wait_for_event("run", "left", 1);
+}
 
 TEST(PowerPolicy, AskForAMarginAfterAPauseAndKeepItWhileASensorFails) {
   PowerPolicy policy({.least_percent = 30, .most_celsius = 45}, {{"battery", 1}, {"temperature", 20}});

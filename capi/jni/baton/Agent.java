@@ -19,6 +19,11 @@ public final class Agent implements AutoCloseable {
     Native.stopAgent(handle);
   }
 
+  /** Passes on what BatteryManager says, since an app may not read the battery's files. The charge is from 0 to 1. */
+  public synchronized void setSensors(double battery, boolean isPlugged, double celsius) {
+    Native.setSensors(handle, battery, isPlugged, celsius);
+  }
+
   /** Waits for its end, and throws BatonException if it failed. */
   public void await() {
     synchronized (waiting) {

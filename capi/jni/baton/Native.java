@@ -29,6 +29,7 @@ final class Native {
 
   static native long startAgent(byte[] flags);
   static native void stopAgent(long agent);
+  static native void setSensors(long agent, double battery, boolean isPlugged, double celsius);
   static native void awaitAgent(long agent);
   static native void closeAgent(long agent);
 }

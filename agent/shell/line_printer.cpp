@@ -1,11 +1,15 @@
-#include "baton/agent/host/line_printer.h"
+#include "baton/agent/shell/line_printer.h"
+
+#include "baton/engine/platform/system.h"
 
 namespace baton {
 
-LinePrinter::LinePrinter(std::function<void(const std::string&)> write)
-    : write_(std::move(write)), thread_(&LinePrinter::serve, this) {}
+LinePrinter::LinePrinter(std::function<void(const std::string&)> write) : write_(std::move(write)) {
+  if (kHasHelperThreads) thread_ = std::thread(&LinePrinter::serve, this);
+}
 
 LinePrinter::~LinePrinter() {
+  if (!kHasHelperThreads) return;
   {
     const std::scoped_lock lock(mutex_);
     is_stopping_ = true;
@@ -15,6 +19,7 @@ LinePrinter::~LinePrinter() {
 }
 
 void LinePrinter::print(std::string line) {
+  if (!kHasHelperThreads) return write_(line);
   {
     const std::scoped_lock lock(mutex_);
     waiting_.push_back(std::move(line));

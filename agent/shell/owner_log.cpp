@@ -1,4 +1,4 @@
-#include "baton/agent/host/owner_log.h"
+#include "baton/agent/shell/owner_log.h"
 
 #include <fmt/chrono.h>
 

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "baton/agent/host/line_printer.h"
+#include "baton/agent/shell/line_printer.h"
 #include "baton/agent/worker/permissions.h"
 
 namespace baton {

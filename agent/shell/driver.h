@@ -2,15 +2,19 @@
 // next job starts without waiting for the thread that has the sockets. That thread takes all other effects.
 #pragma once
 
+#include <mutex>
+
 #include "baton/agent/core/logic.h"
-#include "baton/agent/host/engine_thread.h"
+#include "baton/agent/shell/engine.h"
 #include "baton/engine/platform/doorbell.h"
 
 namespace baton {
 
 class Driver {
  public:
-  Driver(Hello hello, int64_t wait_ms, DeviceLimits limits);
+  using EngineMaker = std::function<std::unique_ptr<Engine>(Engine::Finished)>;
+
+  Driver(Hello hello, int64_t wait_ms, const EngineMaker& make_engine);
 
   /// Any thread may call it. After an Exit it does nothing.
   void handle(AgentLogic::Event event);
@@ -18,7 +22,7 @@ class Driver {
   AgentLogic::Effects take_effects();
   /// Readable when a job's result has left effects to take.
   const Doorbell& doorbell() const { return doorbell_; }
-  EngineThread& engine() { return engine_; }
+  Engine& engine() { return *engine_; }
 
  private:
   double start_ms_;
@@ -27,7 +31,7 @@ class Driver {
   AgentLogic logic_;
   AgentLogic::Effects effects_;
   bool has_ended_ = false;
-  EngineThread engine_;
+  std::unique_ptr<Engine> engine_;
 };
 
 }  // namespace baton

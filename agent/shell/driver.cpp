@@ -1,13 +1,13 @@
-#include "baton/agent/host/driver.h"
+#include "baton/agent/shell/driver.h"
 
 #include "baton/engine/platform/system.h"
 
 namespace baton {
 
-Driver::Driver(Hello hello, int64_t wait_ms, DeviceLimits limits)
+Driver::Driver(Hello hello, int64_t wait_ms, const EngineMaker& make_engine)
     : start_ms_(monotonic_ms()),
       logic_(std::move(hello), wait_ms),
-      engine_(std::move(limits), [this](JobResult result) { handle(std::move(result)); }) {}
+      engine_(make_engine([this](JobResult result) { handle(std::move(result)); })) {}
 
 void Driver::handle(AgentLogic::Event event) {
   const bool is_result = std::holds_alternative<JobResult>(event);
@@ -16,7 +16,7 @@ void Driver::handle(AgentLogic::Event event) {
   for (AgentLogic::Effect& effect : logic_.handle(monotonic_ms() - start_ms_, std::move(event))) {
     if (std::holds_alternative<AgentLogic::Exit>(effect)) has_ended_ = true;
     if (auto* job = std::get_if<Job>(&effect)) {
-      engine_.start(std::move(*job));
+      engine_->start(std::move(*job));
     } else {
       effects_.push_back(std::move(effect));
     }
