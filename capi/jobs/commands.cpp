@@ -35,13 +35,18 @@ Names texts_at(Setting& options, const std::string& key) {
 
 /// Also refuses any key but its own and `others`.
 Listening read_listening(Setting& options, Names others) {
-  others.insert(others.end(), {"listen", "advertise", "token_from", "agent"});
+  others.insert(others.end(), {"listen", "advertise", "token_from", "agent", "web", "web_url", "certificate",
+                               "certificate_key"});
   options.allow(others);
   const Setting* agent = options.find("agent");
   return {.listen = address_at(options, "listen"),
           .advertise = address_at(options, "advertise"),
           .token_from = options.get("token_from", "").text(),
-          .agent_program = agent == nullptr ? agent_beside_library() : std::filesystem::path(agent->text())};
+          .agent_program = agent == nullptr ? agent_beside_library() : std::filesystem::path(agent->text()),
+          .web = {.address = address_at(options, "web"),
+                  .url = options.get("web_url", "").text(),
+                  .certificate = options.get("certificate", "").text(),
+                  .certificate_key = options.get("certificate_key", "").text()}};
 }
 
 TrainedRun read_run(Setting& options) {

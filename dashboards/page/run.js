@@ -184,9 +184,28 @@ function roundSeries(rounds, score) {
   ];
 }
 
+function qrCode(rows) {
+  const MARGIN = 4;
+  const canvas = element('canvas.code');
+  canvas.width = canvas.height = rows.length + 2 * MARGIN;
+  const pen = canvas.getContext('2d');
+  pen.fillStyle = 'white';
+  pen.fillRect(0, 0, canvas.width, canvas.height);
+  pen.fillStyle = 'black';
+  rows.forEach((row, y) => [...row].forEach((bit, x) => bit === '1' && pen.fillRect(x + MARGIN, y + MARGIN, 1, 1)));
+  return canvas;
+}
+
+function joinView(links) {
+  const one = ([name, { url, code }]) =>
+    element('div.device', code.length > 0 && qrCode(code), Object.assign(element('a', name), { href: url, target: '_blank' }));
+  return links.length > 0 && card('Join', 'scan a code, or open its link', element('div.devices.codes', links.map(one)));
+}
+
 function runView() {
   const parts = {
     title: slot('title', titleView),
+    join: slot('join', joinView),
     tiles: slot('tiles', tilesView),
     devices: slot('devices', devicesView),
     timeline: slot('timeline', timelineView),
@@ -199,7 +218,7 @@ function runView() {
   const [byRound, byBytes] = [chartCard(AXES.round), chartCard(AXES.bytes)];
   const node = element(
     'div.run',
-    [parts.title, parts.tiles, element('div.columns', loss, score), element('div.columns', byRound, byBytes), terms],
+    [parts.title, parts.join, parts.tiles, element('div.columns', loss, score), element('div.columns', byRound, byBytes), terms],
     [parts.devices, parts.timeline, element('div.columns', parts.links, parts.events), parts.clients, parts.classes],
   );
   const named = (curves = {}) => Object.entries(curves).map(([label, curve]) => ({ label, curve }));
@@ -208,6 +227,8 @@ function runView() {
     const status = link === 'unreachable' ? link : run.status;
     const share = run.status === 'finished' ? 1 : run.step / (run.steps || Infinity);
     parts.title.show({ name: run.name, status, text: notice(run, link), emulated: run.emulated, phase: run.phase, share });
+    const isAbsent = ([name]) => ['awaited', 'lost', 'left'].includes(run.devices[name]?.state ?? 'awaited');
+    parts.join.show(Object.entries(run.join_links ?? {}).filter(isAbsent));
     parts.tiles.show(tilesOf(run, link));
     const { scores } = run.curves;
     const main = mainScore(scores) ?? 'loss';

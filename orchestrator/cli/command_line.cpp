@@ -47,6 +47,14 @@ void add_listening(CLI::App& command, Listening& listening) {
       .add_option("--token-from", listening.token_from,
                   "Take this earlier run's token and address, for agents that stay")
       ->type_name("DIR");
+  WebOptions& web = listening.web;
+  add_address(command, "--web", web.address, "Where browsers connect (default: a free port beside --listen)");
+  command.add_option("--web-url", web.url, "The address of a proxy in front of that, for the links")
+      ->type_name("URL");
+  command.add_option("--certificate", web.certificate, "Serve browsers with TLS, from this PEM file")
+      ->type_name("FILE");
+  command.add_option("--certificate-key", web.certificate_key, "Its key, if that is in another file")
+      ->type_name("FILE");
 }
 
 void add_examples(CLI::App& app) {

@@ -127,6 +127,11 @@ void print_privacy_statement(const Experiment& experiment, const Account& accoun
     if (!experiment.dp || !experiment.dp->is_of_samples())
       told.insert("each batch's summed losses and gradient norm");
   }
+  for (const Device& device : experiment.devices) {
+    if (device.is_browser() && !experiment.dp)
+      lessons[party_of(device.name)][party_of(kOrchestratorLabel)].insert(
+          "the run's training loss, for its page");
+  }
   fmt::print("\nWhat each party learns, if all follow the protocol and none tells another what it knows:\n");
   for (const auto& [receiver, by_sender] : lessons) {
     fmt::print("\nFor {}:\n", receiver);

@@ -5,7 +5,7 @@
 #include "baton/orchestrator/checkpoints/store.h"
 #include "baton/orchestrator/cli/commands.h"
 #include "baton/orchestrator/experiment/sections.h"
-#include "baton/orchestrator/launch/identity.h"
+#include "baton/orchestrator/launch/web_entrance.h"
 #include "baton/orchestrator/monitor/table.h"
 #include "baton/orchestrator/records/history.h"
 #include "baton/orchestrator/records/run_folder.h"
@@ -77,7 +77,8 @@ int status_command(const std::filesystem::path& folder, bool json) {
 
 int invite_command(const std::filesystem::path& folder, const std::string& device) {
   check_can_be_invited(folder, device);
-  fmt::print("{}\n", RunIdentity(folder).invite(device));
+  const std::string token = RunIdentity(folder).invite(device);
+  fmt::print("{}\n", renew_join_link(folder, device, token).value_or(token));
   return 0;
 }
 

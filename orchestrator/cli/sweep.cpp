@@ -24,11 +24,17 @@ Names command_for(const TrainingOptions& common, const std::filesystem::path& fo
   }
   for (const auto& [flag, address] : {std::pair{"--listen=", common.listening.listen},
                                       {"--advertise=", common.listening.advertise},
+                                      {"--web=", common.listening.web.address},
                                       {"--metrics=", common.metrics}}) {
     if (address) words.push_back(flag + address->text());
   }
-  if (!common.listening.token_from.empty())
-    words.push_back("--token-from=" + common.listening.token_from.string());
+  const WebOptions& web = common.listening.web;
+  for (const auto& [flag, text] : {std::pair{"--token-from=", common.listening.token_from.string()},
+                                   {"--web-url=", web.url},
+                                   {"--certificate=", web.certificate},
+                                   {"--certificate-key=", web.certificate_key}}) {
+    if (!text.empty()) words.push_back(flag + text);
+  }
   words.insert(words.end(), {"--", common.experiment.path});
   return words;
 }

@@ -253,6 +253,15 @@ void Membership::lose_if_dead(const Member& member) {
   lose(member.name(), why, Failure{Code::lost, why});
 }
 
+std::optional<Standing> Membership::standing_of(const std::string& name) const {
+  if (!is_listed(name) || !device(name).is_browser()) return std::nullopt;
+  const auto own = shown_.layers.find(name);
+  return Standing{.layers = own == shown_.layers.end() ? "" : own->second,
+                  .step = step_,
+                  .steps = shown_.steps,
+                  .loss = shown_.loss};
+}
+
 bool Membership::tick() {
   // Losing a member erases it, so the iterator moves on first.
   for (auto* agents : {&members_, &applicants_}) {
@@ -261,7 +270,7 @@ bool Membership::tick() {
   if (outbox_.now_ms() < next_heartbeat_ms_) return false;
   next_heartbeat_ms_ = outbox_.now_ms() + heartbeat_interval_ms(recovery_.heartbeat_timeout_ms);
   for (const auto* agents : {&members_, &applicants_}) {
-    for (const auto& [name, member] : *agents) send(name, Heartbeat{});
+    for (const auto& [name, member] : *agents) send(name, Heartbeat{.standing = standing_of(name)});
   }
   return true;
 }

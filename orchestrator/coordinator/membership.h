@@ -123,7 +123,17 @@ class Membership {
 
   void check_invariants() const;
 
+  /// What the heartbeats tell browsers, beside the step.
+  struct Shown {
+    /// By device.
+    std::map<std::string, std::string> layers;
+    int64_t steps = 0;
+    std::optional<double> loss;
+  };
+  Shown& shown() { return shown_; }
+
  private:
+  std::optional<Standing> standing_of(const std::string& name) const;
   std::optional<Failure> objection(const std::string& key, const Hello& hello) const;
   std::optional<std::string> objection_to_token(const std::string& name, const std::string& secret) const;
   /// A member or an applicant. Null if it is neither.
@@ -135,6 +145,7 @@ class Membership {
   /// Its progress timeout doubles each time that an engine is taken for stuck.
   Recovery recovery_;
   std::string secret_;
+  Shown shown_;
   Bindings bindings_;
   /// The devices whose bindings are on their way to the disk.
   std::map<work::Id, std::string> unwritten_bindings_;

@@ -23,6 +23,7 @@ RunState::RunState(const work::Prepared& prepared, const std::optional<Continuat
       has_run(earlier && earlier->has_run) {
   if (earlier) progress.take_as_reported(earlier->reported_step, earlier->has_evaluated);
   membership.set_step(progress.step());
+  if (trains()) membership.shown().steps = experiment().steps();
 }
 
 Names RunState::first_devices() const {
@@ -68,7 +69,10 @@ void RunState::take_failure_of_idle(const std::string& device, const Failure& fa
 void RunState::close_items(int64_t end) {
   for (Report& report : progress.close(outbox.now_ms(), end)) {
     if (const auto* evaluation = std::get_if<EvaluationReport>(&report)) early_stopping.note(*evaluation);
-    if (auto* step = std::get_if<StepReport>(&report)) step->epsilon = budget.epsilon_after(step->step);
+    if (auto* step = std::get_if<StepReport>(&report)) {
+      step->epsilon = budget.epsilon_after(step->step);
+      if (!step->epsilon && step->samples > 0) membership.shown().loss = step->loss;
+    }
     outbox.report(std::move(report));
   }
   membership.set_step(progress.step());

@@ -56,7 +56,7 @@ Device read_device(Setting& setting) {
   setting.allow({"launch", "threads", "memory", "backend", "gpu", "count", "names", "optional", "emulate",
                  "host", "agent", "options", "flags"});
   Device device{.name = setting.key(), .where = setting.key_where()};
-  const Names launches = {"local", "join", "ssh", "slurm"};
+  const Names launches = {"local", "join", "ssh", "slurm", "browser"};
   device.launch = static_cast<Device::Launch>(
       std::ranges::find(launches, setting.get("launch", "local").choice(launches)) - launches.begin());
   device.remote = read_remote(setting, device);
@@ -66,6 +66,8 @@ Device read_device(Setting& setting) {
   device.backend =
       current_backend_name(setting.get("backend", "auto")
                                .choice({"auto", "cpu", "eigen", "onednn", "cuda", "cuda-tf32", "cuda-bf16"}));
+  if (device.is_browser() && device.backend != "auto" && device.backend != "cpu")
+    throw setting.at("backend").fault(Code::value, "a browser has only the back end 'cpu'");
   if (const Setting* gpu = setting.find("gpu")) {
     if (device.joins())
       throw gpu->fault(Code::key, "an agent that joins by hand chooses its own GPU")

@@ -98,7 +98,7 @@ struct Watch {
 };
 
 struct Device {
-  enum class Launch : uint8_t { local, join, ssh, slurm };
+  enum class Launch : uint8_t { local, join, ssh, slurm, browser };
   /// For ssh and Slurm, apart from the flags, which a local agent has too.
   struct Remote {
     std::string host;
@@ -130,8 +130,9 @@ struct Device {
     return {.threads = threads, .memory_bytes = memory_bytes, .backend = backend};
   }
   bool is_local() const { return launch == Launch::local; }
-  /// Someone starts its agent by hand.
-  bool joins() const { return launch == Launch::join; }
+  bool is_browser() const { return launch == Launch::browser; }
+  /// Someone starts its agent by hand, or opens its page.
+  bool joins() const { return launch == Launch::join || is_browser(); }
 };
 
 /// A stage runs from the end of the one before it up to, but without, position `end`.

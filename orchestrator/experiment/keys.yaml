@@ -296,7 +296,7 @@ phase:
 phase_model: {frozen: *frozen, optimizer: optimizer}
 
 device:
-  launch: =local =join =ssh =slurm. How its agent starts. You start one that joins
+  launch: =local =join =ssh =slurm =browser. How its agent starts. You start one that joins, and a browser opens a page
   host: text text[]. For ssh, the destination, or one for each device of a group
   agent: text. For ssh and slurm, the path of baton-agent there
   options: text[]. Further words for ssh, srun or sbatch

@@ -11,6 +11,17 @@
 
 namespace baton {
 
+/// For browsers, and for agents that dial through WebSockets. Each may be empty.
+struct WebOptions {
+  std::optional<Address> address;
+  /// Under which a proxy shows that address.
+  std::string url;
+  std::filesystem::path certificate;
+  std::filesystem::path certificate_key;
+
+  bool operator==(const WebOptions&) const = default;
+};
+
 /// Where agents connect, and how they learn it.
 struct Listening {
   std::optional<Address> listen;
@@ -20,6 +31,7 @@ struct Listening {
   std::filesystem::path token_from;
   /// The baton-agent that is started on this machine. If it is empty, that is the one beside this program.
   std::filesystem::path agent_program;
+  WebOptions web;
 };
 
 class RunIdentity {

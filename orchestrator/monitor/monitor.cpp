@@ -20,6 +20,11 @@ void Monitor::begin(const Experiment& experiment, int64_t step) {
   training_.emplace(experiment, step);
 }
 
+void Monitor::show_link(const std::string& device, const std::string& url, const Names& code) {
+  const std::scoped_lock lock(mutex_);
+  if (address().is_loopback()) join_links_[device] = {{"url", url}, {"code", code}};
+}
+
 void Monitor::take(const Json& line) {
   const std::scoped_lock lock(mutex_);
   history_.take(line);
@@ -63,7 +68,8 @@ std::string Monitor::metrics() {
 
 std::string Monitor::state() {
   std::unique_lock lock(mutex_);
-  const Json now = view();
+  Json now = view();
+  if (summary_.empty() && !join_links_.empty()) now["join_links"] = join_links_;
   asked_ms_ = summary_.empty() ? std::optional(monotonic_ms()) : std::nullopt;
   lock.unlock();
   told_.notify_all();

@@ -33,6 +33,9 @@ class Monitor {
   /// If a page is open, waits a moment for it to learn of the end.
   void see_off();
 
+  /// Since a link admits its device, only a live page on loopback shows it, and no report.
+  void show_link(const std::string& device, const std::string& url, const Names& code);
+
  private:
   /// The caller must hold `mutex_`.
   Json view() const;
@@ -48,6 +51,7 @@ class Monitor {
   Activity activity_;
   std::optional<TrainingMetrics> training_;
   /// Empty until the end.
+  Json join_links_;
   Json summary_ = Json::object();
   /// When a page last asked. Nothing once one knows of the end.
   std::optional<double> asked_ms_;

@@ -24,7 +24,7 @@ using Paths = std::vector<fs::path>;
 constexpr std::array kRunNames = {
     "experiment.yaml", "sources.json", "summary.json",  "metrics.jsonl", "events.jsonl", "links.json",
     "checkpoints",     "report.html",  "activity.json", "trace.json",    "profile.json", "identity",
-    "join-token",      "agents",       "lock",          kStartingMarker, kChecksumFile};
+    "join-token",      "agents",       "lock",          kStartingMarker, kChecksumFile,  "join-links"};
 constexpr std::array kSweepNames = {"report.html", "runs.csv", "summary.csv", "errors.log", kSweepLock};
 
 /// A link counts even if its target is missing, since writing would go through it.

@@ -131,6 +131,8 @@ std::string RunStatus::inexact_reason(const Experiment& experiment) const {
   if (std::ranges::any_of(platforms,
                           [](const std::string& platform) { return platform.starts_with("cuda"); }))
     reasons.emplace_back("a GPU orders its sums by where the model is cut");
+  if (platforms.contains(kUnknownArithmetic))
+    reasons.emplace_back("a browser has given other bits than the common ones in its check");
   if (incomplete_rounds > 0)
     reasons.push_back(fmt::format("{} round(s) went on without a client, first round {} without {}",
                                   incomplete_rounds, first_incomplete_.round,

@@ -331,7 +331,14 @@ Names invitation_lines(const Invitation& invitation) {
     lines.push_back(fmt::format("The token sends agents to {}; --advertise names another address",
                                 invitation.address.text()));
   }
-  for (const auto& [device, instruction] : invitation.instructions) lines.push_back(instruction);
+  // More would scroll out of sight. The live page has them all.
+  constexpr size_t kMostCodes = 3;
+  for (const auto& [device, instruction] : invitation.instructions) {
+    lines.push_back(instruction);
+    if (!invitation.links.contains(device) || invitation.links.size() > kMostCodes) continue;
+    std::ranges::move(drawn_code(invitation.links.at(device).code), std::back_inserter(lines));
+  }
+  lines.insert(lines.end(), invitation.remarks.begin(), invitation.remarks.end());
   if (!invitation.advice.empty()) lines.push_back(invitation.advice);
   return lines;
 }

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "baton/orchestrator/launch/web_entrance.h"
 #include "baton/orchestrator/records/run_status.h"
 #include "baton/orchestrator/schedule/run_schedule.h"
 #include "baton/protocol/transport/address.h"
@@ -19,6 +20,9 @@ struct Invitation {
   std::map<std::string, std::string> instructions;
   /// Empty unless the run listens where some of its devices may not reach it.
   std::string advice;
+  /// Of the browsers, by their names.
+  std::map<std::string, JoinLink> links;
+  Names remarks;
 };
 
 /// A run of training whose experiment is fully read. The references hold until the call returns.

@@ -58,8 +58,8 @@ Experiment devices_alone(const Outline& outline) {
   return {.devices = outline.devices, .recovery = outline.recovery};
 }
 
-std::unique_ptr<Hub> open_hub(const RunIdentity& identity, const Outline& outline,
-                              const std::optional<Address>& listen, const Spool& spool) {
+std::unique_ptr<ZmqHub> open_hub(const RunIdentity& identity, const Outline& outline,
+                                 const std::optional<Address>& listen, const Spool& spool) {
   try {
     return std::make_unique<ZmqHub>(identity.keys(), identity.listen_address(listen), spool);
   } catch (const Error&) {
@@ -216,8 +216,15 @@ Session::Session(Outline outline, std::filesystem::path folder, const Listening&
       folder_(std::move(folder)),
       listening_(listening),
       identity_(folder_, listening.token_from),
-      spool_(folder_, kOrchestratorSpoolBytes),
-      hub_(open_hub(identity_, outline_, listening.listen, spool_)) {
+      spool_(folder_, kOrchestratorSpoolBytes) {
+  std::unique_ptr<ZmqHub> hub = open_hub(identity_, outline_, listening.listen, spool_);
+  web_ = WebEntrance::of_run(outline_, folder_, listening, hub->address());
+  if (web_) {
+    std::unique_ptr<WebListener> listener = web_->open(identity_.keys());
+    const int descriptor = listener->descriptor();
+    hub->listen_too(std::move(listener), descriptor);
+  }
+  hub_ = std::move(hub);
   check_descriptor_limit(devices_alone(outline_));
 }
 
@@ -232,8 +239,15 @@ Invitation Session::publish() {
   }
   Invitation invitation{.address = identity_.publish(hub_->address(), listening_.advertise),
                         .advice = listening_advice(devices_alone(outline_), rendezvous())};
+  if (web_) {
+    invitation.links = web_->publish(outline_, invitation.address);
+    invitation.remarks = web_->remarks();
+  }
+  for (const auto& [device, link] : invitation.links)
+    invitation.instructions[device] = fmt::format("To join as '{}', open {}", device, link.url);
+  if (!listening_.web.url.empty() || listening_.web.address) invitation.advice.clear();
   for (const Device& device : outline_.devices) {
-    if (device.joins())
+    if (device.joins() && !device.is_browser())
       invitation.instructions[device.name] =
           join_instruction(device, rendezvous(), outline_.places.contains(device.name));
   }

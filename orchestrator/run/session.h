@@ -75,6 +75,7 @@ class Session {
   Listening listening_;
   RunIdentity identity_;
   Spool spool_;
+  std::optional<WebEntrance> web_;
   std::unique_ptr<Hub> hub_;
   std::atomic<int64_t> dropped_frames_ = 0;
 };

@@ -222,6 +222,8 @@ Outcome Trainer::run_session(Outline outline, Observer& observer) {
   note({.kind = EventKind::serving, .detail = fmt::format("http://{}/metrics", page.text())});
   Invitation invitation = session.publish();
   invitation.page = page;
+  for (const auto& [device, link] : invitation.links)
+    recorder.monitor().show_link(device, link.url, link.code);
   note({.kind = EventKind::listening, .detail = invitation.address.text()});
   observer.on_listening(invitation);
   if (goes_on_) note({.kind = EventKind::resumed, .step = checkpoint_.step});

@@ -40,6 +40,10 @@ class RunOptions:
     listen: str | None = None
     advertise: str | None = None
     token_from: PathLike | None = None
+    web: str | None = None
+    web_url: str | None = None
+    certificate: PathLike | None = None
+    certificate_key: PathLike | None = None
     metrics: str | None = None
     profile: bool = False
     trace: bool = False
@@ -56,8 +60,8 @@ class RunOptions:
         return [self.callbacks] if callable(self.callbacks) else list(self.callbacks or ())
 
     def for_library(self) -> dict[str, Any]:
-        passed_on = ("resume", "listen", "advertise", "metrics", "profile", "trace")
-        paths = {"out": self.out, "token_from": self.token_from}
+        passed_on = ("resume", "listen", "advertise", "web", "web_url", "metrics", "profile", "trace")
+        paths = {name: getattr(self, name) for name in ("out", "token_from", "certificate", "certificate_key")}
         if self.aggregate is not None and not callable(self.aggregate):
             hint = "a built-in rule is named by the key clients.aggregate"
             raise error("usage", f"`aggregate` is a {type(self.aggregate).__name__}, but must be a function", hint)

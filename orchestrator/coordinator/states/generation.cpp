@@ -20,6 +20,22 @@ Names present_clients(const RunState& run) {
   return clients;
 }
 
+/// By the names of the browsers that have any.
+std::map<std::string, std::string> layers_of_browsers(const Experiment& experiment,
+                                                      const Placement& placement) {
+  std::map<std::string, std::string> all;
+  for (const Device& device : experiment.devices) {
+    for (size_t stage = 0; device.is_browser() && stage < placement.size(); ++stage) {
+      if (!(experiment.is_in_group(device.name) ? placement[stage].on_clients
+                                                : placement[stage].runs_on(device.name)))
+        continue;
+      std::string& own = all[device.name];
+      own += (own.empty() ? "" : ", ") + describe_stage(experiment.objective.model, placement, stage);
+    }
+  }
+  return all;
+}
+
 }  // namespace
 
 Generation::Generation(RunState& run, std::shared_ptr<const Deployment> deployment)
@@ -41,6 +57,7 @@ Generation::Generation(RunState& run, std::shared_ptr<const Deployment> deployme
   const Names working = deployment_->devices(first_clients);
   loading_ = {working.begin(), working.end()};
 
+  run.membership.shown().layers = layers_of_browsers(run.experiment(), deployment_->placement);
   run.recoveries.note_plan(plans_.start_step());
   const Segment& segment = run.placing->segment();
   run.outbox.report(Planned{.placement = deployment_->placement,
