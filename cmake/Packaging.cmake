@@ -1,5 +1,8 @@
 # What an installation holds beside the programs and libraries, and the packages that `cpack` makes of it.
-install(DIRECTORY configs dashboards examples DESTINATION share/baton PATTERN files EXCLUDE PATTERN page EXCLUDE)
+install(DIRECTORY configs dashboards examples DESTINATION share/baton PATTERN files EXCLUDE PATTERN page EXCLUDE
+  PATTERN join EXCLUDE)
+# From scripts/build-web.
+install(DIRECTORY "${PROJECT_SOURCE_DIR}/build/share/baton/web" DESTINATION share/baton OPTIONAL)
 # The manual lies beside what it links to.
 install(DIRECTORY docs DESTINATION share/baton)
 install(FILES README.md LICENSE DESTINATION share/baton)

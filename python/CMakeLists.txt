@@ -11,6 +11,8 @@ if(SKBUILD)
   install(TARGETS baton baton-agent RUNTIME DESTINATION baton/bin COMPONENT wheel)
   # A wheel can hold no links, so the library goes in under the one name that the package opens.
   install(TARGETS baton_c LIBRARY DESTINATION baton/lib COMPONENT wheel NAMELINK_SKIP)
+  # From scripts/build-web.
+  install(DIRECTORY "${PROJECT_SOURCE_DIR}/build/share/baton/web" DESTINATION baton/share/baton COMPONENT wheel OPTIONAL)
   if(TARGET baton_cuda)
     add_dependencies(wheel baton_cuda)
     install(TARGETS baton_cuda LIBRARY DESTINATION baton/lib COMPONENT wheel)

@@ -1,0 +1,31 @@
+# The modules that a page loads, and the page. docs/browsers.md says which browser gets which.
+add_library(baton_tab OBJECT bindings.cpp tab.cpp tab_engine.cpp)
+baton_compile_by_folder(baton_tab)
+target_link_libraries(baton_tab PUBLIC baton::agent)
+# The newest are the last.
+file(GLOB pinned CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/tests/fixtures/arithmetic-*.txt")
+list(SORT pinned COMPARE NATURAL)
+list(GET pinned -1 pinned)
+baton_embed(baton_tab pinned_checksums "${pinned}")
+
+function(baton_module name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE baton_tab embind idbfs.js workerfs.js)
+  # The page's policy forbids code that is made from text.
+  target_link_options(${name} PRIVATE --no-entry -sEXPORT_ES6 -sENVIRONMENT=worker -sDYNAMIC_EXECUTION=0
+    -sALLOW_MEMORY_GROWTH -sMAXIMUM_MEMORY=2GB -sSTACK_SIZE=4MB -sEXPORTED_RUNTIME_METHODS=FS -sASSERTIONS=0
+    LINKER:--strip-all LINKER:--compress-relocations)
+  set(stem "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${name}")
+  add_custom_command(TARGET ${name} POST_BUILD COMMAND gzip -9nfk "${stem}.js" "${stem}.wasm")
+  install(FILES "${stem}.js.gz" "${stem}.wasm.gz" DESTINATION share/baton/web COMPONENT web)
+endfunction()
+
+set(fused $<TARGET_OBJECTS:baton_routines_fused> $<TARGET_OBJECTS:baton_routines_narrow_fused>)
+baton_module(plain)
+baton_module(fused ${fused})
+baton_module(threads ${fused})
+target_link_options(threads PRIVATE -pthread -sPTHREAD_POOL_SIZE=Module.helpers -sDEFAULT_PTHREAD_STACK_SIZE=1MB
+  -Wno-pthreads-mem-growth)
+
+install(DIRECTORY "${PROJECT_SOURCE_DIR}/dashboards/join/" "$ENV{BATON_WEB_ROOT}/licences" DESTINATION share/baton/web
+  COMPONENT web)
