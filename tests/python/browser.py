@@ -1,4 +1,4 @@
-"""Headless Chromium, driven through its debugging pipe. It can reach only loopback."""
+"""Headless Chromium, driven through its debugging pipe. It can reach only one host, by default loopback."""
 
 import base64
 import json
@@ -19,16 +19,16 @@ FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
     "--hide-scrollbars",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 
 
 class Browser:
-    def __init__(self, prefix=()):
+    def __init__(self, prefix=(), host="127.0.0.1", flags=()):
         self.profile = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         # It reads descriptor 3 and writes 4.
         shell = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1', "sh"]
-        command = [*prefix, *shell, "chromium", *FLAGS, f"--user-data-dir={self.profile.name}"]
+        flags = [*FLAGS, *flags, f"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {host}"]
+        command = [*prefix, *shell, "chromium", *flags, f"--user-data-dir={self.profile.name}"]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
         self.unread = b""
         self.calls = 0
@@ -90,6 +90,10 @@ class Browser:
 
     def texts(self, selector):
         return self.value(f"[...document.querySelectorAll({json.dumps(selector)})].map((node) => node.textContent)")
+
+    def pick_folder(self, selector, folder):
+        node = self.call("Runtime.evaluate", expression=f"document.querySelector({json.dumps(selector)})")
+        self.call("DOM.setFileInputFiles", files=[str(folder)], objectId=node["result"]["objectId"])
 
     def painted(self):
         self.value("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
