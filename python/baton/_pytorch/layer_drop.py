@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.modules.batchnorm import _NormBase
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from .._errors import Error, error
 from .reference import undone
@@ -55,9 +56,24 @@ class _Draws(torch.overrides.TorchFunctionMode):
         return skips
 
 
+class _RandomCalls(TorchDispatchMode):
+    """Lists them, since a trial replaces their numbers by means, and so cannot show them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.operators: list[Any] = []
+
+    def __torch_dispatch__(self, operator: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        if torch.Tag.nondeterministic_seeded in operator.tags:
+            self.operators.append(operator)
+        return operator(*arguments, **(keywords or {}))
+
+
 @contextlib.contextmanager
-def _choosing(model: torch.nn.Module, draws: _Draws, choose: Choice) -> Iterator[None]:
-    """The first module that is called after a draw is its layer."""
+def _choosing(
+    model: torch.nn.Module, draws: _Draws, choose: Choice, begin: Callable[[], None] = lambda: None
+) -> Iterator[None]:
+    """The first module that is called after a draw is its layer. `begin` is called before it, and `choose` after."""
     running: dict[torch.nn.Module, tuple[Tensor, float]] = {}
 
     def before(module: torch.nn.Module, arguments: Any, keywords: Any) -> None:
@@ -67,6 +83,7 @@ def _choosing(model: torch.nn.Module, draws: _Draws, choose: Choice) -> Iterator
             raise _refusal("to skip a layer with running statistics, which would move all the same")
         running[module] = ([*arguments, *keywords.values(), None][0], draws.probability)
         draws.probability = None
+        begin()
 
     def after(module: torch.nn.Module, _arguments: Any, output: Any) -> Any:
         if module not in running:
@@ -97,17 +114,25 @@ def layers_masked(model: torch.nn.Module) -> contextlib.AbstractContextManager[N
 def require_plain_skips(model: torch.nn.Module, run: Callable[[], dict[str, Tensor]]) -> None:
     """Shows in PyTorch that each branch does no more than hand its layer's input on."""
 
-    def results(number: int, takes_branch: bool) -> tuple[dict[str, Tensor], int]:
-        draws = _Draws(lambda index: takes_branch and index == number)
+    def results(number: int, takes_branch: bool) -> tuple[dict[str, Tensor], list[Any], int]:
+        draws, calls = _Draws(lambda index: takes_branch and index == number), _RandomCalls()
+        starts: list[int] = []
 
         def choose(given: Tensor, result: Tensor, _: float) -> Tensor:
-            return given if draws.count - 1 == number else result
+            start = starts.pop()
+            if draws.count - 1 != number:
+                return result
+            del calls.operators[start:]
+            return given
 
-        with undone(model), torch.no_grad(), _choosing(model, draws, choose):
-            return run(), draws.count
+        choosing = _choosing(model, draws, choose, lambda: starts.append(len(calls.operators)))
+        with undone(model), torch.no_grad(), choosing, calls:
+            return run(), calls.operators, draws.count
 
-    for number in range(results(-1, False)[1]):
-        skipped, handed_on = results(number, True)[0], results(number, False)[0]
-        for name, value in skipped.items():
-            if not torch.allclose(value, handed_on[name], rtol=1e-4, atol=1e-6, equal_nan=True):
-                raise _refusal("to do more than skip the next layer")
+    for number in range(results(-1, False)[2]):
+        (skipped, drawn, _), (handed_on, drawn_around, _) = results(number, True), results(number, False)
+        same = [
+            torch.allclose(skipped[name], handed_on[name], rtol=1e-4, atol=1e-6, equal_nan=True) for name in skipped
+        ]
+        if drawn != drawn_around or not all(same):
+            raise _refusal("to do more than skip the next layer")

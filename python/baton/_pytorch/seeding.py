@@ -43,7 +43,8 @@ class Seeding:
     """Seeding takes longer than most samples do, so it is left out for a global generator that no sample has used."""
 
     def __init__(self) -> None:
-        self._used: list[_Generator] = []
+        # PyTorch's is quick to seed, and a sample may use it unnoticed, as under fork_rng.
+        self._used = [_GENERATORS[-1]]
         self._first_draws: dict[_Generator, float] = {}
 
     def run_each(self, action: Callable[[int], None], seeds: Sequence[int]) -> None:

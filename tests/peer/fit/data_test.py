@@ -132,6 +132,14 @@ class Kinds(FitTest):
         self.assertEqual([one == other for one, other in zip(losses[:5], losses[5:], strict=True)].count(False), 1)
         self.assertAlmostEqual(sum(train(**still, batch_size=1)) / 4, sum(losses), places=4)
 
+    def test_a_sample_that_puts_pytorchs_generator_back_is_seeded_too(self):
+        def forked(_):
+            with torch.random.fork_rng(devices=[]):
+                return torch.rand(6), 0
+
+        run = self.fit(Around(nn.Tanh()), Listed(forked), loss=F.cross_entropy, optimizer={"type": "sgd", "lr": 0})
+        self.assertEqual(len(set(losses_of(run))), len(losses_of(run)))
+
     def test_a_dataset_may_fill_one_buffer_again_and_again(self):
         (x, y), buffer = points(), torch.empty(6)
         self.assert_same_run((x, y), Listed(lambda index: (buffer.copy_(x[index]), y[index])))

@@ -80,6 +80,8 @@ class Unexportable(FitTest):
             lambda model, x: -x if torch.rand([]) < 0.5 else model.last(x).repeat(1, 2),
             lambda model, x: -x if torch.rand([]) < 0.5 else model.first(x),
             lambda _, x: x * (torch.rand([]) < 0.5),
+            lambda _, x: x + torch.randn_like(x) if torch.rand([]) < 0.5 else x,
+            lambda model, x: model.first(x if torch.rand([]) < 0.5 else x + torch.randn_like(x)),
         ):
             self.assert_refuses("unsupported", ["torch.rand([])"], Around(function), points(), loss=F.cross_entropy)
 
