@@ -136,8 +136,15 @@ void CutDecoder::learn(const Tensor& cut, const Tensor& field, bool is_held_out)
       std::min(cut.shape()[0], (wanted_samples() / (is_held_out ? kHeldOutEvery : 1)) - learned);
   if (count <= 0) return;
   learned += count;
-  ridge_.add(gather(cut.rows(0, count), rows_.features), gather(field.rows(0, count), rows_.targets),
-             is_held_out);
+  const Tensor features = gather(cut.rows(0, count), rows_.features);
+  const Tensor targets = gather(field.rows(0, count), rows_.targets);
+  ridge_.add(features, targets, is_held_out);
+  corrector_.add(features, targets, is_held_out);
+}
+
+void CutDecoder::solve() {
+  ridge_.solve();
+  corrector_.train(ridge_);
 }
 
 std::string CutDecoder::weakness() const {
@@ -146,7 +153,9 @@ std::string CutDecoder::weakness() const {
 }
 
 void CutDecoder::decode(const Tensor& cut, const Tensor& field) const {
-  const Tensor predicted = ridge_.predict(gather(cut, rows_.features));
+  const Tensor features = gather(cut, rows_.features);
+  const Tensor predicted = ridge_.predict(features);
+  corrector_.correct(features, predicted);
   const float* next = predicted.values<float>().data();
   for (int64_t sample = 0; sample < field.shape()[0]; ++sample) {
     const std::span<float> values = field.rows(sample, 1).values<float>();

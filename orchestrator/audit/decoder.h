@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "baton/orchestrator/audit/ridge.h"
+#include "baton/orchestrator/audit/corrector.h"
 
 namespace baton {
 
@@ -34,7 +34,7 @@ class CutDecoder {
   int64_t wanted_samples() const;
   /// Both are [samples, values]. It ignores samples beyond those that it wants.
   void learn(const Tensor& cut, const Tensor& field, bool is_held_out);
-  void solve() { ridge_.solve(); }
+  void solve();
   /// Why a decoder of the same kind could find more, after it has learned. Empty if none could.
   std::string weakness() const;
   /// Writes over the values of `field` that it has rows for.
@@ -45,6 +45,7 @@ class CutDecoder {
 
   DecoderRows rows_;
   Ridge ridge_;
+  Corrector corrector_;
   std::array<int64_t, 2> learned_{};
 };
 

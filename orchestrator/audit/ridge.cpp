@@ -5,15 +5,10 @@
 
 #include "baton/engine/graph/evaluate.h"
 #include "baton/engine/graph/primitive.h"
+#include "baton/orchestrator/audit/as_matrix.h"
 
 namespace baton {
 namespace {
-
-using Matrix = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
-
-Eigen::Map<Matrix> as_matrix(const Tensor& tensor) {
-  return {tensor.values<float>().data(), tensor.shape()[0], tensor.shape()[1]};
-}
 
 void add_to(Tensor& sum, const Tensor& more) {
   if (sum.defined()) {
@@ -34,8 +29,7 @@ Tensor matrix_product(const Tensor& a, bool transposes_a, const Tensor& b, bool 
 Tensor Ridge::centred(const Tensor& features) const {
   const int64_t count = std::ssize(means_);
   const Tensor result({DType::f32, {features.shape()[0], count + 1}});
-  as_matrix(result).leftCols(count) =
-      as_matrix(features).rowwise() - Eigen::Map<const Eigen::RowVectorXf>(means_.data(), count);
+  as_matrix(result).leftCols(count) = as_matrix(features).rowwise() - as_row(means_);
   as_matrix(result).col(count).setOnes();
   return result;
 }

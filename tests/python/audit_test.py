@@ -52,6 +52,13 @@ class Inputs(Audited):
         self.assertAlmostEqual(self.unexplained(cuts["thin"]), 6 / 8, delta=0.04)
         self.assertEqual(list(self.audit("--at=thin")), ["cut", "thin"])
 
+    def test_what_no_linear_decoder_finds_is_found(self):
+        # Two numbers tell eight kinds of sample apart, though a linear decoder explains only two sevenths.
+        kinds = np.eye(8, dtype=np.float32)[self.rng.integers(0, 8, 3000)]
+        self.use([WIDE[0] | {"units": 2}, *WIDE[1:]], kinds)
+        self.train("run")
+        self.assertLess(self.unexplained(self.audit("--at=cut")["cut"]), 0.05)
+
     def test_a_decoder_that_cannot_do_its_best_says_so(self):
         self.use([WIDE[0] | {"units": 600}, *WIDE[1:]], self.normal(300, 512))
         self.train("run")
