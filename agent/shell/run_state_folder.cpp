@@ -31,6 +31,9 @@ RunSetup set_up_run(DeviceLimits limits, const std::filesystem::path& state, con
   limits.weights = state / kWeightCacheFolder;
   limits.secret = keys.derive("noise " + token.orchestrator_key);
   limits.privacy_secret = Secret::from(keys.secret_key).derive("privacy " + token.orchestrator_key);
+  limits.agree_with = [keys, run = token.orchestrator_key](const std::string& key) {
+    return Secret::from(Seal(keys, key).shared_key()).derive("privacy " + run);
+  };
   limits.record = state / "runs" / run.text();
   const auto log =
       limits.owner.folders.empty() ? nullptr : std::make_shared<OwnerLog>(limits.record / kOwnerLogFile);

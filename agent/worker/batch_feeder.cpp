@@ -26,13 +26,17 @@ int64_t BatchFeeder::samples_of(Source source) const {
   return common_rows.empty() ? data_[source].samples() : std::ssize(common_rows);
 }
 
+// In a vertical split, all parties choose the same places among their common rows.
+void BatchFeeder::find_own_rows(Source source, Ints& places) const {
+  if (const Ints& common_rows = feeding_.rows.at(source); !common_rows.empty()) {
+    for (int64_t& place : places) place = common_rows[place];
+  }
+}
+
 Prefetcher::Batch BatchFeeder::choose_rows(Source source, int64_t number) {
   const std::span<const int64_t> places = orders_.at(source).rows(number);
   Ints rows(places.begin(), places.end());
-  // In a vertical split, all parties shuffle the places among their common rows alike.
-  if (const Ints& common_rows = feeding_.rows.at(source); !common_rows.empty()) {
-    for (int64_t& row : rows) row = common_rows[row];
-  }
+  find_own_rows(source, rows);
   // Only training data is augmented.
   return {&data_[source], rows, source == kTraining ? orders_[source].draw(number) : Draw{}};
 }
@@ -102,6 +106,7 @@ BatchFeeder::Batch BatchFeeder::feed_lot(const Order& order) {
   Lot lot(samples, std::min(feeding_.batch_size, samples), lot_secret_, work.draw);
   Gathered gathered{.chosen = {&data_[kTraining], lot.fill(Graph{.lanes = lanes_.at(work.graph)}.samples()),
                                orders_[kTraining].draw(work.number)}};
+  find_own_rows(kTraining, gathered.chosen.rows);
   gathered.loaded = prefetcher_.take(gathered.chosen);
   return {.tensors = route(order, gathered, [&](const std::string&, const MicroBatch& part) {
             return lot.input(work.weights, part.first_sample, part.samples);

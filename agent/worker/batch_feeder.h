@@ -53,6 +53,7 @@ class BatchFeeder {
       const Order& order, Gathered& gathered,
       const std::function<Tensor(const std::string&, const MicroBatch&)>& other) const;
   int64_t samples_of(Source source) const;
+  void find_own_rows(Source source, Ints& places) const;
   Prefetcher::Batch choose_rows(Source source, int64_t number);
 
   const DataBlock& data_;

@@ -55,6 +55,8 @@ struct DeviceLimits {
   std::filesystem::path record;
   /// An owner draws its lots and their noise from this, and blinds its ids with it.
   Secret privacy_secret;
+  /// A secret that only it and the agent with this key can work out.
+  std::function<Secret(const std::string& key)> agree_with;
   /// Adds a line to that log. Any thread may call it.
   std::function<void(const std::string& event, const Permissions& what)> note = [](const auto&, const auto&) {
   };

@@ -9,6 +9,7 @@
 #include "baton/engine/model/objective.h"
 #include "baton/protocol/contracts/masked_survey.h"
 #include "baton/protocol/privacy/blinding.h"
+#include "baton/protocol/privacy/lots.h"
 
 namespace baton {
 namespace {
@@ -171,7 +172,8 @@ void OwnedData::turn_to(int share) {
   if (loaded_->checksum != wanted.checksum)
     throw error(Code::data, "its data files have changed since the run began");
   for (const auto& term : feeding_->terms) check_all_labels(loaded_->data, term.second);
-  feeder_.emplace(loaded_->data, *feeding_, lanes_, wanted.shuffle_seed, lot_secret_);
+  feeder_.emplace(loaded_->data, *feeding_, lanes_, wanted.shuffle_seed,
+                  secret_of_client(lot_secret_, wanted.request.client.value_or(0)));
   share_ = share;
 }
 
@@ -185,7 +187,10 @@ void OwnedData::adopt(const Plan& plan) {
     throw error(Code::placement,
                 "its owner keeps fields (--keep), so it cannot be a worker for several clients");
   // Another run with the same token must not get the same noise.
-  lot_secret_ = limits_.privacy_secret.derive("lots " + plan.start.lineage);
+  Secret secret = limits_.privacy_secret;
+  if (!feeding_->given_secret.empty()) secret = Secret::from(feeding_->given_secret);
+  if (!feeding_->partner_key.empty()) secret = limits_.agree_with(feeding_->partner_key);
+  lot_secret_ = secret.derive("lots " + plan.start.lineage);
   lanes_.clear();
   for (const Graph& graph : plan.stages[0].graphs) lanes_.push_back(graph.lanes);
   const Describe& request = feeding_->shares.at(0).request;

@@ -62,8 +62,8 @@ void print_guarantee(const Experiment& experiment, const DifferentialPrivacy& dp
   fmt::print(
       "  It covers the {}, against whoever gets them.\n",
       dp.is_of_samples() ? "weights and optimizer state of every step" : "common weights of every round");
-  if (dp.is_of_samples() && !experiment.owned.empty() &&
-      !experiment.host_of(experiment.owned[0].device).is_local()) {
+  const auto is_here = [&](const OwnedBlock& block) { return experiment.host_of(block.device).is_local(); };
+  if (dp.is_of_samples() && !experiment.owned.empty() && std::ranges::none_of(experiment.owned, is_here)) {
     fmt::print(
         "  It does not hold against a device with a stage, nor for what the owner tells of its fields.\n");
   } else {

@@ -74,6 +74,10 @@ class Membership {
   /// Lets another key take the name.
   void release(const std::string& device) { bindings_.erase(device); }
   bool has_ever_joined(const std::string& device) const { return bindings_.contains(device); }
+  /// Empty if there is none.
+  std::string bound_key(const std::string& device) const {
+    return has_ever_joined(device) ? bindings_.at(device) : "";
+  }
   /// Returns false if the answer is to another request than a Bind.
   bool take_binding(const work::Answer& answer);
   /// From now on the run has only these devices. The other agents are sent away.

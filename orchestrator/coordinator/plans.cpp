@@ -45,7 +45,8 @@ std::optional<Feeding> feeding_for(const Experiment& experiment, const Phase& ph
   if (experiment.kept_answers && experiment.kept_answers->first == device)
     feeding.answers = experiment.kept_answers->second;
   // The owner gives its fields, and the scale of each loss term that counts its labels.
-  std::set<std::string> names = {kLotInput};
+  std::set<std::string> names;
+  if (experiment.objective.data.fields[0].owner == owned.holder) names.insert(kLotInput);
   for (const Field& field : experiment.objective.data.fields) {
     if (field.owner == owned.holder) names.insert(field.name);
   }
@@ -72,6 +73,17 @@ std::optional<Feeding> feeding_for(const Experiment& experiment, const Phase& ph
   for (const auto& [graph, stage, lane, name, length] : reads)
     feeding.routes.push_back({.graph = graph, .stage = stage, .lane = lane, .name = name, .length = length});
   return feeding;
+}
+
+void say_whence_lots_come(const RunState& run, const std::string& device, Feeding& feeding) {
+  const Experiment& experiment = run.experiment();
+  if (experiment.are_owners_local()) {
+    const Secret secret = run.options.privacy_secret.derive("owners");
+    feeding.given_secret.assign(secret.bytes.begin(), secret.bytes.end());
+  } else if (!experiment.clients && experiment.owned.size() > 1) {
+    const std::string& partner = experiment.owned[experiment.owned[0].device == device ? 1 : 0].device;
+    feeding.partner_key = run.membership.members().at(partner).key;
+  }
 }
 
 /// Says where every stage is, and gives the device its own.
@@ -207,6 +219,7 @@ Plan PlanMaker::working_plan(const std::string& device, std::vector<Peer> peers)
   plan.piece_bytes = run_.options.piece_bytes;
   plan.broken_upload = run_.state.broken_upload(device);
   plan.feeding = feeding_for(experiment, *segment_.phase, deployment_, device);
+  if (plan.feeding && plan.feeding->draws_lots) say_whence_lots_come(run_, device, *plan.feeding);
   return plan;
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "baton/engine/backends/cpu/cpu_backend.h"
+
 namespace baton {
 
 PrivacyBudget::PrivacyBudget(const RunSchedule& schedule, const DrawRecord& stored, int64_t start_step,
@@ -12,27 +14,49 @@ PrivacyBudget::PrivacyBudget(const RunSchedule& schedule, const DrawRecord& stor
       draws_lots_(experiment_.dp && experiment_.dp->is_of_samples() &&
                   schedule.purpose() == RunSchedule::Purpose::training),
       record_(stored),
-      drawn_(std::max(stored.reserved, start_step + stored.lost)),
+      drawn_(stored.reserved),
       dp_(experiment_.dp) {
   if (!draws_lots_) return;
+  drawn_ = std::max(drawn_, number_of(start_step));
   if (!dp_->why_replays_differ.empty()) record_.repeatable_after.reset();
   rewind(start_step);
 }
 
+int64_t PrivacyBudget::done_after(int64_t step) const {
+  return step < experiment_.steps() ? dp_->releases_until(step + 1) - 1 : dp_->releases_until(step);
+}
+
 void PrivacyBudget::rewind(int64_t step) {
-  if (!draws_lots_ || (record_.repeatable_after && *record_.repeatable_after <= step)) return;
+  if (!draws_lots_) return;
+  const int64_t done = done_after(step);
+  if (record_.repeatable_after && *record_.repeatable_after <= done) return;
   const bool are_replays_exact = dp_->why_replays_differ.empty();
-  if (are_replays_exact) record_.repeatable_after = step;
-  const int64_t newly_lost = drawn_ - (step + record_.lost);
+  if (are_replays_exact) record_.repeatable_after = done;
+  const int64_t newly_lost = drawn_ - (done + record_.lost);
   if (newly_lost == 0) return;
   record_.lost += newly_lost;
   granted_ = 0;
   is_storing_outdated_ = storing_.has_value();
-  outbox_.note({.kind = EventKind::charged,
-                .step = step,
-                .detail = fmt::format("{} step(s) draw afresh and are charged again, since {}", newly_lost,
-                                      are_replays_exact ? "the run's earlier steps could not be repeated"
-                                                        : dp_->why_replays_differ)});
+  outbox_.note(
+      {.kind = EventKind::charged,
+       .step = step,
+       .detail = fmt::format("{} {}(s) draw afresh and are charged again, since {}", newly_lost,
+                             experiment_.clients ? "round" : "step",
+                             are_replays_exact ? "the earlier ones had another key, arithmetic or setting"
+                                               : dp_->why_replays_differ)});
+}
+
+void PrivacyBudget::draw_from(const Checksum& secret, int64_t step) {
+  const uint64_t whole = Checksum(secret).add(std::to_string(cpu::kArithmeticVersion)).value();
+  // JSON's readers keep 53 bits.
+  const auto source = static_cast<int64_t>((whole >> 12U) + 1);
+  const int64_t earlier = std::exchange(record_.source, source);
+  if (!draws_lots_ || earlier == source) return;
+  granted_ = 0;
+  is_storing_outdated_ = storing_.has_value();
+  if (earlier == 0) return;
+  record_.repeatable_after.reset();
+  rewind(step);
 }
 
 void PrivacyBudget::store(int64_t reserved) {
@@ -44,8 +68,14 @@ void PrivacyBudget::store(int64_t reserved) {
 
 bool PrivacyBudget::admits(int64_t step) {
   if (!draws_lots_) return true;
-  const int64_t draw = step + record_.lost;
-  const int64_t last = limit_.value_or(experiment_.steps() + record_.lost);
+  const int64_t draw = number_of(step);
+  const int64_t last = limit_.value_or(number_of(experiment_.steps()));
+  if (experiment_.clients) {
+    // The round before might be replayed with other clients, and this one would then begin elsewhere.
+    if (record_.repeatable_after) record_.repeatable_after = dp_->releases_until(step) - 1;
+    if (!storing_ && granted_ < std::min(draw, last)) store(std::max(drawn_, draw));
+    return draw <= granted_;
+  }
   // So many that steps seldom wait for the disk, and so few that a crash wastes little.
   const int64_t ahead = std::max<int64_t>(4, experiment_.steps() / 400);
   if (!storing_ && granted_ < std::min(draw + ahead, last))
@@ -54,24 +84,30 @@ bool PrivacyBudget::admits(int64_t step) {
   return draw < granted_ || (draw == granted_ && draw == last);
 }
 
+void PrivacyBudget::note_ordered(int64_t step) {
+  if (draws_lots_) drawn_ = std::max(drawn_, number_of(step));
+}
+
 uint64_t PrivacyBudget::draw_of(int64_t step) const {
+  constexpr unsigned kStepBits = 36;
   // With the orchestrator's own number, not even a copy of the run folder repeats a draw that may differ.
-  return static_cast<uint64_t>(step + record_.lost) + (record_.repeatable_after ? 0 : outbox_.run());
+  return static_cast<uint64_t>(step) + (static_cast<uint64_t>(record_.lost) << kStepBits) +
+         (record_.repeatable_after ? 0 : outbox_.run());
 }
 
 bool PrivacyBudget::ends_with(int64_t step) const {
-  return limit_ && step + record_.lost >= *limit_ && step < experiment_.steps();
+  return limit_ && done_after(step) + record_.lost >= *limit_ && step < experiment_.steps();
 }
 
 std::optional<double> PrivacyBudget::epsilon_after(int64_t step) const {
   if (!dp_) return std::nullopt;
-  return dp_->epsilon_after(step + record_.lost);
+  return dp_->epsilon_of(number_of(step));
 }
 
 std::optional<Surcharge> PrivacyBudget::surcharge() const {
-  if (!draws_lots_ || record_.lost == 0) return std::nullopt;
+  if (!draws_lots_) return std::nullopt;
   const bool is_known = drawn_ <= dp_->epsilons.rbegin()->first;
-  return Surcharge{.steps = record_.lost, .epsilon = is_known ? dp_->epsilon_after(drawn_) : INFINITY};
+  return Surcharge{.steps = record_.lost, .epsilon = is_known ? dp_->epsilon_of(drawn_) : INFINITY};
 }
 
 bool PrivacyBudget::settle() {

@@ -2,10 +2,11 @@
 // same noise on two gradients that differ would cancel, so any other replay draws afresh and is charged
 // again.
 //
-// Draws are reserved on disk before they are ordered, some at a time. So after its own crash the orchestrator
-// charges a few more than it has ordered.
+// A draw is a step or, with clients, a round. Draws are reserved on disk before they are ordered, and steps
+// some at a time. So after its own crash the orchestrator charges a few more than it has ordered.
 #pragma once
 
+#include "baton/engine/base/checksum.h"
 #include "baton/orchestrator/coordinator/outbox.h"
 
 namespace baton {
@@ -17,9 +18,11 @@ class PrivacyBudget {
 
   /// Training goes back to just after this step.
   void rewind(int64_t step);
-  /// Whether the step can be ordered now. It also reserves the draws that come next.
+  /// After that: the lots and the noise will follow from the secret that this stands for.
+  void draw_from(const Checksum& secret, int64_t step);
+  /// Whether the step, or its round, can be ordered now. It also reserves the draws that come next.
   bool admits(int64_t step);
-  void note_ordered(int64_t step) { drawn_ = std::max(drawn_, step + record_.lost); }
+  void note_ordered(int64_t step);
   /// What the step's lot and noise follow from, with the secret.
   uint64_t draw_of(int64_t step) const;
 
@@ -27,7 +30,7 @@ class PrivacyBudget {
   bool ends_with(int64_t step) const;
   /// At most what has been spent once this step is done. Nothing without differential privacy.
   std::optional<double> epsilon_after(int64_t step) const;
-  /// Of all draws so far. Nothing unless some were lost.
+  /// Of all draws so far. Nothing in a run that draws no lots.
   std::optional<Surcharge> surcharge() const;
 
   /// At the end it gives back what is reserved and not drawn. Returns whether that is done, or has failed.
@@ -38,6 +41,10 @@ class PrivacyBudget {
   void check_invariants() const;
 
  private:
+  /// The number of the draw that has this step.
+  int64_t number_of(int64_t step) const { return dp_->releases_until(step) + record_.lost; }
+  /// How many of the experiment's releases are whole after this step.
+  int64_t done_after(int64_t step) const;
   void store(int64_t reserved);
 
   const Experiment& experiment_;

@@ -156,10 +156,11 @@ struct Verdict {
 using Report = std::variant<RunEvent, Planned, StepReport, EvaluationReport, RoundReport, DeviceReport,
                             Crossed, Predicted, Generated, WorkReport, Verdict>;
 
-/// Of a private run that has drawn some steps afresh.
+/// Of a run with DP-SGD.
 struct Surcharge {
+  /// Those that it has drawn afresh.
   int64_t steps = 0;
-  /// What the run has spent with them.
+  /// What it has spent with them, and with any that it drew beyond its last step.
   double epsilon = 0;
 };
 

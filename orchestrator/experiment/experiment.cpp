@@ -10,6 +10,11 @@ const Device& Experiment::device(std::string_view name) const {
   return *found;
 }
 
+bool Experiment::are_owners_local() const {
+  return std::ranges::all_of(owned,
+                             [&](const OwnedBlock& block) { return host_of(block.device).is_local(); });
+}
+
 const Device& Experiment::host_of(std::string_view owner) const {
   return device(clients && clients->has_workers ? clients->seats[0] : owner);
 }

@@ -272,6 +272,9 @@ struct Experiment {
   bool is_in_group(std::string_view name) const { return clients && clients->seat_of(name).has_value(); }
   /// The device that has an owner's files. For a client that workers run, the first worker stands for all.
   const Device& host_of(std::string_view owner) const;
+  /// Whether Baton starts all owners' agents on this machine, so that they have no secret from it.
+  bool are_owners_local() const;
+  bool protects_samples() const { return dp && dp->is_of_samples(); }
   /// Not where each client trains alone.
   bool has_common_model() const { return !clients || clients->control != Clients::Control::alone; }
   /// Whether a device or a link is made slower than it is, at any time.

@@ -6,7 +6,6 @@
 #include "baton/engine/data/tables/table_keys.h"
 #include "baton/orchestrator/experiment/sections.h"
 #include "baton/orchestrator/experiment/yaml.h"
-#include "baton/orchestrator/privacy/accountant.h"
 
 namespace baton {
 namespace {
@@ -20,30 +19,41 @@ Error voided(const Setting& dp, std::string_view why) {
   return error(Code::value, "differential privacy cannot be had, since {}", why).at(dp.key_where());
 }
 
-/// The steps of each phase that one release of noise covers.
-int64_t steps_of_release(const Experiment& experiment, const Phase& phase) {
-  return experiment.clients ? experiment.clients->round_steps(phase.training.batching) : 1;
+/// The samples of a small client are drawn more often, and those of a large one in more steps. Clients with
+/// nearly as many steps count as the worst of both, so that a thousand do not each need the accountant.
+std::vector<DifferentialPrivacy::Exposure> exposures_of(const Clients& clients, const Batching& batching) {
+  std::map<int64_t, DifferentialPrivacy::Exposure> by_size;
+  for (const Client& client : clients.members) {
+    const Batching own{client.samples[kTraining], batching.batch_size};
+    if (own.samples == 0) continue;
+    const int64_t steps = clients.round_steps(batching);
+    const int64_t share = ceil_div(steps * own.steps_per_epoch(), batching.steps_per_epoch());
+    // A round that is no whole number of epochs may catch one batch more.
+    const int64_t draws = std::min(steps, share + (steps % batching.steps_per_epoch() == 0 ? 0 : 1));
+    int64_t size = 1;
+    while (size < draws) size += (size / 5) + 1;
+    auto& [chance, most] = by_size.try_emplace(size, 0, 0).first->second;
+    chance = std::max(chance, static_cast<double>(own.size_of(1)) / static_cast<double>(own.samples));
+    most = std::max(most, draws);
+  }
+  std::vector<DifferentialPrivacy::Exposure> exposures;
+  for (const auto& entry : by_size) exposures.push_back(entry.second);
+  return exposures;
 }
 
-int64_t releases_until(const Experiment& experiment, int64_t step) {
-  int64_t releases = 0;
+/// Returns how many units there are; with clients' samples, in the largest client.
+int64_t read_unit(const Experiment& experiment, Setting& dp, DifferentialPrivacy& privacy) {
+  const std::optional<Clients>& clients = experiment.clients;
   for (const Phase& phase : experiment.phases)
-    releases += ceil_div(std::clamp<int64_t>(step - phase.earlier_steps, 0, phase.training.steps),
-                         steps_of_release(experiment, phase));
-  return releases;
-}
-
-void read_unit(const Experiment& experiment, Setting& dp, DifferentialPrivacy& privacy) {
-  const bool is_of_clients = dp.get("unit", "sample").choice({"sample", "client"}) == "client";
-  if (is_of_clients != experiment.clients.has_value())
-    throw voided(dp, is_of_clients ? "its unit is the client, and there are no clients"
-                                   : "clients cannot yet protect single samples")
-        .hint(is_of_clients ? "write 'unit: sample'" : "'unit: client' protects all of a client's samples");
-  if (is_of_clients) {
+    privacy.phases.push_back(
+        {phase.training.steps, clients ? clients->round_steps(phase.training.batching) : 1});
+  if (dp.get("unit", "sample").choice({"sample", "client"}) == "client") {
+    if (!clients)
+      throw voided(dp, "its unit is the client, and there are no clients").hint("write 'unit: sample'");
     privacy.unit = DifferentialPrivacy::Unit::client;
-    privacy.chance = experiment.clients->fraction;
-    privacy.expected = privacy.chance * static_cast<double>(experiment.clients->members.size());
-    return;
+    privacy.exposures = {{.chance = clients->fraction}};
+    privacy.expected = clients->fraction * static_cast<double>(clients->members.size());
+    return std::ssize(clients->members);
   }
   const Batching& batching = experiment.phases[0].training.batching;
   for (const Phase& phase : experiment.phases) {
@@ -51,23 +61,24 @@ void read_unit(const Experiment& experiment, Setting& dp, DifferentialPrivacy& p
       throw voided(dp, "the phases differ in their 'batch_size', and the accountant takes one");
   }
   privacy.expected = static_cast<double>(batching.size_of(1));
-  privacy.chance = privacy.expected / static_cast<double>(batching.samples);
+  privacy.exposures = {{.chance = privacy.expected / static_cast<double>(batching.samples)}};
+  if (clients) privacy.exposures = exposures_of(*clients, batching);
+  return batching.samples;
 }
 
 void stop_at_budget(Experiment& experiment, Setting& dp, const DifferentialPrivacy& privacy, double epsilon) {
-  const int64_t wanted = releases_until(experiment, experiment.steps());
-  const int64_t affordable =
-      affordable_steps({privacy.noise_multiplier, privacy.chance, wanted}, epsilon, privacy.delta);
+  const int64_t wanted = privacy.releases_until(experiment.steps());
+  const int64_t affordable = privacy.affordable(wanted, epsilon);
   if (affordable == wanted) return;
   Phase& last = experiment.phases.back();
-  const int64_t left = affordable - releases_until(experiment, last.earlier_steps);
+  const int64_t left = affordable - privacy.releases_until(last.earlier_steps);
   const std::string_view what = experiment.clients ? "round" : "step";
   if (left <= 0)
     throw dp.at("epsilon")
         .fault(Code::value, "with this noise, an epsilon of {} is spent after {} {}(s)", epsilon, affordable,
                what)
         .hint("leave 'noise_multiplier' out, and Baton finds the one that lasts");
-  last.training.steps = left * steps_of_release(experiment, last);
+  last.training.steps = left * privacy.phases.back().steps_of_release;
   experiment.warnings.push_back(
       {dp.at("epsilon").where(),
        fmt::format("the budget is spent after {} of the {} {}s, so the run stops there", affordable, wanted,
@@ -80,8 +91,7 @@ void read_noise(Experiment& experiment, Setting& dp, DifferentialPrivacy& privac
     throw error(Code::key, "'dp' needs an 'epsilon' or a 'noise_multiplier'").at(dp.key_where());
   const double epsilon = budget == nullptr ? 0 : budget->number({.low = 0.01, .high = 1000});
   if (dp.find("noise_multiplier") == nullptr) {
-    const double least = least_noise_multiplier(
-        privacy.chance, releases_until(experiment, experiment.steps()), epsilon, privacy.delta);
+    const double least = privacy.least_noise_for(privacy.releases_until(experiment.steps()), epsilon);
     // The run's folder keeps it, so that no other machine's rounding and no greater length can change it.
     dp.get("noise_multiplier", std::ceil(least * 1e4) / 1e4);
   }
@@ -94,15 +104,13 @@ void read_noise(Experiment& experiment, Setting& dp, DifferentialPrivacy& privac
   constexpr int64_t kPoints = 10;
   privacy.epsilons[0] = 0;
   for (int64_t point = 1; point <= kPoints; ++point) {
-    const int64_t step = ceil_div(experiment.steps() * point, kPoints);
-    privacy.epsilons[step] = spent_epsilon(
-        {privacy.noise_multiplier, privacy.chance, releases_until(experiment, step)}, privacy.delta);
+    const int64_t releases = privacy.releases_until(ceil_div(experiment.steps() * point, kPoints));
+    if (!privacy.epsilons.contains(releases)) privacy.epsilons[releases] = privacy.cost_of(releases);
   }
 }
 
 /// What is learned from all samples changes every sample's input, and travels with the model.
-void refuse_learned_preparation(Experiment& experiment, const Setting& dp) {
-  Setting& block = *data_blocks(experiment)[0];
+void refuse_learned_preparation(const Experiment& experiment, Setting& block, const Setting& dp) {
   Setting& source = block.at("train");
   if (source.find("csv") == nullptr) {
     if (!learned_fields(block).empty())
@@ -116,7 +124,9 @@ void refuse_learned_preparation(Experiment& experiment, const Setting& dp) {
   if (!has_text_only && standardizing != Standardizing::stated && standardizing != Standardizing::none)
     throw voided(dp, "the table's means and deviations would be taken from the training data")
         .hint("state public ones, as standardize: {age: {mean: 50, std: 15}}, or write 'standardize: none'");
+  const Setting* owner = block.find("device");
   for (const Field& field : experiment.objective.data.fields) {
+    if (owner != nullptr && field.owner != owner->text()) continue;
     if (field.name == kLabelField && !field.encoding.names.empty() && block.find("classes") == nullptr)
       throw voided(dp, "the names of the classes would be taken from the training data")
           .hint("list them under the data block's 'classes'");
@@ -140,9 +150,14 @@ void refuse_counted_weights(const Experiment& experiment, const Setting& dp) {
 }
 
 std::string why_replays_differ(const Experiment& experiment) {
+  if (experiment.clients && experiment.clients->take_turns())
+    return "a client that is dropped changes the gradients of those after it";
+  if (experiment.clients && experiment.clients->sums_securely())
+    return "under secure aggregation a client may lose its optimizer's state";
   if (!experiment.codecs.activations.is_lossless() || !experiment.codecs.gradients.is_lossless())
     return "lossy links round by where the model is cut";
   for (const Device& device : experiment.devices) {
+    if (device.is_browser()) return fmt::format("the browser of '{}' may round in its own way", device.name);
     if (device.backend != "cpu")
       return fmt::format("the back end '{}' of '{}' rounds in its own way", device.backend, device.name);
   }
@@ -175,9 +190,20 @@ void withhold_scores(Experiment& experiment, Setting& dp) {
   }
 }
 
+void check_for_samples_of(const Clients& clients, const Setting& dp) {
+  if (clients.are_in_lock_step() || clients.buffer > 0 || clients.control != Clients::Control::none)
+    throw voided(dp, "the samples of clients are protected only in rounds of local steps")
+        .hint("leave out 'buffer' and 'control', and use another scheme than data_parallel");
+  if (clients.quorum || clients.most_samples[kTraining] > clients.epoch_samples)
+    throw voided(dp, "the accountant must know the sizes of all sites from the start")
+        .hint("leave out 'quorum', and add no larger site to a run");
+}
+
 void check_for_samples(Experiment& experiment, const Setting& dp) {
-  if (experiment.owned.size() > 1)
-    throw voided(dp, "the parties of a vertical split have no common secret to draw their samples from");
+  if (experiment.clients) check_for_samples_of(*experiment.clients, dp);
+  if (!experiment.clients && experiment.owned.size() > 2 && !experiment.are_owners_local())
+    throw voided(
+        dp, "more than two parties of a vertical split have no common secret to draw their samples from");
   if (Setting* packs = data_blocks(experiment)[0]->at("train").find("pack");
       packs != nullptr && packs->boolean())
     throw voided(dp, "with 'pack' one conversation decides which others share a row");
@@ -245,11 +271,10 @@ void read_privacy(Experiment& experiment) {
   if (dp == nullptr) return;
   dp->allow({"epsilon", "noise_multiplier", "delta", "clip", "unit", "release_scores"});
   DifferentialPrivacy privacy;
-  read_unit(experiment, *dp, privacy);
+  const auto units = static_cast<double>(read_unit(experiment, *dp, privacy));
   privacy.clip = dp->get("clip", 1).number(kPositive);
   const Setting& delta = dp->get("delta", 1e-5);
   privacy.delta = delta.number({.low = 1e-10, .high = 1, .high_open = true});
-  const double units = privacy.expected / privacy.chance;
   if (privacy.delta * units >= 1)
     throw delta
         .fault(Code::value, "a 'delta' of {} would allow publishing some of the {:.0f} {}s outright",
@@ -263,7 +288,7 @@ void read_privacy(Experiment& experiment) {
 void apply_privacy(Experiment& experiment) {
   if (!experiment.dp) return;
   const Setting& dp = *dp_setting(experiment);
-  refuse_learned_preparation(experiment, dp);
+  for (Setting* block : data_blocks(experiment)) refuse_learned_preparation(experiment, *block, dp);
   refuse_counted_weights(experiment, dp);
   if (!experiment.dp->is_of_samples()) return check_for_clients(experiment, dp);
   check_for_samples(experiment, dp);

@@ -89,9 +89,9 @@ void allow_other_sites(const Experiment& experiment, const std::filesystem::path
     if (clients.are_sites && before.checksums[kGroupSource] == group_checksum(experiment, client.name))
       now.checksums[kGroupSource] = before.checksums[kGroupSource];
     // An earlier release did not store the length of an epoch, which other data could change.
-    const bool may_change = (clients.are_sites && before.agreement.epoch_samples > 0) ||
-                            !client.is_described ||
-                            (!clients.are_sites && !before.checksums.contains(kDataSource + client.name));
+    const bool may_change =
+        (clients.are_sites && before.agreement.epoch_samples > 0 && !experiment.protects_samples()) ||
+        !client.is_described || (!clients.are_sites && !before.checksums.contains(kDataSource + client.name));
     for (const std::string& name : {kDataSource + client.name, kCodingSource + client.name}) {
       if (!may_change || experiment.owned.empty()) continue;
       before.checksums.erase(name);

@@ -31,12 +31,27 @@ DrawRecord read_draws(const std::filesystem::path& run_folder) {
                 count("version"), kDrawsVersion);
   DrawRecord record{.reserved = count("reserved"), .lost = count("lost"), .repeatable_after = std::nullopt};
   if (json.contains("repeatable_after")) record.repeatable_after = count("repeatable_after");
+  if (json.contains("source")) record.source = count("source");
   return record;
+}
+
+void check_draws(const std::filesystem::path& run_folder, bool is_of_samples, int64_t step, int64_t draws) {
+  const int64_t reserved = read_draws(run_folder).reserved;
+  if (is_of_samples && reserved < draws)
+    throw error(Code::data, "{} is missing, or older than the checkpoint", draws_file(run_folder).string())
+        .hint("without it nobody knows the spent privacy budget; restore it, or begin a new run");
+  if (!is_of_samples && reserved > step)
+    throw error(Code::data,
+                "clients may have got the weights of step {}, but the newest sound checkpoint is of step {}, "
+                "and the same noise on a round with other clients would cancel",
+                reserved, step)
+        .hint("restore that checkpoint, or begin a new run");
 }
 
 void write_draws(const std::filesystem::path& run_folder, const DrawRecord& record) {
   nlohmann::json json = {{"version", kDrawsVersion}, {"reserved", record.reserved}, {"lost", record.lost}};
   if (record.repeatable_after) json["repeatable_after"] = *record.repeatable_after;
+  if (record.source != 0) json["source"] = record.source;
   write_text_file(draws_file(run_folder), json.dump() + "\n");
 }
 

@@ -123,7 +123,9 @@ double RunStatus::spent_epsilon(const DifferentialPrivacy& dp) const {
 
 std::string RunStatus::inexact_reason(const Experiment& experiment) const {
   Names reasons;
-  if (surcharge) reasons.push_back(fmt::format("{} private step(s) were drawn afresh", surcharge->steps));
+  if (surcharge && surcharge->steps > 0)
+    reasons.push_back(fmt::format("{} private {}(s) were drawn afresh", surcharge->steps,
+                                  experiment.clients ? "round" : "step"));
   if (platforms.size() > 1)
     reasons.push_back(
         "stages ran with different back ends or versions of the arithmetic, which round differently: " +

@@ -158,7 +158,9 @@ void complete_summary(const Experiment& experiment, const RunStatus& status,
     summary["clients"] = clients_json(*experiment.clients, status);
   }
   if (experiment.dp) summary["privacy"] = privacy_json(*experiment.dp, status.spent_epsilon(*experiment.dp));
-  if (status.surcharge) summary["privacy"]["steps_charged_again"] = status.surcharge->steps;
+  if (status.surcharge && status.surcharge->steps > 0)
+    summary["privacy"][experiment.clients ? "rounds_charged_again" : "steps_charged_again"] =
+        status.surcharge->steps;
   if (experiment.clients && experiment.clients->sums_securely())
     summary["privacy"]["secure_aggregation"] = {{"threshold", experiment.clients->secure_threshold},
                                                 {"clipped_values", status.clipped_values}};

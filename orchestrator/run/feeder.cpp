@@ -165,15 +165,21 @@ work::Batch Feeder::load(const RunSchedule::Item& item, const std::vector<StageP
 
 work::Batch Feeder::load_lot(const RunSchedule::Item& item, const std::vector<StageProgram>& stages,
                              const TargetCache* cache, const Secret& secret, uint64_t draw) {
-  const Batching& batching = item.phase->training.batching;
-  // It counts as the mean size, since no log may tell its own.
-  work::Batch batch{.tally = {.samples = batching.size_of(1)}};
+  const Client* client = experiment_.clients ? &experiment_.clients->members.at(item.client) : nullptr;
+  Batching batching = item.phase->training.batching;
+  if (client != nullptr) batching.samples = client->samples[kTraining];
+  // No log may tell its own size. It counts as the mean, or so that a client's epoch weighs as its samples.
+  work::Batch batch{.tally = {.samples = batching.size_of(client == nullptr ? 1 : item.work().number)}};
   if (!experiment_.owned.empty()) return batch;
-  Lot lot(batching.samples, batching.size_of(1), secret, draw);
+  Lot lot(batching.samples, batching.size_of(1),
+          client == nullptr ? secret : secret_of_client(secret, item.client), draw);
   const std::map<int64_t, int>& graphs = schedule_.segment_at(item.order.sequence).lot_graphs;
   const auto [places, graph] = *graphs.lower_bound(std::min(lot.size(), graphs.rbegin()->first));
-  const Prefetcher::Batch samples{&experiment_.data(kTraining), lot.fill(places),
-                                  orders_[kTraining].draw(item.batch)};
+  Prefetcher::Batch samples{&experiment_.data(kTraining), lot.fill(places),
+                            orders_[kTraining].draw(item.batch)};
+  if (client != nullptr) {
+    for (int64_t& row : samples.rows) row = client->rows[kTraining].at(row);
+  }
   prefetcher_.request(samples);
   batch.graph = graph;
   batch.tensors = stage_inputs(

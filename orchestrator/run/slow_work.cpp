@@ -7,7 +7,6 @@
 #include "baton/engine/optim/mean.h"
 #include "baton/orchestrator/aggregation/blocks.h"
 #include "baton/orchestrator/planner/storage.h"
-#include "baton/orchestrator/privacy/accountant.h"
 #include "baton/protocol/contracts/ownership.h"
 #include "baton/protocol/privacy/blinding.h"
 #include "baton/protocol/transport/keys.h"
@@ -186,16 +185,12 @@ work::Reserved SlowWork::afford(const work::ReserveDraws& task) const {
   const DifferentialPrivacy& dp = *scheduled_.experiment.dp;
   const int64_t wanted = task.record.reserved;
   // The experiment's own steps are known to be within the budget.
-  const int64_t sure = scheduled_.experiment.steps();
+  const int64_t sure = dp.releases_until(scheduled_.experiment.steps());
   if (wanted <= sure) return {.draws = wanted};
-  const auto cost_of = [&](int64_t draws) {
-    return spent_epsilon({dp.noise_multiplier, dp.chance, draws}, dp.delta);
-  };
-  const double epsilon = cost_of(wanted);
+  const double epsilon = dp.cost_of(wanted);
   if (!dp.budget || epsilon <= *dp.budget) return {.draws = wanted, .epsilon = epsilon};
-  const int64_t most = std::max(
-      {affordable_steps({dp.noise_multiplier, dp.chance, wanted}, *dp.budget, dp.delta), sure, task.drawn});
-  return {.draws = most, .is_limit = true, .epsilon = cost_of(most)};
+  const int64_t most = std::max({dp.affordable(wanted, *dp.budget), sure, task.drawn});
+  return {.draws = most, .is_limit = true, .epsilon = dp.cost_of(most)};
 }
 
 work::Result SlowWork::run(const work::Hash& task) {

@@ -34,6 +34,10 @@ class SlowWork {
   static work::Result run(const work::Hash& task);
   work::Result run(const work::Average& task) const;
   static work::Result run(const work::Inspect& task);
+  /// With differential privacy.
+  bool protects_clients() const {
+    return scheduled_.experiment.dp && !scheduled_.experiment.dp->is_of_samples();
+  }
   /// The caller writes the record.
   work::Reserved afford(const work::ReserveDraws& task) const;
   work::Result run(work::Aggregate& task) const;

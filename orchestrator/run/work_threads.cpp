@@ -140,9 +140,10 @@ void WorkThreads::start(work::Request request) {
                  [&](work::Store& task) {
                    // It passes through the recording thread, so that a checkpoint is never ahead of the log.
                    flush_reports();
-                   recording_.post([this, id, checkpoint = std::move(task.checkpoint)] {
-                     answer_on(disk_, id, [this, checkpoint] {
+                   recording_.post([this, id, &work = slow_work(), checkpoint = std::move(task.checkpoint)] {
+                     answer_on(disk_, id, [this, &work, checkpoint] {
                        hooks_.store->save(checkpoint);
+                       if (work.protects_clients()) write_draws(folder_, {.reserved = checkpoint.step});
                        return work::Done{};
                      });
                    });

@@ -137,7 +137,9 @@ void RunSchedule::add_lot_graphs(Segment& segment) const {
   const auto is_random = [](const Node& node) {
     return node.primitive->name == "AddNoise" || node.attributes.real("probability", 0) > 0;
   };
-  if (!experiment_.owned.empty() || std::ranges::any_of(segment.graphs[0].nodes, is_random)) return;
+  if (experiment_.clients || !experiment_.owned.empty() ||
+      std::ranges::any_of(segment.graphs[0].nodes, is_random))
+    return;
   for (const double deviations : {2.5, 1.0, 0.0}) {
     const auto more = static_cast<int64_t>(deviations * std::sqrt(static_cast<double>(expected)));
     add(std::min(most, ceil_div(expected + more, training.micro_batches) * training.micro_batches));

@@ -116,6 +116,10 @@ struct Feeding {
   std::optional<AnswerFile> answers;
   /// For differential privacy: each step trains on a lot that the owner draws, of `batch_size` on average.
   bool draws_lots = false;
+  /// Lots follow from the owner's own secret, unless it must draw alike with others. Owners that Baton starts
+  /// here all get this one. Two parties elsewhere each get the other's key, and agree on one.
+  std::string given_secret;
+  std::string partner_key;
 };
 
 /// One file of the final model, for a site to keep.

@@ -39,6 +39,10 @@ int64_t most_in_lot(int64_t samples, int64_t expected) {
   return most;
 }
 
+Secret secret_of_client(const Secret& secret, int client) {
+  return secret.derive(fmt::format("client {}", client));
+}
+
 Lot::Lot(int64_t samples, int64_t expected, const Secret& secret, uint64_t draw)
     : secret_(secret.derive(fmt::format("step {}", draw))),
       members_(poisson_sample(samples, static_cast<double>(expected) / static_cast<double>(samples),

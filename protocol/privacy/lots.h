@@ -13,6 +13,9 @@ Ints poisson_sample(int64_t count, double chance, const Secret& secret);
 /// The size of a graph that holds a lot but for a chance of e^-50, which no delta notices.
 int64_t most_in_lot(int64_t samples, int64_t expected);
 
+/// Clients that one program runs must not draw alike.
+Secret secret_of_client(const Secret& secret, int client);
+
 class Lot {
  public:
   Lot(int64_t samples, int64_t expected, const Secret& secret, uint64_t draw);

@@ -58,6 +58,8 @@ class Seal {
   /// The same with a nonce of 24 bytes that both know, and that neither uses twice.
   std::string close(std::string_view plain, std::string_view nonce) const;
   std::optional<std::string> open(std::string_view sealed, std::string_view nonce) const;
+  /// To derive other secrets from.
+  std::string shared_key() const { return {shared_.begin(), shared_.end()}; }
 
  private:
   std::array<unsigned char, 32> shared_{};

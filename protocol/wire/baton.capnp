@@ -559,6 +559,8 @@ struct Feeding {
   terms @7 :List(Term);
   answers @8 :AnswerFile;
   drawsLots @9 :Bool;
+  givenSecret @10 :Data;
+  partnerKey @11 :Text;
 }
 
 # Its content is the payload.

@@ -110,6 +110,8 @@ void write(Feeding::Builder out, const baton::Feeding& feeding) {
     entry.setShuffleSeed(share.shuffle_seed);
   });
   out.setDrawsLots(feeding.draws_lots);
+  out.setGivenSecret(blob(feeding.given_secret));
+  out.setPartnerKey(text(feeding.partner_key));
   if (const std::optional<AnswerFile>& file = feeding.answers) {
     auto answers = out.initAnswers();
     answers.setName(text(file->name));
@@ -150,7 +152,9 @@ baton::Feeding read(Feeding::Reader in) {
                                   to_vector<int64_t>(in.getValidationRows())},
                          .batch_size = in.getBatchSize(),
                          .shuffle = in.getShuffle(),
-                         .draws_lots = in.getDrawsLots()};
+                         .draws_lots = in.getDrawsLots(),
+                         .given_secret = bytes_in(in.getGivenSecret()),
+                         .partner_key = text(in.getPartnerKey())};
   BATON_CHECK(feeding.batch_size > 0 && feeding.batch_size <= kMaxElements && in.getShares().size() > 0);
   for (const auto share : in.getShares())
     feeding.shares.push_back({.request = read(share.getRequest()),

@@ -80,7 +80,9 @@ Feeding example_feeding() {
           .routes = {{2, 1, 3, "label", 48}},
           .terms = {{1, loss}},
           .answers = AnswerFile{"scores.csv", "net.output", {"classes", {"no", "yes"}, true}},
-          .draws_lots = true};
+          .draws_lots = true,
+          .given_secret = "given",
+          .partner_key = "partner"};
 }
 
 Plan example_plan(decltype(Plan::role) role) {

@@ -62,7 +62,8 @@ class Lister {
   BATON_FIELDS(DataShare, request, checksum, shuffle_seed)
   BATON_FIELDS(AnswerForm, task, classes, has_several_labels)
   BATON_FIELDS(AnswerFile, name, result, form)
-  BATON_FIELDS(Feeding, shares, rows, batch_size, shuffle, routes, terms, answers, draws_lots)
+  BATON_FIELDS(Feeding, shares, rows, batch_size, shuffle, routes, terms, answers, draws_lots, given_secret,
+               partner_key)
   BATON_FIELDS(SiteFile, name, content, files, lineage)
   BATON_FIELDS(DriftCorrection, proximal, has_variates)
   BATON_FIELDS(AnswerCounts, classes, items_per_sample, listed_scores)

@@ -8,7 +8,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-from federation import RATE, SIZES, Federation, as_matrix, read_tensors
+from federation import RATE, ROUNDS, SIZES, Federation, as_matrix, gradient, read_tensors
 from language import SPLIT, LanguageBench, tiny
 from support import BATON, Workbench, differences_from_account, wait_for
 
@@ -283,6 +283,19 @@ class ReplaysThatMayDiffer(Private):
         self.assertEqual(self.summary("other")["privacy"]["epsilon"], self.epsilon_of(18))
         (self.folder / "run/identity/draws").write_text('{"version": 1, "reserved": -1}')
         self.assertIn("is damaged", self.train("run", *words, "--set=train.steps=20", status=2))
+        (self.folder / "run/identity/draws").unlink()
+        self.assertIn("is missing", self.train("run", *words, "--set=train.steps=20", status=2))
+
+    def test_steps_that_were_drawn_under_another_key_or_beyond_the_end_are_paid_for(self):
+        words = [dp(noise_multiplier=1), "--set=train.optimizer.lr=0.01", "--set=recovery.checkpoint_every=4"]
+        self.train("run", *words, "--set=train.steps=8")
+        max((self.folder / "run/checkpoints").glob("*.safetensors")).unlink()
+        shutil.copytree(self.folder / "run", self.folder / "shorter")
+        (self.folder / "run/join-token").unlink()
+        self.assertIn("another key", self.train("run", *words, "--resume", "--set=train.steps=10"))
+        self.assertEqual(self.summary("run")["privacy"]["epsilon"], self.epsilon_of(14))
+        self.train("shorter", *words, "--resume", "--set=train.steps=5")
+        self.assertEqual(self.summary("shorter")["privacy"]["epsilon"], self.epsilon_of(8))
 
     @mock.patch.dict(os.environ, BATON_SIMULATED_GPU="")
     def test_lossy_links_and_a_gpu_keep_the_clip_and_the_noise(self):
@@ -313,6 +326,111 @@ class Scores(Private):
         self.assertEqual(differences_from_account(account, self.folder / "owned"), [])
 
 
+class Parties(Private):
+    def test_two_draw_the_same_lots_of_their_common_rows(self):
+        # Each sample has a value of its own, so its weight moves only in a step that has it.
+        count, rng = 40, np.random.default_rng(1)
+        order = rng.permutation(count + 5)
+        files = {"ids": np.arange(count), "x": np.eye(count, dtype=np.float32), "y": np.zeros(count, np.int64)}
+        files |= {"other_ids": order, "z": np.eye(count + 5, count, dtype=np.float32)[order]}
+        for name, values in files.items():
+            np.save(self.folder / f"{name}.npy", values)
+        branch = {"type": "dense", "units": 2, "bias": False}
+        layers = [branch | {"name": "theirs", "from": "other"}, branch | {"name": "ours", "from": "input"}]
+        experiment = {
+            "data": [
+                {"device": "a", "train": {"arrays": {"id": "ids.npy", "input": "x.npy", "label": "y.npy"}}},
+                {"device": "b", "unmatched": "drop", "train": {"arrays": {"id": "other_ids.npy", "other": "z.npy"}}},
+            ],
+            "models": {"net": {"layers": [*layers, {"type": "add", "from": ["theirs", "ours"]}]}},
+            "train": {"steps": 1, "batch_size": 20, "optimizer": {"type": "sgd", "lr": 1}},
+            "devices": {"a": {}, "b": {}},
+            "placement": [{"device": "b", "until": "theirs"}, {"device": "a"}],
+        }
+        (self.folder / "e.yaml").write_text(json.dumps(experiment))
+        first = self.weights_after("first", "--set=train.optimizer.lr=0")
+        words = [dp(**NOISELESS, clip=0.01), "--metrics=127.0.0.1:0"]
+        self.train("here", words[0])
+        run = self.start(
+            [BATON, "run", "e.yaml", "--out=apart", "--set=devices={a: {launch: join}, b: {launch: join}}", *words]
+        )
+        wait_for((self.folder / "apart/join-token").exists, "the token")
+        for name in "ab":
+            self.start([f"{BATON}-agent", "--join=@apart/join-token", f"--name={name}", f"--state={name}", "--data=."])
+        self.assertEqual(run.wait(), 0)
+        for out in ("here", "apart"):
+            norms = np.linalg.norm((self.weights(out) - first).reshape(2, 2, count), axis=1)
+            np.testing.assert_allclose(norms[0], norms[1], atol=1e-7)
+            whole = np.linalg.norm(norms, axis=0)
+            self.assertIn(np.count_nonzero(whole > 1e-6), range(3, count - 2))
+            np.testing.assert_allclose(whole[whole > 1e-6], 0.01 / 20, rtol=1e-3)
+
+
+class SamplesOfClients(Federation):
+    def test_each_client_clips_each_of_its_samples(self):
+        def clipped_turn(client, weights):
+            each = [gradient(weights, x[None], y[None]) for x, y in zip(*self.data[client], strict=True)]
+            return weights - RATE * sum(one * min(1, 0.5 / np.linalg.norm(one)) for one in each) / max(SIZES)
+
+        weights, everyone = self.first, range(len(SIZES))
+        for _ in range(ROUNDS):
+            weights = self.mean(everyone, [clipped_turn(client, weights) for client in everyone])
+        words = [dp(**NOISELESS, clip=0.5), f"--set=train.batch_size={max(SIZES)}"]
+        for out, keys in {"run": {}, "workers": {"workers": 2}}.items():
+            self.federate(out, *words, **keys)
+            self.expect_weights(out, weights)
+
+    def test_each_has_noise_of_its_own_whoever_reads_its_data(self):
+        words = [dp(noise_multiplier=1000), "--set=train.batch_size=4", "--set=data.test="]
+        words += ["--set=models.net={layers: [{type: dense, units: 500}]}", "--set=devices.c.count=4"]
+        words += ["--set=data.train.arrays={input: x-4.npy, label: y-4.npy}"]
+        for out, more in {"owned": [], "dealt": ["--set=data.device="]}.items():
+            self.federate(out, *words, *more, rounds=1, partition="even", workers=1)
+            weights = read_tensors(self.folder / out / "net.safetensors")
+            deviation = np.concatenate([one.ravel() for one in weights.values()]).std()
+            self.assertAlmostEqual(deviation / (RATE * 1000 / 4 / np.sqrt(4)), 1, delta=0.06)
+
+    def test_epsilon_is_that_of_the_client_that_is_worst_off(self):
+        def epsilon(*words):
+            return json.loads(
+                self.baton("check", "e.yaml", "--json", dp(noise_multiplier=2), "--set=data.test=", *words)
+            )["privacy"]["epsilon"]
+
+        alone = ["--set=clients=", "--set=devices=", f"--set=train.epochs={ROUNDS}"]
+        each = [
+            epsilon(*alone, f"--set=data={{train: {{arrays: {{input: x-{n}.npy, label: y-{n}.npy}}}}}}")
+            for n in (0, 1, 2, 4)
+        ]
+        self.assertEqual(epsilon(), max(each))
+
+    def test_a_round_is_charged_again_only_where_it_may_differ(self):
+        words = [dp(noise_multiplier=2), "--set=train.optimizer.lr=0.01", "--set=data.test="]
+        self.federate("run", *words, rounds=3)
+        spent = self.summary("run")["privacy"]
+        # As a crash in the fourth round leaves it.
+        record = json.loads((self.folder / "run/identity/draws").read_text()) | {"reserved": 4, "repeatable_after": 3}
+        (self.folder / "run/identity/draws").write_text(json.dumps(record))
+        for out in ("older", "inexact"):
+            shutil.copytree(self.folder / "run", self.folder / out)
+        max((self.folder / "older/checkpoints").glob("*.safetensors")).unlink()
+        for out, more, again in (
+            ("run", [], None),
+            ("older", [], 2),
+            ("inexact", ["--set=devices.c.backend=eigen"], 1),
+        ):
+            self.federate(out, *words, *more, "--resume", rounds=5)
+            self.assertEqual(self.summary(out)["privacy"].get("rounds_charged_again"), again)
+            self.assertGreater(self.summary(out)["privacy"]["epsilon"], spent["epsilon"])
+            spent = self.summary("run")["privacy"]
+
+    def test_what_the_accountant_cannot_follow_is_refused(self):
+        for keys in ({"scheme": "data_parallel"}, {"buffer": 2}, {"quorum": 2}):
+            self.assertIn("cannot be had", self.federate("bad", dp(noise_multiplier=1), status=2, **keys))
+        self.federate("run", dp(noise_multiplier=1), rounds=1)
+        self.save(0, self.data[0][0] + 1, self.data[0][1])
+        self.assertIn("c-0", self.federate("run", dp(noise_multiplier=1), "--resume", rounds=2, status=2))
+
+
 class Clients(Federation):
     def test_each_change_is_clipped_and_the_sum_is_divided_by_the_expected_number(self):
         self.federate("run", dp(**NOISELESS, unit="client", clip=0.3), fraction=0.3, rounds=30)
@@ -341,6 +459,12 @@ class Clients(Federation):
         self.train("copy", *words, "--resume", "--set=clients.workers=2")
         self.expect_same_bits("run", "copy")
         self.assertAlmostEqual(self.summary("run")["privacy"]["epsilon"], 7.98, delta=0.02)
+
+    def test_a_round_that_clients_have_got_is_never_done_again(self):
+        words = [dp(noise_multiplier=1, unit="client"), "--set=clients.rounds=3"]
+        self.train("run", *words)
+        max((self.folder / "run/checkpoints").glob("*.safetensors")).unlink()
+        self.assertIn("would cancel", self.train("run", *words, "--resume", "--set=clients.rounds=4", status=2))
 
     def test_a_rule_that_gives_a_client_more_say_is_refused(self):
         said = self.federate("run", dp(epsilon=8, unit="client"), aggregate="median", status=2)

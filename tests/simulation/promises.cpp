@@ -137,12 +137,13 @@ void Promises::check(const Order& order, const DrawRecord& stored) {
   const auto [step, plan] = draws_.try_emplace(batch->draw, std::array{order.step, plans_}).first->second;
   timeline_.require(step == order.step && (plan == plans_ || dp->why_replays_differ.empty()),
                     "the same noise is added to a gradient that may differ");
-  timeline_.require(std::ssize(draws_) <= stored.reserved, "a draw is ordered before the disk has it");
+  releases_.emplace(dp->releases_until(order.step), batch->draw - order.step);
+  timeline_.require(std::ssize(releases_) <= stored.reserved, "a draw is ordered before the disk has it");
 }
 
 void Promises::check(const Outcome& outcome) {
   if (const std::optional<DifferentialPrivacy>& dp = scenario_.experiment().dp; dp && dp->is_of_samples()) {
-    const double spent = spent_epsilon({dp->noise_multiplier, dp->chance, std::ssize(draws_)}, dp->delta);
+    const double spent = dp->cost_of(std::ssize(releases_));
     const double stated = outcome.surcharge ? outcome.surcharge->epsilon : dp->epsilon_after(logged_step_);
     timeline_.require(spent <= stated && stated <= dp->budget.value_or(INFINITY), "the budget is not kept");
     if (is_budget_spent_) return;

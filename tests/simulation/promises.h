@@ -38,7 +38,10 @@ class Promises {
   std::vector<RoundReport> rounds_;
   Ints tokens_;
   /// By draw: its step, and the number of the plan that first ordered it.
-  std::map<uint64_t, std::array<int64_t, 2>> draws_;
+  std::map<uint64_t, std::array<int64_t, 2>>
+      draws_;  /// Each step or round, with what sets its draws apart from those of another attempt.
+  std::set<std::pair<int64_t, uint64_t>> releases_;
+
   int64_t plans_ = 0;
   bool is_budget_spent_ = false;
 };

@@ -14,7 +14,8 @@ void SimulatedAgent::start() {
                       .owner = {{world_.scenario.folder()}},
                       .shares = state_ ? *state_ / "shares" : std::filesystem::path(),
                       .record = state_ ? *state_ / "record" : std::filesystem::path(),
-                      .privacy_secret = Secret::from(name_)};
+                      .privacy_secret = Secret::from(name_),
+                      .agree_with = [](const std::string&) { return Secret::from("both parties"); }};
   if (!world_.options.shares.empty()) limits.shares = world_.options.shares / name_;
   const Hello hello{.name = name_, .secret = "secret", .port = 1, .session = world_.timeline.random_number()};
   // The worker can be neither copied nor moved.

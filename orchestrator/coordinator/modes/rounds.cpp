@@ -158,6 +158,10 @@ std::optional<WorkMode::Status> Rounds::begin_round(bool is_draining) {
     if (!chosen) return Status::held_up;
     seats = *std::move(chosen);
   }
+  if (const RunSchedule::Item first = run_.schedule.at(run_.progress.done()); first.draws_lot()) {
+    if (!run_.budget.admits(first.order.step)) return Status::held_up;
+    run_.budget.note_ordered(first.order.step);
+  }
   turns_.set_seats(std::move(seats));
   round_.emplace(context_, states_, turns_);
   return std::nullopt;

@@ -70,7 +70,7 @@ bool Turns::is_loaded(const Turn& turn, int64_t item, int64_t part) {
 }
 
 bool Turns::send_batch(Turn& turn, int64_t item, int64_t part) {
-  const std::optional<RunSchedule::Item> own = context_.run.schedule.at(item, turn.client(), part);
+  std::optional<RunSchedule::Item> own = context_.run.schedule.at(item, turn.client(), part);
   // The following batch loads while this one runs.
   if (part == 0 && item + 1 < turn.end) is_loaded(turn, item + 1);
   if (!own) return false;
@@ -79,6 +79,8 @@ bool Turns::send_batch(Turn& turn, int64_t item, int64_t part) {
   turn.upload.count = static_cast<double>(batch.tally.samples);
   turn.work.samples += batch.tally.samples;
   turn.work.bytes += cut_bytes_.at(own->work().graph);
+  if (own->draws_lot())
+    std::get<RunBatch>(own->order.work).draw = context_.run.budget.draw_of(own->order.step);
   send(turn, own->order, item, std::move(batch));
   return true;
 }

@@ -4,6 +4,19 @@
 #include <cmath>
 
 namespace baton {
+namespace {
+
+/// Stands for the secrets of the lots and the noise.
+Checksum drawing_secrets(const RunState& run) {
+  const Secret fingerprint = run.options.privacy_secret.derive("fingerprint");
+  Checksum sum;
+  sum.add(std::as_bytes(std::span(fingerprint.bytes)));
+  if (run.experiment().are_owners_local()) return sum;
+  for (const OwnedBlock& block : run.experiment().owned) sum.add(run.membership.bound_key(block.device));
+  return sum;
+}
+
+}  // namespace
 
 Waiting::Waiting(RunState& run, next::Wait wait)
     : run_(run),
@@ -111,6 +124,8 @@ void Waiting::advance() {
     leave_for(next::Close{});
   } else if (has_news_) {
     has_news_ = false;
+    if (run_.experiment().protects_samples())
+      run_.budget.draw_from(drawing_secrets(run_), run_.state.newest().step);
     run_.rewind();
     asked_ = run_.placing->ask_for_next(!run_.has_run);
   } else {
