@@ -4,7 +4,9 @@ find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(nlohmann_json REQUIRED)
 find_package(yaml-cpp REQUIRED)
+find_package(ZLIB REQUIRED)
 find_library(BATON_QRENCODE_LIBRARY qrencode REQUIRED)
+find_library(BATON_ZSTD_LIBRARY zstd REQUIRED)
 find_file(BATON_CHART_JS chart.min.js PATHS /usr/share/javascript/chart.js REQUIRED DOC "Chart.js 3, for the live page")
 
 # The core is a library of its own, so that a test can see that it calls nothing slow or impure.
@@ -25,7 +27,8 @@ baton_join_folders(run cli)
 # yaml-cpp's target gained its namespace in version 0.8.
 target_link_libraries(baton_orchestrator
   PUBLIC baton_coordinator baton::protocol baton::onnx baton::pretrained nlohmann_json::nlohmann_json
-  PRIVATE "${BATON_QRENCODE_LIBRARY}" CURL::libcurl Eigen3::Eigen OpenSSL::Crypto $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
+  PRIVATE "${BATON_QRENCODE_LIBRARY}" "${BATON_ZSTD_LIBRARY}" ZLIB::ZLIB CURL::libcurl
+  Eigen3::Eigen OpenSSL::Crypto $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
 
 set(page "${PROJECT_SOURCE_DIR}/dashboards/page")
 baton_embed(baton_orchestrator page_frame "${page}/frame.html")

@@ -57,7 +57,8 @@ need_to_build() {
     libzmq3-dev cppzmq-dev libsodium-dev capnproto libcapnp-dev
     libeigen3-dev librandom123-dev libxxhash-dev libfmt-dev zlib1g-dev nlohmann-json3-dev
     libjpeg-dev libspng-dev libpugixml-dev libzip-dev libutf8proc-dev libpcre2-dev rapidjson-dev libstb-dev
-    libyaml-cpp-dev libcli11-dev prometheus-cpp-dev libcivetweb-dev libcurl4-openssl-dev libssl-dev libjs-chart.js libqrencode-dev
+    libyaml-cpp-dev libcli11-dev prometheus-cpp-dev libcivetweb-dev libcurl4-openssl-dev libssl-dev libjs-chart.js
+    libqrencode-dev libzstd-dev
     libonnx-dev libprotobuf-dev libgtest-dev libgmock-dev libblas-dev
   )
   [ "$(uname -m)" != x86_64 ] || packages+=(libcpuinfo-dev)

@@ -16,8 +16,13 @@ function(baton_module name)
     -sALLOW_MEMORY_GROWTH -sMAXIMUM_MEMORY=2GB -sSTACK_SIZE=4MB -sEXPORTED_RUNTIME_METHODS=FS -sASSERTIONS=0
     LINKER:--strip-all LINKER:--compress-relocations)
   set(stem "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${name}")
-  add_custom_command(TARGET ${name} POST_BUILD COMMAND gzip -9nfk "${stem}.js" "${stem}.wasm")
-  install(FILES "${stem}.js.gz" "${stem}.wasm.gz" DESTINATION share/baton/web COMPONENT web)
+  # As orchestrator/launch/web_page.cpp reads it.
+  if(NOT name STREQUAL plain)
+    set(base "--patch-from=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/plain.wasm")
+  endif()
+  add_custom_command(OUTPUT "${stem}.wasm.zst" COMMAND zstd -qf -19 ${base} "${stem}.wasm" DEPENDS plain ${name})
+  add_custom_target(${name}_packed ALL DEPENDS "${stem}.wasm.zst")
+  install(FILES "${stem}.js" "${stem}.wasm.zst" DESTINATION share/baton/web COMPONENT web)
 endfunction()
 
 set(fused $<TARGET_OBJECTS:baton_routines_fused> $<TARGET_OBJECTS:baton_routines_narrow_fused>)

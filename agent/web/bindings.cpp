@@ -94,6 +94,7 @@ class Stay {
       // The first turn only makes the key, so that it is stored before the run knows it.
       const bool is_first = !tab_;
       if (is_first) tab_.emplace(options_from(host_));
+      if (failure_) throw *failure_;
       const Tab::Next wanted = is_first ? Tab::Next{.stores = true} : tab_->turn();
       next.set("stores", wanted.stores);
       next.set("waitMs", wanted.wait_ms);
@@ -106,6 +107,14 @@ class Stay {
     return next;
   }
 
+  void keep_alive() {
+    try {
+      if (tab_ && !failure_) tab_->keep_alive();
+    } catch (...) {
+      failure_ = current_error();
+    }
+  }
+
   void stop() {
     if (tab_) tab_->stop();
   }
@@ -113,6 +122,8 @@ class Stay {
  private:
   val host_;
   std::optional<Tab> tab_;
+  /// For the next turn.
+  std::optional<Error> failure_;
 };
 
 }  // namespace
@@ -122,6 +133,7 @@ EMSCRIPTEN_BINDINGS(baton) {
   emscripten::class_<Stay>("Stay")
       .constructor<val>()
       .function("turn", &Stay::turn)
+      .function("keepAlive", &Stay::keep_alive)
       .function("stop", &Stay::stop);
 }
 

@@ -8,7 +8,7 @@ namespace {
 
 constexpr double kTickMs = 20;
 /// The state folder is in the tab's memory too.
-constexpr int64_t kCacheBytes = int64_t{1} << 30U;
+constexpr int64_t kCacheBytes = int64_t{512} << 20U;
 
 class TabCarrier final : public WebCarrier {
  public:
@@ -69,7 +69,12 @@ void Tab::send_heartbeats() {
   may_share_thread_ = true;
 }
 
+void Tab::keep_alive() {
+  if (has_begun_ && !ending()) shell_.turn();
+}
+
 Tab::Next Tab::turn() {
+  has_begun_ = true;
   const std::optional<double> due_ms = engine_->deliver();
   shell_.turn();
   if (!engine_->has_job() || ending()) return {.wait_ms = std::min(kTickMs, due_ms.value_or(kTickMs))};

@@ -38,6 +38,8 @@ class Tab {
   Tab& operator=(const Tab&) = delete;
 
   Next turn();
+  /// Between turns, while the state folder is being stored. It passes no result on.
+  void keep_alive();
   /// As a signal does for a native agent: it hands its stages over, and ends.
   void stop() { stop_.ring(); }
   std::optional<Ending> ending() const { return shell_.ending(); }
@@ -56,6 +58,7 @@ class Tab {
   /// It is set while a job runs, but not while that has given way to the shell.
   bool may_share_thread_ = false;
   double next_share_ms_ = 0;
+  bool has_begun_ = false;
 };
 
 }  // namespace baton

@@ -22,7 +22,11 @@ const STATES = {
 };
 
 let state;
-let picked = [];
+/** The files, by their paths. */
+const picked = new Map();
+/** From the tap until the worker has stored all. */
+let isStaying = false;
+let isBusyElsewhere = false;
 let worker;
 let wakeLock;
 const sockets = new Map();
@@ -40,7 +44,7 @@ function enter(next, failure = '') {
   $('failure').hidden = !failure;
   $('failure').textContent = failure;
   for (const id of ['join', 'pause', 'leave']) $(id).hidden = !buttons.includes(id);
-  $('join').disabled = reads.length > 0 && picked.length === 0;
+  $('join').disabled = reads.length > 0 && picked.size === 0;
   $('join').classList.toggle('primary', state !== 'finished' && state !== 'left');
   $('request').hidden = state !== 'asking' && !(state === 'failed' && reads.length > 0);
   if (state === 'working') $('work').hidden = false;
@@ -64,7 +68,9 @@ function openSocket(id) {
   sockets.set(id, socket);
 }
 
-function offer(files) {
+function offer({ files, time }) {
+  const isEarlier = time < performance.timeOrigin;
+  $('results-title').textContent = isEarlier ? `A model from ${new Date(time).toLocaleString()}` : 'The final model';
   for (const old of $('downloads').children) URL.revokeObjectURL(old.href);
   const links = files.map((file) =>
     Object.assign(document.createElement('a'), {
@@ -95,18 +101,21 @@ const FROM_WORKER = {
     sockets.delete(id);
   },
   say: ({ line }) => say(line),
-  results: ({ files }) => offer(files),
+  warn: ({ text }) => Object.assign($('warning'), { hidden: false, textContent: text }),
+  results: offer,
   standing: (standing) => view.showStanding(standing),
   usage(usage) {
     view.showUsage(usage);
     if (state === (usage.isAdmitted ? 'joining' : 'working')) enter(usage.isAdmitted ? 'working' : 'joining');
   },
   ended({ failure }) {
+    isStaying = false;
     enter(failure ? 'failed' : ({ pausing: 'paused', leaving: 'left' }[state] ?? 'finished'), failure);
     view.rest(state === 'finished');
   },
   crashed({ failure }) {
     worker.terminate();
+    isStaying = false;
     for (const socket of sockets.values()) socket.close();
     enter('unusable', `${failure}. Reload the page to try again.`);
   },
@@ -118,10 +127,31 @@ function stop(next) {
 }
 
 function pick({ target }) {
-  picked = [...target.files].map((file) => ({ path: file.webkitRelativePath || file.name, file }));
-  const what = picked.length === 1 ? picked[0].path : `${picked.length.toLocaleString('en')} files`;
-  $('picked').textContent = `Chosen: ${what}`;
+  for (const file of target.files) picked.set(file.webkitRelativePath || file.name, file);
+  const tops = [...new Set([...picked.keys()].map((path) => path.split('/')[0]))];
+  const count = picked.size > 1 ? ` (${picked.size.toLocaleString('en')} files)` : '';
+  $('picked').textContent = `Chosen: ${tops.slice(0, 4).join(', ')}${tops.length > 4 ? ', …' : ''}${count}`;
   enter(state);
+}
+
+/** Any other tab of this device first hands over, and stores what it has. */
+async function join() {
+  enter('joining');
+  do {
+    isBusyElsewhere = false;
+    otherTabs.postMessage('joining');
+    await new Promise((done) => setTimeout(done, 150));
+  } while (isBusyElsewhere && state === 'joining');
+  if (state !== 'joining') return enter('left');
+  isStaying = true;
+  return worker.postMessage({ kind: 'join', token, picked: [...picked].map(([path, file]) => ({ path, file })) });
+}
+
+function hearOtherTab({ data }) {
+  if (data === 'busy') isBusyElsewhere = true;
+  if (data !== 'joining' || !isStaying) return;
+  otherTabs.postMessage('busy');
+  if (state === 'joining' || state === 'working') stop('leaving');
 }
 
 function start() {
@@ -143,14 +173,10 @@ function start() {
   worker.postMessage({ kind: 'load', name, build });
 
   $('folder').onchange = $('files').onchange = pick;
-  $('join').onclick = () => {
-    otherTabs.postMessage('joining');
-    worker.postMessage({ kind: 'join', token, picked });
-    enter('joining');
-  };
+  $('join').onclick = join;
   $('pause').onclick = () => stop('pausing');
   $('leave').onclick = () => stop('leaving');
-  otherTabs.onmessage = () => isInRun() && stop('leaving');
+  otherTabs.onmessage = hearOtherTab;
   document.onvisibilitychange = keepAwake;
   return enter('asking');
 }

@@ -31,14 +31,14 @@ export class WorkView {
   }
 
   showStanding({ layers, step, steps, loss }) {
-    show('layers', layers || 'nothing just now');
+    show('layers', layers.replaceAll(' .. ', ' to ') || 'nothing just now');
     this.#steps = steps;
     this.#showProgress(step);
     if (step === 0 || step === this.#recent.at(-1)?.step) return;
     this.#recent = [...this.#recent.slice(-20), { step, ms: performance.now() }];
     const [first, last] = [this.#recent[0], this.#recent.at(-1)];
     const pace = (1000 * (last.step - first.step)) / (last.ms - first.ms);
-    if (pace > 0) show('pace', pace < 1 ? `${(1 / pace).toFixed(1)} s/step` : `${pace.toFixed(pace < 10 ? 1 : 0)} steps/s`);
+    if (pace > 0) show('pace', pace < 1 ? `${(1 / pace).toFixed(1)} s each` : `${pace.toFixed(pace < 10 ? 1 : 0)} / s`);
     if (loss === null) show('loss', 'withheld');
     else if (Number.isFinite(loss)) this.#addLoss(step, loss);
   }

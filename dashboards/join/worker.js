@@ -8,6 +8,8 @@ const PICKED = '/picked';
 let loading;
 let stay;
 let wantsStop = false;
+/** False while the state folder holds something that the browser would not store. */
+let isStored = true;
 let wake = () => {};
 const sockets = new Map();
 let socketCount = 0;
@@ -46,28 +48,38 @@ function pause(ms) {
   }).then(() => clearTimeout(timer));
 }
 
-let hasWarned = false;
+/** Between the state folder, which is in memory, and the browser's storage. Resolves to the failure, if any. */
+const synchronize = ({ FS }, reads) => new Promise((done) => FS.syncfs(reads, done));
 
-/** Between the state folder, which is in memory, and the browser's storage. */
-function synchronize({ FS }, reads) {
-  return new Promise((done) => {
-    FS.syncfs(reads, (failure) => {
-      if (failure && !hasWarned) say(`warning: the browser stores nothing more for this page, so do not reload it: ${failure}`);
-      hasWarned ||= Boolean(failure);
-      done();
-    });
-  });
+const inside = (FS, folder) =>
+  FS.analyzePath(folder).exists ? FS.readdir(folder).filter((name) => !name.startsWith('.')).map((name) => `${folder}/${name}`) : [];
+
+/** A large store takes seconds, during which the heartbeats must go on. */
+async function storeWhileStaying(agent) {
+  const timer = setInterval(() => stay.keepAlive(), 50);
+  const failure = await synchronize(agent, false);
+  clearInterval(timer);
+  return failure;
+}
+
+/** Returns why the stay must end, if it must: the run may not count on kept weights that a reload would lose. */
+function judgeStore({ FS }, state, failure) {
+  if (!failure) return null;
+  const why = `The browser stores nothing more for this page (${failure.name ?? failure})`;
+  if (inside(FS, `${state}/shares`).some((run) => inside(FS, run).length > 0))
+    return `${why}, so it cannot keep its weights. Free some space, and tap Join.`;
+  tell('warn', { text: `${why}, so do not reload it.` });
+  return null;
 }
 
 /** The files of the newest run that has left a final model or answers here. */
 function offerResults({ FS }, state) {
-  const inside = (folder) =>
-    FS.analyzePath(folder).exists ? FS.readdir(folder).filter((name) => !name.startsWith('.')).map((name) => `${folder}/${name}`) : [];
   const isResult = (path) => FS.isFile(FS.stat(path).mode) && !path.endsWith('/log.jsonl');
-  const byRun = inside(`${state}/runs`).map((run) => [...inside(run), ...inside(`${run}/answers`)].filter(isResult));
+  const byRun = inside(FS, `${state}/runs`).map((run) => [...inside(FS, run), ...inside(FS, `${run}/answers`)].filter(isResult));
   const time = (paths) => Math.max(...paths.map((path) => FS.stat(path).mtime));
   const newest = byRun.filter((paths) => paths.length > 0).sort((a, b) => time(b) - time(a))[0] ?? [];
-  tell('results', { files: newest.map((path) => new File([FS.readFile(path)], path.split('/').pop())) });
+  const files = newest.map((path) => new File([FS.readFile(path)], path.split('/').pop()));
+  tell('results', { files, time: time(newest) });
 }
 
 async function load({ name, build }) {
@@ -97,6 +109,8 @@ function mountPicked({ FS }, picked) {
 async function join({ token, picked }) {
   wantsStop = false;
   const { agent, device } = await loading;
+  // Another tab may have trained since this one was loaded, and a store would put the older files back.
+  if (isStored) await synchronize(agent, true);
   stay = new agent.Stay({
     ...device,
     token,
@@ -108,14 +122,14 @@ async function join({ token, picked }) {
   let next = stay.turn();
   if (wantsStop) stay.stop();
   while (!next.ended) {
-    if (next.stores) await synchronize(agent, false);
+    const failure = next.stores && judgeStore(agent, device.state, await storeWhileStaying(agent));
     await pause(next.waitMs);
-    next = stay.turn();
+    next = failure ? { ended: true, failure } : stay.turn();
   }
   stay.delete();
   stay = null;
   agent.FS.unmount(PICKED);
-  await synchronize(agent, false);
+  isStored = !(await synchronize(agent, false));
   offerResults(agent, device.state);
   tell('ended', { failure: next.failure });
 }

@@ -1,5 +1,7 @@
 // `baton status`, `release`, `invite` and `revoke`: what an operator does to a run from outside, through its
 // folder.
+#include <unistd.h>
+
 #include <nlohmann/json.hpp>
 #include "baton/engine/platform/file_lock.h"
 #include "baton/orchestrator/checkpoints/store.h"
@@ -78,7 +80,9 @@ int status_command(const std::filesystem::path& folder, bool json) {
 int invite_command(const std::filesystem::path& folder, const std::string& device) {
   check_can_be_invited(folder, device);
   const std::string token = RunIdentity(folder).invite(device);
-  fmt::print("{}\n", renew_join_link(folder, device, token).value_or(token));
+  const std::optional<JoinLink> link = renew_join_link(folder, device, token);
+  fmt::print("{}\n", link ? link->url : token);
+  if (link && isatty(STDOUT_FILENO) != 0) fmt::print("{}\n", fmt::join(drawn_code(link->code), "\n"));
   return 0;
 }
 

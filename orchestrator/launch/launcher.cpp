@@ -227,10 +227,8 @@ std::string join_instruction(const Device& device, const Rendezvous& run, bool o
 }
 
 std::string listening_advice(const Experiment& experiment, const Rendezvous& run) {
-  if (!run.listening.is_loopback() || std::ranges::all_of(experiment.devices, &Device::is_local)) return "";
-  if (std::ranges::any_of(experiment.devices, &Device::is_browser))
-    return "Only this machine can open the links. For others, run with --web 0.0.0.0:PORT, and open that TCP "
-           "port.";
+  const auto dials = [](const Device& device) { return !device.is_local() && !device.is_browser(); };
+  if (!run.listening.is_loopback() || std::ranges::none_of(experiment.devices, dials)) return "";
   return "Only this machine can connect. For others, run with --listen 0.0.0.0:PORT, open that TCP port, and "
          "copy the token to agents that you start.";
 }

@@ -10,11 +10,13 @@
 #include "baton/engine/formats/shallow_json.h"
 #include "baton/engine/platform/system.h"
 #include "baton/orchestrator/launch/own_host.h"
+#include "baton/orchestrator/launch/web_page.h"
 
 namespace baton {
 namespace {
 
 constexpr int kWebFileVersion = 1;
+constexpr uint64_t kLongestLink = 1 << 20;
 constexpr std::string_view kTokenInLink = "&token=";
 
 WebOptions stored_web_options(const std::filesystem::path& run_folder) {
@@ -32,25 +34,6 @@ WebOptions stored_web_options(const std::filesystem::path& run_folder) {
   } catch (const nlohmann::ordered_json::exception& failure) {
     throw error(Code::data, "{} is malformed: {}", file.string(), failure.what());
   }
-}
-
-std::map<std::string, WebSite::File> read_page(const std::filesystem::path& folder) {
-  if (!std::filesystem::exists(folder / "index.html"))
-    throw error(Code::unsupported, "'launch: browser' needs the agent for browsers, which is not in {}",
-                folder.string())
-        .hint("the packages and the wheel have it; in a checkout, run scripts/build-web");
-  const std::map<std::string, std::string> types = {{".html", "text/html; charset=utf-8"},
-                                                    {".css", "text/css"},
-                                                    {".js", "text/javascript"},
-                                                    {".wasm", "application/wasm"}};
-  std::map<std::string, WebSite::File> files;
-  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
-    const bool is_gzipped = entry.path().extension() == ".gz";
-    const std::filesystem::path name = is_gzipped ? entry.path().stem() : entry.path().filename();
-    if (const auto type = types.find(name.extension()); type != types.end())
-      files[name == "index.html" ? "" : name] = {type->second, read_text_file(entry, INT32_MAX), is_gzipped};
-  }
-  return files;
 }
 
 std::string escaped_for_url(const std::string& text) {
@@ -180,7 +163,11 @@ Names WebEntrance::remarks() const {
   if (page_folder_.empty())
     return {fmt::format("Agents can also dial through WebSockets, with --orchestrator {}", url_)};
   const bool is_only_here = options_.url.empty() && options_.address.value().is_loopback();
-  if (is_only_here || url_.starts_with("https://")) return {};
+  if (is_only_here)
+    return {
+        "Only this machine can open the links. For others, run with --web 0.0.0.0:PORT, and open that TCP "
+        "port."};
+  if (url_.starts_with("https://")) return {};
   return {
       "warning: over plain http the page could be altered on its way, and trains on one thread; "
       "--certificate serves it with TLS"};
@@ -190,14 +177,23 @@ std::filesystem::path join_link_file(const std::filesystem::path& run_folder, co
   return run_folder / "join-links" / device;
 }
 
-std::optional<std::string> renew_join_link(const std::filesystem::path& run_folder, const std::string& device,
-                                           const std::string& token) {
+std::optional<JoinLink> valid_join_link(const std::filesystem::path& run_folder, const std::string& device) {
+  const Invitations known = read_invitations(run_folder / "identity");
+  const auto entry = known.entries.find(device);
+  if (entry == known.entries.end() || !entry->second.secret) return std::nullopt;
+  const std::string line = read_text_file(join_link_file(run_folder, device), kLongestLink);
+  const std::string link = line.substr(0, line.find('\n'));
+  return JoinLink{link, qr_code_of(link)};
+}
+
+std::optional<JoinLink> renew_join_link(const std::filesystem::path& run_folder, const std::string& device,
+                                        const std::string& token) {
   const std::filesystem::path file = join_link_file(run_folder, device);
   if (!std::filesystem::exists(file)) return std::nullopt;
-  const std::string old = read_text_file(file, 1 << 20);
-  std::string link = old.substr(0, old.rfind(kTokenInLink)).append(kTokenInLink).append(token);
+  const std::string old = read_text_file(file, kLongestLink);
+  const std::string link = old.substr(0, old.rfind(kTokenInLink)).append(kTokenInLink).append(token);
   write_text_file(file, link + "\n", Readers::owner);
-  return link;
+  return JoinLink{link, qr_code_of(link)};
 }
 
 Names drawn_code(const Names& code) {

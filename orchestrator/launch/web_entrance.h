@@ -40,9 +40,11 @@ class WebEntrance {
 };
 
 std::filesystem::path join_link_file(const std::filesystem::path& run_folder, const std::string& device);
+/// The stored one, unless its token is revoked.
+std::optional<JoinLink> valid_join_link(const std::filesystem::path& run_folder, const std::string& device);
 /// Puts this token into the device's stored link, and returns that. Nothing if it has none.
-std::optional<std::string> renew_join_link(const std::filesystem::path& run_folder, const std::string& device,
-                                           const std::string& token);
+std::optional<JoinLink> renew_join_link(const std::filesystem::path& run_folder, const std::string& device,
+                                        const std::string& token);
 /// Two rows in each line, for a terminal with a dark background.
 Names drawn_code(const Names& code);
 

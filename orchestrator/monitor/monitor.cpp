@@ -10,9 +10,11 @@ namespace baton {
 Monitor::Monitor(std::filesystem::path folder, const std::optional<Address>& address)
     : folder_(std::move(folder)),
       name_(run_name(folder_)),
-      server_(address, {{"/", {"text/html", [] { return render_page(nullptr); }}},
-                        {"/state.json", {"application/json", [this] { return state(); }}},
-                        {"/metrics", {kMetricsType, [this] { return metrics(); }}}}) {}
+      server_(address,
+              {{"/", {"text/html", [] { return render_page(nullptr); }}},
+               {"/state.json",
+                {"application/json", [this] { return state(false); }, [this] { return state(true); }}},
+               {"/metrics", {kMetricsType, [this] { return metrics(); }}}}) {}
 
 void Monitor::begin(const Experiment& experiment, int64_t step) {
   const std::scoped_lock lock(mutex_);
@@ -20,9 +22,9 @@ void Monitor::begin(const Experiment& experiment, int64_t step) {
   training_.emplace(experiment, step);
 }
 
-void Monitor::show_link(const std::string& device, const std::string& url, const Names& code) {
+void Monitor::show_links(std::function<Json()> links) {
   const std::scoped_lock lock(mutex_);
-  if (address().is_loopback()) join_links_[device] = {{"url", url}, {"code", code}};
+  join_links_ = std::move(links);
 }
 
 void Monitor::take(const Json& line) {
@@ -66,13 +68,14 @@ std::string Monitor::metrics() {
   return list.text();
 }
 
-std::string Monitor::state() {
+std::string Monitor::state(bool is_local) {
   std::unique_lock lock(mutex_);
   Json now = view();
-  if (summary_.empty() && !join_links_.empty()) now["join_links"] = join_links_;
+  const std::function<Json()> links = is_local && summary_.empty() ? join_links_ : nullptr;
   asked_ms_ = summary_.empty() ? std::optional(monotonic_ms()) : std::nullopt;
   lock.unlock();
   told_.notify_all();
+  if (links) now["join_links"] = links();
   return dump(now);
 }
 

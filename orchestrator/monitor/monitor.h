@@ -34,13 +34,14 @@ class Monitor {
   void see_off();
 
   /// Since a link admits its device, only a live page on loopback shows it, and no report.
-  void show_link(const std::string& device, const std::string& url, const Names& code);
+  /// They are asked for each time, since a token can be revoked.
+  void show_links(std::function<Json()> links);
 
  private:
   /// The caller must hold `mutex_`.
   Json view() const;
   std::string metrics();
-  std::string state();
+  std::string state(bool is_local);
   void write();
 
   std::filesystem::path folder_;
@@ -50,8 +51,8 @@ class Monitor {
   History history_;
   Activity activity_;
   std::optional<TrainingMetrics> training_;
+  std::function<Json()> join_links_;
   /// Empty until the end.
-  Json join_links_;
   Json summary_ = Json::object();
   /// When a page last asked. Nothing once one knows of the end.
   std::optional<double> asked_ms_;

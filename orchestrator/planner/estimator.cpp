@@ -69,6 +69,7 @@ Estimator::Worker Estimator::make_worker(const Experiment& experiment, const Cat
           .room_bytes = INFINITY,
           .local_threads = device.is_local() ? static_cast<double>(experiment.local_threads(device)) : 0,
           .is_gpu = !runs_on_cpu(found == fleet.profiles.end() ? device.backend : profile.backend),
+          .lacks_disk = device.is_browser(),
           .owns_data = std::ranges::count(experiment.owned, device.name, &OwnedBlock::device) > 0,
           .shares_links = device.emulation.bytes_per_s == 0,
           .uplink = fleet.link(experiment, Party::orchestrator(), Party::device(device.name))};
@@ -410,6 +411,7 @@ bool Estimator::count_bytes(std::span<const Slice> slices, int device) {
     if (begin > 0)
       load.bytes +=
           result_.stages[index].further_inputs * costs_.pieces[begin - 1].forward_bytes / micro_batches_;
+    if (worker.lacks_disk) load.bytes += frozen_bytes(begin, end, false);
     load.bytes += frozen_bytes(begin, end, load.streams_frozen) +
                   stage_bytes(begin, end, result_.stages[index], load.thrift, worker.is_group ? 1 : copies_);
   }

@@ -100,6 +100,8 @@ class Estimator {
     bool is_group = false;
     /// It holds all its weights, and in float32.
     bool is_gpu = false;
+    /// Its files are in its memory, as a tab's are.
+    bool lacks_disk = false;
     bool owns_data = false;
     /// All its links go through one interface. An emulated bandwidth is each link's own.
     bool shares_links = true;

@@ -97,6 +97,9 @@ Forecast::Load fit_device(const FittedDevice& device, const OptimizerGroups& opt
       for (const Graph& graph : schedule.graphs) compiled.add_graph(graph);
       footprint.add(compiled, schedule, device.copies);
       if (!is_on_cpu) footprint.passing_bytes += lowering_bytes(compiled, schedule);
+      if (!device.lacks_disk) continue;
+      for (const auto& entry : schedule.stored_frozen_types())
+        footprint.passing_bytes += static_cast<int64_t>(entry.second.bytes());
     }
     if (!least || footprint.total_bytes() < least->total_bytes()) least = footprint;
     if (device.limit_bytes > 0 && footprint.total_bytes() > device.limit_bytes) continue;

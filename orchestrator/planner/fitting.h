@@ -27,6 +27,8 @@ struct FittedDevice {
   int64_t estimated_bytes = 0;
   /// That estimate leaves its frozen weights on its disk.
   bool is_estimated_to_stream = false;
+  /// The files of its frozen weights are in its memory too.
+  bool lacks_disk = false;
 };
 
 /// Sets how many micro-batches each stage has in flight, and whether it defers, recomputes or streams. It

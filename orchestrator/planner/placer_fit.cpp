@@ -110,7 +110,8 @@ std::optional<Deployment> Placer::try_fit(const Placement& placement, const Situ
                                             : experiment_.local_threads(limits),
                         .limit_bytes = std::ranges::find(offers, name, &Offer::device)->memory_bytes,
                         .estimated_bytes = load.bytes,
-                        .is_estimated_to_stream = load.streams_frozen};
+                        .is_estimated_to_stream = load.streams_frozen,
+                        .lacks_disk = limits.is_browser()};
     for (size_t index = 0; index < slices.size(); ++index) {
       if (!placement[index].runs_on(name)) continue;
       const auto segments = [&](int in_flight) {

@@ -334,9 +334,12 @@ Names invitation_lines(const Invitation& invitation) {
   // More would scroll out of sight. The live page has them all.
   constexpr size_t kMostCodes = 3;
   for (const auto& [device, instruction] : invitation.instructions) {
-    lines.push_back(instruction);
-    if (!invitation.links.contains(device) || invitation.links.size() > kMostCodes) continue;
-    std::ranges::move(drawn_code(invitation.links.at(device).code), std::back_inserter(lines));
+    const auto link = invitation.links.find(device);
+    const bool has_link = link != invitation.links.end();
+    lines.push_back(has_link ? fmt::format("To join as '{}', open {}", device, link->second.url)
+                             : instruction);
+    if (has_link && invitation.links.size() <= kMostCodes)
+      std::ranges::move(drawn_code(link->second.code), std::back_inserter(lines));
   }
   lines.insert(lines.end(), invitation.remarks.begin(), invitation.remarks.end());
   if (!invitation.advice.empty()) lines.push_back(invitation.advice);

@@ -243,9 +243,10 @@ Invitation Session::publish() {
     invitation.links = web_->publish(outline_, invitation.address);
     invitation.remarks = web_->remarks();
   }
-  for (const auto& [device, link] : invitation.links)
-    invitation.instructions[device] = fmt::format("To join as '{}', open {}", device, link.url);
-  if (!listening_.web.url.empty() || listening_.web.address) invitation.advice.clear();
+  // It is repeated whenever the run waits, by when the link may be another.
+  for (const std::string& device : keys_of(invitation.links))
+    invitation.instructions[device] =
+        fmt::format("To join as '{}', open the link in {}", device, join_link_file(folder_, device).string());
   for (const Device& device : outline_.devices) {
     if (device.joins() && !device.is_browser())
       invitation.instructions[device.name] =

@@ -13,6 +13,7 @@
 #include "baton/orchestrator/experiment/resume.h"
 #include "baton/orchestrator/experiment/sources.h"
 #include "baton/orchestrator/launch/descriptions.h"
+#include "baton/orchestrator/privacy/draws.h"
 #include "baton/orchestrator/records/run_files.h"
 #include "baton/orchestrator/run/recorder.h"
 #include "baton/orchestrator/run/session.h"
@@ -187,6 +188,9 @@ void Trainer::check_checkpoint() const {
     throw error(Code::data, "the finished run in {} has no sound checkpoint to go on from", folder_.string())
         .hint("start a new run with this one as its model's 'run'");
   }
+  if (experiment.dp)
+    check_draws(folder_, experiment.dp->is_of_samples(), checkpoint_.step,
+                experiment.dp->releases_until(checkpoint_.step));
   // The coordinator would find a misfit too, but only after the folder's records have been taken back.
   const CheckpointState fitted(experiment, checkpoint_);
 }
@@ -222,8 +226,15 @@ Outcome Trainer::run_session(Outline outline, Observer& observer) {
   note({.kind = EventKind::serving, .detail = fmt::format("http://{}/metrics", page.text())});
   Invitation invitation = session.publish();
   invitation.page = page;
-  for (const auto& [device, link] : invitation.links)
-    recorder.monitor().show_link(device, link.url, link.code);
+  if (!invitation.links.empty())
+    recorder.monitor().show_links([folder = folder_, devices = keys_of(invitation.links)] {
+      Json links = Json::object();
+      for (const std::string& device : devices) {
+        if (const std::optional<JoinLink> link = valid_join_link(folder, device))
+          links[device] = {{"url", link->url}, {"code", link->code}};
+      }
+      return links;
+    });
   note({.kind = EventKind::listening, .detail = invitation.address.text()});
   observer.on_listening(invitation);
   if (goes_on_) note({.kind = EventKind::resumed, .step = checkpoint_.step});

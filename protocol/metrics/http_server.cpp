@@ -29,6 +29,13 @@ struct Answer {
 
 Answer refusal(const char* status) { return {status, "text/plain", std::string(status) + "\n"}; }
 
+bool names_loopback(const char* host) {
+  const std::string_view text = host == nullptr ? "" : host;
+  const std::string_view name = text.substr(0, text.find(':'));
+  return name == "localhost" || text.starts_with("[::1]") ||
+         (name.starts_with("127.") && name.find_first_not_of("0123456789.") == std::string_view::npos);
+}
+
 /// Older versions of the library refuse to start with an option that they do not know.
 bool has_option(std::string_view name) {
   for (const mg_option* option = mg_get_valid_options(); option->name != nullptr; ++option) {
@@ -91,14 +98,15 @@ ClosingPorts& closing_ports() {
 }  // namespace
 
 struct HttpServer::Site {
-  Answer answer(std::string_view method, const std::string& path) {
+  Answer answer(std::string_view method, const std::string& path, bool is_local) {
     if (method != "GET" && method != "HEAD") return refusal("405 Method Not Allowed");
     const std::scoped_lock lock(mutex);
     if (pages.empty()) return refusal("503 Service Unavailable");
     const auto page = pages.find(path);
     if (page == pages.end()) return refusal("404 Not Found");
     try {
-      return {"200 OK", page->second.type, page->second.body()};
+      const Page& found = page->second;
+      return {"200 OK", found.type, is_local && found.local_body ? found.local_body() : found.body()};
     } catch (const std::exception&) {
       return refusal("500 Internal Server Error");
     }
@@ -107,8 +115,10 @@ struct HttpServer::Site {
   static int serve(mg_connection* connection) {
     const mg_request_info& request = *mg_get_request_info(connection);
     const std::string_view method = request.request_method;
-    const Answer answer = static_cast<Site*>(request.user_data)
-                              ->answer(method, request.local_uri == nullptr ? "" : request.local_uri);
+    Site& site = *static_cast<Site*>(request.user_data);
+    const Answer answer =
+        site.answer(method, request.local_uri == nullptr ? "" : request.local_uri,
+                    site.is_on_loopback && names_loopback(mg_get_header(connection, "Host")));
     std::string text = fmt::format(
         "HTTP/1.1 {}\r\nContent-Type: {}; charset=utf-8\r\nContent-Length: {}\r\nAllow: GET, HEAD\r\n"
         "Cache-Control: no-store\r\nX-Content-Type-Options: nosniff\r\nConnection: close\r\n\r\n",
@@ -135,6 +145,7 @@ struct HttpServer::Site {
 
   std::mutex mutex;
   Pages pages;
+  bool is_on_loopback = false;
   mg_context* context = nullptr;
 };
 
@@ -142,6 +153,7 @@ HttpServer::HttpServer(const std::optional<Address>& address, Pages pages)
     : address_(address ? address->resolved() : Address{"127.0.0.1", kUsualPort}),
       site_(std::make_unique<Site>()) {
   site_->pages = std::move(pages);
+  site_->is_on_loopback = address_.is_loopback();
   if (address_.is_ipv6() && mg_check_feature(MG_FEATURES_IPV6) == 0) {
     throw error(Code::address, "cannot serve metrics on {}: the CivetWeb library here was built without IPv6",
                 address_.text())

@@ -18,6 +18,9 @@ class HttpServer {
     std::string type;
     /// Runs on a server's thread, one at a time, and never after the destructor. No client can make it wait.
     std::function<std::string()> body;
+    /// If there is one, it answers in place of `body` where both the server and the request's host are
+    /// loopback. A foreign site whose name has been pointed at loopback sends that name as the host.
+    std::function<std::string()> local_body = nullptr;
   };
   /// By path.
   using Pages = std::map<std::string, Page>;

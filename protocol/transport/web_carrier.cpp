@@ -6,6 +6,9 @@
 namespace baton {
 namespace {
 
+/// A proxy closes a socket that is idle for a minute or so. The orchestrator answers an empty frame with one.
+constexpr double kPingMs = 10'000;
+
 class WebChannel final : public Channel {
  public:
   WebChannel(WebCarrier& carrier, std::string server_key)
@@ -14,6 +17,10 @@ class WebChannel final : public Channel {
   std::optional<Change> next_change() override {
     if (state_ == State::dialling) return dial();
     if (state_ == State::open && socket_->has_ended()) state_ = State::breaking;
+    if (state_ == State::open && monotonic_ms() > next_ping_ms_) {
+      next_ping_ms_ = monotonic_ms() + kPingMs;
+      send("");
+    }
     if (state_ != State::breaking) return std::nullopt;
     state_ = State::broken;
     socket_.reset();
@@ -24,7 +31,8 @@ class WebChannel final : public Channel {
     const std::optional<std::string> sealed = state_ == State::open ? socket_->receive() : std::nullopt;
     if (!sealed) return std::nullopt;
     try {
-      return session_->open(*sealed);
+      std::string bytes = session_->open(*sealed);
+      return bytes.empty() ? receive() : std::move(bytes);
     } catch (const Error&) {
       state_ = State::breaking;
       return std::nullopt;
@@ -74,6 +82,7 @@ class WebChannel final : public Channel {
   std::unique_ptr<CurveSession> session_;
   std::vector<std::string> waiting_;
   double next_try_ms_ = 0;
+  double next_ping_ms_ = 0;
 };
 
 }  // namespace

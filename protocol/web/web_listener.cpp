@@ -53,8 +53,11 @@ bool WebListener::State::hear(const std::string& route, Caller& caller) {
   try {
     while (const std::optional<std::string> message = queue.receive()) {
       if (caller.session.is_established()) {
-        arrivals.push_back(
-            {route, caller.session.peer_key(), caller.socket->host, caller.session.open(*message)});
+        std::string bytes = caller.session.open(*message);
+        if (bytes.empty())
+          queue.send(caller.session.close(""));
+        else
+          arrivals.push_back({route, caller.session.peer_key(), caller.socket->host, std::move(bytes)});
       } else if (std::string answer = caller.session.shake_hands(*message); !answer.empty()) {
         queue.send(std::move(answer));
       }

@@ -31,6 +31,40 @@ std::string host_behind(kj::AsyncIoStream& stream) {
   return host.data();
 }
 
+/// KJ keeps a message's fragments, however many. So a stranger is read only up to a ration.
+class RationedStream final : public kj::AsyncIoStream {
+ public:
+  RationedStream(kj::Own<kj::AsyncIoStream> inner, kj::Timer& timer, std::function<bool()> is_free)
+      : inner_(kj::mv(inner)), timer_(timer), is_free_(std::move(is_free)) {}
+
+  kj::Promise<size_t> tryRead(void* buffer, size_t least, size_t most) override {
+    constexpr size_t kRationBytes = 256 << 10;
+    if (is_free_()) return inner_->tryRead(buffer, least, most);
+    if (read_bytes_ > kRationBytes) {
+      return timer_.afterDelay(50 * kj::MILLISECONDS).then([=, this] {
+        return tryRead(buffer, least, most);
+      });
+    }
+    return inner_->tryRead(buffer, least, most).then([this](size_t bytes) {
+      read_bytes_ += bytes;
+      return bytes;
+    });
+  }
+  kj::Promise<void> write(const void* buffer, size_t bytes) override { return inner_->write(buffer, bytes); }
+  kj::Promise<void> write(kj::ArrayPtr<const kj::ArrayPtr<const kj::byte>> pieces) override {
+    return inner_->write(pieces);
+  }
+  kj::Promise<void> whenWriteDisconnected() override { return inner_->whenWriteDisconnected(); }
+  void shutdownWrite() override { inner_->shutdownWrite(); }
+  void abortRead() override { inner_->abortRead(); }
+
+ private:
+  kj::Own<kj::AsyncIoStream> inner_;
+  kj::Timer& timer_;
+  std::function<bool()> is_free_;
+  size_t read_bytes_ = 0;
+};
+
 }  // namespace
 
 class WebServer::Connection final : public kj::HttpService, private kj::HttpServerErrorHandler {
@@ -52,8 +86,11 @@ class WebServer::Connection final : public kj::HttpService, private kj::HttpServ
     stream->setsockopt(SOL_SOCKET, SO_KEEPALIVE, &on, sizeof(on));
     kj::Promise<kj::Own<kj::AsyncIoStream>> ready =
         server_.tls_.get() == nullptr ? kj::mv(stream) : server_.tls_->wrapServer(kj::mv(stream));
-    return canceler_.wrap(
-        ready.then([this](kj::Own<kj::AsyncIoStream> opened) { return http_.listenHttp(kj::mv(opened)); }));
+    return canceler_.wrap(ready.then([this](kj::Own<kj::AsyncIoStream> opened) {
+      // A proxy may ask for pages on one connection for ever, and the HTTP server bounds each request.
+      const auto is_free = [this] { return !socket_ || socket_->is_proven; };
+      return http_.listenHttp(kj::heap<RationedStream>(kj::mv(opened), server_.timer_, is_free));
+    }));
   }
 
   bool is_proven() const { return socket_ && socket_->is_proven; }

@@ -36,6 +36,11 @@ class Browser:
         self.problems = []
         self.requests = []
         self.loads = 0
+        self.new_tab()
+
+    def new_tab(self):
+        """Later calls go to it."""
+        self.session = {}
         target = self.call("Target.createTarget", url="about:blank")
         self.session = self.call("Target.attachToTarget", flatten=True, **target)
         for domain in ("Page", "Runtime", "Log", "Network"):

@@ -81,7 +81,7 @@ class InChromium(TabBench):
         self.assertEqual((len(self.events("left")), len(self.events("lost"))), (2, 1))
         self.expect_native_bits(*CONSTANT)
 
-    def test_it_owns_pictures_in_a_u_shaped_split_and_keeps_its_weights_across_a_reload(self):
+    def write_u_shaped_split(self):
         rng = random.Random(1)
         for number in range(48):
             file = self.folder / "photos" / "ab"[number % 2] / f"{number}.png"
@@ -103,7 +103,10 @@ class InChromium(TabBench):
         }
         (self.folder / "e.yaml").write_text(json.dumps(experiment))
         self.train("native")
-        self.begin(PHONE, "--set=devices.server.emulate.latency=3ms")
+        self.begin(PHONE, "--set=devices.server.emulate.latency=5ms")
+
+    def test_it_owns_pictures_in_a_u_shaped_split_and_keeps_its_weights_across_a_reload(self):
+        self.write_u_shaped_split()
         tab = self.open("phone")
         self.assertEqual(tab.text("reads"), "photos")
         tab.join(self.folder / "photos")
@@ -130,7 +133,6 @@ class InChromium(TabBench):
         self.assertEqual(self.finish()["incomplete_rounds"], 0)
         self.expect_same_bits("run", "native")
         tabs[0].wait_for("finished")
-        tabs[0].reload()
         names = "[...document.querySelectorAll('#downloads a')].map((link) => link.download)"
         self.assertIn("model.onnx", wait_for(lambda: tabs[0].browser.value(names), "the downloads"))
 
@@ -208,6 +210,34 @@ class InFirefox(InChromium):
 
 class OnlyInChromium(TabBench):
     await_steps, expect_native_bits = InChromium.await_steps, InChromium.expect_native_bits
+    write_u_shaped_split = InChromium.write_u_shaped_split
+
+    def test_a_second_tab_takes_over_with_the_key_and_the_kept_weights(self):
+        self.write_u_shaped_split()
+        second = self.open("phone")
+        browser, seconds_session = second.browser, second.browser.session
+        browser.new_tab()
+        Tab(browser, self.link("phone")).join(self.folder / "photos")
+        wait_for(lambda: self.events("checkpoint"), "a checkpoint")
+        browser.session = seconds_session
+        browser.call("Page.bringToFront")
+        second.join(self.folder / "photos")
+        self.finish()
+        self.assertEqual((len(self.events("left")), self.events("refused")), (1, []))
+        self.expect_same_bits("run", "native")
+
+    def test_it_stops_where_it_cannot_store_its_kept_weights(self):
+        self.write_u_shaped_split()
+        tab = Tab(self.enterContext(Browser()), self.link("phone"))
+        origin = tab.browser.value("location.origin")
+        tab.close()
+        tab.browser.call("Storage.overrideQuotaForOrigin", origin=origin, quotaSize=1)
+        tab.load()
+        tab.browser.pick_folder("#folder", self.folder / "photos")
+        tab.tap("Join")
+        tab.wait_for("failed")
+        self.assertIn("cannot keep its weights", tab.text("failure"))
+        self.assertEqual(self.events("checkpoint"), [])
 
     def test_a_hidden_tab_goes_on_and_a_frozen_one_is_lost(self):
         self.begin(

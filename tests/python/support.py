@@ -42,9 +42,9 @@ def wait_for(find, what):
     return found
 
 
-def fetch(url, method="GET"):
+def fetch(url, method="GET", headers=()):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(urllib.request.Request(url, method=method), timeout=60) as answer:
+    with opener.open(urllib.request.Request(url, headers=dict(headers), method=method), timeout=60) as answer:
         return answer.read().decode()
 
 

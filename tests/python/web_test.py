@@ -12,6 +12,7 @@ import threading
 import unittest
 import urllib.error
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from support import BATON, ENDLESS, MARKUP, ROOT, fetch, wait_for
 from tabs import HAS_WEB_BUILD, IN_A_BROWSER, TLS, TabBench
@@ -96,10 +97,23 @@ class NativeAgents(TabBench):
         self.begin(JOINS[0], *ENDLESS, "--resume")
         self.assertEqual(self.url(), url)
         for _ in range(100):
-            self.enterContext(socket.create_connection(("127.0.0.1", int(url.rstrip("/").rpartition(":")[2]))))
+            self.enterContext(socket.create_connection(("127.0.0.1", urlsplit(url).port)))
         with self.assertRaisesRegex(urllib.error.HTTPError, "404"):
             fetch(url + "../identity/key")
         wait_for(lambda: [event["device"] for event in self.events("joined")].count(MARKUP) > 1, "its return")
+
+    def test_a_stranger_is_read_only_up_to_a_ration(self):
+        self.begin(*JOINS)
+        stranger = self.enterContext(socket.create_connection(("127.0.0.1", urlsplit(self.url()).port), timeout=1))
+        headers = ["Upgrade: websocket", "Connection: Upgrade", "Sec-WebSocket-Version: 13", "Sec-WebSocket-Key: a"]
+        stranger.sendall("\r\n".join(["GET /agent HTTP/1.1", *headers, "", ""]).encode())
+        self.assertIn(b" 101 ", stranger.recv(1000))
+        empty_fragments = b"\x02\x00" + b"\x00\x00" * (16 << 20)
+        with self.assertRaises(TimeoutError):
+            stranger.sendall(empty_fragments)
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        self.assertLess(int(re.search(r"RssAnon:\s+(\d+)", status)[1]), 40 << 10)
+        self.assertEqual(self.agent(f"--orchestrator={self.url()}").wait(), 0, self.agent_said())
 
     def test_mistakes_are_named(self):
         (self.folder / "bad.pem").write_text("no certificate")
@@ -122,12 +136,16 @@ class Tabs(TabBench):
     def test_one_trains_a_stage_with_the_native_bits(self):
         self.train("native")
         self.begin(IN_A_BROWSER)
+        state = self.events("serving")[0]["detail"].replace("metrics", "state.json")
+        self.baton("revoke", "run", MARKUP)
+        self.assertEqual(json.loads(fetch(state))["join_links"], {})
+        self.assertEqual(self.baton("invite", "run", MARKUP).strip(), self.link())
         tab = self.open()
         self.assertEqual(tab.text("name"), MARKUP)
         self.assertEqual([event["device"] for event in self.events("joined") if event["device"] == MARKUP], [])
         self.assertEqual((self.folder / "run/join-links" / MARKUP).stat().st_mode & 0o777, 0o600)
-        state = json.loads(fetch(self.events("serving")[0]["detail"].replace("metrics", "state.json")))
-        self.assertEqual(state["join_links"][MARKUP]["url"], self.link())
+        self.assertEqual(json.loads(fetch(state))["join_links"][MARKUP]["url"], self.link())
+        self.assertNotIn("token", fetch(state, headers={"Host": "127.rebound.example"}))
         tab.join().wait_for("finished")
         self.assertTrue(self.finish()["exact"])
         self.expect_same_bits("run", "native")
