@@ -83,9 +83,10 @@ void add_state(const Plan& plan, const StageProgram& stage, Permissions& sent) {
     return;
   }
   // A yes to private training is none to plain training.
-  const std::string noise = plan.gradient_noise > 0
-                                ? fmt::format(", from gradients with noise of {:.3g}", plan.gradient_noise)
-                                : "";
+  std::string noise = plan.gradient_noise > 0
+                          ? fmt::format(", from gradients with noise of {:.3g}", plan.gradient_noise)
+                          : "";
+  if (plan.feeding && !plan.feeding->given_secret.empty()) noise += " that the orchestrator knows";
   const std::string weights =
       fmt::format("{} trained weights with their optimizer state{}", format_count(values), noise);
   sent[kToOrchestrator].insert(weights);

@@ -47,6 +47,8 @@ void PrivacyBudget::rewind(int64_t step) {
 }
 
 void PrivacyBudget::draw_from(const Checksum& secret, int64_t step) {
+  static_assert(cpu::kArithmeticVersion == 2,
+                "raise the protocol's version too, since this takes the agents to have the same arithmetic");
   const uint64_t whole = Checksum(secret).add(std::to_string(cpu::kArithmeticVersion)).value();
   // JSON's readers keep 53 bits.
   const auto source = static_cast<int64_t>((whole >> 12U) + 1);

@@ -37,6 +37,8 @@ struct Clients {
   /// They own their data, and each has files of its own. Such sites may come late, be added and refresh their
   /// data.
   bool are_sites = false;
+  /// Two of them have the same data.
+  bool share_samples = false;
   bool get_final_model = false;
   /// The most samples that one client has.
   BySource<int64_t> most_samples{};

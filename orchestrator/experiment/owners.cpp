@@ -237,16 +237,21 @@ void mark_late_sites(Experiment& experiment, std::vector<OwnedBlock>& owners, co
 }
 
 void warn_of_same_data(Experiment& experiment, const ReadOptions& options) {
-  const Clients& clients = *experiment.clients;
+  Clients& clients = *experiment.clients;
   const Device& first = experiment.device(clients.seats[0]);
   const bool are_read = first.is_local() || answer_of(first, options) != nullptr;
-  if (!are_read || clients.partition.clients > 1 || clients.members.size() < 2 ||
-      !experiment.owned[0].is_described || experiment.owned[0].checksum != experiment.owned[1].checksum)
-    return;
-  experiment.warnings.push_back(
-      {experiment.owned[0].where, fmt::format("'{}' and '{}' have the same data; put {{client}} in a path, "
-                                              "or deal one data set out with clients.partition",
-                                              clients.members[0].name, clients.members[1].name)});
+  if (!are_read || clients.partition.clients > 1) return;
+  std::map<uint64_t, size_t> firsts;
+  for (size_t index = 0; index < experiment.owned.size() && !clients.share_samples; ++index) {
+    const OwnedBlock& owned = experiment.owned[index];
+    const size_t twin = owned.is_described ? firsts.try_emplace(owned.checksum, index).first->second : index;
+    if (twin == index) continue;
+    clients.share_samples = true;
+    experiment.warnings.push_back(
+        {owned.where, fmt::format("'{}' and '{}' have the same data; put {{client}} in a path, "
+                                  "or deal one data set out with clients.partition",
+                                  clients.members[twin].name, clients.members[index].name)});
+  }
 }
 
 /// Someone may have approved a run by what `baton check` said of the stated shapes.

@@ -41,7 +41,7 @@ std::vector<DifferentialPrivacy::Exposure> exposures_of(const Clients& clients, 
   return exposures;
 }
 
-/// Returns how many units there are; with clients' samples, in the largest client.
+/// Returns how many units there are.
 int64_t read_unit(const Experiment& experiment, Setting& dp, DifferentialPrivacy& privacy) {
   const std::optional<Clients>& clients = experiment.clients;
   for (const Phase& phase : experiment.phases)
@@ -63,7 +63,7 @@ int64_t read_unit(const Experiment& experiment, Setting& dp, DifferentialPrivacy
   privacy.expected = static_cast<double>(batching.size_of(1));
   privacy.exposures = {{.chance = privacy.expected / static_cast<double>(batching.samples)}};
   if (clients) privacy.exposures = exposures_of(*clients, batching);
-  return batching.samples;
+  return experiment.objective.data.samples();
 }
 
 void stop_at_budget(Experiment& experiment, Setting& dp, const DifferentialPrivacy& privacy, double epsilon) {
@@ -190,17 +190,24 @@ void withhold_scores(Experiment& experiment, Setting& dp) {
   }
 }
 
-void check_for_samples_of(const Clients& clients, const Setting& dp) {
+void check_samples_of(const Clients& clients, const Setting& dp) {
+  if (!clients.partition.is_even())
+    throw voided(dp, "this 'partition' deals by the labels, which the clients' sizes would then tell of")
+        .hint("deal evenly, or give each client files of its own");
+  if (clients.share_samples)
+    throw voided(dp, "two clients have the same samples, which would each count twice")
+        .hint("put {client} in a path, or deal one data set out with clients.partition");
   if (clients.are_in_lock_step() || clients.buffer > 0 || clients.control != Clients::Control::none)
     throw voided(dp, "the samples of clients are protected only in rounds of local steps")
         .hint("leave out 'buffer' and 'control', and use another scheme than data_parallel");
-  if (clients.quorum || clients.most_samples[kTraining] > clients.epoch_samples)
+  if (clients.quorum || clients.most_samples[kTraining] > clients.epoch_samples ||
+      !std::ranges::all_of(clients.members, &Client::is_described))
     throw voided(dp, "the accountant must know the sizes of all sites from the start")
-        .hint("leave out 'quorum', and add no larger site to a run");
+        .hint("leave out 'quorum', and add no site to a run");
 }
 
 void check_for_samples(Experiment& experiment, const Setting& dp) {
-  if (experiment.clients) check_for_samples_of(*experiment.clients, dp);
+  if (experiment.clients) check_samples_of(*experiment.clients, dp);
   if (!experiment.clients && experiment.owned.size() > 2 && !experiment.are_owners_local())
     throw voided(
         dp, "more than two parties of a vertical split have no common secret to draw their samples from");

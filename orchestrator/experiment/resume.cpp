@@ -111,7 +111,8 @@ void refuse_stretched_private_run(const Experiment& experiment, const Setting& s
   const auto lengths = [](const Setting& document) {
     std::map<std::string, std::string> found;
     for (const auto& [path, setting] : scalars_of(document)) {
-      if (path.ends_with("train.epochs") || path.ends_with("train.steps")) found[path] = setting->text();
+      if (path.ends_with("train.epochs") || path.ends_with("train.steps") || path == "clients.rounds")
+        found[path] = setting->text();
     }
     return found;
   };

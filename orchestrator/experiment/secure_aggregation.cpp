@@ -20,7 +20,7 @@ Error insecure(const Setting& setting, std::string_view why) {
   return error(Code::value, "secure aggregation cannot be had, since {}", why).at(setting.key_where());
 }
 
-void check_method(const Clients& clients, const Setting& setting, bool has_dp) {
+void check_method(const Clients& clients, const Setting& setting, bool protects_clients) {
   if (clients.control != Clients::Control::none) throw insecure(setting, "a 'control' sums nothing");
   if (clients.scheme == Clients::Scheme::relay)
     throw insecure(setting, "in a relay each client's weights go to the next")
@@ -39,10 +39,10 @@ void check_method(const Clients& clients, const Setting& setting, bool has_dp) {
   if (clients.quorum && clients.fraction < 1)
     throw insecure(setting, "a site that comes late would change which 'fraction' a replayed round has")
         .hint("leave out 'quorum' or 'fraction'");
-  if (has_dp && clients.fraction < 1)
+  if (protects_clients && clients.fraction < 1)
     throw insecure(setting,
                    "differential privacy draws a 'fraction' by chance, which may be a single client");
-  if (has_dp && clients.scheme != Clients::Scheme::fedavg)
+  if (protects_clients && clients.scheme != Clients::Scheme::fedavg)
     throw insecure(
         setting,
         "for differential privacy each client must clip all of its change, and so hold the whole model")
@@ -56,7 +56,9 @@ void read_secure_aggregation(Experiment& experiment) {
   if (setting == nullptr) return;
   if (!experiment.clients) throw insecure(*setting, "there are no clients");
   Clients& clients = *experiment.clients;
-  check_method(clients, *setting, experiment.document.at("privacy").find("dp") != nullptr);
+  Setting* dp = experiment.document.at("privacy").find("dp");
+  const Setting* unit = dp == nullptr ? nullptr : dp->find("unit");
+  check_method(clients, *setting, unit != nullptr && unit->text() == "client");
   const int64_t places = std::llround(clients.fraction * static_cast<double>(clients.members.size()));
   if (places < 2) throw insecure(*setting, "a round has only one client, whose weights would be the sum");
   const int64_t least = (places / 2) + 1;

@@ -36,8 +36,9 @@ DrawRecord read_draws(const std::filesystem::path& run_folder) {
 }
 
 void check_draws(const std::filesystem::path& run_folder, bool is_of_samples, int64_t step, int64_t draws) {
-  const int64_t reserved = read_draws(run_folder).reserved;
-  if (is_of_samples && reserved < draws)
+  const DrawRecord record = read_draws(run_folder);
+  const int64_t reserved = record.reserved;
+  if (is_of_samples && reserved < draws + record.lost)
     throw error(Code::data, "{} is missing, or older than the checkpoint", draws_file(run_folder).string())
         .hint("without it nobody knows the spent privacy budget; restore it, or begin a new run");
   if (!is_of_samples && reserved > step)

@@ -74,6 +74,11 @@ class Verify(Workbench):
         super().setUp()
         write_experiment(self.folder, "cnn", "float32")
 
+    def first_replayed(self):
+        """The step after the older checkpoint. That is 5, unless the disk was too busy for the one of step 4."""
+        older = min((self.folder / "run/checkpoints").glob("*.safetensors"))
+        return int(older.stem.rpartition("-")[2]) + 1
+
     def spoil(self, step, tensor):
         """Changes one checksum in the log, as a device that computed a wrong value would have."""
         lines = self.lines("run/checksums.jsonl")
@@ -90,7 +95,8 @@ class Verify(Workbench):
         self.train("run")
         before = {path: path.read_bytes() for path in (self.folder / "run").rglob("*") if path.is_file()}
         self.assertIn(
-            "Steps 5 to 6 give the same bits here, and so does the last checkpoint", self.baton("verify", "run")
+            f"Steps {self.first_replayed()} to 6 give the same bits here, and so does the last checkpoint",
+            self.baton("verify", "run"),
         )
         self.assertIn("Steps 1 to 6 ", self.baton("verify", "run", "--from-start"))
         self.assertIn("Steps 1 to 3 give the same bits here.", self.baton("verify", "run", "--from-start", "--steps=3"))
@@ -158,7 +164,7 @@ class Verify(Workbench):
         log.write_text(log.read_text().replace('"version":1', '"version":9'))
         self.assertIn("format version 9", self.baton("verify", "run", status=2))
         log.unlink()
-        self.assertIn("has no checksums of step 5", self.baton("verify", "run", status=2))
+        self.assertIn(f"has no checksums of step {self.first_replayed()}", self.baton("verify", "run", status=2))
         (self.folder / "x.npy").write_bytes((self.folder / "x.npy").read_bytes()[:-1] + b"!")
         self.assertIn("has changed", self.baton("verify", "run", status=2))
 

@@ -423,9 +423,28 @@ class SamplesOfClients(Federation):
             self.assertGreater(self.summary(out)["privacy"]["epsilon"], spent["epsilon"])
             spent = self.summary("run")["privacy"]
 
+    def test_a_fraction_is_chosen_as_ever_and_can_sum_securely(self):
+        for out, more in {"run": [], "secure": ["--set=privacy.secure_aggregation=true"]}.items():
+            self.federate(out, dp(noise_multiplier=1), *more, fraction=0.4, rounds=8)
+            self.assertEqual({len(clients) for clients in self.rounds(out)}, {2})
+
     def test_what_the_accountant_cannot_follow_is_refused(self):
         for keys in ({"scheme": "data_parallel"}, {"buffer": 2}, {"quorum": 2}):
             self.assertIn("cannot be had", self.federate("bad", dp(noise_multiplier=1), status=2, **keys))
+        same = "--set=data.train.arrays={input: x-4.npy, label: y-4.npy}"
+        self.assertIn("same samples", self.federate("bad", dp(noise_multiplier=1), same, "--set=data.test=", status=2))
+        dealt = self.federate(
+            "bad",
+            dp(noise_multiplier=1),
+            same,
+            "--set=data.test=",
+            status=2,
+            partition={"type": "shards", "per_client": 1},
+        )
+        self.assertIn("deals by the labels", dealt)
+        falling = [dp(noise_multiplier=1), "--set=train.lr_schedule=cosine"]
+        self.federate("falling", *falling, rounds=2)
+        self.assertIn("its length may change", self.federate("falling", *falling, "--resume", rounds=3, status=2))
         self.federate("run", dp(noise_multiplier=1), rounds=1)
         self.save(0, self.data[0][0] + 1, self.data[0][1])
         self.assertIn("c-0", self.federate("run", dp(noise_multiplier=1), "--resume", rounds=2, status=2))

@@ -124,7 +124,8 @@ const std::vector<Feature>& features() {
         "recovery.checkpoint_every=2", kThreeStages}},
       {"a private vertical split",
        {kTwoParties, kTwoBranches, "placement=[{device: b, until: right}, {device: a}]", "train.batch_size=2",
-        "train.micro_batches=1", "recovery.checkpoint_every=2",
+        "train.micro_batches=1", "recovery.checkpoint_every=2", "data.0.train.standardize=none",
+        "data.1.train.standardize=none", "data.0.classes=[u, v]",
         "privacy.dp={noise_multiplier: 1, delta: 0.001}"}},
       with_clients("private samples of clients", "min_clients: 2, scheme: splitfed_v1, partition: even",
                    Promise::same_bits,
@@ -266,13 +267,13 @@ class Simulation : public ::testing::Test {
 
 TEST_F(Simulation, KeepsItsPromisesUnderEveryFault) {
   const char* chosen = std::getenv("BATON_SEEDS");
-  const std::string range = chosen == nullptr ? "1-2000" : chosen;
+  const std::string range = chosen == nullptr ? "1-2800" : chosen;
   const uint64_t first = std::stoull(range);
   const uint64_t last = std::stoull(range.substr(range.find('-') + 1));
   for (uint64_t seed = first; seed <= last; ++seed)
     ASSERT_EQ(simulate(seed, first == last), "") << fmt::format("replay it with BATON_SEEDS={0}-{0}", seed);
   for (const auto& [name, count] : counts) fmt::print("{:>10} {}\n", count, name);
-  if (last - first < 1999) return;
+  if (last - first < 2799) return;
   for (const char* name : {"agent crash",
                            "orchestrator crash",
                            "partition",

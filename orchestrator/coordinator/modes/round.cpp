@@ -7,9 +7,9 @@
 namespace baton {
 namespace {
 
-/// Nothing without differential privacy.
+/// Nothing without differential privacy for whole clients.
 std::optional<Secret> secret_of_round(const RunState& run, int64_t item, std::string_view purpose) {
-  if (!run.experiment().dp) return std::nullopt;
+  if (!run.experiment().dp || run.experiment().protects_samples()) return std::nullopt;
   const int64_t round = run.schedule.round_of(run.schedule.at(item).order.step);
   return run.options.privacy_secret.derive(fmt::format("{} of round {}", purpose, round));
 }
