@@ -20,7 +20,7 @@ from firefox import Firefox
 from tabs import Tab
 
 ROUNDS = 3
-STEPS = {"cnn": 40, "vit": 7}
+STEPS = {"cnn": 100, "vit": 8}
 PLAIN = ["data.test=", "data.train.limit=6400", "train.lr_schedule=constant", "train.optimizer.lr=0.002"]
 BROWSERS = {"Chromium": Browser, "Firefox": Firefox}
 

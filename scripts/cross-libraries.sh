@@ -21,10 +21,10 @@ list_sources() {
 enter_source() {
   rm -rf "$cross/source"
   mkdir -p "$cross/source"
-  cd "$cross/source"
+  cd "$cross/source" || exit
   apt_for_sources source --only-source "$1" >/dev/null ||
     apt_for_sources source --only-source "$1/$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)" >/dev/null
-  cd ./*/
+  cd ./*/ || exit
   cp debian/copyright "$root/licences/$1"
 }
 

@@ -25,7 +25,12 @@ function(baton_module name)
   install(FILES "${stem}.js" "${stem}.wasm.zst" DESTINATION share/baton/web COMPONENT web)
 endfunction()
 
-set(fused $<TARGET_OBJECTS:baton_routines_fused> $<TARGET_OBJECTS:baton_routines_narrow_fused>)
+# The activations are long rows of multiply-adds, too many for a browser to inline calls. So they are compiled again.
+add_library(baton_fused_scalars OBJECT fused_scalars.cpp "${PROJECT_SOURCE_DIR}/engine/backends/cpu/function_kernels.cpp")
+target_link_libraries(baton_fused_scalars PRIVATE baton::engine)
+target_compile_options(baton_fused_scalars PRIVATE ${BATON_KERNEL_OPTIONS} -mrelaxed-simd
+  -include "${CMAKE_CURRENT_SOURCE_DIR}/fused_scalars.h")
+set(fused $<TARGET_OBJECTS:baton_fused_scalars> $<TARGET_OBJECTS:baton_routines_fused> $<TARGET_OBJECTS:baton_routines_narrow_fused>)
 baton_module(plain)
 baton_module(fused ${fused})
 baton_module(threads ${fused})

@@ -121,8 +121,8 @@ class Lexer {
     if (width == std::string_view::npos) return {'\\', letter};
     const std::string_view digits = take(size_t{2} << width);
     std::uint32_t code = 0;
-    const char* end = digits.data() + digits.size();
-    if (std::from_chars(digits.data(), end, code, 16).ptr != end || code > 0x10FFFF)
+    const auto read = std::from_chars(digits.data(), digits.data() + digits.size(), code, 16);
+    if (read.ptr != digits.data() + digits.size() || code > 0x10FFFF)
       throw fault("a string has a bad escape");
     return text::to_utf8(std::u32string(1, code));
   }

@@ -19,8 +19,8 @@ std::vector<HubEvent> ZmqHub::poll(const std::vector<int>& descriptors, double t
 
 void ZmqHub::take_all(Reception& reception) {
   // A flood must not keep the caller from its clock.
-  constexpr int kFramesAtOnce = 256;
-  for (int count = 0; count < kFramesAtOnce; ++count) {
+  constexpr int kMostAtOnce = 256;
+  for (int count = 0; count < kMostAtOnce; ++count) {
     const auto arrival = reception.receive();
     if (!arrival) break;
     const Route route{&reception, arrival->route};
