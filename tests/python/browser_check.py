@@ -8,6 +8,7 @@ import shutil
 import signal
 import struct
 import subprocess
+import time
 import unittest
 import zlib
 
@@ -17,6 +18,7 @@ from language import tiny
 from same_bits import MODELS, weights_of, write_experiment
 from support import ENDLESS, MARKUP, wait_for
 from tabs import HOST, IN_A_BROWSER, TLS, Tab, TabBench, two_hosts
+from web_test import IDLE_S, JOINS, ProxyBench
 
 PHONE = "--set=devices.phone={launch: browser}"
 CONSTANT = ["--set=train.lr_schedule=constant"]
@@ -297,6 +299,16 @@ class OnlyInChromium(TabBench):
         self.assertIn("could be altered", self.said())
         self.assertTrue(all(url.startswith(f"http://{HOST}:") for url in browser.requests), browser.requests)
         self.expect_same_bits("run", "native")
+
+
+class BehindAProxy(ProxyBench):
+    def test_no_socket_is_idle_for_long(self):
+        proxy, flag = self.start_proxy()
+        self.begin(*JOINS, "--set=devices.server.launch=join")
+        self.agent(f"--orchestrator={self.url()}", flag)
+        wait_for(lambda: proxy.seen.count(b"GET /agent") == 2, "both sockets")
+        time.sleep(IDLE_S + 3)
+        self.assertEqual((proxy.seen.count(b"GET /agent"), len(self.events("joined"))), (2, 1))
 
 
 if __name__ == "__main__":

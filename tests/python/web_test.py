@@ -20,9 +20,11 @@ from tabs import HAS_WEB_BUILD, IN_A_BROWSER, TLS, TabBench
 AGENT = str(Path(BATON).with_name("baton-agent"))
 JOINS = [f"--set=devices.{MARKUP}.launch=join", "--web=127.0.0.1:0"]
 
+IDLE_S = 15
+
 
 class Tunnel(socketserver.StreamRequestHandler):
-    """A proxy that takes CONNECT to any port of this machine, and keeps what passes."""
+    """A proxy that takes CONNECT to any port of this machine, keeps what passes, and closes an idle connection."""
 
     rbufsize = 0
 
@@ -33,12 +35,12 @@ class Tunnel(socketserver.StreamRequestHandler):
         with socket.create_connection(("127.0.0.1", port)) as far:
             self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
             other = {far: self.connection, self.connection: far}
-            while data := (ready := select.select(list(other), [], [])[0][0]).recv(1 << 16):
+            while (ready := select.select(list(other), [], [], IDLE_S)[0]) and (data := ready[0].recv(1 << 16)):
                 self.server.seen += data
-                other[ready].sendall(data)
+                other[ready[0]].sendall(data)
 
 
-class NativeAgents(TabBench):
+class ProxyBench(TabBench):
     def url(self):
         return wait_for(lambda: re.search(r"--orchestrator (\S+)", self.said()), "the address")[1]
 
@@ -56,6 +58,8 @@ class NativeAgents(TabBench):
         self.addCleanup(proxy.shutdown)
         return proxy, f"--proxy=127.0.0.1:{proxy.server_address[1]}"
 
+
+class NativeAgents(ProxyBench):
     def test_one_trains_through_a_proxy_that_can_read_nothing(self):
         self.train("native")
         proxy, flag = self.start_proxy()
