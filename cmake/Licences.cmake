@@ -4,6 +4,7 @@
 function(baton_needed_libraries variable)
   file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${ARGN} RESOLVED_DEPENDENCIES_VAR libraries
     PRE_EXCLUDE_REGEXES "^(ld-linux|lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\\+\\+)\\.so)")
+  list(FILTER libraries EXCLUDE REGEX "/libbaton_core[.]so$")
   set(${variable} ${libraries} PARENT_SCOPE)
 endfunction()
 

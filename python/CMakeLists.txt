@@ -3,14 +3,27 @@ if(SKBUILD)
   # pyproject.toml builds this target, installs the component of its name, and adds the sources itself.
   add_custom_target(wheel)
   add_dependencies(wheel baton baton-agent baton_c)
-  # The library has the whole orchestrator, so the program only calls it. The agent has its own copy of the engine,
-  # because the orchestrator's libraries would count against its limit on memory.
+  # The library has the whole orchestrator, so the program only calls it. The agent does not load that, because the
+  # orchestrator's libraries would count against its limit on memory. So the two share a second library, which comes
+  # first on their link lines and leaves nothing to take from the static ones.
+  file(CONFIGURE OUTPUT empty.cpp CONTENT "")
+  add_library(baton_core SHARED "${CMAKE_CURRENT_BINARY_DIR}/empty.cpp")
+  target_link_libraries(baton_core PRIVATE baton::agent)
+  target_link_options(baton_core PRIVATE LINKER:-Bsymbolic-functions)
+  set_target_properties(baton_core PROPERTIES
+    LINK_LIBRARY_OVERRIDE "WHOLE_ARCHIVE,baton_agent,baton_protocol,baton_data,baton_engine")
+  # CMake wants it in the library's set of exports, though the wheel has none.
+  install(TARGETS baton_core EXPORT baton-targets)
+  foreach(user baton_c baton-agent)
+    get_target_property(libraries ${user} LINK_LIBRARIES)
+    set_target_properties(${user} PROPERTIES LINK_LIBRARIES "baton_core;${libraries}" INSTALL_RPATH "$ORIGIN/../lib")
+  endforeach()
   target_link_libraries(baton_c PRIVATE baton_command_line)
   target_link_libraries(baton PRIVATE baton_c)
   set_target_properties(baton PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
   install(TARGETS baton baton-agent RUNTIME DESTINATION baton/bin COMPONENT wheel)
   # A wheel can hold no links, so the library goes in under the one name that the package opens.
-  install(TARGETS baton_c LIBRARY DESTINATION baton/lib COMPONENT wheel NAMELINK_SKIP)
+  install(TARGETS baton_c baton_core LIBRARY DESTINATION baton/lib COMPONENT wheel NAMELINK_SKIP)
   # From scripts/build-web.
   install(DIRECTORY "${PROJECT_SOURCE_DIR}/build/share/baton/web" DESTINATION baton/share/baton COMPONENT wheel OPTIONAL)
   if(TARGET baton_cuda)

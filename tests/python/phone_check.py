@@ -30,11 +30,12 @@ ANDROID_CALLS = """
     accept4 bind brk clock_getres clock_gettime clock_nanosleep clone close connect dup dup3 epoll_create1 epoll_ctl
     epoll_pwait eventfd2 exit exit_group faccessat fallocate fchmod fchmodat fcntl fdatasync flock fstat fstatfs fsync
     ftruncate futex getcwd getdents64 getegid geteuid getgid getpeername getpid getrandom getrusage getsockname
-    getsockopt gettid getuid ioctl linkat listen lseek madvise membarrier memfd_create mkdirat mmap mprotect mremap
-    munmap nanosleep newfstatat openat pipe2 ppoll prctl pread64 prlimit64 pselect6 pwrite64 read readlinkat readv
-    recvfrom recvmsg renameat renameat2 rt_sigaction rt_sigprocmask rt_sigreturn sched_getaffinity sched_getparam
-    sched_getscheduler sched_setaffinity sched_setscheduler sched_yield sendmsg sendto set_tid_address setsockopt
-    shutdown sigaltstack socket socketpair statfs statx sysinfo tgkill tkill umask uname unlinkat utimensat write writev
+    getsockopt gettid getuid ioctl linkat listen lseek madvise membarrier memfd_create mkdirat mlock mmap mprotect
+    mremap munlock munmap nanosleep newfstatat openat pipe2 ppoll prctl pread64 prlimit64 pselect6 pwrite64 read
+    readlinkat readv recvfrom recvmsg renameat renameat2 rt_sigaction rt_sigprocmask rt_sigreturn sched_getaffinity
+    sched_getparam sched_getscheduler sched_setaffinity sched_setscheduler sched_yield sendmsg sendto set_tid_address
+    setsockopt shutdown sigaltstack socket socketpair statfs statx sysinfo tgkill tkill umask uname unlinkat utimensat
+    write writev
 """
 
 
