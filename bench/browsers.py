@@ -19,7 +19,7 @@ from browser import Browser
 from firefox import Firefox
 from tabs import Tab
 
-ROUNDS = 3
+ROUNDS = {"cnn": 7, "vit": 3}
 STEPS = {"cnn": 100, "vit": 8}
 PLAIN = ["data.test=", "data.train.limit=6400", "train.lr_schedule=constant", "train.optimizer.lr=0.002"]
 BROWSERS = {"Chromium": Browser, "Firefox": Firefox}
@@ -81,7 +81,7 @@ def speed(scratch: Path) -> None:
             with kind() as browser:
                 pairs = [
                     (natively(model, settings, scratch), *in_a_tab(browser, model, settings, scratch))
-                    for _ in range(ROUNDS)
+                    for _ in range(ROUNDS[model])
                 ]
             native, tab, admitted_s = map(list, zip(*pairs, strict=True))
             ratio = median(tab) / median(native)
