@@ -129,6 +129,15 @@ class NativeAgents(ProxyBench):
             "run scripts/build-web", subprocess.run(alone, cwd=self.folder, capture_output=True, text=True).stderr
         )
 
+    def test_a_tab_cannot_leave_frozen_weights_on_a_disk(self):
+        layers = [*({"type": "dense", "units": 2048, "name": f"f{n}"} for n in range(5)), {"type": "dense", "units": 3}]
+        net = {"layers": layers, "frozen": ["f*"]}
+        words = ["check", "e.yaml", f"--set=models.net={json.dumps(net)}", "--set=placement=[{device: a}]"]
+        self.baton(*words, "--set=devices={a: {launch: join, memory: 90MiB}}")
+        self.assertIn(
+            "error[limit]", self.baton(*words, "--set=devices={a: {launch: browser, memory: 90MiB}}", status=2)
+        )
+
     def test_the_stored_address_of_version_1_is_read(self):
         self.train("run", "--set=train.epochs=1")
         shutil.copy(ROOT / "tests/fixtures/web-1.json", self.folder / "run/identity/web")
