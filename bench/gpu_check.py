@@ -93,9 +93,9 @@ def run_rows(table: Table, checks: dict[str, Callable[[], Verdict]], timings: di
     # The first row fills the cache of compiled kernels for the others.
     for name in list(checks)[:1]:
         table.add(name, checks.pop(name))
-    with ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) // 4)) as pool:
+    with ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) // 2)) as pool:
         list(pool.map(table.add, checks, checks.values()))
-        list(pool.map(quietly, [timing.profile for timing in timings.values()]))
+        list(pool.map(quietly, [timing.warm_up for timing in timings.values()]))
     for timing in timings.values():
         quietly(partial(timing.from_peer, "first_loss"))
     for name, timing in timings.items():
@@ -111,7 +111,7 @@ def main() -> None:
     parser.add_argument("--plant", choices=PLANTS, help="make a mistake, so that the training rows must fail")
     options = parser.parse_args()
     checks = checks_of(options.backend, PLANTS.get(options.plant, {}))
-    speeds = {f"speed-{model}-{precision}": (model, precision) for model, precision in TIMINGS}
+    speeds = {f"{kind}-{timed[0]}-{timed[1]}": timed for kind in ("profile", "speed") for timed in TIMINGS}
     for glob in options.rows:
         if not any(fnmatch(name, glob) for name in [*checks, *speeds]):
             parser.error(f"no row matches {glob}. The rows are: {' '.join([*checks, *speeds])}")
@@ -126,11 +126,15 @@ def main() -> None:
         write_data(scratch)
         runners = {name: Runner(logs / name, scratch, time.monotonic() + options.budget) for name in chosen}
         timings = {
-            name: stack.enter_context(closing(Timing(*speeds[name], options.backend, runners[name])))
+            name: stack.enter_context(
+                closing(Timing(*speeds[name], options.backend, runners[name], name.startswith("profile")))
+            )
             for name in chosen
             if name in speeds
         }
-        run_rows(table, {name: partial(checks[name], runners[name]) for name in chosen if name in checks}, timings)
+        rows = {name: partial(checks[name], runners[name]) for name in chosen if name in checks}
+        profiles = {name: timings.pop(name).profile for name in chosen if name.startswith("profile")}
+        run_rows(table, rows | profiles, timings)
     print(f"\nThe logs are in {logs}")
     sys.exit(table.has_failed)
 

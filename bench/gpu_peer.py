@@ -146,6 +146,7 @@ def main() -> None:
     parser.add_argument("precision", choices=["float32", "bf16"])
     parser.add_argument("backend", help="Baton's, which says where and how to compute")
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--only-describe", action="store_true", help="end once the experiment is written")
     options = parser.parse_args()
     device = "cuda" if options.backend.startswith("cuda") else "cpu"
     torch.set_num_threads(1)
@@ -167,6 +168,8 @@ def main() -> None:
         task = real_size_task(options.model, options.folder)
     write_experiment(task, options.precision, options.folder)
     say(batch_size=task.batch_size)
+    if options.only_describe:
+        return
     trainer = Trainer(task, options.precision, device)
     # cuDNN times its algorithms in the first step, so the peers take that in turns.
     with (options.folder.parent / "first-step.lock").open("w") as lock:
@@ -176,6 +179,11 @@ def main() -> None:
     compiled = torch.compile(trainer.loss, mode="reduce-overhead")
     trainer.train(compiled, WARM_UP_STEPS)
     if device == "cuda":
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            trainer.train(compiled, 1)
+        print(
+            profile.key_averages().table("self_device_time_total", row_limit=60, max_name_column_width=120), flush=True
+        )
         torch.cuda.empty_cache()
     say(first_loss=first_loss)
     sys.stdin.readline()

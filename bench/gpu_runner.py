@@ -38,6 +38,7 @@ class Runner:
 
     def __init__(self, folder: Path, scratch: Path, end: float) -> None:
         self.folder, self.scratch, self.end = folder, scratch, end
+        self.environment = dict(os.environ)
         folder.mkdir(exist_ok=True)
 
     def seconds_left(self) -> float:
@@ -45,13 +46,19 @@ class Runner:
             raise subprocess.TimeoutExpired("the check", 0)
         return left
 
+    def record_timelines(self) -> None:
+        """From now on, each process that uses the GPU leaves the times of its kernels in the folder."""
+        self.environment |= {"CUDA_INJECTION64_PATH": str(HERE / "timeline.so"), "BATON_GPU_TIMELINE": str(self.folder)}
+
     def call(self, *command: str) -> list[str]:
         """The lines that the command prints, on either stream."""
         limit_s = self.seconds_left()
         with (self.folder / "output.log").open("a+", errors="replace") as log:
             print("$", shlex.join(command), file=log, flush=True)
             start = log.tell()
-            process = subprocess.Popen(command, stdout=log, stderr=log, cwd=self.scratch, start_new_session=True)
+            process = subprocess.Popen(
+                command, stdout=log, stderr=log, cwd=self.scratch, env=self.environment, start_new_session=True
+            )
             try:
                 status = process.wait(limit_s)
             finally:
@@ -63,11 +70,11 @@ class Runner:
             raise RuntimeError("; ".join([f"exit status {status}", *telling[:3]]))
         return lines
 
-    def run(self, file: Path, *settings: str, recoveries: int = 0, flags: tuple[str, ...] = ()) -> Path:
+    def run(self, file: Path, *settings: str, recoveries: int = 0) -> Path:
         """Trains, and returns the run's folder."""
         run = Path(tempfile.mkdtemp(prefix="run-", dir=self.folder))
         assignments = [f"--set={setting}" for setting in settings]
-        self.call(BATON, "run", str(file), f"--out={run}", "--metrics=127.0.0.1:0", *assignments, *flags)
+        self.call(BATON, "run", str(file), f"--out={run}", "--metrics=127.0.0.1:0", *assignments)
         # When a GPU fails, its stage moves to the CPU, whose weights would then pass every comparison.
         if (found := summary_of(run)["recoveries"]) != recoveries:
             raise RuntimeError(f"the run recovered {found} times instead of {recoveries}")

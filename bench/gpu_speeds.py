@@ -21,21 +21,29 @@ TIMINGS = [(model, "float32") for model in SMALL_MODELS] + [
 SMALL_TARGET, LARGE_TARGET = 1.3, 0.9
 # How far the first losses may be apart, where both start from the same weights.
 LOSS_TOLERANCES = {"float32": 1e-3, "bf16": 2e-2}
-TIMED_S = 2.0
+TIMED_S = 1.0
+PROFILED_STEPS = 24
 
 
 def steps_of(run: Path) -> list[Json]:
     return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
 
 
-class Timing:
-    """One model in one precision. Its peer starts at once."""
+def steady_step_s(steps: list[Json]) -> float:
+    # The first steps record and make the graph.
+    timed = steps[len(steps) // 3 :]
+    return float(timed[-1]["time_s"] - timed[0]["time_s"]) / (len(timed) - 1)
 
-    def __init__(self, model: str, precision: str, backend: str, runner: Runner) -> None:
+
+class Timing:
+    """One model in one precision. Its peer starts at once, and with `is_alone` only writes the experiment."""
+
+    def __init__(self, model: str, precision: str, backend: str, runner: Runner, is_alone: bool) -> None:
         self.model, self.precision, self.backend, self.runner = model, precision, backend, runner
-        self.folder = runner.scratch / f"{model}-{precision}"
+        self.folder = runner.scratch / runner.folder.name
         self.folder.mkdir()
         command = [sys.executable, str(HERE / "gpu_peer.py"), model, precision, backend, str(self.folder)]
+        command += ["--only-describe"] * is_alone
         # Each would otherwise start a compiler for every core.
         environment = os.environ | {"TORCHINDUCTOR_COMPILE_THREADS": "4"}
         with (runner.folder / "peer.log").open("w") as log:
@@ -56,19 +64,25 @@ class Timing:
                 raise RuntimeError(f"PyTorch ended with status {self.peer.returncode}: see peer.log")
             time.sleep(min(0.05, self.runner.seconds_left()))
 
-    def train(self, steps: int, *flags: str) -> Path:
+    def train(self, steps: int) -> Path:
         devices = f"devices={{gpu: {{backend: {self.backend}}}}}"
-        run = self.runner.run(self.folder / "e.yaml", f"train.steps={steps}", devices, flags=flags)
+        run = self.runner.run(self.folder / "e.yaml", f"train.steps={steps}", devices)
         # The logs are for reading, and these take gigabytes.
         shutil.rmtree(run / "checkpoints", ignore_errors=True)
         for weights in run.glob("*.safetensors"):
             weights.unlink()
         return run
 
-    def profile(self) -> None:
-        """Leaves each kernel's time in the logs, and Baton's compiled kernels in its cache."""
+    def profile(self) -> Verdict:
+        """Leaves a timeline in the logs. Other rows may share the GPU, so the time is rough."""
         self.from_peer("batch_size")
-        self.train(8, "--profile")
+        self.runner.record_timelines()
+        return "timed", f"about {1000 * steady_step_s(steps_of(self.train(PROFILED_STEPS))):.3g} ms a step"
+
+    def warm_up(self) -> None:
+        """Leaves Baton's compiled kernels in its cache."""
+        self.from_peer("batch_size")
+        self.train(1)
 
     def measure(self) -> Verdict:
         first_loss = self.from_peer("first_loss")
@@ -79,9 +93,7 @@ class Timing:
         self.close()
         best_s = min(eager_s, compiled_s)
         steps = steps_of(self.train(max(24, math.ceil(TIMED_S / best_s))))
-        # The first steps record and make the graph.
-        timed = steps[len(steps) // 3 :]
-        ours_s = (timed[-1]["time_s"] - timed[0]["time_s"]) / (len(timed) - 1)
+        ours_s = steady_step_s(steps)
         detail = (
             f"{1000 * ours_s:.3g} ms a step; eager {1000 * eager_s:.3g}, compiled {1000 * compiled_s:.3g}: "
             f"{best_s / ours_s:.2f}"

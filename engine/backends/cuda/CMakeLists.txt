@@ -42,3 +42,11 @@ target_link_options(baton_cuda PRIVATE LINKER:--no-undefined LINKER:--exclude-li
 set_target_properties(baton_cuda PROPERTIES INSTALL_RPATH "$ORIGIN/baton")
 add_dependencies(baton_cuda baton_engine)
 install(TARGETS baton_cuda DESTINATION lib)
+
+# For scripts/gpu-check, which packs it.
+if(TARGET CUDA::cupti)
+  add_library(baton_gpu_timeline MODULE "${PROJECT_SOURCE_DIR}/bench/gpu_timeline.cpp")
+  target_compile_options(baton_gpu_timeline PRIVATE ${host_options})
+  target_link_libraries(baton_gpu_timeline PRIVATE CUDA::cupti)
+  set_target_properties(baton_gpu_timeline PROPERTIES SKIP_BUILD_RPATH ON)
+endif()
