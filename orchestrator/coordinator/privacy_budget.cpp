@@ -11,8 +11,7 @@ PrivacyBudget::PrivacyBudget(const RunSchedule& schedule, const DrawRecord& stor
                              Outbox& outbox)
     : experiment_(schedule.experiment()),
       outbox_(outbox),
-      draws_lots_(experiment_.dp && experiment_.dp->is_of_samples() &&
-                  schedule.purpose() == RunSchedule::Purpose::training),
+      draws_lots_(experiment_.protects_samples() && schedule.purpose() == RunSchedule::Purpose::training),
       record_(stored),
       drawn_(stored.reserved),
       dp_(experiment_.dp) {
@@ -37,13 +36,13 @@ void PrivacyBudget::rewind(int64_t step) {
   record_.lost += newly_lost;
   granted_ = 0;
   is_storing_outdated_ = storing_.has_value();
-  outbox_.note(
-      {.kind = EventKind::charged,
-       .step = step,
-       .detail = fmt::format("{} {}(s) draw afresh and are charged again, since {}", newly_lost,
-                             experiment_.clients ? "round" : "step",
-                             are_replays_exact ? "the earlier ones had another key, arithmetic or setting"
-                                               : dp_->why_replays_differ)});
+  outbox_.note({.kind = EventKind::charged,
+                .step = step,
+                .detail = fmt::format("{} {}(s) draw afresh and are charged again, since {}", newly_lost,
+                                      experiment_.clients ? "round" : "step",
+                                      are_replays_exact
+                                          ? "the earlier ones had another key, arithmetic, setting or data"
+                                          : dp_->why_replays_differ)});
 }
 
 void PrivacyBudget::draw_from(const Checksum& secret, int64_t step) {
@@ -90,11 +89,13 @@ void PrivacyBudget::note_ordered(int64_t step) {
   if (draws_lots_) drawn_ = std::max(drawn_, number_of(step));
 }
 
-uint64_t PrivacyBudget::draw_of(int64_t step) const {
+uint64_t PrivacyBudget::draw_of(int64_t step, int64_t part) const {
   constexpr unsigned kStepBits = 36;
+  // Its multiples lie far apart, in all 64 bits.
+  constexpr uint64_t kPartStride = 0x9e3779b97f4a7c15;
   // With the orchestrator's own number, not even a copy of the run folder repeats a draw that may differ.
   return static_cast<uint64_t>(step) + (static_cast<uint64_t>(record_.lost) << kStepBits) +
-         (record_.repeatable_after ? 0 : outbox_.run());
+         (static_cast<uint64_t>(part) * kPartStride) + (record_.repeatable_after ? 0 : outbox_.run());
 }
 
 bool PrivacyBudget::ends_with(int64_t step) const {

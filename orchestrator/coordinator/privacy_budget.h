@@ -23,8 +23,9 @@ class PrivacyBudget {
   /// Whether the step, or its round, can be ordered now. It also reserves the draws that come next.
   bool admits(int64_t step);
   void note_ordered(int64_t step);
-  /// What the step's lot and noise follow from, with the secret.
-  uint64_t draw_of(int64_t step) const;
+  /// What the step's lot and noise follow from, with the secret. A site that has grown takes several parts in
+  /// one step.
+  uint64_t draw_of(int64_t step, int64_t part = 0) const;
 
   /// Whether no step after this one can be paid for, though the experiment has more.
   bool ends_with(int64_t step) const;

@@ -27,10 +27,6 @@ void SiteChecks::take(const std::string& site, Description description) {
   const OwnedBlock& known = block_of(site);
   if (known.is_described && known.checksum == checksum_of(description)) {
     membership_.let_in(site);
-  } else if (experiment_.protects_samples()) {
-    const Failure failure{Code::data,
-                          "its data files have changed, but the privacy budget is counted for the old ones"};
-    membership_.lose(site, failure.message, failure);
   } else if (!known.is_described || experiment_.clients->are_sites) {
     news_[site] = std::move(description);
   } else {

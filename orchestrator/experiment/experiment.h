@@ -207,6 +207,12 @@ struct OwnedBlock {
   bool is_described = true;
 };
 
+/// A client's number of training samples, in the draws after so many.
+struct ClientSize {
+  int64_t samples = 0;
+  int64_t after_draws = 0;
+};
+
 /// How fields are made, as far as that is settled before the data is read.
 struct Agreement {
   /// What the imported models were trained with, and what is pooled from the owners' surveys.
@@ -222,6 +228,10 @@ struct Agreement {
   int64_t epoch_samples = 0;
   /// A run that release 0.1 began deals its test data evenly, whatever the partition.
   bool deals_tests_evenly = false;
+  /// Under DP-SGD: by client, all the sizes that it has had. A new one counts after the `draws` of the run's
+  /// DrawRecord.
+  std::map<std::string, std::vector<ClientSize>> client_sizes;
+  int64_t draws = 0;
 };
 
 struct Experiment {

@@ -14,11 +14,14 @@ struct DifferentialPrivacy {
   /// What the result may not reveal the presence of.
   enum class Unit : uint8_t { sample, client };
 
-  /// In one release, a unit has this chance to be drawn, so many times.
+  /// In each release after the first `after`, a unit has this chance to be drawn, so many times.
   struct Exposure {
     double chance = 1;
     int64_t draws = 1;
+    int64_t after = 0;
   };
+  /// Each holds until the next. There are several at a site whose data has changed its size.
+  using Exposures = std::vector<Exposure>;
   struct PhaseLength {
     int64_t steps = 0;
     int64_t steps_of_release = 1;
@@ -29,7 +32,7 @@ struct DifferentialPrivacy {
   double noise_multiplier = 1;
   double delta = 0;
   /// No unit is worse off than with one of these. Clients of different sizes give several.
-  std::vector<Exposure> exposures;
+  std::vector<Exposures> exposures;
   /// How many units are drawn at a time, on average.
   double expected = 1;
   std::vector<PhaseLength> phases;
@@ -37,6 +40,8 @@ struct DifferentialPrivacy {
   std::map<int64_t, double> epsilons;
   /// The stated epsilon.
   std::optional<double> budget;
+  /// So many releases are known to stay within it: those of all steps, unless a site's new data costs more.
+  int64_t paid_releases = 0;
   /// Empty if a replayed step has the bits that it had.
   std::string why_replays_differ;
 
@@ -53,6 +58,7 @@ struct DifferentialPrivacy {
   double cost_of(int64_t releases) const;
   /// How many of these releases stay within `epsilon`.
   int64_t affordable(int64_t releases, double epsilon) const;
+  /// For exposures that do not change.
   double least_noise_for(int64_t releases, double epsilon) const;
 };
 

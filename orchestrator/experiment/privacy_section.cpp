@@ -4,6 +4,7 @@
 
 #include "baton/engine/data/data_block.h"
 #include "baton/engine/data/tables/table_keys.h"
+#include "baton/orchestrator/experiment/exposures.h"
 #include "baton/orchestrator/experiment/sections.h"
 #include "baton/orchestrator/experiment/yaml.h"
 
@@ -19,30 +20,8 @@ Error voided(const Setting& dp, std::string_view why) {
   return error(Code::value, "differential privacy cannot be had, since {}", why).at(dp.key_where());
 }
 
-/// The samples of a small client are drawn more often, and those of a large one in more steps. Clients with
-/// nearly as many steps count as the worst of both, so that a thousand do not each need the accountant.
-std::vector<DifferentialPrivacy::Exposure> exposures_of(const Clients& clients, const Batching& batching) {
-  std::map<int64_t, DifferentialPrivacy::Exposure> by_size;
-  for (const Client& client : clients.members) {
-    const Batching own{client.samples[kTraining], batching.batch_size};
-    if (own.samples == 0) continue;
-    const int64_t steps = clients.round_steps(batching);
-    const int64_t share = ceil_div(steps * own.steps_per_epoch(), batching.steps_per_epoch());
-    // A round that is no whole number of epochs may catch one batch more.
-    const int64_t draws = std::min(steps, share + (steps % batching.steps_per_epoch() == 0 ? 0 : 1));
-    int64_t size = 1;
-    while (size < draws) size += (size / 5) + 1;
-    auto& [chance, most] = by_size.try_emplace(size, 0, 0).first->second;
-    chance = std::max(chance, static_cast<double>(own.size_of(1)) / static_cast<double>(own.samples));
-    most = std::max(most, draws);
-  }
-  std::vector<DifferentialPrivacy::Exposure> exposures;
-  for (const auto& entry : by_size) exposures.push_back(entry.second);
-  return exposures;
-}
-
 /// Returns how many units there are.
-int64_t read_unit(const Experiment& experiment, Setting& dp, DifferentialPrivacy& privacy) {
+int64_t read_unit(Experiment& experiment, Setting& dp, DifferentialPrivacy& privacy) {
   const std::optional<Clients>& clients = experiment.clients;
   for (const Phase& phase : experiment.phases)
     privacy.phases.push_back(
@@ -51,7 +30,7 @@ int64_t read_unit(const Experiment& experiment, Setting& dp, DifferentialPrivacy
     if (!clients)
       throw voided(dp, "its unit is the client, and there are no clients").hint("write 'unit: sample'");
     privacy.unit = DifferentialPrivacy::Unit::client;
-    privacy.exposures = {{.chance = clients->fraction}};
+    privacy.exposures = {{{.chance = clients->fraction}}};
     privacy.expected = clients->fraction * static_cast<double>(clients->members.size());
     return std::ssize(clients->members);
   }
@@ -61,8 +40,11 @@ int64_t read_unit(const Experiment& experiment, Setting& dp, DifferentialPrivacy
       throw voided(dp, "the phases differ in their 'batch_size', and the accountant takes one");
   }
   privacy.expected = static_cast<double>(batching.size_of(1));
-  privacy.exposures = {{.chance = privacy.expected / static_cast<double>(batching.samples)}};
-  if (clients) privacy.exposures = exposures_of(*clients, batching);
+  privacy.exposures = {{{.chance = privacy.expected / static_cast<double>(batching.samples)}}};
+  if (clients) {
+    note_client_sizes(experiment);
+    privacy.exposures = first_exposures(experiment);
+  }
   return experiment.objective.data.samples();
 }
 
@@ -100,11 +82,19 @@ void read_noise(Experiment& experiment, Setting& dp, DifferentialPrivacy& privac
     privacy.budget = epsilon;
     stop_at_budget(experiment, dp, privacy, epsilon);
   }
+}
 
+void work_out_costs(const Experiment& experiment, DifferentialPrivacy& privacy) {
+  privacy.paid_releases = privacy.releases_until(experiment.steps());
+  if (experiment.clients && privacy.is_of_samples()) {
+    privacy.exposures = true_exposures(experiment);
+    if (privacy.budget) privacy.paid_releases = privacy.affordable(privacy.paid_releases, *privacy.budget);
+  }
   constexpr int64_t kPoints = 10;
   privacy.epsilons[0] = 0;
   for (int64_t point = 1; point <= kPoints; ++point) {
-    const int64_t releases = privacy.releases_until(ceil_div(experiment.steps() * point, kPoints));
+    const int64_t releases = std::min(privacy.paid_releases,
+                                      privacy.releases_until(ceil_div(experiment.steps() * point, kPoints)));
     if (!privacy.epsilons.contains(releases)) privacy.epsilons[releases] = privacy.cost_of(releases);
   }
 }
@@ -200,10 +190,8 @@ void check_samples_of(const Clients& clients, const Setting& dp) {
   if (clients.are_in_lock_step() || clients.buffer > 0 || clients.control != Clients::Control::none)
     throw voided(dp, "the samples of clients are protected only in rounds of local steps")
         .hint("leave out 'buffer' and 'control', and use another scheme than data_parallel");
-  if (clients.quorum || clients.most_samples[kTraining] > clients.epoch_samples ||
-      !std::ranges::all_of(clients.members, &Client::is_described))
-    throw voided(dp, "the accountant must know the sizes of all sites from the start")
-        .hint("leave out 'quorum', and add no site to a run");
+  if (clients.quorum || !std::ranges::all_of(clients.members, &Client::is_described))
+    throw voided(dp, "the noise is chosen for the sizes of all sites").hint("leave out 'quorum'");
 }
 
 void check_for_samples(Experiment& experiment, const Setting& dp) {
@@ -288,6 +276,7 @@ void read_privacy(Experiment& experiment) {
                privacy.delta, units, dp->at("unit").text())
         .hint(fmt::format("it must be well below {:.2g}", 1 / units));
   read_noise(experiment, *dp, privacy);
+  work_out_costs(experiment, privacy);
   withhold_scores(experiment, *dp);
   experiment.dp = std::move(privacy);
 }

@@ -31,7 +31,7 @@ bool may_differ(const std::string& path) {
                           "clients.quorum",
                           "clients.rounds",
                           "clients.workers",
-                          "clients.final_model",
+                          "*.final_model",
                           "data*.csv",
                           "data*.images",
                           "data*.text",
@@ -85,13 +85,15 @@ void allow_other_sites(const Experiment& experiment, const std::filesystem::path
         fmt::format("'{}' is no longer client number {}; new sites go at the end, and none can be removed",
                     *lacks, lacks - before.clients.begin()));
   const Clients& clients = *experiment.clients;
+  // Without them the accountant would count the rounds so far with the new ones.
+  const bool knows_old_sizes = !experiment.protects_samples() || !before.agreement.client_sizes.empty();
   for (const Client& client : clients.members) {
     if (clients.are_sites && before.checksums[kGroupSource] == group_checksum(experiment, client.name))
       now.checksums[kGroupSource] = before.checksums[kGroupSource];
     // An earlier release did not store the length of an epoch, which other data could change.
-    const bool may_change =
-        (clients.are_sites && before.agreement.epoch_samples > 0 && !experiment.protects_samples()) ||
-        !client.is_described || (!clients.are_sites && !before.checksums.contains(kDataSource + client.name));
+    const bool may_change = (clients.are_sites && before.agreement.epoch_samples > 0 && knows_old_sizes) ||
+                            !client.is_described ||
+                            (!clients.are_sites && !before.checksums.contains(kDataSource + client.name));
     for (const std::string& name : {kDataSource + client.name, kCodingSource + client.name}) {
       if (!may_change || experiment.owned.empty()) continue;
       before.checksums.erase(name);

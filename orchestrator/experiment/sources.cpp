@@ -15,6 +15,18 @@ using Json = nlohmann::ordered_json;
 constexpr int kSourcesVersion = 3;
 constexpr const char* kFileName = "sources.json";
 
+std::vector<ClientSize> parse_sizes(const std::string& client, const Json& pairs) {
+  std::vector<ClientSize> sizes;
+  for (const Json& pair : pairs) sizes.push_back({pair.at("samples"), pair.at("after_draws")});
+  const auto is_possible = [](const ClientSize& size) {
+    return size.samples >= 0 && size.samples < kMaxElements;
+  };
+  if (sizes.empty() || sizes[0].after_draws != 0 || !std::ranges::all_of(sizes, is_possible) ||
+      !std::ranges::is_sorted(sizes, {}, &ClientSize::after_draws))
+    throw error(Code::data, "the 'client_sizes' of '{}' are damaged", client);
+  return sizes;
+}
+
 Sources parse(const Json& json) {
   if (json.at("version") != 1 && json.at("version") != 2 && json.at("version") != kSourcesVersion) {
     throw error(Code::unsupported, "it has format version {}, and this Baton reads up to version {}",
@@ -33,6 +45,9 @@ Sources parse(const Json& json) {
                        .epoch_samples = json.value("epoch_samples", int64_t{0}),
                        .deals_tests_evenly = json.value("deals_tests_evenly", true)};
   if (sources.agreement.epoch_samples < 0) throw error(Code::data, "its 'epoch_samples' is negative");
+  const Json sizes = json.value("client_sizes", Json::object());
+  for (const auto& [client, pairs] : sizes.items())
+    sources.agreement.client_sizes[client] = parse_sizes(client, pairs);
   json.value("clients", Json::array()).get_to(sources.clients);
   return sources;
 }
@@ -144,6 +159,10 @@ void write_sources(const std::filesystem::path& folder, const Sources& sources) 
     json.update({{"clients", sources.clients},
                  {"epoch_samples", sources.agreement.epoch_samples},
                  {"deals_tests_evenly", sources.agreement.deals_tests_evenly}});
+  for (const auto& [client, sizes] : sources.agreement.client_sizes) {
+    for (const auto& [samples, after_draws] : sizes)
+      json["client_sizes"][client].push_back({{"samples", samples}, {"after_draws", after_draws}});
+  }
   for (const Field& field : sources.data.fields) json["fields"].push_back(outline_of(field));
   write_text_file(folder / kFileName, json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
 }

@@ -60,41 +60,55 @@ LossChances on_grid(const Profile& delta, double low, double high, double width)
   return grid;
 }
 
+/// Steps that are alike.
+struct Repeated {
+  LossChances step;
+  double steps = 0;
+};
+
 /// By Chernoff's bound: how far the sum of the losses gets on one side, but for the chance `tail`.
-double reach(const LossChances& step, int64_t steps, double side, double tail) {
-  const double end = side > 0 ? step.loss(step.chances.size() - 1) : -step.loss(0);
-  double least = static_cast<double>(steps) * end;
+double reach(const std::vector<Repeated>& all, double side, double tail) {
+  double least = 0;
+  for (const auto& [step, steps] : all)
+    least += steps * (side > 0 ? step.loss(step.chances.size() - 1) : -step.loss(0));
   for (int power = -6; power <= 14; ++power) {
     const double order = std::ldexp(1, power);
-    double moment = 0;
-    for (size_t bin = 0; bin < step.chances.size(); ++bin) {
-      if (step.chances[bin] > 0) moment += step.chances[bin] * std::exp(order * side * step.loss(bin));
+    double log_moment = 0;
+    for (const auto& [step, steps] : all) {
+      double moment = 0;
+      for (size_t bin = 0; bin < step.chances.size(); ++bin) {
+        if (step.chances[bin] > 0) moment += step.chances[bin] * std::exp(order * side * step.loss(bin));
+      }
+      log_moment += steps * std::log(moment);
     }
-    const double bound = ((static_cast<double>(steps) * std::log(moment)) - std::log(tail)) / order;
+    const double bound = (log_moment - std::log(tail)) / order;
     if (!std::isfinite(bound)) break;
     least = std::min(least, bound);
   }
   return side * least;
 }
 
-LossChances composed(const LossChances& step, int64_t steps, double low, double high) {
-  LossChances all{.width = step.width,
-                  .first = static_cast<int64_t>(std::floor(low / step.width)),
-                  .of_infinity = static_cast<double>(steps) * step.of_infinity};
+LossChances composed(const std::vector<Repeated>& parts, double width, double low, double high) {
+  LossChances all{.width = width, .first = static_cast<int64_t>(std::floor(low / width))};
   const auto size =
-      static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::max(0.0, high - low) / step.width) + 4));
+      static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::max(0.0, high - low) / width) + 4));
   const auto wrapped = [&](int64_t bin) { return ((bin % size) + size) % size; };
-  std::vector<double> cyclic(size);
-  for (int64_t bin = 0; bin < std::ssize(step.chances); ++bin)
-    cyclic[wrapped(step.first + bin)] += step.chances[bin];
   Eigen::FFT<double> fft;
   fft.SetFlag(Eigen::FFT<double>::HalfSpectrum);
-  std::vector<std::complex<double>> spectrum;
-  fft.fwd(spectrum, cyclic);
-  for (std::complex<double>& wave : spectrum)
-    wave = std::polar(std::pow(std::abs(wave), static_cast<double>(steps)),
-                      std::arg(wave) * static_cast<double>(steps));
-  fft.inv(cyclic, spectrum);
+  std::vector<double> cyclic;
+  std::vector<std::complex<double>> product((size / 2) + 1, 1);
+  for (const auto& [step, steps] : parts) {
+    all.of_infinity += steps * step.of_infinity;
+    cyclic.assign(size, 0);
+    for (int64_t bin = 0; bin < std::ssize(step.chances); ++bin)
+      cyclic[wrapped(step.first + bin)] += step.chances[bin];
+    std::vector<std::complex<double>> spectrum;
+    fft.fwd(spectrum, cyclic);
+    for (size_t wave = 0; wave < product.size(); ++wave)
+      product[wave] *=
+          std::polar(std::pow(std::abs(spectrum[wave]), steps), std::arg(spectrum[wave]) * steps);
+  }
+  fft.inv(cyclic, product);
   for (int64_t bin = 0; bin < size; ++bin) all.chances.push_back(cyclic[wrapped(all.first + bin)]);
   return all;
 }
@@ -112,44 +126,71 @@ double epsilon_at(const LossChances& all, double delta) {
   return 0;
 }
 
-double epsilon_of(const Profile& profile, double low, double high, const NoisySteps& taken, double delta) {
-  const double sigma = taken.noise_multiplier;
-  const double deviation = std::min(taken.chance * std::sqrt(std::expm1(1 / (sigma * sigma))), 1 / sigma);
-  double width = std::max(deviation / 25, (high - low) / kMostBinsOfStep);
+/// Steps that are alike, for one order of the two data sets. The grid of each spans `low` to `high`.
+struct ProfiledSteps {
+  NoisySteps taken;
+  Profile profile;
+  double low = 0;
+  double high = 0;
+};
+
+double epsilon_of(const std::vector<ProfiledSteps>& all, double delta) {
+  double least_deviation = INFINITY;
+  double widest = 0;
+  for (const auto& [taken, profile, low, high] : all) {
+    const double sigma = taken.noise_multiplier;
+    least_deviation =
+        std::min({least_deviation, taken.chance * std::sqrt(std::expm1(1 / (sigma * sigma))), 1 / sigma});
+    widest = std::max(widest, high - low);
+  }
+  double width = std::max(least_deviation / 25, widest / kMostBinsOfStep);
   while (true) {
-    const LossChances step = on_grid(profile, low, high, width);
-    const double least = reach(step, taken.steps, -1, delta * kTailShare);
-    const double most = reach(step, taken.steps, 1, delta * kTailShare);
+    std::vector<Repeated> parts;
+    for (const auto& [taken, profile, low, high] : all)
+      parts.push_back({on_grid(profile, low, high, width), static_cast<double>(taken.steps)});
+    const double least = reach(parts, -1, delta * kTailShare);
+    const double most = reach(parts, 1, delta * kTailShare);
     if ((most - least) / width < kMostBins)
-      return epsilon_at(composed(step, taken.steps, least, most), delta * (1 - (3 * kTailShare)));
+      return epsilon_at(composed(parts, width, least, most), delta * (1 - (3 * kTailShare)));
     width *= 2;
   }
 }
 
 }  // namespace
 
-double spent_epsilon(const NoisySteps& taken, double delta) {
-  if (taken.steps == 0) return 0;
+double spent_epsilon(std::vector<NoisySteps> taken, double delta) {
+  std::erase_if(taken, [](const NoisySteps& some) { return some.steps == 0; });
+  if (taken.empty()) return 0;
+  double steps = 0;
+  for (const NoisySteps& some : taken) steps += static_cast<double>(some.steps);
   // So little noise guards nothing, and passes what a double holds. This bound ignores the sampling.
   constexpr double kLeastNoise = 0.1;
-  if (taken.noise_multiplier < kLeastNoise) {
-    const double distance = std::sqrt(static_cast<double>(taken.steps)) / taken.noise_multiplier;
+  const double least_noise = std::ranges::min(taken, {}, &NoisySteps::noise_multiplier).noise_multiplier;
+  if (least_noise < kLeastNoise) {
+    const double distance = std::sqrt(steps) / least_noise;
     return distance * ((distance / 2) + std::sqrt(-2 * std::log(delta)));
   }
-  const Profile removal = [&](double epsilon) { return delta_of_removal(taken, epsilon); };
-  double high = 1e-6;
-  while (removal(high) > delta * kTailShare / static_cast<double>(taken.steps)) high *= 1.1;
-  if (taken.chance >= 1) return epsilon_of(removal, -high, high, taken, delta);
-  const double low = std::max(std::log1p(-taken.chance), -high);
-  const Profile addition = [&](double epsilon) {
-    return (std::exp(epsilon) * removal(-epsilon)) - std::expm1(epsilon);
-  };
-  return std::max(epsilon_of(removal, low, high, taken, delta),
-                  epsilon_of(addition, -high, -low, taken, delta));
+  std::vector<ProfiledSteps> removals;
+  std::vector<ProfiledSteps> additions;
+  for (const NoisySteps& some : taken) {
+    const Profile removal = [some](double epsilon) { return delta_of_removal(some, epsilon); };
+    const Profile addition = [removal](double epsilon) {
+      return (std::exp(epsilon) * removal(-epsilon)) - std::expm1(epsilon);
+    };
+    double high = 1e-6;
+    while (removal(high) > delta * kTailShare / steps) high *= 1.1;
+    const double low = std::max(std::log1p(-some.chance), -high);
+    removals.push_back({some, removal, low, high});
+    // Without sampling the two are the same.
+    additions.push_back({some, some.chance >= 1 ? removal : addition, -high, -low});
+  }
+  return std::max(epsilon_of(removals, delta), epsilon_of(additions, delta));
 }
 
 double least_noise_multiplier(double chance, int64_t steps, double epsilon, double delta) {
-  const auto suffices = [&](double noise) { return spent_epsilon({noise, chance, steps}, delta) <= epsilon; };
+  const auto suffices = [&](double noise) {
+    return spent_epsilon({{noise, chance, steps}}, delta) <= epsilon;
+  };
   double high = 1;
   while (!suffices(high)) high *= 2;
   double low = high / 2;
@@ -159,17 +200,6 @@ double least_noise_multiplier(double chance, int64_t steps, double epsilon, doub
     (suffices(middle) ? high : low) = middle;
   }
   return high;
-}
-
-int64_t affordable_steps(NoisySteps wanted, double epsilon, double delta) {
-  if (spent_epsilon(wanted, delta) <= epsilon) return wanted.steps;
-  int64_t affordable = 0;
-  int64_t too_many = wanted.steps;
-  while (too_many > affordable + 1) {
-    wanted.steps = (affordable + too_many) / 2;
-    (spent_epsilon(wanted, delta) <= epsilon ? affordable : too_many) = wanted.steps;
-  }
-  return affordable;
 }
 
 }  // namespace baton

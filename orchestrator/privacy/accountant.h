@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 namespace baton {
 
@@ -15,10 +16,9 @@ struct NoisySteps {
   int64_t steps = 0;
 };
 
-double spent_epsilon(const NoisySteps& taken, double delta);
+/// Of all these steps together.
+double spent_epsilon(std::vector<NoisySteps> taken, double delta);
 /// The least, to within a thousandth, with which the steps stay within `epsilon`.
 double least_noise_multiplier(double chance, int64_t steps, double epsilon, double delta);
-/// How many of the steps stay within `epsilon`.
-int64_t affordable_steps(NoisySteps wanted, double epsilon, double delta);
 
 }  // namespace baton

@@ -184,12 +184,10 @@ work::Result SlowWork::run(work::WriteCache& task) {
 work::Reserved SlowWork::afford(const work::ReserveDraws& task) const {
   const DifferentialPrivacy& dp = *scheduled_.experiment.dp;
   const int64_t wanted = task.record.reserved;
-  // The experiment's own steps are known to be within the budget.
-  const int64_t sure = dp.releases_until(scheduled_.experiment.steps());
-  if (wanted <= sure) return {.draws = wanted};
+  if (wanted <= dp.paid_releases) return {.draws = wanted};
   const double epsilon = dp.cost_of(wanted);
   if (!dp.budget || epsilon <= *dp.budget) return {.draws = wanted, .epsilon = epsilon};
-  const int64_t most = std::max({dp.affordable(wanted, *dp.budget), sure, task.drawn});
+  const int64_t most = std::max({dp.affordable(wanted, *dp.budget), dp.paid_releases, task.drawn});
   return {.draws = most, .is_limit = true, .epsilon = dp.cost_of(most)};
 }
 

@@ -111,6 +111,7 @@ Experiment Trainer::read_with(const Descriptions& descriptions, Observer& observ
   ReadOptions reading = cancellable_reading(descriptions, stop_);
   reading.descriptions.insert(stored_descriptions_.begin(), stored_descriptions_.end());
   reading.stored = stored_preparation_;
+  if (reading.stored) reading.stored->agreement.draws = read_draws(folder_).reserved;
   return file_.read(observer, reading);
 }
 

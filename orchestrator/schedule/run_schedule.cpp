@@ -123,7 +123,11 @@ void RunSchedule::add_graphs(Segment& segment, Source source) const {
 void RunSchedule::add_lot_graphs(Segment& segment) const {
   const Training& training = segment.phase->training;
   const int64_t expected = training.batching.size_of(1);
-  const int64_t most = most_in_lot(training.batching.samples, expected);
+  // A site may have grown since the run began.
+  const Batching largest{
+      experiment_.clients ? experiment_.clients->most_samples[kTraining] : training.batching.samples,
+      training.batching.batch_size};
+  const int64_t most = most_in_lot(largest.samples, largest.size_of(1));
   const auto add = [&](int64_t samples) {
     // No lot is known ahead, so each has the greatest length.
     const BatchShape shape{Mode::training, samples, segment.lengths[kTraining].buckets(samples)[0]};

@@ -7,6 +7,7 @@ import unittest
 import numpy as np
 import torch
 from dp_accounting.pld import privacy_loss_distribution
+from federation import Federation
 from opacus import GradSampleModule
 from opacus.optimizers import DPOptimizer
 from privacy_test import NOISELESS, PICTURES, U_SHAPED, Private, dp
@@ -91,6 +92,19 @@ class Epsilon(Private):
                 self.assertAlmostEqual(got / upper, 1, delta=0.02)
             ratios.append(got / upper)
         print(f"{len(ratios)} epsilons are {min(ratios):.4f} to {max(ratios):.4f} times dp-accounting's")
+
+
+class EpsilonOfSites(Federation):
+    def test_where_one_changes_its_size(self):
+        words = [dp(noise_multiplier=1.3), "--set=data.test=", "--set=devices.c.count=1", "--set=train.batch_size=20"]
+        sizes, together = (1000, 200, 4000), privacy_loss_distribution.identity()
+        for rounds, size in enumerate(sizes, 1):
+            self.save(0, np.ones((size, 4), np.float32), np.arange(size) % 3)
+            self.federate("run", *words, *["--resume"] * (rounds > 1), rounds=rounds)
+            step = privacy_loss_distribution.from_gaussian_mechanism(1.3, sampling_prob=20 / size)
+            together = together.compose(step.self_compose(size // 20))
+            got = self.summary("run")["privacy"]["epsilon"]
+            self.assertAlmostEqual(got / together.get_epsilon_for_delta(1e-5), 1, delta=0.02)
 
 
 if __name__ == "__main__":

@@ -423,6 +423,58 @@ class SamplesOfClients(Federation):
             self.assertGreater(self.summary(out)["privacy"]["epsilon"], spent["epsilon"])
             spent = self.summary("run")["privacy"]
 
+    def refresh(self, index, size):
+        rng = np.random.default_rng([index, size])
+        self.save(index, rng.normal(size=(size, 4)).astype(np.float32), rng.integers(0, 3, size))
+
+    def test_new_data_draws_afresh_and_is_charged_again(self):
+        words = [dp(noise_multiplier=2), "--set=train.optimizer.lr=0.01", "--set=data.test="]
+        self.federate("run", *words, rounds=3)
+        # As a crash in the fourth round leaves it.
+        record = json.loads((self.folder / "run/identity/draws").read_text()) | {"reserved": 4, "repeatable_after": 3}
+        (self.folder / "run/identity/draws").write_text(json.dumps(record))
+        self.refresh(0, SIZES[0])
+        self.federate("run", *words, "--resume", rounds=5)
+        self.assertEqual(self.summary("run")["privacy"]["rounds_charged_again"], 1)
+
+    def test_each_round_is_counted_with_the_size_that_a_site_had_then(self):
+        words = [dp(noise_multiplier=2), "--set=data.test=", "--set=devices.c.count=2"]
+        self.refresh(0, 400)
+        epsilons = {}
+        for out, sizes in {"small": (40, 40), "grown": (40, 400), "shrunk": (400, 40), "large": (400, 400)}.items():
+            for rounds, size in zip((2, 4), sizes, strict=True):
+                self.refresh(1, size)
+                self.federate(out, *words, *["--resume"] * (rounds > 2), rounds=rounds)
+            epsilons[out] = self.summary(out)["privacy"]["epsilon"]
+        self.assertAlmostEqual(epsilons["grown"], epsilons["shrunk"], delta=1e-6)
+        self.assertLess(1.5 * epsilons["large"], epsilons["grown"])
+        self.assertLess(1.2 * epsilons["grown"], epsilons["small"])
+
+    def test_a_site_that_shrinks_ends_the_run_at_its_budget(self):
+        words = [dp(epsilon=2), "--set=data.test=", "--set=devices.c.count=2"]
+        self.refresh(0, 400), self.refresh(1, 400)
+        self.federate("run", *words, rounds=20)
+        noise = self.summary("run")["privacy"]["noise_multiplier"]
+        words[0] = dp(epsilon=2, noise_multiplier=noise)
+        self.federate("cut", *words, rounds=2)
+        self.refresh(1, 100)
+        self.federate("cut", *words, "--resume", rounds=20)
+        self.assertTrue(self.summary("cut")["stopped_early"])
+        self.assertIn(len(self.rounds("cut")), range(4, 10))
+        self.assertLessEqual(self.summary("cut")["privacy"]["epsilon"], 2)
+
+    def test_a_site_that_has_grown_has_new_noise_for_each_batch_of_a_step(self):
+        words = [dp(noise_multiplier=1000), "--set=train.batch_size=4", "--set=data.test=", "--set=devices.c.count=1"]
+        words += ["--set=models.net={layers: [{type: dense, units: 500}]}"]
+        weights = []
+        for rounds, size in ((1, 4), (2, 36)):
+            self.refresh(0, size)
+            self.federate("run", *words, *["--resume"] * (rounds > 1), rounds=rounds)
+            weights.append(
+                np.concatenate([one.ravel() for one in read_tensors(self.folder / "run/net.safetensors").values()])
+            )
+        self.assertAlmostEqual((weights[1] - weights[0]).std() / (RATE * 1000 / 4 * np.sqrt(9)), 1, delta=0.06)
+
     def test_a_fraction_is_chosen_as_ever_and_can_sum_securely(self):
         for out, more in {"run": [], "secure": ["--set=privacy.secure_aggregation=true"]}.items():
             self.federate(out, dp(noise_multiplier=1), *more, fraction=0.4, rounds=8)
@@ -446,6 +498,9 @@ class SamplesOfClients(Federation):
         self.federate("falling", *falling, rounds=2)
         self.assertIn("its length may change", self.federate("falling", *falling, "--resume", rounds=3, status=2))
         self.federate("run", dp(noise_multiplier=1), rounds=1)
+        sources = json.loads((self.folder / "run/sources.json").read_text())
+        del sources["client_sizes"]
+        (self.folder / "run/sources.json").write_text(json.dumps(sources))
         self.save(0, self.data[0][0] + 1, self.data[0][1])
         self.assertIn("c-0", self.federate("run", dp(noise_multiplier=1), "--resume", rounds=2, status=2))
 

@@ -80,7 +80,7 @@ bool Turns::send_batch(Turn& turn, int64_t item, int64_t part) {
   turn.work.samples += batch.tally.samples;
   turn.work.bytes += cut_bytes_.at(own->work().graph);
   if (own->draws_lot())
-    std::get<RunBatch>(own->order.work).draw = context_.run.budget.draw_of(own->order.step);
+    std::get<RunBatch>(own->order.work).draw = context_.run.budget.draw_of(own->order.step, own->part);
   send(turn, own->order, item, std::move(batch));
   return true;
 }

@@ -6,13 +6,14 @@
 namespace baton {
 namespace {
 
-/// Stands for the secrets of the lots and the noise.
+/// Stands for the secrets of the lots and the noise, and for the data that they meet.
 Checksum drawing_secrets(const RunState& run) {
   const Secret fingerprint = run.options.privacy_secret.derive("fingerprint");
   Checksum sum;
   sum.add(std::as_bytes(std::span(fingerprint.bytes)));
   // One client more moves the batches of the others to other steps.
   if (run.experiment().clients) sum.add(std::to_string(run.experiment().clients->members.size()));
+  for (const OwnedBlock& block : run.experiment().owned) sum.add(std::to_string(block.checksum));
   if (run.experiment().are_owners_local()) return sum;
   for (const OwnedBlock& block : run.experiment().owned) sum.add(run.membership.bound_key(block.device));
   return sum;

@@ -1,0 +1,16 @@
+// How often the samples of clients are drawn under DP-SGD. That follows from the clients' sizes, which change
+// when a site refreshes its data or is added.
+#pragma once
+
+#include "baton/orchestrator/experiment/experiment.h"
+
+namespace baton {
+
+/// Brings the agreement's `client_sizes` up to date.
+void note_client_sizes(Experiment& experiment);
+
+/// Had each client kept its first size. The noise and the run's length follow from these, and so stay.
+std::vector<DifferentialPrivacy::Exposures> first_exposures(const Experiment& experiment);
+std::vector<DifferentialPrivacy::Exposures> true_exposures(const Experiment& experiment);
+
+}  // namespace baton
