@@ -42,6 +42,7 @@ void AgentGeneration::send(std::optional<Outgoing> outgoing) {
 void AgentGeneration::take(SiteFile file) {
   model_.files[file.name] = std::move(file.content);
   model_.lineage = std::move(file.lineage);
+  model_.kept = std::move(file.kept);
   model_files_ = file.files;
 }
 

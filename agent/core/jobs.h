@@ -124,6 +124,8 @@ struct KeepJob {
   /// The bytes of each, by its name.
   TensorMap files;
   std::string lineage;
+  /// As in SiteFile.
+  KeptWeights kept;
 };
 
 /// A Describe gives a Description, and a Probe a Profile.

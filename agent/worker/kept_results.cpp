@@ -8,6 +8,7 @@
 #include "baton/engine/data/ids.h"
 #include "baton/engine/data/tables/table_file.h"
 #include "baton/engine/formats/file.h"
+#include "baton/engine/formats/safetensors.h"
 #include "baton/engine/samples/batches.h"
 #include "baton/protocol/contracts/ownership.h"
 
@@ -21,6 +22,16 @@ std::filesystem::path file_in(const std::filesystem::path& folder, const std::st
   if (!is_plain || name == kApprovalsFile || name == kOwnerLogFile)
     throw error(Code::protocol, "it may not write a file named '{}'", name);
   return folder / name;
+}
+
+/// Until it is whole, the file has another name, so that nobody takes it for the model.
+void write_with(const TensorMap& kept, const std::filesystem::path& file, const Tensor& content) {
+  const std::filesystem::path others = file.parent_path() / ".others.safetensors";
+  write_tensors(others, {content});
+  Safetensors whole = open_safetensors(others);
+  std::filesystem::remove(others);
+  for (const auto& [name, value] : kept) whole.tensors[name] = value;
+  write_safetensors(file, whole);
 }
 
 /// Their ids, the names of their files, or else their numbers.
@@ -44,12 +55,15 @@ Names names_of_samples(const Feeding& feeding, const Dataset& samples) {
 
 }  // namespace
 
-std::filesystem::path keep_model(const KeepJob& job, const std::filesystem::path& record,
-                                 const Dataset& training) {
+std::filesystem::path keep_model(const KeepJob& job, const TensorMap& kept,
+                                 const std::filesystem::path& record, const Dataset& training) {
   std::filesystem::path folder = record;
   if (!job.lineage.empty()) folder += "-" + Checksum().add(job.lineage).text();
   make_folder(folder);
-  for (const auto& [name, content] : job.files) write_tensors(file_in(folder, name), {content});
+  for (const auto& [name, content] : job.files) {
+    const std::filesystem::path file = file_in(folder, name);
+    kept.empty() ? write_tensors(file, {content}) : write_with(kept, file, content);
+  }
   Preparation own;
   for (const Field& field : training.fields) own[field.name] = field.encoding;
   write_text_file(folder / kSitePreparationFile, fmt::format("{{\"version\": {}, \"fields\": {}}}\n",

@@ -8,10 +8,10 @@
 namespace baton {
 
 /// Writes the files, and beside them how this site has prepared its `training` data, since the model may lack
-/// statistics or names that never left here. Returns the folder: `record`, or for a run that has taken
-/// another's token, one beside it.
-std::filesystem::path keep_model(const KeepJob& job, const std::filesystem::path& record,
-                                 const Dataset& training);
+/// statistics or names that never left here. `kept` are the weights that the job names. Returns the folder:
+/// `record`, or for a run that has taken another's token, one beside it.
+std::filesystem::path keep_model(const KeepJob& job, const TensorMap& kept,
+                                 const std::filesystem::path& record, const Dataset& training);
 
 /// Lives for one plan. Each batch's rows are a file of their own until the last has come, so that a
 /// prediction can go on after this agent was lost.

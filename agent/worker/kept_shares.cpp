@@ -19,7 +19,7 @@ constexpr const char* kExtension = ".safetensors";
 std::string stem_of(int64_t step) { return fmt::format("step-{:09}", step); }
 
 /// Throws unless the file holds all that the plan says is stored here.
-TensorMap read_matching(const fs::path& file, const Plan& plan) {
+TensorMap read_matching(const fs::path& file, const StartState& start) {
   Safetensors share;
   if (std::error_code ignored; fs::exists(file, ignored)) {
     share = open_safetensors(file);
@@ -27,15 +27,28 @@ TensorMap read_matching(const fs::path& file, const Plan& plan) {
       throw error(Code::unsupported, "{} has share format version '{}', and this Baton reads version {}",
                   file.string(), share.metadata["baton_share"], kShareVersion);
   }
-  for (const std::string& name : plan.start.stored) {
+  for (const std::string& name : start.stored) {
     const auto found = share.tensors.find(name);
-    if (found == share.tensors.end() ||
-        Checksum().add(found->second).value() != plan.start.checksums.at(name)) {
+    if (found == share.tensors.end() || Checksum().add(found->second).value() != start.checksums.at(name)) {
       throw error(Code::data, "'{}' was kept on its device, but {} is missing or does not hold it as it was",
                   name, file.string());
     }
   }
   return std::move(share.tensors);
+}
+
+/// The files that may hold a step's share, the likeliest first.
+std::vector<fs::path> files_of(const fs::path& folder, int64_t step) {
+  const std::string prefix = stem_of(step) + ".";
+  std::vector<fs::path> files;
+  std::error_code ignored;
+  for (const auto& entry : fs::directory_iterator(folder, ignored)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with(prefix) && name.ends_with(kExtension)) files.push_back(entry);
+  }
+  std::ranges::sort(files, std::greater(),
+                    [&](const fs::path& file) { return fs::last_write_time(file, ignored); });
+  return files;
 }
 
 }  // namespace
@@ -53,36 +66,34 @@ void KeptShares::adopt(const Plan& plan, uint64_t run, TensorMap& weights) {
     const Names optimizer_state = plan.optimizers.of(name).state_names(name);
     kept_names_.insert(optimizer_state.begin(), optimizer_state.end());
   }
-  carried_over_ = read_share(plan);
+  carried_over_ = read_share(plan.start);
   for (const std::string& name : plan.start.stored) weights[name] = carried_over_.at(name);
 }
 
-std::vector<fs::path> KeptShares::files_of(int64_t step) const {
-  const std::string prefix = stem_of(step) + ".";
-  std::vector<fs::path> files;
-  std::error_code ignored;
-  for (const auto& entry : fs::directory_iterator(folder_, ignored)) {
-    const std::string name = entry.path().filename();
-    if (name.starts_with(prefix) && name.ends_with(kExtension)) files.push_back(entry);
-  }
-  std::ranges::sort(files, std::greater(),
-                    [&](const fs::path& file) { return fs::last_write_time(file, ignored); });
-  return files;
-}
-
 // Copies of a run may each have a share of the step. The plan's checksums tell which is meant.
-TensorMap KeptShares::read_share(const Plan& plan) const {
+TensorMap KeptShares::read_share(const StartState& start) const {
+  const fs::path folder = folder_of_run(token_folder_, start.lineage);
   std::optional<Error> first_failure;
-  for (const fs::path& file : files_of(plan.start.step)) {
+  for (const fs::path& file : files_of(folder, start.step)) {
     try {
-      return read_matching(file, plan);
+      return read_matching(file, start);
     } catch (const Error& failure) {
       if (!first_failure) first_failure = failure;
     }
   }
   if (first_failure) throw Error(*first_failure);
   // There is no file, which is a fault only if the plan needs one.
-  return read_matching(folder_ / (stem_of(plan.start.step) + kExtension), plan);
+  return read_matching(folder / (stem_of(start.step) + kExtension), start);
+}
+
+TensorMap KeptShares::final_weights(const KeptWeights& kept, const std::string& lineage) const {
+  StartState start{.step = kept.step, .lineage = lineage};
+  for (const auto& [name, checksum] : kept.checksums) start.checksums[kept.prefix + name] = checksum;
+  start.stored = keys_of(start.checksums);
+  const TensorMap share = start.stored.empty() ? TensorMap{} : read_share(start);
+  TensorMap weights;
+  for (const std::string& name : keys_of(kept.checksums)) weights[name] = share.at(kept.prefix + name);
+  return weights;
 }
 
 void KeptShares::take(int64_t step, int64_t retained_step, TensorMap& snapshot) {

@@ -25,10 +25,11 @@ class KeptShares {
   /// shares from before `retained_step` that this start of the run has written.
   void take(int64_t step, int64_t retained_step, TensorMap& snapshot);
 
+  /// By their names in the final model. Throws if one is missing or has changed.
+  TensorMap final_weights(const KeptWeights& kept, const std::string& lineage) const;
+
  private:
-  /// The files that may hold a step's share, the likeliest first.
-  std::vector<std::filesystem::path> files_of(int64_t step) const;
-  TensorMap read_share(const Plan& plan) const;
+  TensorMap read_share(const StartState& start) const;
   void write_share(int64_t step, const TensorMap& tensors) const;
   void prune(int64_t retained_step) const;
 

@@ -189,7 +189,8 @@ Kept Worker::run(const KeepJob& job) {
   const WorkCounter::Reading reading(work_);
   if (data_.data() == nullptr)
     throw error(Code::data, "it has not read its data, so it cannot say how that is prepared");
-  const std::filesystem::path folder = keep_model(job, limits_.record, data_.data()->at(kTraining));
+  const std::filesystem::path folder = keep_model(job, shares_.final_weights(job.kept, job.lineage),
+                                                  limits_.record, data_.data()->at(kTraining));
   const Names files = keys_of(job.files);
   limits_.note("kept", {{"write " + folder.string(), {files.begin(), files.end()}}});
   return {folder};

@@ -15,6 +15,11 @@ bool Experiment::are_owners_local() const {
                              [&](const OwnedBlock& block) { return host_of(block.device).is_local(); });
 }
 
+Names Experiment::model_receivers() const {
+  if (clients) return clients->get_final_model ? clients->seats : Names{};
+  return !owned.empty() && owned[0].gets_final_model ? Names{owned[0].device} : Names{};
+}
+
 const Device& Experiment::host_of(std::string_view owner) const {
   return device(clients && clients->has_workers ? clients->seats[0] : owner);
 }

@@ -205,6 +205,8 @@ struct OwnedBlock {
   Told told;
   /// A site that has yet to come has only its request, and the fields that all sites keep.
   bool is_described = true;
+  /// Of a lone owner. Clients have their own setting.
+  bool gets_final_model = false;
 };
 
 /// A client's number of training samples, in the draws after so many.
@@ -280,6 +282,8 @@ struct Experiment {
   const Device& device(std::string_view name) const;
   /// Whether the device runs the clients' stages: it is a client, or a worker.
   bool is_in_group(std::string_view name) const { return clients && clients->seat_of(name).has_value(); }
+  /// The devices that get the final model.
+  Names model_receivers() const;
   /// The device that has an owner's files. For a client that workers run, the first worker stands for all.
   const Device& host_of(std::string_view owner) const;
   /// Whether Baton starts all owners' agents on this machine, so that they have no secret from it.

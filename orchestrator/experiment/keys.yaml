@@ -38,6 +38,7 @@ data:
   shapes: shapes. What an owner has, for `baton check`
   device: text. The owner. The files are read there and never sent
   send: text text[]. The owned fields that may leave
+  final_model: boolean. Whether a lone owner gets it
   labelled: integer. Keeps the labels of this many training samples
   unlabelled: text text{}. Adds training samples without labels
   id: text. In a vertical split, the field by which rows are matched

@@ -323,6 +323,7 @@ std::vector<OwnedBlock> owners_of(Experiment& experiment, Setting& block,
   Names keys = reading_keys();
   keys.insert(keys.end(), {"device", "tokenizer"});
   if (is_owned) keys.insert(keys.end(), {"send", "shapes"});
+  if (is_owned && !is_vertical && !experiment.clients) keys.emplace_back("final_model");
   if (is_vertical) keys.insert(keys.end(), {"id", "unmatched"});
   block.allow(keys);
   if (!is_owned) return {};
@@ -342,6 +343,12 @@ std::vector<OwnedBlock> owners_of(Experiment& experiment, Setting& block,
   const Preparation agreed = agreed_for(experiment, block);
   holder.request.preparation = to_json_text(agreed);
   holder.request.surveys = needs_survey(experiment, block, agreed);
+  if (!clients && !is_vertical) {
+    // Whoever trains in a tab has no other way to the model.
+    const Setting* asked = block.find("final_model");
+    holder.gets_final_model =
+        asked == nullptr ? experiment.device(name.text()).is_browser() : asked->boolean();
+  }
   if (!clients) return {holder};
 
   std::vector<OwnedBlock> owners(clients->members.size(), holder);

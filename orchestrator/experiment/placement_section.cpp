@@ -135,6 +135,20 @@ void pin_noise(Experiment& experiment) {
   }
 }
 
+/// Where a stage keeps its weights, the model can be whole only with a lone owner who has that stage.
+void withhold_partial_model(Experiment& experiment) {
+  const Names receivers = experiment.model_receivers();
+  const auto is_elsewhere = [&](const PlacedStage& stage) {
+    return stage.keeps_weights && (experiment.clients || stage.device != receivers[0]);
+  };
+  if (receivers.empty() || std::ranges::none_of(experiment.placement, is_elsewhere)) return;
+  Setting& section = experiment.clients ? experiment.document.at("clients") : *data_blocks(experiment)[0];
+  if (const Setting* asked = section.find("final_model"))
+    throw asked->fault(Code::placement, "the {} cannot get the final model, since a stage keeps its weights",
+                       experiment.clients ? "clients" : "owner");
+  (experiment.clients ? experiment.clients->get_final_model : experiment.owned[0].gets_final_model) = false;
+}
+
 }  // namespace
 
 Names PlacedStage::devices() const {
@@ -179,13 +193,7 @@ void read_placement(Experiment& experiment) {
       stage.on_clients = stage.device == experiment.clients->group;
   }
   pin_noise(experiment);
-  if (!experiment.clients || std::ranges::none_of(experiment.placement, &PlacedStage::keeps_weights)) return;
-  // The whole model exists nowhere.
-  if (const Setting* asked = experiment.document.at("clients").find("final_model");
-      asked != nullptr && asked->boolean())
-    throw asked->fault(Code::placement,
-                       "the clients cannot get the final model, since a stage keeps its weights");
-  experiment.clients->get_final_model = false;
+  withhold_partial_model(experiment);
 }
 
 }  // namespace baton

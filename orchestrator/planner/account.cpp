@@ -496,11 +496,12 @@ void Accountant::add_rounds() {
 }
 
 void add_final_model(const Experiment& experiment, Account& account) {
-  if (!experiment.clients || !experiment.clients->get_final_model) return;
+  const Names receivers = experiment.model_receivers();
+  if (receivers.empty()) return;
   const Part& part = *experiment.objective.find_part(experiment.phases.back().students[0]);
   double bytes = 0;
   for (const auto& [name, value] : part.model.state()) bytes += static_cast<double>(value.type().bytes());
-  for (const std::string& site : experiment.clients->seats) {
+  for (const std::string& site : receivers) {
     account.passages[{kOrchestratorLabel, site, Occasion::ending, cargo_of(experiment, kFinalModel)}] = {
         .tensors = 1,
         .bytes = bytes,

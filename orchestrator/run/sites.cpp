@@ -33,16 +33,24 @@ TensorMap export_for_sites(const Experiment& experiment, const std::filesystem::
                            const TensorMap& state, const StopSource& stop) {
   write_final_weights(folder, final_models(experiment, state));
   const Part& part = *experiment.objective.find_part(experiment.phases.back().students[0]);
+  TensorMap files;
+  const auto add = [&](const std::filesystem::path& file) {
+    const auto values = std::make_shared<FileValues>(file);
+    files[file.filename().string()] =
+        refer_to({DType::u8, {static_cast<int64_t>(values->file().size())}}, values);
+  };
+  const auto is_kept = [&](const auto& weight) {
+    return state.contains(StateKey{part.prefix + weight.first, StateKey::Kind::kept}.text());
+  };
+  if (std::ranges::any_of(part.model.weights, is_kept)) {
+    add(folder / (part.name + ".safetensors"));
+    return files;
+  }
   const ScratchFolder scratch(folder);
   export_run({.run = {.folder = folder, .model = part.name, .needs_final_weights = true},
               .output = is_decoder(part.model) ? scratch.path() : scratch.path() / kSiteModelFile},
              stop);
-  TensorMap files;
-  for (const auto& entry : std::filesystem::directory_iterator(scratch.path())) {
-    const auto values = std::make_shared<FileValues>(entry.path());
-    files[entry.path().filename().string()] =
-        refer_to({DType::u8, {static_cast<int64_t>(values->file().size())}}, values);
-  }
+  for (const auto& entry : std::filesystem::directory_iterator(scratch.path())) add(entry.path());
   return files;
 }
 

@@ -14,8 +14,9 @@ std::vector<RunEvent> news_of_sites(const Experiment& experiment, const std::fil
                                     int64_t step);
 
 /// Writes the run's final weights, and returns the files of `baton export` for them: ONNX with the
-/// preparation, or for a language model a folder for transformers. Each is a tensor of bytes that refers to
-/// an open file.
+/// preparation, or for a language model a folder for transformers. If the owner has kept some weights,
+/// nothing can be exported here, so it is the file of the others. Each is a tensor of bytes that refers to an
+/// open file.
 TensorMap export_for_sites(const Experiment& experiment, const std::filesystem::path& folder,
                            const TensorMap& state, const StopSource& stop);
 

@@ -122,7 +122,17 @@ struct Feeding {
   std::string partner_key;
 };
 
-/// One file of the final model, for a site to keep.
+/// The weights that a file of the final model lacks, because they have never left the site.
+struct KeptWeights {
+  /// Of the share that holds them.
+  int64_t step = 0;
+  /// Their names in the share begin with this, and those in the file do not.
+  std::string prefix;
+  /// By their names in the file.
+  std::map<std::string, uint64_t> checksums;
+};
+
+/// One file of the final model, for a site or a lone owner to keep.
 struct SiteFile {
   /// Without a folder.
   std::string name;
@@ -132,6 +142,8 @@ struct SiteFile {
   int64_t files = 1;
   /// As in a Plan.
   std::string lineage;
+  /// If there are any, the file is a safetensors, to which the site adds them.
+  KeptWeights kept;
 };
 
 /// The answer to the last SiteFile: all are on the site's disk.

@@ -569,6 +569,9 @@ struct SiteFile {
   type @1 :TensorType;
   files @2 :Int64;
   lineage @3 :Text;
+  keptStep @4 :Int64;
+  keptPrefix @5 :Text;
+  keptChecksums @6 :List(NamedChecksum);
 }
 
 struct Emulation {

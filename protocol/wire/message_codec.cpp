@@ -298,6 +298,9 @@ struct Writer {
     wire::write(out.initType(), file.content.type());
     out.setFiles(file.files);
     out.setLineage(text(file.lineage));
+    out.setKeptStep(file.kept.step);
+    out.setKeptPrefix(text(file.kept.prefix));
+    wire::write_checksums(out.initKeptChecksums(file.kept.checksums.size()), file.kept.checksums);
     payload = file.content;
   }
   void operator()(const ModelKept& /*unused*/) { root.setModelKept(); }
@@ -424,10 +427,12 @@ Message read_message(wire::Envelope::Reader root, const Tensor& payload) {
     }
     case wire::Envelope::SITE_FILE: {
       const auto in = root.getSiteFile();
-      return SiteFile{.name = text(in.getName()),
-                      .content = read_payload(in.getType(), payload),
-                      .files = in.getFiles(),
-                      .lineage = text(in.getLineage())};
+      return SiteFile{
+          .name = text(in.getName()),
+          .content = read_payload(in.getType(), payload),
+          .files = in.getFiles(),
+          .lineage = text(in.getLineage()),
+          .kept = {in.getKeptStep(), text(in.getKeptPrefix()), wire::read_checksums(in.getKeptChecksums())}};
     }
     case wire::Envelope::MODEL_KEPT:
       return ModelKept{};

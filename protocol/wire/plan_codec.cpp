@@ -113,22 +113,18 @@ Resources read_resources(wire::Resources::Reader in) {
 
 void write_start(wire::StartState::Builder out, const StartState& start) {
   out.setStep(start.step);
-  write_each(out.initChecksums(start.checksums.size()), start.checksums, [](auto entry, const auto& tensor) {
-    entry.setName(text(tensor.first));
-    entry.setValue(tensor.second);
-  });
+  wire::write_checksums(out.initChecksums(start.checksums.size()), start.checksums);
   write_names(out.initStored(start.stored.size()), start.stored);
   out.setKeepingStages(wire::array(start.keeping_stages));
   out.setLineage(text(start.lineage));
 }
 
 StartState read_start(wire::StartState::Reader in) {
-  StartState start{.step = in.getStep(),
-                   .stored = read_names(in.getStored()),
-                   .keeping_stages = wire::to_vector<int>(in.getKeepingStages()),
-                   .lineage = text(in.getLineage())};
-  for (const auto entry : in.getChecksums()) start.checksums[text(entry.getName())] = entry.getValue();
-  return start;
+  return {.step = in.getStep(),
+          .checksums = wire::read_checksums(in.getChecksums()),
+          .stored = read_names(in.getStored()),
+          .keeping_stages = wire::to_vector<int>(in.getKeepingStages()),
+          .lineage = text(in.getLineage())};
 }
 
 void write_stage(wire::StageProgram::Builder out, const StageProgram& program) {

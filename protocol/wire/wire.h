@@ -141,4 +141,18 @@ auto with_root(std::string_view bytes, Use use) {
   }
 }
 
+inline void write_checksums(capnp::List<NamedChecksum>::Builder out,
+                            const std::map<std::string, uint64_t>& checksums) {
+  write_each(out, checksums, [](auto entry, const auto& tensor) {
+    entry.setName(text(tensor.first));
+    entry.setValue(tensor.second);
+  });
+}
+
+inline std::map<std::string, uint64_t> read_checksums(capnp::List<NamedChecksum>::Reader in) {
+  std::map<std::string, uint64_t> checksums;
+  for (const auto entry : in) checksums[text(entry.getName())] = entry.getValue();
+  return checksums;
+}
+
 }  // namespace baton::wire

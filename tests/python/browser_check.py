@@ -117,6 +117,12 @@ class InChromium(TabBench):
         tab.join(self.folder / "photos")
         self.assertEqual(self.finish()["recoveries"], 1)
         self.expect_same_bits("run", "native")
+        self.assertIn("net.safetensors", self.downloads_of(tab))
+
+    def downloads_of(self, tab):
+        tab.wait_for("finished")
+        names = "[...document.querySelectorAll('#downloads a')].map((link) => link.download)"
+        return wait_for(lambda: tab.browser.value(names), "the downloads")
 
     def test_three_are_a_federation_and_get_the_final_model(self):
         rows = (self.folder / "table.csv").read_text().splitlines(keepends=True)
@@ -134,9 +140,7 @@ class InChromium(TabBench):
         tabs = [self.open(f"site-{index}").join(self.folder / f"site{index}") for index in range(3)]
         self.assertEqual(self.finish()["incomplete_rounds"], 0)
         self.expect_same_bits("run", "native")
-        tabs[0].wait_for("finished")
-        names = "[...document.querySelectorAll('#downloads a')].map((link) => link.download)"
-        self.assertIn("model.onnx", wait_for(lambda: tabs[0].browser.value(names), "the downloads"))
+        self.assertIn("model.onnx", self.downloads_of(tabs[0]))
 
     def test_a_wrong_or_revoked_token_gets_nothing(self):
         self.train("other")

@@ -113,6 +113,26 @@ class Coming(Sites):
         self.assertEqual([line["device"] for line in self.events("refreshed")], ["south"])
         self.assertEqual(self.stop(run)["clients"]["south"]["training_samples"], 40)
 
+    def test_under_differential_privacy_new_data_is_counted_with_its_size(self):
+        table = TABLE | {"standardize": "none", "categories": {"ward": ["a", "b"]}}
+        data = {"device": "site", "train": table, "classes": ["fine", "sick"]}
+        words = ["--set=devices.site.names=[north, south]", f"--set=data={json.dumps(data)}"]
+        run = self.listen(ENDLESS[1], "--set=clients.rounds=5000", "--set=privacy.dp.noise_multiplier=20", *words)
+        self.join("north")
+        south = self.join("south")
+        self.wait_for_round(north=48, south=32)
+        south.terminate()
+        south.wait()
+        self.write_patients("south", 16)
+        self.join("south")
+        self.wait_for_round(north=48, south=16)
+        self.stop(run)
+        first, second = json.loads((self.folder / "run/sources.json").read_text())["client_sizes"]["south"]
+        self.assertEqual((first, second["samples"]), ({"samples": 32, "after_draws": 0}, 16))
+        (refreshed,) = self.events("refreshed")
+        # A round has three steps, and one more may have been reserved.
+        self.assertIn(second["after_draws"] - refreshed["step"] // 3, (0, 1))
+
     def test_a_site_whose_new_data_does_not_fit_is_told_why_and_the_run_goes_on(self):
         self.listen(*ENDLESS, "--set=clients.quorum=1")
         self.join("north")
@@ -217,7 +237,7 @@ class Results(Sites):
         account = json.loads(self.baton("check", "e.yaml", "--json", *words))
         self.assertEqual(differences_from_account(account, self.folder / "run"), [])
 
-    def test_answers_can_stay_with_the_owner(self):
+    def write_u_shaped_split(self):
         keys = {"devices": {"north": {}, "server": {}}, "data": {"device": "north", "root": "north", "train": TABLE}}
         keys["placement"] = [
             {"device": "north", "until": "cut", "keep_weights": True},
@@ -229,6 +249,26 @@ class Results(Sites):
             "net": {"layers": [*layers[:2], {"type": "dense", "units": 8}, {"type": "relu", "name": "last"}, layers[2]]}
         }
         (self.folder / "e.yaml").write_text(json.dumps(EXPERIMENT | keys | {"clients": None}))
+
+    def test_a_lone_owner_gets_the_final_model_if_the_experiment_says_so(self):
+        self.write_u_shaped_split()
+        words = ["--set=data.final_model=true", "--set=models.net.layers.2.units=2000"]
+        self.train("whole", *words, "--set=placement.0.keep_weights=false")
+        (exported,) = self.folder.glob("whole/agents/north/**/model.onnx")
+        self.assertEqual(len(self.score_alone("north", exported.parent)), 48)
+        self.train("kept", *words)
+        (joined,) = self.folder.glob("kept/agents/north/**/net.safetensors")
+        self.assertEqual(joined.read_bytes(), (self.folder / "whole/net.safetensors").read_bytes())
+        self.assertNotIn(b'"0.weight"', (self.folder / "kept/net.safetensors").read_bytes())
+        said = self.baton("check", "e.yaml", "--json", *words)
+        self.assertEqual(differences_from_account(json.loads(said[said.index("{\n") :]), self.folder / "kept"), [])
+        self.train("unasked")
+        self.assertEqual(list(self.folder.glob("unasked/agents/north/**/net.safetensors")), [])
+        refusal = self.train("bad", *words, "--set=placement.1.keep_weights=true", status=2)
+        self.assertIn("the owner cannot get the final model", refusal)
+
+    def test_answers_can_stay_with_the_owner(self):
+        self.write_u_shaped_split()
         self.train("run")
         self.baton("predict", "run", "--input=north=north/patients.csv", "--output=all.csv")
         said = self.baton(

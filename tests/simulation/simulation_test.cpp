@@ -85,7 +85,9 @@ const std::vector<Feature>& features() {
         "placement=[{device: a, until: first}, {devices: [b, c]}]"},
        Promise::ends},
       {"moves", {"train.epochs=14", "data.test=", "recovery.checkpoint_every=8"}},
-      {"an owner", {"data.device=a", "data.send=[label]", "recovery.checkpoint_every=2", kThreeStages}},
+      {"an owner",
+       {"data.device=a", "data.send=[label]", "data.final_model=true", "recovery.checkpoint_every=2",
+        kThreeStages}},
       {"kept weights",
        {"data.device=a", "recovery.checkpoint_every=3",
         "placement=[{device: a, until: first, keep_weights: true}, {device: b, until: second}, {device: "

@@ -1,20 +1,37 @@
 #include "baton/orchestrator/coordinator/states/delivering.h"
 
 namespace baton {
+namespace {
+
+KeptWeights kept_weights_of(const Experiment& experiment, int64_t step, const TensorMap& state) {
+  const Part& part = *experiment.objective.find_part(experiment.phases.back().students[0]);
+  KeptWeights kept{.step = step, .prefix = part.prefix};
+  for (const std::string& name : keys_of(part.model.weights)) {
+    if (const auto found = state.find(StateKey{part.prefix + name, StateKey::Kind::kept}.text());
+        found != state.end())
+      kept.checksums[name] = std::bit_cast<uint64_t>(found->second.values<int64_t>()[0]);
+  }
+  return kept;
+}
+
+}  // namespace
 
 Delivering::Delivering(RunState& run, Outcome outcome)
     : run_(run),
       outcome_(std::move(outcome)),
       exporting_(run.outbox.ask(work::Export{outcome_.weights})),
-      unserved_(run.experiment().clients->seats.begin(), run.experiment().clients->seats.end()) {}
+      kept_(kept_weights_of(run.experiment(), run.state.newest().step, outcome_.weights)) {
+  for (const std::string& site : run.experiment().model_receivers()) unserved_.insert(site);
+}
 
 void Delivering::send_to(const std::string& site) {
   awaited_[site] = run_.outbox.awake_ms();
   for (const auto& [name, content] : files_) {
-    run_.membership.send(
-        site,
-        SiteFile{
-            .name = name, .content = content, .files = std::ssize(files_), .lineage = run_.options.lineage});
+    run_.membership.send(site, SiteFile{.name = name,
+                                        .content = content,
+                                        .files = std::ssize(files_),
+                                        .lineage = run_.options.lineage,
+                                        .kept = kept_});
   }
 }
 
@@ -37,7 +54,7 @@ void Delivering::take_answer(work::Answer& answer) {
   exporting_.reset();
   const auto* failure = std::get_if<Error>(&answer.result);
   if (failure == nullptr) files_ = std::move(answer.get<work::Exported>().files);
-  for (const std::string& site : run_.experiment().clients->seats) {
+  for (const std::string& site : run_.experiment().model_receivers()) {
     if (failure != nullptr) {
       give_up(site, failure->what());
     } else if (run_.membership.has(site)) {

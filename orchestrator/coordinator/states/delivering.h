@@ -1,5 +1,5 @@
-// Training is over, and each site that is here gets the final model. The run has its result already, so
-// nothing that goes wrong here fails it. The log says which sites have the model.
+// Training is over, and each site that is here, or a lone owner, gets the final model. The run has its result
+// already, so nothing that goes wrong here fails it. The log says which sites have the model.
 #pragma once
 
 #include "baton/orchestrator/coordinator/states/state.h"
@@ -24,6 +24,7 @@ class Delivering final : public StateBase {
   RunState& run_;
   Outcome outcome_;
   std::optional<work::Id> exporting_;
+  KeptWeights kept_;
   TensorMap files_;
   /// The sites that have been neither served nor given up.
   std::set<std::string> unserved_;

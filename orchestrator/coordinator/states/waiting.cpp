@@ -108,8 +108,7 @@ void Waiting::advance() {
   if (run_.is_finished()) {
     run_.recoveries.note_finish();
     Outcome outcome{.weights = run_.state.newest().state};
-    const std::optional<Clients>& clients = run_.experiment().clients;
-    const bool delivers = run_.trains() && clients && clients->get_final_model;
+    const bool delivers = run_.trains() && !run_.experiment().model_receivers().empty();
     // A run that is resumed after its last step first gives its sites a moment to come.
     if (delivers && await_expected()) return;
     leave_for(delivers ? Transition(next::Deliver{std::move(outcome)}) : next::Close{std::move(outcome)});
