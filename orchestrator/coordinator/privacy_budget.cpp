@@ -14,7 +14,8 @@ PrivacyBudget::PrivacyBudget(const RunSchedule& schedule, const DrawRecord& stor
       draws_lots_(experiment_.protects_samples() && schedule.purpose() == RunSchedule::Purpose::training),
       record_(stored),
       drawn_(stored.reserved),
-      dp_(experiment_.dp) {
+      dp_(experiment_.dp),
+      stored_(stored) {
   if (!draws_lots_) return;
   drawn_ = std::max(drawn_, number_of(start_step));
   if (!dp_->why_replays_differ.empty()) record_.repeatable_after.reset();
@@ -61,9 +62,9 @@ void PrivacyBudget::draw_from(const Checksum& secret, int64_t step) {
 }
 
 void PrivacyBudget::store(int64_t reserved) {
-  DrawRecord wanted = record_;
-  wanted.reserved = reserved;
-  storing_ = outbox_.ask(work::ReserveDraws{.record = wanted, .drawn = drawn_});
+  stored_ = record_;
+  stored_.reserved = reserved;
+  storing_ = outbox_.ask(work::ReserveDraws{.record = stored_, .drawn = drawn_});
   is_storing_outdated_ = false;
 }
 
@@ -111,6 +112,17 @@ std::optional<Surcharge> PrivacyBudget::surcharge() const {
   if (!draws_lots_) return std::nullopt;
   const bool is_known = drawn_ <= dp_->epsilons.rbegin()->first;
   return Surcharge{.steps = record_.lost, .epsilon = is_known ? dp_->epsilon_of(drawn_) : INFINITY};
+}
+
+DrawRecord PrivacyBudget::drawn() const {
+  DrawRecord record = record_;
+  record.reserved = drawn_;
+  return record;
+}
+
+bool PrivacyBudget::store_drawn() {
+  if (draws_lots_ && !storing_ && stored_ != drawn()) store(drawn_);
+  return !storing_;
 }
 
 bool PrivacyBudget::settle() {

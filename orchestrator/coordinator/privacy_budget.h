@@ -34,6 +34,10 @@ class PrivacyBudget {
   /// Of all draws so far. Nothing in a run that draws no lots.
   std::optional<Surcharge> surcharge() const;
 
+  /// The record, with nothing reserved but what is drawn.
+  DrawRecord drawn() const;
+  /// Returns whether the disk has that.
+  bool store_drawn();
   /// At the end it gives back what is reserved and not drawn. Returns whether that is done, or has failed.
   bool settle();
   /// Returns whether the answer was its own. Throws if draws that the run needs could not be reserved.
@@ -60,6 +64,8 @@ class PrivacyBudget {
   std::optional<int64_t> limit_;
   /// The experiment's table, and further entries for draws beyond its steps.
   std::optional<DifferentialPrivacy> dp_;
+  /// What it has last asked the disk to take.
+  DrawRecord stored_;
   std::optional<work::Id> storing_;
   /// `lost` has changed since that request.
   bool is_storing_outdated_ = false;

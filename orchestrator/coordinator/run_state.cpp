@@ -14,7 +14,7 @@ RunState::RunState(const work::Prepared& prepared, const std::optional<Continuat
       state(experiment(), prepared.start),
       checkpoints(experiment().recovery, prepared.start.step, outbox),
       early_stopping(schedule, state),
-      budget(schedule, options.draws, prepared.start.step, outbox),
+      budget(schedule, earlier ? earlier->draws : options.draws, prepared.start.step, outbox),
       profiler(schedule, *prepared.kernels, membership),
       faults(experiment(), earlier ? earlier->reported_step : prepared.start.step, membership, outbox),
       recoveries(experiment().recovery, progress, outbox),

@@ -48,6 +48,7 @@ struct Continuation {
   int64_t reported_step = 0;
   bool has_evaluated = false;
   bool has_run = false;
+  DrawRecord draws;
 };
 
 struct RunState {

@@ -65,7 +65,11 @@ std::vector<Exposures> true_exposures(const Experiment& experiment) {
   for (const auto& [name, sizes] : experiment.agreement.client_sizes) {
     Exposures own;
     for (const ClientSize& size : sizes) own.push_back(exposure_of(experiment, size));
-    own.size() == 1 ? steady.push_back(own[0]) : all.push_back(own);
+    if (own.size() == 1) {
+      steady.push_back(own[0]);
+    } else {
+      all.push_back(own);
+    }
   }
   std::ranges::move(worst_of(steady), std::back_inserter(all));
   return all;

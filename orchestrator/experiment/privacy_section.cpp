@@ -190,7 +190,7 @@ void check_samples_of(const Clients& clients, const Setting& dp) {
   if (clients.are_in_lock_step() || clients.buffer > 0 || clients.control != Clients::Control::none)
     throw voided(dp, "the samples of clients are protected only in rounds of local steps")
         .hint("leave out 'buffer' and 'control', and use another scheme than data_parallel");
-  if (clients.quorum || !std::ranges::all_of(clients.members, &Client::is_described))
+  if (clients.quorum)
     throw voided(dp, "the noise is chosen for the sizes of all sites").hint("leave out 'quorum'");
 }
 

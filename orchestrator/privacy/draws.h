@@ -19,6 +19,8 @@ struct DrawRecord {
   std::optional<int64_t> repeatable_after = 0;
   /// Stands for the secret and the arithmetic with which they can. 0 if those are not known yet.
   int64_t source = 0;
+
+  bool operator==(const DrawRecord&) const = default;
 };
 
 /// That of a new run, if the folder has none.

@@ -11,6 +11,8 @@ void Regrouping::advance() {
     leave_for(next::Wait{});
     return;
   }
+  // The site's new size counts from the number of draws that the disk has.
+  if (!run_.budget.store_drawn()) return;
   site_ = run_.sites.next_news()->first;
   preparing_ =
       run_.outbox.ask(work::Prepare{.descriptions = {*run_.sites.next_news()}, .from = run_.state.newest()});
@@ -27,7 +29,8 @@ void Regrouping::take_answer(work::Answer& answer) {
                         .described = keys_of(run_.membership.members()),
                         .earlier = Continuation{.reported_step = run_.progress.step(),
                                                 .has_evaluated = run_.progress.has_evaluated(),
-                                                .has_run = run_.has_run}});
+                                                .has_run = run_.has_run,
+                                                .draws = run_.budget.drawn()}});
 }
 
 }  // namespace baton
