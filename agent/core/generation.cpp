@@ -43,6 +43,7 @@ void AgentGeneration::take(SiteFile file) {
   model_.files[file.name] = std::move(file.content);
   model_.lineage = std::move(file.lineage);
   model_.kept = std::move(file.kept);
+  model_.data = std::move(file.data);
   model_files_ = file.files;
 }
 

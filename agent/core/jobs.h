@@ -126,6 +126,7 @@ struct KeepJob {
   std::string lineage;
   /// As in SiteFile.
   KeptWeights kept;
+  std::optional<DataShare> data;
 };
 
 /// A Describe gives a Description, and a Probe a Profile.

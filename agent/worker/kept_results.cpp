@@ -62,7 +62,11 @@ std::filesystem::path keep_model(const KeepJob& job, const TensorMap& kept,
   make_folder(folder);
   for (const auto& [name, content] : job.files) {
     const std::filesystem::path file = file_in(folder, name);
-    kept.empty() ? write_tensors(file, {content}) : write_with(kept, file, content);
+    if (kept.empty()) {
+      write_tensors(file, {content});
+    } else {
+      write_with(kept, file, content);
+    }
   }
   Preparation own;
   for (const Field& field : training.fields) own[field.name] = field.encoding;

@@ -164,13 +164,17 @@ Description OwnedData::describe(const Describe& request) {
   return description;
 }
 
-void OwnedData::turn_to(int share) {
-  const DataShare& wanted = feeding_.value().shares.at(share);
+void OwnedData::hold(const DataShare& wanted) {
   BATON_CHECK(!wanted.request.surveys);
   feeder_.reset();
   if (!loaded_ || loaded_->request != wanted.request) take_share(wanted.request);
   if (loaded_->checksum != wanted.checksum)
     throw error(Code::data, "its data files have changed since the run began");
+}
+
+void OwnedData::turn_to(int share) {
+  const DataShare& wanted = feeding_.value().shares.at(share);
+  hold(wanted);
   for (const auto& term : feeding_->terms) check_all_labels(loaded_->data, term.second);
   feeder_.emplace(loaded_->data, *feeding_, lanes_, wanted.shuffle_seed,
                   secret_of_client(lot_secret_, wanted.request.client.value_or(0)));

@@ -27,6 +27,9 @@ class OwnedData {
   /// owner's rules, the files have changed, or a label does not fit its loss term.
   void adopt(const Plan& plan);
 
+  /// Reads the files unless it has done so for this request. Throws if they have changed.
+  void hold(const DataShare& wanted);
+
   using Batch = BatchFeeder::Batch;
   Batch feed(const Order& order);
   /// As in BatchFeeder.

@@ -187,6 +187,7 @@ TaskDone Worker::run(const UploadJob& job) {
 
 Kept Worker::run(const KeepJob& job) {
   const WorkCounter::Reading reading(work_);
+  if (job.data) data_.hold(*job.data);
   if (data_.data() == nullptr)
     throw error(Code::data, "it has not read its data, so it cannot say how that is prepared");
   const std::filesystem::path folder = keep_model(job, shares_.final_weights(job.kept, job.lineage),

@@ -146,7 +146,8 @@ void withhold_partial_model(Experiment& experiment) {
   if (const Setting* asked = section.find("final_model"))
     throw asked->fault(Code::placement, "the {} cannot get the final model, since a stage keeps its weights",
                        experiment.clients ? "clients" : "owner");
-  (experiment.clients ? experiment.clients->get_final_model : experiment.owned[0].gets_final_model) = false;
+  if (experiment.clients) experiment.clients->get_final_model = false;
+  experiment.owned[0].gets_final_model = false;
 }
 
 }  // namespace

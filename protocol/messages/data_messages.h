@@ -144,6 +144,8 @@ struct SiteFile {
   std::string lineage;
   /// If there are any, the file is a safetensors, to which the site adds them.
   KeptWeights kept;
+  /// For a lone owner, whose agent may have started since it last had a plan.
+  std::optional<DataShare> data;
 };
 
 /// The answer to the last SiteFile: all are on the site's disk.

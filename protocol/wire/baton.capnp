@@ -572,6 +572,8 @@ struct SiteFile {
   keptStep @4 :Int64;
   keptPrefix @5 :Text;
   keptChecksums @6 :List(NamedChecksum);
+  dataRequest @7 :Describe;
+  dataChecksum @8 :UInt64;
 }
 
 struct Emulation {

@@ -301,6 +301,10 @@ struct Writer {
     out.setKeptStep(file.kept.step);
     out.setKeptPrefix(text(file.kept.prefix));
     wire::write_checksums(out.initKeptChecksums(file.kept.checksums.size()), file.kept.checksums);
+    if (file.data) {
+      wire::write(out.initDataRequest(), file.data->request);
+      out.setDataChecksum(file.data->checksum);
+    }
     payload = file.content;
   }
   void operator()(const ModelKept& /*unused*/) { root.setModelKept(); }
@@ -332,6 +336,17 @@ Need read_need(wire::Need::Reader in) {
   Need need{.names = read_names(in.getNames())};
   for (const auto held : in.getHeld()) need.held_bytes[text(held.getName())] = held.getBytes();
   return need;
+}
+
+SiteFile read_site_file(wire::SiteFile::Reader in, const Tensor& payload) {
+  SiteFile file{
+      .name = text(in.getName()),
+      .content = read_payload(in.getType(), payload),
+      .files = in.getFiles(),
+      .lineage = text(in.getLineage()),
+      .kept = {in.getKeptStep(), text(in.getKeptPrefix()), wire::read_checksums(in.getKeptChecksums())}};
+  if (in.hasDataRequest()) file.data = {wire::read(in.getDataRequest()), in.getDataChecksum()};
+  return file;
 }
 
 Message read_message(wire::Envelope::Reader root, const Tensor& payload) {
@@ -425,15 +440,8 @@ Message read_message(wire::Envelope::Reader root, const Tensor& payload) {
       const auto in = root.getFailure();
       return Failure{wire::to_enum(in.getCode(), Code::internal), text(in.getMessage()), in.getIsFinal()};
     }
-    case wire::Envelope::SITE_FILE: {
-      const auto in = root.getSiteFile();
-      return SiteFile{
-          .name = text(in.getName()),
-          .content = read_payload(in.getType(), payload),
-          .files = in.getFiles(),
-          .lineage = text(in.getLineage()),
-          .kept = {in.getKeptStep(), text(in.getKeptPrefix()), wire::read_checksums(in.getKeptChecksums())}};
-    }
+    case wire::Envelope::SITE_FILE:
+      return read_site_file(root.getSiteFile(), payload);
     case wire::Envelope::MODEL_KEPT:
       return ModelKept{};
     case wire::Envelope::STOP:

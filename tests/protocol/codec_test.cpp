@@ -195,7 +195,12 @@ std::vector<Message> example_messages() {
           MeasureLinks{{Party::orchestrator(), Party::device("b")}},
           Ping{1, Tensor::zeros({DType::u8, {3}})},
           Pong{1, 2},
-          SiteFile{"model.onnx", Tensor::zeros({DType::u8, {3}}), 2, "second", {7, "net.", {{"0.bias", 5}}}},
+          SiteFile{"model.onnx",
+                   Tensor::zeros({DType::u8, {3}}),
+                   2,
+                   "second",
+                   {7, "net.", {{"0.bias", 5}}},
+                   DataShare{.request = {.seed = 3}, .checksum = 9}},
           ModelKept{},
           LinkReport{{{Party::orchestrator(), {3, 4}}, {Party::device("b"), {1, 2}}}}};
 }

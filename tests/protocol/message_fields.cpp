@@ -65,7 +65,7 @@ class Lister {
   BATON_FIELDS(Feeding, shares, rows, batch_size, shuffle, routes, terms, answers, draws_lots, given_secret,
                partner_key)
   BATON_FIELDS(KeptWeights, step, prefix, checksums)
-  BATON_FIELDS(SiteFile, name, content, files, lineage, kept)
+  BATON_FIELDS(SiteFile, name, content, files, lineage, kept, data)
   BATON_FIELDS(DriftCorrection, proximal, has_variates)
   BATON_FIELDS(AnswerCounts, classes, items_per_sample, listed_scores)
   BATON_FIELDS(Lane, samples, micro_batches)

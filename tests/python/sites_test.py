@@ -26,6 +26,8 @@ EXPERIMENT = {
     "recovery": {"wait": "100s"},
 }
 ENDLESS = ["--set=clients.rounds=1000000", "--set=devices.site.emulate.latency=5ms"]
+STATED = {"train": TABLE | {"standardize": "none", "categories": {"ward": ["a", "b"]}}, "classes": ["fine", "sick"]}
+PRIVATE = [f"--set=data={json.dumps({'device': 'site'} | STATED)}", "--set=privacy.dp.noise_multiplier=20"]
 NORTH_ALONE = "--set=devices.site.names=[north]"
 POLICY = "baton-policy-1\n# Anything\nread *\nsend to the orchestrator: *\n"
 SPLIT = ["--set=clients.scheme=splitfed_v1", "--set=devices.server={threads: 1}", "--set=data.send=[label]"]
@@ -113,25 +115,34 @@ class Coming(Sites):
         self.assertEqual([line["device"] for line in self.events("refreshed")], ["south"])
         self.assertEqual(self.stop(run)["clients"]["south"]["training_samples"], 40)
 
-    def test_under_differential_privacy_new_data_is_counted_with_its_size(self):
-        table = TABLE | {"standardize": "none", "categories": {"ward": ["a", "b"]}}
-        data = {"device": "site", "train": table, "classes": ["fine", "sick"]}
-        words = ["--set=devices.site.names=[north, south]", f"--set=data={json.dumps(data)}"]
-        run = self.listen(ENDLESS[1], "--set=clients.rounds=5000", "--set=privacy.dp.noise_multiplier=20", *words)
+    def test_under_differential_privacy_a_round_that_meets_new_data_is_charged_again(self):
+        words = [*PRIVATE, ENDLESS[1], "--set=devices.site.names=[north, south]"]
+        run = self.listen(*words, "--set=clients.rounds=5000", "--set=clients.min_clients=2")
         self.join("north")
         south = self.join("south")
         self.wait_for_round(north=48, south=32)
-        south.terminate()
-        south.wait()
-        self.write_patients("south", 16)
-        self.join("south")
-        self.wait_for_round(north=48, south=16)
-        self.stop(run)
-        first, second = json.loads((self.folder / "run/sources.json").read_text())["client_sizes"]["south"]
-        self.assertEqual((first, second["samples"]), ({"samples": 32, "after_draws": 0}, 16))
-        (refreshed,) = self.events("refreshed")
-        # A round has three steps, and one more may have been reserved.
-        self.assertIn(second["after_draws"] - refreshed["step"] // 3, (0, 1))
+        for size in (16, 24):
+            south.kill()
+            south.wait()
+            self.write_patients("south", size)
+            south = self.join("south")
+            self.wait_for_round(north=48, south=size)
+        # A kill may fall between two rounds, and then costs nothing.
+        charged = self.events("charged")
+        self.assertEqual(self.stop(run)["privacy"].get("rounds_charged_again", 0), len(charged))
+        sizes = json.loads((self.folder / "run/sources.json").read_text())["client_sizes"]["south"]
+        self.assertEqual([size["samples"] for size in sizes], [32, 16, 24])
+        for size, refreshed in zip(sizes[1:], self.events("refreshed"), strict=True):
+            # A round has three steps.
+            lost = sum(line["step"] <= refreshed["step"] for line in charged)
+            self.assertEqual(size["after_draws"], refreshed["step"] // 3 + lost)
+
+    def test_under_differential_privacy_a_site_is_counted_from_when_it_is_added(self):
+        self.finish("north", "south", words=[*PRIVATE, "--set=devices.site.names=[north, south]"])
+        more = ["--resume", "--set=clients.rounds=6", "--set=clients.min_clients=3"]
+        self.finish("north", "south", "west", words=[*PRIVATE, *more])
+        sizes = json.loads((self.folder / "run/sources.json").read_text())["client_sizes"]["west"]
+        self.assertEqual(sizes, [{"samples": 0, "after_draws": 0}, {"samples": 80, "after_draws": 4}])
 
     def test_a_site_whose_new_data_does_not_fit_is_told_why_and_the_run_goes_on(self):
         self.listen(*ENDLESS, "--set=clients.quorum=1")
@@ -262,8 +273,14 @@ class Results(Sites):
         self.assertNotIn(b'"0.weight"', (self.folder / "kept/net.safetensors").read_bytes())
         said = self.baton("check", "e.yaml", "--json", *words)
         self.assertEqual(differences_from_account(json.loads(said[said.index("{\n") :]), self.folder / "kept"), [])
-        self.train("unasked")
-        self.assertEqual(list(self.folder.glob("unasked/agents/north/**/net.safetensors")), [])
+        self.train("late", words[1])
+        self.assertEqual(list(self.folder.glob("late/agents/north/**/net.safetensors")), [])
+        # As a crash after the last checkpoint leaves it. The agent then gets no plan.
+        (self.folder / "late/summary.json").unlink()
+        self.train("late", *words, "--resume")
+        self.assertEqual(
+            next(self.folder.glob("late/agents/north/**/net.safetensors")).read_bytes(), joined.read_bytes()
+        )
         refusal = self.train("bad", *words, "--set=placement.1.keep_weights=true", status=2)
         self.assertIn("the owner cannot get the final model", refusal)
 

@@ -26,12 +26,14 @@ Delivering::Delivering(RunState& run, Outcome outcome)
 
 void Delivering::send_to(const std::string& site) {
   awaited_[site] = run_.outbox.awake_ms();
+  SiteFile file{.files = std::ssize(files_), .lineage = run_.options.lineage, .kept = kept_};
+  // A site has described its data on joining.
+  if (const Experiment& experiment = run_.experiment(); !experiment.clients)
+    file.data = {experiment.owned[0].request, experiment.owned[0].checksum};
   for (const auto& [name, content] : files_) {
-    run_.membership.send(site, SiteFile{.name = name,
-                                        .content = content,
-                                        .files = std::ssize(files_),
-                                        .lineage = run_.options.lineage,
-                                        .kept = kept_});
+    file.name = name;
+    file.content = content;
+    run_.membership.send(site, file);
   }
 }
 
