@@ -20,7 +20,7 @@
 namespace baton::gpu::BATON_TARGET {
 
 /// A warp, which shares one piece of work. Each lane runs all of a team's code, so it writes only in each()
-/// and once(), and never reads what it has written.
+/// and once(), and never reads what another lane has written.
 class Team {
  public:
   static constexpr int kLanes = 32;
@@ -32,6 +32,21 @@ class Team {
   template <typename Action>
   BATON_DEVICE void once(Action action) const {
     if (first() == 0) action();
+  }
+
+  /// All lanes call `action` for each index that passes the test, in order. They share the testing.
+  template <typename Test, typename Action>
+  BATON_DEVICE void each_that(int64_t count, Test passes, Action action) const {
+#ifdef __CUDACC__
+    for (int64_t start = 0; start < count; start += kLanes) {
+      unsigned found = __ballot_sync(0xffffffffU, start + first() < count && passes(start + first()));
+      for (; found != 0; found &= found - 1) action(start + __ffs(static_cast<int>(found)) - 1);
+    }
+#else
+    for (int64_t i = 0; i < count; ++i) {
+      if (passes(i)) action(i);
+    }
+#endif
   }
 
   /// Whether this is the last of `teams` teams to come here. If so, it can read what they have written

@@ -70,15 +70,17 @@ Kernel gathered(Request request, Machine machine) {
   }};
 }
 
-// Indices may repeat. So a thread owns some rows of one column, and goes through all indices in order.
+// Indices may repeat. So a team owns some rows of a band of columns, and takes their indices in order.
 template <typename T>
 Kernel scattered(Request request, Machine machine) {
-  constexpr int64_t kThreads = 1 << 16;
+  constexpr int64_t kTeams = 1 << 12;
+  constexpr int64_t kBand = 4 * Team::kLanes;
   const int64_t axis = request.attributes.integer("axis");
   const Middle table = middle_of(request.outputs[0].shape, axis, axis + 1);
   const int64_t count = request.inputs[1].elements();
   const int64_t columns = table.outer * table.inner;
-  const int64_t owned = std::max<int64_t>(1, ceil_div(table.length * columns, kThreads));
+  const int64_t bands = ceil_div(columns, kBand);
+  const int64_t owned = std::max<int64_t>(1, ceil_div(table.length * bands, kTeams));
   const int64_t owners = std::max<int64_t>(1, ceil_div(table.length, owned));
   Fault* fault = fault_of(machine);
   return {[=](Call call) {
@@ -86,15 +88,22 @@ Kernel scattered(Request request, Machine machine) {
     const int64_t* indices = in<int64_t>(call, 1);
     T* y = out<T>(call);
     fill_zeros(*machine.queue, y, columns * table.length);
-    for_each(*machine.queue, columns * owners, [=] BATON_DEVICE(int64_t thread) {
-      const Parts column(thread, table.inner);
-      const Parts item(column.whole, owners);
-      for (int64_t i = 0; i < count; ++i) {
-        const int64_t row = row_of(fault, indices[i], table.length);
-        if (row < item.rest * owned || row >= (item.rest + 1) * owned) continue;
-        y[(((item.whole * table.length) + row) * table.inner) + column.rest] +=
-            x[(((item.whole * count) + i) * table.inner) + column.rest];
-      }
+    for_teams(*machine.queue, bands * owners, [=] BATON_DEVICE(int64_t team) {
+      const Parts owner(team, bands);
+      const int64_t first = owner.rest * kBand;
+      const auto row_at = [&](int64_t i) { return row_of(fault, indices[i], table.length); };
+      const auto is_own = [&](int64_t i) {
+        const int64_t row = row_at(i);
+        return row >= owner.whole * owned && row < (owner.whole + 1) * owned;
+      };
+      Team().each_that(count, is_own, [&](int64_t i) {
+        const int64_t row = row_at(i);
+        Team().each(columns - first < kBand ? columns - first : kBand, [&](int64_t place) {
+          const Parts column(first + place, table.inner);
+          y[(((column.whole * table.length) + row) * table.inner) + column.rest] +=
+              x[(((column.whole * count) + i) * table.inner) + column.rest];
+        });
+      });
     });
   }};
 }
