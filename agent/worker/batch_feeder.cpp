@@ -47,21 +47,23 @@ const Tensor& BatchFeeder::Gathered::part(const std::string& field, int64_t firs
   return found;
 }
 
-BatchFeeder::Gathered BatchFeeder::gather(Source source, int64_t number) {
+BatchFeeder::Gathered BatchFeeder::gather(Source source, int64_t number, const Prefetcher::MakeTensor& make) {
   Gathered gathered{.chosen = choose_rows(source, number)};
   std::optional<Gathered> ahead = std::exchange(ahead_, std::nullopt);
   if (ahead && ahead->chosen == gathered.chosen) return *std::move(ahead);
-  gathered.loaded = prefetcher_.take(gathered.chosen);
+  gathered.loaded = prefetcher_.take(gathered.chosen, make);
   // The next batch loads while the engine computes this one.
-  if (!gathered.loaded.empty()) prefetcher_.request(choose_rows(source, number + 1));
+  if (!gathered.loaded.empty()) prefetcher_.request(choose_rows(source, number + 1), make);
   return gathered;
 }
 
-std::vector<Tensor> BatchFeeder::gather_ahead() {
+std::vector<Tensor> BatchFeeder::gather_ahead(const Prefetcher::MakeTensor& make, int threads) {
+  constexpr int kMostThreads = 8;
+  prefetcher_.allow_threads(std::min(threads, kMostThreads));
   const std::optional<Fed> fed = std::exchange(fed_, std::nullopt);
   std::vector<Tensor> tensors;
   try {
-    if (fed) ahead_ = gather(fed->source, fed->number + 1);
+    if (fed) ahead_ = gather(fed->source, fed->number + 1, make);
     if (!fed || ahead_->chosen.rows.size() != fed->samples) return {};
     for (const auto& [field, first, count] : fed->parts) tensors.push_back(ahead_->part(field, first, count));
   } catch (const Error&) {

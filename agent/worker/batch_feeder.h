@@ -25,8 +25,8 @@ class BatchFeeder {
   /// For an order whose work is a RunBatch.
   Batch feed(const Order& order);
   /// Gathers the batch that is likely to be fed next, and gives its tensors. feed() then gives those very
-  /// ones.
-  std::vector<Tensor> gather_ahead();
+  /// ones. It is for a GPU, beside which up to `threads` may load.
+  std::vector<Tensor> gather_ahead(const Prefetcher::MakeTensor& make, int threads);
 
  private:
   /// The samples of one batch, and the parts of its fields that have been taken from them.
@@ -46,7 +46,7 @@ class BatchFeeder {
     std::vector<std::tuple<std::string, int64_t, int64_t>> parts;
   };
 
-  Gathered gather(Source source, int64_t number);
+  Gathered gather(Source source, int64_t number, const Prefetcher::MakeTensor& make = {});
   Batch feed_lot(const Order& order);
   /// `other` gives the inputs that are no fields.
   std::vector<TensorValue> route(
@@ -63,7 +63,7 @@ class BatchFeeder {
   std::vector<BatchOrder> orders_;  ///< by source
   std::optional<Fed> fed_;
   std::optional<Gathered> ahead_;
-  /// One thread, since it works beside the engine's.
+  /// Beside an engine on the CPU, it has one thread.
   Prefetcher prefetcher_{kHasHelperThreads ? 1 : 0};
 };
 

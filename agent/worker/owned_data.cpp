@@ -210,9 +210,9 @@ OwnedData::Batch OwnedData::feed(const Order& order) {
   return feeder_->feed(order);
 }
 
-std::vector<Tensor> OwnedData::gather_ahead() {
+std::vector<Tensor> OwnedData::gather_ahead(const Prefetcher::MakeTensor& make, int threads) {
   const WorkCounter::Reading reading(work_);
-  return feeder_ ? feeder_->gather_ahead() : std::vector<Tensor>();
+  return feeder_ ? feeder_->gather_ahead(make, threads) : std::vector<Tensor>();
 }
 
 }  // namespace baton

@@ -33,7 +33,7 @@ class OwnedData {
   using Batch = BatchFeeder::Batch;
   Batch feed(const Order& order);
   /// As in BatchFeeder.
-  std::vector<Tensor> gather_ahead();
+  std::vector<Tensor> gather_ahead(const Prefetcher::MakeTensor& make, int threads);
 
   /// What it has last taken. Null if there is nothing.
   const DataBlock* data() const { return loaded_ ? &loaded_->data : nullptr; }

@@ -140,10 +140,10 @@ Ready Worker::run(LoadJob& job) {
   if (plan.feeding && plan.feeding->answers) answers_.emplace(*plan.feeding, *data_.data(), limits_.record);
   // The frozen weights have moved on from there to the cache.
   limits_.spool.shrink();
-  const int threads = threads_within(plan.resources.threads);
+  threads_ = threads_within(plan.resources.threads);
   // The old back end goes first, so that two never hold threads and memory at once.
   backend_.reset();
-  backend_ = backends_.make(plan.resources.backend, threads);
+  backend_ = backends_.make(plan.resources.backend, threads_);
   if (plan.gradient_noise > 0 && backend_->name() != plan.resources.backend)
     throw error(Code::unsupported,
                 "the run's privacy budget counts on the back end '{}', but this agent has '{}'",
@@ -153,7 +153,7 @@ Ready Worker::run(LoadJob& job) {
   // On a GPU the limit is that of the GPU's memory.
   memory_ = MemoryWatch(backend_->memory() == nullptr ? options.limit_bytes : 0);
   return {.backend = std::string(backend_->name()),
-          .threads = threads,
+          .threads = threads_,
           .planned_bytes = stages_->footprint().planned_bytes,
           .processor = backend_->processor(),
           .planned_peak_bytes = stages_->footprint().total_bytes(),
@@ -162,7 +162,7 @@ Ready Worker::run(LoadJob& job) {
 
 TaskDone Worker::run(const FeedJob& job) {
   OwnedData::Batch batch = data_.feed(job.order);
-  backend_->expect_inputs([this] { return data_.gather_ahead(); });
+  backend_->expect_inputs([this](const auto& make) { return data_.gather_ahead(make, threads_); });
   return {.sends = std::move(batch.tensors), .metrics = std::move(batch.counts)};
 }
 

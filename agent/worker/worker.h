@@ -65,6 +65,7 @@ class Worker {
   WeightCache frozen_;
   MemoryWatch memory_;
   Backends backends_;
+  int threads_ = 1;
   std::unique_ptr<Backend> backend_;
   std::optional<LoadedStages> stages_;
   std::optional<KeptAnswers> answers_;

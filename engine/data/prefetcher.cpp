@@ -14,6 +14,18 @@ size_t loaded_bytes(const Dataset& data, int64_t samples) {
   return bytes;
 }
 
+bool is_made(const Field& field, const Prefetcher::Batch& batch, const Prefetcher::MakeTensor& make) {
+  // A smaller one crosses a bus in microseconds anyway.
+  constexpr size_t kLeastBytes = 256 << 10;
+  return make && field.is_here() && field.batch_type(std::ssize(batch.rows)).bytes() > kLeastBytes;
+}
+
+bool has_work(const Prefetcher::Batch& batch, const Prefetcher::MakeTensor& make) {
+  return loaded_bytes(*batch.data, 1) > 0 || std::ranges::any_of(batch.data->fields, [&](const Field& field) {
+           return is_made(field, batch, make);
+         });
+}
+
 /// Few, so that the threads share a batch. But small samples are fetched in larger numbers.
 size_t samples_at_once(const Dataset& data) {
   constexpr size_t kFew = 4;
@@ -37,7 +49,7 @@ int64_t Prefetcher::depth(const Dataset& data, int64_t batch_size) {
   return bytes == 0 ? 0 : static_cast<int64_t>(std::clamp<size_t>(kAheadBytes / bytes, 1, 8));
 }
 
-std::shared_ptr<Prefetcher::Job> Prefetcher::find_or_add(const Batch& batch) {
+std::shared_ptr<Prefetcher::Job> Prefetcher::find_or_add(const Batch& batch, const MakeTensor& make) {
   size_t bytes = 0;
   for (const auto& known : jobs_) {
     if (known->batch == batch) return known;
@@ -46,9 +58,12 @@ std::shared_ptr<Prefetcher::Job> Prefetcher::find_or_add(const Batch& batch) {
   // The oldest are those that a recovery or an absent client has left behind.
   for (; jobs_.size() > kMostJobs || (jobs_.size() > 2 && bytes > 2 * kAheadBytes); jobs_.pop_front())
     bytes -= jobs_.front()->bytes;
-  auto job = std::make_shared<Job>(Job{batch, {}, loaded_bytes(*batch.data, std::ssize(batch.rows))});
+  auto job = std::make_shared<Job>(Job{batch});
   for (const Field& field : batch.data->fields) {
-    if (field.load) job->tensors[field.name] = Tensor(field.batch_type(std::ssize(batch.rows)));
+    if (!field.load && !is_made(field, batch, make)) continue;
+    const TensorType type = field.batch_type(std::ssize(batch.rows));
+    job->tensors[field.name] = is_made(field, batch, make) ? make(type) : Tensor(type);
+    job->bytes += type.bytes();
   }
   jobs_.push_back(job);
   while (std::ssize(threads_) < most_threads_) threads_.emplace_back([this] { serve(); });
@@ -56,16 +71,16 @@ std::shared_ptr<Prefetcher::Job> Prefetcher::find_or_add(const Batch& batch) {
   return job;
 }
 
-bool Prefetcher::request(const Batch& batch) {
-  if (loaded_bytes(*batch.data, 1) == 0) return true;
+bool Prefetcher::request(const Batch& batch, const MakeTensor& make) {
+  if (!has_work(batch, make)) return true;
   const std::scoped_lock lock(mutex_);
-  return find_or_add(batch)->done == batch.rows.size();
+  return find_or_add(batch, make)->done == batch.rows.size();
 }
 
-TensorMap Prefetcher::take(const Batch& batch) {
-  if (loaded_bytes(*batch.data, 1) == 0) return {};
+TensorMap Prefetcher::take(const Batch& batch, const MakeTensor& make) {
+  if (!has_work(batch, make)) return {};
   std::unique_lock lock(mutex_);
-  const std::shared_ptr<Job> job = find_or_add(batch);
+  const std::shared_ptr<Job> job = find_or_add(batch, make);
   while (job->claimed < batch.rows.size()) work_on(*job, lock);
   changed_.wait(lock, [&] { return job->done == batch.rows.size(); });
   std::erase(jobs_, job);
@@ -84,7 +99,7 @@ void Prefetcher::work_on(Job& job, std::unique_lock<std::mutex>& lock) {
       fetch_rows(std::span(job.batch.rows).subspan(begin, end - begin), job.batch.draw);
     for (size_t at = begin; at < end; ++at) {
       for (const auto& [name, tensor] : job.tensors)
-        data.find(name)->load(job.batch.rows[at], job.batch.draw, tensor.rows(static_cast<int64_t>(at), 1));
+        data.find(name)->read(job.batch.rows[at], job.batch.draw, tensor.rows(static_cast<int64_t>(at), 1));
     }
   } catch (...) {
     failure = std::current_exception();

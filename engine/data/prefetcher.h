@@ -20,10 +20,14 @@ class Prefetcher {
     bool operator==(const Batch&) const = default;
     /// Some of its samples of one field. `loaded` is what take() gave.
     Tensor part(const Field& field, const TensorMap& loaded, int64_t first, int64_t count) const {
-      return field.load ? loaded.at(field.name).rows(first, count)
-                        : field.gather(std::span(rows).subspan(first, count));
+      return loaded.contains(field.name) ? loaded.at(field.name).rows(first, count)
+                                         : field.gather(std::span(rows).subspan(first, count));
     }
   };
+
+  /// Makes the tensors of a batch's large fields, where a GPU can reach them. With it, a large field is
+  /// gathered in the background even if it is in memory.
+  using MakeTensor = std::function<Tensor(const TensorType&)>;
 
   /// The threads start when there is first something to load.
   explicit Prefetcher(int threads) : most_threads_(threads) {}
@@ -35,9 +39,10 @@ class Prefetcher {
   static int64_t depth(const Dataset& data, int64_t batch_size);
 
   /// Begins to load it, unless it has already. Returns whether take() would not wait.
-  bool request(const Batch& batch);
-  /// The fields that are not in memory. Throws what loading threw.
-  TensorMap take(const Batch& batch);
+  bool request(const Batch& batch, const MakeTensor& make = {});
+  /// The fields that it loads or gathers. Throws what loading threw.
+  TensorMap take(const Batch& batch, const MakeTensor& make = {});
+  void allow_threads(int threads) { most_threads_ = threads; }
 
  private:
   struct Job {
@@ -49,7 +54,7 @@ class Prefetcher {
     std::exception_ptr failure;
   };
 
-  std::shared_ptr<Job> find_or_add(const Batch& batch);
+  std::shared_ptr<Job> find_or_add(const Batch& batch, const MakeTensor& make);
   /// Loads a few samples, without the lock.
   void work_on(Job& job, std::unique_lock<std::mutex>& lock);
   void serve();

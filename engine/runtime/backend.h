@@ -119,6 +119,9 @@ struct DeviceUpdate {
   double clip_norm = 0;
 };
 
+/// Gives the inputs that will follow. Only those that lie in tensors from `make` can be sent ahead.
+using NextInputs = std::function<std::vector<Tensor>(const std::function<Tensor(const TensorType&)>& make)>;
+
 /// What a back end needs of the places in an arena.
 struct ArenaRules {
   size_t alignment = kAlignment;
@@ -166,9 +169,8 @@ class Backend {
   /// A copy on the host, which has its values only after await_fetches(), digests() or decide_update().
   virtual Tensor fetch(const Tensor& tensor) { return tensor.clone(); }
   virtual void await_fetches() {}
-  /// While it next waits for results, it may call `make` for the inputs that will follow, and send them
-  /// ahead.
-  virtual void expect_inputs(const std::function<std::vector<Tensor>()>& /*make*/) {}
+  /// While it next waits for results, it may call `gather`, and send those inputs ahead.
+  virtual void expect_inputs(const NextInputs& /*gather*/) {}
   virtual ArenaRules arena_rules() const { return {}; }
 
   /// Whether it has decide_update().

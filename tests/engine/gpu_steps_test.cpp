@@ -97,7 +97,11 @@ TEST(GpuSteps, ASteadyOneIsOneLaunchAndOneWaitWithTheNextBatchSentAhead) {
   for (int step = 1; step <= 12; ++step) {
     const gpu::Simulator::Counts before = ahead.device->counts();
     const Tensor x = next;
-    ahead.backend->expect_inputs([&] { return std::vector{next = batch_of(step + 1)}; });
+    ahead.backend->expect_inputs([&](const auto& make) {
+      next = make(x.type());
+      next.assign(batch_of(step + 1));
+      return std::vector{next};
+    });
     const double norm = first.step(x);
     EXPECT_EQ(norm, second.step(batch_of(step)));
     if (step < 8) continue;

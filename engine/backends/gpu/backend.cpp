@@ -93,7 +93,9 @@ class GpuBackend final : public Backend {
 
   // The first run lets the libraries load their code, which they cannot do within a graph.
   void run(const Moment& moment, Recording& recording, const std::function<void()>& kernels) override {
-    queue_->set_streams(is_withheld(kGraphs) ? 0 : (is_withheld(kOverlap) ? 1 : kStreams));
+    queue_->set_streams(is_withheld(kGraphs)
+                            ? 0
+                            : (is_withheld(kOverlap) ? 1 : kStreams));
     const std::array now = {moment.step, moment.micro_batch.first_sample,
                             int64_t{moment.micro_batch.index_in_lane}};
     static_assert(sizeof(now) == sizeof(Clock));
@@ -113,10 +115,11 @@ class GpuBackend final : public Backend {
   void await_fetches() override {
     if (!queue_->is_fetching()) return;
     queue_->start();
-    if (make_next_inputs_) early_inputs_.send(std::exchange(make_next_inputs_, nullptr)());
+    if (const NextInputs gather = std::exchange(next_inputs_, nullptr))
+      early_inputs_.send(gather([this](const TensorType& type) { return early_inputs_.make(type); }));
     if (queue_->is_fetching()) queue_->await_copies();
   }
-  void expect_inputs(const std::function<std::vector<Tensor>()>& make) override { make_next_inputs_ = make; }
+  void expect_inputs(const NextInputs& gather) override { next_inputs_ = gather; }
 
   std::vector<Digest> digests(const std::vector<Tensor>& tensors) override {
     return tensors.empty() ? std::vector<Digest>{} : as_digests(updater_.take_norms(tensors));
@@ -173,7 +176,7 @@ class GpuBackend final : public Backend {
   std::optional<std::array<int64_t, 3>> clock_values_;
   Updater updater_;
   EarlyInputs early_inputs_;
-  std::function<std::vector<Tensor>()> make_next_inputs_;
+  NextInputs next_inputs_;
   std::set<std::string> notices_;
   std::set<std::string> given_notices_;
 };

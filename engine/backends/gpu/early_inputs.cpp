@@ -9,18 +9,15 @@ namespace baton::gpu {
 void EarlyInputs::reserve(size_t bytes) {
   if (bytes <= capacity_) return;
   queue_.wait();
-  for (Half& half : halves_) half = {queue_.device().pin(bytes), queue_.allocate(bytes)};
+  for (Half& half : halves_) half = {queue_.allocate(bytes)};
   capacity_ = bytes;
 }
 
 void EarlyInputs::send(const std::vector<Tensor>& tensors) {
-  // A smaller one crosses the bus in microseconds anyway.
-  constexpr size_t kLeastBytes = 256 << 10;
-  sent_.clear();
   std::vector<std::pair<Tensor, size_t>> chosen;
   size_t bytes = 0;
   for (const Tensor& tensor : tensors) {
-    if (tensor.memory() != nullptr || tensor.type().bytes() <= kLeastBytes) continue;
+    if (tensor.memory() != nullptr || pool_->for_device(tensor.data()) == nullptr) continue;
     chosen.emplace_back(tensor, bytes);
     bytes += aligned(tensor.type().bytes(), kDeviceAlignment);
   }
@@ -31,20 +28,21 @@ void EarlyInputs::send(const std::vector<Tensor>& tensors) {
   Half& half = halves_[next];
   if (queue_.waits() < half.free_from) return;
   for (const auto& [tensor, offset] : chosen)
-    std::ranges::copy(tensor.bytes(), half.pinned.host.get() + offset);
-  queue_.device().copy_beside(half.memory.get(), half.pinned.device, bytes);
+    queue_.device().copy_beside(half.memory.get() + offset, pool_->for_device(tensor.data()),
+                                tensor.type().bytes());
   // The coming wait may be for a mark that was set before this copy.
   half.free_from = queue_.waits() + 2;
+  half.tensors = std::move(chosen);
   latest_ = next;
-  sent_ = std::move(chosen);
 }
 
 bool EarlyInputs::copy(const Tensor& values, const Tensor& target) {
-  for (const auto& [tensor, offset] : sent_) {
+  Half& half = halves_[latest_];
+  for (const auto& [tensor, offset] : half.tensors) {
     if (values.memory() != nullptr || tensor.data() != values.data() || tensor.type() != values.type())
       continue;
-    queue_.copy_within(target.data(), halves_[latest_].memory.get() + offset, target.type().bytes());
-    halves_[latest_].free_from = std::max(halves_[latest_].free_from, queue_.waits() + 1);
+    queue_.copy_within(target.data(), half.memory.get() + offset, target.type().bytes());
+    half.free_from = std::max(half.free_from, queue_.waits() + 1);
     return true;
   }
   return false;

@@ -63,6 +63,8 @@ class Queue final : public Memory, public std::enable_shared_from_this<Queue> {
   /// Work that was given after the last copy may still be under way afterwards.
   void await_copies();
   void wait();
+  /// The same for a destructor: it never throws, and completes no fetch.
+  void drain();
   /// How often it has waited. What was given before the last wait no longer reads any uploaded memory.
   int64_t waits() const { return waits_; }
 
@@ -90,8 +92,6 @@ class Queue final : public Memory, public std::enable_shared_from_this<Queue> {
   /// Null if the entries are new, or are better started piece by piece.
   const Work* graph_for(const std::vector<Entry>& entries);
   void collect();
-  /// Never throws.
-  void drain();
 
   std::shared_ptr<Device> device_;
   CopyKernel copy_kernel_;
