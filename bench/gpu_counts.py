@@ -118,8 +118,8 @@ def main() -> None:
         scratch = Path(folder)
         sources = sorted(on_simulated_gpu(scratch / "cases", "baton-agent", "selftest", "--backend=cuda").glob("*.cu"))
         for capability in CAPABILITIES if "--all-generations" in sys.argv else []:
-            # The first generation has no tensor cores for attention, and is never given those kernels.
-            given = [source for source in sources if capability >= 80 or not source.name.startswith("attend")]
+            # The first generation has no tensor cores for attention or products, and is never given those kernels.
+            given = [source for source in sources if capability >= 80 or source.name.startswith("fused")]
             print(f"sm_{capability}: {len(list(pool.map(partial(compiled, capability), given)))} kernels compile")
         rows = [*instruction_rows(scratch, {source.name for source in sources}), *step_rows(scratch)]
     print("| measure | counted | at most |\n| --- | --- | --- |")

@@ -93,6 +93,40 @@ TEST(GeneratedKernels, AgreeWithTheCpuOnRandomGraphs) {
   EXPECT_THAT(gpu.backend->take_notices(), IsEmpty());
 }
 
+TEST(GeneratedKernels, TiledConvolutionsAgreeWithTheCpuOnRandomWindows) {
+  std::mt19937 random(1);
+  const auto up_to = [&](int64_t most) { return 1 + static_cast<int64_t>(random() % most); };
+  CaseList cases;
+  for (int number = 0; number < 10; ++number) {
+    const size_t rank = number % 5 == 0 ? 1 : 2;
+    Shape input = {up_to(3)};
+    Shape weights = {4 * up_to(18), 28 + up_to(12)};
+    Ints strides;
+    Ints dilations;
+    Ints pads;
+    for (size_t axis = 0; axis < rank; ++axis) {
+      input.push_back(6 + up_to(5));
+      weights.push_back(up_to(4));
+      strides.push_back(number % 2 == 0 ? up_to(3) : 1);
+      dilations.push_back(number % 2 == 0 ? 1 : up_to(2));
+      pads.insert(pads.end(), {up_to(3) - 1, up_to(3) - 1});
+    }
+    input.push_back(weights[1]);
+    cases.add("Conv", {cases.floats(input), cases.floats(weights)},
+              {{"kernel", Ints(weights.begin() + 2, weights.end())},
+               {"strides", strides},
+               {"dilations", dilations},
+               {"pads", pads},
+               {"groups", int64_t{1}}});
+  }
+  // With a library that refuses, any other way would give a notice.
+  const SimulatedGpu gpu({.refuses = true, .compiler = "c++"});
+  gpu.backend->withhold("graphs");
+  EXPECT_EQ(error_of([&] { PathCases(cases.all, *make_backend("eigen", 1)).check(*gpu.backend); }),
+            "no error");
+  EXPECT_THAT(gpu.backend->take_notices(), IsEmpty());
+}
+
 TEST(GeneratedKernels, AnIndexOrALabelOutOfRangeIsTheErrorOfTheCpu) {
   const SimulatedGpu gpu(kCompiling);
   CaseList cases;
@@ -144,9 +178,9 @@ TEST(GeneratedKernels, CompileUnderNvrtc) {
   constexpr std::array kCapabilities = {75, 80, 86, 89, 90};
   size_t turn = 0;
   for (const auto& [name, text] : texts) {
-    // The first generation has no tensor cores for attention.
+    // The first generation has no tensor cores for attention or tiled products.
     const int capability =
-        std::max(kCapabilities.at(turn++ % kCapabilities.size()), name.starts_with("attend") ? 80 : 0);
+        std::max(kCapabilities.at(turn++ % kCapabilities.size()), name.starts_with("fused") ? 0 : 80);
     EXPECT_STREQ(compile(text.c_str(), capability, output.c_str()), nullptr) << name;
   }
 }

@@ -72,6 +72,7 @@ CudaDevice::CudaDevice(int index, bool allows_tf32) : index_(index) {
                                    properties.multiProcessorCount, Products::version(), cudnn),
                .compiles = true,
                .has_tensor_cores = properties.major >= 8,
+               .has_fast_tf32 = properties.major >= 8 && properties.major <= 10 && properties.minor == 0,
                .allows_tf32 = allows_tf32,
                .most_shared_bytes = static_cast<int64_t>(properties.sharedMemPerBlockOptin)};
   most_workspace_bytes_ = std::min(properties.totalGlobalMem / 16, size_t{512} << 20U);

@@ -42,8 +42,8 @@ std::string compile_with_nvrtc(const std::string& text, int capability) {
     texts.push_back(header.text.data());  // NOLINT(bugprone-suspicious-stringview-data-usage)
   }
   const std::string whole = fmt::format(
-      "#include \"baton/engine/backends/gpu/code/on_cuda.h\"\n#include "
-      "\"baton/engine/backends/gpu/code/attention.h\"\n"
+      "#include \"baton/engine/backends/gpu/code/on_cuda.h\"\n"
+      "#include \"baton/engine/backends/gpu/code/all.h\"\n"
       "namespace baton::gpu {{\n{}}}\n",
       text);
   nvrtcProgram program = nullptr;

@@ -19,6 +19,7 @@ constexpr const char* kLibraryProducts = "products with an epilogue or in bf16";
 constexpr const char* kLibraryConvolutions = "cuDNN's convolutions";
 constexpr const char* kFusion = "generated kernels";
 constexpr const char* kBlockedAttention = "blocked attention";
+constexpr const char* kTiledProducts = "float32 on tensor cores";
 
 /// Tells the queue what the kernel touches, so that others can run beside it.
 Kernel with_touches(Kernel kernel, const KernelRequest& request, Machine machine) {
@@ -57,6 +58,7 @@ class GpuBackend final : public Backend {
   Names fast_paths() const override {
     Names paths = {kGraphs, kOverlap, kDeviceUpdates, kLibraryProducts, kLibraryConvolutions};
     if (queue_->device().features().compiles) paths.insert(paths.end(), {kFusion, kBlockedAttention});
+    if (splits_floats()) paths.emplace_back(kTiledProducts);
     return paths;
   }
   Names take_notices() override {
@@ -75,6 +77,7 @@ class GpuBackend final : public Backend {
                               .library_convolutions = !is_withheld(kLibraryConvolutions),
                               .fuses = fuses,
                               .blocks_attention = fuses && !is_withheld(kBlockedAttention),
+                              .tiles_products = fuses && splits_floats() && !is_withheld(kTiledProducts),
                               .is_all_bf16 = name_ == "cuda-bf16",
                               .notices = notices_,
                               .still_working = still_working});
@@ -93,9 +96,7 @@ class GpuBackend final : public Backend {
 
   // The first run lets the libraries load their code, which they cannot do within a graph.
   void run(const Moment& moment, Recording& recording, const std::function<void()>& kernels) override {
-    queue_->set_streams(is_withheld(kGraphs)
-                            ? 0
-                            : (is_withheld(kOverlap) ? 1 : kStreams));
+    queue_->set_streams(is_withheld(kGraphs) ? 0 : (is_withheld(kOverlap) ? 1 : static_cast<int>(kStreams)));
     const std::array now = {moment.step, moment.micro_batch.first_sample,
                             int64_t{moment.micro_batch.index_in_lane}};
     static_assert(sizeof(now) == sizeof(Clock));
@@ -152,6 +153,11 @@ class GpuBackend final : public Backend {
   }
 
  private:
+  bool splits_floats() const {
+    const Device::Features& features = queue_->device().features();
+    return features.compiles && features.has_fast_tf32 && !features.allows_tf32;
+  }
+
   /// The host does the others.
   static bool has_kernels(const Packing& packing) {
     using Kind = Packing::Kind;

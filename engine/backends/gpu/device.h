@@ -53,6 +53,8 @@ class Device {
     bool compiles = false;
     /// For bf16 and TF32.
     bool has_tensor_cores = false;
+    /// Three products in TF32 are faster than one in float32, as on the GPUs for data centres.
+    bool has_fast_tf32 = false;
     /// Products of float32 may keep only 10 bits of each factor.
     bool allows_tf32 = false;
     int64_t most_shared_bytes = 0;

@@ -19,6 +19,12 @@ class Fibers {
   using Body = void (*)(const void* arguments);
   static constexpr unsigned kWarp = 32;
 
+  /// To shared memory. One without a target ends a group.
+  struct Copy {
+    float* to = nullptr;
+    std::array<float, 4> values{};
+  };
+
   static Fibers& all() {
     static Fibers fibers;
     return fibers;
@@ -27,6 +33,8 @@ class Fibers {
   unsigned thread() const { return thread_; }
   unsigned block() const { return block_; }
   char* shared_memory() { return shared_.data(); }
+  /// The thread's, which have not arrived yet.
+  std::vector<Copy>& copies() { return fibers_[thread_]->copies; }
 
   void run(Body body, const void* arguments, long blocks, unsigned threads, size_t shared_bytes) {
     constexpr size_t kGuardBytes = 1 << 16;
@@ -76,6 +84,7 @@ class Fibers {
     bool is_done = false;
     const Meeting* meeting = nullptr;
     unsigned round = 0;
+    std::vector<Copy> copies;
   };
 
   [[noreturn]] static void fail(const char* why) {
@@ -135,6 +144,7 @@ class Fibers {
     for (unsigned thread = 0; thread < threads_; ++thread) {
       fibers_[thread]->is_done = false;
       fibers_[thread]->meeting = nullptr;
+      fibers_[thread]->copies.clear();
     }
     for (bool has_moved = true; has_moved;) {
       has_moved = false;

@@ -67,10 +67,17 @@ BATON_INLINE unsigned narrowed_pair(float first, float second) {
   return bits;
 }
 
-BATON_INLINE unsigned nearest_tf32(float x) {
-  unsigned bits;
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
-  return bits;
+/// Starts to copy four floats to shared memory, or zeros if they do not exist.
+BATON_INLINE void start_copy(float* to, const float* from, bool exists) {
+  const auto address = static_cast<unsigned>(__cvta_generic_to_shared(to));
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "r"(exists ? 16 : 0)
+               : "memory");
+}
+BATON_INLINE void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+/// Until only the thread's last `Open` groups may still be under way.
+template <int Open>
+BATON_INLINE void await_copy_groups() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Open) : "memory");
 }
 
 /// Adds the product of 16 x 16 and 16 x 8 values in bf16.

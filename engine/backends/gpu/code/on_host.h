@@ -41,8 +41,27 @@ inline unsigned narrowed_pair(float first, float second) {
   return to_bf16(first) | (unsigned{to_bf16(second)} << 16U);
 }
 
-inline unsigned nearest_tf32(float x) {
-  return (std::bit_cast<unsigned>(x) + (std::isfinite(x) ? 0x1000U : 0)) & 0xffffe000U;
+/// A copy spoils its target at once, and arrives only when it is awaited.
+inline void start_copy(float* to, const float* from, bool exists) {
+  struct alignas(16) Four {
+    std::array<float, 4> at;
+  };
+  const Four values = exists ? *reinterpret_cast<const Four*>(from) : Four{};
+  *reinterpret_cast<Four*>(to) = {{NAN, NAN, NAN, NAN}};
+  Fibers::all().copies().push_back({to, values.at});
+}
+inline void end_copy_group() { Fibers::all().copies().emplace_back(); }
+template <int Open>
+void await_copy_groups() {
+  std::vector<Fibers::Copy>& copies = Fibers::all().copies();
+  int groups = 0;
+  for (const Fibers::Copy& copy : copies) groups += copy.to == nullptr ? 1 : 0;
+  auto next = copies.begin();
+  for (; groups > Open; ++next) {
+    if (next->to == nullptr) --groups;
+    if (next->to != nullptr) std::memcpy(next->to, next->values.data(), sizeof(next->values));
+  }
+  copies.erase(copies.begin(), next);
 }
 
 /// What a lane has of the two factors.

@@ -2,6 +2,7 @@
 // depthwise one, is element-wise work on its taps, which fuses with its neighbours. The library takes the
 // rest.
 #include "baton/engine/backends/gpu/lowering/rules.h"
+#include "baton/engine/backends/gpu/lowering/tiled_products.h"
 #include "baton/engine/primitives/ops.h"
 
 namespace baton::gpu {
@@ -116,6 +117,7 @@ Replacement lower_convolution(const KernelRequest& node, const Target& target) {
     if (Replacement found = by_library(node, shape, target, DType::bf16)) return found;
   }
   if (node.attributes.flag(kBf16)) return own_expansion(node, true);
+  if (Replacement found = tiled_convolution(node, shape, target)) return found;
   if (Replacement found = by_library(node, shape, target, DType::f32)) return found;
   if (target.library_convolutions) {
     target.notices.insert(

@@ -42,7 +42,7 @@ Graph lower(const Graph& graph, const Target& target) {
     target.notices.insert(fmt::format("using plain kernels, which are slow, because {}", failure.what()));
   }
   Target plain = target;
-  plain.fuses = plain.blocks_attention = false;
+  plain.fuses = plain.blocks_attention = plain.tiles_products = false;
   return lower(graph, plain);
 }
 

@@ -14,6 +14,7 @@ struct Target {
   bool library_convolutions = false;
   bool fuses = false;
   bool blocks_attention = false;
+  bool tiles_products = false;
   /// All products are in bf16, whatever their nodes say.
   bool is_all_bf16 = false;
   /// Takes what the user should know: where a slow kernel stands in for a fast one, and why.

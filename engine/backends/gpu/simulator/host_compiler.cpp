@@ -33,7 +33,7 @@ struct ScratchFolder {
 std::string unit_of(const std::vector<Source>& sources, size_t first, size_t step) {
   std::string text = fmt::format(
       "#define BATON_DEVICE_BIT {}U\n#include \"baton/engine/backends/gpu/code/on_host.h\"\n"
-      "#include \"baton/engine/backends/gpu/code/attention.h\"\n",
+      "#include \"baton/engine/backends/gpu/code/all.h\"\n",
       kDeviceBit);
   std::string calls;
   for (size_t index = first; index < sources.size(); index += step) {

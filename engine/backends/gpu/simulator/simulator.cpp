@@ -57,6 +57,7 @@ Simulator::Simulator(Options options)
       features_{.name = "a simulated GPU",
                 .compiles = !options_.compiler.empty(),
                 .has_tensor_cores = true,
+                .has_fast_tf32 = true,
                 .most_shared_bytes = 99 << 10,
                 .most_logits = options_.most_logits} {}
 
