@@ -200,7 +200,7 @@ std::vector<Message> example_messages() {
                    2,
                    "second",
                    {7, "net.", {{"0.bias", 5}}},
-                   DataShare{.request = {.seed = 3}, .checksum = 9}},
+                   DataShare{.request = {.seed = 3, .partition = {.seed = 3}}, .checksum = 9}},
           ModelKept{},
           LinkReport{{{Party::orchestrator(), {3, 4}}, {Party::device("b"), {1, 2}}}}};
 }

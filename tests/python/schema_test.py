@@ -27,7 +27,11 @@ SOURCES = ["arrays", "coco", "images", "voc", "csv", "text", "tokens", "cifar10"
 # For each definition: the paths at which the parser reads it, each with the settings that get it there.
 PLACES = {
     "experiment": [("", {})],
-    "data": [("data", {}), ("data.0", {"data": [{"device": "server", "train": TABLE}] * 2})],
+    "data": [
+        ("data", {}),
+        ("data", {"data.device": "server"}),
+        ("data.0", {"data": [{"device": "server", "train": TABLE}] * 2}),
+    ],
     "source": [("data.train", {"data.train": {kind: "table.csv"}}) for kind in SOURCES]
     + [("data.train", {"data.train": {"chat": "table.csv"}, "data.tokenizer": "."})],
     "statistics": [("data.train.standardize.x", {})],
