@@ -11,6 +11,11 @@ ROOT = Path(__file__).resolve().parent.parent
 ORCHESTRATOR = "orchestrator"
 
 
+def experiment_file(config: str | Path) -> Path:
+    """A config that is no path names a file in configs/."""
+    return config if isinstance(config, Path) else ROOT / f"configs/{config}.yaml"
+
+
 class Log:
     """Follows a file of JSON lines, and notes when it first saw each."""
 
@@ -30,12 +35,12 @@ class Log:
 
 
 class Cluster:
-    def __init__(self, folder: Path, config: str, agents: list[str], settings: list[str]) -> None:
+    def __init__(self, folder: Path, config: str | Path, agents: list[str], settings: list[str]) -> None:
         self.folder = folder
         self.out = folder / "run"
         self.agents = agents
         devices = json.dumps({name: {"launch": "join", "threads": 1} for name in agents})
-        self.run = ["run", str(ROOT / f"configs/{config}.yaml"), f"--out={self.out}", "--resume"]
+        self.run = ["run", str(experiment_file(config)), f"--out={self.out}", "--resume"]
         self.run += ["--metrics=127.0.0.1:0", *(f"--set={s}" for s in [f"devices={devices}", *settings])]
         self.prefixes: dict[str, list[str]] = {}
         self.processes: dict[str, subprocess.Popen[bytes]] = {}

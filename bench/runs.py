@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from cluster import ROOT
+from cluster import ROOT, experiment_file
 
 MIB = 2**20
 # Without these, PyTorch's allocator returns large blocks to the system after every step.
@@ -18,8 +18,7 @@ TUNED_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(1 << 32), "MALLOC_TRIM_THRESHOL
 
 
 def command(verb: str, config: str | Path, settings: list[str]) -> list[str]:
-    """A config that is no path names a file in configs/."""
-    file = config if isinstance(config, Path) else ROOT / f"configs/{config}.yaml"
+    file = experiment_file(config)
     return [str(ROOT / "build/bin/baton"), verb, str(file), *(f"--set={setting}" for setting in settings)]
 
 
