@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 from gpu_runner import HERE, Json, Runner, Verdict, end_group
+from gpu_timeline import summary_of_timeline
 
 SMALL_MODELS = ["mlp", "cnn", "resnet20", "mobilenetv2", "vit"]
 REAL_SIZE_MODELS = ["resnet18", "mobilenetv3_small_100", "vit_tiny_patch16_224", "distilbert", "lstm"]
@@ -74,10 +75,14 @@ class Timing:
         return run
 
     def profile(self) -> Verdict:
-        """Leaves a timeline in the logs. Other rows may share the GPU, so the time is rough."""
+        """Leaves a timeline in the logs."""
         self.from_peer("batch_size")
         self.runner.record_timelines()
-        return "timed", f"about {1000 * steady_step_s(steps_of(self.train(PROFILED_STEPS))):.3g} ms a step"
+        self.train(PROFILED_STEPS)
+        timelines = list(self.runner.folder.glob("[0-9]*.tsv"))
+        if not timelines:
+            return "skipped", "it needs a GPU and CUPTI"
+        return "timed", summary_of_timeline(max(timelines, key=lambda file: file.stat().st_size))
 
     def warm_up(self) -> None:
         """Leaves Baton's compiled kernels in its cache."""

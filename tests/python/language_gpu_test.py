@@ -1,4 +1,7 @@
-"""Language models on the simulated GPU. With BATON_SIMULATED_GPU=compiler=c++ they also use generated kernels."""
+"""Language models on the simulated GPU. With BATON_SIMULATED_GPU=compiler=c++ they also use generated kernels.
+
+With BATON_REAL_GPU=0 they use the real GPU of that number instead.
+"""
 
 import json
 import os
@@ -6,7 +9,11 @@ import unittest
 
 from language import REFERENCES, LanguageBench, tiny
 
-os.environ.setdefault("BATON_SIMULATED_GPU", "")
+IS_SIMULATED = "BATON_REAL_GPU" not in os.environ
+if IS_SIMULATED:
+    os.environ.setdefault("BATON_SIMULATED_GPU", "")
+else:
+    os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["BATON_REAL_GPU"]
 STEPS = 6
 SHORT = [f"--set=train.steps={STEPS}", "--set=data.test="]
 ON_GPU, ON_CPU = "--set=devices={a: {backend: cuda}}", "--set=devices={a: {backend: cpu}}"
@@ -55,11 +62,12 @@ class OnAGpu(LanguageBench):
     def test_a_device_that_names_its_gpu_generates_on_it(self):
         self.train("run", *SHORT, ON_GPU)
         waits = self.folder / "waits.txt"
-        options = os.environ["BATON_SIMULATED_GPU"]
-        self.addCleanup(os.environ.update, BATON_SIMULATED_GPU=options)
-        os.environ["BATON_SIMULATED_GPU"] = f"{options} log={self.folder}"
+        if IS_SIMULATED:
+            options = os.environ["BATON_SIMULATED_GPU"]
+            self.addCleanup(os.environ.update, BATON_SIMULATED_GPU=options)
+            os.environ["BATON_SIMULATED_GPU"] = f"{options} log={self.folder}"
         self.assertEqual(self.generate("run", "--on=devices")["tokens"], self.generate("run")["tokens"])
-        self.assertTrue(waits.exists())
+        self.assertEqual(waits.exists(), IS_SIMULATED)
         self.assertFalse(json.loads((self.folder / "run/summary.json").read_text())["exact"])
 
 
