@@ -19,6 +19,25 @@ BATON_INLINE Pack<T, Count> load(const T* from) {
   return *reinterpret_cast<const Pack<T, Count>*>(from);
 }
 
+template <bool FillsWords, typename T>
+struct WordFor {
+  using Type = unsigned;
+};
+template <typename T>
+struct WordFor<false, T> {
+  using Type = T;
+};
+
+/// Zeros if they do not exist.
+template <int Count, typename T>
+BATON_INLINE Pack<T, Count> load_if(bool exists, const T* from) {
+  // As whole words, narrow values are not each set apart.
+  using Word = typename WordFor<(sizeof(T) * Count) % 4 == 0, T>::Type;
+  Pack<Word, sizeof(T) * Count / sizeof(Word)> words{};
+  if (exists) words = *reinterpret_cast<const decltype(words)*>(from);
+  return std::bit_cast<Pack<T, Count>>(words);
+}
+
 template <typename T, int Count>
 BATON_INLINE void store(T* to, const Pack<T, Count>& values) {
   *reinterpret_cast<Pack<T, Count>*>(to) = values;

@@ -10,6 +10,7 @@ inline constexpr unsigned kWarp = 32;
 
 struct Sum {
   BATON_INLINE void add(float x) { total += x; }
+  BATON_INLINE void add(float a, float b) { total = std::fma(a, b, total); }
   BATON_INLINE void merge(const Sum& other) { add(other.total); }
   BATON_INLINE float value() const { return total; }
 
@@ -32,32 +33,33 @@ struct Lowest {
   float best = std::numeric_limits<float>::infinity();
 };
 
-/// The mean and the variance in one pass. It sums distances from one of the values, since the plain squares
-/// would lose a variance that is small beside the mean.
+/// Some values' shares of the mean and of the mean square. In doubles, their difference keeps a small
+/// variance.
 struct Moments {
+  BATON_INLINE void merge(const Moments& other) {
+    mean += other.mean;
+    square += other.square;
+  }
+  BATON_INLINE float value() const { return float(mean); }
+  BATON_INLINE float variance() const { return formula::max(0.0F, float(square - (mean * mean))); }
+
+  double mean = 0;
+  double square = 0;
+};
+
+/// How one thread takes Moments. Most GPUs are slow with doubles, so it sums distances from its first value
+/// in floats.
+struct Distances {
   BATON_INLINE void add(float x) {
     pivot = count == 0 ? x : pivot;
     count += 1;
     sum += x - pivot;
     squares = std::fma(x - pivot, x - pivot, squares);
   }
-  /// The pivot moves to the common mean, so that one stray value cannot spoil the whole.
-  BATON_INLINE void merge(const Moments& other) {
-    const float both = count + other.count;
-    const float start = count == 0 ? other.pivot : pivot;
-    const float middle =
-        both == 0 ? 0 : start + ((sum + other.sum + (other.count * (other.pivot - start))) / both);
-    const Moments a = around(middle);
-    const Moments b = other.around(middle);
-    *this = {middle, both, a.sum + b.sum, a.squares + b.squares};
-  }
-  BATON_INLINE Moments around(float centre) const {
-    const float distance = count == 0 ? 0 : pivot - centre;
-    return {centre, count, sum + (count * distance), squares + (distance * ((2 * sum) + (count * distance)))};
-  }
-  BATON_INLINE float value() const { return pivot + (sum / count); }
-  BATON_INLINE float variance() const {
-    return formula::max(0.0F, (squares - (sum * (sum / count))) / count);
+  /// `share` is that of each value.
+  BATON_INLINE Moments moments(double share) const {
+    const double all = double{count} * pivot;
+    return {(all + sum) * share, (squares + (pivot * (all + (2.0 * sum)))) * share};
   }
 
   float pivot = 0;
@@ -111,12 +113,16 @@ BATON_INLINE void across_row(Reducer& own) {
   }
 }
 
+/// Of a loop that merges them, within the registers.
+template <typename Totals>
+inline constexpr int kTurnsAtOnce = sizeof(Totals) <= 32 ? 8 : (sizeof(Totals) <= 64 ? 4 : 1);
+
 /// In a block of `Across` x `Down` threads, gives the first row of threads the totals of their columns.
 template <unsigned Across, unsigned Down, typename Totals>
 BATON_INLINE void down_block(Totals& own, Totals* shared) {
   constexpr unsigned kBandThreads = Across < kWarp ? kWarp : Across;
   constexpr unsigned kBands = Across * Down / kBandThreads;
-  BATON_UNROLL(1)
+  BATON_UNROLL(kTurnsAtOnce<Totals>)
   for (unsigned bits = Across; bits < kWarp; bits *= 2) own.merge(of_other_lane(own, bits));
   if constexpr (kBands > 1) {
     const unsigned band = thread_index() / kBandThreads;
@@ -124,7 +130,7 @@ BATON_INLINE void down_block(Totals& own, Totals* shared) {
     if (band > 0 && place < Across) shared[((band - 1) * Across) + place] = own;
     barrier();
     if (thread_index() < Across) {
-      BATON_UNROLL(1)
+      BATON_UNROLL(kTurnsAtOnce<Totals>)
       for (unsigned other = 0; other + 1 < kBands; ++other)
         own.merge(Totals(shared[(other * Across) + place]));
     }
@@ -153,9 +159,13 @@ BATON_INLINE bool down_columns(const Context& context, unsigned tile, unsigned p
     barrier();
     if (!*is_last) return false;
     own = {};
-    BATON_UNROLL(1)
-    for (unsigned other = thread_index() / Across; other < Parts; other += Down)
-      own.merge(of_other_block(parts + (other * Across)));
+    // Without a branch between them, several reads are under way at once.
+    BATON_UNROLL(kTurnsAtOnce<Totals>)
+    for (unsigned done = 0; done < Parts; done += Down) {
+      const unsigned other = done + (thread_index() / Across);
+      const Totals theirs = of_other_block(parts + (other < Parts ? other * Across : 0));
+      if (other < Parts) own.merge(theirs);
+    }
     down_block<Across, Down>(own, shared);
   }
   return thread_index() < Across;

@@ -135,6 +135,8 @@ GuardedIndex CodeWriter::shifted(const Index& index, std::vector<ShiftedAxis> ax
   const Names at = places(near.base, sizes);
   Names conditions;
   std::string source;
+  std::string anchor;
+  int64_t jump = 0;
   for (size_t i = 0; i < axes.size(); ++i) {
     const ShiftedAxis& axis = axes[i];
     std::string place = times(at[i], axis.multiply);
@@ -146,11 +148,15 @@ GuardedIndex CodeWriter::shifted(const Index& index, std::vector<ShiftedAxis> ax
       conditions.push_back(let(fmt::format("{} < {}", place, number(end))));
     if (axis.divide > 1) conditions.push_back(let(remainder(place, axis.divide) + " == 0"));
     place = quotient(place, axis.divide);
+    const std::string unshifted = axis.divide == 1 ? times(at[i], axis.multiply) : place;
+    anchor = let(i == 0 ? unshifted : fmt::format("{} + {}", times(anchor, axis.source_size), unshifted));
+    jump = (jump * axis.source_size) + (axis.divide == 1 ? axis.shift : 0);
     source = i == 0 ? place : let(fmt::format("{} + {}", times(source, axis.source_size), place));
   }
-  if (conditions.empty()) return {"true", {source, near.offset, near.alignment}};
+  if (conditions.empty()) return {"true", {source, near.offset, near.alignment}, anchor, jump};
   const std::string exists = let(fmt::format("{}", fmt::join(conditions, " && ")));
-  return {exists, {let(fmt::format("{} ? {} : 0U", exists, source)), near.offset, near.alignment}};
+  return {
+      exists, {let(fmt::format("{} ? {} : 0U", exists, source)), near.offset, near.alignment}, anchor, jump};
 }
 
 }  // namespace baton::gpu

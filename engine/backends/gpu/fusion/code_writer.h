@@ -28,6 +28,10 @@ struct GuardedIndex {
   /// Whether there is such an element. If not, the index is still that of some element.
   std::string exists;
   Index index;
+  /// Where it exists, the index's variable is `anchor` + `jump`. The taps of a window share their anchor, and
+  /// a load adds the number for nothing.
+  std::string anchor;
+  int64_t jump = 0;
 };
 
 class CodeWriter {

@@ -39,20 +39,52 @@ std::string Elements::value(TensorId id, const Index& index) {
     return code_.let(literal(tensor.value));
   const std::string key = fmt::format("#{} {} {}", id, index.base, index.offset);
   if (const std::string* known = code_.find(key)) return *known;
-  const int producer = nodes_.local_producer(id, graph_.nodes[group_.members[0]]);
-  const bool is_in_memory =
-      producer < 0 || nodes_.kind(producer) == FusibleNodes::Kind::opaque ||
-      (grouping_.is_stored[id] && !std::ranges::binary_search(group_.members, producer));
-  std::string name = code_.let(is_in_memory ? loaded(id, index) : computed(graph_.nodes[producer], index));
+  std::string name =
+      code_.let(is_in_memory(id) ? loaded(id, index) : computed(graph_.nodes[tensor.producer], index));
   code_.remember(key, name);
   return name;
 }
 
+bool Elements::is_in_memory(TensorId id) const {
+  const int producer = nodes_.local_producer(id, graph_.nodes[group_.members[0]]);
+  return producer < 0 || nodes_.kind(producer) == FusibleNodes::Kind::opaque ||
+         (grouping_.is_stored[id] && !grouping_.is_recomputed[id] &&
+          !std::ranges::binary_search(group_.members, producer));
+}
+
+std::string Elements::term(TensorId id, const Index& index) {
+  if (fixed_.contains(id) || is_in_memory(id)) return value(id, index);
+  const Node& node = graph_.nodes[graph_.tensors[id].producer];
+  if (only_renames(graph_, node)) return term(node.inputs[0], index);
+  if (node.primitive->name != "Mul" || grouping_.is_stored[id]) return value(id, index);
+  return fmt::format("{}", fmt::join(operands_of(node, index), ", "));
+}
+
 // The tensor's size must divide too, because a loop's body reads tensors that lie end to end.
-std::string Elements::loaded(TensorId id, const Index& index) {
+int64_t Elements::widest_load(TensorId id) const {
   const TensorType& type = graph_.type(id);
-  const auto widest = std::min<int64_t>(lanes_, 16 / static_cast<int64_t>(size_of(type.dtype)));
-  const Index near = code_.within(index, std::gcd(widest, type.elements()));
+  return std::gcd(std::min<int64_t>(lanes_, 16 / static_cast<int64_t>(size_of(type.dtype))), type.elements());
+}
+
+std::optional<std::string> Elements::loaded_or_zero(TensorId id, const GuardedIndex& there) {
+  if (fixed_.contains(id) || graph_.tensors[id].role == Role::constant) return std::nullopt;
+  if (!is_in_memory(id)) {
+    const Node& node = graph_.nodes[graph_.tensors[id].producer];
+    if (only_renames(graph_, node)) return loaded_or_zero(node.inputs[0], there);
+    const auto narrow =
+        node.primitive->name == "FromBf16" ? loaded_or_zero(node.inputs[0], there) : std::nullopt;
+    return narrow ? std::optional(fmt::format("from_bf16({})", *narrow)) : std::nullopt;
+  }
+  const int64_t count = std::gcd(widest_load(id), there.index.alignment);
+  const int64_t lane = there.index.offset % count;
+  const std::string pack =
+      code_.let(fmt::format("load_if<{}>({}, {} + ({}) + {})", count, there.exists, input_name(id),
+                            there.anchor, there.jump + there.index.offset - lane));
+  return fmt::format("{}.at[{}]", pack, lane);
+}
+
+std::string Elements::loaded(TensorId id, const Index& index) {
+  const Index near = code_.within(index, widest_load(id));
   if (near.alignment == 1) return fmt::format("{}[{}]", input_name(id), near.base);
   const std::string pack =
       code_.let(fmt::format("load<{}>({} + {})", near.alignment, input_name(id), near.base));
@@ -75,11 +107,16 @@ std::string Elements::computed(const Node& node, const Index& index) {
   if (name == "Gather") return gathered(node, index);
   if (name == "OneHot") return one_hot(node, index);
   if (name == "Dropout") return dropped_out(node, index);
+  return formula_of(graph_, node, operands_of(node, index));
+}
+
+Names Elements::operands_of(const Node& node, const Index& index) {
+  const Shape& shape = graph_.type(node.outputs[0]).shape;
   Names operands;
   for (const TensorId id : node.inputs)
     operands.push_back(
         value(id, code_.strided(index, shape, {broadcast_strides(graph_.type(id).shape, shape)})));
-  return formula_of(graph_, node, operands);
+  return operands;
 }
 
 std::string Elements::widened_weight(const Node& node, const Index& index) {
@@ -105,6 +142,9 @@ std::string Elements::shifted(const Node& node, const Index& index) {
   }
   if (axes.empty()) return value(node.inputs[0], index);
   const GuardedIndex there = code_.shifted(index, axes);
+  if (node.attributes.real("fill") == 0) {
+    if (std::optional<std::string> found = loaded_or_zero(node.inputs[0], there)) return *found;
+  }
   const std::string fill =
       code_.let(literal(Tensor::floats({}, {node.attributes.real("fill")}).cast(source.dtype)));
   return fmt::format("{} ? {} : {}", there.exists, value(node.inputs[0], there.index), fill);

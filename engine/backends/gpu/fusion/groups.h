@@ -18,6 +18,8 @@ struct Grouping {
   std::vector<Group> groups;
   /// By tensor. A kernel computes any other result of a member for itself, even if that is in another group.
   std::vector<bool> is_stored;
+  /// By tensor. Other kernels compute it for themselves even if it is stored, and so need not wait for that.
+  std::vector<bool> is_recomputed;
 };
 
 Grouping group_members(const FusibleNodes& nodes);

@@ -52,6 +52,47 @@ class Recomputing {
   bool is_possible_ = true;
 };
 
+/// A kernel on so few elements takes about as long as its launch. So a chain of them, as in a recurrent cell,
+/// had better repeat some work and start all at once.
+class SmallWork {
+ public:
+  explicit SmallWork(const FusibleNodes& nodes) : nodes_(nodes), work_(nodes.graph().nodes.size(), kTooMuch) {
+    for (int index = 0; index < std::ssize(work_); ++index) {
+      std::set<int> seen;
+      if (is_plain(index)) work_[index] = work_of(index, seen);
+    }
+  }
+
+  static bool is_small(const Domain& domain) {
+    return domain.kind == Domain::Kind::map && domain.elements() <= 1 << 17;
+  }
+  bool is_cheap(int node) const { return work_[node] < kTooMuch; }
+
+ private:
+  /// In nodes for each element.
+  static constexpr int kTooMuch = 48;
+
+  bool is_plain(int index) const {
+    const Node& node = nodes_.graph().nodes[index];
+    return nodes_.kind(index) == FusibleNodes::Kind::member && is_small(nodes_.domain(index)) &&
+           !leaves_lane(node) && node.primitive != &kKeep && node.primitive->name != "Dropout";
+  }
+
+  /// What is read at the same index is computed once.
+  int work_of(int index, std::set<int>& seen) const {
+    int work = seen.insert(index).second ? 1 : 0;
+    for (const Read& read : work == 0 ? std::vector<Read>{} : nodes_.reads(index)) {
+      const int producer = nodes_.local_producer(read.tensor, nodes_.graph().nodes[index]);
+      if (producer >= 0 && is_cheap(producer))
+        work += read.kind == Read::Kind::same ? work_of(producer, seen) : work_[producer];
+    }
+    return work;
+  }
+
+  const FusibleNodes& nodes_;
+  std::vector<int> work_;
+};
+
 /// The kernels that need a tensor.
 struct Demand {
   std::set<int> groups;
@@ -67,7 +108,10 @@ Grouping choose_stored(const FusibleNodes& nodes, std::vector<Group> groups) {
   for (size_t group = 0; group < groups.size(); ++group) {
     for (const int member : groups[group].members) group_of[member] = static_cast<int>(group);
   }
-  Grouping result{.is_stored = std::vector<bool>(graph.tensors.size())};
+  Grouping result{.is_stored = std::vector<bool>(graph.tensors.size()),
+                  .is_recomputed = std::vector<bool>(graph.tensors.size())};
+  const SmallWork small(nodes);
+  const auto is_small = [&](int group) { return SmallWork::is_small(groups[group].domain); };
   std::vector<Demand> demands(graph.tensors.size());
   std::vector<bool> is_in_own_kernel(graph.nodes.size());
   for (int index = static_cast<int>(graph.nodes.size()); index-- > 0;) {
@@ -77,15 +121,15 @@ Grouping choose_stored(const FusibleNodes& nodes, std::vector<Group> groups) {
     for (const TensorId id : graph.nodes[index].outputs) {
       const Demand& demand = demands[id];
       const size_t others = demand.groups.size() - demand.groups.count(own);
+      result.is_recomputed[id] =
+          small.is_cheap(index) && !demand.is_repeated && std::ranges::all_of(demand.groups, is_small);
       result.is_stored[id] =
           nodes.is_required(id) ||
-          (others > 0 &&
+          (others > 0 && !result.is_recomputed[id] &&
            (demand.is_repeated || !Recomputing(nodes, group_of, index).pays(graph.type(id).bytes(), others)));
-      if (result.is_stored[id]) {
-        computing.insert(own);
-      } else {
+      if (result.is_stored[id]) computing.insert(own);
+      if (!result.is_stored[id] || result.is_recomputed[id])
         computing.insert(demand.groups.begin(), demand.groups.end());
-      }
     }
     is_in_own_kernel[index] = computing.contains(own);
     for (const Read& read : nodes.reads(index)) {
