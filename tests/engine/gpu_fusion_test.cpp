@@ -94,7 +94,7 @@ TEST(GeneratedKernels, AgreeWithTheCpuOnRandomGraphs) {
 }
 
 TEST(GeneratedKernels, TiledConvolutionsAgreeWithTheCpuOnRandomWindows) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the same cases each time.
   const auto up_to = [&](int64_t most) { return 1 + static_cast<int64_t>(random() % most); };
   CaseList cases;
   for (int number = 0; number < 10; ++number) {

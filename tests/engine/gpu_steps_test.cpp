@@ -3,6 +3,8 @@
 #include <numeric>
 #include <random>
 #include "baton/engine/autodiff/autodiff.h"
+#include "baton/engine/backends/gpu/pinned_pool.h"
+#include "baton/engine/data/prefetcher.h"
 #include "baton/engine/formats/narrow_weights.h"
 #include "baton/engine/primitives/ops.h"
 #include "baton/engine/runtime/stage.h"
@@ -112,6 +114,29 @@ TEST(GpuSteps, ASteadyOneIsOneLaunchAndOneWaitWithTheNextBatchSentAhead) {
   std::ranges::fill(next.values<float>(), NAN);
   EXPECT_EQ(first.step(next), second.step(batch_of(13)));
   EXPECT_TRUE(same_bits(first.state(), second.state()));
+}
+
+TEST(GpuSteps, LargeFieldsAreGatheredInPinnedBlocksThatAreUsedAgain) {
+  const SimulatedGpu gpu;
+  const auto pool = std::make_shared<gpu::PinnedPool>();
+  const auto make = [&](const TensorType& type) { return pool->take(*gpu.device, type); };
+  const Dataset data{.fields = {{.name = "large", .values = random_floats({20, 9000})},
+                                {.name = "small", .values = random_floats({20, 3})}}};
+  const Prefetcher::Batch batch{&data, {7, 1, 19, 2, 9, 4, 0, 11, 3}};
+  Prefetcher prefetcher(0);
+  EXPECT_TRUE(prefetcher.take(batch).empty());
+  TensorMap first = prefetcher.take(batch, make);
+  EXPECT_TRUE(same_bits(first, {{"large", data.fields[0].gather(batch.rows)}}));
+  const std::byte* address = first.at("large").data();
+  EXPECT_EQ(gpu::Simulator::reach(pool->for_device(address + 40)), address + 40);
+  EXPECT_EQ(pool->for_device(data.fields[0].values.data()), nullptr);
+
+  // A part keeps the whole block.
+  Tensor part = batch.part(data.fields[0], std::exchange(first, {}), 2, 3);
+  const TensorMap second = prefetcher.take(batch, make);
+  EXPECT_NE(second.at("large").data(), address);
+  part = {};
+  EXPECT_EQ(prefetcher.take(batch, make).at("large").data(), address);
 }
 
 TEST(GpuSteps, AFrozenWeightStaysInItsStoredType) {

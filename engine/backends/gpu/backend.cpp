@@ -63,6 +63,8 @@ class GpuBackend final : public Backend {
   }
   Names take_notices() override {
     if (queue_->refusal()) notices_.insert("starting its kernels one by one, because " + *queue_->refusal());
+    if (early_inputs_.refusal())
+      notices_.insert("sending no batch ahead, because " + *early_inputs_.refusal());
     Names fresh;
     for (const std::string& notice : std::exchange(notices_, {})) {
       if (given_notices_.insert(notice).second) fresh.push_back(notice);

@@ -4,6 +4,16 @@
 
 namespace baton::gpu {
 
+// If the device itself has failed, its next work shows that.
+Tensor EarlyInputs::make(const TensorType& type) {
+  try {
+    if (!refusal_) return pool_->take(queue_.device(), type);
+  } catch (const Error& failure) {
+    refusal_ = failure.what();
+  }
+  return Tensor(type);
+}
+
 // A block from the pool may still be in use by work that the queue holds, and a copy beside it would not
 // wait.
 void EarlyInputs::reserve(size_t bytes) {

@@ -12,8 +12,9 @@ class EarlyInputs {
   /// A copy may still read the tensors that it holds.
   ~EarlyInputs() { queue_.drain(); }
 
-  /// A tensor of the host that can be sent ahead.
-  Tensor make(const TensorType& type) { return pool_->take(queue_.device(), type); }
+  /// A tensor of the host that can be sent ahead. Once the device has refused to pin one, a plain one.
+  Tensor make(const TensorType& type);
+  const std::optional<std::string>& refusal() const { return refusal_; }
   /// Sends those of these tensors that are from make(), or are part of one. They must not change any more.
   void send(const std::vector<Tensor>& tensors);
   /// Gives the queue a copy from here, if those values were the last to be sent.
@@ -33,6 +34,7 @@ class EarlyInputs {
 
   Queue& queue_;
   std::shared_ptr<PinnedPool> pool_ = std::make_shared<PinnedPool>();
+  std::optional<std::string> refusal_;
   size_t capacity_ = 0;
   std::array<Half, 2> halves_;
   size_t latest_ = 0;

@@ -45,6 +45,10 @@ void add_dense_blocks(CaseList& cases) {
       });
     }
   }
+  // No tiled kernel takes this depth, so float32 meets the library's epilogue too.
+  cases.add({whole({72, 18}), whole({64, 18}), whole({64})}, true, [](const Values& in) {
+    return ops::map("Relu", {node_of("MatMul", {in[0], in[1]}, {{"transpose_b", int64_t{1}}}) + in[2]});
+  });
   // The result is narrow only where a product reads it, and bf16 has no 2.7.
   cases.add({whole({72, 16}), whole({64, 16}), whole({64, 8})}, true, [](const Values& in) {
     const Value hidden =
@@ -75,6 +79,8 @@ void add_language_blocks(CaseList& cases) {
               {cases.floats({1, 20, 1, 128}), cases.floats({1, 40, 1, 128}), cases.floats({1, 40, 1, 80})},
               {{"scale", 0.1F}, {kBf16, in_bf16}});
   }
+  // An embedding of several bands of columns, with more rows than teams.
+  cases.add("Gather", {cases.floats({2100, 130}), cases.whole({150}, 1990, 2100)}, {{"axis", int64_t{0}}});
   for (const DType dtype : {DType::q8, DType::q4}) {
     const Tensor weights = quantized_view(cases.floats({10, 96}), dtype).moved_to(nullptr);
     cases.add({weights, cases.floats({1, 96})}, false,

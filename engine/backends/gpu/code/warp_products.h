@@ -74,7 +74,8 @@ struct Split {
   BATON_INLINE explicit Split(const float (&values)[Count]) {
     BATON_UNROLL_ALL
     for (int i = 0; i < Count; ++i) {
-      // This takes fewer instructions than the GPU's own rounding. A NaN stays in the rest.
+      // This takes fewer instructions than the GPU's own rounding. A NaN stays in the rest, and an infinity
+      // becomes one.
       high[i] = (std::bit_cast<unsigned>(values[i]) + 0x1000U) & 0xffffe000U;
       low[i] = std::bit_cast<unsigned>(values[i] - std::bit_cast<float>(high[i]));
     }

@@ -217,7 +217,10 @@ class FunctionWriter {
   int64_t declare_totals() {
     code_.open("struct alignas(16) Totals");
     std::string merges;
-    for (const int member : group_.members) {
+    // With the doubles first, it has no padding.
+    std::vector<int> members = group_.members;
+    std::ranges::stable_partition(members, [&](int member) { return takes_moments(member); });
+    for (const int member : members) {
       if (!reduces(member)) continue;
       code_.line(fmt::format("{} {}[{}];", reducer_of(graph_.nodes[member]), sum_name(member), lanes_));
       merges += fmt::format(" merge_lanes({0}, other.{0});", sum_name(member));
@@ -225,7 +228,9 @@ class FunctionWriter {
     code_.line(fmt::format("BATON_INLINE void merge(const Totals& other) {{{} }}", merges));
     code_.close();
     code_.line("totals;");
-    return static_cast<int64_t>(aligned(sum_floats(graph_, group_) * lanes_ * sizeof(float), 16));
+    const size_t bytes = aligned(sum_floats(graph_, group_) * lanes_ * sizeof(float), 16);
+    code_.line(fmt::format("static_assert(sizeof(Totals) == {});", bytes));
+    return static_cast<int64_t>(bytes);
   }
 
   void write_columns() {

@@ -67,6 +67,8 @@ class SmallWork {
     return domain.kind == Domain::Kind::map && domain.elements() <= 1 << 17;
   }
   bool is_cheap(int node) const { return work_[node] < kTooMuch; }
+  /// Of computing it anew for each element.
+  int work(int node) const { return is_cheap(node) ? work_[node] : 0; }
 
  private:
   /// In nodes for each element.
@@ -111,7 +113,12 @@ Grouping choose_stored(const FusibleNodes& nodes, std::vector<Group> groups) {
   Grouping result{.is_stored = std::vector<bool>(graph.tensors.size()),
                   .is_recomputed = std::vector<bool>(graph.tensors.size())};
   const SmallWork small(nodes);
-  const auto is_small = [&](int group) { return SmallWork::is_small(groups[group].domain); };
+  // A Concat of many parts would compute them all for each element.
+  constexpr int kMostRepeatedWork = 256;
+  std::vector<int> repeated_work(groups.size());
+  const auto is_small = [&](int group) {
+    return SmallWork::is_small(groups[group].domain) && repeated_work[group] <= kMostRepeatedWork;
+  };
   std::vector<Demand> demands(graph.tensors.size());
   std::vector<bool> is_in_own_kernel(graph.nodes.size());
   for (int index = static_cast<int>(graph.nodes.size()); index-- > 0;) {
@@ -137,6 +144,8 @@ Grouping choose_stored(const FusibleNodes& nodes, std::vector<Group> groups) {
       if (producer < 0 || computing.empty()) continue;
       Demand& demand = demands[read.tensor];
       demand.groups.insert(computing.begin(), computing.end());
+      for (const int group : computing)
+        repeated_work[group] += read.kind == Read::Kind::elsewhere ? small.work(producer) : 0;
       const bool repeats = read.kind == Read::Kind::row || read.kind == Read::Kind::repeated;
       demand.is_repeated |= repeats && computing != std::set{group_of[producer]};
     }

@@ -126,7 +126,9 @@ bool tiled_product_pays(const KernelRequest& node, const Target& target) {
   const Product product = product_of(node);
   const bool comes_in_packs = (product.transpose_a ? product.rows : product.depth) % kPack == 0 &&
                               (product.transpose_b ? product.depth : product.columns) % kPack == 0;
-  return target.tiles_products && product.batch == 1 && comes_in_packs &&
+  const bool is_large = std::min(product.rows, product.columns) >= 256 &&
+                        product.rows * product.columns * product.depth >= 1 << 29;
+  return target.tiles_products && !is_large && product.batch == 1 && comes_in_packs &&
          fits_generated_kernel(node.inputs[0]) && fits_generated_kernel(node.inputs[1]) &&
          fits_generated_kernel(node.outputs[0]) && 1 != 0;
 }
