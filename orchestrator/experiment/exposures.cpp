@@ -52,6 +52,14 @@ void note_client_sizes(Experiment& experiment) {
   }
 }
 
+void check_draws_of_sizes(const Agreement& agreement) {
+  for (const auto& [name, sizes] : agreement.client_sizes) {
+    if (sizes.back().after_draws > agreement.draws)
+      throw error(Code::data, "the run's identity/draws is missing, or older than the new data of '{}'", name)
+          .hint("without it nobody knows the spent privacy budget; restore it, or begin a new run");
+  }
+}
+
 std::vector<Exposures> first_exposures(const Experiment& experiment) {
   std::vector<Exposure> steady;
   for (const auto& [name, sizes] : experiment.agreement.client_sizes)

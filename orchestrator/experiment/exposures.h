@@ -8,6 +8,9 @@ namespace baton {
 
 /// Brings the agreement's `client_sizes` up to date.
 void note_client_sizes(Experiment& experiment);
+/// Before training: throws if the record of draws is behind them, so that new rounds would count with an old
+/// size.
+void check_draws_of_sizes(const Agreement& agreement);
 
 /// Had each client kept its first size. The noise and the run's length follow from these, and so stay.
 std::vector<DifferentialPrivacy::Exposures> first_exposures(const Experiment& experiment);

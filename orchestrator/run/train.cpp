@@ -10,6 +10,7 @@
 #include "baton/engine/formats/file.h"
 #include "baton/engine/platform/system.h"
 #include "baton/orchestrator/coordinator/checkpoint_state.h"
+#include "baton/orchestrator/experiment/exposures.h"
 #include "baton/orchestrator/experiment/resume.h"
 #include "baton/orchestrator/experiment/sources.h"
 #include "baton/orchestrator/launch/descriptions.h"
@@ -156,6 +157,7 @@ void Trainer::read(const Descriptions& descriptions, Observer& observer) {
   Experiment experiment = read_with(descriptions, observer);
   check_supplied_rule(experiment);
   if (goes_on_) check_same_run(experiment, folder_);
+  check_draws_of_sizes(experiment.agreement);
   result_.scheduled =
       std::make_shared<ScheduledExperiment>(std::move(experiment), RunSchedule::Purpose::training, observer);
   if (!goes_on_) check_folder();

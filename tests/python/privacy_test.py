@@ -437,6 +437,15 @@ class SamplesOfClients(Federation):
         self.federate("run", *words, "--resume", rounds=5)
         self.assertEqual(self.summary("run")["privacy"]["rounds_charged_again"], 1)
 
+    def test_a_record_of_draws_from_before_a_sites_new_data_is_refused(self):
+        words = [dp(noise_multiplier=2), "--set=data.test="]
+        self.federate("run", *words, rounds=1)
+        self.refresh(0, 9)
+        self.federate("run", *words, "--resume", rounds=2)
+        shutil.rmtree(self.folder / "run/checkpoints")
+        (self.folder / "run/identity/draws").unlink()
+        self.assertIn("older than the new data of 'c-0'", self.federate("run", *words, "--resume", rounds=3, status=2))
+
     def test_each_round_is_counted_with_the_size_that_a_site_had_then(self):
         words = [dp(noise_multiplier=2), "--set=data.test=", "--set=devices.c.count=2"]
         self.refresh(0, 400)
