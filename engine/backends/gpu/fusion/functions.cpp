@@ -23,7 +23,7 @@ int64_t sum_floats(const Graph& graph, const Group& group) {
 /// How many neighbouring elements a thread takes at a time: 16 bytes of them, if the shape and the registers
 /// allow.
 int lanes_of(const FusibleNodes& nodes, const Group& group) {
-  const int64_t kMostSumFloats = 56;
+  constexpr int64_t kMostSumFloats = 56;
   constexpr int64_t kFewElements = 1 << 16;
   const Graph& graph = nodes.graph();
   const Domain& domain = group.domain;
@@ -39,13 +39,12 @@ int lanes_of(const FusibleNodes& nodes, const Group& group) {
   }
   if (domain.kind == Domain::Kind::map) {
     // Fewer threads would leave most of a GPU idle, and the kernel would take as long as one of them.
-    const int64_t kFewestThreads = 1 << 15;
+    constexpr int64_t kFewestThreads = 1 << 15;
     lanes = std::min(lanes, power_of_two_from(ceil_div(domain.elements(), kFewestThreads)));
     return static_cast<int>(std::gcd(lanes, domain.elements()));
   }
   if (domain.kind == Domain::Kind::rows) return static_cast<int>(std::gcd(lanes, domain.axes.length));
-  lanes = std::gcd<int64_t>(4 == 8 && group.members.size() <= 16 ? lanes : std::min<long>(4, 4),
-                            domain.axes.inner);
+  lanes = std::gcd<int64_t>(4, domain.axes.inner);
   while (lanes > 1 && lanes * sum_floats(graph, group) > kMostSumFloats) lanes /= 2;
   return static_cast<int>(lanes);
 }
@@ -199,8 +198,8 @@ class FunctionWriter {
 
   ColumnLayout column_layout() const {
     // Enough to fill a large GPU. It follows from the shapes alone, since it decides the order of the sums.
-    const int64_t kBlocks = 512;
-    const int64_t kFewestTurns = group_.members.size() <= 16 ? 4 : 4;
+    constexpr int64_t kBlocks = 512;
+    constexpr int64_t kFewestTurns = 4;
     constexpr int64_t kMostPartsForThread = 8;
     const int64_t packs = group_.domain.results() / lanes_;
     int64_t across = std::min<int64_t>(power_of_two_from(packs), 32 / lanes_);
@@ -234,7 +233,6 @@ class FunctionWriter {
   }
 
   void write_columns() {
-    function_.threads = static_cast<int>(256);
     const auto [across, down, tiles, parts, part_length] = column_layout();
     const int64_t totals_bytes = declare_totals();
     function_.blocks = tiles * parts;
@@ -252,12 +250,19 @@ class FunctionWriter {
     code_.line(fmt::format("const unsigned begin = top + part * {}U;", part_length));
     code_.line(
         fmt::format("const unsigned end = formula::min(begin + {}U, top + {}U);", part_length, axes_.length));
+    write_own_totals(across, down);
+    code_.line(fmt::format("if (!down_columns<{}, {}, {}>(context, tile, part, totals) || !is_live) return;",
+                           across, down, parts));
+    write_column_results();
+  }
+
+  /// A thread goes down its lines of the part.
+  void write_own_totals(int64_t across, int64_t down) {
     for (const int member : group_.members) {
       if (takes_moments(member)) code_.line(fmt::format("Distances {}[{}];", sum_name(member), lanes_));
     }
     // A short body waits for memory, unless several turns are under way at once.
-    code_.line(group_.members.size() <= 16 ? fmt::format("BATON_UNROLL({})", 4)
-                                           : fmt::format("BATON_UNROLL({})", 1));
+    code_.line(group_.members.size() <= 16 ? "BATON_UNROLL(4)" : "BATON_UNROLL(1)");
     code_.open(fmt::format("for (unsigned line = begin + thread_index() / {}U; line < end; line += {}U)",
                            across, down));
     const std::string first = code_.let(fmt::format("line * {}U + column", axes_.inner));
@@ -275,9 +280,6 @@ class FunctionWriter {
         code_.line(fmt::format("totals.{0}[{1}] = {0}[{1}].moments(1.0 / {2});", sum_name(member), lane,
                                axes_.length));
     }
-    code_.line(fmt::format("if (!down_columns<{}, {}, {}>(context, tile, part, totals) || !is_live) return;",
-                           across, down, parts));
-    write_column_results();
   }
 
   void write_column_results() {

@@ -64,7 +64,8 @@ class SmallWork {
   }
 
   static bool is_small(const Domain& domain) {
-    return domain.kind == Domain::Kind::map && domain.elements() <= 1 << 17;
+    constexpr int64_t kMostElements = 1 << 17;
+    return domain.kind == Domain::Kind::map && domain.elements() <= kMostElements;
   }
   bool is_cheap(int node) const { return work_[node] < kTooMuch; }
   /// Of computing it anew for each element.

@@ -57,7 +57,7 @@ Replacement lower_product(const KernelRequest& node, const Target& target) {
     if (Replacement found = library_product(node, target, true, Epilogue::none)) return found;
   }
   if (node.attributes.flag(kBf16)) return own_expansion(node, true);
-  if (tiled_product_pays(node, target)) return tiled_product(node);
+  if (goes_in_tiles(node, target)) return tiled_product(node);
   if (target.device.plan(blas_call(product_of(node))) == nullptr) {
     target.notices.insert(fmt::format("multiplying {} by {} with a slow kernel, because cuBLAS refuses it",
                                       to_string(node.inputs[0].shape), to_string(node.inputs[1].shape)));
@@ -69,7 +69,7 @@ Replacement lower_affine(const KernelRequest& node, const Target& target) {
   const bool has_relu = node.attributes.flag("relu");
   const bool has_products = node.inputs[0].elements() > 0 && !is_one_row(node, target);
   const Epilogue epilogue = has_relu ? Epilogue::bias_and_relu : Epilogue::bias;
-  if (has_products && (is_in_bf16(node, target) || !tiled_product_pays(node, target))) {
+  if (has_products && (is_in_bf16(node, target) || !goes_in_tiles(node, target))) {
     if (Replacement found = library_product(node, target, is_in_bf16(node, target), epilogue)) return found;
   }
   return replace_by(node, [&](const Values& in) -> Values {

@@ -15,8 +15,9 @@ constexpr int64_t kPack = 4;
 
 // Tiles and parts follow from the shapes alone, since they decide the order of the sums.
 ProductForm with_tiles(ProductForm form) {
-  const int kBlocks = 256;
-  const int kFewestSteps = 4;
+  // Two for each processor of a large GPU.
+  constexpr int kBlocks = 256;
+  constexpr int kFewestSteps = 4;
   form.tiles = {64, 64, 32, 32, 3};
   if (form.columns <= 32) form.tiles = {64, 32, 16, 32, 3};
   if (form.columns <= 16) form.tiles = {64, 16, 16, 16, 3};
@@ -122,15 +123,19 @@ bool can_tile(const LibraryConvolution& c) {
 
 }  // namespace
 
-bool tiled_product_pays(const KernelRequest& node, const Target& target) {
+bool goes_in_tiles(const KernelRequest& node, const Target& target) {
   const Product product = product_of(node);
   const bool comes_in_packs = (product.transpose_a ? product.rows : product.depth) % kPack == 0 &&
                               (product.transpose_b ? product.depth : product.columns) % kPack == 0;
-  const bool is_large = std::min(product.rows, product.columns) >= 256 &&
-                        product.rows * product.columns * product.depth >= 1 << 29;
+  // From here on cuBLAS fills the GPU. Below, it divides the depth, which takes a second kernel.
+  constexpr int64_t kLargeSide = 256;
+  constexpr double kLargeWork = 1 << 29;
+  const bool is_large =
+      std::min(product.rows, product.columns) >= kLargeSide &&
+      static_cast<double>(product.rows * product.columns) * static_cast<double>(product.depth) >= kLargeWork;
   return target.tiles_products && !is_large && product.batch == 1 && comes_in_packs &&
          fits_generated_kernel(node.inputs[0]) && fits_generated_kernel(node.inputs[1]) &&
-         fits_generated_kernel(node.outputs[0]) && 1 != 0;
+         fits_generated_kernel(node.outputs[0]);
 }
 
 Replacement tiled_product(const KernelRequest& node) {

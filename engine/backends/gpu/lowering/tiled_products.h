@@ -6,8 +6,8 @@
 
 namespace baton::gpu {
 
-/// Whether the kernel can do this MatMul, and faster than cuBLAS.
-bool tiled_product_pays(const KernelRequest& node, const Target& target);
+/// Whether the kernel can do this MatMul, and is given it in place of cuBLAS.
+bool goes_in_tiles(const KernelRequest& node, const Target& target);
 Replacement tiled_product(const KernelRequest& node);
 /// Of a convolution without a bias, or one of its gradients. Nothing if the kernel cannot do it.
 Replacement tiled_convolution(const KernelRequest& node, const ConvolutionShape& shape, const Target& target);
