@@ -79,8 +79,9 @@ void add_language_blocks(CaseList& cases) {
               {cases.floats({1, 20, 1, 128}), cases.floats({1, 40, 1, 128}), cases.floats({1, 40, 1, 80})},
               {{"scale", 0.1F}, {kBf16, in_bf16}});
   }
-  // An embedding of several bands of columns, with more rows than teams.
-  cases.add("Gather", {cases.floats({2100, 130}), cases.whole({150}, 1990, 2100)}, {{"axis", int64_t{0}}});
+  // Embeddings with several bands of columns, and with more rows than teams.
+  cases.add("Gather", {cases.floats({9, 130}), cases.whole({40}, 0, 9)}, {{"axis", int64_t{0}}});
+  cases.add("Gather", {cases.floats({4200, 2}), cases.whole({150}, 4090, 4200)}, {{"axis", int64_t{0}}});
   for (const DType dtype : {DType::q8, DType::q4}) {
     const Tensor weights = quantized_view(cases.floats({10, 96}), dtype).moved_to(nullptr);
     cases.add({weights, cases.floats({1, 96})}, false,
