@@ -98,7 +98,7 @@ class GpuBackend final : public Backend {
 
   // The first run lets the libraries load their code, which they cannot do within a graph.
   void run(const Moment& moment, Recording& recording, const std::function<void()>& kernels) override {
-    queue_->set_streams(is_withheld(kGraphs) ? 0 : (is_withheld(kOverlap) ? 1 : static_cast<int>(kStreams)));
+    queue_->set_streams(is_withheld(kGraphs) ? 0 : (is_withheld(kOverlap) ? 1 : kStreams));
     const std::array now = {moment.step, moment.micro_batch.first_sample,
                             int64_t{moment.micro_batch.index_in_lane}};
     static_assert(sizeof(now) == sizeof(Clock));

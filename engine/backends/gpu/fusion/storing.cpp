@@ -83,8 +83,9 @@ class SmallWork {
 
   /// What is read at the same index is computed once.
   int work_of(int index, std::set<int>& seen) const {
-    int work = seen.insert(index).second ? 1 : 0;
-    for (const Read& read : work == 0 ? std::vector<Read>{} : nodes_.reads(index)) {
+    if (!seen.insert(index).second) return 0;
+    int work = 1;
+    for (const Read& read : nodes_.reads(index)) {
       const int producer = nodes_.local_producer(read.tensor, nodes_.graph().nodes[index]);
       if (producer >= 0 && is_cheap(producer))
         work += read.kind == Read::Kind::same ? work_of(producer, seen) : work_[producer];

@@ -114,7 +114,7 @@ ProductForm form_of(const LibraryConvolution& c) {
 }
 
 bool can_tile(const LibraryConvolution& c) {
-  const auto fits = [](const Shape& shape) { return element_count(shape) < INT32_MAX; };
+  const auto fits = [](const Shape& shape) { return fits_generated_kernel({DType::f32, shape}); };
   const bool has_plain_classes = element_count(c.strides) == 1 || element_count(c.dilations) == 1;
   return c.groups == 1 && c.input.size() == 2 && c.filters % kPack == 0 &&
          std::ranges::all_of(c.shapes(), fits) &&
