@@ -23,25 +23,33 @@ bool has_all(const Inbox& inbox, int stage, int micro_batch, const Names& names)
 std::optional<TaskJob> BatchProgress::next_task(const std::vector<StageOutline>& stages, const Order& order,
                                                 Inbox& inbox, bool may_finish) {
   const auto& batch = std::get<RunBatch>(order.work);
+  if (!further_parts_.empty()) {
+    TaskJob part = std::move(further_parts_.front());
+    further_parts_.pop_front();
+    return part;
+  }
   while (const std::optional<Task> task = find_ready(stages, batch.graph, inbox, may_finish)) {
     begin(*task);
     // An empty task needs no job, but having begun it may let another run.
     if (task->outline(task->pass).is_empty) continue;
-    return TaskJob{.sequence = order.sequence,
-                   .stage = task->stage->index,
-                   .call = {.graph = batch.graph,
-                            .step = order.step,
-                            .pass = task->pass,
-                            .micro_batch = task->micro_batch,
-                            .first_sample = batch.first_sample,
-                            .rates = batch.update ? batch.update->rates : std::vector<double>(),
-                            .turn = turn_of(*task)},
-                   .inputs = take_inputs(*task, inbox),
-                   .copy = order.copy,
-                   .profiles = order.profiles,
-                   .batch = batch.number,
-                   .is_last_batch = batch.is_last,
-                   .samples = batch.samples};
+    TaskJob job{.sequence = order.sequence,
+                .stage = task->stage->index,
+                .call = {.graph = batch.graph,
+                         .step = order.step,
+                         .pass = task->pass,
+                         .micro_batch = task->micro_batch,
+                         .first_sample = batch.first_sample,
+                         .rates = batch.update ? batch.update->rates : std::vector<double>(),
+                         .turn = turn_of(*task)},
+                .copy = order.copy,
+                .profiles = order.profiles,
+                .batch = batch.number,
+                .is_last_batch = batch.is_last,
+                .samples = batch.samples};
+    for (int part = 1; part < task->outline(task->pass).parts; ++part)
+      further_parts_.emplace_back(job).call.part = part;
+    job.inputs = take_inputs(*task, inbox);
+    return job;
   }
   return std::nullopt;
 }
@@ -60,14 +68,19 @@ std::optional<SumJob> BatchProgress::next_sum(const std::vector<StageOutline>& s
   const int graph = std::get<RunBatch>(order.work).graph;
   for (const StageOutline& stage : stages) {
     const std::vector<Deal::Group>& groups = stage.graphs[graph].deal.groups();
-    for (const int lane : stage.graphs[graph].summed_lanes) {
+    for (const auto& [bucket, lane] : stage.graphs[graph].summed_buckets) {
       const auto first =
           static_cast<int>(std::ranges::find(groups, lane, &Deal::Group::lane) - groups.begin());
-      int& next = added_.try_emplace({stage.index, lane}, first).first->second;
-      SumJob job{.sequence = order.sequence, .stage = stage.index, .graph = graph, .first_group = next};
+      int& next = added_.try_emplace({stage.index, bucket}, first).first->second;
+      SumJob job{.sequence = order.sequence,
+                 .stage = stage.index,
+                 .copy = order.copy,
+                 .graph = graph,
+                 .bucket = bucket,
+                 .first_group = next};
       TensorMap& arrived = inbox[{stage.index, kOncePerStep}];
       for (; next < std::ssize(groups) && groups[next].lane == lane; ++next) {
-        auto slice = arrived.extract(partial_slice_name(next));
+        auto slice = arrived.extract(partial_slice_name(next, bucket));
         if (slice.empty()) break;
         job.slices.push_back(std::move(slice.mapped()));
       }

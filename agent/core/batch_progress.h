@@ -4,6 +4,7 @@
 #pragma once
 
 #include <array>
+#include <deque>
 #include <map>
 #include <optional>
 
@@ -55,7 +56,9 @@ class BatchProgress {
   static TensorMap take_inputs(const Task& task, Inbox& inbox);
 
   std::map<int, Begun> begun_;  ///< by stage
-  /// By stage and lane: the group after those that have been added.
+  /// The parts of the task that is under way, which go before any other task.
+  std::deque<TaskJob> further_parts_;
+  /// By stage and bucket: the group after those that have been added.
   std::map<std::pair<int, int>, int> added_;
 };
 

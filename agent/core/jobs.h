@@ -66,11 +66,13 @@ struct TaskJob {
   Ints samples;
 };
 
-/// Adds the next groups to this replica's slice of a lane's sums. Gives TaskDone.
+/// Adds the next groups to this replica's slice of a bucket. Gives TaskDone.
 struct SumJob {
   int64_t sequence = 0;
   int stage = 0;
+  int copy = 0;
   int graph = 0;
+  int bucket = 0;
   /// In the stage's Deal. The others follow it, in the same lane.
   int first_group = 0;
   std::vector<Tensor> slices;
@@ -150,8 +152,8 @@ struct TaskDone {
   double seconds = 0;
   /// With a stage's last task, if the step went wrong there.
   std::optional<NonFinite> non_finite;
-  /// After a replica's group of micro-batches: each slice of its sums, by the replica that adds it up.
-  std::map<int, TensorValue> slices;
+  /// When a replica has completed a bucket: each slice of it, with the replica that adds it up.
+  std::vector<std::pair<int, TensorValue>> slices;
 };
 
 /// For each name, the first candidate that has its checksum.

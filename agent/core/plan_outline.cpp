@@ -10,12 +10,12 @@ namespace baton {
 namespace {
 
 /// The totals come as one slice from each replica, and not as the inputs that the graph has for them.
-void await_slices(const SumLayout& layout, int lane, Names& inputs) {
+void await_slices(const SumLayout& layout, int bucket, Names& inputs) {
   std::set<std::string> totals;
   for (const SumLayout::Sum& sum : layout.sums()) totals.insert(sum.name);
   std::erase_if(inputs, [&](const std::string& name) { return totals.contains(name); });
   for (int replica = 0; replica < layout.replicas(); ++replica) {
-    if (layout.slice_size(replica) > 0) inputs.push_back(total_slice_name(lane, replica));
+    if (layout.slice_size(replica) > 0) inputs.push_back(total_slice_name(bucket, replica));
   }
 }
 
@@ -27,13 +27,14 @@ GraphOutline outline_of(const Graph& graph, const Replicas& replicas, int replic
     for (int lane = 0; lane < std::ssize(graph.lanes); ++lane) {
       TaskOutline& task = outline.tasks[{pass, lane}];
       task.is_empty = tasks.at(pass, lane).empty();
+      task.parts = tasks.at(pass, lane).parts();
       for (const TensorId id : tasks.at(pass, lane).inputs) task.inputs.push_back(graph.tensors[id].name);
     }
   }
-  for (int lane = 0; replicas.are_several() && lane < std::ssize(graph.lanes); ++lane) {
-    const SumLayout layout(graph, lane, static_cast<int>(replicas.devices.size()));
-    await_slices(layout, lane, outline.tasks.at({Pass::finish, 0}).inputs);
-    if (layout.slice_size(replica) > 0) outline.summed_lanes.push_back(lane);
+  const std::vector<SumLayout> layouts = SumLayout::all_of(graph, static_cast<int>(replicas.devices.size()));
+  for (int bucket = 0; bucket < std::ssize(layouts); ++bucket) {
+    await_slices(layouts[bucket], bucket, outline.tasks.at({Pass::finish, 0}).inputs);
+    if (layouts[bucket].slice_size(replica) > 0) outline.summed_buckets[bucket] = layouts[bucket].lane();
   }
   return outline;
 }

@@ -15,6 +15,7 @@ namespace baton {
 struct TaskOutline {
   bool is_empty = true;
   Names inputs;
+  int parts = 1;
 };
 
 struct GraphOutline {
@@ -23,8 +24,8 @@ struct GraphOutline {
   Deal deal;
   /// Those that run here, in order.
   std::vector<int> micro_batches;
-  /// The lanes of whose sums this replica adds up a slice.
-  std::vector<int> summed_lanes;
+  /// The buckets of which this replica adds up a slice, each with its lane.
+  std::map<int, int> summed_buckets;
   std::map<std::pair<Pass, int>, TaskOutline> tasks;  ///< by pass and lane
 };
 

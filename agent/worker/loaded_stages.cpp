@@ -60,7 +60,8 @@ LoadedStages::LoadedStages(const LoadJob& job, const Options& options, Backend& 
     if (!replicas.are_several()) continue;
     // An owner's gradients would go to the other replicas, and its samples too.
     BATON_CHECK(!plan.feeding && copies.count == 1 && plan.gradient_noise == 0);
-    sums_.try_emplace(program.index, program, replicas);
+    for (int copy = 0; copy < copies.count; ++copy)
+      sums_.try_emplace({copy, program.index}, program, replicas);
     if (program.replica > 0) followed_.insert(program.index);
   }
 
@@ -199,10 +200,10 @@ TensorMap LoadedStages::run_task(const TaskJob& job, Stage& stage, TaskDone& don
   // What there is once a step is the same on all replicas.
   const bool is_silent = followed_.contains(job.stage) && !is_per_micro_batch(call.pass);
   TensorMap metrics;
-  TensorMap partials;
+  std::vector<Produced> partials;
   for (const auto& [output, value, is_borrowed] : stage.run(call, job.inputs)) {
     if (output.kind == OutputKind::partial) {
-      partials[output.name] = value;
+      partials.push_back({output, value});
     } else if (output.kind == OutputKind::metric) {
       metrics[output.name] = backend_.fetch(value);
     } else if (!is_silent) {
@@ -216,7 +217,7 @@ TensorMap LoadedStages::run_task(const TaskJob& job, Stage& stage, TaskDone& don
                          .value = std::move(copy)});
     }
   }
-  if (!partials.empty()) sums_.at(job.stage).take(job, partials, done);
+  if (!partials.empty()) sums_.at({job.copy, job.stage}).take(job, partials, done);
   return metrics;
 }
 
@@ -226,8 +227,8 @@ TaskDone LoadedStages::run(TaskJob& job) {
   if (job.profiles) timing_ = Timing{.noted_ms = monotonic_ms()};
   copies_.at(job.copy).look_at_inputs(job.stage, job.inputs);
   coder_.decode(job, stage.graph(job.call.graph), job.inputs);
-  if (job.call.pass == Pass::finish && sums_.contains(job.stage))
-    sums_.at(job.stage).unslice(job.call.graph, job.inputs);
+  if (job.call.pass == Pass::finish && sums_.contains({job.copy, job.stage}))
+    sums_.at({job.copy, job.stage}).unslice(job.call.graph, job.inputs);
 
   TaskDone done;
   const TensorMap metrics = run_task(job, stage, done);

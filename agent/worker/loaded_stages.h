@@ -34,7 +34,7 @@ class LoadedStages {
   const Footprint& footprint() const { return footprint_; }
 
   TaskDone run(TaskJob& job);
-  TaskDone run(const SumJob& job) { return sums_.at(job.stage).run(job); }
+  TaskDone run(const SumJob& job) { return sums_.at({job.copy, job.stage}).run(job); }
   TaskDone run(const RestoreJob& job);
   TaskDone run(const UploadJob& job);
   TaskDone run(const BlendJob& job);
@@ -75,8 +75,8 @@ class LoadedStages {
   Spool spool_;
   std::optional<Packing> exchange_;
   LinkCoder coder_;
-  /// Of the replicated stages.
-  std::map<int, ReplicaSums> sums_;
+  /// By copy and replicated stage.
+  std::map<std::pair<int, int>, ReplicaSums> sums_;
   /// The stages for which another replica speaks.
   std::set<int> followed_;
   bool has_versions_;

@@ -28,54 +28,58 @@ void check_slice(const Tensor& slice, const SumLayout& layout, int replica) {
 }  // namespace
 
 ReplicaSums::ReplicaSums(const StageProgram& program, const Replicas& replicas) : replica_(program.replica) {
-  for (const Graph& graph : program.graphs) {
-    OfGraph& own = graphs_.emplace_back(OfGraph{.deal = Deal(graph.lanes, replicas.speeds)});
-    for (int lane = 0; lane < std::ssize(graph.lanes); ++lane)
-      own.layouts.emplace_back(graph, lane, static_cast<int>(replicas.devices.size()));
+  for (const Graph& graph : program.graphs)
+    graphs_.push_back({.deal = Deal(graph.lanes, replicas.speeds),
+                       .layouts = SumLayout::all_of(graph, static_cast<int>(replicas.devices.size()))});
+  for (const SumLayout& layout : graphs_.at(0).layouts) {
+    for (int replica = 0; replica < layout.replicas(); ++replica)
+      recycled_.emplace_back(layout.slice_type(replica).bytes());
   }
-  const SumLayout& usual = graphs_.at(0).layouts.at(0);
-  for (int replica = 0; replica < usual.replicas(); ++replica)
-    recycled_.emplace_back(usual.slice_type(replica).bytes());
 }
 
-void ReplicaSums::take(const TaskJob& job, const TensorMap& partials, TaskDone& done) {
-  if (partials.empty()) return;
+void ReplicaSums::take(const TaskJob& job, const std::vector<Produced>& partials, TaskDone& done) {
+  // The order before may have been given up halfway.
+  if (sequence_ != job.sequence) open_.clear();
+  sequence_ = job.sequence;
   const OfGraph& graph = graphs_.at(job.call.graph);
   const int index = graph.deal.group_of(job.call.micro_batch);
   const Deal::Group& group = graph.deal.groups().at(index);
   if (job.call.micro_batch + 1 < group.first + group.count) return;
 
-  const SumLayout& layout = graph.layouts[group.lane];
-  OpenGroup& open = open_[index];
-  for (auto replica = static_cast<int>(open.slices.size()); replica < layout.replicas(); ++replica)
-    open.slices.push_back(recycled_tensor(layout.slice_type(replica)));
-  for (const SumLayout::Sum& sum : layout.sums()) {
-    const auto partial = partials.find(sum.name);
-    if (partial == partials.end()) continue;
+  for (const Produced& partial : partials) {
+    const int bucket = partial.output.bucket;
+    const SumLayout& layout = graph.layouts.at(bucket);
+    OpenBucket& open = open_[{index, bucket}];
+    for (auto replica = static_cast<int>(open.slices.size()); replica < layout.replicas(); ++replica)
+      open.slices.push_back(recycled_tensor(layout.slice_type(replica)));
+    const SumLayout::Sum& sum = *std::ranges::find(layout.sums(), partial.output.name, &SumLayout::Sum::name);
     for_each_part(
         layout, sum.first, sum.end, [&](int replica, int64_t in_slice, int64_t in_sum, int64_t size) {
-          read_floats(partial->second, in_sum, open.slices[replica].values<float>().subspan(in_slice, size));
+          read_floats(partial.value, in_sum, open.slices[replica].values<float>().subspan(in_slice, size));
         });
     open.filled += sum.end - sum.first;
+    if (open.filled == layout.elements()) send(job, index, bucket, done);
   }
-  if (open.filled < layout.elements()) return;
-  for (int replica = 0; replica < layout.replicas(); ++replica) {
-    if (layout.slice_size(replica) == 0) continue;
-    done.slices[replica] = {.sequence = job.sequence,
-                            .stage = job.stage,
-                            .name = partial_slice_name(index),
-                            .value = std::move(open.slices[replica])};
+}
+
+void ReplicaSums::send(const TaskJob& job, int group, int bucket, TaskDone& done) {
+  std::vector<Tensor> slices = std::move(open_.extract({group, bucket}).mapped().slices);
+  for (int replica = 0; replica < std::ssize(slices); ++replica) {
+    if (slices[replica].elements() == 0) continue;
+    done.slices.emplace_back(replica, TensorValue{.sequence = job.sequence,
+                                                  .stage = job.stage,
+                                                  .name = partial_slice_name(group, bucket),
+                                                  .value = std::move(slices[replica])});
   }
-  open_.erase(index);
 }
 
 TaskDone ReplicaSums::run(const SumJob& job) {
   const cpu::KeepDenormals as_in_the_kernels;
   const OfGraph& graph = graphs_.at(job.graph);
   const std::vector<Deal::Group>& groups = graph.deal.groups();
-  const int lane = groups.at(job.first_group).lane;
-  const SumLayout& layout = graph.layouts[lane];
-  Tensor& total = totals_[lane];
+  const SumLayout& layout = graph.layouts.at(job.bucket);
+  const int lane = layout.lane();
+  Tensor& total = totals_[job.bucket];
   int next = job.first_group;
   for (const Tensor& slice : job.slices) {
     check_slice(slice, layout, replica_);
@@ -90,18 +94,18 @@ TaskDone ReplicaSums::run(const SumJob& job) {
   if (next < std::ssize(groups) && groups[next].lane == lane) return {};
   return {.sends = {{.sequence = job.sequence,
                      .stage = job.stage,
-                     .name = total_slice_name(lane, replica_),
+                     .name = total_slice_name(job.bucket, replica_),
                      .value = std::exchange(total, {})}}};
 }
 
 void ReplicaSums::unslice(int graph, TensorMap& inputs) const {
   const std::vector<SumLayout>& layouts = graphs_.at(graph).layouts;
-  for (int lane = 0; lane < std::ssize(layouts); ++lane) {
-    const SumLayout& layout = layouts[lane];
+  for (int bucket = 0; bucket < std::ssize(layouts); ++bucket) {
+    const SumLayout& layout = layouts[bucket];
     std::vector<Tensor> slices(layout.replicas());
     for (int replica = 0; replica < layout.replicas(); ++replica) {
       if (layout.slice_size(replica) == 0) continue;
-      slices[replica] = inputs.extract(total_slice_name(lane, replica)).mapped();
+      slices[replica] = inputs.extract(total_slice_name(bucket, replica)).mapped();
       check_slice(slices[replica], layout, replica);
     }
     // The stage reads each straight into its arena. The layout outlives the step.

@@ -15,8 +15,8 @@ class ReplicaSums {
  public:
   ReplicaSums(const StageProgram& program, const Replicas& replicas);
 
-  /// Takes the `partial` outputs of a task. Once it has all of a group, their slices go to `done`.
-  void take(const TaskJob& job, const TensorMap& partials, TaskDone& done);
+  /// Takes the `partial` outputs of a task. Once it has all of a group's bucket, its slices go to `done`.
+  void take(const TaskJob& job, const std::vector<Produced>& partials, TaskDone& done);
   /// With a lane's last group, it sends the total to all replicas. Throws for a slice that does not fit.
   TaskDone run(const SumJob& job);
   /// Among the inputs of a step's last task, replaces the slices of the totals by the graph's own inputs.
@@ -25,22 +25,25 @@ class ReplicaSums {
  private:
   struct OfGraph {
     Deal deal;
-    /// By lane.
+    /// By bucket.
     std::vector<SumLayout> layouts;
   };
-  /// A group's sums end in several passes, and the next group may begin between those.
-  struct OpenGroup {
+  /// A bucket's sums may end in several passes, and the next group may begin between those.
+  struct OpenBucket {
     std::vector<Tensor> slices;
     int64_t filled = 0;
   };
+
+  void send(const TaskJob& job, int group, int bucket, TaskDone& done);
 
   int replica_;
   std::vector<OfGraph> graphs_;
   /// Of the slices of a training step.
   std::vector<RecycledSize> recycled_;
-  /// By group.
-  std::map<int, OpenGroup> open_;
-  /// By lane: the sum of the groups so far.
+  /// By group and bucket, for the order with this sequence number.
+  std::map<std::pair<int, int>, OpenBucket> open_;
+  int64_t sequence_ = -1;
+  /// By bucket: the sum of the groups so far.
   std::map<int, Tensor> totals_;
 };
 

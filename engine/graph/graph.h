@@ -86,6 +86,8 @@ struct Output {
   std::string name;
   TensorId tensor = 0;
   int stage = 0;
+  /// For a partial sum: those of one bucket leave together.
+  int bucket = 0;
 
   bool is_gradient() const { return kind == OutputKind::gradient || kind == OutputKind::rows; }
   bool updates_state() const { return is_gradient() || kind == OutputKind::statistic; }

@@ -8,6 +8,41 @@
 #include "baton/engine/graph/primitive.h"
 
 namespace baton {
+namespace {
+
+// Nothing hides the last bucket's way, so the buckets get smaller towards it. Each costs messages, so there
+// are never more than 14 in a lane.
+void divide_into_buckets(const Graph& graph, std::vector<Output>& partials) {
+  constexpr size_t kLeastBytes = 256 << 10;
+  constexpr size_t kPartsOfTheRest = 4;
+  constexpr size_t kMostPartsOfAll = 64;
+  const auto moment_of = [&](const Output& partial) {
+    const Node& sum = graph.nodes.at(graph.tensors[partial.tensor].producer);
+    return std::pair(sum.lane, sum.pass);
+  };
+  std::ranges::stable_sort(partials, {}, moment_of);
+  int buckets = 0;
+  for (int lane = 0; lane < std::ssize(graph.lanes); ++lane) {
+    const auto own = std::ranges::equal_range(
+        partials, lane, {}, [&](const Output& partial) { return moment_of(partial).first; });
+    size_t rest = 0;
+    for (const Output& partial : own) rest += graph.type(partial.tensor).bytes();
+    const size_t least = std::max(kLeastBytes, rest / kMostPartsOfAll);
+    size_t room = 0;
+    for (Output& partial : own) {
+      if (room == 0) {
+        ++buckets;
+        room = std::max(least, rest / kPartsOfTheRest);
+      }
+      partial.bucket = buckets - 1;
+      const size_t bytes = graph.type(partial.tensor).bytes();
+      room -= std::min(room, bytes);
+      rest -= bytes;
+    }
+  }
+}
+
+}  // namespace
 
 Graph share_sums(Graph graph) {
   std::map<TensorId, TensorId> totals;
@@ -28,31 +63,36 @@ Graph share_sums(Graph graph) {
     partials.push_back({.kind = OutputKind::partial, .name = name, .tensor = sum});
   }
   for (Output& output : graph.outputs) read_total(output.tensor);
+  divide_into_buckets(graph, partials);
   graph.outputs.insert(graph.outputs.end(), partials.begin(), partials.end());
   return prune(graph);
 }
 
-std::string partial_slice_name(int group) {
-  return CutName{CutName::Kind::partial, std::to_string(group)}.text();
+std::string partial_slice_name(int group, int bucket) {
+  return CutName{CutName::Kind::partial, fmt::format("{}.{}", group, bucket)}.text();
 }
 
-std::string total_slice_name(int lane, int replica) {
-  return CutName{CutName::Kind::total, fmt::format("{}.{}", lane, replica)}.text();
+std::string total_slice_name(int bucket, int replica) {
+  return CutName{CutName::Kind::total, fmt::format("{}.{}", bucket, replica)}.text();
 }
 
-SumLayout::SumLayout(const Graph& graph, int lane, int replicas) : replicas_(replicas) {
+std::vector<SumLayout> SumLayout::all_of(const Graph& graph, int replicas) {
+  std::vector<SumLayout> layouts;
   for (const Output& output : graph.outputs) {
     if (output.kind != OutputKind::partial) continue;
     const TensorInfo& tensor = graph.tensors[output.tensor];
     const Node& node = graph.nodes.at(tensor.producer);
-    BATON_CHECK(node.primitive->name == "Accumulate");
-    if (node.lane != lane) continue;
-    sums_.push_back({.name = output.name,
-                     .shape = tensor.type.shape,
-                     .decay = node.attributes.real("decay"),
-                     .first = elements(),
-                     .end = elements() + tensor.type.elements()});
+    if (output.bucket == std::ssize(layouts)) layouts.push_back(SumLayout(node.lane, replicas));
+    BATON_CHECK(node.primitive->name == "Accumulate" && output.bucket + 1 == std::ssize(layouts) &&
+                node.lane == layouts.back().lane_);
+    SumLayout& layout = layouts.back();
+    layout.sums_.push_back({.name = output.name,
+                            .shape = tensor.type.shape,
+                            .decay = node.attributes.real("decay"),
+                            .first = layout.elements(),
+                            .end = layout.elements() + tensor.type.elements()});
   }
+  return layouts;
 }
 
 void SumLayout::add_group(int replica, std::span<float> total, std::span<const float> group,

@@ -1,9 +1,11 @@
 // The sums over a step's micro-batches, where a stage runs on several devices: its gradients, its running
 // statistics and its metrics.
 //
-// A lane's sums are laid end to end and cut into one slice for each replica. Whoever has finished a group of
-// micro-batches sends each slice of its sums to that slice's replica. That one adds the groups in their
-// order, and sends the total to all. So every sum has the bits that one device would give it.
+// A lane's sums are divided into buckets, in the order in which its passes complete them. Those of a bucket
+// are laid end to end, and cut into one slice for each replica. Whoever has completed a bucket for a group of
+// micro-batches sends each slice to that slice's replica. That one adds the groups in their order, and sends
+// the total to all. So every sum has the bits that one device would give it, and most buckets have their
+// totals before the backward pass has ended.
 #pragma once
 
 #include <span>
@@ -19,10 +21,10 @@ namespace baton {
 Graph share_sums(Graph graph);
 
 /// The names under which the slices travel.
-std::string partial_slice_name(int group);
-std::string total_slice_name(int lane, int replica);
+std::string partial_slice_name(int group, int bucket);
+std::string total_slice_name(int bucket, int replica);
 
-/// The sums of one lane of such a graph. It is the same however a replica has rescheduled that.
+/// The sums of one bucket of such a graph. It is the same however a replica has rescheduled that.
 class SumLayout {
  public:
   struct Sum {
@@ -33,8 +35,10 @@ class SumLayout {
     int64_t end = 0;
   };
 
-  SumLayout(const Graph& graph, int lane, int replicas);
+  /// By bucket.
+  static std::vector<SumLayout> all_of(const Graph& graph, int replicas);
 
+  int lane() const { return lane_; }
   const std::vector<Sum>& sums() const { return sums_; }
   int64_t elements() const { return sums_.empty() ? 0 : sums_.back().end; }
   int replicas() const { return replicas_; }
@@ -47,7 +51,10 @@ class SumLayout {
   void add_group(int replica, std::span<float> total, std::span<const float> group, int micro_batches) const;
 
  private:
+  SumLayout(int lane, int replicas) : lane_(lane), replicas_(replicas) {}
+
   std::vector<Sum> sums_;
+  int lane_;
   int replicas_;
 };
 

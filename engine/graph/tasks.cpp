@@ -1,6 +1,13 @@
 #include "baton/engine/graph/tasks.h"
 
+#include <algorithm>
+
 namespace baton {
+
+int Task::part_of(const Output& output) const {
+  if (output.kind != OutputKind::partial) return parts() - 1;
+  return static_cast<int>(std::ranges::lower_bound(buckets, output.bucket) - buckets.begin());
+}
 
 Tasks::Tasks(const Graph& graph) : tasks_(2 + (3 * graph.lanes.size())) {
   std::vector<size_t> first_need(graph.tensors.size(), tasks_.size());
@@ -16,8 +23,12 @@ Tasks::Tasks(const Graph& graph) : tasks_(2 + (3 * graph.lanes.size())) {
     const bool for_update = output.kind != OutputKind::result && output.kind != OutputKind::send;
     size_t task = index(for_update ? Pass::finish : tensor.ready, tensor.lane);
     // The next group's first micro-batch writes over it, so it is given out by the task that adds to it.
-    if (output.kind == OutputKind::partial)
+    if (output.kind == OutputKind::partial) {
       task = index(graph.nodes.at(tensor.producer).pass, graph.nodes.at(tensor.producer).lane);
+      std::vector<int>& buckets = tasks_.at(task).buckets;
+      if (!std::ranges::binary_search(buckets, output.bucket))
+        buckets.insert(std::ranges::lower_bound(buckets, output.bucket), output.bucket);
+    }
     tasks_.at(task).outputs.push_back(static_cast<int>(i));
     first_need[output.tensor] = std::min(first_need[output.tensor], task);
   }

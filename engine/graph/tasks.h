@@ -13,8 +13,14 @@ struct Task {
   std::vector<TensorId> inputs;
   /// Indices of the graph's outputs that are complete after this task.
   std::vector<int> outputs;
+  /// Those of its partial sums, in order. It runs in as many parts, so that each bucket can leave while the
+  /// next is computed.
+  std::vector<int> buckets;
 
   bool empty() const { return nodes.empty() && inputs.empty() && outputs.empty(); }
+  int parts() const { return buckets.empty() ? 1 : static_cast<int>(buckets.size()); }
+  /// The part after which one of its outputs is given out.
+  int part_of(const Output& output) const;
 };
 
 /// The tasks in order: prepare, each lane's forward, backward and deferred, finish.

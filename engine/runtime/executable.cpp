@@ -70,6 +70,7 @@ Executable::Executable(Graph graph, Backend& backend, const ExecutableOptions& o
     for (const TensorId id : std::span(inputs).first(std::min(inputs.size(), kMostLabelledInputs)))
       label += " " + to_string(graph_.type(id).shape);
   }
+  find_parts();
   if (options.keeps_ends_outside) find_outside_tensors();
   if (options.hands_gradients_over) find_hand_overs();
   Timeline timeline = trace();
@@ -106,6 +107,32 @@ std::map<std::string, KernelWork> Executable::work() const {
 bool Executable::in_arena(TensorId id) const {
   const Role role = graph_.tensors[id].role;
   return places_[id].owner == id && (role == Role::computed || role == Role::input) && !outside_.contains(id);
+}
+
+void Executable::find_parts() {
+  for (size_t index = 0; index < chains_.size(); ++index) {
+    // By tensor: how many of the task's chains it takes to write it.
+    std::map<TensorId, size_t> chains_until;
+    for (size_t chain = 0; chain < chains_[index].size(); ++chain) {
+      for (const int node : chains_[index][chain]) {
+        for (const TensorId id : graph_.nodes[node].outputs) chains_until[id] = chain + 1;
+      }
+    }
+    const Task& task = tasks_.all()[index];
+    std::vector<Part>& parts =
+        parts_.emplace_back(task.parts(), Part{.recordings = std::vector<Recording>(in_flight_)});
+    for (const int place : task.outputs) {
+      const Output& output = graph_.outputs[place];
+      if (output.kind != OutputKind::partial) continue;
+      size_t& end = parts[task.part_of(output)].end;
+      end = std::max(end, chains_until[owner_of(output.tensor)]);
+    }
+    parts.back().end = chains_[index].size();
+    for (size_t part = 1; part < parts.size(); ++part) {
+      parts[part].first = parts[part - 1].end;
+      parts[part].end = std::max(parts[part].first, parts[part].end);
+    }
+  }
 }
 
 void Executable::find_outside_tensors() {
@@ -319,7 +346,7 @@ void Executable::use_place(TensorId id, std::byte* address) {
 
 void Executable::bind(std::byte* arena, const TensorMap& state) {
   use_arena(arena);
-  recordings_.assign(tasks_.all().size() * in_flight_, {});
+  forget_recordings();
   for (TensorId id = 0; id < std::ssize(places_); ++id) {
     const TensorInfo& tensor = graph_.tensors[id];
     if (const auto found = fetched_.find(id); found != fetched_.end()) {
@@ -381,7 +408,9 @@ void Executable::run(const Chain& chain, const Moment& moment, const KernelListe
   kernels_[chain[0]].run(call);
 }
 
-void Executable::forget_recordings() { std::ranges::fill(recordings_, Recording{}); }
+void Executable::forget_recordings() {
+  for (Part& part : parts_ | std::views::join) std::ranges::fill(part.recordings, Recording{});
+}
 
 void Executable::run_within_kernel(const Moment& moment) {
   for (const Chain& chain : chains_ | std::views::join) run(chain, moment);
@@ -397,20 +426,23 @@ void Executable::run_node_by_node(const Task& task, const Moment& moment, const 
 }
 
 void Executable::run(const Task& task, const Moment& moment, const KernelListener& progress,
-                     const GradientTaker& take) {
+                     const GradientTaker& take, int part) {
   const size_t index = &task - tasks_.all().data();
+  Part& own = parts_[index].at(part);
+  const std::span chains = std::span(chains_[index]).subspan(own.first, own.end - own.first);
   const auto kernels = [&] {
-    for (const Chain& chain : chains_[index]) {
+    for (const Chain& chain : chains) {
       run(chain, moment, progress);
       if (progress) progress(steps_[chain[0]].label);
       for (const std::string& name : steps_[chain[0]].hand_overs) take(name);
     }
   };
-  Recording& recording = recordings_[(index * in_flight_) + (moment.micro_batch.turn % in_flight_)];
+  Recording& recording = own.recordings[moment.micro_batch.turn % in_flight_];
   // A replay would leave out what the host does between the kernels.
   const auto hands_over = [&](const Chain& chain) { return !steps_[chain[0]].hand_overs.empty(); };
-  if (take && std::ranges::any_of(chains_[index], hands_over)) recording = {};
-  if (!chains_[index].empty()) backend_.run(moment, recording, std::cref(kernels));
+  if (take && std::ranges::any_of(chains, hands_over)) recording = {};
+  if (!chains.empty()) backend_.run(moment, recording, std::cref(kernels));
+  if (part + 1 < task.parts()) return;
   fetch(output_fetches_[index]);
   if (&task != &tasks_.all().back()) return;
   for (const std::string& name : last_hand_overs_) take(name);

@@ -59,9 +59,10 @@ class Executable {
   size_t packed_bytes(size_t limit_bytes) const { return packed_.bytes_within(limit_bytes); }
   /// Gives it that memory, which holds nothing yet.
   void keep_packed_weights(std::byte* memory, size_t limit_bytes) { packed_.place(memory, limit_bytes); }
-  /// Runs the task's nodes. The caller has written its inputs. Allocates nothing.
+  /// Runs the nodes of one part of the task. The caller has written its inputs, and runs no other task
+  /// between its parts. Allocates nothing.
   void run(const Task& task, const Moment& moment, const KernelListener& progress,
-           const GradientTaker& take = {});
+           const GradientTaker& take = {}, int part = 0);
   /// The next run of each task calls its kernels one by one, and its listener between them.
   void forget_recordings();
   /// Like run(), slowly: each node runs by itself, and then `after_node` may look at its outputs.
@@ -108,11 +109,19 @@ class Executable {
     /// Likewise: the parameters whose gradients are handed over after it.
     Names hand_overs;
   };
+  struct Part {
+    /// Among its task's chains.
+    size_t first = 0;
+    size_t end = 0;
+    /// By which copy of the places a micro-batch has.
+    std::vector<Recording> recordings;
+  };
   struct Timeline;
 
   bool in_arena(TensorId id) const;
   KernelCall call_of(int node, const Moment& moment) const;
   void run(const Chain& chain, const Moment& moment, const KernelListener& progress = {});
+  void find_parts();
   void find_outside_tensors();
   void find_hand_overs();
   Timeline trace() const;
@@ -134,8 +143,8 @@ class Executable {
   std::vector<std::vector<Chain>> chains_;
   std::vector<Place> places_;
   std::set<TensorId> outside_;
-  /// By task, and then by which copy of the places a micro-batch has.
-  std::vector<Recording> recordings_;
+  /// By task.
+  std::vector<std::vector<Part>> parts_;
   /// In the back end's memory.
   std::vector<Tensor> constants_;
   /// The values of the fetched tensors, once they are bound: as floats, and as they are stored.

@@ -194,6 +194,7 @@ const Task& Stage::place_inputs(Executable& executable, const TaskCall& call, co
   if (packed_for_ != &executable) executable.keep_packed_weights(packed_.data(), packing_limit_bytes_);
   packed_for_ = &executable;
   const Task& task = executable.tasks().at(call.pass, moment.micro_batch.lane);
+  if (call.part > 0) return task;
   for (const TensorId id : task.inputs) {
     const TensorInfo& wanted = executable.graph().tensors[id];
     const auto found = inputs.find(wanted.name);
@@ -246,12 +247,12 @@ std::vector<Produced> Stage::run(const TaskCall& call, const TensorMap& inputs) 
     if (options_.progress) options_.progress("update");
   };
   executable.run(task, moment, options_.progress,
-                 options_.updates_per_layer ? GradientTaker(std::cref(update)) : nullptr);
+                 options_.updates_per_layer ? GradientTaker(std::cref(update)) : nullptr, call.part);
 
   std::vector<Produced> produced;
   for (const int index : task.outputs) {
     const Output& output = executable.graph().outputs[index];
-    if (output.updates_state()) continue;
+    if (output.updates_state() || task.part_of(output) != call.part) continue;
     produced.push_back(hand_out(executable, output, moment.micro_batch));
   }
   return produced;
@@ -297,6 +298,8 @@ std::optional<NonFinite> Stage::search(Executable& executable,
   }
   std::optional<NonFinite> first;
   for (const auto& [call, inputs] : tasks) {
+    // The search takes all parts of a task at once.
+    if (call.part > 0) continue;
     const Moment moment = moment_of(call);
     const int micro_batch = call.micro_batch;
     const Task& task = place_inputs(executable, call, moment, inputs);

@@ -67,6 +67,8 @@ struct TaskCall {
   };
   /// Set if the graph shares its sums.
   std::optional<Turn> turn;
+  /// A task of such a graph may have several. They follow each other, and only the first takes inputs.
+  int part = 0;
 };
 
 struct Produced {

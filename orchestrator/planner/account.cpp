@@ -211,17 +211,16 @@ void Accountant::add_sums(const StageProgram& stage, int index, Occasion occasio
   const Names& devices = deployment_.replicas[stage.index].devices;
   const Graph& graph = stage.graphs[index];
   const auto count = static_cast<int>(devices.size());
-  for (int lane = 0; count > 1 && lane < std::ssize(graph.lanes); ++lane) {
-    const SumLayout layout(graph, lane, count);
-    const auto groups = static_cast<double>(Deal({graph.lanes[lane]}).groups().size());
+  for (const SumLayout& layout : SumLayout::all_of(graph, count)) {
+    const auto groups = static_cast<double>(Deal({graph.lanes[layout.lane()]}).groups().size());
     for (int adder = 0; adder < count; ++adder) {
       for (const std::string& other : devices) {
         if (other == devices[adder] || layout.slice_size(adder) == 0) continue;
         const TensorType slice = layout.slice_type(adder);
-        add({other, devices[adder], occasion, cargo_of(experiment_, partial_slice_name(0))}, slice,
+        add({other, devices[adder], occasion, cargo_of(experiment_, partial_slice_name(0, 0))}, slice,
             times * groups)
             .is_bound = true;
-        add({devices[adder], other, occasion, cargo_of(experiment_, total_slice_name(lane, adder))}, slice,
+        add({devices[adder], other, occasion, cargo_of(experiment_, total_slice_name(0, adder))}, slice,
             times);
       }
     }

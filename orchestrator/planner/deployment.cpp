@@ -116,7 +116,9 @@ void deal_stage(Deployment& deployment, int stage, const Ints& speeds) {
   const Graph& graph = deployment.stages[stage].graphs[0];
   const auto count = static_cast<int>(replicas.devices.size());
   const Deal deal(graph.lanes, speeds);
-  const int64_t sum_bytes = SumLayout(graph, 0, count).elements() * int64_t{sizeof(float)};
+  int64_t sum_bytes = 0;
+  for (const SumLayout& layout : SumLayout::all_of(graph, count))
+    sum_bytes += layout.lane() == 0 ? layout.elements() * int64_t{sizeof(float)} : 0;
   for (int replica = 0; replica < count; ++replica) {
     const std::string& device = replicas.devices[replica];
     if (replica > 0) deployment.further_programs[{stage, device}] = deployment.stages[stage];

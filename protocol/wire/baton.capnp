@@ -303,6 +303,7 @@ struct Graph {
     name @1 :Text;
     tensor @2 :Int32;
     stage @3 :Int32;
+    bucket @4 :UInt16;
   }
   lanes @0 :List(Lane);
   sources @1 :List(Source);

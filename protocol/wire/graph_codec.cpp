@@ -82,6 +82,7 @@ void write(Graph::Builder out, const baton::Graph& graph) {
                output_out.setName(text(output.name));
                output_out.setTensor(numbers[output.tensor]);
                output_out.setStage(output.stage);
+               output_out.setBucket(output.bucket);
              });
 }
 
@@ -109,7 +110,8 @@ baton::Graph read(Graph::Reader in) {
     graph.outputs.push_back({.kind = to_enum(output.getKind(), OutputKind::partial),
                              .name = text(output.getName()),
                              .tensor = output.getTensor(),
-                             .stage = output.getStage()});
+                             .stage = output.getStage(),
+                             .bucket = output.getBucket()});
   }
   return graph;
 }

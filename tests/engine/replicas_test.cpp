@@ -49,7 +49,7 @@ TEST(SharedSums, GroupsThatAreSummedApartGiveTheBitsOfOneDevice) {
     Builder builder({{1, count}});
     builder.output(OutputKind::metric, "sum",
                    ops::accumulate(builder.input("x", {DType::f32, {kWidth}}), kDecay));
-    const SumLayout layout(share_sums(builder.finish()), 0, 3);
+    const SumLayout layout = SumLayout::all_of(share_sums(builder.finish()), 3).at(0);
     const Deal deal({{1, count}});
     std::vector<float> total;
     for (const Deal::Group& group : deal.groups()) {

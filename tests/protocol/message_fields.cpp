@@ -140,7 +140,8 @@ class Lister {
     for (size_t index = 0; index < graph.outputs.size(); ++index) {
       const Output& output = graph.outputs[index];
       const std::string here = fmt::format("{}/output {}", path, index);
-      add(here, fmt::format("{} {} {}", static_cast<int>(output.kind), output.name, output.stage));
+      add(here, fmt::format("{} {} {} {}", static_cast<int>(output.kind), output.name, output.stage,
+                            output.bucket));
       add(here + "/tensor", graph.tensors[output.tensor]);
     }
   }
