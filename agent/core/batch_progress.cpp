@@ -21,14 +21,14 @@ bool has_all(const Inbox& inbox, int stage, int micro_batch, const Names& names)
 }  // namespace
 
 std::optional<TaskJob> BatchProgress::next_task(const std::vector<StageOutline>& stages, const Order& order,
-                                                Inbox& inbox, bool may_finish) {
+                                                Inbox& inbox, const Limits& limits) {
   const auto& batch = std::get<RunBatch>(order.work);
   if (!further_parts_.empty()) {
     TaskJob part = std::move(further_parts_.front());
     further_parts_.pop_front();
     return part;
   }
-  while (const std::optional<Task> task = find_ready(stages, batch.graph, inbox, may_finish)) {
+  while (const std::optional<Task> task = find_ready(stages, batch.graph, inbox, limits)) {
     begin(*task);
     // An empty task needs no job, but having begun it may let another run.
     if (task->outline(task->pass).is_empty) continue;
@@ -90,19 +90,31 @@ std::optional<SumJob> BatchProgress::next_sum(const std::vector<StageOutline>& s
   return std::nullopt;
 }
 
-bool BatchProgress::is_complete(const std::vector<StageOutline>& stages) const {
+int BatchProgress::count_begun(int stage, Pass pass) const {
+  const auto begun = begun_.find(stage);
+  return begun == begun_.end() ? 0 : begun->second[pass];
+}
+
+bool BatchProgress::has_begun_all_forward(const std::vector<StageOutline>& stages, int graph) const {
   return std::ranges::all_of(stages, [&](const StageOutline& stage) {
-    const auto begun = begun_.find(stage.index);
-    return begun != begun_.end() && begun->second[Pass::finish] == 1;
+    return has_begun(stage.index, Pass::prepare) &&
+           count_begun(stage.index, Pass::forward) == std::ssize(stage.graphs[graph].micro_batches);
   });
 }
 
+bool BatchProgress::is_complete(const std::vector<StageOutline>& stages) const {
+  return std::ranges::all_of(stages,
+                             [&](const StageOutline& stage) { return has_begun(stage.index, Pass::finish); });
+}
+
 std::optional<BatchProgress::Task> BatchProgress::find_ready(const std::vector<StageOutline>& stages,
-                                                             int graph, const Inbox& inbox, bool may_finish) {
+                                                             int graph, const Inbox& inbox,
+                                                             const Limits& limits) {
   for (const Pass pass : kPassesByPriority) {
-    if (pass == Pass::finish && !may_finish) continue;
+    if (pass == Pass::finish && !limits.may_finish) continue;
     // Later stages come first, since they are closer to the loss, where a micro-batch turns back.
     for (auto stage = stages.rbegin(); stage != stages.rend(); ++stage) {
+      if (limits.stages_in_use.contains(stage->index)) continue;
       const GraphOutline& outline = stage->graphs[graph];
       const Begun& begun = begun_[stage->index];
       if (begun[pass] >=

@@ -19,12 +19,23 @@ using Inbox = std::map<std::pair<int, int>, TensorMap>;
 /// Lives for one order, whose work is a RunBatch.
 class BatchProgress {
  public:
+  /// What earlier orders leave to this one.
+  struct Limits {
+    /// These begin no task.
+    std::set<int> stages_in_use;
+    /// Without it, no stage begins its last pass.
+    bool may_finish = true;
+  };
+
   /// The next task that can run, which then counts as begun. Its inputs leave the inbox unless a later pass
-  /// reads them too. Without `may_finish`, no stage begins its last pass.
+  /// reads them too.
   std::optional<TaskJob> next_task(const std::vector<StageOutline>& stages, const Order& order, Inbox& inbox,
-                                   bool may_finish);
+                                   const Limits& limits);
   /// The next groups that a replica can add to its slice of the sums. They leave the inbox.
   std::optional<SumJob> next_sum(const std::vector<StageOutline>& stages, const Order& order, Inbox& inbox);
+  /// Whether the stage has begun this pass, for any micro-batch.
+  bool has_begun(int stage, Pass pass) const { return count_begun(stage, pass) > 0; }
+  bool has_begun_all_forward(const std::vector<StageOutline>& stages, int graph) const;
   /// Whether every stage has begun its last pass.
   bool is_complete(const std::vector<StageOutline>& stages) const;
 
@@ -49,7 +60,8 @@ class BatchProgress {
   };
 
   std::optional<Task> find_ready(const std::vector<StageOutline>& stages, int graph, const Inbox& inbox,
-                                 bool may_finish);
+                                 const Limits& limits);
+  int count_begun(int stage, Pass pass) const;
   static int most_begun(Pass pass, const Begun& begun, int micro_batches, int in_flight);
   void begin(const Task& task);
   static std::optional<TaskCall::Turn> turn_of(const Task& task);

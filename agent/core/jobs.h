@@ -102,9 +102,10 @@ struct BlendJob {
   double factor = 1;
 };
 
-/// Updates all stages of one copy with their latest changes. Gives TaskDone.
+/// Updates stages of one copy with their latest changes. Gives TaskDone.
 struct UpdateJob {
   int copy = 0;
+  std::vector<int> stages;
   /// Empty for a step that is skipped.
   std::vector<GroupUpdate> updates;
   bool aggregates = false;

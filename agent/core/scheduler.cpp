@@ -37,7 +37,7 @@ Scheduler::OpenOrder* Scheduler::wake(int64_t sequence) {
 }
 
 void Scheduler::add(const Order& order) {
-  if (!plan_.can_run(order)) return;
+  if (!plan_.can_run(order) || std::max(order.after, order.behind) >= order.sequence) return;
   OpenOrder* open = wake(order.sequence);
   if (open != nullptr && !open->order) {
     open->order = order;
@@ -75,26 +75,78 @@ void Scheduler::forget_before(int64_t oldest_open) {
 void Scheduler::end(int64_t sequence) {
   open_.erase(sequence);
   if (sequence >= oldest_open_) over_.insert(sequence);
+  wake_followers(sequence);
+  followers_.erase(sequence);
+}
+
+void Scheduler::wake_followers(int64_t sequence) {
   const auto [first, last] = followers_.equal_range(sequence);
   for (auto follower = first; follower != last; ++follower) awake_.insert(follower->second);
-  followers_.erase(first, last);
+}
+
+const Scheduler::OpenOrder* Scheduler::find_batch(int64_t sequence) const {
+  const auto found = open_.find(sequence);
+  if (found == open_.end() || found->second.is_abandoned) return nullptr;
+  const std::optional<Order>& order = found->second.order;
+  return order && std::holds_alternative<RunBatch>(order->work) ? &found->second : nullptr;
+}
+
+std::optional<std::set<int>> Scheduler::stages_in_use(const Order& order) const {
+  if (is_over(order.after)) return std::set<int>();
+  const OpenOrder* earlier = find_batch(order.after);
+  if (earlier == nullptr || find_batch(order.sequence) == nullptr || plan_.has_versions) return std::nullopt;
+  const Order& before = earlier->order.value();
+  // Until then its own activations wait for their stages, and the next step's would need as much room again.
+  const bool is_ending = is_over(before.after) && earlier->batch.has_begun_all_forward(
+                                                      plan_.stages, std::get<RunBatch>(before.work).graph);
+  if (!is_ending || before.copy != order.copy) return std::nullopt;
+  std::set<int> in_use;
+  for (const StageOutline& stage : plan_.stages) {
+    const bool awaits_update = before.update() != nullptr && !earlier->updated_stages.contains(stage.index);
+    const bool needs_state =
+        plan_.updating_stages.contains(stage.index) && (awaits_update || before.snapshot);
+    if (needs_state || !earlier->batch.has_begun(stage.index, Pass::finish)) in_use.insert(stage.index);
+  }
+  return in_use;
+}
+
+// Other devices wait for the earliest stage's first activation, and the later stages have nothing to do
+// before that comes back.
+std::optional<int64_t> Scheduler::follower_to_go_first(int64_t sequence) const {
+  const OpenOrder* open = find_batch(sequence);
+  const auto follower = followers_.find(sequence);
+  if (open == nullptr || open->next != OpenOrder::Next::update || open->updated_stages.empty() ||
+      follower == followers_.end())
+    return std::nullopt;
+  const OpenOrder* next = find_batch(follower->second);
+  if (next == nullptr || next->batch.has_begun(*open->updated_stages.begin(), Pass::forward))
+    return std::nullopt;
+  return follower->second;
 }
 
 std::optional<Job> Scheduler::next() {
   while (!awake_.empty()) {
     const int64_t sequence = *awake_.begin();
-    const auto found = open_.find(sequence);
-    const bool may_run = found != open_.end() && found->second.order && is_over(found->second.order->after);
-    std::optional<Job> job = may_run ? advance(found->second, *found->second.order) : std::nullopt;
-    if (job) {
-      running_ = sequence;
-      running_span_ = span_of(*job);
-      return job;
-    }
-    // It sleeps until something comes for it, or an order that it waits for ends.
+    const std::optional<int64_t> follower = follower_to_go_first(sequence);
+    if (std::optional<Job> job = follower ? job_of(*follower) : std::nullopt) return job;
+    if (std::optional<Job> job = job_of(sequence)) return job;
+    // It sleeps until something comes for it, or an order that it waits for moves on.
     awake_.erase(sequence);
+    if (find_batch(sequence) != nullptr) wake_followers(sequence);
   }
   return std::nullopt;
+}
+
+std::optional<Job> Scheduler::job_of(int64_t sequence) {
+  const auto found = open_.find(sequence);
+  if (found == open_.end() || !found->second.order || !stages_in_use(*found->second.order))
+    return std::nullopt;
+  std::optional<Job> job = advance(found->second, *found->second.order);
+  if (job) {
+    running_ = sequence;
+    running_span_ = span_of(*job);
+  }
+  return job;
 }
 
 std::optional<Job> Scheduler::advance(OpenOrder& open, const Order& order) {
@@ -154,11 +206,12 @@ std::optional<Job> Scheduler::start(OpenOrder& open, const Order& order) const {
 
 std::optional<Job> Scheduler::next_task(OpenOrder& open, const Order& order) const {
   // In the asynchronous pipeline the last pass reads state that the versions share, so it waits its turn.
-  const bool may_finish = is_over(order.behind);
+  const BatchProgress::Limits limits{.stages_in_use = stages_in_use(order).value(),
+                                     .may_finish = is_over(order.behind)};
   // Other replicas wait for these, and they are short.
   if (auto sum = open.batch.next_sum(plan_.stages, order, open.inbox)) return *std::move(sum);
-  if (auto task = open.batch.next_task(plan_.stages, order, open.inbox, may_finish)) return *std::move(task);
-  if (open.batch.is_complete(plan_.stages)) open.next = OpenOrder::Next::update;
+  if (auto task = open.batch.next_task(plan_.stages, order, open.inbox, limits)) return *std::move(task);
+  if (open.batch.is_complete(plan_.stages) && is_over(order.after)) open.next = OpenOrder::Next::update;
   return std::nullopt;
 }
 
@@ -173,15 +226,24 @@ std::optional<Job> Scheduler::update(OpenOrder& open, const Order& order) const 
   SquaredNorms all;
   for (const auto& entry : open.norms) all.insert(entry.second.begin(), entry.second.end());
   open.report.gradient_norm = total_norm(all);
-  if (!std::isfinite(open.report.gradient_norm)) {
-    // A version must take over the newest weights even in a step that is skipped.
-    if (plan_.has_versions) return UpdateJob{.copy = order.copy};
-    return std::nullopt;
+  const bool is_skipped = !std::isfinite(open.report.gradient_norm);
+  // A version must take over the newest weights even in a step that is skipped.
+  if (is_skipped && !plan_.has_versions) return std::nullopt;
+  UpdateJob job{.copy = order.copy};
+  for (const StageOutline& stage : plan_.stages) {
+    if (!plan_.updating_stages.contains(stage.index) || open.updated_stages.contains(stage.index)) continue;
+    // One stage at a time, the earliest first. A version is replaced as a whole.
+    if (!job.stages.empty() && !plan_.has_versions) {
+      open.next = OpenOrder::Next::update;
+      break;
+    }
+    job.stages.push_back(stage.index);
+    open.updated_stages.insert(stage.index);
   }
-  const Update& asked = *order.update();
-  return UpdateJob{.copy = order.copy,
-                   .updates = group_updates(plan_.optimizers, asked.rates, all, plan_.clip_norm),
-                   .aggregates = asked.aggregates};
+  if (is_skipped) return job;
+  job.updates = group_updates(plan_.optimizers, order.update()->rates, all, plan_.clip_norm);
+  job.aggregates = order.update()->aggregates;
+  return job;
 }
 
 void Scheduler::finish(TaskDone done) {
@@ -247,7 +309,8 @@ void Scheduler::check_invariants() const {
   for (const auto& [sequence, open] : open_) {
     BATON_CHECK(!is_over(sequence));
     if (open.order) BATON_CHECK(open.order->sequence == sequence);
-    if (open.next != OpenOrder::Next::start) BATON_CHECK(open.order && is_over(open.order->after));
+    if (open.next != OpenOrder::Next::start) BATON_CHECK(open.order.has_value());
+    if (open.next > OpenOrder::Next::tasks) BATON_CHECK(open.order && is_over(open.order->after));
   }
 }
 

@@ -1,5 +1,8 @@
 // Turns the orders that one device gets into jobs, and their results into messages. An order waits for the
 // one that it follows. Orders for different copies of the stages run side by side, the oldest first.
+//
+// A batch that follows a batch waits only stage by stage. So while one step ends, the next can load its
+// samples, run its frozen stages, and send off the first micro-batch of a stage that has had its update.
 #pragma once
 
 #include <map>
@@ -46,6 +49,7 @@ class Scheduler {
     Inbox inbox;
     BatchProgress batch;
     std::map<int, SquaredNorms> norms;  ///< by stage
+    std::set<int> updated_stages;
     OrderDone report;
   };
 
@@ -55,6 +59,15 @@ class Scheduler {
   void forget_before(int64_t oldest_open);
   void end(int64_t sequence);
 
+  /// Null unless it is here with its order, and that is a RunBatch.
+  const OpenOrder* find_batch(int64_t sequence) const;
+  /// The stages that the order before this one still needs. Nothing if this one may not begin at all.
+  std::optional<std::set<int>> stages_in_use(const Order& order) const;
+  /// A follower that goes before this order's remaining updates.
+  std::optional<int64_t> follower_to_go_first(int64_t sequence) const;
+  void wake_followers(int64_t sequence);
+
+  std::optional<Job> job_of(int64_t sequence);
   std::optional<Job> advance(OpenOrder& open, const Order& order);
   /// Each of these does one step. It moves `next` on once the step is done, and leaves it if it must wait.
   std::optional<Job> take_step(OpenOrder& open, const Order& order);

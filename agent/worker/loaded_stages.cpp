@@ -317,7 +317,7 @@ TaskDone LoadedStages::run(const UpdateJob& job) {
     copy.catch_up_with(copies_.at(latest_));
     latest_ = job.copy;
   }
-  copy.update(job.updates);
+  copy.update(job);
   if (has_versions_ && job.aggregates) average_versions_into(copy);
   if (!works_alone_) backend_.start();
   return {};

@@ -128,9 +128,10 @@ void StageCopy::restore(const RestoreJob& job) {
   }
 }
 
-void StageCopy::update(const std::vector<GroupUpdate>& updates) {
-  for (auto& [index, part] : parts_) {
-    if (!updates.empty()) part.stage.update(part.changes, updates);
+void StageCopy::update(const UpdateJob& job) {
+  for (const int index : job.stages) {
+    Part& part = parts_.at(index);
+    if (!job.updates.empty()) part.stage.update(part.changes, job.updates);
     part.changes.clear();
   }
 }

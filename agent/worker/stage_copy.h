@@ -42,8 +42,8 @@ class StageCopy {
   void take_changes(int index, int graph);
 
   void restore(const RestoreJob& job);
-  /// Uses up the changes. Without any `updates`, the step is skipped.
-  void update(const std::vector<GroupUpdate>& updates);
+  /// Uses up the changes of the job's stages.
+  void update(const UpdateJob& job);
   /// For versions: takes over the state of the one that has made the latest update.
   void catch_up_with(const StageCopy& latest);
 
