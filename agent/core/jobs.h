@@ -94,8 +94,24 @@ struct UploadJob {
   Order order;
 };
 
-/// Makes the given changes, or else the mean of the copies' own, those of the first copy's next update. Gives
-/// TaskDone.
+/// One step of a ShareMean. Gives TaskDone.
+struct MeanJob {
+  enum class Step : uint8_t {
+    cut,      ///< sends each client its slices of this one's changes
+    average,  ///< sends all clients the mean of the slices that have come
+    hold,     ///< puts the clients' means together
+  };
+
+  Step step = Step::cut;
+  Order order;
+  /// This device's, among the order's clients.
+  int place = 0;
+  /// By the names under which they have come.
+  TensorMap slices;
+};
+
+/// Makes the given changes, or those that the clients have shared, or else the mean of the copies' own, those
+/// of the first copy's next update. Gives TaskDone.
 struct BlendJob {
   std::vector<double> shares;
   StageTensors changes;
@@ -134,7 +150,7 @@ struct KeepJob {
 
 /// A Describe gives a Description, and a Probe a Profile.
 using Job = std::variant<LoadJob, TaskJob, RestoreJob, UploadJob, BlendJob, UpdateJob, SaveJob, FeedJob,
-                         Describe, Probe, UnloadJob, VerifyJob, CacheJob, KeepJob, SumJob>;
+                         Describe, Probe, UnloadJob, VerifyJob, CacheJob, KeepJob, SumJob, MeanJob>;
 
 struct TaskDone {
   std::vector<TensorValue> sends;    ///< for other stages
@@ -153,7 +169,7 @@ struct TaskDone {
   double seconds = 0;
   /// With a stage's last task, if the step went wrong there.
   std::optional<NonFinite> non_finite;
-  /// When a replica has completed a bucket: each slice of it, with the replica that adds it up.
+  /// Each with the place of its receiver among its stage's replicas, or among the clients of a ShareMean.
   std::vector<std::pair<int, TensorValue>> slices;
 };
 

@@ -14,8 +14,8 @@ void await_slices(const SumLayout& layout, int bucket, Names& inputs) {
   std::set<std::string> totals;
   for (const SumLayout::Sum& sum : layout.sums()) totals.insert(sum.name);
   std::erase_if(inputs, [&](const std::string& name) { return totals.contains(name); });
-  for (int replica = 0; replica < layout.replicas(); ++replica) {
-    if (layout.slice_size(replica) > 0) inputs.push_back(total_slice_name(bucket, replica));
+  for (int replica = 0; replica < layout.slicing().slices; ++replica) {
+    if (layout.slicing().size(replica) > 0) inputs.push_back(total_slice_name(bucket, replica));
   }
 }
 
@@ -34,7 +34,7 @@ GraphOutline outline_of(const Graph& graph, const Replicas& replicas, int replic
   const std::vector<SumLayout> layouts = SumLayout::all_of(graph, static_cast<int>(replicas.devices.size()));
   for (int bucket = 0; bucket < std::ssize(layouts); ++bucket) {
     await_slices(layouts[bucket], bucket, outline.tasks.at({Pass::finish, 0}).inputs);
-    if (layouts[bucket].slice_size(replica) > 0) outline.summed_buckets[bucket] = layouts[bucket].lane();
+    if (layouts[bucket].slicing().size(replica) > 0) outline.summed_buckets[bucket] = layouts[bucket].lane();
   }
   return outline;
 }
@@ -53,6 +53,7 @@ PlanOutline::PlanOutline(const Plan& plan, std::string own_device)
       has_versions(plan.versions() > 1) {
   if (const auto* server = std::get_if<ServerRole>(&plan.role))
     client_stages.insert(server->client_stages.begin(), server->client_stages.end());
+  if (plan.shares_means()) means = mean_layouts(plan.stages, plan.exchange().value());
   for (const StageProgram& program : plan.stages) {
     const Replicas& own = replicas.at(program.index);
     StageOutline& stage = stages.emplace_back(StageOutline{
@@ -65,6 +66,9 @@ bool PlanOutline::can_run(const Order& order) const {
   if (order.copy < 0 || order.copy >= copies) return false;
   const Update* update = order.update();
   if (update != nullptr && update->rates.size() != optimizers.groups.size()) return false;
+  if (const auto* share = std::get_if<ShareMean>(&order.work))
+    return means && std::ranges::count(order.clients, device) == 1 &&
+           share->counts.size() == order.clients.size() && share->samples.size() == order.clients.size();
   const auto* batch = std::get_if<RunBatch>(&order.work);
   if (batch == nullptr) return true;
   return std::ranges::all_of(stages, [&](const StageOutline& stage) {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "baton/engine/graph/deal.h"
-#include "baton/protocol/messages/messages.h"
+#include "baton/protocol/contracts/mean_layout.h"
 
 namespace baton {
 
@@ -39,7 +39,7 @@ struct StageOutline {
 struct PlanOutline {
   PlanOutline(const Plan& plan, std::string own_device);
 
-  /// Whether the graph, the copy and the optimizers that an order refers to exist.
+  /// Whether the graph, the copy, the optimizers and the clients that an order refers to exist.
   bool can_run(const Order& order) const;
   /// A client stage runs on all of the order's clients, and any other on the replicas that take the
   /// micro-batch.
@@ -63,6 +63,8 @@ struct PlanOutline {
   bool averages_changes;
   /// The asynchronous pipeline.
   bool has_versions;
+  /// Set for a client that shares its means.
+  std::optional<MeanLayouts> means;
 };
 
 }  // namespace baton

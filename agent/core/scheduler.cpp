@@ -14,6 +14,7 @@ Span span_of(const Job& job) {
             .micro_batch = task->call.micro_batch};
   }
   if (const auto* sum = std::get_if<SumJob>(&job)) return {.name = "summing", .stage = sum->stage};
+  if (std::holds_alternative<MeanJob>(job)) return {.name = "summing"};
   if (std::holds_alternative<FeedJob>(job)) return {.name = "feeding"};
   return {.name = std::holds_alternative<UpdateJob>(job) ? "update" : "exchange"};
 }
@@ -197,6 +198,9 @@ std::optional<Job> Scheduler::start(OpenOrder& open, const Order& order) const {
   } else if (const auto* mean = std::get_if<ApplyMean>(&order.work)) {
     if (auto changes = take_tensors(open.inbox, mean->tensors))
       job = BlendJob{mean->shares, *std::move(changes), mean->factor};
+  } else if (std::holds_alternative<ShareMean>(order.work)) {
+    job = open.mean.next(plan_, order, open.inbox);
+    if (!open.mean.is_complete()) return job;
   } else {
     job = UploadJob{order};
   }
@@ -271,8 +275,9 @@ void Scheduler::deliver(TaskDone& done, OpenOrder& open, const Order& order) {
     for (const std::string& device : plan_.devices_of(tensor.stage, order, tensor.micro_batch))
       send(device, tensor);
   }
-  for (const auto& [replica, slice] : done.slices)
-    send(plan_.replicas.at(slice.stage).devices.at(replica), slice);
+  const bool is_among_clients = std::holds_alternative<ShareMean>(order.work);
+  for (const auto& [place, slice] : done.slices)
+    send((is_among_clients ? order.clients : plan_.replicas.at(slice.stage).devices).at(place), slice);
   // The OrderDone may overtake the results, so it says how many the orchestrator must wait for.
   open.report.results += std::ssize(done.results);
   for (TensorValue& tensor : done.results) outgoing_.push_back({Party::orchestrator(), std::move(tensor)});

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "baton/agent/core/batch_progress.h"
+#include "baton/agent/core/mean_progress.h"
 #include "baton/agent/core/outgoing.h"
 
 namespace baton {
@@ -48,6 +49,7 @@ class Scheduler {
     Next next = Next::start;
     Inbox inbox;
     BatchProgress batch;
+    MeanProgress mean;
     std::map<int, SquaredNorms> norms;  ///< by stage
     std::set<int> updated_stages;
     OrderDone report;

@@ -16,9 +16,9 @@ bool TabEngine::run_job() {
   Job job = std::exchange(job_, std::nullopt).value();
   const auto* task = std::get_if<TaskJob>(&job);
   // A prediction's last batch writes the answers. What the cache has got is stored with the plan's LoadJob.
-  const bool writes = task != nullptr
-                          ? task->is_last_batch
-                          : !is_one_of<FeedJob, SumJob, UpdateJob, BlendJob, RestoreJob, CacheJob>(job);
+  const bool writes =
+      task != nullptr ? task->is_last_batch
+                      : !is_one_of<FeedJob, SumJob, MeanJob, UpdateJob, BlendJob, RestoreJob, CacheJob>(job);
   const double start_ms = monotonic_ms();
   JobResult result = worker_.execute(std::move(job));
   due_ms_ = 0;

@@ -55,6 +55,7 @@ LoadedStages::LoadedStages(const LoadJob& job, const Options& options, Backend& 
     copies_.emplace_back(recipe, number).load_from(plan, first);
 
   allow_packed_weights(options.limit_bytes);
+  if (plan.shares_means()) means_.emplace(plan);
   for (const StageProgram& program : plan.stages) {
     const Replicas& replicas = plan.replicas.at(program.index);
     if (!replicas.are_several()) continue;
@@ -164,6 +165,7 @@ void LoadedStages::finish_step(const TaskJob& job, TaskDone& done) {
     note_checksums(stage, job.stage, done);
   } else {
     copy.take_changes(job.stage, job.call.graph);
+    if (means_) means_->begin_step();
     // Where gradients are averaged first, it is the norm of their mean that counts.
     if (!exchange_) take_norms(stage, job.stage, copy.changes(job.stage), done);
   }
@@ -290,6 +292,8 @@ TaskDone LoadedStages::run(const BlendJob& job) {
         const Tensor& packed = given->second.at(StateKey{name, StateKey::Kind::change}.text());
         mean[name] = unpack(packed.moved_to(nullptr), stage.state().at(name).type());
       }
+    } else if (means_ && !stage.updated_names().empty()) {
+      mean = means_->take_mean(index);
     } else {
       mean = mean_of_copies(index, job);
     }

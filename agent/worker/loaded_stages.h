@@ -4,6 +4,7 @@
 #include <deque>
 #include <optional>
 
+#include "baton/agent/worker/client_means.h"
 #include "baton/agent/worker/link_coder.h"
 #include "baton/agent/worker/replica_sums.h"
 #include "baton/agent/worker/stage_copy.h"
@@ -35,6 +36,7 @@ class LoadedStages {
 
   TaskDone run(TaskJob& job);
   TaskDone run(const SumJob& job) { return sums_.at({job.copy, job.stage}).run(job); }
+  TaskDone run(const MeanJob& job) { return means_.value().run(job, copies_.at(0)); }
   TaskDone run(const RestoreJob& job);
   TaskDone run(const UploadJob& job);
   TaskDone run(const BlendJob& job);
@@ -74,6 +76,8 @@ class LoadedStages {
   WorkCounter& work_;
   Spool spool_;
   std::optional<Packing> exchange_;
+  /// Set for a client that shares its means.
+  std::optional<ClientMeans> means_;
   LinkCoder coder_;
   /// By copy and replicated stage.
   std::map<std::pair<int, int>, ReplicaSums> sums_;

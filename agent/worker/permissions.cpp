@@ -90,7 +90,11 @@ void add_state(const Plan& plan, const StageProgram& stage, Permissions& sent) {
   const std::string weights =
       fmt::format("{} trained weights with their optimizer state{}", format_count(values), noise);
   sent[kToOrchestrator].insert(weights);
-  if (plan.exchange()) sent[kToOrchestrator].insert("the gradients of those weights at each step");
+  if (plan.exchange() && !plan.shares_means())
+    sent[kToOrchestrator].insert("the gradients of those weights at each step");
+  if (plan.shares_means())
+    sent["send to the other clients"].insert(
+        fmt::format("the gradients of {} trained weights at each step", format_count(values)));
   const auto* pipeline = std::get_if<PipelineRole>(&plan.role);
   if (pipeline != nullptr && !pipeline->replica_to.empty())
     sent[to_device(pipeline->replica_to)].insert(weights);

@@ -8,21 +8,10 @@
 namespace baton {
 namespace {
 
-/// Calls `take` with each slice's part in these elements of a lane: its replica, where the part starts in the
-/// slice and among the elements, and its size.
-template <typename Take>
-void for_each_part(const SumLayout& layout, int64_t first, int64_t end, const Take& take) {
-  for (int replica = 0; replica < layout.replicas(); ++replica) {
-    const int64_t from = std::max(first, layout.slice_start(replica));
-    const int64_t to = std::min(end, layout.slice_start(replica + 1));
-    if (from < to) take(replica, from - layout.slice_start(replica), from - first, to - from);
-  }
-}
-
 void check_slice(const Tensor& slice, const SumLayout& layout, int replica) {
-  if (slice.type() == layout.slice_type(replica)) return;
+  if (slice.type() == layout.slicing().type(replica)) return;
   throw error(Code::protocol, "a replica has sent {} as its sums, in place of {}", to_string(slice.type()),
-              to_string(layout.slice_type(replica)));
+              to_string(layout.slicing().type(replica)));
 }
 
 }  // namespace
@@ -32,8 +21,8 @@ ReplicaSums::ReplicaSums(const StageProgram& program, const Replicas& replicas) 
     graphs_.push_back({.deal = Deal(graph.lanes, replicas.speeds),
                        .layouts = SumLayout::all_of(graph, static_cast<int>(replicas.devices.size()))});
   for (const SumLayout& layout : graphs_.at(0).layouts) {
-    for (int replica = 0; replica < layout.replicas(); ++replica)
-      recycled_.emplace_back(layout.slice_type(replica).bytes());
+    for (int replica = 0; replica < layout.slicing().slices; ++replica)
+      recycled_.emplace_back(layout.slicing().type(replica).bytes());
   }
 }
 
@@ -50,15 +39,12 @@ void ReplicaSums::take(const TaskJob& job, const std::vector<Produced>& partials
     const int bucket = partial.output.bucket;
     const SumLayout& layout = graph.layouts.at(bucket);
     OpenBucket& open = open_[{index, bucket}];
-    for (auto replica = static_cast<int>(open.slices.size()); replica < layout.replicas(); ++replica)
-      open.slices.push_back(recycled_tensor(layout.slice_type(replica)));
+    for (auto replica = static_cast<int>(open.slices.size()); replica < layout.slicing().slices; ++replica)
+      open.slices.push_back(recycled_tensor(layout.slicing().type(replica)));
     const SumLayout::Sum& sum = *std::ranges::find(layout.sums(), partial.output.name, &SumLayout::Sum::name);
-    for_each_part(
-        layout, sum.first, sum.end, [&](int replica, int64_t in_slice, int64_t in_sum, int64_t size) {
-          read_floats(partial.value, in_sum, open.slices[replica].values<float>().subspan(in_slice, size));
-        });
+    layout.slicing().scatter(partial.value, sum.first, open.slices);
     open.filled += sum.end - sum.first;
-    if (open.filled == layout.elements()) send(job, index, bucket, done);
+    if (open.filled == layout.slicing().elements) send(job, index, bucket, done);
   }
 }
 
@@ -102,9 +88,9 @@ void ReplicaSums::unslice(int graph, TensorMap& inputs) const {
   const std::vector<SumLayout>& layouts = graphs_.at(graph).layouts;
   for (int bucket = 0; bucket < std::ssize(layouts); ++bucket) {
     const SumLayout& layout = layouts[bucket];
-    std::vector<Tensor> slices(layout.replicas());
-    for (int replica = 0; replica < layout.replicas(); ++replica) {
-      if (layout.slice_size(replica) == 0) continue;
+    std::vector<Tensor> slices(layout.slicing().slices);
+    for (int replica = 0; replica < layout.slicing().slices; ++replica) {
+      if (layout.slicing().size(replica) == 0) continue;
       slices[replica] = inputs.extract(total_slice_name(bucket, replica)).mapped();
       check_slice(slices[replica], layout, replica);
     }
@@ -112,10 +98,7 @@ void ReplicaSums::unslice(int graph, TensorMap& inputs) const {
     for (const SumLayout::Sum& sum : layout.sums()) {
       inputs[sum.name] = computed_floats(
           sum.shape, [&layout, slices, start = sum.first](int64_t first, std::span<float> out) {
-            for_each_part(layout, start + first, start + first + std::ssize(out),
-                          [&](int replica, int64_t in_slice, int64_t in_out, int64_t size) {
-                            read_floats(slices[replica], in_slice, out.subspan(in_out, size));
-                          });
+            layout.slicing().gather(slices, start + first, out);
           });
     }
   }

@@ -171,7 +171,7 @@ std::vector<TensorValue> StageCopy::upload(const Order& order, const Packing& ex
       if (!wanted.contains(key)) continue;
       // A statistic's next value is never compressed.
       const bool is_packed = part.stage.trains(name) && !exchange.is_lossless();
-      add(key, is_packed ? pack_gradient(part.stage, name, change, exchange) : change);
+      add(key, is_packed ? pack_gradient(index, name, exchange) : change);
     }
     for (const auto& [name, value] : part.stage.state()) {
       if (wanted.contains(name)) add(name, value);
@@ -182,8 +182,9 @@ std::vector<TensorValue> StageCopy::upload(const Order& order, const Packing& ex
 
 // A sparse form sends only the largest values. The rest stays as a residual, and is added to the next
 // gradient (error feedback), so that nothing is lost for good.
-Tensor StageCopy::pack_gradient(Stage& stage, const std::string& name, const Tensor& gradient,
-                                const Packing& packing) {
+Tensor StageCopy::pack_gradient(int index, const std::string& name, const Packing& packing) {
+  Stage& stage = parts_.at(index).stage;
+  const Tensor& gradient = changes(index).at(name);
   if (!packing.is_sparse()) return backend_.pack(gradient, packing);
   // A step that will be skipped must not spoil the residual.
   if (!std::isfinite(backend_.digests({gradient.moved_to(backend_.memory())})[0].squared_norm))

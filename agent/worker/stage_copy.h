@@ -49,6 +49,8 @@ class StageCopy {
 
   /// Copies of the changes and the state that an upload names. Gradients are packed as `exchange` says.
   std::vector<TensorValue> upload(const Order& order, const Packing& exchange, const Spool& spool);
+  /// One among a stage's changes. With a sparse form, call it once for a step.
+  Tensor pack_gradient(int index, const std::string& name, const Packing& packing);
   /// As Stage::changing_state(), of all its stages.
   TensorMap changing_state() const;
 
@@ -59,8 +61,6 @@ class StageCopy {
     GradientNoise noise;
     TensorMap changes;
   };
-
-  Tensor pack_gradient(Stage& stage, const std::string& name, const Tensor& gradient, const Packing& packing);
 
   Backend& backend_;
   std::map<int, Part> parts_;  ///< by stage

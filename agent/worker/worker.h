@@ -43,6 +43,7 @@ class Worker {
   TaskDone run(const FeedJob& job);
   TaskDone run(TaskJob& job);
   TaskDone run(const SumJob& job) { return stages().run(job); }
+  TaskDone run(const MeanJob& job) { return stages().run(job); }
   TaskDone run(RestoreJob& job);
   TaskDone run(const UploadJob& job);
   TaskDone run(const BlendJob& job) { return stages().run(job); }

@@ -89,16 +89,17 @@ std::vector<SumLayout> SumLayout::all_of(const Graph& graph, int replicas) {
     layout.sums_.push_back({.name = output.name,
                             .shape = tensor.type.shape,
                             .decay = node.attributes.real("decay"),
-                            .first = layout.elements(),
-                            .end = layout.elements() + tensor.type.elements()});
+                            .first = layout.slicing().elements,
+                            .end = layout.slicing().elements + tensor.type.elements()});
+    layout.slicing_.elements = layout.sums_.back().end;
   }
   return layouts;
 }
 
 void SumLayout::add_group(int replica, std::span<float> total, std::span<const float> group,
                           int micro_batches) const {
-  const int64_t start = slice_start(replica);
-  BATON_CHECK(std::ssize(total) == slice_size(replica) && group.size() == total.size());
+  const int64_t start = slicing_.start(replica);
+  BATON_CHECK(std::ssize(total) == slicing_.size(replica) && group.size() == total.size());
   for (const Sum& sum : sums_) {
     const float kept = decay_over_group(sum.decay, micro_batches);
     const int64_t end = std::min<int64_t>(sum.end - start, std::ssize(total));

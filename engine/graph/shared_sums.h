@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "baton/engine/graph/graph.h"
+#include "baton/engine/graph/slicing.h"
 
 namespace baton {
 
@@ -40,22 +41,18 @@ class SumLayout {
 
   int lane() const { return lane_; }
   const std::vector<Sum>& sums() const { return sums_; }
-  int64_t elements() const { return sums_.empty() ? 0 : sums_.back().end; }
-  int replicas() const { return replicas_; }
-  /// A slice may be empty, and is then never sent.
-  int64_t slice_start(int replica) const { return elements() * replica / replicas_; }
-  int64_t slice_size(int replica) const { return slice_start(replica + 1) - slice_start(replica); }
-  TensorType slice_type(int replica) const { return {DType::f32, {slice_size(replica)}}; }
+  /// One slice for each replica.
+  const Slicing& slicing() const { return slicing_; }
 
   /// Adds the next group, of so many micro-batches, to those before it. Both are this replica's slices.
   void add_group(int replica, std::span<float> total, std::span<const float> group, int micro_batches) const;
 
  private:
-  SumLayout(int lane, int replicas) : lane_(lane), replicas_(replicas) {}
+  SumLayout(int lane, int replicas) : lane_(lane), slicing_{.slices = replicas} {}
 
   std::vector<Sum> sums_;
   int lane_;
-  int replicas_;
+  Slicing slicing_;
 };
 
 }  // namespace baton

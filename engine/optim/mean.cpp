@@ -1,8 +1,17 @@
 #include "baton/engine/optim/mean.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace baton {
+
+bool has_finite_squares(const Tensor& value) {
+  if (value.dtype() != DType::f32) return true;
+  // It never stops early, so that the loop becomes vector instructions.
+  int has_fault = 0;
+  for (const float x : value.values<float>()) has_fault |= static_cast<int>(!std::isfinite(x * x));
+  return has_fault == 0;
+}
 
 void WeightedMean::add(const std::string& name, const Tensor& value, double weight, double factor) {
   Sum& sum = sums_.try_emplace(name, Sum{value.type()}).first->second;

@@ -5,6 +5,9 @@
 
 namespace baton {
 
+/// Whether every value's square is finite, as a gradient's must be for its norm.
+bool has_finite_squares(const Tensor& value);
+
 /// The result depends on the order of the calls to add(), and on nothing else.
 class WeightedMean {
  public:

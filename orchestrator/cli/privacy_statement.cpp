@@ -47,6 +47,8 @@ std::string lesson_of(const Experiment& experiment, const Passage& passage) {
   if (cargo.kind == "checksum" && passage.occasion == Occasion::averaging) return "";
   if (cargo.kind == "weights" || cargo.kind == "shared weights")
     return experiment.is_in_group(passage.from) ? "each client's own trained weights" : "trained weights";
+  if (cargo.kind == "partial sums" && experiment.is_in_group(passage.from))
+    return "a slice of each client's own gradients and running statistics at each step";
   if (cargo.kind == "preparation") return experiment.clients ? "the statistics of all clients together" : "";
   const auto lesson = lessons.find(cargo.kind);
   return lesson == lessons.end() ? cargo.kind : lesson->second;

@@ -58,17 +58,18 @@ void Dispatcher::send(Order order, const std::string& device, const std::vector<
   for (TensorValue& tensor : own) run_.membership.send(device, std::move(tensor));
 }
 
-void Dispatcher::issue(Order order, Ticket ticket, std::vector<TensorValue> tensors) {
+int64_t Dispatcher::issue(Order order, Ticket ticket, std::vector<TensorValue> tensors) {
   const bool is_training_step = order.update() != nullptr && std::holds_alternative<RunBatch>(order.work);
   if (order.update() != nullptr) ++updates_;
-  order.sequence = next_sequence_++;
+  ticket.sequence = order.sequence = next_sequence_++;
   // These tell the agents which of their copies and kept shares they can forget.
   order.settled_step = run_.state.newest().step;
   order.retained_step = run_.checkpoints.retained_step();
   ask_for_timings(order, is_training_step);
   for (TensorValue& tensor : tensors) tensor.sequence = order.sequence;
 
-  const bool is_for_clients_alone = std::holds_alternative<SumStep>(order.work);
+  const bool is_for_clients_alone =
+      std::holds_alternative<SumStep>(order.work) || std::holds_alternative<ShareMean>(order.work);
   const Names devices = is_for_clients_alone ? order.clients : deployment_.devices(order.clients);
   ticket.work = {
       .step = order.step, .trains = is_training_step, .is_detailed = order.profiles || order.traces};
@@ -79,6 +80,7 @@ void Dispatcher::issue(Order order, Ticket ticket, std::vector<TensorValue> tens
     put_in_line(order, device, open_.at(order.sequence).ticket);
     send(order, device, tensors);
   }
+  return order.sequence;
 }
 
 std::optional<Ticket> Dispatcher::take(const std::string& device, const OrderDone& done) {
@@ -141,6 +143,13 @@ std::vector<Ticket> Dispatcher::abandon(int client, const std::string& device) {
     if (std::optional<Ticket> ticket = close_if_done(sequence)) completed.push_back(*std::move(ticket));
   }
   return completed;
+}
+
+void Dispatcher::abandon(int64_t sequence) {
+  const auto given_up = open_.extract(sequence);
+  if (given_up.empty()) return;
+  for (const std::string& device : given_up.mapped().awaited)
+    run_.membership.send(device, Abandon{{sequence}});
 }
 
 int64_t Dispatcher::first_open_item(int64_t otherwise) const {

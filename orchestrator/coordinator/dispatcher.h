@@ -11,6 +11,8 @@ namespace baton {
 
 /// One order, as the orchestrator remembers it.
 struct Ticket {
+  /// Its order's. The dispatcher sets it.
+  int64_t sequence = 0;
   /// The item of the schedule that it belongs to.
   int64_t item = 0;
   /// The index of its client. Nothing for an order that is no one client's.
@@ -33,8 +35,8 @@ class Dispatcher {
 
   /// Sends the order to its clients and to all other devices, and each tensor to those that run its stage. A
   /// client's order follows the one before it on the same copy; so does a step of the asynchronous pipeline.
-  /// Any other order follows and precedes all.
-  void issue(Order order, Ticket ticket, std::vector<TensorValue> tensors = {});
+  /// Any other order follows and precedes all. Returns its sequence number.
+  int64_t issue(Order order, Ticket ticket, std::vector<TensorValue> tensors = {});
 
   /// Each returns the ticket that it completes. What is repeated or not expected changes nothing.
   std::optional<Ticket> take(const std::string& device, const OrderDone& done);
@@ -43,6 +45,8 @@ class Dispatcher {
   /// Gives up a client's orders, and stops waiting for its part in the others. Returns those that this
   /// completes.
   std::vector<Ticket> abandon(int client, const std::string& device);
+  /// Gives up an order that is no one client's, unless it is done.
+  void abandon(int64_t sequence);
   /// The device has a new agent, which has seen none of its earlier orders.
   void restart_line(const std::string& device) { last_in_line_.erase({device, 0}); }
 

@@ -135,8 +135,10 @@ bool can_dial(const Member& from, const Member& to) {
 Peer peer_of(const RunState& run, const std::string& from, const std::string& to, uint64_t link) {
   const Member& near = run.membership.members().at(from);
   const Member& far = run.membership.members().at(to);
-  // A client dials the server where it can, so that the server does not hold a socket for each.
-  const bool is_dialled_instead = run.is_client(to) && can_dial(far, near);
+  // A client dials the server where it can, so that the server does not hold a socket for each. Of two
+  // clients, one is enough.
+  const bool is_dialled_instead =
+      run.is_client(to) && (!run.is_client(from) || to < from) && can_dial(far, near);
   const bool dials = can_dial(near, far) && !is_dialled_instead && !run.membership.is_relayed(from, to);
   return {.name = to,
           .key = far.key,
@@ -147,10 +149,9 @@ Peer peer_of(const RunState& run, const std::string& from, const std::string& to
 
 std::vector<Peer> peers_of(const RunState& run, const std::string& from, const Names& devices,
                            uint64_t link) {
-  const bool is_client = run.is_client(from);
   std::vector<Peer> peers;
   for (const std::string& to : devices) {
-    if (to != from && !(is_client && run.is_client(to))) peers.push_back(peer_of(run, from, to, link));
+    if (to != from) peers.push_back(peer_of(run, from, to, link));
   }
   return peers;
 }
@@ -199,7 +200,7 @@ Plan PlanMaker::working_plan(const std::string& device, std::vector<Peer> peers)
   if (deployment_.change_rooms.contains(device)) plan.change_room = deployment_.change_rooms.at(device);
   if (is_client) {
     const Clients& clients = *experiment.clients;
-    plan.role = ClientRole{.exchange = clients.exchange};
+    plan.role = ClientRole{.exchange = clients.exchange, .shares_means = clients.share_means};
     if (!clients.has_workers)
       drop_unused_graphs(segment_, clients.members[clients.seat_of(device).value()], plan);
   } else if (experiment.clients) {
@@ -229,9 +230,10 @@ Plan PlanMaker::client_plan(const std::string& client, uint64_t link) const {
 
 std::map<std::string, Plan> PlanMaker::first_plans(const Names& working, uint64_t link) const {
   std::map<std::string, Plan> plans;
+  const Names servers = deployment_.devices();
   for (const std::string& device : working) {
-    plans[device] = run_.is_client(device) ? client_plan(device, link)
-                                           : working_plan(device, peers_of(run_, device, working, link));
+    const bool links_to_all = !run_.is_client(device) || run_.experiment().clients->share_means;
+    plans[device] = working_plan(device, peers_of(run_, device, links_to_all ? working : servers, link));
   }
   for (const auto& [device, member] : run_.membership.members()) {
     if (!plans.contains(device)) plans[device] = spare_plan(device);

@@ -64,6 +64,8 @@ struct Clients {
 
   /// Set if gradients are averaged at each step.
   std::optional<Packing> exchange;
+  /// They then take that mean among themselves, and not through the orchestrator.
+  bool share_means = false;
   /// Above 0 for `exchange: partial`, where each step averages one of this many chunks of the weights.
   int64_t chunks = 0;
   DriftCorrection correction;

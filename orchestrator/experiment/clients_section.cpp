@@ -176,6 +176,36 @@ void read_workers(Experiment& experiment, Setting& section, Clients& clients) {
   clients.get_final_model = false;
 }
 
+/// Nothing if the clients can take their means among themselves.
+std::optional<std::string> obstacle_to_direct_sums(const Clients& clients) {
+  // Each needs several descriptors for each other.
+  constexpr size_t kMostLinked = 128;
+  if (!clients.exchange)
+    return "only the scheme data_parallel sums gradients, and with 'exchange: partial' not even that";
+  if (clients.has_workers) return "a worker holds the gradients of only one client at a time";
+  if (clients.deadline_ms > 0) return "a 'deadline' could not tell which client holds a sum up";
+  if (clients.seats.size() > kMostLinked)
+    return fmt::format("at most {} clients can all link to each other", kMostLinked);
+  return std::nullopt;
+}
+
+void read_sums(Experiment& experiment, Setting& section, Clients& clients) {
+  const std::optional<std::string> obstacle = obstacle_to_direct_sums(clients);
+  if (const Setting* sums = section.find("sums")) {
+    clients.share_means =
+        sums->choice({"direct", "orchestrator"}) == "direct" && clients.control == Clients::Control::none;
+    if (clients.share_means && obstacle)
+      throw sums->fault(Code::value, "the sums cannot be direct, since {}", *obstacle);
+    return;
+  }
+  // The links grow with the square of the clients. They also take memory, and a tab has none of its own.
+  constexpr size_t kMostByDefault = 16;
+  const Device& like = experiment.device(clients.seats[0]);
+  const bool has_owner = experiment.document.at("data").find("device") != nullptr;
+  clients.share_means = !obstacle && !has_owner && clients.seats.size() <= kMostByDefault &&
+                        like.memory_bytes == 0 && !like.is_browser();
+}
+
 void check_pooled_control(Experiment& experiment, const Setting& setting, const Clients& clients) {
   if (clients.are_sites)
     throw setting
@@ -255,9 +285,10 @@ void deal_unowned(Experiment& experiment, Clients& clients) {
 void read_clients(Experiment& experiment) {
   Setting* section = experiment.document.find("clients");
   if (section == nullptr) return;
-  section->allow({"scheme", "partition", "rounds", "local_epochs", "average_every", "eval_every", "fraction",
-                  "deadline", "min_clients", "quorum", "exchange", "proximal", "control_variates",
-                  "server_optimizer", "aggregate", "buffer", "control", "workers", "final_model"});
+  section->allow({"scheme",     "partition", "rounds",           "local_epochs",     "average_every",
+                  "eval_every", "fraction",  "deadline",         "min_clients",      "quorum",
+                  "exchange",   "proximal",  "control_variates", "server_optimizer", "aggregate",
+                  "buffer",     "control",   "workers",          "final_model",      "sums"});
   const auto scheme = std::ranges::find(kSchemes, section->at("scheme").choice(kSchemes));
   Clients clients{.scheme = static_cast<Clients::Scheme>(scheme - kSchemes.begin()),
                   .group = find_group(experiment, *section)};
@@ -271,6 +302,7 @@ void read_clients(Experiment& experiment) {
   read_rule(*section, clients);
   read_control(experiment, *section, clients);
   read_workers(experiment, *section, clients);
+  read_sums(experiment, *section, clients);
   experiment.clients = std::move(clients);
 }
 

@@ -344,6 +344,7 @@ clients:
   quorum: integer. How many a new run starts with
   deadline: text. The longest that a client may take, such as 30s
   exchange: exchange. How data_parallel sends gradients
+  sums: =direct =orchestrator. Where data_parallel takes the mean of the gradients
   proximal: number. FedProx's mu
   control_variates: boolean. SCAFFOLD
   server_optimizer: server_optimizer. FedAvgM, FedAdam, FedYogi or DiLoCo

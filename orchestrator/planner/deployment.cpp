@@ -38,7 +38,9 @@ Copies Deployment::copies_on(const Experiment& experiment, const std::string& de
   const std::optional<Clients>& clients = experiment.clients;
   if (!clients) return {};
   if (device == clients->group || experiment.is_in_group(device))
-    return {.exchange = clients->exchange, .correction = clients->correction};
+    return {.exchange = clients->exchange,
+            .correction = clients->correction,
+            .shares_means = clients->share_means};
   // What clients train in turn on one copy is not averaged, so it cannot drift.
   if (clients->take_turns()) return {};
   // If gradients are exchanged, a server's copies share their state.
@@ -118,7 +120,7 @@ void deal_stage(Deployment& deployment, int stage, const Ints& speeds) {
   const Deal deal(graph.lanes, speeds);
   int64_t sum_bytes = 0;
   for (const SumLayout& layout : SumLayout::all_of(graph, count))
-    sum_bytes += layout.lane() == 0 ? layout.elements() * int64_t{sizeof(float)} : 0;
+    sum_bytes += layout.lane() == 0 ? layout.slicing().elements * int64_t{sizeof(float)} : 0;
   for (int replica = 0; replica < count; ++replica) {
     const std::string& device = replicas.devices[replica];
     if (replica > 0) deployment.further_programs[{stage, device}] = deployment.stages[stage];

@@ -1,6 +1,8 @@
 #include "baton/orchestrator/planner/round_account.h"
 
 #include <algorithm>
+#include "baton/engine/graph/shared_sums.h"
+#include "baton/protocol/contracts/mean_layout.h"
 #include "baton/protocol/privacy/masked_weights.h"
 
 namespace baton {
@@ -22,7 +24,15 @@ struct RoundCounts {
     bool has_common = true;
   };
 
+  /// Of the rounds in which the same clients share their means.
+  struct Sharing {
+    double steps = 0;
+    /// By client: those in which it has a batch.
+    std::map<int, double> own_steps;
+  };
+
   std::vector<OfClient> clients;
+  std::map<std::vector<int>, Sharing> sharings;
   std::vector<Names> chunks;
   double rounds = 0;
 };
@@ -43,6 +53,9 @@ class RoundAccount {
   void add_upload(const StateTensor& tensor, int client, double turns);
   void add_secure_answers(int client, double turns);
   void add_client(int client, const RoundCounts& counts, double scale);
+  /// Those that the orchestrator takes of one tensor, and those that the clients take themselves.
+  void add_means(const StateTensor& tensor, int client, const RoundCounts& counts, double scale);
+  void add_shared_means(const std::vector<int>& chosen, const RoundCounts::Sharing& sharing, double scale);
 
   const RunSchedule& schedule_;
   const Experiment& experiment_;
@@ -78,6 +91,7 @@ void RoundAccount::count_round(int64_t first, int64_t end, RoundCounts& counts) 
       if (!item) continue;
       ++own.batches[{item->work().graph, trains ? Occasion::training : Occasion::evaluation}];
       has_batch[index - first] = true;
+      if (is_in_lock_step && clients.share_means) ++counts.sharings[chosen].own_steps[client];
       if (is_in_lock_step)
         ++own.sent_steps[(item->order.step - 1) % std::max<int64_t>(1, std::ssize(counts.chunks))];
     }
@@ -89,6 +103,8 @@ void RoundAccount::count_round(int64_t first, int64_t end, RoundCounts& counts) 
   }
   if (!trains) return;
   ++counts.rounds;
+  if (clients.share_means)
+    counts.sharings[chosen].steps += static_cast<double>(std::ranges::count(has_batch, true));
   if (clients.scheme != Clients::Scheme::relay) outdate_all();
   for (const int client : is_in_lock_step ? chosen : std::vector<int>{}) {
     counts.clients[client].has_common = clients.exchange.has_value();
@@ -159,32 +175,62 @@ void RoundAccount::add_client(int client, const RoundCounts& counts, double scal
                          {StateKey{tensor.name, StateKey::Kind::correction}.text(), tensor.type},
                          own.corrections * scale);
     if (!tensor.is_weight || own.mean_steps.empty()) continue;
-
-    const auto is_its = [&](const Names& chunk) { return std::ranges::count(chunk, tensor.name) > 0; };
-    const int64_t chunk =
-        clients.exchange ? 0 : std::ranges::find_if(counts.chunks, is_its) - counts.chunks.begin();
-    const Cargo cargo = cargo_of(
-        experiment_, clients.exchange ? StateKey{tensor.name, StateKey::Kind::change}.text() : tensor.name);
-    const Packing packing = tensor.is_trained ? clients.exchange.value_or(Packing{}) : Packing{};
-    if (own.sent_steps.contains(chunk))
-      account_.add({device, kOrchestratorLabel, Occasion::averaging, cargo}, tensor.type,
-                   own.sent_steps.at(chunk) * scale, packing);
-    // The mean of sparse gradients has up to as many values as all of them together.
-    Packing mean = packing;
-    if (packing.kind == Packing::Kind::top_k) {
-      const auto values = static_cast<double>(tensor.type.elements());
-      mean.amount =
-          std::min(1.0, std::ceil(mean.amount * values) * static_cast<double>(clients.chosen()) / values);
-    }
-    if (own.mean_steps.contains(chunk))
-      account_
-          .add({kOrchestratorLabel, device, Occasion::averaging, cargo}, tensor.type,
-               own.mean_steps.at(chunk) * scale, mean)
-          .is_bound |= packing.is_sparse();
-    if (packing.is_sparse())
+    if (!clients.share_means) add_means(tensor, client, counts, scale);
+    if (tensor.is_trained && clients.exchange && clients.exchange->is_sparse())
       account_.add_state(device, kOrchestratorLabel, Occasion::averaging,
                          {StateKey{tensor.name, StateKey::Kind::residual}.text(), tensor.type},
                          own.turns * scale);
+  }
+}
+
+void RoundAccount::add_means(const StateTensor& tensor, int client, const RoundCounts& counts, double scale) {
+  const Clients& clients = *experiment_.clients;
+  const RoundCounts::OfClient& own = counts.clients[client];
+  const std::string& device = account_.device_of(tensor.stage, client);
+  const auto is_its = [&](const Names& chunk) { return std::ranges::count(chunk, tensor.name) > 0; };
+  const int64_t chunk =
+      clients.exchange ? 0 : std::ranges::find_if(counts.chunks, is_its) - counts.chunks.begin();
+  const Cargo cargo = cargo_of(
+      experiment_, clients.exchange ? StateKey{tensor.name, StateKey::Kind::change}.text() : tensor.name);
+  const Packing packing = tensor.is_trained ? clients.exchange.value_or(Packing{}) : Packing{};
+  if (own.sent_steps.contains(chunk))
+    account_.add({device, kOrchestratorLabel, Occasion::averaging, cargo}, tensor.type,
+                 own.sent_steps.at(chunk) * scale, packing);
+  // The mean of sparse gradients has up to as many values as all of them together.
+  Packing mean = packing;
+  if (packing.kind == Packing::Kind::top_k) {
+    const auto values = static_cast<double>(tensor.type.elements());
+    mean.amount =
+        std::min(1.0, std::ceil(mean.amount * values) * static_cast<double>(clients.chosen()) / values);
+  }
+  if (own.mean_steps.contains(chunk))
+    account_
+        .add({kOrchestratorLabel, device, Occasion::averaging, cargo}, tensor.type,
+             own.mean_steps.at(chunk) * scale, mean)
+        .is_bound |= packing.is_sparse();
+}
+
+void RoundAccount::add_shared_means(const std::vector<int>& chosen, const RoundCounts::Sharing& sharing,
+                                    double scale) {
+  const Clients& clients = *experiment_.clients;
+  std::vector<StageProgram> stages;
+  std::ranges::copy_if(deployment_.stages, std::back_inserter(stages), [&](const StageProgram& stage) {
+    return deployment_.placement[stage.index].on_clients;
+  });
+  for (const MeanLayout& layout : mean_layouts(stages, clients.exchange.value())) {
+    const Slicing slicing = layout.among(chosen.size());
+    for (int place = 0; place < slicing.slices; ++place) {
+      const std::string& adder = clients.seats[chosen[place]];
+      for (const int client : chosen) {
+        const std::string& other = clients.seats[client];
+        if (other == adder || slicing.size(place) == 0) continue;
+        if (sharing.own_steps.contains(client))
+          account_.add({other, adder, Occasion::averaging, cargo_of(experiment_, partial_slice_name(0, 0))},
+                       slicing.type(place), sharing.own_steps.at(client) * scale, layout.packing);
+        account_.add({adder, other, Occasion::averaging, cargo_of(experiment_, total_slice_name(0, 0))},
+                     slicing.type(place), sharing.steps * scale, layout.packing);
+      }
+    }
   }
 }
 
@@ -206,6 +252,7 @@ void RoundAccount::add_all() {
   const double scale =
       static_cast<double>(segment_.end - segment_.first) / static_cast<double>(end - segment_.first);
   for (int client = 0; client < std::ssize(clients.members); ++client) add_client(client, counts, scale);
+  for (const auto& [chosen, sharing] : counts.sharings) add_shared_means(chosen, sharing, scale);
   account_.count_checkpoints(counts.rounds * scale);
   // A server's stages that are not averaged hold their state themselves.
   if (!clients.average_all()) account_.add_snapshots({}, counts.rounds * scale, false);

@@ -169,8 +169,8 @@ void SegmentAccount::add_sums(const StageProgram& stage, int index, Occasion occ
     const auto groups = static_cast<double>(Deal({graph.lanes[layout.lane()]}).groups().size());
     for (int adder = 0; adder < count; ++adder) {
       for (const std::string& other : devices) {
-        if (other == devices[adder] || layout.slice_size(adder) == 0) continue;
-        const TensorType slice = layout.slice_type(adder);
+        if (other == devices[adder] || layout.slicing().size(adder) == 0) continue;
+        const TensorType slice = layout.slicing().type(adder);
         add({other, devices[adder], occasion, cargo_of(experiment_, partial_slice_name(0, 0))}, slice,
             times * groups)
             .is_bound = true;

@@ -35,11 +35,6 @@ double transfer_s(const Experiment& experiment, const Costs& costs, const Fleet&
 }
 
 /// A larger value would give the mean a norm that is not finite, and all clients would skip the step.
-bool has_finite_squares(const Tensor& value) {
-  return value.dtype() != DType::f32 ||
-         std::ranges::all_of(value.values<float>(), [](float x) { return std::isfinite(x * x); });
-}
-
 /// What the planner throws is its reason why nothing fits, which the run may outlive.
 work::Placed try_placing(const std::function<std::optional<Deployment>()>& attempt) {
   try {

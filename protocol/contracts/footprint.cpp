@@ -30,7 +30,10 @@ size_t averaging_bytes(const Stage& stage, const Copies& copies) {
   const bool has_versions = copies.own_weights && !copies.own_optimizers;
   if (!copies.exchange) return has_versions ? of_one : 0;
   // The mean of all gradients, and what a sparse form has not yet sent of them.
-  return of_one + (stage.updated_bytes() * (copies.exchange->is_sparse() ? 1 + copies.count : 1));
+  const size_t held = copies.exchange->is_sparse() ? 1 + copies.count : 1;
+  // Its slices on their way out, and the others' on their way in.
+  const size_t travelling = copies.shares_means ? 2 : 0;
+  return of_one + (stage.updated_bytes() * (held + travelling));
 }
 
 }  // namespace
@@ -60,7 +63,8 @@ Copies copies_of(const Plan& plan) {
           .own_weights = may_differ,
           .own_optimizers = may_differ,
           .exchange = plan.exchange(),
-          .correction = plan.correction};
+          .correction = plan.correction,
+          .shares_means = plan.shares_means()};
 }
 
 StageOptions stage_options(const StageProgram& program, const Copies& copies,

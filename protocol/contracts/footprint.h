@@ -26,6 +26,8 @@ struct Copies {
   /// As in Plan::exchange().
   std::optional<Packing> exchange;
   DriftCorrection correction;
+  /// As in ClientRole.
+  bool shares_means = false;
 };
 Copies copies_of(const Plan& plan);
 

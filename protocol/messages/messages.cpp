@@ -46,6 +46,11 @@ std::optional<Packing> Plan::exchange() const {
   return std::nullopt;
 }
 
+bool Plan::shares_means() const {
+  const auto* client = std::get_if<ClientRole>(&role);
+  return client != nullptr && client->exchange && client->shares_means;
+}
+
 int Plan::versions() const {
   const auto* pipeline = std::get_if<PipelineRole>(&role);
   return pipeline != nullptr ? pipeline->versions : 1;

@@ -78,7 +78,20 @@ inline constexpr const char* kTurnCheck = "turn#check";
 /// The answer to a SumStep, as bytes.
 inline constexpr const char* kSumAnswer = "sum#answer";
 
-/// An update with mean changes: those that come with the order, or else the mean of the copies' own.
+/// The order's clients take the mean of their last batches' changes among themselves, and each holds it for
+/// the next ApplyMean. Nothing else changes, so it can be given up, and ordered again for fewer clients. See
+/// contracts/mean_layout.h.
+struct ShareMean {
+  /// For each of the clients: the weight of its gradients, and of its statistics. Both are 0 for one that had
+  /// no batch.
+  std::vector<double> counts;
+  std::vector<double> samples;
+  /// What the mean of the gradients is multiplied by.
+  double factor = 1;
+};
+
+/// An update with mean changes: those that come with the order, or those that a ShareMean has left, or else
+/// the mean of the copies' own.
 struct ApplyMean {
   Update update;
   /// Each copy's weight in the mean.
@@ -94,7 +107,7 @@ struct Order {
   /// Its number, which no other order of the generation has.
   int64_t sequence = 0;
   int64_t step = 0;
-  std::variant<RunBatch, LoadState, UploadState, ApplyMean, KeepState, SumStep, UploadMean> work;
+  std::variant<RunBatch, LoadState, UploadState, ApplyMean, KeepState, SumStep, UploadMean, ShareMean> work;
 
   /// The clients that take part.
   Names clients;

@@ -117,6 +117,8 @@ struct ClientRole {
   /// Set if a batch updates nothing, because the clients' gradients are averaged first. They are uploaded in
   /// this form.
   std::optional<Packing> exchange;
+  /// They go to the other clients instead, with a ShareMean.
+  bool shares_means = false;
 };
 
 /// A device that runs the stages which the clients have in common.
@@ -166,6 +168,8 @@ struct Plan {
   bool is_for(const std::string& device) const;
   /// A client's or a server's `exchange`.
   std::optional<Packing> exchange() const;
+  /// A client's `shares_means`; false in the other roles.
+  bool shares_means() const;
   /// A pipeline device's `versions`; 1 in the other roles.
   int versions() const;
   /// A pipeline device's `keeps_copies`. With clients the orchestrator makes the checkpoints, so it is false.

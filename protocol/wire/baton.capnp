@@ -168,6 +168,7 @@ struct PipelineRole {
 
 struct ClientRole {
   exchange @0 :Packing;
+  sharesMeans @1 :Bool;
 }
 
 struct ServerRole {
@@ -402,6 +403,12 @@ struct SumStep {
   clipNorm @9 :Float64;
 }
 
+struct ShareMean {
+  counts @0 :List(Float64);
+  samples @1 :List(Float64);
+  factor @2 :Float64;
+}
+
 struct Order {
   sequence @0 :Int64;
   step @1 :Int64;
@@ -413,6 +420,7 @@ struct Order {
     keepState @16 :List(Text);
     sumStep @17 :SumStep;
     uploadMean @18 :List(Float64);
+    shareMean @19 :ShareMean;
   }
   clients @6 :List(Text);
   copy @7 :Int32;

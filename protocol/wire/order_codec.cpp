@@ -55,6 +55,13 @@ void write_work(wire::Order::Builder order, const UploadMean& mean) {
   order.setUploadMean(wire::array(mean.shares));
 }
 
+void write_work(wire::Order::Builder order, const ShareMean& share) {
+  auto out = order.initShareMean();
+  out.setCounts(wire::array(share.counts));
+  out.setSamples(wire::array(share.samples));
+  out.setFactor(share.factor);
+}
+
 SumParts read_parts(capnp::List<wire::SumStep::Part>::Reader in) {
   SumParts parts;
   for (const auto part : in) parts[part.getClient()] = wire::bytes_in(part.getBytes());
@@ -90,6 +97,10 @@ decltype(Order::work) read_work(wire::Order::Reader in) {
       return wire::read(in.getSumStep());
     case wire::Order::UPLOAD_MEAN:
       return UploadMean{wire::to_vector<double>(in.getUploadMean())};
+    case wire::Order::SHARE_MEAN:
+      return ShareMean{.counts = wire::to_vector<double>(in.getShareMean().getCounts()),
+                       .samples = wire::to_vector<double>(in.getShareMean().getSamples()),
+                       .factor = in.getShareMean().getFactor()};
     case wire::Order::APPLY_MEAN: {
       const auto mean = in.getApplyMean();
       return ApplyMean{.update = read_update(mean.getUpdate()),

@@ -165,6 +165,7 @@ void write_role(wire::Plan::Builder out, const PipelineRole& role) {
 
 void write_role(wire::Plan::Builder out, const ClientRole& role) {
   auto client = out.initClient();
+  client.setSharesMeans(role.shares_means);
   if (role.exchange) write_packing(client.initExchange(), *role.exchange);
 }
 
@@ -194,7 +195,8 @@ decltype(Plan::role) read_role(wire::Plan::Reader in) {
                           .replica_to = text(pipeline.getReplicaTo())};
     }
     case wire::Plan::CLIENT:
-      return ClientRole{.exchange = read_exchange(in.getClient())};
+      return ClientRole{.exchange = read_exchange(in.getClient()),
+                        .shares_means = in.getClient().getSharesMeans()};
     case wire::Plan::SERVER: {
       const auto server = in.getServer();
       ServerRole role{.client_stages = wire::to_vector<int>(server.getClientStages()),

@@ -94,6 +94,91 @@ TEST_F(FirstStage, ANonFiniteGradientElsewhereSkipsTheUpdateHere) {
   EXPECT_TRUE(std::isnan(std::get<OrderDone>(scheduler->take_outgoing().back().message).gradient_norm));
 }
 
+/// Device 'a' has stages 0, 1 and 3 of y = x * w0 * w1 * w2 * w3, in one micro-batch. Only w0 is frozen.
+class BothEnds : public ::testing::Test {
+ protected:
+  BothEnds() {
+    Builder builder(split_batch(1, 1));
+    Value y = builder.input("x", {});
+    for (const int position : {0, 1, 2, 3}) {
+      builder.cursor().position = position;
+      y = y * builder.state(fmt::format("w{}", position), {}, position == 0 ? Role::frozen : Role::parameter);
+    }
+    differentiate(builder, {{y, builder.input("scale", {})}});
+    Owners owners;
+    parts = cut_graph(builder.finish(), {1, 2, 3, 4}, owners);
+    const Replicas here{.devices = {"a"}};
+    scheduler.emplace(Plan{.replicas = {here, here, Replicas{.devices = {"b"}}, here},
+                           .stages = {{0, 1, {parts[0]}}, {1, 1, {parts[1]}}, {3, 1, {parts[3]}}},
+                           .updating_stages = {1, 2, 3}},
+                      "a");
+  }
+
+  void order(int64_t sequence, bool snapshot = false) {
+    scheduler->add(Order{.sequence = sequence,
+                         .step = sequence,
+                         .work = RunBatch{.update = Update{{0.1}}},
+                         .after = sequence - 1,
+                         .snapshot = snapshot});
+    scheduler->add(TensorValue{sequence, 0, 0, "x", Tensor::floats({}, {1})});
+    scheduler->add(TensorValue{sequence, 3, 0, "scale", Tensor::floats({}, {1})});
+  }
+
+  /// What a pass of a stage sends.
+  std::vector<TensorValue> sent_by(int64_t sequence, int stage, Pass pass) const {
+    std::vector<TensorValue> sent;
+    for (const Output& output : parts[stage].outputs) {
+      if (output.kind == OutputKind::send && parts[stage].tensors[output.tensor].ready == pass)
+        sent.push_back({sequence, output.stage, 0, output.name, Tensor::floats({}, {1})});
+    }
+    return sent;
+  }
+
+  /// Runs what can run once 'b' has done a pass. In the transcript, "F1.0" is order 1's forward pass of stage
+  /// 0.
+  std::string run_after(Pass pass) {
+    for (const TensorValue& tensor : sent_by(0, 2, pass)) scheduler->add(tensor);
+    if (pass == Pass::finish) scheduler->add(Norms{0, 2, {{"w2", 1}}});
+    std::string transcript;
+    while (const std::optional<Job> job = scheduler->next()) {
+      TaskDone done;
+      if (const auto* task = std::get_if<TaskJob>(&*job)) {
+        if (task->call.pass == Pass::finish) done.norms[task->stage];
+        if (is_per_micro_batch(task->call.pass))
+          transcript += fmt::format("{}{}.{} ", task->call.pass == Pass::forward ? 'F' : 'B', task->sequence,
+                                    task->stage);
+        done.sends = sent_by(task->sequence, task->stage, task->call.pass);
+      } else {
+        const auto* update = std::get_if<UpdateJob>(&*job);
+        transcript += update == nullptr ? "snapshot " : fmt::format("update{} ", update->stages.at(0));
+      }
+      scheduler->finish(std::move(done));
+      scheduler->check_invariants();
+    }
+    return transcript;
+  }
+
+  std::vector<Graph> parts;
+  std::optional<Scheduler> scheduler;
+};
+
+TEST_F(BothEnds, TheNextStepFillsTheWaitAndLeavesBeforeTheLaterStageIsUpdated) {
+  for (const int64_t sequence : {0, 1, 2}) order(sequence);
+  EXPECT_EQ(run_after(Pass::prepare), "F0.0 F0.1 ");
+  EXPECT_EQ(run_after(Pass::forward), "F0.3 B0.3 F1.0 ") << "only one step ahead";
+  EXPECT_EQ(run_after(Pass::backward), "B0.1 ");
+  EXPECT_EQ(run_after(Pass::finish), "update1 F1.1 update3 ");
+}
+
+TEST_F(BothEnds, OnlyAFrozenStageGoesOnBeforeASnapshot) {
+  order(0, true);
+  order(1);
+  run_after(Pass::prepare);
+  EXPECT_EQ(run_after(Pass::forward), "F0.3 B0.3 F1.0 ");
+  run_after(Pass::backward);
+  EXPECT_EQ(run_after(Pass::finish), "update1 update3 snapshot F1.1 ");
+}
+
 /// A server with a copy of its stages for each of two clients. Its orders are uploads, which need no tensors.
 class TwoCopies : public ::testing::Test {
  protected:

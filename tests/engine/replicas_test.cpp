@@ -1,10 +1,12 @@
 // How replicas share a step's micro-batches, and add up their sums.
+#include "baton/engine/autodiff/autodiff.h"
 #include "baton/engine/graph/accumulation_order.h"
 #include "baton/engine/graph/builder.h"
 #include "baton/engine/graph/deal.h"
 #include "baton/engine/graph/shared_sums.h"
 #include "baton/engine/memory/recycling.h"
 #include "baton/engine/primitives/ops.h"
+#include "baton/engine/runtime/stage.h"
 #include "support/checks.h"
 
 namespace baton::test {
@@ -56,13 +58,45 @@ TEST(SharedSums, GroupsThatAreSummedApartGiveTheBitsOfOneDevice) {
       const std::vector<float> own = sum(group.first, group.count, {1, kDecay});
       if (group.first == 0) total = own;
       for (int replica = 0; group.first > 0 && replica < 3; ++replica) {
-        const int64_t start = layout.slice_start(replica);
-        const int64_t size = layout.slice_size(replica);
+        const int64_t start = layout.slicing().start(replica);
+        const int64_t size = layout.slicing().size(replica);
         layout.add_group(replica, std::span(total).subspan(start, size), std::span(own).subspan(start, size),
                          group.count);
       }
     }
     EXPECT_EQ(total, sum(0, count, {count, kDecay})) << count << " micro-batches";
+  }
+}
+
+TEST(SharedSums, TheLastLayersGradientsLeaveBeforeTheFirstLayersAreComputed) {
+  constexpr int64_t kWidth = 256;
+  constexpr int kLayers = 4;
+  Builder builder({{1, 2}});
+  Value y = builder.input("x", {DType::f32, {1, kWidth}});
+  for (int layer = 0; layer < kLayers; ++layer)
+    y = ops::matmul(
+        y, builder.state(fmt::format("w{}", layer), {DType::f32, {kWidth, kWidth}}, Role::parameter));
+  differentiate(builder, {{y, builder.input("error", {DType::f32, {1, kWidth}})}});
+  const Graph graph = share_sums(builder.finish());
+  ASSERT_EQ(SumLayout::all_of(graph, 2).size(), size_t{kLayers});
+
+  const std::unique_ptr<Backend> backend = make_backend("cpu", 1);
+  int kernels = 0;
+  Stage stage(*backend, {.progress = [&](const std::string& label) {
+    kernels += label.starts_with("MatMul") ? 1 : 0;
+  }});
+  stage.add_graph(graph);
+  for (int layer = 0; layer < kLayers; ++layer)
+    stage.restore(fmt::format("w{}", layer), random_floats({kWidth, kWidth}));
+  const TensorMap inputs = {{"x", random_floats({1, kWidth})}, {"error", random_floats({1, kWidth})}};
+  stage.run({.pass = Pass::forward, .micro_batch = 0, .turn = TaskCall::Turn{}}, inputs);
+  for (int part = 0; part < kLayers; ++part) {
+    kernels = 0;
+    const std::vector<Produced> produced =
+        stage.run({.pass = Pass::backward, .micro_batch = 0, .turn = TaskCall::Turn{}, .part = part}, inputs);
+    ASSERT_EQ(produced.size(), 1U);
+    EXPECT_EQ(produced[0].output.bucket, part);
+    EXPECT_THAT(kernels, ::testing::AnyOf(1, 2, 3)) << "of the 7 products";
   }
 }
 

@@ -78,7 +78,7 @@ class Lister {
   BATON_FIELDS(StartState, step, checksums, stored, keeping_stages, lineage)
   BATON_FIELDS(BrokenUpload, step, checksums)
   BATON_FIELDS(PipelineRole, versions, keeps_copies, replica_to)
-  BATON_FIELDS(ClientRole, exchange)
+  BATON_FIELDS(ClientRole, exchange, shares_means)
   BATON_FIELDS(ServerRole, client_stages, copies, exchange)
   BATON_FIELDS(Plan, seed, optimizers, clip_norm, resources, replicas, stages, updating_stages, peers, codecs,
                start, broken_upload, piece_bytes, feeding, role, reports_checksums, correction, counted,
@@ -93,6 +93,7 @@ class Lister {
   BATON_FIELDS(UploadState, names)
   BATON_FIELDS(KeepState, names)
   BATON_FIELDS(UploadMean, shares)
+  BATON_FIELDS(ShareMean, counts, samples, factor)
   BATON_FIELDS(ApplyMean, update, shares, tensors, factor)
   BATON_FIELDS(Order, sequence, step, work, clients, copy, after, behind, oldest_open, snapshot, settled_step,
                retained_step, profiles, traces)

@@ -80,6 +80,17 @@ const std::vector<Feature>& features() {
        {"recovery.checkpoint_every=2",
         "placement=[{devices: [a, b], until: first}, {device: c, until: second}, {devices: [b, c], pinned: "
         "true}]"}},
+      {"replicas with several buckets",
+       {"models.net.layers=[{type: dense, units: 256}, {type: dense, units: 256}, {type: dense, units: 256}, "
+        "{type: dense, units: 5}]",
+        "train.epochs=1", "train.micro_batches=4", "recovery.checkpoint_every=2",
+        "placement=[{devices: [a, b]}]"}},
+      {"a frozen stage that works ahead",
+       {"models.net.frozen=[first.*]", "recovery.checkpoint_every=4", "data.device=a",
+        "placement=[{device: a, until: first}, {device: a, until: second}, {device: b, until: '3'}, {device: "
+        "a}]",
+        "models.net.layers=[{type: dense, units: 3, name: first}, {type: dense, units: 3, name: second}, "
+        "dropout, {type: dense, units: 3, name: '3'}, {type: dense, units: 5}]"}},
       {"changes in int4",
        {"links={activations: int4, send_changes: true}", "recovery.checkpoint_every=3",
         "placement=[{device: a, until: first}, {devices: [b, c]}]"},
@@ -204,6 +215,10 @@ const std::vector<Feature>& features() {
       with_clients("secure and private", "scheme: fedavg", Promise::ends,
                    {kSecure, "placement=", "devices.a=", "privacy.dp={noise_multiplier: 1, unit: client}"}),
       with_clients("relay without some", "scheme: relay, fraction: 0.7, deadline: 300ms", Promise::ends),
+      with_clients("direct sums without some", "scheme: data_parallel, exchange: {type: top_k, keep: 0.3}",
+                   Promise::ends, {"train.epochs=5"}),
+      with_clients("direct sums of owners", "min_clients: 2, scheme: data_parallel, sums: direct",
+                   Promise::same_bits, {kTablesOfSites}),
       with_clients("data_parallel without some", "scheme: data_parallel, min_clients: 2, deadline: 300ms",
                    Promise::ends),
   };

@@ -8,7 +8,7 @@ namespace baton {
 ClientPool::ClientPool(RunState& run, const PlanMaker& plans, Names servers, const Names& first,
                        uint64_t link)
     : run_(run), plans_(plans), servers_(std::move(servers)) {
-  for (const std::string& client : first) seats_[client] = {.link = link};
+  for (const std::string& client : first) seats_[client] = {.link = link, .link_to_clients = link};
 }
 
 bool ClientPool::is_enlisted(const std::string& client) const {
@@ -26,21 +26,47 @@ Names ClientPool::enlisted() const {
 
 Names ClientPool::take_newcomers() { return std::exchange(newcomers_, {}); }
 
+void ClientPool::add_peer(const std::string& device, const std::string& peer, uint64_t link, Seat& waiting) {
+  waiting.unlinked.emplace(device, peer);
+  run_.membership.send(device, AddPeer{peer_of(run_, device, peer, link)});
+}
+
 void ClientPool::invite(const std::string& client) {
   const uint64_t link = run_.outbox.new_link();
-  seats_[client] = {.link = link,
-                    .came_later = true,
-                    .unlinked = {servers_.begin(), servers_.end()},
-                    .moved_ms = run_.outbox.awake_ms()};
-  for (const std::string& server : servers_)
-    run_.membership.send(server, AddPeer{peer_of(run_, server, client, link)});
+  Seat& seat = seats_[client] = {.link = link, .came_later = true, .moved_ms = run_.outbox.awake_ms()};
+  for (const std::string& server : servers_) add_peer(server, client, link, seat);
   run_.membership.send(client, plans_.client_plan(client, link));
+}
+
+// A device takes a new peer only once it has its plan. So two clients are linked when the later has loaded.
+void ClientPool::link_to_clients(const std::string& client) {
+  Seat& seat = seats_.at(client);
+  seat.link_to_clients = run_.outbox.new_link();
+  for (const auto& [other, others_seat] : seats_) {
+    // One that has just been lost still has its seat.
+    if (other == client || !others_seat.is_loaded || !run_.membership.has(other)) continue;
+    add_peer(other, client, seat.link_to_clients, seat);
+    add_peer(client, other, seat.link_to_clients, seat);
+  }
+}
+
+std::optional<uint64_t> ClientPool::link_between(const std::string& a, const std::string& b) const {
+  if (has(a) && has(b)) return std::max(seats_.at(a).link_to_clients, seats_.at(b).link_to_clients);
+  const std::string& client = has(a) ? a : b;
+  if (!has(client) || std::ranges::count(servers_, has(a) ? b : a) == 0) return std::nullopt;
+  return seats_.at(client).link;
 }
 
 void ClientPool::remove(const std::string& client) {
   seats_.erase(client);
   std::erase(newcomers_, client);
-  std::erase_if(complaints_, [&](const auto& entry) { return entry.second == client; });
+  const auto names_it = [&](const std::pair<std::string, std::string>& ends) {
+    return ends.first == client || ends.second == client;
+  };
+  std::erase_if(complaints_, [&](const auto& entry) { return names_it(entry.second); });
+  for (auto& [other, seat] : seats_) {
+    if (std::erase_if(seat.unlinked, names_it) > 0) announce_if_ready(other);
+  }
 }
 
 void ClientPool::announce_if_ready(const std::string& client) {
@@ -54,13 +80,15 @@ void ClientPool::note_loaded(const std::string& client) {
   Seat& seat = seats_.at(client);
   if (seat.is_loaded) return;
   seat.is_loaded = true;
+  if (seat.came_later && run_.experiment().clients->share_means) link_to_clients(client);
   announce_if_ready(client);
 }
 
-void ClientPool::take(const std::string& server, const PeerAdded& added) {
-  const auto seat = seats_.find(added.peer);
-  if (seat == seats_.end() || seat->second.link != added.link) return;
-  if (seat->second.unlinked.erase(server) > 0) announce_if_ready(added.peer);
+void ClientPool::take(const std::string& device, const PeerAdded& added) {
+  if (link_between(device, added.peer) != added.link) return;
+  for (const std::string& end : {device, added.peer}) {
+    if (has(end) && seats_.at(end).unlinked.erase({device, added.peer}) > 0) announce_if_ready(end);
+  }
 }
 
 void ClientPool::note_movement(const std::string& client) {
@@ -77,31 +105,27 @@ void ClientPool::tick() {
 }
 
 void ClientPool::take(const std::string& reporter, const LinkLost& lost) {
-  const bool is_from_client = has(reporter);
-  const std::string& client = is_from_client ? reporter : lost.peer;
-  const std::string& server = is_from_client ? lost.peer : reporter;
-  const bool is_current_link =
-      has(client) && seats_.at(client).link == lost.link && std::ranges::count(servers_, server) > 0;
-  if (!is_current_link) return;
-  if (!is_from_client) {
-    run_.membership.lose(client, fmt::format("its link to '{}' broke", server));
+  if (link_between(reporter, lost.peer) != lost.link) return;
+  if (!has(reporter)) {
+    run_.membership.lose(lost.peer, fmt::format("its link to '{}' broke", reporter));
     return;
   }
-  // If the server has died, every client says this, and none is at fault. So a client is dropped only once
-  // the server has answered a Ping that was sent after the complaint.
-  complaints_[++pings_] = client;
-  run_.membership.send(server, Ping{.number = pings_});
+  // If the peer has died, every client says this, and none is at fault. So a client is dropped only once
+  // the peer has answered a Ping that was sent after the complaint.
+  complaints_[++pings_] = {reporter, lost.peer};
+  run_.membership.send(lost.peer, Ping{.number = pings_});
 }
 
-void ClientPool::take(const std::string& server, const Pong& pong) {
-  const auto complaint = complaints_.extract(pong.number);
-  if (!complaint.empty()) run_.membership.lose_with_link(complaint.mapped(), server);
+void ClientPool::take(const std::string& device, const Pong& pong) {
+  const auto complaint = complaints_.find(pong.number);
+  if (complaint == complaints_.end() || complaint->second.second != device) return;
+  run_.membership.lose_with_link(complaints_.extract(complaint).mapped().first, device);
 }
 
 void ClientPool::check_invariants() const {
   for (const auto& [client, seat] : seats_)
     BATON_CHECK(run_.membership.has(client) && run_.is_client(client));
-  for (const auto& [number, client] : complaints_) BATON_CHECK(has(client));
+  for (const auto& [number, ends] : complaints_) BATON_CHECK(has(ends.first));
 }
 
 }  // namespace baton

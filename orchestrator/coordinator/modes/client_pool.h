@@ -26,25 +26,29 @@ class ClientPool {
   void take_as_late(const std::string& client) { seats_.at(client).came_later = true; }
   void remove(const std::string& client);
   void note_loaded(const std::string& client);
-  void take(const std::string& server, const PeerAdded& added);
+  void take(const std::string& device, const PeerAdded& added);
   /// A client that is getting ready has shown progress.
   void note_movement(const std::string& client);
   /// Drops a client that has shown none for too long, so that it dials again.
   void tick();
 
-  /// `reporter` is a client and the peer a server, or the other way round.
+  /// At least one end of the link is a client.
   void take(const std::string& reporter, const LinkLost& lost);
-  void take(const std::string& server, const Pong& pong);
+  void take(const std::string& device, const Pong& pong);
 
   void check_invariants() const;
 
  private:
   struct Seat {
+    /// The number of its links to the servers.
     uint64_t link = 0;
+    /// That of its links to the clients that had loaded before it, if they share their means.
+    uint64_t link_to_clients = 0;
     bool is_loaded = false;
     bool came_later = false;
-    /// The servers that have not yet confirmed their end of the link. A tensor sent to one would be lost.
-    std::set<std::string> unlinked;
+    /// The ends of its links that have yet to be confirmed, each as a device and its peer. A tensor sent to
+    /// one would be lost.
+    std::set<std::pair<std::string, std::string>> unlinked;
     /// On the awake clock.
     double moved_ms = 0;
 
@@ -52,15 +56,18 @@ class ClientPool {
   };
 
   void announce_if_ready(const std::string& client);
+  void add_peer(const std::string& device, const std::string& peer, uint64_t link, Seat& waiting);
+  void link_to_clients(const std::string& client);
+  /// The number of the link that these two should have. Nothing if they should have none.
+  std::optional<uint64_t> link_between(const std::string& a, const std::string& b) const;
 
   RunState& run_;
   const PlanMaker& plans_;
   Names servers_;
   std::map<std::string, Seat> seats_;
   Names newcomers_;
-  /// The clients that have lost their link to a server, by the number of the Ping that was sent to that
-  /// server.
-  std::map<int64_t, std::string> complaints_;
+  /// The clients that have lost a link, each with its peer, by the number of the Ping that was sent to that.
+  std::map<int64_t, std::pair<std::string, std::string>> complaints_;
   int64_t pings_ = 0;
 };
 

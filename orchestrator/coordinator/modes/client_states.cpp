@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "baton/engine/base/reference.h"
+#include "baton/protocol/contracts/mean_layout.h"
 #include "baton/protocol/messages/state_key.h"
 
 namespace baton {
@@ -186,9 +187,7 @@ Names ClientStates::step_uploads(int64_t step) const {
 }
 
 work::Average ClientStates::step_average(const std::vector<Upload>& uploads, double step_weight) const {
-  // The mean of sparse gradients goes back whole, without its zeros.
-  Packing packing = clients_.exchange.value_or(Packing{});
-  if (packing.is_sparse()) packing = {Packing::Kind::threshold, 0};
+  const Packing packing = packing_of_mean(clients_.exchange.value_or(Packing{}));
   work::Average average;
   for (const Upload& upload : uploads) {
     for (const TensorValue& tensor : upload.tensors) {

@@ -1,7 +1,7 @@
-// A round of data_parallel: all its clients run an item, upload, and get the mean before the next one.
+// A round of data_parallel: all its clients run an item, and apply the mean of that, before the next one.
 #pragma once
 
-#include "baton/orchestrator/coordinator/modes/turns.h"
+#include "baton/orchestrator/coordinator/modes/step_mean.h"
 
 namespace baton {
 
@@ -18,11 +18,14 @@ class LockStep {
 
   /// As in Turns.
   bool issue(int64_t last_step);
-  /// Returns a client that must be dropped, since its upload is not finite while another's is. If none can be
-  /// spared, all skip the step instead.
-  std::optional<int> take(work::Answer& answer, bool can_spare_one);
+  /// A client whose part in the mean is not finite, while another's is. Unless it is dropped before the next
+  /// issue(), all skip the step.
+  std::optional<int> faulty() const;
+  void take(work::Answer& answer);
+  /// Returns false for a ticket that is not its own.
+  bool complete(const Ticket& ticket) { return mean_ && mean_->complete(ticket); }
   /// A client has been dropped, and a mean that is under way has its gradient in it.
-  void forget_mean() { averaging_.reset(); }
+  void forget_mean();
   /// The first item that has not had its mean.
   int64_t item() const { return item_; }
 
@@ -32,8 +35,9 @@ class LockStep {
   int64_t step() const { return context_.run.schedule.at(item_).order.step; }
   /// Each returns whether the lock step has moved on.
   bool send_batches();
-  bool average_uploads();
-  void send_means(const TensorMap& means);
+  bool average();
+  bool begin_mean();
+  void apply_mean(const StepMean::Outcome& outcome, double factor);
   void move_on();
 
   ModeContext context_;
@@ -43,9 +47,7 @@ class LockStep {
   int64_t item_;
   int64_t end_;
   bool are_batches_out_ = false;
-  /// What this step's mean gradient is multiplied by.
-  double step_weight_ = 1;
-  std::optional<work::Id> averaging_;
+  std::optional<StepMean> mean_;
 };
 
 }  // namespace baton

@@ -158,11 +158,7 @@ void Round::take_inspection(int client, work::Answer& answer) {
 
 void Round::take(work::Answer& answer) {
   if (const auto inspection = inspections_.extract(answer.id)) take_inspection(inspection.mapped(), answer);
-  if (const std::optional<int> faulty =
-          lock_step_ ? lock_step_->take(answer, can_spare_one()) : std::nullopt) {
-    note_drop(*faulty, "its upload for a step is not finite");
-    turns_.drop(*faulty);
-  }
+  if (lock_step_) lock_step_->take(answer);
   if (secure_) secure_->take(answer);
   sum_.take(answer);
 }
@@ -213,9 +209,17 @@ bool Round::advance_secure_mean() {
   return true;
 }
 
+bool Round::issue_in_lock_step(LockStep& lock_step, int64_t last_step) {
+  if (const std::optional<int> faulty = lock_step.faulty(); faulty && can_spare_one()) {
+    note_drop(*faulty, "its upload for a step is not finite");
+    turns_.drop(*faulty);
+  }
+  return lock_step.issue(last_step);
+}
+
 bool Round::issue(int64_t last_step) {
   if (has_failed_) return false;
-  const bool is_held = lock_step_ ? lock_step_->issue(last_step) : turns_.issue(last_step);
+  const bool is_held = lock_step_ ? issue_in_lock_step(*lock_step_, last_step) : turns_.issue(last_step);
   if (is_closing_) return is_held;
   if (!trains_) {
     is_closing_ = turns_.under_way().empty();

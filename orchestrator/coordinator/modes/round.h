@@ -18,7 +18,9 @@ class Round {
   bool issue(int64_t last_step);
   void take(work::Answer& answer);
   /// Returns false for a ticket that is not its own, but a turn's.
-  bool complete(Ticket& ticket) { return secure_ && secure_->complete(ticket); }
+  bool complete(Ticket& ticket) {
+    return (secure_ && secure_->complete(ticket)) || (lock_step_ && lock_step_->complete(ticket));
+  }
 
   /// Items before this one are done.
   int64_t done() const;
@@ -43,6 +45,8 @@ class Round {
   void choose();
   /// Those that the round wants, in the order in which they are chosen, and how many of them.
   std::pair<std::vector<int>, int64_t> candidates() const;
+  /// As issue().
+  bool issue_in_lock_step(LockStep& lock_step, int64_t last_step);
   /// Returns whether the secure mean is in the sum.
   bool advance_secure_mean();
   /// Whether it takes no more uploads.

@@ -13,6 +13,15 @@ const Loss* only_term(const Phase& phase) {
   return &*std::ranges::find(terms, false, &Loss::is_probe);
 }
 
+/// With one loss term, a client's gradient is weighted by what that term counts. With several, it is weighted
+/// by the client's number of samples.
+double weight_of(const Phase& phase, const Tally& batch) {
+  // A batch without a label has a gradient of zero, which must weigh next to nothing.
+  constexpr double kLeastCount = 1e-30;
+  const Loss* term = only_term(phase);
+  return term == nullptr ? static_cast<double>(batch.samples) : std::max(kLeastCount, batch.count_of(*term));
+}
+
 }  // namespace
 
 Turns::Turns(const ModeContext& context, ClientStates& states)
@@ -76,7 +85,7 @@ bool Turns::send_batch(Turn& turn, int64_t item, int64_t part) {
   if (!own) return false;
   work::Batch batch = batches_.pop(*own);
   turn.upload.samples = batch.tally.samples;
-  turn.upload.count = static_cast<double>(batch.tally.samples);
+  turn.upload.count = weight_of(*context_.run.placing->segment().phase, batch.tally);
   turn.work.samples += batch.tally.samples;
   turn.work.bytes += cut_bytes_.at(own->work().graph);
   if (own->draws_lot())
@@ -164,12 +173,8 @@ bool Turns::check_upload(const Turn& turn, const Names& asked) {
 }
 
 void Turns::note_batch(Turn& turn, const Ticket& ticket) {
-  // With one loss term, a client's gradient is weighted by what that term counts. With several, it is
-  // weighted by the client's number of samples. A batch without a label has a gradient of zero, which must
-  // weigh next to nothing.
-  constexpr double kLeastCount = 1e-30;
-  if (const Loss* term = only_term(*context_.run.placing->segment().phase))
-    turn.upload.count = std::max(kLeastCount, ticket.tally.count_of(*term));
+  // An owner has only now said what it has counted.
+  turn.upload.count = weight_of(*context_.run.placing->segment().phase, ticket.tally);
   Turn::Work& work = turn.work;
   if (!std::isfinite(ticket.tally.gradient_norm)) {
     ++work.skipped_in_a_row;

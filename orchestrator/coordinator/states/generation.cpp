@@ -173,8 +173,7 @@ void Generation::hear(Member& member, Message& message) {
     take_broken_link(device, *lost);
   } else if (const auto* failure = std::get_if<Failure>(&message)) {
     take_failure(device, *failure);
-  } else if (const auto* pong = std::get_if<Pong>(&message);
-             pong != nullptr && clients_ && has_stages(device)) {
+  } else if (const auto* pong = std::get_if<Pong>(&message); pong != nullptr && clients_) {
     clients_->take(device, *pong);
   } else if (is_running()) {
     hear_while_running(member, message);
