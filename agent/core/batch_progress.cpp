@@ -110,27 +110,36 @@ bool BatchProgress::is_complete(const std::vector<StageOutline>& stages) const {
 std::optional<BatchProgress::Task> BatchProgress::find_ready(const std::vector<StageOutline>& stages,
                                                              int graph, const Inbox& inbox,
                                                              const Limits& limits) {
+  // Otherwise a run of backward passes would leave the later stages without work.
+  if (gone_backward_ != nullptr) {
+    if (std::optional<Task> task = ready_task(*gone_backward_, graph, Pass::forward, inbox)) return task;
+  }
   for (const Pass pass : kPassesByPriority) {
     if (pass == Pass::finish && !limits.may_finish) continue;
     // Later stages come first, since they are closer to the loss, where a micro-batch turns back.
     for (auto stage = stages.rbegin(); stage != stages.rend(); ++stage) {
       if (limits.stages_in_use.contains(stage->index)) continue;
-      const GraphOutline& outline = stage->graphs[graph];
-      const Begun& begun = begun_[stage->index];
-      if (begun[pass] >=
-          most_begun(pass, begun, static_cast<int>(outline.micro_batches.size()), stage->in_flight))
-        continue;
-      Task task{.stage = &*stage, .graph = &outline, .pass = pass};
-      if (is_per_micro_batch(pass)) {
-        // Micro-batches go in order, so that their gradients are summed in the same order on any placement.
-        task.place = begun[pass];
-        task.micro_batch = outline.micro_batches[task.place];
-        task.lane = locate_micro_batch(outline.lanes, task.micro_batch).lane;
-      }
-      if (has_all(inbox, stage->index, task.micro_batch, task.outline(pass).inputs)) return task;
+      if (std::optional<Task> task = ready_task(*stage, graph, pass, inbox)) return task;
     }
   }
   return std::nullopt;
+}
+
+std::optional<BatchProgress::Task> BatchProgress::ready_task(const StageOutline& stage, int graph, Pass pass,
+                                                             const Inbox& inbox) {
+  const GraphOutline& outline = stage.graphs[graph];
+  const Begun& begun = begun_[stage.index];
+  if (begun[pass] >= most_begun(pass, begun, static_cast<int>(outline.micro_batches.size()), stage.in_flight))
+    return std::nullopt;
+  Task task{.stage = &stage, .graph = &outline, .pass = pass};
+  if (is_per_micro_batch(pass)) {
+    // Micro-batches go in order, so that their gradients are summed in the same order on any placement.
+    task.place = begun[pass];
+    task.micro_batch = outline.micro_batches[task.place];
+    task.lane = locate_micro_batch(outline.lanes, task.micro_batch).lane;
+  }
+  if (!has_all(inbox, stage.index, task.micro_batch, task.outline(pass).inputs)) return std::nullopt;
+  return task;
 }
 
 // How often a pass may have begun by now, given how far the stage's other passes are.
@@ -156,6 +165,8 @@ int BatchProgress::most_begun(Pass pass, const Begun& begun, int micro_batches, 
 void BatchProgress::begin(const Task& task) {
   Begun& begun = begun_[task.stage->index];
   ++begun[task.pass];
+  if (task.pass == Pass::forward) gone_backward_ = nullptr;
+  if (task.pass == Pass::backward && !task.outline(task.pass).is_empty) gone_backward_ = task.stage;
   // A backward pass with nothing deferred frees its place at once.
   const bool frees_place = task.pass == Pass::backward && begun[Pass::deferred] == task.place &&
                            task.outline(Pass::deferred).is_empty;

@@ -1,6 +1,6 @@
 // Picks the next task of one batch on one device. It takes whichever task has its inputs, backward passes
-// first, with a bound on each stage's micro-batches in flight. That one rule gives the 1F1B pipeline, and
-// U-shapes too. Deferred weight gradients fill the gaps. Pure logic.
+// first, but a forward pass after each, with a bound on each stage's micro-batches in flight. That one rule
+// gives the 1F1B pipeline, and U-shapes too. Deferred weight gradients fill the gaps. Pure logic.
 #pragma once
 
 #include <array>
@@ -61,6 +61,7 @@ class BatchProgress {
 
   std::optional<Task> find_ready(const std::vector<StageOutline>& stages, int graph, const Inbox& inbox,
                                  const Limits& limits);
+  std::optional<Task> ready_task(const StageOutline& stage, int graph, Pass pass, const Inbox& inbox);
   int count_begun(int stage, Pass pass) const;
   static int most_begun(Pass pass, const Begun& begun, int micro_batches, int in_flight);
   void begin(const Task& task);
@@ -68,6 +69,8 @@ class BatchProgress {
   static TensorMap take_inputs(const Task& task, Inbox& inbox);
 
   std::map<int, Begun> begun_;  ///< by stage
+  /// The stage whose backward pass began last, until a forward pass does.
+  const StageOutline* gone_backward_ = nullptr;
   /// The parts of the task that is under way, which go before any other task.
   std::deque<TaskJob> further_parts_;
   /// By stage and bucket: the group after those that have been added.

@@ -13,9 +13,7 @@ namespace {
 // Nothing hides the last bucket's way, so the buckets get smaller towards it. Each costs messages, so there
 // are never more than 14 in a lane.
 void divide_into_buckets(const Graph& graph, std::vector<Output>& partials) {
-  constexpr size_t kLeastBytes = 256 << 10;
   constexpr size_t kPartsOfTheRest = 4;
-  constexpr size_t kMostPartsOfAll = 64;
   const auto moment_of = [&](const Output& partial) {
     const Node& sum = graph.nodes.at(graph.tensors[partial.tensor].producer);
     return std::pair(sum.lane, sum.pass);
@@ -27,7 +25,7 @@ void divide_into_buckets(const Graph& graph, std::vector<Output>& partials) {
         partials, lane, {}, [&](const Output& partial) { return moment_of(partial).first; });
     size_t rest = 0;
     for (const Output& partial : own) rest += graph.type(partial.tensor).bytes();
-    const size_t least = std::max(kLeastBytes, rest / kMostPartsOfAll);
+    const auto least = static_cast<size_t>(SumLayout::least_bucket_bytes(static_cast<double>(rest)));
     size_t room = 0;
     for (Output& partial : own) {
       if (room == 0) {
@@ -74,6 +72,12 @@ std::string partial_slice_name(int group, int bucket) {
 
 std::string total_slice_name(int bucket, int replica) {
   return CutName{CutName::Kind::total, fmt::format("{}.{}", bucket, replica)}.text();
+}
+
+double SumLayout::least_bucket_bytes(double all_bytes) {
+  constexpr double kLeastBytes = 256 << 10;
+  constexpr double kMostPartsOfAll = 64;
+  return std::min(all_bytes, std::max(kLeastBytes, all_bytes / kMostPartsOfAll));
 }
 
 std::vector<SumLayout> SumLayout::all_of(const Graph& graph, int replicas) {

@@ -39,6 +39,9 @@ class SumLayout {
   /// By bucket.
   static std::vector<SumLayout> all_of(const Graph& graph, int replicas);
 
+  /// About the size of the last bucket, for a lane's sums of this size.
+  static double least_bucket_bytes(double all_bytes);
+
   int lane() const { return lane_; }
   const std::vector<Sum>& sums() const { return sums_; }
   /// One slice for each replica.

@@ -17,22 +17,40 @@ namespace {
 
 double bytes_of(const TensorInfo& tensor) { return static_cast<double>(tensor.type.bytes()); }
 
+/// By node: whether the backward pass of an earlier position needs it.
+std::vector<bool> awaited_nodes(const Graph& graph) {
+  std::vector<bool> is_awaited(graph.nodes.size());
+  for (size_t index = graph.nodes.size(); index-- > 0;) {
+    const Node& reader = graph.nodes[index];
+    for (const TensorId id : reader.inputs) {
+      const int producer = graph.tensors[id].producer;
+      if (producer >= 0 && reader.pass == Pass::backward &&
+          (is_awaited[index] || reader.position < graph.nodes[producer].position))
+        is_awaited[producer] = true;
+    }
+  }
+  return is_awaited;
+}
+
+Piece::Kernels& kernels_like(const Node& node, bool is_awaited, Piece& piece) {
+  if (node.lane == kOncePerStep) return piece.once_kernels;
+  if (node.pass == Pass::forward) return piece.forward_kernels;
+  return is_awaited ? piece.backward_kernels : piece.deferred_kernels;
+}
+
 void add_work(const Graph& graph, const Catalog& catalog, Costs& costs) {
   const double lane_runs = static_cast<double>(graph.samples()) / static_cast<double>(graph.lanes[0].samples);
   std::set<std::string> fed;
-  for (const Node& node : graph.nodes) {
+  const std::vector<bool> is_awaited = awaited_nodes(graph);
+  for (size_t index = 0; index < graph.nodes.size(); ++index) {
+    const Node& node = graph.nodes[index];
     Piece& piece = costs.pieces[costs.piece_at(node.position)];
     piece.operations += operation_count(graph, node);
     // The first lane stands for all of them, scaled by `lane_runs`.
     if (node.lane > 0) continue;
-    if (!only_renames(graph, node)) {
-      const int kernel = catalog.index_of(graph, node);
-      if (node.lane == 0) {
-        piece.lane_kernels.emplace_back(kernel, lane_runs);
-      } else {
-        piece.once_kernels.emplace_back(kernel, 1);
-      }
-    }
+    if (!only_renames(graph, node))
+      kernels_like(node, is_awaited[index], piece)
+          .emplace_back(catalog.index_of(graph, node), node.lane == 0 ? lane_runs : 1);
     double touched = 0;
     for (const std::vector<TensorId>* ids : {&node.inputs, &node.outputs}) {
       for (const TensorId id : *ids) {

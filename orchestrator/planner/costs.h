@@ -15,9 +15,13 @@ struct Piece {
   /// The owner or the group that must run it, if any.
   std::string holder;
 
-  /// In a step: the catalog's kernels, each with how often it runs.
-  std::vector<std::pair<int, double>> lane_kernels;
-  std::vector<std::pair<int, double>> once_kernels;
+  /// In a step: the catalog's kernels, each with how often it runs. Of the backward pass, those for which no
+  /// earlier piece waits count as deferred.
+  using Kernels = std::vector<std::pair<int, double>>;
+  Kernels forward_kernels;
+  Kernels backward_kernels;
+  Kernels deferred_kernels;
+  Kernels once_kernels;
   std::set<std::string> primitives;
   double operations = 0;
   double trained_values = 0;

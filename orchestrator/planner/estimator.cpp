@@ -1,9 +1,8 @@
 #include "baton/orchestrator/planner/estimator.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
-#include <functional>
+#include "baton/engine/graph/shared_sums.h"
 #include "baton/engine/platform/system.h"
 #include "baton/engine/runtime/backend.h"
 #include "baton/protocol/contracts/footprint.h"
@@ -22,21 +21,16 @@ constexpr double kSharedMemoryS = 0.5e-9;
 constexpr double kSumS = 0.25e-9;
 /// For a byte of frozen weights that is read from the system's cache of files.
 constexpr double kStreamS = 0.3e-9;
-/// The forward pass's share of the work of a stage that also has a backward pass.
-constexpr double kForwardShare = 1.0 / 3;
 
-template <typename Value>
-std::vector<double> running_sums(const Costs& costs, const Value& value_of) {
-  std::vector<double> sums = {0};
-  for (const Piece& piece : costs.pieces)
-    sums.push_back(sums.back() + static_cast<double>(std::invoke(value_of, piece)));
-  return sums;
-}
-
-double between(const std::vector<double>& sums, int begin, int end) { return sums[end] - sums[begin]; }
 int begin_of(std::span<const Slice> slices, size_t index) { return index == 0 ? 0 : slices[index - 1].end; }
 
 }  // namespace
+
+int Estimate::Stage::in_flight(Thrift thrift) const {
+  if (thrift == Thrift::none) return wanted + postponed;
+  if (thrift == Thrift::postpones_nothing) return wanted;
+  return thrift == Thrift::one_in_flight ? 1 : lean;
+}
 
 bool runs_on_cpu(const std::string& backend) {
   return backend == "auto" || std::ranges::count(backend_names(), backend) > 0;
@@ -49,7 +43,7 @@ Estimator::Worker Estimator::make_worker(const Experiment& experiment, const Cat
   const Profile& profile =
       found == fleet.profiles.end() ? Profile{.update_s = kOrdinaryUpdateS} : found->second;
   const std::vector<double> seconds = fleet.kernel_seconds(catalog, device.name);
-  const auto total = [&](const std::vector<std::pair<int, double>>& kernels) {
+  const auto total = [&](const Piece::Kernels& kernels) {
     double sum = 0;
     for (const auto& [kernel, runs] : kernels) sum += seconds[kernel] * runs;
     return sum;
@@ -58,13 +52,19 @@ Estimator::Worker Estimator::make_worker(const Experiment& experiment, const Cat
     return std::ranges::any_of(profile.lacks,
                                [&](const std::string& name) { return piece.primitives.contains(name); });
   };
-  const auto lane_seconds = [&](const Piece& piece) { return total(piece.lane_kernels); };
+  const auto forward_seconds = [&](const Piece& piece) { return total(piece.forward_kernels); };
+  const auto deferred_seconds = [&](const Piece& piece) { return total(piece.deferred_kernels); };
+  const auto lane_seconds = [&](const Piece& piece) {
+    return forward_seconds(piece) + total(piece.backward_kernels) + deferred_seconds(piece);
+  };
   const auto once_seconds = [&](const Piece& piece) {
     return total(piece.once_kernels) + (piece.trained_values * profile.update_s);
   };
-  return {.lane_s = running_sums(costs_, lane_seconds),
-          .once_s = running_sums(costs_, once_seconds),
-          .lacking = running_sums(costs_, lacks),
+  return {.lane_s = RunningSums(costs_, lane_seconds),
+          .forward_s = RunningSums(costs_, forward_seconds),
+          .deferred_s = RunningSums(costs_, deferred_seconds),
+          .once_s = RunningSums(costs_, once_seconds),
+          .lacking = RunningSums(costs_, lacks),
           .pace = fleet.pace(device),
           .room_bytes = INFINITY,
           .local_threads = device.is_local() ? static_cast<double>(experiment.local_threads(device)) : 0,
@@ -81,17 +81,9 @@ Estimator::Estimator(const Experiment& experiment, const Costs& costs, const Cat
       micro_batches_(micro_batches),
       lanes_(split_batch(costs.samples, micro_batches)),
       single_(lanes_),
-      scale_(static_cast<double>(costs.micro_batches) / micro_batches),
       cores_(available_cores()),
-      frozen_(running_sums(costs, &Piece::frozen_bytes)),
-      updated_(running_sums(costs, &Piece::updated_bytes)),
-      gradient_(running_sums(costs, &Piece::gradient_bytes)),
-      optimizer_(running_sums(costs, &Piece::optimizer_bytes)),
-      kept_(running_sums(costs, &Piece::kept_bytes)),
-      fed_(running_sums(costs, &Piece::fed_bytes)),
-      crossing_(running_sums(costs, &Piece::crossing_bytes)),
-      backward_(running_sums(costs, &Piece::has_backward)),
-      working_(1) {
+      sizes_(costs, micro_batches),
+      backward_(costs, &Piece::has_backward) {
   const std::optional<Clients>& clients = experiment.clients;
   if (clients && clients->take_turns()) {
     turns_ = static_cast<double>(clients->chosen());
@@ -106,7 +98,7 @@ Estimator::Estimator(const Experiment& experiment, const Costs& costs, const Cat
     std::optional<Worker> slowest;
     for (const std::string& name : is_group ? clients->seats : Names{offer.device}) {
       Worker worker = make_worker(experiment, catalog, fleet, experiment.device(name));
-      if (slowest && slowest->lane_s.back() * slowest->pace >= worker.lane_s.back() * worker.pace) continue;
+      if (slowest && slowest->lane_s.total() * slowest->pace >= worker.lane_s.total() * worker.pace) continue;
       slowest = std::move(worker);
       names.resize(devices_.size());
       names.push_back(name);
@@ -132,73 +124,6 @@ Estimator::Estimator(const Experiment& experiment, const Costs& costs, const Cat
     const size_t b = indices.at(ends.second);
     links_[(a * devices_.size()) + b] = links_[(b * devices_.size()) + a] = speed;
   }
-  // A sparse table, so that most_working_bytes() finds the maximum of any range in constant time.
-  for (const Piece& piece : costs.pieces) working_[0].push_back(piece.working_bytes);
-  for (size_t width = 1; 2 * width <= costs.pieces.size(); width *= 2) {
-    std::vector<double> wider = working_.back();
-    for (size_t i = 0; i + width < wider.size(); ++i) wider[i] = std::max(wider[i], wider[i + width]);
-    working_.push_back(std::move(wider));
-  }
-}
-
-double Estimator::most_working_bytes(int begin, int end) const {
-  const int level = std::bit_width(static_cast<unsigned>(end - begin)) - 1;
-  return std::max(working_[level][begin], working_[level][end - (1 << level)]);
-}
-
-double Estimator::gradient_bytes(int begin, int end) const {
-  if (!costs_.updates_per_layer) return between(gradient_, begin, end);
-  const auto pieces = std::span(costs_.pieces).subspan(begin, end - begin);
-  return std::ranges::max_element(pieces, {}, &Piece::gradient_bytes)->gradient_bytes;
-}
-
-// With n segments a stage keeps 1/n of its activations, and n boundaries for each micro-batch in flight.
-int Estimator::recomputed_segments(int begin, int end, int in_flight) const {
-  const double boundary = between(crossing_, begin, end) / (end - begin) / 2 / costs_.micro_batches;
-  const double best = std::sqrt(between(kept_, begin, end) / std::max(1.0, boundary * in_flight));
-  return static_cast<int>(std::clamp(std::round(best), 1.0, 64.0));
-}
-
-double Estimator::end_bytes(int begin, int end) const {
-  return ((begin > 0 ? costs_.pieces[begin - 1].crossing_bytes : 0) + costs_.pieces[end - 1].crossing_bytes) /
-         costs_.micro_batches;
-}
-
-double Estimator::stage_bytes(int begin, int end, const Estimate::Stage& stage, Thrift thrift,
-                              double copies) const {
-  const int in_flight = stage.in_flight(thrift);
-  const double ends = end_bytes(begin, end);
-  double kept = between(kept_, begin, end) * in_flight;
-  if (thrift >= Thrift::recomputes) {
-    const int segments = recomputed_segments(begin, end, in_flight);
-    const double boundary = between(crossing_, begin, end) / (end - begin) / 2 / costs_.micro_batches;
-    kept = std::min(kept, (between(kept_, begin, end) / segments) + (segments * in_flight * boundary));
-  }
-  const double updated = between(updated_, begin, end);
-  const double optimizer = between(optimizer_, begin, end);
-  // Weights and their gradients, activations, and what is on its way.
-  const double each = updated + gradient_bytes(begin, end) +
-                      (scale_ * (kept + most_working_bytes(begin, end) + (ends * (in_flight + 1)))) +
-                      (4 * between(fed_, begin, end));
-  return copies * ((each * stage.versions) + optimizer);
-}
-
-double Estimator::frozen_bytes(int begin, int end, bool streams) const {
-  const auto pieces = std::span(costs_.pieces).subspan(begin, end - begin);
-  if (streams)
-    return std::ranges::max_element(pieces, {}, &Piece::largest_frozen_bytes)->largest_frozen_bytes;
-  double bytes = between(frozen_, begin, end);
-  for (const SharedWeight& weight : costs_.shared) {
-    const auto reader = std::ranges::lower_bound(weight.readers, begin);
-    if (reader != weight.readers.begin() && reader != weight.readers.end() && *reader < end)
-      bytes += weight.bytes;
-  }
-  return bytes;
-}
-
-double Estimator::least_bytes(int begin, int end) const {
-  return stage_bytes(begin, end, {}, Thrift::one_in_flight, 1) + frozen_bytes(begin, end, true) -
-         (2 * scale_ * end_bytes(begin, end));
 }
 
 void Estimator::add_wire(int from, int to, double seconds) {
@@ -214,17 +139,20 @@ void Estimator::add_transport(int from, int to, double bytes) {
 }
 
 double Estimator::lane_seconds(int device, int begin, int end) const {
-  double seconds =
-      between(devices_[device].lane_s, begin, end) + (end_bytes(begin, end) * costs_.micro_batches * kCopyS);
-  if (result_.devices[device].thrift >= Thrift::recomputes) seconds *= 1 + kForwardShare;
+  double seconds = devices_[device].lane_s.between(begin, end) +
+                   (sizes_.end_bytes(begin, end) * costs_.micro_batches * kCopyS);
+  if (result_.devices[device].thrift >= Thrift::recomputes)
+    seconds += devices_[device].forward_s.between(begin, end);
   if (result_.devices[device].streams_frozen) {
-    const double passes = between(backward_, begin, end) > 0 ? 2 : 1;
-    seconds += passes * micro_batches_ * between(frozen_, begin, end) * kStreamS;
+    const double passes = backward_.between(begin, end) > 0 ? 2 : 1;
+    seconds += passes * micro_batches_ * sizes_.frozen().between(begin, end) * kStreamS;
   }
   return seconds;
 }
 
-void Estimator::deal_out(const Slice& slice, int begin, size_t index) {
+void Estimator::deal_out(std::span<const Slice> slices, size_t index) {
+  const Slice& slice = slices[index];
+  const int begin = begin_of(slices, index);
   // The shares keep their memory, since this runs for each placement that is tried.
   Timing& timing = timings_[index] = {.shares = std::move(timings_[index].shares)};
   timing.shares.clear();
@@ -238,6 +166,9 @@ void Estimator::deal_out(const Slice& slice, int begin, size_t index) {
     timing.shares[0].micro_batches = micro_batches_;
     return;
   }
+  // With the same deal, nothing crosses a link between two stages on the same devices.
+  if (speeds.empty() && index > 0 && slices[index - 1].has_devices_of(slice))
+    speeds = result_.stages[index - 1].speeds;
   const double fastest_s = std::ranges::min(timing.shares, {}, &Share::work_s).work_s;
   for (size_t replica = speeds.size(); replica < timing.shares.size(); ++replica)
     speeds.push_back(
@@ -251,29 +182,49 @@ void Estimator::deal_out(const Slice& slice, int begin, size_t index) {
 }
 
 void Estimator::time_work(int begin, int end, Timing& timing) {
+  timing.is_frozen = backward_.between(begin, end) == 0 && sizes_.updated().between(begin, end) == 0;
   for (const Share& share : timing.shares) {
     const Worker& worker = devices_[share.device];
     const double part = static_cast<double>(share.micro_batches) / micro_batches_;
-    const double once_s = between(worker.once_s, begin, end);
+    const double once_s = worker.once_s.between(begin, end);
     const double seconds = (lane_seconds(share.device, begin, end) * part) + once_s;
     result_.devices[share.device].busy_s += seconds * worker.pace * repeats_of(share.device);
     local_cpu_s_ += seconds * worker.local_threads * served_;
     DeviceTimes& times = times_[share.device];
     times.once_s += once_s * worker.pace * repeats_of(share.device);
-    times.each_s += share.work_s;
-    times.load_s += share.work_s * share.micro_batches * repeats_of(share.device);
-    add_wire(-1, share.device, between(fed_, begin, end) * part / worker.uplink.bytes_per_s);
+    const double load_s = share.work_s * share.micro_batches * repeats_of(share.device);
+    times.load_s += load_s;
+    if (timing.is_frozen) {
+      times.frozen_s += load_s;
+    } else {
+      times.each_s += share.work_s;
+    }
+    add_wire(-1, share.device, sizes_.fed().between(begin, end) * part / worker.uplink.bytes_per_s);
     if (share.micro_batches > 0) timing.work_s = std::max(timing.work_s, share.work_s);
     timing.interval_s = std::max(timing.interval_s, share.work_s * part);
   }
 }
 
-// A replica sends a round of slices after each of its groups, and a last one with its totals. The rounds of
-// all but its last group leave while it works, if its links keep up.
+// The gradients of the first few pieces are there only when the backward pass of the others is over, and all
+// that can hide their way is the backward pass of those before them.
+double Estimator::sending_tail_seconds(int begin, int end, const Share& share, double byte_s) const {
+  const Worker& worker = devices_[share.device];
+  double tail_s = SumLayout::least_bucket_bytes(sizes_.updated().between(begin, end)) * byte_s;
+  for (int count = end - begin; count > 0; count /= 2) {
+    const int last = begin + count - 1;
+    const double hidden_s = (worker.lane_s.between(begin, last) - worker.forward_s.between(begin, last)) *
+                            worker.pace / micro_batches_;
+    tail_s = std::max(tail_s, (sizes_.updated().between(begin, last + 1) * byte_s) - hidden_s);
+  }
+  return tail_s;
+}
+
+// A replica sends a round of slices for each of its groups, and a last one with its totals. They leave while
+// it works, if its links keep up.
 void Estimator::time_sums(int begin, int end, Timing& timing) {
   const auto replicas = static_cast<double>(timing.shares.size());
   const auto lanes = static_cast<double>(lanes_.size());
-  const double bytes = between(updated_, begin, end);
+  const double bytes = sizes_.updated().between(begin, end);
   if (replicas == 1 || bytes == 0) return;
   for (const Share& share : timing.shares) {
     const Worker& worker = devices_[share.device];
@@ -288,9 +239,12 @@ void Estimator::time_sums(int begin, int end, Timing& timing) {
       latency_s = std::max(latency_s, speed.latency_s);
       add_transport(share.device, other.device, rounds * bytes / replicas);
     }
-    const double hidden_s = share.work_s * share.micro_batches * (1 - (1.0 / std::max(1, share.groups)));
-    const double waiting_s =
-        std::max((1 + lanes) * round_s, (rounds * round_s) - hidden_s) + (2 * (latency_s + kTaskS));
+    // Nothing leaves before the last micro-batch of its first group.
+    const double hidden_s =
+        share.work_s * (1 + (share.micro_batches * (1 - (1.0 / std::max(1, share.groups)))));
+    const double waiting_s = std::max(sending_tail_seconds(begin, end, share, (1 + lanes) * round_s / bytes),
+                                      (rounds * round_s) - hidden_s) +
+                             (2 * (latency_s + kTaskS));
     timing.summing_s = std::max(timing.summing_s, waiting_s);
 
     const double added = (static_cast<double>(single_.groups().size()) - lanes) / replicas;
@@ -325,7 +279,7 @@ void Estimator::time_cut(const Piece& last, Timing& timing, const Timing& next) 
 void Estimator::time_stages(std::span<const Slice> slices) {
   for (size_t index = 0; index < slices.size(); ++index) {
     const int begin = begin_of(slices, index);
-    deal_out(slices[index], begin, index);
+    deal_out(slices, index);
     time_work(begin, slices[index].end, timings_[index]);
     time_sums(begin, slices[index].end, timings_[index]);
     if (index > 0) time_cut(costs_.pieces[begin - 1], timings_[index - 1], timings_[index]);
@@ -335,23 +289,34 @@ void Estimator::time_stages(std::span<const Slice> slices) {
 // A micro-batch goes down a chain of stages and back. A frozen stage works ahead, and so is in none, and
 // two models run beside each other.
 void Estimator::time_chains(std::span<const Slice> slices) {
-  for (size_t index = 1; index < slices.size(); ++index) {
-    Timing& before = timings_[index - 1];
-    const int end = slices[index - 1].end;
-    before.is_chained =
-        between(backward_, begin_of(slices, index - 1), end) > 0 && !costs_.pieces[end - 1].ends_part;
-    if (before.is_chained) timings_[index].before_s = before.before_s + before.work_s + before.hop_s;
+  for (size_t index = 0; index < slices.size(); ++index) {
+    Timing& timing = timings_[index];
+    const int begin = begin_of(slices, index);
+    const int end = slices[index].end;
+    const int device = slices[index].device;
+    const double all_s = std::max(lane_seconds(device, begin, end), 1e-12);
+    timing.forward_part = devices_[device].forward_s.between(begin, end) / all_s;
+    timing.is_chained =
+        index + 1 < slices.size() && backward_.between(begin, end) > 0 && !costs_.pieces[end - 1].ends_part;
+    if (index == 0 || !timings_[index - 1].is_chained) continue;
+    const bool defers =
+        result_.devices[device].thrift <= Thrift::postpones_nothing && !costs_.updates_per_layer;
+    if (defers) timing.deferred_part = devices_[device].deferred_s.between(begin, end) / all_s;
+    const Timing& before = timings_[index - 1];
+    const double forward_s = before.work_s * before.forward_part;
+    timing.start_s = before.start_s + forward_s + (before.hop_s / 2);
+    timing.tail_s = before.tail_s + before.awaited_s() - forward_s + (before.hop_s / 2);
   }
   for (size_t index = slices.size() - 1; index-- > 0;) {
     Timing& timing = timings_[index];
     const Timing& after = timings_[index + 1];
-    if (timing.is_chained) timing.after_s = timing.hop_s + after.work_s + after.after_s;
+    if (timing.is_chained) timing.after_s = timing.hop_s + after.awaited_s() + after.after_s;
   }
 }
 
 double Estimator::lag_seconds(size_t index) const {
   const auto behind = [&](const Timing& other) {
-    return std::max(0, timings_[index].lag - other.lag) * other.interval_s * (1 - kForwardShare);
+    return std::max(0, timings_[index].lag - other.lag) * other.interval_s * (1 - other.forward_part);
   };
   const double of_earlier = index > 0 && timings_[index - 1].is_chained ? behind(timings_[index - 1]) : 0;
   return std::max(of_earlier, timings_[index].is_chained ? behind(timings_[index + 1]) : 0);
@@ -378,11 +343,20 @@ void Estimator::choose_in_flight(std::span<const Slice> slices) {
     Estimate::Stage& stage = result_.stages[index];
     stage.wanted = std::min(most, std::max(ahead, static_cast<int>(std::min<double>(filling, most))));
     stage.lean = std::min(most, ahead);
+    // For less, the memory is better left free.
+    constexpr double kLeastDeferredPart = 0.1;
+    const bool postpones = timing.deferred_part > kLeastDeferredPart && !costs_.is_async;
+    const double filling_tail =
+        postpones ? std::ceil(timing.tail_s / (timing.work_s * timing.deferred_part)) : 0;
+    stage.postponed = static_cast<int>(std::clamp<double>(filling_tail - 1, 0, most - stage.wanted));
     stage.versions = costs_.is_async ? ahead : 1;
     // It takes its micro-batches in order, while all replicas before it send theirs at once.
     const auto replicas = static_cast<int>(timing.shares.size());
     has_replicas |= replicas > 1;
-    stage.further_inputs = has_replicas ? std::max(0, std::min(most, most_sent) - 2) : 0;
+    // So does one behind frozen layers that work ahead on its own devices.
+    const bool is_behind_frozen =
+        index > 0 && timings_[index - 1].is_frozen && slices[index - 1].has_devices_of(slices[index]);
+    stage.further_inputs = has_replicas || is_behind_frozen ? std::max(0, std::min(most, most_sent) - 2) : 0;
     // A frozen stage waits for nothing.
     most_sent = std::max(most_sent, timing.is_chained ? replicas * stage.wanted : micro_batches_);
   }
@@ -402,18 +376,21 @@ bool Estimator::count_bytes(std::span<const Slice> slices, int device) {
       const double waiting = waiting_sums(std::ranges::find(shares, device, &Share::device)->groups,
                                           static_cast<double>(single_.groups().size()),
                                           static_cast<double>(shares.size()), lanes);
-      load.bytes +=
-          (between(updated_, begin, end) * ((2 * lanes) + waiting)) - between(gradient_, begin, end);
+      load.bytes += (sizes_.updated().between(begin, end) * ((2 * lanes) + waiting)) -
+                    sizes_.gradients().between(begin, end);
     } else if (worker.is_gpu) {
       // A GPU holds them dense too.
-      load.bytes += between(updated_, begin, end) - between(gradient_, begin, end);
+      load.bytes += sizes_.updated().between(begin, end) - sizes_.gradients().between(begin, end);
     }
     if (begin > 0)
       load.bytes +=
           result_.stages[index].further_inputs * costs_.pieces[begin - 1].forward_bytes / micro_batches_;
-    if (worker.lacks_disk) load.bytes += frozen_bytes(begin, end, false);
-    load.bytes += frozen_bytes(begin, end, load.streams_frozen) +
-                  stage_bytes(begin, end, result_.stages[index], load.thrift, worker.is_group ? 1 : copies_);
+    if (worker.lacks_disk) load.bytes += sizes_.frozen_bytes(begin, end, false);
+    const StageForm form{.in_flight = result_.stages[index].in_flight(load.thrift),
+                         .recomputes = load.thrift >= Thrift::recomputes,
+                         .versions = result_.stages[index].versions,
+                         .copies = worker.is_group ? 1 : copies_};
+    load.bytes += sizes_.frozen_bytes(begin, end, load.streams_frozen) + sizes_.stage_bytes(begin, end, form);
   }
   return load.bytes <= worker.room_bytes;
 }
@@ -427,12 +404,12 @@ void Estimator::fit_memory(std::span<const Slice> slices, int device) {
     load.thrift = thrift;
     return count_bytes(slices, device);
   };
-  constexpr std::array kThrifts = {Thrift::none, Thrift::fewer_in_flight, Thrift::recomputes,
-                                   Thrift::one_in_flight};
+  constexpr std::array kThrifts = {Thrift::none, Thrift::postpones_nothing, Thrift::fewer_in_flight,
+                                   Thrift::recomputes, Thrift::one_in_flight};
   // In the order of fit_device().
   for (const bool streams : {false, true}) {
     load.streams_frozen = streams;
-    if (std::ranges::any_of(kThrifts, fits_with) || frozen_.back() == 0 || worker.is_gpu) break;
+    if (std::ranges::any_of(kThrifts, fits_with) || sizes_.frozen().total() == 0 || worker.is_gpu) break;
   }
   if (load.bytes > worker.room_bytes)
     result_.excess += (load.bytes - worker.room_bytes) / (worker.room_bytes + kAgentBytes);
@@ -445,16 +422,21 @@ double Estimator::seconds_until_done(size_t index, const Share& share) const {
   if (costs_.is_async)
     return std::max(times.load_s + times.once_s,
                     ((share.work_s * share.micro_batches) + timing.after_s + times.once_s) / stage.versions);
+  if (timing.is_frozen) return times.load_s;
   // A stage waits for its first input, then for its first external error and its last, as far as other
-  // micro-batches do not fill those gaps.
-  const double in_flight = stage.in_flight(result_.devices[share.device].thrift);
+  // micro-batches do not fill those gaps. In the end it waits for the stages before it.
+  const Thrift thrift = result_.devices[share.device].thrift;
+  const double in_flight = stage.in_flight(thrift);
   const double ahead_s = (in_flight - 1) * share.work_s;
-  const double gaps_s = std::max(0.0, timing.after_s - (ahead_s * kForwardShare)) +
-                        std::max(0.0, timing.after_s - (ahead_s * (1 - kForwardShare)));
-  const double idle_s =
-      timing.before_s + lag_seconds(index) + std::min(timing.after_s, gaps_s) - (times.each_s - share.work_s);
+  const double gaps_s = std::max(0.0, timing.after_s - (ahead_s * timing.forward_part)) +
+                        std::max(0.0, timing.after_s - (ahead_s * (1 - timing.forward_part)));
+  const int left_over = 1 + (thrift == Thrift::none ? stage.postponed : 0);
+  const double ends_s =
+      timing.start_s + std::max(0.0, timing.tail_s - (left_over * share.work_s * timing.deferred_part));
+  const double filled_s = times.each_s - share.work_s + times.frozen_s;
+  const double idle_s = ends_s + lag_seconds(index) + std::min(timing.after_s, gaps_s) - filled_s;
   return std::max(times.load_s + std::max(0.0, idle_s),
-                  timing.before_s + (share.micro_batches / in_flight * (share.work_s + timing.after_s)));
+                  ends_s + (share.micro_batches / in_flight * (share.work_s + timing.after_s)));
 }
 
 void Estimator::time_step(std::span<const Slice> slices) {
@@ -470,16 +452,19 @@ void Estimator::time_step(std::span<const Slice> slices) {
   double end_s = 0;
   for (size_t index = 0; index < slices.size(); ++index) {
     const Timing& timing = timings_[index];
-    path_s = std::max(path_s, timing.work_s + timing.after_s);
+    path_s = std::max(path_s, timing.awaited_s() + timing.after_s);
     // A stage's replicas sum while the stages before it end their backward passes.
-    const double summing_s = std::max(0.0, timing.summing_s - (timing.before_s * (1 - kForwardShare)));
+    const double summing_s = std::max(0.0, timing.summing_s - timing.tail_s);
     if (timing.shares.size() > 1) consider(summing_s, timing.shares[0].device, timing.shares[1].device);
     for (const Share& share : timing.shares) {
       const DeviceTimes& times = times_[share.device];
       consider(times.load_s + (costs_.is_async ? times.once_s : 0), share.device, share.device);
       longest_s = std::max(longest_s, seconds_until_done(index, share));
-      // All wait for the last gradient norm, and then update.
-      if (!costs_.is_async) end_s = std::max(end_s, summing_s + times.once_s + kTaskS);
+      // All wait for the last gradient norm, and then update. A later stage has until its next input for
+      // that.
+      const double closing_s =
+          std::max(0.0, summing_s - times.frozen_s) + std::max(0.0, times.once_s - timing.start_s);
+      if (!costs_.is_async) end_s = std::max(end_s, closing_s + kTaskS);
     }
   }
   for (const Wire& wire : wires_) {
@@ -512,16 +497,16 @@ const Estimate& Estimator::estimate(std::span<const Slice> slices) {
   for (const Slice& slice : slices) {
     for (int replica = 0; replica < slice.replicas(); ++replica) fit_memory(slices, slice.replica(replica));
   }
-  // Recomputing and streaming add work, so the stages are timed again.
+  // Thrift and streaming cost time, so the stages are timed again.
   if (std::ranges::any_of(result_.devices, [](const Estimate::Load& load) {
-        return load.thrift >= Thrift::recomputes || load.streams_frozen;
+        return load.thrift >= Thrift::fewer_in_flight || load.streams_frozen;
       }))
     time();
   time_step(slices);
   for (size_t index = 0; index < slices.size(); ++index) {
     for (const Share& share : timings_[index].shares)
       result_.lacking += static_cast<int>(
-          between(devices_[share.device].lacking, begin_of(slices, index), slices[index].end));
+          devices_[share.device].lacking.between(begin_of(slices, index), slices[index].end));
   }
   return result_;
 }

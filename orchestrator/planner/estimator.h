@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include "baton/engine/graph/deal.h"
-#include "baton/orchestrator/planner/costs.h"
+#include "baton/orchestrator/planner/stage_sizes.h"
 
 namespace baton {
 
@@ -19,12 +19,13 @@ struct Slice {
 
   int replicas() const { return 1 + static_cast<int>(others.size()); }
   int replica(int index) const { return index == 0 ? device : others[index - 1]; }
+  bool has_devices_of(const Slice& other) const { return device == other.device && others == other.others; }
   bool has(int index) const { return device == index || std::ranges::count(others, index) > 0; }
   bool operator==(const Slice&) const = default;
 };
 
 /// What a device gives up to fit its memory. Each level includes those before it.
-enum class Thrift : uint8_t { none, fewer_in_flight, recomputes, one_in_flight };
+enum class Thrift : uint8_t { none, postpones_nothing, fewer_in_flight, recomputes, one_in_flight };
 
 /// By the name of a back end. "auto" counts as the CPU until the device has said what it has.
 bool runs_on_cpu(const std::string& backend);
@@ -34,6 +35,9 @@ struct Estimate {
     /// Micro-batches in flight: as many as keep the pipeline full, and as many as it has stages from here on.
     int wanted = 1;
     int lean = 1;
+    /// So many more let it leave their weights' gradients for the step's end, when the stages before it are
+    /// still busy with its last external error.
+    int postponed = 0;
     /// The versions of its weights that it holds; above 1 only in the asynchronous pipeline.
     int versions = 1;
     /// Where it or an earlier stage is replicated: how many micro-batches' inputs may wait beyond the usual.
@@ -41,9 +45,7 @@ struct Estimate {
     /// As in Replicas.
     Ints speeds;
 
-    int in_flight(Thrift thrift) const {
-      return thrift == Thrift::none ? wanted : (thrift == Thrift::one_in_flight ? 1 : lean);
-    }
+    int in_flight(Thrift thrift) const;
   };
   struct Load {
     /// What its engine works in a step.
@@ -76,22 +78,18 @@ class Estimator {
 
   /// The seconds that a device's kernels take in a step for the pieces before `end`.
   double work_before(int device, int end) const {
-    return devices_[device].lane_s[end] * devices_[device].pace;
+    return devices_[device].lane_s.between(0, end) * devices_[device].pace;
   }
   /// The most replicas of one stage that all have work.
   int most_replicas() const { return costs_.allows_replicas ? static_cast<int>(single_.groups().size()) : 1; }
   bool owns_data(int device) const { return devices_[device].owns_data; }
-  /// The least memory that these pieces need, without what would cross a cut at their ends.
-  double least_bytes(int begin, int end) const;
-  /// Into how many runs such a stage divides its forward pass to recompute it.
-  int recomputed_segments(int begin, int end, int in_flight) const;
+  const StageSizes& sizes() const { return sizes_; }
 
  private:
-  /// Running sums over the pieces.
-  using Sums = std::vector<double>;
-
   struct Worker {
-    Sums lane_s, once_s, lacking;
+    /// For a step's micro-batches: all passes, and two parts of that.
+    RunningSums lane_s, forward_s, deferred_s;
+    RunningSums once_s, lacking;
     double pace = 1;
     /// The memory that is left for its stages; infinite for no limit.
     double room_bytes = 0;
@@ -126,14 +124,26 @@ class Estimator {
     double interval_s = 0;
     /// To the next stage and back.
     double hop_s = 0;
-    double before_s = 0;
+    /// The parts of its work that are the forward pass, and that wait until its external errors have left.
+    double forward_part = 1;
+    double deferred_part = 0;
+    /// From a step's start until its first input comes, and from its last external error until the step's
+    /// end.
+    double start_s = 0;
+    double tail_s = 0;
+    /// From an activation's leaving until its external error comes.
     double after_s = 0;
+    /// It changes nothing and gets no errors, so it can work on the next step.
+    bool is_frozen = false;
     /// Whether it waits for the next stage's external errors.
     bool is_chained = false;
     /// The first micro-batch of the replica that is the last to begin.
     int lag = 0;
     /// In a step: from its replicas' last backward pass until they have the totals.
     double summing_s = 0;
+
+    /// Both passes of a micro-batch, as far as other stages wait for them.
+    double awaited_s() const { return work_s * (1 - deferred_part); }
   };
   struct Wire {
     std::pair<int, int> ends;
@@ -142,13 +152,6 @@ class Estimator {
 
   Worker make_worker(const Experiment& experiment, const Catalog& catalog, const Fleet& fleet,
                      const Device& device) const;
-  /// Without its frozen weights.
-  double stage_bytes(int begin, int end, const Estimate::Stage& stage, Thrift thrift, double copies) const;
-  double frozen_bytes(int begin, int end, bool streams) const;
-  /// What crosses at both ends for one micro-batch.
-  double end_bytes(int begin, int end) const;
-  double most_working_bytes(int begin, int end) const;
-  double gradient_bytes(int begin, int end) const;
   double repeats_of(int device) const { return devices_[device].is_group ? 1 : served_; }
   const LinkSpeed& link(int from, int to) const { return links_[(from * devices_.size()) + to]; }
   void add_wire(int from, int to, double seconds);
@@ -156,8 +159,10 @@ class Estimator {
   void add_transport(int from, int to, double bytes);
   /// For all micro-batches of a step, at a pace of 1.
   double lane_seconds(int device, int begin, int end) const;
-  void deal_out(const Slice& slice, int begin, size_t index);
+  void deal_out(std::span<const Slice> slices, size_t index);
   void time_work(int begin, int end, Timing& timing);
+  /// From a replica's last backward pass until its last slice has arrived, with this time for a byte of sums.
+  double sending_tail_seconds(int begin, int end, const Share& share, double byte_s) const;
   void time_sums(int begin, int end, Timing& timing);
   void time_cut(const Piece& last, Timing& timing, const Timing& next);
   /// How long a stage's last replica waits for its neighbours, which take all micro-batches in order.
@@ -177,8 +182,6 @@ class Estimator {
   std::vector<Lane> lanes_;
   /// That of one device.
   Deal single_;
-  /// A micro-batch's size, as a multiple of the experiment's.
-  double scale_;
   double cores_;
   /// With clients: how many work at once, how many one after another, and the copies of the other stages.
   double served_ = 1;
@@ -186,19 +189,20 @@ class Estimator {
   double copies_ = 1;
   std::vector<Worker> devices_;
   std::vector<LinkSpeed> links_;  ///< by both devices
-  Sums frozen_, updated_, gradient_, optimizer_, kept_, fed_, crossing_, backward_;
-  /// working_[k][i] is the largest `working_bytes` among the 2^k pieces that start at piece i.
-  std::vector<std::vector<double>> working_;
+  StageSizes sizes_;
+  RunningSums backward_;
 
   Estimate result_;
   std::vector<Timing> timings_;
   std::vector<Wire> wires_;
-  /// By device: its work once a step, for one micro-batch of each of its stages, and for all its
-  /// micro-batches.
+  /// By device.
   struct DeviceTimes {
     double once_s = 0;
+    /// For one micro-batch of each of its stages that are not frozen.
     double each_s = 0;
+    /// For all its micro-batches, and the frozen stages' part in that.
     double load_s = 0;
+    double frozen_s = 0;
   };
   std::vector<DeviceTimes> times_;
   double local_cpu_s_ = 0;

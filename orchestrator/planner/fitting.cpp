@@ -61,9 +61,10 @@ std::vector<Tuning> tunings_for(const FittedDevice& device, bool is_on_cpu) {
   if (!is_on_cpu) tunings.push_back({.defers = true, .keeps_all = true});
   for (const bool streams : {false, true}) {
     if (streams && !(has_frozen && is_on_cpu)) break;
-    tunings.push_back({.defers = true, .streams_frozen = streams});
+    for (const Thrift thrift : {Thrift::none, Thrift::postpones_nothing})
+      tunings.push_back({.thrift = thrift, .defers = true, .streams_frozen = streams});
     for (const Thrift thrift :
-         {Thrift::none, Thrift::fewer_in_flight, Thrift::recomputes, Thrift::one_in_flight})
+         {Thrift::postpones_nothing, Thrift::fewer_in_flight, Thrift::recomputes, Thrift::one_in_flight})
       tunings.push_back({.thrift = thrift, .streams_frozen = streams});
   }
   return tunings;

@@ -115,8 +115,8 @@ std::optional<Deployment> Placer::try_fit(const Placement& placement, const Situ
     for (size_t index = 0; index < slices.size(); ++index) {
       if (!placement[index].runs_on(name)) continue;
       const auto segments = [&](int in_flight) {
-        return estimator.recomputed_segments(index == 0 ? 0 : slices[index - 1].end, slices[index].end,
-                                             in_flight);
+        return estimator.sizes().recomputed_segments(index == 0 ? 0 : slices[index - 1].end,
+                                                     slices[index].end, in_flight);
       };
       fitted.stages.push_back({.schedule = &deployment.program_on(static_cast<int>(index), name),
                                .estimate = estimate.stages[index],
@@ -148,10 +148,10 @@ std::optional<Deployment> Placer::fit(const Placement& placement, const Situatio
 Error Placer::nothing_fits(const Situation& situation, const Error& last) const {
   if (last.code() != Code::limit) return last;
   const std::vector<Offer> offers = usable(situation);
-  const Estimator estimator(experiment_, costs_, catalog_, situation.fleet, offers, costs_.micro_batches);
+  const StageSizes sizes(costs_, costs_.micro_batches);
   for (const auto& [begin, stage] : held_stages()) {
     const auto offer = std::ranges::find(offers, stage.device, &Offer::device);
-    const double bytes = estimator.least_bytes(costs_.piece_at(begin), costs_.piece_at(stage.end - 1) + 1);
+    const double bytes = sizes.least_bytes(costs_.piece_at(begin), costs_.piece_at(stage.end - 1) + 1);
     if (offer == offers.end() || offer->memory_bytes == 0 ||
         bytes + kAgentBytes <= static_cast<double>(offer->memory_bytes))
       continue;
@@ -165,7 +165,7 @@ Error Placer::nothing_fits(const Situation& situation, const Error& last) const 
   }
   const auto pieces = std::views::iota(0, static_cast<int>(costs_.pieces.size()));
   const int largest =
-      std::ranges::max(pieces, {}, [&](int piece) { return estimator.least_bytes(piece, piece + 1); });
+      std::ranges::max(pieces, {}, [&](int piece) { return sizes.least_bytes(piece, piece + 1); });
   const Layer& layer = *std::ranges::lower_bound(experiment_.objective.model.layers,
                                                  costs_.pieces[largest].end, {}, &Layer::end);
   Names limits;
@@ -177,9 +177,9 @@ Error Placer::nothing_fits(const Situation& situation, const Error& last) const 
   return error(Code::limit,
                "no placement fits: the layer '{}' needs about {} by itself, and all layers {}. Each agent "
                "also takes {}, and {}",
-               layer.name, format_bytes(estimator.least_bytes(largest, largest + 1)),
-               format_bytes(estimator.least_bytes(0, static_cast<int>(pieces.size()))),
-               format_bytes(kAgentBytes), fmt::join(limits, ", "))
+               layer.name, format_bytes(sizes.least_bytes(largest, largest + 1)),
+               format_bytes(sizes.least_bytes(0, static_cast<int>(pieces.size()))), format_bytes(kAgentBytes),
+               fmt::join(limits, ", "))
       .hint(
           "add a device or raise a 'memory'; use more micro-batches or a smaller batch; or train fewer "
           "weights, with 'frozen', 'lora' or plain sgd");

@@ -289,8 +289,7 @@ void overlay(std::span<const Slice> free, const std::vector<Pin>& pins, std::vec
       next.end = std::min(next.end, pin->begin);
     }
     // Neighbours on one device become one stage.
-    if (!result.empty() && result.back().device == next.device && result.back().others == next.others)
-      result.pop_back();
+    if (!result.empty() && result.back().has_devices_of(next)) result.pop_back();
     result.push_back(next);
   }
 }

@@ -67,12 +67,12 @@ class FirstStage : public ::testing::Test {
   std::optional<Scheduler> scheduler;
 };
 
-TEST_F(FirstStage, RunsBackwardFirstWithinItsBoundOnMicroBatchesInFlight) {
+TEST_F(FirstStage, AlternatesItsPassesWithinItsBoundOnMicroBatchesInFlight) {
   EXPECT_EQ(run(), "F0 F1 ");
   give(error_name, 1);
   EXPECT_EQ(run(), "") << "micro-batches are taken in order";
   give(error_name, 0);
-  EXPECT_EQ(run(), "B0 B1 F2 F3 ");
+  EXPECT_EQ(run(), "B0 F2 B1 F3 ");
   EXPECT_EQ(run_to_the_exchange(), "B2 B3 finish ");
 }
 
