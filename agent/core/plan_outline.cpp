@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "baton/engine/graph/shared_sums.h"
+#include "baton/engine/model/lot.h"
 #include "baton/engine/runtime/stage.h"
 #include "baton/protocol/contracts/footprint.h"
 
@@ -35,6 +36,12 @@ GraphOutline outline_of(const Graph& graph, const Replicas& replicas, int replic
   for (int bucket = 0; bucket < std::ssize(layouts); ++bucket) {
     await_slices(layouts[bucket], bucket, outline.tasks.at({Pass::finish, 0}).inputs);
     if (layouts[bucket].slicing().size(replica) > 0) outline.summed_buckets[bucket] = layouts[bucket].lane();
+  }
+  // Whoever has the first micro-batch of a lot tells all replicas the key of its noise.
+  if (replicas.are_several() && std::ranges::count(graph.tensors, kLotInput, &TensorInfo::name) > 0) {
+    TaskOutline& last = outline.tasks.at({Pass::finish, 0});
+    last.inputs.emplace_back(kLotInput);
+    last.is_empty = false;
   }
   return outline;
 }

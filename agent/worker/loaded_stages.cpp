@@ -60,7 +60,7 @@ LoadedStages::LoadedStages(const LoadJob& job, const Options& options, Backend& 
     const Replicas& replicas = plan.replicas.at(program.index);
     if (!replicas.are_several()) continue;
     // An owner's gradients would go to the other replicas, and its samples too.
-    BATON_CHECK(!plan.feeding && copies.count == 1 && plan.gradient_noise == 0);
+    BATON_CHECK(!plan.feeding && !plan.sums_securely);
     for (int copy = 0; copy < copies.count; ++copy)
       sums_.try_emplace({copy, program.index}, program, replicas);
     if (program.replica > 0) followed_.insert(program.index);
@@ -179,14 +179,15 @@ void LoadedStages::finish_step(const TaskJob& job, TaskDone& done) {
 
 void LoadedStages::count_answers(const TaskJob& job, const Stage& stage, TaskDone& done) {
   if (counted_.empty()) return;
-  TensorMap& counts = counts_[{job.copy, job.stage}];
+  Counting& counting = counts_[{job.copy, job.stage}];
+  // An evaluation that was given up may have left counts.
+  if (job.batch == 1 && job.sequence != counting.sequence) counting = {.sequence = job.sequence};
+  TensorMap& counts = counting.counts;
   const auto is_counted = [&](const TensorValue& result) { return counted_.contains(result.name); };
   for (const TensorValue& result : done.results) {
     if (!is_counted(result)) continue;
     const AnswerCounts& layout = counted_.at(result.name);
-    // An evaluation that was given up may have left counts.
-    const bool is_first = job.batch == 1 && job.call.micro_batch <= 0;
-    if (is_first || !counts.contains(result.name)) counts[result.name] = Tensor::zeros(layout.type());
+    if (!counts.contains(result.name)) counts[result.name] = Tensor::zeros(layout.type());
     layout.add(result.value, counts.at(result.name));
   }
   std::erase_if(done.results, is_counted);
@@ -219,7 +220,8 @@ TensorMap LoadedStages::run_task(const TaskJob& job, Stage& stage, TaskDone& don
                          .value = std::move(copy)});
     }
   }
-  if (!partials.empty()) sums_.at({job.copy, job.stage}).take(job, partials, done);
+  if (const auto sums = sums_.find({job.copy, job.stage}); sums != sums_.end())
+    sums->second.take(job, partials, done);
   return metrics;
 }
 
@@ -259,7 +261,8 @@ TaskDone LoadedStages::run(const RestoreJob& job) {
 }
 
 TaskDone LoadedStages::run(const UploadJob& job) {
-  return {.results = copies_.at(job.order.copy).upload(job.order, exchange_.value_or(Packing{}), spool_)};
+  return {.results =
+              copies_.at(job.order.copy).upload(job.order, exchange_.value_or(Packing{}), followed_, spool_)};
 }
 
 TensorMap LoadedStages::mean_of_copies(int stage, const BlendJob& job) {

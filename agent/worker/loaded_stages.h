@@ -57,6 +57,13 @@ class LoadedStages {
     std::map<std::string, double> seconds;
   };
 
+  /// The evaluation that is under way.
+  struct Counting {
+    /// Of the order for its first batch.
+    int64_t sequence = -1;
+    TensorMap counts;
+  };
+
   void allow_packed_weights(int64_t limit_bytes);
   /// An activity, such as a kernel, has just ended.
   void note(const std::string& activity);
@@ -92,8 +99,8 @@ class LoadedStages {
   std::optional<int> deciding_stage_;
   double clip_norm_;
   std::map<std::string, AnswerCounts> counted_;
-  /// By copy and stage: those of the evaluation that is under way.
-  std::map<std::pair<int, int>, TensorMap> counts_;
+  /// By copy and stage.
+  std::map<std::pair<int, int>, Counting> counts_;
   std::optional<Timing> timing_;
   std::deque<StageCopy> copies_;
   /// By copy and stage.

@@ -4,6 +4,7 @@
 
 #include "baton/engine/backends/cpu/thread_pool.h"
 #include "baton/engine/base/reference.h"
+#include "baton/engine/model/lot.h"
 
 namespace baton {
 namespace {
@@ -27,6 +28,13 @@ ReplicaSums::ReplicaSums(const StageProgram& program, const Replicas& replicas) 
 }
 
 void ReplicaSums::take(const TaskJob& job, const std::vector<Produced>& partials, TaskDone& done) {
+  // It comes with each micro-batch, but a replica may have none.
+  if (const auto lot = job.inputs.find(kLotInput); lot != job.inputs.end() && job.call.micro_batch == 0)
+    done.sends.push_back({.sequence = job.sequence,
+                          .stage = job.stage,
+                          .name = kLotInput,
+                          .value = lot->second.rows(0, LotLayout::kKeyWords)});
+  if (partials.empty()) return;
   // The order before may have been given up halfway.
   if (sequence_ != job.sequence) open_.clear();
   sequence_ = job.sequence;

@@ -15,7 +15,8 @@ class ReplicaSums {
  public:
   ReplicaSums(const StageProgram& program, const Replicas& replicas);
 
-  /// Takes the `partial` outputs of a task. Once it has all of a group's bucket, its slices go to `done`.
+  /// Takes the `partial` outputs of a task. Once it has all of a group's bucket, its slices go to `done`. So
+  /// does the key of a private step's noise, which all replicas need.
   void take(const TaskJob& job, const std::vector<Produced>& partials, TaskDone& done);
   /// With a lane's last group, it sends the total to all replicas. Throws for a slice that does not fit.
   TaskDone run(const SumJob& job);

@@ -154,11 +154,13 @@ void StageCopy::catch_up_with(const StageCopy& latest) {
   }
 }
 
-std::vector<TensorValue> StageCopy::upload(const Order& order, const Packing& exchange, const Spool& spool) {
+std::vector<TensorValue> StageCopy::upload(const Order& order, const Packing& exchange,
+                                           const std::set<int>& left_out, const Spool& spool) {
   const Names& names = std::get<UploadState>(order.work).names;
   const std::set<std::string> wanted(names.begin(), names.end());
   std::vector<TensorValue> uploads;
   for (auto& [index, part] : parts_) {
+    if (left_out.contains(index)) continue;
     const auto add = [&, stage_index = index](const std::string& name, const Tensor& value) {
       uploads.push_back({.sequence = order.sequence,
                          .stage = stage_index,

@@ -47,8 +47,10 @@ class StageCopy {
   /// For versions: takes over the state of the one that has made the latest update.
   void catch_up_with(const StageCopy& latest);
 
-  /// Copies of the changes and the state that an upload names. Gradients are packed as `exchange` says.
-  std::vector<TensorValue> upload(const Order& order, const Packing& exchange, const Spool& spool);
+  /// Copies of the changes and the state that an upload names, but for the stages that are `left_out`.
+  /// Gradients are packed as `exchange` says.
+  std::vector<TensorValue> upload(const Order& order, const Packing& exchange, const std::set<int>& left_out,
+                                  const Spool& spool);
   /// One among a stage's changes. With a sparse form, call it once for a step.
   Tensor pack_gradient(int index, const std::string& name, const Packing& packing);
   /// As Stage::changing_state(), of all its stages.

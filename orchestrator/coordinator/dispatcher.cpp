@@ -45,7 +45,9 @@ void Dispatcher::send(Order order, const std::string& device, const std::vector<
   const auto is_for_device = [&](const TensorValue& tensor) {
     const PlacedStage& stage = deployment_.placement.at(tensor.stage);
     if (stage.others.empty()) return stage.on_clients ? is_client : stage.device == device;
-    const Graph& graph = deployment_.stages[tensor.stage].graphs.at(std::get<RunBatch>(order.work).graph);
+    const auto* batch = std::get_if<RunBatch>(&order.work);
+    if (batch == nullptr) return stage.runs_on(device);
+    const Graph& graph = deployment_.stages[tensor.stage].graphs.at(batch->graph);
     return std::ranges::count(deployment_.replicas[tensor.stage].takers_of(graph.lanes, tensor.micro_batch),
                               device) > 0;
   };

@@ -95,7 +95,7 @@ void add_stages(const Deployment& deployment, const std::string& device, bool is
                                                            : deployment.replicas[stage.index]);
     if (is_own) plan.stages.push_back(deployment.program_on(stage.index, device));
     // In the asynchronous pipeline no device waits for another's norms.
-    const bool shares_norms = deployment.versions.empty() || placed.device == device;
+    const bool shares_norms = deployment.versions.empty() || placed.runs_on(device);
     if (shares_norms && std::ranges::any_of(stage.graphs[0].outputs, &Output::updates_state))
       plan.updating_stages.push_back(stage.index);
     if (placed.keeps_weights) plan.start.keeping_stages.push_back(stage.index);

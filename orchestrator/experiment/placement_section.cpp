@@ -65,11 +65,10 @@ Entries entries_by_model(Experiment& experiment, Setting& placement) {
     const bool on_clients =
         entry.find("devices") == nullptr && check_holder_name(experiment, entry.at("device"));
     if (const Setting& keeps = entry.get("keep_weights", false);
-        keeps.boolean() && experiment.clients && entry.find("devices") == nullptr &&
-        (on_clients || experiment.clients->average_all())) {
+        keeps.boolean() && experiment.clients && (on_clients || experiment.clients->average_all())) {
       throw keeps.fault(
           Code::placement, "the stage on '{}' cannot keep its weights: this scheme {}",
-          entry.at("device").text(),
+          read_devices_of(experiment, entry).at(0),
           experiment.clients->scheme == Clients::Scheme::relay ? "passes them on" : "averages them");
     }
     const bool implies_model = declared.size() == 1 && entry.find("model") == nullptr;
@@ -179,6 +178,7 @@ void read_placement(Experiment& experiment) {
     place_by_default(experiment);
   } else {
     read_written(experiment, *written);
+    check_replicated_stages(experiment, *written);
   }
   if (experiment.placement.empty()) return;
   const auto pin = [&](const std::string& holder, const char* why) {

@@ -19,9 +19,30 @@ size_t most_groups(const Experiment& experiment) {
   return most;
 }
 
+bool has_async_phase(const Experiment& experiment) {
+  return std::ranges::any_of(experiment.phases, [](const Phase& phase) { return phase.training.is_async; });
+}
+
+void check_with_clients(const Experiment& experiment, const Clients& clients, const Setting& devices,
+                        const Names& names) {
+  if (std::ranges::any_of(names, [&](const std::string& name) { return experiment.is_in_group(name); }))
+    throw devices
+        .fault(Code::placement, "each client runs its stages on its own samples, so clients are no replicas")
+        .hint(fmt::format("write 'device: {}'", clients.group));
+  if (names.size() == 1) return;
+  if (clients.sums_securely())
+    throw devices.fault(
+        Code::placement,
+        "with secure aggregation a server keeps state on its own disk, so it cannot be replicated");
+  // One replica may have applied a dropped client's last step, and another not.
+  if (clients.take_turns() && clients.needed() < clients.chosen())
+    throw devices
+        .fault(Code::placement,
+               "where clients take turns on replicas, a round cannot go on without one of them")
+        .hint(fmt::format("set clients.min_clients to {}, and such a round is repeated", clients.chosen()));
+}
+
 void check_replicas(const Experiment& experiment, const Setting& devices, const Names& names) {
-  if (const std::optional<std::string> obstacle = obstacle_to_replicas(experiment))
-    throw devices.fault(Code::placement, "a stage cannot be replicated {}", *obstacle);
   for (const std::string& name : names) {
     if (std::ranges::count(names, name) > 1)
       throw devices.fault(Code::placement, "'{}' is listed twice", name);
@@ -40,12 +61,22 @@ void check_replicas(const Experiment& experiment, const Setting& devices, const 
 
 }  // namespace
 
-std::optional<std::string> obstacle_to_replicas(const Experiment& experiment) {
-  if (experiment.clients) return "in a run with clients";
-  if (experiment.dp) return "under differential privacy";
-  if (std::ranges::any_of(experiment.phases, [](const Phase& phase) { return phase.training.is_async; }))
-    return "in the asynchronous pipeline";
-  return std::nullopt;
+bool plans_replicas(const Experiment& experiment) {
+  return !experiment.clients && !has_async_phase(experiment);
+}
+
+void check_replicated_stages(const Experiment& experiment, const Setting& placement) {
+  if (!has_async_phase(experiment)) return;
+  // A device's stages share their number of versions, and skip a step together.
+  for (const PlacedStage& stage : experiment.placement) {
+    for (const std::string& device : stage.others.empty() ? Names{} : stage.devices()) {
+      const auto runs_there = [&](const PlacedStage& other) { return other.runs_on(device); };
+      if (std::ranges::count_if(experiment.placement, runs_there) > 1)
+        throw placement.fault(Code::placement,
+                              "in the asynchronous pipeline a replica can have no other stage, but '{}' has",
+                              device);
+    }
+  }
 }
 
 Names read_replicas(const Experiment& experiment, Setting& devices) {
@@ -65,7 +96,8 @@ Names read_replicas(const Experiment& experiment, Setting& devices) {
     std::ranges::for_each(devices.items(), add);
   }
   if (names.empty()) throw devices.fault(Code::placement, "the stage has no device");
-  if (names.size() > 1 || experiment.clients) check_replicas(experiment, devices, names);
+  if (experiment.clients) check_with_clients(experiment, *experiment.clients, devices, names);
+  if (names.size() > 1) check_replicas(experiment, devices, names);
   return names;
 }
 

@@ -225,7 +225,7 @@ Costs::Costs(const Experiment& experiment, const Segment& segment, const Catalog
   add_state(experiment, segment, *this);
   add_crossings(segment.graphs[0], experiment.codecs, *this);
   add_holders(experiment, segment, *this);
-  allows_replicas = !obstacle_to_replicas(experiment);
+  allows_replicas = plans_replicas(experiment);
   const std::vector<Operation>& operations = experiment.objective.model.operations;
   for (int position = 0; position < std::ssize(operations); ++position) {
     // Noise comes from the secret of one device.

@@ -37,8 +37,10 @@ Forecast to_forecast(const Estimate& estimate, const std::vector<Offer>& offers)
 void count_versions(Deployment& deployment) {
   int updating = 0;
   for (size_t index = deployment.stages.size(); index-- > 0;) {
-    if (std::ranges::any_of(deployment.stages[index].graphs[0].outputs, &Output::updates_state))
-      deployment.versions[deployment.placement[index].device] = ++updating;
+    if (std::ranges::none_of(deployment.stages[index].graphs[0].outputs, &Output::updates_state)) continue;
+    ++updating;
+    for (const std::string& device : deployment.placement[index].devices())
+      deployment.versions[device] = updating;
   }
 }
 

@@ -168,12 +168,15 @@ void RoundAccount::add_client(int client, const RoundCounts& counts, double scal
         clients.control == Clients::Control::alone || (!tensor.is_weight && clients.diverge());
     // A client's own state stays on its device. A worker gets it back for each turn but the first.
     const double own_loads = clients.has_workers ? own.turns - (tensor.is_weight ? -own.evaluations : 1) : 0;
-    if (const double loads = is_own ? own_loads : own.loads; loads > 0)
-      account_.add_state(kOrchestratorLabel, device, Occasion::averaging, tensor, loads * scale);
-    if (own.corrections > 0 && tensor.is_trained)
-      account_.add_state(kOrchestratorLabel, device, Occasion::averaging,
-                         {StateKey{tensor.name, StateKey::Kind::correction}.text(), tensor.type},
-                         own.corrections * scale);
+    const double loads = is_own ? own_loads : own.loads;
+    for (const std::string& replica : account_.devices_of(tensor.stage, client)) {
+      if (loads > 0)
+        account_.add_state(kOrchestratorLabel, replica, Occasion::averaging, tensor, loads * scale);
+      if (own.corrections > 0 && tensor.is_trained)
+        account_.add_state(kOrchestratorLabel, replica, Occasion::averaging,
+                           {StateKey{tensor.name, StateKey::Kind::correction}.text(), tensor.type},
+                           own.corrections * scale);
+    }
     if (!tensor.is_weight || own.mean_steps.empty()) continue;
     if (!clients.share_means) add_means(tensor, client, counts, scale);
     if (tensor.is_trained && clients.exchange && clients.exchange->is_sparse())
@@ -203,9 +206,10 @@ void RoundAccount::add_means(const StateTensor& tensor, int client, const RoundC
     mean.amount =
         std::min(1.0, std::ceil(mean.amount * values) * static_cast<double>(clients.chosen()) / values);
   }
-  if (own.mean_steps.contains(chunk))
+  for (const std::string& replica :
+       own.mean_steps.contains(chunk) ? account_.devices_of(tensor.stage, client) : Names{})
     account_
-        .add({kOrchestratorLabel, device, Occasion::averaging, cargo}, tensor.type,
+        .add({kOrchestratorLabel, replica, Occasion::averaging, cargo}, tensor.type,
              own.mean_steps.at(chunk) * scale, mean)
         .is_bound |= packing.is_sparse();
 }

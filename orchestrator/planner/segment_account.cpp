@@ -165,6 +165,15 @@ void SegmentAccount::add_sums(const StageProgram& stage, int index, Occasion occ
   const Names& devices = deployment_.replicas[stage.index].devices;
   const Graph& graph = stage.graphs[index];
   const auto count = static_cast<int>(devices.size());
+  const bool has_lot = std::ranges::count(graph.tensors, kLotInput, &TensorInfo::name) > 0;
+  for (const std::string& from : has_lot ? devices : Names{}) {
+    for (const std::string& to : devices) {
+      if (to != from)
+        add({from, to, occasion, cargo_of(experiment_, kLotInput)}, {DType::f32, {LotLayout::kKeyWords}},
+            times)
+            .is_bound = true;
+    }
+  }
   for (const SumLayout& layout : SumLayout::all_of(graph, count)) {
     const auto groups = static_cast<double>(Deal({graph.lanes[layout.lane()]}).groups().size());
     for (int adder = 0; adder < count; ++adder) {

@@ -110,7 +110,7 @@ void Footprint::add(const Stage& stage, const StageProgram& program, const Copie
   }
   passing_bytes += static_cast<int64_t>(((graph_bytes(program) + travelling) * copies.count) +
                                         averaging_bytes(stage, copies)) +
-                   program.waiting_bytes;
+                   (program.waiting_bytes * copies.count);
 }
 
 void Footprint::check(int64_t limit_bytes) const {

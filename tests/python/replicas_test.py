@@ -37,6 +37,7 @@ EXPERIMENT = {
     "recovery": {"checkpoint_every": 3},
 }
 ALONE = ["--set=devices={a: {threads: 1}}", "--set=placement=[{device: a}]"]
+CLIENTS = "devices.site={count: 2, threads: 1};placement=[{device: site, until: early}, {devices: [a, b]}]"
 
 
 class Replicas(Workbench):
@@ -82,6 +83,36 @@ class Replicas(Workbench):
         self.baton("verify", "both")
         self.baton("eval", "both")
         self.baton("predict", "both", "--input=x.npy", "--output=answers.npy")
+
+    def expect_bits_of_one_server(self, name, first, settings):
+        words = [f"--set={setting}" for setting in settings.split(";")]
+        for out, devices in ((f"{name}-one", "a"), (name, "a, b, c")):
+            words.append(f"--set=placement=[{{device: {first}, until: early}}, {{devices: [{devices}]}}]")
+            self.train(out, *words)
+        self.expect_same_bits(f"{name}-one", name)
+        self.assertEqual(self.losses(name), self.losses(f"{name}-one"))
+        self.assertIn("total sums", {kind for _, _, kind in self.sent(name)})
+
+    def test_a_replicated_server_gives_its_clients_the_bits_of_one(self):
+        schemes = {
+            "copies": "{scheme: splitfed_v1, proximal: 0.1, partition: even}",
+            "turns": "{scheme: splitfed_v2, min_clients: 2, partition: even}",
+            "gradients": "{scheme: data_parallel, partition: even}",
+            "chunks": "{scheme: data_parallel, exchange: partial, partition: even}",
+        }
+        for name, clients in schemes.items():
+            with self.subTest(name):
+                self.expect_bits_of_one_server(
+                    name, "site", f"{CLIENTS};data.device=site;data.send=[label];clients={clients}"
+                )
+
+    def test_replicas_keep_the_bits_of_the_asynchronous_pipeline(self):
+        self.expect_bits_of_one_server("run", "d", "train.pipeline=async;train.clip_norm=")
+
+    def test_replicas_add_the_same_noise_though_one_has_no_micro_batch(self):
+        private = "models.net.layers.1=relu;privacy.dp={noise_multiplier: 1};devices.c.emulate.slowdown=100"
+        # Only an owner's secret is the same in two runs.
+        self.expect_bits_of_one_server("run", "d", private)
 
     def test_what_crosses_is_what_check_lists_and_one_replica_uploads(self):
         words = [
@@ -134,14 +165,16 @@ class Replicas(Workbench):
     def test_what_cannot_be_replicated_is_refused_with_the_reason(self):
         cases = {
             "train.micro_batches=1": "set train.micro_batches to 2",
-            "train.pipeline=async;train.clip_norm=": "asynchronous",
+            "train.pipeline=async;train.clip_norm=;placement=[{devices: [a, b], until: late}, {device: a}]": "no other",
+            f"{CLIENTS};clients.scheme=relay": "set clients.min_clients to 2",
+            f"{CLIENTS};clients.scheme=splitfed_v1;privacy.secure_aggregation=true": "on its own disk",
+            f"{CLIENTS};clients.scheme=splitfed_v1;placement.1.devices=site": "clients are no replicas",
             "data.device=a": "'a' owns data",
             "placement.0.keep_weights=true": "cannot keep its weights",
             "placement.0.device=c": "the first of them",
             "placement.0.devices=[a, a]": "listed twice",
             "placement.0.devices=[]": "has no device",
             "placement.0.devices=[a, f]": "unknown device 'f'",
-            "models.net.layers.1=relu;privacy.dp={noise_multiplier: 1}": "differential privacy",
             "models.net.layers.4={type: noise, std: 1, clip: 1}": "one device's secret",
         }
         for settings, reason in cases.items():
