@@ -12,7 +12,8 @@ if(EMSCRIPTEN)
   list(APPEND sources backends/gpu/web/no_loader.cpp platform/doorbell.cpp platform/web/system.cpp)
 endif()
 set_source_files_properties(base/checksum.cpp base/random.cpp base/tensor.cpp samples/render.cpp
-  formats/narrow_weights.cpp formats/packing.cpp data/pictures/picture_file.cpp
+  formats/narrow_weights.cpp formats/packing.cpp graph/shared_sums.cpp optim/mean.cpp
+  data/pictures/picture_file.cpp
   PROPERTIES COMPILE_OPTIONS "${BATON_KERNEL_OPTIONS}")
 
 # A unit is linked as a whole. With a section for each function, a linker can still drop what a program does not use.

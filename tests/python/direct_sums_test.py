@@ -44,7 +44,7 @@ class DirectSums(Workbench):
         super().setUp()
         rng = np.random.default_rng(1)
         labels = rng.integers(0, 3, 143)
-        labels[::7] = -1
+        labels[::7] = -100
         np.save(self.folder / "x.npy", rng.normal(0, 1, (143, 1, 6, 6)).astype(np.float32))
         np.save(self.folder / "y.npy", labels)
         (self.folder / "e.yaml").write_text(json.dumps(EXPERIMENT))

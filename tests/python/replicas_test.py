@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import unittest
@@ -110,9 +111,16 @@ class Replicas(Workbench):
         self.expect_bits_of_one_server("run", "d", "train.pipeline=async;train.clip_norm=")
 
     def test_replicas_add_the_same_noise_though_one_has_no_micro_batch(self):
-        private = "models.net.layers.1=relu;privacy.dp={noise_multiplier: 1};devices.c.emulate.slowdown=100"
-        # Only an owner's secret is the same in two runs.
-        self.expect_bits_of_one_server("run", "d", private)
+        private = ["--set=models.net.layers.1=relu", "--set=privacy.dp={noise_multiplier: 1}"]
+        private += ["--set=devices.a.emulate.slowdown=1000", "--set=placement=[{device: b}]"]
+        # The noise follows from a secret in the run's folder.
+        self.train("one", *private, "--set=train.epochs=1")
+        shutil.copytree(self.folder / "one", self.folder / "run")
+        self.train("one", *private, "--resume")
+        self.train("run", *private, "--resume", "--set=placement=[{devices: [a, b, c]}]")
+        self.expect_same_bits("one", "run")
+        self.assertIn(("a", "b", "total sums"), self.sent("run"))
+        self.assertNotIn(("a", "b", "partial sums"), self.sent("run"))
 
     def test_what_crosses_is_what_check_lists_and_one_replica_uploads(self):
         words = [
