@@ -1,7 +1,6 @@
 #include "baton/protocol/transport/link.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "baton/engine/memory/recycling.h"
 #include "baton/engine/platform/system.h"
@@ -62,28 +61,41 @@ std::optional<Frame> Link::next_frame() {
   return cut_chunk();
 }
 
+void Link::cut_into(std::span<char> out) {
+  const Packet& packet = queued_.front();
+  const size_t of_header =
+      cut_bytes_ < packet.header.size() ? packet.header.copy(out.data(), out.size(), cut_bytes_) : 0;
+  try {
+    if (of_header < out.size())
+      packet.payload.read(cut_bytes_ + of_header - packet.header.size(),
+                          std::as_writable_bytes(out.subspan(of_header)));
+  } catch (const Error& failure) {
+    queued_.clear();
+    replicas_.clear();
+    cut_bytes_ = 0;
+    throw StorageError(failure);
+  }
+  cut_bytes_ += out.size();
+}
+
 Chunk Link::cut_chunk() {
-  Packet& packet = queued_.front();
+  // For less, the ring saves nothing.
+  constexpr size_t kFewestSharedBytes = 4 << 10;
+  const Packet& packet = queued_.front();
   Chunk chunk{.number = sent_chunks_++,
               .header_bytes = packet.header.size(),
               .payload_bytes = packet.payload_bytes()};
   const size_t length = std::min(kChunkBytes, size_of(packet) - cut_bytes_);
-  if (cut_bytes_ < packet.header.size()) chunk.data = packet.header.substr(cut_bytes_, length);
-  if (const size_t of_header = chunk.data.size(); of_header < length) {
-    chunk.data.resize(length);
-    try {
-      packet.payload.read(cut_bytes_ + of_header - packet.header.size(),
-                          std::as_writable_bytes(std::span(chunk.data).subspan(of_header)));
-    } catch (const Error& failure) {
-      queued_.clear();
-      replicas_.clear();
-      cut_bytes_ = 0;
-      throw StorageError(failure);
-    }
+  if (sharing_.is_opened && length >= kFewestSharedBytes) {
+    for (const std::span<char> place : sharing_.ring->places(sent_bytes_, length)) cut_into(place);
+    chunk.shared_bytes = static_cast<uint32_t>(length);
+  } else {
+    chunk.margin = chunk_margin();
+    chunk.data.resize(chunk.margin + length);
+    cut_into(std::span(chunk.data).subspan(chunk.margin));
+    if (length >= kFewestSharedBytes) offer_ring(length);
   }
-  share(chunk);
   sent_bytes_ += length;
-  cut_bytes_ += length;
   if (cut_bytes_ == size_of(packet)) {
     queued_.pop_front();
     cut_bytes_ = 0;
@@ -91,20 +103,13 @@ Chunk Link::cut_chunk() {
   return chunk;
 }
 
-void Link::share(Chunk& chunk) {
-  // For less, the ring saves nothing.
-  constexpr size_t kFewestBytes = 4 << 10;
+void Link::offer_ring(size_t length) {
   // A link that has sent less is not worth a ring. The planner's probe of a link passes it early.
   constexpr size_t kBytesBeforeOffer = 64 << 10;
-  if (distance_ == Distance::remote || chunk.data.size() < kFewestBytes) return;
-  if (sharing_.is_opened) {
-    sharing_.ring->write(sent_bytes_, chunk.data);
-    chunk.shared_bytes = static_cast<uint32_t>(chunk.data.size());
-    chunk.data = {};
-  } else if (!sharing_.is_offered && sent_bytes_ + chunk.size() >= kBytesBeforeOffer) {
-    sharing_ = {.is_offered = true, .ring = SharedRing::create()};
-    if (sharing_.ring) urgent_.emplace_back(sharing_.ring->offer());
-  }
+  if (distance_ == Distance::remote || sharing_.is_offered || sent_bytes_ + length < kBytesBeforeOffer)
+    return;
+  sharing_ = {.is_offered = true, .ring = SharedRing::create()};
+  if (sharing_.ring) urgent_.emplace_back(sharing_.ring->offer());
 }
 
 void Link::take_offer(const RingOffer& offer) {
@@ -119,12 +124,25 @@ void Link::take_answer(const RingAnswer& answer) {
   if (!answer.is_opened) sharing_.ring.reset();
 }
 
-void Link::read_shared(Chunk& chunk) const {
-  if (chunk.shared_bytes == 0) return;
-  const bool is_possible = others_ring_ && chunk.data.empty();
-  chunk.data.resize(chunk.shared_bytes);
-  if (!is_possible || !others_ring_->read(taken_bytes_, chunk.data))
+void Link::read(const Chunk& chunk, size_t offset, std::span<char> out) const {
+  if (chunk.shared_bytes == 0) {
+    chunk.own_bytes().copy(out.data(), out.size(), offset);
+  } else if (!others_ring_ || !chunk.own_bytes().empty() || !others_ring_->read(taken_bytes_ + offset, out)) {
     throw error(Code::protocol, "a chunk is not in the shared memory where it should be");
+  }
+}
+
+void Link::read_payload(const Chunk& chunk, size_t offset, const Tensor& payload, size_t place) const {
+  const size_t length = chunk.size() - offset;
+  if (payload.memory() == nullptr)
+    return read(chunk, offset, {reinterpret_cast<char*>(payload.data()) + place, length});
+  std::string bytes(length, '\0');
+  read(chunk, offset, bytes);
+  try {
+    payload.write(place, std::as_bytes(std::span(bytes)));
+  } catch (const Error& failure) {
+    throw StorageError(failure);
+  }
 }
 
 std::vector<Envelope> Link::receive(Frame frame) {
@@ -155,11 +173,10 @@ void Link::take_chunk(Chunk chunk, std::vector<Envelope>& complete) {
   early_bytes_ += chunk.size();
   early_.emplace(chunk.number, std::move(chunk));
   while (!early_.empty() && early_.begin()->first == taken_chunks_) {
-    Chunk next = std::move(early_.extract(early_.begin()).mapped());
+    const Chunk next = std::move(early_.extract(early_.begin()).mapped());
     early_bytes_ -= next.size();
-    // The mark stays if these throw.
+    // The mark stays if this throws.
     damaged_ = true;
-    read_shared(next);
     append(next, complete);
     damaged_ = false;
   }
@@ -185,29 +202,24 @@ void Link::append(const Chunk& chunk, std::vector<Envelope>& complete) {
   const size_t total = assembly.header_bytes + assembly.payload_bytes;
   const bool continues =
       assembly.header_bytes == chunk.header_bytes && assembly.payload_bytes == chunk.payload_bytes;
-  if (!continues || assembly.filled + chunk.data.size() > total)
+  if (!continues || assembly.filled + chunk.size() > total)
     throw error(Code::protocol, "a chunk does not fit the message that it belongs to");
 
   Packet& packet = assembly.packet;
-  const size_t of_header = std::min(chunk.data.size(), assembly.header_bytes - packet.header.size());
-  packet.header.append(chunk.data, 0, of_header);
+  const size_t of_header = std::min(chunk.size(), assembly.header_bytes - packet.header.size());
+  packet.header.resize(packet.header.size() + of_header);
+  read(chunk, 0, std::span(packet.header).last(of_header));
   if (of_header > 0 && packet.header.size() == assembly.header_bytes) packet.payload = room_for(assembly);
-  if (of_header < chunk.data.size() && packet.payload.defined()) {
-    try {
-      packet.payload.write(assembly.filled + of_header - assembly.header_bytes,
-                           std::as_bytes(std::span(chunk.data).subspan(of_header)));
-    } catch (const Error& failure) {
-      throw StorageError(failure);
-    }
-  }
-  assembly.filled += chunk.data.size();
+  if (of_header < chunk.size() && packet.payload.defined())
+    read_payload(chunk, of_header, packet.payload, assembly.filled + of_header - assembly.header_bytes);
+  assembly.filled += chunk.size();
   if (assembly.filled == total) {
     const Packet whole = std::move(packet);
     assembly_.reset();
     if (whole.payload.defined()) complete.push_back(decode_message(whole));
   }
   ++taken_chunks_;
-  taken_bytes_ += chunk.data.size();
+  taken_bytes_ += chunk.size();
 }
 
 }  // namespace baton

@@ -74,13 +74,16 @@ class Link {
   };
 
   Chunk cut_chunk();
-  /// Moves the data of the chunk that is about to go out to the ring, if there is one. Otherwise it may offer
-  /// one.
-  void share(Chunk& chunk);
+  /// The next bytes of the first packet in line.
+  void cut_into(std::span<char> out);
+  /// Before a chunk of this length goes out without one.
+  void offer_ring(size_t length);
   void take_offer(const RingOffer& offer);
   void take_answer(const RingAnswer& answer);
-  /// For the next chunk in line.
-  void read_shared(Chunk& chunk) const;
+  /// Copies a part of the next chunk in line, from its frame or from the ring.
+  void read(const Chunk& chunk, size_t offset, std::span<char> out) const;
+  /// The rest of that chunk, to its place in a payload.
+  void read_payload(const Chunk& chunk, size_t offset, const Tensor& payload, size_t place) const;
   /// These add the messages that the chunk completes to `complete`.
   void take_chunk(Chunk chunk, std::vector<Envelope>& complete);
   void append(const Chunk& chunk, std::vector<Envelope>& complete);

@@ -16,7 +16,8 @@ std::optional<uint64_t> greeting_stream(std::string_view bytes) {
   constexpr size_t kLongest = 128;
   try {
     uint64_t stream = 0;
-    if (bytes.size() <= kLongest && std::holds_alternative<Greeting>(decode_frame(bytes, &stream)))
+    if (bytes.size() <= kLongest &&
+        std::holds_alternative<Greeting>(decode_frame(std::string(bytes), &stream)))
       return stream;
     return std::nullopt;
   } catch (const Error&) {
@@ -25,9 +26,9 @@ std::optional<uint64_t> greeting_stream(std::string_view bytes) {
 }
 
 /// What went through shared memory counts as traffic too.
-int64_t carried_bytes(const Frame& frame, std::string_view encoded) {
+int64_t shared_bytes_of(const Frame& frame) {
   const auto* chunk = std::get_if<Chunk>(&frame);
-  return std::ssize(encoded) + (chunk == nullptr ? 0 : chunk->shared_bytes);
+  return chunk == nullptr ? 0 : chunk->shared_bytes;
 }
 
 }  // namespace
@@ -97,23 +98,24 @@ void LinkMesh::flush(const Party& to) {
       shaper_.hold(monotonic_ms(), emulation,
                    {.party = to, .is_incoming = false, .frame = *std::move(frame)});
     } else {
-      emit(to, *frame);
+      emit(to, *std::move(frame));
     }
   }
 }
 
-void LinkMesh::emit(const Party& to, const Frame& frame) {
-  if (!to.is_orchestrator()) return emit_to_neighbour(neighbours_.at(to.name()), frame);
-  std::string bytes = encode_frame(frame);
-  usage_.sent_bytes += carried_bytes(frame, bytes);
+void LinkMesh::emit(const Party& to, Frame frame) {
+  usage_.sent_bytes += shared_bytes_of(frame);
+  if (!to.is_orchestrator()) return emit_to_neighbour(neighbours_.at(to.name()), std::move(frame));
   Channel& dialer = std::holds_alternative<Chunk>(frame) ? uplink_.bulk_or_control() : *uplink_.control;
+  std::string bytes = encode_frame(std::move(frame));
+  usage_.sent_bytes += std::ssize(bytes);
   dialer.send(std::move(bytes));
 }
 
 // The best way that there is: our connection to the peer, its connection to us, or the orchestrator's relay.
-void LinkMesh::emit_to_neighbour(Neighbour& neighbour, const Frame& frame) {
-  std::string bytes = encode_frame(frame, neighbour.stream);
-  usage_.sent_bytes += carried_bytes(frame, bytes);
+void LinkMesh::emit_to_neighbour(Neighbour& neighbour, Frame frame) {
+  std::string bytes = encode_frame(std::move(frame), neighbour.stream);
+  usage_.sent_bytes += std::ssize(bytes);
   if (neighbour.is_dialled) return neighbour.dialer->send(std::move(bytes));
   const auto inbound = inbound_.find(neighbour.peer.key);
   if (inbound != inbound_.end() && inbound->second.stream == neighbour.stream) {
@@ -137,7 +139,7 @@ std::vector<MeshEvent> LinkMesh::poll(const std::vector<int>& descriptors, doubl
     if (held->is_incoming) {
       accept(held->party, std::move(held->frame));
     } else {
-      emit(held->party, held->frame);
+      emit(held->party, std::move(held->frame));
     }
   }
   poll_orchestrator(*uplink_.control);
@@ -164,9 +166,9 @@ void LinkMesh::poll_orchestrator(Channel& dialer) {
                   "join")});
   }
   for (int count = 0; count < kFramesAtOnce; ++count) {
-    const auto bytes = dialer.receive();
+    auto bytes = dialer.receive();
     if (!bytes) break;
-    decode(Party::orchestrator(), *bytes);
+    decode(Party::orchestrator(), *std::move(bytes));
   }
 }
 
@@ -178,22 +180,22 @@ void LinkMesh::poll_neighbour(Neighbour& neighbour) {
     if (change == Channel::Change::broken) report_broken(party);
   }
   for (int count = 0; count < kFramesAtOnce; ++count) {
-    const auto bytes = neighbour.dialer->receive();
+    auto bytes = neighbour.dialer->receive();
     if (!bytes) break;
-    decode(party, *bytes);
+    decode(party, *std::move(bytes));
   }
 }
 
 void LinkMesh::poll_listener() {
   for (int count = 0; count < kFramesAtOnce; ++count) {
-    const auto arrival = listener_->receive();
+    auto arrival = listener_->receive();
     if (!arrival) break;
     const Neighbour* neighbour = find_by_key(arrival->key);
     const std::optional<uint64_t> stream = greeting_stream(arrival->bytes);
     // Any key may connect, so strangers get only so much room.
     const bool has_room = neighbour != nullptr || inbound_.size() < kMostInbound;
     if (stream && has_room) inbound_[arrival->key] = {arrival->route, *stream};
-    if (neighbour != nullptr) decode(Party::device(neighbour->peer.name), arrival->bytes);
+    if (neighbour != nullptr) decode(Party::device(neighbour->peer.name), std::move(arrival->bytes));
   }
 }
 
@@ -204,19 +206,21 @@ const LinkMesh::Neighbour* LinkMesh::find_by_key(const std::string& key) const {
   return nullptr;
 }
 
-void LinkMesh::decode(const Party& from, std::string_view bytes) {
+void LinkMesh::decode(const Party& from, std::string bytes) {
   try {
     uint64_t stream = 0;
-    Frame frame = decode_frame(bytes, &stream);
+    const int64_t size = std::ssize(bytes);
+    Frame frame = decode_frame(std::move(bytes), &stream);
     const bool is_of_another_link = !from.is_orchestrator() && stream != neighbours_.at(from.name()).stream;
     if (is_of_another_link) return;
     if (const auto* relay = std::get_if<Relay>(&frame); relay != nullptr && from.is_orchestrator()) {
       const Neighbour* sender = find_by_key(relay->peer);
       if (sender == nullptr) return;
-      if (const auto plain = sender->seal.open(relay->data)) decode(Party::device(sender->peer.name), *plain);
+      if (auto plain = sender->seal.open(relay->data))
+        decode(Party::device(sender->peer.name), *std::move(plain));
       return;
     }
-    usage_.received_bytes += carried_bytes(frame, bytes);
+    usage_.received_bytes += size + shared_bytes_of(frame);
     // The orchestrator emulates nothing, so this end slows both directions of the link to it.
     if (from.is_orchestrator() && Shaper::applies(uplink_.emulation)) {
       shaper_.hold(monotonic_ms(), uplink_.emulation,

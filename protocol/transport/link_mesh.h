@@ -69,12 +69,12 @@ class LinkMesh : public Mesh {
   void poll_neighbour(Neighbour& neighbour);
   void poll_listener();
   /// An incoming frame is decoded, perhaps held back by the shaper, and then accepted by its link.
-  void decode(const Party& from, std::string_view bytes);
+  void decode(const Party& from, std::string bytes);
   void accept(const Party& from, Frame frame);
   /// An outgoing frame is taken from its link, perhaps held back by the shaper, and then emitted.
   void flush(const Party& to);
-  void emit(const Party& to, const Frame& frame);
-  void emit_to_neighbour(Neighbour& neighbour, const Frame& frame);
+  void emit(const Party& to, Frame frame);
+  void emit_to_neighbour(Neighbour& neighbour, Frame frame);
   void report_broken(const Party& party);
   Link& link_to(const Party& party);
   /// Null if no peer has that key.

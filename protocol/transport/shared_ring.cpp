@@ -6,7 +6,6 @@
 #include <unistd.h>
 #include <algorithm>
 #include <atomic>
-#include <cstring>
 #include <filesystem>
 
 #include "baton/engine/base/error.h"
@@ -74,11 +73,10 @@ RingOffer SharedRing::offer() const {
   return {.process = getpid(), .descriptor = descriptor_, .name = name_};
 }
 
-void SharedRing::write(uint64_t position, std::span<const char> bytes) const {
-  BATON_CHECK(mapping_ != nullptr && bytes.size() <= kBytes);
-  const size_t before_end = std::min<size_t>(bytes.size(), kBytes - (position % kBytes));
-  std::memcpy(mapping_ + (position % kBytes), bytes.data(), before_end);
-  std::memcpy(mapping_, bytes.data() + before_end, bytes.size() - before_end);
+std::array<std::span<char>, 2> SharedRing::places(uint64_t position, size_t bytes) const {
+  BATON_CHECK(mapping_ != nullptr && bytes <= kBytes);
+  const size_t before_end = std::min<size_t>(bytes, kBytes - (position % kBytes));
+  return {std::span(mapping_ + (position % kBytes), before_end), std::span(mapping_, bytes - before_end)};
 }
 
 bool SharedRing::read(uint64_t position, std::span<char> bytes) const {

@@ -10,6 +10,7 @@
 // from catching up with the reader.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <span>
 
@@ -32,8 +33,9 @@ class SharedRing {
   SharedRing& operator=(const SharedRing&) = delete;
 
   RingOffer offer() const;
-  /// For a ring from create(). The position counts all bytes of the link.
-  void write(uint64_t position, std::span<const char> bytes) const;
+  /// For a ring from create(): where to write so many bytes, before the ring's end and after it. The position
+  /// counts all bytes of the link.
+  std::array<std::span<char>, 2> places(uint64_t position, size_t bytes) const;
   /// False if the file is too short.
   [[nodiscard]] bool read(uint64_t position, std::span<char> bytes) const;
 

@@ -21,7 +21,7 @@ void ZmqHub::take_all(Reception& reception) {
   // A flood must not keep the caller from its clock.
   constexpr int kMostAtOnce = 256;
   for (int count = 0; count < kMostAtOnce; ++count) {
-    const auto arrival = reception.receive();
+    auto arrival = reception.receive();
     if (!arrival) break;
     const Route route{&reception, arrival->route};
     try {
@@ -41,8 +41,8 @@ void ZmqHub::take_all(Reception& reception) {
   }
 }
 
-void ZmqHub::take(const Route& route, const Reception::Arrival& arrival) {
-  Frame frame = decode_frame(arrival.bytes);
+void ZmqHub::take(const Route& route, Reception::Arrival& arrival) {
+  Frame frame = decode_frame(std::move(arrival.bytes));
   const auto found = members_.find(arrival.key);
   if (found == members_.end()) return take_from_stranger(route, arrival, frame);
   Member& member = found->second;
@@ -58,7 +58,7 @@ void ZmqHub::take(const Route& route, const Reception::Arrival& arrival) {
     // The frame names its receiver on the way here, and its sender on the way on.
     const std::string receiver = std::move(relay->peer);
     relay->peer = arrival.key;
-    transmit(receiver, frame);
+    transmit(receiver, std::move(frame));
     return;
   }
   for (Envelope& envelope : member.link.receive(std::move(frame))) {
@@ -105,19 +105,19 @@ void ZmqHub::send(const std::string& key, const Envelope& envelope) {
 void ZmqHub::flush(const std::string& key) {
   // A frame that cannot be sent closes the connection, and then the member is gone.
   while (members_.contains(key)) {
-    const auto frame = members_.at(key).link.next_frame();
+    auto frame = members_.at(key).link.next_frame();
     if (!frame) break;
-    transmit(key, *frame);
+    transmit(key, *std::move(frame));
   }
 }
 
-void ZmqHub::transmit(const std::string& key, const Frame& frame) {
+void ZmqHub::transmit(const std::string& key, Frame frame) {
   const auto found = members_.find(key);
   if (found == members_.end()) return;
   const Member& member = found->second;
   const bool bulk = (std::holds_alternative<Chunk>(frame) || std::holds_alternative<Relay>(frame)) &&
                     member.bulk_route.reception != nullptr;
-  if (!(bulk ? member.bulk_route : member.control_route).send(encode_frame(frame))) close(key);
+  if (!(bulk ? member.bulk_route : member.control_route).send(encode_frame(std::move(frame)))) close(key);
 }
 
 void ZmqHub::close(const std::string& key) {

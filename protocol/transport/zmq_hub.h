@@ -53,11 +53,11 @@ class ZmqHub final : public Hub {
   };
 
   void take_all(Reception& reception);
-  void take(const Route& route, const Reception::Arrival& arrival);
+  void take(const Route& route, Reception::Arrival& arrival);
   void take_from_stranger(const Route& route, const Reception::Arrival& arrival, const Frame& frame);
   void close(const std::string& key);
   void flush(const std::string& key);
-  void transmit(const std::string& key, const Frame& frame);
+  void transmit(const std::string& key, Frame frame);
 
   Network network_;
   Listener listener_;

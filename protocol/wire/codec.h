@@ -30,9 +30,11 @@ Packet encode_message(const Envelope& envelope);
 Envelope decode_message(const Packet& packet);
 
 /// Between agents, `stream` tells a link from earlier ones between the same two.
-std::string encode_frame(const Frame& frame, uint64_t stream = 0, int version = kProtocolVersion);
+std::string encode_frame(Frame frame, uint64_t stream = 0, int version = kProtocolVersion);
 /// Throws OtherVersion for a sound frame of another protocol version.
-Frame decode_frame(std::string_view bytes, uint64_t* stream = nullptr);
+Frame decode_frame(std::string bytes, uint64_t* stream = nullptr);
+/// The Chunk::margin with which encode_frame() copies nothing.
+uint32_t chunk_margin();
 
 class OtherVersion : public Error {
  public:

@@ -6,6 +6,7 @@
 namespace baton {
 namespace {
 
+/// A chunk comes without its data.
 Frame frame_of(wire::Frame::Reader in, std::string_view data) {
   if (in.isGreeting()) return Greeting{};
   if (in.isWhole()) return Whole{std::string(data)};
@@ -24,13 +25,12 @@ Frame frame_of(wire::Frame::Reader in, std::string_view data) {
   return Chunk{.number = chunk.getNumber(),
                .header_bytes = chunk.getHeaderBytes(),
                .payload_bytes = chunk.getPayloadBytes(),
-               .data = std::string(data),
                .shared_bytes = chunk.getSharedBytes()};
 }
 
 }  // namespace
 
-std::string encode_frame(const Frame& frame, uint64_t stream, int version) {
+std::string encode_frame(Frame frame, uint64_t stream, int version) {
   constexpr unsigned kHeaderWords = 32;
   capnp::MallocMessageBuilder builder(kHeaderWords);
   auto out = builder.initRoot<wire::Frame>();
@@ -48,7 +48,7 @@ std::string encode_frame(const Frame& frame, uint64_t stream, int version) {
                           chunk_out.setHeaderBytes(chunk.header_bytes);
                           chunk_out.setPayloadBytes(chunk.payload_bytes);
                           chunk_out.setSharedBytes(chunk.shared_bytes);
-                          data = chunk.data;
+                          data = chunk.own_bytes();
                         },
                         [&](const RingOffer& offer) {
                           auto offer_out = out.initRingOffer();
@@ -69,25 +69,35 @@ std::string encode_frame(const Frame& frame, uint64_t stream, int version) {
              frame);
   const std::string header = wire::flatten(builder);
   const auto length = static_cast<std::uint32_t>(header.size());
-  std::string bytes;
-  bytes.reserve(sizeof(length) + header.size() + data.size());
-  bytes.append(reinterpret_cast<const char*>(&length), sizeof(length)).append(header).append(data);
+  std::string front = std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + header;
+  if (auto* chunk = std::get_if<Chunk>(&frame))
+    return std::move(chunk->data.replace(0, chunk->margin, front));
+  return std::move(front.append(data));
+}
+
+uint32_t chunk_margin() {
+  static const auto bytes = static_cast<uint32_t>(encode_frame(Chunk{}).size());
   return bytes;
 }
 
-Frame decode_frame(std::string_view bytes, uint64_t* stream) {
+Frame decode_frame(std::string bytes, uint64_t* stream) {
   constexpr std::uint32_t kLongestFrameHeader = 1024;
   std::uint32_t length = 0;
   if (bytes.size() >= sizeof(length)) std::memcpy(&length, bytes.data(), sizeof(length));
   if (length == 0 || length > kLongestFrameHeader || length > bytes.size() - sizeof(length)) {
     throw error(Code::protocol, "a frame of {} bytes announces a header of {}", bytes.size(), length);
   }
-  const std::string_view data = bytes.substr(sizeof(length) + length);
-  return wire::with_root<wire::Frame>(bytes.substr(sizeof(length), length), [&](wire::Frame::Reader in) {
+  const std::string_view rest = std::string_view(bytes).substr(sizeof(length));
+  Frame frame = wire::with_root<wire::Frame>(rest.substr(0, length), [&](wire::Frame::Reader in) {
     if (in.getVersion() != kProtocolVersion) throw OtherVersion(in.getVersion());
     if (stream != nullptr) *stream = in.getStream();
-    return frame_of(in, data);
+    return frame_of(in, rest.substr(length));
   });
+  if (auto* chunk = std::get_if<Chunk>(&frame)) {
+    chunk->margin = sizeof(length) + length;
+    chunk->data = std::move(bytes);
+  }
+  return frame;
 }
 
 }  // namespace baton

@@ -59,7 +59,7 @@ void try_model(std::string_view bytes) {
 void try_message(std::string_view bytes) {
   try {
     if (bytes.size() % 8 == 0) decode_message({std::string(bytes)});
-    Link().receive(decode_frame(bytes));
+    Link().receive(decode_frame(std::string(bytes)));
   } catch (const Error&) {
     return;
   }

@@ -161,7 +161,9 @@ TEST(SharedRing, AnOfferOpensOnlyTheRingOfItsName) {
 
   const auto opened = SharedRing::open(offer);
   std::string text(4, ' ');
-  ring->write((3 * SharedRing::kBytes) - 2, std::string_view("ring"));
+  const auto [last, first] = ring->places((3 * SharedRing::kBytes) - 2, 4);
+  std::string_view("ring").copy(last.data(), last.size());
+  std::string_view("ring").copy(first.data(), first.size(), last.size());
   EXPECT_TRUE(opened->read(SharedRing::kBytes - 2, text));
   EXPECT_EQ(text, "ring");
 }
