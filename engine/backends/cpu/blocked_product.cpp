@@ -19,6 +19,13 @@ constexpr int64_t kTileWork = 1 << 19;
 
 }  // namespace
 
+void add_to_rows(float* out, int64_t rows, int64_t columns, int64_t stride, const float* bias) {
+  vectorized([=] {
+    for (int64_t row = 0; row < rows; ++row)
+      add_to(out + (row * stride), columns, [=](int64_t i) { return bias[i]; });
+  });
+}
+
 BlockedProduct::BlockedProduct(const Product& shape, Machine machine, bool unfolds)
     : shape_(shape),
       multiplier_(machine.multiplier),
@@ -211,12 +218,8 @@ void BlockedProduct::set_first_factor(PanelProduct& product, const Tile& tile, R
 void BlockedProduct::finish(const Tile& tile, Range rows, Range columns) const {
   const int64_t stride = tile.operands.out_stride;
   float* out = tile.operands.out + (rows.first * stride) + columns.first;
-  if (tile.operands.bias != nullptr) {
-    vectorized([=, bias = tile.operands.bias + columns.first] {
-      for (int64_t row = 0; row < rows.size; ++row)
-        add_to(out + (row * stride), columns.size, [=](int64_t i) { return bias[i]; });
-    });
-  }
+  if (tile.operands.bias != nullptr)
+    add_to_rows(out, rows.size, columns.size, stride, tile.operands.bias + columns.first);
   if (tile.call == nullptr) return;
   const int64_t first = out - tile.call->out();
   if (columns.size == stride) return tile.call->finished(first, first + (rows.size * stride));

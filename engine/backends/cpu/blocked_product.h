@@ -23,6 +23,8 @@ struct Operands {
   const Unfolding* windows = nullptr;
 };
 
+void add_to_rows(float* out, int64_t rows, int64_t columns, int64_t stride, const float* bias);
+
 class BlockedProduct {
  public:
   /// `unfolds` says whether its operands have windows.
