@@ -60,26 +60,28 @@ std::optional<TaskCall::Turn> BatchProgress::turn_of(const Task& task) {
   const int lane_start =
       task.micro_batch - locate_micro_batch(task.graph->lanes, task.micro_batch).index_in_lane;
   const auto earlier = static_cast<int>(std::ranges::lower_bound(own, lane_start) - own.begin());
-  return TaskCall::Turn{.in_lane = task.place - earlier, .is_last = task.micro_batch == own.back()};
+  return TaskCall::Turn{.in_lane = task.place - earlier,
+                        .in_portion = task.micro_batch - task.graph->deal.portion_of(task.micro_batch).first,
+                        .is_last = task.micro_batch == own.back()};
 }
 
 std::optional<SumJob> BatchProgress::next_sum(const std::vector<StageOutline>& stages, const Order& order,
                                               Inbox& inbox) {
   const int graph = std::get<RunBatch>(order.work).graph;
   for (const StageOutline& stage : stages) {
-    const std::vector<Deal::Group>& groups = stage.graphs[graph].deal.groups();
+    const std::vector<Deal::Portion>& portions = stage.graphs[graph].deal.portions();
     for (const auto& [bucket, lane] : stage.graphs[graph].summed_buckets) {
       const auto first =
-          static_cast<int>(std::ranges::find(groups, lane, &Deal::Group::lane) - groups.begin());
+          static_cast<int>(std::ranges::find(portions, lane, &Deal::Portion::lane) - portions.begin());
       int& next = added_.try_emplace({stage.index, bucket}, first).first->second;
       SumJob job{.sequence = order.sequence,
                  .stage = stage.index,
                  .copy = order.copy,
                  .graph = graph,
                  .bucket = bucket,
-                 .first_group = next};
+                 .first_portion = next};
       TensorMap& arrived = inbox[{stage.index, kOncePerStep}];
-      for (; next < std::ssize(groups) && groups[next].lane == lane; ++next) {
+      for (; next < std::ssize(portions) && portions[next].lane == lane; ++next) {
         auto slice = arrived.extract(partial_slice_name(next, bucket));
         if (slice.empty()) break;
         job.slices.push_back(std::move(slice.mapped()));

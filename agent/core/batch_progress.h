@@ -31,7 +31,7 @@ class BatchProgress {
   /// reads them too.
   std::optional<TaskJob> next_task(const std::vector<StageOutline>& stages, const Order& order, Inbox& inbox,
                                    const Limits& limits);
-  /// The next groups that a replica can add to its slice of the sums. They leave the inbox.
+  /// The next portions that a replica can add to its slice of the sums. They leave the inbox.
   std::optional<SumJob> next_sum(const std::vector<StageOutline>& stages, const Order& order, Inbox& inbox);
   /// Whether the stage has begun this pass, for any micro-batch.
   bool has_begun(int stage, Pass pass) const { return count_begun(stage, pass) > 0; }
@@ -73,7 +73,7 @@ class BatchProgress {
   const StageOutline* gone_backward_ = nullptr;
   /// The parts of the task that is under way, which go before any other task.
   std::deque<TaskJob> further_parts_;
-  /// By stage and bucket: the group after those that have been added.
+  /// By stage and bucket: the portion after those that have been added.
   std::map<std::pair<int, int>, int> added_;
 };
 

@@ -66,7 +66,7 @@ struct TaskJob {
   Ints samples;
 };
 
-/// Adds the next groups to this replica's slice of a bucket. Gives TaskDone.
+/// Adds the next portions to this replica's slice of a bucket. Gives TaskDone.
 struct SumJob {
   int64_t sequence = 0;
   int stage = 0;
@@ -74,7 +74,7 @@ struct SumJob {
   int graph = 0;
   int bucket = 0;
   /// In the stage's Deal. The others follow it, in the same lane.
-  int first_group = 0;
+  int first_portion = 0;
   std::vector<Tensor> slices;
 };
 

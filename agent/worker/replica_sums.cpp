@@ -39,9 +39,8 @@ void ReplicaSums::take(const TaskJob& job, const std::vector<Produced>& partials
   if (sequence_ != job.sequence) open_.clear();
   sequence_ = job.sequence;
   const OfGraph& graph = graphs_.at(job.call.graph);
-  const int index = graph.deal.group_of(job.call.micro_batch);
-  const Deal::Group& group = graph.deal.groups().at(index);
-  if (job.call.micro_batch + 1 < group.first + group.count) return;
+  const int index = graph.deal.index_of(job.call.micro_batch);
+  if (job.call.micro_batch + 1 < graph.deal.portions().at(index).end()) return;
 
   for (const Produced& partial : partials) {
     const int bucket = partial.output.bucket;
@@ -56,13 +55,13 @@ void ReplicaSums::take(const TaskJob& job, const std::vector<Produced>& partials
   }
 }
 
-void ReplicaSums::send(const TaskJob& job, int group, int bucket, TaskDone& done) {
-  std::vector<Tensor> slices = std::move(open_.extract({group, bucket}).mapped().slices);
+void ReplicaSums::send(const TaskJob& job, int portion, int bucket, TaskDone& done) {
+  std::vector<Tensor> slices = std::move(open_.extract({portion, bucket}).mapped().slices);
   for (int replica = 0; replica < std::ssize(slices); ++replica) {
     if (slices[replica].elements() == 0) continue;
     done.slices.emplace_back(replica, TensorValue{.sequence = job.sequence,
                                                   .stage = job.stage,
-                                                  .name = partial_slice_name(group, bucket),
+                                                  .name = partial_slice_name(portion, bucket),
                                                   .value = std::move(slices[replica])});
   }
 }
@@ -70,26 +69,21 @@ void ReplicaSums::send(const TaskJob& job, int group, int bucket, TaskDone& done
 TaskDone ReplicaSums::run(const SumJob& job) {
   const cpu::KeepDenormals as_in_the_kernels;
   const OfGraph& graph = graphs_.at(job.graph);
-  const std::vector<Deal::Group>& groups = graph.deal.groups();
+  const std::vector<Deal::Portion>& portions = graph.deal.portions();
   const SumLayout& layout = graph.layouts.at(job.bucket);
-  const int lane = layout.lane();
-  Tensor& total = totals_[job.bucket];
-  int next = job.first_group;
+  SumLayout::Running& running = running_[job.bucket];
+  int next = job.first_portion;
+  // The order before may have been given up halfway.
+  if (next == 0 || portions.at(next - 1).lane != layout.lane()) running = {};
   for (const Tensor& slice : job.slices) {
     check_slice(slice, layout, replica_);
-    if (next == 0 || groups[next - 1].lane != lane) {
-      // Nobody else reads a slice, so the first can take in the others.
-      total = slice;
-    } else {
-      layout.add_group(replica_, total.values<float>(), slice.values<float>(), groups.at(next).count);
-    }
-    ++next;
+    layout.add(replica_, portions.at(next++), slice, running);
   }
-  if (next < std::ssize(groups) && groups[next].lane == lane) return {};
+  if (next < std::ssize(portions) && portions[next].lane == layout.lane()) return {};
   return {.sends = {{.sequence = job.sequence,
                      .stage = job.stage,
                      .name = total_slice_name(job.bucket, replica_),
-                     .value = std::exchange(total, {})}}};
+                     .value = std::exchange(running.total, {})}}};
 }
 
 void ReplicaSums::unslice(int graph, TensorMap& inputs) const {

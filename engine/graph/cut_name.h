@@ -18,7 +18,7 @@ struct CutName {
     gradient,    ///< "gradient#ID": the gradient of a weight that stages share, once a step
     value,       ///< "NAME#value": a parameter or statistic that another stage owns
     norms,       ///< "norms#ID": a number for each sample, for clipping its gradient
-    partial,     ///< "partial#GROUP.BUCKET": between replicas, a slice of one group's sums
+    partial,     ///< "partial#PORTION.BUCKET": between replicas, a slice of one portion's sums
     total,  ///< "total#BUCKET.REPLICA": a slice of the whole sums. In a graph, "total#ID" is one such sum
   };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "baton/engine/graph/accumulation_order.h"
 #include "baton/engine/graph/cut_name.h"
@@ -66,8 +67,8 @@ Graph share_sums(Graph graph) {
   return prune(graph);
 }
 
-std::string partial_slice_name(int group, int bucket) {
-  return CutName{CutName::Kind::partial, fmt::format("{}.{}", group, bucket)}.text();
+std::string partial_slice_name(int portion, int bucket) {
+  return CutName{CutName::Kind::partial, fmt::format("{}.{}", portion, bucket)}.text();
 }
 
 std::string total_slice_name(int bucket, int replica) {
@@ -100,8 +101,24 @@ std::vector<SumLayout> SumLayout::all_of(const Graph& graph, int replicas) {
   return layouts;
 }
 
-void SumLayout::add_group(int replica, std::span<float> total, std::span<const float> group,
-                          int micro_batches) const {
+void SumLayout::add(int replica, const Deal::Portion& portion, const Tensor& slice, Running& running) const {
+  if (portion.begins_group()) {
+    running.group = slice;
+  } else {
+    add_later(replica, running.group, slice, portion.count);
+  }
+  if (!portion.ends_group()) return;
+  const Tensor group = std::exchange(running.group, {});
+  if (running.total.defined()) {
+    add_later(replica, running.total, group, portion.group_count);
+  } else {
+    running.total = group;
+  }
+}
+
+void SumLayout::add_later(int replica, const Tensor& earlier, const Tensor& later, int micro_batches) const {
+  const std::span<float> total = earlier.values<float>();
+  const std::span<const float> group = later.values<float>();
   const int64_t start = slicing_.start(replica);
   BATON_CHECK(std::ssize(total) == slicing_.size(replica) && group.size() == total.size());
   for (const Sum& sum : sums_) {

@@ -2,8 +2,8 @@
 // statistics and its metrics.
 //
 // A lane's sums are divided into buckets, in the order in which its passes complete them. Those of a bucket
-// are laid end to end, and cut into one slice for each replica. Whoever has completed a bucket for a group of
-// micro-batches sends each slice to that slice's replica. That one adds the groups in their order, and sends
+// are laid end to end, and cut into one slice for each replica. Whoever has completed a bucket for a portion
+// of the Deal sends each slice to that slice's replica. That one adds the portions in their order, and sends
 // the total to all. So every sum has the bits that one device would give it, and most buckets have their
 // totals before the backward pass has ended.
 #pragma once
@@ -12,17 +12,17 @@
 #include <string>
 #include <vector>
 
-#include "baton/engine/graph/graph.h"
+#include "baton/engine/graph/deal.h"
 #include "baton/engine/graph/slicing.h"
 
 namespace baton {
 
-/// A replica's form of a stage's graph. Each Accumulate sums one group, and is a `partial` output. What read
-/// it reads an input of the same name instead, which is the total.
+/// A replica's form of a stage's graph. Each Accumulate sums one portion, and is a `partial` output. What
+/// read it reads an input of the same name instead, which is the total.
 Graph share_sums(Graph graph);
 
 /// The names under which the slices travel.
-std::string partial_slice_name(int group, int bucket);
+std::string partial_slice_name(int portion, int bucket);
 std::string total_slice_name(int bucket, int replica);
 
 /// The sums of one bucket of such a graph. It is the same however a replica has rescheduled that.
@@ -47,11 +47,20 @@ class SumLayout {
   /// One slice for each replica.
   const Slicing& slicing() const { return slicing_; }
 
-  /// Adds the next group, of so many micro-batches, to those before it. Both are this replica's slices.
-  void add_group(int replica, std::span<float> total, std::span<const float> group, int micro_batches) const;
+  /// One replica's slice of the sums so far.
+  struct Running {
+    Tensor total;
+    /// Of the group that is under way.
+    Tensor group;
+  };
+  /// Adds this replica's slice of the lane's next portion. It may write over that.
+  void add(int replica, const Deal::Portion& portion, const Tensor& slice, Running& running) const;
 
  private:
   SumLayout(int lane, int replicas) : lane_(lane), slicing_{.slices = replicas} {}
+
+  /// Adds the sums of so many micro-batches to those before them.
+  void add_later(int replica, const Tensor& earlier, const Tensor& later, int micro_batches) const;
 
   std::vector<Sum> sums_;
   int lane_;

@@ -22,7 +22,7 @@ Tasks::Tasks(const Graph& graph) : tasks_(2 + (3 * graph.lanes.size())) {
     const TensorInfo& tensor = graph.tensors.at(output.tensor);
     const bool for_update = output.kind != OutputKind::result && output.kind != OutputKind::send;
     size_t task = index(for_update ? Pass::finish : tensor.ready, tensor.lane);
-    // The next group's first micro-batch writes over it, so it is given out by the task that adds to it.
+    // The next portion's first micro-batch writes over it, so it is given out by the task that adds to it.
     if (output.kind == OutputKind::partial) {
       task = index(graph.nodes.at(tensor.producer).pass, graph.nodes.at(tensor.producer).lane);
       std::vector<int>& buckets = tasks_.at(task).buckets;

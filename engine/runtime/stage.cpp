@@ -5,7 +5,6 @@
 
 #include "baton/engine/base/reference.h"
 #include "baton/engine/formats/packing.h"
-#include "baton/engine/graph/accumulation_order.h"
 #include "baton/engine/graph/reschedule.h"
 #include "baton/engine/graph/stored_types.h"
 #include "baton/engine/optim/sparse_gradients.h"
@@ -180,9 +179,8 @@ Moment Stage::moment_of(const TaskCall& call) const {
     moment.micro_batch = locate_micro_batch(graph(call.graph).lanes, call.micro_batch);
   moment.micro_batch.first_sample += call.first_sample;
   if (call.turn) {
-    // A replica sums each of its groups as if that were the lane's first.
-    const int count = graph(call.graph).repeats(moment.micro_batch.lane);
-    moment.micro_batch.index_in_lane %= static_cast<int>(accumulation_group(count));
+    // A replica sums each of its portions as if that were the lane's first.
+    moment.micro_batch.index_in_lane = call.turn->in_portion;
     moment.micro_batch.turn = call.turn->in_lane;
   }
   return moment;

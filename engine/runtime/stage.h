@@ -63,6 +63,7 @@ struct TaskCall {
   /// Where a micro-batch stands among those that one replica takes of a step.
   struct Turn {
     int in_lane = 0;
+    int in_portion = 0;
     bool is_last = false;
   };
   /// Set if the graph shares its sums.

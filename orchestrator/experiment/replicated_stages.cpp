@@ -2,20 +2,17 @@
 
 #include <algorithm>
 
-#include "baton/engine/graph/deal.h"
 #include "baton/orchestrator/experiment/sections.h"
 
 namespace baton {
 namespace {
 
 /// Of the phase that has the most.
-size_t most_groups(const Experiment& experiment) {
-  size_t most = 0;
-  for (const Phase& phase : experiment.phases) {
-    const Training& training = phase.training;
-    most = std::max(most,
-                    Deal(split_batch(training.batching.batch_size, training.micro_batches)).groups().size());
-  }
+int64_t most_micro_batches(const Experiment& experiment) {
+  int64_t most = 0;
+  for (const Phase& phase : experiment.phases)
+    most =
+        std::max(most, std::min<int64_t>(phase.training.batching.batch_size, phase.training.micro_batches));
   return most;
 }
 
@@ -50,13 +47,11 @@ void check_replicas(const Experiment& experiment, const Setting& devices, const 
       throw devices.fault(Code::placement, "'{}' owns data, so its stages cannot be replicated", name)
           .hint("give it a stage of its own, and replicate the next");
   }
-  if (most_groups(experiment) >= names.size()) return;
-  int64_t enough = std::ssize(names);
-  while (Deal({{1, static_cast<int>(enough)}}).groups().size() < names.size()) enough *= 2;
+  if (most_micro_batches(experiment) >= std::ssize(names)) return;
   throw devices
-      .fault(Code::placement, "{} replicas need as many groups of micro-batches, but a batch has {}",
-             names.size(), most_groups(experiment))
-      .hint(fmt::format("set train.micro_batches to {}", enough));
+      .fault(Code::placement, "{} replicas need as many micro-batches, but a batch has {}", names.size(),
+             most_micro_batches(experiment))
+      .hint(fmt::format("set train.micro_batches to {}", names.size()));
 }
 
 }  // namespace

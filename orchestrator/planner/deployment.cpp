@@ -126,11 +126,12 @@ void deal_stage(Deployment& deployment, int stage, const Ints& speeds) {
     if (replica > 0) deployment.further_programs[{stage, device}] = deployment.stages[stage];
     StageProgram& program = deployment.program_on(stage, device);
     program.replica = replica;
-    const auto own_groups =
-        static_cast<double>(std::ranges::count(deal.groups(), replica, &Deal::Group::replica));
-    program.waiting_bytes = std::llround(static_cast<double>(sum_bytes) *
-                                         waiting_sums(own_groups, static_cast<double>(deal.groups().size()),
-                                                      count, static_cast<double>(graph.lanes.size())));
+    const auto own_portions =
+        static_cast<double>(std::ranges::count(deal.portions(), replica, &Deal::Portion::replica));
+    program.waiting_bytes =
+        std::llround(static_cast<double>(sum_bytes) *
+                     waiting_sums(own_portions, static_cast<double>(deal.portions().size()), count,
+                                  static_cast<double>(graph.lanes.size())));
   }
 }
 

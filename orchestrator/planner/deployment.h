@@ -58,11 +58,11 @@ void deal_stage(Deployment& deployment, int stage, const Ints& speeds);
 /// Counts the activations of so many more micro-batches as waiting on each of the stage's devices.
 void let_inputs_wait(Deployment& deployment, int stage, int micro_batches);
 
-/// How many copies of its sums a replica may hold beside its arena. Over a slow link all its groups wait to
-/// leave. If another replica is late, its slice of all groups waits to be added. Last come each lane's
+/// How many copies of its sums a replica may hold beside its arena. Over a slow link all its portions wait to
+/// leave. If another replica is late, its slice of all portions waits to be added. Last come each lane's
 /// totals.
-constexpr double waiting_sums(double own_groups, double all_groups, double replicas, double lanes) {
-  const double on_their_way = own_groups + ((all_groups - own_groups) / replicas);
+constexpr double waiting_sums(double own_portions, double all_portions, double replicas, double lanes) {
+  const double on_their_way = own_portions + ((all_portions - own_portions) / replicas);
   return on_their_way > lanes ? on_their_way : lanes;
 }
 

@@ -80,7 +80,6 @@ Estimator::Estimator(const Experiment& experiment, const Costs& costs, const Cat
     : costs_(costs),
       micro_batches_(micro_batches),
       lanes_(split_batch(costs.samples, micro_batches)),
-      single_(lanes_),
       cores_(available_cores()),
       sizes_(costs, micro_batches),
       backward_(costs, &Piece::has_backward) {
@@ -174,10 +173,10 @@ void Estimator::deal_out(std::span<const Slice> slices, size_t index) {
     speeds.push_back(
         std::max<int64_t>(1, std::llround(Deal::kTopSpeed * fastest_s / timing.shares[replica].work_s)));
   timing.deal = Deal(lanes_, speeds);
-  for (const Deal::Group& group : timing.deal.groups()) {
-    Share& share = timing.shares[group.replica];
-    if (share.groups++ == 0) timing.lag = group.first;
-    share.micro_batches += group.count;
+  for (const Deal::Portion& portion : timing.deal.portions()) {
+    Share& share = timing.shares[portion.replica];
+    if (share.portions++ == 0) timing.lag = portion.first;
+    share.micro_batches += portion.count;
   }
 }
 
@@ -219,8 +218,8 @@ double Estimator::sending_tail_seconds(int begin, int end, const Share& share, d
   return tail_s;
 }
 
-// A replica sends a round of slices for each of its groups, and a last one with its totals. They leave while
-// it works, if its links keep up.
+// A replica sends a round of slices for each of its portions, and a last one with its totals. They leave
+// while it works, if its links keep up.
 void Estimator::time_sums(int begin, int end, Timing& timing) {
   const auto replicas = static_cast<double>(timing.shares.size());
   const auto lanes = static_cast<double>(lanes_.size());
@@ -228,7 +227,7 @@ void Estimator::time_sums(int begin, int end, Timing& timing) {
   if (replicas == 1 || bytes == 0) return;
   for (const Share& share : timing.shares) {
     const Worker& worker = devices_[share.device];
-    const double rounds = share.groups + lanes;
+    const double rounds = share.portions + lanes;
     double round_s = 0;
     double latency_s = 0;
     for (const Share& other : timing.shares) {
@@ -239,15 +238,15 @@ void Estimator::time_sums(int begin, int end, Timing& timing) {
       latency_s = std::max(latency_s, speed.latency_s);
       add_transport(share.device, other.device, rounds * bytes / replicas);
     }
-    // Nothing leaves before the last micro-batch of its first group.
+    // Nothing leaves before the last micro-batch of its first portion.
     const double hidden_s =
-        share.work_s * (1 + (share.micro_batches * (1 - (1.0 / std::max(1, share.groups)))));
+        share.work_s * (1 + (share.micro_batches * (1 - (1.0 / std::max(1, share.portions)))));
     const double waiting_s = std::max(sending_tail_seconds(begin, end, share, (1 + lanes) * round_s / bytes),
                                       (rounds * round_s) - hidden_s) +
                              (2 * (latency_s + kTaskS));
     timing.summing_s = std::max(timing.summing_s, waiting_s);
 
-    const double added = (static_cast<double>(single_.groups().size()) - lanes) / replicas;
+    const double added = (static_cast<double>(timing.deal.portions().size()) - lanes) / replicas;
     const double copying_s = (rounds + added) * bytes * kSumS;
     result_.devices[share.device].busy_s += copying_s * worker.pace;
     times_[share.device].load_s += copying_s * worker.pace;
@@ -266,13 +265,17 @@ void Estimator::time_cut(const Piece& last, Timing& timing, const Timing& next) 
     timing.hop_s =
         std::max(timing.hop_s, (bytes / speed.bytes_per_s / micro_batches_) + (2 * speed.latency_s));
   };
-  if (timing.shares.size() == 1 && next.shares.size() == 1)
-    return cross(timing.shares[0].device, next.shares[0].device, 1);
-  for (const Deal::Group& group : single_.groups()) {
-    const auto device_in = [&](const Timing& stage) {
-      return stage.shares[stage.shares.size() == 1 ? 0 : stage.deal.replica_of(group.first)].device;
+  const int all = std::min<int>(micro_batches_, static_cast<int>(costs_.samples));
+  for (int first = 0; first < all;) {
+    const auto portion_in = [&](const Timing& stage) {
+      return stage.shares.size() == 1 ? Deal::Portion{.count = all} : stage.deal.portion_of(first);
     };
-    cross(device_in(timing), device_in(next), static_cast<double>(group.count) / micro_batches_);
+    const Deal::Portion from = portion_in(timing);
+    const Deal::Portion to = portion_in(next);
+    const int end = std::min(from.end(), to.end());
+    cross(timing.shares[from.replica].device, next.shares[to.replica].device,
+          static_cast<double>(end - first) / all);
+    first = end;
   }
 }
 
@@ -336,8 +339,8 @@ void Estimator::choose_in_flight(std::span<const Slice> slices) {
     const Timing& timing = timings_[index];
     const auto ahead = static_cast<int>(slices.size() - index);
     const int most = std::ranges::max(timing.shares, {}, &Share::micro_batches).micro_batches;
-    // One more than fills the round trip, for when a stage is a little late. Replicas take whole groups, so
-    // more must be under way before all of them have work.
+    // One more than fills the round trip, for when a stage is a little late. Replicas mostly take whole
+    // groups, so more must be under way before all of them have work.
     const double filling =
         timing.after_s > 0 ? 1 + lag + std::ceil((timing.work_s + timing.after_s) / slowest_s) : 1;
     Estimate::Stage& stage = result_.stages[index];
@@ -373,8 +376,8 @@ bool Estimator::count_bytes(std::span<const Slice> slices, int device) {
     if (const std::vector<Share>& shares = timings_[index].shares; shares.size() > 1) {
       // A replica holds its gradients dense, and their totals beside them.
       const auto lanes = static_cast<double>(lanes_.size());
-      const double waiting = waiting_sums(std::ranges::find(shares, device, &Share::device)->groups,
-                                          static_cast<double>(single_.groups().size()),
+      const double waiting = waiting_sums(std::ranges::find(shares, device, &Share::device)->portions,
+                                          static_cast<double>(timings_[index].deal.portions().size()),
                                           static_cast<double>(shares.size()), lanes);
       load.bytes += (sizes_.updated().between(begin, end) * ((2 * lanes) + waiting)) -
                     sizes_.gradients().between(begin, end);

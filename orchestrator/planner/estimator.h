@@ -81,7 +81,9 @@ class Estimator {
     return devices_[device].lane_s.between(0, end) * devices_[device].pace;
   }
   /// The most replicas of one stage that all have work.
-  int most_replicas() const { return costs_.allows_replicas ? static_cast<int>(single_.groups().size()) : 1; }
+  int most_replicas() const {
+    return costs_.allows_replicas ? std::min<int>(micro_batches_, static_cast<int>(costs_.samples)) : 1;
+  }
   bool owns_data(int device) const { return devices_[device].owns_data; }
   const StageSizes& sizes() const { return sizes_; }
 
@@ -111,7 +113,7 @@ class Estimator {
     /// For one micro-batch.
     double work_s = 0;
     int micro_batches = 0;
-    int groups = 0;
+    int portions = 0;
   };
   /// One stage. The seconds are for one micro-batch, unless they say otherwise.
   struct Timing {
@@ -180,8 +182,6 @@ class Estimator {
   const Costs& costs_;
   int micro_batches_;
   std::vector<Lane> lanes_;
-  /// That of one device.
-  Deal single_;
   double cores_;
   /// With clients: how many work at once, how many one after another, and the copies of the other stages.
   double served_ = 1;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include "baton/engine/formats/sample_changes.h"
 #include "baton/engine/graph/cut_name.h"
-#include "baton/engine/graph/deal.h"
 #include "baton/engine/graph/shared_sums.h"
 
 namespace baton {
@@ -175,13 +174,13 @@ void SegmentAccount::add_sums(const StageProgram& stage, int index, Occasion occ
     }
   }
   for (const SumLayout& layout : SumLayout::all_of(graph, count)) {
-    const auto groups = static_cast<double>(Deal({graph.lanes[layout.lane()]}).groups().size());
+    const double most_portions = graph.repeats(layout.lane());
     for (int adder = 0; adder < count; ++adder) {
       for (const std::string& other : devices) {
         if (other == devices[adder] || layout.slicing().size(adder) == 0) continue;
         const TensorType slice = layout.slicing().type(adder);
         add({other, devices[adder], occasion, cargo_of(experiment_, partial_slice_name(0, 0))}, slice,
-            times * groups)
+            times * most_portions)
             .is_bound = true;
         add({devices[adder], other, occasion, cargo_of(experiment_, total_slice_name(0, adder))}, slice,
             times);

@@ -15,7 +15,7 @@ Packing LinkCodecs::packing_for(std::string_view name) const {
 
 Names Replicas::takers_of(const std::vector<Lane>& lanes, int micro_batch) const {
   if (!are_several() || micro_batch == kOncePerStep) return devices;
-  return {devices.at(Deal(lanes, speeds).replica_of(micro_batch))};
+  return {devices.at(Deal(lanes, speeds).portion_of(micro_batch).replica)};
 }
 
 std::map<std::string, TensorType> StageProgram::stored_frozen_types() const {

@@ -24,15 +24,27 @@ TEST(Deal, GivesWholeGroupsInTurnsAndInProportionToSpeed) {
   EXPECT_THAT(unequal.micro_batches_of(2), ::testing::IsEmpty());
 }
 
+TEST(Deal, DividesAGroupOnlyWhereThatEvensTheReplicasOut) {
+  const Deal eight({{1, 8}}, Ints(8, 1000));
+  for (int replica = 0; replica < 8; ++replica)
+    EXPECT_THAT(eight.micro_batches_of(replica), ElementsAre(replica));
+  const Deal three({{1, 16}}, Ints(3, 1000));
+  EXPECT_THAT(three.micro_batches_of(0), ElementsAre(0, 1, 2, 3, 12, 15));
+  EXPECT_EQ(three.portions().size(), 7U);
+  const Deal unequal({{1, 4}}, {1000, 300});
+  EXPECT_THAT(unequal.micro_batches_of(0), ElementsAre(0, 1, 2));
+}
+
 TEST(Deal, NoGroupSpansTwoLanes) {
   const Deal deal({{3, 5}, {2, 2}}, {1000, 1000});
   std::vector<std::tuple<int, int, int>> groups;
-  for (const Deal::Group& group : deal.groups()) groups.emplace_back(group.lane, group.first, group.count);
+  for (const Deal::Portion& group : deal.portions())
+    groups.emplace_back(group.lane, group.first, group.count);
   EXPECT_EQ(groups, (decltype(groups){{0, 0, 2}, {0, 2, 2}, {0, 4, 1}, {1, 5, 1}, {1, 6, 1}}));
-  EXPECT_EQ(deal.group_of(3), 1);
+  EXPECT_EQ(deal.index_of(3), 1);
 }
 
-TEST(SharedSums, GroupsThatAreSummedApartGiveTheBitsOfOneDevice) {
+TEST(SharedSums, PortionsThatAreSummedApartGiveTheBitsOfOneDevice) {
   constexpr int64_t kWidth = 50;
   constexpr float kDecay = 0.9F;
   for (int count = 1; count <= 70; ++count) {
@@ -52,19 +64,21 @@ TEST(SharedSums, GroupsThatAreSummedApartGiveTheBitsOfOneDevice) {
     builder.output(OutputKind::metric, "sum",
                    ops::accumulate(builder.input("x", {DType::f32, {kWidth}}), kDecay));
     const SumLayout layout = SumLayout::all_of(share_sums(builder.finish()), 3).at(0);
-    const Deal deal({{1, count}});
-    std::vector<float> total;
-    for (const Deal::Group& group : deal.groups()) {
-      const std::vector<float> own = sum(group.first, group.count, {1, kDecay});
-      if (group.first == 0) total = own;
-      for (int replica = 0; group.first > 0 && replica < 3; ++replica) {
-        const int64_t start = layout.slicing().start(replica);
-        const int64_t size = layout.slicing().size(replica);
-        layout.add_group(replica, std::span(total).subspan(start, size), std::span(own).subspan(start, size),
-                         group.count);
+    for (const Ints& speeds : {Ints{1000}, Ints{1000, 370, 90}, Ints(count, 1000)}) {
+      std::array<SumLayout::Running, 3> running;
+      const Deal deal({{1, count}}, speeds);
+      for (const Deal::Portion& portion : deal.portions()) {
+        const Tensor own = Tensor::floats({kWidth}, sum(portion.first, portion.count, {1, kDecay}));
+        for (int replica = 0; replica < 3; ++replica)
+          layout.add(replica, portion,
+                     own.rows(layout.slicing().start(replica), layout.slicing().size(replica)),
+                     running.at(replica));
       }
+      std::vector<float> total;
+      for (const SumLayout::Running& slice : running)
+        std::ranges::copy(slice.total.values<float>(), std::back_inserter(total));
+      EXPECT_EQ(total, sum(0, count, {count, kDecay})) << count << " micro-batches on " << speeds.size();
     }
-    EXPECT_EQ(total, sum(0, count, {count, kDecay})) << count << " micro-batches";
   }
 }
 

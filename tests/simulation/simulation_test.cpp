@@ -73,6 +73,8 @@ const std::vector<Feature>& features() {
       {"bf16, and micro-batches in groups",
        {"train.precision=bf16", "train.micro_batches=4", "recovery.checkpoint_every=3", kThreeStages}},
       {"replicas", {"train.micro_batches=4", "recovery.checkpoint_every=2", "placement=[{devices: [a, b]}]"}},
+      {"replicas that divide a group",
+       {"train.micro_batches=4", "recovery.checkpoint_every=2", "placement=[{devices: [a, b, c]}]"}},
       {"replicas in two lanes, after an owner",
        {"train.micro_batches=3", "recovery.checkpoint_every=3", "data.device=a", "data.send=[label]",
         "placement=[{device: a, until: first}, {devices: [b, c]}]"}},
