@@ -21,6 +21,7 @@ from runs import TUNED_ALLOCATOR, finish, header, print_tables, row, start, trai
 
 ROUNDS = int(os.environ.get("BATON_ROUNDS", "3"))
 RARE_CHECKPOINTS = "recovery.checkpoint_every=100000"
+SHARES = "passes, sums and updates, waiting"
 TWO_AGENTS = "devices={a: {threads: 1}, b: {threads: 1}}"
 
 
@@ -38,9 +39,33 @@ def step_s(run: dict[str, Any], steps: int, warm_up: int = WARM_UP_STEPS) -> flo
     return float(ends[warm_up + steps - 1] - ends[warm_up - 1]) / steps
 
 
+def work_s(run: dict[str, Any], steps: int, warm_up: int = WARM_UP_STEPS) -> dict[str, dict[str, float]]:
+    """From a run's trace: the seconds of a step that each device's engine has spent on each kind of job."""
+    trace = json.loads((run["out"] / "trace.json").read_text())
+    names = {entry["pid"]: entry["args"]["name"] for entry in trace if entry["name"] == "process_name"}
+    work: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for entry in trace:
+        if entry["ph"] == "X" and warm_up < entry["args"]["step"] <= warm_up + steps:
+            work[names[entry["pid"]]][entry["name"]] += entry["dur"] / 1e6 / steps
+    return work
+
+
+def shares_of_step(run: dict[str, Any], steps: int, warm_up: int = WARM_UP_STEPS) -> str:
+    """How the devices in use have spent a traced run: on passes, on sums and updates, and waiting."""
+    devices_work = work_s(run, steps, warm_up).values()
+    available = step_s(run, steps, warm_up) * len(devices_work)
+    passes = sum(own["forward"] + own["backward"] + own["deferred"] for own in devices_work) / available
+    busy = sum(sum(own.values()) for own in devices_work) / available
+    return f"{passes:.0%}, {busy - passes:.0%}, {max(0, 1 - busy):.0%}"
+
+
 def shape_of(stages: list[dict[str, Any]]) -> str:
     """The number of devices of each stage."""
     return " + ".join(str(len(stage.get("devices", [stage["device"]]))) for stage in stages)
+
+
+def speed_of(run: dict[str, Any], steps: int) -> float:
+    return float(run["samples_per_s"] * run["measured_step_s"]) / step_s(run, steps)
 
 
 def peer_speed(name: str, steps: int, form: tuple[str, ...], scratch: Path) -> float:
@@ -54,20 +79,20 @@ def peer_speed(name: str, steps: int, form: tuple[str, ...], scratch: Path) -> f
     return float(json.loads(outputs[0].splitlines()[-1])["samples_per_s"])
 
 
-def compare_on_two_cores(name: str, scratch: Path) -> tuple[dict[str, list[float]], str, str]:
+def compare_on_two_cores(name: str, scratch: Path) -> tuple[dict[str, list[float]], str, str, str]:
     """The first round also finds each side's best form."""
     config, settings, steps = prepare(name, scratch)
     settings.append(f"train.steps={WARM_UP_STEPS + steps + 1}")
 
     def own_speed(*more: str) -> tuple[float, str]:
         run = train(config, [*settings, *more], scratch)
-        samples = run["samples_per_s"] * run["measured_step_s"]
-        return samples / step_s(run, steps), shape_of(run["stages"])
+        return speed_of(run, steps), shape_of(run["stages"])
 
     forms: list[tuple[str, ...]] = [("threads",), ("DDP",)]
     if name not in ("mlp", "distilbert", "lstm"):
         forms = [("threads",), ("threads", "channels-last"), ("DDP", "channels-last")]
-    counts = [2, 4]
+    # With one micro-batch the planner uses one agent, which is the right plan if no split pays.
+    counts = [1, 2, 4] if name in STEPS else [2, 4]
     speeds = defaultdict(list)
     shape = ""
     for _ in range(ROUNDS):
@@ -77,19 +102,35 @@ def compare_on_two_cores(name: str, scratch: Path) -> tuple[dict[str, list[float
         (speed, shape), count = max((own_speed(TWO_AGENTS, f"train.micro_batches={count}"), count) for count in counts)
         speeds["two"].append(speed)
         forms, counts = [form], [count]
-    return speeds, f"{shape}, in {counts[0]}", ", ".join(forms[0])
+    traced = train(config, [*settings, TWO_AGENTS, f"train.micro_batches={counts[0]}"], scratch, "--trace")
+    return speeds, f"{shape}, in {counts[0]}", ", ".join(forms[0]), shares_of_step(traced, steps)
 
 
 def two_cores(scratch: Path) -> None:
-    header("samples/s", "two agents", "their plan", "over one agent", "PyTorch", "its form", "over PyTorch")
+    header("samples/s", "two agents", "their plan", "over one agent", "PyTorch", "its form", "over PyTorch", SHARES)
     gains, leads = [], []
     for name in [*STEPS, *BATCHES]:
-        speeds, planned, form = compare_on_two_cores(name, scratch)
+        speeds, planned, form, shares = compare_on_two_cores(name, scratch)
         gains.append(median(speeds["two"]) / median(speeds["one"]))
         leads.append(median(speeds["two"]) / median(speeds["peer"]))
         own, peer = with_spread(speeds["two"]), with_spread(speeds["peer"])
-        row(name, own, planned, f"{gains[-1]:.2f}", peer, form, f"{leads[-1]:.2f}")
-    row("geometric mean", "", "", f"**{geometric_mean(gains):.2f}**", "", "", f"**{geometric_mean(leads):.2f}**")
+        row(name, own, planned, f"{gains[-1]:.2f}", peer, form, f"{leads[-1]:.2f}", shares)
+    row("geometric mean", "", "", f"**{geometric_mean(gains):.2f}**", "", "", f"**{geometric_mean(leads):.2f}**", "")
+
+
+def direct_sums(scratch: Path) -> None:
+    header("samples/s", "direct", "through the orchestrator", "DDP", "direct over the orchestrator", "over DDP")
+    for name in ("mlp", "cnn", "resnet20"):
+        config, settings, steps = prepare(name, scratch)
+        settings += [f"train.steps={WARM_UP_STEPS + steps + 1}", "train.batch_size=32"]
+        settings += ["devices={c: {count: 2, threads: 1}}", "clients={scheme: data_parallel, average_every: 100000}"]
+        speeds = defaultdict(list)
+        for _ in range(ROUNDS):
+            for sums in ("direct", "orchestrator"):
+                speeds[sums].append(64 / step_s(train(config, [*settings, f"clients.sums={sums}"], scratch), steps))
+            speeds["DDP"].append(peer_speed(name, steps, ("DDP", "channels-last"), scratch))
+        gains = (median(speeds["direct"]) / median(speeds[other]) for other in ("orchestrator", "DDP"))
+        row(name, *map(with_spread, speeds.values()), *(f"{gain:.2f}" for gain in gains))
 
 
 def resnet_experiment(scratch: Path) -> Path:
@@ -129,20 +170,20 @@ def cores_in_use(process: subprocess.Popen[bytes], out: Path, steps: int) -> flo
 
 
 def eight_devices(scratch: Path) -> None:
-    header("model", "one device, s", "eight, s", "predicted, s", "their plan", "times one", "real cores in use")
+    header("model", "one device, s", "eight, s", "predicted, s", "their plan", "times one", "real cores in use", SHARES)
     for name, prepare_experiment in {"resnet18": resnet_experiment, "LoRA": lora_experiment}.items():
         file = prepare_experiment(scratch)
-        settings = [RARE_CHECKPOINTS, "train.micro_batches=32"]
+        settings = [RARE_CHECKPOINTS, "train.micro_batches=8"]
         # One device that is slowed eightfold takes just eight times as long, so it is timed without that.
         alone = [RARE_CHECKPOINTS, "train.steps=4", "train.micro_batches=4", "devices={a: {threads: 1}}"]
         one_s = 8 * step_s(train(file, alone, scratch), 2, warm_up=1)
         out = Path(tempfile.mkdtemp(dir=scratch))
-        process = start(file, [*settings, "train.steps=5", devices(*[8] * 8, bandwidth="100Mbit")], out)
+        process = start(file, [*settings, "train.steps=5", devices(*[8] * 8, bandwidth="100Mbit")], out, "--trace")
         cores = cores_in_use(process, out, 4)
         run = finish(process, out) | {"out": out}
         eight_s = step_s(run, 3, warm_up=1)
         cells = [f"{seconds:.1f}" for seconds in (one_s, eight_s, run["predicted_step_s"])]
-        row(name, *cells, shape_of(run["stages"]), f"{one_s / eight_s:.2f}", f"{cores:.1f}")
+        row(name, *cells, shape_of(run["stages"]), f"{one_s / eight_s:.2f}", f"{cores:.1f}", shares_of_step(run, 3, 1))
 
 
 def predictions(scratch: Path) -> None:
@@ -153,18 +194,23 @@ def predictions(scratch: Path) -> None:
         "four of 4 at 100 Mbit/s": devices(4, 4, 4, 4, bandwidth="100Mbit", latency="2ms"),
         "4, 4, 8 at 20 Mbit/s": devices(4, 4, 8, bandwidth="20Mbit", latency="5ms"),
     }
-    header("model", "slowdowns", "plan", "predicted, s", "measured, s", "error")
-    errors = []
+    header("model", "slowdowns", "plan", "predicted, s", "measured, s", "error", "with the measured work")
+    errors, own_errors = [], []
     for model, steps in {"cnn": 24, "resnet20": 6, "mobilenetv2": 4, "vit": 6}.items():
         for name, fleet in fleets.items():
             settings = [*PLAIN, RARE_CHECKPOINTS, "train.micro_batches=8", fleet, f"train.steps={steps + 2}"]
-            run = train(model, settings, scratch)
+            run = train(model, settings, scratch, "--trace")
             # The first plan, which has seen no step.
             first = next(line for line in Log(run["out"] / "events.jsonl").read() if line["event"] == "planned")
             predicted, measured = first["predicted_step_s"], step_s(run, steps, warm_up=1)
             errors.append(predicted / measured - 1)
-            row(model, name, shape_of(first["stages"]), f"{predicted:.3f}", f"{measured:.3f}", f"{errors[-1]:+.0%}")
-    print(f"\nThe error is {median(map(abs, errors)):.0%} in the median, and {max(map(abs, errors)):.0%} at worst.")
+            # What is left once the busiest device's kernels are as fast as they were timed: the model's own error.
+            busy_s, busiest = max((sum(own.values()), device) for device, own in work_s(run, steps, 1).items())
+            own_errors.append((predicted - first["predicted_busy_s"][busiest] + busy_s) / measured - 1)
+            cells = [f"{predicted:.3f}", f"{measured:.3f}", f"{errors[-1]:+.0%}", f"{own_errors[-1]:+.0%}"]
+            row(model, name, shape_of(first["stages"]), *cells)
+    for title, found in {"The error": errors, "With the measured work it": own_errors}.items():
+        print(f"\n{title} is {median(map(abs, found)):.0%} in the median, and {max(map(abs, found)):.0%} at worst.")
 
 
 def four_bits(scratch: Path) -> None:
@@ -184,4 +230,4 @@ def four_bits(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    print_tables(__doc__, [two_cores, eight_devices, predictions, four_bits])
+    print_tables(__doc__, [two_cores, direct_sums, eight_devices, predictions, four_bits])

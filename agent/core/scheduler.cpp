@@ -151,7 +151,9 @@ std::optional<Job> Scheduler::job_of(int64_t sequence) {
 }
 
 std::optional<Job> Scheduler::advance(OpenOrder& open, const Order& order) {
-  if (open.is_abandoned) {
+  // A step that has reached one of the device's stages must reach them all.
+  const bool is_half_updated = open.next == OpenOrder::Next::update && !open.updated_stages.empty();
+  if (open.is_abandoned && !is_half_updated) {
     end(order.sequence);
     return std::nullopt;
   }

@@ -6,11 +6,15 @@
 namespace baton {
 namespace {
 
-Tensor unpacked_slice(const Tensor& packed, const TensorType& type) {
-  Tensor slice = unpack(packed, type);
-  if (slice.type() == type) return slice;
-  throw error(Code::protocol, "another client has sent {} for a mean, in place of {}",
-              to_string(slice.type()), to_string(type));
+Tensor unpacked_slice(const Tensor& packed, const TensorType& type, int sender, TaskDone& done) {
+  try {
+    Tensor slice = unpack(packed, type);
+    if (slice.type() != type) throw error(Code::protocol, "it has another size");
+    return slice;
+  } catch (const Error&) {
+    done.metrics[malformed_metric(sender)] = 1;
+    return Tensor::zeros(type);
+  }
 }
 
 Tensor packed_slice(const Tensor& slice, const Packing& packing) {
@@ -35,6 +39,12 @@ Tensor mean_of(const std::vector<std::pair<Tensor, double>>& weighted, double fa
 ClientMeans::ClientMeans(const Plan& plan)
     : exchange_(plan.exchange().value()), layouts_(mean_layouts(plan.stages, exchange_)) {}
 
+bool ClientMeans::has(const std::string& name) const {
+  return std::ranges::any_of(layouts_, [&](const MeanLayout& layout) {
+    return std::ranges::count(layout.changes, name, &MeanLayout::Change::name) > 0;
+  });
+}
+
 TaskDone ClientMeans::run(const MeanJob& job, StageCopy& copy) {
   TaskDone done;
   switch (job.step) {
@@ -45,7 +55,7 @@ TaskDone ClientMeans::run(const MeanJob& job, StageCopy& copy) {
       average(job, done);
       break;
     case MeanJob::Step::hold:
-      hold(job);
+      hold(job, done);
       done.metrics[kSharedBytesMetric] = static_cast<double>(sent_bytes_);
       break;
   }
@@ -102,8 +112,8 @@ void ClientMeans::average(const MeanJob& job, TaskDone& done) {
     std::vector<std::pair<Tensor, double>> weighted;
     for (int client = 0; client < slicing.slices; ++client) {
       if (share.samples[client] <= 0) continue;
-      const Tensor slice =
-          unpacked_slice(job.slices.at(partial_slice_name(client, kind)), slicing.type(job.place));
+      const Tensor slice = unpacked_slice(job.slices.at(partial_slice_name(client, kind)),
+                                          slicing.type(job.place), client, done);
       if (!has_finite_squares(slice)) done.metrics[not_finite_metric(client)] = 1;
       weighted.emplace_back(slice, are_gradients ? share.counts[client] : share.samples[client]);
     }
@@ -114,13 +124,14 @@ void ClientMeans::average(const MeanJob& job, TaskDone& done) {
   }
 }
 
-void ClientMeans::hold(const MeanJob& job) {
+void ClientMeans::hold(const MeanJob& job, TaskDone& done) {
   for (int kind = 0; kind < std::ssize(layouts_); ++kind) {
     const Slicing slicing = layouts_.at(kind).among(job.order.clients.size());
     std::vector<Tensor> slices(slicing.slices);
     for (int client = 0; client < slicing.slices; ++client) {
       if (slicing.size(client) > 0)
-        slices[client] = unpacked_slice(job.slices.at(total_slice_name(kind, client)), slicing.type(client));
+        slices[client] =
+            unpacked_slice(job.slices.at(total_slice_name(kind, client)), slicing.type(client), client, done);
     }
     for (const MeanLayout::Change& change : layouts_.at(kind).changes) {
       Tensor& mean = means_[change.stage][change.name];

@@ -12,8 +12,10 @@ class ClientMeans {
  public:
   explicit ClientMeans(const Plan& plan);
 
-  /// Throws for a slice that does not fit.
+  /// A slice that does not fit counts as zeros. Its sender is reported, so that mean is never applied.
   TaskDone run(const MeanJob& job, StageCopy& copy);
+  /// Whether this weight's change is among those that are shared.
+  bool has(const std::string& name) const;
   /// The stages have the changes of a new batch.
   void begin_step() { sparse_gradients_.clear(); }
   /// A stage's part of the last mean. It is valid until the next.
@@ -22,7 +24,7 @@ class ClientMeans {
  private:
   void cut(const MeanJob& job, StageCopy& copy, TaskDone& done);
   void average(const MeanJob& job, TaskDone& done);
-  void hold(const MeanJob& job);
+  void hold(const MeanJob& job, TaskDone& done);
   Tensor offered(StageCopy& copy, int kind, const MeanLayout::Change& change);
   void send(const MeanJob& job, int to, const std::string& name, const Tensor& slice, TaskDone& done);
 

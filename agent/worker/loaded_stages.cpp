@@ -261,6 +261,12 @@ TaskDone LoadedStages::run(const RestoreJob& job) {
 }
 
 TaskDone LoadedStages::run(const UploadJob& job) {
+  for (const std::string& name : std::get<UploadState>(job.order.work).names) {
+    const StateKey key = StateKey::parse(name);
+    if (means_ && key.kind == StateKey::Kind::change && means_->has(key.name))
+      throw error(Code::protocol,
+                  "it is asked for its gradients, though its plan sends those only to other clients");
+  }
   return {.results =
               copies_.at(job.order.copy).upload(job.order, exchange_.value_or(Packing{}), followed_, spool_)};
 }

@@ -92,6 +92,8 @@ void add_state(const Plan& plan, const StageProgram& stage, Permissions& sent) {
   sent[kToOrchestrator].insert(weights);
   if (plan.exchange() && !plan.shares_means())
     sent[kToOrchestrator].insert("the gradients of those weights at each step");
+  if (plan.shares_means() && plan.exchange().value().is_sparse())
+    sent[kToOrchestrator].insert("what it has held back of the gradients of those weights, after each round");
   if (plan.shares_means())
     sent["send to the other clients"].insert(
         fmt::format("the gradients of {} trained weights at each step", format_count(values)));

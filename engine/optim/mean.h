@@ -5,7 +5,7 @@
 
 namespace baton {
 
-/// Whether every value's square is finite, as a gradient's must be for its norm.
+/// A larger value would give a mean of gradients a norm that is not finite, and all would skip the step.
 bool has_finite_squares(const Tensor& value);
 
 /// The result depends on the order of the calls to add(), and on nothing else.

@@ -64,7 +64,8 @@ void check_replicated_stages(const Experiment& experiment, const Setting& placem
   if (!has_async_phase(experiment)) return;
   // A device's stages share their number of versions, and skip a step together.
   for (const PlacedStage& stage : experiment.placement) {
-    for (const std::string& device : stage.others.empty() ? Names{} : stage.devices()) {
+    if (stage.others.empty()) continue;
+    for (const std::string& device : stage.devices()) {
       const auto runs_there = [&](const PlacedStage& other) { return other.runs_on(device); };
       if (std::ranges::count_if(experiment.placement, runs_there) > 1)
         throw placement.fault(Code::placement,

@@ -26,7 +26,8 @@ Slice slice_of(const PlacedStage& stage, const Costs& costs, const std::vector<O
 std::vector<Slice> with_frozen_layers_apart(std::vector<Slice> slices, const Costs& costs,
                                             Estimator& estimator) {
   constexpr double kWorthwhile = 0.98;
-  for (size_t index = slices.size(); !costs.is_async && index-- > 0;) {
+  if (costs.is_async) return slices;
+  for (size_t index = slices.size(); index-- > 0;) {
     const int begin = index == 0 ? 0 : slices[index - 1].end;
     int cut = begin;
     while (cut < slices[index].end && !costs.pieces[cut].has_backward && costs.pieces[cut].updated_bytes == 0)
@@ -169,9 +170,13 @@ std::optional<Placement> Placer::with_spares(const std::vector<Offer>& offers) c
 std::optional<Placement> Placer::mend_written(const std::vector<Offer>& offers, Estimator& estimator) const {
   const std::optional<Placement> spared = with_spares(offers);
   if (!spared) return std::nullopt;
-  const Placement& written = *spared;
+  Placement written = *spared;
   const auto is_there = [&](const PlacedStage& stage) { return index_of(offers, stage.device) >= 0; };
   if (std::ranges::all_of(written, is_there)) return written;
+  // A replica might otherwise get a second stage, and with it other versions than its fellows have.
+  for (PlacedStage& stage : written) {
+    if (costs_.is_async) stage.others.clear();
+  }
 
   std::vector<Fixed> fixed;
   std::set<int> survivors;

@@ -206,8 +206,8 @@ void RoundAccount::add_means(const StateTensor& tensor, int client, const RoundC
     mean.amount =
         std::min(1.0, std::ceil(mean.amount * values) * static_cast<double>(clients.chosen()) / values);
   }
-  for (const std::string& replica :
-       own.mean_steps.contains(chunk) ? account_.devices_of(tensor.stage, client) : Names{})
+  if (!own.mean_steps.contains(chunk)) return;
+  for (const std::string& replica : account_.devices_of(tensor.stage, client))
     account_
         .add({kOrchestratorLabel, replica, Occasion::averaging, cargo}, tensor.type,
              own.mean_steps.at(chunk) * scale, mean)

@@ -165,9 +165,9 @@ void SegmentAccount::add_sums(const StageProgram& stage, int index, Occasion occ
   const Graph& graph = stage.graphs[index];
   const auto count = static_cast<int>(devices.size());
   const bool has_lot = std::ranges::count(graph.tensors, kLotInput, &TensorInfo::name) > 0;
-  for (const std::string& from : has_lot ? devices : Names{}) {
+  for (const std::string& from : devices) {
     for (const std::string& to : devices) {
-      if (to != from)
+      if (has_lot && to != from)
         add({from, to, occasion, cargo_of(experiment_, kLotInput)}, {DType::f32, {LotLayout::kKeyWords}},
             times)
             .is_bound = true;

@@ -53,6 +53,7 @@ Json plan_line(double time_s, const Experiment& experiment, const Planned& plann
   Json line = event_line(time_s, {.kind = EventKind::planned});
   if (!planned.phase.empty()) line["phase"] = planned.phase;
   line["predicted_step_s"] = planned.forecast.step_s;
+  for (const auto& [device, load] : planned.forecast.devices) line["predicted_busy_s"][device] = load.busy_s;
   line["bottleneck"] = planned.forecast.bottleneck;
   if (experiment.is_emulated()) line["emulated"] = true;
   if (planned.fills_cache) line["detail"] = "fills the cache";

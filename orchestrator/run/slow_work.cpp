@@ -34,7 +34,6 @@ double transfer_s(const Experiment& experiment, const Costs& costs, const Fleet&
   return longest_s;
 }
 
-/// A larger value would give the mean a norm that is not finite, and all clients would skip the step.
 /// What the planner throws is its reason why nothing fits, which the run may outlive.
 work::Placed try_placing(const std::function<std::optional<Deployment>()>& attempt) {
   try {

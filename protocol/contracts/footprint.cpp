@@ -31,8 +31,11 @@ size_t averaging_bytes(const Stage& stage, const Copies& copies) {
   if (!copies.exchange) return has_versions ? of_one : 0;
   // The mean of all gradients, and what a sparse form has not yet sent of them.
   const size_t held = copies.exchange->is_sparse() ? 1 + copies.count : 1;
-  // Its slices on their way out, and the others' on their way in.
-  const size_t travelling = copies.shares_means ? 2 : 0;
+  // Its slices on their way out, and the others' on their way in. A lossy form is there packed too, and a
+  // sparse one twice, which may save nothing.
+  size_t travelling = copies.exchange->is_lossless() ? 2 : 3;
+  if (copies.exchange->is_sparse()) ++travelling;
+  if (!copies.shares_means) travelling = 0;
   return of_one + (stage.updated_bytes() * (held + travelling));
 }
 

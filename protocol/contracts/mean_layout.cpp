@@ -24,5 +24,6 @@ Packing packing_of_mean(const Packing& exchange) {
 }
 
 std::string not_finite_metric(int place) { return fmt::format("mean#not finite {}", place); }
+std::string malformed_metric(int place) { return fmt::format("mean#malformed {}", place); }
 
 }  // namespace baton

@@ -41,8 +41,10 @@ MeanLayouts mean_layouts(std::span<const StageProgram> stages, const Packing& ex
 /// zeros.
 Packing packing_of_mean(const Packing& exchange);
 
-/// A client reports this metric of a ShareMean if a slice from the one at this place was not finite.
+/// A client reports these metrics of a ShareMean if a slice from the one at this place was not finite, or did
+/// not fit.
 std::string not_finite_metric(int place);
+std::string malformed_metric(int place);
 /// And this one for what it has sent.
 inline constexpr const char* kSharedBytesMetric = "mean#bytes";
 

@@ -164,19 +164,29 @@ class BothEnds : public ::testing::Test {
 
 TEST_F(BothEnds, TheNextStepFillsTheWaitAndLeavesBeforeTheLaterStageIsUpdated) {
   for (const int64_t sequence : {0, 1, 2}) order(sequence);
-  EXPECT_EQ(run_after(Pass::prepare), "F0.0 F0.1 ");
-  EXPECT_EQ(run_after(Pass::forward), "F0.3 B0.3 F1.0 ") << "only one step ahead";
+  EXPECT_EQ(run_after(Pass::prepare), "F0.0 F0.1 F1.0 ") << "only one step ahead";
+  EXPECT_EQ(run_after(Pass::forward), "B0.3 ");
   EXPECT_EQ(run_after(Pass::backward), "B0.1 ");
-  EXPECT_EQ(run_after(Pass::finish), "update1 F1.1 update3 ");
+  EXPECT_EQ(run_after(Pass::finish), "update1 F1.1 update3 F2.0 ");
 }
 
 TEST_F(BothEnds, OnlyAFrozenStageGoesOnBeforeASnapshot) {
   order(0, true);
   order(1);
-  run_after(Pass::prepare);
-  EXPECT_EQ(run_after(Pass::forward), "F0.3 B0.3 F1.0 ");
+  EXPECT_EQ(run_after(Pass::prepare), "F0.0 F0.1 F1.0 ");
+  run_after(Pass::forward);
   run_after(Pass::backward);
   EXPECT_EQ(run_after(Pass::finish), "update1 update3 snapshot F1.1 ");
+}
+
+TEST_F(BothEnds, AnOrderThatIsAbandonedBetweenItsUpdatesMakesThemAll) {
+  order(0);
+  for (const Pass pass : {Pass::prepare, Pass::forward, Pass::backward}) run_after(pass);
+  scheduler->add(Norms{0, 2, {{"w2", 1}}});
+  ASSERT_TRUE(scheduler->next());
+  scheduler->add(Abandon{{0}});
+  scheduler->finish({});
+  EXPECT_EQ(run_after(Pass::finish), "update3 ");
 }
 
 /// A server with a copy of its stages for each of two clients. Its orders are uploads, which need no tensors.

@@ -112,8 +112,9 @@ TEST_F(Schemes, DataParallelEqualsOneDeviceAtThreeTimesTheBatchAlsoInsideAPipeli
 class Exchanges : public ClientsTest {
  protected:
   TensorMap exchange(const std::string& out, const std::string& kind, const Names& more = {}) {
-    Names all = overrides({kPlainLayers, "train={epochs: 4, batch_size: 5, optimizer: {type: sgd, lr: 0.02}}",
-                           "placement=", "clients={scheme: data_parallel, exchange: " + kind + "}"});
+    Names all = overrides(
+        {kPlainLayers, "train={epochs: 4, batch_size: 5, optimizer: {type: sgd, lr: 0.02}}",
+         "placement=", "clients={scheme: data_parallel, sums: orchestrator, exchange: " + kind + "}"});
     all.insert(all.end(), more.begin(), more.end());
     return bench.train(kThreeClients, out, all);
   }

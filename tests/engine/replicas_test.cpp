@@ -87,9 +87,11 @@ TEST(SharedSums, TheLastLayersGradientsLeaveBeforeTheFirstLayersAreComputed) {
   constexpr int kLayers = 4;
   Builder builder({{1, 2}});
   Value y = builder.input("x", {DType::f32, {1, kWidth}});
-  for (int layer = 0; layer < kLayers; ++layer)
+  for (int layer = 0; layer < kLayers; ++layer) {
+    builder.cursor().position = layer;
     y = ops::matmul(
         y, builder.state(fmt::format("w{}", layer), {DType::f32, {kWidth, kWidth}}, Role::parameter));
+  }
   differentiate(builder, {{y, builder.input("error", {DType::f32, {1, kWidth}})}});
   const Graph graph = share_sums(builder.finish());
   ASSERT_EQ(SumLayout::all_of(graph, 2).size(), size_t{kLayers});
@@ -110,7 +112,7 @@ TEST(SharedSums, TheLastLayersGradientsLeaveBeforeTheFirstLayersAreComputed) {
         stage.run({.pass = Pass::backward, .micro_batch = 0, .turn = TaskCall::Turn{}, .part = part}, inputs);
     ASSERT_EQ(produced.size(), 1U);
     EXPECT_EQ(produced[0].output.bucket, part);
-    EXPECT_THAT(kernels, ::testing::AnyOf(1, 2, 3)) << "of the 7 products";
+    EXPECT_EQ(kernels, part + 1 < kLayers ? 2 : 1) << "the first layer's input needs no gradient";
   }
 }
 

@@ -86,6 +86,33 @@ constexpr const char* kWideLayers =
     "{type: repeat, times: 6, layers: [{type: conv, filters: 64, kernel: 1}, relu]}, global_avg_pool, "
     "{type: dense, units: 5, name: scores}]";
 
+TEST(Placer, InTheAsynchronousPipelineNoReplicaTakesOverALostStage) {
+  const Names pinned = {"placement=[{device: a, until: early}, {devices: [b, c], pinned: true}]",
+                        "train.micro_batches=2", "train.pipeline=async", "train.clip_norm="};
+  EXPECT_EQ(placed(pinned, "abc"), "a:early b+c:scores");
+  EXPECT_THAT(placed(pinned, "bc"), ::testing::EndsWith(" b:scores"));
+}
+
+TEST(Placer, FrozenLayersGetAStageOfTheirOwnWhereTheyCanFillAWait) {
+  const auto stages_with = [](const std::string& devices) {
+    Question question(kChain, {kWideLayers, "models.net.frozen=['[0-2].*']", "train.micro_batches=2",
+                               "devices=" + devices});
+    for (const char* device : {"a", "b"}) question.set_pace(device, 100);
+    question.set_links(2e6);
+    return question.text_of(question.plan().placement);
+  };
+  EXPECT_EQ(stages_with("{a: {launch: join}, b: {launch: join}}"), "");
+  EXPECT_EQ(stages_with("{a: {launch: join}}"), "");
+}
+
+TEST(Placer, ALaterStageKeepsRoomToLeaveItsWeightsGradientsForTheEnd) {
+  const Question question(kChain, {"placement=[{device: a, until: 4}, {device: b}]"});
+  EXPECT_GT(question.plan().stages.at(1).in_flight, 1);
+  const Question frozen(kChain,
+                        {"placement=[{device: a, until: 4}, {device: b}]", "models.net.frozen=['[5-9].*']"});
+  EXPECT_EQ(frozen.plan().stages.at(1).in_flight, 1);
+}
+
 TEST(Placer, ReplicatesWhereTheWeightsCostLessToSendThanTheActivations) {
   Question question(kChain, {kWideLayers});
   for (const char* device : {"a", "b", "c"}) question.set_pace(device, device[0] == 'c' ? 1000 : 100);

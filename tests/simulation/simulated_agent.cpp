@@ -132,7 +132,12 @@ void SimulatedAgent::send(AgentLogic::Send& send) {
   auto* upload = std::get_if<TensorValue>(&message);
   const bool is_clients_upload =
       upload != nullptr && send.to.is_orchestrator() && world_.scenario.experiment().is_in_group(name_);
-  if (is_clients_upload && (spoils_upload_ || world_.timeline.strikes("misshapen upload", 0.002))) {
+  const bool is_clients_slice = upload != nullptr && !send.to.is_orchestrator() &&
+                                world_.scenario.experiment().is_in_group(name_) &&
+                                world_.scenario.experiment().is_in_group(send.to.name());
+  if (is_clients_slice && world_.timeline.strikes("misshapen slice", 0.01)) {
+    upload->value = Tensor::zeros({DType::f32, {7, 1}});
+  } else if (is_clients_upload && (spoils_upload_ || world_.timeline.strikes("misshapen upload", 0.002))) {
     spoils_upload_ = false;
     upload->value = Tensor::zeros({DType::f32, {7, 1}});
   } else if (is_clients_upload && uploads_weights(*upload) &&

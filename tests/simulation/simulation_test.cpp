@@ -85,7 +85,7 @@ const std::vector<Feature>& features() {
       {"replicas with several buckets",
        {"models.net.layers=[{type: dense, units: 256}, {type: dense, units: 256}, {type: dense, units: 256}, "
         "{type: dense, units: 5}]",
-        "train.epochs=1", "train.micro_batches=4", "recovery.checkpoint_every=2",
+        "train.optimizer=sgd", "train.epochs=1", "train.micro_batches=4", "recovery.checkpoint_every=2",
         "placement=[{devices: [a, b]}]"}},
       {"a frozen stage that works ahead",
        {"models.net.frozen=[first.*]", "recovery.checkpoint_every=4", "data.device=a",
@@ -328,6 +328,7 @@ TEST_F(Simulation, KeepsItsPromisesUnderEveryFault) {
                            "enlisted",
                            "round without a client",
                            "misshapen upload",
+                           "misshapen slice",
                            "upload that is not finite",
                            "dropout at the keys",
                            "dropout at the shares",
@@ -407,7 +408,7 @@ TEST_F(Simulation, SecureAggregationHidesWhatAPlainRunShowsOfEachClient) {
   feature.overrides.emplace_back(kSecure);
   Scenario secure(feature.overrides);
   EXPECT_EQ(count_marks(secure, {}, false), 0);
-  for (uint64_t seed = 1; seed <= 20; ++seed)
+  for (uint64_t seed = 1; seed <= 50; ++seed)
     EXPECT_EQ(count_marks(secure, {.seed = seed, .calm_ms = kCalmMs}, false), 0);
   EXPECT_GT(counts["dropout at the masked words"], 0);
   EXPECT_GT(counts["orchestrator crash"], 0);

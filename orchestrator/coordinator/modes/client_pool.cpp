@@ -33,7 +33,8 @@ void ClientPool::add_peer(const std::string& device, const std::string& peer, ui
 
 void ClientPool::invite(const std::string& client) {
   const uint64_t link = run_.outbox.new_link();
-  Seat& seat = seats_[client] = {.link = link, .came_later = true, .moved_ms = run_.outbox.awake_ms()};
+  Seat& seat = seats_[client] = {
+      .link = link, .link_to_clients = link, .came_later = true, .moved_ms = run_.outbox.awake_ms()};
   for (const std::string& server : servers_) add_peer(server, client, link, seat);
   run_.membership.send(client, plans_.client_plan(client, link));
 }

@@ -67,6 +67,14 @@ bool StepMean::complete(const Ticket& ticket) {
   sequence_.reset();
   if (ticket.work.is_detailed) context_.run.outbox.report(ticket.work);
   const Sums& sums = ticket.tally.sums;
+  for (int place = 0; place < std::ssize(clients_); ++place) {
+    if (!sums.contains(malformed_metric(place))) continue;
+    // The step is averaged again once the client has been dropped.
+    const std::string why = "its slices of a mean do not fit the model";
+    context_.run.membership.lose(context_.run.experiment().clients->seats[clients_[place]], why,
+                                 Failure{Code::protocol, why});
+    return true;
+  }
   Outcome& outcome = outcome_.emplace();
   if (sums.contains(kSharedBytesMetric))
     outcome.bytes = convert_element<int64_t>(sums.at(kSharedBytesMetric));
