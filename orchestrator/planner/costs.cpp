@@ -233,6 +233,11 @@ Costs::Costs(const Experiment& experiment, const Segment& segment, const Catalog
   }
 }
 
+int Costs::frozen_pieces() const {
+  const auto learns = [](const Piece& piece) { return piece.has_backward || piece.updated_bytes > 0; };
+  return static_cast<int>(std::ranges::find_if(pieces, learns) - pieces.begin());
+}
+
 int Costs::piece_at(int position) const {
   return static_cast<int>(
       std::ranges::upper_bound(pieces.begin(), pieces.end() - 1, position, {}, &Piece::end) - pieces.begin());

@@ -54,6 +54,8 @@ struct Costs {
 
   /// The piece that has this position.
   int piece_at(int position) const;
+  /// How many of the first pieces change nothing and get no errors.
+  int frozen_pieces() const;
 
   std::vector<Piece> pieces;
   std::vector<SharedWeight> shared;

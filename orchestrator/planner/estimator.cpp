@@ -465,8 +465,9 @@ void Estimator::time_step(std::span<const Slice> slices) {
       longest_s = std::max(longest_s, seconds_until_done(index, share));
       // All wait for the last gradient norm, and then update. A later stage has until its next input for
       // that.
+      // Frozen work hides only one way of the sums, since its device adds nothing meanwhile.
       const double closing_s =
-          std::max(0.0, summing_s - times.frozen_s) + std::max(0.0, times.once_s - timing.start_s);
+          std::max(summing_s / 2, summing_s - times.frozen_s) + std::max(0.0, times.once_s - timing.start_s);
       if (!costs_.is_async) end_s = std::max(end_s, closing_s + kTaskS);
     }
   }

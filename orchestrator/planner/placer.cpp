@@ -21,26 +21,6 @@ Slice slice_of(const PlacedStage& stage, const Costs& costs, const std::vector<O
   return slice;
 }
 
-/// Frozen layers can work on the next step while the rest of their device waits, but only as a stage of their
-/// own. That takes memory, so they get one only where it shortens the step.
-std::vector<Slice> with_frozen_layers_apart(std::vector<Slice> slices, const Costs& costs,
-                                            Estimator& estimator) {
-  constexpr double kWorthwhile = 0.98;
-  if (costs.is_async) return slices;
-  for (size_t index = slices.size(); index-- > 0;) {
-    const int begin = index == 0 ? 0 : slices[index - 1].end;
-    int cut = begin;
-    while (cut < slices[index].end && !costs.pieces[cut].has_backward && costs.pieces[cut].updated_bytes == 0)
-      ++cut;
-    if (cut == begin || cut == slices[index].end) continue;
-    std::vector<Slice> parted = slices;
-    parted.insert(parted.begin() + static_cast<int64_t>(index), slices[index])->end = cut;
-    const double before = score(estimator.estimate(slices));
-    if (score(estimator.estimate(parted)) < kWorthwhile * before) slices = std::move(parted);
-  }
-  return slices;
-}
-
 /// How many local agents compute on this device's GPU. Each has reported all that is free on it.
 int64_t sharing_gpu(const Experiment& experiment, const Fleet& fleet, const std::string& name) {
   const auto gpu_of = [&](const std::string& device) -> std::optional<Names> {
@@ -204,7 +184,7 @@ std::optional<Placement> Placer::mend_written(const std::vector<Offer>& offers, 
       experiment_.placement, [](const PlacedStage& stage) { return !stage.others.empty(); });
   return to_placement(
       search(estimator, static_cast<int>(costs_.pieces.size()), {survivors.begin(), survivors.end()},
-             pins_of(fixed, offers), has_replicas ? estimator.most_replicas() : 1),
+             pins_of(fixed, offers), {.most_replicas = has_replicas ? estimator.most_replicas() : 1}),
       fixed, offers);
 }
 
@@ -227,9 +207,9 @@ std::optional<Placement> Placer::place(const Situation& situation, int micro_bat
 std::vector<Slice> Placer::search_freely(const std::vector<Offer>& offers, Estimator& estimator) const {
   std::vector<int> candidates(offers.size());
   std::iota(candidates.begin(), candidates.end(), 0);
-  return with_frozen_layers_apart(search(estimator, static_cast<int>(costs_.pieces.size()), candidates,
-                                         pins_of(held_stages(), offers), estimator.most_replicas()),
-                                  costs_, estimator);
+  return search(estimator, static_cast<int>(costs_.pieces.size()), candidates, pins_of(held_stages(), offers),
+                {.most_replicas = estimator.most_replicas(),
+                 .frozen_pieces = costs_.is_async ? 0 : costs_.frozen_pieces()});
 }
 
 double Placer::shortest_step_s(const Situation& situation) const {

@@ -62,7 +62,6 @@ class Placer {
   /// The written placement, with spares in the place of lost devices. Lost replicas without one are left out.
   /// Nothing if a pinned stage has no device.
   std::optional<Placement> with_spares(const std::vector<Offer>& offers) const;
-  /// Neighbours are on the same devices only if the first is frozen.
   std::vector<Slice> search_freely(const std::vector<Offer>& offers, Estimator& estimator) const;
   std::optional<Placement> mend_written(const std::vector<Offer>& offers, Estimator& estimator) const;
   std::vector<Pin> pins_of(const std::vector<Fixed>& fixed, const std::vector<Offer>& offers) const;

@@ -14,8 +14,13 @@ using Slices = std::vector<Slice>;
 class Annealer {
  public:
   // NOLINTNEXTLINE(bugprone-random-generator-seed)
-  Annealer(Estimator& estimator, int pieces, std::vector<int> candidates, const std::vector<Pin>& pins)
-      : estimator_(estimator), pieces_(pieces), candidates_(std::move(candidates)), pins_(pins) {
+  Annealer(Estimator& estimator, int pieces, std::vector<int> candidates, const std::vector<Pin>& pins,
+           int frozen_pieces)
+      : estimator_(estimator),
+        pieces_(pieces),
+        frozen_pieces_(frozen_pieces),
+        candidates_(std::move(candidates)),
+        pins_(pins) {
     std::ranges::stable_sort(candidates_, {},
                              [&](int device) { return estimator.work_before(device, pieces); });
   }
@@ -146,8 +151,19 @@ class Annealer {
   /// is not the slowest changes, so the score also follows the sum of all loads' squares.
   double weigh(const Slices& free) {
     overlay(free, pins_, placed_);
+    const double whole = weigh_placed(free, 1);
+    // Frozen layers can work on the next step while their device waits, but only as a stage of their own.
+    // That takes memory, so it must gain something.
+    constexpr double kHandicap = 1.02;
+    const auto both = std::ranges::lower_bound(placed_, frozen_pieces_, {}, &Slice::end);
+    if (frozen_pieces_ == 0 || both->end == frozen_pieces_) return whole;
+    placed_.insert(both, Slice(*both))->end = frozen_pieces_;
+    return std::min(whole, weigh_placed(free, kHandicap));
+  }
+
+  double weigh_placed(const Slices& free, double handicap) {
     const Estimate& estimate = estimator_.estimate(placed_);
-    const double value = score(estimate);
+    const double value = handicap * score(estimate);
     if (value < best_score_) {
       best_score_ = value;
       best_ = placed_;
@@ -261,6 +277,7 @@ class Annealer {
 
   Estimator& estimator_;
   int pieces_;
+  int frozen_pieces_;
   /// The fastest first.
   std::vector<int> candidates_;
   const std::vector<Pin>& pins_;
@@ -305,10 +322,10 @@ double score(const Estimate& estimate) {
 }
 
 std::vector<Slice> search(Estimator& estimator, int pieces, const std::vector<int>& candidates,
-                          const std::vector<Pin>& pins, int most_replicas) {
-  Annealer annealer(estimator, pieces, candidates, pins);
+                          const std::vector<Pin>& pins, const Freedom& freedom) {
+  Annealer annealer(estimator, pieces, candidates, pins, freedom.frozen_pieces);
   annealer.search_cuts();
-  annealer.search_replicas(most_replicas);
+  annealer.search_replicas(freedom.most_replicas);
   return annealer.best();
 }
 

@@ -12,6 +12,13 @@ struct Pin {
   Slice slice;
 };
 
+/// What a search may do beside cutting the model among its devices.
+struct Freedom {
+  int most_replicas = 1;
+  /// So many of the first pieces may be cut from the rest of their device's stage.
+  int frozen_pieces = 0;
+};
+
 /// `free` with the pinned pieces given to their devices. The pins are in order and do not overlap.
 void overlay(std::span<const Slice> free, const std::vector<Pin>& pins, std::vector<Slice>& result);
 
@@ -20,8 +27,8 @@ void overlay(std::span<const Slice> free, const std::vector<Pin>& pins, std::vec
 double score(const Estimate& estimate);
 
 /// Each of the `candidates` gets at most one run of the pieces that are not pinned. If nothing fits, the
-/// result is what comes nearest. A run may have up to `most_replicas` devices, of which none owns data.
+/// result is what comes nearest. No replica owns data.
 std::vector<Slice> search(Estimator& estimator, int pieces, const std::vector<int>& candidates,
-                          const std::vector<Pin>& pins, int most_replicas);
+                          const std::vector<Pin>& pins, const Freedom& freedom = {});
 
 }  // namespace baton

@@ -94,15 +94,16 @@ TEST(Placer, InTheAsynchronousPipelineNoReplicaTakesOverALostStage) {
 }
 
 TEST(Placer, FrozenLayersGetAStageOfTheirOwnWhereTheyCanFillAWait) {
-  const auto stages_with = [](const std::string& devices) {
-    Question question(kChain, {kWideLayers, "models.net.frozen=['[0-2].*']", "train.micro_batches=2",
+  const auto placed_on = [](const std::string& devices) {
+    Question question(kChain, {kWideLayers, "models.net.frozen=['0.*', '2.[0-3].*']", "train.micro_batches=2",
                                "devices=" + devices});
     for (const char* device : {"a", "b"}) question.set_pace(device, 100);
-    question.set_links(2e6);
+    question.set_links(1e6);
     return question.text_of(question.plan().placement);
   };
-  EXPECT_EQ(stages_with("{a: {launch: join}, b: {launch: join}}"), "");
-  EXPECT_EQ(stages_with("{a: {launch: join}}"), "");
+  EXPECT_THAT(placed_on("{a: {launch: join}, b: {launch: join}}"),
+              ::testing::MatchesRegex("a\\+b:[^ ]+ a\\+b:scores"));
+  EXPECT_EQ(placed_on("{a: {launch: join}}"), "a:scores");
 }
 
 TEST(Placer, ALaterStageKeepsRoomToLeaveItsWeightsGradientsForTheEnd) {

@@ -135,7 +135,7 @@ void SimulatedAgent::send(AgentLogic::Send& send) {
   const bool is_clients_slice = upload != nullptr && !send.to.is_orchestrator() &&
                                 world_.scenario.experiment().is_in_group(name_) &&
                                 world_.scenario.experiment().is_in_group(send.to.name());
-  if (is_clients_slice && world_.timeline.strikes("misshapen slice", 0.01)) {
+  if (is_clients_slice && world_.timeline.strikes("misshapen slice", 0.03)) {
     upload->value = Tensor::zeros({DType::f32, {7, 1}});
   } else if (is_clients_upload && (spoils_upload_ || world_.timeline.strikes("misshapen upload", 0.002))) {
     spoils_upload_ = false;
