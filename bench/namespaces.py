@@ -8,7 +8,8 @@ from cluster import Cluster
 from network import LISTEN, make_network
 from real_size import BATCHES, WARM_UP_STEPS
 from runs import header, row, train, with_spread
-from scaling import ROUNDS, prepare, shape_of, step_s
+from scaling import ROUNDS, prepare, shape_of
+from step_times import step_s
 
 AGENTS = ["a", "b"]
 MICRO_BATCHES = 4
@@ -21,14 +22,16 @@ def compare(name: str, scratch: Path, prefixes: dict[str, list[str]]) -> tuple[f
     split = [*settings, f"train.micro_batches={MICRO_BATCHES}"]
     one, local, apart = [], [], []
     for _ in range(ROUNDS):
-        one.append(step_s(train(config, [*settings, "devices={a: {threads: 1}}"], scratch), steps))
-        local.append(step_s(train(config, [*split, "devices={a: {threads: 1}, b: {threads: 1}}"], scratch), steps))
+        one.append(step_s(train(config, [*settings, "devices={a: {threads: 1}}"], scratch), steps, WARM_UP_STEPS))
+        local.append(
+            step_s(train(config, [*split, "devices={a: {threads: 1}, b: {threads: 1}}"], scratch), steps, WARM_UP_STEPS)
+        )
         cluster = Cluster(Path(tempfile.mkdtemp(dir=scratch)), config, AGENTS, split)
         cluster.run.append(LISTEN)
         cluster.prefixes = prefixes
         with cluster:
             stages = cluster.summary()["stages"]
-        apart.append(step_s({"out": cluster.out}, steps))
+        apart.append(step_s({"out": cluster.out}, steps, WARM_UP_STEPS))
     gains = median(one) / median(apart), median(one) / median(local)
     row(name, with_spread([BATCHES[name] / s for s in apart]), shape_of(stages), *(f"{gain:.2f}" for gain in gains))
     return gains

@@ -2,11 +2,12 @@
 
 import json
 from pathlib import Path
-from statistics import mean
+from statistics import mean, median
 from typing import Any
 
 from cluster import Log
 from runs import header, plan, print_tables, row, train
+from step_times import SHARES, shares_of_step, step_s
 
 MODELS = ["mobilenetv2", "vit"]
 COMMON = ["train.micro_batches=16", "data.test=", "train.lr_schedule=constant", "train.optimizer.lr=0.002"]
@@ -26,18 +27,27 @@ def written(planned: dict[str, Any]) -> str:
 
 def unequal(scratch: Path) -> None:
     columns = ["predicted step, s", "measured step, s", "times an equal split", "times the best single device"]
-    header("model", *columns, "devices used at 1 Mbit/s")
+    header("model", *columns, SHARES, "devices used at 1 Mbit/s")
     for model in MODELS:
         settings = [*COMMON, devices(3, 3, 30)]
         planned = plan(model, settings)
-        ours = train(model, [*settings, "train.steps=16"], scratch)
-        others = [
-            train(model, [*settings, written(planned[other]), f"train.steps={steps}"], scratch)
-            for other, steps in (("equal_split", 6), ("best_single", 10))
-        ]
-        ratios = [f"{ours['samples_per_s'] / other['samples_per_s']:.2f}" for other in others]
+        ways = {
+            "ours": ([], 8),
+            "equal": ([written(planned["equal_split"])], 2),
+            "single": ([written(planned["best_single"])], 5),
+        }
+        times: dict[str, list[float]] = {name: [] for name in ways}
+        # They take turns, since the machine's speed moves.
+        for _ in range(3):
+            for name, (placement, steps) in ways.items():
+                run = train(model, [*settings, *placement, f"train.steps={steps + 2}"], scratch, "--trace")
+                times[name].append(step_s(run, steps, warm_up=1))
+                if name == "ours":
+                    shares = shares_of_step(run, steps, warm_up=1)
+        ours_s = median(times["ours"])
+        ratios = [f"{median(times[other]) / ours_s:.2f}" for other in ("equal", "single")]
         used = len(plan(model, [*COMMON, devices(3, 3, 30, bandwidth="1Mbit")])["devices"])
-        row(model, f"{ours['predicted_step_s']:.3f}", f"{ours['measured_step_s']:.3f}", *ratios, used)
+        row(model, f"{planned['predicted_step_s']:.3f}", f"{ours_s:.3f}", *ratios, shares, used)
 
 
 def slowdown(scratch: Path) -> None:
@@ -48,9 +58,9 @@ def slowdown(scratch: Path) -> None:
         best = train(model, [*COMMON, devices(3, 15, 3), length], scratch)
         times = [line["time_s"] for line in Log(moved["out"] / "metrics.jsonl").read()]
         plans = [line["time_s"] for line in Log(moved["out"] / "events.jsonl").read() if line["event"] == "planned"]
-        step_s = mean(later - earlier for earlier, later in zip(times[-11:], times[-10:], strict=False))
+        late_s = mean(later - earlier for earlier, later in zip(times[-11:], times[-10:], strict=False))
         same = len({(run["out"] / "net.safetensors").read_bytes() for run in (moved, best)}) == 1
-        row(model, len(plans) - 1, f"{plans[-1] - times[7]:.1f}", f"{best['measured_step_s'] / step_s:.0%}", same)
+        row(model, len(plans) - 1, f"{plans[-1] - times[7]:.1f}", f"{best['measured_step_s'] / late_s:.0%}", same)
 
 
 def large(_: Path) -> None:

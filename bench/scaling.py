@@ -18,10 +18,10 @@ from kernels import run_script
 from planning import devices
 from real_size import BATCHES, TIMED_STEPS, WARM_UP_STEPS
 from runs import TUNED_ALLOCATOR, finish, header, print_tables, row, start, train, with_spread
+from step_times import SHARES, shares_of_step, step_s, work_s
 
 ROUNDS = int(os.environ.get("BATON_ROUNDS", "3"))
 RARE_CHECKPOINTS = "recovery.checkpoint_every=100000"
-SHARES = "passes, sums and updates, waiting"
 TWO_AGENTS = "devices={a: {threads: 1}, b: {threads: 1}}"
 
 
@@ -33,39 +33,13 @@ def prepare(name: str, scratch: Path) -> tuple[str | Path, list[str], int]:
     return scratch / "e.yaml", [RARE_CHECKPOINTS], TIMED_STEPS[name]
 
 
-def step_s(run: dict[str, Any], steps: int, warm_up: int = WARM_UP_STEPS) -> float:
-    """Without the last step, which also takes the final checkpoint."""
-    ends = [line["time_s"] for line in Log(run["out"] / "metrics.jsonl").read()]
-    return float(ends[warm_up + steps - 1] - ends[warm_up - 1]) / steps
-
-
-def work_s(run: dict[str, Any], steps: int, warm_up: int = WARM_UP_STEPS) -> dict[str, dict[str, float]]:
-    """From a run's trace: the seconds of a step that each device's engine has spent on each kind of job."""
-    trace = json.loads((run["out"] / "trace.json").read_text())
-    names = {entry["pid"]: entry["args"]["name"] for entry in trace if entry["name"] == "process_name"}
-    work: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-    for entry in trace:
-        if entry["ph"] == "X" and warm_up < entry["args"]["step"] <= warm_up + steps:
-            work[names[entry["pid"]]][entry["name"]] += entry["dur"] / 1e6 / steps
-    return work
-
-
-def shares_of_step(run: dict[str, Any], steps: int, warm_up: int = WARM_UP_STEPS) -> str:
-    """How the devices in use have spent a traced run: on passes, on sums and updates, and waiting."""
-    devices_work = work_s(run, steps, warm_up).values()
-    available = step_s(run, steps, warm_up) * len(devices_work)
-    passes = sum(own["forward"] + own["backward"] + own["deferred"] for own in devices_work) / available
-    busy = sum(sum(own.values()) for own in devices_work) / available
-    return f"{passes:.0%}, {busy - passes:.0%}, {max(0, 1 - busy):.0%}"
-
-
 def shape_of(stages: list[dict[str, Any]]) -> str:
     """The number of devices of each stage."""
     return " + ".join(str(len(stage.get("devices", [stage["device"]]))) for stage in stages)
 
 
 def speed_of(run: dict[str, Any], steps: int) -> float:
-    return float(run["samples_per_s"] * run["measured_step_s"]) / step_s(run, steps)
+    return float(run["samples_per_s"] * run["measured_step_s"]) / step_s(run, steps, WARM_UP_STEPS)
 
 
 def peer_speed(name: str, steps: int, form: tuple[str, ...], scratch: Path) -> float:
@@ -103,7 +77,7 @@ def compare_on_two_cores(name: str, scratch: Path) -> tuple[dict[str, list[float
         speeds["two"].append(speed)
         forms, counts = [form], [count]
     traced = train(config, [*settings, TWO_AGENTS, f"train.micro_batches={counts[0]}"], scratch, "--trace")
-    return speeds, f"{shape}, in {counts[0]}", ", ".join(forms[0]), shares_of_step(traced, steps)
+    return speeds, f"{shape}, in {counts[0]}", ", ".join(forms[0]), shares_of_step(traced, steps, WARM_UP_STEPS)
 
 
 def two_cores(scratch: Path) -> None:
@@ -127,7 +101,8 @@ def direct_sums(scratch: Path) -> None:
         speeds = defaultdict(list)
         for _ in range(ROUNDS):
             for sums in ("direct", "orchestrator"):
-                speeds[sums].append(64 / step_s(train(config, [*settings, f"clients.sums={sums}"], scratch), steps))
+                run = train(config, [*settings, f"clients.sums={sums}"], scratch)
+                speeds[sums].append(64 / step_s(run, steps, WARM_UP_STEPS))
             speeds["DDP"].append(peer_speed(name, steps, ("DDP", "channels-last"), scratch))
         gains = (median(speeds["direct"]) / median(speeds[other]) for other in ("orchestrator", "DDP"))
         row(name, *map(with_spread, speeds.values()), *(f"{gain:.2f}" for gain in gains))
