@@ -4,7 +4,6 @@
 #include <cmath>
 #include "baton/engine/graph/shared_sums.h"
 #include "baton/engine/platform/system.h"
-#include "baton/engine/runtime/backend.h"
 #include "baton/protocol/contracts/footprint.h"
 
 namespace baton {
@@ -32,17 +31,13 @@ int Estimate::Stage::in_flight(Thrift thrift) const {
   return thrift == Thrift::one_in_flight ? 1 : lean;
 }
 
-bool runs_on_cpu(const std::string& backend) {
-  return backend == "auto" || std::ranges::count(backend_names(), backend) > 0;
-}
-
 Estimator::Worker Estimator::make_worker(const Experiment& experiment, const Catalog& catalog,
                                          const Fleet& fleet, const Device& device) const {
   constexpr double kOrdinaryUpdateS = 0.5e-9;
   const auto found = fleet.profiles.find(device.name);
   const Profile& profile =
       found == fleet.profiles.end() ? Profile{.update_s = kOrdinaryUpdateS} : found->second;
-  const std::vector<double> seconds = fleet.kernel_seconds(catalog, device.name);
+  const std::vector<double> seconds = fleet.kernel_seconds(experiment, catalog, device);
   const auto total = [&](const Piece::Kernels& kernels) {
     double sum = 0;
     for (const auto& [kernel, runs] : kernels) sum += seconds[kernel] * runs;

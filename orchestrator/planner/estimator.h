@@ -27,9 +27,6 @@ struct Slice {
 /// What a device gives up to fit its memory. Each level includes those before it.
 enum class Thrift : uint8_t { none, postpones_nothing, fewer_in_flight, recomputes, one_in_flight };
 
-/// By the name of a back end. "auto" counts as the CPU until the device has said what it has.
-bool runs_on_cpu(const std::string& backend);
-
 struct Estimate {
   struct Stage {
     /// Micro-batches in flight: as many as keep the pipeline full, and as many as it has stages from here on.

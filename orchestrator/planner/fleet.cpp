@@ -18,7 +18,37 @@ double ordinary_seconds(const Graph& graph, const Node& node) {
                    (node.primitive->cost != nullptr ? kProductOperationsPerS : kElementsPerS));
 }
 
+/// Agents that compute alike on this machine's processor differ only by the noise of their timings, which
+/// would skew the cuts between them. So each takes the mean of all. What slows one of them is in its pace.
+std::vector<double> timed_seconds(const Experiment& experiment, const Fleet& fleet, const Device& device) {
+  const auto own = fleet.profiles.find(device.name);
+  if (own == fleet.profiles.end()) return {};
+  const Profile& profile = own->second;
+  if (!device.is_local() || !runs_on_cpu(profile.backend) || experiment.is_in_group(device.name))
+    return profile.seconds;
+  std::vector<double> sums(profile.seconds.size());
+  std::vector<double> counts(sums.size());
+  for (const auto& [name, other] : fleet.profiles) {
+    if (other.backend != profile.backend || other.threads != profile.threads ||
+        !experiment.device(name).is_local())
+      continue;
+    for (size_t kernel = 0; kernel < std::min(sums.size(), other.seconds.size()); ++kernel) {
+      if (!(other.seconds[kernel] > 0)) continue;
+      sums[kernel] += other.seconds[kernel];
+      ++counts[kernel];
+    }
+  }
+  // A kernel that none could time stays without a number.
+  std::ranges::transform(sums, counts, sums.begin(),
+                         [](double sum, double count) { return count > 0 ? sum / count : NAN; });
+  return sums;
+}
+
 }  // namespace
+
+bool runs_on_cpu(const std::string& backend) {
+  return backend == "auto" || std::ranges::count(backend_names(), backend) > 0;
+}
 
 Catalog::Catalog(const RunSchedule& schedule) {
   std::vector<const Graph*> graphs;
@@ -45,10 +75,10 @@ int Catalog::index_of(const Graph& graph, const Node& node) const {
   return indices_.at(kernel_signature(graph, node));
 }
 
-std::vector<double> Fleet::kernel_seconds(const Catalog& catalog, const std::string& device) const {
+std::vector<double> Fleet::kernel_seconds(const Experiment& experiment, const Catalog& catalog,
+                                          const Device& device) const {
   const Graph& kernels = catalog.kernels();
-  const auto profile = profiles.find(device);
-  std::vector<double> seconds = profile == profiles.end() ? std::vector<double>() : profile->second.seconds;
+  std::vector<double> seconds = timed_seconds(experiment, *this, device);
   seconds.resize(kernels.nodes.size(), NAN);
   // A kernel too large to time is taken to run as far from an ordinary device as the others of its primitive.
   // Each primitive has the sums of its measured and its ordinary seconds. Null stands for all primitives.

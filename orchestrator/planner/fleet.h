@@ -7,6 +7,9 @@
 
 namespace baton {
 
+/// By the name of a back end. "auto" counts as the CPU until the device has said what it has.
+bool runs_on_cpu(const std::string& backend);
+
 /// The distinct kernels of a schedule, which are what agents time.
 class Catalog {
  public:
@@ -29,7 +32,8 @@ struct Fleet {
   std::map<std::pair<Party, Party>, LinkSpeed> links;
 
   /// The time of each kernel of the catalog, without the device's pace.
-  std::vector<double> kernel_seconds(const Catalog& catalog, const std::string& device) const;
+  std::vector<double> kernel_seconds(const Experiment& experiment, const Catalog& catalog,
+                                     const Device& device) const;
   /// The factor by which the device is now slower than kernel_seconds() says.
   double pace(const Device& device) const;
   LinkSpeed link(const Experiment& experiment, const Party& a, const Party& b) const;

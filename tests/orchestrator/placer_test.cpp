@@ -106,6 +106,18 @@ TEST(Placer, FrozenLayersGetAStageOfTheirOwnWhereTheyCanFillAWait) {
   EXPECT_EQ(placed_on("{a: {launch: join}}"), "a:scores");
 }
 
+TEST(Placer, AgentsOfThisMachineShareTheirTimesAndOthersDoNot) {
+  Question question(kChain, {"devices={a: {}, b: {}, c: {launch: join}}"});
+  const size_t kernels = question.catalog.kernels().nodes.size();
+  for (const auto& [device, seconds] : {std::pair{"a", 1.0}, {"b", 2.0}, {"c", 5.0}})
+    question.fleet.profiles[device] = {
+        .backend = "cpu", .threads = 1, .seconds = std::vector(kernels, seconds)};
+  for (const auto& [device, seconds] : {std::pair{"a", 1.5}, {"b", 1.5}, {"c", 5.0}})
+    EXPECT_EQ(question.fleet.kernel_seconds(question.experiment, question.catalog,
+                                            question.experiment.device(device)),
+              std::vector(kernels, seconds));
+}
+
 TEST(Placer, ALaterStageKeepsRoomToLeaveItsWeightsGradientsForTheEnd) {
   const Question question(kChain, {"placement=[{device: a, until: 4}, {device: b}]"});
   EXPECT_GT(question.plan().stages.at(1).in_flight, 1);
