@@ -42,6 +42,7 @@ void World::tick() {
 // This is worse than any real network: a message can outlive its connection, and even its sender and
 // receiver.
 void World::transmit(const Party& from, const Party& to, const Envelope& envelope) {
+  if (tap) tap(from, envelope.message);
   if (is_cut(from) || timeline.strikes("loss", 0.0007)) return;
   // Weights are downloaded so seldom that the other faults hardly ever meet one.
   const auto* weight = std::get_if<Weight>(&envelope.message);

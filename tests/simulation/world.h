@@ -52,6 +52,8 @@ class World {
 
   /// If it is set, it sees all that reaches the orchestrator.
   std::function<void(const Envelope&)> spy;
+  /// If it is set, it sees all that anyone sends, with the sender.
+  std::function<void(const Party&, const Message&)> tap;
 
   Scenario& scenario;
   const WorldOptions options;
