@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include "baton/engine/graph/accumulation_order.h"
 #include "baton/engine/graph/shared_sums.h"
 #include "baton/engine/platform/system.h"
 #include "baton/protocol/contracts/footprint.h"
@@ -118,6 +119,15 @@ Estimator::Estimator(const Experiment& experiment, const Costs& costs, const Cat
     const size_t b = indices.at(ends.second);
     links_[(a * devices_.size()) + b] = links_[(b * devices_.size()) + a] = speed;
   }
+}
+
+// The slices of a sum grow with the square of the replicas, and so does the time of an estimate.
+int Estimator::most_replicas() const {
+  constexpr int64_t kMostWithDividedGroups = 16;
+  if (!costs_.allows_replicas) return 1;
+  const int64_t micro_batches = std::min<int64_t>(micro_batches_, costs_.samples);
+  const int64_t groups = ceil_div(micro_batches, accumulation_group(micro_batches));
+  return static_cast<int>(std::max(groups, std::min(micro_batches, kMostWithDividedGroups)));
 }
 
 void Estimator::add_wire(int from, int to, double seconds) {

@@ -77,10 +77,8 @@ class Estimator {
   double work_before(int device, int end) const {
     return devices_[device].lane_s.between(0, end) * devices_[device].pace;
   }
-  /// The most replicas of one stage that all have work.
-  int most_replicas() const {
-    return costs_.allows_replicas ? std::min<int>(micro_batches_, static_cast<int>(costs_.samples)) : 1;
-  }
+  /// Of one stage, in a placement that the planner chooses.
+  int most_replicas() const;
   bool owns_data(int device) const { return devices_[device].owns_data; }
   const StageSizes& sizes() const { return sizes_; }
 

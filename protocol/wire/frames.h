@@ -31,8 +31,8 @@ struct Chunk {
   std::string data;
   /// In place of `data`: so many bytes wait in the sender's ring.
   std::uint32_t shared_bytes = 0;
-  /// So much at the front of `data` is the place of the frame's header. The chunk and its encoded frame can then
-  /// be one string, with no copy between them.
+  /// So much at the front of `data` is the place of the frame's header. The chunk and its encoded frame can
+  /// then be one string, with no copy between them.
   std::uint32_t margin = 0;
 
   std::string_view own_bytes() const { return std::string_view(data).substr(margin); }

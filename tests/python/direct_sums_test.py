@@ -7,28 +7,13 @@ import subprocess
 import unittest
 
 import numpy as np
+from replicas_test import EXPERIMENT as REPLICATED
 from support import BATON, Workbench, differences_from_account, wait_for
 
-SOURCE = {"arrays": {"input": "x.npy", "label": "y.npy"}}
-EXPERIMENT = {
-    "seed": 1,
-    "data": {"train": SOURCE, "test": SOURCE},
-    "models": {
-        "net": {
-            "layers": [
-                {"type": "conv", "filters": 4, "kernel": 3},
-                "batch_norm",
-                {"type": "relu", "name": "early"},
-                "flatten",
-                "dropout",
-                {"type": "dense", "units": 300},
-                {"type": "relu", "name": "late"},
-                {"type": "dense", "units": 3},
-            ]
-        }
-    },
+EXPERIMENT = REPLICATED | {
     "train": {"epochs": 2, "batch_size": 8, "optimizer": "adam", "clip_norm": 0.5},
     "devices": {"c": {"count": 3, "threads": 1}},
+    "recovery": {},
     # The clients have unequal numbers of batches, so some steps are without one of them.
     "clients": {"scheme": "data_parallel", "partition": {"type": "dirichlet", "alpha": 1}},
 }
@@ -97,7 +82,7 @@ class DirectSums(Workbench):
 
     def test_a_client_that_is_killed_during_a_sum_is_dropped_and_the_others_stay_alike(self):
         # Nearly all of each step is spent on the sums.
-        words = ["--set=devices.c.emulate={bandwidth: 20Mbit}", "--set=train.epochs=3"]
+        words = ["--set=devices.c.emulate={bandwidth: 1Mbit}", "--set=train.epochs=3"]
         run = self.start([BATON, "run", "e.yaml", "--out=run", "--metrics=127.0.0.1:0", *words])
         wait_for(lambda: self.lines("run/metrics.jsonl"), "a step")
         os.kill(self.pid_of("c-1"), signal.SIGKILL)
