@@ -80,7 +80,7 @@ class DirectSums(Workbench):
         self.expect_same_bits("run", "through")
         self.assertEqual([len(line["missing"]) for line in self.events("round")], [1, 1])
 
-    def test_a_client_that_is_killed_during_a_sum_is_dropped_and_the_others_stay_alike(self):
+    def test_a_client_that_is_killed_during_a_sum_is_dropped_and_the_round_goes_on(self):
         # Nearly all of each step is spent on the sums.
         words = ["--set=devices.c.emulate={bandwidth: 1Mbit}", "--set=train.epochs=3"]
         run = self.start([BATON, "run", "e.yaml", "--out=run", "--metrics=127.0.0.1:0", *words])

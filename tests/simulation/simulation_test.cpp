@@ -83,16 +83,17 @@ const std::vector<Feature>& features() {
         "placement=[{devices: [a, b], until: first}, {device: c, until: second}, {devices: [b, c], pinned: "
         "true}]"}},
       {"replicas with several buckets",
-       {"models.net.layers=[{type: dense, units: 256}, {type: dense, units: 256}, {type: dense, units: 256}, "
-        "{type: dense, units: 5}]",
+       {("models.net.layers=[{type: repeat, times: 3, layers: [{type: dense, units: 256}]}, {type: dense, "
+         "units: 5}]"),
         "train.optimizer=sgd", "train.epochs=1", "train.micro_batches=4", "recovery.checkpoint_every=2",
         "placement=[{devices: [a, b]}]"}},
       {"a frozen stage that works ahead",
        {"models.net.frozen=[first.*]", "recovery.checkpoint_every=4", "data.device=a",
-        "placement=[{device: a, until: first}, {device: a, until: second}, {device: b, until: '3'}, {device: "
-        "a}]",
-        "models.net.layers=[{type: dense, units: 3, name: first}, {type: dense, units: 3, name: second}, "
-        "dropout, {type: dense, units: 3, name: '3'}, {type: dense, units: 5}]"}},
+        ("placement=[{device: a, until: first}, {device: a, until: second}, {device: b, until: '3'}, "
+         "{device: "
+         "a}]"),
+        ("models.net.layers=[{type: dense, units: 3, name: first}, {type: dense, units: 3, name: second}, "
+         "dropout, {type: dense, units: 3, name: '3'}, {type: dense, units: 5}]")}},
       {"private replicas",
        {"privacy.dp={noise_multiplier: 1, delta: 0.001}", "recovery.checkpoint_every=2",
         "placement=[{device: a, until: first}, {devices: [b, c]}]"}},
