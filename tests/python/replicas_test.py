@@ -113,8 +113,10 @@ class Replicas(Workbench):
     def test_replicas_add_the_same_noise_though_one_has_no_micro_batch(self):
         private = ["--set=models.net.layers.1=relu", "--set=privacy.dp={noise_multiplier: 1}"]
         private += ["--set=devices.a.emulate.slowdown=1000", "--set=placement=[{device: b}]"]
+        # With so few micro-batches, 'a' would have to be half as fast as the others to get one.
+        private += ["--set=train={steps: 5, batch_size: 47, micro_batches: 3}", "--set=data.test="]
         # The noise follows from a secret in the run's folder.
-        self.train("one", *private, "--set=train.epochs=1")
+        self.train("one", *private, "--set=train.steps=2")
         shutil.copytree(self.folder / "one", self.folder / "run")
         self.train("one", *private, "--resume")
         self.train("run", *private, "--resume", "--set=placement=[{devices: [a, b, c]}]")
