@@ -43,6 +43,15 @@ template <bool Turns>
   for (int i = 0; i < kLanes; ++i) store(to + (i * kLanes), square[i]);
 }
 
+inline void turn_squares(float* squares, int64_t count) {
+  for (; count > 0; --count, squares += kSquare) {
+    Square square;
+    BATON_UNROLL
+    for (int i = 0; i < kLanes; ++i) square[i] = load(squares + (i * kLanes));
+    write_square<true>(square, squares);
+  }
+}
+
 /// A factor as `count` lines of `depth` terms.
 struct Lines {
   const float* data;
@@ -53,65 +62,59 @@ struct Lines {
   int64_t depth;
 };
 
-/// The square from line `first` and term `start` on: [line, word] if the lines are along, else [word, line].
-template <typename Unit, bool IsAlong, bool IsWhole>
-[[gnu::always_inline]] inline void read_square(const Lines& lines, int64_t first, int64_t start,
-                                               Square& square) {
-  const int64_t stride = lines.stride;
-  const int64_t count = IsWhole ? kLanes : lines.count - first;
-  const int64_t depth = IsWhole ? kGroup : lines.depth - start;
-  const float* from = lines.data + (IsAlong ? (first * stride) + start : (start * stride) + first);
-  BATON_UNROLL
-  for (int i = 0; i < kLanes; ++i) {
-    if constexpr (IsAlong) {
-      const float* line = from + (i * stride);
-      square[i] = i < count ? to_words<Unit::term_in>(Part(depth).load(line),
-                                                      Part(depth - kLanes).load(line + kLanes))
-                            : Vector{};
-    } else {
-      const auto term = [&](int index) {
-        return index < depth ? Part(count).load(from + (index * stride)) : Vector{};
-      };
-      square[i] = to_words<interleaved>(term(Unit::term_in(2 * i)), term(Unit::term_in((2 * i) + 1)));
+/// Reads each line from its start to its end, which the processor foresees. That gives squares of [line, word].
+template <typename Unit, bool Turns>
+[[gnu::noinline, gnu::flatten]] void pack_along(const Lines lines, float* to) {
+  const int64_t groups = groups_of(lines.depth);
+  const int64_t whole = lines.depth / kGroup;
+  const int64_t rest = lines.depth % kGroup;
+  for (int64_t first = 0; first < round_up(lines.count, kSide); first += kLanes, to += groups * kSquare) {
+    for (int64_t line = 0; line < kLanes; ++line) {
+      const float* from = lines.data + ((first + line) * lines.stride);
+      float* words = to + (line * kLanes);
+      if (first + line >= lines.count) {
+        for (int64_t group = 0; group < groups; ++group) store(words + (group * kSquare), Vector{});
+        continue;
+      }
+      for (int64_t group = 0; group < whole; ++group, from += kGroup, words += kSquare) {
+        store(words, to_words<Unit::term_in>(load(from), load(from + kLanes)));
+      }
+      if (rest > 0)
+        store(words, to_words<Unit::term_in>(Part(rest).load(from), Part(rest - kLanes).load(from + kLanes)));
+    }
+    if constexpr (Turns) turn_squares(to, groups);
+  }
+}
+
+/// Reads the two terms of a word from the first line to the last. That gives squares of [word, line].
+template <typename Unit, bool Turns>
+[[gnu::noinline, gnu::flatten]] void pack_across(const Lines lines, float* to) {
+  const int64_t groups = groups_of(lines.depth);
+  const int64_t end = round_up(lines.count, kSide);
+  for (int64_t word = 0; word < groups * kLanes; ++word) {
+    const int64_t start = word / kLanes * kGroup;
+    const int64_t lower = start + Unit::term_in(2 * static_cast<int>(word % kLanes));
+    const int64_t upper = start + Unit::term_in((2 * static_cast<int>(word % kLanes)) + 1);
+    const float* lowers = lines.data + (lower * lines.stride);
+    const float* uppers = lines.data + (upper * lines.stride);
+    float* words = to + (word * kLanes);
+    const int64_t whole = greater(lower, upper) < lines.depth ? lines.count / kLanes * kLanes : 0;
+    int64_t line = 0;
+    for (; line < whole; line += kLanes, words += groups * kSquare) {
+      store(words, to_words<interleaved>(load(lowers + line), load(uppers + line)));
+    }
+    for (; line < end; line += kLanes, words += groups * kSquare) {
+      store(words, to_words<interleaved>(Part(lower < lines.depth ? lines.count - line : 0).load(lowers + line),
+                                         Part(upper < lines.depth ? lines.count - line : 0).load(uppers + line)));
     }
   }
+  if constexpr (Turns) turn_squares(to, groups * end / kLanes);
 }
 
-template <typename Unit, bool IsAlong, bool IsFirstFactor>
-[[gnu::noinline, gnu::flatten]] void pack_square(const Lines& lines, int64_t first, int64_t start,
-                                                 float* to) {
-  Square square;
-  if (first + kLanes <= lines.count && start + kGroup <= lines.depth) {
-    read_square<Unit, IsAlong, true>(lines, first, start, square);
-  } else {
-    read_square<Unit, IsAlong, false>(lines, first, start, square);
-  }
-  write_square<turns_square<Unit>(IsAlong, IsFirstFactor)>(square, to);
-}
-
-// Either way, it follows the memory that it reads. The first factor has been fetched by the blocks before.
 template <typename Unit, bool IsFirstFactor>
 void pack_lines(const Lines& lines, float* to) {
-  const int64_t groups = groups_of(lines.depth);
-  const int64_t bundles = round_up(lines.count, kSide) / kLanes;
-  for (int64_t outer = 0; outer < (lines.is_along ? bundles : groups); ++outer) {
-    for (int64_t inner = 0; inner < (lines.is_along ? groups : bundles); ++inner) {
-      const int64_t first = (lines.is_along ? outer : inner) * kLanes;
-      const int64_t start = (lines.is_along ? inner : outer) * kGroup;
-      float* square = to + (((first / kLanes * groups) + (start / kGroup)) * kSquare);
-      for (int64_t i = 0; !IsFirstFactor && i < kGroup; ++i) {
-        __builtin_prefetch(lines.data + (lines.is_along ? ((first + kLanes + (i / 2)) * lines.stride) +
-                                                              start + (i % 2 * kLanes)
-                                                        : ((start + kGroup + i) * lines.stride) + first),
-                           0, 2);
-      }
-      if (lines.is_along) {
-        pack_square<Unit, true, IsFirstFactor>(lines, first, start, square);
-      } else {
-        pack_square<Unit, false, IsFirstFactor>(lines, first, start, square);
-      }
-    }
-  }
+  if (lines.is_along) return pack_along<Unit, turns_square<Unit>(true, IsFirstFactor)>(lines, to);
+  pack_across<Unit, turns_square<Unit>(false, IsFirstFactor)>(lines, to);
 }
 
 }  // namespace baton::cpu::BATON_ISA
