@@ -60,6 +60,11 @@ function(baton_routines folder isa table)
   # GCC 12 warns falsely inside its own AVX-512 headers.
   target_compile_options(baton_routines_${isa} PRIVATE -O2 ${ARGN} -Wno-uninitialized
     $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  # These name their vectors themselves. The compiler would also join a task's fields into vectors, and a load
+  # that spans several recent stores waits until all earlier stores have reached the cache.
+  if(NOT folder STREQUAL narrow)
+    target_compile_options(baton_routines_${isa} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-tree-slp-vectorize>)
+  endif()
   if(NOT isa MATCHES fused)
     target_sources(baton_engine PRIVATE $<TARGET_OBJECTS:baton_routines_${isa}>)
   endif()

@@ -55,6 +55,8 @@ struct KernelCall {
   const float* packed_weights = nullptr;
   /// If it has a tensor, that is Kernel::streamed_input, which then has no address.
   StreamedWeights streamed;
+  /// Its EarlyPass has taken all elements, and has left its results in the scratch.
+  bool had_early_pass = false;
 
   /// These elements of the first output are final, and the kernel will not touch them again. Any thread may
   /// say so.
@@ -73,6 +75,15 @@ struct KernelCall {
   float* scratch_floats() const { return reinterpret_cast<float*>(scratch); }
 };
 
+/// The part of a kernel that only reads its first input, such as the sums of a batch normalisation. It may
+/// run while that input is written, and is still in the cache. It writes only to the scratch.
+struct EarlyPass {
+  /// Before any element is there.
+  std::function<void(const KernelCall&)> start;
+  /// These elements are final, in each input that has the size of the first. Any thread may call it.
+  std::function<void(const KernelCall&, int64_t begin, int64_t end)> take;
+};
+
 struct Kernel {
   std::function<void(const KernelCall&)> run;
   size_t scratch_bytes = 0;
@@ -83,6 +94,8 @@ struct Kernel {
   /// For an element-wise kernel: computes some of its elements on the calling thread, with the bits that
   /// `run` gives them.
   std::function<void(const KernelCall&, int64_t begin, int64_t end)> run_range;
+  /// Optional. The results have the same bits with it and without.
+  EarlyPass early_pass;
   /// Optional: does the part of the work that depends on one input alone, so that several calls can
   /// share it. It may use the scratch. The results have the same bits with it and without.
   std::function<void(const KernelCall&, float* packed)> pack_weights;
@@ -150,6 +163,9 @@ class Backend {
   /// The graph that it would rather run. Each task keeps its inputs and its outputs. It may call
   /// `still_working`.
   virtual Graph lower(Graph graph, const std::function<void()>& /*still_working*/) { return graph; }
+  /// For a check on small cases: what lower() gives, and each other form that larger tensors would get. It
+  /// throws where lower() would fall back on plain kernels, since the fast ones would then pass untried.
+  virtual std::vector<Graph> lowered_forms(const Graph& graph) { return {lower(graph, {})}; }
   virtual Kernel prepare(const KernelRequest& request) = 0;
   /// Of tensors in its memory, or on a CPU of references too.
   virtual std::vector<Digest> digests(const std::vector<Tensor>& tensors) = 0;

@@ -42,4 +42,27 @@ std::vector<std::vector<Chain>> chain_nodes(const Graph& graph, const Tasks& tas
   return chains;
 }
 
+std::multimap<int, int> find_early_passes(const Graph& graph, const std::vector<Chain>& chains,
+                                          const std::vector<Kernel>& kernels,
+                                          const std::vector<TensorId>& owners) {
+  std::multimap<int, int> passes;
+  std::map<int, size_t> chain_of;  // by node
+  for (size_t index = 0; index < chains.size(); ++index) {
+    for (const int node : chains[index]) chain_of[node] = index;
+    const Node& reader = graph.nodes[chains[index][0]];
+    if (!kernels[chains[index][0]].early_pass.take) continue;
+    const auto writer = chain_of.find(graph.tensors[owners[reader.inputs[0]]].producer);
+    if (writer == chain_of.end() || !kernels[chains[writer->second][0]].announces) continue;
+    const auto is_ready = [&](TensorId id) {
+      const auto made = chain_of.find(graph.tensors[owners[id]].producer);
+      if (made == chain_of.end() || made->second < writer->second) return true;
+      return made->second == writer->second && owners[id] == graph.nodes[made->first].outputs[0] &&
+             graph.type(id) == graph.type(reader.inputs[0]);
+    };
+    if (std::ranges::all_of(reader.inputs, is_ready))
+      passes.emplace(chains[writer->second][0], chains[index][0]);
+  }
+  return passes;
+}
+
 }  // namespace baton

@@ -3,6 +3,8 @@
 // another.
 #pragma once
 
+#include <map>
+
 #include "baton/engine/graph/tasks.h"
 #include "baton/engine/runtime/backend.h"
 
@@ -16,5 +18,11 @@ using Chain = std::vector<int>;
 std::vector<std::vector<Chain>> chain_nodes(const Graph& graph, const Tasks& tasks,
                                             const std::vector<Kernel>& kernels,
                                             const std::vector<TensorId>& owners);
+
+/// The nodes of one task whose EarlyPass can run with an earlier chain, by the first node of that chain.
+/// `owners` is as above.
+std::multimap<int, int> find_early_passes(const Graph& graph, const std::vector<Chain>& chains,
+                                          const std::vector<Kernel>& kernels,
+                                          const std::vector<TensorId>& owners);
 
 }  // namespace baton

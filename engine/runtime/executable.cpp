@@ -70,6 +70,7 @@ Executable::Executable(Graph graph, Backend& backend, const ExecutableOptions& o
     for (const TensorId id : std::span(inputs).first(std::min(inputs.size(), kMostLabelledInputs)))
       label += " " + to_string(graph_.type(id).shape);
   }
+  link_early_passes(owners);
   find_parts();
   if (options.keeps_ends_outside) find_outside_tensors();
   if (options.hands_gradients_over) find_hand_overs();
@@ -107,6 +108,18 @@ std::map<std::string, KernelWork> Executable::work() const {
 bool Executable::in_arena(TensorId id) const {
   const Role role = graph_.tensors[id].role;
   return places_[id].owner == id && (role == Role::computed || role == Role::input) && !outside_.contains(id);
+}
+
+void Executable::link_early_passes(const std::vector<TensorId>& owners) {
+  // A fetched weight has an address only while its own chain runs.
+  const auto is_fetched = [&](TensorId id) { return fetched_.contains(owners[id]); };
+  for (const std::vector<Chain>& chains : chains_) {
+    for (const auto& [head, reader] : find_early_passes(graph_, chains, kernels_, owners)) {
+      if (std::ranges::any_of(graph_.nodes[reader].inputs, is_fetched)) continue;
+      steps_[head].early_passes.push_back(reader);
+      steps_[reader].early_with = head;
+    }
+  }
 }
 
 void Executable::find_parts() {
@@ -308,7 +321,8 @@ void Executable::plan(Timeline timeline, int in_flight) {
              std::max(block.last, loop_last)};
   }
   for (size_t node = 0; node < steps_.size(); ++node) {
-    blocks.push_back({kernels_[node].scratch_bytes, timeline.node_ticks[node], timeline.node_ticks[node]});
+    const int first = timeline.node_ticks[steps_[node].early_with.value_or(node)];
+    blocks.push_back({kernels_[node].scratch_bytes, first, timeline.node_ticks[node]});
   }
   const size_t first_fetch = blocks.size();
   const std::vector<std::pair<Fetch*, Lifetime>> fetches = list_fetches(timeline);
@@ -379,24 +393,37 @@ void Executable::fetch(const std::vector<Fetch>& fetches) {
   }
 }
 
-void Executable::run(const Chain& chain, const Moment& moment, const KernelListener& progress) {
+void Executable::set_arguments(int node, const MicroBatch& micro_batch) {
+  auto argument = steps_[node].arguments.begin();
+  for (const TensorId id : graph_.nodes[node].inputs) *argument++ = address(id, micro_batch);
+  for (const TensorId id : graph_.nodes[node].outputs) *argument++ = address(id, micro_batch);
+}
+
+void Executable::run(const Chain& chain, const Moment& moment, const KernelListener& progress,
+                     bool has_early_passes) {
   fetch(steps_[chain[0]].fetches);
-  for (const int index : chain) {
-    auto argument = steps_[index].arguments.begin();
-    for (const TensorId id : graph_.nodes[index].inputs) *argument++ = address(id, moment.micro_batch);
-    for (const TensorId id : graph_.nodes[index].outputs) *argument++ = address(id, moment.micro_batch);
+  for (const int index : chain) set_arguments(index, moment.micro_batch);
+  std::span<const int> early_passes;
+  if (has_early_passes) early_passes = steps_[chain[0]].early_passes;
+  for (const int index : early_passes) {
+    set_arguments(index, moment.micro_batch);
+    kernels_[index].early_pass.start(call_of(index, moment));
   }
   const auto follow = [&](int64_t begin, int64_t end) {
     constexpr int64_t kPieceElements = 4096;
     for (; begin < end; begin += kPieceElements) {
+      const int64_t piece_end = std::min(end, begin + kPieceElements);
       for (const int index : std::span(chain).subspan(1))
-        kernels_[index].run_range(call_of(index, moment), begin, std::min(end, begin + kPieceElements));
+        kernels_[index].run_range(call_of(index, moment), begin, piece_end);
+      for (const int index : early_passes)
+        kernels_[index].early_pass.take(call_of(index, moment), begin, piece_end);
     }
   };
   // By reference, so that nothing is allocated.
   const std::function<void(int64_t, int64_t)> followers = std::cref(follow);
   KernelCall call = call_of(chain[0], moment);
-  if (chain.size() > 1) call.followers = &followers;
+  if (chain.size() > 1 || !early_passes.empty()) call.followers = &followers;
+  call.had_early_pass = has_early_passes && steps_[chain[0]].early_with.has_value();
   const auto report = [&] { progress(steps_[chain[0]].label); };
   const std::function<void()> still_working = std::cref(report);
   if (progress) call.still_working = &still_working;
@@ -420,7 +447,7 @@ void Executable::run_node_by_node(const Task& task, const Moment& moment, const 
                                   const std::function<void(const Node&)>& after_node) {
   for (const int node : chains_[&task - tasks_.all().data()] | std::views::join) {
     Recording unused;
-    backend_.run(moment, unused, [&] { run(Chain{node}, moment, progress); });
+    backend_.run(moment, unused, [&] { run(Chain{node}, moment, progress, /*has_early_passes=*/false); });
     after_node(graph_.nodes[node]);
   }
 }

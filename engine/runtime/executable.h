@@ -108,6 +108,10 @@ class Executable {
     std::vector<Fetch> fetches;
     /// Likewise: the parameters whose gradients are handed over after it.
     Names hand_overs;
+    /// Likewise: the later nodes whose early passes run with it.
+    std::vector<int> early_passes;
+    /// For such a later node: the first node of that chain.
+    std::optional<int> early_with;
   };
   struct Part {
     /// Among its task's chains.
@@ -120,7 +124,10 @@ class Executable {
 
   bool in_arena(TensorId id) const;
   KernelCall call_of(int node, const Moment& moment) const;
-  void run(const Chain& chain, const Moment& moment, const KernelListener& progress = {});
+  void set_arguments(int node, const MicroBatch& micro_batch);
+  void run(const Chain& chain, const Moment& moment, const KernelListener& progress = {},
+           bool has_early_passes = true);
+  void link_early_passes(const std::vector<TensorId>& owners);
   void find_parts();
   void find_outside_tensors();
   void find_hand_overs();

@@ -10,7 +10,7 @@
 namespace baton {
 
 /// Both ends must have the same version.
-inline constexpr int kProtocolVersion = 12;
+inline constexpr int kProtocolVersion = 13;
 
 /// A connection that announces a larger frame is closed.
 inline constexpr std::int64_t kMaxFrameBytes = 1 << 20;

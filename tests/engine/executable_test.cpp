@@ -1,5 +1,6 @@
 // Fusion, the arena and allocations, on the benchmark models.
 #include <algorithm>
+#include "baton/engine/graph/primitive.h"
 #include "baton/engine/graph/reschedule.h"
 #include "baton/engine/runtime/stage.h"
 #include "baton/orchestrator/schedule/run_schedule.h"
@@ -11,7 +12,7 @@ namespace baton::test {
 namespace {
 
 /// The same kernels, but none that leads, follows or works in place.
-class Unfused final : public Backend {
+class Unfused : public Backend {
  public:
   std::string_view name() const override { return inner_->name(); }
   std::string processor() const override { return inner_->processor(); }
@@ -25,8 +26,25 @@ class Unfused final : public Backend {
   }
   void update(std::span<const ParameterUpdate> updates) override { inner_->update(updates); }
 
- private:
+ protected:
   std::unique_ptr<Backend> inner_ = make_backend("auto", 1);
+};
+
+/// Counts the batch normalisations and their gradients, by whether they had their early pass.
+class Watched final : public Unfused {
+ public:
+  Kernel prepare(const KernelRequest& request) override {
+    Kernel kernel = inner_->prepare(request);
+    if (!request.primitive.starts_with("BatchNorm")) return kernel;
+    kernel.run = [this, run = kernel.run](const KernelCall& call) {
+      ++(call.had_early_pass ? early : late);
+      run(call);
+    };
+    return kernel;
+  }
+
+  int early = 0;
+  int late = 0;
 };
 
 class BenchmarkModels : public ::testing::TestWithParam<std::string> {
@@ -83,6 +101,19 @@ TEST_P(BenchmarkModels, FusedKernelsGiveTheBitsOfTheirCompositeForm) {
     EXPECT_LT(kernels, all_kernels * 9 / 10);
     EXPECT_GT(backend->digests({together.begin()->second})[0].squared_norm, 0);
   }
+}
+
+TEST_P(BenchmarkModels, BatchNormalisationsTakeTheirSumsWhileTheirInputsAreWritten) {
+  const Graph graph = graph_with(8, 1);
+  const auto is_normalisation = [](const Node& node) {
+    return node.primitive->name.starts_with("BatchNorm");
+  };
+  const int64_t all = std::ranges::count_if(graph.nodes, is_normalisation);
+  Watched watched;
+  step(watched, graph);
+  EXPECT_EQ(watched.early + watched.late, all);
+  // The others follow a kernel that announces nothing, as the gradient of a mean does.
+  EXPECT_GE(watched.early, all * 9 / 10);
 }
 
 TEST_P(BenchmarkModels, RecomputingCheapActivationsSavesMemoryWithTheSameBits) {

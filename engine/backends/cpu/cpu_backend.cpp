@@ -2,6 +2,7 @@
 
 #include "baton/engine/backends/cpu/kernels.h"
 #include "baton/engine/backends/cpu/multipliers.h"
+#include "baton/engine/backends/cpu/tiling.h"
 #include "baton/engine/graph/precision.h"
 #include "baton/engine/platform/system.h"
 #include "baton/engine/runtime/loop_kernel.h"
@@ -16,9 +17,9 @@ class HostBackend : public Backend {
  public:
   HostBackend(int threads, Isa widest, std::initializer_list<Family> own) : isa_(widest), pool_(threads) {
     for (const Family family : own) kernels_.merge(family());
-    for (const Family family :
-         {arithmetic_kernels, function_kernels, layout_kernels, indexing_kernels, reduce_kernels,
-          pool_kernels, normalization_kernels, box_kernels, mask_kernels, cache_writing_kernels}) {
+    for (const Family family : {arithmetic_kernels, function_kernels, layout_kernels, indexing_kernels,
+                                reduce_kernels, pool_kernels, batch_norm_kernels, normalization_kernels,
+                                box_kernels, mask_kernels, cache_writing_kernels}) {
       kernels_.merge(family());
     }
   }
@@ -44,6 +45,14 @@ class HostBackend : public Backend {
     return cpu::digests(pool_, tensors);
   }
   void update(std::span<const ParameterUpdate> updates) override { apply_updates(pool_, updates); }
+  // The other threads would wait while one copied a batch.
+  void unpack(const Tensor& packed, const Tensor& target) override {
+    if (packed.type() != target.type() || packed.memory() != nullptr) return Backend::unpack(packed, target);
+    for_ranges(pool_, std::ssize(target.bytes()), 1,
+               [from = packed.data(), to = target.data()](int64_t begin, int64_t end) {
+                 std::copy(from + begin, from + end, to + begin);
+               });
+  }
 
  private:
   Isa isa_;

@@ -33,6 +33,7 @@ KernelTable layout_kernels();
 KernelTable indexing_kernels();
 KernelTable reduce_kernels();
 KernelTable pool_kernels();
+KernelTable batch_norm_kernels();
 KernelTable normalization_kernels();
 KernelTable box_kernels();
 KernelTable mask_kernels();

@@ -44,7 +44,9 @@ template <typename In = float, typename Out = In, typename Function>
 Kernel map_binary(const KernelRequest& request, Machine machine, Function function) {
   return elementwise(
       request, machine,
-      [=, walk = broadcast_walk<2>(request)](const KernelCall& call, int64_t begin, int64_t end) {
+      [=, walk = broadcast_walk<2>(request),
+       repeats_second = request.inputs[1].elements() < request.outputs[0].elements()](
+          const KernelCall& call, int64_t begin, int64_t end) {
         const In* first = call.in<In>(0);
         const In* second = call.in<In>(1);
         Out* result = call.out<Out>();
@@ -53,10 +55,12 @@ Kernel map_binary(const KernelRequest& request, Machine machine, Function functi
           const In* a = first + offsets[0];
           const In* b = second + offsets[1];
           Out* out = result + position;
-          if (steps[0] == steps[1]) {
-            generate_fetching(
-                end - begin >= kLongRange, out, count,
-                [=](int64_t i) { return static_cast<Out>(function(a[i], b[i])); }, a, b);
+          const auto of_both = [=](int64_t i) { return static_cast<Out>(function(a[i], b[i])); };
+          if (steps[0] == steps[1] && repeats_second) {
+            // A bias stays in the cache, and need not be fetched.
+            generate_fetching(end - begin >= kLongRange, out, count, of_both, a);
+          } else if (steps[0] == steps[1]) {
+            generate_fetching(end - begin >= kLongRange, out, count, of_both, a, b);
           } else if (steps[0] == 0) {
             generate(out, count,
                      [=, fixed = *a](int64_t i) { return static_cast<Out>(function(fixed, b[i])); });

@@ -1,4 +1,4 @@
-// Batch normalisation, standardisation, softmax and cross-entropy.
+// Standardisation, softmax and cross-entropy.
 #include <limits>
 
 #include "baton/engine/backends/cpu/kernels.h"
@@ -7,174 +7,6 @@
 
 namespace baton::cpu {
 namespace {
-
-/// What both directions of batch normalisation do: one pass that sums two terms down each column, and one
-/// that writes.
-class ColumnPasses {
- public:
-  static constexpr int64_t kVectors = 6;
-
-  ColumnPasses(const TensorType& type, Machine machine)
-      : matrix(type.elements() / type.shape.back(), type.shape.back()),
-        count(static_cast<float>(type.elements()) / static_cast<float>(matrix.columns)),
-        pool_(machine.pool),
-        stride_(padded_floats(matrix.width)),
-        sum_(*pool_, matrix.tiles(), 2 * stride_) {}
-
-  size_t scratch_bytes() const { return float_bytes((kVectors * stride_) + sum_.scratch_floats()); }
-  /// A wide vector in the scratch. sum() writes numbers 0 and 1.
-  float* vector(const KernelCall& call, int64_t index) const {
-    return call.scratch_floats() + (index * stride_);
-  }
-
-  /// Each term is a function of an element and its column.
-  template <typename First, typename Second>
-  void sum(const KernelCall& call, const First& first_term, const Second& second_term) const {
-    sum_.run(vector(call, 0), vector(call, kVectors), [&](int64_t tile, int /*thread*/, float* first) {
-      vectorized([=, width = matrix.width, second = first + stride_, begin = matrix.tile_begin(tile),
-                  end = matrix.tile_end(tile)] {
-        std::fill(first, second + (second - first), 0.0F);
-        for (int64_t row = begin; row < end; ++row) {
-          BATON_SIMD
-          for (int64_t column = 0; column < width; ++column) {
-            const float one = first_term((row * width) + column, column);
-            second[column] += second_term((row * width) + column, column);
-            first[column] += one;
-          }
-        }
-      });
-    });
-    matrix.gather(vector(call, 0));
-    matrix.gather(vector(call, 1));
-  }
-
-  /// The function reads the `sources` at the element's index.
-  template <typename Function, typename... Floats>
-  void write(const KernelCall& call, const Function& function, const Floats*... sources) const {
-    for_ranges(*pool_, matrix.rows, matrix.width,
-               [=, &call, out = call.out(), width = matrix.width](int64_t begin, int64_t end) {
-                 for (int64_t row = begin; row < end; ++row) {
-                   generate_streaming(
-                       out + (row * width), width,
-                       [=](int64_t column) { return function((row * width) + column, column); },
-                       sources + (row * width)...);
-                 }
-                 call.finished(begin * width, end * width);
-               });
-  }
-
-  WideRows matrix;
-  float count;
-
- private:
-  ThreadPool* pool_;
-  int64_t stride_;
-  OrderedSum sum_;
-};
-
-/// Writes each column's mean and biased variance to the call's second and third output.
-void find_moments(const ColumnPasses& passes, const KernelCall& call) {
-  const WideRows& matrix = passes.matrix;
-  const float* x = call.in(0);
-  float* centre = passes.vector(call, 2);
-  // One pass gives both moments. Measuring from a rough mean keeps the variance from cancelling.
-  constexpr int64_t kProbes = 16;
-  const int64_t rows = matrix.rows * matrix.width / matrix.columns;
-  const int64_t probes = std::min(kProbes, rows);
-  const int64_t columns = matrix.columns;
-  vectorized([=] {
-    std::fill_n(centre, columns, 0.0F);
-    for (int64_t probe = 0; probe < probes; ++probe) {
-      const float* row = x + ((probe * (rows - 1) / std::max<int64_t>(probes - 1, 1)) * columns);
-      add_to(centre, columns, [=](int64_t c) { return row[c] / static_cast<float>(probes); });
-    }
-  });
-  matrix.spread({centre});
-  passes.sum(
-      call, [=](int64_t i, int64_t c) { return x[i] - centre[c]; },
-      [=](int64_t i, int64_t c) { return (x[i] - centre[c]) * (x[i] - centre[c]); });
-  vectorized([=, count = passes.count, sums = passes.vector(call, 0), squares = passes.vector(call, 1),
-              mean = call.out(1), variance = call.out(2)] {
-    BATON_SIMD
-    for (int64_t c = 0; c < columns; ++c) {
-      const float offset = sums[c] / count;
-      variance[c] = formula::max(0.0F, (squares[c] / count) - (offset * offset));
-      mean[c] = centre[c] + offset;
-    }
-  });
-}
-
-Kernel batch_norm(const KernelRequest& request, Machine machine) {
-  const ColumnPasses passes(request.inputs[0], machine);
-  const float epsilon = request.attributes.real("epsilon");
-  const bool has_moments = request.inputs.size() > 3;
-  const auto run = [=](const KernelCall& call) {
-    const WideRows& matrix = passes.matrix;
-    const float* x = call.in(0);
-    float* centre = passes.vector(call, 2);
-    float* scale = passes.vector(call, 3);
-    float* shift = passes.vector(call, 4);
-    if (has_moments) {
-      std::copy_n(call.in(3), matrix.columns, call.out(1));
-      std::copy_n(call.in(4), matrix.columns, call.out(2));
-    } else {
-      find_moments(passes, call);
-    }
-    vectorized([=, columns = matrix.columns, gain = call.in(1), bias = call.in(2), mean = call.out(1),
-                variance = call.out(2)] {
-      BATON_SIMD
-      for (int64_t c = 0; c < columns; ++c) {
-        centre[c] = mean[c];
-        scale[c] = gain[c] / std::sqrt(variance[c] + epsilon);
-        shift[c] = bias[c];
-      }
-    });
-    matrix.spread({centre, scale, shift});
-    passes.write(
-        call, [=](int64_t i, int64_t c) { return ((x[i] - centre[c]) * scale[c]) + shift[c]; }, x);
-  };
-  return {.run = run, .scratch_bytes = passes.scratch_bytes(), .in_place = true, .announces = true};
-}
-
-Kernel batch_norm_gradient(const KernelRequest& request, Machine machine) {
-  const ColumnPasses passes(request.inputs[0], machine);
-  const float epsilon = request.attributes.real("epsilon");
-  const auto run = [=](const KernelCall& call) {
-    const WideRows& matrix = passes.matrix;
-    const float* g = call.in(0);
-    const float* x = call.in(1);
-    float* mean = passes.vector(call, 2);
-    float* scale = passes.vector(call, 3);
-    float* mean_gradient = passes.vector(call, 4);
-    float* slope = passes.vector(call, 5);
-    std::copy_n(call.in(3), matrix.columns, mean);
-    matrix.spread({mean});
-    passes.sum(
-        call, [=](int64_t i, int64_t) { return g[i]; },
-        [=](int64_t i, int64_t c) { return g[i] * (x[i] - mean[c]); });
-    vectorized([=, columns = matrix.columns, count = passes.count, sums = passes.vector(call, 0),
-                products = passes.vector(call, 1), gain = call.in(2), variance = call.in(4),
-                to_gain = call.out(1), to_bias = call.out(2)] {
-      BATON_SIMD
-      for (int64_t c = 0; c < columns; ++c) {
-        const float inverse = 1 / std::sqrt(variance[c] + epsilon);
-        to_gain[c] = products[c] * inverse;
-        to_bias[c] = sums[c];
-        scale[c] = gain[c] * inverse;
-        mean_gradient[c] = sums[c] / count;
-        slope[c] = to_gain[c] * inverse / count;
-      }
-    });
-    matrix.spread({scale, mean_gradient, slope});
-    passes.write(
-        call,
-        [=](int64_t i, int64_t c) {
-          return (g[i] - mean_gradient[c] - ((x[i] - mean[c]) * slope[c])) * scale[c];
-        },
-        g, x);
-  };
-  return {.run = run, .scratch_bytes = passes.scratch_bytes(), .in_place = true, .announces = true};
-}
 
 /// A kernel that calls `function(call, begin, end, width)` for ranges of its first input's rows. An output of
 /// the same type may take the place of an input.
@@ -313,8 +145,6 @@ Kernel cross_entropy_gradient(const KernelRequest& request, Machine machine) {
 
 KernelTable normalization_kernels() {
   return {
-      {"BatchNorm", batch_norm},
-      {"BatchNormGrad", batch_norm_gradient},
       {"Standardize", standardize},
       {"StandardizeGrad", standardize_gradient},
       {"Softmax", softmax},

@@ -40,16 +40,25 @@ Kernel max_pool(const KernelRequest& request, Machine machine) {
   return {.run = run_in_ranges(*machine.pool, taps.samples, size, range), .announces = true};
 }
 
+bool covers_each_position_once(const Taps& taps) {
+  std::vector<int> windows(taps.input_positions);
+  for (const std::int32_t tap : std::span(taps.at(0), taps.at(taps.output_positions))) {
+    if (tap >= 0) ++windows[tap];
+  }
+  return std::ranges::all_of(windows, [](int count) { return count == 1; });
+}
+
 Kernel max_pool_gradient(const KernelRequest& request, Machine machine) {
   const Taps taps({request.inputs[1].shape, request.attributes});
   const int64_t size = taps.input_positions * taps.channels;
+  const bool accumulates = !covers_each_position_once(taps);
   const auto range = [=](const KernelCall& call, int64_t begin, int64_t end) {
     for (int64_t sample = begin; sample < end; ++sample) {
       const int64_t pooled = sample * taps.output_positions * taps.channels;
       float* out = call.out() + (sample * size);
-      vectorized([=] { generate_streaming(out, size, [](int64_t /*i*/) { return 0.0F; }); });
+      if (accumulates) vectorized([=] { generate_streaming(out, size, [](int64_t /*i*/) { return 0.0F; }); });
       machine.routines->max_unpool(windows_of(taps, call.in(1), sample), call.in(2) + pooled,
-                                   call.in(0) + pooled, out);
+                                   call.in(0) + pooled, out, accumulates);
     }
   };
   return {.run = run_in_ranges(*machine.pool, taps.samples, size, range), .announces = true};

@@ -1,8 +1,8 @@
 // Reductions of the middle axis of a tensor seen as [outer, length, inner].
 #include <functional>
 
+#include "baton/engine/backends/cpu/column_sums.h"
 #include "baton/engine/backends/cpu/kernels.h"
-#include "baton/engine/backends/cpu/tiling.h"
 #include "baton/engine/primitives/formulas.h"
 
 namespace baton::cpu {
@@ -44,22 +44,17 @@ Kernel reduce(const Middle& extent, Machine machine, T identity, Combine combine
 /// precision.
 template <auto Terms>
 Kernel column_sums(const Middle& extent, Machine machine) {
-  const WideRows matrix(extent.length, extent.inner);
-  const OrderedSum sum(*machine.pool, matrix.tiles(), matrix.width);
-  const auto run = [=](const KernelCall& call) {
-    float* wide = call.scratch_floats();
-    sum.run(wide, wide + padded_floats(matrix.width), [&](int64_t tile, int /*thread*/, float* part) {
-      vectorized([=, term = Terms(call)] {
-        std::fill_n(part, matrix.width, 0.0F);
-        for (int64_t row = matrix.tile_begin(tile), end = matrix.tile_end(tile); row < end; ++row) {
-          add_to(part, matrix.width, [=](int64_t i) { return term((row * matrix.width) + i); });
-        }
-      });
-    });
-    matrix.gather(wide);
-    std::copy_n(wide, matrix.columns, call.out());
+  const ColumnSums<1> sums(extent.length, extent.inner, *machine.pool);
+  const auto sum_tile = [=](const KernelCall& call, int64_t tile) {
+    sums.sum_tile(call, tile, [term = Terms(call)](int64_t i, int64_t /*column*/) { return term(i); });
   };
-  return {run, float_bytes(padded_floats(matrix.width) + sum.scratch_floats())};
+  const auto add_up = [=](const KernelCall& call) {
+    sums.add_tiles(sums.own_vector(call, 0), sums.results(call, 0));
+    std::copy_n(sums.own_vector(call, 0), sums.columns, call.out());
+  };
+  Kernel kernel = sums.kernel([](const KernelCall& /*call*/) {}, sum_tile, add_up);
+  kernel.scratch_bytes = float_bytes(sums.scratch_floats(1));
+  return kernel;
 }
 
 template <auto Terms>

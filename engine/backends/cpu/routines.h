@@ -207,8 +207,10 @@ struct Routines {
   /// out[tap, channel] += the sum of window[row, tap, channel] * gradient[row, channel]. For one phase.
   void (*correlate_depthwise)(const Depthwise&, const float* gradient, float* out);
   void (*max_pool)(const Windows&, float* out);
-  /// Adds each row's gradient to `out` at the first tap that holds its maximum, as PyTorch does.
-  void (*max_unpool)(const Windows&, const float* maxima, const float* gradient, float* out);
+  /// Adds each row's gradient to `out` at the first tap that holds its maximum, as PyTorch does. Unless it
+  /// `accumulates`, each window overwrites its places.
+  void (*max_unpool)(const Windows&, const float* maxima, const float* gradient, float* out,
+                     bool accumulates);
 
   /// If all weights make one square, `has_points` says that weight_points holds it from an earlier call.
   void (*winograd_filter)(const Winograd&, const float* x, const float* weights, bool has_points,

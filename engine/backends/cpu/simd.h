@@ -80,6 +80,7 @@ template <typename T>
 void fetch_ahead(const T* values, std::int64_t count) {
   constexpr std::int64_t kAheadBytes = 4096;
   const auto* ahead = reinterpret_cast<const char*>(values) + kAheadBytes;
+#pragma GCC unroll 4
   for (std::int64_t at = 0; at < count * std::int64_t{sizeof(T)}; at += 64)
     __builtin_prefetch(ahead + at, 0, 2);
 }
@@ -94,7 +95,7 @@ void generate_fetching(bool goes_on, T* out, std::int64_t count, Function functi
     const std::int64_t end = first + kPiece < count ? first + kPiece : count;
     if (goes_on) {
       fetch_ahead(out + first, end - first);
-      (fetch_ahead(sources + first, end - first), ...);
+      (fetch_ahead(sources + first, static_cast<const void*>(sources) == out ? 0 : end - first), ...);
     }
     BATON_SIMD
     for (std::int64_t i = first; i < end; ++i) out[i] = function(i);

@@ -97,35 +97,4 @@ class OrderedSum {
   int64_t wave_;
 };
 
-/// A [rows, columns] matrix seen as one with longer rows, so that loops over few columns still fill the
-/// vectors. Column c of the wide matrix belongs to column c % columns of the real one.
-struct WideRows {
-  WideRows(int64_t real_rows, int64_t real_columns)
-      : rows(real_rows), width(real_columns), columns(real_columns) {
-    constexpr int64_t kWideEnough = 128;
-    for (; width < kWideEnough && rows % 2 == 0 && rows > 0; rows /= 2) width *= 2;
-  }
-
-  int64_t tile_rows() const { return std::max<int64_t>(items_per_tile(width), 16); }
-  int64_t tiles() const { return ceil_div(rows, tile_rows()); }
-  int64_t tile_begin(int64_t tile) const { return tile * tile_rows(); }
-  int64_t tile_end(int64_t tile) const { return std::min(rows, tile_begin(tile + 1)); }
-
-  /// Leaves each real column's total at the start of a wide vector.
-  void gather(float* wide) const {
-    for (int64_t at = columns; at < width; at += columns)
-      add_to(wide, columns, [=](int64_t i) { return wide[at + i]; });
-  }
-  /// Repeats the start of each wide vector over the rest.
-  void spread(std::initializer_list<float*> vectors) const {
-    for (float* wide : vectors) {
-      for (int64_t at = columns; at < width; at += columns) std::copy_n(wide, columns, wide + at);
-    }
-  }
-
-  int64_t rows;
-  int64_t width;
-  int64_t columns;
-};
-
 }  // namespace baton::cpu

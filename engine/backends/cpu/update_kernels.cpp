@@ -1,6 +1,7 @@
 // The optimizers' updates and the gradients' norms. Each is one pass of the pool over all parameters, so that
 // many small ones keep the threads as busy as one large one.
 #include <bit>
+#include <numeric>
 
 #include "baton/engine/backends/cpu/kernels.h"
 #include "baton/engine/backends/cpu/tiling.h"
@@ -44,15 +45,25 @@ Digest digest_of(const Tensor& values, int64_t begin, int64_t end) {
     const int64_t length = std::min(kBlock, end - at);
     if (whole == nullptr) read_floats(values, at, std::span(buffer).first(length));
     vectorized([length, &digest, x = whole == nullptr ? buffer.data() : whole + at] {
-      // Adding 0 gives both zeros the same bits. An odd factor loses none of a change.
-      constexpr int64_t kPiece = 128;
-      std::uint32_t sum = 0;
-      for (int64_t first = 0; first < length; first += kPiece) {
-        fetch_ahead(x + first + kBlock, kPiece);
-        for (int64_t i = first; i < std::min(length, first + kPiece); ++i)
-          sum += std::bit_cast<std::uint32_t>(x[i] + 0.0F);
+      // One pass takes both sums. The squares go in the lanes of sum_lanes().
+      constexpr int kLanes = 16;
+      std::array<float, kLanes> squares{};
+      std::array<std::uint32_t, kLanes> bits{};
+      const auto add = [&](int lane, float value) {
+        squares[lane] += square_of(value);
+        // Adding 0 gives both zeros the same bits.
+        bits[lane] += std::bit_cast<std::uint32_t>(value + 0.0F);
+      };
+      int64_t first = 0;
+      for (; first + kLanes <= length; first += kLanes) {
+        fetch_ahead(x + first + kBlock, kLanes);
+        BATON_SIMD
+        for (int lane = 0; lane < kLanes; ++lane) add(lane, x[first + lane]);
       }
-      digest.squared_norm += sum_lanes(length, [=](int64_t i) { return square_of(x[i]); });
+      for (int lane = 0; first + lane < length; ++lane) add(lane, x[first + lane]);
+      digest.squared_norm += sum_lanes(kLanes, [&](int64_t lane) { return squares[lane]; });
+      const std::uint32_t sum = std::accumulate(bits.begin(), bits.end(), 0U);
+      // An odd factor loses none of a change.
       digest.checksum = (digest.checksum * 0x9e3779b1U) + sum;
     });
   }

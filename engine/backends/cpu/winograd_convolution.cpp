@@ -66,10 +66,15 @@ int64_t filters_per_thread(const Winograd& task, int64_t sharing) {
   return round_up(ceil_div(task.out_stride, sharing), Winograd::kChunk / 2);
 }
 
+/// Of a block. Where the weights are taken to the points for each block, that repays large ones. Otherwise a
+/// block's points take the same room in the cache for any number of channels.
+int64_t most_tiles(const Winograd& task) {
+  return is_one_square(task) ? 24 * Winograd::kChunk / std::max(task.channels, task.out_stride) : 96;
+}
+
 Kernel winograd_filtering(Winograd shape, int64_t tiles, Machine machine) {
-  // Taking the weights to the points for each block repays large blocks.
   const int64_t threads = machine.pool->threads();
-  const int64_t most = is_one_square(shape) ? 24 : 96;
+  const int64_t most = most_tiles(shape);
   const int64_t blocks = ceil_div(tiles, most);
   const bool shares_filters = !is_one_square(shape) && blocks < threads;
   shape.block = round_up(ceil_div(tiles, shares_filters ? blocks : round_up(blocks, threads)), 4);
@@ -102,7 +107,7 @@ Kernel winograd_filtering(Winograd shape, int64_t tiles, Machine machine) {
 // The threads share the tiles if the weights are few, and else the filters.
 Kernel winograd_correlation(Winograd shape, int64_t tiles, Machine machine) {
   constexpr int64_t kFewWeights = 9 << 14;
-  shape.block = even_size(tiles, is_one_square(shape) ? 48 : 96, 1);
+  shape.block = even_size(tiles, std::max<int64_t>(48, most_tiles(shape)), 1);
   const int64_t blocks = ceil_div(tiles, shape.block);
   const int64_t count = shape.out_stride * shape.filter_stride;
   const int64_t parts = count > kFewWeights ? 1 : count_parts(blocks, 3 + (count >> 13));

@@ -30,7 +30,7 @@ Vector to_words(Vector first, Vector second) {
 /// For to_words(): the two vectors' lanes in turn.
 constexpr int interleaved(int half) { return (half / 2) + (half % 2 * kLanes); }
 
-/// Whether the unit wants the transpose of the square that read_square() gives.
+/// Whether the unit wants the transpose of the square as the factor's memory gives it.
 template <typename Unit>
 constexpr bool turns_square(bool is_along, bool is_first_factor) {
   return is_first_factor ? !is_along && !Unit::kReadsTransposed : is_along;
@@ -62,7 +62,8 @@ struct Lines {
   int64_t depth;
 };
 
-/// Reads each line from its start to its end, which the processor foresees. That gives squares of [line, word].
+/// Reads each line from its start to its end, which the processor foresees. That gives squares of [line,
+/// word].
 template <typename Unit, bool Turns>
 [[gnu::noinline, gnu::flatten]] void pack_along(const Lines lines, float* to) {
   const int64_t groups = groups_of(lines.depth);
@@ -104,8 +105,9 @@ template <typename Unit, bool Turns>
       store(words, to_words<interleaved>(load(lowers + line), load(uppers + line)));
     }
     for (; line < end; line += kLanes, words += groups * kSquare) {
-      store(words, to_words<interleaved>(Part(lower < lines.depth ? lines.count - line : 0).load(lowers + line),
-                                         Part(upper < lines.depth ? lines.count - line : 0).load(uppers + line)));
+      store(words,
+            to_words<interleaved>(Part(lower < lines.depth ? lines.count - line : 0).load(lowers + line),
+                                  Part(upper < lines.depth ? lines.count - line : 0).load(uppers + line)));
     }
   }
   if constexpr (Turns) turn_squares(to, groups * end / kLanes);

@@ -28,6 +28,16 @@ int64_t plane_floats(const Depthwise& task) { return (task.places | 1) * kLanes;
   }
 }
 
+/// What the next band will copy: as much again, after this band's last input.
+Region next_inputs(const Depthwise& task) {
+  int64_t first = 0;
+  int64_t last = task.places - 1;
+  while (first < last && task.sources[first] < 0) ++first;
+  while (first < last && task.sources[last] < 0) --last;
+  const int64_t count = task.sources[last] + 1 - task.sources[first];
+  return {task.data + ((task.sources[last] + 1) * task.channels), 1, count * task.channels};
+}
+
 /// A vector of channels: its plane of the copy, and where it lies among all channels.
 struct Plane {
   Plane(const Depthwise& task, int64_t first)
@@ -69,7 +79,8 @@ template <int Rows>
 // The taps share each load of the gradient. A plain one is a whole vector, and is not rounded.
 template <int Taps, bool IsPlain>
 [[gnu::noinline, gnu::flatten]] void correlate_taps(const Depthwise& task, const Plane plane, int64_t first,
-                                                    const float* gradient, float* out) {
+                                                    const float* gradient, float* out, Lookahead& ahead) {
+  Lookahead next_copy = ahead;
   std::array<int64_t, Taps> distances;
   std::array<Vector, Taps> sums{};
   BATON_UNROLL
@@ -82,25 +93,30 @@ template <int Taps, bool IsPlain>
     Vector factor = part.load(gradient);
     if (rounds) factor = round_to_bf16(factor);
     __builtin_prefetch(gradient + (task.rows * channels), 0, 2);  // of the next band
+    next_copy.fetch();
     const float* window = plane.window(task, row);
     BATON_UNROLL
     for (int tap = 0; tap < Taps; ++tap)
       sums[tap] = multiply_add(load(window + distances[tap]), factor, sums[tap]);
   }
+  ahead = next_copy;
   out += (first * channels) + plane.channel;
   BATON_UNROLL
   for (int tap = 0; tap < Taps; ++tap, out += channels) part.store(out, part.load(out) + sums[tap]);
 }
 
 template <bool IsPlain>
-void correlate_plane(const Depthwise& task, const Plane& plane, const float* gradient, float* out) {
+void correlate_plane(const Depthwise& task, const Plane& plane, const float* gradient, float* out,
+                     Lookahead& next_copy) {
   int64_t tap = 0;
   // 9, 25 and 49 taps go in nines and eights.
   for (int64_t nines = task.taps % 8; nines > 0 && tap + 9 <= task.taps; --nines, tap += 9)
-    correlate_taps<9, IsPlain>(task, plane, tap, gradient, out);
-  for (; tap + 8 <= task.taps; tap += 8) correlate_taps<8, IsPlain>(task, plane, tap, gradient, out);
-  for (; tap + 3 <= task.taps; tap += 3) correlate_taps<3, IsPlain>(task, plane, tap, gradient, out);
-  for (; tap < task.taps; ++tap) correlate_taps<1, IsPlain>(task, plane, tap, gradient, out);
+    correlate_taps<9, IsPlain>(task, plane, tap, gradient, out, next_copy);
+  for (; tap + 8 <= task.taps; tap += 8)
+    correlate_taps<8, IsPlain>(task, plane, tap, gradient, out, next_copy);
+  for (; tap + 3 <= task.taps; tap += 3)
+    correlate_taps<3, IsPlain>(task, plane, tap, gradient, out, next_copy);
+  for (; tap < task.taps; ++tap) correlate_taps<1, IsPlain>(task, plane, tap, gradient, out, next_copy);
 }
 
 }  // namespace
@@ -110,8 +126,9 @@ void correlate_plane(const Depthwise& task, const Plane& plane, const float* gra
   constexpr int kRows = 8;
   copy_inputs(task);
   // A plane writes a piece of every row, which no processor foresees.
-  Lookahead next_band({out + (task.rows * task.channels), 1, task.rows * task.channels},
-                      greater(1, task.rows / kRows * (task.channels / kLanes)));
+  const int64_t turns = greater(1, task.rows / kRows * (task.channels / kLanes));
+  Lookahead next_band({out + (task.rows * task.channels), 1, task.rows * task.channels}, turns);
+  Lookahead next_copy(next_inputs(task), turns);
   const auto filter_plane = [&](const Plane& plane, Part part) {
     const Vector shift = bias == nullptr ? Vector{} : part.load(bias + plane.channel);
     // A copy that no store can alias, with the taps of one phase at a time.
@@ -124,6 +141,7 @@ void correlate_plane(const Depthwise& task, const Plane& plane, const float* gra
       const float* own_weights = weights + (task.phases[phase].first_tap * own.channels);
       for (; row + kRows <= end; row += kRows) {
         next_band.fetch();
+        next_copy.fetch();
         filter_rows<kRows>(own, plane, part, row, own_weights, shift, out);
       }
       for (; row + 4 <= end; row += 4) filter_rows<4>(own, plane, part, row, own_weights, shift, out);
@@ -137,12 +155,14 @@ void correlate_plane(const Depthwise& task, const Plane& plane, const float* gra
 
 void correlate_depthwise(const Depthwise& task, const float* gradient, float* out) {
   copy_inputs(task);
+  Lookahead next_copy(next_inputs(task),
+                      task.rows * round_up(task.channels, kLanes) / kLanes * greater(1, task.taps / 8));
   for (int64_t channel = 0; channel < task.channels; channel += kLanes) {
     const Plane plane(task, channel);
     if (plane.part.is_whole() && !task.rounds_to_bf16) {
-      correlate_plane<true>(task, plane, gradient, out);
+      correlate_plane<true>(task, plane, gradient, out, next_copy);
     } else {
-      correlate_plane<false>(task, plane, gradient, out);
+      correlate_plane<false>(task, plane, gradient, out, next_copy);
     }
   }
 }

@@ -5,6 +5,8 @@ namespace baton::cpu::BATON_ISA {
 
 namespace {
 
+constexpr int64_t kAheadFloats = 1024;
+
 /// Calls `visit(row, column, part)` for each vector of the outputs, with whole ones known as such.
 template <typename Visit>
 void for_outputs(const Windows& in, const Visit& visit) {
@@ -18,7 +20,6 @@ void for_outputs(const Windows& in, const Visit& visit) {
 /// Calls `visit(at)` with the place under each of a window's taps, and fetches the input further on.
 template <typename Visit>
 void for_taps(const Windows& in, int64_t row, int64_t column, const Visit& visit) {
-  constexpr int64_t kAheadFloats = 1024;
   for (const std::int32_t *tap = in.table + (row * in.taps), *end = tap + in.taps; tap != end; ++tap) {
     if (*tap < 0) continue;
     const int64_t at = (*tap * in.channels) + column;
@@ -46,14 +47,16 @@ void for_taps(const Windows& in, int64_t row, int64_t column, const Visit& visit
 }
 
 [[gnu::flatten]] void max_unpool(const Windows& windows, const float* maxima, const float* gradient,
-                                 float* out) {
+                                 float* out, bool accumulates) {
   const Windows in = windows;
   for_outputs(in, [&](int64_t row, int64_t column, Part part) {
     const Vector best = part.load(maxima + (row * in.channels) + column);
     auto unclaimed = reinterpret_cast<Lanes>(part.load(gradient + (row * in.channels) + column));
     for_taps(in, row, column, [&](int64_t at) {
       const Lanes wins = part.load(in.data + at) == best;
-      part.store(out + at, part.load(out + at) + reinterpret_cast<Vector>(unclaimed & wins));
+      if (!accumulates) __builtin_prefetch(out + at + kAheadFloats, 0, 2);
+      part.store(out + at,
+                 (accumulates ? part.load(out + at) : Vector{}) + reinterpret_cast<Vector>(unclaimed & wins));
       unclaimed &= ~wins;
     });
   });

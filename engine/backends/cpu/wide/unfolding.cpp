@@ -8,6 +8,8 @@ namespace {
 struct Runs {
   /// The line's start in the tensor, or a negative number if it is all padding.
   int64_t line;
+  /// The sample's lines that follow it.
+  int64_t lines_after;
   /// Where the first row's run starts in the line. What lies outside the line is padding.
   int64_t start;
   int64_t length;
@@ -41,6 +43,7 @@ void for_runs(const Unfolding& windows, const UnfoldedBlock& block, const Visit&
       visit(Runs{
           .line =
               source < 0 ? -1 : ((sample * windows.in_lines) + source) * windows.in_width * windows.stride,
+          .lines_after = windows.in_lines - 1 - source,
           .start = (((x * windows.step) + (tap * windows.dilation) - windows.padding) * windows.stride) +
                    column - (run * whole),
           .length = lesser((run + 1) * whole, end_column) - column,
@@ -110,7 +113,9 @@ void copy_rows(const float* from, int64_t from_stride, int64_t rows, int64_t len
     int64_t first = 0;
     int64_t end = runs.rows;
     while (first < end && (runs.line < 0 || runs.start + (first * step) < 0)) copy_at_edge(runs, first++);
-    while (first < end && runs.start + ((end - 1) * step) + padded > own_width) copy_at_edge(runs, --end);
+    // A whole vector may reach into the next line, but not beyond the sample.
+    const int64_t last_start = lesser(width - runs.length, own_width + (runs.lines_after * width) - padded);
+    while (first < end && runs.start + ((end - 1) * step) > last_start) copy_at_edge(runs, --end);
     if (first == end) return;
     const float* from = x + runs.line + runs.start + (first * step);
     copy_rows(from, step, end - first, padded, runs.buffer + (first * stride), stride, windows.step * width);

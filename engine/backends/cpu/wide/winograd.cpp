@@ -60,28 +60,30 @@ struct Points {
 };
 
 // These two take one vector of channels. In a loop, the compiler would first work out and store all
-// addresses.
+// addresses. Their copy of the patch is one that no store can alias.
 template <size_t From, Line<6> (*Rule)(const Line<From>&)>
-[[gnu::noinline, gnu::flatten]] void to_points(const Patch patch, const float* values, float* points,
+[[gnu::noinline, gnu::flatten]] void to_points(const Patch& given, const float* values, float* points,
                                                int64_t stride) {
-  // What the tiles a little further on will read.
-  constexpr int kAhead = 8;
+  const Patch patch = given;
   transform(
       Rule,
       [&](int row, int column) {
-        if (column < kSide) __builtin_prefetch(values + patch.at(row, column + kAhead), 0, 2);
+        // What the tile below will read anew.
+        if (column < kSide && row + kSide >= int{From})
+          __builtin_prefetch(values + patch.at(row + kSide, column), 0, 2);
         return patch.has(row, column) ? load(values + patch.at(row, column)) : Vector{};
       },
       [&](int row, int column, Vector value) { store(points + (((row * kWide) + column) * stride), value); });
 }
 
-[[gnu::noinline, gnu::flatten]] void to_outputs(const Patch patch, const float* points, int64_t stride,
+[[gnu::noinline, gnu::flatten]] void to_outputs(const Patch& given, const float* points, int64_t stride,
                                                 Vector bias, float* out) {
+  const Patch patch = given;
   transform(
       points_to_outputs,
       [&](int row, int column) { return load(points + (((row * kWide) + column) * stride)); },
       [&](int row, int column, Vector value) {
-        __builtin_prefetch(out + patch.at(row, column + (2 * kSide)), 0, 2);
+        __builtin_prefetch(out + patch.at(row + kSide, column), 0, 2);
         if (patch.has(row, column)) store(out + patch.at(row, column), value + bias);
       });
 }
@@ -163,16 +165,16 @@ class Piece {
     Lookahead next = next_weights(weights);
     for (int64_t point = 0; point < Winograd::kPoints; ++point) {
       next.fetch();
-      multiply({.rows = tiles_,
-                .columns = filters_,
-                .depth = channels_,
-                .a = {inputs_.at(point), channels_},
-                .panels = weights_.at(point),
-                .packed_depth = channels_,
-                .out = outputs_.at(point),
-                .out_stride = filters_,
-                .accumulate = channel_ > 0},
-               point);
+      multiply_float32({.rows = tiles_,
+                        .columns = filters_,
+                        .depth = channels_,
+                        .a = {inputs_.at(point), channels_},
+                        .panels = weights_.at(point),
+                        .packed_depth = channels_,
+                        .out = outputs_.at(point),
+                        .out_stride = filters_,
+                        .accumulate = channel_ > 0,
+                        .needed_next = inputs_after(point)});
     }
   }
 
@@ -183,16 +185,16 @@ class Piece {
                                     Winograd::kPoints);
     for (int64_t point = 0; point < Winograd::kPoints; ++point) {
       own.fetch();
-      multiply({.rows = channels_,
-                .columns = filters_,
-                .depth = tiles_,
-                .a = {inputs_.at(point), channels_, true},
-                .panels = outputs_.at(point),
-                .packed_depth = tiles_,
-                .out = weights_.at(point),
-                .out_stride = filters_,
-                .accumulate = accumulates},
-               point);
+      multiply_float32({.rows = channels_,
+                        .columns = filters_,
+                        .depth = tiles_,
+                        .a = {inputs_.at(point), channels_, true},
+                        .panels = outputs_.at(point),
+                        .packed_depth = tiles_,
+                        .out = weights_.at(point),
+                        .out_stride = filters_,
+                        .accumulate = accumulates,
+                        .needed_next = inputs_after(point)});
     }
   }
 
@@ -239,9 +241,8 @@ class Piece {
   }
 
   // With several chunks of channels, the inputs have left the core's cache.
-  void multiply(PanelProduct product, int64_t point) const {
-    if (task_.channels > kChunk) product.needed_next = {inputs_.at(point + 1), 1, tiles_ * channels_};
-    multiply_float32(product);
+  Region inputs_after(int64_t point) const {
+    return {inputs_.at(point + 1), task_.channels > kChunk ? 1 : 0, tiles_ * channels_};
   }
 
   template <typename Visit>
