@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "baton/engine/base/checksum.h"
+#include "baton/engine/graph/cut_name.h"
 #include "baton/engine/optim/mean.h"
 #include "baton/engine/platform/system.h"
 
@@ -25,6 +26,16 @@ std::optional<int> deciding_stage(const Plan& plan) {
   return own == plan.stages.end() || own->updates_per_layer ? std::nullopt : std::optional(own->index);
 }
 
+std::vector<RecycledSize> data_sizes(const Plan& plan) {
+  std::vector<RecycledSize> sizes;
+  for (const StageProgram& program : plan.stages) {
+    for (const TensorInfo& tensor : program.graphs.at(0).tensors) {
+      if (tensor.role == Role::input && !CutName::parse(tensor.name)) sizes.emplace_back(tensor.type.bytes());
+    }
+  }
+  return sizes;
+}
+
 }  // namespace
 
 LoadedStages::LoadedStages(const LoadJob& job, const Options& options, Backend& backend, WorkCounter& work)
@@ -38,7 +49,8 @@ LoadedStages::LoadedStages(const LoadJob& job, const Options& options, Backend& 
       works_alone_(works_alone(job.plan)),
       deciding_stage_(deciding_stage(job.plan)),
       clip_norm_(job.plan.clip_norm),
-      counted_(job.plan.counted) {
+      counted_(job.plan.counted),
+      recycled_(options.limit_bytes > 0 ? std::vector<RecycledSize>() : data_sizes(job.plan)) {
   const Plan& plan = job.plan;
   const Copies copies = copies_of(plan);
   const StageCopy::Recipe recipe{.plan = plan,

@@ -108,6 +108,9 @@ class LoadedStages {
   /// With versions: the copy that has the newest weights.
   int latest_ = 0;
   Footprint footprint_;
+  /// The sizes in which the training data arrives. Not under a limit: the footprint has no room
+  /// for idle blocks beside a batch of another size.
+  std::vector<RecycledSize> recycled_;
 };
 
 }  // namespace baton

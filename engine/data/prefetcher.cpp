@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "baton/engine/memory/recycling.h"
+
 namespace baton {
 namespace {
 
@@ -62,7 +64,7 @@ std::shared_ptr<Prefetcher::Job> Prefetcher::find_or_add(const Batch& batch, con
   for (const Field& field : batch.data->fields) {
     if (!field.load && !is_made(field, batch, make)) continue;
     const TensorType type = field.batch_type(std::ssize(batch.rows));
-    job->tensors[field.name] = is_made(field, batch, make) ? make(type) : Tensor(type);
+    job->tensors[field.name] = is_made(field, batch, make) ? make(type) : recycled_tensor(type);
     job->bytes += type.bytes();
   }
   jobs_.push_back(job);

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "baton/engine/base/checksum.h"
+#include "baton/engine/memory/recycling.h"
 #include "baton/engine/samples/render.h"
 
 namespace baton {
@@ -35,7 +36,16 @@ void Field::read(int64_t row, const Draw& draw, const Tensor& out) const {
 }
 
 Tensor Field::gather(std::span<const int64_t> rows, const Draw& draw) const {
-  Tensor batch(batch_type(std::ssize(rows)));
+  Tensor batch = recycled_tensor(batch_type(std::ssize(rows)));
+  // Shuffled rows are in no cache. Asking for all of them first lets the memory work on many at once.
+  constexpr size_t kLineBytes = 64;
+  constexpr size_t kMostFetchedBytes = 1 << 10;
+  const size_t row_bytes = batch_type(1).bytes();
+  const size_t fetched_bytes = load ? 0 : std::min(row_bytes, kMostFetchedBytes);
+  for (const int64_t row : rows) {
+    for (size_t at = 0; at < fetched_bytes; at += kLineBytes)
+      __builtin_prefetch(values.data() + (row * row_bytes) + at, 0, 2);
+  }
   for (int64_t i = 0; i < std::ssize(rows); ++i) read(rows[i], draw, batch.rows(i, 1));
   return batch;
 }

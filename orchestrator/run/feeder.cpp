@@ -160,6 +160,10 @@ work::Batch Feeder::load(const RunSchedule::Item& item, const std::vector<StageP
                                [&](const std::string& name, const MicroBatch&) {
                                  return scales.contains(name) ? scales.at(name) : Tensor();
                                });
+  std::vector<RecycledSize> sizes;
+  for (const TensorValue& tensor : batch.tensors) sizes.emplace_back(tensor.value.type().bytes());
+  for (const auto& [name, whole] : loaded) sizes.emplace_back(whole.type().bytes());
+  recycled_ = std::move(sizes);
   return batch;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "baton/engine/data/prefetcher.h"
+#include "baton/engine/memory/recycling.h"
 #include "baton/orchestrator/coordinator/work.h"
 #include "baton/orchestrator/run/target_cache.h"
 #include "baton/orchestrator/run/written_answers.h"
@@ -37,6 +38,8 @@ class Feeder {
   BatchOrder fill_order_;
   Prefetcher prefetcher_;
   WrittenAnswers answers_;
+  /// The sizes of the last batch's tensors, which the next will probably have too.
+  std::vector<RecycledSize> recycled_;
 };
 
 }  // namespace baton
