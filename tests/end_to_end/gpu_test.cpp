@@ -159,6 +159,33 @@ TEST_F(Gpus, AFastPathThatIsWrongIsDoneWithout) {
   EXPECT_THAT(bench.read("gpu.log"), HasSubstr("doing without cuDNN's convolutions on the GPU"));
 }
 
+TEST_F(Gpus, AFastPathThatTheUserNamesIsNotEvenTried) {
+  const Variable without("BATON_GPU_WITHOUT", "graphs, cuDNN's convolutions");
+  expect_the_cpus_weights(run("run", "wrong-convolutions", {}));
+  EXPECT_EQ(bench.summary("run")["devices"]["gpu"]["backend"], "cuda");
+  EXPECT_THAT(bench.read("gpu.log"), ::testing::Not(HasSubstr("doing without")));
+}
+
+TEST_F(Gpus, AnUnknownFastPathIsRefusedWithTheKnownOnes) {
+  const Variable simulated("BATON_SIMULATED_GPU", "");
+  const Variable without("BATON_GPU_WITHOUT", "graph");
+  const auto result = bench.run(kBranchingExperiment + "devices: {a: {backend: cuda}}", "run");
+  EXPECT_NE(result.status, 0);
+  EXPECT_THAT(result.output, HasSubstr("names 'graph', which is not among the fast paths: graphs, "));
+}
+
+TEST_F(Gpus, TwoOfThemReplicateAStage) {
+  const Variable simulated("BATON_SIMULATED_GPU", "");
+  const auto result = bench.run(kBranchingExperiment + R"(devices: {a: {backend: cuda}, b: {backend: cuda}}
+placement: [{devices: [a, b]}]
+)",
+                                "run", settings);
+  ASSERT_EQ(result.status, 0) << result.output;
+  EXPECT_EQ(bench.summary("run")["recoveries"], 0);
+  const Variable none("BATON_SIMULATED_GPU", nullptr);
+  EXPECT_TRUE(is_close(bench.weights("run"), bench.train(kBranchingExperiment, "cpu", settings), 1e-4));
+}
+
 TEST_F(Gpus, ARefusalByItsLibrariesCostsOnlySpeed) {
   expect_the_cpus_weights(run("run", "refuses", {}));
   EXPECT_EQ(bench.summary("run")["recoveries"], 0);

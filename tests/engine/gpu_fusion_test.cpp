@@ -76,6 +76,35 @@ TEST(GeneratedKernels, PassTheCheckThatAGpuMustPass) {
   EXPECT_THAT(gpu.backend->take_notices(), IsEmpty());
 }
 
+TEST(GeneratedKernels, TheCheckAlsoHasThoseOfLargeTensors) {
+  const SimulatedGpu gpu(kCompiling);
+  const auto blocks_for = [&](int64_t elements) {
+    CaseList cases;
+    cases.add({cases.floats({elements})}, false, [](const Values& in) { return ops::map("Tanh", in); });
+    Ints blocks;
+    for (const Graph& form :
+         gpu.backend->lowered_forms(PathCases(cases.all, *make_backend("eigen", 1)).graph()))
+      blocks.push_back(gpu::launch_of(form.nodes.back().attributes).blocks);
+    return blocks;
+  };
+  const Ints small = blocks_for(1 << 12);
+  const Ints large = blocks_for(1 << 18);
+  EXPECT_EQ(small.at(0), 4 * small.at(1));
+  EXPECT_THAT(large, ::testing::Each(64 * small.at(1)));
+}
+
+TEST(GeneratedKernels, AttentionInTf32KeepsTheNanThatAGpuMakes) {
+  CaseList cases;
+  const Shape shape = {1, 20, 1, 32};
+  const Tensor values = cases.floats(shape);
+  values.values<float>()[3] = std::bit_cast<float>(0x7fffffff);
+  cases.add("Attention", {cases.floats(shape), cases.floats(shape), values}, {{"scale", 0.1F}});
+  const auto device =
+      std::make_shared<gpu::Simulator>(gpu::Simulator::Options{.allows_tf32 = true, .compiler = "c++"});
+  const auto backend = gpu::make_backend("cuda-tf32", device, gpu::host::plain_kernels());
+  EXPECT_EQ(error_of([&] { PathCases(cases.all, *make_backend("eigen", 1)).check(*backend); }), "no error");
+}
+
 // BATON_SEEDS chooses others, as for the simulation.
 TEST(GeneratedKernels, AgreeWithTheCpuOnRandomGraphs) {
   const char* chosen = std::getenv("BATON_SEEDS");

@@ -110,7 +110,8 @@ TEST(GpuSteps, ASteadyOneIsOneLaunchAndOneWaitWithTheNextBatchSentAhead) {
     EXPECT_EQ(ahead.device->counts().launches - before.launches, 1) << step;
     EXPECT_EQ(ahead.device->counts().waits - before.waits, 1) << step;
   }
-  // Only a batch that has really gone ahead is safe from this.
+  // Only a batch that has really gone ahead is safe from this, once its copy has ended.
+  ahead.backend->wait();
   std::ranges::fill(next.values<float>(), NAN);
   EXPECT_EQ(first.step(next), second.step(batch_of(13)));
   EXPECT_TRUE(same_bits(first.state(), second.state()));

@@ -90,9 +90,12 @@ TEST(GpuOnTheHost, WhatTheLibrariesRefuseGoesToPlainKernelsAndIsReported) {
 
 TEST(GpuOnTheHost, ACompilerThatFailsCostsOnlySpeed) {
   const SimulatedGpu gpu({.compiler = "false"});
-  EXPECT_NO_THROW(PathCases(compound_cases(), *make_backend("eigen", 1)).check(*gpu.backend));
+  const PathCases cases(compound_cases(), *make_backend("eigen", 1));
+  EXPECT_NO_THROW(cases.check_form(gpu.backend->lower(cases.graph(), {}), *gpu.backend));
   EXPECT_THAT(gpu.backend->take_notices(),
               Contains(HasSubstr("using plain kernels, which are slow, because false fails")));
+  EXPECT_THAT(error_of([&] { cases.check(*gpu.backend); }), HasSubstr("false fails"))
+      << "the check must not pass kernels that it has not run";
 }
 
 TEST(GpuOnTheHost, TrainingMovesToTheCpuAndBack) {

@@ -1,5 +1,9 @@
 #include "baton/engine/backends/gpu/backend.h"
 
+#include <fmt/ranges.h>
+#include <algorithm>
+#include <cstdlib>
+#include <sstream>
 #include <utility>
 #include "baton/engine/backends/gpu/early_inputs.h"
 #include "baton/engine/backends/gpu/lowered_kernels.h"
@@ -15,11 +19,33 @@ namespace {
 constexpr const char* kGraphs = "graphs";
 constexpr const char* kOverlap = "kernels side by side";
 constexpr const char* kDeviceUpdates = "clipping on the device";
+constexpr const char* kEarlyInputs = "batches sent ahead";
+constexpr const char* kSharedSearch = "indices searched by warps";
 constexpr const char* kLibraryProducts = "products with an epilogue or in bf16";
 constexpr const char* kLibraryConvolutions = "cuDNN's convolutions";
 constexpr const char* kFusion = "generated kernels";
 constexpr const char* kBlockedAttention = "blocked attention";
 constexpr const char* kTiledProducts = "float32 on tensor cores";
+/// Each may build on those before it.
+constexpr std::array kPaths = {kGraphs,           kOverlap,         kDeviceUpdates,       kEarlyInputs,
+                               kSharedSearch,     kLibraryProducts, kLibraryConvolutions, kFusion,
+                               kBlockedAttention, kTiledProducts};
+
+/// A path that crashes takes the GPU from the whole process, so the check cannot leave it out. The user can.
+std::set<std::string> unwanted_paths() {
+  const char* text = std::getenv("BATON_GPU_WITHOUT");
+  std::istringstream list(text == nullptr ? "" : text);
+  std::set<std::string> paths;
+  for (std::string path; std::getline(list >> std::ws, path, ',');) {
+    path.erase(path.find_last_not_of(' ') + 1);
+    if (std::ranges::count(kPaths, path) == 0) {
+      throw error(Code::unsupported, "BATON_GPU_WITHOUT names '{}', which is not among the fast paths: {}",
+                  path, fmt::join(kPaths, ", "));
+    }
+    paths.insert(path);
+  }
+  return paths;
+}
 
 /// Tells the queue what the kernel touches, so that others can run beside it.
 Kernel with_touches(Kernel kernel, const KernelRequest& request, Machine machine) {
@@ -56,9 +82,12 @@ class GpuBackend final : public Backend {
            !is_withheld(primitive);
   }
   Names fast_paths() const override {
-    Names paths = {kGraphs, kOverlap, kDeviceUpdates, kLibraryProducts, kLibraryConvolutions};
-    if (queue_->device().features().compiles) paths.insert(paths.end(), {kFusion, kBlockedAttention});
-    if (splits_floats()) paths.emplace_back(kTiledProducts);
+    Names paths(kPaths.begin(), kPaths.end());
+    const bool compiles = queue_->device().features().compiles;
+    std::erase_if(paths, [&](const std::string& path) {
+      return unwanted_.contains(path) || (!compiles && (path == kFusion || path == kBlockedAttention)) ||
+             (!splits_floats() && path == kTiledProducts);
+    });
     return paths;
   }
   Names take_notices() override {
@@ -73,19 +102,26 @@ class GpuBackend final : public Backend {
   }
 
   Graph lower(Graph graph, const std::function<void()>& still_working) override {
-    const bool fuses = queue_->device().features().compiles && !is_withheld(kFusion);
-    return gpu::lower(graph, {.device = queue_->device(),
-                              .library_products = !is_withheld(kLibraryProducts),
-                              .library_convolutions = !is_withheld(kLibraryConvolutions),
-                              .fuses = fuses,
-                              .blocks_attention = fuses && !is_withheld(kBlockedAttention),
-                              .tiles_products = fuses && splits_floats() && !is_withheld(kTiledProducts),
-                              .is_all_bf16 = name_ == "cuda-bf16",
-                              .notices = notices_,
-                              .still_working = still_working});
+    Target target = target_of(still_working);
+    try {
+      return gpu::lower(graph, target);
+    } catch (const Error& failure) {
+      if (failure.code() != Code::unsupported || !target.fuses) throw;
+      notices_.insert(fmt::format("using plain kernels, which are slow, because {}", failure.what()));
+    }
+    target.fuses = target.blocks_attention = target.tiles_products = false;
+    return gpu::lower(graph, target);
+  }
+  std::vector<Graph> lowered_forms(const Graph& graph) override {
+    const std::function<void()> nobody_waits;
+    Target target = target_of(nobody_waits);
+    std::vector<Graph> forms = {gpu::lower(graph, target)};
+    target.takes_all_as_large = true;
+    if (target.fuses) forms.push_back(gpu::lower(graph, target));
+    return forms;
   }
   Kernel prepare(const KernelRequest& request) override {
-    const Machine machine{queue_.get(), clock_.get()};
+    const Machine machine{queue_.get(), clock_.get(), takes(kSharedSearch)};
     if (is_lowered(request.primitive))
       return with_touches(lowered_kernel(request, machine), request, machine);
     if (is_loop(request.primitive) || request.attributes.flag(kBf16)) return prepare_loop(*this, request);
@@ -98,7 +134,7 @@ class GpuBackend final : public Backend {
 
   // The first run lets the libraries load their code, which they cannot do within a graph.
   void run(const Moment& moment, Recording& recording, const std::function<void()>& kernels) override {
-    queue_->set_streams(is_withheld(kGraphs) ? 0 : (is_withheld(kOverlap) ? 1 : kStreams));
+    queue_->set_streams(!takes(kGraphs) ? 0 : (takes(kOverlap) ? kStreams : 1));
     const std::array now = {moment.step, moment.micro_batch.first_sample,
                             int64_t{moment.micro_batch.index_in_lane}};
     static_assert(sizeof(now) == sizeof(Clock));
@@ -122,13 +158,15 @@ class GpuBackend final : public Backend {
       early_inputs_.send(gather([this](const TensorType& type) { return early_inputs_.make(type); }));
     if (queue_->is_fetching()) queue_->await_copies();
   }
-  void expect_inputs(const NextInputs& gather) override { next_inputs_ = gather; }
+  void expect_inputs(const NextInputs& gather) override {
+    next_inputs_ = takes(kEarlyInputs) ? gather : nullptr;
+  }
 
   std::vector<Digest> digests(const std::vector<Tensor>& tensors) override {
     return tensors.empty() ? std::vector<Digest>{} : as_digests(updater_.take_norms(tensors));
   }
   void update(std::span<const ParameterUpdate> updates) override { updater_.update(updates); }
-  bool decides_updates() const override { return !is_withheld(kDeviceUpdates); }
+  bool decides_updates() const override { return takes(kDeviceUpdates); }
   std::vector<Digest> decide_update(const DeviceUpdate& update) override {
     return as_digests(updater_.decide_update(update));
   }
@@ -155,6 +193,21 @@ class GpuBackend final : public Backend {
   }
 
  private:
+  bool takes(const char* path) const { return !is_withheld(path) && !unwanted_.contains(path); }
+
+  Target target_of(const std::function<void()>& still_working) {
+    const bool fuses = queue_->device().features().compiles && takes(kFusion);
+    return {.device = queue_->device(),
+            .library_products = takes(kLibraryProducts),
+            .library_convolutions = takes(kLibraryConvolutions),
+            .fuses = fuses,
+            .blocks_attention = fuses && takes(kBlockedAttention),
+            .tiles_products = fuses && splits_floats() && takes(kTiledProducts),
+            .is_all_bf16 = name_ == "cuda-bf16",
+            .notices = notices_,
+            .still_working = still_working};
+  }
+
   bool splits_floats() const {
     const Device::Features& features = queue_->device().features();
     return features.compiles && features.has_fast_tf32 && !features.allows_tf32;
@@ -177,6 +230,7 @@ class GpuBackend final : public Backend {
     return found;
   }
 
+  std::set<std::string> unwanted_ = unwanted_paths();
   std::string name_;
   PlainKernels plain_;
   std::shared_ptr<Queue> queue_;

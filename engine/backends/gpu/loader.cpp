@@ -49,8 +49,11 @@ std::unique_ptr<Backend> make_simulated_backend() {
 }
 
 std::unique_ptr<Backend> load_cuda_backend(const std::string& name, int index) {
-  if (const char* options = std::getenv("BATON_SIMULATED_GPU"))
-    return make_backend(name, std::make_shared<Simulator>(options_in(options)), host::plain_kernels());
+  if (const char* words = std::getenv("BATON_SIMULATED_GPU")) {
+    Simulator::Options options = options_in(words);
+    options.allows_tf32 = name == "cuda-tf32";
+    return make_backend(name, std::make_shared<Simulator>(options), host::plain_kernels());
+  }
   // The driver is looked for first, because the libraries take long to load.
   if (dlopen("libcuda.so.1", RTLD_NOW) == nullptr)
     throw error(Code::unsupported, "this machine has no NVIDIA driver (libcuda.so.1)")

@@ -59,10 +59,10 @@ constexpr int64_t kPinnedSteps = 3;
 /// A GPU replays graphs only once it has seen the same work twice.
 constexpr int64_t kReplayedSteps = 6;
 
-Tensor wave(int64_t count) {
+Tensor wave(int64_t count, int64_t shift = 0) {
   Tensor values({DType::f32, {count}});
   for (int64_t i = 0; i < count; ++i)
-    values.values<float>()[i] = static_cast<float>(elementary::sin(static_cast<double>(i)));
+    values.values<float>()[i] = static_cast<float>(elementary::sin(static_cast<double>(i + shift)));
   return values;
 }
 
@@ -84,8 +84,19 @@ double update_clipped(Stage& stage, const Backend& backend) {
   return norm;
 }
 
+/// Returns where the tensor is once the back end has asked for it. It need not ask.
+std::shared_ptr<Tensor> offer_ahead(Backend& backend, const Tensor& values) {
+  auto offered = std::make_shared<Tensor>(values);
+  backend.expect_inputs([=](const auto& make) {
+    *offered = make(values.type());
+    offered->assign(values);
+    return std::vector{*offered};
+  });
+  return offered;
+}
+
 /// All that a few steps of five micro-batches give. It takes the paths that single kernels do not: repeated
-/// tasks, accumulation, norms, updates and codecs.
+/// tasks, accumulation, norms, updates, codecs and batches that are sent ahead.
 std::vector<Tensor> train(Backend& backend, const Optimizer& optimizer, Packing::Kind kind, int64_t steps) {
   constexpr int64_t kWidth = 5003;
   constexpr int kMicroBatches = 5;
@@ -98,7 +109,7 @@ std::vector<Tensor> train(Backend& backend, const Optimizer& optimizer, Packing:
   Stage stage(backend, {.seed = 1, .optimizers = {{{"", optimizer}}}, .in_flight = 2});
   stage.add_graph(builder.finish());
   stage.restore("w", wave(kWidth));
-  const TensorMap inputs = {{"x", pack(wave(kWidth), {kind})}};
+  TensorMap inputs = {{"x", pack(wave(kWidth), {kind})}};
   std::vector<Tensor> results;
   for (int64_t step = 1; step <= steps; ++step) {
     stage.run({0, step}, inputs);
@@ -109,9 +120,12 @@ std::vector<Tensor> train(Backend& backend, const Optimizer& optimizer, Packing:
       }
     }
     stage.run({0, step, Pass::finish}, inputs);
+    const auto next = offer_ahead(backend, pack(wave(kWidth, step < kPinnedSteps ? 0 : step), {kind}));
     const double norm = step <= kPinnedSteps ? update_by_half(stage) : update_clipped(stage, backend);
+    inputs["x"] = *next;
     results.push_back(Tensor::floats({}, {static_cast<float>(norm)}));
   }
+  backend.expect_inputs(nullptr);
   results.push_back(stage.state().at("w").clone());
   return results;
 }
@@ -200,7 +214,12 @@ BackendCheck check_backend(Backend& backend, Backend& reference) {
   result.fatal = fault_in([&] { check_training(backend, reference); });
   if (backend.fast_paths().empty()) return result;
   if (result.passes()) {
-    check_paths(backend, reference, result);
+    try {
+      check_paths(backend, reference, result);
+    } catch (const Error& failure) {
+      throw error(failure.code(), "{}, in the check of its fast paths", failure.what())
+          .hint("BATON_GPU_WITHOUT can name those to leave out; see docs/gpu.md");
+    }
     return result;
   }
   for (const std::string& path : backend.fast_paths())

@@ -65,9 +65,13 @@ double PathCases::tolerance_of(const Expected& expected, const Backend& backend)
 }
 
 void PathCases::check(Backend& backend) const {
+  for (Graph& form : backend.lowered_forms(graph_)) check_form(std::move(form), backend);
+}
+
+void PathCases::check_form(Graph form, Backend& backend) const {
   // Kernel by kernel, recorded, and then replayed in whatever way it has.
   constexpr int kRuns = 4;
-  Executable executable(backend.lower(graph_, {}), backend);
+  Executable executable(std::move(form), backend);
   Arena arena;
   arena.reserve(executable.arena_bytes(), backend.memory());
   TensorMap state;

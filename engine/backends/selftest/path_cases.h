@@ -16,6 +16,8 @@ class PathCases {
   const Graph& graph() const { return graph_; }
   /// Throws if a result is wrong, in a first run or a repeated one.
   void check(Backend& backend) const;
+  /// The same for one form to which the back end has lowered graph().
+  void check_form(Graph form, Backend& backend) const;
 
  private:
   struct Expected {

@@ -80,6 +80,12 @@ BATON_INLINE void await_copy_groups() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Open) : "memory");
 }
 
+BATON_INLINE unsigned nearest_tf32(float x) {
+  unsigned bits;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
+  return bits;
+}
+
 /// Adds the product of 16 x 16 and 16 x 8 values in bf16.
 BATON_INLINE void multiply_bf16(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
   asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "

@@ -64,6 +64,10 @@ void await_copy_groups() {
   copies.erase(copies.begin(), next);
 }
 
+inline unsigned nearest_tf32(float x) {
+  return (std::bit_cast<unsigned>(x) + (std::isfinite(x) ? 0x1000U : 0)) & 0xffffe000U;
+}
+
 /// What a lane has of the two factors.
 struct Factors {
   std::array<unsigned, 4> a;

@@ -132,11 +132,11 @@ class TiledProduct {
         const auto [lower] = stage.first.read(own_row(), (16 * band) + 8, half);
         BATON_UNROLL_ALL
         for (int pair = 0; pair < 4; pair += 2) {
-          const Split<4> a({upper[pair], lower[pair], upper[pair + 1], lower[pair + 1]});
+          const Split<4, true> a({upper[pair], lower[pair], upper[pair + 1], lower[pair + 1]});
           BATON_UNROLL_ALL
           for (int eight = 0; eight < kWarpColumns / 8; ++eight) {
             const auto [b] = stage.second.read(warp_column() + (warp_lane() / 4), 8 * eight, half);
-            multiply_floats<true>(step.bands[band].at[eight], a, Split<2>({b[pair], b[pair + 1]}));
+            multiply_floats(step.bands[band].at[eight], a, Split<2, true>({b[pair], b[pair + 1]}));
           }
         }
       }

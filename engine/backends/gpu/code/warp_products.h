@@ -68,15 +68,16 @@ BATON_INLINE float across_quad(Reducer own) {
   return own.value();
 }
 
-/// Floats as a tensor core takes them: their first 11 bits, and the rest.
-template <int Count>
+/// Floats as a tensor core takes them: their first 11 bits, and if it `Splits` the rest.
+template <int Count, bool Splits>
 struct Split {
   BATON_INLINE explicit Split(const float (&values)[Count]) {
     BATON_UNROLL_ALL
     for (int i = 0; i < Count; ++i) {
-      // This takes fewer instructions than the GPU's own rounding. A NaN stays in the rest, and an infinity
-      // becomes one.
-      high[i] = (std::bit_cast<unsigned>(values[i]) + 0x1000U) & 0xffffe000U;
+      // The addition takes fewer instructions than the GPU's own rounding, but may turn a NaN into zero. With
+      // the rest, a NaN stays there, and an infinity becomes one.
+      high[i] =
+          Splits ? (std::bit_cast<unsigned>(values[i]) + 0x1000U) & 0xffffe000U : nearest_tf32(values[i]);
       low[i] = std::bit_cast<unsigned>(values[i] - std::bit_cast<float>(high[i]));
     }
   }
@@ -87,7 +88,7 @@ struct Split {
 
 /// Three products in TF32 are about as exact as one in float32.
 template <bool Splits>
-BATON_INLINE void multiply_floats(float (&sums)[4], const Split<4>& a, const Split<2>& b) {
+BATON_INLINE void multiply_floats(float (&sums)[4], const Split<4, Splits>& a, const Split<2, Splits>& b) {
   if constexpr (Splits) {
     multiply_tf32(sums, a.low, b.high[0], b.high[1]);
     multiply_tf32(sums, a.high, b.low[0], b.low[1]);
@@ -118,12 +119,12 @@ BATON_INLINE Sums<Rows> times_transposed(const Tile<T, AttentionTiles::kOwnRows,
     BATON_UNROLL(2)
     for (int depth = 0; depth < Length; depth += 8) {
       const unsigned at = depth + (lane % 4);
-      const Split<4> a(
+      const Split<4, Splits> a(
           {own.at[row(0)][at], own.at[row(1)][at], own.at[row(0)][at + 4], own.at[row(1)][at + 4]});
       BATON_UNROLL_ALL
       for (int column = 0; column < Rows; column += 8) {
         const T* theirs = other.at[column + (lane / 4)];
-        multiply_floats<Splits>(sums.at[column / 8], a, Split<2>({theirs[at], theirs[at + 4]}));
+        multiply_floats(sums.at[column / 8], a, Split<2, Splits>({theirs[at], theirs[at + 4]}));
       }
     }
   }
@@ -155,12 +156,12 @@ BATON_INLINE void add_product(Sums<AttentionTiles::padded(Length)>& sums, const 
     BATON_UNROLL_ALL
     for (int depth = 0; depth < Rows; depth += 8) {
       const auto& four = own.at[depth / 8];
-      const Split<4> a({four[0], four[2], four[1], four[3]});
+      const Split<4, Splits> a({four[0], four[2], four[1], four[3]});
       const unsigned at = depth + (lane % 4 * 2);
       BATON_UNROLL_ALL
       for (int column = 0; column < Length; column += 8) {
-        const Split<2> b({other.at[at][column + (lane / 4)], other.at[at + 1][column + (lane / 4)]});
-        multiply_floats<Splits>(sums.at[column / 8], a, b);
+        const Split<2, Splits> b({other.at[at][column + (lane / 4)], other.at[at + 1][column + (lane / 4)]});
+        multiply_floats(sums.at[column / 8], a, b);
       }
     }
   }

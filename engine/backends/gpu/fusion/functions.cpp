@@ -31,7 +31,7 @@ int lanes_of(const FusibleNodes& nodes, const Group& group) {
   for (const int member : group.members) {
     const Node& node = graph.nodes[member];
     // Its code is long, and longer for each lane.
-    if (node.inputs.size() > 4 && domain.elements() < kFewElements) return 1;
+    if (node.inputs.size() > 4 && nodes.counts_as_within(domain.elements(), kFewElements - 1)) return 1;
     const auto reads_narrow = [&](const Read& read) { return is_narrow(graph.type(read.tensor).dtype); };
     if (is_narrow(graph.type(node.outputs[0]).dtype) ||
         std::ranges::any_of(nodes.reads(member), reads_narrow))
@@ -40,7 +40,7 @@ int lanes_of(const FusibleNodes& nodes, const Group& group) {
   if (domain.kind == Domain::Kind::map) {
     // Fewer threads would leave most of a GPU idle, and the kernel would take as long as one of them.
     constexpr int64_t kFewestThreads = 1 << 15;
-    lanes = std::min(lanes, power_of_two_from(ceil_div(domain.elements(), kFewestThreads)));
+    while (lanes > 1 && nodes.counts_as_within(domain.elements(), lanes / 2 * kFewestThreads)) lanes /= 2;
     return static_cast<int>(std::gcd(lanes, domain.elements()));
   }
   if (domain.kind == Domain::Kind::rows) return static_cast<int>(std::gcd(lanes, domain.axes.length));

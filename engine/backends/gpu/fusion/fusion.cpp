@@ -189,8 +189,8 @@ class Bundler {
 
 }  // namespace
 
-Graph fuse(const Graph& graph) {
-  const FusibleNodes nodes(graph);
+Graph fuse(const Graph& graph, bool takes_all_as_large) {
+  const FusibleNodes nodes(graph, takes_all_as_large);
   const Grouping grouping = group_members(nodes);
   std::vector<Piece> pieces;
   for (const Group& group : grouping.groups)

@@ -11,6 +11,7 @@ inline bool fits_generated_kernel(const TensorType& type) {
 }
 
 /// Tensors keep their ids. Those that exist only within a kernel stay in the graph, but no node names them.
-Graph fuse(const Graph& graph);
+/// Small tensors get kernels of other shapes than large ones, unless it `takes_all_as_large`.
+Graph fuse(const Graph& graph, bool takes_all_as_large);
 
 }  // namespace baton::gpu

@@ -76,8 +76,9 @@ std::string_view reducer_of(const Node& node) {
   return found == kReducers.end() ? std::string_view() : found->second;
 }
 
-FusibleNodes::FusibleNodes(const Graph& graph)
+FusibleNodes::FusibleNodes(const Graph& graph, bool takes_all_as_large)
     : graph_(graph),
+      takes_all_as_large_(takes_all_as_large),
       kinds_(graph.nodes.size()),
       is_required_(graph.tensors.size()),
       reads_(graph.nodes.size()) {

@@ -48,9 +48,13 @@ class FusibleNodes {
   };
 
   /// The graph must outlive it.
-  explicit FusibleNodes(const Graph& graph);
+  FusibleNodes(const Graph& graph, bool takes_all_as_large);
 
   const Graph& graph() const { return graph_; }
+  /// Whether a kernel on so many elements is shaped as one on at most `limit`.
+  bool counts_as_within(int64_t elements, int64_t limit) const {
+    return !takes_all_as_large_ && elements <= limit;
+  }
   Kind kind(int node) const { return kinds_[node]; }
   /// Whether it must be in memory: for an opaque node, another task, or the caller.
   bool is_required(TensorId id) const { return is_required_[id]; }
@@ -64,6 +68,7 @@ class FusibleNodes {
   Read read_of(const Node& reader, size_t input) const;
 
   const Graph& graph_;
+  bool takes_all_as_large_;
   std::vector<Kind> kinds_;
   std::vector<bool> is_required_;
   std::vector<std::vector<Read>> reads_;

@@ -63,9 +63,9 @@ class SmallWork {
     }
   }
 
-  static bool is_small(const Domain& domain) {
+  bool is_small(const Domain& domain) const {
     constexpr int64_t kMostElements = 1 << 17;
-    return domain.kind == Domain::Kind::map && domain.elements() <= kMostElements;
+    return domain.kind == Domain::Kind::map && nodes_.counts_as_within(domain.elements(), kMostElements);
   }
   bool is_cheap(int node) const { return work_[node] < kTooMuch; }
   /// Of computing it anew for each element.
@@ -119,7 +119,7 @@ Grouping choose_stored(const FusibleNodes& nodes, std::vector<Group> groups) {
   constexpr int kMostRepeatedWork = 256;
   std::vector<int> repeated_work(groups.size());
   const auto is_small = [&](int group) {
-    return SmallWork::is_small(groups[group].domain) && repeated_work[group] <= kMostRepeatedWork;
+    return small.is_small(groups[group].domain) && repeated_work[group] <= kMostRepeatedWork;
   };
   std::vector<Demand> demands(graph.tensors.size());
   std::vector<bool> is_in_own_kernel(graph.nodes.size());

@@ -29,21 +29,13 @@ Graph lower(const Graph& graph, const Target& target) {
   const Graph marked = with_wide_logits(graph);
   Graph rewritten = rewrite(target.library_products ? absorb_epilogues(marked) : marked, target);
   if (!target.fuses) return rewritten;
-  Graph fused = fuse(rewritten);
+  Graph fused = fuse(rewritten, target.takes_all_as_large);
   std::vector<Source> sources;
   for (const Node& node : fused.nodes) {
     if (node.primitive == &kGenerated) sources.push_back(launch_of(node.attributes).source);
   }
-  try {
-    target.device.compile(std::move(sources), target.still_working);
-    return fused;
-  } catch (const Error& failure) {
-    if (failure.code() != Code::unsupported) throw;
-    target.notices.insert(fmt::format("using plain kernels, which are slow, because {}", failure.what()));
-  }
-  Target plain = target;
-  plain.fuses = plain.blocks_attention = plain.tiles_products = false;
-  return lower(graph, plain);
+  target.device.compile(std::move(sources), target.still_working);
+  return fused;
 }
 
 }  // namespace baton::gpu

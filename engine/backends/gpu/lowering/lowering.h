@@ -17,13 +17,15 @@ struct Target {
   bool tiles_products = false;
   /// All products are in bf16, whatever their nodes say.
   bool is_all_bf16 = false;
+  /// As in fuse().
+  bool takes_all_as_large = false;
   /// Takes what the user should know: where a slow kernel stands in for a fast one, and why.
   std::set<std::string>& notices;
   const std::function<void()>& still_working;
 };
 
 /// No task needs an input sooner or later than before, and each gives the same outputs. The generated kernels
-/// are compiled when it returns.
+/// are compiled when it returns. It throws Code::unsupported if one does not compile.
 Graph lower(const Graph& graph, const Target& target);
 
 }  // namespace baton::gpu

@@ -34,19 +34,20 @@ class Team {
     if (first() == 0) action();
   }
 
-  /// All lanes call `action` for each index that passes the test, in order. They share the testing.
+  /// All lanes call `action` for each index that passes the test, in order. If it `shares`, they
+  /// share the testing.
   template <typename Test, typename Action>
-  BATON_DEVICE void each_that(int64_t count, Test passes, Action action) const {
+  BATON_DEVICE void each_that(int64_t count, [[maybe_unused]] bool shares, Test passes, Action action) const {
 #ifdef __CUDACC__
-    for (int64_t start = 0; start < count; start += kLanes) {
+    for (int64_t start = 0; shares && start < count; start += kLanes) {
       unsigned found = __ballot_sync(0xffffffffU, start + first() < count && passes(start + first()));
       for (; found != 0; found &= found - 1) action(start + __ffs(static_cast<int>(found)) - 1);
     }
-#else
+    if (shares) return;
+#endif
     for (int64_t i = 0; i < count; ++i) {
       if (passes(i)) action(i);
     }
-#endif
   }
 
   /// Whether this is the last of `teams` teams to come here. If so, it can read what they have written

@@ -82,6 +82,7 @@ Kernel scattered(Request request, Machine machine) {
   const int64_t bands = ceil_div(columns, kBand);
   const int64_t owned = std::max<int64_t>(1, ceil_div(table.length * bands, kTeams));
   const int64_t owners = std::max<int64_t>(1, ceil_div(table.length, owned));
+  const bool shares = machine.shares_searches;
   Fault* fault = fault_of(machine);
   return {[=](Call call) {
     const T* x = in<T>(call, 0);
@@ -96,7 +97,7 @@ Kernel scattered(Request request, Machine machine) {
         const int64_t row = row_at(i);
         return row >= owner.whole * owned && row < (owner.whole + 1) * owned;
       };
-      Team().each_that(count, is_own, [&](int64_t i) {
+      Team().each_that(count, shares, is_own, [&](int64_t i) {
         const int64_t row = row_at(i);
         Team().each(columns - first < kBand ? columns - first : kBand, [&](int64_t place) {
           const Parts column(first + place, table.inner);

@@ -12,6 +12,8 @@ namespace baton::gpu {
 struct Machine {
   Queue* queue;
   std::byte* clock;
+  /// As in Team::each_that().
+  bool shares_searches = false;
 };
 
 using KernelTable = std::map<std::string_view, Kernel (*)(const KernelRequest&, Machine)>;

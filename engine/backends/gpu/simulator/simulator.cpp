@@ -58,6 +58,7 @@ Simulator::Simulator(Options options)
                 .compiles = !options_.compiler.empty(),
                 .has_tensor_cores = true,
                 .has_fast_tf32 = true,
+                .allows_tf32 = options_.allows_tf32,
                 .most_shared_bytes = 99 << 10,
                 .most_logits = options_.most_logits} {}
 
@@ -118,8 +119,9 @@ void Simulator::copy(std::byte* to, const std::byte* from, size_t bytes) {
   enqueue([=] { std::memmove(reach(to), reach(from), bytes); });
 }
 
+// It may overtake all earlier work, or be as late as the next. Doing both shows a mistake about either.
 void Simulator::copy_beside(std::byte* to, const std::byte* from, size_t bytes) {
-  std::memmove(reach(to), reach(from), bytes);
+  pending_.emplace_back([=] { std::memmove(reach(to), reach(from), bytes); })();
 }
 
 Work Simulator::capture(std::span<const GraphNode> nodes) {

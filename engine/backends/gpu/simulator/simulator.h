@@ -19,6 +19,7 @@ class Simulator final : public Device {
     bool convolves_wrongly = false;
     /// Its libraries plan nothing, and it captures no graph.
     bool refuses = false;
+    bool allows_tf32 = false;
     /// With fewer, a small loss takes several chunks too.
     int64_t most_logits = kMostGpuLogits;
     /// The host's C++ compiler, for generated kernels. Without one it has only the plain kernels.
