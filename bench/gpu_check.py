@@ -18,7 +18,7 @@ from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 
-from gpu_runner import AGENT, Json, Runner, Verdict
+from gpu_runner import AGENT, HERE, Json, Runner, Verdict
 from gpu_speeds import TIMINGS, Timing
 from gpu_training import COMPARED_MODELS, PLANTS, Training, write_data
 
@@ -47,6 +47,23 @@ def sanitized(backend: str, runner: Runner) -> Verdict:
     return "pass", lines[-1].strip("= ")
 
 
+def language_models(backend: str, runner: Runner) -> Verdict:
+    if backend != "cuda":
+        return "skipped", "it is for the back end cuda"
+    runner.environment["BATON_BIN"] = str(HERE / "bin")
+    if "BATON_SIMULATED_GPU" not in os.environ:
+        runner.environment["BATON_REAL_GPU"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
+    lines = runner.call(sys.executable, str(HERE / "tests/python/language_gpu_test.py"))
+    return "pass", next(line for line in lines if line.startswith("Ran "))
+
+
+def described(backend: str, runner: Runner) -> Verdict:
+    if not backend.startswith("cuda") or "BATON_SIMULATED_GPU" in os.environ:
+        return "skipped", "it needs a GPU"
+    runner.call(sys.executable, str(HERE / "gpu_properties.py"), str(runner.folder / "cudnn-device.json"))
+    return "saved", "cudnn-device.json"
+
+
 def checks_of(backend: str, plant: Json) -> dict[str, Check]:
     """The rows that time nothing."""
 
@@ -58,7 +75,9 @@ def checks_of(backend: str, plant: Json) -> dict[str, Check]:
     kinds = {"training": Training.split, "alone": Training.alone, "bf16": Training.in_bf16, "repeat": Training.repeated}
     for kind, method in kinds.items():
         checks |= {f"{kind}-{model}": training(method, model) for model in COMPARED_MODELS}
-    return checks | {"kill": training(Training.killed, "batch-norm"), "sanitizer": partial(sanitized, backend)}
+    checks["kill"] = training(Training.killed, "batch-norm")
+    others = {"language": language_models, "properties": described, "sanitizer": sanitized}
+    return checks | {name: partial(check, backend) for name, check in others.items()}
 
 
 class Table:

@@ -22,8 +22,11 @@ TIMINGS = [(model, "float32") for model in SMALL_MODELS] + [
 SMALL_TARGET, LARGE_TARGET = 1.3, 0.9
 # How far the first losses may be apart, where both start from the same weights.
 LOSS_TOLERANCES = {"float32": 1e-3, "bf16": 2e-2}
-TIMED_S = 1.0
+# Steps are stamped when their reports arrive, which may be in bursts some 30 ms apart.
+TIMED_S = 3.0
 PROFILED_STEPS = 24
+# Each process leaves one, named by its id.
+TIMELINES = "[0-9]*.tsv"
 
 
 def steps_of(run: Path) -> list[Json]:
@@ -77,9 +80,11 @@ class Timing:
     def profile(self) -> Verdict:
         """Leaves a timeline in the logs."""
         self.from_peer("batch_size")
+        for earlier in self.runner.folder.glob(TIMELINES):
+            earlier.unlink()
         self.runner.record_timelines()
         self.train(PROFILED_STEPS)
-        timelines = list(self.runner.folder.glob("[0-9]*.tsv"))
+        timelines = list(self.runner.folder.glob(TIMELINES))
         if not timelines:
             return "skipped", "it needs a GPU and CUPTI"
         return "timed", summary_of_timeline(max(timelines, key=lambda file: file.stat().st_size))

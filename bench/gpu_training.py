@@ -13,6 +13,8 @@ Weights = dict[str, np.ndarray]
 LEARNING_RATE = 0.002
 # The first steps are launched kernel by kernel, and the last ones as a graph.
 COMPARED_STEPS = 8
+# A batch of under 256 KiB is not sent ahead of its step.
+BATCH_SENT_AHEAD = 128
 # The largest error of a tensor, as a share of how far training moved that tensor. Rounding alone gives up
 # to 0.002 between two CPU back ends, since it switches a few ReLUs. TF32 keeps only 10 bits of each factor.
 TOLERANCES = {"cuda-tf32": 0.03}
@@ -143,7 +145,7 @@ class Training:
         return self.beside_the_cpu(self.split_with(self.backend), micro_batches=4)
 
     def alone(self) -> Verdict:
-        return self.beside_the_cpu(self.alone_on(self.backend), micro_batches=1)
+        return self.beside_the_cpu(self.alone_on(self.backend), micro_batches=1, batch_size=BATCH_SENT_AHEAD)
 
     def in_bf16(self) -> Verdict:
         return self.beside_the_cpu(self.alone_on(self.backend), micro_batches=1, precision="bf16")
@@ -153,6 +155,7 @@ class Training:
         return self.beside_the_cpu(self.split_with(self.backend) | faults, micro_batches=2)
 
     def repeated(self) -> Verdict:
-        first, second = (self.train(self.alone_on(self.backend), {"steps": 10 * COMPARED_STEPS}) for _ in range(2))
+        training = {"steps": 10 * COMPARED_STEPS, "batch_size": BATCH_SENT_AHEAD}
+        first, second = (self.train(self.alone_on(self.backend), training) for _ in range(2))
         differing = [name for name in first if first[name].tobytes() != second[name].tobytes()]
         return verdict(not differing, f"{len(differing)} of {len(first)} tensors differ between two runs")

@@ -1,0 +1,39 @@
+"""The check of a GPU notices the mistakes that can be planted in it. Here the GPU is the simulated one."""
+
+import os
+import shutil
+import subprocess
+import sys
+import unittest
+from pathlib import Path
+
+from support import BATON, ROOT, Workbench
+
+
+class PlantedMistakes(Workbench):
+    def check(self, *words):
+        """Returns its status, and the row's cells."""
+        for script in (ROOT / "bench").glob("gpu_*.py"):
+            shutil.copy(script, self.folder)
+        if not (self.folder / "bin").exists():
+            (self.folder / "bin").symlink_to(Path(BATON).parent)
+        done = subprocess.run(
+            [sys.executable, "-B", "gpu_check.py", "--rows=alone-convolution", *words],
+            cwd=self.folder,
+            env=os.environ | {"BATON_SIMULATED_GPU": ""},
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        return done.returncode, next(line for line in done.stdout.splitlines() if "alone-convolution" in line)
+
+    def test_a_sound_gpu_passes_and_each_mistake_fails(self):
+        status, row = self.check()
+        self.assertEqual(status, 0, row)
+        for plant, tensor in [("rate", ""), ("bias", "scores.bias")]:
+            status, row = self.check(f"--plant={plant}")
+            self.assertEqual(status, 1)
+            self.assertRegex(row, f"FAIL .*{tensor}, is off by")
+
+
+if __name__ == "__main__":
+    unittest.main()
