@@ -1,5 +1,6 @@
 """Times the five real-size models beside PyTorch's best in both precisions, and shows where Baton's time goes."""
 
+import itertools
 import json
 import os
 import subprocess
@@ -16,7 +17,7 @@ from real_size import BATCHES, TIMED_STEPS, WARM_UP_STEPS
 from runs import TUNED_ALLOCATOR, header, peaks, print_tables, row, train, with_spread
 
 PRECISIONS = ["float32", "bf16"]
-ROUNDS = 3
+ROUNDS, PRODUCT_ROUNDS = 3, 10
 PLAIN = ["recovery.checkpoint_every=1000"]
 # Batches are sent up to four steps ahead, so the last steps have less to do than those of a long run. The very last
 # also copies all state for the final checkpoint.
@@ -93,12 +94,9 @@ def bandwidth() -> float:
 
 
 def profile_of(experiment: Path, precision: str, *settings: str) -> dict[str, Any]:
-    """The fastest of some runs, since the limits are also the best that a shared machine gives."""
-    found: list[dict[str, Any]] = []
-    for _ in range(ROUNDS):
-        run = train(experiment, [*PLAIN, f"train.precision={precision}", *settings], experiment.parent, "--profile")
-        found.append(json.loads((run["out"] / "profile.json").read_text())["devices"]["agent"])
-    return min(found, key=lambda profile: sum(profile["kernels_s"].values()))
+    run = train(experiment, [*PLAIN, f"train.precision={precision}", *settings], experiment.parent, "--profile")
+    profile: dict[str, Any] = json.loads((run["out"] / "profile.json").read_text())["devices"]["agent"]
+    return profile
 
 
 def profiles(scratch: Path) -> None:
@@ -110,7 +108,9 @@ def profiles(scratch: Path) -> None:
     for name in BATCHES:
         run_script(name, f"--export={scratch}")
         for precision in PRECISIONS:
-            profile = profile_of(scratch / "e.yaml", precision, "train.steps=6")
+            # The fastest, since the limits are also the best that a shared machine gives.
+            runs = [profile_of(scratch / "e.yaml", precision, "train.steps=6") for _ in range(ROUNDS)]
+            profile = min(runs, key=lambda run: sum(run["kernels_s"].values()))
             # What it waits for is the last step's checkpoint.
             step_s, near_s = sum(profile["kernels_s"].values()), 0.0
             kinds: dict[str, Any] = defaultdict(lambda: np.zeros(3))
@@ -127,30 +127,44 @@ def profiles(scratch: Path) -> None:
             row(name, precision, f"{near_s / step_s:.0%}", "; ".join(shown))
 
 
+def square_products(side: int, folder: Path) -> Path:
+    """An experiment with three dense layers."""
+    folder.mkdir()
+    np.save(folder / "x.npy", np.random.default_rng(0).normal(size=(side, side)).astype(np.float32))
+    np.save(folder / "y.npy", np.arange(side))
+    experiment = {
+        "data": {"train": {"arrays": {"input": "x.npy", "label": "y.npy"}}},
+        "models": {"net": {"layers": [{"type": "dense", "units": side, "bias": False}] * 3}},
+        "train": {"batch_size": side, "optimizer": "sgd", "steps": 4 + 2**30 // side**3},
+        "devices": {"agent": {"threads": 1}},
+    }
+    (folder / "e.yaml").write_text(json.dumps(experiment))
+    return folder / "e.yaml"
+
+
 def products(scratch: Path) -> None:
-    """Forward and both gradients of dense layers, within a step of training."""
-    peak = peaks()
-    header("side of a product", *(f"share of the peak in {precision}" for precision in PRECISIONS))
-    for side in [256, 512, 1024, 2048]:
-        np.save(scratch / "x.npy", np.random.default_rng(0).normal(size=(side, side)).astype(np.float32))
-        np.save(scratch / "y.npy", np.arange(side))
-        experiment = {
-            "data": {"train": {"arrays": {"input": "x.npy", "label": "y.npy"}}},
-            "models": {"net": {"layers": [{"type": "dense", "units": side, "bias": False}] * 3}},
-            "train": {"batch_size": side, "optimizer": "sgd"},
-            "devices": {"agent": {"threads": 1}},
-        }
-        (scratch / "e.yaml").write_text(json.dumps(experiment))
-        shares = []
-        for precision in PRECISIONS:
-            profile = profile_of(scratch / "e.yaml", precision, f"train.steps={5 + 2**32 // side**3}")
+    """Forward and both gradients of dense layers, within a step of training.
+
+    The peak is the best that the core ever gives, so it is compared with the fastest of many short runs. The sides
+    take turns, since a neighbour on a shared core may be busy for a minute.
+    """
+    experiments = {side: square_products(side, scratch / str(side)) for side in [256, 512, 1024, 2048]}
+    best_peaks: dict[str, float] = defaultdict(float)
+    speeds_of = defaultdict(list)
+    for _, precision in itertools.product(range(PRODUCT_ROUNDS), PRECISIONS):
+        best_peaks[precision] = max(best_peaks[precision], peaks()[precision])
+        for side, experiment in experiments.items():
+            profile = profile_of(experiment, precision)
             # A product's time includes the kernels that are fused with it, such as the rounding of its results.
             # A wide last layer becomes part of the loss, which is no plain product.
             counts = profile["kernels_operations"]
             operations = {kernel: count for kernel, count in counts.items() if kernel.startswith("MatMul")}
             seconds = sum(profile["kernels_s"][kernel] for kernel in operations)
-            shares.append(sum(operations.values()) / seconds / peak[precision])
-        row(side, *(f"{share:.0%}" for share in shares))
+            speeds_of[side, precision].append(sum(operations.values()) / seconds)
+    header("side of a product", *(f"share of the peak in {precision}: best, median" for precision in PRECISIONS))
+    for side in experiments:
+        shares = [[speed / best_peaks[precision] for speed in speeds_of[side, precision]] for precision in PRECISIONS]
+        row(side, *(f"{max(own):.0%}, {median(own):.0%}" for own in shares))
 
 
 def accuracy(scratch: Path) -> None:
