@@ -1,6 +1,5 @@
-"""The check of a GPU notices the mistakes that can be planted in it. Here the GPU is the simulated one."""
+"""The check of a GPU notices the mistakes that can be planted in it. The back end `eigen` stands in for the GPU."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -18,15 +17,14 @@ class PlantedMistakes(Workbench):
         if not (self.folder / "bin").exists():
             (self.folder / "bin").symlink_to(Path(BATON).parent)
         done = subprocess.run(
-            [sys.executable, "-B", "gpu_check.py", "--rows=alone-convolution", *words],
+            [sys.executable, "-B", "gpu_check.py", "--backend=eigen", "--rows=alone-convolution", *words],
             cwd=self.folder,
-            env=os.environ | {"BATON_SIMULATED_GPU": ""},
             stdout=subprocess.PIPE,
             text=True,
         )
         return done.returncode, next(line for line in done.stdout.splitlines() if "alone-convolution" in line)
 
-    def test_a_sound_gpu_passes_and_each_mistake_fails(self):
+    def test_a_sound_back_end_passes_and_each_mistake_fails(self):
         status, row = self.check()
         self.assertEqual(status, 0, row)
         for plant, tensor in [("rate", ""), ("bias", "scores.bias")]:
