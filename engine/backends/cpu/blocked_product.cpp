@@ -81,8 +81,10 @@ void BlockedProduct::choose_tiles() {
 }
 
 // The first factor is read once for each slab across, and the result twice for each slab down. So a slab is
-// about square, unless the depth is too short for that.
+// about square, unless the depth is too short for that. Where the core's cache would hold but one square
+// block, a wide slab in the shared cache is faster: the multiplier then takes a few panels at a time.
 void BlockedProduct::choose_slabs() {
+  constexpr int64_t kRoomyCacheBytes = 1 << 20;
   const int64_t room = std::clamp<int64_t>(own_cache_bytes() / int64_t{sizeof(float)} * 9 / 16,
                                            kMostSlabFloats / 4, kMostSlabFloats);
   const int64_t column = multiplier_->column_floats(block_);
@@ -90,9 +92,10 @@ void BlockedProduct::choose_slabs() {
   const auto side =
       static_cast<int64_t>(std::sqrt(static_cast<double>(room * block_) / static_cast<double>(column)));
   const int64_t deep = std::clamp<int64_t>((side + (block_ / 2)) / block_, 1, all_blocks);
-  slab_width_ =
-      even_size(tile_width_, std::max<int64_t>(1, room / (deep * column) / kColumnMultiple) * kColumnMultiple,
-                kColumnMultiple);
+  const int64_t widest =
+      (own_cache_bytes() < kRoomyCacheBytes ? kMostSlabFloats / deep : room / deep) / column;
+  slab_width_ = even_size(tile_width_, std::max<int64_t>(1, widest / kColumnMultiple) * kColumnMultiple,
+                          kColumnMultiple);
   const int64_t fitting =
       std::max<int64_t>(1, room / (column * round_up(std::min(slab_width_, tile_width_), 32)));
   slab_depth_ = block_ * even_size(all_blocks, fitting, 1);

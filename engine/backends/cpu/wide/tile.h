@@ -7,7 +7,10 @@
 namespace baton::cpu::BATON_ISA {
 
 inline constexpr int kMostVectors = kRegisters / 8;
+inline constexpr int kMostSums = kRegisters * 3 / 4;
 inline constexpr int kPanelWidth = kMostVectors * kLanes;
+/// The lines of a panel in each round of a tile's loop. With few sums, the loop's own instructions count.
+inline constexpr int kLinesEachRound = kLanes == 8 ? 4 : 1;
 
 /// A packed matrix is a run of panels, each of [depth, width]. Only the last is narrower than kPanelWidth.
 inline int64_t panel_width(int64_t columns_left) {
@@ -19,95 +22,124 @@ inline int64_t place_in_panels(int64_t row, int64_t column, int64_t depth, int64
   return (left * depth) + (row * panel_width(columns - left)) + (column - left);
 }
 
-/// Its last vector may be partly filled.
+/// Into the first cache, or with 2 into the second.
+template <int Floats, int Locality = 3>
+[[gnu::always_inline]] inline void prefetch(const float* from) {
+  BATON_UNROLL
+  for (int at = 0; at < Floats; at += kLineFloats) __builtin_prefetch(from + at, 0, Locality);
+}
+
+/// For rows whose last vector is partly filled. Inlined, its mask would take a register from the sums.
+[[gnu::noinline]] inline void copy_ragged(int64_t rows, int64_t columns, const float* from,
+                                          int64_t from_stride, float* to, int64_t to_stride,
+                                          bool accumulates) {
+  for (int64_t at = 0; at < columns; at += kLanes) {
+    const Part part(columns - at);
+    for (int64_t row = 0; row < rows; ++row) {
+      const Vector values = part.load(from + (row * from_stride) + at);
+      float* place = to + (row * to_stride) + at;
+      part.store(place, accumulates ? values + part.load(place) : values);
+    }
+  }
+}
+
+/// It starts from zero.
 template <int Rows, int Vectors>
 class Tile {
  public:
-  static constexpr int kRows = Rows;
   static constexpr int kWidth = Vectors * kLanes;
-  using Line = std::array<Vector, Vectors>;
 
-  explicit Tile(int64_t columns) : last_(columns - (int64_t{Vectors - 1} * kLanes)) {}
-
-  /// Into the first cache, or with 2 into the second.
-  template <int Locality = 3>
-  [[gnu::always_inline]] static void prefetch(const float* line) {
-    BATON_UNROLL
-    for (int at = 0; at < Vectors * kLanes; at += kLineFloats) __builtin_prefetch(line + at, 0, Locality);
+  Tile() {
+    for_sums([](int /*row*/, int /*at*/, Vector& sum) { sum = Vector{}; });
   }
 
-  /// Adds `a[row * stride]` times the line at `b` to each row.
-  void add(const float* a, int64_t stride, const float* b) {
+  Vector sum(int row, int vector) const { return sums_[row][vector]; }
+
+  /// Adds `Spread(a + row * row_stride)` times the line at `b` to each row. `keep(vector)` gives what counts
+  /// of the line.
+  template <auto Spread, typename Keep>
+  [[gnu::always_inline]] void add_line(const float* a, int64_t row_stride, const float* b, const Keep& keep) {
+    // The processor does not fetch several lines a step by itself.
+    if (kWidth > 2 * kLineFloats) prefetch<kWidth>(b + (8 * kWidth));
     Line line;
     BATON_UNROLL
-    for (int v = 0; v < Vectors; ++v) line[v] = load(b + (v * kLanes));
+    for (int v = 0; v < Vectors; ++v) line[v] = keep(load(b + (v * kLanes)));
     BATON_UNROLL
     for (int row = 0; row < Rows; ++row) {
-      const Vector scale = broadcast(a[row * stride]);
+      const Vector scale = Spread(a + (row * row_stride));
       BATON_UNROLL
       for (int v = 0; v < Vectors; ++v) multiply_into(sums_[row][v], scale, line[v]);
     }
   }
 
-  /// Writes the sums, or adds them to what is there, and starts again from zero.
-  void drain(float* to, int64_t stride, bool accumulates) {
-    if (last_.is_whole() && accumulates) return drain(to, stride, true, Part(kLanes));
-    if (last_.is_whole()) return drain(to, stride, false, Part(kLanes));
-    drain(to, stride, accumulates, last_);
-  }
-
-  /// `other` holds whole vectors, as spill() leaves them.
-  void add(const float* other) {
-    BATON_UNROLL
-    for (int row = 0; row < Rows; ++row) {
+  /// The same for so many whole lines. From one to the next, `a` moves by `step`.
+  template <auto Spread>
+  [[gnu::always_inline]] void add_lines(const float* a, int64_t row_stride, int64_t step, const float* b,
+                                        int64_t lines) {
+    const auto whole = [](Vector values) { return values; };
+    for (; kLinesEachRound > 1 && lines >= kLinesEachRound; lines -= kLinesEachRound) {
       BATON_UNROLL
-      for (int v = 0; v < Vectors; ++v) sums_[row][v] += load(other + (((row * Vectors) + v) * kLanes));
+      for (int i = 0; i < kLinesEachRound; ++i, a += step, b += kWidth)
+        add_line<Spread>(a, row_stride, b, whole);
     }
+    for (; lines > 0; --lines, a += step, b += kWidth) add_line<Spread>(a, row_stride, b, whole);
   }
 
-  void spill(float* to) {
-    BATON_UNROLL
-    for (int row = 0; row < Rows; ++row) {
-      BATON_UNROLL
-      for (int v = 0; v < Vectors; ++v) {
-        store(to + (((row * Vectors) + v) * kLanes), sums_[row][v]);
-        sums_[row][v] = Vector{};
-      }
+  /// Writes the sums, or adds them to what is there.
+  [[gnu::always_inline]] void write(float* to, int64_t stride, int64_t columns, bool accumulates) {
+    if (columns == kWidth) {
+      if (accumulates) for_sums([=](int row, int at, Vector& sum) { sum += load(to + (row * stride) + at); });
+      write_whole(to, stride);
+    } else if constexpr (kHasMaskRegisters) {
+      for_sums([=](int row, int at, Vector& sum) {
+        const Part part(at + kLanes < kWidth ? kLanes : columns - at);
+        float* place = to + (row * stride) + at;
+        part.store(place, accumulates ? sum + part.load(place) : sum);
+      });
+    } else {
+      std::array<float, size_t{Rows} * kWidth> whole;
+      write_whole(whole.data(), kWidth);
+      copy_ragged(Rows, columns, whole.data(), kWidth, to, stride, accumulates);
     }
   }
 
  private:
-  [[gnu::always_inline]] void drain(float* to, int64_t stride, bool accumulates, Part last) {
+  using Line = std::array<Vector, Vectors>;
+
+  template <typename Visit>
+  [[gnu::always_inline]] void for_sums(const Visit& visit) {
     BATON_UNROLL
-    for (int row = 0; row < Rows; ++row, to += stride) {
+    for (int row = 0; row < Rows; ++row) {
       BATON_UNROLL
-      for (int v = 0; v < Vectors; ++v) {
-        const Part part = v + 1 < Vectors ? Part(kLanes) : last;
-        float* at = to + (v * kLanes);
-        part.store(at, accumulates ? sums_[row][v] + part.load(at) : sums_[row][v]);
-        sums_[row][v] = Vector{};
-      }
+      for (int v = 0; v < Vectors; ++v) visit(row, v * kLanes, sums_[row][v]);
     }
   }
 
-  std::array<Line, Rows> sums_{};
-  Part last_;
+  [[gnu::always_inline]] void write_whole(float* to, int64_t stride) {
+    for_sums([=](int row, int at, Vector& sum) { store(to + (row * stride) + at, sum); });
+  }
+
+  std::array<Line, Rows> sums_;
 };
 
-/// Calls `visit.operator()<Tile>(first_row)` for tiles that cover the rows.
-template <int Vectors, typename Visit>
+struct Run {
+  int64_t first;
+  int64_t end;
+};
+
+/// Calls `visit.operator()<Rows>(run)` for runs of tiles that cover the rows, if each has so many sums.
+template <int Sums, typename Visit>
 void for_tiles(int64_t rows, const Visit& visit) {
-  // Three quarters of the registers, and no more rows than there are registers for their addresses.
-  constexpr int kFitting = kRegisters * 3 / 4 / Vectors;
-  constexpr int kMost = kFitting > 12 ? 12 : kFitting;
-  int64_t row = 0;
-  for (; row + kMost <= rows && (rows - row >= 2 * kMost || (rows - row) % 4 != 0 || kMost % 4 == 0);
-       row += kMost)
-    visit.template operator()<Tile<kMost, Vectors>>(row);
-  for (; row + 4 <= rows; row += 4) visit.template operator()<Tile<4, Vectors>>(row);
-  if (rows - row == 3) visit.template operator()<Tile<3, Vectors>>(row);
-  if (rows - row == 2) visit.template operator()<Tile<2, Vectors>>(row);
-  if (rows - row == 1) visit.template operator()<Tile<1, Vectors>>(row);
+  // No more rows than there are registers for their addresses.
+  constexpr int kMost = kMostSums / Sums > 12 ? 12 : kMostSums / Sums;
+  // Eight rows are faster as two tiles of four than as six and two.
+  const int64_t tall = kMost * ((rows / kMost) - (kMost == 6 && rows > kMost && rows % kMost == 2 ? 1 : 0));
+  const int64_t rest = (rows - tall) % 4;
+  if (tall > 0) visit.template operator()<kMost>(Run{0, tall});
+  if (tall < rows - rest) visit.template operator()<4>(Run{tall, rows - rest});
+  if (rest == 3) visit.template operator()<3>(Run{rows - rest, rows});
+  if (rest == 2) visit.template operator()<2>(Run{rows - rest, rows});
+  if (rest == 1) visit.template operator()<1>(Run{rows - rest, rows});
 }
 
 }  // namespace baton::cpu::BATON_ISA

@@ -33,6 +33,8 @@ inline constexpr int kRegisters = 32;
 inline constexpr int kRegisters = 16;
 #endif
 
+inline constexpr bool kHasMaskRegisters = kLanes == 16;
+
 using Vector = float __attribute__((vector_size(kLanes * sizeof(float))));
 using Lanes = std::int32_t __attribute__((vector_size(kLanes * sizeof(float))));
 using Bits = std::uint32_t __attribute__((vector_size(kLanes * sizeof(float))));
@@ -180,21 +182,48 @@ Vector fold(Vector values, const Combine& combine) {
   return values;
 }
 
+/// The first halves of two vectors, lane by lane in turn.
+inline Vector interleave_low(Vector a, Vector b) {
+  return shuffle<[](int lane) { return (lane / 2) + (lane % 2 * kLanes); }>(a, b, LaneIndices{});
+}
+inline Vector interleave_high(Vector a, Vector b) {
+  return shuffle<[](int lane) { return ((lane + kLanes) / 2) + (lane % 2 * kLanes); }>(a, b, LaneIndices{});
+}
+
 using Square = std::array<Vector, kLanes>;
 
-// Interleaving the two halves, once for each bit of a lane's number, transposes the square.
 [[gnu::always_inline]] inline void transpose_square(Square& lines) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  // Here only whole halves cross a vector's middle cheaply. So each half transposes four by four.
+  Square twos;
+  Square fours;
+  BATON_UNROLL
+  for (int i = 0; i < kLanes; i += 2) {
+    twos[i] = _mm256_unpacklo_ps(lines[i], lines[i + 1]);
+    twos[i + 1] = _mm256_unpackhi_ps(lines[i], lines[i + 1]);
+  }
+  BATON_UNROLL
+  for (const int i : {0, 1, 4, 5}) {
+    fours[i + (i % 2)] = _mm256_shuffle_ps(twos[i], twos[i + 2], 0x44);
+    fours[i + (i % 2) + 1] = _mm256_shuffle_ps(twos[i], twos[i + 2], 0xee);
+  }
+  BATON_UNROLL
+  for (int i = 0; i < kLanes / 2; ++i) {
+    lines[i] = _mm256_permute2f128_ps(fours[i], fours[i + 4], 0x20);
+    lines[i + 4] = _mm256_permute2f128_ps(fours[i], fours[i + 4], 0x31);
+  }
+#else
+  // Interleaving the two halves, once for each bit of a lane's number, transposes the square.
   BATON_UNROLL
   for (int round = 0; round < __builtin_ctz(kLanes); ++round) {
     const Square old = lines;
     BATON_UNROLL
     for (int i = 0; i < kLanes / 2; ++i) {
-      constexpr auto kLow = [](int lane) { return (lane / 2) + (lane % 2 * kLanes); };
-      constexpr auto kHigh = [](int lane) { return ((lane + kLanes) / 2) + (lane % 2 * kLanes); };
-      lines[2 * i] = shuffle<kLow>(old[i], old[i + (kLanes / 2)], LaneIndices{});
-      lines[(2 * i) + 1] = shuffle<kHigh>(old[i], old[i + (kLanes / 2)], LaneIndices{});
+      lines[2 * i] = interleave_low(old[i], old[i + (kLanes / 2)]);
+      lines[(2 * i) + 1] = interleave_high(old[i], old[i + (kLanes / 2)]);
     }
   }
+#endif
 }
 
 inline MatrixView from_row(MatrixView a, int64_t row) {

@@ -14,7 +14,8 @@ using std::size_t;
 void eigen_gemm(const Gemm& gemm);
 int64_t float32_block(int64_t depth);
 int64_t bf16_block(int64_t depth);
-int64_t column_floats(int64_t depth);
+int64_t float32_column_floats(int64_t depth);
+int64_t bf16_column_floats(int64_t depth);
 void pack_float32(MatrixView b, int64_t depth, int64_t columns, float* panels);
 void pack_bf16(MatrixView b, int64_t depth, int64_t columns, float* panels);
 /// It takes any depth if `a` is not transposed.

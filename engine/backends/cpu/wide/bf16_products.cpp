@@ -1,0 +1,213 @@
+// Products in bf16 with float32 instructions.
+//
+// Each result has an even and an odd chain, which end after every 32 terms. Putting one aside while the other
+// runs would cost a fifth of the time. So a tile holds both: neighbouring lanes take neighbouring terms, and
+// a row has two vectors for each vector of results. For columns c and d, and terms 0 and 1, a line of a
+// panel is
+//
+//   first vector:  b[0, c]  b[1, d] ...
+//   second vector: b[0, d]  b[1, c] ...
+//
+// The first, plus the second with its neighbours swapped, joins the chains in the order of the columns.
+#include "baton/engine/backends/cpu/wide/strips.h"
+
+namespace baton::cpu::BATON_ISA {
+namespace {
+
+constexpr int64_t kGroup = 32;
+constexpr int64_t kWidth = kPanelWidth / 2;
+/// A transposed band is copied as [pair of terms, row, 2].
+constexpr int64_t kPairStride = 2 * kBandRows;
+
+Vector spread_pair(const float* from) {
+  using Pairs = double __attribute__((vector_size(sizeof(Vector))));
+  double pair = 0;
+  __builtin_memcpy(&pair, from, sizeof(pair));
+  return [=]<int... I>(std::integer_sequence<int, I...>) {
+    return reinterpret_cast<Vector>(Pairs{(static_cast<void>(I), pair)...});
+  }
+  (std::make_integer_sequence<int, kLanes / 2>{});
+}
+
+Vector swap_neighbours(Vector values) {
+  return shuffle<[](int lane) { return lane ^ 1; }>(values, values, LaneIndices{});
+}
+
+/// The even lanes of one, and the odd lanes of the other.
+Vector alternate(Vector even, Vector odd) {
+  return shuffle<[](int lane) { return lane + (lane % 2 * kLanes); }>(even, odd, LaneIndices{});
+}
+
+/// Writes the two vectors that two terms of a vector of columns have in a line.
+void store_pair(float* to, Vector even, Vector odd) {
+  even = round_to_bf16(even);
+  odd = round_to_bf16(odd);
+  store(to, alternate(even, odd));
+  store(to + kLanes, swap_neighbours(alternate(odd, even)));
+}
+
+void copy_rows(MatrixView a, int64_t rows, int64_t depth, float* to) {
+  const int64_t whole = depth / kLanes * kLanes;
+  for (int64_t row = 0; row < rows; ++row, a.data += a.stride, to += kStripStride) {
+    for (int64_t at = 0; at < whole; at += kLanes) store(to + at, round_to_bf16(load(a.data + at)));
+    if (whole < depth) store(to + whole, round_to_bf16(Part(depth - whole).load(a.data + whole)));
+  }
+}
+
+void copy_transposed(MatrixView a, int64_t rows, int64_t depth, float* to) {
+  for (int64_t term = 0; term < depth; term += 2, a.data += 2 * a.stride, to += kPairStride) {
+    const auto copy = [&](int64_t top, Part even_rows, Part odd_rows) {
+      const Vector even = round_to_bf16(even_rows.load(a.data + top));
+      const Vector odd = round_to_bf16(odd_rows.load(a.data + a.stride + top));
+      store(to + (2 * top), interleave_low(even, odd));
+      store(to + (2 * top) + kLanes, interleave_high(even, odd));
+    };
+    const bool has_odd = term + 1 < depth;
+    int64_t top = 0;
+    for (; has_odd && top + kLanes <= rows; top += kLanes) copy(top, Part(kLanes), Part(kLanes));
+    for (; top < rows; top += kLanes) copy(top, Part(rows - top), Part(has_odd ? rows - top : 0));
+  }
+}
+
+struct InBf16 {
+  static constexpr int kSumsEach = 2;
+  static constexpr int64_t kTermsEach = kGroup;
+
+  static int64_t column_floats(int64_t depth) { return bf16_column_floats(depth); }
+
+  /// It is always rounded into a copy, in which a lone last term has a zero beside it.
+  static Band band(const PanelProduct& product, int64_t first, int64_t rows) {
+    const MatrixView a = from_row(product.a, first);
+    if (a.transposed) {
+      copy_transposed(a, rows, product.depth, product.scratch);
+      return {{product.scratch, kPairStride, true}, 2 * kStripRows};
+    }
+    copy_rows(a, rows, product.depth, product.scratch);
+    return {{product.scratch, kStripStride}, kStripRows * kStripStride};
+  }
+
+  template <int Rows, int Vectors, bool Transposed>
+  [[gnu::always_inline]] static void multiply(TileTask& task, const float* strip, int64_t top, const float* b,
+                                              float* out) {
+    using Chains = Tile<Rows, 2 * Vectors>;
+    constexpr int64_t kRowStride = Transposed ? 2 : kStripStride;
+    constexpr int64_t kStep = Transposed ? kPairStride : 2;
+    constexpr int64_t kColumns = int64_t{Vectors} * kLanes;
+    const float* a = strip + (top * kRowStride);
+    // A ragged tile gathers its totals apart.
+    alignas(64) std::array<float, Rows * kColumns> apart;
+    const bool is_ragged = task.columns < kColumns;
+    float* totals = is_ragged ? apart.data() : out;
+    const int64_t stride = is_ragged ? kColumns : task.out_stride;
+    bool accumulates = task.accumulates;
+    if (is_ragged && accumulates) {
+      apart = {};
+      copy_ragged(Rows, task.columns, out, task.out_stride, totals, stride, false);
+    }
+    int64_t left = task.depth;
+    for (int64_t next_turn = left; left > 0; left -= kGroup, accumulates = true) {
+      if (left <= next_turn) {
+        task.look_ahead();
+        next_turn -= task.turn;
+      }
+      Chains chains;
+      const int64_t pairs = lesser(left, kGroup) / 2;
+      if (left >= kGroup) {
+        chains.template add_lines<spread_pair>(a, kRowStride, kStep, b, kGroup / 2);
+      } else {
+        chains.template add_lines<spread_pair>(a, kRowStride, kStep, b, pairs);
+        // The panel may go on, with values that even a zero would not cancel.
+        if (left % 2 != 0)
+          chains.template add_line<spread_pair>(a + (pairs * kStep), kRowStride, b + (pairs * Chains::kWidth),
+                                                [](Vector line) { return alternate(line, Vector{}); });
+      }
+      a += kGroup / 2 * kStep;
+      b += kGroup / 2 * Chains::kWidth;
+      if (accumulates) {
+        join<Rows, Vectors, true>(chains, totals, stride);
+      } else {
+        join<Rows, Vectors, false>(chains, totals, stride);
+      }
+    }
+    if (is_ragged) copy_ragged(Rows, task.columns, totals, stride, out, task.out_stride, false);
+  }
+
+  template <int Rows, int Vectors, bool Accumulates>
+  [[gnu::always_inline]] static void join(const Tile<Rows, 2 * Vectors>& chains, float* totals,
+                                          int64_t stride) {
+    BATON_UNROLL
+    for (int row = 0; row < Rows; ++row, totals += stride) {
+      BATON_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        const Vector both = chains.sum(row, 2 * v) + swap_neighbours(chains.sum(row, (2 * v) + 1));
+        float* total = totals + (v * kLanes);
+        store(total, Accumulates ? both + load(total) : both);
+      }
+    }
+  }
+};
+
+/// Where the terms of a pair and a vector of columns lie among the panels.
+float* place_of(float* panels, int64_t term, int64_t column, int64_t depth, int64_t columns) {
+  const int64_t left = column / kWidth * kWidth;
+  const int64_t width = lesser(kWidth, round_up(columns - left, kLanes));
+  return panels + (left * bf16_column_floats(depth)) + (term * width) + (2 * (column - left));
+}
+
+void pack_transposed(MatrixView b, int64_t depth, int64_t columns, float* panels) {
+  for (int64_t left = 0; left < columns; left += kLanes) {
+    for (int64_t top = 0; top < depth; top += kLanes) {
+      const float* from = b.data + (left * b.stride) + top;
+      const auto pack = [&](int64_t width, int64_t height) {
+        Square terms;
+        BATON_UNROLL
+        for (int i = 0; i < kLanes; ++i, from += b.stride) {
+          __builtin_prefetch(from + (kLanes * b.stride), 0, 2);
+          terms[i] = i < width ? Part(height).load(from) : Vector{};
+        }
+        transpose_square(terms);
+        BATON_UNROLL
+        for (int i = 0; i < kLanes; i += 2) {
+          if (i < height) store_pair(place_of(panels, top + i, left, depth, columns), terms[i], terms[i + 1]);
+        }
+      };
+      if (left + kLanes <= columns && top + kLanes <= depth) {
+        pack(kLanes, kLanes);
+      } else {
+        pack(columns - left, depth - top);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+int64_t bf16_block(int64_t depth) { return even_part(depth, Multiplier::kLongestBlock, kGroup); }
+int64_t bf16_column_floats(int64_t depth) { return round_up(depth, 2); }
+
+[[gnu::flatten]] void pack_bf16(MatrixView b, int64_t depth, int64_t columns, float* panels) {
+  if (b.transposed) return pack_transposed(b, depth, columns, panels);
+  for (int64_t top = 0; top < depth; top += kPackedRowsAtOnce) {
+    for (int64_t left = 0; left < columns; left += kLanes) {
+      const auto pack = [&](Part part, int64_t height) {
+        for (int64_t i = 0; i < height; i += 2) {
+          const float* from = b.data + ((top + i) * b.stride) + left;
+          __builtin_prefetch(from + ((kPackedRowsAtOnce + (left / kLanes % 2)) * b.stride), 0, 2);
+          if (kLanes == kLineFloats)
+            __builtin_prefetch(from + ((kPackedRowsAtOnce + 1 - (left / kLanes % 2)) * b.stride), 0, 2);
+          store_pair(place_of(panels, top + i, left, depth, columns), part.load(from),
+                     i + 1 < height ? part.load(from + b.stride) : Vector{});
+        }
+      };
+      if (left + kLanes <= columns && top + kPackedRowsAtOnce <= depth) {
+        pack(Part(kLanes), kPackedRowsAtOnce);
+      } else {
+        pack(Part(columns - left), lesser(kPackedRowsAtOnce, depth - top));
+      }
+    }
+  }
+}
+
+void multiply_bf16(const PanelProduct& task) { multiply_by_strips<InBf16>(task); }
+
+}  // namespace baton::cpu::BATON_ISA
