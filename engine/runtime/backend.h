@@ -42,6 +42,9 @@ struct StreamedWeights {
   int64_t first = 0;
 };
 
+/// The addresses of a node's inputs, and then of its outputs.
+using NodeArguments = std::span<std::byte* const>;
+
 struct KernelCall {
   std::span<std::byte* const> inputs;
   std::span<std::byte* const> outputs;
@@ -57,6 +60,8 @@ struct KernelCall {
   StreamedWeights streamed;
   /// Its EarlyPass has taken all elements, and has left its results in the scratch.
   bool had_early_pass = false;
+  /// For a JoinedKernel: those of the nodes that it has taken. They are not among the `followers`.
+  std::span<const NodeArguments> joined;
 
   /// These elements of the first output are final, and the kernel will not touch them again. Any thread may
   /// say so.
@@ -75,13 +80,26 @@ struct KernelCall {
   float* scratch_floats() const { return reinterpret_cast<float*>(scratch); }
 };
 
-/// The part of a kernel that only reads its first input, such as the sums of a batch normalisation. It may
-/// run while that input is written, and is still in the cache. It writes only to the scratch.
+/// The part of a kernel that only reads, such as the sums of a batch normalisation. It may run while the
+/// first input is written, and is still in the cache. It writes only to the scratch.
 struct EarlyPass {
   /// Before any element is there.
   std::function<void(const KernelCall&)> start;
   /// These elements are final, in each input that has the size of the first. Any thread may call it.
   std::function<void(const KernelCall&, int64_t begin, int64_t end)> take;
+};
+
+/// An element-wise node that runs on each piece of the result before it.
+struct Follower {
+  KernelRequest request;
+  /// Which of its inputs that result is.
+  size_t input = 0;
+};
+
+/// Does the work of a kernel and of its first followers in one loop, with the same bits.
+struct JoinedKernel {
+  size_t followers = 0;
+  std::function<void(const KernelCall&)> run;
 };
 
 struct Kernel {
@@ -105,6 +123,8 @@ struct Kernel {
   double operations_share = 1;
   /// An input that it can read by itself, a part at a time. A weight that would be fetched for it is not.
   std::optional<size_t> streamed_input;
+  /// Optional: takes as many of the followers as it can. The result has this kernel's scratch and early pass.
+  std::function<JoinedKernel(std::span<const Follower>)> join;
 };
 
 /// What one pass over a gradient finds.

@@ -18,6 +18,10 @@ std::string label_of(const Node& node) {
   return node.attributes.text(kLabel, std::string(node.primitive->name));
 }
 
+KernelRequest request_of(const Graph& graph, const Node& node) {
+  return {node.primitive->name, node.attributes, graph.types(node.inputs), graph.types(node.outputs)};
+}
+
 }  // namespace
 
 /// The tasks laid end to end. Each has one tick to take its inputs, one for each node, and one to give its
@@ -55,8 +59,7 @@ Executable::Executable(Graph graph, Backend& backend, const ExecutableOptions& o
     if (!backend.supports(node.primitive->name)) {
       throw error(Code::unsupported, "back end '{}' lacks {}", backend.name(), node.primitive->name);
     }
-    kernel = backend.prepare(
-        {node.primitive->name, node.attributes, graph_.types(node.inputs), graph_.types(node.outputs)});
+    kernel = backend.prepare(request_of(graph_, node));
     if (kernel.pack_weights && !fetched_.contains(places_[node.inputs[kernel.packed_input]].owner))
       packed_.offer(graph_, static_cast<int>(kernels_.size()) - 1, kernel);
   }
@@ -69,6 +72,7 @@ Executable::Executable(Graph graph, Backend& backend, const ExecutableOptions& o
     const std::vector<TensorId>& inputs = graph_.nodes[chain[0]].inputs;
     for (const TensorId id : std::span(inputs).first(std::min(inputs.size(), kMostLabelledInputs)))
       label += " " + to_string(graph_.type(id).shape);
+    join_followers(chain);
   }
   link_early_passes(owners);
   find_parts();
@@ -108,6 +112,21 @@ std::map<std::string, KernelWork> Executable::work() const {
 bool Executable::in_arena(TensorId id) const {
   const Role role = graph_.tensors[id].role;
   return places_[id].owner == id && (role == Role::computed || role == Role::input) && !outside_.contains(id);
+}
+
+void Executable::join_followers(const Chain& chain) {
+  if (!kernels_[chain[0]].join || chain.size() == 1) return;
+  std::vector<Follower> followers;
+  for (size_t place = 1; place < chain.size(); ++place) {
+    const Node& node = graph_.nodes[chain[place]];
+    const auto input = std::ranges::find(node.inputs, graph_.nodes[chain[place - 1]].outputs[0],
+                                         [&](TensorId id) { return places_[id].owner; });
+    followers.push_back({request_of(graph_, node), static_cast<size_t>(input - node.inputs.begin())});
+  }
+  JoinedKernel kernel = kernels_[chain[0]].join(followers);
+  Step& step = steps_[chain[0]];
+  step.joined.resize(kernel.followers);
+  step.run_joined = std::move(kernel.run);
 }
 
 void Executable::link_early_passes(const std::vector<TensorId>& owners) {
@@ -409,12 +428,15 @@ void Executable::run(const Chain& chain, const Moment& moment, const KernelListe
     set_arguments(index, moment.micro_batch);
     kernels_[index].early_pass.start(call_of(index, moment));
   }
+  Step& head = steps_[chain[0]];
+  const size_t joined = chain.size() > 1 ? head.joined.size() : 0;
+  for (size_t place = 0; place < joined; ++place) head.joined[place] = steps_[chain[1 + place]].arguments;
+  const std::span<const int> later = std::span(chain).subspan(1 + joined);
   const auto follow = [&](int64_t begin, int64_t end) {
     constexpr int64_t kPieceElements = 4096;
     for (; begin < end; begin += kPieceElements) {
       const int64_t piece_end = std::min(end, begin + kPieceElements);
-      for (const int index : std::span(chain).subspan(1))
-        kernels_[index].run_range(call_of(index, moment), begin, piece_end);
+      for (const int index : later) kernels_[index].run_range(call_of(index, moment), begin, piece_end);
       for (const int index : early_passes)
         kernels_[index].early_pass.take(call_of(index, moment), begin, piece_end);
     }
@@ -422,8 +444,9 @@ void Executable::run(const Chain& chain, const Moment& moment, const KernelListe
   // By reference, so that nothing is allocated.
   const std::function<void(int64_t, int64_t)> followers = std::cref(follow);
   KernelCall call = call_of(chain[0], moment);
-  if (chain.size() > 1 || !early_passes.empty()) call.followers = &followers;
-  call.had_early_pass = has_early_passes && steps_[chain[0]].early_with.has_value();
+  if (!later.empty() || !early_passes.empty()) call.followers = &followers;
+  call.joined = std::span(head.joined).first(joined);
+  call.had_early_pass = has_early_passes && head.early_with.has_value();
   const auto report = [&] { progress(steps_[chain[0]].label); };
   const std::function<void()> still_working = std::cref(report);
   if (progress) call.still_working = &still_working;
@@ -432,7 +455,7 @@ void Executable::run(const Chain& chain, const Moment& moment, const KernelListe
     const auto found = stored_.find(places_[graph_.nodes[chain[0]].inputs[*input]].owner);
     if (found != stored_.end()) call.streamed = {&found->second};
   }
-  kernels_[chain[0]].run(call);
+  (joined > 0 ? head.run_joined : kernels_[chain[0]].run)(call);
 }
 
 void Executable::forget_recordings() {

@@ -112,6 +112,9 @@ class Executable {
     std::vector<int> early_passes;
     /// For such a later node: the first node of that chain.
     std::optional<int> early_with;
+    /// Of the first node of a chain: the followers that its kernel has taken in, and what runs in its place.
+    std::vector<NodeArguments> joined;
+    std::function<void(const KernelCall&)> run_joined;
   };
   struct Part {
     /// Among its task's chains.
@@ -127,6 +130,7 @@ class Executable {
   void set_arguments(int node, const MicroBatch& micro_batch);
   void run(const Chain& chain, const Moment& moment, const KernelListener& progress = {},
            bool has_early_passes = true);
+  void join_followers(const Chain& chain);
   void link_early_passes(const std::vector<TensorId>& owners);
   void find_parts();
   void find_outside_tensors();

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "baton/engine/backends/cpu/column_sums.h"
-#include "baton/engine/backends/cpu/kernels.h"
+#include "baton/engine/backends/cpu/joined_followers.h"
 
 namespace baton::cpu {
 namespace {
@@ -20,19 +20,24 @@ float values_per_channel(const ChannelSums& sums) {
   return static_cast<float>(count);
 }
 
-/// `function(element, column)` reads the `sources` at the element's index.
-template <typename Function, typename... Floats>
+/// `function(element, column)` reads the `sources` at the element's index. `then(element, value)` follows it.
+template <typename Function, typename Then, typename... Floats>
 void write_rows(const ChannelSums& sums, Machine machine, const KernelCall& call, const Function& function,
-                const Floats*... sources) {
+                const Then& then, const Floats*... sources) {
   // The kernels that follow find so many elements in the first cache, while the next are on their way.
   constexpr int64_t kPieceElements = 2048;
   for_ranges(*machine.pool, sums.rows, sums.width,
              [=, &call, out = call.out(), width = sums.width](int64_t begin, int64_t end) {
                int64_t announced = begin * width;
                for (int64_t at = begin * width; at < end * width;) {
-                 generate_streaming(
-                     out + at, width, [=](int64_t column) { return function(at + column, column); },
-                     sources + at...);
+                 for_streaming(
+                     true, width,
+                     [=](int64_t column) {
+                       const float value = function(at + column, column);
+                       out[at + column] = value;
+                       then(at + column, value);
+                     },
+                     out + at, sources + at...);
                  at += width;
                  if (at - announced >= kPieceElements || at == end * width)
                    call.finished(std::exchange(announced, at), at);
@@ -82,9 +87,8 @@ void join_moments(const ChannelSums& sums, const KernelCall& call) {
   generate(call.out(2), sums.columns, [=](int64_t c) { return total[c] / count; });
 }
 
-/// By the moments in the call's second and third output.
-void normalize(const ChannelSums& sums, Machine machine, const KernelCall& call, float epsilon) {
-  const float* x = call.in(0);
+/// Leaves the centres, scales and shifts, by the moments in the call's second and third output.
+void find_scales(const ChannelSums& sums, const KernelCall& call, float epsilon) {
   float* centre = sums.own_vector(call, 0);
   float* scale = sums.own_vector(call, 1);
   float* shift = sums.own_vector(call, 2);
@@ -98,9 +102,6 @@ void normalize(const ChannelSums& sums, Machine machine, const KernelCall& call,
     }
   });
   sums.spread({centre, scale, shift});
-  write_rows(
-      sums, machine, call, [=](int64_t i, int64_t c) { return ((x[i] - centre[c]) * scale[c]) + shift[c]; },
-      x);
 }
 
 Kernel batch_norm(const KernelRequest& request, Machine machine) {
@@ -111,16 +112,26 @@ Kernel batch_norm(const KernelRequest& request, Machine machine) {
     kernel.run = [=](const KernelCall& call) {
       std::copy_n(call.in(3), sums.columns, call.out(1));
       std::copy_n(call.in(4), sums.columns, call.out(2));
-      normalize(sums, machine, call, epsilon);
     };
   } else {
     kernel = sums.kernel([](const KernelCall& /*call*/) {},
                          [=](const KernelCall& call, int64_t tile) { find_tile_moments(sums, call, tile); },
-                         [=](const KernelCall& call) {
-                           join_moments(sums, call);
-                           normalize(sums, machine, call, epsilon);
-                         });
+                         [=](const KernelCall& call) { join_moments(sums, call); });
   }
+  const auto run_with = [=, find_moments = kernel.run](auto tail) {
+    return [=](const KernelCall& call) {
+      find_moments(call);
+      find_scales(sums, call, epsilon);
+      const float* x = call.in(0);
+      const auto normalized = [=, centre = sums.own_vector(call, 0), scale = sums.own_vector(call, 1),
+                               shift = sums.own_vector(call, 2)](int64_t i, int64_t c) {
+        return ((x[i] - centre[c]) * scale[c]) + shift[c];
+      };
+      write_rows(sums, machine, call, normalized, tail.bind(call.joined), x);
+    };
+  };
+  kernel.run = run_with(NoTail{});
+  kernel.join = [=](std::span<const Follower> followers) { return join_followers(followers, run_with); };
   kernel.scratch_bytes = float_bytes(sums.scratch_floats(3));
   kernel.in_place = kernel.announces = true;
   return kernel;
@@ -168,7 +179,7 @@ Kernel batch_norm_gradient(const KernelRequest& request, Machine machine) {
         [=](int64_t i, int64_t c) {
           return (g[i] - mean_gradient[c] - ((x[i] - mean[c]) * slope[c])) * scale[c];
         },
-        g, x);
+        NoTail::bind({}), g, x);
   };
   Kernel kernel = sums.kernel(spread_mean, sum_tile, write);
   kernel.scratch_bytes = float_bytes(sums.scratch_floats(4));

@@ -85,11 +85,10 @@ void fetch_ahead(const T* values, std::int64_t count) {
     __builtin_prefetch(ahead + at, 0, 2);
 }
 
-/// generate(), in which the function reads each of the `sources` in step with `out`. If `goes_on`, what lies
+/// Calls `body(i)`, which writes `out` and reads each of the `sources` at that index. If `goes_on`, what lies
 /// after them is needed next.
-template <typename T, typename Function, typename... Sources>
-void generate_fetching(bool goes_on, T* out, std::int64_t count, Function function,
-                       const Sources*... sources) {
+template <typename Body, typename T, typename... Sources>
+void for_streaming(bool goes_on, std::int64_t count, Body body, const T* out, const Sources*... sources) {
   constexpr std::int64_t kPiece = 256;
   for (std::int64_t first = 0; first < count; first += kPiece) {
     const std::int64_t end = first + kPiece < count ? first + kPiece : count;
@@ -98,8 +97,16 @@ void generate_fetching(bool goes_on, T* out, std::int64_t count, Function functi
       (fetch_ahead(sources + first, static_cast<const void*>(sources) == out ? 0 : end - first), ...);
     }
     BATON_SIMD
-    for (std::int64_t i = first; i < end; ++i) out[i] = function(i);
+    for (std::int64_t i = first; i < end; ++i) body(i);
   }
+}
+
+/// generate() in that way.
+template <typename T, typename Function, typename... Sources>
+void generate_fetching(bool goes_on, T* out, std::int64_t count, Function function,
+                       const Sources*... sources) {
+  for_streaming(
+      goes_on, count, [=](std::int64_t i) { out[i] = function(i); }, out, sources...);
 }
 
 /// The same for a pass through memory.
