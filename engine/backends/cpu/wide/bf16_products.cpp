@@ -49,6 +49,7 @@ void store_pair(float* to, Vector even, Vector odd) {
 void copy_rows(MatrixView a, int64_t rows, int64_t depth, float* to) {
   const int64_t whole = depth / kLanes * kLanes;
   for (int64_t row = 0; row < rows; ++row, a.data += a.stride, to += kStripStride) {
+#pragma GCC unroll 4
     for (int64_t at = 0; at < whole; at += kLanes) store(to + at, round_to_bf16(load(a.data + at)));
     if (whole < depth) store(to + whole, round_to_bf16(Part(depth - whole).load(a.data + whole)));
   }
@@ -63,9 +64,13 @@ void copy_transposed(MatrixView a, int64_t rows, int64_t depth, float* to) {
       store(to + (2 * top) + kLanes, interleave_high(even, odd));
     };
     const bool has_odd = term + 1 < depth;
-    int64_t top = 0;
-    for (; has_odd && top + kLanes <= rows; top += kLanes) copy(top, Part(kLanes), Part(kLanes));
-    for (; top < rows; top += kLanes) copy(top, Part(rows - top), Part(has_odd ? rows - top : 0));
+    if (has_odd && rows == kBandRows) {
+      BATON_UNROLL
+      for (int top = 0; top < kBandRows; top += kLanes) copy(top, Part(kLanes), Part(kLanes));
+      continue;
+    }
+    for (int64_t top = 0; top < rows; top += kLanes)
+      copy(top, Part(rows - top), Part(has_odd ? rows - top : 0));
   }
 }
 
@@ -147,36 +152,63 @@ struct InBf16 {
   }
 };
 
-/// Where the terms of a pair and a vector of columns lie among the panels.
-float* place_of(float* panels, int64_t term, int64_t column, int64_t depth, int64_t columns) {
-  const int64_t left = column / kWidth * kWidth;
-  const int64_t width = lesser(kWidth, round_up(columns - left, kLanes));
-  return panels + (left * bf16_column_floats(depth)) + (term * width) + (2 * (column - left));
+/// Where a vector of columns lies among the panels, and the floats from one of its pairs to the next.
+struct Place {
+  Place(float* panels, int64_t column, int64_t depth, int64_t columns) {
+    const int64_t left = column / kWidth * kWidth;
+    step = 2 * (kWidth == kLanes ? kWidth : lesser(kWidth, round_up(columns - left, kLanes)));
+    first = panels + (left * bf16_column_floats(depth)) + (2 * (column - left));
+  }
+
+  float* at(int64_t pair) const { return first + (pair * step); }
+
+  float* first;
+  int64_t step;
+};
+
+[[gnu::flatten]] void pack_transposed(MatrixView b, int64_t depth, int64_t columns, float* panels) {
+  for (int64_t left = 0; left < columns; left += kLanes) {
+    const Place place(panels, left, depth, columns);
+    const auto pack = [&](int64_t top, int64_t width, int64_t height) {
+      const float* from = b.data + (left * b.stride) + top;
+      Square terms;
+      BATON_UNROLL
+      for (int i = 0; i < kLanes; ++i, from += b.stride) {
+        __builtin_prefetch(from + (kLanes * b.stride), 0, 2);
+        terms[i] = i < width ? Part(height).load(from) : Vector{};
+      }
+      transpose_square(terms);
+      BATON_UNROLL
+      for (int i = 0; i < kLanes; i += 2) {
+        if (i < height) store_pair(place.at((top / 2) + (i / 2)), terms[i], terms[i + 1]);
+      }
+    };
+    int64_t top = 0;
+    for (; left + kLanes <= columns && top + kLanes <= depth; top += kLanes) pack(top, kLanes, kLanes);
+    for (; top < depth; top += kLanes) pack(top, columns - left, depth - top);
+  }
 }
 
-void pack_transposed(MatrixView b, int64_t depth, int64_t columns, float* panels) {
-  for (int64_t left = 0; left < columns; left += kLanes) {
-    for (int64_t top = 0; top < depth; top += kLanes) {
-      const float* from = b.data + (left * b.stride) + top;
-      const auto pack = [&](int64_t width, int64_t height) {
-        Square terms;
-        BATON_UNROLL
-        for (int i = 0; i < kLanes; ++i, from += b.stride) {
-          __builtin_prefetch(from + (kLanes * b.stride), 0, 2);
-          terms[i] = i < width ? Part(height).load(from) : Vector{};
+[[gnu::flatten]] void pack_rows(MatrixView b, int64_t depth, int64_t columns, float* panels) {
+  for (int64_t top = 0; top < depth; top += kPackedRowsAtOnce) {
+    const auto pack = [&](int64_t left, Part part, int64_t height) {
+      const Place place(panels, left, depth, columns);
+      const float* from = b.data + (top * b.stride) + left;
+      BATON_UNROLL
+      for (int i = 0; i < kPackedRowsAtOnce; i += 2, from += 2 * b.stride) {
+        if (i >= height) break;
+        if (left % kLineFloats == 0) {
+          __builtin_prefetch(from + (kPackedRowsAtOnce * b.stride), 0, 2);
+          __builtin_prefetch(from + ((kPackedRowsAtOnce + 1) * b.stride), 0, 2);
         }
-        transpose_square(terms);
-        BATON_UNROLL
-        for (int i = 0; i < kLanes; i += 2) {
-          if (i < height) store_pair(place_of(panels, top + i, left, depth, columns), terms[i], terms[i + 1]);
-        }
-      };
-      if (left + kLanes <= columns && top + kLanes <= depth) {
-        pack(kLanes, kLanes);
-      } else {
-        pack(columns - left, depth - top);
+        store_pair(place.at((top / 2) + (i / 2)), part.load(from),
+                   i + 1 < height ? part.load(from + b.stride) : Vector{});
       }
-    }
+    };
+    int64_t left = 0;
+    for (; top + kPackedRowsAtOnce <= depth && left + kLanes <= columns; left += kLanes)
+      pack(left, Part(kLanes), kPackedRowsAtOnce);
+    for (; left < columns; left += kLanes) pack(left, Part(columns - left), depth - top);
   }
 }
 
@@ -185,27 +217,8 @@ void pack_transposed(MatrixView b, int64_t depth, int64_t columns, float* panels
 int64_t bf16_block(int64_t depth) { return even_part(depth, Multiplier::kLongestBlock, kGroup); }
 int64_t bf16_column_floats(int64_t depth) { return round_up(depth, 2); }
 
-[[gnu::flatten]] void pack_bf16(MatrixView b, int64_t depth, int64_t columns, float* panels) {
-  if (b.transposed) return pack_transposed(b, depth, columns, panels);
-  for (int64_t top = 0; top < depth; top += kPackedRowsAtOnce) {
-    for (int64_t left = 0; left < columns; left += kLanes) {
-      const auto pack = [&](Part part, int64_t height) {
-        for (int64_t i = 0; i < height; i += 2) {
-          const float* from = b.data + ((top + i) * b.stride) + left;
-          __builtin_prefetch(from + ((kPackedRowsAtOnce + (left / kLanes % 2)) * b.stride), 0, 2);
-          if (kLanes == kLineFloats)
-            __builtin_prefetch(from + ((kPackedRowsAtOnce + 1 - (left / kLanes % 2)) * b.stride), 0, 2);
-          store_pair(place_of(panels, top + i, left, depth, columns), part.load(from),
-                     i + 1 < height ? part.load(from + b.stride) : Vector{});
-        }
-      };
-      if (left + kLanes <= columns && top + kPackedRowsAtOnce <= depth) {
-        pack(Part(kLanes), kPackedRowsAtOnce);
-      } else {
-        pack(Part(columns - left), lesser(kPackedRowsAtOnce, depth - top));
-      }
-    }
-  }
+void pack_bf16(MatrixView b, int64_t depth, int64_t columns, float* panels) {
+  (b.transposed ? pack_transposed : pack_rows)(b, depth, columns, panels);
 }
 
 void multiply_bf16(const PanelProduct& task) { multiply_by_strips<InBf16>(task); }

@@ -43,6 +43,8 @@ struct InFloat32 {
     const int64_t row_stride = Transposed ? 1 : task.a_stride;
     const int64_t step = Transposed ? task.a_stride : 1;
     const float* a = strip + (top * row_stride);
+    BATON_UNROLL
+    for (int row = 0; row < Rows; ++row) prefetch<Vectors * kLanes>(out + (row * task.out_stride));
     Tile<Rows, Vectors> tile;
     for (int64_t start = 0; start < task.depth; start += task.turn) {
       task.look_ahead();

@@ -63,8 +63,6 @@ template <typename Form, int Rows, int Vectors, bool Transposed>
   for (int64_t panel = 0; panel < task.panels; ++panel) {
     for (int64_t top = rows.first; top < rows.end; top += Rows) {
       float* out = strip_out + (top * task.out_stride) + (panel * kWidth);
-      BATON_UNROLL
-      for (int row = 0; row < Rows; ++row) prefetch<kWidth>(out + (row * task.out_stride));
       for (int row = 0; task.fetches_results && row < Rows; ++row)
         prefetch<kWidth, 2>(out + ((kBandRows + row) * task.out_stride));
       Form::template multiply<Rows, Vectors, Transposed>(task, strip, top,
