@@ -18,9 +18,11 @@ inline constexpr int64_t kPackedRowsAtOnce = 8;
 static_assert(kBandRows * kStripStride <= PanelProduct::kScratchFloats);
 static_assert(PanelProduct::kColumnMultiple % kPanelWidth == 0);
 
-/// Some panels of one width, and what all tiles of a product share.
+/// Some strips of one height, some panels of one width, and what all tiles of a product share.
 struct TileTask {
   int64_t a_stride;
+  int64_t strips;
+  int64_t strip_stride;
   const float* panel;
   int64_t panels;
   int64_t panel_stride;
@@ -55,33 +57,38 @@ struct Band {
 //  - multiply<Rows, Vectors, Transposed>(task, strip, row, panel, out), for a tile of so many vectors of
 //    results.
 
-/// So many tiles below each other, for each of the task's panels.
+/// The tiles for some rows of each of the task's strips, with each of its panels.
 template <typename Form, int Rows, int Vectors, bool Transposed>
 [[gnu::noinline, gnu::flatten]] void multiply_tiles(TileTask& task, const float* strip, Run rows,
                                                     float* strip_out) {
   constexpr int kWidth = Vectors * kLanes;
-  for (int64_t panel = 0; panel < task.panels; ++panel) {
-    for (int64_t top = rows.first; top < rows.end; top += Rows) {
-      float* out = strip_out + (top * task.out_stride) + (panel * kWidth);
-      for (int row = 0; task.fetches_results && row < Rows; ++row)
-        prefetch<kWidth, 2>(out + ((kBandRows + row) * task.out_stride));
-      Form::template multiply<Rows, Vectors, Transposed>(task, strip, top,
-                                                         task.panel + (panel * task.panel_stride), out);
+  for (int64_t left = task.strips; left > 0; --left) {
+    for (int64_t panel = 0; panel < task.panels; ++panel) {
+      for (int64_t top = rows.first; top < rows.end; top += Rows) {
+        float* out = strip_out + (top * task.out_stride) + (panel * kWidth);
+        for (int row = 0; task.fetches_results && row < Rows; ++row)
+          prefetch<kWidth, 2>(out + ((kBandRows + row) * task.out_stride));
+        Form::template multiply<Rows, Vectors, Transposed>(task, strip, top,
+                                                           task.panel + (panel * task.panel_stride), out);
+      }
     }
+    strip += task.strip_stride;
+    strip_out += kStripRows * task.out_stride;
   }
 }
 
+/// Each strip has so many rows.
 template <typename Form, int Vectors = kMostVectors / Form::kSumsEach>
-void multiply_strip(MatrixView strip, int64_t rows, TileTask& task, float* out) {
+void multiply_strips(MatrixView first, int64_t rows, TileTask& task, float* out) {
   if constexpr (Vectors > 1) {
     if (task.columns <= (Vectors - 1) * kLanes)
-      return multiply_strip<Form, Vectors - 1>(strip, rows, task, out);
+      return multiply_strips<Form, Vectors - 1>(first, rows, task, out);
   }
   for_tiles<Vectors * Form::kSumsEach>(rows, [&]<int Rows>(Run own) {
-    if (strip.transposed) {
-      multiply_tiles<Form, Rows, Vectors, true>(task, strip.data, own, out);
+    if (first.transposed) {
+      multiply_tiles<Form, Rows, Vectors, true>(task, first.data, own, out);
     } else {
-      multiply_tiles<Form, Rows, Vectors, false>(task, strip.data, own, out);
+      multiply_tiles<Form, Rows, Vectors, false>(task, first.data, own, out);
     }
   });
 }
@@ -123,19 +130,22 @@ void multiply_by_strips(const PanelProduct& product) {
     const int64_t rows = lesser(kBandRows, product.rows - first_row);
     const Band band = Form::band(product, first_row, rows);
     task.a_stride = band.first.stride;
+    task.strip_stride = band.step;
     if (product.next_a != nullptr)
       task.next_band = {rows_from(product, first_row + rows, kBandRows), turns_for(rows)};
     for (int64_t first = 0; first < columns; first += together) {
       const int64_t end = lesser(columns, first + together);
-      MatrixView strip = band.first;
-      for (int64_t top = 0; top < rows; top += kStripRows, strip.data += band.step) {
-        // The whole panels, and then a narrower one.
+      // The whole strips and panels, and then a lower and a narrower one.
+      for (int64_t top = 0; top < rows; top += task.strips * kStripRows) {
+        const MatrixView strip{band.first.data + (top / kStripRows * band.step), band.first.stride,
+                               band.first.transposed};
+        task.strips = greater(1, (rows - top) / kStripRows);
         for (int64_t left = first; left < end; left += task.panels * task.columns) {
           task.panel = product.panels + (left * column_floats);
           task.panels = greater(1, (end - left) / kWidth);
           task.columns = lesser(kWidth, end - left);
-          multiply_strip<Form>(strip, lesser(kStripRows, rows - top), task,
-                               product.out + ((first_row + top) * product.out_stride) + left);
+          multiply_strips<Form>(strip, lesser(kStripRows, rows - top), task,
+                                product.out + ((first_row + top) * product.out_stride) + left);
         }
       }
     }
