@@ -4,6 +4,12 @@
 namespace baton::cpu::BATON_ISA {
 namespace {
 
+/// Keeps the compiler from working out ahead what follows from a value, which it would then have to spill.
+int64_t opaque(int64_t value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 Vector spread(const float* from) { return broadcast(*from); }
 
 /// Leaves the band's strips kStripRows * kStripStride apart, each as [term, row].
@@ -45,13 +51,17 @@ struct InFloat32 {
     const float* a = strip + (top * row_stride);
     BATON_UNROLL
     for (int row = 0; row < Rows; ++row) prefetch<Vectors * kLanes>(out + (row * task.out_stride));
+    task.look_ahead();
     Tile<Rows, Vectors> tile;
-    for (int64_t start = 0; start < task.depth; start += task.turn) {
-      task.look_ahead();
-      tile.template add_lines<spread>(a + (start * step), row_stride, step, b + (start * Vectors * kLanes),
-                                      lesser(task.turn, task.depth - start));
+    for (int64_t left = task.depth;; task.look_ahead()) {
+      const int64_t terms = lesser(task.turn, left);
+      tile.template add_lines<spread>(a, row_stride, step, b, terms);
+      left -= terms;
+      if (left == 0) break;
+      a += terms * step;
+      b += terms * Vectors * kLanes;
     }
-    tile.write(out, task.out_stride, task.columns, task.accumulates);
+    tile.write(out, opaque(task.out_stride), task.columns, task.accumulates);
   }
 };
 
