@@ -89,13 +89,6 @@ struct EarlyPass {
   std::function<void(const KernelCall&, int64_t begin, int64_t end)> take;
 };
 
-/// An element-wise node that runs on each piece of the result before it.
-struct Follower {
-  KernelRequest request;
-  /// Which of its inputs that result is.
-  size_t input = 0;
-};
-
 /// Does the work of a kernel and of its first followers in one loop, with the same bits.
 struct JoinedKernel {
   size_t followers = 0;
@@ -123,8 +116,8 @@ struct Kernel {
   double operations_share = 1;
   /// An input that it can read by itself, a part at a time. A weight that would be fetched for it is not.
   std::optional<size_t> streamed_input;
-  /// Optional: takes as many of the followers as it can. The result has this kernel's scratch and early pass.
-  std::function<JoinedKernel(std::span<const Follower>)> join;
+  /// Optional: takes in the first few of its followers. The result has this kernel's scratch and early pass.
+  std::function<JoinedKernel(std::span<const KernelRequest> followers)> join;
 };
 
 /// What one pass over a gradient finds.

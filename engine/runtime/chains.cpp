@@ -24,6 +24,15 @@ std::vector<std::vector<Chain>> chain_nodes(const Graph& graph, const Tasks& tas
            graph.type(node.outputs[0]).elements() == graph.type(first.outputs[0]).elements() &&
            std::ranges::all_of(node.inputs, is_ready);
   };
+  // It reads a result of the chain, and the later that is, the better.
+  const auto find_follower = [&](const Chain& chain) -> std::optional<int> {
+    for (auto node = chain.rbegin(); kernels[chain[0]].announces && node != chain.rend(); ++node) {
+      const std::vector<int>& next = readers[graph.nodes[*node].outputs[0]];
+      const auto found = std::ranges::find_if(next, [&](int reader) { return can_follow(chain[0], reader); });
+      if (found != next.end()) return *found;
+    }
+    return std::nullopt;
+  };
   std::vector<std::vector<Chain>> chains;
   for (const Task& task : tasks.all()) {
     chains.emplace_back();
@@ -31,12 +40,8 @@ std::vector<std::vector<Chain>> chain_nodes(const Graph& graph, const Tasks& tas
       if (is_placed[head] || !kernels[head].run) continue;
       Chain& chain = chains.back().emplace_back(Chain{head});
       is_placed[head] = true;
-      while (kernels[head].announces) {
-        const std::vector<int>& next = readers[graph.nodes[chain.back()].outputs[0]];
-        const auto found = std::ranges::find_if(next, [&](int node) { return can_follow(head, node); });
-        if (found == next.end()) break;
-        is_placed[chain.emplace_back(*found)] = true;
-      }
+      while (const std::optional<int> next = find_follower(chain))
+        is_placed[chain.emplace_back(*next)] = true;
     }
   }
   return chains;

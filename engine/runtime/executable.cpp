@@ -116,13 +116,9 @@ bool Executable::in_arena(TensorId id) const {
 
 void Executable::join_followers(const Chain& chain) {
   if (!kernels_[chain[0]].join || chain.size() == 1) return;
-  std::vector<Follower> followers;
-  for (size_t place = 1; place < chain.size(); ++place) {
-    const Node& node = graph_.nodes[chain[place]];
-    const auto input = std::ranges::find(node.inputs, graph_.nodes[chain[place - 1]].outputs[0],
-                                         [&](TensorId id) { return places_[id].owner; });
-    followers.push_back({request_of(graph_, node), static_cast<size_t>(input - node.inputs.begin())});
-  }
+  std::vector<KernelRequest> followers;
+  for (const int node : std::span(chain).subspan(1))
+    followers.push_back(request_of(graph_, graph_.nodes[node]));
   JoinedKernel kernel = kernels_[chain[0]].join(followers);
   Step& step = steps_[chain[0]];
   step.joined.resize(kernel.followers);

@@ -20,7 +20,7 @@ float values_per_channel(const ChannelSums& sums) {
   return static_cast<float>(count);
 }
 
-/// `function(element, column)` reads the `sources` at the element's index. `then(element, value)` follows it.
+/// `function(element, column)` reads the `sources` at the element's index. `then(element)` follows it.
 template <typename Function, typename Then, typename... Floats>
 void write_rows(const ChannelSums& sums, Machine machine, const KernelCall& call, const Function& function,
                 const Then& then, const Floats*... sources) {
@@ -33,9 +33,8 @@ void write_rows(const ChannelSums& sums, Machine machine, const KernelCall& call
                  for_streaming(
                      true, width,
                      [=](int64_t column) {
-                       const float value = function(at + column, column);
-                       out[at + column] = value;
-                       then(at + column, value);
+                       out[at + column] = function(at + column, column);
+                       then(at + column);
                      },
                      out + at, sources + at...);
                  at += width;
@@ -130,8 +129,8 @@ Kernel batch_norm(const KernelRequest& request, Machine machine) {
       write_rows(sums, machine, call, normalized, tail.bind(call.joined), x);
     };
   };
-  kernel.run = run_with(NoTail{});
-  kernel.join = [=](std::span<const Follower> followers) { return join_followers(followers, run_with); };
+  kernel.run = run_with(Tail<>());
+  kernel.join = [=](std::span<const KernelRequest> followers) { return join_followers(followers, run_with); };
   kernel.scratch_bytes = float_bytes(sums.scratch_floats(3));
   kernel.in_place = kernel.announces = true;
   return kernel;
@@ -179,7 +178,7 @@ Kernel batch_norm_gradient(const KernelRequest& request, Machine machine) {
         [=](int64_t i, int64_t c) {
           return (g[i] - mean_gradient[c] - ((x[i] - mean[c]) * slope[c])) * scale[c];
         },
-        NoTail::bind({}), g, x);
+        Tail<>().bind({}), g, x);
   };
   Kernel kernel = sums.kernel(spread_mean, sum_tile, write);
   kernel.scratch_bytes = float_bytes(sums.scratch_floats(4));

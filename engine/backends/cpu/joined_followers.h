@@ -1,102 +1,102 @@
 // Followers that a kernel computes within its own loop. A kernel that only streams through memory needs
 // that: passes of their own would leave the memory idle while they compute, and the core while it waits.
 //
-// A tail is the rest of the loop's body. `tail.bind(arguments)` takes those of its nodes, and gives a
-// function of an element's index and its value so far. Each node's result is stored, as its own kernel would.
+// A tail is the rest of the loop's body. Each of its nodes reads its inputs and stores its result, as its own
+// kernel would, so it does not matter how they are connected.
 #pragma once
+
+#include <tuple>
 
 #include "baton/engine/backends/cpu/kernels.h"
 #include "baton/engine/primitives/formulas.h"
 
 namespace baton::cpu {
 
-struct NoTail {
-  static constexpr size_t kNodes = 0;
+/// Each function is that of one node, of one or two floats.
+template <typename... Functions>
+class Tail {
+ public:
+  static constexpr size_t kNodes = sizeof...(Functions);
 
-  static auto bind(std::span<const NodeArguments> /*arguments*/) {
-    return [](int64_t /*element*/, float /*value*/) {};
-  }
-};
+  explicit Tail(Functions... functions) : functions_(functions...) {}
 
-/// One node, and then the rest. Its function takes the value so far, and then any other input's.
-template <typename Function, typename Rest = NoTail>
-struct Tail {
-  static constexpr size_t kNodes = 1 + Rest::kNodes;
-
-  auto bind(std::span<const NodeArguments> arguments) const {
-    return [function = function, other = reinterpret_cast<const float*>(arguments[0][other_input]),
-            out = reinterpret_cast<float*>(arguments[0].back()),
-            then = rest.bind(arguments.subspan(1))](int64_t element, float value) {
-      if constexpr (std::is_invocable_v<Function, float>) {
-        value = function(value);
-      } else {
-        value = function(value, other[element]);
-      }
-      out[element] = value;
-      then(element, value);
-    };
+  template <typename Function>
+  auto then(Function last) const {
+    return std::make_from_tuple<Tail<Functions..., Function>>(std::tuple_cat(functions_, std::tuple(last)));
   }
 
-  Function function;
-  size_t other_input = 0;
-  Rest rest{};
+  /// Gives a function of an element's index, which computes it in each node from `First` on.
+  template <size_t First = 0>
+  auto bind([[maybe_unused]] std::span<const NodeArguments> nodes) const {
+    if constexpr (First == kNodes) {
+      return [](int64_t /*element*/) {};
+    } else {
+      const NodeArguments own = nodes[First];
+      return [function = std::get<First>(functions_), a = reinterpret_cast<const float*>(own.front()),
+              b = reinterpret_cast<const float*>(own[own.size() - 2]),
+              out = reinterpret_cast<float*>(own.back()), rest = bind<First + 1>(nodes)](int64_t element) {
+        if constexpr (std::is_invocable_v<decltype(function), float>) {
+          out[element] = function(a[element]);
+        } else {
+          out[element] = function(a[element], b[element]);
+        }
+        rest(element);
+      };
+    }
+  }
+
+ private:
+  std::tuple<Functions...> functions_;
 };
 
-template <typename Function, typename Rest = NoTail>
-Tail<Function, Rest> tail_of(Function function, size_t other_input = 0, Rest rest = {}) {
-  return {function, other_input, rest};
-}
-
-/// Whether the first follower is this primitive, of floats and without broadcasting.
-inline bool begins_with(std::span<const Follower> followers, std::string_view primitive) {
-  if (followers.empty() || followers[0].request.primitive != primitive) return false;
-  const KernelRequest& request = followers[0].request;
-  return std::ranges::all_of(request.inputs, [&](const TensorType& type) {
-    return type.dtype == DType::f32 && type.elements() == request.outputs[0].elements();
+/// Whether the follower in that place is this primitive, of floats and without broadcasting.
+inline bool is_plain(std::span<const KernelRequest> followers, size_t place, std::string_view primitive) {
+  if (place >= followers.size() || followers[place].primitive != primitive) return false;
+  return std::ranges::all_of(followers[place].inputs, [&](const TensorType& type) {
+    return type.dtype == DType::f32 && type.elements() == followers[place].outputs[0].elements();
   });
 }
 
-/// An activation, and its gradient if that reads the activation's result, as after a recomputation.
-template <typename Make>
-JoinedKernel join_activation(std::span<const Follower> followers, const Make& make) {
-  const auto with_gradient = [&](auto activation, std::string_view name, auto gradient_of) {
-    if (!begins_with(followers.subspan(1), name) || followers[1].input != 1) return make(tail_of(activation));
-    return make(tail_of(activation, 0, tail_of(gradient_of(followers[1].request.attributes))));
+/// Adds an activation to the tail, and its gradient, which follows it where it is recomputed.
+template <typename AnyTail, typename Make>
+JoinedKernel join_activation(const AnyTail& tail, std::span<const KernelRequest> followers,
+                             const Make& make) {
+  constexpr size_t kNext = AnyTail::kNodes;
+  const auto joined = [&](const auto& whole) { return JoinedKernel{whole.kNodes, make(whole)}; };
+  const auto with = [&](auto activation, bool has_gradient, auto gradient) {
+    return has_gradient ? joined(tail.then(activation).then(gradient)) : joined(tail.then(activation));
   };
-  if (begins_with(followers, "Relu")) {
-    return with_gradient([](float x) { return formula::relu(x); }, "ReluGrad",
-                         [](const Attributes& /*none*/) {
-                           return [](float y, float g) { return formula::relu_gradient(g, y); };
-                         });
+  const auto is_after = [&](std::string_view gradient) { return is_plain(followers, kNext + 1, gradient); };
+  if (is_plain(followers, kNext, "Relu")) {
+    return with([](float x) { return formula::relu(x); }, is_after("ReluGrad"),
+                [](float g, float y) { return formula::relu_gradient(g, y); });
   }
-  if (begins_with(followers, "Clip")) {
-    const Attributes& limits = followers[0].request.attributes;
-    return with_gradient([low = limits.real("low"),
-                          high = limits.real("high")](float x) { return formula::clip(x, low, high); },
-                         "ClipGrad",
-                         [](const Attributes& own) {
-                           return [low = own.real("low"), high = own.real("high")](float y, float g) {
-                             return formula::clip_gradient(g, y, low, high);
-                           };
-                         });
+  if (is_plain(followers, kNext, "HardSwish")) {
+    return with([](float x) { return formula::hard_swish(x); }, is_after("HardSwishGrad"),
+                [](float g, float x) { return formula::hard_swish_gradient(g, x); });
   }
-  if (begins_with(followers, "HardSwish"))
-    return make(tail_of([](float x) { return formula::hard_swish(x); }));
-  if (begins_with(followers, "Silu")) return make(tail_of([](float x) { return formula::silu(x); }));
-  return make(NoTail{});
+  if (is_plain(followers, kNext, "Silu")) {
+    return with([](float x) { return formula::silu(x); }, is_after("SiluGrad"),
+                [](float g, float x) { return formula::silu_gradient(g, x); });
+  }
+  if (is_plain(followers, kNext, "Clip")) {
+    const auto limits_of = [&](size_t place) {
+      return std::pair{followers[place].attributes.real("low"), followers[place].attributes.real("high")};
+    };
+    const std::pair limits = limits_of(kNext);
+    return with([=](float x) { return formula::clip(x, limits.first, limits.second); },
+                is_after("ClipGrad") && limits_of(kNext + 1) == limits,
+                [=](float g, float y) { return formula::clip_gradient(g, y, limits.first, limits.second); });
+  }
+  return joined(tail);
 }
 
 /// Takes what usually follows a normalisation: a shortcut's addition, an activation, or both. `make(tail)`
 /// gives the kernel's `run`.
 template <typename Make>
-JoinedKernel join_followers(std::span<const Follower> followers, const Make& make) {
-  const auto joined = [&]<typename AnyTail>(AnyTail tail) {
-    return JoinedKernel{AnyTail::kNodes, make(tail)};
-  };
-  if (!begins_with(followers, "Add")) return join_activation(followers, joined);
-  return join_activation(followers.subspan(1), [&](auto rest) {
-    return joined(tail_of([](float a, float b) { return a + b; }, 1 - followers[0].input, rest));
-  });
+JoinedKernel join_followers(std::span<const KernelRequest> followers, const Make& make) {
+  if (!is_plain(followers, 0, "Add")) return join_activation(Tail<>(), followers, make);
+  return join_activation(Tail([](float a, float b) { return a + b; }), followers, make);
 }
 
 }  // namespace baton::cpu
