@@ -66,7 +66,9 @@ void BlockedProduct::choose_tiles() {
   // Tiles that begin at whole pieces of a window need no unfolding.
   const int64_t piece = multiplier_->window_channels;
   const int64_t row_multiple = piece > 0 && rows >= 2 * piece * wanted ? piece : kTileRows;
-  if (rows >= wanted * kPlentyOfRows || rows > 4 * columns) {
+  // A thread that keeps to its rows also finds them in its own cache from one kernel to the next.
+  const bool is_tall = rows > 4 * columns || (rows > columns && 2 * rows >= wanted * kPlentyOfRows);
+  if (rows >= wanted * kPlentyOfRows || is_tall) {
     const int64_t each = std::clamp<int64_t>(rows / wanted / kPlentyOfRows, 1, kMostTilesEach);
     tile_height_ = round_up(ceil_div(rows, wanted * each), row_multiple);
     return;

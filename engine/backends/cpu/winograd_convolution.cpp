@@ -40,8 +40,14 @@ class PointRoom {
   int64_t outputs_, inputs_, floats_;
 };
 
-/// Announces the outputs of a run of tiles.
-void announce_tiles(const Winograd& task, const KernelCall& call) {
+/// Announces some filters' outputs in a run of tiles.
+void announce_tiles(const Winograd& task, Range filters, const KernelCall& call) {
+  const auto announce = [&](int64_t first, int64_t positions) {
+    if (filters.size == task.out_stride)
+      return call.finished(first * task.out_stride, (first + positions) * task.out_stride);
+    for (int64_t at = first * task.out_stride; positions > 0; --positions, at += task.out_stride)
+      call.finished(at + filters.first, at + filters.end());
+  };
   const int64_t across = tiles_across(task);
   for (int64_t tile = task.first_tile; tile < task.end_tile;) {
     const int64_t band = tile / across;
@@ -52,11 +58,8 @@ void announce_tiles(const Winograd& task, const KernelCall& call) {
     const int64_t rows = std::min(Winograd::kSide, task.out_height - top);
     const int64_t start = ((band / tiles_down(task) * task.out_height) + top) * task.out_width;
     const bool is_whole = right - left == task.out_width;
-    for (int64_t row = 0; row < (is_whole ? 1 : rows); ++row) {
-      const int64_t first = start + (row * task.out_width) + left;
-      call.finished(first * task.out_stride,
-                    (first + (is_whole ? rows * task.out_width : right - left)) * task.out_stride);
-    }
+    for (int64_t row = 0; row < (is_whole ? 1 : rows); ++row)
+      announce(start + (row * task.out_width) + left, is_whole ? rows * task.out_width : right - left);
     tile = end;
   }
 }
@@ -97,11 +100,10 @@ Kernel winograd_filtering(Winograd shape, int64_t tiles, Machine machine) {
                                             std::exchange(has_points[thread], true),
                                             call.inputs.size() == 3 ? call.in(2) + own.first : nullptr,
                                             call.out() + own.first);
-          if (!shares_filters) announce_tiles(task, call);
+          announce_tiles(task, own, call);
         });
   };
-  return {
-      .run = run, .scratch_bytes = float_bytes(all_floats) + aligned(threads), .announces = !shares_filters};
+  return {.run = run, .scratch_bytes = float_bytes(all_floats) + aligned(threads), .announces = true};
 }
 
 // The threads share the tiles if the weights are few, and else the filters.

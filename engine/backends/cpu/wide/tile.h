@@ -22,13 +22,6 @@ inline int64_t place_in_panels(int64_t row, int64_t column, int64_t depth, int64
   return (left * depth) + (row * panel_width(columns - left)) + (column - left);
 }
 
-/// Into the first cache, or with 2 into the second.
-template <int Floats, int Locality = 3>
-[[gnu::always_inline]] inline void prefetch(const float* from) {
-  BATON_UNROLL
-  for (int at = 0; at < Floats; at += kLineFloats) __builtin_prefetch(from + at, 0, Locality);
-}
-
 /// For rows whose last vector is partly filled. Inlined, its mask would take a register from the sums.
 [[gnu::noinline]] inline void copy_ragged(int64_t rows, int64_t columns, const float* from,
                                           int64_t from_stride, float* to, int64_t to_stride,

@@ -55,6 +55,13 @@ inline int64_t even_part(int64_t total, int64_t most, int64_t multiple) {
 /// In a line of the cache.
 inline constexpr int kLineFloats = 16;
 
+/// Into the first cache, or with 2 into the second.
+template <int Floats, int Locality = 3>
+[[gnu::always_inline]] inline void prefetch(const float* from) {
+  BATON_UNROLL
+  for (int at = 0; at < Floats; at += kLineFloats) __builtin_prefetch(from + at, 0, Locality);
+}
+
 inline Vector broadcast(float value) { return value - Vector{}; }
 
 inline Vector load(const float* from) {
