@@ -30,32 +30,46 @@ class Unfused : public Backend {
   std::unique_ptr<Backend> inner_ = make_backend("auto", 1);
 };
 
-/// Counts the batch normalisations and their gradients, by whether they had their early pass.
+/// Counts the batch normalisations and their gradients, by whether they had their early pass, and the
+/// followers that they computed themselves.
 class Watched final : public Unfused {
  public:
   Kernel prepare(const KernelRequest& request) override {
     Kernel kernel = inner_->prepare(request);
     if (!request.primitive.starts_with("BatchNorm")) return kernel;
-    kernel.run = [this, run = kernel.run](const KernelCall& call) {
-      ++(call.had_early_pass ? early : late);
-      run(call);
+    kernel.run = counted(kernel.run);
+    if (!kernel.join) return kernel;
+    kernel.join = [this, join = kernel.join](std::span<const KernelRequest> followers) {
+      const JoinedKernel joined = join(followers);
+      return JoinedKernel{joined.followers, counted(joined.run)};
     };
     return kernel;
   }
 
   int early = 0;
   int late = 0;
+  int joined_followers = 0;
+
+ private:
+  using Run = std::function<void(const KernelCall&)>;
+
+  Run counted(const Run& run) {
+    return [this, run](const KernelCall& call) {
+      ++(call.had_early_pass ? early : late);
+      joined_followers += static_cast<int>(call.joined.size());
+      run(call);
+    };
+  }
 };
 
 class BenchmarkModels : public ::testing::TestWithParam<std::string> {
  protected:
-  Graph graph_with(int batch_size, int micro_batches) {
-    const Experiment experiment =
-        load_experiment(source_path("configs/" + GetParam() + ".yaml"),
-                        {"data.train={arrays: {input: t10k-images-idx3-ubyte.gz, label: "
-                         "t10k-labels-idx1-ubyte.gz}, limit: 64}",
-                         "data.test=", fmt::format("train.batch_size={}", batch_size),
-                         fmt::format("train.micro_batches={}", micro_batches)});
+  Graph graph_with(int batch_size, int micro_batches, Names settings = {}) {
+    settings.insert(settings.end(), {"data.train={arrays: {input: t10k-images-idx3-ubyte.gz, label: "
+                                     "t10k-labels-idx1-ubyte.gz}, limit: 64}",
+                                     "data.test=", fmt::format("train.batch_size={}", batch_size),
+                                     fmt::format("train.micro_batches={}", micro_batches)});
+    const Experiment experiment = load_experiment(source_path("configs/" + GetParam() + ".yaml"), settings);
     for (const auto& [name, weight] : experiment.objective.model.weights)
       weights[name] = weight.value.moved_to(nullptr);
     return RunSchedule(experiment).segments()[0].graphs[0];
@@ -150,6 +164,24 @@ TEST_P(BenchmarkModels, ASteadyStepAllocatesNothing) {
   EXPECT_EQ(allocations(), before);
   EXPECT_GT(before, 0) << "the count must be at work";
 }
+
+class OtherLayers : public BenchmarkModels {};
+
+// The gradients of SiLU and GELU read the activation's input, which is not the last result of their chain.
+TEST_P(OtherLayers, RecomputedActivationsAndTheirGradientsRunTogetherWithTheSameBits) {
+  const Graph graph = recompute_cheap_activations(
+      graph_with(8, 1,
+                 {"models.net.layers=[{type: conv, filters: 12, kernel: 3}, batch_norm, silu, "
+                  "{type: conv, filters: 12, kernel: 3}, batch_norm, gelu, "
+                  "{type: conv, filters: 12, kernel: 1}, flatten, {type: dense, units: 10}]"}));
+  Unfused unfused;
+  Watched watched;
+  EXPECT_TRUE(same_bits(step(watched, graph).first, step(unfused, graph).first));
+  // SiLU in the forward pass, and with its gradient in the backward pass.
+  EXPECT_EQ(watched.joined_followers, 3);
+}
+
+INSTANTIATE_TEST_SUITE_P(Executable, OtherLayers, ::testing::Values("cnn"));
 
 INSTANTIATE_TEST_SUITE_P(Executable, BenchmarkModels,
                          ::testing::Values("mlp", "cnn", "resnet20", "mobilenetv2", "vit"),
