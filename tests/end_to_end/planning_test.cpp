@@ -78,6 +78,12 @@ TEST_F(Planning, AProfileAccountsForEachDevicesOperatorsAndWaiting) {
   EXPECT_GT(devices["b"]["activities_s"]["MaxPool"], 0);
 }
 
+TEST_F(Planning, ARunThatIsTooShortForAProfileSaysSo) {
+  const auto result = bench.run(kBranchingExperiment, "run", {"--profile", "--set=train.steps=3"});
+  EXPECT_EQ(result.status, 0);
+  EXPECT_THAT(result.output, HasSubstr("there is no profile, which leaves out the first 3 steps"));
+}
+
 TEST_F(Planning, AnAgentKeepsItsKernelTimesForTheNextRun) {
   std::string first;
   for (const std::string out : {"first", "second"}) {
