@@ -89,7 +89,7 @@ struct EarlyPass {
   std::function<void(const KernelCall&, int64_t begin, int64_t end)> take;
 };
 
-/// Does the work of a kernel and of its first followers in one loop, with the same bits.
+/// Runs in place of a kernel's `run` and of so many of its first followers: one loop, with the same bits.
 struct JoinedKernel {
   size_t followers = 0;
   std::function<void(const KernelCall&)> run;

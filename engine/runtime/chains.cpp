@@ -24,7 +24,7 @@ std::vector<std::vector<Chain>> chain_nodes(const Graph& graph, const Tasks& tas
            graph.type(node.outputs[0]).elements() == graph.type(first.outputs[0]).elements() &&
            std::ranges::all_of(node.inputs, is_ready);
   };
-  // It reads a result of the chain, and the later that is, the better.
+  // A reader of the latest result comes first, so that a run of nodes stays together and works in place.
   const auto find_follower = [&](const Chain& chain) -> std::optional<int> {
     for (auto node = chain.rbegin(); kernels[chain[0]].announces && node != chain.rend(); ++node) {
       const std::vector<int>& next = readers[graph.nodes[*node].outputs[0]];

@@ -10,7 +10,7 @@
 
 namespace baton {
 
-/// A node, and then its followers.
+/// A node, and then its followers. Each of those reads the result of any node before it.
 using Chain = std::vector<int>;
 
 /// For each task, its nodes that have a kernel, in an order that can be run. `owners` sees through the nodes

@@ -120,6 +120,7 @@ void Executable::join_followers(const Chain& chain) {
   for (const int node : std::span(chain).subspan(1))
     followers.push_back(request_of(graph_, graph_.nodes[node]));
   JoinedKernel kernel = kernels_[chain[0]].join(followers);
+  BATON_CHECK(kernel.followers < chain.size());
   Step& step = steps_[chain[0]];
   step.joined.resize(kernel.followers);
   step.run_joined = std::move(kernel.run);

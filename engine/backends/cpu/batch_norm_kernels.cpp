@@ -130,7 +130,7 @@ Kernel batch_norm(const KernelRequest& request, Machine machine) {
     };
   };
   kernel.run = run_with(Tail<>());
-  kernel.join = [=](std::span<const KernelRequest> followers) { return join_followers(followers, run_with); };
+  kernel.join = [=](std::span<const KernelRequest> followers) { return join_tail(followers, run_with); };
   kernel.scratch_bytes = float_bytes(sums.scratch_floats(3));
   kernel.in_place = kernel.announces = true;
   return kernel;

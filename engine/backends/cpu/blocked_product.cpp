@@ -84,7 +84,7 @@ void BlockedProduct::choose_tiles() {
 
 // The first factor is read once for each slab across, and the result twice for each slab down. So a slab is
 // about square, unless the depth is too short for that. Where the core's cache would hold but one square
-// block, a wide slab in the shared cache is faster: the multiplier then takes a few panels at a time.
+// block, a wide slab in the shared cache is faster, since the first factor is read less often.
 void BlockedProduct::choose_slabs() {
   constexpr int64_t kRoomyCacheBytes = 1 << 20;
   const int64_t room = std::clamp<int64_t>(own_cache_bytes() / int64_t{sizeof(float)} * 9 / 16,
@@ -94,8 +94,8 @@ void BlockedProduct::choose_slabs() {
   const auto side =
       static_cast<int64_t>(std::sqrt(static_cast<double>(room * block_) / static_cast<double>(column)));
   const int64_t deep = std::clamp<int64_t>((side + (block_ / 2)) / block_, 1, all_blocks);
-  const int64_t widest =
-      (own_cache_bytes() < kRoomyCacheBytes ? kMostSlabFloats / deep : room / deep) / column;
+  const bool is_wide = own_cache_bytes() < kRoomyCacheBytes && has_shared_cache();
+  const int64_t widest = (is_wide ? kMostSlabFloats : room) / (deep * column);
   slab_width_ = even_size(tile_width_, std::max<int64_t>(1, widest / kColumnMultiple) * kColumnMultiple,
                           kColumnMultiple);
   const int64_t fitting =

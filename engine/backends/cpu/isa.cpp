@@ -72,6 +72,14 @@ std::string_view name_of(Isa isa) {
   return kNames.at(static_cast<size_t>(isa));
 }
 
+bool has_shared_cache() {
+#ifdef BATON_X86
+  return cpuinfo_initialize() && cpuinfo_get_l3_caches_count() > 0;
+#else
+  return false;
+#endif
+}
+
 std::int64_t own_cache_bytes() {
   constexpr std::int64_t kUsual = 512 << 10;
 #ifdef BATON_X86

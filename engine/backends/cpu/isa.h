@@ -21,5 +21,7 @@ bool has_byte_dots(Isa widest);
 
 /// The size of the largest cache that a core has to itself. No result may depend on it.
 std::int64_t own_cache_bytes();
+/// Whether a larger one is known to lie behind that.
+bool has_shared_cache();
 
 }  // namespace baton::cpu

@@ -57,7 +57,8 @@ inline bool is_plain(std::span<const KernelRequest> followers, size_t place, std
   });
 }
 
-/// Adds an activation to the tail, and its gradient, which follows it where it is recomputed.
+/// Adds an activation to the tail, and its gradient, which follows it where it is recomputed. Each formula
+/// must be that of the primitive's own kernel, which a test checks.
 template <typename AnyTail, typename Make>
 JoinedKernel join_activation(const AnyTail& tail, std::span<const KernelRequest> followers,
                              const Make& make) {
@@ -94,7 +95,7 @@ JoinedKernel join_activation(const AnyTail& tail, std::span<const KernelRequest>
 /// Takes what usually follows a normalisation: a shortcut's addition, an activation, or both. `make(tail)`
 /// gives the kernel's `run`.
 template <typename Make>
-JoinedKernel join_followers(std::span<const KernelRequest> followers, const Make& make) {
+JoinedKernel join_tail(std::span<const KernelRequest> followers, const Make& make) {
   if (!is_plain(followers, 0, "Add")) return join_activation(Tail<>(), followers, make);
   return join_activation(Tail([](float a, float b) { return a + b; }), followers, make);
 }

@@ -101,7 +101,7 @@ void for_streaming(bool goes_on, std::int64_t count, Body body, const T* out, co
   }
 }
 
-/// generate() in that way.
+/// generate(), which fetches ahead as for_streaming() does.
 template <typename T, typename Function, typename... Sources>
 void generate_fetching(bool goes_on, T* out, std::int64_t count, Function function,
                        const Sources*... sources) {

@@ -36,7 +36,7 @@ inline int64_t place_in_panels(int64_t row, int64_t column, int64_t depth, int64
   }
 }
 
-/// It starts from zero.
+/// Its sums begin at zero.
 template <int Rows, int Vectors>
 class Tile {
  public:
