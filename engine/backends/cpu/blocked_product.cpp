@@ -225,11 +225,8 @@ void BlockedProduct::finish(const Tile& tile, Range rows, Range columns) const {
   float* out = tile.operands.out + (rows.first * stride) + columns.first;
   if (tile.operands.bias != nullptr)
     add_to_rows(out, rows.size, columns.size, stride, tile.operands.bias + columns.first);
-  if (tile.call == nullptr) return;
-  const int64_t first = out - tile.call->out();
-  if (columns.size == stride) return tile.call->finished(first, first + (rows.size * stride));
-  for (int64_t row = 0; row < rows.size; ++row)
-    tile.call->finished(first + (row * stride), first + (row * stride) + columns.size);
+  if (tile.call != nullptr)
+    announce_runs(*tile.call, out - tile.call->out(), rows.size, columns.size, stride);
 }
 
 }  // namespace baton::cpu

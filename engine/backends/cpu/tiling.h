@@ -50,6 +50,13 @@ inline std::function<void(const KernelCall&)> run_in_ranges(
   };
 }
 
+/// Announces so many runs of `length` elements, which lie `stride` apart. Those without gaps go as one.
+inline void announce_runs(const KernelCall& call, int64_t first, int64_t runs, int64_t length,
+                          int64_t stride) {
+  if (length == stride) return call.finished(first, first + (runs * stride));
+  for (; runs > 0; --runs, first += stride) call.finished(first, first + length);
+}
+
 /// Into how many parts to divide a sum of `terms`, so that threads can share it. A power of two, so that they
 /// share it evenly.
 inline int64_t count_parts(int64_t terms, int64_t fewest_terms) {

@@ -42,12 +42,6 @@ class PointRoom {
 
 /// Announces some filters' outputs in a run of tiles.
 void announce_tiles(const Winograd& task, Range filters, const KernelCall& call) {
-  const auto announce = [&](int64_t first, int64_t positions) {
-    if (filters.size == task.out_stride)
-      return call.finished(first * task.out_stride, (first + positions) * task.out_stride);
-    for (int64_t at = first * task.out_stride; positions > 0; --positions, at += task.out_stride)
-      call.finished(at + filters.first, at + filters.end());
-  };
   const int64_t across = tiles_across(task);
   for (int64_t tile = task.first_tile; tile < task.end_tile;) {
     const int64_t band = tile / across;
@@ -58,8 +52,11 @@ void announce_tiles(const Winograd& task, Range filters, const KernelCall& call)
     const int64_t rows = std::min(Winograd::kSide, task.out_height - top);
     const int64_t start = ((band / tiles_down(task) * task.out_height) + top) * task.out_width;
     const bool is_whole = right - left == task.out_width;
-    for (int64_t row = 0; row < (is_whole ? 1 : rows); ++row)
-      announce(start + (row * task.out_width) + left, is_whole ? rows * task.out_width : right - left);
+    for (int64_t row = 0; row < (is_whole ? 1 : rows); ++row) {
+      const int64_t first = ((start + (row * task.out_width) + left) * task.out_stride) + filters.first;
+      announce_runs(call, first, is_whole ? rows * task.out_width : right - left, filters.size,
+                    task.out_stride);
+    }
     tile = end;
   }
 }

@@ -43,7 +43,8 @@ void copy_inputs(const Depthwise& task) {
   (task.rounds_to_bf16 ? copy_inputs<true> : copy_inputs<false>)(task);
 }
 
-/// Fetches what the next band will copy, in so many turns: as much again, after this band's last input.
+/// Fetches what the next band will copy, in so many turns: as much again, after this band's last input. A
+/// Lookahead would do the same, but its bookkeeping for several runs slows these short loops.
 class NextInputs {
  public:
   NextInputs(const Depthwise& task, int64_t turns) {

@@ -30,7 +30,7 @@ struct InFloat32 {
   static constexpr int kSumsEach = 1;
   static constexpr int64_t kTermsEach = 16;
 
-  static int64_t column_floats(int64_t depth) { return depth; }
+  static int64_t column_floats(int64_t depth) { return float32_column_floats(depth); }
 
   static Band band(const PanelProduct& product, int64_t first, int64_t rows) {
     // Further apart, the lines that a tile of a transposed factor reads would crowd into a few cache sets.
