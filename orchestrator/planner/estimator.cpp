@@ -22,15 +22,7 @@ constexpr double kSumS = 0.25e-9;
 /// For a byte of frozen weights that is read from the system's cache of files.
 constexpr double kStreamS = 0.3e-9;
 
-int begin_of(std::span<const Slice> slices, size_t index) { return index == 0 ? 0 : slices[index - 1].end; }
-
 }  // namespace
-
-int Estimate::Stage::in_flight(Thrift thrift) const {
-  if (thrift == Thrift::none) return wanted + postponed;
-  if (thrift == Thrift::postpones_nothing) return wanted;
-  return thrift == Thrift::one_in_flight ? 1 : lean;
-}
 
 Estimator::Worker Estimator::make_worker(const Experiment& experiment, const Catalog& catalog,
                                          const Fleet& fleet, const Device& device) const {
@@ -62,10 +54,9 @@ Estimator::Worker Estimator::make_worker(const Experiment& experiment, const Cat
           .once_s = RunningSums(costs_, once_seconds),
           .lacking = RunningSums(costs_, lacks),
           .pace = fleet.pace(device),
-          .room_bytes = INFINITY,
           .local_threads = device.is_local() ? static_cast<double>(experiment.local_threads(device)) : 0,
-          .is_gpu = !runs_on_cpu(found == fleet.profiles.end() ? device.backend : profile.backend),
-          .lacks_disk = device.is_browser(),
+          .room = {.is_gpu = !runs_on_cpu(found == fleet.profiles.end() ? device.backend : profile.backend),
+                   .lacks_disk = device.is_browser()},
           .owns_data = std::ranges::count(experiment.owned, device.name, &OwnedBlock::device) > 0,
           .shares_links = device.emulation.bytes_per_s == 0,
           .uplink = fleet.link(experiment, Party::orchestrator(), Party::device(device.name))};
@@ -77,14 +68,13 @@ Estimator::Estimator(const Experiment& experiment, const Costs& costs, const Cat
       micro_batches_(micro_batches),
       lanes_(split_batch(costs.samples, micro_batches)),
       cores_(available_cores()),
-      sizes_(costs, micro_batches),
+      memory_(costs, micro_batches),
       backward_(costs, &Piece::has_backward) {
   const std::optional<Clients>& clients = experiment.clients;
   if (clients && clients->take_turns()) {
     turns_ = static_cast<double>(clients->chosen());
   } else if (clients) {
     served_ = static_cast<double>(std::min<int64_t>(clients->chosen(), clients->server_copies()));
-    copies_ = clients->server_copies();
   }
   Names names;
   for (const Offer& offer : offers) {
@@ -100,7 +90,8 @@ Estimator::Estimator(const Experiment& experiment, const Costs& costs, const Cat
     }
     Worker& worker = devices_.emplace_back(std::move(slowest).value_or(Worker{}));
     worker.is_group = is_group;
-    if (offer.memory_bytes > 0) worker.room_bytes = static_cast<double>(offer.memory_bytes - kAgentBytes);
+    if (offer.memory_bytes > 0) worker.room.bytes = static_cast<double>(offer.memory_bytes - kAgentBytes);
+    if (clients && !clients->take_turns() && !is_group) worker.room.copies = clients->server_copies();
   }
   // A link that was not timed counts as if it went by way of the orchestrator.
   for (const Worker& a : devices_) {
@@ -144,12 +135,12 @@ void Estimator::add_transport(int from, int to, double bytes) {
 
 double Estimator::lane_seconds(int device, int begin, int end) const {
   double seconds = devices_[device].lane_s.between(begin, end) +
-                   (sizes_.end_bytes(begin, end) * costs_.micro_batches * kCopyS);
+                   (sizes().end_bytes(begin, end) * costs_.micro_batches * kCopyS);
   if (result_.devices[device].thrift >= Thrift::recomputes)
     seconds += devices_[device].forward_s.between(begin, end);
   if (result_.devices[device].streams_frozen) {
     const double passes = backward_.between(begin, end) > 0 ? 2 : 1;
-    seconds += passes * micro_batches_ * sizes_.frozen().between(begin, end) * kStreamS;
+    seconds += passes * micro_batches_ * sizes().frozen().between(begin, end) * kStreamS;
   }
   return seconds;
 }
@@ -158,7 +149,7 @@ void Estimator::deal_out(std::span<const Slice> slices, size_t index) {
   const Slice& slice = slices[index];
   const int begin = begin_of(slices, index);
   // The shares keep their memory, since this runs for each placement that is tried.
-  Timing& timing = timings_[index] = {.shares = std::move(timings_[index].shares)};
+  StageTiming& timing = timings_[index] = {.shares = std::move(timings_[index].shares)};
   timing.shares.clear();
   for (int replica = 0; replica < slice.replicas(); ++replica) {
     const int device = slice.replica(replica);
@@ -173,21 +164,21 @@ void Estimator::deal_out(std::span<const Slice> slices, size_t index) {
   // With the same deal, nothing crosses a link between two stages on the same devices.
   if (speeds.empty() && index > 0 && slices[index - 1].has_devices_of(slice))
     speeds = result_.stages[index - 1].speeds;
-  const double fastest_s = std::ranges::min(timing.shares, {}, &Share::work_s).work_s;
+  const double fastest_s = std::ranges::min(timing.shares, {}, &StageShare::work_s).work_s;
   for (size_t replica = speeds.size(); replica < timing.shares.size(); ++replica)
     speeds.push_back(
         std::max<int64_t>(1, std::llround(Deal::kTopSpeed * fastest_s / timing.shares[replica].work_s)));
   timing.deal = Deal(lanes_, speeds);
   for (const Deal::Portion& portion : timing.deal.portions()) {
-    Share& share = timing.shares[portion.replica];
+    StageShare& share = timing.shares[portion.replica];
     if (share.portions++ == 0) timing.lag = portion.first;
     share.micro_batches += portion.count;
   }
 }
 
-void Estimator::time_work(int begin, int end, Timing& timing) {
-  timing.is_frozen = backward_.between(begin, end) == 0 && sizes_.updated().between(begin, end) == 0;
-  for (const Share& share : timing.shares) {
+void Estimator::time_work(int begin, int end, StageTiming& timing) {
+  timing.is_frozen = backward_.between(begin, end) == 0 && sizes().updated().between(begin, end) == 0;
+  for (const StageShare& share : timing.shares) {
     const Worker& worker = devices_[share.device];
     const double part = static_cast<double>(share.micro_batches) / micro_batches_;
     const double once_s = worker.once_s.between(begin, end);
@@ -203,7 +194,7 @@ void Estimator::time_work(int begin, int end, Timing& timing) {
     } else {
       times.each_s += share.work_s;
     }
-    add_wire(-1, share.device, sizes_.fed().between(begin, end) * part / worker.uplink.bytes_per_s);
+    add_wire(-1, share.device, sizes().fed().between(begin, end) * part / worker.uplink.bytes_per_s);
     if (share.micro_batches > 0) timing.work_s = std::max(timing.work_s, share.work_s);
     timing.interval_s = std::max(timing.interval_s, share.work_s * part);
   }
@@ -211,31 +202,31 @@ void Estimator::time_work(int begin, int end, Timing& timing) {
 
 // The gradients of the first few pieces are there only when the backward pass of the others is over, and all
 // that can hide their way is the backward pass of those before them.
-double Estimator::sending_tail_seconds(int begin, int end, const Share& share, double byte_s) const {
+double Estimator::sending_tail_seconds(int begin, int end, const StageShare& share, double byte_s) const {
   const Worker& worker = devices_[share.device];
-  double tail_s = SumLayout::least_bucket_bytes(sizes_.updated().between(begin, end)) * byte_s;
+  double tail_s = SumLayout::least_bucket_bytes(sizes().updated().between(begin, end)) * byte_s;
   for (int count = end - begin; count > 0; count /= 2) {
     const int last = begin + count - 1;
     const double hidden_s = (worker.lane_s.between(begin, last) - worker.forward_s.between(begin, last)) *
                             worker.pace / micro_batches_;
-    tail_s = std::max(tail_s, (sizes_.updated().between(begin, last + 1) * byte_s) - hidden_s);
+    tail_s = std::max(tail_s, (sizes().updated().between(begin, last + 1) * byte_s) - hidden_s);
   }
   return tail_s;
 }
 
 // A replica sends a round of slices for each of its portions, and a last one with its totals. They leave
 // while it works, if its links keep up.
-void Estimator::time_sums(int begin, int end, Timing& timing) {
+void Estimator::time_sums(int begin, int end, StageTiming& timing) {
   const auto replicas = static_cast<double>(timing.shares.size());
   const auto lanes = static_cast<double>(lanes_.size());
-  const double bytes = sizes_.updated().between(begin, end);
+  const double bytes = sizes().updated().between(begin, end);
   if (replicas == 1 || bytes == 0) return;
-  for (const Share& share : timing.shares) {
+  for (const StageShare& share : timing.shares) {
     const Worker& worker = devices_[share.device];
     const double rounds = share.portions + lanes;
     double round_s = 0;
     double latency_s = 0;
-    for (const Share& other : timing.shares) {
+    for (const StageShare& other : timing.shares) {
       if (other.device == share.device) continue;
       const LinkSpeed& speed = link(share.device, other.device);
       const double seconds = bytes / replicas / speed.bytes_per_s;
@@ -259,7 +250,7 @@ void Estimator::time_sums(int begin, int end, Timing& timing) {
   }
 }
 
-void Estimator::time_cut(const Piece& last, Timing& timing, const Timing& next) {
+void Estimator::time_cut(const Piece& last, StageTiming& timing, const StageTiming& next) {
   const double bytes = last.forward_bytes + last.backward_bytes;
   const auto cross = [&](int from, int to, double part) {
     if (from == to) return;
@@ -272,7 +263,7 @@ void Estimator::time_cut(const Piece& last, Timing& timing, const Timing& next) 
   };
   const int all = std::min<int>(micro_batches_, static_cast<int>(costs_.samples));
   for (int first = 0; first < all;) {
-    const auto portion_in = [&](const Timing& stage) {
+    const auto portion_in = [&](const StageTiming& stage) {
       return stage.shares.size() == 1 ? Deal::Portion{.count = all} : stage.deal.portion_of(first);
     };
     const Deal::Portion from = portion_in(timing);
@@ -298,7 +289,7 @@ void Estimator::time_stages(std::span<const Slice> slices) {
 // two models run beside each other.
 void Estimator::time_chains(std::span<const Slice> slices) {
   for (size_t index = 0; index < slices.size(); ++index) {
-    Timing& timing = timings_[index];
+    StageTiming& timing = timings_[index];
     const int begin = begin_of(slices, index);
     const int end = slices[index].end;
     const int device = slices[index].device;
@@ -310,121 +301,28 @@ void Estimator::time_chains(std::span<const Slice> slices) {
     const bool defers =
         result_.devices[device].thrift <= Thrift::postpones_nothing && !costs_.updates_per_layer;
     if (defers) timing.deferred_part = devices_[device].deferred_s.between(begin, end) / all_s;
-    const Timing& before = timings_[index - 1];
+    const StageTiming& before = timings_[index - 1];
     const double forward_s = before.work_s * before.forward_part;
     timing.start_s = before.start_s + forward_s + (before.hop_s / 2);
     timing.tail_s = before.tail_s + before.awaited_s() - forward_s + (before.hop_s / 2);
   }
   for (size_t index = slices.size() - 1; index-- > 0;) {
-    Timing& timing = timings_[index];
-    const Timing& after = timings_[index + 1];
+    StageTiming& timing = timings_[index];
+    const StageTiming& after = timings_[index + 1];
     if (timing.is_chained) timing.after_s = timing.hop_s + after.awaited_s() + after.after_s;
   }
 }
 
 double Estimator::lag_seconds(size_t index) const {
-  const auto behind = [&](const Timing& other) {
+  const auto behind = [&](const StageTiming& other) {
     return std::max(0, timings_[index].lag - other.lag) * other.interval_s * (1 - other.forward_part);
   };
   const double of_earlier = index > 0 && timings_[index - 1].is_chained ? behind(timings_[index - 1]) : 0;
   return std::max(of_earlier, timings_[index].is_chained ? behind(timings_[index + 1]) : 0);
 }
 
-void Estimator::choose_in_flight(std::span<const Slice> slices) {
-  double slowest_s = 1e-9;
-  int lag = 0;
-  for (size_t index = 0; index < slices.size(); ++index) {
-    slowest_s = std::max(slowest_s, timings_[index].interval_s);
-    lag = std::max(lag, timings_[index].lag);
-  }
-  for (const Wire& wire : wires_) slowest_s = std::max(slowest_s, wire.seconds / micro_batches_);
-  bool has_replicas = false;
-  int most_sent = 0;
-  for (size_t index = 0; index < slices.size(); ++index) {
-    const Timing& timing = timings_[index];
-    const auto ahead = static_cast<int>(slices.size() - index);
-    const int most = std::ranges::max(timing.shares, {}, &Share::micro_batches).micro_batches;
-    // One more than fills the round trip, for when a stage is a little late. Replicas mostly take whole
-    // groups, so more must be under way before all of them have work.
-    const double filling =
-        timing.after_s > 0 ? 1 + lag + std::ceil((timing.work_s + timing.after_s) / slowest_s) : 1;
-    Estimate::Stage& stage = result_.stages[index];
-    stage.wanted = std::min(most, std::max(ahead, static_cast<int>(std::min<double>(filling, most))));
-    stage.lean = std::min(most, ahead);
-    // For less, the memory is better left free.
-    constexpr double kLeastDeferredPart = 0.1;
-    const bool postpones = timing.deferred_part > kLeastDeferredPart && !costs_.is_async;
-    const double filling_tail =
-        postpones ? std::ceil(timing.tail_s / (timing.work_s * timing.deferred_part)) : 0;
-    stage.postponed = static_cast<int>(std::clamp<double>(filling_tail - 1, 0, most - stage.wanted));
-    stage.versions = costs_.is_async ? ahead : 1;
-    // It takes its micro-batches in order, while all replicas before it send theirs at once.
-    const auto replicas = static_cast<int>(timing.shares.size());
-    has_replicas |= replicas > 1;
-    // So does one behind frozen layers that work ahead on its own devices.
-    const bool is_behind_frozen =
-        index > 0 && timings_[index - 1].is_frozen && slices[index - 1].has_devices_of(slices[index]);
-    stage.further_inputs = has_replicas || is_behind_frozen ? std::max(0, std::min(most, most_sent) - 2) : 0;
-    // A frozen stage waits for nothing.
-    most_sent = std::max(most_sent, timing.is_chained ? replicas * stage.wanted : micro_batches_);
-  }
-}
-
-bool Estimator::count_bytes(std::span<const Slice> slices, int device) {
-  Estimate::Load& load = result_.devices[device];
-  const Worker& worker = devices_[device];
-  load.bytes = 1;  // Above 0 marks the device as used.
-  for (size_t index = 0; index < slices.size(); ++index) {
-    if (!slices[index].has(device)) continue;
-    const int begin = begin_of(slices, index);
-    const int end = slices[index].end;
-    if (const std::vector<Share>& shares = timings_[index].shares; shares.size() > 1) {
-      // A replica holds its gradients dense, and their totals beside them.
-      const auto lanes = static_cast<double>(lanes_.size());
-      const double waiting = waiting_sums(std::ranges::find(shares, device, &Share::device)->portions,
-                                          static_cast<double>(timings_[index].deal.portions().size()),
-                                          static_cast<double>(shares.size()), lanes);
-      load.bytes += (sizes_.updated().between(begin, end) * ((2 * lanes) + waiting)) -
-                    sizes_.gradients().between(begin, end);
-    } else if (worker.is_gpu) {
-      // A GPU holds them dense too.
-      load.bytes += sizes_.updated().between(begin, end) - sizes_.gradients().between(begin, end);
-    }
-    if (begin > 0)
-      load.bytes +=
-          result_.stages[index].further_inputs * costs_.pieces[begin - 1].forward_bytes / micro_batches_;
-    if (worker.lacks_disk) load.bytes += sizes_.frozen_bytes(begin, end, false);
-    const StageForm form{.in_flight = result_.stages[index].in_flight(load.thrift),
-                         .recomputes = load.thrift >= Thrift::recomputes,
-                         .versions = result_.stages[index].versions,
-                         .copies = worker.is_group ? 1 : copies_};
-    load.bytes += sizes_.frozen_bytes(begin, end, load.streams_frozen) + sizes_.stage_bytes(begin, end, form);
-  }
-  return load.bytes <= worker.room_bytes;
-}
-
-void Estimator::fit_memory(std::span<const Slice> slices, int device) {
-  Estimate::Load& load = result_.devices[device];
-  // A device with several stages is fitted once, for all of them.
-  if (load.bytes > 0) return;
-  const Worker& worker = devices_[device];
-  const auto fits_with = [&](Thrift thrift) {
-    load.thrift = thrift;
-    return count_bytes(slices, device);
-  };
-  constexpr std::array kThrifts = {Thrift::none, Thrift::postpones_nothing, Thrift::fewer_in_flight,
-                                   Thrift::recomputes, Thrift::one_in_flight};
-  // In the order of fit_device().
-  for (const bool streams : {false, true}) {
-    load.streams_frozen = streams;
-    if (std::ranges::any_of(kThrifts, fits_with) || sizes_.frozen().total() == 0 || worker.is_gpu) break;
-  }
-  if (load.bytes > worker.room_bytes)
-    result_.excess += (load.bytes - worker.room_bytes) / (worker.room_bytes + kAgentBytes);
-}
-
-double Estimator::seconds_until_done(size_t index, const Share& share) const {
-  const Timing& timing = timings_[index];
+double Estimator::seconds_until_done(size_t index, const StageShare& share) const {
+  const StageTiming& timing = timings_[index];
   const Estimate::Stage& stage = result_.stages[index];
   const DeviceTimes& times = times_[share.device];
   if (costs_.is_async)
@@ -459,12 +357,12 @@ void Estimator::time_step(std::span<const Slice> slices) {
   double longest_s = 0;
   double end_s = 0;
   for (size_t index = 0; index < slices.size(); ++index) {
-    const Timing& timing = timings_[index];
+    const StageTiming& timing = timings_[index];
     path_s = std::max(path_s, timing.awaited_s() + timing.after_s);
     // A stage's replicas sum while the stages before it end their backward passes.
     const double summing_s = std::max(0.0, timing.summing_s - timing.tail_s);
     if (timing.shares.size() > 1) consider(summing_s, timing.shares[0].device, timing.shares[1].device);
-    for (const Share& share : timing.shares) {
+    for (const StageShare& share : timing.shares) {
       const DeviceTimes& times = times_[share.device];
       consider(times.load_s + (costs_.is_async ? times.once_s : 0), share.device, share.device);
       longest_s = std::max(longest_s, seconds_until_done(index, share));
@@ -502,9 +400,13 @@ const Estimate& Estimator::estimate(std::span<const Slice> slices) {
     time_chains(slices);
   };
   time();
-  choose_in_flight(slices);
+  double slowest_wire_s = 0;
+  for (const Wire& wire : wires_) slowest_wire_s = std::max(slowest_wire_s, wire.seconds);
+  const TimedStages stages{slices, timings_};
+  memory_.choose_in_flight(stages, slowest_wire_s, result_);
   for (const Slice& slice : slices) {
-    for (int replica = 0; replica < slice.replicas(); ++replica) fit_memory(slices, slice.replica(replica));
+    for (int replica = 0; replica < slice.replicas(); ++replica)
+      memory_.fit(stages, slice.replica(replica), devices_[slice.replica(replica)].room, result_);
   }
   // Thrift and streaming cost time, so the stages are timed again.
   if (std::ranges::any_of(result_.devices, [](const Estimate::Load& load) {
@@ -513,7 +415,7 @@ const Estimate& Estimator::estimate(std::span<const Slice> slices) {
     time();
   time_step(slices);
   for (size_t index = 0; index < slices.size(); ++index) {
-    for (const Share& share : timings_[index].shares)
+    for (const StageShare& share : timings_[index].shares)
       result_.lacking += static_cast<int>(
           devices_[share.device].lacking.between(begin_of(slices, index), slices[index].end));
   }
