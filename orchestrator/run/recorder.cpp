@@ -63,8 +63,10 @@ void Recorder::conclude(const Outcome& outcome, int64_t dropped_frames, Training
     monitor_.finish(summary);
     if (!profile_ || outcome.failure) return;
     const Json profile = profile_->to_json(status_);
-    if (profile.is_null())
-      throw error(Code::usage, "there is no profile, which leaves out the first {} steps", kWarmUpSteps);
+    if (profile.is_null()) {
+      return observer.on_warning(
+          {.message = fmt::format("there is no profile, which leaves out the first {} steps", kWarmUpSteps)});
+    }
     result.profile = dump(profile, 2) + "\n";
     write_text_file(options_.folder / "profile.json", result.profile);
   } catch (const Error& failure) {
