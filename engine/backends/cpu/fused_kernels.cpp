@@ -8,6 +8,15 @@
 namespace baton::cpu {
 namespace {
 
+/// Each sum over a row waits for the one before. So several rows take each step together, and overlap.
+constexpr int64_t kRowsTogether = 8;
+using OfRows = std::array<float, kRowsTogether>;
+
+/// A row's mean is 0 if it is not centred, and its inverse deviation is from that.
+struct Moments {
+  OfRows means, inverses;
+};
+
 struct RowNorm {
   explicit RowNorm(const KernelRequest& request)
       : rows(request.inputs[0].shape[0]),
@@ -20,10 +29,23 @@ struct RowNorm {
     return sum_lanes(width, term) / static_cast<float>(width);
   }
 
-  /// The row's mean, or 0 if it is not centred, and its inverse deviation from that.
-  std::pair<float, float> moments(const float* x) const {
-    const float mean = centres ? mean_of([=](int64_t i) { return x[i]; }) : 0;
-    return {mean, 1 / std::sqrt(mean_of([=](int64_t i) { return (x[i] - mean) * (x[i] - mean); }) + epsilon)};
+  /// Of up to kRowsTogether rows.
+  Moments moments(const float* x, int64_t count) const {
+    Moments all{};
+    for (int64_t row = 0; centres && row < count; ++row)
+      all.means[row] = mean_of([own = x + (row * width)](int64_t i) { return own[i]; });
+    for (int64_t row = 0; row < count; ++row) {
+      all.inverses[row] = mean_of([own = x + (row * width), mean = all.means[row]](int64_t i) {
+        return (own[i] - mean) * (own[i] - mean);
+      });
+    }
+    for (float& value : all.inverses) value = 1 / std::sqrt(value + epsilon);
+    return all;
+  }
+
+  /// So many stay in the first cache.
+  int64_t rows_at_once() const {
+    return std::clamp<int64_t>(2048 / std::max<int64_t>(1, width), 1, kRowsTogether);
   }
 
   int64_t rows;
@@ -32,23 +54,30 @@ struct RowNorm {
   bool centres;
 };
 
+void normalize_rows(const RowNorm& norm, int64_t rows, const float* x, const float* scale, const float* bias,
+                    float* out) {
+  const Moments moments = norm.moments(x, rows);
+  for (int64_t row = 0; row < rows; ++row, x += norm.width, out += norm.width) {
+    const auto scaled = [=, mean = moments.means[row], inverse = moments.inverses[row]](int64_t i) {
+      return (x[i] - mean) * inverse * scale[i];
+    };
+    if (bias == nullptr) {
+      generate_streaming(out, norm.width, scaled, x);
+    } else {
+      generate_streaming(
+          out, norm.width, [=](int64_t i) { return scaled(i) + bias[i]; }, x);
+    }
+  }
+}
+
 Kernel layer_norm(const KernelRequest& request, Machine machine) {
   const RowNorm norm(request);
   const auto range = [=](const KernelCall& call, int64_t begin, int64_t end) {
-    vectorized([=, all = call.in(0), scale = call.in(1),
-                bias = call.inputs.size() == 3 ? call.in(2) : nullptr, out = call.out()] {
-      for (int64_t at = begin * norm.width; at < end * norm.width; at += norm.width) {
-        const float* x = all + at;
-        fetch_ahead(x, norm.width);
-        fetch_ahead(out + at, norm.width);
-        const auto scaled = [=, moments = norm.moments(x)](int64_t i) {
-          return (x[i] - moments.first) * moments.second * scale[i];
-        };
-        if (bias == nullptr) {
-          generate(out + at, norm.width, scaled);
-        } else {
-          generate(out + at, norm.width, [=](int64_t i) { return scaled(i) + bias[i]; });
-        }
+    vectorized([=, x = call.in(0), scale = call.in(1), bias = call.inputs.size() == 3 ? call.in(2) : nullptr,
+                out = call.out()] {
+      for (int64_t row = begin; row < end; row += norm.rows_at_once()) {
+        normalize_rows(norm, std::min(norm.rows_at_once(), end - row), x + (row * norm.width), scale, bias,
+                       out + (row * norm.width));
       }
     });
   };
@@ -56,22 +85,31 @@ Kernel layer_norm(const KernelRequest& request, Machine machine) {
       .run = run_in_ranges(*machine.pool, norm.rows, norm.width, range), .in_place = true, .announces = true};
 }
 
-/// Also adds the row's share to the gradients of the scale and the bias.
-void differentiate_row(const RowNorm& norm, const float* g, const float* x, const float* scale, float* of_x,
-                       float* of_scale, float* of_bias) {
-  for (const float* row : {g, x, static_cast<const float*>(of_x)}) fetch_ahead(row, norm.width);
-  const auto [mean, inverse] = norm.moments(x);
-  const auto normalized = [=, mean = mean, inverse = inverse](int64_t i) { return (x[i] - mean) * inverse; };
-  const float shift = norm.centres ? norm.mean_of([=](int64_t i) { return g[i] * scale[i]; }) : 0;
-  const float slope = norm.mean_of([=](int64_t i) { return g[i] * scale[i] * normalized(i); });
-  const float factor = inverse;
-  BATON_SIMD
-  for (int64_t i = 0; i < norm.width; ++i) {
-    const float y = normalized(i);
-    const float given = g[i];
-    of_scale[i] += given * y;
-    of_bias[i] += given;
-    of_x[i] = ((given * scale[i]) - shift - (y * slope)) * factor;
+/// Also adds the rows' share to the gradients of the scale and the bias.
+void differentiate_rows(const RowNorm& norm, int64_t rows, const float* g, const float* x, const float* scale,
+                        float* of_x, float* of_scale, float* of_bias) {
+  const Moments moments = norm.moments(x, rows);
+  const auto normalized_in = [&](int64_t row) {
+    return [own = x + (row * norm.width), mean = moments.means[row],
+            inverse = moments.inverses[row]](int64_t i) { return (own[i] - mean) * inverse; };
+  };
+  OfRows shifts{};
+  OfRows slopes{};
+  for (int64_t row = 0; row < rows; ++row) {
+    const float* given = g + (row * norm.width);
+    if (norm.centres) shifts[row] = norm.mean_of([=](int64_t i) { return given[i] * scale[i]; });
+    slopes[row] = norm.mean_of([=, y = normalized_in(row)](int64_t i) { return given[i] * scale[i] * y(i); });
+  }
+  for (int64_t row = 0; row < rows; ++row, g += norm.width, of_x += norm.width) {
+    const auto body = [=, normalized = normalized_in(row), shift = shifts[row], slope = slopes[row],
+                       factor = moments.inverses[row]](int64_t i) {
+      const float y = normalized(i);
+      const float given = g[i];
+      of_scale[i] += given * y;
+      of_bias[i] += given;
+      of_x[i] = ((given * scale[i]) - shift - (y * slope)) * factor;
+    };
+    for_streaming(true, norm.width, body, of_x, g, x + (row * norm.width));
   }
 }
 
@@ -90,8 +128,10 @@ Kernel layer_norm_gradient(const KernelRequest& request, Machine machine) {
       for (int64_t first = norm.rows * part / parts; first < last; first += each) {
         const int64_t end = std::min(last, first + each) * width;
         vectorized([=, g = call.in(0), x = call.in(1), scale = call.in(2), out = call.out()] {
-          for (int64_t at = first * width; at < end; at += width)
-            differentiate_row(norm, g + at, x + at, scale, out + at, sums, sums + stride);
+          for (int64_t at = first * width; at < end; at += norm.rows_at_once() * width) {
+            differentiate_rows(norm, std::min(norm.rows_at_once(), (end - at) / width), g + at, x + at, scale,
+                               out + at, sums, sums + stride);
+          }
         });
         call.finished(first * width, end);
       }
