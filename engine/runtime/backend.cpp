@@ -4,6 +4,10 @@
 
 namespace baton {
 
+KernelRequest request_of(const Graph& graph, const Node& node) {
+  return {node.primitive->name, node.attributes, graph.types(node.inputs), graph.types(node.outputs)};
+}
+
 Tensor Backend::pack(const Tensor& values, const Packing& packing) {
   return packing.applies_to(values.type()) ? baton::pack(values.moved_to(nullptr), packing) : values.clone();
 }

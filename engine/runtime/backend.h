@@ -27,6 +27,8 @@ struct KernelRequest {
   std::vector<TensorType> outputs;
 };
 
+KernelRequest request_of(const Graph& graph, const Node& node);
+
 /// Where in the run a kernel is called. Only dropout, noise and accumulation look at it.
 struct Moment {
   uint64_t seed = 0;
@@ -62,6 +64,9 @@ struct KernelCall {
   bool had_early_pass = false;
   /// For a JoinedKernel: those of the nodes that it has taken. They are not among the `followers`.
   std::span<const NodeArguments> joined;
+  /// The other tensors of floats that its followers and early passes touch, at the places that it announces.
+  /// A kernel that leaves the memory idle while it computes may fetch them meanwhile.
+  std::span<const float* const> companions;
 
   /// These elements of the first output are final, and the kernel will not touch them again. Any thread may
   /// say so.
@@ -89,10 +94,23 @@ struct EarlyPass {
   std::function<void(const KernelCall&, int64_t begin, int64_t end)> take;
 };
 
-/// Runs in place of a kernel's `run` and of so many of its first followers: one loop, with the same bits.
+/// One of a run of nodes in a chain. Tensors that only rename another go by the id of that.
+struct ChainedNode {
+  KernelRequest request;
+  std::vector<TensorId> inputs;
+  /// Its first output.
+  TensorId result = 0;
+  /// The place in the run of the last node that reads the result. It is beyond the run if anything else does.
+  size_t last_reader = 0;
+};
+
+/// Runs in place of a kernel and of so many of the nodes that follow it: one loop, with the same bits. It
+/// need not write a result that only those nodes read.
 struct JoinedKernel {
-  size_t followers = 0;
+  size_t follower_count = 0;
   std::function<void(const KernelCall&)> run;
+  /// If the kernel has one.
+  std::function<void(const KernelCall&, int64_t begin, int64_t end)> run_range;
 };
 
 struct Kernel {
@@ -105,6 +123,8 @@ struct Kernel {
   /// For an element-wise kernel: computes some of its elements on the calling thread, with the bits that
   /// `run` gives them.
   std::function<void(const KernelCall&, int64_t begin, int64_t end)> run_range;
+  /// Optional: comes before the ranges, when no input of their size need be there yet.
+  std::function<void(const KernelCall&)> start_ranges;
   /// Optional. The results have the same bits with it and without.
   EarlyPass early_pass;
   /// Optional: does the part of the work that depends on one input alone, so that several calls can
@@ -116,8 +136,9 @@ struct Kernel {
   double operations_share = 1;
   /// An input that it can read by itself, a part at a time. A weight that would be fetched for it is not.
   std::optional<size_t> streamed_input;
-  /// Optional: takes in the first few of its followers. The result has this kernel's scratch and early pass.
-  std::function<JoinedKernel(std::span<const KernelRequest> followers)> join;
+  /// Optional: gets its own node and those after it in its chain, and takes in the first few. All else about
+  /// the result is as in this kernel.
+  std::function<JoinedKernel(std::span<const ChainedNode> nodes)> join;
 };
 
 /// What one pass over a gradient finds.

@@ -18,10 +18,6 @@ std::string label_of(const Node& node) {
   return node.attributes.text(kLabel, std::string(node.primitive->name));
 }
 
-KernelRequest request_of(const Graph& graph, const Node& node) {
-  return {node.primitive->name, node.attributes, graph.types(node.inputs), graph.types(node.outputs)};
-}
-
 }  // namespace
 
 /// The tasks laid end to end. Each has one tick to take its inputs, one for each node, and one to give its
@@ -63,48 +59,35 @@ Executable::Executable(Graph graph, Backend& backend, const ExecutableOptions& o
     if (kernel.pack_weights && !fetched_.contains(places_[node.inputs[kernel.packed_input]].owner))
       packed_.offer(graph_, static_cast<int>(kernels_.size()) - 1, kernel);
   }
-  std::vector<TensorId> owners;
-  for (const Place& place : places_) owners.push_back(place.owner);
-  chains_ = chain_nodes(graph_, tasks_, kernels_, owners);
+  const TensorReaders readers(graph_, owners());
+  chains_ = chain_nodes(graph_, tasks_, kernels_, readers);
   for (const Chain& chain : chains_ | std::views::join) {
     std::string& label = steps_[chain[0]].label;
     for (const int node : chain) label.append(label.empty() ? "" : "+").append(label_of(graph_.nodes[node]));
     const std::vector<TensorId>& inputs = graph_.nodes[chain[0]].inputs;
     for (const TensorId id : std::span(inputs).first(std::min(inputs.size(), kMostLabelledInputs)))
       label += " " + to_string(graph_.type(id).shape);
-    join_followers(chain);
+    steps_[chain[0]].fusion.links = link(chain, readers);
   }
-  link_early_passes(owners);
+  link_early_passes(owners());
   find_parts();
   if (options.keeps_ends_outside) find_outside_tensors();
   if (options.hands_gradients_over) find_hand_overs();
   Timeline timeline = trace();
   reuse_dying_inputs(timeline);
+  list_companions();
   plan(std::move(timeline), options.in_flight);
 }
 
 std::map<std::string, KernelWork> Executable::work() const {
   std::map<std::string, KernelWork> all;
+  const std::vector<TensorId> places = owners();
   for (const Chain& chain : chains_ | std::views::join) {
     const Node& head = graph_.nodes[chain[0]];
     KernelWork& work = all[steps_[chain[0]].label];
     if (head.primitive->cost != nullptr)
       work.operations += operation_count(graph_, head) * kernels_[chain[0]].operations_share;
-    std::set<TensorId> own;
-    for (const int node : chain) {
-      for (const TensorId id : graph_.nodes[node].inputs) {
-        if (own.insert(before_renaming(graph_, id)).second)
-          work.bytes += static_cast<double>(graph_.type(id).bytes()) * graph_.repeats(head.lane);
-      }
-      own.insert(graph_.nodes[node].outputs[0]);
-    }
-    std::set<TensorId> written;
-    for (const int node : chain) {
-      for (const TensorId id : graph_.nodes[node].outputs) {
-        if (written.insert(owner_of(id)).second)
-          work.bytes += static_cast<double>(graph_.type(id).bytes()) * graph_.repeats(head.lane);
-      }
-    }
+    work.bytes += moved_bytes(graph_, chain, places) * graph_.repeats(head.lane);
   }
   return all;
 }
@@ -114,16 +97,25 @@ bool Executable::in_arena(TensorId id) const {
   return places_[id].owner == id && (role == Role::computed || role == Role::input) && !outside_.contains(id);
 }
 
-void Executable::join_followers(const Chain& chain) {
-  if (!kernels_[chain[0]].join || chain.size() == 1) return;
-  std::vector<KernelRequest> followers;
-  for (const int node : std::span(chain).subspan(1))
-    followers.push_back(request_of(graph_, graph_.nodes[node]));
-  JoinedKernel kernel = kernels_[chain[0]].join(followers);
-  BATON_CHECK(kernel.followers < chain.size());
-  Step& step = steps_[chain[0]];
-  step.joined.resize(kernel.followers);
-  step.run_joined = std::move(kernel.run);
+std::vector<TensorId> Executable::owners() const {
+  std::vector<TensorId> all;
+  for (const Place& place : places_) all.push_back(place.owner);
+  return all;
+}
+
+std::vector<Executable::Link> Executable::link(std::span<const int> chain,
+                                               const TensorReaders& readers) const {
+  std::vector<Link> links;
+  for (size_t place = 0; place < chain.size(); place += 1 + links.back().joined.size()) {
+    const Kernel& kernel = kernels_[chain[place]];
+    JoinedKernel joined = kernel.join ? kernel.join(readers.describe(chain.subspan(place))) : JoinedKernel{};
+    BATON_CHECK(place + joined.follower_count < chain.size());
+    if (joined.follower_count == 0) joined = {0, kernel.run, kernel.run_range};
+    Link& added = links.emplace_back(Link{chain[place], std::move(joined)});
+    for (const int node : chain.subspan(place + 1, added.kernel.follower_count))
+      added.joined.emplace_back(steps_[node].arguments);
+  }
+  return links;
 }
 
 void Executable::link_early_passes(const std::vector<TensorId>& owners) {
@@ -132,9 +124,18 @@ void Executable::link_early_passes(const std::vector<TensorId>& owners) {
   for (const std::vector<Chain>& chains : chains_) {
     for (const auto& [head, reader] : find_early_passes(graph_, chains, kernels_, owners)) {
       if (std::ranges::any_of(graph_.nodes[reader].inputs, is_fetched)) continue;
-      steps_[head].early_passes.push_back(reader);
-      steps_[reader].early_with = head;
+      steps_[head].fusion.early_passes.push_back(reader);
+      steps_[reader].fusion.early_with = head;
     }
+  }
+}
+
+void Executable::list_companions() {
+  const std::vector<TensorId> all = owners();
+  for (const Chain& chain : chains_ | std::views::join) {
+    Fusion& fusion = steps_[chain[0]].fusion;
+    fusion.companions = find_companions(graph_, chain, fusion.early_passes, all);
+    fusion.companion_places.resize(fusion.companions.size());
   }
 }
 
@@ -337,7 +338,7 @@ void Executable::plan(Timeline timeline, int in_flight) {
              std::max(block.last, loop_last)};
   }
   for (size_t node = 0; node < steps_.size(); ++node) {
-    const int first = timeline.node_ticks[steps_[node].early_with.value_or(node)];
+    const int first = timeline.node_ticks[steps_[node].fusion.early_with.value_or(node)];
     blocks.push_back({kernels_[node].scratch_bytes, first, timeline.node_ticks[node]});
   }
   const size_t first_fetch = blocks.size();
@@ -399,6 +400,12 @@ KernelCall Executable::call_of(int node, const Moment& moment) const {
   return {all.first(inputs), all.subspan(inputs), arena_ + steps_[node].scratch_offset, moment};
 }
 
+KernelCall Executable::call_of(const Link& link, const Moment& moment) const {
+  KernelCall call = call_of(link.node, moment);
+  call.joined = link.joined;
+  return call;
+}
+
 void Executable::fetch(const std::vector<Fetch>& fetches) {
   for (const Fetch& one : fetches) {
     const Tensor& values = fetched_.at(one.id);
@@ -415,35 +422,37 @@ void Executable::set_arguments(int node, const MicroBatch& micro_batch) {
   for (const TensorId id : graph_.nodes[node].outputs) *argument++ = address(id, micro_batch);
 }
 
-void Executable::run(const Chain& chain, const Moment& moment, const KernelListener& progress,
-                     bool has_early_passes) {
+void Executable::run(const Chain& chain, Fusion& fusion, const Moment& moment,
+                     const KernelListener& progress) {
   fetch(steps_[chain[0]].fetches);
   for (const int index : chain) set_arguments(index, moment.micro_batch);
-  std::span<const int> early_passes;
-  if (has_early_passes) early_passes = steps_[chain[0]].early_passes;
+  const std::vector<int>& early_passes = fusion.early_passes;
   for (const int index : early_passes) {
     set_arguments(index, moment.micro_batch);
     kernels_[index].early_pass.start(call_of(index, moment));
   }
-  Step& head = steps_[chain[0]];
-  const size_t joined = chain.size() > 1 ? head.joined.size() : 0;
-  for (size_t place = 0; place < joined; ++place) head.joined[place] = steps_[chain[1 + place]].arguments;
-  const std::span<const int> later = std::span(chain).subspan(1 + joined);
+  std::ranges::transform(fusion.companions, fusion.companion_places.begin(), [&](TensorId id) {
+    return reinterpret_cast<const float*>(address(id, moment.micro_batch));
+  });
+  const std::span<const Link> later = std::span(fusion.links).subspan(1);
+  for (const Link& link : later) {
+    if (kernels_[link.node].start_ranges) kernels_[link.node].start_ranges(call_of(link, moment));
+  }
   const auto follow = [&](int64_t begin, int64_t end) {
     constexpr int64_t kPieceElements = 4096;
     for (; begin < end; begin += kPieceElements) {
       const int64_t piece_end = std::min(end, begin + kPieceElements);
-      for (const int index : later) kernels_[index].run_range(call_of(index, moment), begin, piece_end);
+      for (const Link& link : later) link.kernel.run_range(call_of(link, moment), begin, piece_end);
       for (const int index : early_passes)
         kernels_[index].early_pass.take(call_of(index, moment), begin, piece_end);
     }
   };
   // By reference, so that nothing is allocated.
   const std::function<void(int64_t, int64_t)> followers = std::cref(follow);
-  KernelCall call = call_of(chain[0], moment);
+  KernelCall call = call_of(fusion.links[0], moment);
   if (!later.empty() || !early_passes.empty()) call.followers = &followers;
-  call.joined = std::span(head.joined).first(joined);
-  call.had_early_pass = has_early_passes && head.early_with.has_value();
+  call.companions = fusion.companion_places;
+  call.had_early_pass = fusion.early_with.has_value();
   const auto report = [&] { progress(steps_[chain[0]].label); };
   const std::function<void()> still_working = std::cref(report);
   if (progress) call.still_working = &still_working;
@@ -452,7 +461,7 @@ void Executable::run(const Chain& chain, const Moment& moment, const KernelListe
     const auto found = stored_.find(places_[graph_.nodes[chain[0]].inputs[*input]].owner);
     if (found != stored_.end()) call.streamed = {&found->second};
   }
-  (joined > 0 ? head.run_joined : kernels_[chain[0]].run)(call);
+  fusion.links[0].kernel.run(call);
 }
 
 void Executable::forget_recordings() {
@@ -460,14 +469,15 @@ void Executable::forget_recordings() {
 }
 
 void Executable::run_within_kernel(const Moment& moment) {
-  for (const Chain& chain : chains_ | std::views::join) run(chain, moment);
+  for (const Chain& chain : chains_ | std::views::join) run(chain, steps_[chain[0]].fusion, moment);
 }
 
 void Executable::run_node_by_node(const Task& task, const Moment& moment, const KernelListener& progress,
                                   const std::function<void(const Node&)>& after_node) {
   for (const int node : chains_[&task - tasks_.all().data()] | std::views::join) {
     Recording unused;
-    backend_.run(moment, unused, [&] { run(Chain{node}, moment, progress, /*has_early_passes=*/false); });
+    Fusion fusion{{Link{node, {.run = kernels_[node].run}}}};
+    backend_.run(moment, unused, [&] { run(Chain{node}, fusion, moment, progress); });
     after_node(graph_.nodes[node]);
   }
 }
@@ -479,7 +489,7 @@ void Executable::run(const Task& task, const Moment& moment, const KernelListene
   const std::span chains = std::span(chains_[index]).subspan(own.first, own.end - own.first);
   const auto kernels = [&] {
     for (const Chain& chain : chains) {
-      run(chain, moment, progress);
+      run(chain, steps_[chain[0]].fusion, moment, progress);
       if (progress) progress(steps_[chain[0]].label);
       for (const std::string& name : steps_[chain[0]].hand_overs) take(name);
     }

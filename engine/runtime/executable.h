@@ -42,6 +42,9 @@ struct ExecutableOptions {
 class Executable {
  public:
   Executable(Graph graph, Backend& backend, const ExecutableOptions& options = {});
+  /// A copy would point to the arguments of this one.
+  Executable(const Executable&) = delete;
+  Executable(Executable&&) = default;
 
   const Graph& graph() const { return graph_; }
   const Tasks& tasks() const { return tasks_; }
@@ -99,6 +102,24 @@ class Executable {
     /// The tensor that is fetched after it.
     TensorId next = 0;
   };
+  /// A node of a chain, with those after it that its kernel has taken in.
+  struct Link {
+    int node = 0;
+    JoinedKernel kernel;
+    /// Their arguments.
+    std::vector<NodeArguments> joined;
+  };
+  /// How a chain runs.
+  struct Fusion {
+    std::vector<Link> links;
+    /// The later nodes whose early passes run with it.
+    std::vector<int> early_passes;
+    /// If its own early pass runs with an earlier chain: the first node of that.
+    std::optional<int> early_with;
+    /// See KernelCall, and their addresses.
+    std::vector<TensorId> companions;
+    std::vector<const float*> companion_places;
+  };
   struct Step {
     size_t scratch_offset = 0;
     /// The addresses of its inputs and outputs.
@@ -108,13 +129,7 @@ class Executable {
     std::vector<Fetch> fetches;
     /// Likewise: the parameters whose gradients are handed over after it.
     Names hand_overs;
-    /// Likewise: the later nodes whose early passes run with it.
-    std::vector<int> early_passes;
-    /// For such a later node: the first node of that chain.
-    std::optional<int> early_with;
-    /// Of the first node of a chain: the followers that its kernel has taken in, and what runs in its place.
-    std::vector<NodeArguments> joined;
-    std::function<void(const KernelCall&)> run_joined;
+    Fusion fusion;
   };
   struct Part {
     /// Among its task's chains.
@@ -126,12 +141,15 @@ class Executable {
   struct Timeline;
 
   bool in_arena(TensorId id) const;
+  /// By tensor.
+  std::vector<TensorId> owners() const;
   KernelCall call_of(int node, const Moment& moment) const;
+  KernelCall call_of(const Link& link, const Moment& moment) const;
   void set_arguments(int node, const MicroBatch& micro_batch);
-  void run(const Chain& chain, const Moment& moment, const KernelListener& progress = {},
-           bool has_early_passes = true);
-  void join_followers(const Chain& chain);
+  void run(const Chain& chain, Fusion& fusion, const Moment& moment, const KernelListener& progress = {});
+  std::vector<Link> link(std::span<const int> chain, const TensorReaders& readers) const;
   void link_early_passes(const std::vector<TensorId>& owners);
+  void list_companions();
   void find_parts();
   void find_outside_tensors();
   void find_hand_overs();

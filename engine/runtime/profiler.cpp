@@ -85,8 +85,7 @@ std::optional<Timing> Profiler::time(const Graph& graph, const Node& node, doubl
   size_t bytes = 0;
   for (const TensorType& type : types) bytes += aligned(type.bytes(), alignment);
   if (bytes > most_bytes_ || !backend_.supports(node.primitive->name)) return std::nullopt;
-  const KernelRequest request{node.primitive->name, node.attributes, graph.types(node.inputs),
-                              graph.types(node.outputs)};
+  const KernelRequest request = request_of(graph, node);
   // A GPU's plain kernel says nothing of how fast it does a product. For the rest, that is near enough to
   // save compiling a kernel that fusion would never use.
   const bool is_here = backend_.memory() == nullptr;

@@ -30,8 +30,8 @@ class Unfused : public Backend {
   std::unique_ptr<Backend> inner_ = make_backend("auto", 1);
 };
 
-/// Counts the batch normalisations and their gradients, by whether they had their early pass, and the
-/// followers that they computed themselves.
+/// Counts the batch normalisations and their gradients, by whether they had their early pass or followed
+/// another kernel, and the followers that they computed themselves.
 class Watched final : public Unfused {
  public:
   Kernel prepare(const KernelRequest& request) override {
@@ -39,15 +39,23 @@ class Watched final : public Unfused {
     if (!request.primitive.starts_with("BatchNorm")) return kernel;
     kernel.run = counted(kernel.run);
     if (!kernel.join) return kernel;
-    kernel.join = [this, join = kernel.join](std::span<const KernelRequest> followers) {
-      const JoinedKernel joined = join(followers);
-      return JoinedKernel{joined.followers, counted(joined.run)};
+    kernel.join = [this, join = kernel.join](std::span<const ChainedNode> nodes) {
+      JoinedKernel joined = join(nodes);
+      joined.run = counted(joined.run);
+      return joined;
+    };
+    if (!kernel.start_ranges) return kernel;
+    kernel.start_ranges = [this, start = kernel.start_ranges](const KernelCall& call) {
+      ++following;
+      joined_followers += static_cast<int>(call.joined.size());
+      start(call);
     };
     return kernel;
   }
 
   int early = 0;
   int late = 0;
+  int following = 0;
   int joined_followers = 0;
 
  private:
@@ -179,6 +187,7 @@ TEST_P(OtherLayers, RecomputedActivationsAndTheirGradientsRunTogetherWithTheSame
   EXPECT_TRUE(same_bits(step(watched, graph).first, step(unfused, graph).first));
   // SiLU in the forward pass, and with its gradient in the backward pass.
   EXPECT_EQ(watched.joined_followers, 3);
+  EXPECT_EQ(watched.following, 2) << "each runs again with the kernel that gives its activation's gradient";
 }
 
 INSTANTIATE_TEST_SUITE_P(Executable, OtherLayers, ::testing::Values("cnn"));

@@ -1,6 +1,5 @@
 // Batch normalisation. In both directions, one pass sums two terms down each column, and one writes.
 #include <cmath>
-#include <utility>
 
 #include "baton/engine/backends/cpu/column_sums.h"
 #include "baton/engine/backends/cpu/joined_followers.h"
@@ -20,28 +19,33 @@ float values_per_channel(const ChannelSums& sums) {
   return static_cast<float>(count);
 }
 
-/// `function(element, column)` reads the `sources` at the element's index. `then(element)` follows it.
-template <typename Function, typename Then, typename... Floats>
-void write_rows(const ChannelSums& sums, Machine machine, const KernelCall& call, const Function& function,
-                const Then& then, const Floats*... sources) {
+/// Calls `write(first, column, count)`, vectorised, for the part of each row that is in a range of elements.
+template <typename Write>
+void for_row_parts(const ChannelSums& sums, int64_t begin, int64_t end, const Write& write) {
+  vectorized([=, width = sums.width] {
+    for (int64_t first = begin, column = begin % width; first < end; column = 0) {
+      const int64_t count = std::min(width - column, end - first);
+      write(first, column, count);
+      first += count;
+    }
+  });
+}
+
+/// Calls `write(begin, end)` for all elements, and announces them.
+template <typename Write>
+void write_all(const ChannelSums& sums, Machine machine, const KernelCall& call, const Write& write) {
   // The kernels that follow find so many elements in the first cache, while the next are on their way.
   constexpr int64_t kPieceElements = 2048;
-  for_ranges(*machine.pool, sums.rows, sums.width,
-             [=, &call, out = call.out(), width = sums.width](int64_t begin, int64_t end) {
-               int64_t announced = begin * width;
-               for (int64_t at = begin * width; at < end * width;) {
-                 for_streaming(
-                     true, width,
-                     [=](int64_t column) {
-                       out[at + column] = function(at + column, column);
-                       then(at + column);
-                     },
-                     out + at, sources + at...);
-                 at += width;
-                 if (at - announced >= kPieceElements || at == end * width)
-                   call.finished(std::exchange(announced, at), at);
-               }
-             });
+  const int64_t piece = ceil_div(kPieceElements, sums.width) * sums.width;
+  const int64_t tile = items_per_tile(sums.width) * sums.width;
+  const int64_t all = sums.rows * sums.width;
+  machine.pool->for_each(ceil_div(all, tile), [&](int64_t index, int /*thread*/) {
+    const int64_t last = std::min(all, (index + 1) * tile);
+    for (int64_t begin = index * tile; begin < last; begin += piece) {
+      write(begin, std::min(last, begin + piece));
+      call.finished(begin, std::min(last, begin + piece));
+    }
+  });
 }
 
 /// Leaves each column's mean, and the sum of its squared distances from that. One pass gives both. Measuring
@@ -106,31 +110,53 @@ void find_scales(const ChannelSums& sums, const KernelCall& call, float epsilon)
 Kernel batch_norm(const KernelRequest& request, Machine machine) {
   const ChannelSums sums = channel_sums(request, machine);
   const float epsilon = request.attributes.real("epsilon");
+  // With given moments it is element-wise, and can follow another kernel. With one value for each channel it
+  // must not, since its vectors could then be results of that chain, and would be read before they are there.
+  const bool has_moments = request.inputs.size() > 3;
+  const bool can_follow = has_moments && values_per_channel(sums) > 1;
   Kernel kernel;
-  if (request.inputs.size() > 3) {
-    kernel.run = [=](const KernelCall& call) {
+  std::function<void(const KernelCall&)> start;
+  if (has_moments) {
+    start = kernel.start_ranges = [=](const KernelCall& call) {
       std::copy_n(call.in(3), sums.columns, call.out(1));
       std::copy_n(call.in(4), sums.columns, call.out(2));
+      find_scales(sums, call, epsilon);
     };
   } else {
     kernel = sums.kernel([](const KernelCall& /*call*/) {},
                          [=](const KernelCall& call, int64_t tile) { find_tile_moments(sums, call, tile); },
-                         [=](const KernelCall& call) { join_moments(sums, call); });
+                         [=](const KernelCall& call) {
+                           join_moments(sums, call);
+                           find_scales(sums, call, epsilon);
+                         });
+    start = kernel.run;
   }
-  const auto run_with = [=, find_moments = kernel.run](auto tail) {
-    return [=](const KernelCall& call) {
-      find_moments(call);
-      find_scales(sums, call, epsilon);
-      const float* x = call.in(0);
-      const auto normalized = [=, centre = sums.own_vector(call, 0), scale = sums.own_vector(call, 1),
-                               shift = sums.own_vector(call, 2)](int64_t i, int64_t c) {
-        return ((x[i] - centre[c]) * scale[c]) + shift[c];
+  const auto joined_with = [=](auto tail) {
+    const auto write = [=](const KernelCall& call, int64_t begin, int64_t end, bool goes_on) {
+      const auto normalize = [goes_on, x = call.in(0), centre = sums.own_vector(call, 0),
+                              scale = sums.own_vector(call, 1), shift = sums.own_vector(call, 2),
+                              finish = tail.bind(call)](int64_t first, int64_t c, int64_t count) {
+        finish(goes_on, first, count, x + first,
+               [=](int64_t i) { return ((x[first + i] - centre[c + i]) * scale[c + i]) + shift[c + i]; });
       };
-      write_rows(sums, machine, call, normalized, tail.bind(call.joined), x);
+      for_row_parts(sums, begin, end, normalize);
     };
+    JoinedKernel joined{tail.kNodes, [=](const KernelCall& call) {
+                          start(call);
+                          write_all(sums, machine, call,
+                                    [&](int64_t begin, int64_t end) { write(call, begin, end, true); });
+                        }};
+    if (can_follow) {
+      joined.run_range = [=](const KernelCall& call, int64_t begin, int64_t end) {
+        write(call, begin, end, end - begin >= kLongRange);
+      };
+    }
+    return joined;
   };
-  kernel.run = run_with(Tail<>());
-  kernel.join = [=](std::span<const KernelRequest> followers) { return join_tail(followers, run_with); };
+  const JoinedKernel alone = joined_with(Tail<>{});
+  kernel.run = alone.run;
+  kernel.run_range = alone.run_range;
+  kernel.join = [=](std::span<const ChainedNode> nodes) { return join_tail(nodes, joined_with); };
   kernel.scratch_bytes = float_bytes(sums.scratch_floats(3));
   kernel.in_place = kernel.announces = true;
   return kernel;
@@ -173,12 +199,15 @@ Kernel batch_norm_gradient(const KernelRequest& request, Machine machine) {
       }
     });
     sums.spread({scale, mean_gradient, slope});
-    write_rows(
-        sums, machine, call,
-        [=](int64_t i, int64_t c) {
-          return (g[i] - mean_gradient[c] - ((x[i] - mean[c]) * slope[c])) * scale[c];
-        },
-        Tail<>().bind({}), g, x);
+    const auto write_part = [=, out = call.out()](int64_t first, int64_t c, int64_t count) {
+      const auto of_input = [=](int64_t i) {
+        return (g[first + i] - mean_gradient[c + i] - ((x[first + i] - mean[c + i]) * slope[c + i])) *
+               scale[c + i];
+      };
+      generate_streaming(out + first, count, of_input, g + first, x + first);
+    };
+    write_all(sums, machine, call,
+              [&](int64_t begin, int64_t end) { for_row_parts(sums, begin, end, write_part); });
   };
   Kernel kernel = sums.kernel(spread_mean, sum_tile, write);
   kernel.scratch_bytes = float_bytes(sums.scratch_floats(4));

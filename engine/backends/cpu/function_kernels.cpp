@@ -1,4 +1,5 @@
 // Element-wise kernels on floats: functions, activations and their gradients, dropout and accumulation.
+#include "baton/engine/backends/cpu/joined_followers.h"
 #include "baton/engine/backends/cpu/map.h"
 #include "baton/engine/base/random.h"
 #include "baton/engine/formats/narrow_weights.h"
@@ -18,6 +19,30 @@ Kernel unary(Request request, Machine machine) {
 template <auto Function>
 Kernel binary(Request request, Machine machine) {
   return map_binary(request, machine, [](float a, float b) { return Function(a, b); });
+}
+
+/// An activation that takes in its gradient, which follows it where it is recomputed. The two then share an
+/// exponential.
+template <auto Function, auto Gradient>
+Kernel with_gradient(Request request, Machine machine) {
+  const auto both = [](const KernelCall& call, int64_t begin, int64_t end) {
+    const float* x = call.in(0) + begin;
+    float* out = call.out() + begin;
+    const auto body = [=, above = reinterpret_cast<const float*>(call.joined[0].front()) + begin,
+                       below = reinterpret_cast<float*>(call.joined[0].back()) + begin](int64_t i) {
+      const float value = x[i];
+      below[i] = Gradient(above[i], value);
+      out[i] = Function(value);
+    };
+    for_streaming(end - begin >= kLongRange, end - begin, body, out, x);
+  };
+  Kernel kernel = unary<Function>(request, machine);
+  kernel.join = [joined = elementwise(request, machine, both)](std::span<const ChainedNode> nodes) {
+    const std::string gradient = std::string(nodes[0].request.primitive) + "Grad";
+    if (!is_gradient_at(nodes, 1, gradient, nodes[0].inputs[0])) return JoinedKernel{};
+    return JoinedKernel{1, joined.run, joined.run_range};
+  };
+  return kernel;
 }
 
 using Named = std::pair<std::string_view, float (*)(float)>;
@@ -129,6 +154,9 @@ KernelTable function_kernels() {
                        {"FromBf16", widened},
                        {"Widen", widened_weight},
                        BATON_UNARY_FORMULAS(BATON_UNARY) BATON_BINARY_FORMULAS(BATON_BINARY)};
+  table["Gelu"] = with_gradient<formula::gelu, formula::gelu_gradient>;
+  table["GeluTanh"] = with_gradient<formula::gelu_tanh, formula::gelu_tanh_gradient>;
+  table["Silu"] = with_gradient<formula::silu, formula::silu_gradient>;
   for (const auto& entry : kRareFunctions) table[entry.first] = rare_function;
   return table;
 }

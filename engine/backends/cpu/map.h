@@ -7,10 +7,6 @@
 
 namespace baton::cpu {
 
-/// A shorter range is a piece of a product's row. What lies after it may be another thread's, and fetching
-/// that would slow both.
-inline constexpr int64_t kLongRange = 1024;
-
 /// `function(call, begin, end)` computes a range of the output's elements, each by itself.
 template <typename Function>
 Kernel elementwise(const KernelRequest& request, Machine machine, Function function) {

@@ -7,6 +7,7 @@
 // vectorisation.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
@@ -89,16 +90,19 @@ void fetch_ahead(const T* values, std::int64_t count) {
 /// after them is needed next.
 template <typename Body, typename T, typename... Sources>
 void for_streaming(bool goes_on, std::int64_t count, Body body, const T* out, const Sources*... sources) {
-  constexpr std::int64_t kPiece = 256;
-  for (std::int64_t first = 0; first < count; first += kPiece) {
-    const std::int64_t end = first + kPiece < count ? first + kPiece : count;
+  // Whole lines of each type. With a fixed length, a piece and its fetches are straight code.
+  constexpr std::int64_t kPiece = 64 / std::min({sizeof(T), sizeof(Sources)...});
+  std::int64_t first = 0;
+  for (; first + kPiece <= count; first += kPiece) {
     if (goes_on) {
-      fetch_ahead(out + first, end - first);
-      (fetch_ahead(sources + first, static_cast<const void*>(sources) == out ? 0 : end - first), ...);
+      fetch_ahead(out + first, kPiece);
+      (fetch_ahead(sources + first, kPiece), ...);
     }
     BATON_SIMD
-    for (std::int64_t i = first; i < end; ++i) body(i);
+    for (std::int64_t i = 0; i < kPiece; ++i) body(first + i);
   }
+  BATON_SIMD
+  for (std::int64_t i = first; i < count; ++i) body(i);
 }
 
 /// generate(), which fetches ahead as for_streaming() does.

@@ -14,6 +14,10 @@ namespace baton::cpu {
 /// Enough elements to repay handing out a tile, and few enough to stay in the cache.
 inline constexpr int64_t kTileElements = 1 << 14;
 
+/// A shorter range is a piece of a product's row. What lies after it may be another thread's, and fetching
+/// that would slow both.
+inline constexpr int64_t kLongRange = 1024;
+
 /// How many items of `item_elements` make a tile.
 constexpr int64_t items_per_tile(int64_t item_elements) {
   return std::max<int64_t>(1, kTileElements / std::max<int64_t>(1, item_elements));
