@@ -5,8 +5,8 @@
 namespace baton::cpu {
 namespace {
 
-/// The rows that are finished together, so that they are still in the cache for the kernels that follow. It
-/// is a multiple of what each multiplier takes at once.
+/// The most rows that are finished together, so that they are still in the cache for the kernels that follow.
+/// It is a multiple of what each multiplier takes at once.
 constexpr int64_t kChunkRows = 96;
 /// What a tile of registers usually has.
 constexpr int64_t kTileRows = 6;
@@ -106,6 +106,12 @@ void BlockedProduct::choose_slabs() {
                              std::min(slab_width_, tile_width_), block_);
   BATON_CHECK(largest.offset(largest.blocks() - 1, round_up(std::min(slab_width_, tile_width_), 32)) <=
               slab_floats_);
+  // Wide results would push the slab out of the cache, along with what their followers touch.
+  constexpr int64_t kChunkFloats = 12 << 10;
+  const int64_t width = std::min(slab_width_, tile_width_);
+  const int64_t fewest = multiplier_->fewest_rows;
+  const bool stays = !shape_.transpose_a && largest.blocks() * column * width <= room;
+  chunk_rows_ = stays ? std::clamp(kChunkFloats / width / fewest * fewest, fewest, kChunkRows) : kChunkRows;
 }
 
 int64_t BlockedProduct::scratch_floats() const {
@@ -151,9 +157,9 @@ void BlockedProduct::multiply_slab(const Tile& tile, const Slab& slab, const Sla
     return Region{tile.packed + whole.offset((of.depth.first / block_) + index, of.columns.first), 1,
                   of.columns.size * multiplier_->column_floats(of.depth.part(index, block_).size)};
   };
-  const int64_t chunks = tile.rows.parts(kChunkRows);
+  const int64_t chunks = tile.rows.parts(chunk_rows_);
   for (int64_t chunk = 0; chunk < chunks; ++chunk) {
-    const Range rows = tile.rows.part(chunk, kChunkRows);
+    const Range rows = tile.rows.part(chunk, chunk_rows_);
     for (int64_t index = 0; index < layout.blocks(); ++index) {
       const Range block = depth.part(index, block_);
       if (chunk == 0 && tile.packed == nullptr)
@@ -170,6 +176,8 @@ void BlockedProduct::multiply_slab(const Tile& tile, const Slab& slab, const Sla
           .scratch = tile.scratch,
           .has_far_results = !sum_};
       set_first_factor(product, tile, rows, block);
+      if (tile.call != nullptr && block.end() == tile.depth.end())
+        product.companions = companions_of(*tile.call, product.out - tile.call->out());
       // Each block of the second factor is fetched during the product before its first.
       const bool goes_down = index + 1 < layout.blocks();
       const bool is_last = !goes_down && chunk + 1 == chunks;

@@ -115,6 +115,7 @@ class BlockedProduct {
   int64_t slab_depth_ = 0;
   int64_t slab_width_ = 0;
   int64_t slab_floats_ = 0;
+  int64_t chunk_rows_ = 0;
   int64_t unfolded_floats_ = 0;
 };
 

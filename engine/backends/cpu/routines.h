@@ -36,6 +36,16 @@ struct Region {
   std::int64_t stride = 0;
 };
 
+/// Tensors that are laid out as a routine's result, and that are needed where it has just written.
+struct Companions {
+  static constexpr int kMost = 4;
+
+  const float* const* tensors = nullptr;
+  int count = 0;
+  /// The place in them of the routine's first result.
+  std::int64_t offset = 0;
+};
+
 /// The windows over a channels-last batch, seen as a matrix of [output position, tap * channel]. A line is a
 /// run of positions along the last spatial axis.
 struct Unfolding {
@@ -76,6 +86,8 @@ struct PanelProduct {
   bool has_far_results = false;
   /// The rows of `out` have room up to a multiple of 16 columns, which may get anything.
   bool has_padded_results = false;
+  /// A multiplier may fetch them meanwhile.
+  Companions companions;
   /// Only for a multiplier that reads them. `a.data` is then the tensor that they slide over, and the first
   /// factor is the block of their matrix that begins here, or its transpose.
   const Unfolding* windows = nullptr;
@@ -101,6 +113,8 @@ struct Multiplier {
   void (*multiply)(const PanelProduct&);
   /// Returns the operations that it has done in registers alone, to be timed as the core's peak.
   double (*spin)();
+  /// It is as fast with multiples of so many rows as with more.
+  std::int64_t fewest_rows;
   /// It reads a convolution's windows from the tensor if their channels, and the first column, are multiples
   /// of this. With 0, they must be unfolded first.
   std::int64_t window_channels = 0;

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include <bit>
+#include "baton/engine/backends/cpu/routines.h"
 #include "baton/engine/backends/cpu/simd.h"
 #include "baton/engine/backends/cpu/thread_pool.h"
 #include "baton/engine/base/tensor.h"
@@ -59,6 +60,12 @@ inline void announce_runs(const KernelCall& call, int64_t first, int64_t runs, i
                           int64_t stride) {
   if (length == stride) return call.finished(first, first + (runs * stride));
   for (; runs > 0; --runs, first += stride) call.finished(first, first + length);
+}
+
+/// For a routine whose results begin at this element of the call's first output.
+inline Companions companions_of(const KernelCall& call, int64_t first) {
+  return {call.companions.data(), std::min(Companions::kMost, static_cast<int>(call.companions.size())),
+          first};
 }
 
 /// Into how many parts to divide a sum of `terms`, so that threads can share it. A power of two, so that they

@@ -60,8 +60,13 @@ void multiply_pairs(const PanelProduct& product) {
 }
 
 template <typename Unit>
-constexpr Multiplier kPairedMultiplier = {paired_block<Unit>,   paired_column_floats, pack_pairs<Unit>,
-                                          multiply_pairs<Unit>, Unit::spin,           kGroup};
+constexpr Multiplier kPairedMultiplier = {paired_block<Unit>,
+                                          paired_column_floats,
+                                          pack_pairs<Unit>,
+                                          multiply_pairs<Unit>,
+                                          Unit::spin,
+                                          3 * kSide,
+                                          kGroup};
 
 }  // namespace
 }  // namespace baton::cpu::BATON_ISA

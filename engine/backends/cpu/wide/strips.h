@@ -34,6 +34,9 @@ struct TileTask {
   /// A tile of few terms is over before its results' memory could arrive, so it fetches that of the next
   /// band.
   bool fetches_results;
+  /// Each tile fetches its own places in them. The product's first result is at `first_result`.
+  Companions companions;
+  const float* first_result;
   /// The terms between two lookaheads.
   int64_t turn;
   Lookahead next_band;
@@ -68,6 +71,11 @@ template <typename Form, int Rows, int Vectors, bool Transposed>
         float* out = strip_out + (top * task.out_stride) + (panel * kWidth);
         for (int row = 0; task.fetches_results && row < Rows; ++row)
           prefetch<kWidth, 2>(out + ((kBandRows + row) * task.out_stride));
+        for (int index = 0; index < task.companions.count; ++index) {
+          const float* own =
+              task.companions.tensors[index] + task.companions.offset + (out - task.first_result);
+          for (int row = 0; row < Rows; ++row) prefetch<kWidth, 2>(own + (row * task.out_stride));
+        }
         Form::template multiply<Rows, Vectors, Transposed>(task, strip, top,
                                                            task.panel + (panel * task.panel_stride), out);
       }
@@ -116,6 +124,8 @@ void multiply_by_strips(const PanelProduct& product) {
                 .out_stride = product.out_stride,
                 .accumulates = product.accumulate,
                 .fetches_results = product.has_far_results && product.depth <= kFewTerms,
+                .companions = product.companions,
+                .first_result = product.out,
                 .turn = turn_of(product, kTileResults, Form::kTermsEach)};
   const auto turns_for = [&](int64_t rows) {
     const int64_t tiles = greater(1, rows * round_up(product.columns, kLanes) / kTileResults);

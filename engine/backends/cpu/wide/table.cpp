@@ -1,4 +1,4 @@
-#include "baton/engine/backends/cpu/wide/wide.h"
+#include "baton/engine/backends/cpu/wide/strips.h"
 
 namespace baton::cpu {
 
@@ -6,8 +6,8 @@ using namespace BATON_ISA;
 
 constexpr Routines BATON_ROUTINES = {
     .eigen_gemm = eigen_gemm,
-    .float32 = {float32_block, float32_column_floats, pack_float32, multiply_float32, spin},
-    .bf16 = {bf16_block, bf16_column_floats, pack_bf16, multiply_bf16, spin},
+    .float32 = {float32_block, float32_column_floats, pack_float32, multiply_float32, spin, kStripRows},
+    .bf16 = {bf16_block, bf16_column_floats, pack_bf16, multiply_bf16, spin, kStripRows},
     .transpose = transpose,
     .unfold = unfold,
     .fold = fold_back,
