@@ -47,7 +47,7 @@ void PrivacyBudget::rewind(int64_t step) {
 }
 
 void PrivacyBudget::draw_from(const Checksum& secret, int64_t step) {
-  static_assert(cpu::kArithmeticVersion == 3,
+  static_assert(cpu::kArithmeticVersion == 4,
                 "raise the protocol's version too, since this takes the agents to have the same arithmetic");
   const uint64_t whole = Checksum(secret).add(std::to_string(cpu::kArithmeticVersion)).value();
   // JSON's readers keep 53 bits.

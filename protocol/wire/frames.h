@@ -10,7 +10,7 @@
 namespace baton {
 
 /// Both ends must have the same version.
-inline constexpr int kProtocolVersion = 13;
+inline constexpr int kProtocolVersion = 14;
 
 /// A connection that announces a larger frame is closed.
 inline constexpr std::int64_t kMaxFrameBytes = 1 << 20;

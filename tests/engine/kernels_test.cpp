@@ -142,6 +142,12 @@ TEST(Kernels, WinogradSaysWhatShareOfTheOperationsItNeeds) {
                 ->prepare({"Conv", window, {map, {DType::f32, {16, 16, 3, 3}}}, {map}})
                 .operations_share,
             0.25);
+  // A tile of four outputs has six points along an axis, and one of three has five.
+  const TensorType odd{DType::f32, {4, 7, 7, 16}};
+  EXPECT_DOUBLE_EQ(make_backend("cpu", 1)
+                       ->prepare({"Conv", window, {odd, {DType::f32, {16, 16, 3, 3}}}, {odd}})
+                       .operations_share,
+                   11.0 * 11 / (9 * 7 * 7));
 }
 
 struct ConvolutionCase {

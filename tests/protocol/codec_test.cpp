@@ -275,7 +275,7 @@ TEST(Plan, IsForTheDeviceThatItNamesForJustItsOwnStages) {
 
 TEST(Codec, AnotherVersionIsRefusedNamingBoth) {
   EXPECT_THAT(error_of([] { decode_frame(encode_frame(Greeting{}, 0, 7)); }),
-              AllOf(HasSubstr("version 7"), HasSubstr("version 13")));
+              AllOf(HasSubstr("version 7"), HasSubstr("version 14")));
 }
 
 }  // namespace

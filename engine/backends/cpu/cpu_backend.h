@@ -14,7 +14,7 @@ namespace baton::cpu {
 /// Raise it with any change that alters a bit of what `cpu` computes, of initial weights or of prepared data.
 /// tests/engine/arithmetic_test.cpp pins those. Version 1 was that of release 0.1, which followed the
 /// processor.
-inline constexpr int kArithmeticVersion = 3;
+inline constexpr int kArithmeticVersion = 4;
 
 /// Products and convolutions use no instructions beyond `widest`.
 std::unique_ptr<Backend> make_cpu_backend(int threads, Isa widest = isa());

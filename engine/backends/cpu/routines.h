@@ -176,7 +176,8 @@ struct Depthwise {
 };
 
 /// A 3 x 3 convolution of stride 1, in Winograd's form F(4 x 4, 3 x 3). Channels and filters are multiples of
-/// 16. It takes a run of tiles of 4 x 4 outputs, counted row by row over the batch.
+/// 16. It takes a run of tiles of up to 4 x 4 outputs, counted row by row over the batch. Only a fourth
+/// output needs the sixth point of its axis, so a map that 4 does not divide has some tiles of 3.
 ///
 /// At the points the weights are four times their size, and would not stay in any cache. So for each block of
 /// tiles they are taken there anew, a square of kChunk channels and filters at a time.
@@ -184,14 +185,21 @@ struct Winograd {
   static constexpr std::int64_t kSide = 4;
   static constexpr std::int64_t kPoints = 36;
   static constexpr std::int64_t kChunk = 64;
+  static constexpr std::int64_t kMostTiles = 96;
   /// Floats that keep the points' matrices from sharing cache sets.
   static constexpr std::int64_t kSkew = 16;
+
+  struct Axis {
+    std::int64_t inputs, outputs, padding, tiles;
+    /// Each tile's first output, and then their number.
+    const std::int32_t* starts;
+  };
 
   std::int64_t channels;
   /// The filters that the task takes, and all of them.
   std::int64_t filters;
   std::int64_t out_stride;
-  std::int64_t in_height, in_width, out_height, out_width, pad_top, pad_left;
+  Axis down, across;
   /// Where the nine taps of a channel and a filter lie among the weights, and whether they are reversed.
   std::int64_t channel_stride, filter_stride;
   bool flips;
@@ -204,6 +212,10 @@ struct Winograd {
   float* weight_points = nullptr;
   float* output_points = nullptr;
   float* input_points = nullptr;
+  /// What stands for a row of padding: zeros for six positions of the inputs or outputs.
+  const float* zeros = nullptr;
+  /// The outputs' companions, from the task's first filter on.
+  Companions companions;
 };
 
 struct Routines {

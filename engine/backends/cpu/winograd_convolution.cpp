@@ -1,5 +1,6 @@
 // Spreads Winograd's form of a 3 x 3 convolution over the pool. The input's gradient is such a convolution
 // too.
+#include <memory>
 #include <utility>
 
 #include "baton/engine/backends/cpu/convolution.h"
@@ -10,9 +11,38 @@ namespace baton::cpu {
 namespace {
 
 constexpr int64_t kFilterMultiple = 16;
+constexpr int64_t kSmallBlock = 48;
 
-int64_t tiles_across(const Winograd& task) { return ceil_div(task.out_width, Winograd::kSide); }
-int64_t tiles_down(const Winograd& task) { return ceil_div(task.out_height, Winograd::kSide); }
+/// An axis in the fewest tiles. The first have four outputs, and as many as may be have three.
+class TiledAxis {
+ public:
+  TiledAxis(const Window& window, size_t index)
+      : inputs_(window.input[index]),
+        outputs_(window.output[index]),
+        padding_(window.pads_begin[index]),
+        tiles_(ceil_div(outputs_, Winograd::kSide)),
+        whole_(std::max<int64_t>(0, outputs_ - (3 * tiles_))) {
+    for (int64_t tile = 0; tile <= tiles_; ++tile)
+      starts_.push_back(static_cast<int32_t>(std::min(outputs_, (3 * tile) + std::min(tile, whole_))));
+  }
+
+  Winograd::Axis axis() const { return {inputs_, outputs_, padding_, tiles_, starts_.data()}; }
+  int64_t points() const { return (5 * tiles_) + whole_; }
+
+ private:
+  int64_t inputs_, outputs_, padding_, tiles_, whole_;
+  std::vector<int32_t> starts_;
+};
+
+/// What a Winograd points to.
+struct Tables {
+  Tables(const Window& window, int64_t out_stride)
+      : down(window, 0), across(window, 1), zeros(6 * std::max(window.channels, out_stride)) {}
+
+  TiledAxis down, across;
+  std::vector<float> zeros;
+};
+
 bool is_one_square(const Winograd& task) {
   return task.channels <= Winograd::kChunk && task.out_stride <= Winograd::kChunk;
 }
@@ -42,19 +72,20 @@ class PointRoom {
 
 /// Announces some filters' outputs in a run of tiles.
 void announce_tiles(const Winograd& task, Range filters, const KernelCall& call) {
-  const int64_t across = tiles_across(task);
+  const Winograd::Axis& down = task.down;
+  const Winograd::Axis& across = task.across;
   for (int64_t tile = task.first_tile; tile < task.end_tile;) {
-    const int64_t band = tile / across;
-    const int64_t end = std::min(task.end_tile, (band + 1) * across);
-    const int64_t top = band % tiles_down(task) * Winograd::kSide;
-    const int64_t left = (tile - (band * across)) * Winograd::kSide;
-    const int64_t right = std::min(task.out_width, (end - (band * across)) * Winograd::kSide);
-    const int64_t rows = std::min(Winograd::kSide, task.out_height - top);
-    const int64_t start = ((band / tiles_down(task) * task.out_height) + top) * task.out_width;
-    const bool is_whole = right - left == task.out_width;
+    const int64_t band = tile / across.tiles;
+    const int64_t end = std::min(task.end_tile, (band + 1) * across.tiles);
+    const int64_t top = down.starts[band % down.tiles];
+    const int64_t rows = down.starts[(band % down.tiles) + 1] - top;
+    const int64_t left = across.starts[tile - (band * across.tiles)];
+    const int64_t right = across.starts[end - (band * across.tiles)];
+    const int64_t start = ((band / down.tiles * down.outputs) + top) * across.outputs;
+    const bool is_whole = right - left == across.outputs;
     for (int64_t row = 0; row < (is_whole ? 1 : rows); ++row) {
-      const int64_t first = ((start + (row * task.out_width) + left) * task.out_stride) + filters.first;
-      announce_runs(call, first, is_whole ? rows * task.out_width : right - left, filters.size,
+      const int64_t first = ((start + (row * across.outputs) + left) * task.out_stride) + filters.first;
+      announce_runs(call, first, is_whole ? rows * across.outputs : right - left, filters.size,
                     task.out_stride);
     }
     tile = end;
@@ -67,9 +98,10 @@ int64_t filters_per_thread(const Winograd& task, int64_t sharing) {
 }
 
 /// Of a block. Where the weights are taken to the points for each block, that repays large ones. Otherwise a
-/// block's points take the same room in the cache for any number of channels.
+/// block shares the core's cache with the weights' points, and with the rows that are fetched for the next.
 int64_t most_tiles(const Winograd& task) {
-  return is_one_square(task) ? 24 * Winograd::kChunk / std::max(task.channels, task.out_stride) : 96;
+  if (!is_one_square(task)) return Winograd::kMostTiles;
+  return 2 * std::max(task.channels, task.out_stride) <= Winograd::kChunk ? kSmallBlock : kSmallBlock / 2;
 }
 
 Kernel winograd_filtering(Winograd shape, int64_t tiles, Machine machine) {
@@ -92,6 +124,7 @@ Kernel winograd_filtering(Winograd shape, int64_t tiles, Machine machine) {
           task.filters = own.size;
           task.first_tile = tile / filters.parts(width) * shape.block;
           task.end_tile = std::min(tiles, task.first_tile + shape.block);
+          task.companions = companions_of(call, own.first);
           room.give_to(task, call, thread);
           machine.routines->winograd_filter(task, call.in(0), call.in(1) + (own.first * shape.filter_stride),
                                             std::exchange(has_points[thread], true),
@@ -106,7 +139,7 @@ Kernel winograd_filtering(Winograd shape, int64_t tiles, Machine machine) {
 // The threads share the tiles if the weights are few, and else the filters.
 Kernel winograd_correlation(Winograd shape, int64_t tiles, Machine machine) {
   constexpr int64_t kFewWeights = 9 << 14;
-  shape.block = even_size(tiles, std::max<int64_t>(48, most_tiles(shape)), 1);
+  shape.block = even_size(tiles, std::max(kSmallBlock, most_tiles(shape)), 1);
   const int64_t blocks = ceil_div(tiles, shape.block);
   const int64_t count = shape.out_stride * shape.filter_stride;
   const int64_t parts = count > kFewWeights ? 1 : count_parts(blocks, 3 + (count >> 13));
@@ -151,25 +184,26 @@ std::optional<Kernel> winograd_convolution(const Convolution& convolution, Machi
       convolution.filters % kFilterMultiple != 0 || machine.is_bf16())
     return std::nullopt;
   const Window window = reverses ? convolution.reversed_window() : forward;
+  const int64_t filters = reverses ? forward.channels : convolution.filters;
+  const auto tables = std::make_shared<const Tables>(window, filters);
   const Winograd shape{.channels = window.channels,
-                       .out_stride = reverses ? forward.channels : convolution.filters,
-                       .in_height = window.input[0],
-                       .in_width = window.input[1],
-                       .out_height = window.output[0],
-                       .out_width = window.output[1],
-                       .pad_top = window.pads_begin[0],
-                       .pad_left = window.pads_begin[1],
+                       .out_stride = filters,
+                       .down = tables->down.axis(),
+                       .across = tables->across.axis(),
                        .channel_stride = reverses ? convolution.patch() : window.taps(),
                        .filter_stride = reverses ? window.taps() : convolution.patch(),
-                       .flips = reverses};
-  const int64_t tiles = window.samples * tiles_down(shape) * tiles_across(shape);
+                       .flips = reverses,
+                       .zeros = tables->zeros.data()};
+  const int64_t tiles = window.samples * shape.down.tiles * shape.across.tiles;
   const int64_t direct_terms = window.taps() * window.samples * window.output_positions();
-  if (2 * Winograd::kPoints * tiles > direct_terms || tiles < kFewestTiles) return std::nullopt;
+  const int64_t terms = window.samples * tables->down.points() * tables->across.points();
+  if (2 * terms > direct_terms || tiles < kFewestTiles) return std::nullopt;
   Kernel kernel = convolution.direction == Convolution::Direction::to_weights
                       ? winograd_correlation(shape, tiles, machine)
                       : winograd_filtering(shape, tiles, machine);
-  kernel.operations_share =
-      static_cast<double>(Winograd::kPoints * tiles) / static_cast<double>(direct_terms);
+  // The kernel keeps the tables alive.
+  kernel.run = [tables, run = std::move(kernel.run)](const KernelCall& call) { run(call); };
+  kernel.operations_share = static_cast<double>(terms) / static_cast<double>(direct_terms);
   return kernel;
 }
 

@@ -4,14 +4,6 @@
 namespace baton::cpu::BATON_ISA {
 namespace {
 
-/// Keeps the compiler from working out ahead what follows from a value, which it would then have to spill.
-int64_t opaque(int64_t value) {
-  asm volatile("" : "+r"(value));
-  return value;
-}
-
-Vector spread(const float* from) { return broadcast(*from); }
-
 /// Leaves the band's strips kStripRows * kStripStride apart, each as [term, row].
 void copy_transposed(MatrixView a, int64_t rows, int64_t depth, float* to) {
   for (int64_t term = 0; term < depth; ++term) {

@@ -62,7 +62,22 @@ template <int Floats, int Locality = 3>
   for (int at = 0; at < Floats; at += kLineFloats) __builtin_prefetch(from + at, 0, Locality);
 }
 
+/// Keeps the compiler from working out ahead what follows from a value, which it would then have to spill.
+inline int64_t opaque(int64_t value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
+/// Keeps the compiler from loading a value anew for each instruction that reads it.
+inline Vector in_register(Vector value) {
+#ifdef __AVX2__
+  asm("" : "+v"(value));
+#endif
+  return value;
+}
+
 inline Vector broadcast(float value) { return value - Vector{}; }
+inline Vector spread(const float* from) { return broadcast(*from); }
 
 inline Vector load(const float* from) {
   Vector values;

@@ -1,6 +1,6 @@
 // Winograd's convolution, block by block of tiles.
-#include "baton/engine/backends/cpu/wide/tile.h"
-#include "baton/engine/backends/cpu/wide/winograd_points.h"
+#include "baton/engine/backends/cpu/wide/winograd_products.h"
+#include "baton/engine/backends/cpu/wide/winograd_tiles.h"
 
 namespace baton::cpu::BATON_ISA {
 namespace {
@@ -8,85 +8,7 @@ namespace {
 constexpr int64_t kChunk = Winograd::kChunk;
 constexpr int kTaps = 9;
 
-/// One tile's place in a batch of pictures. It may reach over the edges.
-struct Patch {
-  Patch(int64_t height, int64_t width, int64_t channels, int64_t sample, int64_t top, int64_t left)
-      : start(((((sample * height) + top) * width) + left) * channels),
-        row_step(width * channels),
-        step(channels),
-        rows(inside(top, height)),
-        columns(inside(left, width)) {}
-
-  /// A bit for each of the places from `first` on that are within `size`.
-  static unsigned inside(int64_t first, int64_t size) {
-    const auto below = [=](int64_t end) {
-      return end <= first ? 0U : (1U << lesser(end - first, kWide)) - 1;
-    };
-    return below(size) & ~below(0);
-  }
-  bool has(int row, int column) const { return (rows >> row & 1U) != 0 && (columns >> column & 1U) != 0; }
-  int64_t at(int row, int column) const { return start + (row * row_step) + (column * step); }
-
-  int64_t start, row_step, step;
-  unsigned rows, columns;
-};
-
-/// Calls `visit(index, sample, top, left)` for a block of tiles.
-template <typename Visit>
-void for_places(const Winograd& task, int64_t first, int64_t count, const Visit& visit) {
-  const int64_t across = (task.out_width + kSide - 1) / kSide;
-  const int64_t down = (task.out_height + kSide - 1) / kSide;
-  int64_t sample = first / across / down;
-  int64_t top = first / across % down * kSide;
-  int64_t left = first % across * kSide;
-  for (int64_t index = 0; index < count; ++index) {
-    visit(index, sample, top, left);
-    left += kSide;
-    if (left < task.out_width) continue;
-    left = 0;
-    top += kSide;
-    if (top < task.out_height) continue;
-    top = 0;
-    ++sample;
-  }
-}
-
-/// A block of tiles at each point: 36 matrices of [tile, channel].
-struct Points {
-  float* data;
-  int64_t stride;
-
-  float* at(int64_t point) const { return data + (point * stride); }
-};
-
-// These two take one vector of channels. In a loop, the compiler would first work out and store all
-// addresses. Their copy of the patch is one that no store can alias.
-template <size_t From, Line<6> (*Rule)(const Line<From>&)>
-[[gnu::noinline, gnu::flatten]] void to_points(const Patch& given, const float* values, float* points,
-                                               int64_t stride) {
-  const Patch patch = given;
-  transform(
-      Rule,
-      [&](int row, int column) {
-        // What the tile below will read anew.
-        if (column < kSide && row + kSide >= int{From})
-          __builtin_prefetch(values + patch.at(row + kSide, column), 0, 2);
-        return patch.has(row, column) ? load(values + patch.at(row, column)) : Vector{};
-      },
-      [&](int row, int column, Vector value) { store(points + (((row * kWide) + column) * stride), value); });
-}
-
-[[gnu::noinline, gnu::flatten]] void to_outputs(const Patch& given, const float* points, int64_t stride,
-                                                Vector bias, float* out) {
-  const Patch patch = given;
-  transform(
-      points_to_outputs,
-      [&](int row, int column) { return load(points + (((row * kWide) + column) * stride)); },
-      [&](int row, int column, Vector value) {
-        __builtin_prefetch(out + patch.at(row + kSide, column), 0, 2);
-        if (patch.has(row, column)) store(out + patch.at(row, column), value + bias);
-      });
-}
+static_assert(kPanelWidth <= kLineFloats || kPanelWidth == kChunk, "a chunk's panels must have one width");
 
 // These two take one channel of a vector of filters.
 [[gnu::noinline, gnu::flatten]] void from_weights(const Winograd& task, const float* weights, float* points,
@@ -119,10 +41,9 @@ template <size_t From, Line<6> (*Rule)(const Line<From>&)>
 /// A block of tiles, and a square of channels and filters.
 class Piece {
  public:
-  Piece(const Winograd& task, int64_t first_tile, int64_t channel, int64_t filter)
+  Piece(const Winograd& task, const Block& block, int64_t channel, int64_t filter)
       : task_(task),
-        first_(first_tile),
-        tiles_(lesser(task.block, task.end_tile - first_tile)),
+        block_(block),
         channel_(channel),
         channels_(lesser(kChunk, task.channels - channel)),
         filter_(filter),
@@ -134,21 +55,33 @@ class Piece {
         weights_{task.weight_points, (channels_ * filters_) + Winograd::kSkew} {}
 
   void take_inputs(const float* x) const {
-    for_places(task_, first_, tiles_, [&](int64_t index, int64_t sample, int64_t top, int64_t left) {
-      const Patch patch(task_.in_height, task_.in_width, task_.channels, sample, top - task_.pad_top,
-                        left - task_.pad_left);
-      for (int64_t at = 0; at < channels_; at += kLanes)
-        to_points<6, inputs_to_points>(patch, x + channel_ + at, inputs_.data + (index * channels_) + at,
-                                       inputs_.stride);
-    });
+    const int64_t height = task_.down.inputs;
+    const int64_t width = task_.across.inputs;
+    for (const Place& place : block_) {
+      const int64_t top = place.top - task_.down.padding;
+      const int64_t left = place.left - task_.across.padding;
+      const int64_t position = (((place.sample * height) + top) * width) + left;
+      const Patch<kWide> patch(x + (position * task_.channels) + channel_, width * task_.channels,
+                               task_.channels, {-top, height - top}, {-left, width - left}, task_.zeros);
+      place.with_points([&]<int Rows, int Columns> {
+        to_points<inputs_to_points, Rows, Columns>(
+            patch, channels_, {inputs_.data + (place.slot * channels_), inputs_.stride}, 0);
+      });
+    }
   }
 
+  /// Leaves it in panels.
   void take_gradient(const float* gradient) const {
-    for_outputs([&](const Patch& patch, int64_t index, int64_t at) {
-      to_points<4, outputs_to_points>(patch, gradient + filter_ + at,
-                                      outputs_.data + place_in_panels(index, at, tiles_, filters_),
-                                      outputs_.stride);
-    });
+    const int64_t width = panel_width(filters_);
+    for (const Place& place : block_) {
+      const Patch<kSide> patch(gradient + first_output(place), task_.across.outputs * task_.out_stride,
+                               task_.out_stride, {0, place.rows}, {0, place.columns}, task_.zeros);
+      place.with_points([&]<int Rows, int Columns> {
+        to_points<outputs_to_points, Rows, Columns>(patch, filters_,
+                                                    {outputs_.data + (place.slot * width), outputs_.stride},
+                                                    (block_.count() - 1) * width);
+      });
+    }
   }
 
   void take_weights(const float* weights) const {
@@ -160,49 +93,55 @@ class Piece {
     }
   }
 
-  /// It fetches the weights of the next square meanwhile.
-  void filter(const float* weights) const {
-    Lookahead next = next_weights(weights);
-    for (int64_t point = 0; point < Winograd::kPoints; ++point) {
-      next.fetch();
-      multiply_float32({.rows = tiles_,
-                        .columns = filters_,
-                        .depth = channels_,
-                        .a = {inputs_.at(point), channels_},
-                        .panels = weights_.at(point),
-                        .packed_depth = channels_,
-                        .out = outputs_.at(point),
-                        .out_stride = filters_,
-                        .accumulate = channel_ > 0,
-                        .needed_next = inputs_after(point)});
+  /// It adds the weights of the next square to what is fetched meanwhile.
+  void filter(const float* weights, FetchQueue& queue) const {
+    if (!is_alone()) queue.add(next_weights(weights));
+    queue.spread_over(turns());
+    for (int point = 0; point < Winograd::kPoints; ++point) {
+      multiply_point<false>({.a = inputs_.at(point),
+                             .a_stride = channels_,
+                             .panels = weights_.at(point),
+                             .panel_stride = channels_ * panel_width(filters_),
+                             .columns = filters_,
+                             .depth = channels_,
+                             .out = outputs_.at(point),
+                             .accumulates = channel_ > 0},
+                            block_.slots(point), queue);
     }
   }
 
-  void correlate(bool accumulates, const float* out) const {
-    Lookahead own = is_alone()
-                        ? Lookahead{}
-                        : Lookahead({out + first_weight(), filters_, channels_ * kTaps, task_.filter_stride},
-                                    Winograd::kPoints);
-    for (int64_t point = 0; point < Winograd::kPoints; ++point) {
-      own.fetch();
-      multiply_float32({.rows = channels_,
-                        .columns = filters_,
-                        .depth = tiles_,
-                        .a = {inputs_.at(point), channels_, true},
-                        .panels = outputs_.at(point),
-                        .packed_depth = tiles_,
-                        .out = weights_.at(point),
-                        .out_stride = filters_,
-                        .accumulate = accumulates,
-                        .needed_next = inputs_after(point)});
+  /// It adds the places of its own weights.
+  void correlate(bool accumulates, const float* out, FetchQueue& queue) const {
+    if (!is_alone()) queue.add({out + first_weight(), filters_, channels_ * kTaps, task_.filter_stride});
+    queue.spread_over(turns_of(Winograd::kPoints * channels_, filters_));
+    const int64_t width = panel_width(filters_);
+    for (int point = 0; point < Winograd::kPoints; ++point) {
+      const Run slots = block_.slots(point);
+      multiply_point<true>({.a = inputs_.at(point) + (slots.first * channels_),
+                            .a_stride = channels_,
+                            .panels = outputs_.at(point) + (slots.first * width),
+                            .panel_stride = block_.count() * width,
+                            .columns = filters_,
+                            .depth = slots.end - slots.first,
+                            .out = weights_.at(point),
+                            .accumulates = accumulates},
+                           {0, channels_}, queue);
     }
   }
 
   void give_outputs(const float* bias, float* out) const {
-    for_outputs([&](const Patch& patch, int64_t index, int64_t at) {
-      to_outputs(patch, outputs_.data + (index * filters_) + at, outputs_.stride,
-                 bias == nullptr ? Vector{} : load(bias + filter_ + at), out + filter_ + at);
-    });
+    for (const Place& place : block_) {
+      const TileOutputs outputs{.corner = out + first_output(place),
+                                .row_step = task_.across.outputs * task_.out_stride,
+                                .step = task_.out_stride,
+                                .rows = place.rows,
+                                .columns = place.columns,
+                                .bias = bias == nullptr ? task_.zeros : bias + filter_};
+      place.with_points([&]<int Rows, int Columns> {
+        to_outputs<Rows, Columns>({outputs_.data + (place.slot * filters_), outputs_.stride}, filters_,
+                                  outputs);
+      });
+    }
   }
 
   // The taps of kLanes channels make whole vectors in each filter's row.
@@ -231,46 +170,97 @@ class Piece {
  private:
   int64_t first_weight() const { return (channel_ * task_.channel_stride) + (filter_ * task_.filter_stride); }
 
-  Lookahead next_weights(const float* weights) const {
-    if (is_alone()) return {};
+  int64_t first_output(const Place& place) const {
+    const int64_t row = (place.sample * task_.down.outputs) + place.top;
+    return (((row * task_.across.outputs) + place.left) * task_.out_stride) + filter_;
+  }
+
+  Region next_weights(const float* weights) const {
     const bool wraps = channel_ + kChunk >= task_.channels;
     const float* next = weights + (wraps ? (filter_ + kChunk) * task_.filter_stride
                                          : first_weight() + (kChunk * task_.channel_stride));
-    return {{next, kChunk, kChunk * kTaps, greater(task_.channel_stride, task_.filter_stride)},
-            Winograd::kPoints};
+    return {next, kChunk, kChunk * kTaps, greater(task_.channel_stride, task_.filter_stride)};
   }
 
-  // With several chunks of channels, the inputs have left the core's cache.
-  Region inputs_after(int64_t point) const {
-    return {inputs_.at(point + 1), task_.channels > kChunk ? 1 : 0, tiles_ * channels_};
-  }
-
-  template <typename Visit>
-  void for_outputs(const Visit& visit) const {
-    for_places(task_, first_, tiles_, [&](int64_t index, int64_t sample, int64_t top, int64_t left) {
-      const Patch patch(task_.out_height, task_.out_width, task_.out_stride, sample, top, left);
-      for (int64_t at = 0; at < filters_; at += kLanes) visit(patch, index, at);
-    });
+  int64_t turns() const {
+    int64_t rows = 0;
+    for (int point = 0; point < Winograd::kPoints; ++point)
+      rows += block_.slots(point).end - block_.slots(point).first;
+    return turns_of(rows, filters_);
   }
 
   const Winograd& task_;
-  int64_t first_, tiles_, channel_, channels_, filter_, filters_;
+  const Block& block_;
+  int64_t channel_, channels_, filter_, filters_;
   Points inputs_, outputs_, weights_;
 };
+
+/// A chunk of the maps' channels in the rows that a block is the first to touch, which are those of the bands
+/// of tiles that begin in it.
+class NewRows {
+ public:
+  NewRows(const Winograd& task, int64_t first_tile) : task_(task), first_(first_tile) {}
+
+  Region inputs(const float* x, int64_t channel) const {
+    // A band shares two rows with the one above.
+    const Run rows = rows_of(task_.down.inputs, 2 - task_.down.padding);
+    return region(x + channel, rows, task_.across.inputs, task_.channels - channel, task_.channels);
+  }
+  Region outputs(const float* out, int64_t filter) const {
+    return region(out + filter, rows_of(task_.down.outputs, 0), task_.across.outputs, task_.filters - filter,
+                  task_.out_stride);
+  }
+
+ private:
+  static Region region(const float* data, Run rows, int64_t width, int64_t channels, int64_t stride) {
+    return {data + (rows.first * width * stride), (rows.end - rows.first) * width, lesser(kChunk, channels),
+            stride};
+  }
+
+  /// Counted over the batch.
+  Run rows_of(int64_t height, int64_t shift) const {
+    const auto row_at = [&](int64_t tile) {
+      const int64_t band = (tile + task_.across.tiles - 1) / task_.across.tiles;
+      const int64_t top = task_.down.starts[band % task_.down.tiles];
+      return (band / task_.down.tiles * height) + (top == 0 ? 0 : lesser(height, top + shift));
+    };
+    return {row_at(first_), row_at(first_ + task_.block)};
+  }
+
+  const Winograd& task_;
+  int64_t first_;
+};
+
+/// The inputs that the square after this one takes to the points, if any.
+Region next_inputs(const Winograd& task, const float* x, int64_t first_tile, int64_t channel,
+                   int64_t filter) {
+  if (channel + kChunk < task.channels)
+    return filter == 0 ? NewRows(task, first_tile).inputs(x, channel + kChunk) : Region{};
+  return filter + kChunk >= task.filters ? NewRows(task, first_tile + task.block).inputs(x, 0) : Region{};
+}
 
 }  // namespace
 
 void winograd_filter(const Winograd& task, const float* x, const float* weights, bool has_points,
                      const float* bias, float* out) {
   for (int64_t first = task.first_tile; first < task.end_tile; first += task.block) {
+    const Block block(task, first);
+    const NewRows rows(task, first);
     for (int64_t filter = 0; filter < task.filters; filter += kChunk) {
       for (int64_t channel = 0; channel < task.channels; channel += kChunk) {
-        const Piece square(task, first, channel, filter);
+        const Piece square(task, block, channel, filter);
         if (filter == 0) square.take_inputs(x);
         if (!has_points || !square.is_alone()) square.take_weights(weights);
         has_points = true;
-        square.filter(weights);
-        if (channel + kChunk >= task.channels) square.give_outputs(bias, out);
+        const bool completes = channel + kChunk >= task.channels;
+        FetchQueue queue;
+        if (completes) queue.add(rows.outputs(out, filter));
+        // The followers run after the whole block, by when a large one has left the cache again.
+        for (int index = 0; square.is_alone() && index < task.companions.count; ++index)
+          queue.add(rows.outputs(task.companions.tensors[index] + task.companions.offset, filter));
+        queue.add(next_inputs(task, x, first, channel, filter));
+        square.filter(weights, queue);
+        if (completes) square.give_outputs(bias, out);
       }
     }
   }
@@ -278,14 +268,21 @@ void winograd_filter(const Winograd& task, const float* x, const float* weights,
 
 void winograd_correlate(const Winograd& task, const float* x, const float* gradient, float* out) {
   for (int64_t first = task.first_tile; first < task.end_tile; first += task.block) {
+    const Block block(task, first);
     for (int64_t filter = 0; filter < task.filters; filter += kChunk) {
       for (int64_t channel = 0; channel < task.channels; channel += kChunk) {
-        const Piece square(task, first, channel, filter);
+        const Piece square(task, block, channel, filter);
         if (filter == 0) square.take_inputs(x);
         if (channel == 0) square.take_gradient(gradient);
+        FetchQueue queue;
+        if (channel + kChunk >= task.channels) {
+          queue.add(filter + kChunk < task.filters ? NewRows(task, first).outputs(gradient, filter + kChunk)
+                                                   : NewRows(task, first + task.block).outputs(gradient, 0));
+        }
+        queue.add(next_inputs(task, x, first, channel, filter));
         // A square that is alone stays at the points until the last block.
         const bool is_later = first > task.first_tile;
-        square.correlate(is_later && square.is_alone(), out);
+        square.correlate(is_later && square.is_alone(), out, queue);
         if (!square.is_alone() || first + task.block >= task.end_tile)
           square.give_weights(is_later && !square.is_alone(), out);
       }

@@ -25,16 +25,18 @@ inline constexpr float kFarScale = 1 / (2 * kFar2 * (kFar2 - kNear2));
 
 inline Vector plus(Vector sum, float factor, Vector x) { return multiply_add(broadcast(factor), x, sum); }
 
+// A pair of points shares the product with its odd part. Sums also have units of their own on AMD's
+// processors, where a fused multiply-add holds up the stores.
 inline Line<6> inputs_to_points(const Line<6>& d) {
   const Vector near_even = plus(d[4], -kFar2, d[2]);
   const Vector near_odd = plus(d[3], -kFar2, d[1]);
   const Vector far_even = plus(d[4], -kNear2, d[2]);
   const Vector far_odd = plus(d[3], -kNear2, d[1]);
   return {plus(near_even, -kNear2, plus(d[2], -kFar2, d[0])),
-          plus(near_even, kNear, near_odd),
-          plus(near_even, -kNear, near_odd),
-          plus(far_even, kFar, far_odd),
-          plus(far_even, -kFar, far_odd),
+          near_even + (near_odd * kNear),
+          near_even - (near_odd * kNear),
+          far_even + (far_odd * kFar),
+          far_even - (far_odd * kFar),
           plus(plus(d[5], -kFar2, d[3]), -kNear2, near_odd)};
 }
 
@@ -73,10 +75,10 @@ inline Line<6> outputs_to_points(const Line<4>& y) {
   const Vector far_even = plus(y[0], kFar2, y[2]);
   const Vector far_odd = plus(y[1], kFar2, y[3]);
   return {y[0],
-          plus(near_even, kNear, near_odd),
-          plus(near_even, -kNear, near_odd),
-          plus(far_even, kFar, far_odd),
-          plus(far_even, -kFar, far_odd),
+          near_even + (near_odd * kNear),
+          near_even - (near_odd * kNear),
+          far_even + (far_odd * kFar),
+          far_even - (far_odd * kFar),
           y[3]};
 }
 
