@@ -147,32 +147,45 @@ struct Windows {
   std::int64_t taps;
 };
 
-/// Some windows of a depthwise convolution. What they read is first copied to the scratch with its padding,
-/// so that each tap lies at a fixed distance from its window's start.
+/// A part of one sample of a depthwise convolution. A line is a run of positions along the last spatial axis.
+/// Each line of the outputs consists of the same stretches.
 struct Depthwise {
-  /// The next so many windows have only these taps.
-  struct Phase {
-    std::int64_t rows;
-    std::int64_t first_tap;
-    std::int64_t taps;
+  /// A stretch takes as long as one with so many outputs.
+  static constexpr int kNarrow = 4;
+  static constexpr int kWide = 7;
+
+  /// Its taps along the line come in runs of 1, 2, 3, 5 or 7, whose inputs follow each other.
+  struct Stretch {
+    std::int64_t first_output, output_step;
+    /// Within a run.
+    std::int64_t tap_step;
+    std::int64_t first_entry;
+    int outputs, runs, length;
+    /// Tap t of a run takes the run's input `output * stride + t`. The stride is 1 or 2.
+    int stride, inputs;
   };
 
+  /// The sample's inputs, and zeros for one position.
   const float* data;
+  const float* zeros;
   std::int64_t channels;
-  /// For each place of the copy: the position that it holds, or a negative number for zeros.
-  const std::int32_t* sources;
-  std::int64_t places;
-  /// For each window: the place of its start, and its row among the outputs.
-  const std::int32_t* starts;
-  const std::int32_t* targets;
-  std::int64_t rows;
-  const std::int32_t* tap_distances;
-  std::int64_t taps;
-  const Phase* phases;
-  std::int64_t phase_count;
-  bool rounds_to_bf16;
-  /// For `places` + 1 positions, with the channels rounded up to 16.
-  float* scratch;
+  /// `lines[output line * line_taps + tap]` is the input line under a tap of the other axes, or negative.
+  const std::int32_t* lines;
+  std::int64_t line_taps, taps, in_width, out_width;
+  const Stretch* stretches;
+  std::int64_t line_stretches;
+  /// Each run has an entry for its first tap, and then one for each input: its place in the line, or
+  /// negative.
+  const std::int32_t* runs;
+  /// Counted over the sample.
+  std::int64_t first_stretch, stretch_count;
+  /// It fetches as much as it takes, from these on, and from the companions at their offset.
+  const float* inputs_ahead;
+  const float* outputs_ahead;
+  Companions companions;
+  float inputs_per_output;
+  /// Room for the entries of a stretch's runs, for each of the `line_taps`.
+  const float** addresses;
 };
 
 /// A 3 x 3 convolution of stride 1, in Winograd's form F(4 x 4, 3 x 3). Channels and filters are multiples of

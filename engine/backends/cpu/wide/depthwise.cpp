@@ -1,235 +1,255 @@
-// Depthwise convolution. The copy of the inputs is [line of channels, place], so that all which one line's
-// windows read is aligned and stays in the first cache.
+// Depthwise convolution, a stretch of a line at a time. The stretch's sums stay in registers, and each input
+// that is loaded meets all taps of its run. The channels are the inner loop, so memory is read in its order.
 #include "baton/engine/backends/cpu/wide/vector.h"
 
 namespace baton::cpu::BATON_ISA {
 namespace {
 
-constexpr int kLineVectors = kLineFloats / kLanes;
+using Stretch = Depthwise::Stretch;
 
-/// An odd number of places keeps the lines of one position from sharing a cache set.
-int64_t plane_floats(const Depthwise& task) { return (task.places | 1) * kLineFloats; }
+/// A stretch with its addresses. Each run has that of its first tap's weights, and then those of its inputs.
+struct Work {
+  const Depthwise* task;
+  const Stretch* stretch;
+  const float* const* table_end;
+  /// From one tap's weights to the next, and from one output to the next.
+  int64_t tap_step, out_step;
+  /// Of the first output: its place in the results or in their gradient.
+  int64_t first;
+  /// The positions that the task has gone through before, and the stretch's own share of the inputs.
+  int64_t inputs_before, outputs_before, inputs;
 
-template <bool Rounds>
-[[gnu::noinline, gnu::flatten]] void copy_inputs(const Depthwise task) {
-  constexpr int64_t kAheadFloats = 1024;
-  const int64_t plane = plane_floats(task);
-  const auto copy_line = [](const float* from, int64_t count, float* to) {
-    __builtin_prefetch(from + kAheadFloats, 0, 2);
-    BATON_UNROLL
-    for (int at = 0; at < kLineFloats; at += kLanes) {
-      const Vector values = Part(count - at).load(from + at);
-      store(to + at, Rounds ? round_to_bf16(values) : values);
-    }
-  };
-  for (int64_t place = 0; place < task.places; ++place) {
-    float* to = task.scratch + (place * kLineFloats);
-    int64_t at = 0;
-    if (task.sources[place] < 0) {
-      for (; at < task.channels; at += kLineFloats, to += plane) {
-        BATON_UNROLL
-        for (int v = 0; v < kLineVectors; ++v) store(to + (v * kLanes), Vector{});
-      }
-      continue;
-    }
-    const float* from = task.data + (task.sources[place] * task.channels);
-    for (; at + kLineFloats <= task.channels; at += kLineFloats, to += plane)
-      copy_line(from + at, kLineFloats, to);
-    if (at < task.channels) copy_line(from + at, task.channels - at, to);
+  /// Fetches as much of each tensor as a vector of channels takes.
+  template <int Width>
+  [[gnu::always_inline]] void fetch(int64_t channel) const {
+    constexpr int kFloats = Width * kLanes;
+    const float* next = task->inputs_ahead + (inputs_before * task->channels) + (inputs * channel);
+    for (int64_t at = 0; at < inputs * kLanes; at += kFloats) prefetch<kFloats, 2>(next + at);
+    const int64_t place = (outputs_before * task->channels) + (stretch->outputs * channel);
+    prefetch<kFloats, 2>(task->outputs_ahead + place);
+    for (int index = 0; index < task->companions.count; ++index)
+      prefetch<kFloats, 2>(task->companions.tensors[index] + task->companions.offset + place);
   }
-}
-
-void copy_inputs(const Depthwise& task) {
-  (task.rounds_to_bf16 ? copy_inputs<true> : copy_inputs<false>)(task);
-}
-
-/// Fetches what the next band will copy, in so many turns: as much again, after this band's last input. A
-/// Lookahead would do the same, but its bookkeeping for several runs slows these short loops.
-class NextInputs {
- public:
-  NextInputs(const Depthwise& task, int64_t turns) {
-    int64_t first = 0;
-    int64_t last = task.places - 1;
-    while (first < last && task.sources[first] < 0) ++first;
-    while (first < last && task.sources[last] < 0) --last;
-    next_ = task.data + ((task.sources[last] + 1) * task.channels);
-    step_ = (task.sources[last] + 1 - task.sources[first]) * task.channels / greater(1, turns);
-  }
-
-  void fetch() {
-    __builtin_prefetch(next_, 0, 2);
-    for (int64_t at = kLineFloats; at < step_; at += kLineFloats) __builtin_prefetch(next_ + at, 0, 2);
-    next_ += step_;
-  }
-
- private:
-  const float* next_;
-  int64_t step_;
 };
 
-/// The channels from one on: their place in the copy, and how much of a vector they fill.
-struct Plane {
-  Plane(const Depthwise& task, int64_t first)
-      : values(task.scratch + (first / kLineFloats * plane_floats(task)) + (first % kLineFloats)),
-        channel(first),
-        part(task.channels - first) {}
-
-  const float* window(const Depthwise& task, int64_t row) const {
-    return values + (int64_t{task.starts[row]} * kLineFloats);
-  }
-
-  const float* values;
-  int64_t channel;
-  Part part;
-};
-
-/// `weights`, `bias` and `out` begin at the plane's channels. `part` is that of each vector.
-template <int Rows, int Vectors>
-[[gnu::always_inline]] inline void filter_rows(const Depthwise& task, const Plane& plane, Part part,
-                                               int64_t first, const float* weights,
-                                               const std::array<Vector, Vectors>& bias, float* out) {
-  std::array<const float*, Rows> windows;
-  std::array<std::array<Vector, Vectors>, Rows> sums;
-  BATON_UNROLL
-  for (int row = 0; row < Rows; ++row) {
-    windows[row] = plane.window(task, first + row);
-    BATON_UNROLL
-    for (int v = 0; v < Vectors; ++v) sums[row][v] = Vector{};
-  }
-  for (int64_t tap = 0; tap < task.taps; ++tap, weights += task.channels) {
-    const int64_t distance = int64_t{task.tap_distances[tap]} * kLineFloats;
-    BATON_UNROLL
-    for (int v = 0; v < Vectors; ++v) {
-      const Vector weight = part.load(weights + (v * kLanes));
-      BATON_UNROLL
-      for (int row = 0; row < Rows; ++row)
-        sums[row][v] = multiply_add(load(windows[row] + distance + (v * kLanes)), weight, sums[row][v]);
-    }
-  }
-  BATON_UNROLL
-  for (int row = 0; row < Rows; ++row) {
-    float* to = out + (task.targets[first + row] * task.channels);
-    // Of the next band. A plane writes a piece of every row, which no processor foresees.
-    __builtin_prefetch(to + (task.rows * task.channels), 0, 2);
-    BATON_UNROLL
-    for (int v = 0; v < Vectors; ++v) part.store(to + (v * kLanes), sums[row][v] + bias[v]);
-  }
-}
-
-/// The sums of each round, which keep the multiply-adds busy.
-constexpr int kSumsAtOnce = 8;
-
-// Its copy of the task is one that no store can alias, and has the taps of one phase at a time.
-template <int Vectors, bool IsWhole>
-[[gnu::noinline, gnu::flatten]] void filter_plane(Depthwise task, int64_t channel, const float* weights,
-                                                  const float* bias, float* out, NextInputs& ahead) {
-  NextInputs next = ahead;
-  constexpr int kRows = kSumsAtOnce / Vectors;
-  const Plane plane(task, channel);
-  const Part part = IsWhole ? Part(kLanes) : plane.part;
-  std::array<Vector, Vectors> shift;
-  BATON_UNROLL
-  for (int v = 0; v < Vectors; ++v)
-    shift[v] = bias == nullptr ? Vector{} : part.load(bias + channel + (v * kLanes));
-  out += channel;
-  const std::int32_t* distances = task.tap_distances;
-  int64_t row = 0;
-  for (const Depthwise::Phase* phase = task.phases; phase < task.phases + task.phase_count; ++phase) {
-    const int64_t end = row + phase->rows;
-    task.taps = phase->taps;
-    task.tap_distances = distances + phase->first_tap;
-    const float* own = weights + (phase->first_tap * task.channels) + channel;
-    for (; row + kRows <= end; row += kRows) {
-      next.fetch();
-      filter_rows<kRows, Vectors>(task, plane, part, row, own, shift, out);
-    }
-    for (; kRows > 4 && row + 4 <= end; row += 4)
-      filter_rows<4, Vectors>(task, plane, part, row, own, shift, out);
-    for (; row < end; ++row) filter_rows<1, Vectors>(task, plane, part, row, own, shift, out);
-  }
-  ahead = next;
-}
-
-/// The taps share each load of the gradient. They come in runs that lie side by side in the copy, and so
-/// share an address too. A plain gradient is a whole vector, and is not rounded.
-template <int Runs, int Length, bool IsPlain>
-[[gnu::noinline, gnu::flatten]] void correlate_taps(const Depthwise& task, const Plane plane, int64_t first,
-                                                    const float* gradient, float* out, NextInputs& ahead) {
-  constexpr int kTaps = Runs * Length;
-  NextInputs next = ahead;
-  std::array<const float*, Runs> runs;
-  std::array<Vector, kTaps> sums;
-  BATON_UNROLL
-  for (int run = 0; run < Runs; ++run)
-    runs[run] = plane.values + (int64_t{task.tap_distances[first + (run * Length)]} * kLineFloats);
-  BATON_UNROLL
-  for (Vector& sum : sums) sum = Vector{};
+/// Returns the table's end.
+const float** list_addresses(const Depthwise& task, const Stretch& stretch, int64_t line,
+                             const float* weights) {
   const int64_t channels = task.channels;
-  const bool rounds = !IsPlain && task.rounds_to_bf16;
-  const Part part = IsPlain ? Part(kLanes) : plane.part;
-  const bool fetches = first == 0 && plane.channel % kLineFloats == 0;
-  gradient += plane.channel;
-  for (int64_t row = 0; row < task.rows; ++row, gradient += channels) {
-    Vector factor = part.load(gradient);
-    if (rounds) factor = round_to_bf16(factor);
-    if (fetches) {
-      __builtin_prefetch(gradient + (task.rows * channels), 0, 2);  // of the next band
-      next.fetch();
+  const float* zeros = task.zeros;
+  const int inputs = stretch.inputs;
+  const float** next = task.addresses;
+  for (int64_t line_tap = 0; line_tap < task.line_taps; ++line_tap) {
+    const int64_t source = task.lines[(line * task.line_taps) + line_tap];
+    if (source < 0) continue;
+    const float* start = task.data + (source * task.in_width * channels);
+    const std::int32_t* entry = task.runs + stretch.first_entry;
+    for (int run = 0; run < stretch.runs; ++run) {
+      *next++ = weights + (((line_tap * task.taps) + *entry++) * channels);
+      for (const std::int32_t* end = entry + inputs; entry < end; ++entry)
+        *next++ = *entry < 0 ? zeros : start + (*entry * channels);
     }
-    const int64_t start = int64_t{task.starts[row]} * kLineFloats;
+  }
+  return next;
+}
+
+/// A run of `Length` taps over `Width` outputs, whose windows begin `Stride` inputs apart.
+template <int Width, int Length, int Stride>
+struct WholeVectors {
+  static constexpr int kWidth = Width;
+  static constexpr int kInputs = ((Width - 1) * Stride) + Length;
+
+  static Part part(int64_t /*channels*/) { return Part(kLanes); }
+  static bool fits(int64_t channels) { return channels >= kLanes; }
+  static int inputs(const Stretch& /*stretch*/) { return kInputs; }
+
+  /// Calls `meet(input, output, tap)`, with the taps of an output and the outputs of a tap in their order.
+  template <typename Meet>
+  [[gnu::always_inline]] static void for_terms(const float* const* run, int64_t channel, const Meet& meet) {
+    _Pragma("GCC unroll 32") for (int input = 0; input < kInputs; ++input) {
+      const Vector x = in_register(load(run[1 + input] + channel));
+      BATON_UNROLL
+      for (int tap = 0; tap < Length; ++tap) {
+        const int output = (input - tap) / Stride;
+        if (input >= tap && (input - tap) % Stride == 0 && output < Width) meet(x, output, tap);
+      }
+    }
+  }
+
+  [[gnu::always_inline]] static void filter(const Work& work, const float* const* run, int64_t channel,
+                                            Part /*part*/, std::array<Vector, Width>& sums) {
+    std::array<Vector, Length> weights;
     BATON_UNROLL
-    for (int tap = 0; tap < kTaps; ++tap)
-      sums[tap] =
-          multiply_add(load(runs[tap / Length] + start + (tap % Length * kLineFloats)), factor, sums[tap]);
+    for (int tap = 0; tap < Length; ++tap) weights[tap] = load(run[0] + channel + (tap * work.tap_step));
+    for_terms(run, channel,
+              [&](Vector x, int output, int tap) { multiply_into(sums[output], x, weights[tap]); });
   }
-  ahead = next;
-  out += (first * channels) + plane.channel;
-  BATON_UNROLL
-  for (int tap = 0; tap < kTaps; ++tap, out += channels) part.store(out, part.load(out) + sums[tap]);
+
+  /// `add(tap, sum)` takes each tap's sum.
+  template <typename Add>
+  [[gnu::always_inline]] static void correlate(const Work& /*work*/, const float* const* run, int64_t channel,
+                                               Part /*part*/, const std::array<Vector, Width>& gradient,
+                                               const Add& add) {
+    std::array<Vector, Length> sums{};
+    for_terms(run, channel,
+              [&](Vector x, int output, int tap) { multiply_into(sums[tap], x, gradient[output]); });
+    BATON_UNROLL
+    for (int tap = 0; tap < Length; ++tap) add(tap, sums[tap]);
+  }
+};
+
+/// The same sums for the channels that do not fill a vector, which repay no code for each kind of run.
+template <int Width>
+struct LastChannels {
+  static constexpr int kWidth = Width;
+
+  static Part part(int64_t channels) { return Part(channels); }
+  static bool fits(int64_t channels) { return channels > 0; }
+  static int inputs(const Stretch& stretch) { return stretch.inputs; }
+
+  static void filter(const Work& work, const float* const* run, int64_t channel, Part part,
+                     std::array<Vector, Width>& sums) {
+    for (int tap = 0; tap < work.stretch->length; ++tap) {
+      const Vector weight = part.load(run[0] + channel + (tap * work.tap_step));
+      BATON_UNROLL
+      for (int output = 0; output < Width; ++output)
+        multiply_into(sums[output], part.load(run[1 + (output * work.stretch->stride) + tap] + channel),
+                      weight);
+    }
+  }
+
+  template <typename Add>
+  static void correlate(const Work& work, const float* const* run, int64_t channel, Part part,
+                        const std::array<Vector, Width>& gradient, const Add& add) {
+    for (int tap = 0; tap < work.stretch->length; ++tap) {
+      Vector sum{};
+      BATON_UNROLL
+      for (int output = 0; output < Width; ++output)
+        multiply_into(sum, part.load(run[1 + (output * work.stretch->stride) + tap] + channel),
+                      gradient[output]);
+      add(tap, sum);
+    }
+  }
+};
+
+// These two take the channels from `channel` on, as far as they suit the Form. Their copy of the work is one
+// that no store can alias.
+template <typename Form>
+[[gnu::noinline, gnu::flatten]] void filter_stretch(const Work& given, int64_t channel, const float* bias,
+                                                    float* out) {
+  const Work work = given;
+  const int outputs = work.stretch->outputs;
+  const int entries = 1 + Form::inputs(*work.stretch);
+  const int64_t channels = work.task->channels;
+  const float* const* table = work.task->addresses;
+  for (; Form::fits(channels - channel); channel += kLanes) {
+    work.fetch<Form::kWidth>(channel);
+    const Part part = Form::part(channels - channel);
+    std::array<Vector, Form::kWidth> sums{};
+    for (const float* const* run = table; run != work.table_end; run += entries)
+      Form::filter(work, run, channel, part, sums);
+    const Vector shift = part.load(bias + channel);
+    int64_t at = work.first + channel;
+    BATON_UNROLL
+    for (int output = 0; output < Form::kWidth; ++output, at = opaque(at + work.out_step)) {
+      if (output < outputs) part.store(out + at, sums[output] + shift);
+    }
+  }
 }
 
-/// Takes the runs in groups of the given sizes, of which the last is 1.
-template <int Length, int... Runs>
-void correlate_runs(const Depthwise& task, const float* gradient, float* out) {
-  NextInputs next(task, task.rows * round_up(task.channels, kLineFloats) / kLineFloats);
-  for (int64_t channel = 0; channel < task.channels; channel += kLanes) {
-    const Plane plane(task, channel);
-    const bool is_plain = plane.part.is_whole() && !task.rounds_to_bf16;
-    int64_t tap = 0;
-    const auto take = [&](int64_t taps, auto correlate) {
-      for (; tap + taps <= task.taps; tap += taps) correlate(task, plane, tap, gradient, out, next);
-    };
-    (take(Runs * Length, is_plain ? correlate_taps<Runs, Length, true> : correlate_taps<Runs, Length, false>),
-     ...);
+/// The table's weights are `weights`, which get the sums.
+template <typename Form>
+[[gnu::noinline, gnu::flatten]] void correlate_stretch(const Work& given, int64_t channel,
+                                                       const float* gradient, float* weights) {
+  const Work work = given;
+  const int outputs = work.stretch->outputs;
+  const int entries = 1 + Form::inputs(*work.stretch);
+  const int64_t channels = work.task->channels;
+  const float* const* table = work.task->addresses;
+  for (; Form::fits(channels - channel); channel += kLanes) {
+    work.fetch<Form::kWidth>(channel);
+    const Part part = Form::part(channels - channel);
+    std::array<Vector, Form::kWidth> factors;
+    int64_t at = work.first + channel;
+    BATON_UNROLL
+    for (int output = 0; output < Form::kWidth; ++output, at = opaque(at + work.out_step))
+      factors[output] = output < outputs ? part.load(gradient + at) : Vector{};
+    for (const float* const* run = table; run != work.table_end; run += entries) {
+      float* first = weights + (run[0] - weights) + channel;
+      Form::correlate(work, run, channel, part, factors, [&](int tap, Vector sum) {
+        part.store(first + (tap * work.tap_step), part.load(first + (tap * work.tap_step)) + sum);
+      });
+    }
   }
 }
 
-bool has_runs_of(const Depthwise& task, int length) {
-  for (int64_t tap = 0; tap < task.taps; ++tap) {
-    if (tap % length != 0 && task.tap_distances[tap] != task.tap_distances[tap - 1] + 1) return false;
+template <int Width, int Stride, typename Visit>
+void with_length(const Stretch& stretch, const Visit& visit) {
+  switch (stretch.length) {
+    case 7:
+      return visit(WholeVectors<Width, 7, Stride>{}, 0);
+    case 5:
+      return visit(WholeVectors<Width, 5, Stride>{}, 0);
+    case 3:
+      return visit(WholeVectors<Width, 3, Stride>{}, 0);
+    case 2:
+      return visit(WholeVectors<Width, 2, Stride>{}, 0);
+    default:
+      return visit(WholeVectors<Width, 1, 1>{}, 0);
   }
-  return task.taps % length == 0;
+}
+
+template <int Width, typename Visit>
+void with_forms(const Stretch& stretch, int64_t channels, const Visit& visit) {
+  if (stretch.stride == 2) {
+    with_length<Width, 2>(stretch, visit);
+  } else {
+    with_length<Width, 1>(stretch, visit);
+  }
+  if (channels % kLanes != 0) visit(LastChannels<Width>{}, channels - (channels % kLanes));
+}
+
+/// Calls `visit(form, first_channel, work)` for all of a task.
+template <typename Visit>
+void for_stretches(const Depthwise& task, const float* weights, const Visit& visit) {
+  Work work{.task = &task};
+  int64_t line = task.first_stretch / task.line_stretches;
+  int64_t index = task.first_stretch % task.line_stretches;
+  for (int64_t left = task.stretch_count; left > 0; --left) {
+    const Stretch& stretch = task.stretches[index];
+    work.stretch = &stretch;
+    work.table_end = list_addresses(task, stretch, line, weights);
+    work.tap_step = stretch.tap_step * task.channels;
+    work.out_step = stretch.output_step * task.channels;
+    work.first = ((line * task.out_width) + stretch.first_output) * task.channels;
+    const auto outputs = static_cast<float>(work.outputs_before + stretch.outputs);
+    work.inputs = static_cast<int64_t>(outputs * task.inputs_per_output) - work.inputs_before;
+    const auto take = [&](auto form, int64_t channel) { visit(form, channel, work); };
+    if (stretch.outputs > Depthwise::kNarrow) {
+      with_forms<Depthwise::kWide>(stretch, task.channels, take);
+    } else {
+      with_forms<Depthwise::kNarrow>(stretch, task.channels, take);
+    }
+    work.inputs_before += work.inputs;
+    work.outputs_before += stretch.outputs;
+    if (++index < task.line_stretches) continue;
+    index = 0;
+    ++line;
+  }
 }
 
 }  // namespace
 
 void filter_depthwise(const Depthwise& task, const float* weights, const float* bias, float* out) {
-  copy_inputs(task);
-  NextInputs next(task, task.rows * (task.channels / kLanes) / kSumsAtOnce);
-  int64_t channel = 0;
-  for (; channel + kLineFloats <= task.channels; channel += kLineFloats)
-    filter_plane<kLineVectors, true>(task, channel, weights, bias, out, next);
-  for (; channel + kLanes <= task.channels; channel += kLanes)
-    filter_plane<1, true>(task, channel, weights, bias, out, next);
-  if (channel < task.channels) filter_plane<1, false>(task, channel, weights, bias, out, next);
+  for_stretches(task, weights, [&]<typename Form>(Form, int64_t channel, const Work& work) {
+    filter_stretch<Form>(work, channel, bias == nullptr ? task.zeros : bias, out);
+  });
 }
 
 void correlate_depthwise(const Depthwise& task, const float* gradient, float* out) {
-  copy_inputs(task);
-  if (has_runs_of(task, 3)) return correlate_runs<3, 3, 1>(task, gradient, out);
-  if (has_runs_of(task, 5)) return correlate_runs<5, 3, 2, 1>(task, gradient, out);
-  if (has_runs_of(task, 7)) return correlate_runs<7, 2, 1>(task, gradient, out);
-  correlate_runs<1, 8, 3, 1>(task, gradient, out);
+  for_stretches(task, out, [&]<typename Form>(Form, int64_t channel, const Work& work) {
+    correlate_stretch<Form>(work, channel, gradient, out);
+  });
 }
 
 }  // namespace baton::cpu::BATON_ISA
