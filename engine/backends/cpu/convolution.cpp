@@ -10,6 +10,7 @@ Kernel any_convolution(const KernelRequest& request, Machine machine) {
   if (const auto product = convolution.as_product()) return product_kernel(*product, machine);
   if (convolution.is_depthwise()) return depthwise_convolution(convolution, machine);
   if (auto kernel = winograd_convolution(convolution, machine)) return *std::move(kernel);
+  if (auto kernel = direct_convolution(convolution, machine)) return *std::move(kernel);
   return unfolded_convolution(convolution, machine);
 }
 

@@ -18,7 +18,8 @@ struct Convolution : ConvolutionShape {
 /// For any shape: a product with the matrix of the windows, of which only a block exists at a time.
 Kernel unfolded_convolution(const Convolution& convolution, Machine machine);
 Kernel depthwise_convolution(const Convolution& convolution, Machine machine);
-/// Nothing unless it applies and saves work.
+/// These give nothing unless they apply and save work.
+std::optional<Kernel> direct_convolution(const Convolution& convolution, Machine machine);
 std::optional<Kernel> winograd_convolution(const Convolution& convolution, Machine machine);
 
 }  // namespace baton::cpu

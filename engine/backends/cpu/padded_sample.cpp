@@ -1,7 +1,6 @@
 #include "baton/engine/backends/cpu/padded_sample.h"
 
 #include <limits>
-#include <numeric>
 
 namespace baton::cpu {
 namespace {
@@ -20,111 +19,69 @@ void fan_out(Table& table, int64_t count, const Entry& entry) {
   table = std::move(next);
 }
 
-/// What takes `value` up to a multiple of `step`.
-int64_t shortfall(int64_t value, int64_t step) { return (step - (value % step)) % step; }
-
-/// The numbers from 0 on for a range of the keys, sorted by those.
-Table order_by(const Table& keys, Range range) {
-  Table order(range.size);
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](int64_t index) { return keys[range.first + index]; });
-  return order;
-}
-
 }  // namespace
 
-PaddedSample::PaddedSample(const Window& window, const Ints& spacing, bool rounds_to_bf16)
-    : channels_(window.channels), inputs_(window.input_positions()), rounds_to_bf16_(rounds_to_bf16) {
-  Table starts = {0};
-  Table phases = {0};
-  Table distances = {0};
-  Table tap_phases = {0};
+PaddedSample::PaddedSample(const Window& window)
+    : channels_(window.channels), inputs_(window.input_positions()) {
+  Table sources = {0};
+  Table taps = {0};
   for (size_t axis = 0; axis < window.input.size(); ++axis) {
-    const int64_t gap = spacing[axis];
-    const int64_t taps = window.kernel[axis];
+    const int64_t stride = window.strides[axis];
     const int64_t dilation = window.dilations[axis];
-    // With this much more padding, the inputs lie at multiples of the gap.
-    const int64_t shift = shortfall(window.pads_begin[axis], gap);
-    const auto start = [&](int64_t at) { return (at * window.strides[axis]) + shift; };
-    const int64_t size = (start(window.output[axis] - 1) / gap) + ceil_div((taps - 1) * dilation, gap) + 1;
-    if (size > std::numeric_limits<std::int32_t>::max() / std::ssize(sources_))
+    const int64_t size = ((window.output[axis] - 1) * stride) + ((window.kernel[axis] - 1) * dilation) + 1;
+    if (size > std::numeric_limits<std::int32_t>::max() / std::ssize(sources) / channels_)
       throw error(Code::limit, "a map of {} is too large with its padding", to_string(window.input));
-    fan_out(sources_, size, [&](int64_t earlier, int64_t place) {
-      const int64_t at = place - ((window.pads_begin[axis] + shift) / gap);
+    fan_out(sources, size, [&](int64_t earlier, int64_t place) {
+      const int64_t at = place - window.pads_begin[axis];
       return earlier >= 0 && at >= 0 && at < window.input[axis] ? (earlier * window.input[axis]) + at : -1;
     });
-    fan_out(starts, window.output[axis],
-            [&](int64_t earlier, int64_t at) { return (earlier * size) + (start(at) / gap); });
-    fan_out(distances, taps,
-            [&](int64_t earlier, int64_t tap) { return (earlier * size) + ceil_div(tap * dilation, gap); });
-    // A phase goes by its first tap that meets a value. It may have none.
-    const auto phase = [&](int64_t earlier, int64_t window_start) {
-      int64_t tap = 0;
-      while (tap < taps && (window_start + (tap * dilation)) % gap != 0) ++tap;
-      return (earlier * (taps + 1)) + tap;
-    };
-    fan_out(phases, window.output[axis],
-            [&](int64_t earlier, int64_t at) { return phase(earlier, start(at)); });
-    fan_out(tap_phases, taps, [&](int64_t earlier, int64_t tap) { return phase(earlier, -tap * dilation); });
+    fan_out(starts_, window.output[axis],
+            [&](int64_t earlier, int64_t at) { return (earlier * size) + (at * stride); });
+    fan_out(taps, window.kernel[axis],
+            [&](int64_t earlier, int64_t tap) { return (earlier * size) + (tap * dilation); });
   }
-  tap_order_ = order_by(tap_phases, {0, std::ssize(tap_phases)});
-  for (const int64_t tap : tap_order_) distances_.push_back(distances[tap]);
-  std::ranges::sort(tap_phases);
-
-  // A band's copy and outputs should stay in the second cache, but the copy should not consist mostly of what
-  // the next band copies too.
-  constexpr int64_t kBandFloats = 1 << 15;
-  const Range outputs{0, std::ssize(starts)};
-  const int64_t places = std::ssize(sources_);
-  const int64_t fitting =
-      kBandFloats / round_up(channels_, 16) * outputs.size / std::max(places, outputs.size);
-  const int64_t rows = std::max({int64_t{1}, fitting, 3 * int64_t{distances.back()} * outputs.size / places});
-  const int64_t band_rows = even_size(outputs.size, round_up(rows, 8), 8);
-  for (int64_t band = 0; band < outputs.parts(band_rows); ++band)
-    add_band(outputs.part(band, band_rows), starts, phases, tap_phases);
-}
-
-void PaddedSample::add_band(Range rows, const Table& starts, const Table& phases, const Table& tap_phases) {
-  const auto [lowest, highest] = std::ranges::minmax(std::span(starts).subspan(rows.first, rows.size));
-  Band band{.rows = rows, .places = {lowest, highest - lowest + std::ranges::max(distances_) + 1}};
-  int64_t current = -1;
-  for (const std::int32_t row : order_by(phases, rows)) {
-    targets_.push_back(row);
-    starts_.push_back(starts[rows.first + row] - lowest);
-    if (phases[rows.first + row] != current) {
-      current = phases[rows.first + row];
-      const auto taps = std::ranges::equal_range(tap_phases, current);
-      band.phases.push_back(
-          {.rows = 0, .first_tap = taps.begin() - tap_phases.begin(), .taps = std::ssize(taps)});
-    }
-    ++band.phases.back().rows;
+  // A band's copy should stay in the cache, but not consist mostly of what the next band copies too.
+  constexpr int64_t kFewestWindows = 1024;
+  const Range all{0, std::ssize(starts_)};
+  const int64_t overlapping = int64_t{taps.back()} * all.size / std::ssize(sources);
+  const int64_t each = even_size(all.size, std::max(kFewestWindows, 3 * overlapping), 1);
+  for (int64_t index = 0; index < all.parts(each); ++index)
+    add_band(all.part(index, each), sources, taps.back() + 1);
+  for (int64_t channel = 0; channel < channels_; ++channel) {
+    for (const int64_t tap : taps)
+      distances_.push_back(static_cast<std::int32_t>((tap * channels_) + channel));
   }
-  bands_.push_back(std::move(band));
 }
 
-int64_t PaddedSample::scratch_floats() const {
-  int64_t most_places = 0;
-  for (const Band& band : bands_) most_places = std::max(most_places, band.places.size);
-  return (most_places + 1) * round_up(channels_, 16);
+void PaddedSample::add_band(Range windows, const Table& sources, int64_t reach) {
+  const int64_t first = starts_[windows.first];
+  const int64_t places = starts_[windows.end() - 1] + reach - first;
+  for (std::int32_t& start : std::span(starts_).subspan(windows.first, windows.size))
+    start = static_cast<std::int32_t>((start - first) * channels_);
+  std::vector<Piece> pieces;
+  for (int64_t place = 0; place < places; ++place) {
+    const int64_t source = sources[first + place];
+    if (source < 0) continue;
+    const bool goes_on = place > 0 && source > 0 && sources[first + place - 1] == source - 1;
+    if (!goes_on) pieces.push_back({source * channels_, place * channels_, 0});
+    pieces.back().count += channels_;
+  }
+  bands_.push_back({windows, places * channels_, std::move(pieces)});
+  copy_floats_ = std::max(copy_floats_, places * channels_);
 }
 
-std::pair<Depthwise, int64_t> PaddedSample::task(int64_t band, const float* x, float* scratch) const {
+PaddedSample::Windows PaddedSample::copy(int64_t band, const float* x, float* to) const {
   const int64_t sample = band / bands();
   const Band& own = bands_[band % bands()];
-  return {{.data = x + (sample * inputs_ * channels_),
-           .channels = channels_,
-           .sources = &sources_[own.places.first],
-           .places = own.places.size,
-           .starts = &starts_[own.rows.first],
-           .targets = &targets_[own.rows.first],
-           .rows = own.rows.size,
-           .tap_distances = distances_.data(),
-           .taps = std::ssize(distances_),
-           .phases = own.phases.data(),
-           .phase_count = std::ssize(own.phases),
-           .rounds_to_bf16 = rounds_to_bf16_,
-           .scratch = scratch},
-          ((sample * std::ssize(starts_)) + own.rows.first) * channels_};
+  int64_t written = 0;
+  for (const Piece& piece : own.pieces) {
+    std::fill(to + written, to + piece.to, 0.0F);
+    std::copy_n(x + (sample * inputs_ * channels_) + piece.from, piece.count, to + piece.to);
+    written = piece.to + piece.count;
+  }
+  std::fill(to + written, to + own.floats, 0.0F);
+  return {&starts_[own.windows.first],
+          {(sample * std::ssize(starts_)) + own.windows.first, own.windows.size}};
 }
 
 }  // namespace baton::cpu

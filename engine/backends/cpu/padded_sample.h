@@ -1,15 +1,11 @@
-// The tables with which a depthwise convolution reads one sample, for any number of spatial axes.
-//
-// The input's gradient of a strided convolution slides over values that are spaced out with zeros. Those
-// zeros are never stored or multiplied. Instead the windows fall into phases, and each phase has only the
-// taps that meet values.
+// Copies bands of one sample with their padding, so that each tap of a window lies at a fixed distance from
+// the window's start. It takes any number of spatial axes.
 #pragma once
 
-#include <utility>
 #include <vector>
 
 #include "baton/engine/backends/cpu/packed_matrix.h"
-#include "baton/engine/runtime/geometry.h"
+#include "baton/engine/primitives/window.h"
 
 namespace baton::cpu {
 
@@ -17,38 +13,42 @@ class PaddedSample {
  public:
   using Table = std::vector<std::int32_t>;
 
-  /// `spacing` is the distance between two inputs along each axis.
-  PaddedSample(const Window& window, const Ints& spacing, bool rounds_to_bf16);
-
-  /// The runs of output positions that make one task each.
-  int64_t bands() const { return std::ssize(bands_); }
-  int64_t scratch_floats() const;
-  /// The window's taps in the order in which a task wants their weights.
-  const Table& tap_order() const { return tap_order_; }
-
-  /// For a band that is counted over the batch: its task, and the first of its elements in the output.
-  std::pair<Depthwise, int64_t> task(int64_t band, const float* x, float* scratch) const;
-
- private:
-  struct Band {
-    Range rows;
-    /// Of the padded copy.
-    Range places;
-    std::vector<Depthwise::Phase> phases;
+  /// A band's windows: their starts in its copy, and their positions over the batch.
+  struct Windows {
+    const std::int32_t* starts;
+    Range positions;
   };
 
-  /// Takes each window's start and phase, and the taps' phases in their order.
-  void add_band(Range rows, const Table& starts, const Table& phases, const Table& tap_phases);
+  explicit PaddedSample(const Window& window);
+
+  /// Of one sample.
+  int64_t bands() const { return std::ssize(bands_); }
+  int64_t copy_floats() const { return copy_floats_; }
+  /// From a window's start to each of its values, in the order of a filter's weights.
+  const Table& distances() const { return distances_; }
+
+  /// For a band that is counted over the batch. `x` and the copy are channels-last.
+  Windows copy(int64_t band, const float* x, float* to) const;
+
+ private:
+  /// Floats that lie side by side in the sample and in a copy.
+  struct Piece {
+    int64_t from, to, count;
+  };
+  struct Band {
+    Range windows;
+    int64_t floats;
+    std::vector<Piece> pieces;
+  };
+
+  /// `sources` has the position at each place of the padded sample, or -1. A window spans `reach` places.
+  void add_band(Range windows, const Table& sources, int64_t reach);
 
   int64_t channels_;
   int64_t inputs_;
-  bool rounds_to_bf16_;
-  /// These are as in Depthwise, for all bands.
-  Table sources_ = {0};
-  Table starts_;
-  Table targets_;
+  int64_t copy_floats_ = 0;
+  Table starts_ = {0};
   Table distances_;
-  Table tap_order_;
   std::vector<Band> bands_;
 };
 

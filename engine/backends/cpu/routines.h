@@ -120,6 +120,24 @@ struct Multiplier {
   std::int64_t window_channels = 0;
 };
 
+/// out[row, column] = the sum of data[row_places[row] + term_places[term]] * b[term, column], in one chain,
+/// plus any bias. `b` and `out` have no gaps between their rows.
+struct GatheredProduct {
+  static constexpr std::int64_t kColumnMultiple = 16;
+
+  std::int64_t rows, columns, depth;
+  const float* data;
+  const std::int32_t* row_places;
+  const std::int32_t* term_places;
+  const float* b;
+  const float* bias = nullptr;
+  float* out;
+  bool accumulates = false;
+  /// It fetches what lies so many floats after those that it touches.
+  std::int64_t b_ahead = 0;
+  std::int64_t out_ahead = 0;
+};
+
 /// to[column, row] = from[row, column].
 struct Transposition {
   std::int64_t rows;
@@ -235,6 +253,7 @@ struct Routines {
   void (*eigen_gemm)(const Gemm&);
   Multiplier float32;
   Multiplier bf16;
+  void (*multiply_gathered)(const GatheredProduct&);
   void (*transpose)(const Transposition&);
 
   void (*unfold)(const Unfolding&, const float* x, const UnfoldedBlock&);
@@ -243,7 +262,7 @@ struct Routines {
   void (*fold)(const Unfolding&, const UnfoldedBlock&, float* x);
   /// out[row, channel] = the sum of window[row, tap, channel] * weights[tap, channel], plus any bias.
   void (*filter_depthwise)(const Depthwise&, const float* weights, const float* bias, float* out);
-  /// out[tap, channel] += the sum of window[row, tap, channel] * gradient[row, channel]. For one phase.
+  /// out[tap, channel] += the sum of window[row, tap, channel] * gradient[row, channel].
   void (*correlate_depthwise)(const Depthwise&, const float* gradient, float* out);
   void (*max_pool)(const Windows&, float* out);
   /// Adds each row's gradient to `out` at the first tap that holds its maximum, as PyTorch does. Unless it

@@ -188,12 +188,14 @@ void add_long_sums(CaseList& cases) {
               {cases.floats({1, 270, 2, 4}), cases.floats({1, 270, 1, 4}), cases.floats({1, 270, 1, 3})},
               {{"scale", 0.7F}, {"causal", int64_t{1}}, {kBf16, is_bf16}});
   }
-  // Winograd's form with several parts, and with several squares and blocks; then bands of a depthwise
-  // convolution, and a strided one whose windows are folded back in several blocks.
+  // Winograd's form with several parts, and with several squares, blocks and sizes of tile; then bands of a
+  // depthwise convolution and of one of few channels, and a strided one whose windows are folded back in
+  // several blocks.
   for (const auto& [input, filters, groups, stride] :
        std::vector<std::tuple<Shape, int64_t, int64_t, int64_t>>{{{5, 32, 32, 16}, 16, 1, 1},
-                                                                 {{2, 28, 28, 80}, 16, 1, 1},
+                                                                 {{2, 27, 26, 80}, 16, 1, 1},
                                                                  {{3, 50, 50, 16}, 16, 16, 1},
+                                                                 {{2, 40, 40, 2}, 16, 1, 1},
                                                                  {{1, 23, 23, 30}, 4, 1, 2}}) {
     cases.add("Conv", {cases.floats(input), cases.floats({filters, input.back() / groups, 3, 3})},
               {{"kernel", Ints{3, 3}},

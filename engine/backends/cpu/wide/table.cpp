@@ -8,6 +8,7 @@ constexpr Routines BATON_ROUTINES = {
     .eigen_gemm = eigen_gemm,
     .float32 = {float32_block, float32_column_floats, pack_float32, multiply_float32, spin, kStripRows},
     .bf16 = {bf16_block, bf16_column_floats, pack_bf16, multiply_bf16, spin, kStripRows},
+    .multiply_gathered = multiply_gathered,
     .transpose = transpose,
     .unfold = unfold,
     .fold = fold_back,

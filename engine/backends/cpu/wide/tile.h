@@ -36,6 +36,9 @@ inline int64_t place_in_panels(int64_t row, int64_t column, int64_t depth, int64
   }
 }
 
+/// Keeps all of a line.
+inline constexpr auto kWholeLine = [](Vector values) { return values; };
+
 /// Its sums begin at zero.
 template <int Rows, int Vectors>
 class Tile {
@@ -48,34 +51,42 @@ class Tile {
 
   Vector sum(int row, int vector) const { return sums_[row][vector]; }
 
-  /// Adds `Spread(a + row * row_stride)` times the line at `b` to each row. `keep(vector)` gives what counts
-  /// of the line.
-  template <auto Spread, typename Keep>
-  [[gnu::always_inline]] void add_line(const float* a, int64_t row_stride, const float* b, const Keep& keep) {
-    // The processor does not fetch several lines a step by itself.
-    if (kWidth > 2 * kLineFloats) prefetch<kWidth>(b + (8 * kWidth));
+  /// Adds `scale_of(row)` times the line at `b` to each row. `keep(vector)` gives what counts of the line.
+  template <typename ScaleOf, typename Keep>
+  [[gnu::always_inline]] void add_line(const ScaleOf& scale_of, const float* b, const Keep& keep) {
     Line line;
     BATON_UNROLL
     for (int v = 0; v < Vectors; ++v) line[v] = keep(load(b + (v * kLanes)));
     BATON_UNROLL
     for (int row = 0; row < Rows; ++row) {
-      const Vector scale = Spread(a + (row * row_stride));
+      const Vector scale = scale_of(row);
       BATON_UNROLL
       for (int v = 0; v < Vectors; ++v) multiply_into(sums_[row][v], scale, line[v]);
     }
+  }
+
+  /// The same with `Spread(a + row * row_stride)`, for a line of a panel.
+  template <auto Spread, typename Keep>
+  [[gnu::always_inline]] void add_line(const float* a, int64_t row_stride, const float* b, const Keep& keep) {
+    // The processor does not fetch several lines a step by itself.
+    if (kWidth > 2 * kLineFloats) prefetch<kWidth>(b + (8 * kWidth));
+    add_line([=](int row) { return Spread(a + (row * row_stride)); }, b, keep);
   }
 
   /// The same for so many whole lines. From one to the next, `a` moves by `step`.
   template <auto Spread>
   [[gnu::always_inline]] void add_lines(const float* a, int64_t row_stride, int64_t step, const float* b,
                                         int64_t lines) {
-    const auto whole = [](Vector values) { return values; };
     for (; kLinesEachRound > 1 && lines >= kLinesEachRound; lines -= kLinesEachRound) {
       BATON_UNROLL
       for (int i = 0; i < kLinesEachRound; ++i, a += step, b += kWidth)
-        add_line<Spread>(a, row_stride, b, whole);
+        add_line<Spread>(a, row_stride, b, kWholeLine);
     }
-    for (; lines > 0; --lines, a += step, b += kWidth) add_line<Spread>(a, row_stride, b, whole);
+    for (; lines > 0; --lines, a += step, b += kWidth) add_line<Spread>(a, row_stride, b, kWholeLine);
+  }
+
+  [[gnu::always_inline]] void add_to_each_row(const float* line) {
+    for_sums([=](int /*row*/, int at, Vector& sum) { sum += load(line + at); });
   }
 
   /// Writes the sums, or adds them to what is there.

@@ -22,6 +22,7 @@ void pack_bf16(MatrixView b, int64_t depth, int64_t columns, float* panels);
 void multiply_float32(const PanelProduct& task);
 void multiply_bf16(const PanelProduct& task);
 double spin();
+void multiply_gathered(const GatheredProduct& task);
 void transpose(const Transposition& task);
 void unfold(const Unfolding& windows, const float* x, const UnfoldedBlock& block);
 void fold_back(const Unfolding& windows, const UnfoldedBlock& block, float* x);
