@@ -9,7 +9,43 @@ namespace {
 
 using Call = const OperatorCall&;
 
-Value matmul(Call call) { return ops::matmul(call[0], call[1]); }
+/// Gives `layer(x)`, for a dense layer, which treats all rows alike. If those of `x` are another tensor's in
+/// a new order, the layer takes that tensor, and its result is reordered. The next transpose often undoes
+/// that: PyTorch's MultiheadAttention puts the steps before the samples, and back again, around each of its
+/// layers.
+template <typename Layer>
+Value row_by_row(const Value& x, const Layer& layer) {
+  const Node* reshaping = x.made_by("Reshape");
+  const auto [source, order] =
+      ops::as_transposed(reshaping == nullptr ? x : Value(x.builder(), reshaping->inputs[0]));
+  if (order.empty() || x.elements() == 0) return layer(x);
+  // The source's axes from here on make a row.
+  int64_t first = source.rank();
+  int64_t width = 1;
+  while (width < x.dim(-1) && order[first - 1] == first - 1) width *= source.dim(--first);
+  if (width != x.dim(-1)) return layer(x);
+  Shape rows(source.shape().begin(), source.shape().begin() + first);
+  Ints row_order(order.begin(), order.begin() + first);
+  rows.push_back(width);
+  row_order.push_back(first);
+  const Value result = ops::transpose(layer(ops::reshape(source, rows)), row_order);
+  Shape shape = x.shape();
+  shape.back() = result.dim(-1);
+  return ops::reshape(result, shape);
+}
+
+/// A wider result, such as a language model's logits, would be dearer to reorder than its input. Queries,
+/// keys and values are three times as wide. Shapes that do not fit stay as the user wrote them, for the
+/// error.
+bool is_narrow_layer(const Value& x, const Value& weights) {
+  return x.rank() > 0 && weights.rank() == 2 && x.dim(-1) == weights.dim(0) &&
+         weights.dim(1) <= 3 * x.dim(-1);
+}
+
+Value matmul(Call call) {
+  const auto layer = [&](const Value& x) { return ops::matmul(x, call[1]); };
+  return is_narrow_layer(call[0], call[1]) ? row_by_row(call[0], layer) : layer(call[0]);
+}
 
 Value gemm(Call call) {
   if (call[0].rank() != 2 || call[1].rank() != 2) {
@@ -18,8 +54,12 @@ Value gemm(Call call) {
   }
   const Value a = call.attributes.flag("transA") ? ops::swap_last(call[0]) : call[0];
   const Value b = call.attributes.flag("transB") ? ops::swap_last(call[1]) : call[1];
-  const Value product = ops::matmul(a, b) * call.attributes.real("alpha", 1);
-  return call.has(2) ? product + (call[2] * call.attributes.real("beta", 1)) : product;
+  const auto layer = [&](const Value& x) {
+    const Value product = ops::matmul(x, b) * call.attributes.real("alpha", 1);
+    return call.has(2) ? product + (call[2] * call.attributes.real("beta", 1)) : product;
+  };
+  const bool has_one_bias = !call.has(2) || call[2].shape() == Shape{b.dim(1)};
+  return is_narrow_layer(a, b) && has_one_bias ? row_by_row(a, layer) : layer(a);
 }
 
 /// A tensor with a letter for each axis. The axes under an ellipsis get the letters from '0', counted from

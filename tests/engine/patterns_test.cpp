@@ -53,6 +53,8 @@ TensorMap pattern_constants() {
                                                                 {"flat", {8, 6, 8}},
                                                                 {"turned", {2, 4, 8, 6}},
                                                                 {"whole", {2, 4, 6, 8}},
+                                                                {"rows", {48, 8}},
+                                                                {"steps_first", {6, 2, 4, 8}},
                                                                 {"twice", {2, 2, 2, 6, 8}}})
     all[name] = Tensor::integers({std::ssize(values)}, values);
   return all;
@@ -259,6 +261,34 @@ TEST_F(UnreadRows, EndAtAnOperandThatDiffersFromRowToRow) {
   const Graph whole =
       graph_ending_in("j = Mul(i, cos)  k = Concat<axis = 2>(j, j)  y = Slice(k, i3, i4, i2)");
   EXPECT_TRUE(is_close(results(lean, "cpu"), results(whole, "cpu"), 1e-5));
+}
+
+class ReorderedRows : public Patterns {};
+
+// As PyTorch exports MultiheadAttention's first layer, and its last. Rows are not followed through a Concat.
+TEST_F(ReorderedRows, GoThroughADenseLayerWithoutBeingMoved) {
+  const std::string there = "t = Transpose<perm = [2, 0, 1, 3]>(x)  ";
+  const std::string back = "  y = Transpose<perm = [1, 2, 0, 3]>(z)";
+  const std::string barrier = "c = Concat<axis = 3>(t, x_again)  r = Slice(c, i0, i8, i3)  ";
+  const auto transposes = [](const Graph& graph) {
+    // That of the bias moves nothing.
+    return std::ranges::count_if(graph.nodes, [&](const Node& node) {
+      return node.primitive->name == "Transpose" && graph.type(node.outputs[0]).elements() > 8;
+    });
+  };
+  for (const char* layer :
+       {"m = MatMul(r, square)  z = Add(m, w)",
+        "f = Reshape(r, rows)  g = Gemm<transB = 1>(f, square, w)  z = Reshape(g, steps_first)"}) {
+    const Graph lean = graph_of(there + "r = Identity(t)  " + layer + back);
+    const Graph moved = graph_of(there + "x_again = Reshape(x, steps_first)  " + barrier + layer + back);
+    EXPECT_EQ(transposes(lean), 0) << layer;
+    EXPECT_GT(transposes(moved), 0) << layer;
+    const TensorMap found = results(lean, "cpu");
+    const TensorMap wanted = results(moved, "cpu");
+    EXPECT_TRUE(same_bits({{"y", found.at("y")}}, {{"y", wanted.at("y")}})) << layer;
+    // The weights' gradients sum the rows in another order.
+    EXPECT_TRUE(is_close(found, wanted, 1e-5)) << layer;
+  }
 }
 
 TEST(Layout, AReshapeOfATransposeGivesThePlainValuesWhateverItIsFoldedTo) {
