@@ -1,5 +1,7 @@
 // Fusion, the arena and allocations, on the benchmark models.
+#include <fmt/ranges.h>
 #include <algorithm>
+#include <random>
 #include "baton/engine/graph/primitive.h"
 #include "baton/engine/graph/reschedule.h"
 #include "baton/engine/runtime/stage.h"
@@ -188,6 +190,58 @@ TEST_P(OtherLayers, RecomputedActivationsAndTheirGradientsRunTogetherWithTheSame
   // SiLU in the forward pass, and with its gradient in the backward pass.
   EXPECT_EQ(watched.joined_followers, 3);
   EXPECT_EQ(watched.following, 2) << "each runs again with the kernel that gives its activation's gradient";
+}
+
+// The shortcut still needs the gradient from above, so that of the activation takes the activation's place.
+TEST_P(OtherLayers, AnActivationBesideAShortcutKeepsItsGradient) {
+  for (const char* activation : {"relu", "relu6", "silu", "gelu"}) {
+    const Graph plain = graph_with(
+        8, 1,
+        {fmt::format("models.net.layers=[{{type: conv, filters: 12, kernel: 3}}, "
+                     "{{type: residual, layers: [{{type: conv, filters: 12, kernel: 1}}, batch_norm, {}]}}, "
+                     "{{type: conv, filters: 12, kernel: 1}}, flatten, {{type: dense, units: 10}}]",
+                     activation)});
+    Unfused unfused;
+    for (const Graph& graph : {plain, recompute_cheap_activations(plain)})
+      EXPECT_TRUE(same_bits(step(*backend, graph).first, step(unfused, graph).first)) << activation;
+  }
+}
+
+/// A list of up to four layers that keep their input's shape. Blocks nest `depth` deep.
+std::string random_layers(std::mt19937& random, int depth) {
+  const Names plain = {"{type: conv, filters: 12, kernel: 1}",
+                       "{type: conv, filters: 12, kernel: 3, padding: 1, groups: 12}",
+                       "batch_norm",
+                       "batch_norm, relu",
+                       "batch_norm, relu6",
+                       "batch_norm, silu",
+                       "relu",
+                       "gelu"};
+  Names layers(1 + (random() % 4));
+  for (std::string& layer : layers) {
+    layer = plain[random() % plain.size()];
+    if (depth == 0 || random() % 2 == 0) continue;
+    layer = "{type: residual, layers: " + random_layers(random, depth - 1);
+    if (random() % 3 == 0) layer += ", shortcut: " + random_layers(random, 0);
+    layer += "}";
+  }
+  return fmt::format("[{}]", fmt::join(layers, ", "));
+}
+
+TEST_P(OtherLayers, AnyWiringOfNormalisationsAndActivationsGivesTheUnfusedBits) {
+  for (unsigned seed = 0; seed < 40; ++seed) {
+    std::mt19937 random(seed);
+    const std::string layers = random_layers(random, 2);
+    const Graph plain =
+        graph_with(4, 1 + static_cast<int>(seed % 2),
+                   {"models.net.layers=[{type: conv, filters: 12, kernel: 4, stride: 4}, {type: repeat, "
+                    "times: 1, layers: " +
+                    layers + "}, {type: conv, filters: 12, kernel: 1}, flatten, {type: dense, units: 10}]"});
+    Unfused unfused;
+    const TensorMap wanted = step(unfused, plain).first;
+    for (const Graph& graph : {plain, recompute_cheap_activations(plain), recompute_activations(plain, 2)})
+      EXPECT_TRUE(same_bits(step(*backend, graph).first, wanted)) << layers;
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Executable, OtherLayers, ::testing::Values("cnn"));

@@ -31,8 +31,9 @@ Kernel with_gradient(Request request, Machine machine) {
     const auto body = [=, above = reinterpret_cast<const float*>(call.joined[0].front()) + begin,
                        below = reinterpret_cast<float*>(call.joined[0].back()) + begin](int64_t i) {
       const float value = x[i];
-      below[i] = Gradient(above[i], value);
+      const float given = above[i];
       out[i] = Function(value);
+      below[i] = Gradient(given, value);
     };
     for_streaming(end - begin >= kLongRange, end - begin, body, out, x);
   };

@@ -41,14 +41,16 @@ struct Tail {
             above = kHasGradient ? floats(kNodes - 1, 0) : nullptr,
             below = kHasGradient ? floats(kNodes - 1, 2) : nullptr](
                bool goes_on, int64_t first, int64_t count, const float* x, const auto& value) {
-      // It reads all before it writes, since any result may take the place of an input.
+      // A result may take the place of an input or of an earlier result. So it reads all before it writes,
+      // and writes in the order of the nodes.
       const auto body = [=, *this](int64_t i) {
         float sum = value(i);
         if constexpr (Adds) sum += other[first + i];
         float y = sum;
         if constexpr (kActivates) y = activation(sum);
-        if constexpr (kHasGradient) below[first + i] = gradient(above[first + i], sum, y);
+        [[maybe_unused]] const float given = kHasGradient ? above[first + i] : 0;
         result[first + i] = y;
+        if constexpr (kHasGradient) below[first + i] = gradient(given, sum, y);
       };
       for_streaming(goes_on, count, body, result + first, x);
     };
