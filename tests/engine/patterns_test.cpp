@@ -291,6 +291,17 @@ TEST_F(ReorderedRows, GoThroughADenseLayerWithoutBeingMoved) {
   }
 }
 
+TEST(Layout, DropoutRunsWhereTheSamplesComeFirst) {
+  // Three samples of five steps: as a recurrent layer gives them, and as it takes them.
+  for (const Shape& stored : {Shape{5, 3, 4}, Shape{3, 5, 4}}) {
+    Builder builder(split_batch(3, 1));
+    const Value swapped = ops::transpose(builder.input("x", {DType::f32, stored}), {1, 0, 2});
+    const Value dropped = ops::as_transposed(ops::dropout(swapped, 0.5, "mask")).source;
+    EXPECT_NE(dropped.made_by("Dropout"), nullptr);
+    EXPECT_EQ(dropped.shape(), (Shape{3, 5, 4}));
+  }
+}
+
 TEST(Layout, AReshapeOfATransposeGivesThePlainValuesWhateverItIsFoldedTo) {
   const Tensor x = random_floats({2, 1, 6, 4});
   const auto backend = make_backend("cpu", 1);
