@@ -238,14 +238,12 @@ class Replicas(Workbench):
         self.assertIn("in the same order", refused)
 
     def test_plan_says_what_another_device_and_faster_links_would_give(self):
-        slow = "{count: 2, threads: 1, emulate: {slowdown: 1000, bandwidth: 5Mbit}}"
-        plan = json.loads(
-            subprocess.check_output(
-                [BATON, "plan", "e.yaml", "--json", f"--set=devices={{d: {slow}}}"], cwd=self.folder
-            )
-        )
-        for change in ("one_more_device", "faster_links"):
-            self.assertLess(plan["what_if"][change]["predicted_step_s"], plan["predicted_step_s"])
+        # A pipeline hides whatever does not limit it, so each change needs a run that it limits.
+        limits = {"one_more_device": "slowdown: 1000, bandwidth: 5Mbit", "faster_links": "bandwidth: 50kbit"}
+        for change, limit in limits.items():
+            devices = f"--set=devices={{d: {{count: 2, threads: 1, emulate: {{{limit}}}}}}}"
+            plan = json.loads(subprocess.check_output([BATON, "plan", "e.yaml", "--json", devices], cwd=self.folder))
+            self.assertLess(plan["what_if"][change]["predicted_step_s"], plan["predicted_step_s"], change)
 
 
 if __name__ == "__main__":
