@@ -81,8 +81,9 @@ class DepthwiseConvolution {
   };
 
   int64_t room_offset(int thread) const {
-    const int64_t addresses =
-        padded_floats(tables_.most_addresses() * int64_t{sizeof(double) / sizeof(float)});
+    // As on a 64-bit processor, so that a plan made on one holds on any other.
+    constexpr int64_t kAddressFloats = 2;
+    const int64_t addresses = padded_floats(tables_.most_addresses() * kAddressFloats);
     return padded_floats(taps_ * channels_) + (thread * (input_floats_ + gradient_floats_ + addresses));
   }
 

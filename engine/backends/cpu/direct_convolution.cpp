@@ -14,7 +14,7 @@ class DirectConvolution {
         filters_(convolution.filters),
         terms_(convolution.patch()),
         bands_(convolution.window.samples * padded_.bands()),
-        parts_(count_parts(bands_, 1)),
+        parts_(convolution.direction == Convolution::Direction::to_weights ? count_parts(bands_, 1) : 0),
         sum_(*machine.pool, parts_, terms_ * filters_),
         machine_(machine) {}
 
@@ -61,7 +61,7 @@ class DirectConvolution {
   }
 
  private:
-  /// What every tile of registers divides.
+  /// Most tiles of registers divide it.
   static constexpr int64_t kTileRows = 12;
 
   int64_t copy_offset(int thread) const {
@@ -105,11 +105,11 @@ std::optional<Kernel> direct_convolution(const Convolution& convolution, Machine
       convolution.patch() > Multiplier::kLongestBlock || window.taps() <= element_count(window.strides) ||
       convolution.direction == Convolution::Direction::to_input || machine.is_bf16())
     return std::nullopt;
-  const DirectConvolution direct(convolution, machine);
+  const auto direct = std::make_shared<const DirectConvolution>(convolution, machine);
   if (convolution.direction == Convolution::Direction::to_weights)
-    return Kernel{[direct](const KernelCall& call) { direct.correlate(call); }, direct.scratch_bytes()};
-  return Kernel{.run = [direct](const KernelCall& call) { direct.filter(call); },
-                .scratch_bytes = direct.scratch_bytes(),
+    return Kernel{[direct](const KernelCall& call) { direct->correlate(call); }, direct->scratch_bytes()};
+  return Kernel{.run = [direct](const KernelCall& call) { direct->filter(call); },
+                .scratch_bytes = direct->scratch_bytes(),
                 .announces = true};
 }
 

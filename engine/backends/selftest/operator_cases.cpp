@@ -195,7 +195,7 @@ void add_long_sums(CaseList& cases) {
        std::vector<std::tuple<Shape, int64_t, int64_t, int64_t>>{{{5, 32, 32, 16}, 16, 1, 1},
                                                                  {{2, 27, 26, 80}, 16, 1, 1},
                                                                  {{3, 50, 50, 16}, 16, 16, 1},
-                                                                 {{2, 40, 40, 2}, 16, 1, 1},
+                                                                 {{1, 34, 33, 2}, 16, 1, 1},
                                                                  {{1, 23, 23, 30}, 4, 1, 2}}) {
     cases.add("Conv", {cases.floats(input), cases.floats({filters, input.back() / groups, 3, 3})},
               {{"kernel", Ints{3, 3}},

@@ -41,7 +41,7 @@ static_assert(kPanelWidth <= kLineFloats || kPanelWidth == kChunk, "a chunk's pa
 /// A block of tiles, and a square of channels and filters.
 class Piece {
  public:
-  Piece(const Winograd& task, const Block& block, int64_t channel, int64_t filter)
+  Piece(const Winograd& task, const TileBlock& block, int64_t channel, int64_t filter)
       : task_(task),
         block_(block),
         channel_(channel),
@@ -190,7 +190,7 @@ class Piece {
   }
 
   const Winograd& task_;
-  const Block& block_;
+  const TileBlock& block_;
   int64_t channel_, channels_, filter_, filters_;
   Points inputs_, outputs_, weights_;
 };
@@ -244,7 +244,7 @@ Region next_inputs(const Winograd& task, const float* x, int64_t first_tile, int
 void winograd_filter(const Winograd& task, const float* x, const float* weights, bool has_points,
                      const float* bias, float* out) {
   for (int64_t first = task.first_tile; first < task.end_tile; first += task.block) {
-    const Block block(task, first);
+    const TileBlock block(task, first);
     const NewRows rows(task, first);
     for (int64_t filter = 0; filter < task.filters; filter += kChunk) {
       for (int64_t channel = 0; channel < task.channels; channel += kChunk) {
@@ -268,7 +268,7 @@ void winograd_filter(const Winograd& task, const float* x, const float* weights,
 
 void winograd_correlate(const Winograd& task, const float* x, const float* gradient, float* out) {
   for (int64_t first = task.first_tile; first < task.end_tile; first += task.block) {
-    const Block block(task, first);
+    const TileBlock block(task, first);
     for (int64_t filter = 0; filter < task.filters; filter += kChunk) {
       for (int64_t channel = 0; channel < task.channels; channel += kChunk) {
         const Piece square(task, block, channel, filter);

@@ -25,9 +25,9 @@ struct Place {
 
 /// Only tiles with four rows have the last row of points, and likewise for columns. The slots are sorted by
 /// Kind, so that the tiles which have a point follow each other.
-class Block {
+class TileBlock {
  public:
-  Block(const Winograd& task, int64_t first) : count_(lesser(task.block, task.end_tile - first)) {
+  TileBlock(const Winograd& task, int64_t first) : count_(lesser(task.block, task.end_tile - first)) {
     int64_t x = first % task.across.tiles;
     int64_t y = first / task.across.tiles % task.down.tiles;
     int64_t sample = first / task.across.tiles / task.down.tiles;
