@@ -37,20 +37,21 @@ struct Tail {
     float* result = call.out();
     if (Adds) result = floats(0, 2);
     if (kActivates) result = floats(Adds ? 1 : 0, 1);
-    return [*this, result, other = Adds ? floats(0, shortcut) : nullptr,
-            above = kHasGradient ? floats(kNodes - 1, 0) : nullptr,
-            below = kHasGradient ? floats(kNodes - 1, 2) : nullptr](
-               bool goes_on, int64_t first, int64_t count, const float* x, const auto& value) {
+    const float* other = Adds ? floats(0, shortcut) : nullptr;
+    const float* above = kHasGradient ? floats(kNodes - 1, 0) : nullptr;
+    float* below = kHasGradient ? floats(kNodes - 1, 2) : nullptr;
+    const Tail own = *this;
+    return [=](bool goes_on, int64_t first, int64_t count, const float* x, const auto& value) {
       // A result may take the place of an input or of an earlier result. So it reads all before it writes,
       // and writes in the order of the nodes.
-      const auto body = [=, *this](int64_t i) {
+      const auto body = [=](int64_t i) {
         float sum = value(i);
         if constexpr (Adds) sum += other[first + i];
         float y = sum;
-        if constexpr (kActivates) y = activation(sum);
+        if constexpr (kActivates) y = own.activation(sum);
         [[maybe_unused]] const float given = kHasGradient ? above[first + i] : 0;
         result[first + i] = y;
-        if constexpr (kHasGradient) below[first + i] = gradient(given, sum, y);
+        if constexpr (kHasGradient) below[first + i] = own.gradient(given, sum, y);
       };
       for_streaming(goes_on, count, body, result + first, x);
     };

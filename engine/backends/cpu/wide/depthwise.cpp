@@ -132,55 +132,58 @@ struct LastChannels {
   }
 };
 
-// These two take the channels from `channel` on, as far as they suit the Form. Their copy of the work is one
-// that no store can alias.
-template <typename Form>
-[[gnu::noinline, gnu::flatten]] void filter_stretch(const Work& given, int64_t channel, const float* bias,
-                                                    float* out) {
-  const Work work = given;
-  const int outputs = work.stretch->outputs;
-  const int entries = 1 + Form::inputs(*work.stretch);
+/// Takes the channels from `channel` on, as far as they suit the Form. `visit(channel, part, for_runs)` gets
+/// a vector of them, and a way to go through the stretch's runs.
+template <typename Form, typename Visit>
+[[gnu::always_inline]] inline void for_channels(const Work& work, int64_t channel, const Visit& visit) {
   const int64_t channels = work.task->channels;
-  const float* const* table = work.task->addresses;
+  const auto for_runs = [first = work.task->addresses, end = work.table_end,
+                         entries = 1 + Form::inputs(*work.stretch)](const auto& take) {
+    for (const float* const* run = first; run != end; run += entries) take(run);
+  };
   for (; Form::fits(channels - channel); channel += kLanes) {
     work.fetch<Form::kWidth>(channel);
-    const Part part = Form::part(channels - channel);
+    visit(channel, Form::part(channels - channel), for_runs);
+  }
+}
+
+// These two have a copy of the work, which no store can alias.
+template <typename Form>
+[[gnu::noinline, gnu::flatten]] void filter_stretch(const Work& given, int64_t first_channel,
+                                                    const float* bias, float* out) {
+  const Work work = given;
+  const int outputs = work.stretch->outputs;
+  for_channels<Form>(work, first_channel, [&](int64_t channel, Part part, const auto& for_runs) {
     std::array<Vector, Form::kWidth> sums{};
-    for (const float* const* run = table; run != work.table_end; run += entries)
-      Form::filter(work, run, channel, part, sums);
+    for_runs([&](const float* const* run) { Form::filter(work, run, channel, part, sums); });
     const Vector shift = part.load(bias + channel);
     int64_t at = work.first + channel;
     BATON_UNROLL
     for (int output = 0; output < Form::kWidth; ++output, at = opaque(at + work.out_step)) {
       if (output < outputs) part.store(out + at, sums[output] + shift);
     }
-  }
+  });
 }
 
 /// The table's weights are `weights`, which get the sums.
 template <typename Form>
-[[gnu::noinline, gnu::flatten]] void correlate_stretch(const Work& given, int64_t channel,
+[[gnu::noinline, gnu::flatten]] void correlate_stretch(const Work& given, int64_t first_channel,
                                                        const float* gradient, float* weights) {
   const Work work = given;
   const int outputs = work.stretch->outputs;
-  const int entries = 1 + Form::inputs(*work.stretch);
-  const int64_t channels = work.task->channels;
-  const float* const* table = work.task->addresses;
-  for (; Form::fits(channels - channel); channel += kLanes) {
-    work.fetch<Form::kWidth>(channel);
-    const Part part = Form::part(channels - channel);
+  for_channels<Form>(work, first_channel, [&](int64_t channel, Part part, const auto& for_runs) {
     std::array<Vector, Form::kWidth> factors;
     int64_t at = work.first + channel;
     BATON_UNROLL
     for (int output = 0; output < Form::kWidth; ++output, at = opaque(at + work.out_step))
       factors[output] = output < outputs ? part.load(gradient + at) : Vector{};
-    for (const float* const* run = table; run != work.table_end; run += entries) {
+    for_runs([&](const float* const* run) {
       float* first = weights + (run[0] - weights) + channel;
       Form::correlate(work, run, channel, part, factors, [&](int tap, Vector sum) {
         part.store(first + (tap * work.tap_step), part.load(first + (tap * work.tap_step)) + sum);
       });
-    }
-  }
+    });
+  });
 }
 
 template <int Width, int Stride, typename Visit>
