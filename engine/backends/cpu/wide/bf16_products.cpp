@@ -172,12 +172,18 @@ struct Place {
     const auto pack = [&](int64_t top, int64_t width, int64_t height) {
       const float* from = b.data + (left * b.stride) + top;
       Square terms;
-      BATON_UNROLL
-      for (int i = 0; i < kLanes; ++i, from += b.stride) {
-        __builtin_prefetch(from + (kLanes * b.stride), 0, 2);
-        terms[i] = i < width ? Part(height).load(from) : Vector{};
+      if (width == kLanes && height == kLanes) {
+        BATON_UNROLL
+        for (int i = 0; i < kLanes; ++i) {
+          if (top % kLineFloats == 0) prefetch<1, 2>(from + ((kLanes + i) * b.stride));
+        }
+        terms = load_transposed(from, opaque(b.stride));
+      } else {
+        BATON_UNROLL
+        for (int i = 0; i < kLanes; ++i)
+          terms[i] = i < width ? Part(height).load(from + (i * b.stride)) : Vector{};
+        transpose_square(terms);
       }
-      transpose_square(terms);
       BATON_UNROLL
       for (int i = 0; i < kLanes; i += 2) {
         if (i < height) store_pair(place.at((top / 2) + (i / 2)), terms[i], terms[i + 1]);

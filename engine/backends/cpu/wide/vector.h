@@ -248,6 +248,34 @@ using Square = std::array<Vector, kLanes>;
 #endif
 }
 
+/// The transpose of a whole square in memory.
+[[gnu::always_inline]] inline Square load_transposed(const float* from, int64_t stride) {
+  Square lines;
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  // Loading halves into place spares a third of the shuffles, which compete with multiply-adds.
+  BATON_UNROLL
+  for (int left = 0; left < kLanes; left += 4) {
+    std::array<Vector, 4> rows;
+    BATON_UNROLL
+    for (int i = 0; i < 4; ++i)
+      rows[i] = _mm256_loadu2_m128(from + ((i + 4) * stride) + left, from + (i * stride) + left);
+    const std::array<Vector, 4> twos = {
+        _mm256_unpacklo_ps(rows[0], rows[1]), _mm256_unpacklo_ps(rows[2], rows[3]),
+        _mm256_unpackhi_ps(rows[0], rows[1]), _mm256_unpackhi_ps(rows[2], rows[3])};
+    BATON_UNROLL
+    for (int i = 0; i < 4; i += 2) {
+      lines[left + i] = _mm256_shuffle_ps(twos[i], twos[i + 1], 0x44);
+      lines[left + i + 1] = _mm256_shuffle_ps(twos[i], twos[i + 1], 0xee);
+    }
+  }
+#else
+  BATON_UNROLL
+  for (int i = 0; i < kLanes; ++i) lines[i] = load(from + (i * stride));
+  transpose_square(lines);
+#endif
+  return lines;
+}
+
 inline MatrixView from_row(MatrixView a, int64_t row) {
   return {a.data + (row * (a.transposed ? 1 : a.stride)), a.stride, a.transposed};
 }
