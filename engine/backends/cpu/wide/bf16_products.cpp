@@ -1,9 +1,9 @@
 // Products in bf16 with float32 instructions.
 //
 // Each result has an even and an odd chain, which end after every 32 terms. Putting one aside while the other
-// runs would cost a fifth of the time. So a tile holds both: neighbouring lanes take neighbouring terms, and
-// a row has two vectors for each vector of results. For columns c and d, and terms 0 and 1, a line of a
-// panel is
+// runs would cost a fifth of the time. So a tile holds both, and their total: neighbouring lanes take
+// neighbouring terms, and a row has two vectors for each vector of results. For columns c and d, and terms 0
+// and 1, a line of a panel is
 //
 //   first vector:  b[0, c]  b[1, d] ...
 //   second vector: b[0, d]  b[1, c] ...
@@ -15,6 +15,7 @@ namespace baton::cpu::BATON_ISA {
 namespace {
 
 constexpr int64_t kGroup = 32;
+constexpr int kPairsEachRound = kLinesEachRound > 1 ? kGroup / 2 : 1;
 constexpr int64_t kWidth = kPanelWidth / 2;
 /// A transposed band is copied as [pair of terms, row, 2].
 constexpr int64_t kPairStride = 2 * kBandRows;
@@ -75,7 +76,8 @@ void copy_transposed(MatrixView a, int64_t rows, int64_t depth, float* to) {
 }
 
 struct InBf16 {
-  static constexpr int kSumsEach = 2;
+  static constexpr int kChainsEach = 2;
+  static constexpr int kSumsEach = 3;
   static constexpr int64_t kTermsEach = kGroup;
 
   static int64_t column_floats(int64_t depth) { return bf16_column_floats(depth); }
@@ -97,58 +99,42 @@ struct InBf16 {
     using Chains = Tile<Rows, 2 * Vectors>;
     constexpr int64_t kRowStride = Transposed ? 2 : kStripStride;
     constexpr int64_t kStep = Transposed ? kPairStride : 2;
-    constexpr int64_t kColumns = int64_t{Vectors} * kLanes;
     const float* a = strip + (top * kRowStride);
-    // A ragged tile gathers its totals apart.
-    alignas(64) std::array<float, Rows * kColumns> apart;
-    const bool is_ragged = task.columns < kColumns;
-    float* totals = is_ragged ? apart.data() : out;
-    const int64_t stride = is_ragged ? kColumns : task.out_stride;
-    bool accumulates = task.accumulates;
-    if (is_ragged && accumulates) {
-      apart = {};
-      copy_ragged(Rows, task.columns, out, task.out_stride, totals, stride, false);
-    }
+    Tile<Rows, Vectors> totals;
+    if (task.accumulates) totals.read(out, task.out_stride, task.columns);
+    const auto join = [&](const Chains& chains) {
+      totals.add([&](int row, int v) {
+        return chains.sum(row, 2 * v) + swap_neighbours(chains.sum(row, (2 * v) + 1));
+      });
+    };
     int64_t left = task.depth;
-    for (int64_t next_turn = left; left > 0; left -= kGroup, accumulates = true) {
+    for (int64_t next_turn = left; left >= kGroup; left -= kGroup) {
       if (left <= next_turn) {
         task.look_ahead();
         next_turn -= task.turn;
       }
       Chains chains;
-      const int64_t pairs = lesser(left, kGroup) / 2;
-      if (left >= kGroup) {
-        chains.template add_lines<spread_pair>(a, kRowStride, kStep, b, kGroup / 2);
-      } else {
-        chains.template add_lines<spread_pair>(a, kRowStride, kStep, b, pairs);
-        // The panel may go on, with values that even a zero would not cancel.
-        if (left % 2 != 0)
-          chains.template add_line<spread_pair>(a + (pairs * kStep), kRowStride, b + (pairs * Chains::kWidth),
-                                                [](Vector line) { return alternate(line, Vector{}); });
+      for (int round = 0; round < kGroup / 2 / kPairsEachRound; ++round) {
+        BATON_UNROLL
+        for (int pair = 0; pair < kPairsEachRound; ++pair, a += kStep, b += Chains::kWidth) {
+          // A low tile takes its lines faster than the processor fetches them by itself.
+          if (Chains::kWidth == kLineFloats) prefetch<kLineFloats>(b + (16 * kLineFloats));
+          chains.template add_line<spread_pair>(a, kRowStride, b, kWholeLine);
+        }
       }
-      a += kGroup / 2 * kStep;
-      b += kGroup / 2 * Chains::kWidth;
-      if (accumulates) {
-        join<Rows, Vectors, true>(chains, totals, stride);
-      } else {
-        join<Rows, Vectors, false>(chains, totals, stride);
-      }
+      join(chains);
     }
-    if (is_ragged) copy_ragged(Rows, task.columns, totals, stride, out, task.out_stride, false);
-  }
-
-  template <int Rows, int Vectors, bool Accumulates>
-  [[gnu::always_inline]] static void join(const Tile<Rows, 2 * Vectors>& chains, float* totals,
-                                          int64_t stride) {
-    BATON_UNROLL
-    for (int row = 0; row < Rows; ++row, totals += stride) {
-      BATON_UNROLL
-      for (int v = 0; v < Vectors; ++v) {
-        const Vector both = chains.sum(row, 2 * v) + swap_neighbours(chains.sum(row, (2 * v) + 1));
-        float* total = totals + (v * kLanes);
-        store(total, Accumulates ? both + load(total) : both);
-      }
+    if (left > 0) {
+      Chains chains;
+      const int64_t pairs = left / 2;
+      chains.template add_lines<spread_pair>(a, kRowStride, kStep, b, pairs);
+      // The panel may go on, with values that even a zero would not cancel.
+      if (left % 2 != 0)
+        chains.template add_line<spread_pair>(a + (pairs * kStep), kRowStride, b + (pairs * Chains::kWidth),
+                                              [](Vector line) { return alternate(line, Vector{}); });
+      join(chains);
     }
+    totals.write(out, opaque(task.out_stride), task.columns, false);
   }
 };
 

@@ -19,6 +19,7 @@ void copy_transposed(MatrixView a, int64_t rows, int64_t depth, float* to) {
 }
 
 struct InFloat32 {
+  static constexpr int kChainsEach = 1;
   static constexpr int kSumsEach = 1;
   static constexpr int64_t kTermsEach = 16;
 

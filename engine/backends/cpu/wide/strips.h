@@ -55,7 +55,8 @@ struct Band {
 };
 
 // In what follows, `Form` is a precision's way to multiply. It has:
-//  - kSumsEach, the sums that a tile keeps for each result, and kTermsEach, which divides a turn;
+//  - kChainsEach, the chains of multiply-adds for each result, and kSumsEach, all that a tile keeps for one;
+//  - kTermsEach, which divides a turn;
 //  - column_floats(), and band(), which may copy some rows of the first factor;
 //  - multiply<Rows, Vectors, Transposed>(task, strip, row, panel, out), for a tile of so many vectors of
 //    results.
@@ -86,7 +87,7 @@ template <typename Form, int Rows, int Vectors, bool Transposed>
 }
 
 /// Each strip has so many rows.
-template <typename Form, int Vectors = kMostVectors / Form::kSumsEach>
+template <typename Form, int Vectors = kMostVectors / Form::kChainsEach>
 void multiply_strips(MatrixView first, int64_t rows, TileTask& task, float* out) {
   if constexpr (Vectors > 1) {
     if (task.columns <= (Vectors - 1) * kLanes)
@@ -116,7 +117,7 @@ template <typename Form>
 void multiply_by_strips(const PanelProduct& product) {
   constexpr int64_t kFewTerms = 96;
   constexpr int64_t kMostPanelFloats = 80 << 10;
-  constexpr int64_t kWidth = kPanelWidth / Form::kSumsEach;
+  constexpr int64_t kWidth = kPanelWidth / Form::kChainsEach;
   constexpr int64_t kTileResults = int64_t{kMostSums} * kLanes / Form::kSumsEach;
   const int64_t column_floats = Form::column_floats(product.packed_depth);
   TileTask task{.panel_stride = kWidth * column_floats,

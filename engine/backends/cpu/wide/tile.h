@@ -89,6 +89,19 @@ class Tile {
     for_sums([=](int /*row*/, int at, Vector& sum) { sum += load(line + at); });
   }
 
+  /// Adds `term(row, vector)` to each sum.
+  template <typename Term>
+  [[gnu::always_inline]] void add(const Term& term) {
+    for_sums([&](int row, int at, Vector& sum) { sum += term(row, at / kLanes); });
+  }
+
+  /// Takes the sums from memory.
+  [[gnu::always_inline]] void read(const float* from, int64_t stride, int64_t columns) {
+    for_sums([=](int row, int at, Vector& sum) {
+      sum = Part(at + kLanes < kWidth ? kLanes : columns - at).load(from + (row * stride) + at);
+    });
+  }
+
   /// Writes the sums, or adds them to what is there.
   [[gnu::always_inline]] void write(float* to, int64_t stride, int64_t columns, bool accumulates) {
     if (columns == kWidth) {
