@@ -37,6 +37,8 @@ Executable::Executable(Graph graph, Backend& backend, const ExecutableOptions& o
       in_flight_(std::max(1, std::min(options.in_flight, graph.micro_batches()))),
       graph_(std::move(graph)),
       tasks_(graph_),
+      kernels_(graph_.nodes.size()),
+      steps_(graph_.nodes.size()),
       places_(graph_.tensors.size()) {
   for (TensorId id = 0; id < std::ssize(places_); ++id) {
     places_[id].owner = id;
@@ -45,9 +47,12 @@ Executable::Executable(Graph graph, Backend& backend, const ExecutableOptions& o
     if (tensor.role == Role::constant)
       places_[id].base = constants_.emplace_back(tensor.value.moved_to(backend.memory())).data();
   }
-  for (const Node& node : graph_.nodes) {
-    Kernel& kernel = kernels_.emplace_back();
-    steps_.push_back({0, std::vector<std::byte*>(node.inputs.size() + node.outputs.size())});
+  for (int index = 0; index < std::ssize(graph_.nodes); ++index) {
+    const Node& node = graph_.nodes[index];
+    Kernel& kernel = kernels_[index];
+    placed_.push_back({.kernel = &kernel,
+                       .arguments = std::vector<std::byte*>(node.inputs.size() + node.outputs.size()),
+                       .input_count = node.inputs.size()});
     if (only_renames(graph_, node)) {
       places_[node.outputs[0]].owner = places_[node.inputs[0]].owner;
       continue;
@@ -57,7 +62,7 @@ Executable::Executable(Graph graph, Backend& backend, const ExecutableOptions& o
     }
     kernel = backend.prepare(request_of(graph_, node));
     if (kernel.pack_weights && !fetched_.contains(places_[node.inputs[kernel.packed_input]].owner))
-      packed_.offer(graph_, static_cast<int>(kernels_.size()) - 1, kernel);
+      packed_.offer(graph_, index, kernel);
   }
   const TensorReaders readers(graph_, owners());
   chains_ = chain_nodes(graph_, tasks_, kernels_, readers);
@@ -67,7 +72,7 @@ Executable::Executable(Graph graph, Backend& backend, const ExecutableOptions& o
     const std::vector<TensorId>& inputs = graph_.nodes[chain[0]].inputs;
     for (const TensorId id : std::span(inputs).first(std::min(inputs.size(), kMostLabelledInputs)))
       label += " " + to_string(graph_.type(id).shape);
-    steps_[chain[0]].fusion.links = link(chain, readers);
+    steps_[chain[0]].fusion.kernel = FusedChain(chain, placed_, readers);
   }
   link_early_passes(owners());
   find_parts();
@@ -103,21 +108,6 @@ std::vector<TensorId> Executable::owners() const {
   return all;
 }
 
-std::vector<Executable::Link> Executable::link(std::span<const int> chain,
-                                               const TensorReaders& readers) const {
-  std::vector<Link> links;
-  for (size_t place = 0; place < chain.size(); place += 1 + links.back().joined.size()) {
-    const Kernel& kernel = kernels_[chain[place]];
-    JoinedKernel joined = kernel.join ? kernel.join(readers.describe(chain.subspan(place))) : JoinedKernel{};
-    BATON_CHECK(place + joined.follower_count < chain.size());
-    if (joined.follower_count == 0) joined = {0, kernel.run, kernel.run_range};
-    Link& added = links.emplace_back(Link{chain[place], std::move(joined)});
-    for (const int node : chain.subspan(place + 1, added.kernel.follower_count))
-      added.joined.emplace_back(steps_[node].arguments);
-  }
-  return links;
-}
-
 void Executable::link_early_passes(const std::vector<TensorId>& owners) {
   // A fetched weight has an address only while its own chain runs.
   const auto is_fetched = [&](TensorId id) { return fetched_.contains(owners[id]); };
@@ -125,6 +115,7 @@ void Executable::link_early_passes(const std::vector<TensorId>& owners) {
     for (const auto& [head, reader] : find_early_passes(graph_, chains, kernels_, owners)) {
       if (std::ranges::any_of(graph_.nodes[reader].inputs, is_fetched)) continue;
       steps_[head].fusion.early_passes.push_back(reader);
+      steps_[head].fusion.kernel.add_early_pass(placed_[reader]);
       steps_[reader].fusion.early_with = head;
     }
   }
@@ -394,18 +385,6 @@ std::byte* Executable::address(TensorId id, const MicroBatch& micro_batch) const
   return place.base + (place.stride * (micro_batch.turn % place.copies));
 }
 
-KernelCall Executable::call_of(int node, const Moment& moment) const {
-  const std::span<std::byte* const> all(steps_[node].arguments);
-  const size_t inputs = graph_.nodes[node].inputs.size();
-  return {all.first(inputs), all.subspan(inputs), arena_ + steps_[node].scratch_offset, moment};
-}
-
-KernelCall Executable::call_of(const Link& link, const Moment& moment) const {
-  KernelCall call = call_of(link.node, moment);
-  call.joined = link.joined;
-  return call;
-}
-
 void Executable::fetch(const std::vector<Fetch>& fetches) {
   for (const Fetch& one : fetches) {
     const Tensor& values = fetched_.at(one.id);
@@ -417,7 +396,8 @@ void Executable::fetch(const std::vector<Fetch>& fetches) {
 }
 
 void Executable::set_arguments(int node, const MicroBatch& micro_batch) {
-  auto argument = steps_[node].arguments.begin();
+  placed_[node].scratch = arena_ + steps_[node].scratch_offset;
+  auto argument = placed_[node].arguments.begin();
   for (const TensorId id : graph_.nodes[node].inputs) *argument++ = address(id, micro_batch);
   for (const TensorId id : graph_.nodes[node].outputs) *argument++ = address(id, micro_batch);
 }
@@ -426,31 +406,11 @@ void Executable::run(const Chain& chain, Fusion& fusion, const Moment& moment,
                      const KernelListener& progress) {
   fetch(steps_[chain[0]].fetches);
   for (const int index : chain) set_arguments(index, moment.micro_batch);
-  const std::vector<int>& early_passes = fusion.early_passes;
-  for (const int index : early_passes) {
-    set_arguments(index, moment.micro_batch);
-    kernels_[index].early_pass.start(call_of(index, moment));
-  }
+  for (const int index : fusion.early_passes) set_arguments(index, moment.micro_batch);
   std::ranges::transform(fusion.companions, fusion.companion_places.begin(), [&](TensorId id) {
     return reinterpret_cast<const float*>(address(id, moment.micro_batch));
   });
-  const std::span<const Link> later = std::span(fusion.links).subspan(1);
-  for (const Link& link : later) {
-    if (kernels_[link.node].start_ranges) kernels_[link.node].start_ranges(call_of(link, moment));
-  }
-  const auto follow = [&](int64_t begin, int64_t end) {
-    constexpr int64_t kPieceElements = 4096;
-    for (; begin < end; begin += kPieceElements) {
-      const int64_t piece_end = std::min(end, begin + kPieceElements);
-      for (const Link& link : later) link.kernel.run_range(call_of(link, moment), begin, piece_end);
-      for (const int index : early_passes)
-        kernels_[index].early_pass.take(call_of(index, moment), begin, piece_end);
-    }
-  };
-  // By reference, so that nothing is allocated.
-  const std::function<void(int64_t, int64_t)> followers = std::cref(follow);
-  KernelCall call = call_of(fusion.links[0], moment);
-  if (!later.empty() || !early_passes.empty()) call.followers = &followers;
+  KernelCall call = placed_[chain[0]].call(moment);
   call.companions = fusion.companion_places;
   call.had_early_pass = fusion.early_with.has_value();
   const auto report = [&] { progress(steps_[chain[0]].label); };
@@ -461,7 +421,7 @@ void Executable::run(const Chain& chain, Fusion& fusion, const Moment& moment,
     const auto found = stored_.find(places_[graph_.nodes[chain[0]].inputs[*input]].owner);
     if (found != stored_.end()) call.streamed = {&found->second};
   }
-  fusion.links[0].kernel.run(call);
+  fusion.kernel.run(call);
 }
 
 void Executable::forget_recordings() {
@@ -476,7 +436,7 @@ void Executable::run_node_by_node(const Task& task, const Moment& moment, const 
                                   const std::function<void(const Node&)>& after_node) {
   for (const int node : chains_[&task - tasks_.all().data()] | std::views::join) {
     Recording unused;
-    Fusion fusion{{Link{node, {.run = kernels_[node].run}}}};
+    Fusion fusion{.kernel = FusedChain(placed_[node])};
     backend_.run(moment, unused, [&] { run(Chain{node}, fusion, moment, progress); });
     after_node(graph_.nodes[node]);
   }

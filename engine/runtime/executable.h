@@ -6,7 +6,7 @@
 
 #include "baton/engine/graph/tasks.h"
 #include "baton/engine/runtime/backend.h"
-#include "baton/engine/runtime/chains.h"
+#include "baton/engine/runtime/fused_chain.h"
 #include "baton/engine/runtime/packed_weights.h"
 
 namespace baton {
@@ -102,16 +102,9 @@ class Executable {
     /// The tensor that is fetched after it.
     TensorId next = 0;
   };
-  /// A node of a chain, with those after it that its kernel has taken in.
-  struct Link {
-    int node = 0;
-    JoinedKernel kernel;
-    /// Their arguments.
-    std::vector<NodeArguments> joined;
-  };
   /// How a chain runs.
   struct Fusion {
-    std::vector<Link> links;
+    FusedChain kernel;
     /// The later nodes whose early passes run with it.
     std::vector<int> early_passes;
     /// If its own early pass runs with an earlier chain: the first node of that.
@@ -122,8 +115,6 @@ class Executable {
   };
   struct Step {
     size_t scratch_offset = 0;
-    /// The addresses of its inputs and outputs.
-    std::vector<std::byte*> arguments;
     std::string label;
     /// Of the first node of a chain: for all of its nodes.
     std::vector<Fetch> fetches;
@@ -143,11 +134,8 @@ class Executable {
   bool in_arena(TensorId id) const;
   /// By tensor.
   std::vector<TensorId> owners() const;
-  KernelCall call_of(int node, const Moment& moment) const;
-  KernelCall call_of(const Link& link, const Moment& moment) const;
   void set_arguments(int node, const MicroBatch& micro_batch);
   void run(const Chain& chain, Fusion& fusion, const Moment& moment, const KernelListener& progress = {});
-  std::vector<Link> link(std::span<const int> chain, const TensorReaders& readers) const;
   void link_early_passes(const std::vector<TensorId>& owners);
   void list_companions();
   void find_parts();
@@ -166,6 +154,7 @@ class Executable {
   Tasks tasks_;
   /// By node. One that only renames has an empty kernel.
   std::vector<Kernel> kernels_;
+  std::vector<PlacedKernel> placed_;
   std::vector<Step> steps_;
   PackedWeights packed_;
   /// By task.
