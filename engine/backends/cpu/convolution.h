@@ -15,6 +15,17 @@ struct Convolution : ConvolutionShape {
   Window reversed_window() const;
 };
 
+/// For a `Method` that has scratch_bytes(), correlate() for the weights' gradient, and filter() for the other
+/// directions, which announces its results.
+template <typename Method>
+Kernel convolution_kernel(const Convolution& convolution, Machine machine) {
+  const auto method = std::make_shared<const Method>(convolution, machine);
+  const bool correlates = convolution.direction == Convolution::Direction::to_weights;
+  return {.run = std::bind_front(correlates ? &Method::correlate : &Method::filter, method),
+          .scratch_bytes = method->scratch_bytes(),
+          .announces = !correlates};
+}
+
 /// For any shape: a product with the matrix of the windows, of which only a block exists at a time.
 Kernel unfolded_convolution(const Convolution& convolution, Machine machine);
 Kernel depthwise_convolution(const Convolution& convolution, Machine machine);

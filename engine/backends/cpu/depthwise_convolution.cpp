@@ -30,14 +30,14 @@ class DepthwiseConvolution {
         channels_(convolution.window.channels),
         taps_(convolution.window.taps()),
         bands_(convolution.window.samples * std::ssize(tables_.bands())),
-        parts_(convolution.direction == Convolution::Direction::to_weights ? count_parts(bands_, 1) : 0),
-        sum_(*machine.pool, parts_, taps_ * channels_),
+        sum_(*machine.pool, convolution.direction == Convolution::Direction::to_weights ? bands_ : 0,
+             taps_ * channels_),
         machine_(machine) {
     for (const DepthwiseTables::Band& band : tables_.bands()) {
       lead_ = std::max(lead_, band.inputs.end() - in_step(band));
       if (!machine.is_bf16()) continue;
       input_floats_ = std::max(input_floats_, padded_floats(band.inputs.size * channels_));
-      if (parts_ > 0)
+      if (convolution.direction == Convolution::Direction::to_weights)
         gradient_floats_ = std::max(gradient_floats_, padded_floats(band.outputs.size * channels_));
     }
   }
@@ -63,11 +63,10 @@ class DepthwiseConvolution {
 
   void correlate(const KernelCall& call) const {
     float* total = call.scratch_floats();
-    sum_.run(total, total + room_offset(machine_.pool->threads()), [&](int64_t part, int thread, float* out) {
-      std::fill_n(out, taps_ * channels_, 0.0F);
-      for (int64_t index = bands_ * part / parts_; index < bands_ * (part + 1) / parts_; ++index)
-        correlate_band(call, band_at(index), total + room_offset(thread), out);
-    });
+    sum_.run(total, total + room_offset(machine_.pool->threads()),
+             [&](int64_t index, int thread, float* out) {
+               correlate_band(call, band_at(index), total + room_offset(thread), out);
+             });
     machine_.routines->transpose({taps_, channels_, total, channels_, call.out(), taps_});
   }
 
@@ -128,8 +127,8 @@ class DepthwiseConvolution {
   }
 
   DepthwiseTables tables_;
-  int64_t channels_, taps_, bands_, parts_;
-  OrderedSum sum_;
+  int64_t channels_, taps_, bands_;
+  SumOfItems sum_;
   Machine machine_;
   /// In positions: how far the inputs are fetched ahead, so that the next band finds all of its own.
   int64_t lead_ = 0;
@@ -141,12 +140,7 @@ class DepthwiseConvolution {
 }  // namespace
 
 Kernel depthwise_convolution(const Convolution& convolution, Machine machine) {
-  const auto depthwise = std::make_shared<const DepthwiseConvolution>(convolution, machine);
-  if (convolution.direction == Convolution::Direction::to_weights)
-    return {[depthwise](const KernelCall& call) { depthwise->correlate(call); }, depthwise->scratch_bytes()};
-  return {.run = [depthwise](const KernelCall& call) { depthwise->filter(call); },
-          .scratch_bytes = depthwise->scratch_bytes(),
-          .announces = true};
+  return convolution_kernel<DepthwiseConvolution>(convolution, machine);
 }
 
 }  // namespace baton::cpu

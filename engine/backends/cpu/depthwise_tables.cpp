@@ -2,6 +2,8 @@
 
 #include <limits>
 
+#include "baton/engine/backends/cpu/taps.h"
+
 namespace baton::cpu {
 
 /// One of the window's, in the direction of the task.
@@ -76,21 +78,15 @@ DepthwiseTables::DepthwiseTables(const Window& window, bool reverses, int64_t ba
   list_bands(axis.spacing, band_outputs);
 }
 
-// One axis at a time, each entry of the table so far fans out over the next axis's outputs and taps.
 void DepthwiseTables::list_lines(const Window& window, bool reverses) {
   int64_t taps_so_far = 1;
   for (size_t index = 0; index + 1 < window.input.size(); ++index) {
     const Axis axis(window, index, reverses);
-    std::vector<std::int32_t> next;
-    for (int64_t row = 0; row < std::ssize(lines_); row += taps_so_far) {
-      for (int64_t entry = 0; entry < axis.outputs * taps_so_far * axis.taps; ++entry) {
-        const int64_t earlier = lines_[row + (entry / axis.taps % taps_so_far)];
-        const int64_t source = axis.source(entry / axis.taps / taps_so_far, entry % axis.taps);
-        next.push_back(
-            static_cast<std::int32_t>(earlier < 0 || source < 0 ? -1 : (earlier * axis.inputs) + source));
-      }
-    }
-    lines_ = std::move(next);
+    lines_ = fan_out(
+        lines_, taps_so_far, axis.outputs, axis.taps, [&](int64_t earlier, int64_t output, int64_t tap) {
+          const int64_t source = axis.source(output, tap);
+          return static_cast<std::int32_t>(earlier < 0 || source < 0 ? -1 : (earlier * axis.inputs) + source);
+        });
     taps_so_far *= axis.taps;
   }
 }

@@ -14,8 +14,8 @@ class DirectConvolution {
         filters_(convolution.filters),
         terms_(convolution.patch()),
         bands_(convolution.window.samples * padded_.bands()),
-        parts_(convolution.direction == Convolution::Direction::to_weights ? count_parts(bands_, 1) : 0),
-        sum_(*machine.pool, parts_, terms_ * filters_),
+        sum_(*machine.pool, convolution.direction == Convolution::Direction::to_weights ? bands_ : 0,
+             terms_ * filters_),
         machine_(machine) {}
 
   /// It holds the weights or their gradient as [term, filter], each thread's copy, and the parts of the sum.
@@ -28,7 +28,7 @@ class DirectConvolution {
     constexpr int64_t kPieceFloats = 3072;
     float* weights = call.scratch_floats();
     machine_.routines->transpose({filters_, terms_, call.in(1), terms_, weights, filters_});
-    const int64_t piece_rows = round_up(ceil_div(kPieceFloats, filters_), kTileRows);
+    const int64_t piece_rows = round_up(ceil_div(kPieceFloats, filters_), machine_.multiplier->fewest_rows);
     machine_.pool->for_each(bands_, [&](int64_t band, int thread) {
       float* copy = call.scratch_floats() + copy_offset(thread);
       const auto [starts, positions] = padded_.copy(band, call.in(0), copy);
@@ -52,18 +52,13 @@ class DirectConvolution {
   void correlate(const KernelCall& call) const {
     float* total = call.scratch_floats();
     float* own_parts = total + copy_offset(machine_.pool->threads());
-    sum_.run(total, own_parts, [&](int64_t part, int thread, float* out) {
-      std::fill_n(out, terms_ * filters_, 0.0F);
-      for (int64_t band = bands_ * part / parts_; band < bands_ * (part + 1) / parts_; ++band)
-        correlate_band(call, band, total + copy_offset(thread), out);
+    sum_.run(total, own_parts, [&](int64_t band, int thread, float* out) {
+      correlate_band(call, band, total + copy_offset(thread), out);
     });
     machine_.routines->transpose({terms_, filters_, total, filters_, call.out(), terms_});
   }
 
  private:
-  /// Most tiles of registers divide it.
-  static constexpr int64_t kTileRows = 12;
-
   int64_t copy_offset(int thread) const {
     return padded_floats(terms_ * filters_) + (thread * padded_floats(padded_.copy_floats()));
   }
@@ -89,8 +84,8 @@ class DirectConvolution {
   }
 
   PaddedSample padded_;
-  int64_t filters_, terms_, bands_, parts_;
-  OrderedSum sum_;
+  int64_t filters_, terms_, bands_;
+  SumOfItems sum_;
   Machine machine_;
 };
 
@@ -105,12 +100,7 @@ std::optional<Kernel> direct_convolution(const Convolution& convolution, Machine
       convolution.patch() > Multiplier::kLongestBlock || window.taps() <= element_count(window.strides) ||
       convolution.direction == Convolution::Direction::to_input || machine.is_bf16())
     return std::nullopt;
-  const auto direct = std::make_shared<const DirectConvolution>(convolution, machine);
-  if (convolution.direction == Convolution::Direction::to_weights)
-    return Kernel{[direct](const KernelCall& call) { direct->correlate(call); }, direct->scratch_bytes()};
-  return Kernel{.run = [direct](const KernelCall& call) { direct->filter(call); },
-                .scratch_bytes = direct->scratch_bytes(),
-                .announces = true};
+  return convolution_kernel<DirectConvolution>(convolution, machine);
 }
 
 }  // namespace baton::cpu

@@ -4,7 +4,6 @@
 
 namespace baton::cpu {
 
-// Built one axis at a time: each entry of the table so far fans out over the next axis's outputs and taps.
 Taps::Taps(const Window& window)
     : count(window.taps()),
       samples(window.samples),
@@ -22,17 +21,7 @@ Taps::Taps(const Window& window)
       if (at < 0 || at >= size || earlier < 0) return std::min(earlier, kPadding);
       return static_cast<std::int32_t>((earlier * size) + at);
     };
-    std::vector<std::int32_t> next;
-    next.reserve(table.size() * window.output[axis] * window.kernel[axis]);
-    for (int64_t row = 0; row < std::ssize(table); row += taps_so_far) {
-      for (int64_t output = 0; output < window.output[axis]; ++output) {
-        for (int64_t earlier = row; earlier < row + taps_so_far; ++earlier) {
-          for (int64_t tap = 0; tap < window.kernel[axis]; ++tap)
-            next.push_back(extend(table[earlier], output, tap));
-        }
-      }
-    }
-    table = std::move(next);
+    table = fan_out(table, taps_so_far, window.output[axis], window.kernel[axis], extend);
     taps_so_far *= window.kernel[axis];
   }
   table_ = std::make_shared<const std::vector<std::int32_t>>(std::move(table));

@@ -10,6 +10,23 @@
 
 namespace baton::cpu {
 
+/// Such a table is built one axis at a time. Each entry so far, of which a row has `taps_so_far`, fans out
+/// over the next axis's outputs and taps, as `extend(entry, output, tap)`.
+template <typename Extend>
+std::vector<std::int32_t> fan_out(const std::vector<std::int32_t>& table, int64_t taps_so_far,
+                                  int64_t outputs, int64_t taps, const Extend& extend) {
+  std::vector<std::int32_t> next;
+  next.reserve(table.size() * outputs * taps);
+  for (int64_t row = 0; row < std::ssize(table); row += taps_so_far) {
+    for (int64_t output = 0; output < outputs; ++output) {
+      for (int64_t earlier = row; earlier < row + taps_so_far; ++earlier) {
+        for (int64_t tap = 0; tap < taps; ++tap) next.push_back(extend(table[earlier], output, tap));
+      }
+    }
+  }
+  return next;
+}
+
 /// Cheap to copy: the table is shared.
 class Taps {
  public:

@@ -115,4 +115,30 @@ class OrderedSum {
   int64_t wave_;
 };
 
+/// A sum over many items, which threads share as a few runs of them.
+class SumOfItems {
+ public:
+  SumOfItems(ThreadPool& pool, int64_t items, int64_t length)
+      : items_(items),
+        parts_(items > 0 ? count_parts(items, 1) : 0),
+        length_(length),
+        sum_(pool, parts_, length) {}
+
+  int64_t scratch_floats() const { return sum_.scratch_floats(); }
+
+  /// `add(item, thread, out)` adds an item's vector. The memory is as for an OrderedSum.
+  template <typename Add>
+  void run(float* result, float* scratch, const Add& add) const {
+    sum_.run(result, scratch, [&](int64_t part, int thread, float* out) {
+      std::fill_n(out, length_, 0.0F);
+      for (int64_t item = items_ * part / parts_; item < items_ * (part + 1) / parts_; ++item)
+        add(item, thread, out);
+    });
+  }
+
+ private:
+  int64_t items_, parts_, length_;
+  OrderedSum sum_;
+};
+
 }  // namespace baton::cpu
