@@ -41,16 +41,16 @@ BATON_PORTABLE inline float from_bf16(std::uint16_t bits) {
 
 /// A factor of a product in bf16. Under 2^-56 it becomes zero, so that no sum of products is ever denormal,
 /// which the processors' own instructions would flush.
-BATON_PORTABLE inline std::uint16_t narrow_factor(float value) {
-  return magnitude_bits(value) < 0x237f8000U ? 0 : to_bf16(value);
-}
-
-/// The same as a float.
 BATON_PORTABLE inline float round_to_bf16(float value) {
   const auto bits = std::bit_cast<std::uint32_t>(value);
   const std::uint32_t rounded =
       magnitude_bits(value) > 0x7f800000U ? bits | 0x400000U : bits + 0x7fffU + ((bits >> 16U) & 1U);
   return std::bit_cast<float>(magnitude_bits(value) < 0x237f8000U ? 0 : rounded & 0xffff0000U);
+}
+
+/// The same in 16 bits. In a vectorised loop it is faster to make every choice before the lanes shrink.
+BATON_PORTABLE inline std::uint16_t narrow_factor(float value) {
+  return static_cast<std::uint16_t>(std::bit_cast<std::uint32_t>(round_to_bf16(value)) >> 16U);
 }
 
 /// Zero in place of a value under 2^-80. What decays step by step would otherwise become denormal, which is

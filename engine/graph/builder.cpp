@@ -67,7 +67,7 @@ Values Builder::add(const Primitive& primitive, const Values& inputs, Attributes
   Node node{&primitive, std::move(attributes)};
   node.position = cursor_.position;
   // These must run for each micro-batch even on an input that is the same for all.
-  bool in_lane = primitive.name == "Dropout" || primitive.name == "AddNoise" || leaves_lane(node);
+  bool in_lane = draws_random_words(primitive.name) || leaves_lane(node);
   bool constant = !in_lane;
   for (const Value& input : inputs) {
     const TensorInfo& tensor = input.info();

@@ -52,6 +52,11 @@ struct Primitive {
 const Primitive& find_primitive(std::string_view name);
 const std::vector<Primitive>& all_primitives();
 
+/// Whether it takes a random word for each element. They are counted sample by sample along the first axis.
+inline bool draws_random_words(std::string_view primitive) {
+  return primitive == "Dropout" || primitive == "AddNoise";
+}
+
 /// The gradient rule of a primitive that is flat almost everywhere.
 inline Values no_gradient(const Backward& /*unused*/) { return {}; }
 

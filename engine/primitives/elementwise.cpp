@@ -226,9 +226,10 @@ Value map(std::string_view primitive, const Values& inputs, const Attributes& at
   if (orders.empty() || orders[0].empty() || std::ranges::count(orders, orders[0]) != std::ssize(orders)) {
     return builder.add(primitive, inputs, attributes)[0];
   }
-  // Random numbers are counted sample by sample, so the samples must not leave the first axis.
-  const bool draws = primitive == "Dropout" || primitive == "AddNoise";
-  if (draws && orders[0][0] != 0 && shape[0] == builder.graph().lanes.at(builder.cursor().lane).samples)
+  // The samples must not leave the first axis of a draw. They are known by their number, so a first axis of
+  // as many steps stays too. That changes only which word an element gets.
+  if (draws_random_words(primitive) && orders[0][0] != 0 &&
+      shape[0] == builder.graph().lanes.at(builder.cursor().lane).samples)
     return builder.add(primitive, inputs, attributes)[0];
   Values sources;
   for (const Value& input : inputs) {

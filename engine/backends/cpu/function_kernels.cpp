@@ -109,9 +109,7 @@ Kernel add_noise(Request request, Machine machine) {
 }
 
 Kernel narrowed(Request request, Machine machine) {
-  // This is narrow_factor(), with every choice made before the lanes shrink, which is faster.
-  return map_unary<float, std::uint16_t>(
-      request, machine, [](float x) { return std::bit_cast<std::uint32_t>(round_to_bf16(x)) >> 16U; });
+  return map_unary<float, std::uint16_t>(request, machine, [](float x) { return narrow_factor(x); });
 }
 
 Kernel widened(Request request, Machine machine) {
