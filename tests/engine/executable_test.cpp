@@ -207,6 +207,24 @@ TEST_P(OtherLayers, AnActivationBesideAShortcutKeepsItsGradient) {
   }
 }
 
+// Windows that tile the map, windows that overlap, and a ReLU whose gradient also comes from elsewhere.
+TEST_P(OtherLayers, TheGradientOfMaximumPoolingTakesInThatOfAReluWithTheSameBits) {
+  const std::vector<std::pair<std::string, int>> cases = {
+      {"relu, {type: max_pool, kernel: 2}", 1},
+      {"relu, {type: max_pool, kernel: 3, stride: 2, padding: 1}", 1},
+      {"relu, {type: residual, layers: [{type: max_pool, kernel: 3, stride: 1, padding: 1}]}", 0},
+      {"tanh, {type: max_pool, kernel: 2}, relu", 0}};
+  for (const auto& [layers, joined] : cases) {
+    const Graph graph = graph_with(8, 1,
+                                   {"models.net.layers=[{type: conv, filters: 43, kernel: 3}, " + layers +
+                                    ", flatten, {type: dense, units: 10}]"});
+    Unfused unfused;
+    Watched watched;
+    EXPECT_TRUE(same_bits(step(watched, graph).first, step(unfused, graph).first)) << layers;
+    EXPECT_EQ(watched.joined_followers, joined) << layers;
+  }
+}
+
 /// A list of up to four layers that keep their input's shape. Blocks nest `depth` deep.
 std::string random_layers(std::mt19937& random, int depth) {
   const Names plain = {"{type: conv, filters: 12, kernel: 1}",

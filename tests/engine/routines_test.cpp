@@ -91,8 +91,8 @@ TEST(Routines, MaximumPoolingGivesEachGradientToTheFirstMaximumOfItsWindow) {
     const Tensor pooled = Tensor::zeros(maxima.type());
     const Tensor unpooled = Tensor::zeros(x.type());
     routines->max_pool(windows, pooled.values<float>().data());
-    routines->max_unpool(windows, pooled.values<float>().data(), gradient.values<float>().data(),
-                         unpooled.values<float>().data(), true);
+    routines->max_unpool({windows, pooled.values<float>().data(), gradient.values<float>().data(),
+                          unpooled.values<float>().data(), true});
     EXPECT_TRUE(same_bits({{"y", pooled}, {"x", unpooled}}, {{"y", maxima}, {"x", of_x}}));
   }
 }

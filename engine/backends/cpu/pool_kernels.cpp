@@ -1,6 +1,6 @@
 // Pooling over channels-last tensors. A tile is whole samples, so overlapping windows never race.
 
-#include "baton/engine/backends/cpu/kernels.h"
+#include "baton/engine/backends/cpu/joined_followers.h"
 #include "baton/engine/backends/cpu/taps.h"
 #include "baton/engine/backends/cpu/tiling.h"
 
@@ -53,15 +53,28 @@ Kernel max_pool_gradient(const KernelRequest& request, Machine machine) {
   const int64_t size = taps.input_positions * taps.channels;
   const bool accumulates = !covers_each_position_once(taps);
   const auto range = [=](const KernelCall& call, int64_t begin, int64_t end) {
+    const bool has_relu = !call.joined.empty();
+    float* result = has_relu ? reinterpret_cast<float*>(call.joined[0].back()) : call.out();
     for (int64_t sample = begin; sample < end; ++sample) {
       const int64_t pooled = sample * taps.output_positions * taps.channels;
-      float* out = call.out() + (sample * size);
+      float* out = result + (sample * size);
       if (accumulates) vectorized([=] { generate_streaming(out, size, [](int64_t /*i*/) { return 0.0F; }); });
-      machine.routines->max_unpool(windows_of(taps, call.in(1), sample), call.in(2) + pooled,
-                                   call.in(0) + pooled, out, accumulates);
+      machine.routines->max_unpool({.windows = windows_of(taps, call.in(1), sample),
+                                    .maxima = call.in(2) + pooled,
+                                    .gradient = call.in(0) + pooled,
+                                    .out = out,
+                                    .accumulates = accumulates,
+                                    .is_rectified = has_relu});
     }
   };
-  return {.run = run_in_ranges(*machine.pool, taps.samples, size, range), .announces = true};
+  Kernel kernel{.run = run_in_ranges(*machine.pool, taps.samples, size, range), .announces = true};
+  // The gradient of a ReLU before the pooling need only look at the maxima, of which there are fewer.
+  kernel.join = [run = kernel.run](std::span<const ChainedNode> nodes) {
+    const bool has_relu = is_plain(nodes, 1, "ReluGrad") && nodes[0].last_reader == 1 &&
+                          nodes[1].inputs == std::vector{nodes[0].result, nodes[0].inputs[1]};
+    return has_relu ? JoinedKernel{1, run} : JoinedKernel{};
+  };
+  return kernel;
 }
 
 float divisor(WindowTaps window, bool count_padding) {

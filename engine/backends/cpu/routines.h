@@ -165,6 +165,18 @@ struct Windows {
   std::int64_t taps;
 };
 
+/// Each window's gradient goes to the first tap that holds its maximum, as in PyTorch.
+struct Unpooling {
+  Windows windows;
+  const float* maxima;
+  const float* gradient;
+  float* out;
+  /// Otherwise each window overwrites its places.
+  bool accumulates;
+  /// Only a maximum above zero passes its gradient on, as a ReLU before the pooling would have it.
+  bool is_rectified = false;
+};
+
 /// A part of one sample of a depthwise convolution. A line is a run of positions along the last spatial axis.
 /// Each line of the outputs consists of the same stretches.
 struct Depthwise {
@@ -265,10 +277,7 @@ struct Routines {
   /// out[tap, channel] += the sum of window[row, tap, channel] * gradient[row, channel].
   void (*correlate_depthwise)(const Depthwise&, const float* gradient, float* out);
   void (*max_pool)(const Windows&, float* out);
-  /// Adds each row's gradient to `out` at the first tap that holds its maximum, as PyTorch does. Unless it
-  /// `accumulates`, each window overwrites its places.
-  void (*max_unpool)(const Windows&, const float* maxima, const float* gradient, float* out,
-                     bool accumulates);
+  void (*max_unpool)(const Unpooling&);
 
   /// If all weights make one square, `has_points` says that weight_points holds it from an earlier call.
   void (*winograd_filter)(const Winograd&, const float* x, const float* weights, bool has_points,

@@ -37,15 +37,18 @@ void for_taps(const Windows& in, int64_t row, int64_t column, const Visit& visit
 }
 
 template <bool Accumulates>
-void unpool(const Windows in, const float* maxima, const float* gradient, float* out) {
+void unpool(const Unpooling task) {
+  const Windows& in = task.windows;
+  float* out = task.out;
   for_outputs(in, [&]<int Vectors>(int64_t row, int64_t column, Part part) {
     const int64_t first = (row * in.channels) + column;
     std::array<Vector, Vectors> best;
     std::array<Lanes, Vectors> unclaimed;
     BATON_UNROLL
     for (int v = 0; v < Vectors; ++v) {
-      best[v] = part.load(maxima + first + (v * kLanes));
-      unclaimed[v] = reinterpret_cast<Lanes>(part.load(gradient + first + (v * kLanes)));
+      best[v] = part.load(task.maxima + first + (v * kLanes));
+      unclaimed[v] = reinterpret_cast<Lanes>(part.load(task.gradient + first + (v * kLanes)));
+      if (task.is_rectified) unclaimed[v] &= best[v] > 0;
     }
     for_taps<Vectors>(in, row, column, [&](int v, int64_t at) {
       const Lanes wins = part.load(in.data + at) == best[v];
@@ -82,10 +85,9 @@ void unpool(const Windows in, const float* maxima, const float* gradient, float*
   });
 }
 
-[[gnu::flatten]] void max_unpool(const Windows& windows, const float* maxima, const float* gradient,
-                                 float* out, bool accumulates) {
-  if (accumulates) return unpool<true>(windows, maxima, gradient, out);
-  unpool<false>(windows, maxima, gradient, out);
+[[gnu::flatten]] void max_unpool(const Unpooling& task) {
+  if (task.accumulates) return unpool<true>(task);
+  unpool<false>(task);
 }
 
 }  // namespace baton::cpu::BATON_ISA

@@ -29,8 +29,7 @@ void fold_back(const Unfolding& windows, const UnfoldedBlock& block, float* x);
 void filter_depthwise(const Depthwise& task, const float* weights, const float* bias, float* out);
 void correlate_depthwise(const Depthwise& task, const float* gradient, float* out);
 void max_pool(const Windows& windows, float* out);
-void max_unpool(const Windows& windows, const float* maxima, const float* gradient, float* out,
-                bool accumulates);
+void max_unpool(const Unpooling& task);
 void winograd_filter(const Winograd& task, const float* x, const float* weights, bool has_points,
                      const float* bias, float* out);
 void winograd_correlate(const Winograd& task, const float* x, const float* gradient, float* out);
