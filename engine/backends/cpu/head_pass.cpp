@@ -1,8 +1,5 @@
 #include "baton/engine/backends/cpu/head_pass.h"
 
-#include <cmath>
-
-#include "baton/engine/backends/cpu/packed_matrix.h"
 #include "baton/engine/backends/cpu/weight_reader.h"
 #include "baton/engine/formats/narrow_floats.h"
 #include "baton/engine/graph/precision.h"
@@ -99,7 +96,7 @@ HeadPass::Rows HeadPass::gather(const KernelCall& call) const {
   return {.count = kept, .places = room.places, .totals = room.totals, .states = room.states};
 }
 
-void HeadPass::run(const KernelCall& call, const Rows& rows, const Visit& visit) const {
+void HeadPass::pass_over_classes(const KernelCall& call, const Rows& rows, const Visit& visit) const {
   const Range all{0, classes_};
   if (then_ == Then::times_hidden)
     std::fill(call.out() + (rows.count == 0 ? 0 : classes_ * width_), call.out() + (weight_rows_ * width_),
@@ -155,11 +152,6 @@ void HeadPass::take_chunk(const KernelCall& call, int64_t kept, Range chunk, con
       });
     }
   });
-}
-
-float highest_logit(const float* logits, int64_t count) {
-  return fold_lanes(
-      count, -INFINITY, [=](int64_t i) { return logits[i]; }, [](float a, float b) { return b > a ? b : a; });
 }
 
 }  // namespace baton::cpu

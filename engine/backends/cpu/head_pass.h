@@ -2,6 +2,9 @@
 // over the classes in chunks, so that only one chunk's logits exist at a time.
 #pragma once
 
+#include <cmath>
+
+#include "baton/engine/backends/cpu/packed_matrix.h"
 #include "baton/engine/backends/cpu/tiling.h"
 
 namespace baton::cpu {
@@ -28,9 +31,6 @@ class HeadPass {
     std::byte* states = nullptr;
   };
 
-  /// Changes one row's logits of a chunk in place. Returns the factor for that row's totals so far.
-  using Visit = std::function<float(int64_t row, Range chunk, float* logits)>;
-
   HeadPass(const KernelRequest& request, Machine machine, Then then, size_t state_bytes);
 
   int64_t width() const { return width_; }
@@ -39,10 +39,20 @@ class HeadPass {
 
   /// Throws for a label that is no class.
   Rows gather(const KernelCall& call) const;
-  /// Several threads may visit rows at once.
-  void run(const KernelCall& call, const Rows& rows, const Visit& visit) const;
+  /// `visit(row, chunk, logits)` changes one row's logits of a chunk in place, and returns the factor for
+  /// that row's totals so far. It is vectorised, and several threads may visit rows at once.
+  template <typename Function>
+  void run(const KernelCall& call, const Rows& rows, const Function& visit) const {
+    // Here, since the compiler cannot look through a Visit.
+    pass_over_classes(call, rows, [&](int64_t row, Range chunk, float* logits) {
+      float factor = 0;
+      vectorized([&] { factor = visit(row, chunk, logits); });
+      return factor;
+    });
+  }
 
  private:
+  using Visit = std::function<float(int64_t row, Range chunk, float* logits)>;
   struct Room;
   struct Products {
     Kernel logits;
@@ -51,6 +61,7 @@ class HeadPass {
 
   int64_t most_rows() const { return round_up(rows_, row_step_); }
   Products prepare_products(Attributes attributes, int64_t rows, int64_t chunk);
+  void pass_over_classes(const KernelCall& call, const Rows& rows, const Visit& visit) const;
   void take_chunk(const KernelCall& call, int64_t kept, Range chunk, const Products& products,
                   const Visit& visit) const;
 
@@ -65,7 +76,10 @@ class HeadPass {
   size_t product_scratch_bytes_ = 0;
 };
 
-float highest_logit(const float* logits, int64_t count);
+inline float highest_logit(const float* logits, int64_t count) {
+  return fold_lanes(
+      count, -INFINITY, [=](int64_t i) { return logits[i]; }, [](float a, float b) { return b > a ? b : a; });
+}
 
 /// A kernel of a class that has a HeadPass `pass`, and run().
 template <typename Head>
