@@ -47,7 +47,7 @@ class CrossEntropyHead {
     pass.run(call, rows, [&](int64_t row, Range chunk, float* logits) {
       return to_shares(states[row], chunk, logits, lists + (row * listed_));
     });
-    write_results(call, rows, states, lists);
+    vectorized([&] { write_results(call, rows, states, lists); });
   }
 
   HeadPass pass;
