@@ -67,6 +67,29 @@ TEST(Routines, AProductInBf16HasTheDefinedBitsAndIgnoresWhatIsPackedBeyondItsDep
   }
 }
 
+// Thin, ragged and whole, with and without gaps, and with lines that would crowd into one set of the cache.
+TEST(Routines, ATranspositionWritesItsResultAndNothingElse) {
+  const Tensor source = random_floats({80, 512}, "source");
+  const std::span<const float> from = source.values<float>();
+  for (const int64_t rows : {1, 2, 3, 4, 7, 16, 17, 79}) {
+    for (const int64_t columns : {1, 3, 8, 9, 16, 49, 130}) {
+      for (const auto& [from_stride, to_stride] :
+           {std::pair{columns, rows}, {columns + 3, rows + 1}, {512, rows}, {columns, 256}}) {
+        std::vector<float> expected((columns * to_stride) + 16, -1);
+        for (int64_t at = 0; at < rows * columns; ++at)
+          expected[(at % columns * to_stride) + (at / columns)] =
+              from[(at / columns * from_stride) + (at % columns)];
+        for (const cpu::Routines* routines : all_routines()) {
+          std::vector<float> found(expected.size(), -1);
+          routines->transpose({rows, columns, from.data(), from_stride, found.data(), to_stride});
+          EXPECT_EQ(found, expected) << rows << " x " << columns << ", " << from_stride << " to "
+                                     << to_stride;
+        }
+      }
+    }
+  }
+}
+
 // So many channels that every instruction set has a run of vectors, single ones, and a part of one.
 TEST(Routines, MaximumPoolingGivesEachGradientToTheFirstMaximumOfItsWindow) {
   constexpr int64_t kChannels = 87;

@@ -67,6 +67,39 @@ int64_t interleave_rows(const Transposition& task) {
   return left;
 }
 
+/// Lines that lie far apart may all share one set of the cache. So it goes along a few of them at a time:
+/// rows of the input if `AlongInput`, and else of the output. The other side waits in the cache, a block at a
+/// time.
+template <bool AlongInput>
+[[gnu::flatten]] void transpose_blocks(const Transposition task) {
+  constexpr int64_t kBlock = 64;
+  const int64_t lines = AlongInput ? task.rows : task.columns;
+  const int64_t length = AlongInput ? task.columns : task.rows;
+  const int64_t line_stride = AlongInput ? task.from_stride : task.to_stride;
+  const auto transpose_at = [&](int64_t line, int64_t at) {
+    const int64_t top = AlongInput ? line : at;
+    const int64_t left = AlongInput ? at : line;
+    const float* in = task.from + opaque((top * task.from_stride) + left);
+    float* out = task.to + opaque((left * task.to_stride) + top);
+    if (at % kLineFloats == 0) {
+      BATON_UNROLL
+      for (int i = 0; i < kLanes; ++i) prefetch<1, 2>((AlongInput ? in : out) + ((kLanes + i) * line_stride));
+    }
+    const Square square = load_transposed(in, opaque(task.from_stride));
+    BATON_UNROLL
+    for (int i = 0; i < kLanes; ++i, out += task.to_stride) store(out, square[i]);
+  };
+  for (int64_t first_line = 0; first_line < lines; first_line += kBlock) {
+    for (int64_t start = 0; start < length; start += kBlock) {
+      for (int64_t line = first_line; line < lesser(lines, first_line + kBlock); line += kLanes) {
+        // The last square of each axis overlaps the one before it, and so is whole too.
+        for (int64_t at = start; at < lesser(length, start + kBlock); at += kLanes)
+          transpose_at(lesser(line, lines - kLanes), lesser(at, length - kLanes));
+      }
+    }
+  }
+}
+
 }  // namespace
 
 void transpose(const Transposition& task) {
@@ -76,26 +109,9 @@ void transpose(const Transposition& task) {
     return transpose_thin({rows, columns - done, from + done, from_stride, to + (done * rows), rows});
   }
   if (rows < kLanes || columns < kLanes) return transpose_thin(task);
-  // So many rows at once make whole lines of the result. The last square of each axis overlaps the one before
-  // it, and so is whole too.
-  for (int64_t band = 0; band < rows; band += kLineFloats) {
-    for (int64_t across = 0; across < columns; across += kLanes) {
-      const int64_t left = lesser(across, columns - kLanes);
-      for (int64_t down = band; down < lesser(rows, band + kLineFloats); down += kLanes) {
-        const int64_t top = lesser(down, rows - kLanes);
-        const float* in = from + opaque((top * from_stride) + left);
-        float* out = to + opaque((left * to_stride) + top);
-        // The processor follows long rows by itself.
-        if (across % kLineFloats == 0 && columns <= Multiplier::kLongestBlock) {
-          BATON_UNROLL
-          for (int i = 0; i < kLanes; ++i) prefetch<1, 2>(in + ((kLineFloats + i) * from_stride));
-        }
-        const Square lines = load_transposed(in, opaque(from_stride));
-        BATON_UNROLL
-        for (int i = 0; i < kLanes; ++i, out += to_stride) store(out, lines[i]);
-      }
-    }
-  }
+  const auto crowding = [](int64_t stride) { return std::pair{stride % 256 == 0, stride}; };
+  if (crowding(from_stride) >= crowding(to_stride)) return transpose_blocks<true>(task);
+  transpose_blocks<false>(task);
 }
 
 }  // namespace baton::cpu::BATON_ISA
