@@ -33,11 +33,18 @@ class Unfused : public Backend {
 };
 
 /// Counts the batch normalisations and their gradients, by whether they had their early pass or followed
-/// another kernel, and the followers that they computed themselves.
+/// another kernel, and the followers that they or the gradients of pooling computed themselves.
 class Watched final : public Unfused {
  public:
   Kernel prepare(const KernelRequest& request) override {
     Kernel kernel = inner_->prepare(request);
+    if (request.primitive == "MaxPoolGrad") {
+      kernel.join = [this, join = kernel.join](std::span<const ChainedNode> nodes) {
+        JoinedKernel joined = join(nodes);
+        joined_to_pooling += static_cast<int>(joined.follower_count);
+        return joined;
+      };
+    }
     if (!request.primitive.starts_with("BatchNorm")) return kernel;
     kernel.run = counted(kernel.run);
     if (!kernel.join) return kernel;
@@ -59,6 +66,7 @@ class Watched final : public Unfused {
   int late = 0;
   int following = 0;
   int joined_followers = 0;
+  int joined_to_pooling = 0;
 
  private:
   using Run = std::function<void(const KernelCall&)>;
@@ -221,7 +229,7 @@ TEST_P(OtherLayers, TheGradientOfMaximumPoolingTakesInThatOfAReluWithTheSameBits
     Unfused unfused;
     Watched watched;
     EXPECT_TRUE(same_bits(step(watched, graph).first, step(unfused, graph).first)) << layers;
-    EXPECT_EQ(watched.joined_followers, joined) << layers;
+    EXPECT_EQ(watched.joined_to_pooling, joined) << layers;
   }
 }
 
@@ -229,6 +237,7 @@ TEST_P(OtherLayers, TheGradientOfMaximumPoolingTakesInThatOfAReluWithTheSameBits
 std::string random_layers(std::mt19937& random, int depth) {
   const Names plain = {"{type: conv, filters: 12, kernel: 1}",
                        "{type: conv, filters: 12, kernel: 3, padding: 1, groups: 12}",
+                       "{type: conv, filters: 12, kernel: 3, padding: 1, groups: 3}",
                        "batch_norm",
                        "batch_norm, relu",
                        "batch_norm, relu6",

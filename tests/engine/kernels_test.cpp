@@ -233,6 +233,8 @@ INSTANTIATE_TEST_SUITE_P(
         ConvolutionCase{"depthwise_seven", {2, 40, 37, 40}, 40, 7, {3, 3, 3, 3}, 1, 40},
         ConvolutionCase{"depthwise_dilated_volume", {2, 7, 8, 9, 5}, 5, 2, {1, 0, 3, 0, 1, 0}, 3, 5, 2},
         ConvolutionCase{"grouped_strided", {3, 11, 9, 24}, 36, 3, {1, 1, 1, 1}, 2, 4},
+        ConvolutionCase{"narrow_groups", {5, 14, 13, 104}, 104, 3, {1, 1, 1, 1}, 1, 13},
+        ConvolutionCase{"wide_groups", {2, 6, 5, 140}, 160, 3, {1, 1, 1, 1}, 1, 2},
         ConvolutionCase{"pointwise", {6, 15, 15, 24}, 70, 1, {0, 0, 0, 0}},
         ConvolutionCase{"pointwise_strided", {4, 9, 9, 20}, 33, 1, {0, 0, 0, 0}, 2},
         ConvolutionCase{"depthwise", {3, 21, 20, 83}, 83, 3, {1, 1, 1, 1}, 1, 83},

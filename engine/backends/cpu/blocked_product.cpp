@@ -114,6 +114,11 @@ void BlockedProduct::choose_slabs() {
   chunk_rows_ = stays ? std::clamp(kChunkFloats / width / fewest * fewest, fewest, kChunkRows) : kChunkRows;
 }
 
+int64_t BlockedProduct::rows_side_by_side() const {
+  const int64_t parts = round_up(ceil_div(shape_.rows, kChunkRows), machine_.pool->threads());
+  return round_up(ceil_div(shape_.rows, parts), kTileRows);
+}
+
 int64_t BlockedProduct::scratch_floats() const {
   return (machine_.pool->threads() * thread_floats()) + (sum_ ? sum_->scratch_floats() : 0);
 }

@@ -76,6 +76,28 @@ class BlockedProduct {
     });
   }
 
+  /// The same for items whose results lie side by side in the call's first output, as a convolution's groups
+  /// do. A thread takes some rows of all items, so that it reads and announces whole lines of the cache.
+  template <typename Describe>
+  void run_side_by_side(const Describe& operands, const float* packed, float* scratch,
+                        const KernelCall& call) const {
+    const Range all_rows{0, shape_.rows};
+    const int64_t height = rows_side_by_side();
+    const int64_t width = shape_.batch * shape_.columns;
+    machine_.pool->for_each(all_rows.parts(height), [&](int64_t index, int thread) {
+      const Range rows = all_rows.part(index, height);
+      for (int64_t item = 0; item < shape_.batch; ++item) {
+        multiply({.operands = operands(item),
+                  .rows = rows,
+                  .columns = {0, shape_.columns},
+                  .depth = {0, shape_.depth},
+                  .packed = packed + (item * packed_floats() / shape_.batch),
+                  .scratch = scratch + (thread * thread_floats())});
+      }
+      call.finished(rows.first * width, rows.end() * width);
+    });
+  }
+
  private:
   struct Tile {
     Operands operands;
@@ -95,6 +117,7 @@ class BlockedProduct {
 
   void choose_tiles();
   void choose_slabs();
+  int64_t rows_side_by_side() const;
   int64_t thread_floats() const { return PanelProduct::kScratchFloats + unfolded_floats_ + slab_floats_; }
   void run_along_depth(const Operands& operands, float* scratch) const;
   void multiply(const Tile& tile) const;

@@ -91,20 +91,30 @@ Kernel by_unfolding(const Convolution& convolution, Machine machine) {
   const auto order = [=](const KernelCall& call) {
     order_weights(group, reverses, machine, call.in(1), call.scratch_floats() + blocked.scratch_floats());
   };
+  const auto pack = [=](const KernelCall& call, float* packed) {
+    order(call);
+    blocked.pack([&](int64_t item) { return matrices(call, item); }, packed);
+  };
+  // One after another, narrow groups would each pass over all of the input and the output.
+  const bool is_side_by_side = group.count > 1 && columns <= PanelProduct::kColumnMultiple;
+  const int64_t common_floats = blocked.scratch_floats() + padded_floats(convolution.weight_count());
   const auto run = [=](const KernelCall& call) {
+    const auto operands = [&](int64_t item) { return matrices(call, item); };
+    if (is_side_by_side) {
+      float* own = call.scratch_floats() + common_floats;
+      if (call.packed_weights == nullptr) pack(call, own);
+      return blocked.run_side_by_side(operands, call.packed_weights == nullptr ? own : call.packed_weights,
+                                      call.scratch_floats(), call);
+    }
     if (call.packed_weights == nullptr) order(call);
-    blocked.run([&](int64_t item) { return matrices(call, item); }, call.packed_weights,
-                call.scratch_floats(), &call);
+    blocked.run(operands, call.packed_weights, call.scratch_floats(), &call);
   };
   Kernel kernel{.run = run,
-                .scratch_bytes = float_bytes(blocked.scratch_floats() + convolution.weight_count()),
+                .scratch_bytes = float_bytes(common_floats + (is_side_by_side ? blocked.packed_floats() : 0)),
                 .announces = true};
   if (blocked.repays_keeping()) {
     kernel.packed_bytes = float_bytes(blocked.packed_floats());
-    kernel.pack_weights = [=](const KernelCall& call, float* packed) {
-      order(call);
-      blocked.pack([&](int64_t item) { return matrices(call, item); }, packed);
-    };
+    kernel.pack_weights = pack;
   }
   return kernel;
 }
