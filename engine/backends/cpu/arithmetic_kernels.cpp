@@ -50,22 +50,34 @@ Kernel cast(Request request, Machine machine) {
   });
 }
 
+/// Calls `use(element)` with a function of an index, for values that follow each other or, with a step of 0,
+/// for one that repeats. A loop with a step that it does not know would not be vectorised.
+template <typename T, typename Use>
+void with_elements(const T* values, int64_t step, const Use& use) {
+  if (step == 0) return use([value = *values](int64_t /*i*/) { return value; });
+  use([=](int64_t i) { return values[i]; });
+}
+
 template <typename T>
 Kernel select(Request request, Machine machine) {
-  return elementwise(request, machine,
-                     [walk = broadcast_walk<3>(request)](const KernelCall& call, int64_t begin, int64_t end) {
-                       walk.runs(begin, end, [&](int64_t position, int64_t count, auto offsets) {
-                         const uint8_t* condition = call.in<uint8_t>(0) + offsets[0];
-                         const T* a = call.in<T>(1) + offsets[1];
-                         const T* b = call.in<T>(2) + offsets[2];
-                         generate(call.out<T>() + position, count,
-                                  [=, steps = walk.inner_steps()](int64_t i) {
-                                    const T yes = a[i * steps[1]];
-                                    const T no = b[i * steps[2]];
-                                    return condition[i * steps[0]] != 0 ? yes : no;
-                                  });
-                       });
-                     });
+  const auto range = [walk = broadcast_walk<3>(request)](const KernelCall& call, int64_t begin, int64_t end) {
+    walk.runs(begin, end, [&, steps = walk.inner_steps()](int64_t position, int64_t count, auto offsets) {
+      const uint8_t* condition = call.in<uint8_t>(0) + offsets[0];
+      T* out = call.out<T>() + position;
+      with_elements(call.in<T>(1) + offsets[1], steps[1], [&](auto if_true) {
+        with_elements(call.in<T>(2) + offsets[2], steps[2], [&](auto if_false) {
+          if (steps[0] == 0 && *condition != 0) return generate(out, count, if_true);
+          if (steps[0] == 0) return generate(out, count, if_false);
+          generate(out, count, [=](int64_t i) {
+            const T yes = if_true(i);
+            const T no = if_false(i);
+            return condition[i] != 0 ? yes : no;
+          });
+        });
+      });
+    });
+  };
+  return elementwise(request, machine, range);
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
 // Kernels that follow indices.
-#include <cstring>
+#include <algorithm>
 
 #include "baton/engine/backends/cpu/kernels.h"
 #include "baton/engine/backends/cpu/tiling.h"
@@ -24,6 +24,16 @@ struct Lookup {
     return ((item * length) + (index < 0 ? index + length : index)) * inner;
   }
 
+  /// Calls `visit(row, offset)` for these rows of the looked-up tensor, with their starts in the indexed one.
+  template <typename Visit>
+  void for_rows(const int64_t* indices, int64_t begin, int64_t end, const Visit& visit) const {
+    for (int64_t row = begin; row < end;) {
+      const int64_t item = row / count;
+      for (const int64_t last = std::min(end, (item + 1) * count); row < last; ++row)
+        visit(row, offset(item, indices[row - (item * count)]));
+    }
+  }
+
   [[noreturn, gnu::noinline]] void refuse(int64_t index) const {
     throw error(Code::data, "index {} is outside a table of {} entries", index, length);
   }
@@ -34,26 +44,33 @@ struct Lookup {
   int64_t inner;
 };
 
-Kernel gather(const KernelRequest& request, Machine machine) {
+template <typename T>
+Kernel copy_rows(const KernelRequest& request, Machine machine) {
   const Lookup lookup(request, request.inputs[0].shape);
-  const size_t width = size_of(request.inputs[0].dtype);
   const auto run = [=](const KernelCall& call) {
     for_ranges(*machine.pool, lookup.outer * lookup.count, lookup.inner, [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; ++row) {
-        const int64_t from = lookup.offset(row / lookup.count, call.in<int64_t>(1)[row % lookup.count]);
-        if (call.streamed.tensor != nullptr) {
+      const auto copy = [=, &call, in = call.in<T>(0), out = call.out<T>(),
+                         is_streamed = call.streamed.tensor != nullptr](int64_t row, int64_t from) {
+        if (is_streamed) {
           read_widened(*machine.narrow, {call, 0}, from, lookup.inner, call.out() + (row * lookup.inner));
+        } else if (lookup.inner == 1) {
+          out[row] = in[from];
         } else {
-          std::memcpy(call.outputs[0] + (row * lookup.inner * width), call.inputs[0] + (from * width),
-                      lookup.inner * width);
+          std::copy_n(in + from, lookup.inner, out + (row * lookup.inner));
         }
-      }
+      };
+      lookup.for_rows(call.in<int64_t>(1), begin, end, copy);
     });
   };
   // An embedding reads few of its rows. Short ones would each cost a call to the system.
   constexpr int64_t kLeastStreamedRow = 32;
   const bool streams = request.inputs[0].dtype == DType::f32 && lookup.inner >= kLeastStreamedRow;
   return {.run = run, .streamed_input = streams ? std::optional<size_t>(0) : std::nullopt};
+}
+
+Kernel gather(const KernelRequest& request, Machine machine) {
+  return with_storage_type(request.inputs[0].dtype,
+                           [&]<typename T>(T) { return copy_rows<T>(request, machine); });
 }
 
 // Indices may repeat, so one thread adds all rows of an item, in order.
@@ -63,11 +80,16 @@ Kernel add_rows(const Lookup& lookup, Machine machine) {
   return {[=](const KernelCall& call) {
     for_ranges(*machine.pool, lookup.outer, item_elements, [&](int64_t begin, int64_t end) {
       std::fill(call.out<T>() + (begin * item_elements), call.out<T>() + (end * item_elements), T{0});
-      for (int64_t row = begin * lookup.count; row < end * lookup.count; ++row) {
-        T* out = call.out<T>() + lookup.offset(row / lookup.count, call.in<int64_t>(1)[row % lookup.count]);
-        const T* in = call.in<T>(0) + (row * lookup.inner);
-        generate(out, lookup.inner, [=](int64_t i) { return static_cast<T>(out[i] + in[i]); });
-      }
+      const auto add = [inner = lookup.inner, in = call.in<T>(0), out = call.out<T>()](int64_t row,
+                                                                                       int64_t to) {
+        const auto sum = [=](int64_t i) { return static_cast<T>(out[to + i] + in[(row * inner) + i]); };
+        if (inner == 1) {
+          out[to] = sum(0);
+        } else {
+          generate(out + to, inner, sum);
+        }
+      };
+      lookup.for_rows(call.in<int64_t>(1), begin * lookup.count, end * lookup.count, add);
     });
   }};
 }
