@@ -13,7 +13,7 @@ if(EMSCRIPTEN)
 endif()
 set_source_files_properties(base/checksum.cpp base/random.cpp base/tensor.cpp samples/render.cpp
   formats/narrow_weights.cpp formats/packing.cpp graph/shared_sums.cpp optim/mean.cpp
-  data/pictures/picture_file.cpp
+  data/pictures/picture_file.cpp backends/gpu/simulator/libraries.cpp
   PROPERTIES COMPILE_OPTIONS "${BATON_KERNEL_OPTIONS}")
 
 # A unit is linked as a whole. With a section for each function, a linker can still drop what a program does not use.

@@ -21,6 +21,26 @@ void write_value(std::byte* to, DType dtype, int64_t index, double value) {
   }
 }
 
+/// So many lines of `length` floats, side by side. In `matrix` they lie `stride` apart, or if they
+/// `are_across` it, their floats do.
+std::vector<float> by_lines(const float* matrix, int64_t lines, int64_t length, int64_t stride,
+                            bool are_across) {
+  std::vector<float> values(lines * length);
+  for (int64_t line = 0; line < lines; ++line) {
+    for (int64_t i = 0; i < length; ++i)
+      values[(line * length) + i] = matrix[are_across ? line + (i * stride) : i + (line * stride)];
+  }
+  return values;
+}
+
+/// In any order, since the tests spend much of their time here.
+double dot(const float* a, const float* b, int64_t count) {
+  double sum = 0;
+#pragma omp simd reduction(+ : sum)
+  for (int64_t i = 0; i < count; ++i) sum += double{a[i]} * b[i];
+  return sum;
+}
+
 /// The place in x, without the channels, that a tap reads for a place in y. -1 for the padding.
 int64_t place_read(const LibraryConvolution& c, int64_t place, int64_t tap) {
   int64_t found = 0;
@@ -37,7 +57,8 @@ int64_t place_read(const LibraryConvolution& c, int64_t place, int64_t tap) {
   return found + (place * stride);
 }
 
-/// Calls `visit(x, weight, y)` with the indices of each product.
+/// Calls `visit(x, weight, y)` for each run of products over a group's channels, with the indices of the
+/// first.
 template <typename Visit>
 void for_products(const LibraryConvolution& c, const Visit& visit) {
   const int64_t depth = c.channels / c.groups;
@@ -47,8 +68,7 @@ void for_products(const LibraryConvolution& c, const Visit& visit) {
       const int64_t pixel = place_read(c, place, tap);
       for (int64_t filter = 0; pixel >= 0 && filter < c.filters; ++filter) {
         const int64_t first = (pixel * c.channels) + (filter / (c.filters / c.groups) * depth);
-        for (int64_t channel = 0; channel < depth; ++channel)
-          visit(first + channel, (((filter * taps) + tap) * depth) + channel, (place * c.filters) + filter);
+        visit(first, ((filter * taps) + tap) * depth, (place * c.filters) + filter);
       }
     }
   }
@@ -62,16 +82,14 @@ void multiply_as_blas(const BlasCall& call, const std::array<std::byte*, 4>& ten
   const std::vector<float> bias =
       call.epilogue == Epilogue::none ? std::vector<float>() : read_values(tensors[3], call.result, call.m);
   for (int64_t item = 0; item < call.batch; ++item) {
+    const std::vector<float> rows =
+        by_lines(a.data() + (item * call.stride_a()), call.m, call.k, call.lda, !call.transpose_a);
+    const std::vector<float> columns =
+        by_lines(b.data() + (item * call.stride_b()), call.n, call.k, call.ldb, call.transpose_b);
     for (int64_t at = 0; at < call.m * call.n; ++at) {
       const int64_t row = at % call.m;
       const int64_t column = at / call.m;
-      double sum = 0;
-      for (int64_t i = 0; i < call.k; ++i) {
-        sum += double{a[(item * call.stride_a()) +
-                        (call.transpose_a ? i + (row * call.lda) : row + (i * call.lda))]} *
-               b[(item * call.stride_b()) +
-                 (call.transpose_b ? column + (i * call.ldb) : i + (column * call.ldb))];
-      }
+      double sum = dot(rows.data() + (row * call.k), columns.data() + (column * call.k), call.k);
       if (!bias.empty()) sum += bias[row];
       if (call.epilogue == Epilogue::bias_and_relu && sum < 0) sum = 0;
       write_value(tensors[2], call.result, (item * call.stride_c()) + row + (column * call.ldc),
@@ -93,11 +111,17 @@ void convolve_as_cudnn(const LibraryConvolution& convolution, const std::array<s
       values[index] = read_values(tensors[index], convolution.dtype, element_count(shapes[index]));
   }
   std::vector<double> sums(element_count(shapes[written]));
-  const size_t first = (written + 1) % 3;
-  const size_t second = (written + 2) % 3;
+  const int64_t depth = convolution.channels / convolution.groups;
   for_products(convolution, [&](int64_t x, int64_t weight, int64_t y) {
-    const std::array at = {x, weight, y};
-    sums[at[written]] += double{values[first][at[first]]} * values[second][at[second]];
+    if (convolution.direction == Direction::forward) {
+      sums[y] += dot(&values[0][x], &values[1][weight], depth);
+      return;
+    }
+    const bool is_to_input = convolution.direction == Direction::to_input;
+    double* own = &sums[is_to_input ? x : weight];
+    const float* other = is_to_input ? &values[1][weight] : &values[0][x];
+    const double gradient = values[2][y];
+    for (int64_t channel = 0; channel < depth; ++channel) own[channel] += gradient * other[channel];
   });
   for (int64_t index = 0; index < std::ssize(sums); ++index)
     write_value(tensors[written], convolution.dtype, index, sums[index] * factor);
