@@ -2,6 +2,7 @@
 #include <cmath>
 #include "baton/engine/backends/cpu/multipliers.h"
 #include "baton/engine/backends/cpu/packed_matrix.h"
+#include "baton/engine/backends/cpu/random_words.h"
 #include "baton/engine/formats/narrow_floats.h"
 #include "support/checks.h"
 
@@ -85,6 +86,25 @@ TEST(Routines, ATranspositionWritesItsResultAndNothingElse) {
           EXPECT_EQ(found, expected) << rows << " x " << columns << ", " << from_stride << " to "
                                      << to_stride;
         }
+      }
+    }
+  }
+}
+
+// The last start lies just before the blocks' counter carries into its second word.
+TEST(Routines, RandomWordsAreThoseOfTheStream) {
+  const Moment moment{.seed = 7, .step = (int64_t{3} << 32) + 5};
+  for (const int64_t first : {int64_t{0}, int64_t{3}, int64_t{1022}, (int64_t{4} << 32) - 13}) {
+    for (const int64_t count : {1, 2, 49, 512, 1301}) {
+      std::vector<std::uint32_t> expected(count);
+      RandomStream(moment.seed, "name", moment.step).words(first, expected);
+      for (const cpu::Routines* routines : all_routines()) {
+        std::vector<std::uint32_t> found(count);
+        cpu::RandomWords(*routines, moment, "name")
+            .for_pieces(first, count, [&](int64_t at, int64_t length, const std::uint32_t* words) {
+              std::copy_n(words, length, found.begin() + at);
+            });
+        EXPECT_EQ(found, expected) << count << " from " << first;
       }
     }
   }

@@ -6,8 +6,8 @@
 
 #include "baton/engine/backends/cpu/kernels.h"
 #include "baton/engine/backends/cpu/packed_matrix.h"
+#include "baton/engine/backends/cpu/random_words.h"
 #include "baton/engine/backends/cpu/tiling.h"
-#include "baton/engine/base/random.h"
 #include "baton/engine/primitives/formulas.h"
 
 namespace baton::cpu {
@@ -139,22 +139,20 @@ class Scores {
 
   /// Writes what dropout multiplies each share by. The words are those of a Dropout of all scores.
   void draw_dropout(const KernelCall& call, const Queries& queries, float* factors) const {
-    const RandomStream stream(call.moment.seed, stream_, call.moment.step);
+    const RandomWords stream(*routines_, call.moment, stream_);
     const MicroBatch& micro_batch = call.moment.micro_batch;
     const int64_t first = (micro_batch.first_sample * words_per_sample(micro_batch, all_)) +
                           (((queries.sample * heads_) + queries.head) * asking_ * asked_);
-    constexpr int64_t kWords = 512;
-    std::array<std::uint32_t, kWords> words;
-    for (int64_t row = 0; row < queries.rows.size; ++row) {
-      float* out = factors + (row * queries.stride);
-      for (int64_t at = 0; at < queries.keys; at += kWords) {
-        const int64_t count = std::min(kWords, queries.keys - at);
-        stream.words(first + ((queries.rows.first + row) * asked_) + at, std::span(words).first(count));
-        vectorized(
-            [&, mask = *dropout_] { generate(out + at, count, [&](int64_t i) { return mask(words[i]); }); });
+    vectorized([&, mask = *dropout_] {
+      for (int64_t row = 0; row < queries.rows.size; ++row) {
+        float* out = factors + (row * queries.stride);
+        stream.for_pieces(first + ((queries.rows.first + row) * asked_), queries.keys,
+                          [=](int64_t at, int64_t length, const std::uint32_t* words) {
+                            generate(out + at, length, [=](int64_t i) { return mask(words[i]); });
+                          });
+        fill_padding(queries, out, 0);
       }
-      fill_padding(queries, out, 0);
-    }
+    });
   }
 
  private:

@@ -1,6 +1,7 @@
 // Element-wise kernels on floats: functions, activations and their gradients, dropout and accumulation.
 #include "baton/engine/backends/cpu/joined_followers.h"
 #include "baton/engine/backends/cpu/map.h"
+#include "baton/engine/backends/cpu/random_words.h"
 #include "baton/engine/base/random.h"
 #include "baton/engine/formats/narrow_weights.h"
 #include "baton/engine/graph/accumulation.h"
@@ -76,21 +77,16 @@ int64_t first_element(const MicroBatch& micro_batch, int64_t count) {
 Kernel dropout(Request request, Machine machine) {
   const DropoutMask mask(request.attributes);
   const int64_t count = request.outputs[0].elements();
-  return elementwise(request, machine,
-                     [=, name = request.attributes.get<std::string>("name")](const KernelCall& call,
+  const auto range = [=, name = request.attributes.get<std::string>("name")](const KernelCall& call,
                                                                              int64_t begin, int64_t end) {
-                       const RandomStream stream(call.moment.seed, name, call.moment.step);
-                       const int64_t first = first_element(call.moment.micro_batch, count);
-                       constexpr int64_t kBlock = 512;
-                       std::array<std::uint32_t, kBlock> words;
-                       for (int64_t at = begin; at < end; at += kBlock) {
-                         const int64_t length = std::min(kBlock, end - at);
-                         stream.words(first + at, std::span(words).first(length));
-                         generate(call.out() + at, length, [&words, mask, x = call.in(0) + at](int64_t i) {
-                           return x[i] * mask(words[i]);
-                         });
-                       }
-                     });
+    const auto thin = [mask, x = call.in(0) + begin, out = call.out() + begin](int64_t at, int64_t length,
+                                                                               const std::uint32_t* words) {
+      generate(out + at, length, [=](int64_t i) { return x[at + i] * mask(words[i]); });
+    };
+    RandomWords(*machine.routines, call.moment, name)
+        .for_pieces(first_element(call.moment.micro_batch, count) + begin, end - begin, thin);
+  };
+  return elementwise(request, machine, range);
 }
 
 Kernel add_noise(Request request, Machine machine) {

@@ -261,12 +261,23 @@ struct Winograd {
   Companions companions;
 };
 
+/// A run of the blocks of a Philox (base/philox.h), of four words each.
+struct RandomBlocks {
+  /// `out` needs room for a multiple of so many.
+  static constexpr std::int64_t kMultiple = 16;
+
+  std::uint64_t key, round, first;
+  std::int64_t count;
+  std::uint32_t* out;
+};
+
 struct Routines {
   void (*eigen_gemm)(const Gemm&);
   Multiplier float32;
   Multiplier bf16;
   void (*multiply_gathered)(const GatheredProduct&);
   void (*transpose)(const Transposition&);
+  void (*draw_blocks)(const RandomBlocks&);
 
   void (*unfold)(const Unfolding&, const float* x, const UnfoldedBlock&);
   /// Adds the block back. If blocks come with rows rising and columns falling, each element gets its terms in

@@ -10,6 +10,7 @@ constexpr Routines BATON_ROUTINES = {
     .bf16 = {bf16_block, bf16_column_floats, pack_bf16, multiply_bf16, spin, kStripRows},
     .multiply_gathered = multiply_gathered,
     .transpose = transpose,
+    .draw_blocks = draw_blocks,
     .unfold = unfold,
     .fold = fold_back,
     .filter_depthwise = filter_depthwise,

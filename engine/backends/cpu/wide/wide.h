@@ -24,6 +24,7 @@ void multiply_bf16(const PanelProduct& task);
 double spin();
 void multiply_gathered(const GatheredProduct& task);
 void transpose(const Transposition& task);
+void draw_blocks(const RandomBlocks& task);
 void unfold(const Unfolding& windows, const float* x, const UnfoldedBlock& block);
 void fold_back(const Unfolding& windows, const UnfoldedBlock& block, float* x);
 void filter_depthwise(const Depthwise& task, const float* weights, const float* bias, float* out);
