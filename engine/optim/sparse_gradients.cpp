@@ -1,6 +1,7 @@
 #include "baton/engine/optim/sparse_gradients.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "baton/engine/base/reference.h"
 #include "baton/engine/graph/accumulation.h"
@@ -122,8 +123,9 @@ Graph make_gradients_sparse(const Graph& graph) {
 Tensor dense_gradient(const Shape& shape, const Tensor& sums, const Tensor& rows) {
   return computed_floats(shape, [sums = sums.values<float>(), rows = rows.values<int64_t>(),
                                  width = sums.shape().at(1)](int64_t first, std::span<float> out) {
-    std::ranges::fill(out, 0.0F);
     if (out.empty()) return;
+    // This file is not compiled with vectors, so a loop would take several times as long.
+    std::memset(out.data(), 0, out.size_bytes());
     const int64_t end = first + std::ssize(out);
     // The padding has a number beyond the table, so it is never reached.
     for (auto row = std::ranges::lower_bound(rows, first / width); row != rows.end() && *row * width < end;

@@ -20,21 +20,23 @@ struct Lookup {
 
   /// Where, in the indexed tensor, the row for an index starts.
   int64_t offset(int64_t item, int64_t index) const {
-    if (index < -length || index >= length) refuse(index);
+    if (index < -length || index >= length) refuse(index, length);
     return ((item * length) + (index < 0 ? index + length : index)) * inner;
   }
 
   /// Calls `visit(row, offset)` for these rows of the looked-up tensor, with their starts in the indexed one.
   template <typename Visit>
   void for_rows(const int64_t* indices, int64_t begin, int64_t end, const Visit& visit) const {
+    // A copy that no store can alias.
+    const Lookup own = *this;
     for (int64_t row = begin; row < end;) {
-      const int64_t item = row / count;
-      for (const int64_t last = std::min(end, (item + 1) * count); row < last; ++row)
-        visit(row, offset(item, indices[row - (item * count)]));
+      const int64_t item = row / own.count;
+      for (const int64_t last = std::min(end, (item + 1) * own.count); row < last; ++row)
+        visit(row, own.offset(item, indices[row - (item * own.count)]));
     }
   }
 
-  [[noreturn, gnu::noinline]] void refuse(int64_t index) const {
+  [[noreturn, gnu::noinline]] static void refuse(int64_t index, int64_t length) {
     throw error(Code::data, "index {} is outside a table of {} entries", index, length);
   }
 
@@ -45,32 +47,33 @@ struct Lookup {
 };
 
 template <typename T>
-Kernel copy_rows(const KernelRequest& request, Machine machine) {
-  const Lookup lookup(request, request.inputs[0].shape);
-  const auto run = [=](const KernelCall& call) {
-    for_ranges(*machine.pool, lookup.outer * lookup.count, lookup.inner, [&](int64_t begin, int64_t end) {
-      const auto copy = [=, &call, in = call.in<T>(0), out = call.out<T>(),
-                         is_streamed = call.streamed.tensor != nullptr](int64_t row, int64_t from) {
-        if (is_streamed) {
-          read_widened(*machine.narrow, {call, 0}, from, lookup.inner, call.out() + (row * lookup.inner));
-        } else if (lookup.inner == 1) {
-          out[row] = in[from];
-        } else {
-          std::copy_n(in + from, lookup.inner, out + (row * lookup.inner));
-        }
-      };
-      lookup.for_rows(call.in<int64_t>(1), begin, end, copy);
+void copy_rows(const Lookup& lookup, const KernelCall& call, Machine machine, int64_t begin, int64_t end) {
+  const auto for_rows = [&](const auto& copy) { lookup.for_rows(call.in<int64_t>(1), begin, end, copy); };
+  const int64_t inner = lookup.inner;
+  const T* in = call.in<T>(0);
+  T* out = call.out<T>();
+  if (call.streamed.tensor != nullptr) {
+    for_rows([&](int64_t row, int64_t from) {
+      read_widened(*machine.narrow, {call, 0}, from, inner, call.out() + (row * inner));
     });
+  } else if (inner == 1) {
+    for_rows([=](int64_t row, int64_t from) { out[row] = in[from]; });
+  } else {
+    for_rows([=](int64_t row, int64_t from) { std::copy_n(in + from, inner, out + (row * inner)); });
+  }
+}
+
+Kernel gather(const KernelRequest& request, Machine machine) {
+  const Lookup lookup(request, request.inputs[0].shape);
+  const auto copy = with_storage_type(request.inputs[0].dtype, []<typename T>(T) { return &copy_rows<T>; });
+  const auto run = [=](const KernelCall& call) {
+    for_ranges(*machine.pool, lookup.outer * lookup.count, lookup.inner,
+               [&](int64_t begin, int64_t end) { copy(lookup, call, machine, begin, end); });
   };
   // An embedding reads few of its rows. Short ones would each cost a call to the system.
   constexpr int64_t kLeastStreamedRow = 32;
   const bool streams = request.inputs[0].dtype == DType::f32 && lookup.inner >= kLeastStreamedRow;
   return {.run = run, .streamed_input = streams ? std::optional<size_t>(0) : std::nullopt};
-}
-
-Kernel gather(const KernelRequest& request, Machine machine) {
-  return with_storage_type(request.inputs[0].dtype,
-                           [&]<typename T>(T) { return copy_rows<T>(request, machine); });
 }
 
 // Indices may repeat, so one thread adds all rows of an item, in order.
