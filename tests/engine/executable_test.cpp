@@ -215,7 +215,8 @@ TEST_P(OtherLayers, AnActivationBesideAShortcutKeepsItsGradient) {
   }
 }
 
-// Windows that tile the map, windows that overlap, and a ReLU whose gradient also comes from elsewhere.
+// Windows that tile the map or overlap, a ReLU whose gradient also comes from elsewhere, and one that comes
+// later.
 TEST_P(OtherLayers, TheGradientOfMaximumPoolingTakesInThatOfAReluWithTheSameBits) {
   const std::vector<std::pair<std::string, int>> cases = {
       {"relu, {type: max_pool, kernel: 2}", 1},

@@ -1,6 +1,8 @@
 // A loop outside cpu::vectorized() still gives the right bits, so no other test notices it. But on x86 each
 // of its multiply-adds is then a call to the C library, which makes it some twenty times slower.
 #include <dlfcn.h>
+#include <cmath>
+#include <utility>
 
 #include "baton/engine/backends/cpu/isa.h"
 #include "baton/engine/backends/selftest/backend_check.h"
@@ -25,7 +27,10 @@ TEST(Vectorisation, NoKernelCallsTheLibraryForAMultiplyAdd) {
   GTEST_SKIP() << "without optimisation nothing is inlined";
 #endif
   if (cpu::isa() < cpu::Isa::avx2) GTEST_SKIP() << "this processor has no wider loops";
+  float (*volatile by_the_library)(float, float, float) = std::fmaf;
   library_calls = 0;
+  ASSERT_EQ(by_the_library(2, 3, 4), 10);
+  ASSERT_EQ(std::exchange(library_calls, 0), 1) << "the count must be at work";
   ASSERT_FALSE(case_checksums(*make_backend("cpu", 1)).empty());
   EXPECT_EQ(library_calls, 0);
 }

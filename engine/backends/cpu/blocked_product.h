@@ -76,8 +76,9 @@ class BlockedProduct {
     });
   }
 
-  /// The same for items whose results lie side by side in the call's first output, as a convolution's groups
-  /// do. A thread takes some rows of all items, so that it reads and announces whole lines of the cache.
+  /// For items whose results lie side by side in the call's first output, as a convolution's groups do. A
+  /// thread takes some rows of all items, so that it reads and announces whole lines of the cache. `packed`
+  /// is what pack() has written.
   template <typename Describe>
   void run_side_by_side(const Describe& operands, const float* packed, float* scratch,
                         const KernelCall& call) const {

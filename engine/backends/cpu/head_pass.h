@@ -43,7 +43,7 @@ class HeadPass {
   /// that row's totals so far. It is vectorised, and several threads may visit rows at once.
   template <typename Function>
   void run(const KernelCall& call, const Rows& rows, const Function& visit) const {
-    // Here, since the compiler cannot look through a Visit.
+    // The compiler cannot look through a std::function, so the visit is vectorised before it becomes one.
     pass_over_classes(call, rows, [&](int64_t row, Range chunk, float* logits) {
       float factor = 0;
       vectorized([&] { factor = visit(row, chunk, logits); });

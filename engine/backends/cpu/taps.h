@@ -10,7 +10,7 @@
 
 namespace baton::cpu {
 
-/// Such a table is built one axis at a time. Each entry so far, of which a row has `taps_so_far`, fans out
+/// A table of taps is built one axis at a time. Each entry so far, of which a row has `taps_so_far`, fans out
 /// over the next axis's outputs and taps, as `extend(entry, output, tap)`.
 template <typename Extend>
 std::vector<std::int32_t> fan_out(const std::vector<std::int32_t>& table, int64_t taps_so_far,

@@ -76,8 +76,8 @@ Kernel by_unfolding(const Convolution& convolution, Machine machine) {
   const Group group(convolution);
   const int64_t columns = reverses ? group.channels : group.filters;
   const int64_t depth = group.weights() / columns;
-  const BlockedProduct blocked({group.count, window.samples * window.output_positions(), columns, depth},
-                               machine, true);
+  const int64_t rows = window.samples * window.output_positions();
+  const BlockedProduct blocked({group.count, rows, columns, depth}, machine, true);
   const auto matrices = [=, windows = SlidingWindows(window, group.count)](const KernelCall& call,
                                                                            int64_t item) {
     return Operands{.a = {call.in(0) + (item * windows.unfolding.channels)},
@@ -95,8 +95,11 @@ Kernel by_unfolding(const Convolution& convolution, Machine machine) {
     order(call);
     blocked.pack([&](int64_t item) { return matrices(call, item); }, packed);
   };
-  // One after another, narrow groups would each pass over all of the input and the output.
-  const bool is_side_by_side = group.count > 1 && columns <= PanelProduct::kColumnMultiple;
+  constexpr int64_t kFewestRowsEach = 24;
+  // One after another, narrow groups would each pass over all of the input and the output. But side by side,
+  // the threads can only share the rows.
+  const bool is_side_by_side = group.count > 1 && columns <= PanelProduct::kColumnMultiple &&
+                               rows >= kFewestRowsEach * machine.pool->threads();
   const int64_t common_floats = blocked.scratch_floats() + padded_floats(convolution.weight_count());
   const auto run = [=](const KernelCall& call) {
     const auto operands = [&](int64_t item) { return matrices(call, item); };

@@ -108,11 +108,14 @@ struct InBf16 {
       });
     };
     int64_t left = task.depth;
-    for (int64_t next_turn = left; left >= kGroup; left -= kGroup) {
-      if (left <= next_turn) {
-        task.look_ahead();
-        next_turn -= task.turn;
-      }
+    int64_t next_turn = left;
+    const auto look_ahead = [&] {
+      if (left > next_turn) return;
+      task.look_ahead();
+      next_turn -= task.turn;
+    };
+    for (; left >= kGroup; left -= kGroup) {
+      look_ahead();
       Chains chains;
       for (int round = 0; round < kGroup / 2 / kPairsEachRound; ++round) {
         BATON_UNROLL
@@ -125,6 +128,7 @@ struct InBf16 {
       join(chains);
     }
     if (left > 0) {
+      look_ahead();
       Chains chains;
       const int64_t pairs = left / 2;
       chains.template add_lines<spread_pair>(a, kRowStride, kStep, b, pairs);

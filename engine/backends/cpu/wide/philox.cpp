@@ -1,5 +1,5 @@
 // The words of base/philox.h, many blocks at once. Random123 has no vector form of Philox, and one block at a
-// time took a third of a transformer's step with dropout. A test compares the two.
+// time took a quarter of a transformer's step with dropout. A test compares the two.
 #include "baton/engine/backends/cpu/wide/vector.h"
 
 namespace baton::cpu::BATON_ISA {

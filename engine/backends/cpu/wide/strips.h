@@ -6,7 +6,7 @@
 
 namespace baton::cpu::BATON_ISA {
 
-/// A strip stays in the first cache while the panels stream past it. Every tile's rows divide it.
+/// A strip stays in the first cache while the panels stream past it. The rows of the usual tiles divide it.
 inline constexpr int64_t kStripRows = 12;
 /// The strips that are fetched and copied together. In a transposed factor they make whole lines.
 inline constexpr int64_t kBandRows = 48;

@@ -95,7 +95,7 @@ class Tile {
     for_sums([&](int row, int at, Vector& sum) { sum += term(row, at / kLanes); });
   }
 
-  /// Takes the sums from memory.
+  /// Takes the sums from memory. As in write(), only the last vector of a row may be partly filled.
   [[gnu::always_inline]] void read(const float* from, int64_t stride, int64_t columns) {
     for_sums([=](int row, int at, Vector& sum) {
       sum = Part(at + kLanes < kWidth ? kLanes : columns - at).load(from + (row * stride) + at);
