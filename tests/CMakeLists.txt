@@ -44,7 +44,7 @@ gtest_discover_tests(baton-core-tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 
 function(add_sanitized_tests target sanitizers)
   add_executable(${target} EXCLUDE_FROM_ALL ${ARGN})
   target_include_directories(${target} PRIVATE .)
-  target_compile_options(${target} PRIVATE -O0 -fsanitize=${sanitizers} -fno-sanitize-recover=all)
+  target_compile_options(${target} PRIVATE -Og -fsanitize=${sanitizers} -fno-sanitize-recover=all)
   target_link_options(${target} PRIVATE -fsanitize=${sanitizers})
   target_link_libraries(${target} PRIVATE baton::agent baton::orchestrator GTest::gmock GTest::gtest_main)
   # The linter reads these sources through their usual targets.
