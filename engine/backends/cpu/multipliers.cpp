@@ -45,7 +45,7 @@ bool has_dots() {
 }
 #endif
 
-std::vector<float> trial_product(const NarrowRoutines& routines) {
+[[maybe_unused]] std::vector<float> trial_product(const NarrowRoutines& routines) {
   constexpr int64_t kRows = 7;
   constexpr int64_t kColumns = 53;
   constexpr int64_t kBlocks = 3;
